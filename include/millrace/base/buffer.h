@@ -1,0 +1,28 @@
+/*
+ * Bytes with an atomic reference count, so that any thread may hold and release them.
+ * Bytes that another holder may be reading are never changed; the creator may fill the rest.
+ */
+#pragma once
+
+#include "millrace/base/common.h"
+
+#include <stdatomic.h>
+
+struct buffer {
+    uint8_t *data;
+    size_t capacity;
+    atomic_uint references;
+};
+
+/* Both return one reference to uninitialised bytes. */
+struct buffer *buffer_create(size_t capacity);
+struct buffer *buffer_create_aligned(size_t alignment, size_t capacity);
+
+static inline struct buffer *buffer_hold(struct buffer *buffer)
+{
+    atomic_fetch_add_explicit(&buffer->references, 1, memory_order_relaxed);
+    return buffer;
+}
+
+/* Takes NULL too. */
+void buffer_release(struct buffer *buffer);

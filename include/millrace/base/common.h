@@ -1,0 +1,30 @@
+/* What every file needs: fixed-width types, assertions and a little arithmetic. */
+#pragma once
+
+#include <inttypes.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/param.h> /* MIN and MAX */
+
+#define MUST_CHECK __attribute__((warn_unused_result))
+#define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+
+#define KIB ((int64_t)1024)
+#define MIB (1024 * KIB)
+#define GIB (1024 * MIB)
+#define NS_PER_MS ((int64_t)1000000)
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define CONTAINER_OF(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
+
+/* Stops the process on a bug. Always on, and never applied to bytes from a network or a disk. */
+#define CHECK(condition) \
+    (__builtin_expect(!!(condition), 1) ? (void)0 : check_failed(#condition, __FILE__, __LINE__))
+
+_Noreturn void check_failed(const char *condition, const char *file, int line);
+
+static inline int64_t clamp(int64_t value, int64_t low, int64_t high)
+{
+    return MAX(low, MIN(value, high));
+}

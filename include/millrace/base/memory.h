@@ -1,0 +1,21 @@
+/*
+ * Allocation that cannot fail: callers check their budgets first, so running out is fatal.
+ * Release everything with free().
+ */
+#pragma once
+
+#include "millrace/base/common.h"
+
+#include <stdlib.h>
+
+#define NEW(type) ((type *)memory_zeroed(1, sizeof(type)))
+#define NEW_ARRAY(type, count) ((type *)memory_zeroed(count, sizeof(type)))
+
+void *memory_allocate(size_t size) __attribute__((returns_nonnull));
+void *memory_zeroed(size_t count, size_t size) __attribute__((returns_nonnull));
+void *memory_aligned(size_t alignment, size_t size) __attribute__((returns_nonnull));
+void *memory_resize(void *memory, size_t size) __attribute__((returns_nonnull));
+char *memory_format(const char *format, ...) PRINTF_LIKE(1) __attribute__((returns_nonnull));
+
+/* Gives the calling thread an allocator arena that no other thread allocates from. */
+void memory_use_own_arena(void);

@@ -1,0 +1,85 @@
+/*
+ * Files. Results are byte counts, descriptors or 0, and a negative errno value on failure.
+ *
+ * What survives a power loss: a write, allocation or truncation that had completed before a
+ * successful flush of its file began, and a created, renamed or removed name whose folder was
+ * synced afterwards. Anything else may be kept, dropped or torn, in any order.
+ */
+#pragma once
+
+#include "millrace/base/common.h"
+
+#include <sys/uio.h>
+
+/* Direct I/O takes addresses, positions and sizes in whole blocks. */
+#define DISK_BLOCK_BYTES ((int64_t)4096)
+
+enum disk_open_flags {
+    DISK_READ = 0,
+    DISK_WRITE = 1 << 0,
+    DISK_CREATE = 1 << 1,
+    DISK_DIRECT = 1 << 2,   /* bypass the page cache, if the filesystem can */
+    DISK_LOCK = 1 << 3,     /* wait for the file's lock, and hold it while any write is in flight */
+    DISK_TRY_LOCK = 1 << 4, /* the same, but fail with -EWOULDBLOCK instead of waiting */
+};
+
+struct disk_status {
+    int64_t size_bytes;
+    int64_t modified_ms;
+};
+
+struct disk_space {
+    int64_t free_bytes;
+    int64_t total_bytes;
+};
+
+enum disk_action { DISK_ACTION_WRITE, DISK_ACTION_FLUSH, DISK_ACTION_ALLOCATE };
+
+struct disk_operation {
+    enum disk_action action;
+    int file;
+    int64_t position;          /* write, allocate */
+    int64_t size_bytes;        /* allocate */
+    const struct iovec *parts; /* write, which may be short */
+    unsigned part_count;
+    void (*done)(struct disk_operation *operation, int64_t result);
+};
+
+struct disk {
+    /* These two never block, so a shard may call them. Only the owning thread may. */
+    void (*start)(struct disk *disk, struct disk_operation *operation);
+    void (*close_later)(struct disk *disk, int file);
+
+    /* The rest block: they are for start-up and helper threads. */
+    int (*open)(struct disk *disk, const char *path, int flags);
+    void (*close)(struct disk *disk, int file);
+    /* Short only at the end of the file. */
+    int64_t (*read)(struct disk *disk, int file, void *bytes, int64_t size, int64_t position);
+    /* Writes everything and returns 0, or fails. */
+    int (*write)(struct disk *disk, int file, const void *bytes, int64_t size, int64_t position);
+    int (*flush)(struct disk *disk, int file);
+    /* Reserves zeroes up to `size`, growing the file if it is shorter. */
+    int (*allocate)(struct disk *disk, int file, int64_t size);
+    int (*truncate)(struct disk *disk, int file, int64_t size);
+    int (*status)(struct disk *disk, int file, struct disk_status *status);
+
+    int (*rename)(struct disk *disk, const char *from, const char *to);
+    /* Removes a file or an empty folder. */
+    int (*remove)(struct disk *disk, const char *path);
+    int (*make_folder)(struct disk *disk, const char *path);
+    int (*sync_folder)(struct disk *disk, const char *path);
+    /* Visits each name but "." and "..", in no order. */
+    int (*list)(struct disk *disk, const char *path, void (*visit)(void *, const char *name),
+                void *argument);
+    int (*space)(struct disk *disk, const char *path, struct disk_space *space);
+};
+
+static inline int64_t block_floor(int64_t position)
+{
+    return position & ~(DISK_BLOCK_BYTES - 1);
+}
+
+static inline int64_t block_ceiling(int64_t position)
+{
+    return block_floor(position + DISK_BLOCK_BYTES - 1);
+}

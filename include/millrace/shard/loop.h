@@ -1,0 +1,71 @@
+/*
+ * One thread's event loop: messages from other loops, timers, and tasks deferred to the end of the
+ * turn. Shards, the control thread and helpers are all loops; only the last two may block.
+ *
+ * Every function is for the loop's own thread. Messages, timers and tasks are caller-owned, so
+ * the loop allocates nothing for them and whoever owns them bounds their number.
+ */
+#pragma once
+
+#include "millrace/io/io.h"
+#include "millrace/shard/mailbox.h"
+
+#include <sys/queue.h>
+
+struct loop;
+
+/* Zero it and set `fire` before first use. */
+struct timer {
+    void (*fire)(struct timer *timer);
+    int64_t deadline_ns;
+    size_t slot; /* 0 while stopped */
+};
+
+/* Zero it and set `run` before first use. */
+struct task {
+    void (*run)(struct task *task);
+    TAILQ_ENTRY(task) link;
+    bool queued;
+};
+
+/* Runs `work` on another loop, then `done` back on the calling one. */
+struct job {
+    void (*work)(struct job *job, struct loop *loop);
+    void (*done)(struct job *job);
+    struct message message;
+    struct loop *home;
+};
+
+struct loop *loop_create(struct io *io);
+void loop_destroy(struct loop *loop);
+struct io *loop_io(const struct loop *loop);
+
+/* Waits for events if it may and none is ready, then handles them. */
+void loop_turn(struct loop *loop, bool may_sleep);
+/* Takes turns until loop_stop. */
+void loop_run(struct loop *loop);
+void loop_stop(struct loop *loop);
+/* When the loop next has work, I/O aside: 0 for now, INT64_MAX for never. */
+int64_t loop_next_work_ns(struct loop *loop);
+
+/* Both are as of the moment that this turn's wait ended. */
+int64_t loop_now_ns(const struct loop *loop);
+int64_t loop_wall_ms(const struct loop *loop);
+
+static inline int64_t loop_now_ms(const struct loop *loop)
+{
+    return loop_now_ns(loop) / NS_PER_MS;
+}
+
+/* Messages from one loop to another, itself included, run in the order sent. */
+void loop_send(struct loop *from, struct loop *to, struct message *message);
+void loop_start_job(struct loop *from, struct loop *to, struct job *job);
+
+/* Runs the task once, after this turn's events; deferring it again before then changes nothing. */
+void loop_defer(struct loop *loop, struct task *task);
+void loop_cancel(struct loop *loop, struct task *task);
+
+/* Starting a running timer moves it, and stopping a stopped one does nothing. */
+void timer_start_at(struct loop *loop, struct timer *timer, int64_t deadline_ns);
+void timer_start(struct loop *loop, struct timer *timer, int64_t delay_ms);
+void timer_stop(struct loop *loop, struct timer *timer);

@@ -1,0 +1,13 @@
+#include "millrace/base/checksum.h"
+
+#include <isa-l/crc.h>
+#include <limits.h>
+
+uint32_t checksum_extend(uint32_t checksum, struct slice bytes)
+{
+    CHECK(bytes.size <= INT_MAX);
+    if (bytes.size == 0)
+        return checksum;
+    /* ISA-L leaves CRC-32C's first and last inversion to the caller. */
+    return ~crc32_iscsi((uint8_t *)bytes.data, (int)bytes.size, ~checksum);
+}

@@ -1,0 +1,252 @@
+#include "millrace/shard/loop.h"
+
+#include "millrace/base/vector.h"
+
+/* Messages and tasks beget more. After this many rounds of them, I/O gets its turn. */
+enum { ROUNDS_PER_TURN = 8 };
+
+struct loop {
+    struct mailbox mailbox;
+    _Alignas(64) struct io *io;
+    /* Off the line above, which other threads read to wake this one. */
+    _Alignas(64) int64_t now_ns;
+    int64_t wall_ms;
+    struct message *own_messages;
+    struct message **own_messages_end;
+    TAILQ_HEAD(task_list, task) tasks;
+    VECTOR(struct timer *) timers; /* a binary heap from slot 1 */
+    bool stopped;
+};
+
+static void note_time(void *argument)
+{
+    struct loop *loop = argument;
+
+    mailbox_wake_up(&loop->mailbox);
+    loop->now_ns = loop->io->monotonic_ns(loop->io);
+    loop->wall_ms = loop->io->wall_ms(loop->io);
+}
+
+struct loop *loop_create(struct io *io)
+{
+    struct loop *loop = memory_aligned(_Alignof(struct loop), sizeof(*loop));
+
+    *loop = (struct loop){.io = io, .own_messages_end = &loop->own_messages};
+    TAILQ_INIT(&loop->tasks);
+    VECTOR_PUSH(&loop->timers, NULL);
+    note_time(loop);
+    return loop;
+}
+
+void loop_destroy(struct loop *loop)
+{
+    VECTOR_FREE(&loop->timers);
+    free(loop);
+}
+
+struct io *loop_io(const struct loop *loop)
+{
+    return loop->io;
+}
+
+int64_t loop_now_ns(const struct loop *loop)
+{
+    return loop->now_ns;
+}
+
+int64_t loop_wall_ms(const struct loop *loop)
+{
+    return loop->wall_ms;
+}
+
+void loop_send(struct loop *from, struct loop *to, struct message *message)
+{
+    if (from == to) {
+        message->next = NULL;
+        *to->own_messages_end = message;
+        to->own_messages_end = &message->next;
+    } else if (mailbox_put(&to->mailbox, message)) {
+        from->io->wake(from->io, to->io);
+    }
+}
+
+static void finish_job(struct message *message, struct loop *loop)
+{
+    struct job *job = CONTAINER_OF(message, struct job, message);
+
+    CHECK(loop == job->home);
+    job->done(job);
+}
+
+static void work_on_job(struct message *message, struct loop *loop)
+{
+    struct job *job = CONTAINER_OF(message, struct job, message);
+
+    job->work(job, loop);
+    message->run = finish_job;
+    loop_send(loop, job->home, message);
+}
+
+void loop_start_job(struct loop *from, struct loop *to, struct job *job)
+{
+    job->home = from;
+    job->message.run = work_on_job;
+    loop_send(from, to, &job->message);
+}
+
+void loop_defer(struct loop *loop, struct task *task)
+{
+    if (!task->queued)
+        TAILQ_INSERT_TAIL(&loop->tasks, task, link);
+    task->queued = true;
+}
+
+void loop_cancel(struct loop *loop, struct task *task)
+{
+    if (task->queued)
+        TAILQ_REMOVE(&loop->tasks, task, link);
+    task->queued = false;
+}
+
+static void place_timer(struct loop *loop, struct timer *timer, size_t slot)
+{
+    loop->timers.items[slot] = timer;
+    timer->slot = slot;
+}
+
+/* Puts the timer where it belongs in the heap, starting from a vacant slot. */
+static void settle_timer(struct loop *loop, struct timer *timer, size_t slot)
+{
+    struct timer **heap = loop->timers.items;
+
+    for (; slot > 1 && timer->deadline_ns < heap[slot / 2]->deadline_ns; slot /= 2)
+        place_timer(loop, heap[slot / 2], slot);
+    for (size_t child = slot * 2; child < loop->timers.count; slot = child, child *= 2) {
+        if (child + 1 < loop->timers.count &&
+            heap[child + 1]->deadline_ns < heap[child]->deadline_ns)
+            child++;
+        if (timer->deadline_ns <= heap[child]->deadline_ns)
+            break;
+        place_timer(loop, heap[child], slot);
+    }
+    place_timer(loop, timer, slot);
+}
+
+void timer_start_at(struct loop *loop, struct timer *timer, int64_t deadline_ns)
+{
+    /* Never in the past, or a timer that restarts itself could hold the turn for ever. */
+    timer->deadline_ns = MAX(deadline_ns, loop->now_ns + 1);
+    if (timer->slot == 0) {
+        timer->slot = loop->timers.count;
+        VECTOR_PUSH(&loop->timers, timer);
+    }
+    settle_timer(loop, timer, timer->slot);
+}
+
+void timer_start(struct loop *loop, struct timer *timer, int64_t delay_ms)
+{
+    timer_start_at(loop, timer,
+                   loop->now_ns + MIN(delay_ms, INT64_MAX / 2 / NS_PER_MS) * NS_PER_MS);
+}
+
+void timer_stop(struct loop *loop, struct timer *timer)
+{
+    if (timer->slot == 0)
+        return;
+
+    struct timer *last = loop->timers.items[--loop->timers.count];
+
+    if (last != timer)
+        settle_timer(loop, last, timer->slot);
+    timer->slot = 0;
+}
+
+static int64_t next_deadline_ns(const struct loop *loop)
+{
+    return loop->timers.count > 1 ? loop->timers.items[1]->deadline_ns : INT64_MAX;
+}
+
+static void fire_timers(struct loop *loop)
+{
+    while (next_deadline_ns(loop) <= loop->now_ns) {
+        struct timer *timer = loop->timers.items[1];
+
+        timer_stop(loop, timer);
+        timer->fire(timer);
+    }
+}
+
+static void run_messages(struct loop *loop, struct message *message)
+{
+    while (message != NULL) {
+        struct message *next = message->next;
+
+        message->run(message, loop);
+        message = next;
+    }
+}
+
+static void run_own_messages(struct loop *loop)
+{
+    struct message *messages = loop->own_messages;
+
+    loop->own_messages = NULL;
+    loop->own_messages_end = &loop->own_messages;
+    run_messages(loop, messages);
+}
+
+/* Runs the tasks queued so far. A marker, not a count, because a task may cancel another. */
+static void run_tasks(struct loop *loop)
+{
+    struct task marker = {0};
+
+    loop_defer(loop, &marker);
+    while (marker.queued) {
+        struct task *task = TAILQ_FIRST(&loop->tasks);
+
+        loop_cancel(loop, task);
+        if (task != &marker)
+            task->run(task);
+    }
+}
+
+int64_t loop_next_work_ns(struct loop *loop)
+{
+    if (loop->own_messages != NULL || !TAILQ_EMPTY(&loop->tasks) ||
+        !mailbox_is_empty(&loop->mailbox))
+        return 0;
+    return next_deadline_ns(loop);
+}
+
+static int64_t sleep_time_ns(struct loop *loop)
+{
+    int64_t work_ns = loop_next_work_ns(loop);
+
+    if (work_ns == 0 || !mailbox_fall_asleep(&loop->mailbox))
+        return 0;
+    return work_ns == INT64_MAX ? -1 : MAX(0, work_ns - loop->io->monotonic_ns(loop->io));
+}
+
+void loop_turn(struct loop *loop, bool may_sleep)
+{
+    loop->io->wait(loop->io, may_sleep ? sleep_time_ns(loop) : 0, note_time, loop);
+    fire_timers(loop);
+    for (int round = 0; round < ROUNDS_PER_TURN && loop_next_work_ns(loop) == 0; round++) {
+        run_messages(loop, mailbox_take(&loop->mailbox));
+        run_own_messages(loop);
+        run_tasks(loop);
+    }
+}
+
+void loop_run(struct loop *loop)
+{
+    while (!loop->stopped)
+        loop_turn(loop, true);
+    /* The last turn may have left a wake-up for another loop unsubmitted. */
+    loop->io->wait(loop->io, 0, note_time, loop);
+}
+
+void loop_stop(struct loop *loop)
+{
+    loop->stopped = true;
+}

@@ -1,0 +1,3 @@
+cmocka = dependency('cmocka', required: get_option('tests'), disabler: true)
+
+subdir('unit')
