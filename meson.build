@@ -23,3 +23,4 @@ add_project_arguments(
 headers = include_directories('include')
 subdir('src')
 subdir('tests')
+subdir('bench')
