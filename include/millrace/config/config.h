@@ -1,0 +1,69 @@
+/*
+ * The broker's settings, checked and with every default resolved. Nothing changes them after
+ * config_load, so any thread may read them. docs/settings.md gives their meanings.
+ */
+#pragma once
+
+#include "millrace/base/arena.h"
+#include "millrace/config/topic_config.h"
+
+enum { CONFIG_MAX_SHARDS = 1024, CONFIG_MAX_LISTENERS = 32, CONFIG_MAX_LOG_DIRS = 256 };
+
+/* IPv6 hosts come without their brackets. */
+struct listener_config {
+    const char *name;            /* in capitals */
+    const char *host;            /* empty: every interface */
+    int port;                    /* 0: any free port */
+    const char *advertised_host; /* never empty */
+    int advertised_port;         /* 0: the port that was bound */
+};
+
+struct config {
+    int64_t node_id;  /* -1: not set */
+    const char *rack; /* NULL: not set */
+
+    /* At least one of each. Controller listeners are left out. Paths are absolute. */
+    struct listener_config *listeners;
+    size_t listener_count;
+    const char **log_dirs;
+    size_t log_dir_count;
+    const char *metadata_log_dir;   /* the first log folder, unless set */
+    int64_t log_dir_min_free_bytes; /* -1: storage works it out from the filesystem's size */
+
+    int64_t shard_count;
+    int *shard_cpus;     /* the CPU of each shard */
+    int64_t cache_bytes; /* for the whole broker */
+
+    struct topic_config topic; /* what a topic gets unless it says otherwise */
+    int64_t num_partitions;
+    int64_t default_replication_factor;
+    bool auto_create_topics;
+    bool delete_topic_enable;
+    int64_t retention_check_interval_ms;
+    int64_t producer_id_expiration_ms;
+
+    int64_t socket_request_max_bytes;
+    int64_t socket_send_buffer_bytes; /* -1: the kernel tunes it */
+    int64_t socket_receive_buffer_bytes;
+    int64_t socket_transfer_timeout_ms;
+    int64_t connections_max_idle_ms; /* -1: no limit */
+    int64_t fetch_max_bytes;
+    int64_t queued_max_request_bytes;
+    int64_t queued_max_reply_bytes;
+    int64_t message_max_decompressed_bytes;
+    int64_t max_connections;
+    int64_t max_partitions;
+    int64_t max_producer_states;
+
+    struct arena arena; /* owns the text and the arrays above */
+};
+
+/*
+ * Reads the properties file at `path`, unless that is NULL, and then the "key=value" overrides.
+ * It logs warnings. One bad setting is described in `error`; several are logged a line each, and
+ * `error` counts them. After a failure there is nothing to free.
+ */
+MUST_CHECK bool config_load(const char *path, const char *const *overrides, size_t override_count,
+                            struct config *config, struct error *error);
+
+void config_free(struct config *config);
