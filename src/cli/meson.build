@@ -1,1 +1,1 @@
-# The cli module.
+cli_sources = files('main.c')

@@ -1,0 +1,48 @@
+#include "commands.h"
+#include "millrace/base/logger.h"
+
+#include <signal.h>
+#include <stdio.h>
+
+static const struct {
+    const char *name;
+    int (*run)(int argc, char **argv);
+    const char *summary;
+} commands[] = {
+    {"serve", command_serve, "run the broker"},
+    {"bench", command_bench, "put load on any Kafka broker and measure it"},
+};
+
+static void print_usage(FILE *out)
+{
+    fputs("Usage: millrace COMMAND [ARGUMENT]...\n\nCommands:\n", out);
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        fprintf(out, "  %-8s %s\n", commands[i].name, commands[i].summary);
+    fputs("\n`millrace COMMAND --help` describes one; `millrace --version` gives the version.\n",
+          out);
+}
+
+int main(int argc, char **argv)
+{
+    const char *name = argc > 1 ? argv[1] : "";
+    char shown[128];
+
+    /* Splice has no flag to suppress it. */
+    signal(SIGPIPE, SIG_IGN);
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        if (strcmp(name, commands[i].name) == 0)
+            return commands[i].run(argc - 1, argv + 1);
+    if (strcmp(name, "--version") == 0) {
+        puts("millrace " MILLRACE_VERSION);
+        return 0;
+    }
+    if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0) {
+        print_usage(stdout);
+        return 0;
+    }
+    logger_escape(shown, sizeof(shown), slice_of_text(name));
+    if (argc > 1)
+        fprintf(stderr, "millrace: unknown command \"%s\"\n\n", shown);
+    print_usage(stderr);
+    return EXIT_USAGE;
+}

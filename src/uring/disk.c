@@ -1,0 +1,204 @@
+#include "ring.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#pragma GCC diagnostic ignored "-Wunused-parameter" /* the blocking calls need no state */
+
+static int outcome(int result)
+{
+    return result < 0 ? -errno : result;
+}
+
+static void start(struct disk *disk, struct disk_operation *operation)
+{
+    struct io_uring_sqe *entry = ring_entry(CONTAINER_OF(disk, struct ring, disk));
+
+    switch (operation->action) {
+    case DISK_ACTION_WRITE:
+        io_uring_prep_writev(entry, operation->file, operation->parts,
+                             MIN(operation->part_count, UIO_MAXIOV), operation->position);
+        break;
+    case DISK_ACTION_FLUSH:
+        io_uring_prep_fsync(entry, operation->file, IORING_FSYNC_DATASYNC);
+        break;
+    case DISK_ACTION_ALLOCATE:
+        io_uring_prep_fallocate(entry, operation->file, 0, operation->position,
+                                operation->size_bytes);
+        break;
+    }
+    io_uring_sqe_set_data64(entry, (uintptr_t)operation | RING_DISK_TAG);
+}
+
+static void close_later(struct disk *disk, int file)
+{
+    struct io_uring_sqe *entry = ring_entry(CONTAINER_OF(disk, struct ring, disk));
+
+    /* The last close of a deleted file frees its blocks, which is too slow for a shard. */
+    io_uring_prep_close(entry, file);
+    io_uring_sqe_set_data(entry, NULL);
+    entry->flags |= IOSQE_ASYNC | IOSQE_CQE_SKIP_SUCCESS;
+}
+
+static int open_file(struct disk *disk, const char *path, int flags)
+{
+    int mode =
+        O_CLOEXEC | (flags & DISK_WRITE ? O_RDWR : O_RDONLY) | (flags & DISK_CREATE ? O_CREAT : 0);
+    int file = outcome(open(path, mode | (flags & DISK_DIRECT ? O_DIRECT : 0), 0666));
+
+    if (file == -EINVAL && (flags & DISK_DIRECT))
+        file = outcome(open(path, mode, 0666));
+    if (file < 0 || !(flags & (DISK_LOCK | DISK_TRY_LOCK)))
+        return file;
+
+    /* The lock belongs to the open file, which a write in flight keeps alive after kill -9. */
+    int result =
+        outcome(TEMP_FAILURE_RETRY(flock(file, LOCK_EX | (flags & DISK_TRY_LOCK ? LOCK_NB : 0))));
+
+    if (result < 0)
+        close(file);
+    return result < 0 ? result : file;
+}
+
+static void close_file(struct disk *disk, int file)
+{
+    close(file);
+}
+
+static int64_t read_file(struct disk *disk, int file, void *bytes, int64_t size, int64_t position)
+{
+    int64_t done = 0;
+
+    while (done < size) {
+        ssize_t count =
+            TEMP_FAILURE_RETRY(pread(file, (char *)bytes + done, size - done, position + done));
+
+        if (count < 0)
+            return -errno;
+        done += count;
+        /* A read that an error cuts short ends on a block boundary; the next one reports it. */
+        if (count == 0 || (position + done) % DISK_BLOCK_BYTES != 0)
+            break;
+    }
+    return done;
+}
+
+static int write_file(struct disk *disk, int file, const void *bytes, int64_t size,
+                      int64_t position)
+{
+    for (int64_t done = 0; done < size;) {
+        ssize_t count = TEMP_FAILURE_RETRY(
+            pwrite(file, (const char *)bytes + done, size - done, position + done));
+
+        if (count <= 0)
+            return count < 0 ? -errno : -ENOSPC;
+        done += count;
+    }
+    return 0;
+}
+
+static int flush_file(struct disk *disk, int file)
+{
+    return outcome(fdatasync(file));
+}
+
+static int allocate_file(struct disk *disk, int file, int64_t size)
+{
+    return outcome(fallocate(file, 0, 0, size));
+}
+
+static int truncate_file(struct disk *disk, int file, int64_t size)
+{
+    return outcome(ftruncate(file, size));
+}
+
+static int file_status(struct disk *disk, int file, struct disk_status *status)
+{
+    struct stat found;
+
+    if (fstat(file, &found) < 0)
+        return -errno;
+    status->size_bytes = found.st_size;
+    status->modified_ms = found.st_mtim.tv_sec * 1000 + found.st_mtim.tv_nsec / NS_PER_MS;
+    return 0;
+}
+
+static int rename_path(struct disk *disk, const char *from, const char *to)
+{
+    return outcome(rename(from, to));
+}
+
+static int remove_path(struct disk *disk, const char *path)
+{
+    return outcome(remove(path));
+}
+
+static int make_folder(struct disk *disk, const char *path)
+{
+    return outcome(mkdir(path, 0777));
+}
+
+static int sync_folder(struct disk *disk, const char *path)
+{
+    int folder = outcome(open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+
+    if (folder < 0)
+        return folder;
+
+    int result = outcome(fsync(folder));
+
+    close(folder);
+    return result;
+}
+
+static int list_folder(struct disk *disk, const char *path, void (*visit)(void *, const char *name),
+                       void *argument)
+{
+    DIR *folder = opendir(path);
+    const struct dirent *entry;
+
+    if (folder == NULL)
+        return -errno;
+    while (errno = 0, (entry = readdir(folder)) != NULL)
+        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+            visit(argument, entry->d_name);
+
+    int result = -errno;
+
+    closedir(folder);
+    return result;
+}
+
+static int measure_space(struct disk *disk, const char *path, struct disk_space *space)
+{
+    struct statvfs found;
+
+    if (statvfs(path, &found) < 0)
+        return -errno;
+    space->free_bytes = (int64_t)(found.f_bavail * found.f_frsize);
+    space->total_bytes = (int64_t)(found.f_blocks * found.f_frsize);
+    return 0;
+}
+
+const struct disk uring_disk = {
+    .start = start,
+    .close_later = close_later,
+    .open = open_file,
+    .close = close_file,
+    .read = read_file,
+    .write = write_file,
+    .flush = flush_file,
+    .allocate = allocate_file,
+    .truncate = truncate_file,
+    .status = file_status,
+    .rename = rename_path,
+    .remove = remove_path,
+    .make_folder = make_folder,
+    .sync_folder = sync_folder,
+    .list = list_folder,
+    .space = measure_space,
+};

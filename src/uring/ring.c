@@ -1,0 +1,204 @@
+#include "ring.h"
+
+#include <errno.h>
+#include <sys/random.h>
+#include <time.h>
+
+enum {
+    /* Ring memory counts against RLIMIT_MEMLOCK, so it is kept small; the kernel queues overflow.
+     */
+    SHARD_ENTRIES = 256,
+    SHARD_COMPLETIONS = 2048,
+    HELPER_ENTRIES = 4,
+    KERNEL_WORKERS = 16,
+    NS_PER_SECOND = 1000000000,
+};
+
+static struct ring *ring_of(struct io *io)
+{
+    return CONTAINER_OF(io, struct ring, io);
+}
+
+static int64_t read_clock_ns(clockid_t clock)
+{
+    struct timespec now;
+
+    clock_gettime(clock, &now);
+    return now.tv_sec * NS_PER_SECOND + now.tv_nsec;
+}
+
+static int64_t monotonic_ns(struct io *io)
+{
+    (void)io;
+    return read_clock_ns(CLOCK_MONOTONIC);
+}
+
+static int64_t wall_ms(struct io *io)
+{
+    (void)io;
+    return read_clock_ns(CLOCK_REALTIME) / NS_PER_MS;
+}
+
+static void fill_random(struct io *io, void *bytes, size_t size)
+{
+    (void)io;
+    CHECK(getrandom(bytes, size, 0) == (ssize_t)size);
+}
+
+static void check_entered(int result)
+{
+    CHECK(result >= 0 || result == -ETIME || result == -EINTR || result == -EAGAIN ||
+          result == -EBUSY);
+}
+
+struct io_uring_sqe *ring_entries(struct ring *ring, unsigned count)
+{
+    while (io_uring_sq_space_left(&ring->uring) < count)
+        check_entered(io_uring_submit(&ring->uring));
+    return io_uring_get_sqe(&ring->uring);
+}
+
+static void complete(uint64_t user_data, int result, unsigned flags)
+{
+    void *owner =
+        (void *)(uintptr_t)(user_data & ~RING_DISK_TAG); // NOLINT(performance-no-int-to-ptr)
+
+    if (user_data & RING_DISK_TAG)
+        ((struct disk_operation *)owner)->done(owner, result);
+    else if (owner != NULL)
+        ((struct completion *)owner)->run(owner, result, flags);
+}
+
+static int enter(struct io_uring *uring, int64_t timeout_ns)
+{
+    struct __kernel_timespec timeout = {timeout_ns / NS_PER_SECOND, timeout_ns % NS_PER_SECOND};
+    struct io_uring_cqe *first;
+
+    if (timeout_ns == 0)
+        return io_uring_submit_and_get_events(uring);
+    if (timeout_ns < 0)
+        return io_uring_submit_and_wait(uring, 1);
+    return io_uring_submit_and_wait_timeout(uring, &first, 1, &timeout, NULL);
+}
+
+static void wait_for_events(struct io *io, int64_t timeout_ns, void (*woke)(void *), void *argument)
+{
+    struct io_uring *uring = &ring_of(io)->uring;
+
+    check_entered(enter(uring, timeout_ns));
+    woke(argument);
+    for (unsigned ready = io_uring_cq_ready(uring); ready > 0; ready--) {
+        struct io_uring_cqe event = uring->cq.cqes[*uring->cq.khead & uring->cq.ring_mask];
+
+        io_uring_cq_advance(uring, 1);
+        complete(event.user_data, event.res, event.flags);
+    }
+}
+
+static void wake(struct io *io, struct io *sleeper)
+{
+    struct ring *ring = ring_of(io);
+    struct io_uring_sqe *entry = ring_entry(ring);
+
+    io_uring_prep_msg_ring(entry, ring_of(sleeper)->uring.ring_fd, 0, 0, 0);
+    io_uring_sqe_set_data(entry, NULL);
+    entry->flags |= IOSQE_CQE_SKIP_SUCCESS;
+    /* A shard's next wait is moments away. Any other thread may be about to block. */
+    if (!ring->is_shard)
+        check_entered(io_uring_submit(&ring->uring));
+}
+
+void ring_return_buffer(struct ring *ring, unsigned id)
+{
+    io_uring_buf_ring_add(ring->lendable, ring->lent_bytes + (size_t)id * LENT_BUFFER_BYTES,
+                          LENT_BUFFER_BYTES, id, io_uring_buf_ring_mask(LENT_BUFFER_COUNT), 0);
+    io_uring_buf_ring_advance(ring->lendable, 1);
+}
+
+static int offer_buffers(struct ring *ring)
+{
+    size_t table_bytes = LENT_BUFFER_COUNT * sizeof(struct io_uring_buf);
+
+    ring->lendable = memset(memory_aligned(DISK_BLOCK_BYTES, table_bytes), 0, table_bytes);
+    ring->lent_bytes =
+        memory_aligned(DISK_BLOCK_BYTES, (size_t)LENT_BUFFER_COUNT * LENT_BUFFER_BYTES);
+    for (unsigned id = 0; id < LENT_BUFFER_COUNT; id++)
+        ring_return_buffer(ring, id);
+
+    struct io_uring_buf_reg table = {
+        .ring_addr = (uintptr_t)ring->lendable,
+        .ring_entries = LENT_BUFFER_COUNT,
+        .bgid = LENT_BUFFER_GROUP,
+    };
+
+    return io_uring_register_buf_ring(&ring->uring, &table, 0);
+}
+
+static bool explain_refusal(int code, struct error *error)
+{
+    if (code == EPERM || code == EACCES || code == ENOSYS)
+        return error_set(
+            error,
+            "io_uring is blocked here (%s), and Millrace needs it. In Docker, run with "
+            "--security-opt seccomp=unconfined, or with a seccomp profile that allows "
+            "io_uring_setup, io_uring_enter and io_uring_register. On RHEL 9, or wherever "
+            "kernel.io_uring_disabled is set, run: sysctl -w kernel.io_uring_disabled=0",
+            strerror(code));
+    if (code == EINVAL)
+        return error_set(error, "this kernel's io_uring is too old: use Linux 6.1 or later");
+    if (code == ENOMEM)
+        return error_set(error, "io_uring could not lock memory: raise `ulimit -l` (LimitMEMLOCK= "
+                                "under systemd), or lower shard.count");
+    return error_system(error, code, "cannot set up io_uring");
+}
+
+bool ring_open(struct ring *ring, bool is_shard, struct error *error)
+{
+    struct io_uring_params parameters = {
+        .flags = IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN | IORING_SETUP_SUBMIT_ALL |
+                 IORING_SETUP_R_DISABLED | (is_shard ? IORING_SETUP_CQSIZE : 0),
+        .cq_entries = is_shard ? SHARD_COMPLETIONS : 0,
+    };
+
+    *ring = (struct ring){
+        .io = {&ring->disk, &ring->network, monotonic_ns, wall_ms, fill_random, wait_for_events,
+               wake},
+        .disk = uring_disk,
+        .network = uring_network,
+        .is_shard = is_shard,
+    };
+
+    int result = io_uring_queue_init_params(is_shard ? SHARD_ENTRIES : HELPER_ENTRIES, &ring->uring,
+                                            &parameters);
+
+    if (result == 0 && is_shard && (result = offer_buffers(ring)) < 0)
+        ring_close(ring);
+    return result == 0 || explain_refusal(-result, error);
+}
+
+void ring_enter(struct ring *ring, const cpu_set_t *worker_cpus)
+{
+    unsigned limits[] = {KERNEL_WORKERS, KERNEL_WORKERS};
+
+    /* liburing 2.3 declares io_uring_enable_rings but does not export it. */
+    CHECK(io_uring_register(ring->uring.ring_fd, IORING_REGISTER_ENABLE_RINGS, NULL, 0) == 0);
+    if (!ring->is_shard)
+        return;
+
+    /* A thread has no pool of workers to configure until it has submitted something. */
+    struct io_uring_sqe *entry = ring_entry(ring);
+
+    io_uring_prep_nop(entry);
+    io_uring_sqe_set_data(entry, NULL);
+    check_entered(io_uring_submit(&ring->uring));
+    CHECK(io_uring_register_iowq_aff(&ring->uring, sizeof(*worker_cpus), worker_cpus) == 0);
+    CHECK(io_uring_register_iowq_max_workers(&ring->uring, limits) == 0);
+}
+
+void ring_close(struct ring *ring)
+{
+    io_uring_queue_exit(&ring->uring);
+    send_release_resources(ring);
+    free(ring->lendable);
+    free(ring->lent_bytes);
+}

@@ -1,0 +1,313 @@
+/* Sends a list of pieces: runs of buffers in one message each, and files by splice. */
+#include "socket.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <unistd.h>
+
+enum {
+    /* Below this, pinning pages and waiting for their release costs more than a copy. */
+    ZERO_COPY_MIN_BYTES = 64 * KIB,
+    /* Pinned pages count against RLIMIT_MEMLOCK, whether or not the socket takes them. */
+    MESSAGE_MAX_BYTES = 2 * MIB,
+    PIPE_BYTES = MIB,
+    SPARE_PIPES = 8,
+};
+
+/* Keeps a zero-copy send's buffers until the kernel has finished with them. */
+struct zero_copy {
+    struct completion completion;
+    struct socket *socket;
+    LIST_ENTRY(zero_copy) link;
+    size_t buffer_count;
+    struct buffer *buffers[];
+};
+
+static void send_next(struct socket *socket);
+
+static void close_pipe(struct pipe pipe)
+{
+    close(pipe.read_end);
+    close(pipe.write_end);
+}
+
+static void give_pipe_back(struct socket *socket)
+{
+    struct ring *ring = socket->ring;
+
+    if (socket->piped_bytes == 0 && ring->spare_pipes.count < SPARE_PIPES)
+        VECTOR_PUSH(&ring->spare_pipes, socket->pipe);
+    else
+        close_pipe(socket->pipe);
+    socket->pipe = (struct pipe){0};
+    socket->piped_bytes = 0;
+}
+
+static int borrow_pipe(struct socket *socket)
+{
+    struct ring *ring = socket->ring;
+    int ends[2];
+
+    if (ring->spare_pipes.count > 0) {
+        socket->pipe = ring->spare_pipes.items[--ring->spare_pipes.count];
+        return 0;
+    }
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return -errno;
+    /* Past a user's pipe quota the size stays as it is, which is only slower. */
+    fcntl(ends[1], F_SETPIPE_SZ, PIPE_BYTES);
+    socket->pipe = (struct pipe){ends[0], ends[1], fcntl(ends[1], F_GETPIPE_SZ)};
+    return 0;
+}
+
+static void finish(struct socket *socket, int result)
+{
+    struct stream_send *send = socket->send;
+
+    if (socket->pipe.capacity_bytes > 0)
+        give_pipe_back(socket);
+    socket->send = NULL;
+    send->done(send, result);
+}
+
+static void advance(struct socket *socket, int64_t sent_bytes)
+{
+    struct stream_send *send = socket->send;
+
+    send->sent_bytes += sent_bytes;
+    socket->piece_sent_bytes += sent_bytes;
+    while (socket->piece_index < send->piece_count &&
+           socket->piece_sent_bytes >= send->pieces[socket->piece_index].size_bytes)
+        socket->piece_sent_bytes -= send->pieces[socket->piece_index++].size_bytes;
+}
+
+static void on_sent(struct completion *completion, int result, unsigned flags)
+{
+    struct socket *socket = CONTAINER_OF(completion, struct socket, sent);
+
+    (void)flags;
+    advance(socket, MAX(result, 0));
+    if (result < 0 || socket->piece_index == socket->send->piece_count)
+        finish(socket, MIN(result, 0));
+    else
+        send_next(socket);
+}
+
+static void zero_copy_free(struct zero_copy *zero_copy)
+{
+    for (size_t i = 0; i < zero_copy->buffer_count; i++)
+        buffer_release(zero_copy->buffers[i]);
+    LIST_REMOVE(zero_copy, link);
+    free(zero_copy);
+}
+
+/* Fires with the result and then, if that says more is to come, when the pages are free. */
+static void on_zero_copy(struct completion *completion, int result, unsigned flags)
+{
+    struct zero_copy *zero_copy = CONTAINER_OF(completion, struct zero_copy, completion);
+    struct socket *socket = zero_copy->socket;
+
+    if (!(flags & IORING_CQE_F_MORE))
+        zero_copy_free(zero_copy);
+    if (flags & IORING_CQE_F_NOTIF)
+        return;
+    if (result == -ENOMEM || result == -ENOBUFS) {
+        socket->must_copy = true;
+        result = 0;
+    }
+    on_sent(&socket->sent, result, 0);
+}
+
+static struct completion *hold_buffers(struct socket *socket)
+{
+    size_t count = socket->parts.count;
+    struct zero_copy *zero_copy =
+        memory_allocate(sizeof(*zero_copy) + count * sizeof(struct buffer *));
+
+    *zero_copy =
+        (struct zero_copy){.completion = {on_zero_copy}, .socket = socket, .buffer_count = count};
+    for (size_t i = 0; i < count; i++)
+        zero_copy->buffers[i] = buffer_hold(socket->send->pieces[socket->piece_index + i].buffer);
+    LIST_INSERT_HEAD(&socket->ring->zero_copies, zero_copy, link);
+    return &zero_copy->completion;
+}
+
+/* Lists the run of buffer pieces that comes next, and returns its size. */
+static int64_t gather_parts(struct socket *socket)
+{
+    const struct stream_send *send = socket->send;
+    int64_t skipped = socket->piece_sent_bytes, total = 0;
+
+    socket->parts.count = 0;
+    for (size_t i = socket->piece_index; i < send->piece_count; i++, skipped = 0) {
+        const struct piece *piece = &send->pieces[i];
+
+        if (piece->buffer == NULL || socket->parts.count == UIO_MAXIOV ||
+            total >= MESSAGE_MAX_BYTES)
+            break;
+        VECTOR_PUSH(&socket->parts, (struct iovec){piece->buffer->data + piece->position + skipped,
+                                                   piece->size_bytes - skipped});
+        total += piece->size_bytes - skipped;
+    }
+    return total;
+}
+
+static void send_buffers(struct socket *socket)
+{
+    int64_t size = gather_parts(socket);
+    struct iovec *parts = socket->parts.items;
+    bool more = socket->piece_index + socket->parts.count < socket->send->piece_count;
+    int flags = MSG_NOSIGNAL | (more ? MSG_MORE : 0);
+    struct io_uring_sqe *entry = ring_entry(socket->ring);
+    struct completion *completion = &socket->sent;
+
+    socket->sent.run = on_sent;
+    socket->message = (struct msghdr){.msg_iov = parts, .msg_iovlen = socket->parts.count};
+    /* On loopback the kernel copies whatever it is asked. */
+    if (size >= ZERO_COPY_MIN_BYTES && !socket->is_loopback && !socket->must_copy) {
+        io_uring_prep_sendmsg_zc(entry, socket->descriptor, &socket->message, flags);
+        completion = hold_buffers(socket);
+    } else if (socket->parts.count == 1) {
+        io_uring_prep_send(entry, socket->descriptor, parts->iov_base, parts->iov_len, flags);
+    } else {
+        io_uring_prep_sendmsg(entry, socket->descriptor, &socket->message, flags);
+    }
+    io_uring_sqe_set_data(entry, completion);
+}
+
+static void on_writable(struct completion *completion, int result, unsigned flags)
+{
+    on_sent(&CONTAINER_OF(completion, struct socket, writable)->sent, MIN(result, 0), flags);
+}
+
+static void wait_until_writable(struct socket *socket)
+{
+    struct io_uring_sqe *entry = ring_entry(socket->ring);
+
+    socket->writable.run = on_writable;
+    io_uring_prep_poll_add(entry, socket->descriptor, POLLOUT);
+    io_uring_sqe_set_data(entry, &socket->writable);
+}
+
+static void finish_splice(struct socket *socket)
+{
+    if (--socket->splices_in_flight > 0)
+        return;
+
+    /* A short fill breaks the link. What it moved is drained by the next step. */
+    int drained = socket->drain_result == -ECANCELED ? 0 : socket->drain_result;
+
+    socket->piped_bytes += MAX(socket->fill_result, 0) - MAX(drained, 0);
+    if (socket->fill_result < 0)
+        finish(socket, socket->fill_result);
+    else if (drained == -EAGAIN)
+        wait_until_writable(socket);
+    else
+        on_sent(&socket->sent, drained, 0);
+}
+
+static void on_filled(struct completion *completion, int result, unsigned flags)
+{
+    struct socket *socket = CONTAINER_OF(completion, struct socket, filled);
+
+    (void)flags;
+    socket->fill_result = result == 0 ? -ENODATA : result; /* the file has shrunk */
+    finish_splice(socket);
+}
+
+static void on_drained(struct completion *completion, int result, unsigned flags)
+{
+    struct socket *socket = CONTAINER_OF(completion, struct socket, sent);
+
+    (void)flags;
+    socket->drain_result = result;
+    finish_splice(socket);
+}
+
+/* Fills the pipe if it is empty, and drains it. Linked, the two need one kernel worker's wake-up.
+ */
+static void send_file(struct socket *socket, const struct piece *piece)
+{
+    struct io_uring_sqe *entry = ring_entries(socket->ring, 2);
+    int64_t size = socket->piped_bytes;
+
+    socket->fill_result = 0;
+    socket->splices_in_flight = 1;
+    if (size == 0) {
+        int64_t position = piece->position + socket->piece_sent_bytes;
+
+        size = MIN(piece->size_bytes - socket->piece_sent_bytes,
+                   socket->pipe.capacity_bytes - position % DISK_BLOCK_BYTES);
+        socket->filled.run = on_filled;
+        socket->splices_in_flight++;
+        io_uring_prep_splice(entry, piece->file, position, socket->pipe.write_end, -1, size, 0);
+        io_uring_sqe_set_data(entry, &socket->filled);
+        entry->flags |= IOSQE_IO_LINK;
+        entry = io_uring_get_sqe(&socket->ring->uring);
+    }
+    socket->sent.run = on_drained;
+    io_uring_prep_splice(entry, socket->pipe.read_end, -1, socket->descriptor, -1, size, 0);
+    io_uring_sqe_set_data(entry, &socket->sent);
+}
+
+static void on_failed(struct completion *completion, int result, unsigned flags)
+{
+    struct socket *socket = CONTAINER_OF(completion, struct socket, sent);
+
+    (void)result, (void)flags;
+    finish(socket, socket->fill_result);
+}
+
+static void fail_from_loop(struct socket *socket, int result)
+{
+    struct io_uring_sqe *entry = ring_entry(socket->ring);
+
+    socket->fill_result = result;
+    socket->sent.run = on_failed;
+    io_uring_prep_nop(entry);
+    io_uring_sqe_set_data(entry, &socket->sent);
+}
+
+static void send_next(struct socket *socket)
+{
+    const struct piece *piece = &socket->send->pieces[socket->piece_index];
+
+    if (piece->buffer != NULL) {
+        send_buffers(socket);
+        return;
+    }
+
+    int result = socket->pipe.capacity_bytes > 0 ? 0 : borrow_pipe(socket);
+
+    if (result < 0)
+        fail_from_loop(socket, result);
+    else
+        send_file(socket, piece);
+}
+
+void socket_send(struct stream *stream, struct stream_send *send)
+{
+    struct socket *socket = socket_of(stream);
+
+    CHECK(socket->send == NULL);
+    socket->send = send;
+    socket->piece_index = 0;
+    socket->piece_sent_bytes = 0;
+    socket->must_copy = false;
+    send->sent_bytes = 0;
+    advance(socket, 0);
+    CHECK(socket->piece_index < send->piece_count);
+    send_next(socket);
+}
+
+void send_release_resources(struct ring *ring)
+{
+    VECTOR_EACH(pipe, &ring->spare_pipes)
+        close_pipe(*pipe);
+    VECTOR_FREE(&ring->spare_pipes);
+    for (struct zero_copy *each = LIST_FIRST(&ring->zero_copies), *next; each != NULL;
+         each = next) {
+        next = LIST_NEXT(each, link);
+        zero_copy_free(each);
+    }
+}

@@ -1,0 +1,40 @@
+/* A kernel TCP socket as a stream. It is non-blocking, so a splice never waits on a slow peer. */
+#pragma once
+
+#include "ring.h"
+
+struct socket {
+    struct stream stream;
+    struct ring *ring;
+    int descriptor;
+    bool is_loopback;
+
+    struct stream_open *opening;
+    struct completion connected;
+    struct stream_receive *receive;
+    struct completion received;
+
+    struct stream_send *send;
+    size_t piece_index;
+    int64_t piece_sent_bytes;
+    struct completion sent;
+    struct msghdr message;
+    VECTOR(struct iovec) parts;
+    bool must_copy; /* the kernel refused to pin pages for this send */
+
+    /* A file piece goes through a pipe, which is held only until the send ends. */
+    struct pipe pipe;
+    int64_t piped_bytes;
+    struct completion filled;
+    struct completion writable;
+    int splices_in_flight;
+    int fill_result;
+    int drain_result;
+};
+
+static inline struct socket *socket_of(struct stream *stream)
+{
+    return CONTAINER_OF(stream, struct socket, stream);
+}
+
+void socket_send(struct stream *stream, struct stream_send *send);

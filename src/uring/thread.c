@@ -1,0 +1,76 @@
+#include "millrace/uring/uring.h"
+#include "ring.h"
+
+#include <pthread.h>
+
+struct uring_thread {
+    struct ring ring;
+    struct uring_options options;
+    struct loop *loop;
+    pthread_t id;
+    bool running;
+};
+
+struct uring_thread *uring_thread_create(const struct uring_options *options, struct error *error)
+{
+    struct uring_thread *thread = NEW(struct uring_thread);
+
+    if (!ring_open(&thread->ring, options->is_shard, error)) {
+        free(thread);
+        return NULL;
+    }
+    thread->options = *options;
+    thread->loop = loop_create(&thread->ring.io);
+    return thread;
+}
+
+struct loop *uring_thread_loop(const struct uring_thread *thread)
+{
+    return thread->loop;
+}
+
+void uring_thread_enter(struct uring_thread *thread)
+{
+    if (thread->options.is_shard)
+        memory_use_own_arena();
+    ring_enter(&thread->ring, &thread->options.worker_cpus);
+}
+
+static void *run(void *argument)
+{
+    struct uring_thread *thread = argument;
+
+    pthread_setname_np(pthread_self(), thread->options.name);
+    uring_thread_enter(thread);
+    loop_run(thread->loop);
+    return NULL;
+}
+
+bool uring_thread_start(struct uring_thread *thread, struct error *error)
+{
+    pthread_attr_t attributes;
+
+    pthread_attr_init(&attributes);
+    pthread_attr_setaffinity_np(&attributes, sizeof(cpu_set_t), &thread->options.cpus);
+
+    int code = pthread_create(&thread->id, &attributes, run, thread);
+
+    pthread_attr_destroy(&attributes);
+    thread->running = code == 0;
+    return code == 0 || error_system(error, code, "cannot start thread %s", thread->options.name);
+}
+
+void uring_thread_join(struct uring_thread *thread)
+{
+    if (thread->running)
+        pthread_join(thread->id, NULL);
+    thread->running = false;
+}
+
+void uring_thread_destroy(struct uring_thread *thread)
+{
+    CHECK(!thread->running);
+    loop_destroy(thread->loop);
+    ring_close(&thread->ring);
+    free(thread);
+}
