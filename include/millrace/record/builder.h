@@ -1,0 +1,43 @@
+/* Builds batches as a producer does. */
+#pragma once
+
+#include "millrace/base/packing.h"
+#include "millrace/record/reader.h"
+
+struct new_record {
+    int64_t timestamp;
+    struct slice key;   /* may be null */
+    struct slice value; /* may be null */
+    const struct record_header *headers;
+    size_t header_count;
+};
+
+struct batch_producer {
+    int64_t id;
+    int16_t epoch;
+    int32_t base_sequence;
+};
+
+#define BATCH_NO_PRODUCER ((struct batch_producer){-1, -1, -1})
+
+/* All zeroes is an empty builder. The caller keeps a batch under 1 GiB. */
+struct batch_builder {
+    byte_vector records; /* encoded, not yet compressed */
+    int32_t record_count;
+    int64_t base_timestamp;
+    int64_t max_timestamp;
+};
+
+void batch_builder_add(struct batch_builder *builder, const struct new_record *record);
+
+/* Appends a batch of at least one record to `out`, and empties the builder for reuse. */
+void batch_builder_finish(struct batch_builder *builder, enum batch_codec codec,
+                          struct batch_producer producer, byte_vector *out);
+
+void batch_builder_free(struct batch_builder *builder);
+
+/*
+ * Readies a built batch to be sent again: sets its producer, moves every timestamp by the same
+ * amount so that the first is `base_timestamp`, and redoes the checksum.
+ */
+void batch_restamp(uint8_t *batch, struct batch_producer producer, int64_t base_timestamp);

@@ -1,0 +1,61 @@
+/* Reads the records inside a batch. Everything here is safe on damaged or hostile bytes. */
+#pragma once
+
+#include "millrace/record/batch.h"
+
+/*
+ * Decompression state that is reused from batch to batch: one per thread, serving one reader at a
+ * time. It takes memory at first use. A batch streams through it, so it holds one record and the
+ * codec's own window, each within the reader's limit, and gives large ones back afterwards.
+ */
+struct decompressor;
+
+struct decompressor *decompressor_create(void);
+/* Takes NULL too. */
+void decompressor_destroy(struct decompressor *decompressor);
+
+struct record_header {
+    struct slice key;
+    struct slice value; /* may be null */
+};
+
+struct record {
+    int64_t offset;
+    int64_t timestamp;
+    struct slice key;   /* may be null */
+    struct slice value; /* may be null */
+    int32_t header_count;
+    struct slice headers; /* for record_take_header */
+};
+
+struct record_reader {
+    const char *problem; /* static text; NULL while the bytes are sound */
+    bool too_large;      /* the problem is the limit on decompressed bytes */
+    int64_t decompressed_bytes;
+
+    /* Private. */
+    struct batch_header header;
+    struct decompressor *decompressor; /* NULL if the batch is not compressed */
+    struct slice unread;
+    int32_t records_left;
+};
+
+/* The slice starts with a batch. The checksum is the caller's business. */
+void record_reader_open(struct record_reader *reader, struct decompressor *decompressor,
+                        struct slice batch, int64_t max_decompressed_bytes);
+
+/*
+ * False at the end and on a problem. The record's slices last until the next call on the reader.
+ * Bytes after the last record are a problem.
+ */
+MUST_CHECK bool record_reader_next(struct record_reader *reader, struct record *record);
+
+/* Ends every read, finished or not. The public fields stay readable. */
+void record_reader_close(struct record_reader *reader);
+
+/* Takes the first header off `headers`. False when none is left. */
+MUST_CHECK bool record_take_header(struct slice *headers, struct record_header *header);
+
+/* Finds the first record at or after `timestamp`. False if there is none, or damage comes first. */
+MUST_CHECK bool batch_find_time(struct decompressor *decompressor, struct slice batch,
+                                int64_t timestamp, int64_t *offset, int64_t *found_timestamp);

@@ -1,0 +1,127 @@
+#include "millrace/record/builder.h"
+
+#include "compress.h"
+
+enum { LONGEST_VARINT_BYTES = 10 };
+
+static uint64_t zigzag(int64_t value)
+{
+    return ((uint64_t)value << 1) ^ (value < 0 ? UINT64_MAX : 0);
+}
+
+static size_t varint_size(int64_t value)
+{
+    return howmany((size_t)(64 - __builtin_clzll(zigzag(value) | 1)), 7);
+}
+
+static void pack_varint(byte_vector *out, int64_t value)
+{
+    uint64_t bits = zigzag(value);
+
+    VECTOR_RESERVE(out, LONGEST_VARINT_BYTES);
+    for (; bits >= 0x80; bits >>= 7)
+        out->items[out->count++] = (uint8_t)(bits | 0x80);
+    out->items[out->count++] = (uint8_t)bits;
+}
+
+/* Null and empty take the same room. */
+static size_t field_size(struct slice field)
+{
+    return varint_size((int64_t)field.size) + field.size;
+}
+
+static void pack_field(byte_vector *out, struct slice field)
+{
+    pack_varint(out, field.data ? (int64_t)field.size : -1);
+    pack_bytes(out, field);
+}
+
+static size_t content_size(const struct new_record *record)
+{
+    size_t size = field_size(record->key) + field_size(record->value) +
+                  varint_size((int64_t)record->header_count);
+
+    for (size_t i = 0; i < record->header_count; i++)
+        size += field_size(record->headers[i].key) + field_size(record->headers[i].value);
+    return size;
+}
+
+static void pack_content(byte_vector *out, const struct new_record *record)
+{
+    pack_field(out, record->key);
+    pack_field(out, record->value);
+    pack_varint(out, (int64_t)record->header_count);
+    for (size_t i = 0; i < record->header_count; i++) {
+        CHECK(record->headers[i].key.data != NULL);
+        pack_field(out, record->headers[i].key);
+        pack_field(out, record->headers[i].value);
+    }
+}
+
+static int64_t wrapping_subtract(int64_t value, int64_t base)
+{
+    return (int64_t)((uint64_t)value - (uint64_t)base);
+}
+
+void batch_builder_add(struct batch_builder *builder, const struct new_record *record)
+{
+    if (builder->record_count == 0)
+        builder->base_timestamp = builder->max_timestamp = record->timestamp;
+    builder->max_timestamp = MAX(builder->max_timestamp, record->timestamp);
+
+    byte_vector *out = &builder->records;
+    int64_t time_delta = wrapping_subtract(record->timestamp, builder->base_timestamp);
+    int32_t offset_delta = builder->record_count++;
+    size_t size = 1 + varint_size(time_delta) + varint_size(offset_delta) + content_size(record);
+
+    pack_varint(out, (int64_t)size);
+    VECTOR_PUSH(out, 0); /* attributes, none of them in use */
+    pack_varint(out, time_delta);
+    pack_varint(out, offset_delta);
+    pack_content(out, record);
+}
+
+static void store_producer(uint8_t *batch, struct batch_producer producer)
+{
+    store_i64(batch + BATCH_AT_PRODUCER_ID, producer.id);
+    store_i16(batch + BATCH_AT_PRODUCER_EPOCH, producer.epoch);
+    store_i32(batch + BATCH_AT_BASE_SEQUENCE, producer.base_sequence);
+}
+
+void batch_builder_finish(struct batch_builder *builder, enum batch_codec codec,
+                          struct batch_producer producer, byte_vector *out)
+{
+    uint8_t header[BATCH_HEADER_BYTES] = {[BATCH_AT_MAGIC] = BATCH_MAGIC};
+    size_t start = out->count;
+
+    CHECK(builder->record_count > 0);
+    batch_assign(header, 0, -1);
+    store_i16(header + BATCH_AT_ATTRIBUTES, (int16_t)codec);
+    store_i32(header + BATCH_AT_LAST_OFFSET_DELTA, builder->record_count - 1);
+    store_i64(header + BATCH_AT_BASE_TIMESTAMP, builder->base_timestamp);
+    store_i64(header + BATCH_AT_MAX_TIMESTAMP, builder->max_timestamp);
+    store_producer(header, producer);
+    store_i32(header + BATCH_AT_RECORD_COUNT, builder->record_count);
+    pack_bytes(out, slice_of(header, sizeof(header)));
+    compress_append(codec, packed(&builder->records), out);
+    batch_seal(out->items + start, out->count - start);
+    builder->records.count = 0;
+    builder->record_count = 0;
+}
+
+void batch_builder_free(struct batch_builder *builder)
+{
+    VECTOR_FREE(&builder->records);
+    builder->record_count = 0;
+}
+
+void batch_restamp(uint8_t *batch, struct batch_producer producer, int64_t base_timestamp)
+{
+    struct batch_header header = batch_header_read(batch);
+    int64_t span_ms = wrapping_subtract(header.max_timestamp, header.base_timestamp);
+
+    store_producer(batch, producer);
+    store_i64(batch + BATCH_AT_BASE_TIMESTAMP, base_timestamp);
+    store_i64(batch + BATCH_AT_MAX_TIMESTAMP, wrapping_add(base_timestamp, span_ms));
+    batch_seal(batch, (size_t)header.size_bytes);
+}

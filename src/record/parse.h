@@ -1,0 +1,134 @@
+/*
+ * The one parser of records. It is all inline, so that validation's loop keeps its cursor in
+ * registers and drops the fields that it does not look at.
+ */
+#pragma once
+
+#include "millrace/record/reader.h"
+
+#define PARSE_INLINE static inline __attribute__((always_inline))
+#define LIKELY(condition) __builtin_expect(!!(condition), 1)
+
+enum { VARINT_BYTES = 5, VARLONG_BYTES = 10 };
+
+struct cursor {
+    const uint8_t *next;
+    const uint8_t *end;
+};
+
+PARSE_INLINE struct cursor cursor_over(struct slice bytes)
+{
+    return (struct cursor){bytes.data, bytes.data + bytes.size};
+}
+
+PARSE_INLINE struct slice cursor_rest(struct cursor cursor)
+{
+    return slice_of(cursor.next, (size_t)(cursor.end - cursor.next));
+}
+
+/* Reads a variable-length integer and leaves it in zigzag form, where the low bit is the sign. */
+PARSE_INLINE bool parse_zigzag(struct cursor *in, int max_bytes, uint64_t *bits)
+{
+    if (!LIKELY(in->next < in->end))
+        return false;
+    *bits = *in->next++;
+    if (*bits < 0x80)
+        return true;
+    *bits &= 0x7f;
+#pragma GCC unroll 2
+    for (int shift = 7; LIKELY(shift < 7 * max_bytes && in->next < in->end); shift += 7) {
+        uint64_t byte = *in->next++;
+
+        *bits |= (byte & 0x7f) << shift;
+        if (LIKELY(byte < 0x80))
+            return true;
+    }
+    return false;
+}
+
+PARSE_INLINE int64_t unzigzag(uint64_t bits)
+{
+    return (int64_t)((bits >> 1) ^ -(bits & 1));
+}
+
+/* Rotating the sign to the top makes a negative size too large for any bounds check. */
+PARSE_INLINE uint64_t zigzag_to_size(uint64_t bits)
+{
+    return (bits >> 1) | (bits << 63);
+}
+
+/* A size and that many bytes. */
+PARSE_INLINE bool parse_field(struct cursor *in, bool nullable, struct slice *field)
+{
+    uint64_t bits;
+
+    if (!parse_zigzag(in, VARINT_BYTES, &bits))
+        return false;
+    if (nullable && bits == 1) {
+        *field = slice_of(NULL, 0);
+        return true;
+    }
+    *field = slice_of(in->next, zigzag_to_size(bits));
+    if (!LIKELY(field->size <= cursor_rest(*in).size))
+        return false;
+    in->next += field->size;
+    return true;
+}
+
+PARSE_INLINE bool parse_header(struct cursor *in, struct record_header *header)
+{
+    return parse_field(in, false, &header->key) && parse_field(in, true, &header->value);
+}
+
+/* Parses what follows a record's size. Leaves `offset` and `timestamp` as deltas. */
+PARSE_INLINE bool parse_record(struct slice body, struct record *record)
+{
+    struct cursor in = cursor_over(body);
+    uint64_t time_delta, offset_delta, header_count;
+
+    if (!LIKELY(body.size > 0))
+        return false;
+    in.next++; /* attributes, none of them in use */
+    if (!LIKELY(parse_zigzag(&in, VARLONG_BYTES, &time_delta) &&
+                parse_zigzag(&in, VARINT_BYTES, &offset_delta) &&
+                parse_field(&in, true, &record->key) && parse_field(&in, true, &record->value) &&
+                parse_zigzag(&in, VARINT_BYTES, &header_count)))
+        return false;
+    record->timestamp = unzigzag(time_delta);
+    record->offset = unzigzag(offset_delta);
+    record->header_count = (int32_t)zigzag_to_size(header_count);
+    record->headers = cursor_rest(in);
+    for (uint64_t left = zigzag_to_size(header_count); left > 0; left--) {
+        struct record_header header;
+
+        if (!parse_header(&in, &header))
+            return false;
+    }
+    return in.next == in.end;
+}
+
+/* Makes `reader->unread` start with a whole record, or sets the problem. */
+bool reader_fill_record(struct record_reader *reader);
+
+/* Sets the problem unless the batch ends where `reader->unread` starts. */
+void reader_expect_end(struct record_reader *reader);
+
+/* Takes one record off `in`, the caller's copy of `reader->unread`, or sets the problem. */
+PARSE_INLINE bool reader_take(struct record_reader *reader, struct cursor *in,
+                              struct record *record)
+{
+    const uint8_t *start = in->next;
+    struct slice body;
+
+    while (!LIKELY(parse_field(in, false, &body))) {
+        reader->unread = slice_of(start, (size_t)(in->end - start));
+        if (!reader_fill_record(reader))
+            return false;
+        *in = cursor_over(reader->unread);
+        start = in->next;
+    }
+    if (LIKELY(parse_record(body, record)))
+        return true;
+    reader->problem = "a record's fields do not add up to its size";
+    return false;
+}

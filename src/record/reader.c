@@ -1,0 +1,148 @@
+#include "decompress.h"
+#include "parse.h"
+
+static const char *check_header(const struct batch_header *header, size_t size)
+{
+    if (header->magic != BATCH_MAGIC)
+        return "the batch is not in format 2";
+    if (header->size_bytes < BATCH_HEADER_BYTES || header->size_bytes > (int64_t)size)
+        return "the batch's length does not fit its bytes";
+    if (header->record_count < 0)
+        return "the record count is negative";
+    if (batch_codec_of(header) >= CODEC_COUNT)
+        return "the compression codec is unknown";
+    return NULL;
+}
+
+void record_reader_open(struct record_reader *reader, struct decompressor *decompressor,
+                        struct slice batch, int64_t max_decompressed_bytes)
+{
+    *reader = (struct record_reader){0};
+    if (batch.size < BATCH_HEADER_BYTES) {
+        reader->problem = "the batch is shorter than its header";
+        return;
+    }
+    reader->header = batch_header_read(batch.data);
+    reader->problem = check_header(&reader->header, batch.size);
+    if (reader->problem != NULL)
+        return;
+    batch.size = (size_t)reader->header.size_bytes;
+    reader->records_left = reader->header.record_count;
+    reader->unread = slice_skip(batch, BATCH_HEADER_BYTES);
+    if (batch_codec_of(&reader->header) != CODEC_NONE) {
+        decompress_begin(decompressor, batch_codec_of(&reader->header), reader->unread,
+                         max_decompressed_bytes);
+        reader->decompressor = decompressor;
+        reader->unread.size = 0;
+    }
+}
+
+/* Tries for `wanted` unread bytes. Getting fewer is no failure: the records may just end. */
+static bool fill(struct record_reader *reader, size_t wanted)
+{
+    if (reader->decompressor == NULL || reader->unread.size >= wanted)
+        return true;
+
+    enum decompress_status status = decompress_fill(reader->decompressor, &reader->unread, wanted);
+
+    if (status == DECOMPRESS_MORE || status == DECOMPRESS_END)
+        return true;
+    reader->problem = decompress_problem(reader->decompressor);
+    reader->too_large = status == DECOMPRESS_TOO_LARGE;
+    return false;
+}
+
+static bool refuse(struct record_reader *reader, const char *problem)
+{
+    reader->problem = problem;
+    return false;
+}
+
+bool reader_fill_record(struct record_reader *reader)
+{
+    if (!fill(reader, VARINT_BYTES))
+        return false;
+    if (reader->unread.size == 0)
+        return refuse(reader, "the batch has fewer records than its count says");
+
+    struct cursor in = cursor_over(reader->unread);
+    uint64_t bits;
+
+    if (!parse_zigzag(&in, VARINT_BYTES, &bits) || zigzag_to_size(bits) > INT32_MAX)
+        return refuse(reader, "a record has an impossible size");
+
+    size_t wanted = (size_t)(in.next - reader->unread.data) + zigzag_to_size(bits);
+
+    /* A record that cannot fit is refused by its size alone, before any of it takes memory. */
+    if (reader->decompressor != NULL && wanted > reader->unread.size)
+        decompress_expect(reader->decompressor, wanted - reader->unread.size);
+    if (!fill(reader, wanted))
+        return false;
+    return reader->unread.size >= wanted || refuse(reader, "a record runs past the batch's end");
+}
+
+void reader_expect_end(struct record_reader *reader)
+{
+    if (fill(reader, 1) && reader->unread.size > 0)
+        reader->problem = "bytes follow the last record that the batch counts";
+}
+
+bool record_reader_next(struct record_reader *reader, struct record *record)
+{
+    if (reader->problem != NULL)
+        return false;
+    if (reader->records_left == 0) {
+        reader_expect_end(reader);
+        return false;
+    }
+
+    const struct batch_header *header = &reader->header;
+    struct cursor in = cursor_over(reader->unread);
+
+    if (!reader_take(reader, &in, record))
+        return false;
+    reader->unread = cursor_rest(in);
+    reader->records_left--;
+    record->offset = wrapping_add(header->base_offset, record->offset);
+    record->timestamp = batch_has_log_append_time(header)
+                            ? header->max_timestamp
+                            : wrapping_add(header->base_timestamp, record->timestamp);
+    return true;
+}
+
+void record_reader_close(struct record_reader *reader)
+{
+    if (reader->decompressor != NULL)
+        reader->decompressed_bytes = decompress_end(reader->decompressor);
+    reader->decompressor = NULL;
+}
+
+bool record_take_header(struct slice *headers, struct record_header *header)
+{
+    struct cursor in = cursor_over(*headers);
+
+    if (!parse_header(&in, header))
+        return false;
+    *headers = cursor_rest(in);
+    return true;
+}
+
+bool batch_find_time(struct decompressor *decompressor, struct slice batch, int64_t timestamp,
+                     int64_t *offset, int64_t *found_timestamp)
+{
+    struct record_reader reader;
+    struct record record;
+    bool found = false;
+
+    /* The batch met whatever limit held when it was stored, so only the format's own applies. */
+    record_reader_open(&reader, decompressor, batch, INT32_MAX);
+    while (!found && reader.header.max_timestamp >= timestamp &&
+           record_reader_next(&reader, &record))
+        found = record.timestamp >= timestamp;
+    record_reader_close(&reader);
+    if (found) {
+        *offset = record.offset;
+        *found_timestamp = record.timestamp;
+    }
+    return found;
+}
