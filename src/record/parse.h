@@ -35,12 +35,15 @@ PARSE_INLINE bool parse_zigzag(struct cursor *in, int max_bytes, uint64_t *bits)
     if (*bits < 0x80)
         return true;
     *bits &= 0x7f;
-#pragma GCC unroll 2
-    for (int shift = 7; LIKELY(shift < 7 * max_bytes && in->next < in->end); shift += 7) {
+    if (LIKELY(in->next < in->end && *in->next < 0x80)) {
+        *bits |= (uint64_t)*in->next++ << 7;
+        return true;
+    }
+    for (int shift = 7; shift < 7 * max_bytes && in->next < in->end; shift += 7) {
         uint64_t byte = *in->next++;
 
         *bits |= (byte & 0x7f) << shift;
-        if (LIKELY(byte < 0x80))
+        if (byte < 0x80)
             return true;
     }
     return false;
