@@ -1,0 +1,62 @@
+/* What the codec reads from and writes to. */
+#pragma once
+
+#include "millrace/base/arena.h"
+#include "millrace/base/packing.h"
+
+/* Kafka's limit on a string. A longer one is refused when read, and cut when written. */
+enum { WIRE_MAX_STRING_BYTES = INT16_MAX };
+
+/* A `records` field. The codec never copies its bytes, and never writes it as null. */
+union wire_records {
+    struct slice bytes; /* after decoding: part of the frame, or null */
+    struct {            /* for encoding: becomes a gap, unless the size is 0 */
+        void *source;
+        size_t size;
+    };
+};
+
+struct wire_reader {
+    const uint8_t *next;
+    const uint8_t *end;
+    struct arena *arena;
+    size_t budget_bytes; /* how much more it may take from the arena */
+    /* After a failure, static text to be shown as "<field> <problem>". */
+    const char *field;
+    const char *problem;
+};
+
+/* The frame comes without its size prefix, and must outlive whatever is decoded from it. */
+static inline struct wire_reader wire_reader_of(struct slice frame, struct arena *arena,
+                                                size_t budget_bytes)
+{
+    const uint8_t *start = frame.data ? frame.data : (const uint8_t *)"";
+
+    return (struct wire_reader){start, start + frame.size, arena, budget_bytes};
+}
+
+/* Record bytes that belong before bytes.items[position], and that the caller sends from `source`.
+ */
+struct wire_gap {
+    size_t position;
+    size_t size;
+    void *source;
+};
+
+/* Encoding appends to it, so it can gather several frames. All zeroes is an empty one. */
+struct wire_writer {
+    byte_vector bytes;
+    VECTOR(struct wire_gap) gaps; /* in order of position */
+};
+
+/* Empties the writer and keeps its memory. */
+static inline void wire_writer_clear(struct wire_writer *writer)
+{
+    writer->bytes.count = 0;
+    writer->gaps.count = 0;
+}
+
+void wire_writer_free(struct wire_writer *writer);
+
+/* Appends what was written to `out` in one piece, if every gap's source is the bytes themselves. */
+void wire_writer_flatten(const struct wire_writer *writer, byte_vector *out);

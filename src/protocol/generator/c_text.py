@@ -1,0 +1,25 @@
+"""Builds C as lists of lines."""
+
+Lines = list[str]
+
+
+def block(head: str, body: Lines, end: str = "}") -> Lines:
+    return [f"{head} {{".lstrip(), *(f"    {line}" for line in body), end]
+
+
+def function(signature: str, body: Lines) -> Lines:
+    return [signature, *block("", body), ""]
+
+
+def when(condition: str, body: Lines) -> Lines:
+    """An `if`, or less where the condition is a constant."""
+    if condition == "false" or not body:
+        return []
+    return body if condition == "true" else block(f"if ({condition})", body)
+
+
+def both(first: str, second: str) -> str:
+    """The conjunction of two conditions."""
+    if "false" in (first, second):
+        return "false"
+    return " && ".join(part for part in (first, second) if part != "true") or "true"
