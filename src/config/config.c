@@ -1,0 +1,218 @@
+#include "loader.h"
+#include "value.h"
+
+#define DEFAULT_QUEUED_REQUEST_BYTES (256 * MIB)
+#define RACK_MAX_BYTES 1024
+
+static void store(struct config *config, const struct setting *setting, int64_t value)
+{
+    if (setting->size > 0)
+        setting_store(setting, (char *)config + setting->offset, value);
+}
+
+static void apply_defaults(struct config *config)
+{
+    for (const struct setting *setting = settings; setting < settings + setting_count; setting++) {
+        struct error error;
+        int64_t value;
+
+        if (setting->default_value != NULL) {
+            CHECK(value_parse(setting, setting->default_value, &value, &error));
+            store(config, setting, value);
+        }
+    }
+}
+
+/* The synonym that was given too and takes precedence, or NULL. */
+static const struct property *find_stronger(const struct loader *loader,
+                                            const struct setting *setting)
+{
+    for (const struct setting *other = setting_primary(setting); other < setting; other++) {
+        const struct entry *entry = loader_find(loader, other->name);
+
+        if (entry != NULL)
+            return &entry->property;
+    }
+    return NULL;
+}
+
+static void apply_setting(struct loader *loader, const struct setting *setting,
+                          const struct property *property)
+{
+    const struct property *stronger = find_stronger(loader, setting);
+    struct error error;
+    int64_t value;
+
+    if (property->spaces_after_backslash) {
+        loader_reject(loader, property->key,
+                      "spaces follow the backslash, so the line is not continued; remove them");
+    } else if (!value_parse(setting, property->value, &value, &error)) {
+        loader_reject(loader, property->key, "%s", error.text);
+    } else if (!value_check_served(setting, property->value, &error)) {
+        (setting->only_warns ? loader_warn : loader_reject)(loader, property->key, "%s",
+                                                            error.text);
+    } else if (stronger == NULL) {
+        store(loader->config, setting, value);
+        loader->config->topic.set_by_broker |= setting_topic_bit(setting);
+    } else if (property->line == 0 && stronger->line > 0) {
+        loader_warn(loader, property->key, "has no effect, as %s is set", stronger->key);
+    }
+}
+
+static void apply_entries(struct loader *loader)
+{
+    for (const struct entry *entry = loader->entries; entry != NULL; entry = entry->hh.next) {
+        const struct property *property = &entry->property;
+        const struct setting *setting = setting_find(slice_of_text(property->key), LEVEL_BROKER);
+
+        if (property->bad_escape)
+            loader_reject(loader, property->key,
+                          "\\u needs four hex digits that name a character; for a backslash, "
+                          "write \\\\");
+        else if (setting != NULL)
+            apply_setting(loader, setting, property);
+        else
+            loader_check_unserved_key(loader, property);
+    }
+}
+
+static void resolve_identity(struct loader *loader)
+{
+    struct config *config = loader->config;
+    const char *old_name = loader_text(loader, "broker.id");
+    const char *rack = loader_text(loader, "broker.rack");
+    int64_t broker_id = old_name ? strtoll(old_name, NULL, 10) : -1;
+
+    if (broker_id >= 0 && config->node_id < 0)
+        config->node_id = broker_id;
+    else if (broker_id >= 0 && config->node_id != broker_id)
+        loader_reject(loader, "broker.id",
+                      "differs from node.id, which is %" PRId64 "; remove one of them",
+                      config->node_id);
+
+    if (rack != NULL && strlen(rack) > RACK_MAX_BYTES)
+        loader_reject(loader, "broker.rack", "is longer than %d bytes", RACK_MAX_BYTES);
+    else if (rack != NULL && rack[0] != '\0')
+        config->rack = loader_keep(loader, rack);
+}
+
+static void check_roles(struct loader *loader)
+{
+    struct text_list roles = loader_split(loader, loader_text(loader, "process.roles"));
+    bool broker = false, controller = false;
+
+    for (size_t i = 0; i < roles.count; i++) {
+        broker |= strcmp(roles.items[i], "broker") == 0;
+        controller |= strcmp(roles.items[i], "controller") == 0;
+    }
+    if (roles.count > 0 && !(broker && controller && roles.count == 2))
+        loader_reject(loader, "process.roles",
+                      "Millrace runs alone, as its own controller, and cannot join a Kafka "
+                      "cluster; use broker,controller");
+}
+
+/* Each member of a cluster would otherwise start as a cluster of its own, and split the data. */
+static void check_quorum(struct loader *loader, const char *key)
+{
+    struct text_list members = loader_split(loader, loader_text(loader, key));
+    int64_t node_id = loader->config->node_id;
+
+    if (members.count > 1)
+        loader_reject(loader, key,
+                      "names %zu controllers, but Millrace runs as one broker with no "
+                      "replication; remove the key if one broker will do",
+                      members.count);
+    else if (members.count == 1 && strchr(members.items[0], '@') && node_id >= 0 &&
+             strtoll(members.items[0], NULL, 10) != node_id)
+        loader_reject(loader, key,
+                      "names another node as the controller, but Millrace cannot join a Kafka "
+                      "cluster; remove the key if one broker will do");
+}
+
+static void check_flush_interval(struct loader *loader, const char *key)
+{
+    const struct entry *entry = loader_find(loader, key);
+
+    if (entry != NULL && loader->config->topic.durability == DURABILITY_WRITTEN &&
+        strtoll(entry->property.value, NULL, 10) != INT64_MAX)
+        loader_reject(loader, key,
+                      "durability=written does not flush at intervals; remove this key, or use "
+                      "durability=sync, which flushes before every acknowledgement");
+}
+
+static void check_combinations(struct loader *loader)
+{
+    struct config *config = loader->config;
+
+    if (config->topic.retention_ms == 0)
+        loader_reject(loader, "log.retention.ms",
+                      "0 would delete every topic's records at once; use -1 to keep them for ever");
+    if (config->num_partitions > config->max_partitions)
+        loader_reject(loader, "num.partitions",
+                      "is above max.partitions, which is %" PRId64 "; raise that too",
+                      config->max_partitions);
+    if (config->queued_max_request_bytes < 0)
+        config->queued_max_request_bytes =
+            MAX(DEFAULT_QUEUED_REQUEST_BYTES, config->socket_request_max_bytes);
+    if (config->queued_max_request_bytes < config->socket_request_max_bytes)
+        loader_reject(loader, "queued.max.request.bytes",
+                      "leaves no room for the largest request; raise it to %" PRId64
+                      ", or lower socket.request.max.bytes",
+                      config->socket_request_max_bytes);
+    if (config->default_replication_factor > 1)
+        loader_warn(loader, "default.replication.factor",
+                    "there is one broker, so only topics that ask for 1 replica can be created");
+}
+
+static void resolve(struct loader *loader)
+{
+    apply_defaults(loader->config);
+    apply_entries(loader);
+    resolve_identity(loader);
+    check_roles(loader);
+    check_quorum(loader, "controller.quorum.voters");
+    check_quorum(loader, "controller.quorum.bootstrap.servers");
+    check_flush_interval(loader, "log.flush.interval.messages");
+    check_flush_interval(loader, "log.flush.interval.ms");
+    check_combinations(loader);
+    loader_resolve_listeners(loader);
+    loader_resolve_folders(loader);
+    loader_resolve_shards(loader);
+}
+
+bool config_load_for(const struct machine *machine, const char *path, const char *const *overrides,
+                     size_t override_count, struct config *config, struct error *error)
+{
+    struct loader loader = {.machine = machine, .path = path, .config = config};
+    bool loaded = path == NULL || loader_read_file(&loader, error);
+
+    *config = (struct config){0};
+    if (loaded) {
+        for (size_t i = 0; i < override_count; i++)
+            loader_read_override(&loader, overrides[i]);
+        resolve(&loader);
+        loaded = loader_report(&loader, error);
+    }
+    loader_free(&loader);
+    if (!loaded)
+        config_free(config);
+    return loaded;
+}
+
+bool config_load(const char *path, const char *const *overrides, size_t override_count,
+                 struct config *config, struct error *error)
+{
+    struct arena arena = {0};
+    struct machine machine;
+    bool loaded = machine_probe(&machine, &arena, error) &&
+                  config_load_for(&machine, path, overrides, override_count, config, error);
+
+    arena_free(&arena);
+    return loaded;
+}
+
+void config_free(struct config *config)
+{
+    arena_free(&config->arena);
+    *config = (struct config){0};
+}

@@ -1,0 +1,225 @@
+/* Works out which listeners to open, and the address that each one gives to clients. */
+#include "loader.h"
+#include "value.h"
+
+#include <ctype.h>
+
+#define DIGITS "0123456789"
+#define NAME_CHARACTERS DIGITS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ-._"
+
+enum { HOST_MAX_BYTES = 255 };
+
+struct endpoint {
+    const char *name, *host;
+    int port;
+};
+
+struct endpoints {
+    struct endpoint items[CONFIG_MAX_LISTENERS];
+    size_t count;
+};
+
+static bool consists_of(const char *text, const char *characters)
+{
+    return text[strspn(text, characters)] == '\0';
+}
+
+static bool parse_host(char *text, struct endpoint *endpoint, struct error *error)
+{
+    size_t length = strlen(text);
+
+    if (length > 2 && text[0] == '[' && text[length - 1] == ']') {
+        text[length - 1] = '\0';
+        text++;
+    }
+    endpoint->host = text;
+    if (length > HOST_MAX_BYTES || !consists_of(text, NAME_CHARACTERS ":%"))
+        return error_set(error, "has an invalid host; give a name or an address, or leave it "
+                                "empty for every interface");
+    return true;
+}
+
+/* Cuts `text` into its parts. */
+static bool parse_endpoint(char *text, struct endpoint *endpoint, struct error *error)
+{
+    size_t name_length = strspn(text, NAME_CHARACTERS);
+
+    if (name_length == 0 || strncmp(text + name_length, "://", 3) != 0)
+        return error_set(error,
+                         "is not NAME://host:port; write it like PLAINTEXT://localhost:9092");
+
+    char *host = text + name_length + 3, *colon = strrchr(host, ':');
+
+    if (strstr(host, "://"))
+        return error_set(error, "holds several listeners; put commas between them");
+    if (colon == NULL || colon[1] == '\0' || !consists_of(colon + 1, DIGITS) ||
+        strtoll(colon + 1, NULL, 10) > UINT16_MAX)
+        return error_set(error, "needs a port from 0 to 65535 at its end, like :9092");
+    text[name_length] = *colon = '\0';
+    for (size_t i = 0; i < name_length; i++)
+        text[i] = (char)toupper((uint8_t)text[i]);
+    endpoint->name = text;
+    endpoint->port = (int)strtol(colon + 1, NULL, 10);
+    return parse_host(host, endpoint, error);
+}
+
+static const struct endpoint *find_endpoint(const struct endpoints *endpoints, const char *name)
+{
+    for (size_t i = 0; i < endpoints->count; i++)
+        if (strcmp(endpoints->items[i].name, name) == 0)
+            return &endpoints->items[i];
+    return NULL;
+}
+
+static bool is_controller(struct loader *loader, const char *name)
+{
+    struct text_list names = loader_split(loader, loader_text(loader, "controller.listener.names"));
+
+    for (size_t i = 0; i < names.count; i++)
+        if (strcasecmp(names.items[i], name) == 0)
+            return true;
+    return false;
+}
+
+/* Leaves out the controller's listeners. False if the key is rejected. */
+static bool read_endpoints(struct loader *loader, const char *key, struct endpoints *endpoints)
+{
+    struct text_list list = loader_split(loader, loader_text(loader, key));
+    const struct entry *entry = loader_find(loader, key);
+
+    if (list.count > CONFIG_MAX_LISTENERS) {
+        loader_reject(loader, key, "has more than %d listeners", CONFIG_MAX_LISTENERS);
+        return false;
+    }
+    for (size_t i = 0; i < list.count; i++) {
+        struct value_text shown = value_show(slice_of_text(list.items[i]));
+        struct endpoint endpoint;
+        struct error error;
+
+        if (!parse_endpoint(list.items[i], &endpoint, &error))
+            loader_reject(loader, key, "\"%s\" %s", shown.text, error.text);
+        else if (find_endpoint(endpoints, endpoint.name))
+            loader_reject(loader, key,
+                          "two listeners are named %s; give each its own name, and "
+                          "add it to listener.security.protocol.map",
+                          endpoint.name);
+        else if (!is_controller(loader, endpoint.name))
+            endpoints->items[endpoints->count++] = endpoint;
+    }
+    return entry == NULL || !entry->rejected;
+}
+
+static bool is_protocol(const char *name)
+{
+    return strcasecmp(name, "PLAINTEXT") == 0 || strcasecmp(name, "SSL") == 0 ||
+           strcasecmp(name, "SASL_PLAINTEXT") == 0 || strcasecmp(name, "SASL_SSL") == 0;
+}
+
+static void check_protocol(struct loader *loader, const char *name)
+{
+    static const char key[] = "listener.security.protocol.map";
+    struct text_list pairs = loader_split(loader, loader_text(loader, key));
+    const struct entry *map = loader_find(loader, key);
+    const char *protocol = NULL;
+
+    for (size_t i = 0; i < pairs.count; i++) {
+        char *rest = NULL;
+        const char *left = strtok_r(pairs.items[i], ": \t", &rest);
+        const char *right = strtok_r(NULL, ": \t", &rest);
+
+        if (right == NULL || !is_protocol(right) || rest[0] != '\0')
+            loader_reject(loader, key,
+                          "item %zu is not NAME:PROTOCOL; write it like "
+                          "INTERNAL:PLAINTEXT",
+                          i + 1);
+        else if (strcasecmp(left, name) == 0 && protocol != NULL)
+            loader_reject(loader, key, "names %s twice; remove one", name);
+        else if (strcasecmp(left, name) == 0)
+            protocol = right;
+    }
+    if (map != NULL && map->rejected)
+        return;
+    if (protocol == NULL && !is_protocol(name))
+        loader_reject(loader, "listeners",
+                      "%s has no protocol; name it PLAINTEXT, or add "
+                      "%s:PLAINTEXT to %s",
+                      name, name, key);
+    else if (strcasecmp(protocol ? protocol : name, "PLAINTEXT") != 0)
+        loader_reject(loader, "listeners",
+                      "%s uses %s, but Millrace has no TLS or SASL yet; "
+                      "use PLAINTEXT on a network that you trust, or behind a TLS proxy",
+                      name, protocol ? protocol : name);
+}
+
+static void check_ports(struct loader *loader, const struct endpoints *bound)
+{
+    for (const struct endpoint *a = bound->items; a < bound->items + bound->count; a++)
+        for (const struct endpoint *b = bound->items; b < a; b++)
+            if (a->port != 0 && a->port == b->port &&
+                (!a->host[0] || !b->host[0] || strcasecmp(a->host, b->host) == 0))
+                loader_reject(loader, "listeners", "%s and %s share port %d; give each its own",
+                              b->name, a->name, a->port);
+}
+
+static struct listener_config resolve_listener(struct loader *loader, const struct endpoint *bound,
+                                               const struct endpoint *advertised)
+{
+    const struct endpoint *given = advertised ? advertised : bound;
+    bool everywhere = given->host[0] == '\0' || strcmp(given->host, "::") == 0;
+
+    check_protocol(loader, bound->name);
+    if (strcmp(given->host, "0.0.0.0") == 0)
+        loader_reject(loader, advertised ? "advertised.listeners" : "listeners",
+                      "clients cannot be sent to 0.0.0.0; set advertised.listeners=%s://HOST:%d "
+                      "with a name by which they reach this machine",
+                      given->name, given->port);
+    return (struct listener_config){
+        .name = loader_keep(loader, bound->name),
+        .host = loader_keep(loader, bound->host),
+        .port = bound->port,
+        .advertised_host =
+            loader_keep(loader, everywhere ? loader->machine->host_name : given->host),
+        .advertised_port = given->port ? given->port : bound->port,
+    };
+}
+
+static void check_advertised(struct loader *loader, const struct endpoints *bound,
+                             const struct endpoints *advertised)
+{
+    for (size_t i = 0; i < advertised->count; i++) {
+        const struct endpoint *endpoint = &advertised->items[i];
+
+        if (find_endpoint(bound, endpoint->name) == NULL)
+            loader_reject(loader, "advertised.listeners",
+                          "%s is not among the listeners; add it there, or remove it here",
+                          endpoint->name);
+        /* Kafka's default is every interface, so its files often leave `listeners` out. */
+        else if (!loader_find(loader, "listeners") && strcmp(endpoint->host, "localhost") != 0 &&
+                 strcmp(endpoint->host, "127.0.0.1") != 0)
+            loader_warn(loader, "advertised.listeners",
+                        "other machines cannot connect, as the default listener is on localhost; "
+                        "to let them, set listeners=PLAINTEXT://:9092");
+    }
+}
+
+void loader_resolve_listeners(struct loader *loader)
+{
+    struct config *config = loader->config;
+    struct endpoints bound = {0}, advertised = {0};
+    bool bound_valid = read_endpoints(loader, "listeners", &bound);
+
+    if (!read_endpoints(loader, "advertised.listeners", &advertised) || !bound_valid)
+        return;
+    if (bound.count == 0) {
+        loader_reject(loader, "listeners",
+                      "has none for clients; add one like PLAINTEXT://localhost:9092");
+        return;
+    }
+    check_ports(loader, &bound);
+    check_advertised(loader, &bound, &advertised);
+    config->listeners = ARENA_NEW(&config->arena, struct listener_config, bound.count);
+    config->listener_count = bound.count;
+    for (size_t i = 0; i < bound.count; i++)
+        config->listeners[i] = resolve_listener(loader, &bound.items[i],
+                                                find_endpoint(&advertised, bound.items[i].name));
+}

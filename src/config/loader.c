@@ -1,0 +1,189 @@
+#include "loader.h"
+
+#include "value.h"
+
+#include "millrace/base/logger.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+enum { MAX_PROBLEMS_LOGGED = 100, UNUSED_LINE_BYTES = 3500 };
+
+struct entry *loader_find(const struct loader *loader, const char *key)
+{
+    struct entry *entry;
+
+    HASH_FIND_STR(loader->entries, key, entry);
+    return entry;
+}
+
+const char *loader_text(const struct loader *loader, const char *key)
+{
+    const struct entry *entry = loader_find(loader, key);
+
+    if (entry != NULL)
+        return entry->rejected ? NULL : entry->property.value;
+    return setting_find(slice_of_text(key), LEVEL_BROKER)->default_value;
+}
+
+static char *copy_trimmed(struct arena *arena, const char *text, size_t length)
+{
+    return (char *)arena_copy(arena, properties_trim(slice_of(text, length))).data;
+}
+
+struct text_list loader_split(struct loader *loader, const char *text)
+{
+    struct text_list list = {0};
+
+    if (text == NULL)
+        return list;
+    list.items = ARENA_NEW(&loader->arena, char *, strlen(text) / 2 + 1);
+    while (text[0] != '\0') {
+        size_t length = strcspn(text, ",");
+        char *item = copy_trimmed(&loader->arena, text, length);
+
+        if (item[0] != '\0')
+            list.items[list.count++] = item;
+        text += length + (text[length] == ',');
+    }
+    return list;
+}
+
+const char *loader_keep(struct loader *loader, const char *text)
+{
+    return (const char *)arena_copy(&loader->config->arena, slice_of_text(text)).data;
+}
+
+__attribute__((format(printf, 3, 0))) static const char *
+describe(struct loader *loader, const char *key, const char *format, va_list arguments)
+{
+    const struct entry *entry = loader_find(loader, key);
+    struct value_text shown = value_show(slice_of_text(key));
+    char message[768];
+    struct slice text;
+
+    vsnprintf(message, sizeof(message), format, arguments);
+    if (entry == NULL)
+        text = arena_format(&loader->arena, "%s: %s", shown.text, message);
+    else if (entry->property.line == 0)
+        text = arena_format(&loader->arena, "--override %s: %s", shown.text, message);
+    else
+        text = arena_format(&loader->arena, "%s, line %d: %s: %s", loader->path,
+                            entry->property.line, shown.text, message);
+    return (const char *)text.data;
+}
+
+void loader_reject(struct loader *loader, const char *key, const char *format, ...)
+{
+    struct entry *entry = loader_find(loader, key);
+    va_list arguments;
+
+    if (entry != NULL) {
+        if (entry->rejected)
+            return;
+        entry->rejected = true;
+    }
+    va_start(arguments, format);
+    VECTOR_PUSH(&loader->problems, describe(loader, key, format, arguments));
+    va_end(arguments);
+}
+
+void loader_warn(struct loader *loader, const char *key, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    logger_warn("%s", describe(loader, key, format, arguments));
+    va_end(arguments);
+}
+
+static void add(struct loader *loader, struct property property)
+{
+    struct entry *entry = loader_find(loader, property.key);
+
+    if (entry == NULL) {
+        entry = ARENA_NEW(&loader->arena, struct entry, 1);
+        HASH_ADD_KEYPTR(hh, loader->entries, property.key, strlen(property.key), entry);
+    } else if (property.line > 0) {
+        loader_warn(loader, property.key, "set again on line %d, which wins", property.line);
+    }
+    entry->property = property;
+}
+
+bool loader_read_file(struct loader *loader, struct error *error)
+{
+    struct properties properties;
+    struct property property;
+
+    if (!properties_open(&properties, loader->path, &loader->arena, error))
+        return false;
+    for (int count = 0; properties_next(&properties, &property); count++) {
+        if (count == LOADER_MAX_KEYS)
+            return error_set(error, "%s: too long for a settings file: the limit is %d keys",
+                             loader->path, LOADER_MAX_KEYS);
+        add(loader, property);
+    }
+    if (loader->entries == NULL)
+        logger_warn("%s has no settings", loader->path);
+    return true;
+}
+
+void loader_read_override(struct loader *loader, const char *override)
+{
+    const char *equals = strchr(override, '=');
+
+    if (equals == NULL || equals == override) {
+        struct slice problem = arena_format(&loader->arena, "--override %s: write it as key=value",
+                                            value_show(slice_of_text(override)).text);
+
+        VECTOR_PUSH(&loader->problems, (const char *)problem.data);
+        return;
+    }
+
+    struct property property = {
+        .key = copy_trimmed(&loader->arena, override, (size_t)(equals - override)),
+        .value = copy_trimmed(&loader->arena, equals + 1, strlen(equals + 1)),
+    };
+
+    add(loader, property);
+}
+
+/* One line, unless the list is longer than the log allows. */
+static void log_unused_keys(const struct loader *loader)
+{
+    for (size_t next = 0; next < loader->unused_keys.count;) {
+        char line[UNUSED_LINE_BYTES + sizeof(", ") + sizeof(struct value_text)];
+        size_t used = 0;
+
+        while (next < loader->unused_keys.count && used < UNUSED_LINE_BYTES) {
+            struct slice key = slice_of_text(loader->unused_keys.items[next++]);
+
+            used += (size_t)snprintf(line + used, sizeof(line) - used, "%s%s", used ? ", " : "",
+                                     value_show(key).text);
+        }
+        logger_info("unused settings, which only Apache Kafka needs: %s", line);
+    }
+}
+
+bool loader_report(struct loader *loader, struct error *error)
+{
+    size_t count = loader->problems.count;
+
+    if (count == 0) {
+        log_unused_keys(loader);
+        return true;
+    }
+    if (count == 1)
+        return error_set(error, "%s", loader->problems.items[0]);
+    for (size_t i = 0; i < MIN(count, MAX_PROBLEMS_LOGGED); i++)
+        logger_error("%s", loader->problems.items[i]);
+    return error_set(error, "%zu settings need fixing", count);
+}
+
+void loader_free(struct loader *loader)
+{
+    HASH_CLEAR(hh, loader->entries);
+    VECTOR_FREE(&loader->problems);
+    VECTOR_FREE(&loader->unused_keys);
+    arena_free(&loader->arena);
+}

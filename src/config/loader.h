@@ -1,0 +1,64 @@
+/*
+ * The state of one config_load: the keys that were given, and the problems found so far.
+ * A step reports what is wrong and carries on, so that one start shows every bad line.
+ */
+#pragma once
+
+#include "machine.h"
+#include "properties.h"
+
+#include "millrace/base/vector.h"
+
+#include <uthash.h>
+
+enum { LOADER_MAX_KEYS = 10000 };
+
+struct entry {
+    struct property property; /* line 0: an override */
+    bool rejected;
+    UT_hash_handle hh;
+};
+
+struct loader {
+    const struct machine *machine;
+    const char *path;
+    struct config *config;
+    struct entry *entries; /* by key, in the order given */
+    VECTOR(const char *) problems;
+    VECTOR(const char *) unused_keys;
+    struct arena arena;
+};
+
+struct text_list {
+    char **items;
+    size_t count;
+};
+
+MUST_CHECK bool loader_read_file(struct loader *loader, struct error *error);
+void loader_read_override(struct loader *loader, const char *override);
+
+/* Logs the unused keys, or fails with the problems. */
+MUST_CHECK bool loader_report(struct loader *loader, struct error *error);
+void loader_free(struct loader *loader);
+
+/* NULL if the key was not given. */
+struct entry *loader_find(const struct loader *loader, const char *key);
+
+/* The key's value or else its default. NULL if it has neither, or if it was rejected. */
+const char *loader_text(const struct loader *loader, const char *key);
+
+/* Splits at commas, trims, and drops empty items. NULL is an empty list. */
+struct text_list loader_split(struct loader *loader, const char *text);
+
+/* Both put the file, the line and the key first. A key is rejected once at most. */
+void loader_reject(struct loader *loader, const char *key, const char *format, ...) PRINTF_LIKE(3);
+void loader_warn(struct loader *loader, const char *key, const char *format, ...) PRINTF_LIKE(3);
+
+/* A copy that lasts as long as the config. */
+const char *loader_keep(struct loader *loader, const char *text);
+
+/* The steps that have files of their own. */
+void loader_check_unserved_key(struct loader *loader, const struct property *property);
+void loader_resolve_listeners(struct loader *loader);
+void loader_resolve_folders(struct loader *loader);
+void loader_resolve_shards(struct loader *loader);

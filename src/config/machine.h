@@ -1,0 +1,26 @@
+/* What the defaults depend on, as plain data, so that tests can describe any machine. */
+#pragma once
+
+#include "millrace/base/arena.h"
+#include "millrace/config/config.h"
+
+enum { MACHINE_MAX_CPUS = 8192 }; /* the most that Linux can be built for */
+
+struct machine {
+    const int *cpus; /* those that the process may use, in rising order */
+    size_t cpu_count;
+    int64_t cpu_quota; /* in whole CPUs, rounded up; INT64_MAX if there is none */
+    int64_t memory_bytes;
+    const char *host_name;
+    const char *data_home; /* NULL if the user has no home */
+};
+
+MUST_CHECK bool machine_probe(struct machine *machine, struct arena *arena, struct error *error);
+
+/* Lowers the CPU quota and the memory to the limits of a cgroup v2 and of its ancestors. */
+void machine_apply_cgroup(struct machine *machine, const char *mount, const char *group);
+
+/* config_load, for the given machine. */
+MUST_CHECK bool config_load_for(const struct machine *machine, const char *path,
+                                const char *const *overrides, size_t override_count,
+                                struct config *config, struct error *error);

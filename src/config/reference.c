@@ -1,0 +1,91 @@
+/* Prints the settings page that it is given, with the reference section made afresh. */
+#include "unserved.h"
+#include "value.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+static const char heading[] = "## Reference\n";
+
+static void print_default(const struct setting *setting)
+{
+    if (setting->default_value != NULL)
+        printf(" `%s` |", setting->default_value);
+    else
+        printf(" %s |", setting->default_doc ? setting->default_doc : "");
+}
+
+static void print_meaning(const struct setting *setting)
+{
+    if (setting->doc == NULL) {
+        for (const struct setting *other = setting_primary(setting); other < setting; other++)
+            printf(" %s `%s`", other->doc ? "Used unless" : "or", other->name);
+        puts(" is set. |");
+        return;
+    }
+    printf(" %s", setting->doc);
+    if (setting->negative != NULL)
+        printf(" -1: %s.", setting->negative);
+    puts(" |");
+}
+
+static void print_settings(bool per_topic)
+{
+    puts(per_topic ? "| Key | For a topic | Default | Values | Meaning |\n|---|---|---|---|---|"
+                   : "| Key | Default | Values | Meaning |\n|---|---|---|---|");
+    for (const struct setting *setting = settings; setting < settings + setting_count; setting++) {
+        if (setting->name == NULL || (setting_topic_bit(setting) != 0) != per_topic)
+            continue;
+        printf("| `%s` |", setting->name);
+        if (setting->topic_name != NULL)
+            printf(" `%s` |", setting->topic_name);
+        else if (per_topic)
+            printf(" |");
+        print_default(setting);
+        printf(" %s |",
+               setting->only_default ? setting->default_value : value_describe(setting).text);
+        print_meaning(setting);
+    }
+}
+
+static void print_hints(void)
+{
+    for (const struct setting *setting = settings; setting < settings + setting_count; setting++)
+        if (setting->name == NULL)
+            printf("- `%s%s%s`\n", setting->topic_name, setting->only_default ? "=" : "",
+                   setting->only_default ? setting->default_value : "");
+}
+
+/* Neighbours with the same advice share a row. */
+static void print_guarded_keys(void)
+{
+    puts("| Keys | Effect | Message |\n|---|---|---|");
+    for (size_t i = 0; i < guarded_key_count; i++) {
+        const struct guarded_key *key = &guarded_keys[i];
+
+        printf("%s`%s`", i > 0 && key[-1].advice == key->advice ? ", " : "| ", key->pattern);
+        if (key->harmless != NULL)
+            printf(" (unless `%s`)", key->harmless);
+        if (i + 1 == guarded_key_count || key[1].advice != key->advice)
+            printf(" | %s | %s |\n", key->only_warns ? "warns" : "stops", key->advice);
+    }
+}
+
+int main(void)
+{
+    char line[4096];
+
+    while (fgets(line, sizeof(line), stdin) != NULL && strcmp(line, heading) != 0)
+        fputs(line, stdout);
+    printf("%s\n<!-- Made from src/config by `meson compile -C build settings-page`. -->\n",
+           heading);
+    puts("\n### Broker settings\n");
+    print_settings(false);
+    puts("\n### Settings that a topic can override\n");
+    print_settings(true);
+    puts("\n### Other keys that a topic accepts\n");
+    print_hints();
+    puts("\n### Kafka's keys that stop the start or draw a warning\n");
+    print_guarded_keys();
+    return fflush(stdout) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+}

@@ -1,0 +1,50 @@
+/* The table of every setting that Millrace serves, at the broker's level and at a topic's. */
+#pragma once
+
+#include "millrace/config/config.h"
+
+enum setting_type { SETTING_INTEGER, SETTING_BOOLEAN, SETTING_CHOICE, SETTING_RATIO, SETTING_TEXT };
+enum setting_unit { UNIT_NONE, UNIT_BYTES, UNIT_MS, UNIT_MINUTES, UNIT_HOURS };
+enum setting_level { LEVEL_BROKER, LEVEL_TOPIC };
+
+/*
+ * Adjacent rows with the same field are synonyms, and the first one that is set wins.
+ * A row with only a topic name is a hint: it is checked, and changes nothing that a client sees.
+ */
+struct setting {
+    const char *name;
+    const char *topic_name;
+    enum setting_type type;
+    enum setting_unit unit; /* times are stored in milliseconds */
+    size_t offset;          /* in struct config */
+    size_t size;            /* 0: no field; the loader looks the text up by name, if it needs it */
+    int64_t min, max;
+    const char *negative;       /* what -1 means, where negative values are allowed */
+    const char *const *choices; /* in the order of the field's enum, then NULL */
+    const char *default_value;
+    const char *default_doc;  /* describes a default that is worked out */
+    const char *only_default; /* why no other value can be served */
+    bool only_warns;          /* another value in the broker's file is safe to neglect */
+    const char *doc;
+};
+
+extern const struct setting settings[];
+extern const size_t setting_count;
+
+static inline const char *setting_name(const struct setting *setting, enum setting_level level)
+{
+    return level == LEVEL_BROKER ? setting->name : setting->topic_name;
+}
+
+/* NULL if there is none. */
+const struct setting *setting_find(struct slice name, enum setting_level level);
+
+/* The first of a setting's synonyms, which has the default and the topic name. */
+const struct setting *setting_primary(const struct setting *setting);
+
+/* Its bit in a topic_config's masks, or 0 if a topic_config does not report it. */
+uint32_t setting_topic_bit(const struct setting *setting);
+
+/* `field` is where the setting lives. Booleans and choices pass as numbers. */
+void setting_store(const struct setting *setting, void *field, int64_t value);
+int64_t setting_fetch(const struct setting *setting, const void *field);

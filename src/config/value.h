@@ -1,0 +1,22 @@
+/* Reads a setting's value. A bad one is described with its likely fix. */
+#pragma once
+
+#include "settings.h"
+
+struct value_text {
+    char text[160];
+};
+
+/* `text` is trimmed. Times come back in milliseconds, and any allowed negative number as -1. */
+MUST_CHECK bool value_parse(const struct setting *setting, const char *text, int64_t *value,
+                            struct error *error);
+
+/* Refuses any value but the default, where a setting serves no other. */
+MUST_CHECK bool value_check_served(const struct setting *setting, const char *text,
+                                   struct error *error);
+
+/* What the setting takes, such as "1 to 1024". Empty for free text. */
+struct value_text value_describe(const struct setting *setting);
+
+/* Someone's text, made safe and short enough to put in a message. */
+struct value_text value_show(struct slice text);
