@@ -1,5 +1,10 @@
 # Each entry builds and runs test_<name>.c against the given modules.
 unit_tests = {
+  'decompress': [record_dep],
+  'protocol': [protocol_dep],
+  'protocol_round_trip': [message_samples_dep],
+  'record': [record_dep],
+  'validate': [record_dep],
   'config': [config_dep],
   'config_machine': [config_dep],
   'properties': [config_dep],
