@@ -1,0 +1,31 @@
+# shellcheck shell=bash
+# What tools/run, tools/test and tools/lint share.
+
+root=$(dirname "$(dirname "$(realpath "${BASH_SOURCE[0]}")")")
+outcomes=()
+failed=0
+
+# configure FOLDER [MESON_OPTION]...
+configure() {
+    local folder=$root/$1 command=(meson setup "$root/$1" "$root") output
+    shift
+    [[ -f $folder/build.ninja ]] && command=(meson configure "$folder")
+    output=$("${command[@]}" "$@" 2>&1) || {
+        echo "$output" >&2
+        return 1
+    }
+}
+
+# step NAME COMMAND...: runs it and notes the outcome. A failure does not stop later steps.
+step() {
+    local name=$1 start=$SECONDS outcome=ok
+    shift
+    printf '\n== %s\n' "$name"
+    "$@" || outcome=FAILED failed=1
+    outcomes+=("$(printf '%-6s %4d s  %s' "$outcome" $((SECONDS - start)) "$name")")
+}
+
+finish() {
+    printf '%s\n' "" "${outcomes[@]}"
+    exit "$failed"
+}
