@@ -12,7 +12,7 @@ enum {
     /* Most batches take one step, and a step's output is still in the L2 cache when it is read. */
     STEP_BYTES = 256 * KIB,
     /* More than this, in the window or in zstd's, is not kept for the next batch. */
-    KEPT_BYTES = 16 * MIB,
+    KEPT_BYTES = 4 * MIB,
     /* What level 22 asks for, and the most that consumers accept. Only the used part is touched. */
     ZSTD_WINDOW_BITS = 27,
     LZ4_INDEPENDENT_BLOCKS = 0x20,
@@ -110,8 +110,8 @@ static void snappy_begin(struct decompressor *self)
     self->xerial = input_starts_with(self, "\x82SNAPPY\0", 8);
     if (!self->xerial)
         return;
-    if (self->input.size < XERIAL_HEADER_BYTES || load_i32(self->input.data + 8) < 1)
-        fail(self, "the snappy stream has a bad header");
+    if (self->input.size < XERIAL_HEADER_BYTES)
+        fail(self, "the snappy stream is cut short");
     else
         advance(self, XERIAL_HEADER_BYTES, 0);
 }
