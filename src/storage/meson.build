@@ -1,1 +1,33 @@
-# The storage module.
+storage_sources = files(
+  'cache.c',
+  'checkpoint.c',
+  'commit.c',
+  'files.c',
+  'folder.c',
+  'frame.c',
+  'index.c',
+  'inventory.c',
+  'journal.c',
+  'log.c',
+  'lookup.c',
+  'manifest.c',
+  'opener.c',
+  'producers.c',
+  'read.c',
+  'recovery.c',
+  'removal.c',
+  'replay.c',
+  'reserve.c',
+  'retention.c',
+  'scan.c',
+  'space.c',
+  'storage.c',
+  'summary.c',
+  'window.c',
+  'writer.c',
+)
+storage_needs = [config_dep, record_dep, shard_dep]
+storage_dep = declare_dependency(
+  dependencies: storage_needs,
+  link_with: static_library('storage', storage_sources, dependencies: storage_needs),
+)

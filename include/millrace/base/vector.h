@@ -26,7 +26,7 @@
 
 /* Declares `item`, a pointer to each item in turn. */
 #define VECTOR_EACH(item, vector)                        \
-    for (typeof((vector)->items) item = (vector)->items; \
+    for (__auto_type item = (vector)->items; \
          item != NULL && item < (vector)->items + (vector)->count; item++)
 
 #define VECTOR_DROP_FIRST(vector, dropped) \

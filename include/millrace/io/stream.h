@@ -7,6 +7,7 @@
 
 #include "millrace/base/buffer.h"
 #include "millrace/base/error.h"
+#include "millrace/base/vector.h"
 
 #include <netinet/in.h>
 
@@ -23,6 +24,8 @@ struct piece {
     int64_t position; /* in the buffer or the file */
     int64_t size_bytes;
 };
+
+typedef VECTOR(struct piece) piece_vector;
 
 struct stream_receive {
     /*

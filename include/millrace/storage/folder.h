@@ -1,0 +1,35 @@
+/* One entry of log.dirs. Opened at start-up and then shared by every shard. These calls block. */
+#pragma once
+
+#include "millrace/base/error.h"
+#include "millrace/base/uuid.h"
+#include "millrace/io/disk.h"
+
+#include <stdatomic.h>
+
+struct folder {
+    char *path;
+    struct uuid id; /* both are zero until the folder is claimed */
+    struct uuid cluster_id;
+    int64_t total_bytes;
+    int64_t floor_bytes; /* appends stop when no more than this is free */
+    atomic_bool offline;
+    atomic_int full_shards;
+    int lock;
+};
+
+/*
+ * Creates the folder if need be and locks it; the error's code is EWOULDBLOCK if another process
+ * has. A negative floor means the default for the filesystem's size.
+ */
+MUST_CHECK bool folder_open(struct folder *folder, struct disk *disk, const char *path,
+                            int64_t floor_bytes, struct error *error);
+
+/* Durably marks a new folder as one cluster's. */
+MUST_CHECK bool folder_claim(struct folder *folder, struct disk *disk, struct uuid cluster_id,
+                             struct uuid id, struct error *error);
+
+void folder_close(struct folder *folder, struct disk *disk);
+
+/* Creates a folder and any missing parents, durably. */
+MUST_CHECK bool folder_make(struct disk *disk, const char *path, struct error *error);

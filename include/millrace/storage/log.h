@@ -1,0 +1,62 @@
+/*
+ * The records of one partition, in offset order. Only the owning shard may call it.
+ *
+ * Always: start_offset <= committed_offset <= end_offset. An append reserves offsets up to
+ * end_offset. They are committed once they meet the topic's durability, and only then readable.
+ */
+#pragma once
+
+#include "millrace/storage/storage.h"
+
+struct log;
+
+struct log_offsets {
+    int64_t start;
+    int64_t committed;
+    int64_t end;
+};
+
+struct log_options {
+    /* For a new log, `folder` is -1 and `state` is empty. Only `config` must outlive the log. */
+    const struct recovered_log *found;
+    /* Called when the committed offset moves or the log goes offline. It must not call back in. */
+    void (*changed)(void *owner);
+    void *owner;
+};
+
+/* Touches no file. The storage owns the log. */
+struct log *log_open(struct storage *storage, const struct log_options *options);
+
+struct log_removal {
+    void (*done)(struct log_removal *removal, bool removed);
+};
+
+/* Frees the log and removes its files. Reads in flight still complete. */
+void log_remove(struct log *log, struct log_removal *removal);
+
+struct log_offsets log_offsets(const struct log *log);
+
+/* True when its folder has failed, or start-up found it damaged. */
+bool log_is_offline(const struct log *log);
+
+enum log_room { LOG_ROOM_NOW, LOG_ROOM_LATER, LOG_ROOM_DISK_FULL, LOG_ROOM_OFFLINE };
+
+/* Whether an append may be made. Ask before each. */
+enum log_room log_room(struct log *log);
+
+enum append_status {
+    APPEND_NEW,
+    APPEND_DUPLICATE, /* a retry; the offsets are those of the original */
+    APPEND_OUT_OF_SEQUENCE,
+    APPEND_OLD_EPOCH,
+};
+
+struct append {
+    enum append_status status;
+    int64_t base_offset;
+    int64_t end_offset; /* acknowledge once this is committed */
+    int64_t max_timestamp;
+};
+
+/* Gives a validated batch its offsets, in place, and copies it. It is not committed yet. */
+struct append log_append(struct log *log, uint8_t *batch, int32_t leader_epoch);

@@ -1,0 +1,59 @@
+/* Reading a log's committed records. Only the owning shard may call it, except where noted. */
+#pragma once
+
+#include "millrace/storage/log.h"
+
+/* Whole batches, by reference. All zeroes is none. */
+struct log_bytes {
+    piece_vector pieces;
+    int64_t size_bytes;
+    atomic_int *open_files; /* the count that a file piece is part of */
+};
+
+/* Any shard may call it, with its own disk. */
+void log_bytes_release(struct log_bytes *bytes, struct disk *disk);
+
+enum read_status {
+    READ_OK,
+    READ_EXPIRED, /* retention removed the records meanwhile */
+    READ_DAMAGED,
+    READ_FAILED,
+};
+
+struct log_backlog {
+    int64_t likely_bytes;   /* exact in the cache, estimated on disk */
+    int64_t readable_bytes; /* the most that one read can return */
+};
+
+/* What follows an offset, which is at least the start offset. Counts no further than the limit. */
+struct log_backlog log_backlog(const struct log *log, int64_t offset, int64_t limit_bytes);
+
+struct log_read {
+    int64_t offset; /* from the start offset to below the committed offset */
+    int64_t max_bytes;
+    bool at_least_one; /* return the first batch whatever its size */
+    void (*done)(struct log_read *read);
+
+    enum read_status status;
+    struct log_bytes bytes;
+};
+
+/* Serves the read from the tail cache, without calling `done`, or returns false. */
+MUST_CHECK bool log_read_cached(struct log *log, struct log_read *read);
+void log_read_stored(struct log *log, struct log_read *read);
+
+/* Finds the first record whose timestamp is at least the given one. */
+struct log_search {
+    int64_t timestamp;
+    void (*done)(struct log_search *search);
+
+    enum read_status status;
+    int64_t found_offset; /* both are -1 if there is none */
+    int64_t found_timestamp;
+    int32_t leader_epoch;
+};
+
+void log_search(struct log *log, struct log_search *search);
+
+/* The largest timestamp, or -1. */
+int64_t log_max_timestamp(const struct log *log);

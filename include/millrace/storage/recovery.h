@@ -1,0 +1,43 @@
+/*
+ * Start-up: brings every log to a state that is whole and durable, before any shard runs.
+ * It blocks, and a crash at any point in it loses nothing.
+ */
+#pragma once
+
+#include "millrace/base/packing.h"
+#include "millrace/config/topic_config.h"
+#include "millrace/storage/folder.h"
+
+struct log_id {
+    struct uuid topic_id;
+    int32_t partition;
+};
+
+/* A log that the metadata names. */
+struct recovered_log {
+    struct log_id id;
+    const char *topic;
+    const struct topic_config *config;
+    int shard;    /* the one that will own it */
+    bool deleted; /* its topic is gone, so its files are to be removed */
+
+    /* Filled in by recovery, for log_open. */
+    int folder;        /* -1: nothing is stored yet */
+    byte_vector state; /* the caller frees it */
+};
+
+struct recovery {
+    struct disk *disk;
+    struct folder *folders;
+    size_t folder_count;
+    struct recovered_log *logs;
+    size_t log_count;
+    int shard_count;
+    int64_t max_producer_states;
+    /* Random, and new at every start: it tells this run's journal frames from any other bytes. */
+    int64_t run_id;
+
+    int64_t run_number; /* filled in by recovery */
+};
+
+MUST_CHECK bool recovery_run(struct recovery *recovery, struct error *error);

@@ -1,0 +1,42 @@
+/*
+ * One shard's share of the disks: its logs, its tail cache, and its journal in each log folder.
+ * Apart from creation and destruction, only that shard may call it.
+ */
+#pragma once
+
+#include "millrace/shard/loop.h"
+#include "millrace/storage/recovery.h"
+
+/* The helper threads that do a shard's blocking work, apart so that none delays another kind. */
+enum helper { HELPER_READS, HELPER_OPENS, HELPER_CHECKPOINTS, HELPER_COUNT };
+
+struct storage_options {
+    struct loop *loop;
+    struct loop *helpers[HELPER_COUNT];
+    int shard;
+
+    /* Limits for this shard alone. */
+    int64_t cache_bytes;
+    int64_t max_open_files;
+    int64_t max_producer_states;
+
+    int64_t producer_expiration_ms;
+    int64_t retention_check_ms;
+
+    /* Deferred whenever a log that answered LOG_ROOM_LATER is worth asking again. */
+    struct task *room_changed;
+    /* Deferred when a folder goes offline. */
+    struct task *folder_failed;
+};
+
+struct storage;
+
+/* Blocks, so it is for start-up. The recovery's folders must outlive it. NULL on failure. */
+struct storage *storage_create(const struct storage_options *options,
+                               const struct recovery *recovery, struct error *error);
+
+/* Once appends have ceased: moves everything into the segments, and then defers `stopped`. */
+void storage_stop(struct storage *storage, struct task *stopped);
+
+/* Frees it and its logs, once it has stopped or if its loop never ran. */
+void storage_destroy(struct storage *storage);

@@ -1,0 +1,200 @@
+#include "cache.h"
+
+enum { SMALL_CHUNK_MAX_BYTES = 16 * KIB, CHUNK_MAX_BYTES = 256 * KIB };
+
+struct chunk {
+    struct buffer *buffer;
+    int64_t position;
+    int64_t end;
+    struct tail *tail;
+    int64_t stored_ms;
+    TAILQ_ENTRY(chunk) link;
+};
+
+void cache_init(struct cache *cache, int64_t limit_bytes)
+{
+    *cache = (struct cache){.limit_bytes = limit_bytes};
+    TAILQ_INIT(&cache->stored);
+}
+
+static void free_first_chunk(struct tail *tail, struct cache *cache)
+{
+    struct chunk *chunk = tail->chunks.items[tail->first_chunk];
+
+    if (tail->first_chunk++ < tail->first_pinned_chunk) {
+        TAILQ_REMOVE(&cache->stored, chunk, link);
+        cache->stored_bytes -= chunk->end - chunk->position;
+    } else {
+        cache->pinned_bytes -= chunk->end - chunk->position;
+    }
+    buffer_release(chunk->buffer);
+    free(chunk);
+}
+
+void tail_drop(struct tail *tail, struct cache *cache)
+{
+    while (!tail_is_empty(tail))
+        free_first_chunk(tail, cache);
+    VECTOR_FREE(&tail->chunks);
+    VECTOR_FREE(&tail->marks);
+    *tail = (struct tail){0};
+}
+
+/* The number of marks, spent ones included, of batches that start at or before a position. */
+static size_t marks_up_to(const struct tail *tail, int64_t position)
+{
+    return FIRST_WHERE(i, tail->marks.count, tail->marks.items[i].position > position);
+}
+
+static void evict_first_chunk(struct tail *tail, struct cache *cache)
+{
+    tail->first_mark = marks_up_to(tail, tail->chunks.items[tail->first_chunk]->end - 1);
+    free_first_chunk(tail, cache);
+    if (tail_is_empty(tail)) {
+        tail_drop(tail, cache);
+    } else if (tail->first_chunk > tail->chunks.count / 2) {
+        VECTOR_DROP_FIRST(&tail->chunks, tail->first_chunk);
+        VECTOR_DROP_FIRST(&tail->marks, tail->first_mark);
+        tail->first_pinned_chunk -= tail->first_chunk;
+        tail->first_chunk = tail->first_mark = 0;
+    }
+}
+
+void cache_trim(struct cache *cache, int64_t stored_before_ms)
+{
+    const struct chunk *oldest;
+
+    while ((oldest = TAILQ_FIRST(&cache->stored)) != NULL &&
+           (cache->pinned_bytes + cache->stored_bytes > cache->limit_bytes ||
+            oldest->stored_ms < stored_before_ms))
+        evict_first_chunk(oldest->tail, cache);
+}
+
+/* A large batch's last part gets a small chunk, because that one stays pinned while it fills. */
+static int64_t chunk_size(int64_t needed_bytes, int64_t unstored_bytes)
+{
+    if (needed_bytes >= SMALL_CHUNK_MAX_BYTES)
+        return block_floor(MIN(needed_bytes, CHUNK_MAX_BYTES));
+    return block_ceiling(clamp(unstored_bytes / 8, needed_bytes, SMALL_CHUNK_MAX_BYTES));
+}
+
+static void add_chunk(struct tail *tail, struct cache *cache, int64_t position, int64_t size)
+{
+    struct chunk *chunk = NEW(struct chunk);
+
+    chunk->buffer = buffer_create_aligned(DISK_BLOCK_BYTES, size);
+    chunk->position = position;
+    chunk->end = position + size;
+    chunk->tail = tail;
+    VECTOR_PUSH(&tail->chunks, chunk);
+    cache->pinned_bytes += size;
+}
+
+void tail_append(struct tail *tail, struct cache *cache, struct mark mark, struct slice batch,
+                 int64_t unstored_bytes)
+{
+    int64_t position = mark.position, end = position + (int64_t)batch.size;
+
+    VECTOR_PUSH(&tail->marks, mark);
+    while (position < end) {
+        if (tail_is_empty(tail) || VECTOR_LAST(&tail->chunks)->end == position)
+            add_chunk(tail, cache, block_floor(position),
+                      chunk_size(end - block_floor(position), unstored_bytes));
+
+        struct chunk *chunk = VECTOR_LAST(&tail->chunks);
+        int64_t size = MIN(end, chunk->end) - position;
+
+        memcpy(chunk->buffer->data + (position - chunk->position),
+               batch.data + (position - mark.position), size);
+        position += size;
+    }
+    cache_trim(cache, INT64_MIN);
+}
+
+void tail_fill_head(struct tail *tail, struct slice head)
+{
+    memcpy(tail->chunks.items[tail->first_chunk]->buffer->data, head.data, head.size);
+}
+
+void tail_mark_stored(struct tail *tail, struct cache *cache, int64_t position, int64_t now_ms)
+{
+    for (; tail->first_pinned_chunk < tail->chunks.count; tail->first_pinned_chunk++) {
+        struct chunk *chunk = tail->chunks.items[tail->first_pinned_chunk];
+
+        if (chunk->end > position)
+            break;
+        chunk->stored_ms = now_ms;
+        TAILQ_INSERT_TAIL(&cache->stored, chunk, link);
+        cache->pinned_bytes -= chunk->end - chunk->position;
+        cache->stored_bytes += chunk->end - chunk->position;
+    }
+}
+
+int64_t tail_find(const struct tail *tail, int64_t relative_offset)
+{
+    size_t after =
+        FIRST_WHERE(i, tail->marks.count, tail->marks.items[i].relative_offset > relative_offset);
+
+    return after > tail->first_mark ? tail->marks.items[after - 1].position : -1;
+}
+
+int64_t tail_batch_at(const struct tail *tail, int64_t position)
+{
+    size_t after = marks_up_to(tail, position);
+
+    CHECK(after > tail->first_mark);
+    return tail->marks.items[after - 1].position;
+}
+
+int64_t tail_batch_after(const struct tail *tail, int64_t position)
+{
+    size_t after = marks_up_to(tail, position);
+
+    return after < tail->marks.count ? tail->marks.items[after].position : -1;
+}
+
+static struct chunk *const *find_chunk(const struct tail *tail, int64_t position)
+{
+    struct chunk *const *chunks = tail->chunks.items + tail->first_chunk;
+    size_t count = tail->chunks.count - tail->first_chunk;
+    /* Commits and tailing readers want the last chunk; this spares them a search's cache misses. */
+    size_t found = chunks[count - 1]->position <= position
+                       ? count - 1
+                       : FIRST_WHERE(i, count, chunks[i]->end > position);
+
+    CHECK(chunks[found]->position <= position);
+    return chunks + found;
+}
+
+static struct piece piece_of(const struct chunk *chunk, int64_t from, int64_t to)
+{
+    return (struct piece){chunk->buffer, -1, from - chunk->position, MIN(to, chunk->end) - from};
+}
+
+void tail_copy(const struct tail *tail, int64_t from, int64_t to, uint8_t *out)
+{
+    for (struct chunk *const *chunk = from < to ? find_chunk(tail, from) : NULL; from < to;
+         chunk++) {
+        struct piece piece = piece_of(*chunk, from, to);
+
+        out = mempcpy(out, piece.buffer->data + piece.position, piece.size_bytes);
+        from += piece.size_bytes;
+    }
+}
+
+void tail_lend(const struct tail *tail, int64_t from, int64_t to, piece_vector *pieces)
+{
+    for (struct chunk *const *chunk = from < to ? find_chunk(tail, from) : NULL; from < to;
+         chunk++) {
+        VECTOR_PUSH(pieces, piece_of(*chunk, from, to));
+        buffer_hold((*chunk)->buffer);
+        from += VECTOR_LAST(pieces).size_bytes;
+    }
+}
+
+void pieces_release(piece_vector *pieces)
+{
+    VECTOR_EACH(piece, pieces)
+        buffer_release(piece->buffer);
+    VECTOR_FREE(pieces);
+}

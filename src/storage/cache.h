@@ -1,0 +1,68 @@
+/*
+ * The tail cache: the newest bytes of each segment, in block-aligned chunks under one budget.
+ * A chunk is first the buffer of a direct write and then what fetches send by reference.
+ * It is pinned until the file holds all of it; after that the oldest go first.
+ */
+#pragma once
+
+#include "millrace/base/slice.h"
+#include "millrace/io/io.h"
+
+#include <sys/queue.h>
+
+struct cache {
+    int64_t limit_bytes;
+    int64_t pinned_bytes;
+    int64_t stored_bytes;
+    TAILQ_HEAD(, chunk) stored; /* the chunks that may go, oldest first */
+};
+
+/* Where one batch starts. */
+struct mark {
+    int32_t relative_offset;
+    int32_t position;
+};
+
+/* One segment's cached bytes: a run that ends where the segment does. All zeroes is none. */
+struct tail {
+    VECTOR(struct chunk *) chunks;
+    VECTOR(struct mark) marks; /* of every batch that starts in them */
+    /* Both vectors keep spent items at the front until removing them is cheap. */
+    size_t first_chunk;
+    size_t first_pinned_chunk;
+    size_t first_mark;
+};
+
+void cache_init(struct cache *cache, int64_t limit_bytes);
+/* Evicts chunks until the cache is within its limit and holds none stored before the given time. */
+void cache_trim(struct cache *cache, int64_t stored_before_ms);
+
+/*
+ * Adds a batch at the segment's end. If that is within a block and the tail is empty, the bytes
+ * of the block before it are left for tail_fill_head. More unstored bytes earn larger chunks.
+ */
+void tail_append(struct tail *tail, struct cache *cache, struct mark mark, struct slice batch,
+                 int64_t unstored_bytes);
+void tail_fill_head(struct tail *tail, struct slice head);
+
+/* Unpins the chunks that lie wholly below a position. */
+void tail_mark_stored(struct tail *tail, struct cache *cache, int64_t position, int64_t now_ms);
+void tail_drop(struct tail *tail, struct cache *cache);
+
+static inline bool tail_is_empty(const struct tail *tail)
+{
+    return tail->first_chunk == tail->chunks.count;
+}
+
+/* The position of the batch that holds an offset, or -1 if that batch is not cached. */
+int64_t tail_find(const struct tail *tail, int64_t relative_offset);
+/* The start of the last batch at or before a cached position, and of the first after it (or -1). */
+int64_t tail_batch_at(const struct tail *tail, int64_t position);
+int64_t tail_batch_after(const struct tail *tail, int64_t position);
+
+/* Both take cached bytes from `from` up to `to`. Each piece holds its buffer. */
+void tail_copy(const struct tail *tail, int64_t from, int64_t to, uint8_t *out);
+void tail_lend(const struct tail *tail, int64_t from, int64_t to, piece_vector *pieces);
+
+/* Releases the buffers and empties the vector. */
+void pieces_release(piece_vector *pieces);

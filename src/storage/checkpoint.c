@@ -1,0 +1,301 @@
+/*
+ * A checkpoint describes every log as it stands when a lap ends, waits until the segments hold
+ * all of that, and then records it. That moves the recovery points and retires the lap.
+ */
+#include "files.h"
+#include "internal.h"
+
+enum {
+    /* Start-up scans what was appended since the last checkpoint. */
+    SCAN_LIMIT_BYTES = 256 * MIB,
+    /* Segments stored at once: enough to share flushes, few enough to leave commits their turn. */
+    ITEMS_AT_ONCE = 32,
+    /* A quiet shard checkpoints soon, but less often the more that would cost. */
+    INTERVAL_MIN_MS = 1000,
+    INTERVAL_MAX_MS = 60 * 1000,
+    MS_PER_SEGMENT = 30,
+    MANIFEST_BYTES_PER_MS = 200,
+};
+
+/* A segment that changed in the lap. */
+struct checkpoint_item {
+    struct writer *writer; /* NULL once its log is removed */
+    bool started;
+    bool finished;
+
+    /* For the helper. */
+    struct log *log; /* held meanwhile, or NULL to skip the item */
+    int64_t base_offset;
+    int64_t size_bytes;
+    bool seal;
+    struct index indexes[INDEX_KINDS];
+    bool indexes_written;
+};
+
+static struct manifest_header header_of(const struct volume *volume)
+{
+    struct manifest_header header = volume->storage->run;
+
+    header.first_live_lap = volume->journal.lap;
+    return header;
+}
+
+static void describe_logs(struct volume *volume)
+{
+    struct manifest_header header = header_of(volume);
+    struct log_state state = {0};
+    byte_vector bytes = {0};
+    const struct log *log;
+
+    VECTOR_RESERVE(&volume->checkpoint.manifest, volume->checkpoint.last_manifest_bytes);
+    manifest_begin(&volume->checkpoint.manifest, &header);
+    TAILQ_FOREACH(log, &volume->logs, link) {
+        if (!log->in_checkpoints)
+            continue;
+        state.start_offset = log->start_offset;
+        state.segments.count = bytes.count = 0;
+        VECTOR_EACH(segment, &log->segments)
+            VECTOR_PUSH(&state.segments, (*segment)->summary);
+        log_state_pack(&state, &log->producers, &bytes);
+        manifest_add(&volume->checkpoint.manifest, log->id,
+                     packed(log->damaged_state.count > 0 ? &log->damaged_state : &bytes));
+    }
+    VECTOR_FREE(&state.segments);
+    VECTOR_FREE(&bytes);
+}
+
+static void add_item(struct checkpoint *checkpoint, struct writer *writer)
+{
+    const struct segment *segment = writer->segment;
+    struct checkpoint_item item = {
+        .writer = writer,
+        .base_offset = segment->summary.base_offset,
+        .size_bytes = segment->summary.size_bytes,
+        .seal = segment != log_active(segment->log),
+    };
+
+    for (int kind = 0; kind < INDEX_KINDS; kind++)
+        item.indexes[kind] = index_copy(&segment->indexes[kind]);
+    VECTOR_PUSH(&checkpoint->items, item);
+    writer->recovery_bytes = item.size_bytes;
+}
+
+static bool is_due(const struct volume *volume)
+{
+    const struct checkpoint *checkpoint = &volume->checkpoint;
+
+    return checkpoint->requested || checkpoint->appended_bytes >= SCAN_LIMIT_BYTES ||
+           volume->journal.position >= volume->journal.lap_limit_bytes ||
+           (checkpoint->changed_writers > 0 && cache_is_crowded(&volume->storage->cache));
+}
+
+void checkpoint_start_if_due(struct volume *volume)
+{
+    struct checkpoint *checkpoint = &volume->checkpoint;
+    struct writer *writer;
+
+    if (checkpoint->running || !is_due(volume))
+        return;
+    TAILQ_FOREACH(writer, &volume->writers, link)
+        if (writer->changed_lap == volume->journal.lap && writer->segment->log->removal == NULL)
+            add_item(checkpoint, writer);
+    VECTOR_EACH(item, &checkpoint->items)
+        item->writer->item = item;
+    journal_start_lap(&volume->journal);
+    describe_logs(volume);
+    checkpoint->running = true;
+    checkpoint->requested = false;
+    checkpoint->changed_writers = checkpoint->appended_bytes = 0;
+    checkpoint->started_items = checkpoint->finished_items = 0;
+    loop_defer(volume->storage->loop, &checkpoint->advance);
+    storage_room_changed(volume->storage);
+}
+
+static void finish_item(struct volume *volume, struct checkpoint_item *item)
+{
+    if (!item->started || item->finished)
+        return;
+    item->finished = true;
+    volume->checkpoint.finished_items++;
+    loop_defer(volume->storage->loop, &volume->checkpoint.advance);
+}
+
+void checkpoint_check_writer(struct writer *writer)
+{
+    struct checkpoint_item *item = writer->item;
+
+    /* Until they are committed, the journal does not guard the block that the bytes extend. */
+    if (!item->started || writer->segment->committed_bytes < item->size_bytes)
+        return;
+    writer->wants_file = true;
+    writer->store_goal = MAX(writer->store_goal, item->size_bytes);
+    writer->flush_goal = MAX(writer->flush_goal, item->size_bytes);
+    if (writer->flushed_bytes >= item->size_bytes && writer->segment->file_exists)
+        finish_item(writer_volume(writer), item);
+}
+
+void checkpoint_forget(struct writer *writer)
+{
+    if (writer->item == NULL)
+        return;
+    finish_item(writer_volume(writer), writer->item);
+    writer->item->writer = NULL;
+    writer->item = NULL;
+}
+
+static bool record_item(struct checkpoint_item *item, struct disk *disk, struct error *error)
+{
+    const char *path = item->log->path;
+
+    item->indexes_written = true;
+    for (int kind = 0; kind < INDEX_KINDS; kind++) {
+        const struct index *index = &item->indexes[kind];
+
+        /* An index that gained nothing is left alone, once its file exists. */
+        if ((index->pending_bytes > 0 || index->file_bytes == 0) &&
+            !index_write(index, disk,
+                         segment_path(path, item->base_offset, index_extensions[kind]).text))
+            item->indexes_written = false;
+    }
+    return !item->seal || file_trim(disk, segment_path(path, item->base_offset, "log").text,
+                                    item->size_bytes, true, error);
+}
+
+static void record(struct job *job, struct loop *loop)
+{
+    struct volume *volume = CONTAINER_OF(job, struct volume, checkpoint.job);
+    struct checkpoint *checkpoint = &volume->checkpoint;
+    struct disk *disk = loop_io(loop)->disk;
+
+    checkpoint->succeeded = false;
+    VECTOR_EACH(item, &checkpoint->items)
+        if (item->log != NULL && !record_item(item, disk, &checkpoint->error))
+            return;
+    checkpoint->succeeded = manifest_write(disk, volume->folder->path, &volume->storage->run,
+                                           &checkpoint->manifest, &checkpoint->error);
+}
+
+static void apply_item(const struct checkpoint_item *item)
+{
+    struct segment *segment = item->writer->segment;
+    struct storage *storage = item->log->volume->storage;
+
+    item->writer->item = NULL;
+    for (int kind = 0; kind < INDEX_KINDS; kind++)
+        index_mark_written(&segment->indexes[kind], &item->indexes[kind]);
+    segment->indexes_checked = segment->indexes_checked && item->indexes_written;
+    if (!item->seal)
+        return;
+    segment->sealed = true;
+    tail_mark_stored(&segment->tail, &storage->cache, INT64_MAX, loop_now_ms(storage->loop));
+    writer_free(item->writer);
+    retention_apply(item->log);
+}
+
+void checkpoint_free(struct checkpoint *checkpoint)
+{
+    VECTOR_EACH(item, &checkpoint->items)
+        for (int kind = 0; kind < INDEX_KINDS; kind++)
+            index_free(&item->indexes[kind]);
+    VECTOR_FREE(&checkpoint->items);
+    VECTOR_FREE(&checkpoint->manifest);
+}
+
+static void finish(struct volume *volume)
+{
+    struct checkpoint *checkpoint = &volume->checkpoint;
+    struct storage *storage = volume->storage;
+
+    checkpoint->running = false;
+    checkpoint->state = DISK_IDLE;
+    checkpoint->first_live_lap = volume->journal.lap;
+    checkpoint->finished_ms = loop_now_ms(storage->loop);
+    checkpoint->last_manifest_bytes = (int64_t)checkpoint->manifest.count;
+    checkpoint_free(checkpoint);
+    /* What crowds the cache now is the last, partly filled chunk of each of many logs. */
+    if (cache_is_crowded(&storage->cache))
+        writers_release_idle(volume, INT64_MAX);
+    if (volume->space.allowance_bytes <= 0)
+        space_look(volume);
+    storage_room_changed(storage);
+    loop_defer(storage->loop, &volume->commit);
+}
+
+static void on_recorded(struct job *job)
+{
+    struct volume *volume = CONTAINER_OF(job, struct volume, checkpoint.job);
+    struct checkpoint *checkpoint = &volume->checkpoint;
+
+    volume->storage->in_flight--;
+    VECTOR_EACH(item, &checkpoint->items) {
+        if (checkpoint->succeeded && item->writer != NULL)
+            apply_item(item);
+        if (item->log != NULL)
+            log_release(item->log);
+    }
+    if (checkpoint->succeeded)
+        finish(volume);
+    else
+        checkpoint->state = volume_stall_or_fail(volume, &checkpoint->error);
+}
+
+static void start_recording(struct volume *volume)
+{
+    struct checkpoint *checkpoint = &volume->checkpoint;
+
+    VECTOR_EACH(item, &checkpoint->items) {
+        item->log = item->writer != NULL ? item->writer->segment->log : NULL;
+        if (item->log != NULL)
+            item->log->holds++;
+    }
+    checkpoint->state = DISK_BUSY;
+    storage_start_job(volume->storage, HELPER_CHECKPOINTS, &checkpoint->job);
+}
+
+static void advance(struct task *task)
+{
+    struct volume *volume = CONTAINER_OF(task, struct volume, checkpoint.advance);
+    struct checkpoint *checkpoint = &volume->checkpoint;
+
+    if (!checkpoint->running || checkpoint->state != DISK_IDLE || volume->failed)
+        return;
+    while (checkpoint->started_items <
+           MIN(checkpoint->items.count, checkpoint->finished_items + ITEMS_AT_ONCE)) {
+        struct checkpoint_item *item = &checkpoint->items.items[checkpoint->started_items++];
+
+        item->started = true;
+        if (item->writer != NULL)
+            writer_advance(item->writer);
+        else
+            finish_item(volume, item);
+    }
+    if (checkpoint->finished_items == checkpoint->items.count)
+        start_recording(volume);
+}
+
+void checkpoint_init(struct volume *volume)
+{
+    volume->checkpoint = (struct checkpoint){.advance = {advance}, .job = {record, on_recorded}};
+}
+
+void checkpoint_request(struct volume *volume)
+{
+    volume->checkpoint.requested = true;
+    loop_defer(volume->storage->loop, &volume->commit);
+}
+
+void checkpoint_tick(struct volume *volume)
+{
+    struct checkpoint *checkpoint = &volume->checkpoint;
+    int64_t cost_ms = checkpoint->changed_writers * MS_PER_SEGMENT +
+                      checkpoint->last_manifest_bytes / MANIFEST_BYTES_PER_MS;
+
+    if (checkpoint->state == DISK_STALLED) {
+        checkpoint->state = DISK_IDLE;
+        loop_defer(volume->storage->loop, &checkpoint->advance);
+    }
+    if (!checkpoint->running && checkpoint->changed_writers > 0 &&
+        loop_now_ms(volume->storage->loop) - checkpoint->finished_ms >=
+            clamp(cost_ms, INTERVAL_MIN_MS, INTERVAL_MAX_MS))
+        checkpoint_request(volume);
+}

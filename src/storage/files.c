@@ -1,0 +1,188 @@
+#include "files.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+/* Kafka's format, so that its tools can read the folder. */
+#define TOPIC_ID_PREFIX "version: 0\ntopic_id: "
+
+struct path path_format(const char *format, ...)
+{
+    struct path path;
+    va_list arguments;
+
+    va_start(arguments, format);
+    /* folder_open refuses a log folder whose path leaves too little room. */
+    CHECK(vsnprintf(path.text, sizeof(path.text), format, arguments) < (int)sizeof(path.text));
+    va_end(arguments);
+    return path;
+}
+
+struct path segment_path(const char *log_path, int64_t base_offset, const char *extension)
+{
+    return path_format("%s/%020" PRId64 ".%s", log_path, base_offset, extension);
+}
+
+struct path journal_path(const char *folder_path, int shard, int64_t lap)
+{
+    return path_format("%s/" OWN_FOLDER "/journal-%d-%d", folder_path, shard, (int)(lap & 1));
+}
+
+bool succeeded(int64_t result, const char *verb, const char *path, struct error *error)
+{
+    return result >= 0 || error_system(error, (int)-result, "cannot %s %s", verb, path);
+}
+
+static void add_name(void *names, const char *name)
+{
+    VECTOR_PUSH((name_list *)names, memory_format("%s", name));
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+void name_list_sort(name_list *names)
+{
+    if (names->count > 0)
+        qsort(names->items, names->count, sizeof(char *), compare_names);
+}
+
+bool list_names(struct disk *disk, const char *path, name_list *names, struct error *error)
+{
+    int result = disk->list(disk, path, add_name, names);
+
+    name_list_sort(names);
+    return result == -ENOENT || succeeded(result, "list", path, error);
+}
+
+void name_list_free(name_list *names)
+{
+    VECTOR_EACH(name, names)
+        free(*name);
+    VECTOR_FREE(names);
+}
+
+bool file_read_all(struct disk *disk, const char *path, byte_vector *bytes, struct error *error)
+{
+    int file = disk->open(disk, path, DISK_READ);
+    struct disk_status status;
+
+    if (!succeeded(file, "open", path, error))
+        return false;
+
+    int64_t result = disk->status(disk, file, &status);
+
+    if (result == 0) {
+        VECTOR_RESERVE(bytes, status.size_bytes);
+        result = disk->read(disk, file, bytes->items, status.size_bytes, 0);
+        bytes->count = MAX(result, 0);
+    }
+    disk->close(disk, file);
+    return succeeded(result, "read", path, error);
+}
+
+bool file_write_all(struct disk *disk, const char *path, struct slice bytes, struct error *error)
+{
+    int file = disk->open(disk, path, DISK_WRITE | DISK_CREATE);
+
+    if (!succeeded(file, "create", path, error))
+        return false;
+
+    bool written = succeeded(disk->truncate(disk, file, 0), "empty", path, error) &&
+                   succeeded(disk->write(disk, file, bytes.data, (int64_t)bytes.size, 0), "write",
+                             path, error) &&
+                   succeeded(disk->flush(disk, file), "flush", path, error);
+
+    disk->close(disk, file);
+    return written;
+}
+
+bool file_replace(struct disk *disk, const char *folder, const char *name, struct slice bytes,
+                  struct error *error)
+{
+    struct path path = path_format("%s/%s", folder, name);
+    struct path draft = path_format("%s.tmp", path.text);
+
+    return file_write_all(disk, draft.text, bytes, error) &&
+           succeeded(disk->rename(disk, draft.text, path.text), "rename", draft.text, error) &&
+           folder_sync(disk, folder, error);
+}
+
+bool file_trim(struct disk *disk, const char *path, int64_t size, bool flush, struct error *error)
+{
+    int file = disk->open(disk, path, DISK_WRITE);
+
+    if (!succeeded(file, "open", path, error))
+        return false;
+
+    bool trimmed = succeeded(disk->truncate(disk, file, size), "trim", path, error) &&
+                   (!flush || succeeded(disk->flush(disk, file), "flush", path, error));
+
+    disk->close(disk, file);
+    return trimmed;
+}
+
+bool file_remove(struct disk *disk, const char *path, struct error *error)
+{
+    int result = disk->remove(disk, path);
+
+    return result == -ENOENT || succeeded(result, "remove", path, error);
+}
+
+bool folder_sync(struct disk *disk, const char *path, struct error *error)
+{
+    return succeeded(disk->sync_folder(disk, path), "sync", path, error);
+}
+
+bool log_folder_create(struct disk *disk, const char *log_path, struct uuid topic_id,
+                       struct error *error)
+{
+    int result = disk->make_folder(disk, log_path);
+    char text[64];
+
+    snprintf(text, sizeof(text), TOPIC_ID_PREFIX "%s", uuid_format(topic_id).text);
+    return (result == -EEXIST || succeeded(result, "create", log_path, error)) &&
+           file_write_all(disk, path_format("%s/" TOPIC_ID_FILE, log_path).text,
+                          slice_of_text(text), error);
+}
+
+struct uuid log_folder_topic_id(struct disk *disk, const char *log_path)
+{
+    struct slice prefix = slice_of_text(TOPIC_ID_PREFIX);
+    size_t id_size = sizeof(struct uuid_text) - 1;
+    byte_vector bytes = {0};
+    struct error ignored;
+    struct uuid id;
+    bool found =
+        file_read_all(disk, path_format("%s/" TOPIC_ID_FILE, log_path).text, &bytes, &ignored) &&
+        bytes.count >= prefix.size + id_size &&
+        slice_equal(slice_of(bytes.items, prefix.size), prefix) &&
+        uuid_parse(slice_of(bytes.items + prefix.size, id_size), &id);
+
+    VECTOR_FREE(&bytes);
+    return found ? id : (struct uuid){0};
+}
+
+bool log_folder_remove(struct disk *disk, const char *log_path, struct error *error)
+{
+    name_list names = {0};
+    bool removed = list_names(disk, log_path, &names, error);
+
+    /* The id goes last: while segments remain, it shows whose they are. */
+    VECTOR_EACH(name, &names)
+        if (removed && strcmp(*name, TOPIC_ID_FILE) != 0)
+            removed = file_remove(disk, path_format("%s/%s", log_path, *name).text, error);
+    name_list_free(&names);
+    return removed && file_remove(disk, path_format("%s/" TOPIC_ID_FILE, log_path).text, error) &&
+           file_remove(disk, log_path, error);
+}
+
+bool segment_files_remove(struct disk *disk, const char *log_path, int64_t base_offset,
+                          struct error *error)
+{
+    return file_remove(disk, segment_path(log_path, base_offset, "index").text, error) &&
+           file_remove(disk, segment_path(log_path, base_offset, "timeindex").text, error) &&
+           file_remove(disk, segment_path(log_path, base_offset, "log").text, error);
+}

@@ -1,0 +1,66 @@
+/* The names in a log folder, and blocking operations on whole files. */
+#pragma once
+
+#include "millrace/base/error.h"
+#include "millrace/base/packing.h"
+#include "millrace/io/disk.h"
+
+#include <errno.h>
+#include <limits.h>
+
+/* The version that each of Millrace's own files carries. */
+enum { FORMAT_VERSION = 1 };
+
+/* Beside the partitions' folders. No partition can have this name: theirs end in a number. */
+#define OWN_FOLDER "millrace"
+#define TOPIC_ID_FILE "partition.metadata"
+
+struct path {
+    char text[PATH_MAX];
+};
+
+struct path path_format(const char *format, ...) PRINTF_LIKE(1);
+struct path segment_path(const char *log_path, int64_t base_offset, const char *extension);
+struct path journal_path(const char *folder_path, int shard, int64_t lap);
+
+typedef VECTOR(char *) name_list;
+
+/* Lists a folder in order of name. A missing folder is an empty one. */
+MUST_CHECK bool list_names(struct disk *disk, const char *path, name_list *names,
+                           struct error *error);
+void name_list_sort(name_list *names);
+void name_list_free(name_list *names);
+
+/* Turns a disk call's result into an error that reads "cannot <verb> <path>: <cause>". */
+MUST_CHECK bool succeeded(int64_t result, const char *verb, const char *path, struct error *error);
+
+MUST_CHECK bool file_read_all(struct disk *disk, const char *path, byte_vector *bytes,
+                              struct error *error);
+/* Creates or overwrites, and flushes. The folder is not synced. */
+MUST_CHECK bool file_write_all(struct disk *disk, const char *path, struct slice bytes,
+                               struct error *error);
+/* Atomic and durable. */
+MUST_CHECK bool file_replace(struct disk *disk, const char *folder, const char *name,
+                             struct slice bytes, struct error *error);
+/* Sets the length, and flushes if asked to. */
+MUST_CHECK bool file_trim(struct disk *disk, const char *path, int64_t size, bool flush,
+                          struct error *error);
+/* A missing file counts as removed. */
+MUST_CHECK bool file_remove(struct disk *disk, const char *path, struct error *error);
+MUST_CHECK bool folder_sync(struct disk *disk, const char *path, struct error *error);
+
+/* Makes a partition's folder and flushes its topic id into it. No folder is synced. */
+MUST_CHECK bool log_folder_create(struct disk *disk, const char *log_path, struct uuid topic_id,
+                                  struct error *error);
+/* Zero if the file is missing or unreadable. */
+struct uuid log_folder_topic_id(struct disk *disk, const char *log_path);
+/* The parent is not synced. */
+MUST_CHECK bool log_folder_remove(struct disk *disk, const char *log_path, struct error *error);
+/* Removes a segment and its indexes. The folder is not synced. */
+MUST_CHECK bool segment_files_remove(struct disk *disk, const char *log_path, int64_t base_offset,
+                                     struct error *error);
+
+static inline bool is_out_of_space(int code)
+{
+    return code == ENOSPC || code == EDQUOT;
+}

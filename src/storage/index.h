@@ -1,0 +1,43 @@
+/* A segment's index: entries in its file, followed by entries still in memory. */
+#pragma once
+
+#include "millrace/io/io.h"
+#include "summary.h"
+
+/* A plain value. A copy that holds the buffer stays valid while the original grows. */
+struct index {
+    int64_t file_bytes;
+    int64_t pending_bytes;
+    struct buffer *pending;
+};
+
+void index_add(struct index indexes[INDEX_KINDS], const struct index_entries *entries);
+struct index index_copy(const struct index *index);
+/* Notes that the entries that were pending in an earlier copy are in the file now. */
+void index_mark_written(struct index *index, const struct index *copy);
+void index_free(struct index *index);
+
+/* The rest block. */
+
+/* Writes the pending entries and ends the file there. Indexes are caches, so nothing is flushed. */
+MUST_CHECK bool index_write(const struct index *index, struct disk *disk, const char *path);
+
+struct index_reader {
+    const struct index *index;
+    enum index_kind kind;
+    struct disk *disk;
+    int file;
+    bool failed; /* the file is missing or short */
+};
+
+struct index_entry {
+    int64_t relative_offset;
+    int64_t value; /* a position or a timestamp */
+};
+
+struct index_reader index_reader_open(const struct index *index, enum index_kind kind,
+                                      struct disk *disk, const char *path);
+size_t index_count(const struct index_reader *reader);
+struct index_entry index_entry(struct index_reader *reader, size_t number);
+bool index_has_checksum(struct index_reader *reader, uint32_t checksum);
+void index_reader_close(struct index_reader *reader);

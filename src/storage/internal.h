@@ -1,0 +1,291 @@
+/*
+ * The state of a shard's storage, shared by the files that drive it. A batch's life:
+ *
+ *   log.c         gives it offsets and copies it into the tail cache (cache.c)
+ *   commit.c      makes it durable: in its segment if much is pending, else in the journal
+ *   writer.c      writes and flushes segments; opener.c creates and opens their files
+ *   checkpoint.c  moves what the journal holds into segments, so that the journal can be reused
+ *   retention.c   removes its segment
+ *
+ * The journal runs in laps, which alternate between two files. A checkpoint starts a new lap and,
+ * when it ends, retires the one before.
+ */
+#pragma once
+
+#include "cache.h"
+#include "index.h"
+#include "manifest.h"
+#include "millrace/storage/log.h"
+
+enum disk_state { DISK_IDLE, DISK_BUSY, DISK_STALLED /* out of space; a tick retries */ };
+
+struct segment {
+    struct log *log;
+    struct summary summary;
+    struct index indexes[INDEX_KINDS];
+    struct tail tail;
+    struct writer *writer; /* NULL while the file holds everything and nothing new has come */
+    int64_t committed_bytes;
+    int64_t committed_max_timestamp;
+    int64_t earlier_max_timestamp; /* over the segments before it, so that time can be bisected */
+    bool file_exists;              /* durably */
+    bool sealed;                   /* trimmed and flushed, never to be written again */
+    bool indexes_checked;
+    bool damage_reported;
+};
+
+/* The writing side of a segment. It has one operation in flight at most, so none can overlap. */
+struct writer {
+    struct segment *segment;
+    TAILQ_ENTRY(writer) link;
+    struct writer_list *open_queue; /* the one that it waits on, if any */
+    TAILQ_ENTRY(writer) open_link;
+    enum disk_state state;
+    int file; /* -1 while closed */
+    bool wants_file;
+    bool head_missing; /* the cache lacks the start of the block that the file ends in */
+
+    /* flushed <= stored <= the segment's size */
+    int64_t stored_bytes;
+    int64_t flushed_bytes;
+    int64_t allocated_bytes;
+    int64_t store_goal;
+    int64_t flush_goal;
+
+    int64_t changed_lap; /* it needs the checkpoint that ends this lap */
+    int64_t changed_ms;
+    int64_t guard_lap;      /* this lap holds its last block from the block's start */
+    int64_t recovery_bytes; /* its size in the latest checkpoint, finished or not */
+    struct checkpoint_item *item;
+
+    struct disk_operation operation;
+    VECTOR(struct iovec) parts;
+    piece_vector pieces;
+    int64_t operation_end;
+    int64_t last_write_bytes;
+};
+
+/* One log's part in a group commit: a direct write, a journal entry, or both. */
+struct round {
+    struct segment *segment; /* NULL between rounds */
+    int64_t end_bytes;
+    int64_t end_offset;
+    int64_t max_timestamp;
+    int64_t direct_bytes; /* the segment itself must hold this many */
+    int64_t journal_from;
+    int64_t lap;
+};
+
+TAILQ_HEAD(log_list, log);
+
+struct log {
+    struct volume *volume;
+    TAILQ_ENTRY(log) link;
+    struct log_id id;
+    char *path;
+    const struct topic_config *config;
+    void (*changed)(void *owner);
+    void *owner;
+
+    VECTOR(struct segment *) segments; /* never empty */
+    int64_t start_offset;
+    int64_t committed_offset;
+    int64_t size_bytes;
+    int64_t roll_jitter_ms;
+    struct producers producers;
+    bool in_checkpoints; /* it has had a record */
+    bool folder_exists;
+    byte_vector damaged_state; /* what start-up found, kept as it is while the log is offline */
+
+    struct round round;
+    struct log_list *queue; /* the one of its volume's queues that it is on, if any */
+    TAILQ_ENTRY(log) queue_link;
+
+    int holds; /* operations in flight that need it to stay */
+    struct log_removal *removal;
+};
+
+struct journal {
+    int files[2];
+    int64_t file_bytes[2];
+    int64_t lap;
+    int64_t position;
+    int64_t flushed_position;
+    int64_t lap_limit_bytes;
+
+    /* The frame in flight. */
+    enum disk_state state;
+    struct buffer *frame;
+    int64_t entries_bytes;
+    int64_t write_bytes;
+    int64_t written_bytes;
+    bool needs_flush;
+    struct disk_operation operation;
+    struct iovec part;
+};
+
+struct checkpoint {
+    bool requested;
+    bool running;
+    int64_t first_live_lap;
+    int64_t changed_writers; /* in this lap */
+    int64_t appended_bytes;  /* in this lap */
+    int64_t finished_ms;
+    int64_t last_manifest_bytes;
+
+    VECTOR(struct checkpoint_item) items;
+    size_t started_items;
+    size_t finished_items;
+    struct task advance;
+    byte_vector manifest;
+    enum disk_state state;
+    struct job job;
+    bool succeeded;
+    struct error error;
+};
+
+struct space {
+    int64_t allowance_bytes; /* what may be appended before looking again */
+    int64_t look_again_at;   /* the allowance at which to do so */
+    int64_t spent_bytes;     /* since the look in flight began */
+    int64_t free_bytes;
+    bool full;
+    bool looking;
+    struct job job;
+};
+
+/* A shard's share of one log folder. */
+struct volume {
+    struct storage *storage;
+    struct folder *folder;
+    struct log_list logs;
+    int64_t log_count;
+    TAILQ_HEAD(writer_list, writer) writers;
+    bool failed;
+    bool stalled;
+
+    struct task commit;
+    struct log_list uncommitted; /* waiting for a round */
+    struct log_list journalling; /* in the frame in flight */
+    struct journal journal;
+    struct checkpoint checkpoint;
+    struct space space;
+
+    struct writer_list unopened;  /* something waits for these files */
+    struct writer_list uncreated; /* nothing waits for these yet */
+    struct task open;
+    bool opening;
+    struct log_list removed;
+    struct task remove;
+};
+
+struct storage {
+    struct storage_options options;
+    struct loop *loop;
+    struct disk *disk;
+    struct manifest_header run;
+    struct volume *volumes;
+    size_t volume_count;
+
+    struct cache cache;
+    struct producer_pool producers;
+    int64_t writing_files;
+    atomic_int sending_files;
+    int64_t in_flight; /* disk operations and jobs */
+    bool room_wanted;
+
+    struct timer tick;
+    struct timer retention;
+    struct timer stopping;
+    int64_t producers_expired_ms;
+    struct task *stopped;
+};
+
+static inline struct segment *log_active(const struct log *log)
+{
+    return VECTOR_LAST(&log->segments);
+}
+
+static inline struct volume *writer_volume(const struct writer *writer)
+{
+    return writer->segment->log->volume;
+}
+
+static inline bool cache_is_crowded(const struct cache *cache)
+{
+    return cache->pinned_bytes > cache->limit_bytes / 2;
+}
+
+/* storage.c */
+void storage_start_job(struct storage *storage, enum helper helper, struct job *job);
+void storage_start_operation(struct storage *storage, struct disk_operation *operation);
+void storage_room_changed(struct storage *storage);
+/* Takes the folder offline for good. */
+void volume_fail(struct volume *volume, const struct error *error);
+/* Stalls if waiting may cure the error, and fails the volume if not. Never for a failed flush. */
+enum disk_state volume_stall_or_fail(struct volume *volume, const struct error *error);
+
+/* log.c */
+/* The first segment that ends after an offset, or NULL. */
+struct segment *log_find_segment(const struct log *log, int64_t offset);
+void log_roll(struct log *log);
+/* Moves the log to one of its volume's queues, or with NULL to none. */
+void log_enqueue(struct log *log, struct log_list *queue);
+void log_free(struct log *log);
+void segment_free(struct segment *segment);
+
+/* removal.c */
+void log_release(struct log *log);
+void removal_run(struct task *task);
+
+/* commit.c */
+void commit_request(struct log *log);
+void commit_run(struct task *task);
+void commit_frame_done(struct volume *volume);
+void commit_check_round(struct log *log);
+
+/* journal.c */
+MUST_CHECK bool journal_open(struct volume *volume, struct error *error);
+void journal_close(struct volume *volume);
+/* Returns where the entries go. */
+uint8_t *journal_begin_frame(struct volume *volume, int64_t entries_bytes);
+void journal_write_frame(struct volume *volume, bool flush);
+void journal_retry(struct volume *volume);
+void journal_start_lap(struct journal *journal);
+
+/* writer.c */
+/* Notes that the segment changes in this lap, and gives it a writer if it has none. */
+struct writer *segment_touch(struct segment *segment);
+/* Starts whatever its goals call for next. */
+void writer_advance(struct writer *writer);
+/* After anything that may have met a goal: tells those who wait, then advances. */
+void writer_progressed(struct writer *writer);
+/* Gives back the memory, descriptors and preallocation of writers unchanged since a time. */
+void writers_release_idle(struct volume *volume, int64_t since_ms);
+void writer_free(struct writer *writer);
+
+/* opener.c */
+void opener_add(struct writer *writer);
+void opener_forget(struct writer *writer);
+void opener_run(struct task *task);
+
+/* checkpoint.c */
+void checkpoint_init(struct volume *volume);
+void checkpoint_request(struct volume *volume);
+/* Only between frames, since it starts a lap. */
+void checkpoint_start_if_due(struct volume *volume);
+void checkpoint_tick(struct volume *volume);
+/* Sets the writer's goals for the running checkpoint, and notes when it has met them. */
+void checkpoint_check_writer(struct writer *writer);
+void checkpoint_forget(struct writer *writer);
+void checkpoint_free(struct checkpoint *checkpoint);
+
+/* space.c */
+/* Blocks. */
+void space_init(struct volume *volume);
+void space_look(struct volume *volume);
+void space_spend(struct volume *volume, int64_t size_bytes);
+
+/* retention.c */
+void retention_apply(struct log *log);
+void retention_sweep(struct volume *volume);

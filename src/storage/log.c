@@ -1,0 +1,242 @@
+#include "internal.h"
+
+static struct segment *add_segment(struct log *log, struct summary summary)
+{
+    struct segment *segment = NEW(struct segment);
+
+    segment->log = log;
+    segment->summary = summary;
+    segment->committed_bytes = summary.size_bytes;
+    segment->committed_max_timestamp = summary.max_timestamp;
+    segment->earlier_max_timestamp = -1;
+    if (log->segments.count > 0) {
+        const struct segment *previous = log_active(log);
+
+        segment->earlier_max_timestamp =
+            MAX(previous->earlier_max_timestamp, previous->summary.max_timestamp);
+    }
+    for (int kind = 0; kind < INDEX_KINDS; kind++)
+        segment->indexes[kind].file_bytes = summary.index_bytes[kind];
+    VECTOR_PUSH(&log->segments, segment);
+    log->size_bytes += summary.size_bytes;
+    return segment;
+}
+
+static struct segment *add_empty_segment(struct log *log, int64_t base_offset)
+{
+    struct segment *segment =
+        add_segment(log, summary_empty(base_offset, log->config->index_interval_bytes));
+
+    segment->indexes_checked = true;
+    return segment;
+}
+
+void segment_free(struct segment *segment)
+{
+    if (segment->writer != NULL)
+        writer_free(segment->writer);
+    tail_drop(&segment->tail, &segment->log->volume->storage->cache);
+    for (int kind = 0; kind < INDEX_KINDS; kind++)
+        index_free(&segment->indexes[kind]);
+    free(segment);
+}
+
+static void restore(struct log *log, struct slice bytes)
+{
+    struct log_state state = {0};
+
+    CHECK(log_state_unpack(bytes, &state, &log->producers)); /* recovery has just packed it */
+    if (state.damaged)
+        pack_bytes(&log->damaged_state, bytes);
+    VECTOR_EACH(summary, &state.segments) {
+        struct segment *segment = add_segment(log, *summary);
+
+        segment->file_exists = true;
+        segment->sealed = summary != &VECTOR_LAST(&state.segments);
+    }
+    log->start_offset = state.start_offset;
+    log->in_checkpoints = log->folder_exists = true;
+    VECTOR_FREE(&state.segments);
+}
+
+/* The healthy folder with the fewest of this shard's logs. Shards break ties differently. */
+static struct volume *choose_volume(struct storage *storage)
+{
+    struct volume *best = NULL;
+    int64_t best_load = 0;
+
+    for (size_t i = 0; i < storage->volume_count; i++) {
+        struct volume *volume =
+            &storage->volumes[(storage->options.shard + i) % storage->volume_count];
+        int64_t load =
+            volume->failed ? INT64_MAX : volume->log_count + (volume->space.full ? INT32_MAX : 0);
+
+        if (best == NULL || load < best_load) {
+            best = volume;
+            best_load = load;
+        }
+    }
+    return best;
+}
+
+static void draw_roll_jitter(struct log *log)
+{
+    struct io *io = loop_io(log->volume->storage->loop);
+    int64_t range_ms = MIN(log->config->segment_jitter_ms, log->config->segment_ms);
+    uint64_t random;
+
+    if (range_ms <= 0)
+        return;
+    io->random(io, &random, sizeof(random));
+    log->roll_jitter_ms = (int64_t)(random % (uint64_t)range_ms);
+}
+
+struct log *log_open(struct storage *storage, const struct log_options *options)
+{
+    const struct recovered_log *found = options->found;
+    struct log *log = NEW(struct log);
+
+    log->volume = found->folder >= 0 ? &storage->volumes[found->folder] : choose_volume(storage);
+    log->id = found->id;
+    log->path =
+        memory_format("%s/%s-%d", log->volume->folder->path, found->topic, found->id.partition);
+    log->config = found->config;
+    log->changed = options->changed;
+    log->owner = options->owner;
+    log->producers.pool = &storage->producers;
+    if (found->folder >= 0)
+        restore(log, packed(&found->state));
+    if (log->segments.count == 0)
+        add_empty_segment(log, log->start_offset);
+    log->committed_offset = log_active(log)->summary.end_offset;
+    draw_roll_jitter(log);
+    TAILQ_INSERT_TAIL(&log->volume->logs, log, link);
+    log->volume->log_count++;
+    return log;
+}
+
+void log_enqueue(struct log *log, struct log_list *queue)
+{
+    if (log->queue != NULL)
+        TAILQ_REMOVE(log->queue, log, queue_link);
+    if (queue != NULL)
+        TAILQ_INSERT_TAIL(queue, log, queue_link);
+    log->queue = queue;
+}
+
+void log_free(struct log *log)
+{
+    log_enqueue(log, NULL);
+    VECTOR_EACH(segment, &log->segments)
+        segment_free(*segment);
+    VECTOR_FREE(&log->segments);
+    VECTOR_FREE(&log->damaged_state);
+    producers_clear(&log->producers);
+    free(log->path);
+    free(log);
+}
+
+struct log_offsets log_offsets(const struct log *log)
+{
+    return (struct log_offsets){log->start_offset, log->committed_offset,
+                                log_active(log)->summary.end_offset};
+}
+
+bool log_is_offline(const struct log *log)
+{
+    return log->volume->failed || log->damaged_state.count > 0;
+}
+
+struct segment *log_find_segment(const struct log *log, int64_t offset)
+{
+    struct segment *const *segments = log->segments.items;
+    size_t found = FIRST_WHERE(i, log->segments.count, segments[i]->summary.end_offset > offset);
+
+    return found < log->segments.count ? segments[found] : NULL;
+}
+
+enum log_room log_room(struct log *log)
+{
+    struct volume *volume = log->volume;
+    struct storage *storage = volume->storage;
+
+    if (log_is_offline(log))
+        return LOG_ROOM_OFFLINE;
+    if (volume->space.full || volume->stalled)
+        return LOG_ROOM_DISK_FULL;
+    if (storage->cache.pinned_bytes >= storage->cache.limit_bytes) {
+        for (size_t i = 0; i < storage->volume_count; i++)
+            checkpoint_request(&storage->volumes[i]);
+    } else if (volume->space.allowance_bytes > 0 &&
+               volume->journal.position < 2 * volume->journal.lap_limit_bytes) {
+        return LOG_ROOM_NOW;
+    }
+    storage->room_wanted = true;
+    return LOG_ROOM_LATER;
+}
+
+void log_roll(struct log *log)
+{
+    struct segment *old = log_active(log);
+    struct index_entries entries = summary_finish(&old->summary);
+
+    index_add(old->indexes, &entries);
+    segment_touch(old);
+    writer_advance(segment_touch(add_empty_segment(log, old->summary.end_offset)));
+    draw_roll_jitter(log);
+    checkpoint_request(log->volume); /* which seals the old one */
+}
+
+static bool must_roll(const struct log *log, const struct batch_header *batch, int64_t now_ms)
+{
+    const struct summary *summary = &log_active(log)->summary;
+
+    return summary->size_bytes > 0 &&
+           (batch->size_bytes > log->config->segment_bytes - summary->size_bytes ||
+            now_ms - summary->first_append_ms > log->config->segment_ms - log->roll_jitter_ms ||
+            !summary_can_take(summary, batch));
+}
+
+static void add_batch(struct segment *segment, const struct batch_header *batch,
+                      const uint8_t *bytes, int64_t now_ms)
+{
+    struct summary *summary = &segment->summary;
+    struct writer *writer = segment_touch(segment);
+    struct mark mark = {(int32_t)(batch->base_offset - summary->base_offset),
+                        (int32_t)summary->size_bytes};
+
+    if (tail_is_empty(&segment->tail))
+        writer->head_missing = summary->size_bytes % DISK_BLOCK_BYTES != 0;
+    tail_append(&segment->tail, &segment->log->volume->storage->cache, mark,
+                slice_of(bytes, batch->size_bytes), summary->size_bytes - writer->stored_bytes);
+
+    struct index_entries entries = summary_add(summary, batch, now_ms);
+
+    index_add(segment->indexes, &entries);
+    if (writer->head_missing || !segment->file_exists)
+        writer_advance(writer);
+}
+
+struct append log_append(struct log *log, uint8_t *bytes, int32_t leader_epoch)
+{
+    struct volume *volume = log->volume;
+    int64_t now_ms = loop_wall_ms(volume->storage->loop);
+
+    batch_assign(bytes, log_active(log)->summary.end_offset, leader_epoch);
+
+    struct batch_header batch = batch_header_read(bytes);
+    struct append append = producers_check(&log->producers, &batch);
+
+    if (append.status != APPEND_NEW)
+        return append;
+    if (must_roll(log, &batch, now_ms))
+        log_roll(log);
+    add_batch(log_active(log), &batch, bytes, now_ms);
+    producers_add(&log->producers, &batch, now_ms);
+    log->in_checkpoints = true;
+    log->size_bytes += batch.size_bytes;
+    volume->checkpoint.appended_bytes += batch.size_bytes;
+    space_spend(volume, batch.size_bytes);
+    commit_request(log);
+    return append;
+}

@@ -1,0 +1,31 @@
+/*
+ * Blocking lookups in one segment, for a helper thread. Each bisects an index and then walks one
+ * index interval, so its cost does not grow with the log.
+ */
+#pragma once
+
+#include "index.h"
+#include "millrace/storage/read.h"
+#include "window.h"
+
+/* A copy of what the shard knew of a segment, which stays true while the segment grows. */
+struct segment_view {
+    const char *log_path;
+    struct summary summary;
+    struct index indexes[INDEX_KINDS];
+    int64_t committed_bytes;
+    int64_t file_bytes;
+    piece_vector memory; /* the bytes past those in the file */
+    bool rolled;
+    bool sealed;
+
+    bool indexes_checked;   /* the lookup checks them if not, and rebuilds them if need be */
+    int failure;            /* for READ_FAILED, a negative errno value */
+    int64_t damaged_offset; /* for READ_DAMAGED, where the damage starts */
+};
+
+/* A large read from a sealed segment gives a file piece if `may_lend_file`; others give a buffer.
+ */
+void lookup_read(struct segment_view *view, struct disk *disk, bool may_lend_file,
+                 struct log_read *read);
+void lookup_time(struct segment_view *view, struct disk *disk, struct log_search *search);

@@ -1,0 +1,107 @@
+#include "manifest.h"
+
+#include "files.h"
+#include "millrace/base/bytes.h"
+#include "millrace/base/checksum.h"
+
+#define NAME_PREFIX "checkpoint-"
+
+enum { MAGIC = 0x4d524350 /* "MRCP" */, CHECKSUM_BYTES = 4 };
+
+void log_state_pack(const struct log_state *state, const struct producers *producers,
+                    byte_vector *out)
+{
+    pack_i32(out, state->damaged);
+    pack_i64(out, state->start_offset);
+    pack_i32(out, (int32_t)state->segments.count);
+    VECTOR_EACH(summary, &state->segments)
+        summary_pack(summary, out);
+    producers_pack(producers, out);
+}
+
+bool log_state_unpack(struct slice bytes, struct log_state *state, struct producers *producers)
+{
+    struct unpacker in = {bytes};
+
+    state->damaged = unpack_i32(&in) != 0;
+    state->start_offset = unpack_i64(&in);
+    for (int32_t left = unpack_i32(&in); left > 0 && !in.failed; left--)
+        VECTOR_PUSH(&state->segments, summary_unpack(&in));
+    if (producers != NULL)
+        producers_unpack(producers, &in);
+    return !in.failed;
+}
+
+void manifest_begin(byte_vector *out, const struct manifest_header *header)
+{
+    pack_i32(out, MAGIC);
+    pack_i32(out, FORMAT_VERSION);
+    pack_i64(out, header->run_number);
+    pack_i64(out, header->run_id);
+    pack_i32(out, header->shard);
+    pack_i32(out, header->shard_count);
+    pack_i64(out, header->first_live_lap);
+}
+
+void manifest_add(byte_vector *out, struct log_id id, struct slice state)
+{
+    pack_uuid(out, id.topic_id);
+    pack_i32(out, id.partition);
+    pack_i32(out, (int32_t)state.size);
+    pack_bytes(out, state);
+}
+
+bool manifest_write(struct disk *disk, const char *folder_path,
+                    const struct manifest_header *header, byte_vector *bytes, struct error *error)
+{
+    struct path name = path_format(NAME_PREFIX "%" PRId64 "-%d", header->run_number, header->shard);
+
+    pack_i32(bytes, (int32_t)checksum_extend(0, packed(bytes)));
+
+    bool written = file_replace(disk, path_format("%s/" OWN_FOLDER, folder_path).text, name.text,
+                                packed(bytes), error);
+
+    bytes->count -= CHECKSUM_BYTES;
+    return written;
+}
+
+bool is_manifest_name(const char *name)
+{
+    return strncmp(name, NAME_PREFIX, strlen(NAME_PREFIX)) == 0 && strchr(name, '.') == NULL;
+}
+
+bool is_stale_manifest(const char *name, int64_t run_number, int32_t shard_count)
+{
+    struct path current = path_format(NAME_PREFIX "%" PRId64 "-", run_number);
+    size_t length = strlen(current.text);
+
+    /* A damaged file gave no run number, so it may have had the name that a new one has now. */
+    if (is_manifest_name(name) && strncmp(name, current.text, length) == 0)
+        return strtol(name + length, NULL, 10) >= shard_count;
+    return strncmp(name, NAME_PREFIX, strlen(NAME_PREFIX)) == 0;
+}
+
+bool manifest_open(struct slice bytes, struct manifest_header *header, struct unpacker *entries)
+{
+    if (bytes.size < CHECKSUM_BYTES || bytes.size > INT_MAX)
+        return false;
+    bytes.size -= CHECKSUM_BYTES;
+    *entries = (struct unpacker){bytes};
+    if (checksum_extend(0, bytes) != (uint32_t)load_i32(bytes.data + bytes.size) ||
+        unpack_i32(entries) != MAGIC || unpack_i32(entries) != FORMAT_VERSION)
+        return false;
+    header->run_number = unpack_i64(entries);
+    header->run_id = unpack_i64(entries);
+    header->shard = unpack_i32(entries);
+    header->shard_count = unpack_i32(entries);
+    header->first_live_lap = unpack_i64(entries);
+    return !entries->failed;
+}
+
+bool manifest_next(struct unpacker *entries, struct log_id *id, struct slice *state)
+{
+    id->topic_id = unpack_uuid(entries);
+    id->partition = unpack_i32(entries);
+    *state = unpack_bytes(entries, (uint32_t)unpack_i32(entries));
+    return !entries->failed;
+}

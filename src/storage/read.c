@@ -1,0 +1,248 @@
+/* The shard's side of reading: the tail cache at once, and anything else by a helper's lookup. */
+#include "files.h"
+#include "internal.h"
+#include "lookup.h"
+#include "millrace/base/logger.h"
+
+struct read_job {
+    struct job job;
+    struct log *log;
+    struct segment_view view;
+    struct log_read *read;
+    bool may_lend_file;
+    struct log_search *search;
+};
+
+void log_bytes_release(struct log_bytes *bytes, struct disk *disk)
+{
+    if (bytes->open_files != NULL) {
+        disk->close_later(disk, bytes->pieces.items[0].file);
+        atomic_fetch_sub(bytes->open_files, 1);
+    }
+    pieces_release(&bytes->pieces);
+    *bytes = (struct log_bytes){0};
+}
+
+static int64_t find_cached(const struct segment *segment, int64_t offset)
+{
+    return tail_find(&segment->tail, offset - segment->summary.base_offset);
+}
+
+/* As if the segment's records were all of one size. */
+static int64_t estimate_position(const struct summary *summary, int64_t offset)
+{
+    int64_t before = MAX(offset - summary->base_offset, 0);
+
+    return summary->size_bytes * before / (summary->end_offset - summary->base_offset);
+}
+
+struct log_backlog log_backlog(const struct log *log, int64_t offset, int64_t limit_bytes)
+{
+    if (offset >= log->committed_offset)
+        return (struct log_backlog){0};
+
+    const struct segment *segment = log_find_segment(log, offset);
+
+    if (segment == NULL) /* its last segments were lost */
+        return (struct log_backlog){0};
+
+    int64_t position = find_cached(segment, offset);
+    int64_t readable = segment->committed_bytes - MAX(position, 0);
+    int64_t likely = position >= 0
+                         ? readable
+                         : segment->committed_bytes - estimate_position(&segment->summary, offset);
+
+    /* A reader on an older segment is behind, and as in Kafka it is not kept waiting for more. */
+    if (segment->summary.end_offset < log->committed_offset)
+        likely = INT32_MAX;
+    else
+        likely = clamp(likely, 1, MAX(limit_bytes, 1));
+    return (struct log_backlog){likely, clamp(readable, 1, MAX(limit_bytes, 1))};
+}
+
+bool log_read_cached(struct log *log, struct log_read *read)
+{
+    const struct segment *segment = log_find_segment(log, read->offset);
+    int64_t start = find_cached(segment, read->offset), end = segment->committed_bytes;
+
+    if (start < 0)
+        return false;
+    if (end - start > read->max_bytes)
+        end = tail_batch_at(&segment->tail, start + MAX(read->max_bytes, 0));
+    if (end == start && read->at_least_one) {
+        int64_t next = tail_batch_after(&segment->tail, start);
+
+        end = next >= 0 ? next : segment->committed_bytes;
+    }
+    read->status = READ_OK;
+    read->bytes = (struct log_bytes){.size_bytes = end - start};
+    tail_lend(&segment->tail, start, end, &read->bytes.pieces);
+    return true;
+}
+
+static struct segment_view view_of(const struct segment *segment)
+{
+    int64_t size = segment->summary.size_bytes;
+    struct segment_view view = {
+        .log_path = segment->log->path,
+        .summary = segment->summary,
+        .committed_bytes = segment->committed_bytes,
+        .file_bytes = segment->writer != NULL ? segment->writer->stored_bytes : size,
+        .rolled = segment != log_active(segment->log),
+        .sealed = segment->sealed,
+        .indexes_checked = segment->indexes_checked,
+    };
+
+    for (int kind = 0; kind < INDEX_KINDS; kind++)
+        view.indexes[kind] = index_copy(&segment->indexes[kind]);
+    tail_lend(&segment->tail, view.file_bytes, size, &view.memory);
+    return view;
+}
+
+static void report(struct segment *segment, const struct segment_view *view,
+                   enum read_status status)
+{
+    struct path path = segment_path(view->log_path, view->summary.base_offset, "log");
+
+    if (status == READ_FAILED)
+        logger_warn_limited("cannot read %s: %s", path.text, strerror(-view->failure));
+    if (status == READ_DAMAGED && !segment->damage_reported)
+        logger_error("%s is DAMAGED at offset %" PRId64 "; offsets up to %" PRId64
+                     " may be affected. "
+                     "The file is kept, and readers get an error there until they seek past it",
+                     path.text, view->damaged_offset, view->summary.end_offset - 1);
+    segment->damage_reported = segment->damage_reported || status == READ_DAMAGED;
+}
+
+/* Brings what the lookup learnt back to the segment, if that is still there. */
+static enum read_status conclude(struct read_job *job, enum read_status status)
+{
+    struct segment_view *view = &job->view;
+    struct segment *segment = log_find_segment(job->log, view->summary.base_offset);
+
+    for (int kind = 0; kind < INDEX_KINDS; kind++)
+        index_free(&view->indexes[kind]);
+    pieces_release(&view->memory);
+    if (segment == NULL || segment->summary.base_offset != view->summary.base_offset)
+        return status == READ_OK ? READ_OK : READ_EXPIRED;
+    segment->indexes_checked = segment->indexes_checked || view->indexes_checked;
+    if (status != READ_OK)
+        report(segment, view, status);
+    return status;
+}
+
+static struct read_job *new_job(struct log *log, const struct segment *segment)
+{
+    struct read_job *job = NEW(struct read_job);
+
+    job->log = log;
+    if (segment != NULL)
+        job->view = view_of(segment);
+    log->holds++;
+    return job;
+}
+
+static void free_job(struct read_job *job)
+{
+    job->log->volume->storage->in_flight--;
+    log_release(job->log);
+    free(job);
+}
+
+static void read_stored(struct job *base, struct loop *loop)
+{
+    struct read_job *job = CONTAINER_OF(base, struct read_job, job);
+
+    lookup_read(&job->view, loop_io(loop)->disk, job->may_lend_file, job->read);
+}
+
+static void on_read(struct job *base)
+{
+    struct read_job *job = CONTAINER_OF(base, struct read_job, job);
+    struct log_read *read = job->read;
+    atomic_int *sending_files = &job->log->volume->storage->sending_files;
+
+    if (read->bytes.pieces.count > 0 && read->bytes.pieces.items[0].buffer == NULL)
+        read->bytes.open_files = sending_files;
+    else if (job->may_lend_file)
+        atomic_fetch_sub(sending_files, 1);
+    read->status = conclude(job, read->status);
+    free_job(job);
+    read->done(read);
+}
+
+void log_read_stored(struct log *log, struct log_read *read)
+{
+    struct storage *storage = log->volume->storage;
+    struct read_job *job = new_job(log, log_find_segment(log, read->offset));
+
+    read->bytes = (struct log_bytes){0};
+    job->job = (struct job){read_stored, on_read};
+    job->read = read;
+    job->may_lend_file = atomic_load(&storage->sending_files) < storage->options.max_open_files;
+    if (job->may_lend_file)
+        atomic_fetch_add(&storage->sending_files, 1);
+    storage_start_job(storage, HELPER_READS, &job->job);
+}
+
+static const struct segment *find_by_time(const struct log *log, int64_t timestamp)
+{
+    struct segment *const *segments = log->segments.items;
+    size_t count = log->segments.count;
+    size_t found = FIRST_WHERE(
+        i, count,
+        MAX(segments[i]->earlier_max_timestamp, segments[i]->summary.max_timestamp) >= timestamp);
+
+    /* The running maximum may be that of a segment since removed. */
+    while (found < count && segments[found]->committed_max_timestamp < timestamp)
+        found++;
+    return found < count ? segments[found] : NULL;
+}
+
+static void search_stored(struct job *base, struct loop *loop)
+{
+    struct read_job *job = CONTAINER_OF(base, struct read_job, job);
+
+    if (job->view.log_path != NULL)
+        lookup_time(&job->view, loop_io(loop)->disk, job->search);
+}
+
+static void on_searched(struct job *base)
+{
+    struct read_job *job = CONTAINER_OF(base, struct read_job, job);
+    struct log_search *search = job->search;
+
+    if (job->view.log_path != NULL)
+        search->status = conclude(job, search->status);
+
+    bool again =
+        search->status == READ_EXPIRED && job->log->removal == NULL && !log_is_offline(job->log);
+
+    if (again)
+        log_search(job->log, search);
+    free_job(job);
+    if (!again)
+        search->done(search);
+}
+
+void log_search(struct log *log, struct log_search *search)
+{
+    CHECK(search->timestamp >= 0);
+
+    struct read_job *job = new_job(log, find_by_time(log, search->timestamp));
+
+    search->status = READ_OK;
+    search->found_offset = search->found_timestamp = search->leader_epoch = -1;
+    job->job = (struct job){search_stored, on_searched};
+    job->search = search;
+    storage_start_job(log->volume->storage, HELPER_READS, &job->job);
+}
+
+int64_t log_max_timestamp(const struct log *log)
+{
+    int64_t largest = -1;
+
+    VECTOR_EACH(segment, &log->segments)
+        largest = MAX(largest, (*segment)->committed_max_timestamp);
+    return largest;
+}

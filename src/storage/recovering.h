@@ -1,0 +1,87 @@
+/*
+ * Start-up, in order:
+ *
+ *   inventory.c  finds each log's folder and its entry in the checkpoints
+ *   replay.c     writes what the journals hold into the segments
+ *   scan.c       scans each log from its recovery point, and cuts a torn tail
+ *   recovery.c   flushes what is kept, writes new checkpoints and retires the journals
+ */
+#pragma once
+
+#include "files.h"
+#include "manifest.h"
+
+#include <uthash.h>
+
+/* Bytes that the journal holds for one segment. */
+struct extent {
+    int64_t base_offset;
+    int64_t position;
+    byte_vector bytes;
+};
+
+struct candidate {
+    struct recovered_log *log;
+    char *name; /* of its folder */
+    bool has_id_file;
+    bool prepared;
+
+    struct slice entry; /* in a checkpoint; null if there is none */
+    int64_t entry_run;
+    /* Its recovery point is lost or in doubt, so a bad batch counts as damage. */
+    bool strict;
+    VECTOR(struct extent) extents;
+
+    UT_hash_handle by_id;
+    UT_hash_handle by_name;
+};
+
+struct found_manifest {
+    struct manifest_header header;
+    byte_vector bytes;
+};
+
+struct found_folder {
+    name_list own_files;
+    VECTOR(struct found_manifest) manifests;
+    bool has_all_manifests;
+    bool journal_damaged;
+};
+
+struct recovering {
+    struct recovery *recovery;
+    struct disk *disk;
+    struct error *error;
+    struct candidate *candidates;
+    struct candidate *by_id;
+    struct candidate *by_name;
+    struct found_folder *folders;
+    /* Flushing everything at the end lets the filesystem share the work. */
+    name_list unflushed_files;
+    name_list unsynced_folders;
+};
+
+typedef VECTOR(int64_t) offset_vector;
+
+static inline struct path candidate_path(const struct recovering *run,
+                                         const struct candidate *candidate)
+{
+    return path_format("%s/%s", run->recovery->folders[candidate->log->folder].path,
+                       candidate->name);
+}
+
+/* inventory.c */
+MUST_CHECK bool inventory_take(struct recovering *run);
+struct candidate *inventory_find(const struct recovering *run, struct log_id id);
+/* The base offsets of the .log files in a folder, in order. */
+MUST_CHECK bool list_segments(struct recovering *run, const char *log_path, offset_vector *bases);
+/* Makes sure that the log has a folder with its id in it, having first judged `strict`. */
+MUST_CHECK bool inventory_prepare(struct recovering *run, struct candidate *candidate);
+
+/* replay.c */
+MUST_CHECK bool replay_folder(struct recovering *run, int folder);
+/* False if the name is not a journal's. */
+bool parse_journal_name(const char *name, int *shard);
+
+/* scan.c */
+MUST_CHECK bool scan_log(struct recovering *run, struct candidate *candidate);

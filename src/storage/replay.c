@@ -1,0 +1,281 @@
+#include "frame.h"
+#include "millrace/base/logger.h"
+#include "recovering.h"
+#include "window.h"
+
+#include <stdio.h>
+
+/* One journal file, and the lap that is live in it. */
+struct lap {
+    struct path path;
+    struct window window;
+    bool live;
+    int64_t run_id;
+    int64_t number;
+};
+
+struct replay {
+    struct recovering *run;
+    int folder;
+    VECTOR(struct candidate *) touched;
+};
+
+bool parse_journal_name(const char *name, int *shard)
+{
+    char digits[8], which[2];
+    int length = 0;
+
+    if (sscanf(name, "journal-%7[0-9]-%1[01]%n", digits, which, &length) != 2 ||
+        name[length] != '\0')
+        return false;
+    *shard = (int)strtol(digits, NULL, 10);
+    return true;
+}
+
+static void add_bytes(struct candidate *candidate, const struct frame_entry *entry,
+                      struct slice bytes)
+{
+    struct extent *last = candidate->extents.count > 0 ? &VECTOR_LAST(&candidate->extents) : NULL;
+
+    if (last == NULL || last->base_offset != entry->base_offset ||
+        entry->position < last->position ||
+        entry->position > last->position + (int64_t)last->bytes.count) {
+        VECTOR_PUSH(&candidate->extents, (struct extent){entry->base_offset, entry->position});
+        last = &VECTOR_LAST(&candidate->extents);
+    }
+    /* A lap's first entry repeats the start of its block. */
+    pack_bytes(
+        &last->bytes,
+        slice_skip(bytes, MIN(last->position + last->bytes.count - entry->position, bytes.size)));
+}
+
+static void collect_entries(struct replay *replay, struct unpacker entries)
+{
+    struct frame_entry entry;
+    struct slice bytes;
+
+    while (frame_next_entry(&entries, &entry, &bytes)) {
+        struct candidate *candidate = inventory_find(replay->run, entry.log);
+
+        if (candidate == NULL || candidate->log->deleted || bytes.size == 0)
+            continue;
+        if (candidate->log->folder < 0)
+            candidate->log->folder = replay->folder;
+        if (candidate->extents.count == 0)
+            VECTOR_PUSH(&replay->touched, candidate);
+        add_bytes(candidate, &entry, bytes);
+    }
+}
+
+static const uint8_t *read_frame(struct lap *lap, int64_t position, struct frame_header *header)
+{
+    const uint8_t *frame = window_read(&lap->window, position, FRAME_HEADER_BYTES);
+
+    if (frame == NULL || !frame_read_header(frame, header) || header->run_id != lap->run_id ||
+        header->lap != lap->number || header->position != position)
+        return NULL;
+    frame = window_read(&lap->window, position, FRAME_HEADER_BYTES + header->entries_bytes);
+    return frame != NULL && frame_entries_are_intact(frame, header) ? frame : NULL;
+}
+
+/* Looks a frame's length past a bad one. Returns true if a later frame shows that it was flushed.
+ */
+static bool collect_lap(struct replay *replay, struct lap *lap)
+{
+    int64_t good_end = 0, first_bad = INT64_MAX;
+    bool damaged = false;
+
+    for (int64_t position = 0;
+         position < lap->window.size_bytes && position <= good_end + FRAME_MAX_BYTES;) {
+        struct frame_header header;
+        const uint8_t *frame = read_frame(lap, position, &header);
+
+        if (frame == NULL) {
+            first_bad = MIN(first_bad, position);
+            position += DISK_BLOCK_BYTES;
+            continue;
+        }
+        damaged = damaged || header.flushed_position > first_bad;
+        collect_entries(
+            replay, (struct unpacker){slice_of(frame + FRAME_HEADER_BYTES, header.entries_bytes)});
+        good_end = position += block_ceiling(FRAME_HEADER_BYTES + header.entries_bytes);
+    }
+    return damaged;
+}
+
+static bool keep_damaged(struct replay *replay, const struct lap *lap)
+{
+    struct recovering *run = replay->run;
+    struct path kept = path_format("%s.damaged", lap->path.text);
+
+    logger_error("%s is DAMAGED, and acknowledged records in it are lost; it is kept as %s",
+                 lap->path.text, kept.text);
+    run->folders[replay->folder].journal_damaged = true;
+    return succeeded(run->disk->rename(run->disk, lap->path.text, kept.text), "rename",
+                     lap->path.text, run->error);
+}
+
+static const struct manifest_header *newest_manifest(const struct found_folder *found, int shard)
+{
+    const struct manifest_header *newest = NULL;
+
+    VECTOR_EACH(manifest, &found->manifests)
+        if (manifest->header.shard == shard &&
+            (newest == NULL || manifest->header.run_number > newest->run_number))
+            newest = &manifest->header;
+    return newest;
+}
+
+/* Without a checkpoint, the first frame names the lap: start-up blanks those of earlier runs. */
+static void choose_lap(struct lap *lap, const struct manifest_header *manifest, int which)
+{
+    const uint8_t *frame;
+    struct frame_header header;
+
+    if (manifest != NULL) {
+        lap->live = true;
+        lap->run_id = manifest->run_id;
+        lap->number = manifest->first_live_lap + ((manifest->first_live_lap & 1) != which);
+    } else if ((frame = window_read(&lap->window, 0, FRAME_HEADER_BYTES)) != NULL &&
+               frame_read_header(frame, &header)) {
+        lap->live = true;
+        lap->run_id = header.run_id;
+        lap->number = header.lap;
+    }
+}
+
+static bool open_lap(struct replay *replay, int shard, int which, struct lap *lap)
+{
+    struct recovering *run = replay->run;
+    struct disk_status status;
+
+    lap->path = journal_path(run->recovery->folders[replay->folder].path, shard, which);
+    lap->window.file = run->disk->open(run->disk, lap->path.text, DISK_DIRECT | DISK_LOCK);
+    if (lap->window.file == -ENOENT)
+        return true;
+    if (!succeeded(lap->window.file, "open", lap->path.text, run->error) ||
+        !succeeded(window_over_file(&lap->window, run->disk, lap->window.file, &status), "measure",
+                   lap->path.text, run->error))
+        return false;
+    choose_lap(lap, newest_manifest(&run->folders[replay->folder], shard), which);
+    return true;
+}
+
+static bool collect_journal(struct replay *replay, int shard)
+{
+    struct recovering *run = replay->run;
+    struct lap laps[2] = {{.window.file = -1}, {.window.file = -1}};
+    bool ok = open_lap(replay, shard, 0, &laps[0]) && open_lap(replay, shard, 1, &laps[1]);
+    int older = laps[1].number < laps[0].number;
+
+    for (int i = 0; i < 2; i++) {
+        struct lap *lap = &laps[older ^ i];
+        bool damaged = ok && lap->live && collect_lap(replay, lap);
+
+        ok = ok && succeeded(lap->window.failure, "read", lap->path.text, run->error) &&
+             (!damaged || keep_damaged(replay, lap));
+        window_free(&lap->window);
+        if (lap->window.file >= 0)
+            run->disk->close(run->disk, lap->window.file);
+    }
+    return ok;
+}
+
+/*
+ * Where the file agrees, it is left alone: the rest of the last block may be acknowledged bytes
+ * that a direct write added, which the journal could not restore if this write were torn.
+ */
+static int apply_extent(struct disk *disk, int file, const struct extent *extent)
+{
+    int64_t start = block_floor(extent->position);
+    int64_t size = block_ceiling(extent->position + (int64_t)extent->bytes.count) - start;
+    uint8_t *blocks = memory_aligned(DISK_BLOCK_BYTES, size);
+    uint8_t *target = blocks + (extent->position - start);
+    int64_t result = disk->read(disk, file, blocks, size, start);
+
+    if (result >= 0) {
+        bool covered = start + result >= extent->position + (int64_t)extent->bytes.count;
+
+        memset(blocks + result, 0, size - result);
+        if (!covered || memcmp(target, extent->bytes.items, extent->bytes.count) != 0) {
+            memcpy(target, extent->bytes.items, extent->bytes.count);
+            result = disk->write(disk, file, blocks, size, start);
+        }
+    }
+    free(blocks);
+    return (int)MIN(result, 0);
+}
+
+/* The segment that the log's recovery point is in, or -1. */
+static int64_t recovery_segment(const struct candidate *candidate)
+{
+    struct log_state state = {0};
+    int64_t base_offset = -1;
+
+    if (candidate->entry.data != NULL && log_state_unpack(candidate->entry, &state, NULL) &&
+        state.segments.count > 0)
+        base_offset = VECTOR_LAST(&state.segments).base_offset;
+    VECTOR_FREE(&state.segments);
+    return base_offset;
+}
+
+static bool apply_extents(struct recovering *run, struct candidate *candidate)
+{
+    int64_t recovery_base = recovery_segment(candidate);
+
+    VECTOR_EACH(extent, &candidate->extents) {
+        /* Earlier segments are sealed or removed, and a known one that is gone stays gone. */
+        if (extent->base_offset < recovery_base)
+            continue;
+
+        struct path path =
+            segment_path(candidate_path(run, candidate).text, extent->base_offset, "log");
+        int file = run->disk->open(run->disk, path.text,
+                                   DISK_WRITE | DISK_DIRECT | DISK_LOCK |
+                                       (extent->base_offset > recovery_base ? DISK_CREATE : 0));
+
+        if (file == -ENOENT)
+            continue;
+        if (!succeeded(file, "open", path.text, run->error))
+            return false;
+
+        int result = apply_extent(run->disk, file, extent);
+
+        run->disk->close(run->disk, file);
+        if (!succeeded(result, "replay the journal into", path.text, run->error))
+            return false;
+        if (extent == candidate->extents.items || extent[-1].base_offset != extent->base_offset)
+            VECTOR_PUSH(&run->unflushed_files, memory_format("%s", path.text));
+    }
+    return true;
+}
+
+static bool replay_journal(struct recovering *run, int folder, int shard)
+{
+    struct replay replay = {run, folder};
+    bool ok = collect_journal(&replay, shard);
+
+    VECTOR_EACH(touched, &replay.touched) {
+        ok = ok && inventory_prepare(run, *touched) && apply_extents(run, *touched);
+        VECTOR_EACH(extent, &(*touched)->extents)
+            VECTOR_FREE(&extent->bytes);
+        VECTOR_FREE(&(*touched)->extents);
+    }
+    VECTOR_FREE(&replay.touched);
+    return ok;
+}
+
+bool replay_folder(struct recovering *run, int folder)
+{
+    int previous = -1, shard;
+
+    /* In order of name, so a shard's two files are neighbours. */
+    VECTOR_EACH(name, &run->folders[folder].own_files) {
+        if (!parse_journal_name(*name, &shard) || shard == previous)
+            continue;
+        if (!replay_journal(run, folder, shard))
+            return false;
+        previous = shard;
+    }
+    return true;
+}

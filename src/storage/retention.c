@@ -1,0 +1,101 @@
+/*
+ * Removes a log's oldest segments by age and by size. Age goes by the broker's clock at the last
+ * append. It needs no checkpoint, so it frees a disk that is too full for one.
+ */
+#include "files.h"
+#include "internal.h"
+#include "millrace/base/logger.h"
+
+struct expiry {
+    struct job job;
+    struct log *log;
+    VECTOR(int64_t) base_offsets;
+    bool succeeded;
+    struct error error;
+};
+
+static void remove_files(struct job *job, struct loop *loop)
+{
+    struct expiry *expiry = CONTAINER_OF(job, struct expiry, job);
+    struct disk *disk = loop_io(loop)->disk;
+    const char *path = expiry->log->path;
+
+    /* One at a time and oldest first, so that a crash leaves no gap. */
+    VECTOR_EACH(base_offset, &expiry->base_offsets)
+        if (!segment_files_remove(disk, path, *base_offset, &expiry->error) ||
+            !folder_sync(disk, path, &expiry->error))
+            return;
+    expiry->succeeded = true;
+}
+
+static void on_removed(struct job *job)
+{
+    struct expiry *expiry = CONTAINER_OF(job, struct expiry, job);
+    struct volume *volume = expiry->log->volume;
+
+    volume->storage->in_flight--;
+    if (!expiry->succeeded)
+        logger_warn("%s; the next start will try again", expiry->error.text);
+    if (volume->space.full)
+        space_look(volume);
+    log_release(expiry->log);
+    VECTOR_FREE(&expiry->base_offsets);
+    free(expiry);
+}
+
+/* `log_bytes` is the size of the log from this segment on. */
+static bool has_expired(const struct segment *segment, int64_t log_bytes)
+{
+    const struct topic_config *config = segment->log->config;
+    int64_t age_ms =
+        loop_wall_ms(segment->log->volume->storage->loop) - segment->summary.last_append_ms;
+
+    return (config->retention_ms >= 0 && age_ms > config->retention_ms) ||
+           (config->retention_bytes >= 0 &&
+            log_bytes - segment->summary.size_bytes >= config->retention_bytes);
+}
+
+static void remove_first(struct log *log, size_t count)
+{
+    struct expiry *expiry = NEW(struct expiry);
+
+    expiry->job = (struct job){remove_files, on_removed};
+    expiry->log = log;
+    for (size_t i = 0; i < count; i++) {
+        VECTOR_PUSH(&expiry->base_offsets, log->segments.items[i]->summary.base_offset);
+        segment_free(log->segments.items[i]);
+    }
+    VECTOR_DROP_FIRST(&log->segments, count);
+    log->start_offset = MAX(log->start_offset, log->segments.items[0]->summary.base_offset);
+    logger_info("%s: retention removes the records below offset %" PRId64, log->path,
+                log->start_offset);
+    log->holds++;
+    storage_start_job(log->volume->storage, HELPER_CHECKPOINTS, &expiry->job);
+}
+
+void retention_apply(struct log *log)
+{
+    size_t count = 0;
+
+    if (log_is_offline(log))
+        return;
+    for (; log->segments.items[count]->sealed &&
+           has_expired(log->segments.items[count], log->size_bytes);
+         count++)
+        log->size_bytes -= log->segments.items[count]->summary.size_bytes;
+    if (count > 0)
+        remove_first(log, count);
+}
+
+void retention_sweep(struct volume *volume)
+{
+    struct log *log;
+
+    TAILQ_FOREACH(log, &volume->logs, link) {
+        retention_apply(log);
+        /* The active segment expires too: it is removed as soon as it is sealed. */
+        if (log->segments.count == 1 && log->size_bytes > 0 && !log_is_offline(log) &&
+            has_expired(log_active(log), log->size_bytes))
+            log_roll(log);
+    }
+}

@@ -1,0 +1,361 @@
+/*
+ * Recovers one log. Below its recovery point the checkpoint is believed, and a file that
+ * contradicts it is damage. Above it, the log ends at the first bad batch.
+ */
+#include "index.h"
+#include "millrace/base/logger.h"
+#include "recovering.h"
+#include "window.h"
+
+#include <stdio.h>
+
+struct scan {
+    struct recovering *run;
+    struct candidate *candidate;
+    struct path path;
+    offset_vector files;
+    struct log_state state;
+    struct producer_pool pool;
+    struct producers producers;
+    bool strict;
+    bool damaged;
+    bool folder_changed;
+};
+
+static struct path file_path(const struct scan *scan, int64_t base_offset, const char *extension)
+{
+    return segment_path(scan->path.text, base_offset, extension);
+}
+
+/* The number of segment files that start below an offset. */
+static size_t files_below(const struct scan *scan, int64_t offset)
+{
+    return FIRST_WHERE(i, scan->files.count, scan->files.items[i] >= offset);
+}
+
+static bool has_file(const struct scan *scan, int64_t base_offset)
+{
+    size_t found = files_below(scan, base_offset);
+
+    return found < scan->files.count && scan->files.items[found] == base_offset;
+}
+
+/* Waits for any write that outlived the previous process. */
+static bool open_segment(struct scan *scan, int64_t base_offset, struct window *window,
+                         struct disk_status *status)
+{
+    struct recovering *run = scan->run;
+    struct path path = file_path(scan, base_offset, "log");
+    int file = run->disk->open(run->disk, path.text, DISK_DIRECT | DISK_LOCK);
+
+    if (!succeeded(file, "open", path.text, run->error))
+        return false;
+    if (succeeded(window_over_file(window, run->disk, file, status), "measure", path.text,
+                  run->error))
+        return true;
+    run->disk->close(run->disk, file);
+    return false;
+}
+
+static bool close_segment(struct scan *scan, int64_t base_offset, struct window *window)
+{
+    window_free(window);
+    scan->run->disk->close(scan->run->disk, window->file);
+    return succeeded(window->failure, "read", file_path(scan, base_offset, "log").text,
+                     scan->run->error);
+}
+
+static void report_short_file(struct scan *scan, const struct summary *summary, int64_t size_bytes)
+{
+    scan->damaged = true;
+    logger_error("%s is DAMAGED: it has %" PRId64 " of its %" PRId64
+                 " bytes, which affects offsets %" PRId64 " to %" PRId64
+                 ". The partition is offline and the file is kept. Restore the file, or move "
+                 "it away to give up those offsets, and restart",
+                 file_path(scan, summary->base_offset, "log").text, size_bytes, summary->size_bytes,
+                 summary->base_offset, summary->end_offset - 1);
+}
+
+static void report_bad_batch(struct scan *scan, const struct summary *summary)
+{
+    size_t next = files_below(scan, summary->base_offset + 1);
+    char last[32] = "the end";
+
+    if (next < scan->files.count)
+        snprintf(last, sizeof(last), "%" PRId64, scan->files.items[next] - 1);
+    scan->damaged = true;
+    logger_error("%s is DAMAGED at byte %" PRId64 ", which affects offsets %" PRId64
+                 " to %s. The partition is "
+                 "offline and the file is kept. Restore the file, or truncate it to that size to "
+                 "give up those "
+                 "offsets, and restart",
+                 file_path(scan, summary->base_offset, "log").text, summary->size_bytes,
+                 summary->end_offset, last);
+}
+
+static void report_gap(const struct scan *scan, int64_t from, int64_t to)
+{
+    if (from < to)
+        logger_error("%s: offsets %" PRId64 " to %" PRId64 " are missing; readers skip them",
+                     scan->path.text, from, to - 1);
+}
+
+static bool check_sealed(struct scan *scan, const struct summary *summary)
+{
+    struct window window;
+    struct disk_status status;
+
+    if (!open_segment(scan, summary->base_offset, &window, &status))
+        return false;
+    if (status.size_bytes < summary->size_bytes)
+        report_short_file(scan, summary, status.size_bytes);
+    return close_segment(scan, summary->base_offset, &window);
+}
+
+/* Puts an empty segment in the place of a last one that is gone, so that no offset is reused. */
+static bool replace_last(struct scan *scan, struct summary *last)
+{
+    size_t next = files_below(scan, last->end_offset);
+    int64_t base_offset = next < scan->files.count ? scan->files.items[next] : last->end_offset;
+
+    logger_error("%s is missing", file_path(scan, last->base_offset, "log").text);
+    report_gap(scan, last->base_offset, base_offset);
+    *last = summary_empty(base_offset, last->index_interval_bytes);
+    scan->folder_changed = true;
+    if (next < scan->files.count)
+        return true;
+    VECTOR_PUSH(&scan->files, base_offset);
+    return file_write_all(scan->run->disk, file_path(scan, base_offset, "log").text,
+                          slice_of("", 0), scan->run->error);
+}
+
+/* Keeps the checkpoint's segments that are still there. Retention may have removed the first. */
+static bool check_known_segments(struct scan *scan)
+{
+    struct summary *last = &VECTOR_LAST(&scan->state.segments);
+    size_t kept = 0;
+    bool ok = has_file(scan, last->base_offset) || replace_last(scan, last);
+
+    VECTOR_EACH(summary, &scan->state.segments) {
+        if (has_file(scan, summary->base_offset)) {
+            ok = ok && (summary == last || check_sealed(scan, summary));
+            scan->state.segments.items[kept++] = *summary;
+        } else if (kept > 0) {
+            report_gap(scan, summary->base_offset, summary->end_offset);
+        }
+    }
+    scan->state.segments.count = kept;
+    return ok;
+}
+
+/* Retention had given these up, but the process ended before it removed them. */
+static bool remove_expired_files(struct scan *scan)
+{
+    int64_t limit = MIN(scan->state.start_offset, scan->state.segments.items[0].base_offset);
+
+    for (size_t i = 0; i < files_below(scan, limit); i++)
+        if (!segment_files_remove(scan->run->disk, scan->path.text, scan->files.items[i],
+                                  scan->run->error))
+            return false;
+    return true;
+}
+
+static void write_indexes(struct scan *scan, const struct summary *summary,
+                          struct index indexes[INDEX_KINDS])
+{
+    for (int kind = 0; kind < INDEX_KINDS; kind++) {
+        struct path path = file_path(scan, summary->base_offset, index_extensions[kind]);
+
+        if (!index_write(&indexes[kind], scan->run->disk, path.text))
+            logger_warn("cannot write %s; it will be rebuilt when it is needed", path.text);
+        index_free(&indexes[kind]);
+    }
+}
+
+static void scan_batches(struct scan *scan, struct summary *summary, struct window *window,
+                         int64_t append_ms, struct index indexes[INDEX_KINDS])
+{
+    struct batch_header batch;
+
+    while (window_batch_header(window, summary->size_bytes, &batch) &&
+           batch.base_offset == summary->end_offset && summary_can_take(summary, &batch) &&
+           window_batch_is_intact(window, summary->size_bytes, &batch)) {
+        struct index_entries entries = summary_add(summary, &batch, append_ms);
+
+        index_add(indexes, &entries);
+        producers_add(&scan->producers, &batch, append_ms);
+    }
+}
+
+/* Whether the file after this segment carries on from it. */
+static bool is_continued(const struct scan *scan, const struct summary *summary)
+{
+    size_t next = files_below(scan, summary->base_offset + 1);
+
+    /* In strict mode a gap is reported, and the segments after it are kept. */
+    return next < scan->files.count &&
+           (scan->strict ? scan->files.items[next] >= summary->end_offset
+                         : scan->files.items[next] == summary->end_offset);
+}
+
+static void judge_rest(struct scan *scan, const struct summary *summary, struct window *window)
+{
+    if (window->size_bytes < summary->size_bytes) {
+        report_short_file(scan, summary, window->size_bytes);
+        return;
+    }
+    /* Zeroes are padding or preallocation. Only strict mode needs to be sure of them all. */
+    if (!scan->strict)
+        window->size_bytes = MIN(window->size_bytes, summary->size_bytes + BATCH_HEADER_BYTES);
+    if (window_is_zero_from(window, summary->size_bytes) || window->failure != 0)
+        return;
+    if (scan->strict)
+        report_bad_batch(scan, summary);
+    else
+        logger_warn("%s: cutting a torn tail at byte %" PRId64 "; the next offset is %" PRId64,
+                    file_path(scan, summary->base_offset, "log").text, summary->size_bytes,
+                    summary->end_offset);
+}
+
+static bool scan_segment(struct scan *scan, struct summary *summary)
+{
+    struct index indexes[INDEX_KINDS] = {{summary->index_bytes[INDEX_OFFSET]},
+                                         {summary->index_bytes[INDEX_TIME]}};
+    struct path path = file_path(scan, summary->base_offset, "log");
+    int64_t known_bytes = summary->size_bytes;
+    struct window window;
+    struct disk_status status;
+
+    if (!open_segment(scan, summary->base_offset, &window, &status))
+        return false;
+    scan_batches(scan, summary, &window, status.modified_ms, indexes);
+    judge_rest(scan, summary, &window);
+
+    bool continued = is_continued(scan, summary);
+    struct index_entries entries = continued ? summary_finish(summary) : (struct index_entries){0};
+
+    index_add(indexes, &entries);
+    if (continued || summary->size_bytes > known_bytes)
+        write_indexes(scan, summary, indexes);
+    if (!close_segment(scan, summary->base_offset, &window))
+        return false;
+    if (scan->damaged || status.size_bytes == known_bytes)
+        return true;
+    VECTOR_PUSH(&scan->run->unflushed_files, memory_format("%s", path.text));
+    return status.size_bytes == summary->size_bytes ||
+           file_trim(scan->run->disk, path.text, summary->size_bytes, false, scan->run->error);
+}
+
+/* A segment past the log's end cannot be served. Unless it is blank, it is kept under another name.
+ */
+static bool set_aside(struct scan *scan, int64_t base_offset)
+{
+    struct recovering *run = scan->run;
+    struct path path = file_path(scan, base_offset, "log"),
+                kept = file_path(scan, base_offset, "log.cut");
+    struct window window;
+    struct disk_status status;
+
+    if (!open_segment(scan, base_offset, &window, &status))
+        return false;
+
+    bool blank = window_is_zero_from(&window, 0);
+
+    if (!blank)
+        logger_warn("%s lies past the end of the log; it is kept as %s", path.text, kept.text);
+    return close_segment(scan, base_offset, &window) &&
+           (blank || succeeded(run->disk->rename(run->disk, path.text, kept.text), "rename",
+                               path.text, run->error)) &&
+           segment_files_remove(run->disk, scan->path.text, base_offset, run->error);
+}
+
+static bool scan_from_recovery_point(struct scan *scan)
+{
+    for (;;) {
+        struct summary *summary = &VECTOR_LAST(&scan->state.segments);
+        size_t next = files_below(scan, summary->base_offset + 1);
+
+        scan->folder_changed = scan->folder_changed || next < scan->files.count;
+        if (!scan_segment(scan, summary))
+            return false;
+        if (scan->damaged)
+            return true;
+        if (!is_continued(scan, summary)) {
+            for (; next < scan->files.count; next++)
+                if (!set_aside(scan, scan->files.items[next]))
+                    return false;
+            return true;
+        }
+        report_gap(scan, summary->end_offset, scan->files.items[next]);
+        VECTOR_PUSH(&scan->state.segments,
+                    summary_empty(scan->files.items[next],
+                                  scan->candidate->log->config->index_interval_bytes));
+    }
+}
+
+/* With no checkpoint to go by, the recovery point is the start of the first file. */
+static bool start_from_nothing(struct scan *scan)
+{
+    int64_t base_offset = scan->files.count > 0 ? scan->files.items[0] : 0;
+
+    VECTOR_PUSH(&scan->state.segments,
+                summary_empty(base_offset, scan->candidate->log->config->index_interval_bytes));
+    scan->folder_changed = true;
+    if (scan->files.count > 0)
+        return true;
+    VECTOR_PUSH(&scan->files, base_offset);
+    return file_write_all(scan->run->disk, file_path(scan, base_offset, "log").text,
+                          slice_of("", 0), scan->run->error);
+}
+
+static void load_entry(struct scan *scan)
+{
+    struct slice entry = scan->candidate->entry;
+
+    producers_clear(&scan->producers);
+    VECTOR_FREE(&scan->state.segments);
+    scan->state = (struct log_state){0};
+    if (entry.data != NULL && !log_state_unpack(entry, &scan->state, &scan->producers))
+        scan->state.segments.count = 0, scan->state.damaged = true;
+}
+
+static bool recover(struct scan *scan)
+{
+    const struct candidate *candidate = scan->candidate;
+
+    load_entry(scan);
+    scan->strict = candidate->strict || scan->state.damaged ||
+                   scan->run->folders[candidate->log->folder].journal_damaged;
+    if (!list_segments(scan->run, scan->path.text, &scan->files) ||
+        !(scan->state.segments.count > 0 ? check_known_segments(scan) : start_from_nothing(scan)))
+        return false;
+    if (!scan->damaged && !(remove_expired_files(scan) && scan_from_recovery_point(scan)))
+        return false;
+    /* A damaged log keeps its old recovery point, so that every start finds the damage again. */
+    if (scan->damaged)
+        load_entry(scan);
+    else
+        scan->state.start_offset =
+            MAX(scan->state.start_offset, scan->state.segments.items[0].base_offset);
+    scan->state.damaged = scan->damaged;
+    return true;
+}
+
+bool scan_log(struct recovering *run, struct candidate *candidate)
+{
+    struct scan scan = {run, candidate, candidate_path(run, candidate),
+                        .producers.pool = &scan.pool};
+
+    producer_pool_init(&scan.pool, run->recovery->max_producer_states);
+
+    bool ok = inventory_prepare(run, candidate) && recover(&scan);
+
+    if (ok)
+        log_state_pack(&scan.state, &scan.producers, &candidate->log->state);
+    if (scan.folder_changed)
+        VECTOR_PUSH(&run->unsynced_folders, memory_format("%s", scan.path.text));
+    producers_clear(&scan.producers);
+    VECTOR_FREE(&scan.state.segments);
+    VECTOR_FREE(&scan.files);
+    return ok;
+}

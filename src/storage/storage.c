@@ -1,0 +1,250 @@
+#include "files.h"
+#include "internal.h"
+#include "millrace/base/logger.h"
+
+enum {
+    TICK_MS = 1000,
+    STOP_POLL_MS = 1,
+    /* How long bytes stay cached, and how long a quiet segment stays open. */
+    IDLE_MS = 20 * 1000,
+    PRODUCER_SWEEP_MS = 10 * 60 * 1000,
+};
+
+#define EACH_VOLUME(volume, storage)                 \
+    for (struct volume *volume = (storage)->volumes; \
+         volume < (storage)->volumes + (storage)->volume_count; volume++)
+
+void storage_start_job(struct storage *storage, enum helper helper, struct job *job)
+{
+    storage->in_flight++;
+    loop_start_job(storage->loop, storage->options.helpers[helper], job);
+}
+
+void storage_start_operation(struct storage *storage, struct disk_operation *operation)
+{
+    storage->in_flight++;
+    storage->disk->start(storage->disk, operation);
+}
+
+void storage_room_changed(struct storage *storage)
+{
+    if (storage->room_wanted)
+        loop_defer(storage->loop, storage->options.room_changed);
+    storage->room_wanted = false;
+}
+
+static void go_offline(struct volume *volume)
+{
+    struct storage *storage = volume->storage;
+    struct log *log;
+
+    volume->failed = true;
+    TAILQ_FOREACH(log, &volume->logs, link)
+        log->changed(log->owner);
+    storage_room_changed(storage);
+    loop_defer(storage->loop, storage->options.folder_failed);
+}
+
+void volume_fail(struct volume *volume, const struct error *error)
+{
+    if (!atomic_exchange(&volume->folder->offline, true))
+        logger_error(
+            "log folder %s is OFFLINE until the next start, and its partitions with it: %s",
+            volume->folder->path, error->text);
+    if (!volume->failed)
+        go_offline(volume);
+}
+
+enum disk_state volume_stall_or_fail(struct volume *volume, const struct error *error)
+{
+    if (!is_out_of_space(error->code) && error->code != EMFILE && error->code != ENFILE) {
+        volume_fail(volume, error);
+        return DISK_IDLE;
+    }
+    if (!volume->stalled)
+        logger_warn("%s; retrying", error->text);
+    volume->stalled = true;
+    storage_room_changed(volume->storage);
+    return DISK_STALLED;
+}
+
+static void retry_stalled(struct volume *volume)
+{
+    struct writer *writer;
+
+    volume->stalled = false;
+    journal_retry(volume);
+    TAILQ_FOREACH(writer, &volume->writers, link) {
+        if (writer->state == DISK_STALLED) {
+            writer->state = DISK_IDLE;
+            writer_advance(writer);
+        }
+    }
+}
+
+/* Nothing will store a failed folder's bytes now, and the other folders need the room. */
+static void drop_tails(struct volume *volume)
+{
+    struct writer *writer;
+
+    TAILQ_FOREACH(writer, &volume->writers, link)
+        tail_drop(&writer->segment->tail, &volume->storage->cache);
+}
+
+static void tick_volume(struct volume *volume, int64_t now_ms)
+{
+    if (!volume->failed && atomic_load(&volume->folder->offline))
+        go_offline(volume);
+    if (volume->failed) {
+        drop_tails(volume);
+        return;
+    }
+    if (volume->space.full || volume->stalled)
+        retention_sweep(volume);
+    if (volume->stalled)
+        retry_stalled(volume);
+    space_look(volume);
+    checkpoint_tick(volume);
+    writers_release_idle(volume, now_ms - IDLE_MS);
+}
+
+static void expire_producers(struct storage *storage, int64_t now_ms)
+{
+    int64_t expiration_ms = storage->options.producer_expiration_ms;
+
+    if (now_ms - storage->producers_expired_ms < MIN(expiration_ms, PRODUCER_SWEEP_MS))
+        return;
+    storage->producers_expired_ms = now_ms;
+    producer_pool_expire(&storage->producers, loop_wall_ms(storage->loop) - expiration_ms);
+}
+
+static void tick(struct timer *timer)
+{
+    struct storage *storage = CONTAINER_OF(timer, struct storage, tick);
+    int64_t now_ms = loop_now_ms(storage->loop);
+
+    EACH_VOLUME(volume, storage)
+        tick_volume(volume, now_ms);
+    cache_trim(&storage->cache, now_ms - IDLE_MS);
+    expire_producers(storage, now_ms);
+    storage_room_changed(storage);
+    timer_start(storage->loop, timer, TICK_MS);
+}
+
+static void check_retention(struct timer *timer)
+{
+    struct storage *storage = CONTAINER_OF(timer, struct storage, retention);
+
+    EACH_VOLUME(volume, storage)
+        retention_sweep(volume);
+    timer_start(storage->loop, timer, storage->options.retention_check_ms);
+}
+
+static bool volume_open(struct volume *volume, struct storage *storage, struct folder *folder,
+                        struct error *error)
+{
+    *volume = (struct volume){
+        .storage = storage,
+        .folder = folder,
+        .commit = {commit_run},
+        .open = {opener_run},
+        .remove = {removal_run},
+    };
+    TAILQ_INIT(&volume->logs);
+    TAILQ_INIT(&volume->writers);
+    TAILQ_INIT(&volume->uncommitted);
+    TAILQ_INIT(&volume->journalling);
+    TAILQ_INIT(&volume->unopened);
+    TAILQ_INIT(&volume->uncreated);
+    TAILQ_INIT(&volume->removed);
+    checkpoint_init(volume);
+    space_init(volume);
+    return journal_open(volume, error);
+}
+
+struct storage *storage_create(const struct storage_options *options,
+                               const struct recovery *recovery, struct error *error)
+{
+    struct storage *storage = NEW(struct storage);
+
+    storage->options = *options;
+    storage->loop = options->loop;
+    storage->disk = loop_io(options->loop)->disk;
+    storage->run = (struct manifest_header){recovery->run_number, recovery->run_id, options->shard,
+                                            recovery->shard_count};
+    storage->volumes = NEW_ARRAY(struct volume, recovery->folder_count);
+    storage->tick.fire = tick;
+    storage->retention.fire = check_retention;
+    cache_init(&storage->cache, options->cache_bytes);
+    producer_pool_init(&storage->producers, options->max_producer_states);
+    while (storage->volume_count < recovery->folder_count) {
+        size_t i = storage->volume_count++;
+
+        if (!volume_open(&storage->volumes[i], storage, &recovery->folders[i], error)) {
+            storage_destroy(storage);
+            return NULL;
+        }
+    }
+    timer_start(storage->loop, &storage->tick, TICK_MS);
+    timer_start(storage->loop, &storage->retention, MIN(options->retention_check_ms, IDLE_MS));
+    return storage;
+}
+
+/* A volume that cannot write stops as it is: its journal holds all that was acknowledged. */
+static bool drain(struct volume *volume)
+{
+    if (!TAILQ_EMPTY(&volume->removed))
+        return false;
+    if (volume->failed || volume->stalled)
+        return true;
+    if (volume->checkpoint.changed_writers > 0)
+        checkpoint_request(volume);
+    writers_release_idle(volume, INT64_MAX);
+    return TAILQ_EMPTY(&volume->writers) && !volume->checkpoint.running;
+}
+
+static void poll_stop(struct timer *timer)
+{
+    struct storage *storage = CONTAINER_OF(timer, struct storage, stopping);
+    bool drained = true;
+
+    EACH_VOLUME(volume, storage)
+        drained = drain(volume) && drained;
+    /* Tasks still to run may start more. */
+    if (drained && storage->in_flight == 0 && loop_next_work_ns(storage->loop) != 0)
+        loop_defer(storage->loop, storage->stopped);
+    else
+        timer_start(storage->loop, timer, STOP_POLL_MS);
+}
+
+void storage_stop(struct storage *storage, struct task *stopped)
+{
+    storage->stopped = stopped;
+    storage->stopping.fire = poll_stop;
+    timer_stop(storage->loop, &storage->tick);
+    timer_stop(storage->loop, &storage->retention);
+    timer_start(storage->loop, &storage->stopping, 0);
+}
+
+static void volume_close(struct volume *volume)
+{
+    while (!TAILQ_EMPTY(&volume->logs)) {
+        struct log *log = TAILQ_FIRST(&volume->logs);
+
+        TAILQ_REMOVE(&volume->logs, log, link);
+        log_free(log);
+    }
+    checkpoint_free(&volume->checkpoint);
+    journal_close(volume);
+}
+
+void storage_destroy(struct storage *storage)
+{
+    CHECK(storage->in_flight == 0);
+    timer_stop(storage->loop, &storage->tick);
+    timer_stop(storage->loop, &storage->retention);
+    EACH_VOLUME(volume, storage)
+        volume_close(volume);
+    free(storage->volumes);
+    free(storage);
+}

@@ -1,0 +1,120 @@
+#include "summary.h"
+
+#include "millrace/base/bytes.h"
+#include "millrace/base/checksum.h"
+
+const char *const index_extensions[INDEX_KINDS] = {"index", "timeindex"};
+
+/* In the order stored. */
+static const size_t wide_fields[] = {
+    offsetof(struct summary, base_offset),
+    offsetof(struct summary, end_offset),
+    offsetof(struct summary, size_bytes),
+    offsetof(struct summary, max_timestamp),
+    offsetof(struct summary, offset_of_max_timestamp),
+    offsetof(struct summary, first_append_ms),
+    offsetof(struct summary, last_append_ms),
+    offsetof(struct summary, index_interval_bytes),
+    offsetof(struct summary, indexed_position),
+    offsetof(struct summary, indexed_timestamp),
+    offsetof(struct summary, index_bytes[INDEX_OFFSET]),
+    offsetof(struct summary, index_bytes[INDEX_TIME]),
+};
+
+struct summary summary_empty(int64_t base_offset, int64_t index_interval_bytes)
+{
+    return (struct summary){
+        .base_offset = base_offset,
+        .end_offset = base_offset,
+        .max_timestamp = -1,
+        .offset_of_max_timestamp = base_offset,
+        .index_interval_bytes = index_interval_bytes,
+        .indexed_timestamp = -1,
+    };
+}
+
+bool summary_can_take(const struct summary *summary, const struct batch_header *batch)
+{
+    return summary->size_bytes + batch->size_bytes <= INT32_MAX &&
+           batch_last_offset(batch) - summary->base_offset <= INT32_MAX;
+}
+
+static void count_entry(struct summary *summary, struct index_entries *entries,
+                        enum index_kind kind, size_t size)
+{
+    entries->sizes[kind] = size;
+    summary->index_bytes[kind] += (int64_t)size;
+    summary->index_checksums[kind] =
+        checksum_extend(summary->index_checksums[kind], slice_of(entries->bytes[kind], size));
+}
+
+static void index_time(struct summary *summary, struct index_entries *entries)
+{
+    uint8_t *entry = entries->bytes[INDEX_TIME];
+
+    if (summary->max_timestamp <= summary->indexed_timestamp)
+        return;
+    summary->indexed_timestamp = summary->max_timestamp;
+    store_i64(entry, summary->max_timestamp);
+    store_i32(entry + 8, (int32_t)(summary->offset_of_max_timestamp - summary->base_offset));
+    count_entry(summary, entries, INDEX_TIME, TIME_ENTRY_BYTES);
+}
+
+static void index_offset(struct summary *summary, struct index_entries *entries, int64_t offset)
+{
+    uint8_t *entry = entries->bytes[INDEX_OFFSET];
+
+    summary->indexed_position = summary->size_bytes;
+    store_i32(entry, (int32_t)(offset - summary->base_offset));
+    store_i32(entry + 4, (int32_t)summary->size_bytes);
+    count_entry(summary, entries, INDEX_OFFSET, OFFSET_ENTRY_BYTES);
+}
+
+struct index_entries summary_add(struct summary *summary, const struct batch_header *batch,
+                                 int64_t append_ms)
+{
+    struct index_entries entries = {0};
+    int64_t last_offset = batch_last_offset(batch);
+
+    if (batch->max_timestamp > summary->max_timestamp) {
+        summary->max_timestamp = batch->max_timestamp;
+        summary->offset_of_max_timestamp = last_offset;
+    }
+    if (summary->size_bytes - summary->indexed_position > summary->index_interval_bytes) {
+        index_offset(summary, &entries, last_offset);
+        index_time(summary, &entries);
+    }
+    if (summary->size_bytes == 0)
+        summary->first_append_ms = append_ms;
+    summary->last_append_ms = MAX(summary->last_append_ms, append_ms);
+    summary->size_bytes += batch->size_bytes;
+    summary->end_offset = last_offset + 1;
+    return entries;
+}
+
+struct index_entries summary_finish(struct summary *summary)
+{
+    struct index_entries entries = {0};
+
+    index_time(summary, &entries);
+    return entries;
+}
+
+void summary_pack(const struct summary *summary, byte_vector *out)
+{
+    for (size_t i = 0; i < COUNT_OF(wide_fields); i++)
+        pack_i64(out, *(const int64_t *)((const char *)summary + wide_fields[i]));
+    for (int kind = 0; kind < INDEX_KINDS; kind++)
+        pack_i32(out, (int32_t)summary->index_checksums[kind]);
+}
+
+struct summary summary_unpack(struct unpacker *in)
+{
+    struct summary summary;
+
+    for (size_t i = 0; i < COUNT_OF(wide_fields); i++)
+        *(int64_t *)((char *)&summary + wide_fields[i]) = unpack_i64(in);
+    for (int kind = 0; kind < INDEX_KINDS; kind++)
+        summary.index_checksums[kind] = (uint32_t)unpack_i32(in);
+    return summary;
+}

@@ -1,0 +1,53 @@
+/*
+ * What is known of a segment without reading it, and the rule by which its indexes grow.
+ * Pure: the same batches give the same index bytes, at append, recovery and rebuild alike.
+ */
+#pragma once
+
+#include "millrace/base/packing.h"
+#include "millrace/record/batch.h"
+
+/*
+ * Kafka's formats. An offset entry is a batch's last offset, less the segment's base, and its
+ * position. A time entry is the largest timestamp so far, and the offset of its batch likewise.
+ */
+enum index_kind { INDEX_OFFSET, INDEX_TIME, INDEX_KINDS };
+enum { OFFSET_ENTRY_BYTES = 8, TIME_ENTRY_BYTES = 12 };
+
+extern const char *const index_extensions[INDEX_KINDS];
+
+struct summary {
+    int64_t base_offset;
+    int64_t end_offset;
+    int64_t size_bytes;
+    int64_t max_timestamp;
+    int64_t offset_of_max_timestamp;
+    int64_t first_append_ms; /* by the broker's clock */
+    int64_t last_append_ms;
+
+    int64_t index_interval_bytes;
+    int64_t indexed_position;  /* of the last offset entry */
+    int64_t indexed_timestamp; /* of the last time entry */
+    int64_t index_bytes[INDEX_KINDS];
+    uint32_t index_checksums[INDEX_KINDS];
+};
+
+/* What one step adds to each index: an entry, or nothing. */
+struct index_entries {
+    uint8_t bytes[INDEX_KINDS][TIME_ENTRY_BYTES];
+    size_t sizes[INDEX_KINDS];
+};
+
+struct summary summary_empty(int64_t base_offset, int64_t index_interval_bytes);
+
+/* Whether the indexes' 32-bit fields could describe the segment with this batch added. */
+bool summary_can_take(const struct summary *summary, const struct batch_header *batch);
+
+struct index_entries summary_add(struct summary *summary, const struct batch_header *batch,
+                                 int64_t append_ms);
+
+/* Ends the time index with the largest timestamp, as Kafka does when a segment rolls. */
+struct index_entries summary_finish(struct summary *summary);
+
+void summary_pack(const struct summary *summary, byte_vector *out);
+struct summary summary_unpack(struct unpacker *in);
