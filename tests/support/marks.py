@@ -1,0 +1,32 @@
+"""Marks and parameters that several test files use."""
+
+import os
+
+import pytest
+
+from .schema import APIS
+
+# Kafka 4 dropped the versions below these.
+KAFKA_OLDEST = {
+    "Produce": 3,
+    "Fetch": 4,
+    "ListOffsets": 1,
+    "CreateTopics": 2,
+    "DeleteTopics": 1,
+    "OffsetForLeaderEpoch": 2,
+}
+
+millrace_only = pytest.mark.millrace_only
+either_ending = pytest.mark.parametrize("ending", ["stop", "kill"])
+
+
+def needs_root(purpose):
+    return pytest.mark.skipif(os.geteuid() != 0, reason=f"needs root to {purpose}")
+
+
+def every_version(api, oldest=0):
+    versions = [
+        pytest.param(version, marks=[millrace_only] if version < KAFKA_OLDEST.get(api, 0) else [])
+        for version in range(oldest, APIS[api].newest + 1)
+    ]
+    return pytest.mark.parametrize("version", versions)
