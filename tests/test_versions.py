@@ -3,6 +3,7 @@
 import struct
 
 import pytest
+
 from support.batches import Record, batch, old_message, parse_records
 from support.client import EARLIEST, LATEST, one_partition, only_partition
 from support.codec import Codec, frame

@@ -148,7 +148,9 @@ class Batch:
             timestamp = self.header.max_timestamp
         offset = self.header.base_offset + reader.zigzag()
         key, value = take_sized(reader), take_sized(reader)
-        headers = [(take_sized(reader).decode(), take_sized(reader)) for _ in range(reader.zigzag())]
+        headers = [
+            (take_sized(reader).decode(), take_sized(reader)) for _ in range(reader.zigzag())
+        ]
         return Record(value, key, tuple(headers), timestamp, offset)
 
 

@@ -1,5 +1,6 @@
 """Runs a broker, Millrace or Apache Kafka, as a child process on loopback."""
 
+import contextlib
 import functools
 import os
 import re
@@ -35,6 +36,7 @@ class Broker:
     """
 
     clean_exit_status = 0
+    smallest_segment_bytes = KIB
 
     def __init__(self, folder, **settings):
         folder.mkdir(parents=True, exist_ok=True)
@@ -164,17 +166,22 @@ class Millrace(Broker):
     def proc(self, name):
         return Path(f"/proc/{self.process.pid}/{name}")
 
-    def open_descriptors(self):
-        return len(os.listdir(self.proc("fd")))
+    def open_paths(self):
+        paths = []
+        for descriptor in self.proc("fd").iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                paths.append(str(descriptor.readlink()))
+        return paths
 
     def assert_peak_memory_below(self, limit_bytes):
-        """A sanitizer's own memory dwarfs the broker's, so such a build is not held to the limit."""
+        """A sanitizer's own memory dwarfs the broker's, so such a build is exempt."""
         peak_bytes = int(re.search(r"VmHWM:\s*(\d+)", self.proc("status").read_text())[1]) * KIB
         assert peak_bytes < limit_bytes or is_sanitized(), f"{peak_bytes // MIB} MiB were resident"
 
 
 class Kafka(Broker):
     clean_exit_status = 128 + signal.SIGTERM
+    smallest_segment_bytes = MIB
 
     def command(self):
         self.port = self.port or free_port()

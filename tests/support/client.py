@@ -59,7 +59,7 @@ class Connection:
         self.socket.close()
 
     def encode(self, api, version=None, tags=NO_TAGS, **fields):
-        """A request without its length. The caller must send it, or its reply is awaited in vain."""
+        """A request without its length, which the caller must send: its reply is now awaited."""
         codec = Codec(APIS[api], APIS[api].newest if version is None else version, tags)
         self.correlation_id += 1
         if fields.get("acks") != 0:
@@ -115,7 +115,9 @@ class Client(Connection):
     def try_create(self, topic, version=None, configs=None, validate_only=False, **fields):
         settings = [{"name": name, "value": str(value)} for name, value in (configs or {}).items()]
         topics = [{"name": topic, "configs": settings, **fields}]
-        (made,) = self.call("CreateTopics", version, topics=topics, validate_only=validate_only).topics
+        (made,) = self.call(
+            "CreateTopics", version, topics=topics, validate_only=validate_only
+        ).topics
         return made
 
     def create(self, topic, partitions=1, configs=None):
