@@ -1,0 +1,25 @@
+"""Drives kafka-python, whichever release the interpreter has."""
+
+from itertools import islice
+
+from kafka import KafkaConsumer, KafkaProducer, TopicPartition
+from lines import main
+
+
+def produce(address, topic, codec, records):
+    producer = KafkaProducer(bootstrap_servers=address, compression_type=codec)
+    futures = [producer.send(topic, **record) for record in records]
+    results = [future.get() for future in futures]
+    producer.close()
+    return [(result.partition, result.offset) for result in results]
+
+
+def consume(address, topic, partitions, count):
+    consumer = KafkaConsumer(bootstrap_servers=address, auto_offset_reset="earliest")
+    consumer.assign([TopicPartition(topic, index) for index in range(partitions)])
+    records = list(islice(consumer, count))
+    consumer.close()
+    return [(each.partition, each.key, each.value, each.headers) for each in records]
+
+
+main(produce, consume)
