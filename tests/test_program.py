@@ -1,0 +1,150 @@
+"""Installing, starting and stopping the program."""
+
+import errno
+import os
+import re
+import shutil
+import signal
+import socket
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from support.broker import MILLRACE, ROOT, Millrace
+from support.client import one_partition
+from support.commands import run
+from support.marks import millrace_only, needs_root
+
+pytestmark = millrace_only
+
+NOBODY = 65534
+
+
+def test_the_program_is_linked_with_liburing_and_jemalloc():
+    libraries = run("ldd", MILLRACE).decode()
+    assert "liburing" in libraries
+    assert "libjemalloc" in libraries
+
+
+@pytest.mark.sanitize
+def test_the_start_logs_what_was_chosen(launch):
+    broker = launch(shard_count=3, durability="written")
+    for choice in (r"3 shards", r"CPUs?\b", "io_uring", r"durability\W+written", str(broker.data)):
+        assert re.search(choice, broker.log), choice
+    assert f"listening on PLAINTEXT://{broker.address}" in broker.log
+    assert not re.search("WARN|ERROR", launch().log)
+
+
+def pinned_cpus(broker):
+    """The CPU of each thread that has only one, the kernel's workers aside."""
+    statuses = [path.read_text() for path in broker.proc("task").glob("*/status")]
+    found = [
+        re.search(r"Cpus_allowed_list:\s*(\d+)\n", each) for each in statuses if "iou-" not in each
+    ]
+    return sorted(int(match[1]) for match in found if match)
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
+def test_shards_are_pinned_where_they_are_told(launch):
+    first, second, *_ = sorted(os.sched_getaffinity(0))
+    assert pinned_cpus(launch(shard_count=None, shard_cpus=f"{first},{second}")) == [first, second]
+    assert pinned_cpus(launch(shard_count=3, shard_cpus=second)).count(second) >= 3
+
+
+def test_the_default_is_a_shard_for_each_cpu_that_may_be_used(new_broker):
+    broker = new_broker(shard_count=None)
+    broker.program = ["taskset", "--cpu-list", str(max(os.sched_getaffinity(0))), MILLRACE]
+    assert re.search(r"\b1 shard", broker.start().log)
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("signal_number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_stops_it_cleanly_whatever_clients_are_doing(launch, signal_number):
+    broker = launch(socket_transfer_timeout_ms=600_000)
+    client, poller, stalled, halfway = (broker.connect() for _ in range(4))
+    client.create("events", partitions=2)
+    for _ in range(20):
+        client.append("events", bytes(1_000_000))
+    topics = one_partition("events", 1, offset=0)
+    poller.send("Fetch", max_wait_ms=600_000, min_bytes=1, topics=topics)
+    stalled.send("Fetch", topics=one_partition("events", offset=0))
+    halfway.socket.sendall(b"\0\0\1\0half")
+    assert not stalled.is_silent_for(30)
+
+    broker.stop(signal_number)
+    assert "ERROR" not in broker.log
+    assert len(broker.start().connect().values("events")) == 20
+
+
+@pytest.mark.sanitize
+def test_a_port_in_use_is_named(new_broker):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = f"127.0.0.1:{taken.getsockname()[1]}"
+        log = new_broker().refusal(listeners=f"PLAINTEXT://{address}")
+    assert re.search(rf"{address}.*in use", log)
+
+
+@pytest.mark.sanitize
+def test_a_second_broker_cannot_share_the_port_of_the_first(launch, new_broker):
+    assert "in use" in new_broker().refusal(listeners=f"PLAINTEXT://{launch().address}")
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("code", [errno.EPERM, errno.ENOSYS], ids=errno.errorcode.get)
+def test_where_io_uring_is_blocked_it_prints_the_fix(new_broker, code):
+    broker = new_broker()
+    broker.program = [
+        sys.executable,
+        ROOT / "tests/support/without_io_uring.py",
+        str(code),
+        MILLRACE,
+    ]
+    log = broker.refusal()
+    assert "io_uring" in log
+    assert "--security-opt seccomp" in log
+    assert "kernel.io_uring_disabled" in log
+
+
+class Installed(Millrace):
+    """Run by nobody, with a distribution's limits, in a network where port 9092 is its own."""
+
+    def command(self):
+        return [
+            *("unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"),
+            *("prlimit", "--memlock=8388608", "--nofile=1024:4096"),
+            *("setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"),
+            *("env", "--ignore-environment", f"HOME={self.folder}", *self.program, "serve"),
+        ]
+
+    def kcat(self, *arguments):
+        inside = ["nsenter", "--net", "--target", self.process.pid]
+        return run(*inside, "kcat", "-b", "localhost:9092", "-t", "logs", *arguments)
+
+
+@needs_root("change user and make a network namespace")
+def test_installed_it_runs_as_an_ordinary_user_with_no_configuration(cleanup):
+    # Pytest's own folders are closed to other users.
+    folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
+    folder.chmod(0o755)
+    build = MILLRACE.parents[2]
+    run("meson", "install", "-C", build, "--no-rebuild", "--destdir", folder / "root")
+    programs = [path for path in folder.rglob("*") if path.is_file() and os.access(path, os.X_OK)]
+    assert [path.name for path in programs] == ["millrace"]
+
+    broker = Installed(folder / "home")
+    broker.program = programs
+    shutil.chown(broker.folder, NOBODY, NOBODY)
+    cleanup.callback(lambda: broker.process and broker.kill())
+    lines = folder / "lines"
+    lines.write_bytes(b"".join(b"%d %s\n" % (n, b"text " * 200) for n in range(30_000)))
+
+    broker.start().kcat("-P", "-l", lines)
+    assert broker.kcat("-C", "-e") == lines.read_bytes()
+    listeners = re.findall(r"(\w+):2384 0+:0000 0A", broker.proc("net/tcp").read_text())
+    assert listeners == ["0100007F"], "it must listen on loopback alone"
+    broker.stop()
+    assert broker.start().kcat("-C", "-e") == lines.read_bytes()
+    broker.stop()
+    assert (broker.folder / ".local/share/millrace/logs-0").is_dir()
