@@ -1,0 +1,30 @@
+/*
+ * Batches that are built once and sent many times. Each sending gets a header of its own, whose
+ * checksum is worked out without reading the records again. Once built, any thread may use them.
+ */
+#pragma once
+
+#include "millrace/load/load.h"
+#include "millrace/record/builder.h"
+
+struct batches {
+    int32_t records_per_batch;
+    size_t count;
+    struct prepared_batch *prepared;
+};
+
+/* A batch to send: `header`, then the bytes of `whole` from BATCH_HEADER_BYTES on. */
+struct stamped_batch {
+    uint8_t header[BATCH_HEADER_BYTES];
+    struct buffer *whole;
+};
+
+struct batches batches_build(const struct load_plan *plan);
+void batches_free(struct batches *batches);
+
+/* The producer's id and sequence choose the records. */
+void batches_stamp(const struct batches *batches, struct batch_producer producer,
+                   int64_t timestamp_ms, struct stamped_batch *stamped);
+
+/* Whether a whole batch holds the records that its producer id and sequence choose. */
+bool batches_recognise(const struct batches *batches, struct slice batch);

@@ -1,0 +1,25 @@
+/*
+ * Counts of non-negative values, in buckets less than 1% wide: each power of two is split into
+ * 128 equal parts. All zeroes is an empty one.
+ */
+#pragma once
+
+#include "millrace/base/common.h"
+
+enum {
+    HISTOGRAM_PART_BITS = 7,
+    HISTOGRAM_BUCKETS = (64 - HISTOGRAM_PART_BITS) << HISTOGRAM_PART_BITS
+};
+
+struct histogram {
+    int64_t count;
+    int64_t maximum;
+    int64_t buckets[HISTOGRAM_BUCKETS];
+};
+
+/* A negative value counts as 0. */
+void histogram_add(struct histogram *histogram, int64_t value);
+void histogram_merge(struct histogram *into, const struct histogram *from);
+
+/* The value that `per_mille` of the values do not exceed. It errs upwards. 0 if there are none. */
+int64_t histogram_percentile(const struct histogram *histogram, int per_mille);

@@ -1,0 +1,115 @@
+/*
+ * A load generator for any Kafka cluster. It sends prepared batches by reference from idempotent
+ * producers, and never retries one: a broker's error or a change of leader ends the run.
+ *
+ * These functions are for one thread, and take turns of that thread's loop until they are done.
+ * Call them in the order given. The connections that carry the load live on the workers' loops.
+ */
+#pragma once
+
+#include "millrace/load/histogram.h"
+#include "millrace/record/batch.h"
+#include "millrace/shard/loop.h"
+
+/* Producers times partitions. Each pair takes 48 bytes. */
+enum { LOAD_MAX_LANES = 1 << 24 };
+
+enum load_mode { LOAD_PRODUCE, LOAD_FETCH, LOAD_END_TO_END };
+enum load_payload { LOAD_RANDOM_BYTES, LOAD_LOG_LINES };
+
+struct load_setting {
+    struct slice name;
+    struct slice value;
+};
+
+struct load_plan {
+    enum load_mode mode;
+    const union address *bootstrap; /* the first that answers is used */
+    size_t bootstrap_count;
+    int64_t timeout_ms; /* for any one thing that a broker should do */
+
+    const char *topic; /* NULL: a new one, which load_remove_topic deletes */
+    bool append;       /* may write to a topic that exists */
+    /* These shape a topic that has to be created. */
+    int64_t partitions;
+    int64_t replication_factor; /* -1: the broker's default */
+    int64_t retain_bytes;       /* for the whole topic; -1: the broker's default */
+    const struct load_setting *settings;
+    size_t setting_count;
+
+    int64_t producers; /* each connects to every leader; 0 in LOAD_FETCH */
+    int64_t consumers; /* each reads every partition; 0 in LOAD_PRODUCE */
+    int64_t record_bytes;
+    int64_t batch_bytes; /* before compression; a batch holds at least one record */
+    int64_t batches_per_request;
+    int64_t in_flight; /* requests a connection */
+    int acks;
+    enum batch_codec codec;
+    enum load_payload payload;
+
+    /* 0 means no limit. The duration and the records are counted after the warm-up. */
+    int64_t records_per_second;
+    int64_t duration_ms;
+    int64_t records; /* rounded up to whole batches */
+    int64_t warm_up_ms;
+    bool check; /* note every acknowledgement, for load_check */
+};
+
+/* Any thread or signal handler may set these. */
+struct load_controls {
+    atomic_bool time_is_up;  /* end the load as its duration would */
+    atomic_bool interrupted; /* give up whatever is under way */
+};
+
+/* What the producers or the consumers did. */
+struct load_tally {
+    int64_t elapsed_ns;
+    int64_t requests;
+    int64_t records;
+    int64_t batch_bytes;     /* as on the wire */
+    int64_t expired_records; /* deleted before a consumer came to them */
+    /*
+     * From a batch's scheduled send time to its acknowledgement, or to its arrival at a consumer.
+     * In LOAD_FETCH it is a request's round trip.
+     */
+    struct histogram latency_ns;
+};
+
+struct load_tallies {
+    struct load_tally produced;
+    struct load_tally fetched;
+};
+
+struct load_result {
+    const char *topic;
+    int32_t partitions;
+    int32_t records_per_batch;
+    struct load_tallies tallies;
+    int64_t checked_records;
+    int64_t unchecked_records; /* expired, or further back than the ledger remembers */
+};
+
+struct load;
+
+/* Gets the last second's tallies. The elapsed time is negative during the warm-up. */
+typedef void load_progress(const struct load_plan *plan, int64_t elapsed_ms,
+                           const struct load_tallies *latest);
+
+/* The workers' loops are running. The plan and the controls outlive the load. */
+struct load *load_create(const struct load_plan *plan, const struct load_controls *controls,
+                         struct loop *loop, struct loop *const *workers, size_t worker_count);
+
+/* Finds or creates the topic, builds the batches and opens the connections. */
+MUST_CHECK bool load_prepare(struct load *load, struct error *error);
+
+/* `progress` may be NULL. After a failure or an interruption, the result is what was done. */
+MUST_CHECK bool load_run(struct load *load, load_progress *progress, struct error *error);
+
+/* Reads the topic back. Fails if an acknowledged batch is lost, repeated, moved or changed. */
+MUST_CHECK bool load_check(struct load *load, struct error *error);
+
+/* Deletes the topic if the plan named none. It may follow any failure, or an interruption. */
+MUST_CHECK bool load_remove_topic(struct load *load, struct error *error);
+
+const struct load_result *load_result(const struct load *load);
+void load_destroy(struct load *load);

@@ -1,0 +1,287 @@
+#include "run.h"
+
+#include <stdio.h>
+
+enum {
+    LEDGER_OFFSETS = 1 << 25, /* 8 bytes each */
+    PROGRESS_MS = 1000,
+    REMOVE_TIMEOUT_MS = 10000,
+};
+
+struct load *load_create(const struct load_plan *plan, const struct load_controls *controls,
+                         struct loop *loop, struct loop *const *workers, size_t worker_count)
+{
+    struct load *load = NEW(struct load);
+    struct io *io = loop_io(loop);
+    uint64_t random;
+
+    load->plan = plan;
+    load->controls = controls;
+    load->loop = loop;
+    io->random(io, &random, sizeof(random));
+    snprintf(load->temporary_name, sizeof(load->temporary_name), "millrace-bench-%016" PRIx64,
+             random);
+    load->result.topic = plan->topic != NULL ? plan->topic : load->temporary_name;
+    caller_init(&load->caller, loop, plan->timeout_ms, &controls->interrupted);
+    load->topic = (struct topic){plan, &load->caller, slice_of_text(load->result.topic)};
+    for (size_t i = 0; i < worker_count; i++)
+        VECTOR_PUSH(&load->workers, worker_of(load, workers[i]));
+    return load;
+}
+
+static bool is_measuring(const struct worker *worker)
+{
+    return loop_now_ns(worker->links.loop) >= worker->load->measure_from_ns;
+}
+
+static bool count_batch(struct worker *worker, int32_t partition, const struct batch_header *header,
+                        struct slice batch, struct error *error)
+{
+    const struct load *load = worker->load;
+    struct load_tally *tally = &worker->tallies.fetched;
+    int32_t producer = producer_find(load, header->producer_id);
+
+    (void)error;
+    if (!is_measuring(worker) || batch_is_control(header))
+        return true;
+    tally->records += header->record_count;
+    tally->batch_bytes += (int64_t)batch.size;
+    if (producer >= 0)
+        histogram_add(&tally->latency_ns,
+                      worker_now_ns(worker) -
+                          producer_scheduled_ns(load, producer, partition, header));
+    return true;
+}
+
+static void count_skipped(struct worker *worker, int32_t partition, int64_t from, int64_t to)
+{
+    int64_t *expired = &worker->tallies.fetched.expired_records;
+
+    (void)partition;
+    *expired = wrapping_add(*expired, to - from);
+}
+
+static void count_fetch(struct worker *worker, int64_t asked_ns)
+{
+    if (!is_measuring(worker))
+        return;
+    worker->tallies.fetched.requests++;
+    if (worker->load->plan->mode == LOAD_FETCH)
+        histogram_add(&worker->tallies.fetched.latency_ns, worker_now_ns(worker) - asked_ns);
+}
+
+static int compare_ids(const void *a, const void *b)
+{
+    int64_t left = ((const struct batch_producer *)a)->id;
+    int64_t right = ((const struct batch_producer *)b)->id;
+
+    return (left > right) - (left < right);
+}
+
+static bool prepare_producing(struct load *load, struct error *error)
+{
+    const struct load_plan *plan = load->plan;
+
+    if (plan->producers * load->result.partitions > LOAD_MAX_LANES)
+        return error_set(error, "producers times partitions may be at most %d", LOAD_MAX_LANES);
+    load->producers = NEW_ARRAY(struct batch_producer, plan->producers);
+    for (int64_t i = 0; i < plan->producers; i++)
+        if (!topic_new_producer(&load->topic, &load->producers[i], error))
+            return false;
+    qsort(load->producers, plan->producers, sizeof(*load->producers), compare_ids);
+
+    load->batches = batches_build(plan);
+    load->result.records_per_batch = load->batches.records_per_batch;
+    load->batches_left = howmany(plan->records, load->batches.records_per_batch);
+    load->ledger = ledger_create((int32_t)plan->producers, load->result.partitions,
+                                 load->batches.records_per_batch, LEDGER_OFFSETS);
+    if (plan->consumers > 0)
+        producer_keep_send_times(load);
+    return true;
+}
+
+static void add_clients(struct load *load)
+{
+    static const struct consumer_hooks hooks = {count_batch, count_skipped, count_fetch};
+    const struct load_plan *plan = load->plan;
+
+    for (int32_t i = 0; i < plan->producers + plan->consumers; i++) {
+        struct worker *worker = &load->workers.items[i % load->workers.count];
+
+        VECTOR_EACH(leader, &load->topic.leaders)
+            worker_add(worker, i < plan->producers ? producer_create(worker, leader, i)
+                                                   : consumer_create(worker, leader, &hooks));
+    }
+}
+
+bool load_prepare(struct load *load, struct error *error)
+{
+    if (!topic_open(&load->topic, error))
+        return false;
+    load->result.partitions = (int32_t)load->topic.partitions.count;
+    if (load->plan->producers > 0 && !prepare_producing(load, error))
+        return false;
+    load->ends_are_known = load->plan->mode == LOAD_FETCH;
+    add_clients(load);
+    return workers_connect(load, load->workers.items, load->workers.count, error);
+}
+
+bool load_find_ends(struct load *load, struct error *error)
+{
+    if (load->ends_are_known)
+        return true;
+    for (int32_t i = 0; i < load->result.partitions; i++)
+        load->topic.partitions.items[i].end_offset += ledger_sent_records(&load->ledger, i);
+    load->ends_are_known = topic_await_ends(&load->topic, error);
+    return load->ends_are_known;
+}
+
+static void add_tally(struct load_tally *sum, const struct load_tally *part)
+{
+    sum->requests += part->requests;
+    sum->records += part->records;
+    sum->batch_bytes += part->batch_bytes;
+    sum->expired_records = wrapping_add(sum->expired_records, part->expired_records);
+    histogram_merge(&sum->latency_ns, &part->latency_ns);
+}
+
+static void add_tallies(struct load_tallies *sum, const struct load_tallies *part)
+{
+    add_tally(&sum->produced, &part->produced);
+    add_tally(&sum->fetched, &part->fetched);
+}
+
+static void hand_over_tallies(struct worker *worker, void *sum)
+{
+    add_tallies(sum, &worker->tallies);
+    memset(&worker->tallies, 0, sizeof(worker->tallies));
+}
+
+/* How far a run has come. */
+struct watch {
+    load_progress *progress;
+    int64_t collected_ns;
+    int64_t stop_ns;
+};
+
+static void collect(struct load *load, struct watch *watch)
+{
+    struct load_tallies *latest = NEW(struct load_tallies);
+
+    VECTOR_EACH(worker, &load->workers)
+        worker_call(worker, hand_over_tallies, latest);
+    add_tallies(&load->result.tallies, latest);
+
+    int64_t now_ns = loop_now_ns(load->loop);
+
+    latest->produced.elapsed_ns = now_ns - MAX(watch->collected_ns, load->measure_from_ns);
+    latest->fetched.elapsed_ns = latest->produced.elapsed_ns;
+    watch->collected_ns = now_ns;
+    if (watch->progress != NULL)
+        watch->progress(load->plan, (now_ns - load->measure_from_ns) / NS_PER_MS, latest);
+    free(latest);
+}
+
+static void advance_workers(struct load *load)
+{
+    VECTOR_EACH(worker, &load->workers)
+        worker_advance(worker);
+}
+
+static bool await_role(struct load *load, struct watch *watch, enum client_role role,
+                       struct load_tally *total, struct error *error)
+{
+    bool ok = true;
+
+    while (ok && load->unfinished_count[role] > 0) {
+        int64_t now_ns = loop_now_ns(load->loop);
+        int64_t report_ns = watch->collected_ns + PROGRESS_MS * NS_PER_MS;
+
+        if (!load->is_stopping && (now_ns >= watch->stop_ns || load->controls->time_is_up)) {
+            load->is_stopping = true;
+            watch->stop_ns = INT64_MAX;
+            advance_workers(load);
+        } else if (now_ns >= report_ns) {
+            collect(load, watch);
+        } else {
+            ok = workers_wait(load, MIN(report_ns, watch->stop_ns), error);
+        }
+    }
+    /* Without acknowledgements, only the log's end tells that the broker has the records. */
+    if (ok && load->plan->acks == 0)
+        ok = load_find_ends(load, error);
+    loop_turn(load->loop, false);
+    total->elapsed_ns = MAX(loop_now_ns(load->loop) - load->measure_from_ns, 0);
+    return ok;
+}
+
+static bool await_consumers(struct load *load, struct watch *watch, struct error *error)
+{
+    if (load->plan->consumers == 0)
+        return true;
+    if (!load_find_ends(load, error))
+        return false;
+    advance_workers(load);
+    return await_role(load, watch, CONSUMERS, &load->result.tallies.fetched, error);
+}
+
+static void close_workers(struct load *load)
+{
+    VECTOR_EACH(worker, &load->workers)
+        worker_close(worker);
+}
+
+bool load_run(struct load *load, load_progress *progress, struct error *error)
+{
+    const struct load_plan *plan = load->plan;
+    struct load_tallies *totals = &load->result.tallies;
+
+    loop_turn(load->loop, false);
+    load->start_ns = loop_now_ns(load->loop);
+    load->start_wall_ms = loop_wall_ms(load->loop);
+    load->measure_from_ns = load->start_ns + plan->warm_up_ms * NS_PER_MS;
+
+    struct watch watch = {progress, load->start_ns, INT64_MAX};
+
+    if (plan->duration_ms > 0)
+        watch.stop_ns = load->measure_from_ns + plan->duration_ms * NS_PER_MS;
+    advance_workers(load);
+
+    bool ok = await_role(load, &watch, PRODUCERS, &totals->produced, error);
+
+    totals->fetched.elapsed_ns = totals->produced.elapsed_ns;
+    ok = ok && await_consumers(load, &watch, error);
+    close_workers(load);
+    watch.progress = NULL;
+    collect(load, &watch);
+    return ok;
+}
+
+bool load_remove_topic(struct load *load, struct error *error)
+{
+    if (load->plan->topic != NULL || !load->topic.may_have_created)
+        return true;
+    close_workers(load);
+    load->caller.interrupted = NULL;
+    load->caller.links.timeout_ms = MIN(load->plan->timeout_ms, REMOVE_TIMEOUT_MS);
+    return topic_delete(&load->topic, error) ||
+           error_wrap(error, "topic %s may be left behind", load->result.topic);
+}
+
+const struct load_result *load_result(const struct load *load)
+{
+    return &load->result;
+}
+
+void load_destroy(struct load *load)
+{
+    close_workers(load);
+    VECTOR_FREE(&load->workers);
+    caller_free(&load->caller);
+    topic_free(&load->topic);
+    batches_free(&load->batches);
+    ledger_free(&load->ledger);
+    free(load->send_times.microseconds);
+    free(load->producers);
+    free(load);
+}

@@ -1,0 +1,56 @@
+#include "payload.h"
+
+#include <stdio.h>
+
+#define PICK(seed, choices) ((choices)[draw(seed, COUNT_OF(choices))])
+
+enum { LINE_BYTES = 512 };
+
+static uint64_t next_bits(uint64_t *seed)
+{
+    return scramble(*seed += 0x9e3779b97f4a7c15);
+}
+
+static unsigned draw(uint64_t *seed, unsigned limit)
+{
+    return (unsigned)(next_bits(seed) % limit);
+}
+
+/* A web service's access log: fixed words, fields with few values, and an id that is all noise. */
+static size_t write_log_line(uint64_t *seed, char line[LINE_BYTES])
+{
+    static const char *const levels[] = {"INFO", "INFO", "INFO", "INFO", "DEBUG", "WARN"};
+    static const char *const services[] = {"checkout", "search", "accounts", "gateway", "catalog"};
+    static const char *const methods[] = {"GET", "GET", "GET", "POST", "PUT"};
+    static const char *const paths[] = {"orders", "items", "users", "carts", "sessions", "reviews"};
+    static const int statuses[] = {200, 200, 200, 200, 200, 201, 304, 404, 500};
+    static const char *const agents[] = {"okhttp/4.12.0", "curl/7.88.1", "Go-http-client/2.0",
+                                         "Mozilla/5.0 (X11; Linux x86_64)"};
+
+    return snprintf(line, LINE_BYTES,
+                    "2025-03-14T09:26:%02u.%03uZ %s service=%s host=web-%02u client=10.0.%u.%u "
+                    "method=%s path=/api/v2/%s/%u status=%d bytes=%u duration_ms=%u "
+                    "request_id=%016" PRIx64 " agent=\"%s\" message=\"request completed\"\n",
+                    draw(seed, 60), draw(seed, 1000), PICK(seed, levels), PICK(seed, services),
+                    draw(seed, 24), draw(seed, 8), draw(seed, 256), PICK(seed, methods),
+                    PICK(seed, paths), draw(seed, 100000), PICK(seed, statuses), draw(seed, 20000),
+                    draw(seed, 250), next_bits(seed), PICK(seed, agents));
+}
+
+static size_t write_noise(uint64_t *seed, char line[LINE_BYTES])
+{
+    uint64_t bits = next_bits(seed);
+
+    memcpy(line, &bits, sizeof(bits));
+    return sizeof(bits);
+}
+
+void payload_fill(enum load_payload payload, uint64_t *seed, uint8_t *value, size_t size)
+{
+    char line[LINE_BYTES];
+
+    for (size_t filled = 0, length; filled < size; filled += length) {
+        length = payload == LOAD_LOG_LINES ? write_log_line(seed, line) : write_noise(seed, line);
+        memcpy(value + filled, line, MIN(length, size - filled));
+    }
+}

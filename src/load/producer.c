@@ -1,0 +1,300 @@
+/* One producer's connection to one leader. It takes that leader's partitions in turn. */
+#include "run.h"
+
+enum { SEND_TIME_SLOTS = 1 << 22, NS_PER_US = 1000 };
+
+struct flight {
+    int64_t scheduled_ns;
+    int64_t batch_bytes;
+    size_t first_slot, batch_count;
+    bool is_measured;
+};
+
+struct producer {
+    struct client client;
+    int32_t index;
+    size_t next_slot, batches_per_request;
+    bool has_run_out; /* of the load's batches */
+
+    /* At a fixed rate, request n is due (n + phase) intervals after the start. */
+    double interval_ns, phase;
+    struct timer pace;
+
+    struct flight *flights; /* a ring of plan->in_flight */
+    int64_t sent_count, landed_count;
+};
+
+int32_t producer_find(const struct load *load, int64_t id)
+{
+    size_t count = load->plan->producers;
+    size_t found = FIRST_WHERE(i, count, load->producers[i].id >= id);
+
+    return found < count && load->producers[found].id == id ? (int32_t)found : -1;
+}
+
+void producer_keep_send_times(struct load *load)
+{
+    size_t lane_count = (size_t)load->ledger.producers * load->ledger.partitions;
+    size_t per_lane = clamp((int64_t)(SEND_TIME_SLOTS / lane_count), 1, KIB);
+
+    load->send_times =
+        (struct send_times){NEW_ARRAY(_Atomic uint16_t, lane_count *per_lane), per_lane};
+}
+
+static _Atomic uint16_t *send_time_of(const struct load *load, int32_t index, int32_t partition,
+                                      int32_t sequence)
+{
+    size_t lane = ledger_lane_index(&load->ledger, index, partition);
+    size_t number = (uint32_t)sequence / load->batches.records_per_batch;
+    size_t per_lane = load->send_times.per_lane;
+
+    return &load->send_times.microseconds[lane * per_lane + number % per_lane];
+}
+
+int64_t producer_scheduled_ns(const struct load *load, int32_t index, int32_t partition,
+                              const struct batch_header *header)
+{
+    int64_t timestamp_ms =
+        clamp(header->base_timestamp, load->start_wall_ms, load->start_wall_ms + INT32_MAX);
+    int64_t microseconds = *send_time_of(load, index, partition, header->base_sequence);
+
+    return load->start_ns + (timestamp_ms - load->start_wall_ms) * NS_PER_MS +
+           microseconds * NS_PER_US;
+}
+
+static void stamp(const struct producer *producer, int32_t partition, int64_t scheduled_ns,
+                  struct stamped_batch *batch)
+{
+    const struct load *load = producer->client.worker->load;
+    struct lane *lane = ledger_lane(&load->ledger, producer->index, partition);
+    struct batch_producer identity = load->producers[producer->index];
+    int64_t since_start_ns = scheduled_ns - load->start_ns;
+
+    identity.base_sequence = ledger_sequence(&load->ledger, lane->sent_batches++);
+    batches_stamp(&load->batches, identity, load->start_wall_ms + since_start_ns / NS_PER_MS,
+                  batch);
+    if (load->send_times.microseconds != NULL)
+        *send_time_of(load, producer->index, partition, identity.base_sequence) =
+            since_start_ns % NS_PER_MS / NS_PER_US;
+}
+
+static void send_request(struct producer *producer, struct flight *flight)
+{
+    const struct load *load = producer->client.worker->load;
+    const struct leader *leader = producer->client.leader;
+    _Alignas(16) uint8_t memory[CLIENT_ARENA_BYTES];
+    struct arena arena;
+
+    arena_init(&arena, memory, sizeof(memory));
+
+    struct produce_request_topic topic = {
+        load->topic.name, produce_request_partition_array_create(&arena, flight->batch_count)};
+    struct produce_request request = {.acks = (int16_t)load->plan->acks,
+                                      .timeout_ms = (int32_t)load->plan->timeout_ms,
+                                      .topic_data = {&topic, 1}};
+
+    VECTOR_EACH(partition, &topic.partition_data) {
+        struct stamped_batch *batch = ARENA_NEW(&arena, struct stamped_batch, 1);
+
+        partition->index = leader->partitions.items[producer->next_slot];
+        producer->next_slot = (producer->next_slot + 1) % leader->partitions.count;
+        stamp(producer, partition->index, flight->scheduled_ns, batch);
+        partition->records = (union wire_records){.source = batch, .size = batch->whole->capacity};
+        flight->batch_bytes += (int64_t)batch->whole->capacity;
+    }
+    link_request(producer->client.link, API_PRODUCE, &request, request.acks != 0);
+    arena_free(&arena);
+}
+
+static size_t claim_batches(struct load *load, size_t wanted)
+{
+    if (load->plan->records == 0)
+        return wanted;
+    return clamp(atomic_fetch_sub(&load->batches_left, wanted), 0, (int64_t)wanted);
+}
+
+/* Returns false if it is too early for the next request, or there will be none. */
+static bool launch(struct producer *producer, int64_t now_ns)
+{
+    struct load *load = producer->client.worker->load;
+    struct flight flight = {.scheduled_ns = now_ns,
+                            .first_slot = producer->next_slot,
+                            .batch_count = producer->batches_per_request,
+                            .is_measured = now_ns >= load->measure_from_ns};
+
+    if (producer->interval_ns > 0) {
+        double due_ns = ((double)producer->sent_count + producer->phase) * producer->interval_ns;
+
+        flight.scheduled_ns = load->start_ns + (int64_t)MIN(due_ns, 1e18);
+    }
+    if (flight.scheduled_ns > now_ns) {
+        timer_start_at(producer->client.worker->links.loop, &producer->pace, flight.scheduled_ns);
+        return false;
+    }
+    if (flight.is_measured)
+        flight.batch_count = claim_batches(load, flight.batch_count);
+    producer->has_run_out = flight.batch_count == 0;
+    if (producer->has_run_out)
+        return false;
+    send_request(producer, &flight);
+    producer->flights[producer->sent_count++ % load->plan->in_flight] = flight;
+    return true;
+}
+
+static void advance_at(struct producer *producer, int64_t now_ns)
+{
+    const struct load *load = producer->client.worker->load;
+    bool is_stopping = load->is_stopping;
+
+    while (!is_stopping && producer->sent_count - producer->landed_count < load->plan->in_flight)
+        if (!launch(producer, now_ns))
+            break;
+    if ((is_stopping || producer->has_run_out) && producer->landed_count == producer->sent_count)
+        client_finish(&producer->client);
+}
+
+static void advance(struct client *client)
+{
+    advance_at((struct producer *)client, worker_now_ns(client->worker));
+}
+
+static void on_pace(struct timer *timer)
+{
+    advance(&CONTAINER_OF(timer, struct producer, pace)->client);
+}
+
+static const struct flight *oldest_flight(const struct producer *producer)
+{
+    return &producer
+                ->flights[producer->landed_count % producer->client.worker->load->plan->in_flight];
+}
+
+static void land(struct producer *producer, int64_t now_ns)
+{
+    struct worker *worker = producer->client.worker;
+    struct load_tally *tally = &worker->tallies.produced;
+    const struct flight *flight = oldest_flight(producer);
+
+    producer->landed_count++;
+    if (!flight->is_measured)
+        return;
+    tally->requests++;
+    tally->records += (int64_t)flight->batch_count * worker->load->batches.records_per_batch;
+    tally->batch_bytes += flight->batch_bytes;
+    if (worker->load->plan->acks != 0)
+        histogram_add(&tally->latency_ns, now_ns - flight->scheduled_ns);
+}
+
+static bool take_answer(const struct producer *producer,
+                        const struct produce_response_partition *answer, struct error *error)
+{
+    const struct load *load = producer->client.worker->load;
+    const struct flight *flight = oldest_flight(producer);
+    size_t slot, slot_count = producer->client.leader->partitions.count;
+
+    if (!topic_find_slot(&load->topic, producer->client.leader, answer->index, &slot, error))
+        return false;
+    if ((slot + slot_count - flight->first_slot) % slot_count >= flight->batch_count)
+        return error_set(error, "it acknowledged partition %d, which was not sent", answer->index);
+    if (answer->error_code != KAFKA_NONE)
+        return broker_refused(error, answer->error_code, answer->error_message) ||
+               error_wrap(error, "cannot produce to partition %d", answer->index);
+    if (load->plan->check)
+        ledger_acknowledge(&load->ledger,
+                           ledger_lane(&load->ledger, producer->index, answer->index),
+                           answer->base_offset);
+    return true;
+}
+
+static bool take_response(const struct producer *producer, const struct produce_response *response,
+                          struct error *error)
+{
+    size_t answer_count = 0, batch_count = oldest_flight(producer)->batch_count;
+
+    VECTOR_EACH(topic, &response->responses) {
+        answer_count += topic->partition_responses.count;
+        VECTOR_EACH(answer, &topic->partition_responses)
+            if (!take_answer(producer, answer, error))
+                return false;
+    }
+    return answer_count == batch_count ||
+           error_set(error, "it answered for %zu batches of %zu", answer_count, batch_count);
+}
+
+static bool on_replied(struct link_owner *owner, struct slice frame, struct error *error)
+{
+    struct producer *producer = CONTAINER_OF(owner, struct producer, client.owner);
+    int64_t now_ns = worker_now_ns(producer->client.worker);
+    _Alignas(16) uint8_t memory[CLIENT_ARENA_BYTES];
+    struct produce_response response;
+    struct arena arena;
+
+    arena_init(&arena, memory, sizeof(memory));
+
+    bool ok = link_decode(producer->client.link, frame, &arena, &response, error) &&
+              take_response(producer, &response, error);
+
+    arena_free(&arena);
+    if (ok) {
+        land(producer, now_ns);
+        advance_at(producer, now_ns);
+    }
+    return ok;
+}
+
+/* With acks=0, a request is over once it is sent. */
+static void on_drained(struct link_owner *owner)
+{
+    struct producer *producer = CONTAINER_OF(owner, struct producer, client.owner);
+
+    if (producer->landed_count == producer->sent_count)
+        return;
+    while (producer->landed_count < producer->sent_count)
+        land(producer, 0);
+    advance(&producer->client);
+}
+
+static void free_producer(struct client *client)
+{
+    struct producer *producer = (struct producer *)client;
+
+    timer_stop(client->worker->links.loop, &producer->pace);
+    free(producer->flights);
+    free(producer);
+}
+
+/* Gives the connection its share of the rate, out of step with the others so that they don't burst.
+ */
+static void set_pace(struct producer *producer)
+{
+    const struct load *load = producer->client.worker->load;
+    const struct leader *leader = producer->client.leader;
+    double producers = (double)load->plan->producers;
+    double share =
+        (double)leader->partitions.count / (double)load->topic.partitions.count / producers;
+    double records = (double)producer->batches_per_request * load->batches.records_per_batch;
+    double place = (double)(leader - load->topic.leaders.items) / (double)load->topic.leaders.count;
+
+    producer->interval_ns = 1e9 * records / (share * (double)load->plan->records_per_second);
+    producer->phase = (producer->index + place) / producers;
+}
+
+struct client *producer_create(struct worker *worker, const struct leader *leader, int32_t index)
+{
+    const struct load_plan *plan = worker->load->plan;
+    struct producer *producer = NEW(struct producer);
+    struct link_owner owner = {.replied = on_replied, .drained = plan->acks ? NULL : on_drained};
+
+    *producer = (struct producer){
+        .client = {owner, PRODUCERS, advance, free_producer, worker, leader},
+        .index = index,
+        .next_slot = index * leader->partitions.count / plan->producers,
+        /* A request may hold only one batch for each partition. */
+        .batches_per_request = MIN((size_t)plan->batches_per_request, leader->partitions.count),
+        .pace.fire = on_pace,
+        .flights = NEW_ARRAY(struct flight, plan->in_flight),
+    };
+    if (plan->records_per_second > 0)
+        set_pace(producer);
+    return &producer->client;
+}
