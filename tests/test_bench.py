@@ -1,0 +1,295 @@
+"""`millrace bench`: what it writes, what it reports, and that its read-back check can fail."""
+
+import contextlib
+import itertools
+import json
+import signal
+import socket
+import socketserver
+import struct
+import subprocess
+import threading
+
+import pytest
+
+from support.batches import CODECS, HEADER, flip, parse_batches, wrap
+from support.broker import MILLRACE, free_port
+from support.client import EARLIEST, only_partition
+from support.codec import Codec, frame
+from support.commands import run
+from support.schema import APIS
+from support.waiting import PATIENCE_S, wait_until
+
+pytestmark = pytest.mark.sanitize
+
+SMALL = "--record-size 100 --batch-size 1200 --partitions 4"  # ten records a batch
+FETCH, METADATA = 1, 3
+
+
+def command(address, words):
+    return [MILLRACE, "bench", "--bootstrap-server", address, *words.split()]
+
+
+def bench(broker, words):
+    return json.loads(run(*command(broker.address, f"--json {words}")))
+
+
+def failure(address, words, status=1):
+    result = subprocess.run(
+        command(address, words), capture_output=True, text=True, timeout=PATIENCE_S, check=False
+    )
+    assert result.returncode == status, result.stderr
+    return result.stderr
+
+
+@pytest.fixture
+def spawn(cleanup):
+    """Starts a run, and returns once a line of progress shows that it is under way."""
+
+    def start(broker, words):
+        arguments = command(broker.address, f"--json --duration 1h --rate 1000 {SMALL} {words}")
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        process = cleanup.enter_context(subprocess.Popen(arguments, **pipes))
+        cleanup.callback(process.kill)
+        assert any("records/s" in line for line in process.stderr)
+        return process
+
+    return start
+
+
+class Relay(socketserver.BaseRequestHandler):
+    """Passes on one request at a time, and lets the server's `alter` change the reply."""
+
+    def handle(self):
+        upstream = socket.create_connection(("127.0.0.1", self.server.broker_port))
+        requests, replies = self.request.makefile("rb"), upstream.makefile("rb")
+        with upstream, requests, replies, contextlib.suppress(ConnectionError):
+            while request := requests.read(int.from_bytes(requests.read(4))):
+                upstream.sendall(frame(request))
+                reply = replies.read(int.from_bytes(replies.read(4)))
+                self.request.sendall(frame(self.server.alter(request, reply)))
+
+
+@pytest.fixture
+def proxy(broker, cleanup):
+    """Serves the broker on another port, with `tamper` rewriting each Fetch's batches in place."""
+
+    def start(tamper):
+        server = cleanup.enter_context(socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay))
+        port = server.server_address[1]
+
+        def alter(request, reply):
+            key, version, correlation_id = struct.unpack_from(">hhi", request)
+            if key == METADATA:
+                real, own = (b"127.0.0.1" + each.to_bytes(4) for each in (broker.port, port))
+                return reply.replace(real, own)
+            if key == FETCH:
+                fetched = Codec(APIS["Fetch"], version).decode_reply(correlation_id, reply)
+                records = only_partition(fetched).records
+                return reply.replace(records, b"".join(tamper(parse_batches(records))))
+            return reply
+
+        server.broker_port, server.alter = broker.port, alter
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        cleanup.callback(server.shutdown)
+        return f"127.0.0.1:{port}"
+
+    return start
+
+
+def remade(batch, payload=None, **changes):
+    """A batch with a good checksum, as a broker that had gone wrong might serve it."""
+    return wrap(payload or batch.data[HEADER.size :], **(batch.header._asdict() | changes))
+
+
+def arranged(*order):
+    """Puts the batches in another order, and numbers their offsets afresh."""
+    return lambda batches: [
+        remade(batches[chosen], base_offset=place.header.base_offset)
+        for place, chosen in zip(batches, order, strict=True)
+    ]
+
+
+def changed(index, change):
+    return lambda batches: [change(b) if b is batches[index] else b.data for b in batches]
+
+
+def someone_elses(batch):
+    return remade(batch, producer_id=-1)
+
+
+FOUR_BATCHES = f"produce {SMALL} --partitions 1 --producers 1 --records 40"
+FAULTS = {
+    "first lost": (changed(0, someone_elses), "lost"),
+    "last lost": (changed(3, someone_elses), "lost"),
+    "duplicated": (arranged(0, 1, 1, 3), "duplicated"),
+    "reordered": (arranged(0, 2, 1, 3), "out of order"),
+    "bit rot": (changed(2, lambda b: flip(b.data, -5)), "checksum"),
+    "rewritten": (
+        changed(2, lambda b: remade(b, flip(b.data[HEADER.size :], -5))),
+        "does not hold what was sent",
+    ),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_the_check_finds(proxy, fault):
+    tamper, expected = FAULTS[fault]
+    complaint = failure(proxy(tamper), FOUR_BATCHES)
+    assert "read-back check failed" in complaint
+    assert expected in complaint
+
+
+def test_the_check_passes_through_an_honest_proxy(proxy):
+    assert b"Checked   40 records" in run(*command(proxy(arranged(0, 1, 2, 3)), FOUR_BATCHES))
+
+
+@pytest.mark.parametrize("codec", CODECS)
+def test_it_stores_what_it_reports(broker, client, name, codec):
+    options = f"--codec {codec} --payload log --batches-per-request 3 --threads 2"
+    result = bench(broker, f"produce {SMALL} {options} --topic {name} --records 995")
+    batches = [batch for partition in range(4) for batch in client.batches(name, partition)]
+    values = [record.value for batch in batches for record in batch.records()]
+
+    assert result["produce"]["records"] == result["check"]["records"] == len(values) == 1000
+    assert result["produce"]["bytes"] == sum(map(len, values)) == 100_000
+    assert result["produce"]["batch_bytes"] == sum(len(batch.data) for batch in batches)
+    assert {batch.codec for batch in batches} == {codec}
+    assert all(b" service=" in value for value in values)
+
+
+@pytest.mark.parametrize("acks", ["0", "1", "all"])
+def test_every_consumer_gets_every_record(broker, acks):
+    result = bench(
+        broker, f"end-to-end --batch-size 300K --records 10k --consumers 3 --acks {acks}"
+    )
+    assert result["fetch"]["records"] == 3 * result["produce"]["records"] >= 30_000
+    assert 0 < result["fetch"]["latency_ms"]["p50"] <= result["fetch"]["latency_ms"]["max"]
+    assert result["check"]["result"] == ("skipped" if acks == "0" else "passed")
+
+
+def test_fetch_reads_a_topic_that_others_wrote(broker, client, topic):
+    client.append(topic, b"a", b"b", codec="gzip")
+    client.append(topic, b"c", partition=3)
+    assert bench(broker, f"fetch --topic {topic} --consumers 2")["fetch"]["records"] == 6
+
+
+def test_it_leaves_no_topic_behind(broker, client):
+    result = bench(broker, f"produce {SMALL} --records 10")
+    wait_until(lambda: result["topic"] not in client.topic_names(), "the topic to go")
+    assert "does not exist" in failure(broker.address, f"fetch --topic {result['topic']}")
+    assert result["topic"] not in client.topic_names()
+
+
+def test_an_existing_topic_needs_append(broker, client, topic):
+    client.append(topic, b"precious")
+    assert "--append" in failure(broker.address, f"produce --topic {topic} --records 10")
+    assert client.values(topic) == [b"precious"]
+
+    result = bench(broker, f"produce {SMALL} --topic {topic} --records 400 --append")
+    assert result["check"] == {"result": "passed", "records": 400, "unchecked_records": 0}
+    assert client.values(topic)[0] == b"precious"
+
+
+def test_batches_carry_their_scheduled_times(broker, client, name):
+    bench(broker, f"produce {SMALL} --partitions 1 --topic {name} --rate 500 --records 200")
+    by_producer = {}
+    for batch in client.batches(name):
+        by_producer.setdefault(batch.header.producer_id, []).append(batch.header.base_timestamp)
+    # Four producers of ten-record batches share 500 records a second.
+    gaps = {b - a for times in by_producer.values() for a, b in itertools.pairwise(times)}
+    assert gaps == {80}
+
+
+def test_latency_counts_the_wait_behind_schedule(broker):
+    # Every batch is due within a microsecond, so the last has waited for the whole run.
+    result = bench(broker, f"produce {SMALL} --in-flight 1 --rate 10000M --records 5000")["produce"]
+    assert result["latency_ms"]["p99"] > 10 * 1000 * result["seconds"] / result["requests"]
+
+
+def test_the_check_skips_what_retention_took(launch, cleanup, name):
+    broker = launch(log_retention_check_interval_ms=50)
+    words = f"produce --json --checkpoints --topic {name} --partitions 1 --retain 2M --records 8k"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    process = cleanup.enter_context(subprocess.Popen(command(broker.address, words), **pipes))
+    cleanup.callback(process.kill)
+    print(file=process.stdin, flush=True)
+    assert [process.stdout.readline(), process.stdout.readline()] == ["start\n", "end\n"]
+    client = broker.connect()
+    wait_until(lambda: client.offset_at(name, EARLIEST) > 0, "retention")
+
+    result = json.loads(process.communicate("\n")[0])
+    check = result["check"]
+    assert check["result"] == "passed"
+    assert check["unchecked_records"] > 0
+    assert check["records"] + check["unchecked_records"] == result["produce"]["records"]
+
+
+def test_an_interruption_gives_the_result_so_far(broker, client, spawn):
+    process = spawn(broker, "end-to-end")
+    process.send_signal(signal.SIGINT)
+    result = json.loads(process.communicate()[0])
+    assert process.returncode == 128 + signal.SIGINT
+    assert result["interrupted"]
+    assert result["check"]["result"] == "skipped"
+    wait_until(lambda: result["topic"] not in client.topic_names(), "the topic to go")
+
+
+def test_sigusr1_ends_the_load_but_not_the_check(broker, spawn):
+    process = spawn(broker, "produce")
+    process.send_signal(signal.SIGUSR1)
+    result = json.loads(process.communicate()[0])
+    assert process.returncode == 0
+    assert result["check"]["records"] == result["produce"]["records"] > 0
+
+
+def test_a_broker_that_dies_ends_the_run(launch, spawn):
+    broker = launch()
+    process = spawn(broker, "produce")
+    broker.kill()
+    output, complaint = process.communicate()
+    assert process.returncode == 1
+    assert broker.address in json.loads(output)["error"]
+    assert "may be left behind" in complaint
+
+
+def test_a_brokers_error_is_named(broker):
+    assert "MESSAGE_TOO_LARGE" in failure(broker.address, "produce --batch-size 2MiB")
+    assert "INVALID_CONFIG" in failure(broker.address, "produce --topic-config no.such=1")
+
+
+def test_the_first_server_that_answers_is_used(broker):
+    servers = f"127.0.0.1:{free_port()},{broker.address}"
+    assert b"Produced  1 records" in run(*command(servers, "produce --records 1"))
+
+
+def test_an_unreachable_broker_is_named():
+    address = f"127.0.0.1:{free_port()}"
+    assert f"{address}: cannot connect: Connection refused" in failure(address, "produce")
+
+
+def test_a_silent_server_times_out():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        address = f"127.0.0.1:{server.getsockname()[1]}"
+        assert "no answer" in failure(address, "produce --timeout 100ms")
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ("", "the mode must be"),
+        ("produce extra", "unexpected argument"),
+        ("produce --speed 1", "unknown option --speed"),
+        ("produce --rate", "needs a value"),
+        ("produce --rate fast", "not a number"),
+        ("produce --rate nan", "must be from"),
+        ("produce --producers 0", "must be from 1"),
+        ("produce --codec \x1b[2J", "must be none, gzip"),
+        ("produce --consumers 2", "does not apply to produce"),
+        ("fetch", "needs --topic"),
+    ],
+)
+def test_bad_usage(words, expected):
+    complaint = failure(f"127.0.0.1:{free_port()}", words, status=2)
+    assert expected in complaint
+    assert "\x1b" not in complaint
