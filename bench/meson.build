@@ -29,3 +29,5 @@ if get_option('micro')
     dependencies: [dependency('benchmark'), micro_needs],
   )
 endif
+
+subdir('floor')

@@ -1,0 +1,155 @@
+"""What the workloads share: who takes part, their turns, and warming up."""
+
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from . import MILLRACE, Metrics, machine
+from .brokers import Broker
+from .machine import Placement
+from .measure import Cost, Generator, Meter, Result
+from .workloads import Shape
+
+COLUMNS = ("millrace", "kafka", "kafka_fsync", "floor")
+WARM_UP_STEP_SECONDS = 4
+FLAT_WITHIN = 0.03
+
+# Each run's metrics, by column.
+Runs = dict[str, list[Metrics]]
+
+
+@dataclass(frozen=True)
+class Contender:
+    """A topic on a broker. One Kafka process serves both of its columns."""
+
+    column: str
+    broker: Broker
+
+    def topic_arguments(self, shape: Shape) -> list[str]:
+        fsync = ["--topic-config=flush.messages=1"] if self.column == "kafka_fsync" else []
+        topic = f"--topic={self.column}"
+        return [topic, "--append", "--retain=all", *shape.retention(), *fsync]
+
+
+def is_flat(steps: list[Metrics]) -> bool:
+    """Whether the last two steps bettered neither the rate nor the cost of those before."""
+    earlier, latest = steps[:-2], steps[-2:]
+    if len(earlier) < 2:
+        return False
+    rate = max(step["mb_per_s"] for step in earlier) * (1 + FLAT_WITHIN)
+    cost = min(step["cpu_s_per_gb"] for step in earlier) * (1 - FLAT_WITHIN)
+    return all(step["mb_per_s"] <= rate and step["cpu_s_per_gb"] >= cost for step in latest)
+
+
+@dataclass
+class Contest:
+    """One invocation of bench/compare."""
+
+    folder: Path
+    placement: Placement
+    columns: list[str]
+    millrace_overrides: list[str]
+    rounds: int
+    run_seconds: int
+    warm_up_limit_seconds: int
+    workload: str = ""
+    notes: list[str] = field(default_factory=list)
+
+    def say(self, text: str) -> None:
+        print(f"{self.workload}: {text}", file=sys.stderr, flush=True)
+
+    def note(self, text: str) -> None:
+        """Says something that the reader of the figures must know too."""
+        self.say(text)
+        self.notes.append(f"{self.workload}: {text}")
+
+    def broker(self, name: str) -> Broker:
+        overrides = self.millrace_overrides if name == "millrace" else []
+        return Broker(name, self.folder, self.placement.broker, overrides)
+
+    @contextmanager
+    def contenders(self) -> Iterator[list[Contender]]:
+        """Starts the brokers and pauses them."""
+        names = {column: column.partition("_")[0] for column in self.columns if column != "floor"}
+        with ExitStack() as stack:
+            brokers = {name: stack.enter_context(self.broker(name)) for name in {*names.values()}}
+            for broker in brokers.values():
+                self.say(f"starting {broker.name}")
+                broker.tune_for_load()
+                broker.start()
+                broker.pause()
+            yield [Contender(column, brokers[name]) for column, name in names.items()]
+
+    def bench(self, broker: Broker, *arguments: str) -> list[str]:
+        return [
+            *machine.pinned(self.placement.generator),
+            *(str(MILLRACE), "bench", *arguments, f"--bootstrap-server={broker.address}"),
+            *(f"--threads={len(self.placement.generator)}", "--timeout=180"),
+            *("--json", "--quiet", "--checkpoints"),
+        ]
+
+    def produce(self, contender: Contender, shape: Shape, *arguments: str) -> list[str]:
+        topic = contender.topic_arguments(shape)
+        return self.bench(contender.broker, *shape.arguments(), *topic, *arguments)
+
+    def settle(self) -> None:
+        """Keeps what came before out of the next run's account."""
+        machine.flush(self.folder)
+        busy_cpus = machine.await_quiet(patience_seconds=4)
+        if busy_cpus >= machine.QUIET_CPUS:
+            self.note(f"{busy_cpus:.2f} CPUs were busy before a run, which adds to its cost")
+
+    def measure(
+        self, command: list[str], broker_pid: int | None, *, settle: bool = True
+    ) -> tuple[Result, Cost]:
+        with Generator(command) as generator:
+            generator.reach("start")
+            if settle:
+                self.settle()
+            meter = Meter(self.folder, broker_pid)
+            generator.proceed()
+            generator.reach("end")
+            cost = meter.stop()
+            return generator.finish(), cost
+
+    def warm_up(self, contender: Contender, shape: Shape) -> float:
+        """Returns the best rate that it saw, in records a second."""
+        command = self.produce(contender, shape, f"--duration={WARM_UP_STEP_SECONDS}", "--no-check")
+        steps: list[Metrics] = []
+        rates: list[float] = []
+        with contender.broker.turn():
+            # Only the first Kafka column has code to compile; the others just fill their topics.
+            compiles = contender.column == next((c for c in self.columns if "kafka" in c), None)
+            for _ in range(self.warm_up_limit_seconds // WARM_UP_STEP_SECONDS if compiles else 1):
+                result, cost = self.measure(command, contender.broker.pid, settle=False)
+                steps.append(cost.metrics(result["produce"]["bytes"], result["cpu_seconds"]))
+                rates.append(result["produce"]["records_per_s"])
+                if is_flat(steps):
+                    break
+        shown = ", ".join(f"{step['mb_per_s']:.4g}" for step in steps)
+        self.say(f"{contender.column} warmed up at {shown} MB/s")
+        if compiles and not is_flat(steps):
+            self.note(f"{contender.column} may not have finished warming up ({shown} MB/s)")
+        return max(rates)
+
+    def take_turns(
+        self,
+        contenders: list[Contender],
+        run: Callable[[Contender], Metrics],
+        run_floor: Callable[[], Metrics] | None = None,
+    ) -> Runs:
+        runs: Runs = defaultdict(list)
+        for _ in range(self.rounds):
+            for contender in contenders:
+                with contender.broker.turn():
+                    self.record(runs, contender.column, run(contender))
+            if run_floor is not None and "floor" in self.columns:
+                self.record(runs, "floor", run_floor())
+        return runs
+
+    def record(self, runs: Runs, column: str, metrics: Metrics) -> None:
+        runs[column].append(metrics)
+        self.say(f"{column} " + " ".join(f"{name}={value:.4g}" for name, value in metrics.items()))

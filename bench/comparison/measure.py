@@ -1,0 +1,104 @@
+"""Runs a load generator, and accounts for the time between its two checkpoints."""
+
+import json
+import signal
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from . import BenchmarkError, Metrics, machine
+from .machine import Usage
+
+Result = dict[str, Any]
+
+
+class Generator:
+    """A process that stops at checkpoints as `millrace bench --checkpoints` does."""
+
+    def __init__(self, command: list[str]) -> None:
+        self.command = command
+        self.process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        )
+
+    def __enter__(self) -> "Generator":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.process.kill()
+        self.process.communicate()
+
+    def failure(self) -> BenchmarkError:
+        return BenchmarkError(f"this command failed: {' '.join(self.command)}")
+
+    def reach(self, checkpoint: str) -> None:
+        assert self.process.stdout is not None
+        if self.process.stdout.readline().strip() != checkpoint:
+            raise self.failure()
+
+    def proceed(self) -> None:
+        assert self.process.stdin is not None
+        print(file=self.process.stdin, flush=True)
+
+    def end_load(self) -> None:
+        self.process.send_signal(signal.SIGUSR1)
+
+    def finish(self) -> Result:
+        """Goes on from the last checkpoint, through the read-back check, to the result."""
+        output, _ = self.process.communicate("\n")
+        if self.process.returncode != 0:
+            raise self.failure()
+        return dict(json.loads(output))
+
+
+def run_through(command: list[str]) -> Result:
+    """Runs a generator whose time does not matter."""
+    with Generator(command) as generator:
+        generator.reach("start")
+        generator.proceed()
+        generator.reach("end")
+        return generator.finish()
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What the machine, and the broker's process within it, spent on a run."""
+
+    usage: Usage
+    process_seconds: float | None
+
+    def metrics(self, record_bytes: float, generator_seconds: float) -> Metrics:
+        gigabytes = record_bytes / 1e9
+        metrics = {
+            "cpu_s_per_gb": (self.usage.busy - generator_seconds) / gigabytes,
+            "mb_per_s": record_bytes / 1e6 / self.usage.wall,
+            # Near the generator's number of CPUs, the rate is its limit and not the broker's.
+            "generator_cpus": generator_seconds / self.usage.wall,
+            "stolen_cpus": self.usage.stolen / self.usage.wall,
+        }
+        if self.process_seconds is not None:
+            metrics["process_cpu_s_per_gb"] = self.process_seconds / gigabytes
+        return metrics
+
+
+class Meter:
+    """Counts from its creation until the records are on disk."""
+
+    def __init__(self, folder: Path, broker_pid: int | None) -> None:
+        self.folder = folder
+        self.broker_pid = broker_pid
+        self.process_seconds = machine.process_cpu_seconds(broker_pid) if broker_pid else 0
+        self.usage = Usage.now()
+
+    def stop(self) -> Cost:
+        # Without this, writeback that a broker has put off would cost it neither time nor CPU.
+        machine.flush(self.folder)
+        usage = Usage.now() - self.usage
+        if self.broker_pid is None:
+            return Cost(usage, None)
+        return Cost(usage, machine.process_cpu_seconds(self.broker_pid) - self.process_seconds)
+
+
+def percentiles(side: Result) -> Metrics:
+    return {f"{name}_ms": value for name, value in side["latency_ms"].items()}

@@ -1,0 +1,76 @@
+"""Medians, spreads and ratios, as a table and as JSON."""
+
+import json
+import math
+import statistics
+from dataclasses import dataclass
+from pathlib import Path
+
+from .contest import COLUMNS, Runs
+
+# These describe the measurement rather than the broker, so a ratio would mean nothing.
+CONDITIONS = ("generator_cpus", "stolen_cpus")
+
+
+def figure(value: float) -> str:
+    """At least three significant digits, and no exponent."""
+    digits = 2 - math.floor(math.log10(abs(value))) if value else 0
+    return f"{value:,.{min(max(digits, 0), 3)}f}"
+
+
+@dataclass(frozen=True)
+class Row:
+    """One metric of one workload: each run's value, by column."""
+
+    workload: str
+    metric: str
+    values: dict[str, list[float]]
+
+    def median(self, column: str) -> float | None:
+        return statistics.median(self.values[column]) if self.values[column] else None
+
+    def cell(self, column: str) -> str:
+        values = self.values[column]
+        if not values:
+            return "-"
+        spread = f" ({figure(min(values))}-{figure(max(values))})" if len(values) > 1 else ""
+        return figure(statistics.median(values)) + spread
+
+    def ratio(self, column: str) -> str:
+        ours, theirs = self.median("millrace"), self.median(column)
+        if ours is None or not theirs or self.metric in CONDITIONS:
+            return "-"
+        return figure(ours / theirs)
+
+
+def rows_of(workload: str, runs: Runs) -> list[Row]:
+    def values(metric: str, column: str) -> list[float]:
+        return [run[metric] for run in runs.get(column, []) if metric in run]
+
+    metrics = dict.fromkeys(metric for each in runs.values() for run in each for metric in run)
+    return [
+        Row(workload, metric, {column: values(metric, column) for column in COLUMNS})
+        for metric in sorted(metrics, key=lambda metric: metric in CONDITIONS)
+    ]
+
+
+def write_json(rows: list[Row], path: Path) -> None:
+    entries = [
+        {"workload": row.workload, "metric": row.metric}
+        | {column: row.median(column) for column in COLUMNS}
+        for row in rows
+    ]
+    path.write_text(json.dumps(entries, indent=2) + "\n")
+
+
+def table(rows: list[Row]) -> str:
+    """Markdown, aligned to read well in a terminal too."""
+    columns = [column for column in COLUMNS if any(row.values[column] for row in rows)]
+    peers = columns[1:] if "millrace" in columns else []
+    lines = [["workload", "metric", *columns, *(f"vs {peer}" for peer in peers)]]
+    lines += [
+        [row.workload, row.metric, *map(row.cell, columns), *map(row.ratio, peers)] for row in rows
+    ]
+    widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    return "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)

@@ -1,0 +1,63 @@
+"""The shapes of the load, and of the topics that take it."""
+
+from dataclasses import dataclass, replace
+
+from . import GIB, KIB, MIB
+
+# A topic's segments add up to this, so each run rolls and deletes them, and three topics fit in
+# 20 GB. A partition keeps between half a segment and one and a half.
+SEGMENTS_BYTES = 2 * GIB
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What `millrace bench` sends."""
+
+    record_bytes: int
+    batch_bytes: int
+    partitions: int
+    producers: int
+    batches_per_request: int = 1
+    in_flight: int = 5
+    consumers: int = 0
+    codec: str = "none"
+    payload: str = "random"
+
+    def arguments(self) -> list[str]:
+        mode = ["end-to-end", f"--consumers={self.consumers}"] if self.consumers else ["produce"]
+        return [
+            *mode,
+            f"--record-size={self.record_bytes}",
+            f"--batch-size={self.batch_bytes}",
+            f"--partitions={self.partitions}",
+            f"--producers={self.producers}",
+            f"--batches-per-request={self.batches_per_request}",
+            f"--in-flight={self.in_flight}",
+            f"--codec={self.codec}",
+            f"--payload={self.payload}",
+        ]
+
+    def retention(self) -> list[str]:
+        segment_bytes = SEGMENTS_BYTES // self.partitions
+        return [
+            f"--topic-config=segment.bytes={segment_bytes}",
+            f"--topic-config=retention.bytes={segment_bytes // 2}",
+        ]
+
+
+BULK = Shape(KIB, MIB, partitions=16, producers=4)
+ZIPPED = Shape(200, 64 * KIB, partitions=16, producers=4, payload="log")
+
+SHAPES = {
+    "bulk": BULK,
+    "keyed": Shape(200, 2 * KIB, partitions=1000, producers=100, batches_per_request=16),
+    "single": Shape(200, 1, partitions=16, producers=500),
+    "zipped/gzip": replace(ZIPPED, codec="gzip"),
+    "zipped/lz4": replace(ZIPPED, codec="lz4"),
+    "zipped/zstd": replace(ZIPPED, codec="zstd"),
+    "tail": replace(BULK, consumers=3),
+    # Both timed workloads use the Java producer's default batch size.
+    "backlog": Shape(KIB, 16 * KIB, partitions=16, producers=4),
+    "latency": Shape(KIB, 16 * KIB, partitions=16, producers=4, consumers=1),
+    "footprint": BULK,
+}
