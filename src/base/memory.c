@@ -10,10 +10,10 @@
 
 /*
  * A background thread returns freed pages, so that an idle broker shrinks and no shard does that
- * work. Without cache_oblivious, a page-aligned buffer costs no extra page.
+ * work.
  */
 const char *malloc_conf = "background_thread:true,max_background_threads:1,narenas:1,"
-                          "dirty_decay_ms:5000,cache_oblivious:false";
+                          "dirty_decay_ms:5000";
 
 void memory_use_own_arena(void)
 {

@@ -18,6 +18,8 @@ bool address_resolve(const char *host, int port, union address *address, struct 
     if (result != 0)
         return error_set(error, "cannot resolve \"%s\": %s", host, gai_strerror(result));
 
+    CHECK(found != NULL);
+
     const struct addrinfo *best = found;
 
     for (const struct addrinfo *each = found; each != NULL; each = each->ai_next)

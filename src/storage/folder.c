@@ -1,6 +1,7 @@
 #include "millrace/storage/folder.h"
 
 #include "files.h"
+#include "manifest.h"
 #include "reserve.h"
 
 #include <stdio.h>
@@ -64,6 +65,17 @@ static bool read_identity(struct folder *folder, struct disk *disk, struct error
     return ok;
 }
 
+static bool look_for_checkpoints(struct folder *folder, struct disk *disk, struct error *error)
+{
+    name_list names = {0};
+    bool listed = list_names(disk, path_format("%s/" OWN_FOLDER, folder->path).text, &names, error);
+
+    VECTOR_EACH(name, &names)
+        folder->has_served = folder->has_served || is_manifest_name(*name);
+    name_list_free(&names);
+    return listed;
+}
+
 static bool check_not_kafkas(struct disk *disk, const char *path, struct error *error)
 {
     int file = disk->open(disk, path_format("%s/meta.properties", path).text, DISK_READ);
@@ -112,7 +124,8 @@ bool folder_open(struct folder *folder, struct disk *disk, const char *path, int
     if (folder_make(disk, path, error) && check_not_kafkas(disk, path, error) &&
         take_lock(folder, disk, error) &&
         folder_make(disk, path_format("%s/" OWN_FOLDER, path).text, error) &&
-        read_identity(folder, disk, error) && measure(folder, disk, floor_bytes, error))
+        read_identity(folder, disk, error) && look_for_checkpoints(folder, disk, error) &&
+        measure(folder, disk, floor_bytes, error))
         return true;
     folder_close(folder, disk);
     return false;

@@ -2,7 +2,7 @@
 
 #include "files.h"
 
-static const int64_t RESERVE_MAX_BYTES = 64 * MIB;
+static const int64_t RESERVE_MAX_BYTES = 16 * MIB;
 
 static int64_t free_bytes(const struct folder *folder, struct disk *disk)
 {

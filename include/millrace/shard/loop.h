@@ -69,3 +69,8 @@ void loop_cancel(struct loop *loop, struct task *task);
 void timer_start_at(struct loop *loop, struct timer *timer, int64_t deadline_ns);
 void timer_start(struct loop *loop, struct timer *timer, int64_t delay_ms);
 void timer_stop(struct loop *loop, struct timer *timer);
+
+static inline bool timer_is_running(const struct timer *timer)
+{
+    return timer->slot != 0;
+}

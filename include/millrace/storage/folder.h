@@ -11,6 +11,7 @@ struct folder {
     char *path;
     struct uuid id; /* both are zero until the folder is claimed */
     struct uuid cluster_id;
+    bool has_served; /* it holds a checkpoint */
     int64_t total_bytes;
     int64_t floor_bytes; /* appends stop when no more than this is free */
     atomic_bool offline;

@@ -19,7 +19,7 @@ struct log_offsets {
 struct log_options {
     /* For a new log, `folder` is -1 and `state` is empty. Only `config` must outlive the log. */
     const struct recovered_log *found;
-    /* Called when the committed offset moves or the log goes offline. It must not call back in. */
+    /* Called when the committed offset moves or the log goes offline. It may only read. */
     void (*changed)(void *owner);
     void *owner;
 };
@@ -31,7 +31,7 @@ struct log_removal {
     void (*done)(struct log_removal *removal, bool removed);
 };
 
-/* Frees the log and removes its files. Reads in flight still complete. */
+/* Frees the log and removes its files. Its config is not read again; reads in flight complete. */
 void log_remove(struct log *log, struct log_removal *removal);
 
 struct log_offsets log_offsets(const struct log *log);

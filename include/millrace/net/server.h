@@ -1,0 +1,81 @@
+/*
+ * One shard's client connections: it cuts streams into frames, starts them in order, and sends
+ * the replies in that order. Only that shard may call it, except where noted.
+ *
+ * Requests and replies each have a byte budget. When one is spent, reading or starting waits, and
+ * connections that hold memory without making progress are closed.
+ */
+#pragma once
+
+#include "millrace/net/address.h"
+#include "millrace/shard/loop.h"
+
+struct connection;
+struct server;
+
+/* One request and its reply. The service embeds it in its own state. */
+struct exchange {
+    uint8_t *frame; /* without the size prefix; the service may change it, until it finishes */
+    size_t frame_bytes;
+    /* Set by `create`: it may start while earlier ones like it are unfinished. Others run alone. */
+    bool pipelined;
+
+    /* Private. */
+    struct connection *connection;
+    STAILQ_ENTRY(exchange) link;
+    int64_t request_bytes; /* charged to the two budgets */
+    int64_t reply_bytes;
+    int64_t state_bytes;
+    const struct piece *pieces;
+    size_t piece_count;
+    bool finished;
+    bool last;
+};
+
+struct service {
+    void *context;
+    struct exchange *(*create)(void *context, const uint8_t *frame, size_t frame_bytes);
+    /* Its turn has come. It keeps the turn until it passes it on or finishes. */
+    void (*start)(struct exchange *exchange);
+    /* Asks the one that has the turn to stop waiting for anything optional. */
+    void (*hurry)(struct exchange *exchange);
+    /* The reply has been sent or given up, or the exchange never started. */
+    void (*destroy)(struct exchange *exchange);
+};
+
+struct server_options {
+    struct loop *loop;
+    struct service service;
+    int64_t max_frame_bytes;
+    int64_t request_budget_bytes;
+    int64_t reply_budget_bytes;
+    int64_t transfer_timeout_ms;
+    int64_t idle_timeout_ms; /* negative: none */
+};
+
+struct server *server_create(const struct server_options *options);
+/* Takes no more requests, finishes those started, and defers `stopped` when no connection is left.
+ */
+void server_stop(struct server *server, struct task *stopped);
+void server_destroy(struct server *server);
+
+/* Any loop may call these two. `listener` is the number that exchange_listener will give. */
+int64_t server_connection_count(const struct server *server);
+void server_hand_over(struct server *server, struct loop *from, struct stream *stream,
+                      size_t listener);
+
+size_t exchange_listener(const struct exchange *exchange);
+struct address_text exchange_peer(const struct exchange *exchange);
+
+/* Sets how much memory the service holds for it, beside the frame. */
+void exchange_charge(struct exchange *exchange, int64_t size_bytes);
+/* Sets aside room for a reply of up to this size, and returns how much it got, perhaps none. */
+int64_t exchange_reserve_reply(struct exchange *exchange, int64_t wanted_bytes);
+
+/* Lets the next pipelined exchange start. */
+void exchange_pass_turn(struct exchange *exchange);
+/* The pieces, of which there may be none, are borrowed until `destroy` and pin `held_bytes`. */
+void exchange_finish(struct exchange *exchange, const struct piece *pieces, size_t piece_count,
+                     int64_t held_bytes);
+/* Finishes with no reply, and closes the connection once the earlier replies are sent. */
+void exchange_refuse(struct exchange *exchange);

@@ -1,0 +1,99 @@
+#include "millrace/net/acceptor.h"
+
+#include "millrace/base/logger.h"
+
+enum { RETRY_MS = 100 };
+
+struct door {
+    struct acceptor *acceptor;
+    size_t number;
+    struct stream_open open;
+    struct timer retry;
+};
+
+struct acceptor {
+    struct acceptor_options options;
+    struct task *stopped;
+    size_t accepts_in_flight;
+    struct door doors[];
+};
+
+static void accept_next(struct timer *timer)
+{
+    struct door *door = CONTAINER_OF(timer, struct door, retry);
+    struct listener *listener = door->acceptor->options.listeners[door->number];
+
+    door->acceptor->accepts_in_flight++;
+    listener->accept(listener, &door->open);
+}
+
+static void deal(const struct door *door, struct stream *stream)
+{
+    const struct acceptor_options *options = &door->acceptor->options;
+    struct server *least = NULL;
+    int64_t total = 0, fewest = INT64_MAX;
+
+    for (size_t i = 0; i < options->server_count; i++) {
+        int64_t count = server_connection_count(options->servers[i]);
+
+        total += count;
+        if (count < fewest) {
+            fewest = count;
+            least = options->servers[i];
+        }
+    }
+    if (total < options->max_connections) {
+        server_hand_over(least, options->loop, stream, door->number);
+        return;
+    }
+    logger_warn_limited("refusing a connection from %s: %" PRId64
+                        " are open, the most that max.connections and `ulimit -n` allow",
+                        address_format(stream->peer).text, total);
+    stream->close(stream);
+}
+
+static void on_accepted(struct stream_open *open, struct stream *stream, int result)
+{
+    struct door *door = CONTAINER_OF(open, struct door, open);
+    struct acceptor *acceptor = door->acceptor;
+
+    acceptor->accepts_in_flight--;
+    if (acceptor->stopped != NULL) {
+        if (stream != NULL)
+            stream->close(stream);
+        if (acceptor->accepts_in_flight == 0)
+            loop_defer(acceptor->options.loop, acceptor->stopped);
+    } else if (stream != NULL) {
+        deal(door, stream);
+        accept_next(&door->retry);
+    } else {
+        logger_warn_limited("cannot accept a connection: %s", strerror(-result));
+        timer_start(acceptor->options.loop, &door->retry, RETRY_MS);
+    }
+}
+
+struct acceptor *acceptor_create(const struct acceptor_options *options)
+{
+    struct acceptor *acceptor =
+        memory_zeroed(1, sizeof(*acceptor) + options->listener_count * sizeof(struct door));
+
+    acceptor->options = *options;
+    for (size_t i = 0; i < options->listener_count; i++) {
+        acceptor->doors[i] = (struct door){acceptor, i, {on_accepted}, {accept_next}};
+        timer_start(options->loop, &acceptor->doors[i].retry, 0);
+    }
+    return acceptor;
+}
+
+void acceptor_stop(struct acceptor *acceptor, struct task *stopped)
+{
+    const struct acceptor_options *options = &acceptor->options;
+
+    acceptor->stopped = stopped;
+    for (size_t i = 0; i < options->listener_count; i++) {
+        timer_stop(options->loop, &acceptor->doors[i].retry);
+        options->listeners[i]->shut_down(options->listeners[i]);
+    }
+    if (acceptor->accepts_in_flight == 0)
+        loop_defer(options->loop, stopped);
+}

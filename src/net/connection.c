@@ -1,0 +1,235 @@
+#include "connection.h"
+
+enum {
+    /* What a request costs before the service says more. */
+    EXCHANGE_OVERHEAD_BYTES = 2 * KIB,
+    KEPT_PIECES = 16,
+};
+
+void connection_wake(struct connection *connection)
+{
+    loop_defer(connection->server->loop, &connection->advance);
+}
+
+static void charge(struct exchange *exchange, int64_t request_bytes, int64_t reply_bytes)
+{
+    server_charge(exchange->connection->server, request_bytes - exchange->request_bytes,
+                  reply_bytes - exchange->reply_bytes);
+    exchange->request_bytes = request_bytes;
+    exchange->reply_bytes = reply_bytes;
+}
+
+void connection_queue(struct connection *connection, uint8_t *frame, int64_t frame_bytes)
+{
+    const struct service *service = &connection->server->options.service;
+    struct exchange *exchange = service->create(service->context, frame, frame_bytes);
+
+    exchange->connection = connection;
+    exchange->frame = frame;
+    exchange->frame_bytes = frame_bytes;
+    exchange->request_bytes = frame_bytes; /* already charged, as it arrived */
+    exchange_charge(exchange, 0);
+    STAILQ_INSERT_TAIL(&connection->exchanges, exchange, link);
+    connection->exchange_count++;
+    if (connection->unstarted == NULL)
+        connection->unstarted = exchange;
+}
+
+void connection_refuse(struct connection *connection)
+{
+    connection->refused = true;
+    intake_end(connection);
+}
+
+void connection_break(struct connection *connection)
+{
+    if (!connection->broken)
+        connection->stream->shut_down(connection->stream);
+    connection->broken = true;
+    connection_refuse(connection);
+}
+
+size_t exchange_listener(const struct exchange *exchange)
+{
+    return exchange->connection->listener;
+}
+
+struct address_text exchange_peer(const struct exchange *exchange)
+{
+    return address_format(exchange->connection->stream->peer);
+}
+
+void exchange_charge(struct exchange *exchange, int64_t size_bytes)
+{
+    exchange->connection->server->state_bytes += size_bytes - exchange->state_bytes;
+    exchange->state_bytes = size_bytes;
+    charge(exchange, EXCHANGE_OVERHEAD_BYTES + (int64_t)exchange->frame_bytes + size_bytes,
+           exchange->reply_bytes);
+}
+
+int64_t exchange_reserve_reply(struct exchange *exchange, int64_t wanted_bytes)
+{
+    struct server *server = exchange->connection->server;
+    /* A quarter is kept for other replies, and no one reader takes most of what is left. */
+    int64_t room = server->options.reply_budget_bytes / 4 * 3 - server->reply_bytes;
+    int64_t granted = clamp(MAX(room / 2, MIN(room, MIB)), 0, wanted_bytes);
+
+    server->replies_rationed = server->replies_rationed ||
+                               room < MIN(wanted_bytes, server->options.reply_budget_bytes / 8);
+    charge(exchange, exchange->request_bytes, exchange->reply_bytes + granted);
+    return granted;
+}
+
+void exchange_pass_turn(struct exchange *exchange)
+{
+    struct connection *connection = exchange->connection;
+
+    if (connection->turn != exchange)
+        return;
+    connection->turn = NULL;
+    if (connection->unstarted != NULL && !connection->starting)
+        connection_wake(connection);
+}
+
+void exchange_finish(struct exchange *exchange, const struct piece *pieces, size_t piece_count,
+                     int64_t held_bytes)
+{
+    CHECK(!exchange->finished);
+    exchange->finished = true;
+    exchange->pieces = pieces;
+    exchange->piece_count = piece_count;
+    free(exchange->frame);
+    exchange->frame = NULL;
+    exchange_charge(exchange, 0);
+    charge(exchange, 0, EXCHANGE_OVERHEAD_BYTES + held_bytes);
+    exchange_pass_turn(exchange);
+    connection_wake(exchange->connection);
+}
+
+void exchange_refuse(struct exchange *exchange)
+{
+    exchange->last = true;
+    connection_refuse(exchange->connection);
+    exchange_finish(exchange, NULL, 0, 0);
+}
+
+static bool may_start(struct connection *connection, const struct exchange *exchange)
+{
+    const struct server *server = connection->server;
+
+    if (connection->refused)
+        return true; /* only to be dropped */
+    if (!exchange->pipelined && exchange != STAILQ_FIRST(&connection->exchanges))
+        return false;
+    /* A request may take far more memory than its frame, for its state and for its reply. */
+    if (server->reply_bytes <= server->options.reply_budget_bytes &&
+        server->state_bytes <= server->options.request_budget_bytes)
+        return true;
+    server_starve(connection);
+    return false;
+}
+
+static void start_exchanges(struct connection *connection)
+{
+    const struct service *service = &connection->server->options.service;
+    struct exchange *exchange;
+
+    connection->starting = true;
+    while ((exchange = connection->unstarted) != NULL && connection->turn == NULL &&
+           may_start(connection, exchange)) {
+        connection->unstarted = STAILQ_NEXT(exchange, link);
+        connection->turn = exchange;
+        connection->turn_ms = 0;
+        if (connection->refused)
+            exchange_finish(exchange, NULL, 0, 0);
+        else
+            service->start(exchange);
+    }
+    connection->starting = false;
+    if (connection->turn != NULL && connection->input_ended)
+        service->hurry(connection->turn);
+}
+
+static void retire_sent(struct connection *connection)
+{
+    for (; connection->sending_count > 0; connection->sending_count--) {
+        struct exchange *exchange = STAILQ_FIRST(&connection->exchanges);
+
+        STAILQ_REMOVE_HEAD(&connection->exchanges, link);
+        connection->exchange_count--;
+        /* Replies after a missing one would be taken for it. */
+        if (exchange->last)
+            connection_break(connection);
+        charge(exchange, 0, 0);
+        connection->server->options.service.destroy(exchange);
+    }
+    connection->pieces.count = 0;
+    if (connection->pieces.capacity > KEPT_PIECES)
+        VECTOR_FREE(&connection->pieces);
+    connection->idle_ms = 0;
+}
+
+static void on_sent(struct stream_send *send, int result)
+{
+    struct connection *connection = CONTAINER_OF(send, struct connection, send);
+
+    if (result < 0)
+        connection_break(connection);
+    retire_sent(connection);
+    if (connection->exchange_count > 0 || !connection->receiving || connection->input_ended)
+        connection_wake(connection);
+}
+
+/* Every reply that is ready goes in one send. */
+static void send_replies(struct connection *connection)
+{
+    const struct exchange *exchange;
+
+    if (connection->sending_count > 0)
+        return;
+    STAILQ_FOREACH(exchange, &connection->exchanges, link) {
+        if (!exchange->finished)
+            break;
+        for (size_t i = 0; i < exchange->piece_count && !connection->broken; i++)
+            VECTOR_PUSH(&connection->pieces, exchange->pieces[i]);
+        connection->sending_count++;
+        if (exchange->last)
+            break;
+    }
+    if (connection->pieces.count > 0) {
+        connection->send = (struct stream_send){connection->pieces.items, connection->pieces.count,
+                                                .done = on_sent};
+        connection->last_sent_bytes = connection->sending_ms = connection->stalled_ms = 0;
+        connection->stream->send(connection->stream, &connection->send);
+    } else if (connection->sending_count > 0) {
+        retire_sent(connection);
+        connection_wake(connection);
+    }
+}
+
+static void close_connection(struct connection *connection)
+{
+    intake_clear(connection);
+    server_remove(connection);
+    loop_cancel(connection->server->loop, &connection->advance);
+    connection->stream->close(connection->stream);
+    VECTOR_FREE(&connection->intake.unread);
+    VECTOR_FREE(&connection->pieces);
+    free(connection);
+}
+
+void connection_advance(struct task *task)
+{
+    struct connection *connection = CONTAINER_OF(task, struct connection, advance);
+
+    intake_advance(connection);
+    start_exchanges(connection);
+    send_replies(connection);
+    /* Requests that arrived whole are served after the client has gone: with acks=0, it may. */
+    if (!connection->input_ended || connection->exchange_count > 0)
+        return;
+    if (!connection->receiving)
+        close_connection(connection);
+    else if (!connection->broken)
+        connection_break(connection);
+}
