@@ -1,0 +1,120 @@
+#include "millrace/metadata/image.h"
+
+#include "millrace/base/vector.h"
+
+#include <ctype.h>
+
+struct topic *topic_create(struct slice name, struct uuid id, int32_t partition_count,
+                           const struct topic_config *config)
+{
+    struct topic *topic = memory_zeroed(
+        1, sizeof(*topic) + partition_count * sizeof(struct topic_partition) + name.size + 1);
+
+    topic->name =
+        slice_of(memcpy(topic->partitions + partition_count, name.data, name.size), name.size);
+    topic->id = id;
+    topic->config = *config;
+    topic->partition_count = partition_count;
+    return topic;
+}
+
+const char *topic_name_problem(struct slice name)
+{
+    if (name.size == 0)
+        return "a topic's name cannot be empty";
+    if (slice_equal(name, slice_of_text(".")) || slice_equal(name, slice_of_text("..")))
+        return "a topic's name cannot be \".\" or \"..\"";
+    if (name.size > TOPIC_NAME_MAX_BYTES)
+        return "a topic's name cannot be longer than 249 characters";
+    for (const uint8_t *c = name.data; c < name.data + name.size; c++)
+        if (!(isascii(*c) && isalnum(*c)) && *c != '.' && *c != '_' && *c != '-')
+            return "a topic's name may hold only ASCII letters, digits, '.', '_' and '-'";
+    return NULL;
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return slice_compare((*(const struct topic *const *)a)->name,
+                         (*(const struct topic *const *)b)->name);
+}
+
+static int compare_ids(const void *a, const void *b)
+{
+    return memcmp(&(*(const struct topic *const *)a)->id, &(*(const struct topic *const *)b)->id,
+                  sizeof(struct uuid));
+}
+
+/* Copies a sorted list with some topics added or removed, comparing only where they go. */
+static const struct topic **merge(const struct topic **old, size_t old_count,
+                                  struct topic *const *changed, size_t count, bool add,
+                                  int (*compare)(const void *, const void *))
+{
+    const size_t item_size = sizeof(const struct topic *);
+    const struct topic **sorted = memory_zeroed(count, item_size);
+    const struct topic **merged = memory_zeroed(old_count + count, item_size), **out = merged;
+
+    for (size_t i = 0; i < count; i++)
+        sorted[i] = changed[i];
+    qsort(sorted, count, item_size, compare);
+    for (size_t i = 0, from = 0; i <= count; i++) {
+        size_t to =
+            i < count ? FIRST_WHERE(at, old_count, compare(&old[at], &sorted[i]) >= 0) : old_count;
+
+        while (from < to)
+            *out++ = old[from++];
+        if (add && i < count)
+            *out++ = sorted[i];
+        from += !add;
+    }
+    free(sorted);
+    return merged;
+}
+
+static struct image *change(const struct image *image, struct topic *const *topics, size_t count,
+                            bool add)
+{
+    struct image old = image ? *image : (struct image){0};
+    struct image *changed = NEW(struct image);
+
+    changed->topic_count = add ? old.topic_count + count : old.topic_count - count;
+    changed->by_name = merge(old.by_name, old.topic_count, topics, count, add, compare_names);
+    changed->by_id = merge(old.by_id, old.topic_count, topics, count, add, compare_ids);
+    return changed;
+}
+
+struct image *image_with(const struct image *image, struct topic *const *added, size_t count)
+{
+    return change(image, added, count, true);
+}
+
+struct image *image_without(const struct image *image, struct topic *const *removed, size_t count)
+{
+    return change(image, removed, count, false);
+}
+
+void image_free(struct image *image)
+{
+    free(image->by_name);
+    free(image->by_id);
+    free(image);
+}
+
+const struct topic *image_find(const struct image *image, struct slice name)
+{
+    size_t found =
+        FIRST_WHERE(i, image->topic_count, slice_compare(image->by_name[i]->name, name) >= 0);
+
+    return found < image->topic_count && slice_equal(image->by_name[found]->name, name)
+               ? image->by_name[found]
+               : NULL;
+}
+
+const struct topic *image_find_id(const struct image *image, struct uuid id)
+{
+    size_t found =
+        FIRST_WHERE(i, image->topic_count, memcmp(&image->by_id[i]->id, &id, sizeof(id)) >= 0);
+
+    return found < image->topic_count && uuid_equal(image->by_id[found]->id, id)
+               ? image->by_id[found]
+               : NULL;
+}
