@@ -1,1 +1,6 @@
-cli_sources = files('main.c')
+millrace = executable(
+  'millrace',
+  files('bench.c', 'bench_options.c', 'bench_report.c', 'host.c', 'main.c', 'serve.c', 'threads.c'),
+  dependencies: [api_dep, load_dep, uring_dep, dependency('jansson')],
+  install: true,
+)

@@ -1,0 +1,49 @@
+/* One pinned thread's part of the broker: the connections dealt to it and the partitions it owns.
+ */
+#pragma once
+
+#include "millrace/config/config.h"
+#include "millrace/metadata/image.h"
+#include "millrace/protocol/wire.h"
+#include "millrace/shard/loop.h"
+#include "millrace/storage/log.h"
+
+struct endpoint {
+    struct slice host;
+    int32_t port;
+};
+
+/* What never changes while the broker runs, so any thread may read it. */
+struct node {
+    const struct config *config;
+    int32_t id;
+    struct uuid_text cluster_id;
+    struct endpoint endpoints[CONFIG_MAX_LISTENERS]; /* as advertised, for each listener */
+    struct shard **shards;
+    struct control *control;
+};
+
+/* Other threads may read `loop`, and nothing else. */
+struct shard {
+    struct loop *loop;
+    _Alignas(64) const struct node *node;
+    int index;
+    const struct image *image;
+
+    /* Scratch for whichever request is running. */
+    struct decompressor *decompressor;
+    struct wire_writer writer;
+    struct shard_call **calls_by_shard;
+
+    /* For this module alone. */
+    struct broker *broker;
+    struct server *server;
+    struct storage *storage;
+    struct partition *partitions;
+    TAILQ_HEAD(append_list, partition_append) awaiting_room;
+    struct append_list unfinished_appends;
+    struct task room_changed;
+    struct task folder_failed;
+    struct timer append_deadlines;
+    int64_t give_up_ms; /* when stopping, no append waits past this */
+};

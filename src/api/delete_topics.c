@@ -1,0 +1,71 @@
+#include "handlers.h"
+#include "topic_rules.h"
+
+enum { FIRST_VERSION_WITH_DELETION_DISABLED = 3 };
+
+struct delete_topics {
+    struct delete_topics_request in;
+    struct delete_topics_response out;
+    struct topic_change *changes;
+    size_t count;
+    enum repeat *repeats;
+};
+
+static struct topic_change consider(struct request *request, struct slice name, struct uuid id)
+{
+    const struct image *image = request->shard->image;
+    const struct topic *topic = name.data ? image_find(image, name) : image_find_id(image, id);
+    struct topic_change change = {.id = id, .name = name};
+
+    if (!request->shard->node->config->delete_topic_enable)
+        change_refuse(&change,
+                      request_version(request) >= FIRST_VERSION_WITH_DELETION_DISABLED
+                          ? KAFKA_TOPIC_DELETION_DISABLED
+                          : KAFKA_INVALID_REQUEST,
+                      "delete.topic.enable is false");
+    else if ((name.data != NULL) != uuid_is_zero(id))
+        change_refuse(&change, KAFKA_INVALID_REQUEST, "give either the topic's name or its id");
+    else if (topic == NULL)
+        change_refuse(&change,
+                      name.data ? KAFKA_UNKNOWN_TOPIC_OR_PARTITION : KAFKA_UNKNOWN_TOPIC_ID,
+                      "there is no such topic");
+    else
+        change = (struct topic_change){.id = topic->id,
+                                       .name = arena_copy(&request->arena, topic->name)};
+    return change;
+}
+
+static enum step ask_control(struct request *request)
+{
+    struct delete_topics *deletion = request_state(request);
+
+    deletion->changes = ARENA_NEW(&request->arena, struct topic_change,
+                                  deletion->in.topics.count + deletion->in.topic_names.count);
+    VECTOR_EACH(topic, &deletion->in.topics)
+        deletion->changes[deletion->count++] = consider(request, topic->name, topic->topic_id);
+    VECTOR_EACH(name, &deletion->in.topic_names)
+        deletion->changes[deletion->count++] = consider(request, *name, (struct uuid){0});
+    deletion->repeats = changes_refuse_repeats(&request->arena, deletion->changes, deletion->count);
+    request_propose(request,
+                    (struct proposal){PROPOSE_DELETE_TOPICS, deletion->changes, deletion->count});
+    return STEP_NEXT;
+}
+
+static enum step answer(struct request *request)
+{
+    struct delete_topics *deletion = request_state(request);
+    struct delete_topics_response_topic_array *out = &deletion->out.responses;
+
+    *out = delete_topics_response_topic_array_create(&request->arena, deletion->count);
+    out->count = 0;
+    for (size_t i = 0; i < deletion->count; i++) {
+        const struct topic_change *change = &deletion->changes[i];
+
+        if (deletion->repeats[i] != REPEAT_LATER)
+            out->items[out->count++] = (struct delete_topics_response_topic){
+                change->name, change->id, (int16_t)change->error, slice_of_text(change->message)};
+    }
+    return STEP_REPLY;
+}
+
+const struct handler delete_topics_handler = {HANDLER(delete_topics, ask_control, answer)};

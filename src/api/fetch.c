@@ -1,0 +1,205 @@
+/*
+ * Waits for enough bytes, shares the reply's budget among the partitions in the order asked, and
+ * has the owners lend their bytes. Fetch sessions are declined, which every client accepts.
+ */
+#include "fetch_wait.h"
+#include "handlers.h"
+
+enum {
+    FIRST_VERSION_WITH_BATCHES = 4,
+    FIRST_VERSION_WITH_STORAGE_ERROR = 6,
+    READ_COMMITTED = 1,
+    BUDGET_RETRY_MS = 10,
+};
+
+struct fetch {
+    struct fetch_request in;
+    struct fetch_response out;
+    struct fetch_wait wait;
+    struct fetch_item *items;
+    int64_t give_up_ms; /* on room for the reply */
+};
+
+static enum kafka_error add_item(struct request *request, const struct topic *topic,
+                                 struct fetch_item *item)
+{
+    struct fetch *fetch = request_state(request);
+
+    /* Older versions need the records converted to formats 0 and 1. */
+    if (request_version(request) < FIRST_VERSION_WITH_BATCHES)
+        return KAFKA_UNSUPPORTED_VERSION;
+    return calls_add(&fetch->wait.calls, &item->call, topic, item->in->partition);
+}
+
+/* Returns the link after the topic's items. */
+static struct fetch_item **prepare_topic(struct request *request,
+                                         const struct fetch_request_topic *in,
+                                         struct fetch_response_topic *out, struct fetch_item **link)
+{
+    struct fetch *fetch = request_state(request);
+    const struct topic *topic = image_find(request->shard->image, in->topic);
+    struct fetch_item *items = ARENA_NEW(&request->arena, struct fetch_item, in->partitions.count);
+
+    out->topic = in->topic;
+    out->partitions = fetch_response_partition_array_create(&request->arena, in->partitions.count);
+    for (size_t i = 0; i < in->partitions.count; i++) {
+        struct fetch_item *item = *link = &items[i];
+
+        item->in = &in->partitions.items[i];
+        item->out = &out->partitions.items[i];
+        item->out->partition_index = item->in->partition;
+        item->out->high_watermark = -1;
+        item->out->error_code = (int16_t)add_item(request, topic, item);
+        if (fetch->in.isolation_level != READ_COMMITTED)
+            item->out->aborted_transactions.items = NULL;
+        if (item->out->error_code != KAFKA_NONE)
+            fetch->in.max_wait_ms = 0;
+        link = &item->next;
+    }
+    return link;
+}
+
+static enum step prepare(struct request *request)
+{
+    struct fetch *fetch = request_state(request);
+    struct fetch_item **link = &fetch->items;
+
+    if (fetch->in.session_epoch != 0 && fetch->in.session_epoch != -1) {
+        fetch->out.error_code = KAFKA_FETCH_SESSION_ID_NOT_FOUND;
+        return STEP_REPLY;
+    }
+    if (request_version(request) < FIRST_VERSION_WITH_BATCHES)
+        request_warn(request, "message formats 0 and 1 are not served; set the client's Kafka "
+                              "version to 0.11 or later");
+    fetch->out.responses =
+        fetch_response_topic_array_create(&request->arena, fetch->in.topics.count);
+    for (size_t i = 0; i < fetch->in.topics.count; i++)
+        link = prepare_topic(request, &fetch->in.topics.items[i], &fetch->out.responses.items[i],
+                             link);
+    fetch->in.max_bytes =
+        (int32_t)clamp(fetch->in.max_bytes, 0, request->shard->node->config->fetch_max_bytes);
+    fetch->give_up_ms = loop_now_ms(request->shard->loop) + fetch->in.max_wait_ms;
+    fetch_wait_start(&fetch->wait, request, fetch->in.max_wait_ms);
+    return STEP_NEXT;
+}
+
+static enum step wait_for_bytes(struct request *request)
+{
+    struct fetch *fetch = request_state(request);
+    int64_t min_bytes = MIN(fetch->in.min_bytes, MAX(fetch->in.max_bytes, 1));
+
+    return fetch_wait_is_over(&fetch->wait, min_bytes) ? STEP_NEXT : STEP_AGAIN;
+}
+
+static void share_out(struct fetch *fetch, int64_t budget_bytes)
+{
+    bool first = true;
+
+    for (struct fetch_item *item = fetch->items; item != NULL && budget_bytes > 0;
+         item = item->next) {
+        if (item->backlog.readable_bytes == 0)
+            continue;
+        item->wanted = true;
+        item->read.offset = item->in->fetch_offset;
+        item->read.max_bytes = MIN(item->backlog.readable_bytes, budget_bytes);
+        /* So that a consumer gets past a batch larger than its limits. */
+        item->read.at_least_one = first;
+        first = false;
+        budget_bytes -= item->read.max_bytes;
+    }
+}
+
+static enum step reserve_room(struct request *request)
+{
+    struct fetch *fetch = request_state(request);
+    int64_t readable_bytes = 0;
+
+    for (const struct fetch_item *item = fetch->items; item != NULL; item = item->next)
+        readable_bytes += item->backlog.readable_bytes;
+    if (readable_bytes == 0)
+        return STEP_NEXT;
+
+    int64_t granted =
+        exchange_reserve_reply(&request->exchange, clamp(fetch->in.max_bytes, 1, readable_bytes));
+
+    if (granted == 0 && loop_now_ms(request->shard->loop) < fetch->give_up_ms) {
+        request_sleep(request, BUDGET_RETRY_MS);
+        return STEP_AGAIN;
+    }
+    share_out(fetch, granted);
+    return STEP_NEXT;
+}
+
+static void on_read(struct log_read *read)
+{
+    static const enum kafka_error errors[] = {
+        [READ_OK] = KAFKA_NONE,
+        [READ_EXPIRED] = KAFKA_OFFSET_OUT_OF_RANGE,
+        [READ_DAMAGED] = KAFKA_CORRUPT_MESSAGE,
+        [READ_FAILED] = KAFKA_STORAGE_ERROR,
+    };
+    struct fetch_item *item = CONTAINER_OF(read, struct fetch_item, read);
+
+    item->out->error_code = (int16_t)errors[read->status];
+    item->out->records =
+        (union wire_records){.source = &read->bytes, .size = read->bytes.size_bytes};
+    partition_call_finish(&item->call);
+}
+
+static void read_on_owner(struct partition_call *call, struct shard *owner)
+{
+    struct fetch_item *item = CONTAINER_OF(call, struct fetch_item, call);
+    struct partition *partition = item->wanted ? partition_find(owner, call->id) : NULL;
+
+    /* Time has passed since the survey. */
+    if (item->wanted)
+        fetch_survey(item, partition);
+    item->read.done = on_read;
+    if (partition == NULL || item->backlog.readable_bytes == 0)
+        partition_call_finish(call);
+    else if (log_read_cached(partition->log, &item->read))
+        on_read(&item->read);
+    else
+        log_read_stored(partition->log, &item->read);
+}
+
+static enum step read_records(struct request *request)
+{
+    struct fetch *fetch = request_state(request);
+
+    for (struct shard_call *call = fetch->wait.calls.groups; call != NULL; call = call->next)
+        if (CONTAINER_OF(call, struct fetch_group, call)->found_bytes > 0)
+            shard_call_send_each(call, read_on_owner);
+    return STEP_NEXT;
+}
+
+static enum step answer(struct request *request)
+{
+    const struct fetch *fetch = request_state(request);
+
+    for (const struct fetch_item *item = fetch->items; item != NULL; item = item->next)
+        if (item->out->error_code == KAFKA_STORAGE_ERROR &&
+            request_version(request) < FIRST_VERSION_WITH_STORAGE_ERROR)
+            item->out->error_code = KAFKA_NOT_LEADER_OR_FOLLOWER;
+    return STEP_REPLY;
+}
+
+static void hurry(struct request *request)
+{
+    struct fetch *fetch = request_state(request);
+
+    fetch->give_up_ms = 0;
+    fetch_wait_hurry(&fetch->wait);
+}
+
+static void clean_up(struct request *request)
+{
+    const struct fetch *fetch = request_state(request);
+
+    for (struct fetch_item *item = fetch->items; item != NULL; item = item->next)
+        log_bytes_release(&item->read.bytes, loop_io(request->shard->loop)->disk);
+}
+
+const struct handler fetch_handler = {
+    HANDLER(fetch, prepare, wait_for_bytes, reserve_room, read_records, answer), .hurry = hurry,
+    .clean_up = clean_up};

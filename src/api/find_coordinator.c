@@ -1,0 +1,48 @@
+#include "handlers.h"
+
+enum { KEY_GROUP, KEY_TRANSACTION };
+
+struct find_coordinator {
+    struct find_coordinator_request in;
+    struct find_coordinator_response out;
+};
+
+static struct find_coordinator_response_coordinator locate(const struct request *request,
+                                                           int key_type, struct slice key)
+{
+    struct endpoint endpoint = request_endpoint(request);
+
+    if (key_type == KEY_GROUP || key_type == KEY_TRANSACTION)
+        return (struct find_coordinator_response_coordinator){.key = key,
+                                                              .node_id = request->shard->node->id,
+                                                              .host = endpoint.host,
+                                                              .port = endpoint.port};
+    return (struct find_coordinator_response_coordinator){
+        .key = key,
+        .node_id = -1,
+        .port = -1,
+        .error_code = KAFKA_INVALID_REQUEST,
+        .error_message = slice_of_text("the key's type is unknown")};
+}
+
+/* Up to version 3 there is one key, and from 4 a list. The encoder takes what the version has. */
+static enum step answer(struct request *request)
+{
+    struct find_coordinator *find = request_state(request);
+    struct find_coordinator_response_coordinator one =
+        locate(request, find->in.key_type, find->in.key);
+
+    find->out.error_code = one.error_code;
+    find->out.error_message = one.error_message;
+    find->out.node_id = one.node_id;
+    find->out.host = one.host;
+    find->out.port = one.port;
+    find->out.coordinators = find_coordinator_response_coordinator_array_create(
+        &request->arena, find->in.coordinator_keys.count);
+    for (size_t i = 0; i < find->in.coordinator_keys.count; i++)
+        find->out.coordinators.items[i] =
+            locate(request, find->in.key_type, find->in.coordinator_keys.items[i]);
+    return STEP_REPLY;
+}
+
+const struct handler find_coordinator_handler = {HANDLER(find_coordinator, answer)};

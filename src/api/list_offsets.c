@@ -1,0 +1,102 @@
+#include "calls.h"
+#include "handlers.h"
+#include "millrace/storage/read.h"
+
+enum { LATEST = -1, EARLIEST = -2, MAX_TIMESTAMP = -3, FIRST_VERSION_WITH_MAX_TIMESTAMP = 7 };
+
+struct offset_item {
+    struct partition_call call;
+    const struct list_offsets_request_partition *in;
+    struct list_offsets_response_partition *out;
+    struct log_search search;
+};
+
+struct list_offsets {
+    struct list_offsets_request in;
+    struct list_offsets_response out;
+    struct calls calls;
+};
+
+static void finish(struct offset_item *item, enum kafka_error error)
+{
+    struct list_offsets_response_partition *out = item->out;
+
+    out->error_code = (int16_t)error;
+    out->old_style_offsets.items = &out->offset;
+    out->old_style_offsets.count = out->offset >= 0 && item->in->max_num_offsets > 0;
+    partition_call_finish(&item->call);
+}
+
+static void on_searched(struct log_search *search)
+{
+    struct offset_item *item = CONTAINER_OF(search, struct offset_item, search);
+
+    if (search->status != READ_OK) {
+        finish(item, search->status == READ_DAMAGED ? KAFKA_CORRUPT_MESSAGE : KAFKA_STORAGE_ERROR);
+        return;
+    }
+    item->out->offset = search->found_offset;
+    item->out->timestamp = search->found_timestamp;
+    item->out->leader_epoch = search->leader_epoch;
+    finish(item, KAFKA_NONE);
+}
+
+static void look_up_on_owner(struct partition_call *call, struct shard *owner)
+{
+    struct offset_item *item = CONTAINER_OF(call, struct offset_item, call);
+    struct partition *partition = partition_find(owner, call->id);
+    enum kafka_error error = partition_check(partition, item->in->current_leader_epoch);
+    int64_t timestamp = item->in->timestamp;
+
+    if (error != KAFKA_NONE) {
+        finish(item, error);
+    } else if (timestamp == LATEST || timestamp == EARLIEST) {
+        item->out->offset = timestamp == LATEST ? partition_high_watermark(partition)
+                                                : log_offsets(partition->log).start;
+        item->out->leader_epoch = partition->leader_epoch;
+        finish(item, KAFKA_NONE);
+    } else {
+        item->search.timestamp =
+            timestamp == MAX_TIMESTAMP ? MAX(log_max_timestamp(partition->log), 0) : timestamp;
+        item->search.done = on_searched;
+        log_search(partition->log, &item->search);
+    }
+}
+
+static void prepare_topic(struct request *request, const struct list_offsets_request_topic *in,
+                          struct list_offsets_response_topic *out)
+{
+    struct list_offsets *list = request_state(request);
+    const struct topic *topic = image_find(request->shard->image, in->name);
+    int64_t lowest_timestamp =
+        request_version(request) >= FIRST_VERSION_WITH_MAX_TIMESTAMP ? MAX_TIMESTAMP : EARLIEST;
+
+    out->name = in->name;
+    out->partitions =
+        list_offsets_response_partition_array_create(&request->arena, in->partitions.count);
+    for (size_t i = 0; i < in->partitions.count; i++) {
+        struct offset_item *item = ARENA_NEW(&request->arena, struct offset_item, 1);
+
+        item->in = &in->partitions.items[i];
+        item->out = &out->partitions.items[i];
+        item->out->partition_index = item->in->partition_index;
+        item->out->error_code =
+            (int16_t)(item->in->timestamp < lowest_timestamp
+                          ? KAFKA_UNSUPPORTED_VERSION
+                          : calls_add(&list->calls, &item->call, topic, item->in->partition_index));
+    }
+}
+
+static enum step ask_owners(struct request *request)
+{
+    struct list_offsets *list = request_state(request);
+
+    list->out.topics =
+        list_offsets_response_topic_array_create(&request->arena, list->in.topics.count);
+    for (size_t i = 0; i < list->in.topics.count; i++)
+        prepare_topic(request, &list->in.topics.items[i], &list->out.topics.items[i]);
+    calls_send_each(&list->calls, request, look_up_on_owner);
+    return STEP_NEXT;
+}
+
+const struct handler list_offsets_handler = {HANDLER(list_offsets, ask_owners, step_reply)};

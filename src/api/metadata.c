@@ -1,0 +1,155 @@
+#include "handlers.h"
+#include "topic_rules.h"
+
+enum {
+    FIRST_VERSION_WITH_LOOKUP_BY_ID = 12,
+    /* Without ACLs, everything is allowed. These are Kafka's bits for what applies to each. */
+    ALL_TOPIC_OPERATIONS = 0xdf8,
+    ALL_CLUSTER_OPERATIONS = 0x1fa0,
+};
+
+struct metadata {
+    struct metadata_request in;
+    struct metadata_response out;
+    /* One for each topic asked for. Only those to be created are without an error. */
+    struct topic_change *changes;
+    enum repeat *repeats;
+    int32_t node_id;
+};
+
+static struct topic_change consider(const struct request *request,
+                                    const struct metadata_request_topic *in)
+{
+    const struct metadata *metadata = request_state(request);
+    const struct config *config = request->shard->node->config;
+
+    if (!uuid_is_zero(in->topic_id) && request_version(request) >= FIRST_VERSION_WITH_LOOKUP_BY_ID)
+        return (struct topic_change){KAFKA_UNKNOWN_TOPIC_ID, .id = in->topic_id};
+    if (config->auto_create_topics && metadata->in.allow_auto_topic_creation &&
+        image_find(request->shard->image, in->name) == NULL)
+        return change_for_creation(config, in->name, -1, -1);
+    return (struct topic_change){topic_name_problem(in->name) ? KAFKA_INVALID_TOPIC_EXCEPTION
+                                                              : KAFKA_UNKNOWN_TOPIC_OR_PARTITION,
+                                 .name = in->name};
+}
+
+static enum step create_missing(struct request *request)
+{
+    struct metadata *metadata = request_state(request);
+    size_t count = metadata->in.topics.count;
+    bool any = false;
+
+    metadata->changes = ARENA_NEW(&request->arena, struct topic_change, count);
+    for (size_t i = 0; i < count; i++)
+        metadata->changes[i] = consider(request, &metadata->in.topics.items[i]);
+    metadata->repeats = changes_find_repeats(&request->arena, metadata->changes, count);
+    for (size_t i = 0; i < count; i++) {
+        if (metadata->repeats[i] == REPEAT_LATER)
+            change_refuse(&metadata->changes[i], KAFKA_INVALID_REQUEST, NULL);
+        any = any || metadata->changes[i].error == KAFKA_NONE;
+    }
+    if (any)
+        request_propose(request,
+                        (struct proposal){PROPOSE_CREATE_TOPICS, metadata->changes, count});
+    return STEP_NEXT;
+}
+
+static void describe_topic(struct request *request, const struct topic *topic,
+                           struct metadata_response_topic *out)
+{
+    struct metadata *metadata = request_state(request);
+
+    out->name = topic->name;
+    out->topic_id = topic->id;
+    if (metadata->in.include_topic_authorized_operations)
+        out->topic_authorized_operations = ALL_TOPIC_OPERATIONS;
+    out->partitions =
+        metadata_response_partition_array_create(&request->arena, topic->partition_count);
+    for (int32_t i = 0; i < topic->partition_count; i++) {
+        struct metadata_response_partition *partition = &out->partitions.items[i];
+
+        partition->partition_index = i;
+        partition->leader_id = metadata->node_id;
+        partition->leader_epoch = topic->partitions[i].leader_epoch;
+        partition->replica_nodes.items = partition->isr_nodes.items = &metadata->node_id;
+        partition->replica_nodes.count = partition->isr_nodes.count = 1;
+    }
+}
+
+static enum kafka_error error_for_missing(const struct request *request,
+                                          const struct topic_change *change)
+{
+    /* It has been deleted again, or it is to be created once an older one's files are gone. */
+    if (change->error == KAFKA_NONE || change->error == KAFKA_TOPIC_ALREADY_EXISTS)
+        return KAFKA_LEADER_NOT_AVAILABLE;
+    if (change->error == KAFKA_INVALID_REQUEST)
+        return KAFKA_UNKNOWN_TOPIC_OR_PARTITION;
+    if (change->message != NULL)
+        request_warn(request, "cannot create topic \"%.*s\": %s", SLICE_PRINT(change->name),
+                     change->message);
+    return change->error;
+}
+
+static void describe_asked(struct request *request)
+{
+    struct metadata *metadata = request_state(request);
+    const struct image *image = request->shard->image;
+
+    metadata->out.topics =
+        metadata_response_topic_array_create(&request->arena, metadata->in.topics.count);
+    metadata->out.topics.count = 0;
+    for (size_t i = 0; i < metadata->in.topics.count; i++) {
+        if (metadata->repeats[i] == REPEAT_LATER)
+            continue;
+
+        const struct topic_change *change = &metadata->changes[i];
+        bool by_id = change->error == KAFKA_UNKNOWN_TOPIC_ID;
+        const struct topic *topic =
+            by_id ? image_find_id(image, change->id) : image_find(image, change->name);
+        struct metadata_response_topic *out =
+            &metadata->out.topics.items[metadata->out.topics.count++];
+
+        if (topic != NULL) {
+            describe_topic(request, topic, out);
+            continue;
+        }
+        out->name = change->name;
+        out->topic_id = by_id ? change->id : (struct uuid){0};
+        out->error_code = (int16_t)error_for_missing(request, change);
+    }
+}
+
+static void describe_all(struct request *request)
+{
+    struct metadata *metadata = request_state(request);
+    const struct image *image = request->shard->image;
+
+    metadata->out.topics =
+        metadata_response_topic_array_create(&request->arena, image->topic_count);
+    for (size_t i = 0; i < image->topic_count; i++)
+        describe_topic(request, image->by_name[i], &metadata->out.topics.items[i]);
+}
+
+static enum step answer(struct request *request)
+{
+    struct metadata *metadata = request_state(request);
+    const struct node *node = request->shard->node;
+    struct endpoint endpoint = request_endpoint(request);
+
+    metadata->node_id = metadata->out.controller_id = node->id;
+    metadata->out.cluster_id = slice_of_text(node->cluster_id.text);
+    metadata->out.brokers = metadata_response_broker_array_create(&request->arena, 1);
+    metadata->out.brokers.items[0] = (struct metadata_response_broker){
+        node->id, endpoint.host, endpoint.port, slice_of_text(node->config->rack)};
+    if (metadata->in.include_cluster_authorized_operations)
+        metadata->out.cluster_authorized_operations = ALL_CLUSTER_OPERATIONS;
+    /* Version 0 has no null list, so there an empty one asks for every topic. */
+    if (metadata->in.topics.items == NULL ||
+        (metadata->in.topics.count == 0 && request_version(request) == 0))
+        describe_all(request);
+    else
+        describe_asked(request);
+    return STEP_REPLY;
+}
+
+const struct handler metadata_handler = {HANDLER(metadata, create_missing, answer)};

@@ -1,0 +1,221 @@
+/*
+ * The connection's shard validates the batches while they are in its cache. Their owners append
+ * them and answer once they are committed, which on one broker is what every `acks` waits for.
+ */
+#include "calls.h"
+#include "handlers.h"
+#include "millrace/record/validate.h"
+
+enum {
+    /* After validating this much, let the shard's other connections have a turn. */
+    SLICE_BYTES = 4 * MIB,
+    FIRST_VERSION_WITH_BATCHES = 3,
+    FIRST_VERSION_WITH_STORAGE_ERROR = 4,
+    FIRST_VERSION_WITH_ZSTD = 7,
+};
+
+struct produce_item {
+    struct partition_call call;
+    struct partition_append append;
+    struct produce_response_partition *out;
+    bool log_append_time;
+};
+
+struct produce {
+    struct produce_request in;
+    struct produce_response out;
+    struct calls calls;
+    size_t topic_index; /* how far validation has come */
+    size_t partition_index;
+};
+
+static const enum kafka_error verdict_errors[] = {
+    [BATCH_VALID] = KAFKA_NONE,
+    [BATCH_CORRUPT] = KAFKA_CORRUPT_MESSAGE,
+    [BATCH_INVALID_RECORD] = KAFKA_INVALID_RECORD,
+    [BATCH_TOO_LARGE] = KAFKA_MESSAGE_TOO_LARGE,
+    [BATCH_INVALID_TIMESTAMP] = KAFKA_INVALID_TIMESTAMP,
+    [BATCH_UNSUPPORTED_COMPRESSION] = KAFKA_UNSUPPORTED_COMPRESSION_TYPE,
+    [BATCH_UNSUPPORTED_FORMAT] = KAFKA_UNSUPPORTED_FOR_MESSAGE_FORMAT,
+};
+
+static void refuse(struct produce_response_partition *out, enum kafka_error error,
+                   const char *message)
+{
+    out->error_code = (int16_t)error;
+    out->error_message = slice_of_text(message);
+    out->base_offset = -1;
+}
+
+static enum step prepare(struct request *request)
+{
+    struct produce *produce = request_state(request);
+
+    produce->out.responses =
+        produce_response_topic_array_create(&request->arena, produce->in.topic_data.count);
+    for (size_t i = 0; i < produce->in.topic_data.count; i++) {
+        const struct produce_request_topic *in = &produce->in.topic_data.items[i];
+        struct produce_response_topic *out = &produce->out.responses.items[i];
+
+        out->name = in->name;
+        out->partition_responses =
+            produce_response_partition_array_create(&request->arena, in->partition_data.count);
+    }
+    return STEP_NEXT;
+}
+
+static struct batch_rules rules_for(const struct request *request,
+                                    const struct topic_config *config)
+{
+    return (struct batch_rules){
+        .max_batch_bytes = config->max_message_bytes,
+        .max_decompressed_bytes = request->shard->node->config->message_max_decompressed_bytes,
+        .now_ms = loop_wall_ms(request->shard->loop),
+        .timestamp_before_max_ms = config->timestamp_before_max_ms,
+        .timestamp_after_max_ms = config->timestamp_after_max_ms,
+        .log_append_time = config->timestamp_type == TOPIC_LOG_APPEND_TIME,
+        .zstd_allowed = request_version(request) >= FIRST_VERSION_WITH_ZSTD,
+    };
+}
+
+static bool accept_request(const struct request *request, struct produce_response_partition *out)
+{
+    const struct produce *produce = request_state(request);
+
+    if (produce->in.acks < -1 || produce->in.acks > 1)
+        refuse(out, KAFKA_INVALID_REQUIRED_ACKS, "acks must be 0, 1 or -1");
+    else if (request_version(request) < FIRST_VERSION_WITH_BATCHES)
+        refuse(out, KAFKA_UNSUPPORTED_VERSION,
+               "message formats 0 and 1 are not served; set the client's Kafka version to 0.11 or "
+               "later");
+    return out->error_code == KAFKA_NONE;
+}
+
+static void add_item(struct request *request, const struct topic *topic, uint8_t *batch,
+                     struct produce_response_partition *out)
+{
+    struct produce *produce = request_state(request);
+    struct produce_item *item = ARENA_NEW(&request->arena, struct produce_item, 1);
+
+    calls_add(&produce->calls, &item->call, topic, out->index);
+    item->append.batch = batch;
+    item->append.timeout_ms = produce->in.timeout_ms;
+    item->out = out;
+    item->log_append_time = topic->config.timestamp_type == TOPIC_LOG_APPEND_TIME;
+}
+
+/* Returns the work done, in bytes. */
+static int64_t validate_partition(struct request *request, const struct topic *topic,
+                                  const struct produce_request_partition *in,
+                                  struct produce_response_partition *out)
+{
+    uint8_t *batch =
+        (uint8_t *)in->records.bytes.data; /* part of the frame, which is ours to change */
+
+    out->index = in->index;
+    if (!accept_request(request, out))
+        return 0;
+    if (!topic_has_partition(topic, in->index)) {
+        refuse(out, KAFKA_UNKNOWN_TOPIC_OR_PARTITION, NULL);
+        return 0;
+    }
+
+    struct batch_rules rules = rules_for(request, &topic->config);
+    struct batch_validation result =
+        batch_validate(request->shard->decompressor, batch, in->records.bytes.size, &rules);
+
+    if (result.verdict != BATCH_VALID)
+        refuse(out, verdict_errors[result.verdict], result.reason);
+    else if (load_i16(batch + BATCH_AT_ATTRIBUTES) & BATCH_TRANSACTIONAL)
+        refuse(out, KAFKA_INVALID_TXN_STATE, "this broker does not serve transactions");
+    else
+        add_item(request, topic, batch, out);
+    return (int64_t)in->records.bytes.size + result.decompressed_bytes;
+}
+
+static enum step validate(struct request *request)
+{
+    struct produce *produce = request_state(request);
+    int64_t work_bytes = 0;
+
+    for (; produce->topic_index < produce->in.topic_data.count;
+         produce->topic_index++, produce->partition_index = 0) {
+        const struct produce_request_topic *in =
+            &produce->in.topic_data.items[produce->topic_index];
+        const struct produce_response_topic *out =
+            &produce->out.responses.items[produce->topic_index];
+        const struct topic *topic = image_find(request->shard->image, in->name);
+
+        while (produce->partition_index < in->partition_data.count) {
+            size_t i = produce->partition_index++;
+
+            work_bytes += validate_partition(request, topic, &in->partition_data.items[i],
+                                             &out->partition_responses.items[i]);
+            if (work_bytes >= SLICE_BYTES) {
+                request_sleep(request, 0);
+                return STEP_AGAIN;
+            }
+        }
+    }
+    return STEP_NEXT;
+}
+
+static void on_appended(struct partition_append *append)
+{
+    struct produce_item *item = CONTAINER_OF(append, struct produce_item, append);
+
+    item->out->log_start_offset = append->log_start_offset;
+    if (append->error != KAFKA_NONE) {
+        refuse(item->out, append->error, append->message);
+    } else {
+        item->out->base_offset = append->result.base_offset;
+        item->out->log_append_time_ms = item->log_append_time ? append->result.max_timestamp : -1;
+    }
+    partition_call_finish(&item->call);
+}
+
+static void append_on_owner(struct partition_call *call, struct shard *owner)
+{
+    struct produce_item *item = CONTAINER_OF(call, struct produce_item, call);
+
+    item->append.id = call->id;
+    item->append.done = on_appended;
+    partition_append(owner, &item->append);
+}
+
+static enum step append(struct request *request)
+{
+    struct produce *produce = request_state(request);
+
+    calls_send_each(&produce->calls, request, append_on_owner);
+    /* Messages to an owner keep their order, so the next produce cannot overtake this one. */
+    exchange_pass_turn(&request->exchange);
+    return STEP_NEXT;
+}
+
+static enum step answer(struct request *request)
+{
+    struct produce *produce = request_state(request);
+    bool failed = false;
+
+    VECTOR_EACH(topic, &produce->out.responses) {
+        VECTOR_EACH(out, &topic->partition_responses) {
+            if (out->error_code == KAFKA_NONE)
+                continue;
+            if (!failed)
+                request_warn(request, "%.*s-%d: %s%s%.*s", SLICE_PRINT(topic->name), out->index,
+                             kafka_error_name(out->error_code), out->error_message.data ? ", " : "",
+                             SLICE_PRINT(out->error_message));
+            failed = true;
+            if (out->error_code == KAFKA_STORAGE_ERROR &&
+                request_version(request) < FIRST_VERSION_WITH_STORAGE_ERROR)
+                out->error_code = KAFKA_NOT_LEADER_OR_FOLLOWER;
+        }
+    }
+    if (produce->in.acks != 0)
+        return STEP_REPLY;
+    /* A closed connection is the only way to tell such a client to look at the metadata again. */
+    return failed ? STEP_CLOSE : STEP_NO_REPLY;
+}
+
+const struct handler produce_handler = {HANDLER(produce, prepare, validate, append, answer)};

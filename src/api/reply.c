@@ -1,0 +1,101 @@
+/* Turns a response into pieces to send: the encoded bytes, with records between them by reference.
+ */
+#include "millrace/storage/read.h"
+#include "request.h"
+
+enum {
+    /* Copying so few bytes costs less than listing them, and leaves their chunk free to go. */
+    COPIED_MAX_BYTES = 4 * KIB,
+    KEPT_SCRATCH_BYTES = MIB,
+};
+
+struct layout {
+    struct buffer *buffer;
+    int64_t used_bytes;
+    int64_t listed_bytes; /* of the used ones, those that a piece covers */
+    struct piece *pieces;
+    size_t piece_count;
+    int64_t held_bytes;
+};
+
+static bool is_copied(const struct log_bytes *records)
+{
+    return records->size_bytes <= COPIED_MAX_BYTES && records->pieces.items[0].buffer != NULL;
+}
+
+static struct layout plan(const struct wire_writer *writer, struct arena *arena)
+{
+    size_t size = writer->bytes.count, piece_count = 1;
+
+    VECTOR_EACH(gap, &writer->gaps) {
+        const struct log_bytes *records = gap->source;
+
+        if (is_copied(records))
+            size += gap->size;
+        else
+            piece_count += records->pieces.count + 1;
+    }
+    return (struct layout){.buffer = buffer_create(size),
+                           .pieces = ARENA_NEW(arena, struct piece, piece_count),
+                           .held_bytes = (int64_t)size};
+}
+
+static void copy(struct layout *layout, const uint8_t *bytes, size_t size)
+{
+    memcpy(layout->buffer->data + layout->used_bytes, bytes, size);
+    layout->used_bytes += (int64_t)size;
+}
+
+static void list_copied(struct layout *layout)
+{
+    if (layout->used_bytes > layout->listed_bytes)
+        layout->pieces[layout->piece_count++] = (struct piece){
+            layout->buffer, -1, layout->listed_bytes, layout->used_bytes - layout->listed_bytes};
+    layout->listed_bytes = layout->used_bytes;
+}
+
+static void add_records(struct layout *layout, struct log_bytes *records, struct disk *disk)
+{
+    if (is_copied(records)) {
+        VECTOR_EACH(piece, &records->pieces)
+            copy(layout, piece->buffer->data + piece->position, piece->size_bytes);
+        log_bytes_release(records, disk);
+        return;
+    }
+    list_copied(layout);
+    VECTOR_EACH(piece, &records->pieces) {
+        layout->pieces[layout->piece_count++] = *piece;
+        /* A file's bytes stay in the page cache, apart from one pipeful. */
+        layout->held_bytes += piece->buffer ? (int64_t)piece->buffer->capacity
+                                            : MIN(piece->size_bytes, COPIED_MAX_BYTES);
+    }
+}
+
+void request_reply(struct request *request, const void *out)
+{
+    struct wire_writer *writer = &request->shard->writer;
+    size_t position = 0;
+
+    wire_writer_clear(writer);
+    if (!response_encode(writer, request->api, request_version(request),
+                         request->header.correlation_id, out)) {
+        request_warn(request, "the reply would be larger than 2 GiB");
+        exchange_refuse(&request->exchange);
+        return;
+    }
+
+    struct layout layout = plan(writer, &request->arena);
+
+    VECTOR_EACH(gap, &writer->gaps) {
+        copy(&layout, writer->bytes.items + position, gap->position - position);
+        add_records(&layout, gap->source, loop_io(request->shard->loop)->disk);
+        position = gap->position;
+    }
+    copy(&layout, writer->bytes.items + position, writer->bytes.count - position);
+    list_copied(&layout);
+    if (writer->bytes.capacity > KEPT_SCRATCH_BYTES)
+        wire_writer_free(writer);
+    request->reply = layout.buffer;
+    exchange_finish(&request->exchange, layout.pieces, layout.piece_count,
+                    layout.held_bytes + (int64_t)request->arena.heap_bytes);
+}

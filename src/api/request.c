@@ -1,0 +1,186 @@
+#include "request.h"
+
+#include "millrace/api/api.h"
+#include "millrace/base/bytes.h"
+#include "millrace/base/logger.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+enum {
+    /* With the request itself, this is one allocation that a small produce never outgrows. */
+    ALLOCATION_BYTES = 1536,
+    /* Enough for about 200,000 partitions in one request. */
+    DECODE_BUDGET_BYTES = 8 * MIB,
+};
+
+struct pending_proposal {
+    struct proposal proposal;
+    struct request *request;
+};
+
+static struct request *request_of(struct exchange *exchange)
+{
+    return CONTAINER_OF(exchange, struct request, exchange);
+}
+
+void request_warn(const struct request *request, const char *format, ...)
+{
+    const struct request_header *header = &request->header;
+    struct slice client = slice_of(header->client_id.data, MIN(header->client_id.size, 200));
+    char text[1024], unknown[32];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(text, sizeof(text), format, arguments);
+    va_end(arguments);
+    snprintf(unknown, sizeof(unknown), "API %d", header->api_key);
+    logger_warn_limited("refusing %s version %d from client \"%.*s\" at %s: %s",
+                        request->api ? request->api->name : unknown, header->api_version,
+                        SLICE_PRINT(client), exchange_peer(&request->exchange).text, text);
+}
+
+static void run_steps(struct request *request)
+{
+    while (request->pending == 0) {
+        enum step step = request->handler->steps[request->step](request);
+
+        CHECK(step <= STEP_AGAIN || request->pending == 0);
+        switch (step) {
+        case STEP_NEXT:
+            request->step++;
+            break;
+        case STEP_AGAIN:
+            break;
+        case STEP_REPLY:
+            request_reply(request, (char *)request->state + request->handler->out_offset);
+            return;
+        case STEP_NO_REPLY:
+            exchange_finish(&request->exchange, NULL, 0, 0);
+            return;
+        case STEP_CLOSE:
+            exchange_refuse(&request->exchange);
+            return;
+        }
+    }
+    exchange_charge(&request->exchange, (int64_t)request->arena.heap_bytes);
+}
+
+enum step step_reply(struct request *request)
+{
+    (void)request;
+    return STEP_REPLY;
+}
+
+void request_resume(struct request *request)
+{
+    if (--request->pending == 0)
+        run_steps(request);
+}
+
+static void on_slept(struct timer *timer)
+{
+    request_resume(CONTAINER_OF(timer, struct request, sleep));
+}
+
+void request_sleep(struct request *request, int64_t delay_ms)
+{
+    request->pending++;
+    request->sleep.fire = on_slept;
+    timer_start(request->shard->loop, &request->sleep, delay_ms);
+}
+
+static void on_decided(struct proposal *proposal)
+{
+    request_resume(CONTAINER_OF(proposal, struct pending_proposal, proposal)->request);
+}
+
+void request_propose(struct request *request, struct proposal proposal)
+{
+    struct pending_proposal *pending = ARENA_NEW(&request->arena, struct pending_proposal, 1);
+
+    *pending = (struct pending_proposal){proposal, request};
+    pending->proposal.done = on_decided;
+    request->proposal = &pending->proposal;
+    request->pending++;
+    control_propose(request->shard, request->proposal);
+}
+
+static bool refuse_malformed(const struct request *request, const struct wire_reader *reader)
+{
+    request_warn(request, "the request is malformed: %s %s", reader->field, reader->problem);
+    return false;
+}
+
+static bool decode(struct request *request)
+{
+    struct wire_reader reader =
+        wire_reader_of(slice_of(request->exchange.frame, request->exchange.frame_bytes),
+                       &request->arena, DECODE_BUDGET_BYTES);
+    bool has_header = request_header_decode(&reader, &request->header);
+    const struct handler *handler = handler_find(request->header.api_key);
+    const struct kafka_api *api = request->api = kafka_api_find(request->header.api_key);
+
+    if (!has_header)
+        return refuse_malformed(request, &reader);
+
+    bool known_version = handler != NULL && kafka_api_has_version(api, request_version(request));
+
+    /* A client newer than we are learns our versions from the answer to its ApiVersions. */
+    if (!known_version && request->header.api_key != API_API_VERSIONS) {
+        request_warn(request, "this broker does not serve that %s", handler ? "version" : "API");
+        return false;
+    }
+
+    char *state = arena_allocate(&request->arena, handler->state_bytes);
+
+    if (known_version &&
+        !api->request.decode(&reader, request_version(request), state + handler->in_offset))
+        return refuse_malformed(request, &reader);
+    api->response.set_defaults(state + handler->out_offset);
+    request->state = state;
+    request->handler = handler;
+    return true;
+}
+
+static struct exchange *create(void *shard, const uint8_t *frame, size_t frame_bytes)
+{
+    struct request *request = memory_allocate(ALLOCATION_BYTES);
+    size_t used = roundup(sizeof(*request), 16);
+
+    *request = (struct request){.shard = shard};
+    request->exchange.pipelined = frame_bytes >= sizeof(int16_t) && load_i16(frame) == API_PRODUCE;
+    arena_init(&request->arena, (char *)request + used, ALLOCATION_BYTES - used);
+    return &request->exchange;
+}
+
+static void start(struct exchange *exchange)
+{
+    struct request *request = request_of(exchange);
+
+    if (decode(request))
+        run_steps(request);
+    else
+        exchange_refuse(exchange);
+}
+
+static void hurry(struct exchange *exchange)
+{
+    struct request *request = request_of(exchange);
+
+    if (request->handler->hurry != NULL)
+        request->handler->hurry(request);
+}
+
+static void destroy(struct exchange *exchange)
+{
+    struct request *request = request_of(exchange);
+
+    if (request->handler != NULL && request->handler->clean_up != NULL)
+        request->handler->clean_up(request);
+    buffer_release(request->reply);
+    arena_free(&request->arena);
+    free(request);
+}
+
+const struct service api_service = {NULL, create, start, hurry, destroy};

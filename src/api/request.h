@@ -1,0 +1,91 @@
+/*
+ * A request in progress, on its connection's shard. A handler is a state struct, with the decoded
+ * request as `in` and the response as `out`, and named steps. The runner takes the next step once
+ * nothing that the last one started is pending.
+ */
+#pragma once
+
+#include "millrace/broker/control.h"
+#include "millrace/broker/partition.h"
+#include "millrace/net/server.h"
+#include "millrace/protocol/api.h"
+
+struct request;
+
+enum step {
+    STEP_NEXT,
+    STEP_AGAIN,
+    STEP_REPLY,
+    STEP_NO_REPLY,
+    STEP_CLOSE, /* the connection, with no reply */
+};
+
+struct handler {
+    size_t state_bytes;
+    size_t in_offset;
+    size_t out_offset;
+    enum step (*const *steps)(struct request *request);
+    /* Both are optional. The first is to end a long wait; the second runs once the reply is sent.
+     */
+    void (*hurry)(struct request *request);
+    void (*clean_up)(struct request *request);
+};
+
+#define HANDLER(state, ...)                                                                     \
+    .state_bytes = sizeof(struct state), .in_offset = offsetof(struct state, in),               \
+    .out_offset = offsetof(struct state, out), .steps = (enum step(*const[])(struct request *)) \
+    {                                                                                           \
+        __VA_ARGS__                                                                             \
+    }
+
+/* NULL if the API is not served. */
+const struct handler *handler_find(int api_key);
+
+struct request {
+    struct exchange exchange;
+    struct shard *shard;
+    struct arena arena;
+    struct request_header header;
+    void *state;
+
+    /* For the runner. */
+    const struct kafka_api *api;
+    const struct handler *handler;
+    size_t step;
+    int64_t pending;
+    struct timer sleep;
+    struct proposal *proposal;
+    struct buffer *reply;
+};
+
+static inline void *request_state(const struct request *request)
+{
+    return request->state;
+}
+
+static inline int16_t request_version(const struct request *request)
+{
+    return request->header.api_version;
+}
+
+/* Where a client on this connection's listener finds the broker. */
+static inline struct endpoint request_endpoint(const struct request *request)
+{
+    return request->shard->node->endpoints[exchange_listener(&request->exchange)];
+}
+
+/* Logs a refusal with the client's id and address, and the API and version. */
+void request_warn(const struct request *request, const char *format, ...) PRINTF_LIKE(2);
+
+/* A last step, for a handler whose owners have filled in the response. */
+enum step step_reply(struct request *request);
+
+/* Ends one pending thing. Never call it from within a step. */
+void request_resume(struct request *request);
+
+/* Each of these is pending until it is over. A sleep of 0 lets the shard's other work go first. */
+void request_sleep(struct request *request, int64_t delay_ms);
+void request_propose(struct request *request, struct proposal proposal);
+
+/* reply.c: encodes `out`, whose records have a `struct log_bytes` as their source, and finishes. */
+void request_reply(struct request *request, const void *out);

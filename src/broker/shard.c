@@ -1,0 +1,94 @@
+#include "internal.h"
+#include "millrace/record/reader.h"
+
+/* However many shards share a budget, each can hold a few full batches. */
+static const int64_t BUDGET_MIN_BYTES = 4 * MIB;
+
+static void on_folder_failed(struct task *task)
+{
+    const struct broker_options *options =
+        &CONTAINER_OF(task, struct shard, folder_failed)->broker->options;
+
+    for (size_t i = 0; i < options->config->log_dir_count; i++)
+        if (!atomic_load(&options->folders[i].offline))
+            return;
+    options->failed(options->argument);
+}
+
+static struct storage *create_storage(struct shard *shard, const struct recovery *recovery,
+                                      struct error *error)
+{
+    const struct broker_options *broker = &shard->broker->options;
+    const struct config *config = broker->config;
+    int64_t files = broker->max_open_files / config->shard_count;
+    struct storage_options options = {
+        .loop = shard->loop,
+        .shard = shard->index,
+        .cache_bytes = config->cache_bytes / config->shard_count,
+        .max_open_files = MAX(files / 2, 1),
+        .max_sending_files = files / 6, /* with the two ends of a pipe each */
+        .max_producer_states = config->max_producer_states / config->shard_count,
+        .producer_expiration_ms = config->producer_id_expiration_ms,
+        .retention_check_ms = config->retention_check_interval_ms,
+        .room_changed = &shard->room_changed,
+        .folder_failed = &shard->folder_failed,
+    };
+
+    memcpy(options.helpers, broker->loops[shard->index].helpers, sizeof(options.helpers));
+    return storage_create(&options, recovery, error);
+}
+
+static struct server *create_server(struct shard *shard)
+{
+    const struct config *config = shard->node->config;
+    struct server_options options = {
+        .loop = shard->loop,
+        .service = shard->broker->options.service,
+        .max_frame_bytes = config->socket_request_max_bytes,
+        .request_budget_bytes =
+            MAX(config->queued_max_request_bytes / config->shard_count, BUDGET_MIN_BYTES),
+        .reply_budget_bytes =
+            MAX(config->queued_max_reply_bytes / config->shard_count, BUDGET_MIN_BYTES),
+        .transfer_timeout_ms = config->socket_transfer_timeout_ms,
+        .idle_timeout_ms = config->connections_max_idle_ms,
+    };
+
+    options.service.context = shard;
+    return server_create(&options);
+}
+
+struct shard *shard_create(struct broker *broker, int index, const struct recovery *recovery,
+                           struct error *error)
+{
+    struct shard *shard = memory_aligned(_Alignof(struct shard), sizeof(*shard));
+
+    *shard = (struct shard){
+        .loop = broker->options.loops[index].shard,
+        .node = &broker->node,
+        .index = index,
+        .image = broker->control.image,
+        .broker = broker,
+        .folder_failed = {on_folder_failed},
+    };
+    partitions_init(shard);
+    shard->storage = create_storage(shard, recovery, error);
+    if (shard->storage == NULL) {
+        free(shard);
+        return NULL;
+    }
+    shard->server = create_server(shard);
+    shard->decompressor = decompressor_create();
+    shard->calls_by_shard = NEW_ARRAY(struct shard_call *, broker->options.config->shard_count);
+    return shard;
+}
+
+void shard_destroy(struct shard *shard)
+{
+    server_destroy(shard->server);
+    storage_destroy(shard->storage);
+    partitions_free(shard);
+    decompressor_destroy(shard->decompressor);
+    wire_writer_free(&shard->writer);
+    free(shard->calls_by_shard);
+    free(shard);
+}

@@ -1,0 +1,154 @@
+#include "host.h"
+
+#include "millrace/base/logger.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#define STORE_FILE "metadata.db"
+
+enum {
+    /* A killed broker keeps its lock until the kernel has freed its memory. */
+    LOCK_ATTEMPTS = 200,
+    LOCK_PAUSE_US = 5000,
+    SEGMENT_FILES_MAX = 32768,
+    /* Rings, spare pipes and helpers' files, beside two journals in each folder. */
+    FILES_PER_SHARD = 96,
+    FILES_FOR_THE_REST = 64,
+};
+
+static struct disk *disk_of(const struct host *host)
+{
+    return loop_io(uring_thread_loop(host->threads.main))->disk;
+}
+
+/* A quarter of the descriptors is for segments, and the rest for connections. */
+static bool share_descriptors(struct host *host, const struct config *config, struct error *error)
+{
+    int64_t fixed = FILES_FOR_THE_REST +
+                    config->shard_count * (FILES_PER_SHARD + 2 * (int64_t)config->log_dir_count);
+    struct rlimit limit;
+
+    CHECK(getrlimit(RLIMIT_NOFILE, &limit) == 0);
+    limit.rlim_cur = limit.rlim_max;
+    if (setrlimit(RLIMIT_NOFILE, &limit) < 0)
+        return error_system(error, errno, "cannot raise the limit on open files");
+
+    int64_t spare = (int64_t)MIN(limit.rlim_cur, INT32_MAX) - fixed;
+
+    if (spare < FILES_FOR_THE_REST)
+        return error_set(error,
+                         "`ulimit -n` is %" PRId64 ", too few for %" PRId64
+                         " shards; raise it to %" PRId64 " or more",
+                         spare + fixed, config->shard_count, fixed + 1024);
+    host->max_open_files = MIN(spare / 4, SEGMENT_FILES_MAX);
+    host->max_connections = MIN(spare - host->max_open_files, config->max_connections);
+    return true;
+}
+
+static bool open_folder(struct host *host, const struct config *config, const char *path,
+                        struct error *error)
+{
+    struct folder folder;
+
+    for (int attempt = 1;
+         !folder_open(&folder, disk_of(host), path, config->log_dir_min_free_bytes, error);
+         attempt++) {
+        if (error->code != EWOULDBLOCK || attempt == LOCK_ATTEMPTS)
+            return false;
+        usleep(LOCK_PAUSE_US);
+    }
+    VECTOR_PUSH(&host->folders, folder);
+    logger_info("log folder %s; produce stops at %" PRId64 " MiB free", path,
+                folder.floor_bytes / MIB);
+    return true;
+}
+
+/* The store stays where it was made, so log.dirs may be reordered or added to. */
+static char *find_store(const struct config *config)
+{
+    for (size_t i = 0; i <= config->log_dir_count; i++) {
+        char *path = memory_format("%s/" STORE_FILE,
+                                   i == 0 ? config->metadata_log_dir : config->log_dirs[i - 1]);
+
+        if (access(path, F_OK) == 0)
+            return path;
+        free(path);
+    }
+    return NULL;
+}
+
+static bool may_make_store(const struct host *host, const struct config *config,
+                           struct error *error)
+{
+    VECTOR_EACH(folder, &host->folders)
+        if (!uuid_is_zero(folder->cluster_id))
+            return error_set(error,
+                             "%s has been in use, but its " STORE_FILE
+                             " is missing. Nothing was changed: restore "
+                             "that file, or add the folder that holds it to log.dirs. To start "
+                             "afresh, use an empty folder",
+                             folder->path);
+    return folder_make(disk_of(host), config->metadata_log_dir, error);
+}
+
+static bool open_store(struct host *host, const struct config *config, struct error *error)
+{
+    char *path = find_store(config);
+
+    if (path == NULL && !may_make_store(host, config, error))
+        return false;
+    if (path == NULL)
+        path = memory_format("%s/" STORE_FILE, config->metadata_log_dir);
+    host->store = sqlite_store_open(path, error);
+    if (host->store != NULL)
+        logger_info("metadata in %s", path);
+    free(path);
+    return host->store != NULL || error_wrap(error, "cannot open the metadata");
+}
+
+static bool listen_on(struct host *host, const struct config *config,
+                      const struct listener_config *wanted, struct error *error)
+{
+    struct network *network = loop_io(host->threads.loops[0].shard)->network;
+    struct listener *listener = NULL;
+    union address address;
+
+    if (address_resolve(wanted->host, wanted->port, &address, error))
+        listener = network->listen(network, address, (int)config->socket_send_buffer_bytes,
+                                   (int)config->socket_receive_buffer_bytes, error);
+    if (listener == NULL)
+        return error_wrap(error, "listener %s of the listeners setting", wanted->name);
+    VECTOR_PUSH(&host->listeners, listener);
+    return true;
+}
+
+bool host_open(struct host *host, const struct config *config, struct error *error)
+{
+    *host = (struct host){0};
+
+    bool ok =
+        share_descriptors(host, config, error) && threads_create(&host->threads, config, error);
+
+    for (size_t i = 0; i < config->log_dir_count; i++)
+        ok = ok && open_folder(host, config, config->log_dirs[i], error);
+    ok = ok && open_store(host, config, error);
+    for (size_t i = 0; i < config->listener_count; i++)
+        ok = ok && listen_on(host, config, &config->listeners[i], error);
+    return ok;
+}
+
+void host_close(struct host *host)
+{
+    VECTOR_EACH(listener, &host->listeners)
+        (*listener)->close(*listener);
+    if (host->store != NULL)
+        host->store->close(host->store);
+    VECTOR_EACH(folder, &host->folders)
+        folder_close(folder, disk_of(host));
+    VECTOR_FREE(&host->listeners);
+    VECTOR_FREE(&host->folders);
+    threads_destroy(&host->threads);
+}

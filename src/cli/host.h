@@ -1,0 +1,17 @@
+/* What the broker takes from the machine it runs on: threads, folders, a store and listeners. */
+#pragma once
+
+#include "threads.h"
+
+struct host {
+    struct threads threads;
+    VECTOR(struct folder) folders;
+    struct store *store;
+    VECTOR(struct listener *) listeners;
+    int64_t max_connections;
+    int64_t max_open_files;
+};
+
+/* Logs what it chose. After a failure too, call host_close. */
+MUST_CHECK bool host_open(struct host *host, const struct config *config, struct error *error);
+void host_close(struct host *host);

@@ -1,0 +1,166 @@
+#include "commands.h"
+#include "host.h"
+#include "millrace/api/api.h"
+#include "millrace/base/logger.h"
+
+#include <getopt.h>
+#include <signal.h>
+#include <stdio.h>
+#include <unistd.h>
+
+static const char usage[] =
+    "Usage: millrace serve [server.properties] [--override KEY=VALUE]...\n"
+    "\n"
+    "Runs the broker until SIGTERM or Ctrl-C. With no settings it listens on localhost:9092 and\n"
+    "keeps its data in ~/.local/share/millrace. Settings have Kafka's names; the usual ones are\n"
+    "\n"
+    "  listeners=PLAINTEXT://HOST:PORT   where to listen\n"
+    "  log.dirs=FOLDER,...               where to keep records\n"
+    "  num.partitions=N                  for topics that clients create by using them\n"
+    "  log.retention.hours=N             how long to keep records (168)\n"
+    "  shard.count=N, shard.cpus=0-3,8   how many shards, and on which CPUs\n"
+    "\n"
+    "docs/settings.md lists them all.\n";
+
+/* Raised by a shard when no log folder is left. */
+#define SIGNAL_FAILED SIGUSR1
+
+static void on_failed(void *argument)
+{
+    (void)argument;
+    kill(getpid(), SIGNAL_FAILED);
+}
+
+static void log_choices(const struct config *config, const struct host *host)
+{
+    char *cpus = memory_format("%d", config->shard_cpus[0]);
+
+    for (int i = 1; i < config->shard_count; i++) {
+        char *longer = memory_format("%s,%d", cpus, config->shard_cpus[i]);
+
+        free(cpus);
+        cpus = longer;
+    }
+    logger_info("%" PRId64 " shard%s, pinned to CPUs %s; tail cache of %" PRId64
+                " MiB; up to %" PRId64 " connections",
+                config->shard_count, config->shard_count == 1 ? "" : "s", cpus,
+                config->cache_bytes / MIB, host->max_connections);
+    logger_info(
+        "I/O path: io_uring, with O_DIRECT writes where the filesystem has them, and kernel TCP");
+    logger_info("durability=%s",
+                config->topic.durability == DURABILITY_SYNC
+                    ? "sync: records are flushed to disk before they are acknowledged"
+                    : "written: a power loss can lose acknowledged records");
+    free(cpus);
+}
+
+static void log_listeners(const struct config *config, const struct host *host)
+{
+    for (size_t i = 0; i < config->listener_count; i++) {
+        const struct listener_config *listener = &config->listeners[i];
+        union address address = host->listeners.items[i]->address;
+
+        logger_info("listening on %s://%s (advertised as %s port %d)", listener->name,
+                    address_format(address).text, listener->advertised_host,
+                    listener->advertised_port ? listener->advertised_port : address_port(address));
+    }
+}
+
+static struct broker *create_broker(const struct config *config, const struct host *host,
+                                    struct error *error)
+{
+    return broker_create(
+        &(struct broker_options){
+            .config = config,
+            .folders = host->folders.items,
+            .store = host->store,
+            .listeners = host->listeners.items,
+            .control = host->threads.control,
+            .loops = host->threads.loops,
+            .service = api_service,
+            .max_connections = host->max_connections,
+            .max_open_files = host->max_open_files,
+            .failed = on_failed,
+        },
+        error);
+}
+
+static bool run_broker(const struct config *config, struct host *host, const sigset_t *signals,
+                       struct error *error)
+{
+    struct loop *main_loop = uring_thread_loop(host->threads.main);
+    struct io *io = loop_io(main_loop);
+    int signal_number;
+
+    log_choices(config, host);
+
+    struct broker *broker = create_broker(config, host, error);
+
+    if (broker == NULL)
+        return false;
+    /* Some shards may be serving already, so nothing can be freed. All that they acknowledge is
+     * safe. */
+    if (!threads_start(&host->threads, error)) {
+        logger_error("%s", error->text);
+        _exit(EXIT_FAILURE);
+    }
+    log_listeners(config, host);
+    logger_info("ready in %" PRId64 " ms",
+                io->monotonic_ns(io) / NS_PER_MS - loop_now_ms(main_loop));
+    sigwait(signals, &signal_number);
+    logger_info("stopping");
+    broker_stop(broker, main_loop);
+    threads_join(&host->threads);
+    broker_destroy(broker);
+    VECTOR_EACH(folder, &host->folders)
+        if (atomic_load(&folder->offline))
+            return error_set(error, "stopped with log folder %s offline", folder->path);
+    logger_info("stopped");
+    return true;
+}
+
+static int serve(const char *path, const char *const *overrides, size_t override_count)
+{
+    struct config config;
+    struct error error;
+    struct host host;
+    sigset_t signals;
+
+    /* Every thread inherits the mask, which leaves these signals to sigwait. */
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGTERM);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGNAL_FAILED);
+    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+    logger_info("Millrace " MILLRACE_VERSION " is starting");
+
+    bool ok = config_load(path, overrides, override_count, &config, &error);
+
+    if (ok) {
+        ok = host_open(&host, &config, &error) && run_broker(&config, &host, &signals, &error);
+        host_close(&host);
+        config_free(&config);
+    }
+    if (!ok)
+        logger_error("%s", error.text);
+    return ok ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+int command_serve(int argc, char **argv)
+{
+    static const struct option options[] = {
+        {"override", required_argument, NULL, 'o'}, {"help", no_argument, NULL, 'h'}, {0}};
+    VECTOR(const char *) overrides = {0};
+    int option, status;
+
+    while ((option = getopt_long(argc, argv, "h", options, NULL)) == 'o')
+        VECTOR_PUSH(&overrides, optarg);
+    if (option == -1 && argc - optind <= 1) {
+        status = serve(argv[optind], overrides.items, overrides.count);
+    } else {
+        fputs(usage, option == 'h' ? stdout : stderr);
+        status = option == 'h' ? EXIT_SUCCESS : EXIT_USAGE;
+    }
+    VECTOR_FREE(&overrides);
+    return status;
+}

@@ -1,0 +1,77 @@
+#include "threads.h"
+
+#include <stdio.h>
+
+static bool add_thread(struct threads *threads, struct uring_options options, const char *role,
+                       int number, struct loop **loop, struct error *error)
+{
+    snprintf(options.name, sizeof(options.name), "%s-%d", role, number);
+
+    struct uring_thread *thread = uring_thread_create(&options, error);
+
+    if (thread == NULL)
+        return false;
+    VECTOR_PUSH(&threads->all, thread);
+    *loop = uring_thread_loop(thread);
+    return true;
+}
+
+static bool add_shard(struct threads *threads, struct uring_options unpinned, int index, int cpu,
+                      struct error *error)
+{
+    static const char *const roles[HELPER_COUNT] = {
+        [HELPER_READS] = "reads", [HELPER_OPENS] = "opens", [HELPER_CHECKPOINTS] = "checkpts"};
+    struct shard_loops *loops = &threads->loops[index];
+    struct uring_options pinned = {.is_shard = true, .worker_cpus = unpinned.worker_cpus};
+
+    CPU_SET(cpu, &pinned.cpus);
+
+    bool ok = add_thread(threads, pinned, "shard", index, &loops->shard, error);
+
+    for (int i = 0; i < HELPER_COUNT; i++)
+        ok = ok && add_thread(threads, unpinned, roles[i], index, &loops->helpers[i], error);
+    return ok;
+}
+
+bool threads_create(struct threads *threads, const struct config *config, struct error *error)
+{
+    struct uring_options unpinned = {0};
+
+    *threads = (struct threads){.loops = NEW_ARRAY(struct shard_loops, config->shard_count)};
+    CHECK(sched_getaffinity(0, sizeof(unpinned.cpus), &unpinned.cpus) == 0);
+    unpinned.worker_cpus = unpinned.cpus;
+    threads->main = uring_thread_create(&unpinned, error);
+    if (threads->main == NULL)
+        return false;
+    uring_thread_enter(threads->main);
+
+    bool ok = add_thread(threads, unpinned, "control", 0, &threads->control, error);
+
+    for (int i = 0; i < config->shard_count; i++)
+        ok = ok && add_shard(threads, unpinned, i, config->shard_cpus[i], error);
+    return ok;
+}
+
+bool threads_start(struct threads *threads, struct error *error)
+{
+    VECTOR_EACH(thread, &threads->all)
+        if (!uring_thread_start(*thread, error))
+            return false;
+    return true;
+}
+
+void threads_join(struct threads *threads)
+{
+    VECTOR_EACH(thread, &threads->all)
+        uring_thread_join(*thread);
+}
+
+void threads_destroy(struct threads *threads)
+{
+    VECTOR_EACH(thread, &threads->all)
+        uring_thread_destroy(*thread);
+    if (threads->main != NULL)
+        uring_thread_destroy(threads->main);
+    VECTOR_FREE(&threads->all);
+    free(threads->loops);
+}
