@@ -8,7 +8,7 @@ import struct
 import subprocess
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from . import KAFKA, MILLRACE, BenchmarkError
@@ -124,6 +124,13 @@ class Broker:
         if self.process is not None:
             self.process.send_signal(how)
             self.process.wait(START_TIMEOUT_SECONDS)
+
+    def move_compilers(self, cpus: list[int]) -> None:
+        """Sets where a JVM's just-in-time compiler threads run."""
+        for thread in Path(f"/proc/{self.pid}/task").iterdir():
+            with suppress(FileNotFoundError, ProcessLookupError):
+                if "CompilerThre" in (thread / "comm").read_text():
+                    os.sched_setaffinity(int(thread.name), cpus)
 
     def pause(self) -> None:
         os.kill(self.pid, signal.SIGSTOP)

@@ -115,20 +115,26 @@ class Contest:
             cost = meter.stop()
             return generator.finish(), cost
 
+    def is_first_on_kafka(self, contender: Contender) -> bool:
+        """That one has the JVM to warm. The others need only to fill their topics."""
+        return [contender.column] == [column for column in self.columns if "kafka" in column][:1]
+
     def warm_up(self, contender: Contender, shape: Shape) -> float:
         """Returns the best rate that it saw, in records a second."""
         command = self.produce(contender, shape, f"--duration={WARM_UP_STEP_SECONDS}", "--no-check")
         steps: list[Metrics] = []
         rates: list[float] = []
+        compiles = self.is_first_on_kafka(contender)
         with contender.broker.turn():
-            # Only the first Kafka column has code to compile; the others just fill their topics.
-            compiles = contender.column == next((c for c in self.columns if "kafka" in c), None)
+            # Sharing a CPU with a dozen busy threads, the compilers would take minutes.
+            contender.broker.move_compilers(self.placement.generator)
             for _ in range(self.warm_up_limit_seconds // WARM_UP_STEP_SECONDS if compiles else 1):
                 result, cost = self.measure(command, contender.broker.pid, settle=False)
                 steps.append(cost.metrics(result["produce"]["bytes"], result["cpu_seconds"]))
                 rates.append(result["produce"]["records_per_s"])
                 if is_flat(steps):
                     break
+            contender.broker.move_compilers(self.placement.broker)
         shown = ", ".join(f"{step['mb_per_s']:.4g}" for step in steps)
         self.say(f"{contender.column} warmed up at {shown} MB/s")
         if compiles and not is_flat(steps):

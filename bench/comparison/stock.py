@@ -67,4 +67,8 @@ def run(contest: Contest, shape: Shape) -> Runs:
     with contest.contenders() as contenders:
         for contender in contenders:
             contest.warm_up(contender, shape)
+            # Another client takes other paths through the broker, which must be compiled too.
+            if contest.is_first_on_kafka(contender):
+                with contender.broker.turn():
+                    one_run(contest, contender, shape, payloads)
         return contest.take_turns(contenders, lambda each: one_run(contest, each, shape, payloads))
