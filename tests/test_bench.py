@@ -9,6 +9,7 @@ import socketserver
 import struct
 import subprocess
 import threading
+import time
 
 import pytest
 
@@ -23,7 +24,7 @@ from support.waiting import PATIENCE_S, wait_until
 pytestmark = pytest.mark.sanitize
 
 SMALL = "--record-size 100 --batch-size 1200 --partitions 4"  # ten records a batch
-FETCH, METADATA = 1, 3
+PRODUCE, FETCH, METADATA = 0, 1, 3
 
 
 def command(address, words):
@@ -74,12 +75,14 @@ class Relay(socketserver.BaseRequestHandler):
 def proxy(broker, cleanup):
     """Serves the broker on another port, with `tamper` rewriting each Fetch's batches in place."""
 
-    def start(tamper):
+    def start(tamper=None, produce_delay_s=0):
         server = cleanup.enter_context(socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay))
         port = server.server_address[1]
 
         def alter(request, reply):
             key, version, correlation_id = struct.unpack_from(">hhi", request)
+            if key == PRODUCE:
+                time.sleep(produce_delay_s)
             if key == METADATA:
                 real, own = (b"127.0.0.1" + each.to_bytes(4) for each in (broker.port, port))
                 return reply.replace(real, own)
@@ -201,10 +204,11 @@ def test_batches_carry_their_scheduled_times(broker, client, name):
     assert gaps == {80}
 
 
-def test_latency_counts_the_wait_behind_schedule(broker):
-    # Every batch is due within a microsecond, so the last has waited for the whole run.
-    result = bench(broker, f"produce {SMALL} --in-flight 1 --rate 10000M --records 5000")["produce"]
-    assert result["latency_ms"]["p99"] > 10 * 1000 * result["seconds"] / result["requests"]
+def test_latency_counts_the_wait_behind_schedule(proxy):
+    # Four batches are due at once and sent one at a time, so the last waits for all four replies.
+    words = f"{FOUR_BATCHES} --json --no-check --in-flight 1 --rate 10000M"
+    result = json.loads(run(*command(proxy(produce_delay_s=0.05), words)))
+    assert result["produce"]["latency_ms"]["max"] > 195
 
 
 def test_the_check_skips_what_retention_took(launch, cleanup, name):

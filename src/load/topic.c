@@ -232,14 +232,14 @@ static bool create(struct topic *topic, struct error *error)
     if (!caller_ask(topic->caller, topic->controller, API_CREATE_TOPICS, &request, &response,
                     error) ||
         !answers_one_topic(response.topics.count, error))
-        return error_wrap(error, "cannot create it");
+        return error_wrap(error, "cannot create the topic");
 
     const struct create_topics_response_topic *answer = response.topics.items;
 
     if (answer->error_code == KAFKA_TOPIC_ALREADY_EXISTS)
         return may_use_existing(plan, error);
     return caller_accept(topic->caller, answer->error_code, answer->error_message, error) ||
-           error_wrap(error, "cannot create it");
+           error_wrap(error, "cannot create the topic");
 }
 
 static bool find_or_create(void *argument, struct error *error)
