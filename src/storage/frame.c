@@ -67,6 +67,6 @@ bool frame_next_entry(struct unpacker *entries, struct frame_entry *entry, struc
     entry->position = (uint32_t)unpack_i32(entries);
     entry->size_bytes = (uint32_t)unpack_i32(entries);
     *bytes = unpack_bytes(entries, entry->size_bytes);
-    return !entries->failed && entry->base_offset >= 0 &&
+    return !entries->failed && entry->base_offset >= 0 && entry->base_offset <= INT64_MAX / 8 &&
            entry->position + entry->size_bytes <= INT32_MAX;
 }

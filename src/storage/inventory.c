@@ -46,7 +46,8 @@ bool list_segments(struct recovering *run, const char *log_path, offset_vector *
 
     VECTOR_EACH(name, &names)
         if (strspn(*name, DIGITS) == BASE_OFFSET_DIGITS &&
-            strcmp(*name + BASE_OFFSET_DIGITS, ".log") == 0 && strcmp(*name, "04") < 0)
+            strcmp(*name + BASE_OFFSET_DIGITS, ".log") == 0 &&
+            strcmp(*name, "02") < 0 /* far from overflow */)
             VECTOR_PUSH(bases, strtoll(*name, NULL, 10));
     name_list_free(&names);
     return listed;

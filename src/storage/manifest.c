@@ -19,6 +19,19 @@ void log_state_pack(const struct log_state *state, const struct producers *produ
     producers_pack(producers, out);
 }
 
+static bool is_plausible(const struct log_state *state)
+{
+    int64_t end_offset = 0;
+
+    VECTOR_EACH(summary, &state->segments) {
+        if (!summary_is_plausible(summary) || summary->base_offset < end_offset)
+            return false;
+        end_offset = MAX(summary->end_offset, summary->base_offset + 1);
+    }
+    return state->start_offset >= 0 &&
+           state->start_offset <= (end_offset > 0 ? VECTOR_LAST(&state->segments).end_offset : 0);
+}
+
 bool log_state_unpack(struct slice bytes, struct log_state *state, struct producers *producers)
 {
     struct unpacker in = {bytes};
@@ -29,7 +42,7 @@ bool log_state_unpack(struct slice bytes, struct log_state *state, struct produc
         VECTOR_PUSH(&state->segments, summary_unpack(&in));
     if (producers != NULL)
         producers_unpack(producers, &in);
-    return !in.failed;
+    return !in.failed && is_plausible(state);
 }
 
 void manifest_begin(byte_vector *out, const struct manifest_header *header)
@@ -95,7 +108,8 @@ bool manifest_open(struct slice bytes, struct manifest_header *header, struct un
     header->shard = unpack_i32(entries);
     header->shard_count = unpack_i32(entries);
     header->first_live_lap = unpack_i64(entries);
-    return !entries->failed;
+    return !entries->failed && (header->run_number | header->first_live_lap) >= 0 &&
+           MAX(header->run_number, header->first_live_lap) < INT64_MAX / 2;
 }
 
 bool manifest_next(struct unpacker *entries, struct log_id *id, struct slice *state)

@@ -87,7 +87,8 @@ static struct kept_batch keep(const struct batch_header *batch)
 static struct append outcome(enum append_status status, struct kept_batch batch)
 {
     return (struct append){status, batch.base_offset,
-                           batch.base_offset + batch.last_offset_delta + 1, batch.max_timestamp};
+                           wrapping_add(batch.base_offset, (int64_t)batch.last_offset_delta + 1),
+                           batch.max_timestamp};
 }
 
 static int32_t next_sequence(const struct producer *producer)

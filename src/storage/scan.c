@@ -112,6 +112,14 @@ static bool check_sealed(struct scan *scan, const struct summary *summary)
     return close_segment(scan, summary->base_offset, &window);
 }
 
+static bool create_empty_file(struct scan *scan, int64_t base_offset)
+{
+    scan->files.count = 0;
+    return file_write_all(scan->run->disk, file_path(scan, base_offset, "log").text,
+                          slice_of("", 0), scan->run->error) &&
+           list_segments(scan->run, scan->path.text, &scan->files);
+}
+
 /* Puts an empty segment in the place of a last one that is gone, so that no offset is reused. */
 static bool replace_last(struct scan *scan, struct summary *last)
 {
@@ -122,11 +130,7 @@ static bool replace_last(struct scan *scan, struct summary *last)
     report_gap(scan, last->base_offset, base_offset);
     *last = summary_empty(base_offset, last->index_interval_bytes);
     scan->folder_changed = true;
-    if (next < scan->files.count)
-        return true;
-    VECTOR_PUSH(&scan->files, base_offset);
-    return file_write_all(scan->run->disk, file_path(scan, base_offset, "log").text,
-                          slice_of("", 0), scan->run->error);
+    return has_file(scan, base_offset) || create_empty_file(scan, base_offset);
 }
 
 /* Keeps the checkpoint's segments that are still there. Retention may have removed the first. */
@@ -293,19 +297,32 @@ static bool scan_from_recovery_point(struct scan *scan)
     }
 }
 
-/* With no checkpoint to go by, the recovery point is the start of the first file. */
+static bool has_index(const struct scan *scan, int64_t base_offset)
+{
+    struct disk *disk = scan->run->disk;
+    int file = disk->open(disk, file_path(scan, base_offset, "index").text, DISK_READ);
+
+    if (file >= 0)
+        disk->close(disk, file);
+    return file >= 0;
+}
+
+/*
+ * A log that no checkpoint knows is new, and starts at 0 even if a crash kept only a later file's
+ * name. One that starts later and has an index was put here by hand, and none of it may be cut.
+ */
 static bool start_from_nothing(struct scan *scan)
 {
-    int64_t base_offset = scan->files.count > 0 ? scan->files.items[0] : 0;
+    int64_t first = scan->files.count > 0 ? scan->files.items[0] : 0;
+
+    scan->strict = scan->strict || (first > 0 && has_index(scan, first));
+
+    int64_t base_offset = scan->strict ? first : 0;
 
     VECTOR_PUSH(&scan->state.segments,
                 summary_empty(base_offset, scan->candidate->log->config->index_interval_bytes));
     scan->folder_changed = true;
-    if (scan->files.count > 0)
-        return true;
-    VECTOR_PUSH(&scan->files, base_offset);
-    return file_write_all(scan->run->disk, file_path(scan, base_offset, "log").text,
-                          slice_of("", 0), scan->run->error);
+    return has_file(scan, base_offset) || create_empty_file(scan, base_offset);
 }
 
 static void load_entry(struct scan *scan)
@@ -315,8 +332,11 @@ static void load_entry(struct scan *scan)
     producers_clear(&scan->producers);
     VECTOR_FREE(&scan->state.segments);
     scan->state = (struct log_state){0};
-    if (entry.data != NULL && !log_state_unpack(entry, &scan->state, &scan->producers))
-        scan->state.segments.count = 0, scan->state.damaged = true;
+    if (entry.data == NULL || log_state_unpack(entry, &scan->state, &scan->producers))
+        return;
+    producers_clear(&scan->producers);
+    VECTOR_FREE(&scan->state.segments);
+    scan->state = (struct log_state){.damaged = true};
 }
 
 static bool recover(struct scan *scan)

@@ -100,6 +100,28 @@ struct index_entries summary_finish(struct summary *summary)
     return entries;
 }
 
+static bool is_within(int64_t value, int64_t low, int64_t high)
+{
+    return value >= low && value <= high;
+}
+
+bool summary_is_plausible(const struct summary *summary)
+{
+    const int64_t far = INT64_MAX / 4;
+    int64_t base = summary->base_offset, size = summary->size_bytes;
+
+    return is_within(base, 0, far) && is_within(summary->end_offset, base, base + INT32_MAX + 1) &&
+           is_within(size, 0, INT32_MAX) && (size == 0) == (summary->end_offset == base) &&
+           is_within(summary->offset_of_max_timestamp, base, summary->end_offset) &&
+           is_within(summary->first_append_ms, -far, far) &&
+           is_within(summary->last_append_ms, -far, far) &&
+           is_within(summary->indexed_position, 0, size) &&
+           is_within(summary->index_bytes[INDEX_OFFSET], 0, size) &&
+           summary->index_bytes[INDEX_OFFSET] % OFFSET_ENTRY_BYTES == 0 &&
+           is_within(summary->index_bytes[INDEX_TIME], 0, size) &&
+           summary->index_bytes[INDEX_TIME] % TIME_ENTRY_BYTES == 0;
+}
+
 void summary_pack(const struct summary *summary, byte_vector *out)
 {
     for (size_t i = 0; i < COUNT_OF(wide_fields); i++)

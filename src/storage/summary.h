@@ -49,5 +49,8 @@ struct index_entries summary_add(struct summary *summary, const struct batch_hea
 /* Ends the time index with the largest timestamp, as Kafka does when a segment rolls. */
 struct index_entries summary_finish(struct summary *summary);
 
+/* Whether a summary from a file is safe to compute with. */
+bool summary_is_plausible(const struct summary *summary);
+
 void summary_pack(const struct summary *summary, byte_vector *out);
 struct summary summary_unpack(struct unpacker *in);

@@ -2,6 +2,7 @@
 fuzz_targets = {
   'batch': [record_dep],
   'decoder': [message_samples_dep],
+  'recovery': [simulator_dep],
 }
 
 foreach name, modules : fuzz_targets

@@ -1,0 +1,201 @@
+/*
+ * Starts storage on a crashed disk that the input has edited, reads what it kept, and starts again.
+ * The input is a byte of flags, then edits: a file, a kind, a position, a length and the bytes.
+ */
+#include "../../src/storage/frame.h"
+#include "fuzz.h"
+#include "history.h"
+#include "millrace/base/checksum.h"
+#include "millrace/base/logger.h"
+#include "millrace/record/batch.h"
+
+enum { LOGS = 2, BATCHES = 12, MAX_EDITS = 16, MAX_READS = 40, EDIT_HEADER_BYTES = 5 };
+enum { FLAG_FIX_CHECKSUMS = 1 };
+enum edit_kind { EDIT_WRITE, EDIT_TRUNCATE, EDIT_REMOVE, EDIT_KINDS };
+
+struct file {
+    int folder;
+    int node;
+    char *name;
+};
+
+static const struct rig_options options = {1, 1, MIB, 4};
+static const struct faults faults = {.capacity_bytes = 8 * MIB};
+static struct history logs[LOGS];
+static struct media crashed;
+static VECTOR(struct file) files;
+
+static bool start(struct rig *rig, struct dice *dice, struct media media)
+{
+    struct recovered_log found[LOGS];
+
+    machine_init(&rig->machine, dice, media, faults, 0);
+    for (int i = 0; i < LOGS; i++)
+        found[i] = (struct recovered_log){logs[i].id, logs[i].topic, &logs[i].config};
+
+    bool started = rig_start(rig, options, found, LOGS);
+
+    for (int i = 0; i < LOGS; i++) {
+        if (started)
+            history_open(&logs[i], rig, &found[i]);
+        VECTOR_FREE(&found[i].state);
+    }
+    return started;
+}
+
+static void append_batches(struct rig *rig, struct history *history, int count, int64_t pause_ms)
+{
+    for (int i = 0; i < count; i++) {
+        CHECK(history_append(history, 300) == NULL);
+        for (int64_t end_ns = rig->machine.now_ns + pause_ms * NS_PER_MS;
+             rig->machine.now_ns < end_ns;)
+            machine_step(&rig->machine, end_ns);
+    }
+}
+
+/* One log has sealed segments, a recovery point and more in the journal. The other is new. */
+static void make_crashed_disk(void)
+{
+    struct dice dice = {1};
+    struct rig rig;
+
+    logger_set_level(LOGGER_SILENT);
+    for (int i = 0; i < LOGS; i++)
+        logs[i] =
+            (struct history){{{{i + 1}}}, {(char)('a' + i)}, {2 * KIB, INT64_MAX, 0, -1, -1, 500}};
+    media_init(&crashed);
+    CHECK(start(&rig, &dice, crashed));
+    append_batches(&rig, &logs[0], BATCHES, 1000);
+    append_batches(&rig, &logs[0], 2, 50);
+    append_batches(&rig, &logs[1], 3, 50);
+    machine_crash(&rig.machine);
+    crashed = rig_stop(&rig);
+    for (int folder = 0; folder < (int)crashed.nodes.count; folder++)
+        VECTOR_EACH(name, &crashed.nodes.items[folder]->names)
+            if (!crashed.nodes.items[name->node]->is_folder && strcmp(name->text, "reserve") != 0)
+                VECTOR_PUSH(&files, (struct file){folder, name->node, name->text});
+}
+
+/* So that edits get past the checksums, to the code that believes what they cover. */
+static void fix_checksums(const char *name, uint8_t *bytes, int64_t size)
+{
+    struct frame_header frame;
+
+    if (strncmp(name, "checkpoint", 10) == 0 && size >= 4)
+        store_i32(bytes + size - 4, (int32_t)checksum_extend(0, slice_of(bytes, size - 4)));
+    for (int64_t at = 0; strncmp(name, "journal", 7) == 0 && at + DISK_BLOCK_BYTES <= size;
+         at += DISK_BLOCK_BYTES)
+        if ((frame_read_header(bytes + at, &frame) || frame.run_id != 0) &&
+            at + FRAME_HEADER_BYTES + frame.entries_bytes <= size)
+            frame_seal(bytes + at, frame);
+    for (int64_t at = 0, step; strstr(name, ".log") != NULL && at + BATCH_HEADER_BYTES <= size;
+         at += step) {
+        step = batch_header_read(bytes + at).size_bytes;
+        if (step < BATCH_HEADER_BYTES || step > size - at)
+            break;
+        batch_seal(bytes + at, step);
+    }
+}
+
+static void write_edit(struct media *media, const struct file *file, struct slice bytes,
+                       int64_t position, bool fix)
+{
+    struct node *node = media->nodes.items[file->node];
+    struct buffer *whole = buffer_create(MAX(node->content.size, position + (int64_t)bytes.size));
+
+    memset(whole->data, 0, whole->capacity);
+    content_read(&node->content, whole->data, node->content.size, 0);
+    memcpy(whole->data + position, bytes.data, bytes.size);
+    if (fix)
+        fix_checksums(file->name, whole->data, (int64_t)whole->capacity);
+    media_change(media, node, (struct change){CHANGE_WRITE, 0, whole});
+}
+
+static void apply_edits(struct media *media, struct slice input, bool fix)
+{
+    for (int left = MAX_EDITS; left > 0 && input.size >= EDIT_HEADER_BYTES; left--) {
+        const struct file *file = &files.items[input.data[0] % files.count];
+        struct node *node = media->nodes.items[file->node];
+        enum edit_kind kind = input.data[1] % EDIT_KINDS;
+        int64_t position = (uint16_t)load_i16(input.data + 2) % (node->content.size + 1);
+        struct slice bytes = slice_of(input.data + EDIT_HEADER_BYTES,
+                                      MIN(input.data[4], input.size - EDIT_HEADER_BYTES));
+
+        if (kind == EDIT_WRITE)
+            write_edit(media, file, bytes, position, fix);
+        else if (kind == EDIT_TRUNCATE)
+            media_change(media, node, (struct change){CHANGE_TRUNCATE, position});
+        else if (node->links > 0)
+            media_rename(media, file->folder, file->name, NULL);
+        input = slice_skip(input, EDIT_HEADER_BYTES + bytes.size);
+    }
+}
+
+/* Whatever is served has a good checksum, and holds or follows the offset asked for. */
+static void read_log(struct rig *rig, struct log *log)
+{
+    struct log_offsets offsets = log_offsets(log);
+    byte_vector got = {0};
+
+    CHECK(offsets.start >= 0 && offsets.start <= offsets.committed &&
+          offsets.committed == offsets.end);
+    for (int64_t offset = offsets.start; offset < offsets.end;
+         offset += 1 + (offsets.end - offsets.start) / MAX_READS) {
+        got.count = 0;
+        if (log_backlog(log, offset, 1).readable_bytes == 0 ||
+            rig_read(rig, log, (struct log_read){offset, 1, true}, &got) != READ_OK)
+            continue;
+
+        struct batch_header batch = batch_header_read(got.items);
+
+        CHECK(batch_checksum_matches(packed(&got)) && batch_last_offset(&batch) >= offset);
+    }
+    rig_search(rig, log, 150);
+    VECTOR_FREE(&got);
+}
+
+void fuzz_run(struct slice input)
+{
+    struct dice dice = {2};
+    int64_t ends[LOGS];
+    struct rig rig;
+
+    if (files.count == 0)
+        make_crashed_disk();
+
+    struct media media = media_copy(&crashed);
+
+    if (input.size > 0)
+        apply_edits(&media, slice_skip(input, 1), input.data[0] & FLAG_FIX_CHECKSUMS);
+
+    bool started = start(&rig, &dice, media);
+
+    for (int i = 0; i < LOGS && started; i++) {
+        ends[i] = log_is_offline(logs[i].log) ? -1 : log_offsets(logs[i].log).end;
+        CHECK(input.size > EDIT_HEADER_BYTES ||
+              ends[i] == VECTOR_LAST(&logs[i].batches).end_offset);
+        if (ends[i] >= 0)
+            read_log(&rig, logs[i].log);
+    }
+    media = rig_stop(&rig);
+    /* What one start kept, the next keeps too. */
+    if (started) {
+        CHECK(start(&rig, &dice, media));
+        for (int i = 0; i < LOGS; i++)
+            CHECK(ends[i] < 0 ||
+                  (!log_is_offline(logs[i].log) && log_offsets(logs[i].log).end == ends[i]));
+        media = rig_stop(&rig);
+    }
+    media_free(&media);
+}
+
+void fuzz_make_seeds(void)
+{
+    if (files.count == 0)
+        make_crashed_disk();
+    fuzz_add_seed(slice_of("", 1));
+    for (size_t file = 0; file < files.count; file++)
+        for (int kind = 0; kind < 2 * EDIT_KINDS; kind++)
+            fuzz_add_seed(slice_of(
+                (uint8_t[]){kind / EDIT_KINDS, file, kind % EDIT_KINDS, 0, 60, 1, 0x55}, 7));
+}

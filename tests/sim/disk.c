@@ -1,0 +1,332 @@
+/* The disk interface on simulated media. A crash may come before any call. */
+#include "machine.h"
+
+#include <errno.h>
+
+enum { FASTEST_NS = 20 * 1000, SLOWEST_NS = 20 * 1000 * 1000 };
+
+static struct machine *enter(struct disk *disk)
+{
+    struct machine *machine = CONTAINER_OF(disk, struct thread, disk)->machine;
+
+    if (machine->calls_until_crash > 0 && --machine->calls_until_crash == 0)
+        machine_crash(machine);
+    return machine;
+}
+
+static struct descriptor *descriptor_of(const struct machine *machine, int file)
+{
+    CHECK(file >= 0 && (size_t)file < machine->descriptors.count &&
+          machine->descriptors.items[file].node >= 0);
+    return &machine->descriptors.items[file];
+}
+
+static struct node *node_of(const struct machine *machine, int file)
+{
+    return machine->media.nodes.items[descriptor_of(machine, file)->node];
+}
+
+static void check_aligned(const struct machine *machine, int file, const void *bytes, int64_t size,
+                          int64_t position)
+{
+    CHECK(!(descriptor_of(machine, file)->flags & DISK_DIRECT) ||
+          ((int64_t)(uintptr_t)bytes | size | position) % DISK_BLOCK_BYTES == 0);
+}
+
+static int64_t free_bytes(const struct machine *machine)
+{
+    return MAX(machine->faults.capacity_bytes - machine->media.used_bytes, 0);
+}
+
+static int change_file(struct machine *machine, struct node *file, struct change change)
+{
+    int64_t end = change.position + (change.bytes ? (int64_t)change.bytes->capacity : 0);
+
+    if (block_ceiling(end) - block_ceiling(file->content.size) > free_bytes(machine)) {
+        machine->refused_writes++;
+        buffer_release(change.bytes);
+        return -ENOSPC;
+    }
+    file->modified_ms = machine_wall_ms(machine);
+    media_change(&machine->media, file, change);
+    return 0;
+}
+
+static int write_bytes(struct machine *machine, struct node *file, const void *bytes, int64_t size,
+                       int64_t position)
+{
+    struct buffer *copy = buffer_create(size);
+
+    if (size > 0)
+        memcpy(copy->data, bytes, size);
+    return change_file(machine, file, (struct change){CHANGE_WRITE, position, copy});
+}
+
+static int flush_node(struct machine *machine, struct node *file, int64_t sequence)
+{
+    bool fails = dice_one_in(machine->dice, machine->faults.failed_flush_chances);
+
+    machine->failed_flushes += fails;
+    media_flush(&machine->media, file, sequence, fails);
+    return fails ? -EIO : 0;
+}
+
+static struct buffer *gather(const struct machine *machine, const struct disk_operation *operation)
+{
+    const struct iovec *end = operation->parts + operation->part_count;
+    size_t size = 0;
+
+    for (const struct iovec *part = operation->parts; part < end; part++)
+        size += part->iov_len;
+
+    struct buffer *bytes = buffer_create(size);
+    uint8_t *out = bytes->data;
+
+    for (const struct iovec *part = operation->parts; part < end; part++) {
+        check_aligned(machine, operation->file, part->iov_base, (int64_t)part->iov_len,
+                      operation->position);
+        out = mempcpy(out, part->iov_base, part->iov_len);
+    }
+    return bytes;
+}
+
+static void start(struct disk *disk, struct disk_operation *operation)
+{
+    struct machine *machine = enter(disk);
+    struct flight flight = {
+        .operation = operation,
+        .thread = CONTAINER_OF(disk, struct thread, disk),
+        .node = descriptor_of(machine, operation->file)->node,
+        .due_ns = machine->now_ns + dice_scaled(machine->dice, FASTEST_NS, SLOWEST_NS),
+        .sequence = machine->media.sequence,
+        .bytes = operation->action == DISK_ACTION_WRITE ? gather(machine, operation) : NULL,
+    };
+
+    /* Writes in flight never overlap, and each holds its file's lock. */
+    VECTOR_EACH(other, &machine->flights)
+        CHECK(other->node != flight.node || other->bytes == NULL || flight.bytes == NULL);
+    CHECK(descriptor_of(machine, operation->file)->flags & DISK_LOCK);
+    VECTOR_PUSH(&machine->flights, flight);
+}
+
+static int64_t complete_write(struct machine *machine, struct node *file, struct flight flight)
+{
+    struct buffer *now = gather(machine, flight.operation);
+    int64_t size = (int64_t)now->capacity;
+
+    CHECK(memcmp(now->data, flight.bytes->data, size) == 0); /* nor do they change */
+    if (dice_one_in(machine->dice, machine->faults.short_write_chances))
+        size = block_ceiling(dice_between(machine->dice, 1, size));
+
+    int result = write_bytes(machine, file, now->data, size, flight.operation->position);
+
+    buffer_release(now);
+    buffer_release(flight.bytes);
+    return result < 0 ? result : size;
+}
+
+void disk_complete(struct machine *machine, struct flight flight)
+{
+    struct disk_operation *operation = flight.operation;
+    struct node *file = node_of(machine, operation->file);
+    int64_t result = 0;
+
+    if (operation->action == DISK_ACTION_WRITE)
+        result = complete_write(machine, file, flight);
+    else if (operation->action == DISK_ACTION_ALLOCATE)
+        result = change_file(
+            machine, file,
+            (struct change){CHANGE_ALLOCATE, operation->position + operation->size_bytes});
+    else if (!machine->faults.ignore_flushes)
+        result = flush_node(machine, file, flight.sequence);
+    operation->done(operation, result);
+}
+
+static int add_descriptor(struct machine *machine, struct descriptor descriptor)
+{
+    VECTOR_EACH(each, &machine->descriptors) {
+        if (each->node < 0) {
+            *each = descriptor;
+            return (int)(each - machine->descriptors.items);
+        }
+    }
+    VECTOR_PUSH(&machine->descriptors, descriptor);
+    return (int)machine->descriptors.count - 1;
+}
+
+/* The page cache must never see a segment that is being written directly. */
+static void check_not_being_written(const struct machine *machine, int node, int flags)
+{
+    VECTOR_EACH(flight, &machine->flights)
+        CHECK(flight->node != node || flight->bytes == NULL || (flags & DISK_DIRECT));
+}
+
+static int open_file(struct disk *disk, const char *path, int flags)
+{
+    struct machine *machine = enter(disk);
+    const char *name;
+    int folder, node = media_find(&machine->media, path, &folder, &name);
+
+    if (node < 0 && (folder < 0 || !(flags & DISK_CREATE)))
+        return -ENOENT;
+    if (node < 0)
+        node = media_create(&machine->media, folder, name, false);
+    if (machine->media.nodes.items[node]->is_folder)
+        return -EISDIR;
+    if ((flags & DISK_LOCK) && !machine->faults.ignore_locks)
+        media_land_orphans(&machine->media, machine->media.nodes.items[node]);
+    check_not_being_written(machine, node, flags);
+    return add_descriptor(machine, (struct descriptor){node, flags});
+}
+
+static void close_file(struct disk *disk, int file)
+{
+    descriptor_of(enter(disk), file)->node = -1;
+}
+
+static int64_t read_file(struct disk *disk, int file, void *bytes, int64_t size, int64_t position)
+{
+    const struct machine *machine = enter(disk);
+
+    check_aligned(machine, file, bytes, size, position);
+    return content_read(&node_of(machine, file)->content, bytes, size, position);
+}
+
+static int write_file(struct disk *disk, int file, const void *bytes, int64_t size,
+                      int64_t position)
+{
+    struct machine *machine = enter(disk);
+
+    check_aligned(machine, file, bytes, size, position);
+    CHECK(descriptor_of(machine, file)->flags & DISK_WRITE);
+    return write_bytes(machine, node_of(machine, file), bytes, size, position);
+}
+
+static int flush_file(struct disk *disk, int file)
+{
+    struct machine *machine = enter(disk);
+
+    return flush_node(machine, node_of(machine, file), machine->media.sequence);
+}
+
+static int allocate_file(struct disk *disk, int file, int64_t size)
+{
+    struct machine *machine = enter(disk);
+
+    return change_file(machine, node_of(machine, file), (struct change){CHANGE_ALLOCATE, size});
+}
+
+static int truncate_file(struct disk *disk, int file, int64_t size)
+{
+    struct machine *machine = enter(disk);
+
+    return change_file(machine, node_of(machine, file), (struct change){CHANGE_TRUNCATE, size});
+}
+
+static int file_status(struct disk *disk, int file, struct disk_status *status)
+{
+    const struct node *node = node_of(enter(disk), file);
+
+    *status = (struct disk_status){node->content.size, node->modified_ms};
+    return 0;
+}
+
+static int rename_path(struct disk *disk, const char *from, const char *to)
+{
+    struct media *media = &enter(disk)->media;
+    const char *old_name, *new_name;
+    int folder, new_folder;
+
+    if (media_find(media, from, &folder, &old_name) < 0)
+        return -ENOENT;
+    media_find(media, to, &new_folder, &new_name);
+    CHECK(folder == new_folder);
+    media_rename(media, folder, old_name, new_name);
+    return 0;
+}
+
+static int remove_path(struct disk *disk, const char *path)
+{
+    struct media *media = &enter(disk)->media;
+    const char *name;
+    int folder, node = media_find(media, path, &folder, &name);
+
+    if (node < 0)
+        return -ENOENT;
+    if (media->nodes.items[node]->names.count > 0)
+        return -ENOTEMPTY;
+    media_rename(media, folder, name, NULL);
+    return 0;
+}
+
+static int make_folder(struct disk *disk, const char *path)
+{
+    struct media *media = &enter(disk)->media;
+    const char *name;
+    int folder;
+
+    if (media_find(media, path, &folder, &name) >= 0)
+        return -EEXIST;
+    if (folder < 0)
+        return -ENOENT;
+    media_create(media, folder, name, true);
+    return 0;
+}
+
+static struct node *find_node(const struct machine *machine, const char *path)
+{
+    const char *name;
+    int folder, node = media_find(&machine->media, path, &folder, &name);
+
+    return node >= 0 ? machine->media.nodes.items[node] : NULL;
+}
+
+static int sync_folder(struct disk *disk, const char *path)
+{
+    const struct machine *machine = enter(disk);
+    struct node *folder = find_node(machine, path);
+
+    if (folder != NULL && !machine->faults.ignore_folder_syncs)
+        media_sync_folder(folder);
+    return folder != NULL ? 0 : -ENOENT;
+}
+
+static int list_folder(struct disk *disk, const char *path, void (*visit)(void *, const char *name),
+                       void *argument)
+{
+    const struct node *folder = find_node(enter(disk), path);
+
+    if (folder == NULL || !folder->is_folder)
+        return folder == NULL ? -ENOENT : -ENOTDIR;
+    VECTOR_EACH(name, &folder->names)
+        visit(argument, name->text);
+    return 0;
+}
+
+static int measure_space(struct disk *disk, const char *path, struct disk_space *space)
+{
+    const struct machine *machine = enter(disk);
+
+    (void)path;
+    *space = (struct disk_space){free_bytes(machine), machine->faults.capacity_bytes};
+    return 0;
+}
+
+const struct disk simulated_disk = {
+    .start = start,
+    .close_later = close_file,
+    .open = open_file,
+    .close = close_file,
+    .read = read_file,
+    .write = write_file,
+    .flush = flush_file,
+    .allocate = allocate_file,
+    .truncate = truncate_file,
+    .status = file_status,
+    .rename = rename_path,
+    .remove = remove_path,
+    .make_folder = make_folder,
+    .sync_folder = sync_folder,
+    .list = list_folder,
+    .space = measure_space,
+};

@@ -1,0 +1,234 @@
+#include "history.h"
+
+#include "millrace/record/builder.h"
+
+enum { PRODUCER_ID = 7, RETRIED_BATCHES = 5, NOISE_BYTES = 600 * KIB };
+
+static struct dice *dice_of(const struct history *history)
+{
+    return history->rig->machine.dice;
+}
+
+static int64_t end_offset(const struct history *history)
+{
+    return history->batches.count > 0 ? VECTOR_LAST(&history->batches).end_offset : 0;
+}
+
+static size_t find_batch(const struct history *history, int64_t offset)
+{
+    return FIRST_WHERE(i, history->batches.count, history->batches.items[i].end_offset > offset);
+}
+
+static struct slice batch_bytes(const struct history *history, size_t number)
+{
+    return slice_of(history->bytes.items + history->batches.items[number].position,
+                    history->batches.items[number].size);
+}
+
+static void on_changed(void *owner)
+{
+    struct history *history = owner;
+
+    if (!history->rig->machine.crashed)
+        history->acknowledged_offset = log_offsets(history->log).committed;
+}
+
+void history_open(struct history *history, struct rig *rig, const struct recovered_log *found)
+{
+    history->rig = rig;
+    history->log = log_open(rig->shards[found->shard].storage,
+                            &(struct log_options){found, on_changed, history});
+}
+
+void history_free(struct history *history)
+{
+    VECTOR_FREE(&history->bytes);
+    VECTOR_FREE(&history->batches);
+}
+
+static struct slice noise(struct dice *dice, int64_t size)
+{
+    static uint8_t bytes[NOISE_BYTES];
+
+    if (load_i64(bytes) == 0)
+        dice_fill(&(struct dice){1}, bytes, sizeof(bytes));
+    return slice_of(bytes + dice_between(dice, 0, NOISE_BYTES - size), size);
+}
+
+/* A retention limit lets the start move up to the last batch that leaves so many bytes after it. */
+static void allow_retention(struct history *history)
+{
+    int64_t limit = history->config.retention_bytes;
+    const struct past_batch *batches = history->batches.items;
+    size_t kept = FIRST_WHERE(i, history->batches.count,
+                              (int64_t)(history->bytes.count - batches[i].position) < limit);
+
+    if (limit >= 0 && kept > 0)
+        history->lowest_start_offset =
+            MAX(history->lowest_start_offset, batches[kept - 1].base_offset);
+}
+
+const char *history_append(struct history *history, int64_t size_bytes)
+{
+    struct dice *dice = dice_of(history);
+    struct past_batch batch = {end_offset(history), .position = history->bytes.count};
+    int64_t records = dice_between(dice, 1, 4);
+    struct batch_builder builder = {0};
+
+    /* Timestamps mostly rise, with stragglers. */
+    for (int64_t i = 0; i < records; i++)
+        batch_builder_add(&builder,
+                          &(struct new_record){10 * batch.base_offset + dice_scaled(dice, 1, 300),
+                                               .value = noise(dice, size_bytes / records)});
+    batch_builder_finish(&builder, CODEC_NONE,
+                         (struct batch_producer){PRODUCER_ID, 0, (int32_t)batch.base_offset},
+                         &history->bytes);
+    batch_builder_free(&builder);
+    batch.end_offset = batch.base_offset + records;
+    batch.size = history->bytes.count - batch.position;
+    VECTOR_PUSH(&history->batches, batch);
+    allow_retention(history);
+
+    struct append append = log_append(history->log, history->bytes.items + batch.position, 0);
+
+    return append.status == APPEND_NEW && append.base_offset == batch.base_offset
+               ? NULL
+               : "a new batch was refused or misplaced";
+}
+
+const char *history_check_retry(struct history *history)
+{
+    int64_t count = (int64_t)history->batches.count;
+
+    if (count == 0 || log_room(history->log) != LOG_ROOM_NOW)
+        return NULL;
+
+    size_t number = dice_between(dice_of(history), MAX(count - RETRIED_BATCHES, 0), count - 1);
+    byte_vector copy = {0};
+
+    pack_bytes(&copy, batch_bytes(history, number));
+
+    struct append append = log_append(history->log, copy.items, 0);
+
+    VECTOR_FREE(&copy);
+    return append.status == APPEND_DUPLICATE &&
+                   append.base_offset == history->batches.items[number].base_offset
+               ? NULL
+               : "a retry was not recognised";
+}
+
+static const char *judge_read(const struct history *history, struct log_read read, struct slice got,
+                              int64_t *next_offset)
+{
+    size_t first = find_batch(history, read.offset);
+    const struct past_batch *batches = history->batches.items;
+    size_t end = batches[first].position + got.size;
+    size_t after = FIRST_WHERE(i, history->batches.count, batches[i].position >= end);
+
+    if (got.size == 0)
+        return read.at_least_one || (int64_t)batches[first].size <= read.max_bytes
+                   ? "a read returned nothing"
+                   : NULL;
+    if (batches[after - 1].position + batches[after - 1].size != end)
+        return "a read did not end with a whole batch";
+    if ((int64_t)got.size > read.max_bytes && (!read.at_least_one || after > first + 1))
+        return "a read passed its limit";
+    if (memcmp(got.data, batch_bytes(history, first).data, got.size) != 0)
+        return "a read returned other bytes than were appended";
+    *next_offset = batches[after - 1].end_offset;
+    return *next_offset > log_offsets(history->log).committed
+               ? "a read returned uncommitted records"
+               : NULL;
+}
+
+static const char *check_read(struct history *history, struct log_read read, int64_t *next_offset)
+{
+    byte_vector got = {0};
+    enum read_status status = rig_read(history->rig, history->log, read, &got);
+    int64_t start = log_offsets(history->log).start;
+    const char *problem =
+        status == READ_OK ? judge_read(history, read, packed(&got), next_offset) : "a read failed";
+
+    VECTOR_FREE(&got);
+    if (start > history->lowest_start_offset)
+        return "retention removed too much";
+    if (status != READ_EXPIRED || start <= read.offset)
+        return problem;
+    *next_offset = start;
+    return NULL;
+}
+
+const char *history_check_read(struct history *history)
+{
+    struct dice *dice = dice_of(history);
+    struct log_offsets offsets = log_offsets(history->log);
+    int64_t next_offset;
+
+    if (offsets.start == offsets.committed || log_is_offline(history->log))
+        return NULL;
+
+    int64_t offset = offsets.committed - dice_scaled(dice, 1, offsets.committed - offsets.start);
+
+    return check_read(
+        history, (struct log_read){offset, dice_scaled(dice, 1, 2 * MIB), dice_one_in(dice, 2)},
+        &next_offset);
+}
+
+/* The first record from an offset on that reaches the timestamp, by reading them all. */
+static int64_t first_at(const struct history *history, int64_t from_offset, int64_t timestamp)
+{
+    int64_t offset, found_timestamp;
+
+    for (size_t i = find_batch(history, from_offset); i < history->batches.count; i++)
+        if (batch_find_time(NULL, batch_bytes(history, i), timestamp, &offset, &found_timestamp))
+            return offset;
+    return INT64_MAX;
+}
+
+const char *history_check_search(struct history *history)
+{
+    if (log_is_offline(history->log))
+        return NULL;
+
+    struct log_offsets before = log_offsets(history->log);
+    int64_t timestamp = dice_between(dice_of(history), 0, 10 * before.committed + 400);
+    struct log_search search = rig_search(history->rig, history->log, timestamp);
+    int64_t expected = first_at(history, before.start, timestamp);
+
+    if (log_offsets(history->log).start != before.start)
+        return NULL;
+    return search.status == READ_OK &&
+                   search.found_offset == (expected < before.committed ? expected : -1)
+               ? NULL
+               : "a search by time went wrong";
+}
+
+static void forget_from(struct history *history, int64_t offset)
+{
+    size_t kept = find_batch(history, offset);
+
+    if (kept < history->batches.count)
+        history->bytes.count = history->batches.items[kept].position;
+    history->batches.count = kept;
+}
+
+const char *history_check_recovered(struct history *history, bool may_lose)
+{
+    struct log_offsets offsets = log_offsets(history->log);
+    const char *problem = NULL;
+
+    if (log_is_offline(history->log))
+        return "a torn tail was taken for damage";
+    if (offsets.end < history->acknowledged_offset && !may_lose)
+        return "acknowledged records were lost";
+    forget_from(history, offsets.end);
+    if (offsets.end != end_offset(history) || offsets.committed != offsets.end)
+        return "the log does not end with a batch that was appended";
+    if (offsets.start > history->lowest_start_offset)
+        return "the first records were lost";
+    history->acknowledged_offset = offsets.end; /* readers may have seen them */
+    for (int64_t offset = offsets.start;
+         problem == NULL && (offset = MAX(offset, log_offsets(history->log).start)) < offsets.end;)
+        problem = check_read(history, (struct log_read){offset, MIB, true}, &offset);
+    return problem;
+}

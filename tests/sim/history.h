@@ -1,0 +1,40 @@
+/* Everything that was appended to one log, and the checks of the real log against that. */
+#pragma once
+
+#include "rig.h"
+
+struct past_batch {
+    int64_t base_offset;
+    int64_t end_offset;
+    size_t position; /* in the history's bytes */
+    size_t size;
+};
+
+struct history {
+    struct log_id id;
+    char topic[8];
+    struct topic_config config;
+    byte_vector bytes;
+    VECTOR(struct past_batch) batches;
+    int64_t acknowledged_offset;
+    int64_t lowest_start_offset; /* retention may have gone this far, and no further */
+
+    struct rig *rig;
+    struct log *log; /* in this run, or NULL */
+};
+
+/* Each check returns what is wrong, or NULL. */
+
+void history_open(struct history *history, struct rig *rig, const struct recovered_log *found);
+void history_free(struct history *history);
+
+/* The log must have room. */
+const char *history_append(struct history *history, int64_t size_bytes);
+/* Sends one of the last few batches again, as a producer that had no answer does. */
+const char *history_check_retry(struct history *history);
+const char *history_check_read(struct history *history);
+const char *history_check_search(struct history *history);
+
+/* After a start: nothing acknowledged is gone, and all that is there was appended, in that order.
+ */
+const char *history_check_recovered(struct history *history, bool may_lose);
