@@ -226,7 +226,7 @@ void volume_fail(struct volume *volume, const struct error *error);
 enum disk_state volume_stall_or_fail(struct volume *volume, const struct error *error);
 
 /* log.c */
-/* The first segment that ends after an offset, or NULL. */
+/* The first segment with records at or after an offset, or NULL. */
 struct segment *log_find_segment(const struct log *log, int64_t offset);
 void log_roll(struct log *log);
 /* Moves the log to one of its volume's queues, or with NULL to none. */

@@ -152,6 +152,9 @@ struct segment *log_find_segment(const struct log *log, int64_t offset)
     struct segment *const *segments = log->segments.items;
     size_t found = FIRST_WHERE(i, log->segments.count, segments[i]->summary.end_offset > offset);
 
+    /* Where segments were lost, an empty one may follow the gap. */
+    while (found < log->segments.count && segments[found]->summary.size_bytes == 0)
+        found++;
     return found < log->segments.count ? segments[found] : NULL;
 }
 

@@ -43,7 +43,7 @@ struct log_backlog log_backlog(const struct log *log, int64_t offset, int64_t li
 
     const struct segment *segment = log_find_segment(log, offset);
 
-    if (segment == NULL) /* its last segments were lost */
+    if (segment == NULL || segment->committed_bytes == 0) /* the offset is in a lost segment */
         return (struct log_backlog){0};
 
     int64_t position = find_cached(segment, offset);

@@ -234,6 +234,7 @@ static void volume_close(struct volume *volume)
         TAILQ_REMOVE(&volume->logs, log, link);
         log_free(log);
     }
+    loop_cancel(volume->storage->loop, &volume->checkpoint.advance);
     checkpoint_free(&volume->checkpoint);
     journal_close(volume);
 }
