@@ -5,7 +5,7 @@
 static bool add_thread(struct threads *threads, struct uring_options options, const char *role,
                        int number, struct loop **loop, struct error *error)
 {
-    snprintf(options.name, sizeof(options.name), "%s-%d", role, number);
+    snprintf(options.name, sizeof(options.name), "%.9s-%hu", role, (unsigned short)number);
 
     struct uring_thread *thread = uring_thread_create(&options, error);
 

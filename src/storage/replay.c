@@ -158,7 +158,9 @@ static bool open_lap(struct replay *replay, int shard, int which, struct lap *la
                    lap->path.text, run->error))
         return false;
     choose_lap(lap, newest_manifest(&run->folders[replay->folder], shard), which);
-    return true;
+    /* A killed process leaves frames unflushed, and a torn replay must find them again. */
+    return status.size_bytes == 0 || succeeded(run->disk->flush(run->disk, lap->window.file),
+                                               "flush", lap->path.text, run->error);
 }
 
 static bool collect_journal(struct replay *replay, int shard)
