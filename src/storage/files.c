@@ -124,6 +124,19 @@ bool file_trim(struct disk *disk, const char *path, int64_t size, bool flush, st
     return trimmed;
 }
 
+bool file_flush(struct disk *disk, const char *path, struct error *error)
+{
+    int file = disk->open(disk, path, DISK_READ);
+
+    if (file < 0)
+        return file == -ENOENT || succeeded(file, "open", path, error);
+
+    int result = disk->flush(disk, file);
+
+    disk->close(disk, file);
+    return succeeded(result, "flush", path, error);
+}
+
 bool file_remove(struct disk *disk, const char *path, struct error *error)
 {
     int result = disk->remove(disk, path);

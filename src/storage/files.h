@@ -45,7 +45,8 @@ MUST_CHECK bool file_replace(struct disk *disk, const char *folder, const char *
 /* Sets the length, and flushes if asked to. */
 MUST_CHECK bool file_trim(struct disk *disk, const char *path, int64_t size, bool flush,
                           struct error *error);
-/* A missing file counts as removed. */
+/* For both, a missing file is no failure. */
+MUST_CHECK bool file_flush(struct disk *disk, const char *path, struct error *error);
 MUST_CHECK bool file_remove(struct disk *disk, const char *path, struct error *error);
 MUST_CHECK bool folder_sync(struct disk *disk, const char *path, struct error *error);
 

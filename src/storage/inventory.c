@@ -225,7 +225,14 @@ bool inventory_prepare(struct recovering *run, struct candidate *candidate)
     candidate->strict =
         candidate->entry.data == NULL && (!run->folders[log->folder].has_all_manifests ||
                                           (!candidate->has_id_file && has_records(run, path.text)));
-    return candidate->has_id_file ||
-           (log_folder_create(run->disk, path.text, log->id.topic_id, run->error) &&
-            folder_sync(run->disk, path.text, run->error));
+    if (candidate->has_id_file && candidate->entry.data != NULL)
+        return true;
+
+    /* A killed process may have left the id readable but not durable. */
+    bool stored =
+        candidate->has_id_file
+            ? file_flush(run->disk, path_format("%s/" TOPIC_ID_FILE, path.text).text, run->error)
+            : log_folder_create(run->disk, path.text, log->id.topic_id, run->error);
+
+    return stored && folder_sync(run->disk, path.text, run->error);
 }

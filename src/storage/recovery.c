@@ -21,21 +21,6 @@ static bool scan_logs(struct recovering *run)
     return true;
 }
 
-static bool flush_file(struct recovering *run, const char *path)
-{
-    int file = run->disk->open(run->disk, path, DISK_READ);
-
-    if (file == -ENOENT) /* it lay past the end of its log */
-        return true;
-    if (!succeeded(file, "open", path, run->error))
-        return false;
-
-    int result = run->disk->flush(run->disk, file);
-
-    run->disk->close(run->disk, file);
-    return succeeded(result, "flush", path, run->error);
-}
-
 /* After kill -9 the disk's cache may hold all that we have just read, and nothing else does. */
 static bool flush_what_is_kept(struct recovering *run)
 {
@@ -44,8 +29,8 @@ static bool flush_what_is_kept(struct recovering *run)
 
     name_list_sort(files);
     VECTOR_EACH(path, files)
-        ok =
-            ok && ((path > files->items && strcmp(path[-1], *path) == 0) || flush_file(run, *path));
+        ok = ok && ((path > files->items && strcmp(path[-1], *path) == 0) ||
+                    file_flush(run->disk, *path, run->error));
     VECTOR_EACH(path, &run->unsynced_folders)
         ok = ok && folder_sync(run->disk, *path, run->error);
     for (size_t i = 0; i < run->recovery->folder_count; i++)

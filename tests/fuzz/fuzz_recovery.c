@@ -27,29 +27,15 @@ static VECTOR(struct file) files;
 
 static bool start(struct rig *rig, struct dice *dice, struct media media)
 {
-    struct recovered_log found[LOGS];
-
     machine_init(&rig->machine, dice, media, faults, 0);
-    for (int i = 0; i < LOGS; i++)
-        found[i] = (struct recovered_log){logs[i].id, logs[i].topic, &logs[i].config};
-
-    bool started = rig_start(rig, options, found, LOGS);
-
-    for (int i = 0; i < LOGS; i++) {
-        if (started)
-            history_open(&logs[i], rig, &found[i]);
-        VECTOR_FREE(&found[i].state);
-    }
-    return started;
+    return history_start(logs, LOGS, rig, options);
 }
 
 static void append_batches(struct rig *rig, struct history *history, int count, int64_t pause_ms)
 {
     for (int i = 0; i < count; i++) {
         CHECK(history_append(history, 300) == NULL);
-        for (int64_t end_ns = rig->machine.now_ns + pause_ms * NS_PER_MS;
-             rig->machine.now_ns < end_ns;)
-            machine_step(&rig->machine, end_ns);
+        rig_wait(rig, pause_ms * NS_PER_MS);
     }
 }
 

@@ -40,6 +40,26 @@ void history_open(struct history *history, struct rig *rig, const struct recover
                             &(struct log_options){found, on_changed, history});
 }
 
+bool history_start(struct history *histories, size_t count, struct rig *rig,
+                   struct rig_options options)
+{
+    struct recovered_log *found = NEW_ARRAY(struct recovered_log, count);
+
+    for (size_t i = 0; i < count; i++)
+        found[i] =
+            (struct recovered_log){histories[i].id, histories[i].topic, &histories[i].config};
+
+    bool started = rig_start(rig, options, found, count);
+
+    for (size_t i = 0; i < count; i++) {
+        if (started)
+            history_open(&histories[i], rig, &found[i]);
+        VECTOR_FREE(&found[i].state);
+    }
+    free(found);
+    return started;
+}
+
 void history_free(struct history *history)
 {
     VECTOR_FREE(&history->bytes);

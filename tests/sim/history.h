@@ -26,6 +26,9 @@ struct history {
 /* Each check returns what is wrong, or NULL. */
 
 void history_open(struct history *history, struct rig *rig, const struct recovered_log *found);
+/* Starts the rig on its machine, and opens each history's log on the first shard. */
+MUST_CHECK bool history_start(struct history *histories, size_t count, struct rig *rig,
+                              struct rig_options options);
 void history_free(struct history *history);
 
 /* The log must have room. */

@@ -9,8 +9,7 @@ simulator_dep = declare_dependency(
   ),
 )
 
-test(
-  'storage',
-  executable('test_storage', 'test_storage.c', dependencies: [cmocka, simulator_dep]),
-  timeout: 300,
-)
+foreach name : ['crash_points', 'storage']
+  program = executable('test_' + name, 'test_' + name + '.c', dependencies: [cmocka, simulator_dep])
+  test(name, program, timeout: 300)
+endforeach

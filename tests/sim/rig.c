@@ -78,6 +78,12 @@ bool rig_start(struct rig *rig, struct rig_options options, struct recovered_log
     return ok;
 }
 
+void rig_wait(struct rig *rig, int64_t duration_ns)
+{
+    for (int64_t end_ns = rig->machine.now_ns + duration_ns; rig->machine.now_ns < end_ns;)
+        machine_step(&rig->machine, end_ns);
+}
+
 static void run_while(struct rig *rig, const bool *flag, bool value)
 {
     int64_t limit_ns = rig->machine.now_ns + PATIENCE_NS;

@@ -35,6 +35,8 @@ struct rig {
 MUST_CHECK bool rig_start(struct rig *rig, struct rig_options options, struct recovered_log *logs,
                           size_t log_count);
 
+void rig_wait(struct rig *rig, int64_t duration_ns);
+
 /* Both run the machine until they are done. The bytes are appended to `out`. */
 enum read_status rig_read(struct rig *rig, struct log *log, struct log_read read, byte_vector *out);
 struct log_search rig_search(struct rig *rig, struct log *log, int64_t timestamp);

@@ -73,14 +73,6 @@ static struct recovered_log describe(struct scenario *scenario, size_t index)
     };
 }
 
-static void wait_for(struct scenario *scenario, int64_t duration_ns)
-{
-    struct machine *machine = &scenario->rig.machine;
-
-    for (int64_t end_ns = machine->now_ns + duration_ns; machine->now_ns < end_ns;)
-        machine_step(machine, end_ns);
-}
-
 static void on_removed(struct log_removal *removal, bool removed)
 {
     struct tombstone *tombstone = CONTAINER_OF(removal, struct tombstone, removal);
@@ -143,7 +135,7 @@ static void act(struct scenario *scenario, bool disk_fills)
     } else if (roll == 0) {
         delete_log(scenario, index);
     } else if (roll < 4) {
-        wait_for(scenario, dice_scaled(dice, 1, 30) * SECOND_NS);
+        rig_wait(&scenario->rig, dice_scaled(dice, 1, 30) * SECOND_NS);
     } else if (roll < 10 && disk_fills) {
         change_capacity(scenario);
     } else if (roll < 20) {
@@ -155,7 +147,7 @@ static void act(struct scenario *scenario, bool disk_fills)
     } else {
         append_some(scenario, history);
     }
-    wait_for(scenario, dice_scaled(dice, 1000, 40 * NS_PER_MS));
+    rig_wait(&scenario->rig, dice_scaled(dice, 1000, 40 * NS_PER_MS));
 }
 
 static void open_logs(struct scenario *scenario, const struct recovered_log *found)
@@ -252,13 +244,13 @@ static void run_with_faults(struct scenario *scenario)
 static void check_progress(struct scenario *scenario, struct history *history)
 {
     for (int waits = 0; waits < 100 && log_room(history->log) != LOG_ROOM_NOW; waits++)
-        wait_for(scenario, SECOND_NS / 10);
+        rig_wait(&scenario->rig, SECOND_NS / 10);
     note(scenario, log_room(history->log) == LOG_ROOM_NOW
                        ? history_append(history, LARGE_BATCH_BYTES)
                        : "appends did not resume");
     for (int waits = 0; waits < 100 && history->acknowledged_offset < log_offsets(history->log).end;
          waits++)
-        wait_for(scenario, SECOND_NS / 10);
+        rig_wait(&scenario->rig, SECOND_NS / 10);
     if (history->acknowledged_offset < log_offsets(history->log).end)
         note(scenario, "an append was never committed");
     scenario->tally->acknowledged_batches += (int64_t)history->batches.count;

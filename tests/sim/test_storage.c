@@ -72,15 +72,6 @@ static void without_file_locks_it_fails(void **state)
     assert_noticed((struct faults){.ignore_locks = true});
 }
 
-/* Too rare a story for the first thousand seeds. */
-static void a_power_loss_while_replaying_an_unflushed_frame_loses_nothing(void **state)
-{
-    struct tally tally = {0};
-
-    (void)state;
-    assert_null(scenario_run(4031, (struct faults){0}, &tally));
-}
-
 static void a_seed_replays_exactly(void **state)
 {
     struct tally first = {0}, second = {0};
@@ -98,7 +89,6 @@ int main(void)
         cmocka_unit_test(without_the_flush_it_fails),
         cmocka_unit_test(without_folder_syncs_it_fails),
         cmocka_unit_test(without_file_locks_it_fails),
-        cmocka_unit_test(a_power_loss_while_replaying_an_unflushed_frame_loses_nothing),
         cmocka_unit_test(a_seed_replays_exactly),
     };
 
