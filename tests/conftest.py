@@ -11,7 +11,7 @@ pytest.register_assert_rewrite("support")
 from support.broker import Kafka, Millrace  # noqa: E402 (the rewriting must be asked for first)
 from support.filesystem import LoopFilesystem, Tmpfs  # noqa: E402
 
-LOG_TAIL_CHARACTERS = 8000
+LOG_TAIL_CHARACTERS = 3000
 topic_numbers = itertools.count()
 
 

@@ -78,11 +78,11 @@ def send_what_is_taken(client, data, patience_s):
     return len(data) - len(rest)
 
 
-def wait_for_sockets(broker, count):
+def wait_for_no_connections(broker):
     def open_sockets():
         return sum(path.startswith("socket:") for path in broker.open_paths())
 
-    wait_until(lambda: open_sockets() <= count + len(broker.ports()), "connections to be closed")
+    wait_until(lambda: open_sockets() == len(broker.ports()), "connections to be closed")
 
 
 def sample_requests(client, topic):
@@ -119,7 +119,7 @@ def test_a_request_cut_short_at_any_byte_closes_its_connection(broker, client, t
             with broker.connect() as sender:
                 sender.socket.sendall(frame(request[:size]))
                 assert sender.is_closed_unanswered(), request[:size]
-    assert client.offset_at(topic, LATEST) == 0
+    assert broker.connect().offset_at(topic, LATEST) == 0
 
 
 def test_a_request_with_any_one_byte_changed_harms_nobody(launch):
@@ -209,8 +209,7 @@ def test_a_request_that_drips_in_is_dropped_but_a_quiet_client_is_not(launch):
 def test_an_idle_connection_is_closed_but_not_one_that_awaits_a_poll(launch):
     broker = launch(connections_max_idle_ms=1000, socket_transfer_timeout_ms=1000)
     poller = broker.connect()
-    topics = one_partition(poller.create("events"), offset=0)
-    poller.send("Fetch", max_wait_ms=600_000, min_bytes=1, topics=topics)
+    poller.start_poll(one_partition(poller.create("events"), offset=0))
     assert poller.is_silent_for(0.3)
     assert broker.connect().is_closed_unanswered()
     broker.connect().append("events", b"news")
@@ -223,8 +222,7 @@ def test_a_client_that_asks_without_reading_is_made_to_wait(launch, behind_a_pol
     client = broker.connect()
     client.create("events", partitions=100)
     if behind_a_poll:
-        topics = one_partition("events", offset=0)
-        client.send("Fetch", max_wait_ms=600_000, min_bytes=1, topics=topics)
+        client.start_poll(one_partition("events", offset=0))
     requests = frame(client.encode("Metadata", topics=None)) * 3_000_000
     assert send_what_is_taken(client, requests, 0.5) < len(requests)
     assert_healthy(broker)
@@ -239,12 +237,12 @@ def test_stalled_readers_are_held_to_the_budget_and_then_dropped(launch, segment
     for _ in range(24):
         reader = broker.connect()
         reader.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4 * KIB)
-        for _ in range(4):
-            reader.send("Fetch", topics=one_partition("events", offset=0))
+        for _ in range(16):
+            reader.start_poll(one_partition("events", offset=0))
     assert_healthy(broker)
     with broker.connect() as client:
         assert client.values("events") == values
-    wait_for_sockets(broker, 0)
+    wait_for_no_connections(broker)
     broker.assert_peak_memory_below(MEMORY_BYTES)
 
 
@@ -258,10 +256,9 @@ def test_clients_that_vanish_in_mid_request_leave_nothing_open(launch):
             abortive = struct.pack("ii", generator.randrange(2), 0)
             client.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, abortive)
             client.send("Produce", topics=one_partition("events", records=batch(b"a")))
-            topics = one_partition("events", generator.randrange(2), offset=0)
-            client.send("Fetch", max_wait_ms=600_000, min_bytes=1, topics=topics)
+            client.start_poll(one_partition("events", generator.randrange(2), offset=0))
             client.is_silent_for(generator.choice([0, 0.005]))
-    wait_for_sockets(broker, 0)
+    wait_for_no_connections(broker)
     assert_healthy(broker)
 
 

@@ -32,6 +32,7 @@ def survive(broker, rounds, fault, recover):
     """Each round loads the broker, calls `fault` under load and `recover` after, and audits."""
     generator = random.Random(rounds)
     load = Load(broker)
+    start_s = 0
     for number in range(1, rounds + 1):
         with load.running(requests=generator.choice([1, 20, 50, 100, 400])):
             fault()
@@ -39,9 +40,11 @@ def survive(broker, rounds, fault, recover):
         if number % 3 == 0:
             # Recovery itself must be safe to interrupt.
             broker.spawn(shard_count=generator.randint(1, 4))
-            time.sleep(generator.uniform(0, 0.06))
+            time.sleep(generator.uniform(0, start_s))
             broker.kill()
+        started = time.monotonic()
         broker.start(shard_count=generator.randint(1, 4))
+        start_s = time.monotonic() - started
         from_start = number % 25 == 0 or number == rounds
         assert load.ledger.audit(broker.connect(), from_start) == [], f"in round {number}"
     assert load.ledger.audit(broker.restart()) == []

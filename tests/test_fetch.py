@@ -7,20 +7,18 @@ import pytest
 
 from support.batches import batch, parse_batches, values_of
 from support.broker import KIB, MIB
-from support.client import each_partition, one_partition, only_partition, partitions_of
+from support.client import FOREVER_MS, each_partition, one_partition, only_partition, partitions_of
 from support.errors import Error
 from support.marks import either_ending, millrace_only
 
 pytestmark = pytest.mark.sanitize
 
-# Longer than the socket's patience, so a poll that is not woken fails its test.
-FOREVER_MS = 600_000
 VALUE = bytes(1000)
 BATCH_BYTES = len(batch(VALUE))
 
 
-def start_poll(client, topics, min_bytes=1):
-    client.send("Fetch", max_wait_ms=FOREVER_MS, min_bytes=min_bytes, topics=topics)
+def start_waiting(client, topics, min_bytes=1):
+    client.start_poll(topics, min_bytes)
     assert client.is_silent_for(0.1)
 
 
@@ -132,7 +130,7 @@ def test_the_limit_of_the_broker_holds(launch):
 
 @pytest.mark.parametrize("index", range(4))
 def test_a_poll_is_woken_by_any_of_its_partitions(broker, client, topic, index):
-    start_poll(client, each_partition(topic, range(4), offset=0))
+    start_waiting(client, each_partition(topic, range(4), offset=0))
     broker.connect().append(topic, b"news", partition=index)
     assert values_of(partitions_of(client.receive())[index].records) == [b"news"]
 
@@ -140,7 +138,7 @@ def test_a_poll_is_woken_by_any_of_its_partitions(broker, client, topic, index):
 def test_a_poll_waits_for_its_minimum_across_partitions(broker, client, topic):
     producer = broker.connect()
     producer.append(topic, VALUE, partition=0)
-    start_poll(client, each_partition(topic, range(4), offset=0), min_bytes=4 * BATCH_BYTES)
+    start_waiting(client, each_partition(topic, range(4), offset=0), min_bytes=4 * BATCH_BYTES)
     for index in (1, 2):
         producer.append(topic, VALUE, partition=index)
         assert client.is_silent_for(0.1)
@@ -166,8 +164,7 @@ def test_a_minimum_of_0_never_waits(client, topic):
 def test_one_record_wakes_every_poll(broker, client, topic):
     consumers = [broker.connect() for _ in range(40)]
     for consumer in consumers:
-        topics = one_partition(topic, offset=0)
-        consumer.send("Fetch", max_wait_ms=FOREVER_MS, min_bytes=1, topics=topics)
+        consumer.start_poll(one_partition(topic, offset=0))
     assert consumers[-1].is_silent_for(0.1)
     for leaver in consumers[::2]:
         leaver.close()
@@ -177,7 +174,7 @@ def test_one_record_wakes_every_poll(broker, client, topic):
 
 
 def test_a_reply_waits_behind_an_earlier_poll(broker, client, topic):
-    start_poll(client, one_partition(topic, offset=0))
+    start_waiting(client, one_partition(topic, offset=0))
     client.send("ApiVersions")
     assert client.is_silent_for(0.1)
     broker.connect().append(topic, b"news")
@@ -187,7 +184,7 @@ def test_a_reply_waits_behind_an_earlier_poll(broker, client, topic):
 
 @millrace_only
 def test_deleting_a_topic_ends_its_polls(broker, client, topic):
-    start_poll(client, one_partition(topic, offset=0))
+    start_waiting(client, one_partition(topic, offset=0))
     broker.connect().delete(topic)
     result = only_partition(client.receive())
     assert result.error in (Error.UNKNOWN_TOPIC_OR_PARTITION, Error.NOT_LEADER_OR_FOLLOWER)

@@ -67,8 +67,7 @@ def test_a_signal_stops_it_cleanly_whatever_clients_are_doing(launch, signal_num
     client.create("events", partitions=2)
     for _ in range(20):
         client.append("events", bytes(1_000_000))
-    topics = one_partition("events", 1, offset=0)
-    poller.send("Fetch", max_wait_ms=600_000, min_bytes=1, topics=topics)
+    poller.start_poll(one_partition("events", 1, offset=0))
     stalled.send("Fetch", topics=one_partition("events", offset=0))
     halfway.socket.sendall(b"\0\0\1\0half")
     assert not stalled.is_silent_for(30)

@@ -143,14 +143,22 @@ def test_a_segment_shorter_than_its_recovery_point_goes_offline(stopped, spare_b
     stopped.assert_offline(COUNT - 1)
 
 
-def test_a_missing_active_segment_goes_offline(stopped):
-    stopped.active.unlink()
-    stopped.assert_offline(r"\d+")
+@pytest.mark.parametrize("first", [10, ACTIVE_START], ids=["sealed", "active"])
+def test_a_missing_segment_is_reported_and_its_offsets_are_never_reused(stopped, first):
+    stopped.partition.files()[first // 10].unlink()
+    end = min(first + 10, COUNT)
+    client = stopped.start()
+    stopped.broker.wait_for_log(rf"ERROR.*events-0.*\b{first} to {end - 1}\b")
+    assert client.append("events", b"next") == COUNT
+    assert client.values("events") == [*stopped.values[:first], *stopped.values[end:], b"next"]
 
 
 def test_without_its_recovery_point_a_bad_batch_is_damage(stopped):
     victim = damage_batch(stopped.active, 2)
     forget_recovery_points(stopped.broker.data)
+    # A journal that still holds the batch would mend it.
+    for journal in stopped.broker.data.glob("millrace/journal-*"):
+        journal.unlink()
     stopped.assert_offline(victim.last_offset)
 
 
@@ -219,17 +227,18 @@ def test_lost_metadata_stops_the_start_and_deletes_nothing(stopped, left):
     stopped.assert_whole(stopped.start())
 
 
-def test_metadata_from_an_older_backup_deletes_nothing(stopped):
+def test_metadata_from_an_older_backup_stops_the_start_and_deletes_nothing(stopped):
     database = stopped.broker.data / "metadata.db"
     backup = database.read_bytes()
     client = stopped.start()
     client.append(client.create("newer"), b"not in the backup")
     stopped.broker.stop()
-    database.write_bytes(backup)
+    latest = database.read_bytes()
 
-    stopped.assert_whole(stopped.start())
-    stopped.broker.stop()
-    assert any(b"not in the backup" in p.read_bytes() for p in stopped.broker.data.rglob("*.log"))
+    database.write_bytes(backup)
+    assert "newer-0" in stopped.broker.refusal()
+    database.write_bytes(latest)
+    assert stopped.start().values("newer") == [b"not in the backup"]
 
 
 def test_folders_that_are_not_ours_are_left_alone(stopped):

@@ -41,8 +41,7 @@ def test_an_idle_broker_costs_almost_nothing(launch):
     broker = launch()
     client = broker.connect()
     client.append(client.create("events"), b"a")
-    topics = one_partition("events", offset=1)
-    client.send("Fetch", max_wait_ms=600_000, min_bytes=1, topics=topics)
+    client.start_poll(one_partition("events", offset=1))
     assert_idle(broker)
     broker.assert_peak_memory_below(50_000_000)
 
@@ -82,8 +81,7 @@ def test_10000_connections_poll_and_produce(launch, cleanup):
     producer.create("events", partitions=2)
     clients = [broker.connect() for _ in range(MANY)]
     for client in clients:
-        topics = one_partition("events", offset=0)
-        client.send("Fetch", max_wait_ms=600_000, min_bytes=1, topics=topics)
+        client.start_poll(one_partition("events", offset=0))
     producer.append("events", b"news")
     for client in clients:
         assert values_of(only_partition(client.receive()).records) == [b"news"]

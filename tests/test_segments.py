@@ -124,6 +124,23 @@ def test_retention_by_time_empties_a_log_but_its_offsets_go_on(launch, ending):
 
 
 @pytest.mark.sanitize
+@either_ending
+@pytest.mark.parametrize("recovery_points", ["kept", "lost"])
+def test_a_journal_never_brings_back_what_retention_deleted(launch, ending, recovery_points):
+    broker = launch(log_segment_bytes=KIB, log_retention_bytes=KIB, **CHECK_OFTEN)
+    client = broker.connect()
+    values = append_values(client, client.create("events"), count=10, size=600)
+    wait_until(lambda: Partition(broker.data, "events").base_offsets() == [8, 9], "retention")
+    getattr(broker, ending)()
+    if recovery_points == "lost":
+        forget_recovery_points(broker.data)
+
+    client = broker.start(log_retention_bytes=None).connect()
+    assert client.offset_at("events", EARLIEST) == 8
+    assert client.values("events", offset=8) == values[8:]
+
+
+@pytest.mark.sanitize
 def test_a_wrong_client_clock_neither_expires_nor_pins_records(launch):
     broker = launch(log_segment_bytes=KIB, **CHECK_OFTEN)
     client = broker.connect()

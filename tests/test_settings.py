@@ -90,7 +90,7 @@ def test_a_topic_follows_the_broker_unless_it_has_its_own_setting(launch):
         ("ssl.keystore.location=/keys.jks", ["ssl.keystore.location", "TLS"]),
         ("authorizer.class.name=Authorizer", ["authorizer.class.name", "ACL"]),
         ("controller.quorum.voters=1@127.0.0.1:1,2@127.0.0.1:2", ["controller.quorum.voters"]),
-        ("num.partitions=\x1b[2J", ["line 3", r"\x1b[2J"]),
+        ("num.partitions=3\x1b[2J", ["line 3", r"3\x1b[2J"]),
     ],
     ids=lambda value: ascii(value) if isinstance(value, str) else "",
 )

@@ -144,4 +144,4 @@ def test_zstd_needs_produce_7(client, topic):
 
 @millrace_only
 def test_a_refusal_gives_its_cause(client, topic):
-    assert "CRC" in client.produce(topic, flip(batch(b"value"), -2)).message
+    assert "checksum" in client.produce(topic, flip(batch(b"value"), -2)).message

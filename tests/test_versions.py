@@ -131,14 +131,19 @@ def test_offset_for_leader_epoch(client, topic, version):
     assert version < 1 or result.leader_epoch == 0
 
 
-@millrace_only
 @every_version("FindCoordinator")
-def test_find_coordinator_has_none_to_offer(client, version):
-    reply = client.call("FindCoordinator", version, key="a", keys=["a", "b"])
-    answers = [reply] if version < 4 else reply.coordinators
-    assert version < 4 or [answer.key for answer in answers] == ["a", "b"]
-    for answer in answers:
-        assert (answer.error, answer.node_id) == (Error.COORDINATOR_NOT_AVAILABLE, -1)
+def test_find_coordinator(broker, client, version):
+    def found():
+        """Kafka has none until it has made its topic of offsets."""
+        reply = client.call("FindCoordinator", version, key="a", keys=["a", "b"])
+        assert version < 4 or sorted(each.key for each in reply.coordinators) == ["a", "b"]
+        answers = [reply] if version < 4 else reply.coordinators
+        return [each for each in answers if each.error != Error.COORDINATOR_NOT_AVAILABLE]
+
+    (node,) = client.call("Metadata", topics=[]).brokers
+    for answer in wait_until(found, "a coordinator"):
+        assert (answer.error, answer.node_id) == (Error.NONE, node.node_id)
+        assert (answer.host, answer.port) == ("127.0.0.1", broker.port)
 
 
 @every_version("CreateTopics")

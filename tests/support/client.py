@@ -14,6 +14,9 @@ from .waiting import PATIENCE_S, wait_until
 
 LATEST, EARLIEST, MAX_TIMESTAMP = -1, -2, -3
 
+# Longer than the socket's patience, so a poll that is not woken fails its test.
+FOREVER_MS = 600_000
+
 
 def one_partition(topic, index=0, **fields):
     return [{"name": topic, "partitions": [{"index": index, **fields}]}]
@@ -166,6 +169,9 @@ class Client(Connection):
         topics = one_partition(topic, partition, offset=offset, **fields)
         return only_partition(self.call("Fetch", version, topics=topics))
 
+    def start_poll(self, topics, min_bytes=1):
+        self.send("Fetch", max_wait_ms=FOREVER_MS, min_bytes=min_bytes, topics=topics)
+
     def list_offset(self, topic, timestamp, partition=0, version=None, **fields):
         topics = one_partition(topic, partition, timestamp=timestamp, **fields)
         return only_partition(self.call("ListOffsets", version, topics=topics))
@@ -183,6 +189,10 @@ class Client(Connection):
             assert result.error == Error.NONE, f"{topic}-{partition} at {offset}: {result}"
             if offset >= result.high_watermark:
                 return batches
+            if not result.records:
+                # A broker that is short of memory for replies serves only those who will wait.
+                self.start_poll(one_partition(topic, partition, offset=offset))
+                result = only_partition(self.receive())
             fetched = parse_batches(result.records)
             assert fetched, f"{topic}-{partition} gave nothing at {offset}: {result}"
             batches += fetched
