@@ -236,7 +236,7 @@ void writer_advance(struct writer *writer)
 {
     const struct segment *segment = writer->segment;
 
-    if (writer->state != DISK_IDLE || segment->log->volume->failed)
+    if (writer->state != DISK_IDLE || segment->log->volume->failed || segment->log->removal != NULL)
         return;
     if (writer->item != NULL)
         checkpoint_check_writer(writer);

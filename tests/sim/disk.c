@@ -186,8 +186,10 @@ static void close_file(struct disk *disk, int file)
 
 static int64_t read_file(struct disk *disk, int file, void *bytes, int64_t size, int64_t position)
 {
-    const struct machine *machine = enter(disk);
+    struct machine *machine = enter(disk);
 
+    machine->reads++;
+    machine->read_bytes += size;
     check_aligned(machine, file, bytes, size, position);
     return content_read(&node_of(machine, file)->content, bytes, size, position);
 }

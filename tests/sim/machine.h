@@ -60,6 +60,8 @@ struct machine {
 
     int64_t failed_flushes;
     int64_t refused_writes;
+    int64_t reads;
+    int64_t read_bytes;
 };
 
 /* Takes the media. */

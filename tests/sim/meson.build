@@ -9,7 +9,7 @@ simulator_dep = declare_dependency(
   ),
 )
 
-foreach name : ['crash_points', 'storage']
+foreach name : ['crash_points', 'lookup_cost', 'storage']
   program = executable('test_' + name, 'test_' + name + '.c', dependencies: [cmocka, simulator_dep])
   test(name, program, timeout: 300)
 endforeach

@@ -1,5 +1,8 @@
 # Each entry builds and runs test_<name>.c against the given modules.
 unit_tests = {
+  'base': [base_dep],
+  'loop': [simulator_dep],
+  'metadata': [metadata_dep],
   'decompress': [record_dep],
   'protocol': [protocol_dep],
   'protocol_round_trip': [message_samples_dep],

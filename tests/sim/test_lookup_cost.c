@@ -1,0 +1,96 @@
+/* What an uncached lookup reads from the disk, counted, in a log and in one ten times as long. */
+#include "history.h"
+#include "millrace/base/logger.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+
+#include <cmocka.h>
+
+enum { BATCHES = 2000, BATCH_BYTES = 900, LOOKUPS = 200 };
+
+struct cost {
+    int64_t reads;
+    int64_t bytes;
+};
+
+static void start(struct rig *rig, struct dice *dice, struct media media, struct history *history)
+{
+    machine_init(&rig->machine, dice, media, (struct faults){.capacity_bytes = GIB}, 0);
+    assert_true(history_start(history, 1, rig, (struct rig_options){1, 1, 64 * MIB, 4}));
+}
+
+static void look_up(struct history *history, int64_t offset, bool by_time)
+{
+    byte_vector bytes = {0};
+
+    if (by_time)
+        assert_true(rig_search(history->rig, history->log, 10 * offset).found_offset >= 0);
+    else
+        assert_int_equal(
+            rig_read(history->rig, history->log, (struct log_read){offset, 1, true}, &bytes),
+            READ_OK);
+    VECTOR_FREE(&bytes);
+}
+
+static struct cost measure(int batches, int64_t segment_bytes, bool by_time)
+{
+    struct history history = {{{{1}}}, "t", {segment_bytes, INT64_MAX, 0, -1, -1, 4096}};
+    struct dice dice = {1};
+    struct media media;
+    struct rig rig;
+
+    media_init(&media);
+    start(&rig, &dice, media, &history);
+    for (int i = 0; i < batches; i++)
+        assert_null(history_append(&history, BATCH_BYTES));
+    start(&rig, &dice, rig_stop(&rig), &history);
+    /* The first pass includes each index's one check against its checksum. */
+    for (int pass = 0; pass < 2; pass++) {
+        rig.machine.reads = rig.machine.read_bytes = 0;
+        for (int i = 0; i < LOOKUPS; i++)
+            look_up(&history, log_offsets(history.log).end * i / LOOKUPS, by_time);
+    }
+
+    struct cost cost = {rig.machine.reads, rig.machine.read_bytes};
+
+    media = rig_stop(&rig);
+    media_free(&media);
+    history_free(&history);
+    return cost;
+}
+
+static void assert_same_cost(int64_t segment_bytes, int64_t extra_reads)
+{
+    for (int by_time = 0; by_time < 2; by_time++) {
+        struct cost shorter = measure(BATCHES, segment_bytes, by_time);
+        struct cost longer = measure(10 * BATCHES, segment_bytes, by_time);
+
+        assert_true(shorter.reads > LOOKUPS);
+        assert_in_range(longer.bytes, 1, shorter.bytes * 11 / 10);
+        assert_in_range(longer.reads, 1, shorter.reads + LOOKUPS * extra_reads);
+    }
+}
+
+static void ten_times_the_segments_cost_the_same(void **state)
+{
+    (void)state;
+    assert_same_cost(256 * KIB, 1);
+}
+
+static void a_segment_ten_times_as_long_costs_a_few_index_entries_more(void **state)
+{
+    (void)state;
+    assert_same_cost(GIB, 8);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(ten_times_the_segments_cost_the_same),
+        cmocka_unit_test(a_segment_ten_times_as_long_costs_a_few_index_entries_more),
+    };
+
+    logger_set_level(LOGGER_SILENT);
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,120 @@
+#include "machine.h"
+
+#include <pthread.h>
+#include <setjmp.h>
+#include <stdarg.h>
+
+#include <cmocka.h>
+
+enum { TIMERS = 300, SENDERS = 3, MESSAGES = 20000 };
+
+struct probe {
+    struct timer timer;
+    struct loop *loop;
+    int64_t wanted_ns; /* 0: it must not fire */
+    int64_t fired_ns;
+};
+
+struct numbered {
+    struct message message;
+    int sender;
+    int number;
+};
+
+static struct mailbox mailbox;
+static struct numbered numbered[SENDERS][MESSAGES];
+
+static void note_firing(struct timer *timer)
+{
+    struct probe *probe = CONTAINER_OF(timer, struct probe, timer);
+
+    assert_int_equal(probe->fired_ns, 0);
+    probe->fired_ns = loop_now_ns(probe->loop);
+}
+
+static void timers_fire_on_time_however_they_were_moved(void **state)
+{
+    static struct probe probes[TIMERS];
+    struct dice dice = {1};
+    struct machine machine;
+    struct media media;
+
+    (void)state;
+    media_init(&media);
+    machine_init(&machine, &dice, media, (struct faults){0}, 0);
+
+    struct loop *loop = machine_add_loop(&machine, 1000);
+
+    for (int i = 0; i < 5 * TIMERS; i++) {
+        struct probe *probe = &probes[dice_between(&dice, 0, TIMERS - 1)];
+
+        probe->timer.fire = note_firing;
+        probe->loop = loop;
+        probe->wanted_ns = dice_one_in(&dice, 4) ? 0 : dice_between(&dice, 1, 100) * NS_PER_MS;
+        if (probe->wanted_ns > 0)
+            timer_start_at(loop, &probe->timer, probe->wanted_ns);
+        else
+            timer_stop(loop, &probe->timer);
+    }
+    while (loop_next_work_ns(loop) != INT64_MAX)
+        machine_step(&machine, INT64_MAX);
+    for (int i = 0; i < TIMERS; i++)
+        assert_int_equal(probes[i].fired_ns, probes[i].wanted_ns);
+    media = machine_finish(&machine);
+    media_free(&media);
+}
+
+static void *send_all(void *argument)
+{
+    struct numbered *messages = argument;
+
+    for (int i = 0; i < MESSAGES; i++) {
+        messages[i] =
+            (struct numbered){.sender = (int)((messages - numbered[0]) / MESSAGES), .number = i};
+        CHECK(!mailbox_put(&mailbox, &messages[i].message));
+    }
+    return NULL;
+}
+
+static void each_senders_messages_keep_their_order(void **state)
+{
+    pthread_t senders[SENDERS];
+    int expected[SENDERS] = {0};
+
+    (void)state;
+    for (int i = 0; i < SENDERS; i++)
+        assert_int_equal(pthread_create(&senders[i], NULL, send_all, numbered[i]), 0);
+    for (int left = SENDERS * MESSAGES; left > 0;) {
+        for (const struct message *message = mailbox_take(&mailbox); message != NULL;
+             message = message->next, left--) {
+            const struct numbered *got = CONTAINER_OF(message, struct numbered, message);
+
+            assert_int_equal(got->number, expected[got->sender]++);
+        }
+    }
+    for (int i = 0; i < SENDERS; i++)
+        pthread_join(senders[i], NULL);
+}
+
+static void a_sleeper_is_woken_once_and_never_sleeps_on_mail(void **state)
+{
+    struct mailbox own = {0};
+    struct message first, second;
+
+    (void)state;
+    assert_true(mailbox_fall_asleep(&own));
+    assert_true(mailbox_put(&own, &first));
+    assert_false(mailbox_put(&own, &second));
+    assert_false(mailbox_fall_asleep(&own));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(timers_fire_on_time_however_they_were_moved),
+        cmocka_unit_test(each_senders_messages_keep_their_order),
+        cmocka_unit_test(a_sleeper_is_woken_once_and_never_sleeps_on_mail),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
