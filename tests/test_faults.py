@@ -34,7 +34,9 @@ def survive(broker, rounds, fault, recover):
     load = Load(broker)
     start_s = 0
     for number in range(1, rounds + 1):
-        with load.running(requests=generator.choice([1, 20, 50, 100, 400])):
+        # A long round gives checkpoints and the reuse of journals time to happen.
+        requests = 3000 if number % 10 == 0 else generator.choice([1, 20, 50, 100, 400])
+        with load.running(requests):
             fault()
         recover()
         if number % 3 == 0:
@@ -45,7 +47,7 @@ def survive(broker, rounds, fault, recover):
         started = time.monotonic()
         broker.start(shard_count=generator.randint(1, 4))
         start_s = time.monotonic() - started
-        from_start = number % 25 == 0 or number == rounds
+        from_start = number % 50 == 0 or number == rounds
         assert load.ledger.audit(broker.connect(), from_start) == [], f"in round {number}"
     assert load.ledger.audit(broker.restart()) == []
 

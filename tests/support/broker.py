@@ -155,7 +155,7 @@ class Millrace(Broker):
         return [*self.program, "serve", *self.arguments, *overrides]
 
     def is_ready(self):
-        if "ready in" not in self.log:
+        if " ready in " not in self.log:
             return False
         self.port = self.ports()[0]
         return True
