@@ -1,6 +1,7 @@
 """The fixtures fail a test whose broker ends badly. A shell script stands in for the broker."""
 
 import pytest
+
 from support.broker import Millrace
 from support.marks import millrace_only
 
