@@ -105,6 +105,10 @@ static void judge_creation(const struct control *control, struct topic_change *c
         refuse(change, KAFKA_TOPIC_ALREADY_EXISTS, "the topic already exists");
     else if (image_find(control->removing, change->name) != NULL)
         refuse(change, KAFKA_TOPIC_ALREADY_EXISTS, "the topic is still being deleted");
+    else if (image_find_alike(control->image, change->name) !=
+             NULL) /* as Kafka, for metric names */
+        refuse(change, KAFKA_INVALID_TOPIC_EXCEPTION,
+               "the name collides with a topic that differs only in '.' and '_'");
     else if (partitions_before + change->partition_count >
              control->broker->options.config->max_partitions)
         refuse(change, KAFKA_POLICY_VIOLATION,

@@ -38,6 +38,25 @@ static int compare_names(const void *a, const void *b)
                          (*(const struct topic *const *)b)->name);
 }
 
+static int compare_folded(struct slice a, struct slice b)
+{
+    for (size_t i = 0; i < MIN(a.size, b.size); i++) {
+        int order = (a.data[i] == '.' ? '_' : a.data[i]) - (b.data[i] == '.' ? '_' : b.data[i]);
+
+        if (order != 0)
+            return order;
+    }
+    return (a.size > b.size) - (a.size < b.size);
+}
+
+static int compare_folded_names(const void *a, const void *b)
+{
+    int order = compare_folded((*(const struct topic *const *)a)->name,
+                               (*(const struct topic *const *)b)->name);
+
+    return order ? order : compare_names(a, b);
+}
+
 static int compare_ids(const void *a, const void *b)
 {
     return memcmp(&(*(const struct topic *const *)a)->id, &(*(const struct topic *const *)b)->id,
@@ -79,6 +98,8 @@ static struct image *change(const struct image *image, struct topic *const *topi
     changed->topic_count = add ? old.topic_count + count : old.topic_count - count;
     changed->by_name = merge(old.by_name, old.topic_count, topics, count, add, compare_names);
     changed->by_id = merge(old.by_id, old.topic_count, topics, count, add, compare_ids);
+    changed->by_folded_name =
+        merge(old.by_folded_name, old.topic_count, topics, count, add, compare_folded_names);
     return changed;
 }
 
@@ -96,6 +117,7 @@ void image_free(struct image *image)
 {
     free(image->by_name);
     free(image->by_id);
+    free(image->by_folded_name);
     free(image);
 }
 
@@ -106,6 +128,16 @@ const struct topic *image_find(const struct image *image, struct slice name)
 
     return found < image->topic_count && slice_equal(image->by_name[found]->name, name)
                ? image->by_name[found]
+               : NULL;
+}
+
+const struct topic *image_find_alike(const struct image *image, struct slice name)
+{
+    const struct topic **topics = image->by_folded_name;
+    size_t found = FIRST_WHERE(i, image->topic_count, compare_folded(topics[i]->name, name) >= 0);
+
+    return found < image->topic_count && compare_folded(topics[found]->name, name) == 0
+               ? topics[found]
                : NULL;
 }
 

@@ -228,6 +228,7 @@ enum disk_state volume_stall_or_fail(struct volume *volume, const struct error *
 /* log.c */
 /* The first segment with records at or after an offset, or NULL. */
 struct segment *log_find_segment(const struct log *log, int64_t offset);
+/* Starts a new segment. The next checkpoint seals the old one. */
 void log_roll(struct log *log);
 /* Moves the log to one of its volume's queues, or with NULL to none. */
 void log_enqueue(struct log *log, struct log_list *queue);

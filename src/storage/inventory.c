@@ -53,6 +53,16 @@ bool list_segments(struct recovering *run, const char *log_path, offset_vector *
     return listed;
 }
 
+bool was_checkpointed(const struct recovering *run, const char *log_path, int64_t base_offset)
+{
+    int file =
+        run->disk->open(run->disk, segment_path(log_path, base_offset, "index").text, DISK_READ);
+
+    if (file >= 0)
+        run->disk->close(run->disk, file);
+    return file >= 0;
+}
+
 /* The number that a partition's folder ends in, or -1 for any other name. */
 static int32_t partition_of(const char *name)
 {

@@ -187,7 +187,6 @@ void log_roll(struct log *log)
     segment_touch(old);
     writer_advance(segment_touch(add_empty_segment(log, old->summary.end_offset)));
     draw_roll_jitter(log);
-    checkpoint_request(log->volume); /* which seals the old one */
 }
 
 static bool must_roll(const struct log *log, const struct batch_header *batch, int64_t now_ms)

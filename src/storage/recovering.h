@@ -75,6 +75,8 @@ MUST_CHECK bool inventory_take(struct recovering *run);
 struct candidate *inventory_find(const struct recovering *run, struct log_id id);
 /* The base offsets of the .log files in a folder, in order. */
 MUST_CHECK bool list_segments(struct recovering *run, const char *log_path, offset_vector *bases);
+/* Whether a segment has an index, which it gets once it and all before it are durable. */
+bool was_checkpointed(const struct recovering *run, const char *log_path, int64_t base_offset);
 /* Makes sure that the log has a folder with its id in it, having first judged `strict`. */
 MUST_CHECK bool inventory_prepare(struct recovering *run, struct candidate *candidate);
 

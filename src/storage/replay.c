@@ -208,33 +208,42 @@ static int apply_extent(struct disk *disk, int file, const struct extent *extent
     return (int)MIN(result, 0);
 }
 
-/* The segment that the log's recovery point is in, or -1. */
-static int64_t recovery_segment(const struct candidate *candidate)
+/*
+ * The oldest segment that the journal may still add to, or -1 for any: the one with the recovery
+ * point or, where that is lost, the first that retention has left.
+ */
+static int64_t oldest_open_segment(struct recovering *run, const struct candidate *candidate)
 {
+    struct path path = candidate_path(run, candidate);
     struct log_state state = {0};
+    offset_vector files = {0};
     int64_t base_offset = -1;
 
     if (candidate->entry.data != NULL && log_state_unpack(candidate->entry, &state, NULL) &&
         state.segments.count > 0)
         base_offset = VECTOR_LAST(&state.segments).base_offset;
+    else if (candidate->strict && list_segments(run, path.text, &files) && files.count > 0 &&
+             was_checkpointed(run, path.text, files.items[0]))
+        base_offset = files.items[0];
     VECTOR_FREE(&state.segments);
+    VECTOR_FREE(&files);
     return base_offset;
 }
 
 static bool apply_extents(struct recovering *run, struct candidate *candidate)
 {
-    int64_t recovery_base = recovery_segment(candidate);
+    int64_t oldest = oldest_open_segment(run, candidate);
 
     VECTOR_EACH(extent, &candidate->extents) {
         /* Earlier segments are sealed or removed, and a known one that is gone stays gone. */
-        if (extent->base_offset < recovery_base)
+        if (extent->base_offset < oldest)
             continue;
 
         struct path path =
             segment_path(candidate_path(run, candidate).text, extent->base_offset, "log");
         int file = run->disk->open(run->disk, path.text,
                                    DISK_WRITE | DISK_DIRECT | DISK_LOCK |
-                                       (extent->base_offset > recovery_base ? DISK_CREATE : 0));
+                                       (extent->base_offset > oldest ? DISK_CREATE : 0));
 
         if (file == -ENOENT)
             continue;

@@ -297,16 +297,6 @@ static bool scan_from_recovery_point(struct scan *scan)
     }
 }
 
-static bool has_index(const struct scan *scan, int64_t base_offset)
-{
-    struct disk *disk = scan->run->disk;
-    int file = disk->open(disk, file_path(scan, base_offset, "index").text, DISK_READ);
-
-    if (file >= 0)
-        disk->close(disk, file);
-    return file >= 0;
-}
-
 /*
  * A log that no checkpoint knows is new, and starts at 0 even if a crash kept only a later file's
  * name. One that starts later and has an index was put here by hand, and none of it may be cut.
@@ -315,7 +305,8 @@ static bool start_from_nothing(struct scan *scan)
 {
     int64_t first = scan->files.count > 0 ? scan->files.items[0] : 0;
 
-    scan->strict = scan->strict || (first > 0 && has_index(scan, first));
+    scan->strict =
+        scan->strict || (first > 0 && was_checkpointed(scan->run, scan->path.text, first));
 
     int64_t base_offset = scan->strict ? first : 0;
 

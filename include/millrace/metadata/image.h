@@ -29,6 +29,7 @@ struct image {
     size_t topic_count;
     const struct topic **by_name;
     const struct topic **by_id;
+    const struct topic **by_folded_name; /* with '.' and '_' as one character */
 };
 
 struct topic *topic_create(struct slice name, struct uuid id, int32_t partition_count,
@@ -49,4 +50,6 @@ struct image *image_without(const struct image *image, struct topic *const *remo
 void image_free(struct image *image);
 
 const struct topic *image_find(const struct image *image, struct slice name);
+/* A topic whose name is this one, or differs only as "a.b" does from "a_b". */
+const struct topic *image_find_alike(const struct image *image, struct slice name);
 const struct topic *image_find_id(const struct image *image, struct uuid id);
