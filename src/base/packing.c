@@ -2,7 +2,7 @@
 
 #include "millrace/base/bytes.h"
 
-static uint8_t *extend(byte_vector *out, size_t size)
+uint8_t *pack_room(byte_vector *out, size_t size)
 {
     VECTOR_RESERVE(out, size);
     out->count += size;
@@ -12,17 +12,17 @@ static uint8_t *extend(byte_vector *out, size_t size)
 void pack_bytes(byte_vector *out, struct slice bytes)
 {
     if (bytes.size > 0)
-        memcpy(extend(out, bytes.size), bytes.data, bytes.size);
+        memcpy(pack_room(out, bytes.size), bytes.data, bytes.size);
 }
 
 void pack_i32(byte_vector *out, int32_t value)
 {
-    store_i32(extend(out, sizeof(value)), value);
+    store_i32(pack_room(out, sizeof(value)), value);
 }
 
 void pack_i64(byte_vector *out, int64_t value)
 {
-    store_i64(extend(out, sizeof(value)), value);
+    store_i64(pack_room(out, sizeof(value)), value);
 }
 
 void pack_uuid(byte_vector *out, struct uuid value)

@@ -124,7 +124,7 @@ const struct setting settings[] = {
      .default_value = "200000", .doc = "The most partitions on this broker."},
     {"max.producer.states", INTEGER(UNIT_NONE, 1, INT32_MAX), FIELD(max_producer_states),
      .default_value = "1000000",
-     .doc = "The most pairs of partition and producer that are remembered for idempotence."},
+     .doc = "The most pairs of partition and producer that are remembered for idempotence, at about 200 bytes each."},
     {"producer.id.expiration.ms", INTEGER(UNIT_MS, 1, INT32_MAX), FIELD(producer_id_expiration_ms),
      .default_value = "86400000", .doc = "How long a partition remembers a silent producer."},
 

@@ -32,36 +32,35 @@ struct checkpoint_item {
     bool indexes_written;
 };
 
-static struct manifest_header header_of(const struct volume *volume)
+static void describe_log(const struct log *log, struct log_state *scratch, byte_vector *manifest)
 {
-    struct manifest_header header = volume->storage->run;
+    size_t start = manifest_begin_entry(manifest, log->id);
 
-    header.first_live_lap = volume->journal.lap;
-    return header;
+    scratch->start_offset = log->start_offset;
+    scratch->segments.count = 0;
+    VECTOR_EACH(segment, &log->segments)
+        VECTOR_PUSH(&scratch->segments, (*segment)->summary);
+    log_state_pack(scratch, &log->producers, manifest);
+    manifest_end_entry(manifest, start);
 }
 
 static void describe_logs(struct volume *volume)
 {
-    struct manifest_header header = header_of(volume);
-    struct log_state state = {0};
-    byte_vector bytes = {0};
+    struct manifest_header header = volume->storage->run;
+    byte_vector *manifest = &volume->checkpoint.manifest;
+    struct log_state scratch = {0};
     const struct log *log;
 
-    VECTOR_RESERVE(&volume->checkpoint.manifest, volume->checkpoint.last_manifest_bytes);
-    manifest_begin(&volume->checkpoint.manifest, &header);
+    header.first_live_lap = volume->journal.lap;
+    VECTOR_RESERVE(manifest, volume->checkpoint.last_manifest_bytes * 9 / 8);
+    manifest_begin(manifest, &header);
     TAILQ_FOREACH(log, &volume->logs, link) {
-        if (!log->in_checkpoints)
-            continue;
-        state.start_offset = log->start_offset;
-        state.segments.count = bytes.count = 0;
-        VECTOR_EACH(segment, &log->segments)
-            VECTOR_PUSH(&state.segments, (*segment)->summary);
-        log_state_pack(&state, &log->producers, &bytes);
-        manifest_add(&volume->checkpoint.manifest, log->id,
-                     packed(log->damaged_state.count > 0 ? &log->damaged_state : &bytes));
+        if (log->damaged_state.count > 0)
+            manifest_add(manifest, log->id, packed(&log->damaged_state));
+        else if (log->in_checkpoints)
+            describe_log(log, &scratch, manifest);
     }
-    VECTOR_FREE(&state.segments);
-    VECTOR_FREE(&bytes);
+    VECTOR_FREE(&scratch.segments);
 }
 
 static void add_item(struct checkpoint *checkpoint, struct writer *writer)

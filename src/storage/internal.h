@@ -251,7 +251,8 @@ void journal_close(struct volume *volume);
 /* Returns where the entries go. */
 uint8_t *journal_begin_frame(struct volume *volume, int64_t entries_bytes);
 void journal_write_frame(struct volume *volume, bool flush);
-void journal_retry(struct volume *volume);
+/* Retries a stalled frame, or gives back an idle journal's memory. */
+void journal_tick(struct volume *volume);
 void journal_start_lap(struct journal *journal);
 
 /* writer.c */

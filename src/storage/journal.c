@@ -78,7 +78,11 @@ uint8_t *journal_begin_frame(struct volume *volume, int64_t entries_bytes)
     if (journal->position + journal->write_bytes > journal->file_bytes[journal->lap & 1])
         journal->write_bytes +=
             block_floor(clamp(journal->position / 4, GROWTH_MIN_BYTES, GROWTH_MAX_BYTES));
-    journal->frame = buffer_create_aligned(DISK_BLOCK_BYTES, journal->write_bytes);
+    /* The buffer is kept from frame to frame, which keeps it in the processor's cache. */
+    if (journal->frame == NULL || (int64_t)journal->frame->capacity < journal->write_bytes) {
+        buffer_release(journal->frame);
+        journal->frame = buffer_create_aligned(DISK_BLOCK_BYTES, journal->write_bytes);
+    }
     memset(journal->frame->data + used, 0, journal->write_bytes - used);
     return journal->frame->data + FRAME_HEADER_BYTES;
 }
@@ -92,8 +96,6 @@ static void finish_frame(struct volume *volume)
     journal->position += frame_bytes(journal);
     if (journal->needs_flush)
         journal->flushed_position = journal->position;
-    buffer_release(journal->frame);
-    journal->frame = NULL;
     journal->state = DISK_IDLE;
     if (!volume->failed)
         commit_frame_done(volume);
@@ -169,10 +171,14 @@ void journal_write_frame(struct volume *volume, bool flush)
     write_rest(volume);
 }
 
-void journal_retry(struct volume *volume)
+void journal_tick(struct volume *volume)
 {
     struct journal *journal = &volume->journal;
 
+    if (journal->state == DISK_IDLE) {
+        buffer_release(journal->frame);
+        journal->frame = NULL;
+    }
     if (journal->state != DISK_STALLED)
         return;
     /* On a full disk, do without the growth. */

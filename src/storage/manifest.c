@@ -56,12 +56,25 @@ void manifest_begin(byte_vector *out, const struct manifest_header *header)
     pack_i64(out, header->first_live_lap);
 }
 
-void manifest_add(byte_vector *out, struct log_id id, struct slice state)
+size_t manifest_begin_entry(byte_vector *out, struct log_id id)
 {
     pack_uuid(out, id.topic_id);
     pack_i32(out, id.partition);
-    pack_i32(out, (int32_t)state.size);
+    pack_i32(out, 0);
+    return out->count;
+}
+
+void manifest_end_entry(byte_vector *out, size_t start)
+{
+    store_i32(out->items + start - sizeof(int32_t), (int32_t)(out->count - start));
+}
+
+void manifest_add(byte_vector *out, struct log_id id, struct slice state)
+{
+    size_t start = manifest_begin_entry(out, id);
+
     pack_bytes(out, state);
+    manifest_end_entry(out, start);
 }
 
 bool manifest_write(struct disk *disk, const char *folder_path,

@@ -30,6 +30,9 @@ MUST_CHECK bool log_state_unpack(struct slice bytes, struct log_state *state,
                                  struct producers *producers);
 
 void manifest_begin(byte_vector *out, const struct manifest_header *header);
+/* The log's packed state goes between these two. The first returns what the second takes. */
+size_t manifest_begin_entry(byte_vector *out, struct log_id id);
+void manifest_end_entry(byte_vector *out, size_t start);
 void manifest_add(byte_vector *out, struct log_id id, struct slice state);
 /* Blocks. Adds the checksum and replaces the file. */
 MUST_CHECK bool manifest_write(struct disk *disk, const char *folder_path,

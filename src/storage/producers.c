@@ -1,9 +1,14 @@
 #include "producers.h"
 
-#include <uthash.h>
-
 /* A client has at most this many requests in flight, so it retries nothing older. */
 enum { BATCHES_KEPT = 5 };
+enum {
+    FEWEST_SLOT_BITS = 2,
+    AGE_SAMPLES = 1024,
+    EVICTED_FRACTION = 8,
+    PRODUCER_HEADER_BYTES = 24,
+    KEPT_BATCH_BYTES = 24
+};
 
 struct kept_batch {
     int64_t base_offset;
@@ -18,64 +23,128 @@ struct producer {
     int32_t epoch;
     int32_t batch_count;
     struct kept_batch batches[BATCHES_KEPT]; /* newest first */
-    struct producers *owner;
-    TAILQ_ENTRY(producer) link;
-    UT_hash_handle hh;
 };
 
-void producer_pool_init(struct producer_pool *pool, int64_t limit)
+void producer_pool_init(struct producer_pool *pool, int64_t limit, uint64_t hash_seed)
 {
-    *pool = (struct producer_pool){.limit = MAX(limit, 1)};
-    TAILQ_INIT(&pool->by_use);
+    *pool = (struct producer_pool){.limit = MAX(limit, 1), .hash_seed = hash_seed};
+}
+
+/* The slot that has this id, or the empty one where it belongs. */
+static uint32_t *find_slot(const struct producers *producers, int64_t id)
+{
+    const uint64_t golden = 0x9e3779b97f4a7c15;
+    uint64_t hash = ((uint64_t)id ^ producers->pool->hash_seed) * golden;
+    size_t mask = ((size_t)1 << producers->slot_bits) - 1;
+    size_t slot = (hash ^ hash >> 32) * golden >> (64 - producers->slot_bits);
+
+    while (producers->slots[slot] != 0 && producers->all.items[producers->slots[slot] - 1].id != id)
+        slot = (slot + 1) & mask;
+    return &producers->slots[slot];
 }
 
 static struct producer *find(const struct producers *producers, int64_t id)
 {
-    struct producer *producer;
+    uint32_t number = producers->slots != NULL ? *find_slot(producers, id) : 0;
 
-    HASH_FIND(hh, producers->by_id, &id, sizeof(id), producer);
-    return producer;
+    return number > 0 ? &producers->all.items[number - 1] : NULL;
 }
 
-static void forget(struct producer *producer)
+/* Leaves at least half of the slots empty. */
+static void make_slots(struct producers *producers)
 {
-    struct producers *producers = producer->owner;
-
-    HASH_DEL(producers->by_id, producer);
-    TAILQ_REMOVE(&producers->pool->by_use, producer, link);
-    producers->pool->count--;
-    free(producer);
+    if (producers->slots == NULL)
+        LIST_INSERT_HEAD(&producers->pool->tables, producers, link);
+    free(producers->slots);
+    for (producers->slot_bits = FEWEST_SLOT_BITS;
+         (size_t)1 << producers->slot_bits < 2 * producers->all.count;)
+        producers->slot_bits++;
+    producers->slots = NEW_ARRAY(uint32_t, (size_t)1 << producers->slot_bits);
+    for (size_t i = 0; i < producers->all.count; i++)
+        *find_slot(producers, producers->all.items[i].id) = i + 1;
 }
 
-static struct producer *find_or_add(struct producers *producers, int64_t id)
+void producers_clear(struct producers *producers)
 {
-    struct producer_pool *pool = producers->pool;
-    struct producer *producer = find(producers, id);
+    if (producers->slots != NULL)
+        LIST_REMOVE(producers, link);
+    producers->pool->count -= (int64_t)producers->all.count;
+    VECTOR_FREE(&producers->all);
+    free(producers->slots);
+    producers->slots = NULL;
+}
 
-    if (producer != NULL) {
-        TAILQ_REMOVE(&pool->by_use, producer, link);
-    } else {
-        if (pool->count == pool->limit)
-            forget(TAILQ_FIRST(&pool->by_use));
-        producer = NEW(struct producer);
-        producer->id = id;
-        producer->owner = producers;
-        HASH_ADD(hh, producers->by_id, id, sizeof(id), producer);
-        pool->count++;
+/* Forgets those last seen before a time, and up to `*ties` of those seen at it. */
+static void forget_older(struct producers *producers, int64_t time_ms, int64_t *ties)
+{
+    size_t kept = 0, count = producers->all.count;
+
+    VECTOR_EACH(producer, &producers->all)
+        if (producer->last_append_ms > time_ms ||
+            (producer->last_append_ms == time_ms && (*ties)-- <= 0))
+            producers->all.items[kept++] = *producer;
+    if (kept == count)
+        return;
+    producers->pool->count -= (int64_t)(count - kept);
+    producers->all.count = producers->all.capacity = kept;
+    producers->all.items = memory_resize(producers->all.items, kept * sizeof(struct producer));
+    if (kept > 0)
+        make_slots(producers);
+    else
+        producers_clear(producers);
+}
+
+static void forget_in_pool(struct producer_pool *pool, int64_t time_ms, int64_t ties)
+{
+    for (struct producers *table = LIST_FIRST(&pool->tables), *next; table != NULL; table = next) {
+        next = LIST_NEXT(table, link);
+        forget_older(table, time_ms, &ties);
     }
-    TAILQ_INSERT_TAIL(&pool->by_use, producer, link);
-    return producer;
 }
 
 void producer_pool_expire(struct producer_pool *pool, int64_t before_ms)
 {
-    /* Those restored at start-up are not in order of age, so look at all. */
-    for (struct producer *producer = TAILQ_FIRST(&pool->by_use), *next; producer != NULL;
-         producer = next) {
-        next = TAILQ_NEXT(producer, link);
-        if (producer->last_append_ms < before_ms)
-            forget(producer);
+    forget_in_pool(pool, before_ms, 0);
+}
+
+static int compare_times(const void *a, const void *b)
+{
+    return (*(const int64_t *)a > *(const int64_t *)b) -
+           (*(const int64_t *)a < *(const int64_t *)b);
+}
+
+static void evict_oldest(struct producer_pool *pool)
+{
+    size_t stride = howmany(pool->count, AGE_SAMPLES), count = 0, next = 0;
+    int64_t samples[AGE_SAMPLES];
+    const struct producers *table;
+
+    LIST_FOREACH(table, &pool->tables, link) {
+        for (; next < table->all.count; next += stride)
+            samples[count++] = table->all.items[next].last_append_ms;
+        next -= table->all.count;
     }
+    CHECK(count > 0);
+    qsort(samples, count, sizeof(samples[0]), compare_times);
+    forget_in_pool(pool, samples[(count - 1) / EVICTED_FRACTION],
+                   howmany(pool->count, EVICTED_FRACTION));
+}
+
+static struct producer *find_or_add(struct producers *producers, int64_t id)
+{
+    struct producer *producer = find(producers, id);
+
+    if (producer != NULL)
+        return producer;
+    if (producers->pool->count >= producers->pool->limit)
+        evict_oldest(producers->pool);
+    producers->pool->count++;
+    VECTOR_PUSH(&producers->all, (struct producer){id});
+    if (producers->slots == NULL || 2 * producers->all.count > (size_t)1 << producers->slot_bits)
+        make_slots(producers);
+    else
+        *find_slot(producers, id) = producers->all.count;
+    return &VECTOR_LAST(&producers->all);
 }
 
 static struct kept_batch keep(const struct batch_header *batch)
@@ -145,31 +214,29 @@ void producers_add(struct producers *producers, const struct batch_header *batch
     producer->batches[0] = keep(batch);
 }
 
-void producers_clear(struct producers *producers)
+static void pack_producer(const struct producer *producer, byte_vector *out)
 {
-    for (struct producer *producer = producers->by_id, *next; producer != NULL; producer = next) {
-        next = producer->hh.next;
-        forget(producer);
+    uint8_t *at =
+        pack_room(out, PRODUCER_HEADER_BYTES + (size_t)producer->batch_count * KEPT_BATCH_BYTES);
+
+    store_i64(at, producer->id);
+    store_i64(at + 8, producer->last_append_ms);
+    store_i32(at + 16, producer->epoch);
+    store_i32(at + 20, producer->batch_count);
+    at += PRODUCER_HEADER_BYTES;
+    for (int32_t i = 0; i < producer->batch_count; i++, at += KEPT_BATCH_BYTES) {
+        store_i64(at, producer->batches[i].base_offset);
+        store_i64(at + 8, producer->batches[i].max_timestamp);
+        store_i32(at + 16, producer->batches[i].base_sequence);
+        store_i32(at + 20, producer->batches[i].last_offset_delta);
     }
 }
 
 void producers_pack(const struct producers *producers, byte_vector *out)
 {
-    pack_i32(out, (int32_t)HASH_COUNT(producers->by_id));
-    for (const struct producer *producer = producers->by_id; producer != NULL;
-         producer = producer->hh.next) {
-        pack_i64(out, producer->id);
-        pack_i64(out, producer->last_append_ms);
-        pack_i32(out, producer->epoch);
-        pack_i32(out, producer->batch_count);
-        for (const struct kept_batch *kept = producer->batches;
-             kept < producer->batches + producer->batch_count; kept++) {
-            pack_i64(out, kept->base_offset);
-            pack_i64(out, kept->max_timestamp);
-            pack_i32(out, kept->base_sequence);
-            pack_i32(out, kept->last_offset_delta);
-        }
-    }
+    pack_i32(out, (int32_t)producers->all.count);
+    VECTOR_EACH(producer, &producers->all)
+        pack_producer(producer, out);
 }
 
 void producers_unpack(struct producers *producers, struct unpacker *in)

@@ -8,19 +8,25 @@
 #include "millrace/record/batch.h"
 #include "millrace/storage/log.h"
 
-/* The producers of all of a shard's logs, least recently used first, under one limit. */
+/* The producers of all of a shard's logs, under one limit. At it, the oldest eighth is forgotten.
+ */
 struct producer_pool {
-    TAILQ_HEAD(, producer) by_use;
+    LIST_HEAD(, producers) tables;
     int64_t count;
     int64_t limit;
+    uint64_t hash_seed; /* so that a client cannot choose ids that collide */
 };
 
+/* Flat, because every append looks one up and every checkpoint walks them all. */
 struct producers {
     struct producer_pool *pool;
-    struct producer *by_id;
+    VECTOR(struct producer) all;
+    uint32_t *slots; /* open addressing: an index into `all` plus one, or 0 */
+    int slot_bits;
+    LIST_ENTRY(producers) link; /* while it has slots */
 };
 
-void producer_pool_init(struct producer_pool *pool, int64_t limit);
+void producer_pool_init(struct producer_pool *pool, int64_t limit, uint64_t hash_seed);
 void producer_pool_expire(struct producer_pool *pool, int64_t before_ms);
 
 /* Judges a batch that already has its offsets. The append's offsets are the ones to answer with. */

@@ -357,7 +357,7 @@ bool scan_log(struct recovering *run, struct candidate *candidate)
     struct scan scan = {run, candidate, candidate_path(run, candidate),
                         .producers.pool = &scan.pool};
 
-    producer_pool_init(&scan.pool, run->recovery->max_producer_states);
+    producer_pool_init(&scan.pool, run->recovery->max_producer_states, run->recovery->run_id);
 
     bool ok = inventory_prepare(run, candidate) && recover(&scan);
 

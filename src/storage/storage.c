@@ -73,7 +73,6 @@ static void retry_stalled(struct volume *volume)
     struct writer *writer;
 
     volume->stalled = false;
-    journal_retry(volume);
     TAILQ_FOREACH(writer, &volume->writers, link) {
         if (writer->state == DISK_STALLED) {
             writer->state = DISK_IDLE;
@@ -103,6 +102,7 @@ static void tick_volume(struct volume *volume, int64_t now_ms)
         retention_sweep(volume);
     if (volume->stalled)
         retry_stalled(volume);
+    journal_tick(volume);
     space_look(volume);
     checkpoint_tick(volume);
     writers_release_idle(volume, now_ms - IDLE_MS);
@@ -176,7 +176,7 @@ struct storage *storage_create(const struct storage_options *options,
     storage->tick.fire = tick;
     storage->retention.fire = check_retention;
     cache_init(&storage->cache, options->cache_bytes);
-    producer_pool_init(&storage->producers, options->max_producer_states);
+    producer_pool_init(&storage->producers, options->max_producer_states, recovery->run_id);
     while (storage->volume_count < recovery->folder_count) {
         size_t i = storage->volume_count++;
 

@@ -2,6 +2,7 @@
 unit_tests = {
   'base': [base_dep],
   'loop': [simulator_dep],
+  'producers': [storage_dep],
   'metadata': [metadata_dep],
   'decompress': [record_dep],
   'protocol': [protocol_dep],

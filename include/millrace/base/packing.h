@@ -7,6 +7,8 @@
 
 typedef VECTOR(uint8_t) byte_vector;
 
+/* Adds bytes for the caller to fill. */
+uint8_t *pack_room(byte_vector *out, size_t size);
 void pack_bytes(byte_vector *out, struct slice bytes);
 void pack_i32(byte_vector *out, int32_t value);
 void pack_i64(byte_vector *out, int64_t value);

@@ -1,0 +1,97 @@
+#include "../../src/storage/producers.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+
+#include <cmocka.h>
+
+enum { LOGS = 3, LIMIT = 4000 };
+
+static struct batch_header batch_of(int64_t id, int32_t sequence)
+{
+    return (struct batch_header){
+        .base_offset = id + 1, .producer_id = id, .base_sequence = sequence};
+}
+
+static bool is_remembered(const struct producers *producers, int64_t id)
+{
+    struct batch_header retry = batch_of(id, 0);
+    struct append append = producers_check(producers, &retry);
+
+    return append.status == APPEND_DUPLICATE && append.base_offset == id + 1;
+}
+
+static void add(struct producers *producers, int64_t id, int64_t now_ms)
+{
+    struct batch_header batch = batch_of(id, 0);
+
+    producers_add(producers, &batch, now_ms);
+}
+
+static void at_the_limit_only_the_oldest_are_forgotten(void **state)
+{
+    struct producer_pool pool;
+    struct producers logs[LOGS] = {{&pool}, {&pool}, {&pool}};
+
+    (void)state;
+    producer_pool_init(&pool, LIMIT, 1);
+    for (int64_t id = 0; id < 10 * (int64_t)LIMIT; id++) {
+        add(&logs[id % LOGS], id, id / 7);
+        assert_true(pool.count <= LIMIT);
+    }
+    for (int64_t age = 1; age <= 2 * (int64_t)LIMIT; age++) {
+        int64_t id = 10 * (int64_t)LIMIT - age;
+
+        if (age <= LIMIT * 3 / 4 || age > LIMIT + 7)
+            assert_int_equal(is_remembered(&logs[id % LOGS], id), age <= LIMIT);
+    }
+    producer_pool_expire(&pool, INT64_MAX);
+    assert_int_equal(pool.count, 0);
+}
+
+static void producers_of_one_age_are_not_all_forgotten_at_once(void **state)
+{
+    struct producer_pool pool;
+    struct producers log = {&pool};
+
+    (void)state;
+    producer_pool_init(&pool, 80, 1);
+    for (int64_t id = 0; id <= 80; id++)
+        add(&log, id, 5);
+    assert_int_equal(pool.count, 71);
+    assert_true(is_remembered(&log, 80));
+    producers_clear(&log);
+}
+
+static void a_packed_table_answers_as_the_original(void **state)
+{
+    struct producer_pool pool;
+    struct producers log = {&pool}, copy = {&pool};
+    struct batch_header gap = batch_of(9, 2);
+    byte_vector bytes = {0};
+
+    (void)state;
+    producer_pool_init(&pool, LIMIT, 1);
+    for (int64_t id = 0; id < 50; id++)
+        add(&log, id, id);
+    producers_pack(&log, &bytes);
+    producers_unpack(&copy, &(struct unpacker){packed(&bytes)});
+    producers_clear(&log);
+    producer_pool_expire(&pool, 9);
+    for (int64_t id = 0; id < 60; id++)
+        assert_int_equal(is_remembered(&copy, id), id >= 9 && id < 50);
+    assert_int_equal(producers_check(&copy, &gap).status, APPEND_OUT_OF_SEQUENCE);
+    producers_clear(&copy);
+    VECTOR_FREE(&bytes);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(at_the_limit_only_the_oldest_are_forgotten),
+        cmocka_unit_test(producers_of_one_age_are_not_all_forgotten_at_once),
+        cmocka_unit_test(a_packed_table_answers_as_the_original),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
