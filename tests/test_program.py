@@ -109,21 +109,27 @@ def test_where_io_uring_is_blocked_it_prints_the_fix(new_broker, code):
 class Installed(Millrace):
     """Run by nobody, with a distribution's limits, in a network where port 9092 is its own."""
 
+    set_up = "ip link set lo up"
+    host = "localhost"
+    locked_bytes = 8 << 20
+
     def command(self):
         return [
-            *("unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"),
-            *("prlimit", "--memlock=8388608", "--nofile=1024:4096"),
+            *("unshare", "--net", "--mount", "sh", "-c", f'{self.set_up} && exec "$@"', "sh"),
+            *("prlimit", f"--memlock={self.locked_bytes}", "--nofile=1024:4096"),
             *("setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"),
             *("env", "--ignore-environment", f"HOME={self.folder}", *self.program, "serve"),
+            *self.overrides(),
         ]
 
     def kcat(self, *arguments):
         inside = ["nsenter", "--net", "--target", self.process.pid]
-        return run(*inside, "kcat", "-b", "localhost:9092", "-t", "logs", *arguments)
+        return run(*inside, "kcat", "-b", f"{self.host}:9092", "-t", "logs", *arguments)
 
 
-@needs_root("change user and make a network namespace")
-def test_installed_it_runs_as_an_ordinary_user_with_no_configuration(cleanup):
+@pytest.fixture
+def installed(cleanup):
+    """A broker that is yet to start, and 30 MB of lines for it."""
     # Pytest's own folders are closed to other users.
     folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
     folder.chmod(0o755)
@@ -138,7 +144,15 @@ def test_installed_it_runs_as_an_ordinary_user_with_no_configuration(cleanup):
     cleanup.callback(lambda: broker.process and broker.kill())
     lines = folder / "lines"
     lines.write_bytes(b"".join(b"%d %s\n" % (n, b"text " * 200) for n in range(30_000)))
+    return broker, lines
 
+
+as_nobody = needs_root("change user and make a network namespace")
+
+
+@as_nobody
+def test_installed_it_runs_as_an_ordinary_user_with_no_configuration(installed):
+    broker, lines = installed
     broker.start().kcat("-P", "-l", lines)
     assert broker.kcat("-C", "-e") == lines.read_bytes()
     listeners = re.findall(r"(\w+):2384 0+:0000 0A", broker.proc("net/tcp").read_text())
@@ -147,3 +161,29 @@ def test_installed_it_runs_as_an_ordinary_user_with_no_configuration(cleanup):
     assert broker.start().kcat("-C", "-e") == lines.read_bytes()
     broker.stop()
     assert (broker.folder / ".local/share/millrace/logs-0").is_dir()
+
+
+@as_nobody
+def test_localhost_is_served_on_both_of_its_addresses(installed):
+    broker, _ = installed
+    hosts = broker.folder / "hosts"
+    hosts.write_text("127.0.0.1 localhost\n::1 localhost\n")
+    broker.set_up += f" && mount --bind {hosts} /etc/hosts"  # in the broker's namespace alone
+    broker.start()
+    for broker.host in ("127.0.0.1", "[::1]"):
+        assert b"broker 1 at localhost:9092" in broker.kcat("-L")
+    broker.stop()
+
+
+@as_nobody
+@pytest.mark.parametrize("locked_bytes", [8 << 20, 1 << 20])
+def test_off_loopback_replies_are_sent_without_a_copy(installed, locked_bytes):
+    """With too little memory to lock, the kernel refuses such a send and the broker copies."""
+    broker, lines = installed
+    broker.host, broker.locked_bytes = "192.0.2.1", locked_bytes
+    broker.set_up += f" && ip address add {broker.host}/32 dev lo"
+    broker.start(listeners=f"PLAINTEXT://{broker.host}:9092", shard_count=1)
+    broker.kcat("-P", "-l", lines)
+    for _ in range(3):
+        assert broker.kcat("-C", "-e", "-X", "check.crcs=true") == lines.read_bytes()
+    broker.stop()

@@ -12,6 +12,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -70,6 +71,11 @@ def parse_arguments() -> argparse.Namespace:
     )
     add("--override", action="append", default=[], metavar="KEY=VALUE", help="a Millrace setting")
     add(
+        "--segment-bytes",
+        type=int,
+        help="default: 2 GiB divided by the partitions; larger segments need more disk",
+    )
+    add(
         "--dir",
         type=Path,
         default=BUILD,
@@ -81,7 +87,11 @@ def parse_arguments() -> argparse.Namespace:
     only = set(options.only or possible)
     if options.stock_client and not only <= set(possible):
         parser.error(f"--stock-client can run only {', '.join(possible)}")
-    options.workloads = [name for name in possible if only & {name, family(name)}]
+    options.workloads = {
+        name: replace(SHAPES[name], segment_bytes=options.segment_bytes)
+        for name in possible
+        if only & {name, family(name)}
+    }
     return options
 
 
@@ -123,8 +133,7 @@ def conditions(contest: Contest, options: argparse.Namespace) -> list[str]:
             f"{version}: {listed(brokers.LOADED_KAFKA_SETTINGS)}; kafka_fsync: flush.messages=1",
             f"{java}: {brokers.LOADED_JVM}",
         ]
-    for name in options.workloads:
-        shape = SHAPES[name]
+    for name, shape in options.workloads.items():
         retention = [] if name == "footprint" else shape.retention()
         client = stock.RUNS[name][1] if options.stock_client else shape.arguments()
         lines.append(f"{name}: {' '.join(client + retention)}")
@@ -138,11 +147,11 @@ def uses_kafka(options: argparse.Namespace) -> bool:
 def compare(contest: Contest, options: argparse.Namespace) -> None:
     rows: list[report.Row] = []
     try:
-        for name in options.workloads:
+        for name, shape in options.workloads.items():
             contest.workload = name
             run = stock.run if options.stock_client else SPECIAL_RUNS.get(name, throughput.run)
             label = f"{name}/stock-client" if options.stock_client else name
-            rows += report.rows_of(label, run(contest, SHAPES[name]))
+            rows += report.rows_of(label, run(contest, shape))
             if options.json:
                 report.write_json(rows, options.json)
     finally:

@@ -22,6 +22,7 @@ class Shape:
     consumers: int = 0
     codec: str = "none"
     payload: str = "random"
+    segment_bytes: int | None = None
 
     def arguments(self) -> list[str]:
         mode = ["end-to-end", f"--consumers={self.consumers}"] if self.consumers else ["produce"]
@@ -38,7 +39,7 @@ class Shape:
         ]
 
     def retention(self) -> list[str]:
-        segment_bytes = SEGMENTS_BYTES // self.partitions
+        segment_bytes = self.segment_bytes or SEGMENTS_BYTES // self.partitions
         return [
             f"--topic-config=segment.bytes={segment_bytes}",
             f"--topic-config=retention.bytes={segment_bytes // 2}",

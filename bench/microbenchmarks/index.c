@@ -48,8 +48,9 @@ static void set_up(struct fixture *fixture, int64_t batches)
     struct segment_view *view = &fixture->view;
     struct error error;
 
-    *fixture = (struct fixture){uring_thread_create(&(struct uring_options){.name = "index"}, &error),
-                                .path = P_tmpdir "/millrace-index-XXXXXX"};
+    *fixture =
+        (struct fixture){uring_thread_create(&(struct uring_options){.name = "index"}, &error),
+                         .path = P_tmpdir "/millrace-index-XXXXXX"};
     CHECK(fixture->thread != NULL && mkdtemp(fixture->path) != NULL);
     fixture->disk = loop_io(uring_thread_loop(fixture->thread))->disk;
     *view = (struct segment_view){fixture->path, summary_empty(0, INDEX_INTERVAL_BYTES),

@@ -9,6 +9,7 @@
 enum {
     /* After validating this much, let the shard's other connections have a turn. */
     SLICE_BYTES = 4 * MIB,
+    COMPRESSED_WEIGHT = 16,
     FIRST_VERSION_WITH_BATCHES = 3,
     FIRST_VERSION_WITH_STORAGE_ERROR = 4,
     FIRST_VERSION_WITH_ZSTD = 7,
@@ -104,6 +105,11 @@ static void add_item(struct request *request, const struct topic *topic, uint8_t
     item->log_append_time = topic->config.timestamp_type == TOPIC_LOG_APPEND_TIME;
 }
 
+static int attributes_of(struct slice batch)
+{
+    return batch.size >= BATCH_HEADER_BYTES ? load_i16(batch.data + BATCH_AT_ATTRIBUTES) : 0;
+}
+
 /* Returns the work done, in bytes. */
 static int64_t validate_partition(struct request *request, const struct topic *topic,
                                   const struct produce_request_partition *in,
@@ -120,17 +126,21 @@ static int64_t validate_partition(struct request *request, const struct topic *t
         return 0;
     }
 
+    int attributes = attributes_of(in->records.bytes);
     struct batch_rules rules = rules_for(request, &topic->config);
     struct batch_validation result =
         batch_validate(request->shard->decompressor, batch, in->records.bytes.size, &rules);
 
     if (result.verdict != BATCH_VALID)
         refuse(out, verdict_errors[result.verdict], result.reason);
-    else if (load_i16(batch + BATCH_AT_ATTRIBUTES) & BATCH_TRANSACTIONAL)
+    else if (attributes & BATCH_TRANSACTIONAL)
         refuse(out, KAFKA_INVALID_TXN_STATE, "this broker does not serve transactions");
     else
         add_item(request, topic, batch, out);
-    return (int64_t)in->records.bytes.size + result.decompressed_bytes;
+    /* Compressed bytes can be made slow to decode while yielding nothing. */
+    return (int64_t)in->records.bytes.size *
+               (attributes & BATCH_CODEC_MASK ? COMPRESSED_WEIGHT : 1) +
+           result.decompressed_bytes;
 }
 
 static enum step validate(struct request *request)

@@ -127,7 +127,7 @@ static bool decode(struct request *request)
     bool known_version = handler != NULL && kafka_api_has_version(api, request_version(request));
 
     /* A client newer than we are learns our versions from the answer to its ApiVersions. */
-    if (!known_version && request->header.api_key != API_API_VERSIONS) {
+    if (handler == NULL || (!known_version && request->header.api_key != API_API_VERSIONS)) {
         request_warn(request, "this broker does not serve that %s", handler ? "version" : "API");
         return false;
     }

@@ -76,18 +76,24 @@ static void open_doors(struct broker *broker)
 {
     const struct config *config = broker->options.config;
 
-    for (size_t i = 0; i < config->listener_count; i++) {
-        const struct listener_config *listener = &config->listeners[i];
-        int port = listener->advertised_port ? listener->advertised_port
-                                             : address_port(broker->options.listeners[i]->address);
+    for (size_t i = 0; i < broker->options.entrance_count; i++) {
+        struct entrance entrance = broker->options.entrances[i];
+        const struct listener_config *wanted = &config->listeners[entrance.number];
+        struct endpoint *endpoint = &broker->node.endpoints[entrance.number];
 
-        broker->node.endpoints[i] =
-            (struct endpoint){slice_of_text(listener->advertised_host), port};
+        endpoint->host = slice_of_text(wanted->advertised_host);
+        endpoint->port = wanted->advertised_port ? wanted->advertised_port
+                                                 : address_port(entrance.listener->address);
+        logger_info("%slistening on %s://%s, advertised as %s port %d",
+                    i > 0 && broker->options.entrances[i - 1].number == entrance.number ? "also "
+                                                                                        : "",
+                    wanted->name, address_format(entrance.listener->address).text,
+                    wanted->advertised_host, endpoint->port);
     }
     broker->acceptor = acceptor_create(&(struct acceptor_options){
         .loop = broker->options.loops[0].shard,
-        .listeners = broker->options.listeners,
-        .listener_count = config->listener_count,
+        .entrances = broker->options.entrances,
+        .entrance_count = broker->options.entrance_count,
         .servers = broker->servers,
         .server_count = config->shard_count,
         .max_connections = broker->options.max_connections,
@@ -110,10 +116,10 @@ struct broker *broker_create(const struct broker_options *options, struct error 
         broker_destroy(broker);
         return NULL;
     }
-    open_doors(broker);
     logger_info("node %d of cluster %s has %zu topics with %" PRId64 " partitions", broker->node.id,
                 broker->node.cluster_id.text, broker->control.image->topic_count,
                 broker->control.partition_count);
+    open_doors(broker);
     return broker;
 }
 

@@ -109,20 +109,36 @@ static bool open_store(struct host *host, const struct config *config, struct er
     return host->store != NULL || error_wrap(error, "cannot open the metadata");
 }
 
-static bool listen_on(struct host *host, const struct config *config,
-                      const struct listener_config *wanted, struct error *error)
+static bool add_entrance(struct host *host, const struct config *config, size_t number,
+                         union address address, struct error *error)
 {
     struct network *network = loop_io(host->threads.loops[0].shard)->network;
-    struct listener *listener = NULL;
-    union address address;
+    struct listener *listener =
+        network->listen(network, address, (int)config->socket_send_buffer_bytes,
+                        (int)config->socket_receive_buffer_bytes, error);
 
-    if (address_resolve(wanted->host, wanted->port, &address, error))
-        listener = network->listen(network, address, (int)config->socket_send_buffer_bytes,
-                                   (int)config->socket_receive_buffer_bytes, error);
-    if (listener == NULL)
-        return error_wrap(error, "listener %s of the listeners setting", wanted->name);
-    VECTOR_PUSH(&host->listeners, listener);
-    return true;
+    if (listener != NULL)
+        VECTOR_PUSH(&host->entrances, (struct entrance){listener, number});
+    return listener != NULL;
+}
+
+/* Clients pick either address of "localhost", and kcat gives up if the one it picks refuses. */
+static bool listen_on(struct host *host, const struct config *config, size_t number,
+                      struct error *error)
+{
+    const struct listener_config *wanted = &config->listeners[number];
+    struct addresses addresses;
+    bool ok = address_resolve_both(wanted->host, wanted->port, &addresses, error) &&
+              add_entrance(host, config, number, addresses.items[0], error);
+
+    if (ok && addresses.count > 1) {
+        address_set_port(&addresses.items[1],
+                         address_port(VECTOR_LAST(&host->entrances).listener->address));
+        /* The machine may have IPv6 switched off. */
+        ok = add_entrance(host, config, number, addresses.items[1], error) ||
+             error->code == EAFNOSUPPORT || error->code == EADDRNOTAVAIL;
+    }
+    return ok || error_wrap(error, "listener %s of the listeners setting", wanted->name);
 }
 
 bool host_open(struct host *host, const struct config *config, struct error *error)
@@ -136,19 +152,19 @@ bool host_open(struct host *host, const struct config *config, struct error *err
         ok = ok && open_folder(host, config, config->log_dirs[i], error);
     ok = ok && open_store(host, config, error);
     for (size_t i = 0; i < config->listener_count; i++)
-        ok = ok && listen_on(host, config, &config->listeners[i], error);
+        ok = ok && listen_on(host, config, i, error);
     return ok;
 }
 
 void host_close(struct host *host)
 {
-    VECTOR_EACH(listener, &host->listeners)
-        (*listener)->close(*listener);
+    VECTOR_EACH(entrance, &host->entrances)
+        entrance->listener->close(entrance->listener);
     if (host->store != NULL)
         host->store->close(host->store);
     VECTOR_EACH(folder, &host->folders)
         folder_close(folder, disk_of(host));
-    VECTOR_FREE(&host->listeners);
+    VECTOR_FREE(&host->entrances);
     VECTOR_FREE(&host->folders);
     threads_destroy(&host->threads);
 }

@@ -7,7 +7,7 @@ struct host {
     struct threads threads;
     VECTOR(struct folder) folders;
     struct store *store;
-    VECTOR(struct listener *) listeners;
+    VECTOR(struct entrance) entrances;
     int64_t max_connections;
     int64_t max_open_files;
 };

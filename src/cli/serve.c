@@ -22,13 +22,11 @@ static const char usage[] =
     "\n"
     "docs/settings.md lists them all.\n";
 
-/* Raised by a shard when no log folder is left. */
-#define SIGNAL_FAILED SIGUSR1
-
+/* No log folder is left. */
 static void on_failed(void *argument)
 {
     (void)argument;
-    kill(getpid(), SIGNAL_FAILED);
+    kill(getpid(), SIGTERM);
 }
 
 static void log_choices(const struct config *config, const struct host *host)
@@ -54,18 +52,6 @@ static void log_choices(const struct config *config, const struct host *host)
     free(cpus);
 }
 
-static void log_listeners(const struct config *config, const struct host *host)
-{
-    for (size_t i = 0; i < config->listener_count; i++) {
-        const struct listener_config *listener = &config->listeners[i];
-        union address address = host->listeners.items[i]->address;
-
-        logger_info("listening on %s://%s (advertised as %s port %d)", listener->name,
-                    address_format(address).text, listener->advertised_host,
-                    listener->advertised_port ? listener->advertised_port : address_port(address));
-    }
-}
-
 static struct broker *create_broker(const struct config *config, const struct host *host,
                                     struct error *error)
 {
@@ -74,7 +60,8 @@ static struct broker *create_broker(const struct config *config, const struct ho
             .config = config,
             .folders = host->folders.items,
             .store = host->store,
-            .listeners = host->listeners.items,
+            .entrances = host->entrances.items,
+            .entrance_count = host->entrances.count,
             .control = host->threads.control,
             .loops = host->threads.loops,
             .service = api_service,
@@ -104,7 +91,6 @@ static bool run_broker(const struct config *config, struct host *host, const sig
         logger_error("%s", error->text);
         _exit(EXIT_FAILURE);
     }
-    log_listeners(config, host);
     logger_info("ready in %" PRId64 " ms",
                 io->monotonic_ns(io) / NS_PER_MS - loop_now_ms(main_loop));
     sigwait(signals, &signal_number);
@@ -130,7 +116,6 @@ static int serve(const char *path, const char *const *overrides, size_t override
     sigemptyset(&signals);
     sigaddset(&signals, SIGTERM);
     sigaddset(&signals, SIGINT);
-    sigaddset(&signals, SIGNAL_FAILED);
     pthread_sigmask(SIG_BLOCK, &signals, NULL);
     logger_info("Millrace " MILLRACE_VERSION " is starting");
 

@@ -21,8 +21,7 @@ enum query { LIST, TICK, INSERT, UPDATE, DELETE, QUERY_COUNT };
 
 /* The changes take the key, the expected revision, the value and the new revision. */
 static const char *const queries[QUERY_COUNT] = {
-    [LIST] = "SELECT key, value, revision FROM entries WHERE key >= ?1 AND key < ?1 || char(127) "
-             "ORDER BY key",
+    [LIST] = "SELECT * FROM entries WHERE key >= ?1 AND key < ?1 || char(127) ORDER BY key",
     [TICK] = "UPDATE clock SET revision = revision + 1 RETURNING revision",
     [INSERT] = "INSERT OR IGNORE INTO entries VALUES (?1, ?3, ?4)",
     [UPDATE] = "UPDATE entries SET value = ?3, revision = ?4 WHERE key = ?1 AND revision = ?2",

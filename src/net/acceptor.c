@@ -2,11 +2,15 @@
 
 #include "millrace/base/logger.h"
 
-enum { RETRY_MS = 100 };
+enum {
+    RETRY_MS = 100,
+    /* An accept takes one connection a turn, and a busy shard's turns are long. */
+    DOORS_PER_ENTRANCE = 16,
+};
 
 struct door {
     struct acceptor *acceptor;
-    size_t number;
+    struct entrance entrance;
     struct stream_open open;
     struct timer retry;
 };
@@ -15,13 +19,14 @@ struct acceptor {
     struct acceptor_options options;
     struct task *stopped;
     size_t accepts_in_flight;
+    size_t door_count;
     struct door doors[];
 };
 
 static void accept_next(struct timer *timer)
 {
     struct door *door = CONTAINER_OF(timer, struct door, retry);
-    struct listener *listener = door->acceptor->options.listeners[door->number];
+    struct listener *listener = door->entrance.listener;
 
     door->acceptor->accepts_in_flight++;
     listener->accept(listener, &door->open);
@@ -43,7 +48,7 @@ static void deal(const struct door *door, struct stream *stream)
         }
     }
     if (total < options->max_connections) {
-        server_hand_over(least, options->loop, stream, door->number);
+        server_hand_over(least, options->loop, stream, door->entrance.number);
         return;
     }
     logger_warn_limited("refusing a connection from %s: %" PRId64
@@ -74,12 +79,14 @@ static void on_accepted(struct stream_open *open, struct stream *stream, int res
 
 struct acceptor *acceptor_create(const struct acceptor_options *options)
 {
-    struct acceptor *acceptor =
-        memory_zeroed(1, sizeof(*acceptor) + options->listener_count * sizeof(struct door));
+    size_t count = options->entrance_count * DOORS_PER_ENTRANCE;
+    struct acceptor *acceptor = memory_zeroed(1, sizeof(*acceptor) + count * sizeof(struct door));
 
     acceptor->options = *options;
-    for (size_t i = 0; i < options->listener_count; i++) {
-        acceptor->doors[i] = (struct door){acceptor, i, {on_accepted}, {accept_next}};
+    acceptor->door_count = count;
+    for (size_t i = 0; i < count; i++) {
+        acceptor->doors[i] = (struct door){
+            acceptor, options->entrances[i / DOORS_PER_ENTRANCE], {on_accepted}, {accept_next}};
         timer_start(options->loop, &acceptor->doors[i].retry, 0);
     }
     return acceptor;
@@ -90,10 +97,10 @@ void acceptor_stop(struct acceptor *acceptor, struct task *stopped)
     const struct acceptor_options *options = &acceptor->options;
 
     acceptor->stopped = stopped;
-    for (size_t i = 0; i < options->listener_count; i++) {
+    for (size_t i = 0; i < acceptor->door_count; i++)
         timer_stop(options->loop, &acceptor->doors[i].retry);
-        options->listeners[i]->shut_down(options->listeners[i]);
-    }
+    for (size_t i = 0; i < options->entrance_count; i++)
+        options->entrances[i].listener->shut_down(options->entrances[i].listener);
     if (acceptor->accepts_in_flight == 0)
         loop_defer(options->loop, stopped);
 }

@@ -5,7 +5,17 @@
 #include <stdio.h>
 #include <string.h>
 
-bool address_resolve(const char *host, int port, union address *address, struct error *error)
+static void add_first(struct addresses *addresses, const struct addrinfo *found, int family)
+{
+    while (found != NULL && found->ai_family != family)
+        found = found->ai_next;
+    if (found != NULL)
+        memcpy(&addresses->items[addresses->count++], found->ai_addr,
+               MIN(found->ai_addrlen, sizeof(union address)));
+}
+
+bool address_resolve_both(const char *host, int port, struct addresses *addresses,
+                          struct error *error)
 {
     struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_PASSIVE | AI_NUMERICSERV};
     struct addrinfo *found;
@@ -13,21 +23,27 @@ bool address_resolve(const char *host, int port, union address *address, struct 
 
     snprintf(service, sizeof(service), "%d", port);
 
-    int result = getaddrinfo(host[0] ? host : NULL, service, &hints, &found);
+    /* As in Java, "::" takes IPv4 connections too. */
+    int result =
+        getaddrinfo(host[0] && strcmp(host, "::") != 0 ? host : NULL, service, &hints, &found);
 
     if (result != 0)
         return error_set(error, "cannot resolve \"%s\": %s", host, gai_strerror(result));
-
-    CHECK(found != NULL);
-
-    const struct addrinfo *best = found;
-
-    for (const struct addrinfo *each = found; each != NULL; each = each->ai_next)
-        if (each->ai_family == AF_INET && best->ai_family != AF_INET)
-            best = each;
-    *address = (union address){0};
-    memcpy(address, best->ai_addr, MIN(best->ai_addrlen, sizeof(*address)));
+    *addresses = (struct addresses){0};
+    add_first(addresses, found, AF_INET);
+    add_first(addresses, found, AF_INET6);
     freeaddrinfo(found);
+    CHECK(addresses->count > 0);
+    return true;
+}
+
+bool address_resolve(const char *host, int port, union address *address, struct error *error)
+{
+    struct addresses addresses;
+
+    if (!address_resolve_both(host, port, &addresses, error))
+        return false;
+    *address = addresses.items[0];
     return true;
 }
 
@@ -49,6 +65,12 @@ struct address_text address_format(union address address)
 int address_port(union address address)
 {
     return ntohs(address.any.sa_family == AF_INET6 ? address.v6.sin6_port : address.v4.sin_port);
+}
+
+void address_set_port(union address *address, int port)
+{
+    *(address->any.sa_family == AF_INET6 ? &address->v6.sin6_port : &address->v4.sin_port) =
+        htons(port);
 }
 
 bool address_is_loopback(union address address)

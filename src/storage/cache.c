@@ -46,9 +46,15 @@ static size_t marks_up_to(const struct tail *tail, int64_t position)
     return FIRST_WHERE(i, tail->marks.count, tail->marks.items[i].position > position);
 }
 
-static void evict_first_chunk(struct tail *tail, struct cache *cache)
+// NOLINTBEGIN(clang-analyzer-unix.Malloc): it cannot see that eviction unlinks the chunk
+static void evict(const struct chunk *chunk, struct cache *cache)
 {
-    tail->first_mark = marks_up_to(tail, tail->chunks.items[tail->first_chunk]->end - 1);
+    struct tail *tail = chunk->tail;
+
+    /* A tail's chunks are stored in order, so the oldest in the cache is the first of its tail. */
+    CHECK(chunk == tail->chunks.items[tail->first_chunk] &&
+          tail->first_chunk < tail->first_pinned_chunk);
+    tail->first_mark = marks_up_to(tail, chunk->end - 1);
     free_first_chunk(tail, cache);
     if (tail_is_empty(tail)) {
         tail_drop(tail, cache);
@@ -67,8 +73,9 @@ void cache_trim(struct cache *cache, int64_t stored_before_ms)
     while ((oldest = TAILQ_FIRST(&cache->stored)) != NULL &&
            (cache->pinned_bytes + cache->stored_bytes > cache->limit_bytes ||
             oldest->stored_ms < stored_before_ms))
-        evict_first_chunk(oldest->tail, cache);
+        evict(oldest, cache);
 }
+// NOLINTEND(clang-analyzer-unix.Malloc)
 
 /* A large batch's last part gets a small chunk, because that one stays pinned while it fills. */
 static int64_t chunk_size(int64_t needed_bytes, int64_t unstored_bytes)

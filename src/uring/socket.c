@@ -12,8 +12,12 @@ struct kernel_listener {
     struct listener listener;
     struct ring *ring;
     int descriptor;
-    struct stream_open *opening;
-    struct completion accepted;
+};
+
+struct accepting {
+    struct completion completion;
+    struct ring *ring;
+    struct stream_open *open;
     union address peer;
     socklen_t peer_size;
 };
@@ -152,25 +156,26 @@ static struct kernel_listener *listener_of(struct listener *listener)
 
 static void on_accepted(struct completion *completion, int result, unsigned flags)
 {
-    struct kernel_listener *self = CONTAINER_OF(completion, struct kernel_listener, accepted);
+    struct accepting *accepting = CONTAINER_OF(completion, struct accepting, completion);
+    struct stream *stream =
+        result >= 0 ? &socket_create(accepting->ring, result, accepting->peer)->stream : NULL;
 
     (void)flags;
-    if (result < 0)
-        self->opening->done(self->opening, NULL, result);
-    else
-        self->opening->done(self->opening, &socket_create(self->ring, result, self->peer)->stream,
-                            0);
+    accepting->open->done(accepting->open, stream, MIN(result, 0));
+    free(accepting);
 }
 
 static void start_accept(struct listener *listener, struct stream_open *open)
 {
     struct kernel_listener *self = listener_of(listener);
+    struct accepting *accepting = NEW(struct accepting);
     struct io_uring_sqe *entry = ring_entry(self->ring);
 
-    self->opening = open;
-    self->peer_size = sizeof(self->peer);
-    io_uring_prep_accept(entry, self->descriptor, &self->peer.any, &self->peer_size, SOCKET_FLAGS);
-    io_uring_sqe_set_data(entry, &self->accepted);
+    *accepting =
+        (struct accepting){{on_accepted}, self->ring, open, .peer_size = sizeof(union address)};
+    io_uring_prep_accept(entry, self->descriptor, &accepting->peer.any, &accepting->peer_size,
+                         SOCKET_FLAGS);
+    io_uring_sqe_set_data(entry, &accepting->completion);
 }
 
 static void stop_listening(struct listener *listener)
@@ -212,6 +217,8 @@ static struct listener *start_listening(struct network *network, union address a
         return NULL;
     }
     set_option(descriptor, SOL_SOCKET, SO_REUSEADDR, 1);
+    if (address.any.sa_family == AF_INET6)
+        set_option(descriptor, IPPROTO_IPV6, IPV6_V6ONLY, 1);
     if (send_buffer_bytes > 0)
         set_option(descriptor, SOL_SOCKET, SO_SNDBUF, send_buffer_bytes);
     if (receive_buffer_bytes > 0)
@@ -230,7 +237,6 @@ static struct listener *start_listening(struct network *network, union address a
     self->listener = (struct listener){address, start_accept, stop_listening, close_listener};
     self->ring = ring_of(network);
     self->descriptor = descriptor;
-    self->accepted.run = on_accepted;
     return &self->listener;
 }
 

@@ -161,7 +161,7 @@ class Millrace(Broker):
         return True
 
     def ports(self):
-        return [int(port) for port in re.findall(r"listening on \w+://\S*:(\d+)", self.log)]
+        return [int(port) for port in re.findall(r"INFO +listening on \w+://\S*:(\d+)", self.log)]
 
     def proc(self, name):
         return Path(f"/proc/{self.process.pid}/{name}")

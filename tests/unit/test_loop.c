@@ -98,7 +98,7 @@ static void each_senders_messages_keep_their_order(void **state)
 
 static void a_sleeper_is_woken_once_and_never_sleeps_on_mail(void **state)
 {
-    struct mailbox own = {0};
+    static struct mailbox own;
     struct message first, second;
 
     (void)state;

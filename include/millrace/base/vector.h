@@ -25,7 +25,7 @@
 #define VECTOR_LAST(vector) ((vector)->items[(vector)->count - 1])
 
 /* Declares `item`, a pointer to each item in turn. */
-#define VECTOR_EACH(item, vector)                        \
+#define VECTOR_EACH(item, vector)            \
     for (__auto_type item = (vector)->items; \
          item != NULL && item < (vector)->items + (vector)->count; item++)
 

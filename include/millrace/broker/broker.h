@@ -6,7 +6,7 @@
 
 #include "millrace/config/config.h"
 #include "millrace/metadata/store.h"
-#include "millrace/net/server.h"
+#include "millrace/net/acceptor.h"
 #include "millrace/storage/storage.h"
 
 struct shard_loops {
@@ -19,7 +19,8 @@ struct broker_options {
     const struct config *config;
     struct folder *folders; /* one for each of log.dirs, open */
     struct store *store;
-    struct listener **listeners; /* one for each of the config's, on the first shard's network */
+    const struct entrance *entrances; /* for the config's listeners, on the first shard's network */
+    size_t entrance_count;
     struct loop *control;
     const struct shard_loops *loops; /* one for each shard */
     struct service service;          /* each shard uses itself as the context */

@@ -24,7 +24,7 @@ struct node {
 };
 
 /* Other threads may read `loop`, and nothing else. */
-struct shard {
+struct shard { // NOLINT(clang-analyzer-optin.performance.Padding): `loop` has a cache line alone
     struct loop *loop;
     _Alignas(64) const struct node *node;
     int index;

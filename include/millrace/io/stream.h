@@ -68,9 +68,8 @@ struct stream_open {
 struct listener {
     union address address; /* as bound, so port 0 has become a real port */
 
-    /* One at a time. */
     void (*accept)(struct listener *listener, struct stream_open *open);
-    /* Stops listening, which fails an accept in flight. */
+    /* Stops listening, which fails the accepts in flight. */
     void (*shut_down)(struct listener *listener);
     /* Frees the listener. No accept may be in flight. */
     void (*close)(struct listener *listener);

@@ -3,11 +3,17 @@
 
 #include "millrace/net/server.h"
 
+/* One address of a configured listener, which has two if its host has both IPv4 and IPv6. */
+struct entrance {
+    struct listener *listener;
+    size_t number; /* of the configured listener */
+};
+
 struct acceptor_options {
     struct loop *loop;
 
-    struct listener **listeners;
-    size_t listener_count;
+    const struct entrance *entrances;
+    size_t entrance_count;
     struct server **servers;
     size_t server_count;
     int64_t max_connections;

@@ -7,10 +7,20 @@ struct address_text {
     char text[INET6_ADDRSTRLEN + sizeof("[]:65535")];
 };
 
-/* Blocks. Prefers IPv4, as Java does. An empty host means every interface. */
+/* The first IPv4 address of a host, and its first IPv6 one, in that order. It has one or both. */
+struct addresses {
+    union address items[2];
+    size_t count;
+};
+
+/* Blocks. An empty host means every interface. */
+MUST_CHECK bool address_resolve_both(const char *host, int port, struct addresses *addresses,
+                                     struct error *error);
+/* The first of those. */
 MUST_CHECK bool address_resolve(const char *host, int port, union address *address,
                                 struct error *error);
 
 struct address_text address_format(union address address);
 int address_port(union address address);
+void address_set_port(union address *address, int port);
 bool address_is_loopback(union address address);
