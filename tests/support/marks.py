@@ -11,9 +11,13 @@ KAFKA_OLDEST = {
     "Produce": 3,
     "Fetch": 4,
     "ListOffsets": 1,
+    "OffsetCommit": 2,
+    "OffsetFetch": 1,
     "CreateTopics": 2,
     "DeleteTopics": 1,
     "OffsetForLeaderEpoch": 2,
+    "DescribeConfigs": 1,
+    "DescribeLogDirs": 1,
 }
 
 millrace_only = pytest.mark.millrace_only
