@@ -51,6 +51,8 @@ static void apply_setting(struct loader *loader, const struct setting *setting,
     } else if (!value_check_served(setting, property->value, &error)) {
         (setting->only_warns ? loader_warn : loader_reject)(loader, property->key, "%s",
                                                             error.text);
+    } else if (setting->unused) {
+        VECTOR_PUSH(&loader->unused_keys, property->key);
     } else if (stronger == NULL) {
         store(loader->config, setting, value);
         loader->config->topic.set_by_broker |= setting_topic_bit(setting);

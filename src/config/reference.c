@@ -34,7 +34,7 @@ static void print_settings(bool per_topic)
     puts(per_topic ? "| Key | For a topic | Default | Values | Meaning |\n|---|---|---|---|---|"
                    : "| Key | Default | Values | Meaning |\n|---|---|---|---|");
     for (const struct setting *setting = settings; setting < settings + setting_count; setting++) {
-        if (setting->name == NULL || (setting_topic_bit(setting) != 0) != per_topic)
+        if (setting->unused || (setting_primary(setting)->topic_name != NULL) != per_topic)
             continue;
         printf("| `%s` |", setting->name);
         if (setting->topic_name != NULL)
@@ -48,12 +48,22 @@ static void print_settings(bool per_topic)
     }
 }
 
-static void print_hints(void)
+/* Neighbours with the same reason share a row. */
+static void print_unused(void)
 {
-    for (const struct setting *setting = settings; setting < settings + setting_count; setting++)
-        if (setting->name == NULL)
-            printf("- `%s%s%s`\n", setting->topic_name, setting->only_default ? "=" : "",
-                   setting->only_default ? setting->default_value : "");
+    const struct setting *end = settings + setting_count;
+
+    puts("| Keys | Why |\n|---|---|");
+    for (const struct setting *setting = settings; setting < end; setting++) {
+        if (!setting->unused)
+            continue;
+        printf("%s`%s%s%s`", setting[-1].doc == setting->doc ? ", " : "| ",
+               setting->topic_name ? setting->topic_name : setting->name,
+               setting->only_default ? "=" : "",
+               setting->only_default ? setting->default_value : "");
+        if (setting + 1 == end || setting[1].doc != setting->doc)
+            printf(" | %s |\n", setting->doc);
+    }
 }
 
 /* Neighbours with the same advice share a row. */
@@ -83,8 +93,8 @@ int main(void)
     print_settings(false);
     puts("\n### Settings that a topic can override\n");
     print_settings(true);
-    puts("\n### Other keys that a topic accepts\n");
-    print_hints();
+    puts("\n### Settings that have nothing to change\n");
+    print_unused();
     puts("\n### Kafka's keys that stop the start or draw a warning\n");
     print_guarded_keys();
     return fflush(stdout) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;

@@ -4,14 +4,25 @@
     .offset = offsetof(struct config, member), .size = sizeof(((struct config *)NULL)->member)
 #define INTEGER(in_unit, low, high) \
     .type = SETTING_INTEGER, .unit = (in_unit), .min = (low), .max = (high)
-#define CHOICE(...)                                          \
-    .type = SETTING_CHOICE, .choices = (const char *const[]) \
-    {                                                        \
-        __VA_ARGS__, NULL                                    \
+#define WORDS(...)                   \
+    .choices = (const char *const[]) \
+    {                                \
+        __VA_ARGS__, NULL            \
     }
+#define CHOICE(...) .type = SETTING_CHOICE, WORDS(__VA_ARGS__)
+#define FLAGS(...) .type = SETTING_FLAGS, WORDS(__VA_ARGS__)
 #define BOOLEAN .type = SETTING_BOOLEAN
 #define RATIO .type = SETTING_RATIO
+#define RATE .type = SETTING_RATE
+#define LIST .type = SETTING_LIST
 #define TEXT .type = SETTING_TEXT
+#define UNUSED(reason) .unused = true, .doc = (reason)
+
+static const char never_recompressed[] = "as in Kafka with `compression.type=producer`";
+static const char no_remote_storage[] = "as in Kafka without remote storage";
+static const char no_followers[] = "one broker has no followers";
+static const char no_pools[] = "shards take the place of thread pools";
+static const char every_append[] = "`durability=sync` flushes before every acknowledgement";
 
 /* clang-format off */
 const struct setting settings[] = {
@@ -62,9 +73,26 @@ const struct setting settings[] = {
      FIELD(topic.min_insync_replicas), .default_value = "1",
      .doc = "The in-sync replicas that `acks=all` needs. As in Kafka 4, it never needs more than "
             "the partition has, which is one."},
-    {"log.cleanup.policy", "cleanup.policy", TEXT, .default_value = "delete",
-     .only_default = "Millrace does not compact logs yet",
-     .doc = "Old segments are deleted. There is no compaction yet."},
+    {"log.index.size.max.bytes", "segment.index.bytes", INTEGER(UNIT_BYTES, 4, INT32_MAX),
+     FIELD(topic.segment_index_bytes), .default_value = "10485760",
+     .doc = "The size of an index at which its segment is sealed."},
+    {"log.preallocate", "preallocate", BOOLEAN, FIELD(topic.preallocate), .default_value = "false",
+     .doc = "Whether a segment reserves disk space from its first write, and not only once it is busy."},
+    {"log.cleanup.policy", "cleanup.policy", FLAGS("delete", "compact"),
+     FIELD(topic.cleanup_policy), .default_value = "delete",
+     .doc = "Whether retention deletes old segments, and whether the log is [compacted](compaction.md)."},
+    {"log.cleaner.delete.retention.ms", "delete.retention.ms", INTEGER(UNIT_MS, 0, INT64_MAX),
+     FIELD(topic.delete_retention_ms), .default_value = "86400000",
+     .doc = "How long a tombstone stays after it is first compacted."},
+    {"log.cleaner.min.compaction.lag.ms", "min.compaction.lag.ms", INTEGER(UNIT_MS, 0, INT64_MAX),
+     FIELD(topic.min_compaction_lag_ms), .default_value = "0",
+     .doc = "How long a record is safe from compaction."},
+    {"log.cleaner.max.compaction.lag.ms", "max.compaction.lag.ms", INTEGER(UNIT_MS, 1, INT64_MAX),
+     FIELD(topic.max_compaction_lag_ms), .default_value = "9223372036854775807",
+     .doc = "The age at which a record is compacted, however little there is to gain."},
+    {"log.cleaner.min.cleanable.ratio", "min.cleanable.dirty.ratio", RATIO,
+     FIELD(topic.min_cleanable_dirty_ppm), .default_value = "0.5",
+     .doc = "The share of a log that must be new before it is compacted again."},
     {"compression.type", "compression.type",
      CHOICE("producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"),
      .default_value = "producer", .only_warns = true,
@@ -128,7 +156,7 @@ const struct setting settings[] = {
     {"producer.id.expiration.ms", INTEGER(UNIT_MS, 1, INT32_MAX), FIELD(producer_id_expiration_ms),
      .default_value = "86400000", .doc = "How long a partition remembers a silent producer."},
 
-    {"max.connections", INTEGER(UNIT_NONE, 1, INT32_MAX), FIELD(max_connections),
+    {"max.connections", INTEGER(UNIT_NONE, 1, INT32_MAX), FIELD(max_connections), .live = true,
      .default_value = "100000",
      .doc = "The most open connections. It is lowered to fit the limit on descriptors."},
     {"connections.max.idle.ms", INTEGER(UNIT_MS, 1, INT64_MAX), FIELD(connections_max_idle_ms),
@@ -157,29 +185,81 @@ const struct setting settings[] = {
     {"queued.max.reply.bytes", INTEGER(UNIT_BYTES, 1, INT64_MAX), FIELD(queued_max_reply_bytes),
      .default_value = "268435456", .doc = "The whole broker's memory for unsent replies."},
 
-    {.topic_name = "flush.messages", INTEGER(UNIT_NONE, 1, INT64_MAX)},
-    {.topic_name = "flush.ms", INTEGER(UNIT_MS, 0, INT64_MAX)},
-    {.topic_name = "compression.gzip.level", INTEGER(UNIT_NONE, -1, 9)},
-    {.topic_name = "compression.lz4.level", INTEGER(UNIT_NONE, 1, 17)},
-    {.topic_name = "compression.zstd.level", INTEGER(UNIT_NONE, -131072, 22)},
-    {.topic_name = "delete.retention.ms", INTEGER(UNIT_MS, 0, INT64_MAX)},
-    {.topic_name = "file.delete.delay.ms", INTEGER(UNIT_MS, 0, INT64_MAX)},
-    {.topic_name = "follower.replication.throttled.replicas", TEXT},
-    {.topic_name = "leader.replication.throttled.replicas", TEXT},
-    {.topic_name = "local.retention.bytes", INTEGER(UNIT_BYTES, -2, INT64_MAX)},
-    {.topic_name = "local.retention.ms", INTEGER(UNIT_MS, -2, INT64_MAX)},
-    {.topic_name = "max.compaction.lag.ms", INTEGER(UNIT_MS, 1, INT64_MAX)},
-    {.topic_name = "message.downconversion.enable", BOOLEAN},
-    {.topic_name = "message.format.version", TEXT},
-    {.topic_name = "min.cleanable.dirty.ratio", RATIO},
-    {.topic_name = "min.compaction.lag.ms", INTEGER(UNIT_MS, 0, INT64_MAX)},
-    {.topic_name = "preallocate", BOOLEAN},
-    {.topic_name = "remote.log.copy.disable", BOOLEAN},
-    {.topic_name = "remote.log.delete.on.disable", BOOLEAN},
-    {.topic_name = "remote.storage.enable", BOOLEAN, .default_value = "false",
-     .only_default = "Millrace has no remote storage"},
-    {.topic_name = "segment.index.bytes", INTEGER(UNIT_BYTES, 4, INT32_MAX)},
-    {.topic_name = "unclean.leader.election.enable", BOOLEAN},
+    {"log.cleaner.enable", BOOLEAN, FIELD(cleaner_enable), .default_value = "true",
+     .doc = "Whether any log is compacted. Without it, `__consumer_offsets` grows for ever."},
+    {"log.cleaner.backoff.ms", INTEGER(UNIT_MS, 0, INT64_MAX), FIELD(cleaner_backoff_ms),
+     .default_value = "15000", .doc = "How long to wait when no log needs compacting."},
+    {"log.cleaner.dedupe.buffer.size", INTEGER(UNIT_BYTES, 1024, INT64_MAX),
+     FIELD(cleaner_dedupe_buffer_bytes), .default_value = "134217728",
+     .doc = "The whole broker's memory for keys while it compacts."},
+    {"log.cleaner.io.max.bytes.per.second", RATE, FIELD(cleaner_max_bytes_per_second),
+     .default_value = "1.7976931348623157E308", .doc = "The most that compaction reads and writes."},
+
+    {"group.initial.rebalance.delay.ms", INTEGER(UNIT_MS, 0, INT32_MAX),
+     FIELD(group_initial_rebalance_delay_ms), .default_value = "3000",
+     .doc = "How long an empty group waits for more members before it first assigns partitions."},
+    {"group.min.session.timeout.ms", INTEGER(UNIT_MS, 0, INT32_MAX),
+     FIELD(group_min_session_timeout_ms), .default_value = "6000",
+     .doc = "The shortest session that a member may ask for."},
+    {"group.max.session.timeout.ms", INTEGER(UNIT_MS, 0, INT32_MAX),
+     FIELD(group_max_session_timeout_ms), .default_value = "1800000",
+     .doc = "The longest."},
+    {"group.max.size", INTEGER(UNIT_NONE, 1, INT32_MAX), FIELD(group_max_size),
+     .default_value = "2147483647", .doc = "The most members in a group."},
+    {"group.max.memory.bytes", INTEGER(UNIT_BYTES, 1, INT64_MAX), FIELD(group_max_memory_bytes),
+     .default_value = "1073741824",
+     .doc = "The whole broker's memory for groups, their members and their offsets."},
+    {"offset.metadata.max.bytes", INTEGER(UNIT_BYTES, 0, INT32_MAX),
+     FIELD(offset_metadata_max_bytes), .default_value = "4096",
+     .doc = "The longest text that may be committed with an offset."},
+    {"offsets.retention.minutes", INTEGER(UNIT_MINUTES, 1, INT32_MAX), FIELD(offsets_retention_ms),
+     .default_value = "10080", .doc = "How long offsets outlast their [last use](groups.md#expiry)."},
+    {"offsets.retention.check.interval.ms", INTEGER(UNIT_MS, 1, INT64_MAX),
+     FIELD(offsets_retention_check_interval_ms), .default_value = "600000",
+     .doc = "How often to look for expired offsets and unused groups."},
+    {"offsets.topic.num.partitions", INTEGER(UNIT_NONE, 1, 100000), FIELD(offsets_topic_partitions),
+     .default_value = "50", .doc = "The partitions that `__consumer_offsets` is created with."},
+    {"offsets.topic.segment.bytes", INTEGER(UNIT_BYTES, 1024, INT32_MAX),
+     FIELD(offsets_topic_segment_bytes), .default_value = "104857600",
+     .doc = "The `segment.bytes` that it is created with."},
+
+    {"log.flush.interval.messages", "flush.messages", INTEGER(UNIT_NONE, 1, INT64_MAX),
+     .default_value = "9223372036854775807", UNUSED(every_append)},
+    {"log.flush.interval.ms", "flush.ms", INTEGER(UNIT_MS, 0, INT64_MAX),
+     .default_value = "9223372036854775807", UNUSED(every_append)},
+    {"log.segment.delete.delay.ms", "file.delete.delay.ms", INTEGER(UNIT_MS, 0, INT64_MAX),
+     .default_value = "60000", UNUSED("a file is unlinked at once, and reads in progress finish")},
+    {"compression.gzip.level", "compression.gzip.level", INTEGER(UNIT_NONE, -1, 9),
+     .default_value = "-1", UNUSED(never_recompressed)},
+    {"compression.lz4.level", "compression.lz4.level", INTEGER(UNIT_NONE, 1, 17),
+     .default_value = "9", UNUSED(never_recompressed)},
+    {"compression.zstd.level", "compression.zstd.level", INTEGER(UNIT_NONE, -131072, 22),
+     .default_value = "3", UNUSED(never_recompressed)},
+    {"log.local.retention.bytes", "local.retention.bytes", INTEGER(UNIT_BYTES, -2, INT64_MAX),
+     .default_value = "-2", UNUSED(no_remote_storage)},
+    {"log.local.retention.ms", "local.retention.ms", INTEGER(UNIT_MS, -2, INT64_MAX),
+     .default_value = "-2", UNUSED(no_remote_storage)},
+    {NULL, "remote.log.copy.disable", BOOLEAN, .default_value = "false", UNUSED(no_remote_storage)},
+    {NULL, "remote.log.delete.on.disable", BOOLEAN, .default_value = "false",
+     UNUSED(no_remote_storage)},
+    {NULL, "remote.storage.enable", BOOLEAN, .default_value = "false",
+     .only_default = "Millrace has no remote storage", UNUSED(no_remote_storage)},
+    {"unclean.leader.election.enable", "unclean.leader.election.enable", BOOLEAN,
+     .default_value = "false", UNUSED(no_followers)},
+    {NULL, "follower.replication.throttled.replicas", LIST, .default_value = "",
+     UNUSED(no_followers)},
+    {NULL, "leader.replication.throttled.replicas", LIST, .default_value = "", UNUSED(no_followers)},
+    {"follower.replication.throttled.rate", INTEGER(UNIT_BYTES, 0, INT64_MAX), .live = true,
+     UNUSED(no_followers)},
+    {"leader.replication.throttled.rate", INTEGER(UNIT_BYTES, 0, INT64_MAX), .live = true,
+     UNUSED(no_followers)},
+    {"background.threads", INTEGER(UNIT_NONE, 1, INT32_MAX), .live = true, UNUSED(no_pools)},
+    {"log.cleaner.threads", INTEGER(UNIT_NONE, 0, INT32_MAX), .live = true, UNUSED(no_pools)},
+    {"num.io.threads", INTEGER(UNIT_NONE, 1, INT32_MAX), .live = true, UNUSED(no_pools)},
+    {"num.network.threads", INTEGER(UNIT_NONE, 1, INT32_MAX), .live = true, UNUSED(no_pools)},
+    {"num.recovery.threads.per.data.dir", INTEGER(UNIT_NONE, 1, INT32_MAX), .live = true,
+     UNUSED(no_pools)},
+    {"num.replica.fetchers", INTEGER(UNIT_NONE, 1, INT32_MAX), .live = true, UNUSED(no_pools)},
 };
 /* clang-format on */
 
@@ -207,7 +287,7 @@ const struct setting *setting_primary(const struct setting *setting)
 uint32_t setting_topic_bit(const struct setting *setting)
 {
     setting = setting_primary(setting);
-    if (setting->name == NULL || setting->topic_name == NULL)
+    if (setting->unused || setting->topic_name == NULL)
         return 0;
     CHECK(setting - settings < 32);
     return 1U << (setting - settings);
@@ -217,7 +297,7 @@ void setting_store(const struct setting *setting, void *field, int64_t value)
 {
     if (setting->type == SETTING_BOOLEAN)
         *(bool *)field = value != 0;
-    else if (setting->type == SETTING_CHOICE)
+    else if (setting->choices != NULL)
         *(unsigned *)field = (unsigned)value;
     else
         *(int64_t *)field = value;
@@ -227,7 +307,7 @@ int64_t setting_fetch(const struct setting *setting, const void *field)
 {
     if (setting->type == SETTING_BOOLEAN)
         return *(const bool *)field;
-    if (setting->type == SETTING_CHOICE)
+    if (setting->choices != NULL)
         return *(const unsigned *)field;
     return *(const int64_t *)field;
 }

@@ -3,13 +3,23 @@
 
 #include "millrace/config/config.h"
 
-enum setting_type { SETTING_INTEGER, SETTING_BOOLEAN, SETTING_CHOICE, SETTING_RATIO, SETTING_TEXT };
+enum setting_type {
+    SETTING_INTEGER,
+    SETTING_BOOLEAN,
+    SETTING_CHOICE,
+    SETTING_FLAGS, /* a list of choices, stored as a bit each */
+    SETTING_RATIO, /* stored in parts per million */
+    SETTING_RATE,  /* a number that Kafka reads as a double, stored whole */
+    SETTING_LIST,
+    SETTING_TEXT,
+};
+
 enum setting_unit { UNIT_NONE, UNIT_BYTES, UNIT_MS, UNIT_MINUTES, UNIT_HOURS };
 enum setting_level { LEVEL_BROKER, LEVEL_TOPIC };
 
 /*
  * Adjacent rows with the same field are synonyms, and the first one that is set wins.
- * A row with only a topic name is a hint: it is checked, and changes nothing that a client sees.
+ * A topic can override a row that has a topic name, and a running broker can change its default.
  */
 struct setting {
     const char *name;
@@ -25,6 +35,8 @@ struct setting {
     const char *default_doc;  /* describes a default that is worked out */
     const char *only_default; /* why no other value can be served */
     bool only_warns;          /* another value in the broker's file is safe to neglect */
+    bool live;                /* a running broker can change it, though no topic can */
+    bool unused;              /* it is checked and kept, and the doc says why nothing reads it */
     const char *doc;
 };
 

@@ -76,7 +76,8 @@ bool topic_config_set(struct topic_config *topic, struct slice name, struct slic
 
 static bool is_reported(const struct setting *setting)
 {
-    return setting->name != NULL && setting->topic_name != NULL;
+    return setting_topic_bit(setting) != 0 && setting->type != SETTING_FLAGS &&
+           setting->type != SETTING_RATIO;
 }
 
 size_t topic_config_count(void)

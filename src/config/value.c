@@ -1,9 +1,12 @@
 #include "value.h"
 
+#include "properties.h"
+
 #include "millrace/base/logger.h"
 
 #include <ctype.h>
 #include <errno.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -80,8 +83,15 @@ struct value_text value_describe(const struct setting *setting)
         return (struct value_text){"true or false"};
     case SETTING_CHOICE:
         return describe_choices(setting->choices);
+    case SETTING_FLAGS:
+        snprintf(out.text, sizeof(out.text), "%.100s, or both with a comma",
+                 describe_choices(setting->choices).text);
+        break;
     case SETTING_RATIO:
         return (struct value_text){"a number from 0 to 1"};
+    case SETTING_RATE:
+        return (struct value_text){"1 or more"};
+    case SETTING_LIST:
     case SETTING_TEXT:
         break;
     }
@@ -160,20 +170,66 @@ static bool parse_integer(const struct setting *setting, const char *text, int64
     return true;
 }
 
-static bool parse_choice(const char *const *choices, const char *text, int64_t *value)
+static bool parse_choice(const char *const *choices, struct slice word, int64_t *value)
 {
     for (*value = 0; choices[*value] != NULL; ++*value)
-        if (strcasecmp(choices[*value], text) == 0)
+        if (strlen(choices[*value]) == word.size &&
+            strncasecmp(choices[*value], (const char *)word.data, word.size) == 0)
             return true;
     return false;
 }
 
-static bool is_ratio(const char *text)
+bool value_take_item(struct slice *list, struct slice *item)
+{
+    while (list->size > 0) {
+        const uint8_t *comma = memchr(list->data, ',', list->size);
+        size_t size = comma ? (size_t)(comma - list->data) : list->size;
+
+        *item = properties_trim(slice_of(list->data, size));
+        *list = slice_skip(*list, size + (comma != NULL));
+        if (item->size > 0)
+            return true;
+    }
+    return false;
+}
+
+static bool parse_flags(const char *const *choices, struct slice list, int64_t *value)
+{
+    struct slice word;
+    int64_t bit;
+
+    while (value_take_item(&list, &word)) {
+        if (!parse_choice(choices, word, &bit))
+            return false;
+        *value |= (int64_t)1 << bit;
+    }
+    return true;
+}
+
+/* Not a number, which fails every comparison, if the text is none. */
+static double parse_double(const char *text)
 {
     char *end;
-    double ratio = strtod(text, &end);
+    double number = strtod(text, &end);
 
-    return end != text && *end == '\0' && ratio >= 0 && ratio <= 1;
+    return end != text && *end == '\0' ? number : NAN;
+}
+
+static bool parse_ratio(const char *text, int64_t *ppm)
+{
+    double ratio = parse_double(text);
+    bool valid = ratio >= 0 && ratio <= 1;
+
+    *ppm = valid ? (int64_t)(ratio * 1e6 + 0.5) : 0;
+    return valid;
+}
+
+static bool parse_rate(const char *text, int64_t *value)
+{
+    double rate = parse_double(text);
+
+    *value = rate >= 1 && rate < 1e18 ? (int64_t)rate : INT64_MAX;
+    return rate >= 1;
 }
 
 /* Habits from shell scripts and other formats, which a properties file takes literally. */
@@ -205,14 +261,21 @@ bool value_parse(const struct setting *setting, const char *text, int64_t *value
     case SETTING_INTEGER:
         return parse_integer(setting, text, value, error);
     case SETTING_BOOLEAN:
-        valid = parse_choice(booleans, text, value);
+        valid = parse_choice(booleans, slice_of_text(text), value);
         break;
     case SETTING_CHOICE:
-        valid = parse_choice(setting->choices, text, value);
+        valid = parse_choice(setting->choices, slice_of_text(text), value);
+        break;
+    case SETTING_FLAGS:
+        valid = parse_flags(setting->choices, slice_of_text(text), value);
         break;
     case SETTING_RATIO:
-        valid = is_ratio(text);
+        valid = parse_ratio(text, value);
         break;
+    case SETTING_RATE:
+        valid = parse_rate(text, value);
+        break;
+    case SETTING_LIST:
     case SETTING_TEXT:
         break;
     }

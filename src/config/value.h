@@ -18,5 +18,8 @@ MUST_CHECK bool value_check_served(const struct setting *setting, const char *te
 /* What the setting takes, such as "1 to 1024". Empty for free text. */
 struct value_text value_describe(const struct setting *setting);
 
+/* Takes the next item, trimmed, off a list with commas. False when none is left. */
+MUST_CHECK bool value_take_item(struct slice *list, struct slice *item);
+
 /* Someone's text, made safe and short enough to put in a message. */
 struct value_text value_show(struct slice text);

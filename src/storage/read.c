@@ -179,7 +179,8 @@ void log_read_stored(struct log *log, struct log_read *read)
     read->bytes = (struct log_bytes){0};
     job->job = (struct job){read_stored, on_read};
     job->read = read;
-    job->may_lend_file = atomic_load(&storage->sending_files) < storage->options.max_sending_files;
+    job->may_lend_file = !read->in_memory &&
+                         atomic_load(&storage->sending_files) < storage->options.max_sending_files;
     if (job->may_lend_file)
         atomic_fetch_add(&storage->sending_files, 1);
     storage_start_job(storage, HELPER_READS, &job->job);

@@ -31,7 +31,7 @@ static void a_topic_overrides_the_broker(void **state)
     assert_reported("segment.bytes", "2048", TOPIC_SETTING_FROM_TOPIC);
     assert_reported("message.timestamp.type", "LogAppendTime", TOPIC_SETTING_FROM_TOPIC);
     assert_reported("retention.ms", "3600000", TOPIC_SETTING_FROM_BROKER_FILE);
-    assert_reported("cleanup.policy", "delete", TOPIC_SETTING_FROM_DEFAULT);
+    assert_reported("durability", "sync", TOPIC_SETTING_FROM_DEFAULT);
 }
 
 static void what_is_reported_can_be_set(void **state)
@@ -50,7 +50,7 @@ static void what_is_reported_can_be_set(void **state)
 static void hints_and_refusals_change_nothing(void **state)
 {
     const char *const cases[][3] = {
-        {"cleanup.policy", "compact", "does not compact"},
+        {"cleanup.policy", "compact,purge", "delete or compact"},
         {"compression.type", "gzip", "use producer"},
         {"remote.storage.enable", "true", "no remote storage"},
         {"retention.ms", "7d", "write 604800000"},
@@ -76,8 +76,7 @@ static void hints_and_refusals_change_nothing(void **state)
     assert_false(set("retention.ms", memset(zeroes, '0', sizeof(zeroes) - 1)));
     assert_false(topic_config_set(&config.topic, slice_of_text("retention.ms"), slice_of("1\0x", 3),
                                   &error));
-    assert_true(set("min.cleanable.dirty.ratio", "0.01"));
-    assert_true(set("segment.index.bytes", "52428800"));
+    assert_true(set("file.delete.delay.ms", "0"));
     assert_memory_equal(&before, &config.topic, offsetof(struct topic_config, flush_requested));
 }
 

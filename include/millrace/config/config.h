@@ -42,6 +42,22 @@ struct config {
     int64_t retention_check_interval_ms;
     int64_t producer_id_expiration_ms;
 
+    bool cleaner_enable;
+    int64_t cleaner_backoff_ms;
+    int64_t cleaner_dedupe_buffer_bytes;  /* for the whole broker */
+    int64_t cleaner_max_bytes_per_second; /* INT64_MAX: no limit */
+
+    int64_t group_initial_rebalance_delay_ms;
+    int64_t group_min_session_timeout_ms;
+    int64_t group_max_session_timeout_ms;
+    int64_t group_max_size;
+    int64_t group_max_memory_bytes; /* for the whole broker */
+    int64_t offset_metadata_max_bytes;
+    int64_t offsets_retention_ms;
+    int64_t offsets_retention_check_interval_ms;
+    int64_t offsets_topic_partitions;
+    int64_t offsets_topic_segment_bytes;
+
     int64_t socket_request_max_bytes;
     int64_t socket_send_buffer_bytes; /* -1: the kernel tunes it */
     int64_t socket_receive_buffer_bytes;

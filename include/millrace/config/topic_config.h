@@ -7,6 +7,11 @@
 enum durability { DURABILITY_SYNC, DURABILITY_WRITTEN };
 enum topic_timestamp_type { TOPIC_CREATE_TIME, TOPIC_LOG_APPEND_TIME };
 
+enum cleanup_policy {
+    CLEANUP_DELETE = 1 << 0,
+    CLEANUP_COMPACT = 1 << 1
+}; /* either, both or none */
+
 /* A time or a size may be as large as INT64_MAX, so compare differences rather than sums. */
 struct topic_config {
     int64_t segment_bytes;
@@ -19,6 +24,13 @@ struct topic_config {
     int64_t timestamp_before_max_ms;
     int64_t timestamp_after_max_ms;
     int64_t min_insync_replicas;
+    int64_t segment_index_bytes;
+    int64_t delete_retention_ms;
+    int64_t min_compaction_lag_ms;
+    int64_t max_compaction_lag_ms;
+    int64_t min_cleanable_dirty_ppm; /* parts per million */
+    enum cleanup_policy cleanup_policy;
+    bool preallocate;
     enum topic_timestamp_type timestamp_type;
     enum durability durability;
 

@@ -32,6 +32,7 @@ struct log_read {
     int64_t offset; /* from the start offset to below the committed offset */
     int64_t max_bytes;
     bool at_least_one; /* return the first batch whatever its size */
+    bool in_memory;    /* give buffers, never part of a file */
     void (*done)(struct log_read *read);
 
     enum read_status status;

@@ -19,7 +19,8 @@ A field is a name, a type and any of these:
     tag=0           it is a tagged field
 
 The types are those in FIXED_TYPES and SIZED_TYPES. Any other word names a struct, and `[]` makes
-an array. A `#` starts a comment.
+an array. A struct that the message has named before is used again, without its fields. A `#`
+starts a comment.
 """
 
 from __future__ import annotations
@@ -140,7 +141,8 @@ class Api:
     response: Struct
 
     def structs(self) -> list[Struct]:
-        return [*self.request.with_descendants(), *self.response.with_descendants()]
+        uses = [*self.request.with_descendants(), *self.response.with_descendants()]
+        return list({struct.name: struct for struct in uses}.values())
 
 
 def parse_versions(text: str) -> Versions:
@@ -189,10 +191,11 @@ def parse_field(words: list[str], parent: Struct, message: Struct) -> Field:
     check_field(member, parent)
     if member.type not in FIXED_TYPES and member.type not in SIZED_TYPES:
         struct_name = f"{message.name}_{member.type}"
-        if any(other.name == struct_name for other in message.with_descendants()):
-            raise SchemaError(f"there is already a struct {member.type}")
         inside_tag = parent.inside_tag or member.tag is not None
-        member.struct = Struct(struct_name, member.versions, parent.flexible, inside_tag)
+        known = (other for other in message.with_descendants() if other.name == struct_name)
+        member.struct = next(
+            known, Struct(struct_name, message.versions, parent.flexible, inside_tag)
+        )
     return member
 
 
@@ -214,7 +217,8 @@ class Parser:
         if depth > 0:
             member = parse_field(words, self.open_structs[-1], self.open_structs[0])
             self.open_structs[-1].fields.append(member)
-            self.open_structs += [member.struct] if member.struct else []
+            if member.struct and not member.struct.fields:
+                self.open_structs.append(member.struct)
         elif words in (["request"], ["response"]):
             self.open_message(words[0])
         elif len(words) == 2 and words[0] in ("key", "versions", "flexible"):
