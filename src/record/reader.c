@@ -127,22 +127,21 @@ bool record_take_header(struct slice *headers, struct record_header *header)
     return true;
 }
 
-bool batch_find_time(struct decompressor *decompressor, struct slice batch, int64_t timestamp,
-                     int64_t *offset, int64_t *found_timestamp)
+bool batch_find_time(struct decompressor *decompressor, struct slice batch,
+                     struct time_search *search)
 {
     struct record_reader reader;
     struct record record;
-    bool found = false;
 
     /* The batch met whatever limit held when it was stored, so only the format's own applies. */
     record_reader_open(&reader, decompressor, batch, INT32_MAX);
-    while (!found && reader.header.max_timestamp >= timestamp &&
-           record_reader_next(&reader, &record))
-        found = record.timestamp >= timestamp;
-    record_reader_close(&reader);
-    if (found) {
-        *offset = record.offset;
-        *found_timestamp = record.timestamp;
+    while (!search->found && record_reader_next(&reader, &record)) {
+        if (record.offset < search->from_offset)
+            continue;
+        search->found = record.timestamp >= search->timestamp;
+        search->found_offset = record.offset;
+        search->max_timestamp = MAX(search->max_timestamp, record.timestamp);
     }
-    return found;
+    record_reader_close(&reader);
+    return reader.problem == NULL;
 }

@@ -216,6 +216,7 @@ static void finish(struct volume *volume)
         writers_release_idle(volume, INT64_MAX);
     if (volume->space.allowance_bytes <= 0)
         space_look(volume);
+    cuts_check(volume);
     storage_room_changed(storage);
     loop_defer(storage->loop, &volume->commit);
 }

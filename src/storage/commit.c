@@ -48,6 +48,7 @@ static struct round plan_round(struct segment *segment)
         /* A log's first entry in a lap starts on a block, so that the lap can restore it alone. */
         .journal_from = segment->writer->guard_lap == lap ? committed : block_floor(committed),
         .lap = lap,
+        .sync = segment->log->durability == DURABILITY_SYNC,
     };
 
     if (summary->size_bytes - committed < DIRECT_MIN_BYTES)
@@ -67,7 +68,7 @@ static void start_direct_write(struct log *log)
     struct writer *writer = log->round.segment->writer;
 
     writer->store_goal = MAX(writer->store_goal, log->round.direct_bytes);
-    if (log->config->durability == DURABILITY_SYNC)
+    if (log->round.sync)
         writer->flush_goal = MAX(writer->flush_goal, log->round.direct_bytes);
     if (writer->open_queue == &log->volume->uncreated)
         opener_add(writer); /* now something waits for it */
@@ -109,8 +110,7 @@ static uint8_t *put_entry(const struct log *log, uint8_t *at)
 /* Whatever the durability, bytes below a recovery point must never be lost. */
 static bool needs_flush(const struct log *log)
 {
-    return log->config->durability == DURABILITY_SYNC ||
-           log->round.journal_from < log->round.segment->writer->recovery_bytes;
+    return log->round.sync || log->round.journal_from < log->round.segment->writer->recovery_bytes;
 }
 
 static void write_frame(struct volume *volume, int64_t entries_bytes)
@@ -169,9 +169,8 @@ void commit_check_round(struct log *log)
         return;
 
     struct writer *writer = segment->writer;
-    bool sync = log->config->durability == DURABILITY_SYNC;
 
-    if ((sync ? writer->flushed_bytes : writer->stored_bytes) < round->direct_bytes)
+    if ((round->sync ? writer->flushed_bytes : writer->stored_bytes) < round->direct_bytes)
         return;
     round->segment = NULL;
     writer->guard_lap = round->lap;

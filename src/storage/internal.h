@@ -5,7 +5,7 @@
  *   commit.c      makes it durable: in its segment if much is pending, else in the journal
  *   writer.c      writes and flushes segments; opener.c creates and opens their files
  *   checkpoint.c  moves what the journal holds into segments, so that the journal can be reused
- *   retention.c   removes its segment
+ *   retention.c   removes its segment, once it is old or below the start offset (cut.c)
  *
  * The journal runs in laps, which alternate between two files. A checkpoint starts a new lap and,
  * when it ends, retires the one before.
@@ -74,6 +74,7 @@ struct round {
     int64_t direct_bytes; /* the segment itself must hold this many */
     int64_t journal_from;
     int64_t lap;
+    bool sync; /* the durability that it began with */
 };
 
 TAILQ_HEAD(log_list, log);
@@ -86,9 +87,13 @@ struct log {
     const struct topic_config *config;
     void (*changed)(void *owner);
     void *owner;
+    bool essential;
+    enum durability durability; /* the config's, as of the last log_reconfigure */
+    int64_t unsynced_lap;       /* appends wait for its checkpoint, which flushes earlier ones */
 
     VECTOR(struct segment *) segments; /* never empty */
     int64_t start_offset;
+    int64_t start_lap; /* in which the start offset last moved */
     int64_t committed_offset;
     int64_t size_bytes;
     int64_t roll_jitter_ms;
@@ -147,7 +152,9 @@ struct checkpoint {
 struct space {
     int64_t allowance_bytes; /* what may be appended before looking again */
     int64_t look_again_at;   /* the allowance at which to do so */
+    int64_t essential_bytes; /* the allowance of essential logs while it is full */
     int64_t spent_bytes;     /* since the look in flight began */
+    int64_t measured_bytes;  /* the helper's, while it looks */
     int64_t free_bytes;
     bool full;
     bool looking;
@@ -177,6 +184,8 @@ struct volume {
     bool opening;
     struct log_list removed;
     struct task remove;
+    TAILQ_HEAD(, log_cut) cuts;
+    struct task answer_cuts;
 };
 
 struct storage {
@@ -209,6 +218,12 @@ static inline struct segment *log_active(const struct log *log)
 static inline struct volume *writer_volume(const struct writer *writer)
 {
     return writer->segment->log->volume;
+}
+
+/* Whether a checkpoint has recorded all that happened in a lap. */
+static inline bool lap_is_retired(const struct volume *volume, int64_t lap)
+{
+    return lap < volume->checkpoint.first_live_lap;
 }
 
 static inline bool cache_is_crowded(const struct cache *cache)
@@ -287,6 +302,12 @@ void checkpoint_free(struct checkpoint *checkpoint);
 void space_init(struct volume *volume);
 void space_look(struct volume *volume);
 void space_spend(struct volume *volume, int64_t size_bytes);
+
+/* cut.c */
+/* Has the cuts that are stored, or never will be, answered. */
+void cuts_check(struct volume *volume);
+void cuts_answer(struct task *task);
+void cuts_forget(struct log *log);
 
 /* retention.c */
 void retention_apply(struct log *log);

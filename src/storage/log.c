@@ -85,6 +85,7 @@ static void draw_roll_jitter(struct log *log)
     int64_t range_ms = MIN(log->config->segment_jitter_ms, log->config->segment_ms);
     uint64_t random;
 
+    log->roll_jitter_ms = 0;
     if (range_ms <= 0)
         return;
     io->random(io, &random, sizeof(random));
@@ -103,6 +104,9 @@ struct log *log_open(struct storage *storage, const struct log_options *options)
     log->config = found->config;
     log->changed = options->changed;
     log->owner = options->owner;
+    log->essential = options->essential;
+    log->durability = log->config->durability;
+    log->unsynced_lap = log->start_lap = -1;
     log->producers.pool = &storage->producers;
     if (found->folder >= 0)
         restore(log, packed(&found->state));
@@ -113,6 +117,19 @@ struct log *log_open(struct storage *storage, const struct log_options *options)
     TAILQ_INSERT_TAIL(&log->volume->logs, log, link);
     log->volume->log_count++;
     return log;
+}
+
+void log_reconfigure(struct log *log)
+{
+    /* A flushed record is still lost if one before it is, so those are flushed first. */
+    if (log->durability != DURABILITY_SYNC && log->config->durability == DURABILITY_SYNC &&
+        log_active(log)->writer != NULL) {
+        log->unsynced_lap = log->volume->journal.lap;
+        checkpoint_request(log->volume);
+    }
+    log->durability = log->config->durability;
+    draw_roll_jitter(log);
+    retention_apply(log);
 }
 
 void log_enqueue(struct log *log, struct log_list *queue)
@@ -142,6 +159,11 @@ struct log_offsets log_offsets(const struct log *log)
                                 log_active(log)->summary.end_offset};
 }
 
+struct log_usage log_usage(const struct log *log)
+{
+    return (struct log_usage){log->volume - log->volume->storage->volumes, log->size_bytes};
+}
+
 bool log_is_offline(const struct log *log)
 {
     return log->volume->failed || log->damaged_state.count > 0;
@@ -162,15 +184,17 @@ enum log_room log_room(struct log *log)
 {
     struct volume *volume = log->volume;
     struct storage *storage = volume->storage;
+    const struct space *space = &volume->space;
 
     if (log_is_offline(log))
         return LOG_ROOM_OFFLINE;
-    if (volume->space.full || volume->stalled)
+    if (volume->stalled || (space->full && !(log->essential && space->essential_bytes > 0)))
         return LOG_ROOM_DISK_FULL;
     if (storage->cache.pinned_bytes >= storage->cache.limit_bytes) {
         for (size_t i = 0; i < storage->volume_count; i++)
             checkpoint_request(&storage->volumes[i]);
-    } else if (volume->space.allowance_bytes > 0 &&
+    } else if ((space->full || space->allowance_bytes > 0) &&
+               lap_is_retired(volume, log->unsynced_lap) &&
                volume->journal.position < 2 * volume->journal.lap_limit_bytes) {
         return LOG_ROOM_NOW;
     }
@@ -196,6 +220,7 @@ static bool must_roll(const struct log *log, const struct batch_header *batch, i
     return summary->size_bytes > 0 &&
            (batch->size_bytes > log->config->segment_bytes - summary->size_bytes ||
             now_ms - summary->first_append_ms > log->config->segment_ms - log->roll_jitter_ms ||
+            summary_fills_index(summary, log->config->segment_index_bytes) ||
             !summary_can_take(summary, batch));
 }
 

@@ -299,34 +299,76 @@ void lookup_read(struct segment_view *view, struct disk *disk, bool may_lend_fil
                        : READ_FAILED;
 }
 
-static bool search_batch(struct lookup *lookup, struct log_search *search)
+static bool search_batch(struct lookup *lookup, struct time_search *search)
 {
     const uint8_t *bytes = window_read(&lookup->window, lookup->position, lookup->batch.size_bytes);
     struct slice batch = slice_of(bytes, lookup->batch.size_bytes);
     struct decompressor *decompressor = decompressor_create();
-    bool found = bytes != NULL && batch_checksum_matches(batch) &&
-                 batch_find_time(decompressor, batch, search->timestamp, &search->found_offset,
-                                 &search->found_timestamp);
+    bool sound = bytes != NULL && batch_checksum_matches(batch) &&
+                 batch_find_time(decompressor, batch, search);
 
     decompressor_destroy(decompressor);
-    search->leader_epoch = lookup->batch.leader_epoch;
-    return found;
+    return sound;
 }
 
-static bool search_batches(struct lookup *lookup, struct log_search *search)
+/* From the present batch until a record is found or the committed bytes end. False on damage. */
+static bool walk_by_time(struct lookup *lookup, struct time_search *search)
 {
-    bool found = go_near(lookup, go_near_time, search->timestamp);
+    const struct batch_header *batch = &lookup->batch;
 
-    while (found && lookup->batch.max_timestamp < search->timestamp)
-        found = go_to_next_batch(lookup);
-    return found && search_batch(lookup, search);
+    do {
+        if (batch->max_timestamp < search->timestamp && batch->base_offset >= search->from_offset)
+            search->max_timestamp = MAX(search->max_timestamp, batch->max_timestamp);
+        else if (!search_batch(lookup, search))
+            return false;
+        if (search->found || batch_end(lookup) >= lookup->view->committed_bytes)
+            return true;
+    } while (go_to_next_batch(lookup));
+    return false;
 }
 
-void lookup_time(struct segment_view *view, struct disk *disk, struct log_search *search)
+static bool search_batches(struct lookup *lookup, struct time_search *search)
+{
+    bool is_cut = search->from_offset > lookup->view->summary.base_offset;
+
+    if (!go_near(lookup, go_near_time, search->timestamp) ||
+        (lookup->batch.base_offset < search->from_offset &&
+         !go_to_offset(lookup, search->from_offset)))
+        return false;
+    /* The summary promised a record, and only a deletion excuses its absence. */
+    return walk_by_time(lookup, search) && (search->found || is_cut);
+}
+
+static bool search_segment(struct lookup *lookup, int64_t later_max_timestamp,
+                           struct log_search *out)
+{
+    struct time_search search = {lookup->view->start_offset, out->timestamp};
+
+    if (!search_batches(lookup, &search))
+        return false;
+    /* The largest was deleted, and no index knows the next largest. */
+    if (!search.found && out->largest) {
+        if (!go_to_offset(lookup, search.from_offset) || !walk_by_time(lookup, &search))
+            return false;
+        search.timestamp = MAX(search.max_timestamp, later_max_timestamp);
+        if (!search_batches(lookup, &search))
+            return false;
+    }
+    if (search.found) {
+        out->found_offset = search.found_offset;
+        out->found_timestamp = search.max_timestamp;
+        out->leader_epoch = lookup->batch.leader_epoch;
+    }
+    return true;
+}
+
+void lookup_time(struct segment_view *view, struct disk *disk, int64_t later_max_timestamp,
+                 struct log_search *search)
 {
     struct lookup lookup;
 
-    search->status = lookup_open(&lookup, view, disk)
-                         ? lookup_close(&lookup, search_batches(&lookup, search))
-                         : READ_FAILED;
+    search->status =
+        lookup_open(&lookup, view, disk)
+            ? lookup_close(&lookup, search_segment(&lookup, later_max_timestamp, search))
+            : READ_FAILED;
 }

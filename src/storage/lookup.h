@@ -15,7 +15,8 @@ struct segment_view {
     struct index indexes[INDEX_KINDS];
     int64_t committed_bytes;
     int64_t file_bytes;
-    piece_vector memory; /* the bytes past those in the file */
+    piece_vector memory;  /* the bytes past those in the file */
+    int64_t start_offset; /* the log's, which may fall inside the segment */
     bool rolled;
     bool sealed;
 
@@ -28,4 +29,9 @@ struct segment_view {
  */
 void lookup_read(struct segment_view *view, struct disk *disk, bool may_lend_file,
                  struct log_read *read);
-void lookup_time(struct segment_view *view, struct disk *disk, struct log_search *search);
+/*
+ * Finds nothing if only deleted records reach the timestamp. A search for the largest first lowers
+ * its timestamp to the largest that is left, here or in the later segments.
+ */
+void lookup_time(struct segment_view *view, struct disk *disk, int64_t later_max_timestamp,
+                 struct log_search *search);

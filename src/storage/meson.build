@@ -2,6 +2,7 @@ storage_sources = files(
   'cache.c',
   'checkpoint.c',
   'commit.c',
+  'cut.c',
   'files.c',
   'folder.c',
   'frame.c',

@@ -11,6 +11,7 @@ struct read_job {
     struct log_read *read;
     bool may_lend_file;
     struct log_search *search;
+    int64_t later_max_timestamp;
 };
 
 void log_bytes_release(struct log_bytes *bytes, struct disk *disk)
@@ -88,6 +89,7 @@ static struct segment_view view_of(const struct segment *segment)
         .summary = segment->summary,
         .committed_bytes = segment->committed_bytes,
         .file_bytes = segment->writer != NULL ? segment->writer->stored_bytes : size,
+        .start_offset = segment->log->start_offset,
         .rolled = segment != log_active(segment->log),
         .sealed = segment->sealed,
         .indexes_checked = segment->indexes_checked,
@@ -186,7 +188,26 @@ void log_read_stored(struct log *log, struct log_read *read)
     storage_start_job(storage, HELPER_READS, &job->job);
 }
 
-static const struct segment *find_by_time(const struct log *log, int64_t timestamp)
+/* The number of the first segment with committed records at or after an offset. */
+static size_t first_from(const struct log *log, int64_t offset)
+{
+    size_t count = log->segments.count;
+
+    return offset >= log->committed_offset
+               ? count
+               : FIRST_WHERE(i, count, log->segments.items[i]->summary.end_offset > offset);
+}
+
+static int64_t max_timestamp_from(const struct log *log, int64_t offset)
+{
+    int64_t largest = -1;
+
+    for (size_t i = first_from(log, offset); i < log->segments.count; i++)
+        largest = MAX(largest, log->segments.items[i]->committed_max_timestamp);
+    return largest;
+}
+
+static const struct segment *find_by_time(const struct log *log, int64_t offset, int64_t timestamp)
 {
     struct segment *const *segments = log->segments.items;
     size_t count = log->segments.count;
@@ -194,10 +215,11 @@ static const struct segment *find_by_time(const struct log *log, int64_t timesta
         i, count,
         MAX(segments[i]->earlier_max_timestamp, segments[i]->summary.max_timestamp) >= timestamp);
 
-    /* The running maximum may be that of a segment since removed. */
-    while (found < count && segments[found]->committed_max_timestamp < timestamp)
-        found++;
-    return found < count ? segments[found] : NULL;
+    /* The running maximum may be that of a record since removed. */
+    for (found = MAX(found, first_from(log, offset)); found < count; found++)
+        if (segments[found]->committed_max_timestamp >= timestamp)
+            return segments[found];
+    return NULL;
 }
 
 static void search_stored(struct job *base, struct loop *loop)
@@ -205,33 +227,49 @@ static void search_stored(struct job *base, struct loop *loop)
     struct read_job *job = CONTAINER_OF(base, struct read_job, job);
 
     if (job->view.log_path != NULL)
-        lookup_time(&job->view, loop_io(loop)->disk, job->search);
+        lookup_time(&job->view, loop_io(loop)->disk, job->later_max_timestamp, job->search);
 }
+
+static void search_from(struct log *log, int64_t offset, struct log_search *search);
 
 static void on_searched(struct job *base)
 {
     struct read_job *job = CONTAINER_OF(base, struct read_job, job);
     struct log_search *search = job->search;
+    struct log *log = job->log;
+    bool looked = job->view.log_path != NULL;
 
-    if (job->view.log_path != NULL)
+    if (looked)
         search->status = conclude(job, search->status);
+    if (search->found_offset >= 0 && search->found_offset < log->start_offset)
+        search->status = READ_EXPIRED;
 
+    bool missed = looked && search->status == READ_OK && search->found_offset < 0;
     bool again =
-        search->status == READ_EXPIRED && job->log->removal == NULL && !log_is_offline(job->log);
+        (missed || search->status == READ_EXPIRED) && log->removal == NULL && !log_is_offline(log);
 
-    if (again)
-        log_search(job->log, search);
+    if (again && missed)
+        search_from(log, MAX(job->view.summary.end_offset, log->start_offset), search);
+    else if (again)
+        log_search(log, search);
+    else if (missed)
+        search->status = READ_EXPIRED;
     free_job(job);
     if (!again)
         search->done(search);
 }
 
-void log_search(struct log *log, struct log_search *search)
+static void search_from(struct log *log, int64_t offset, struct log_search *search)
 {
+    if (search->largest)
+        search->timestamp = MAX(max_timestamp_from(log, offset), 0);
     CHECK(search->timestamp >= 0);
 
-    struct read_job *job = new_job(log, find_by_time(log, search->timestamp));
+    const struct segment *segment = find_by_time(log, offset, search->timestamp);
+    struct read_job *job = new_job(log, segment);
 
+    if (segment != NULL && search->largest)
+        job->later_max_timestamp = max_timestamp_from(log, segment->summary.end_offset);
     search->status = READ_OK;
     search->found_offset = search->found_timestamp = search->leader_epoch = -1;
     job->job = (struct job){search_stored, on_searched};
@@ -239,11 +277,12 @@ void log_search(struct log *log, struct log_search *search)
     storage_start_job(log->volume->storage, HELPER_READS, &job->job);
 }
 
+void log_search(struct log *log, struct log_search *search)
+{
+    search_from(log, log->start_offset, search);
+}
+
 int64_t log_max_timestamp(const struct log *log)
 {
-    int64_t largest = -1;
-
-    VECTOR_EACH(segment, &log->segments)
-        largest = MAX(largest, (*segment)->committed_max_timestamp);
-    return largest;
+    return max_timestamp_from(log, log->start_offset);
 }

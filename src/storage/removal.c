@@ -30,6 +30,7 @@ void log_remove(struct log *log, struct log_removal *removal)
     log_enqueue(log, NULL);
     TAILQ_REMOVE(&log->volume->logs, log, link);
     log->volume->log_count--;
+    cuts_forget(log);
     VECTOR_EACH(segment, &log->segments) {
         struct writer *writer = (*segment)->writer;
 

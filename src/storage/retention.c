@@ -1,6 +1,6 @@
 /*
- * Removes a log's oldest segments by age and by size. Age goes by the broker's clock at the last
- * append. It needs no checkpoint, so it frees a disk that is too full for one.
+ * Removes a log's oldest segments by age, by size and by the start offset. Age goes by the broker's
+ * clock at the last append. It needs no checkpoint, so it frees a disk that is too full for one.
  */
 #include "files.h"
 #include "internal.h"
@@ -50,6 +50,10 @@ static bool has_expired(const struct segment *segment, int64_t log_bytes)
     int64_t age_ms =
         loop_wall_ms(segment->log->volume->storage->loop) - segment->summary.last_append_ms;
 
+    if (segment->summary.end_offset <= segment->log->start_offset)
+        return true;
+    if (!(config->cleanup_policy & CLEANUP_DELETE))
+        return false;
     return (config->retention_ms >= 0 && age_ms > config->retention_ms) ||
            (config->retention_bytes >= 0 &&
             log_bytes - segment->summary.size_bytes >= config->retention_bytes);
@@ -66,9 +70,14 @@ static void remove_first(struct log *log, size_t count)
         segment_free(log->segments.items[i]);
     }
     VECTOR_DROP_FIRST(&log->segments, count);
-    log->start_offset = MAX(log->start_offset, log->segments.items[0]->summary.base_offset);
-    logger_info("%s: retention removes the records below offset %" PRId64, log->path,
-                log->start_offset);
+
+    int64_t first_offset = log->segments.items[0]->summary.base_offset;
+
+    if (first_offset > log->start_offset) {
+        log->start_offset = first_offset;
+        log->start_lap = log->volume->journal.lap;
+    }
+    logger_info("%s: retention removes the records below offset %" PRId64, log->path, first_offset);
     log->holds++;
     storage_start_job(log->volume->storage, HELPER_CHECKPOINTS, &expiry->job);
 }

@@ -11,9 +11,9 @@ static void measure(struct volume *volume, struct disk *disk)
     struct disk_space space;
 
     if (volume->storage->options.shard == 0)
-        volume->space.free_bytes = reserve_adjust(volume->folder, disk);
+        volume->space.measured_bytes = reserve_adjust(volume->folder, disk);
     else
-        volume->space.free_bytes =
+        volume->space.measured_bytes =
             disk->space(disk, volume->folder->path, &space) == 0 ? space.free_bytes : 0;
 }
 
@@ -33,15 +33,23 @@ static void set_full(struct volume *volume, bool full)
         logger_info("log folder %s has room again; produce resumes", folder->path);
 }
 
+static int64_t room_above(const struct volume *volume, int64_t level_bytes)
+{
+    return (volume->space.measured_bytes - level_bytes) / volume->storage->run.shard_count -
+           volume->space.spent_bytes;
+}
+
 static void set_allowance(struct volume *volume)
 {
     struct space *space = &volume->space;
-    int64_t above_floor = space->free_bytes - volume->folder->floor_bytes;
-    int64_t room = above_floor / volume->storage->run.shard_count - space->spent_bytes;
+    int64_t floor_bytes = volume->folder->floor_bytes;
+    int64_t room = room_above(volume, floor_bytes);
 
-    set_full(volume, above_floor <= 0);
+    space->free_bytes = space->measured_bytes;
+    set_full(volume, space->free_bytes <= floor_bytes);
     /* The other half is for the journal, which may grow by as much. */
     space->allowance_bytes = room / 2;
+    space->essential_bytes = room_above(volume, floor_bytes / 2) / 2;
     space->look_again_at = room / 4;
     if (space->full || space->allowance_bytes > 0)
         return;
@@ -88,6 +96,7 @@ void space_spend(struct volume *volume, int64_t size_bytes)
     struct space *space = &volume->space;
 
     space->allowance_bytes -= size_bytes;
+    space->essential_bytes -= size_bytes;
     space->spent_bytes += size_bytes;
     if (space->allowance_bytes <= space->look_again_at)
         space_look(volume);

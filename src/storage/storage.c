@@ -41,6 +41,7 @@ static void go_offline(struct volume *volume)
     volume->failed = true;
     TAILQ_FOREACH(log, &volume->logs, link)
         log->changed(log->owner);
+    cuts_check(volume);
     storage_room_changed(storage);
     loop_defer(storage->loop, storage->options.folder_failed);
 }
@@ -64,6 +65,7 @@ enum disk_state volume_stall_or_fail(struct volume *volume, const struct error *
     if (!volume->stalled)
         logger_warn("%s; retrying", error->text);
     volume->stalled = true;
+    cuts_check(volume);
     storage_room_changed(volume->storage);
     return DISK_STALLED;
 }
@@ -105,6 +107,7 @@ static void tick_volume(struct volume *volume, int64_t now_ms)
     journal_tick(volume);
     space_look(volume);
     checkpoint_tick(volume);
+    cuts_check(volume);
     writers_release_idle(volume, now_ms - IDLE_MS);
 }
 
@@ -149,6 +152,7 @@ static bool volume_open(struct volume *volume, struct storage *storage, struct f
         .commit = {commit_run},
         .open = {opener_run},
         .remove = {removal_run},
+        .answer_cuts = {cuts_answer},
     };
     TAILQ_INIT(&volume->logs);
     TAILQ_INIT(&volume->writers);
@@ -157,6 +161,7 @@ static bool volume_open(struct volume *volume, struct storage *storage, struct f
     TAILQ_INIT(&volume->unopened);
     TAILQ_INIT(&volume->uncreated);
     TAILQ_INIT(&volume->removed);
+    TAILQ_INIT(&volume->cuts);
     checkpoint_init(volume);
     space_init(volume);
     return journal_open(volume, error);
@@ -190,9 +195,18 @@ struct storage *storage_create(const struct storage_options *options,
     return storage;
 }
 
+struct disk_space storage_folder_space(const struct storage *storage, size_t folder)
+{
+    const struct volume *volume = &storage->volumes[folder];
+
+    CHECK(folder < storage->volume_count);
+    return (struct disk_space){volume->space.free_bytes, volume->folder->total_bytes};
+}
+
 /* A volume that cannot write stops as it is: its journal holds all that was acknowledged. */
 static bool drain(struct volume *volume)
 {
+    cuts_check(volume);
     if (!TAILQ_EMPTY(&volume->removed))
         return false;
     if (volume->failed || volume->stalled)

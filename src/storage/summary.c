@@ -39,6 +39,13 @@ bool summary_can_take(const struct summary *summary, const struct batch_header *
            batch_last_offset(batch) - summary->base_offset <= INT32_MAX;
 }
 
+bool summary_fills_index(const struct summary *summary, int64_t limit_bytes)
+{
+    /* A batch adds a time entry, or leaves the one that summary_finish adds, but not both. */
+    return summary->index_bytes[INDEX_OFFSET] + OFFSET_ENTRY_BYTES > limit_bytes ||
+           summary->index_bytes[INDEX_TIME] + TIME_ENTRY_BYTES > limit_bytes;
+}
+
 static void count_entry(struct summary *summary, struct index_entries *entries,
                         enum index_kind kind, size_t size)
 {

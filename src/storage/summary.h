@@ -43,6 +43,9 @@ struct summary summary_empty(int64_t base_offset, int64_t index_interval_bytes);
 /* Whether the indexes' 32-bit fields could describe the segment with this batch added. */
 bool summary_can_take(const struct summary *summary, const struct batch_header *batch);
 
+/* Whether another batch could take an index past a size, by the time the segment has rolled. */
+bool summary_fills_index(const struct summary *summary, int64_t limit_bytes);
+
 struct index_entries summary_add(struct summary *summary, const struct batch_header *batch,
                                  int64_t append_ms);
 

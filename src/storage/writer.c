@@ -11,6 +11,8 @@ enum {
     PREALLOCATED_WRITES = 16,
     PREALLOCATE_AFTER_BYTES = 128 * KIB,
     PREALLOCATE_MAX_BYTES = 64 * MIB,
+    /* With preallocate=true, a segment is treated as if its writes were at least this large. */
+    EAGER_WRITE_BYTES = MIB,
 };
 
 struct trim {
@@ -207,7 +209,8 @@ static void start_flush(struct writer *writer)
 static void preallocate(struct writer *writer)
 {
     const struct log *log = writer->segment->log;
-    int64_t usual = writer->last_write_bytes, from = writer->allocated_bytes;
+    int64_t usual = MAX(writer->last_write_bytes, log->config->preallocate ? EAGER_WRITE_BYTES : 0);
+    int64_t from = writer->allocated_bytes;
     int64_t size = block_floor(MIN(MIN(usual * PREALLOCATED_WRITES, PREALLOCATE_MAX_BYTES),
                                    log->config->segment_bytes - from));
 
@@ -303,9 +306,8 @@ void writers_release_idle(struct volume *volume, int64_t since_ms)
     for (struct writer *writer = TAILQ_FIRST(&volume->writers), *next; writer != NULL;
          writer = next) {
         next = TAILQ_NEXT(writer, link);
-        if (writer->changed_ms <= since_ms &&
-            writer->changed_lap < volume->checkpoint.first_live_lap && writer->state == DISK_IDLE &&
-            writer->segment->log->removal == NULL)
+        if (writer->changed_ms <= since_ms && lap_is_retired(volume, writer->changed_lap) &&
+            writer->state == DISK_IDLE && writer->segment->log->removal == NULL)
             release(writer);
     }
 }

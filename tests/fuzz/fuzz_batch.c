@@ -82,14 +82,14 @@ static void run_batch(uint8_t *batch, size_t size, int options)
         .legacy_request = options & LEGACY_REQUEST,
     };
     struct batch_validation result = batch_validate(decompressor, batch, size, &rules);
-    int64_t offset, timestamp;
+    struct time_search search = {0, NOW_MS + 1};
 
     CHECK((result.verdict == BATCH_VALID) == (result.reason == NULL));
     if (result.verdict == BATCH_VALID)
         check_accepted(slice_of(batch, size), &rules);
     /* A lookup meets whatever is on the disk, so it gets the refused batches too. */
-    if (batch_find_time(decompressor, slice_of(batch, size), NOW_MS + 1, &offset, &timestamp))
-        CHECK(timestamp > NOW_MS);
+    if (batch_find_time(decompressor, slice_of(batch, size), &search) && search.found)
+        CHECK(search.max_timestamp > NOW_MS);
 }
 
 void fuzz_run(struct slice input)

@@ -47,8 +47,7 @@ static void make_crashed_disk(void)
 
     logger_set_level(LOGGER_SILENT);
     for (int i = 0; i < LOGS; i++)
-        logs[i] =
-            (struct history){{{{i + 1}}}, {(char)('a' + i)}, {2 * KIB, INT64_MAX, 0, -1, -1, 500}};
+        logs[i] = (struct history){{{{i + 1}}}, {(char)('a' + i)}, history_config(2 * KIB, 500)};
     media_init(&crashed);
     CHECK(start(&rig, &dice, crashed));
     append_batches(&rig, &logs[0], BATCHES, 1000);
@@ -136,7 +135,8 @@ static void read_log(struct rig *rig, struct log *log)
 
         CHECK(batch_checksum_matches(packed(&got)) && batch_last_offset(&batch) >= offset);
     }
-    rig_search(rig, log, 150);
+    rig_search(rig, log, (struct log_search){150});
+    rig_search(rig, log, (struct log_search){.largest = true});
     VECTOR_FREE(&got);
 }
 

@@ -4,6 +4,26 @@
 
 enum { PRODUCER_ID = 7, RETRIED_BATCHES = 5, NOISE_BYTES = 600 * KIB };
 
+struct awaited_cut {
+    struct log_cut cut;
+    struct history *history;
+    struct log_id id;
+};
+
+struct topic_config history_config(int64_t segment_bytes, int64_t index_interval_bytes)
+{
+    return (struct topic_config){
+        .segment_bytes = segment_bytes,
+        .segment_ms = INT64_MAX,
+        .retention_ms = -1,
+        .retention_bytes = -1,
+        .index_interval_bytes = index_interval_bytes,
+        .segment_index_bytes = 10 * MIB,
+        .max_compaction_lag_ms = INT64_MAX,
+        .cleanup_policy = CLEANUP_DELETE,
+    };
+}
+
 static struct dice *dice_of(const struct history *history)
 {
     return history->rig->machine.dice;
@@ -29,15 +49,19 @@ static void on_changed(void *owner)
 {
     struct history *history = owner;
 
-    if (!history->rig->machine.crashed)
-        history->acknowledged_offset = log_offsets(history->log).committed;
+    if (history->rig->machine.crashed)
+        return;
+    history->acknowledged_offset = log_offsets(history->log).committed;
+    if (history->config.durability == DURABILITY_SYNC &&
+        history->acknowledged_offset > history->sync_from_offset)
+        history->synced_offset = history->acknowledged_offset;
 }
 
 void history_open(struct history *history, struct rig *rig, const struct recovered_log *found)
 {
     history->rig = rig;
     history->log = log_open(rig->shards[found->shard].storage,
-                            &(struct log_options){found, on_changed, history});
+                            &(struct log_options){found, on_changed, history, history->essential});
 }
 
 bool history_start(struct history *histories, size_t count, struct rig *rig,
@@ -83,9 +107,41 @@ static void allow_retention(struct history *history)
     size_t kept = FIRST_WHERE(i, history->batches.count,
                               (int64_t)(history->bytes.count - batches[i].position) < limit);
 
-    if (limit >= 0 && kept > 0)
+    if (limit >= 0 && kept > 0 && (history->config.cleanup_policy & CLEANUP_DELETE))
         history->lowest_start_offset =
             MAX(history->lowest_start_offset, batches[kept - 1].base_offset);
+}
+
+void history_reconfigure(struct history *history, struct topic_config config)
+{
+    if (history->config.durability != DURABILITY_SYNC)
+        history->sync_from_offset = end_offset(history);
+    history->config = config;
+    allow_retention(history);
+    log_reconfigure(history->log);
+}
+
+static void on_cut(struct log_cut *cut, bool stored)
+{
+    struct awaited_cut *awaited = CONTAINER_OF(cut, struct awaited_cut, cut);
+    struct history *history = awaited->history;
+
+    if (stored) {
+        CHECK(memcmp(&history->id, &awaited->id, sizeof(history->id)) == 0);
+        if (!history->rig->machine.crashed)
+            history->stored_start_offset = MAX(history->stored_start_offset, cut->offset);
+    }
+    free(awaited);
+}
+
+void history_delete_below(struct history *history, int64_t offset)
+{
+    struct awaited_cut *awaited = NEW(struct awaited_cut);
+
+    *awaited = (struct awaited_cut){{offset, on_cut}, history, history->id};
+    history->lowest_start_offset = MAX(history->lowest_start_offset, offset);
+    log_delete_below(history->log, &awaited->cut);
+    CHECK(log_offsets(history->log).start >= offset || log_is_offline(history->log));
 }
 
 const char *history_append(struct history *history, int64_t size_bytes)
@@ -194,15 +250,16 @@ const char *history_check_read(struct history *history)
         &next_offset);
 }
 
-/* The first record from an offset on that reaches the timestamp, by reading them all. */
-static int64_t first_at(const struct history *history, int64_t from_offset, int64_t timestamp)
+/* By reading every committed record. */
+static struct time_search search_all(const struct history *history, struct log_offsets offsets,
+                                     int64_t timestamp)
 {
-    int64_t offset, found_timestamp;
+    struct time_search search = {offsets.start, timestamp};
 
-    for (size_t i = find_batch(history, from_offset); i < history->batches.count; i++)
-        if (batch_find_time(NULL, batch_bytes(history, i), timestamp, &offset, &found_timestamp))
-            return offset;
-    return INT64_MAX;
+    for (size_t i = find_batch(history, offsets.start); i < find_batch(history, offsets.committed);
+         i++)
+        CHECK(batch_find_time(NULL, batch_bytes(history, i), &search));
+    return search;
 }
 
 const char *history_check_search(struct history *history)
@@ -210,15 +267,24 @@ const char *history_check_search(struct history *history)
     if (log_is_offline(history->log))
         return NULL;
 
+    struct dice *dice = dice_of(history);
     struct log_offsets before = log_offsets(history->log);
-    int64_t timestamp = dice_between(dice_of(history), 0, 10 * before.committed + 400);
-    struct log_search search = rig_search(history->rig, history->log, timestamp);
-    int64_t expected = first_at(history, before.start, timestamp);
+    struct log_search search = {dice_between(dice, 0, 10 * before.committed + 400),
+                                .largest = dice_one_in(dice, 3)};
+    struct time_search expected = search_all(
+        history, before,
+        search.largest ? search_all(history, before, INT64_MAX).max_timestamp : search.timestamp);
 
-    if (log_offsets(history->log).start != before.start)
+    search = rig_search(history->rig, history->log, search);
+
+    struct log_offsets after = log_offsets(history->log);
+
+    if (after.start != before.start || log_is_offline(history->log) ||
+        (search.status == READ_OK && search.found_offset >= before.committed &&
+         search.found_offset < after.committed && (search.largest || !expected.found)))
         return NULL;
     return search.status == READ_OK &&
-                   search.found_offset == (expected < before.committed ? expected : -1)
+                   search.found_offset == (expected.found ? expected.found_offset : -1)
                ? NULL
                : "a search by time went wrong";
 }
@@ -232,21 +298,24 @@ static void forget_from(struct history *history, int64_t offset)
     history->batches.count = kept;
 }
 
-const char *history_check_recovered(struct history *history, bool may_lose)
+const char *history_check_recovered(struct history *history, bool lost_unflushed)
 {
     struct log_offsets offsets = log_offsets(history->log);
     const char *problem = NULL;
 
     if (log_is_offline(history->log))
         return "a torn tail was taken for damage";
-    if (offsets.end < history->acknowledged_offset && !may_lose)
+    if (offsets.end < (lost_unflushed ? history->synced_offset : history->acknowledged_offset))
         return "acknowledged records were lost";
     forget_from(history, offsets.end);
     if (offsets.end != end_offset(history) || offsets.committed != offsets.end)
         return "the log does not end with a batch that was appended";
     if (offsets.start > history->lowest_start_offset)
         return "the first records were lost";
-    history->acknowledged_offset = offsets.end; /* readers may have seen them */
+    if (offsets.start < history->stored_start_offset)
+        return "deleted records came back";
+    /* Readers may have seen them. */
+    history->acknowledged_offset = history->synced_offset = history->sync_from_offset = offsets.end;
     for (int64_t offset = offsets.start;
          problem == NULL && (offset = MAX(offset, log_offsets(history->log).start)) < offsets.end;)
         problem = check_read(history, (struct log_read){offset, MIB, true}, &offset);

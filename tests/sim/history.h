@@ -17,11 +17,18 @@ struct history {
     byte_vector bytes;
     VECTOR(struct past_batch) batches;
     int64_t acknowledged_offset;
-    int64_t lowest_start_offset; /* retention may have gone this far, and no further */
+    int64_t synced_offset;       /* acknowledged under durability=sync */
+    int64_t sync_from_offset;    /* appends before it were made under durability=written */
+    int64_t lowest_start_offset; /* retention and cuts may have gone this far, and no further */
+    int64_t stored_start_offset; /* a cut was confirmed */
+    bool essential;
 
     struct rig *rig;
     struct log *log; /* in this run, or NULL */
 };
+
+/* Keeps everything, and rolls by size alone. */
+struct topic_config history_config(int64_t segment_bytes, int64_t index_interval_bytes);
 
 /* Each check returns what is wrong, or NULL. */
 
@@ -30,6 +37,10 @@ void history_open(struct history *history, struct rig *rig, const struct recover
 MUST_CHECK bool history_start(struct history *histories, size_t count, struct rig *rig,
                               struct rig_options options);
 void history_free(struct history *history);
+
+void history_reconfigure(struct history *history, struct topic_config config);
+/* Does not wait for the answer. */
+void history_delete_below(struct history *history, int64_t offset);
 
 /* The log must have room. */
 const char *history_append(struct history *history, int64_t size_bytes);
@@ -40,4 +51,4 @@ const char *history_check_search(struct history *history);
 
 /* After a start: nothing acknowledged is gone, and all that is there was appended, in that order.
  */
-const char *history_check_recovered(struct history *history, bool may_lose);
+const char *history_check_recovered(struct history *history, bool lost_unflushed);

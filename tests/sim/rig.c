@@ -130,10 +130,11 @@ static void on_searched(struct log_search *search)
     CONTAINER_OF(search, struct awaited, search)->done = true;
 }
 
-struct log_search rig_search(struct rig *rig, struct log *log, int64_t timestamp)
+struct log_search rig_search(struct rig *rig, struct log *log, struct log_search search)
 {
-    struct awaited awaited = {.search = {timestamp, on_searched}};
+    struct awaited awaited = {.search = search};
 
+    awaited.search.done = on_searched;
     log_search(log, &awaited.search);
     run_while(rig, &awaited.done, false);
     return awaited.search;

@@ -39,7 +39,7 @@ void rig_wait(struct rig *rig, int64_t duration_ns);
 
 /* Both run the machine until they are done. The bytes are appended to `out`. */
 enum read_status rig_read(struct rig *rig, struct log *log, struct log_read read, byte_vector *out);
-struct log_search rig_search(struct rig *rig, struct log *log, int64_t timestamp);
+struct log_search rig_search(struct rig *rig, struct log *log, struct log_search search);
 
 /* Stops cleanly, whether or not it started, and returns what machine_finish does. */
 struct media rig_stop(struct rig *rig);

@@ -39,21 +39,27 @@ static void note(struct scenario *scenario, const char *problem)
         scenario->problem = problem;
 }
 
+static struct topic_config invent_config(struct dice *dice)
+{
+    struct topic_config config = history_config(dice_scaled(dice, 2 * KIB, 8 * MIB), 0);
+
+    config.index_interval_bytes = dice_scaled(dice, 1, 64 * KIB);
+    config.segment_ms = dice_one_in(dice, 4) ? 2000 : INT64_MAX;
+    config.retention_bytes = dice_one_in(dice, 4) ? dice_scaled(dice, KIB, MIB) : -1;
+    config.durability = dice_one_in(dice, 4) ? DURABILITY_WRITTEN : DURABILITY_SYNC;
+    config.segment_index_bytes = dice_one_in(dice, 8) ? dice_scaled(dice, 4, 200) : MIB;
+    config.preallocate = dice_one_in(dice, 8);
+    return config;
+}
+
 static void invent_log(struct scenario *scenario, size_t index)
 {
     struct dice *dice = &scenario->dice;
     struct history *history = &scenario->logs[index];
 
     history_free(history);
-    *history = (struct history){
-        .config = {
-            .segment_bytes = dice_scaled(dice, 2 * KIB, 8 * MIB),
-            .segment_ms = dice_one_in(dice, 4) ? 2000 : INT64_MAX,
-            .retention_ms = -1,
-            .retention_bytes = dice_one_in(dice, 4) ? dice_scaled(dice, KIB, MIB) : -1,
-            .index_interval_bytes = dice_scaled(dice, 1, 64 * KIB),
-            .durability = dice_one_in(dice, 5) ? DURABILITY_WRITTEN : DURABILITY_SYNC,
-        }};
+    *history = (struct history){.config = invent_config(dice)};
+    history->essential = dice_one_in(dice, 4);
     dice_fill(dice, &history->id.topic_id, sizeof(struct uuid));
     snprintf(history->topic, sizeof(history->topic), "t%c", (int)('0' + index));
 }
@@ -144,6 +150,12 @@ static void act(struct scenario *scenario, bool disk_fills)
         note(scenario, history_check_search(history));
     } else if (roll < 50) {
         note(scenario, history_check_read(history));
+    } else if (roll < 53) {
+        int64_t committed = log_offsets(history->log).committed;
+
+        history_delete_below(history, committed + 1 - dice_scaled(dice, 1, committed + 1));
+    } else if (roll < 59) {
+        history_reconfigure(history, invent_config(dice));
     } else {
         append_some(scenario, history);
     }
@@ -160,9 +172,7 @@ static void open_logs(struct scenario *scenario, const struct recovered_log *fou
     for (struct history *history = scenario->logs; history < scenario->logs + scenario->log_count;
          history++)
         if (history->log != NULL)
-            note(scenario, history_check_recovered(history, scenario->lost_unflushed &&
-                                                                history->config.durability ==
-                                                                    DURABILITY_WRITTEN));
+            note(scenario, history_check_recovered(history, scenario->lost_unflushed));
     scenario->lost_unflushed = false;
 }
 
@@ -203,9 +213,11 @@ static void stop(struct scenario *scenario)
     struct machine *machine = &scenario->rig.machine;
 
     for (struct history *history = scenario->logs; history < scenario->logs + scenario->log_count;
-         history++)
+         history++) {
         scenario->tally->expired_logs +=
             history->log != NULL && log_offsets(history->log).start > 0;
+        scenario->tally->cut_logs += history->stored_start_offset > 0;
+    }
     scenario->media = rig_stop(&scenario->rig);
     scenario->now_ns = machine->now_ns + SECOND_NS;
     scenario->tally->failed_flushes += machine->failed_flushes;

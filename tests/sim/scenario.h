@@ -16,6 +16,7 @@ struct tally {
     int64_t refused_writes;
     int64_t refused_appends;
     int64_t expired_logs;
+    int64_t cut_logs;
     int64_t deleted_logs;
 };
 

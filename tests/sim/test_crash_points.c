@@ -77,7 +77,7 @@ static void check_every_kill(int earlier_batches)
     for (int64_t calls = 1; killed; calls++) {
         struct media media;
 
-        story.history = (struct history){{{{1}}}, "t", {MIB, INT64_MAX, 0, -1, -1, 4096}};
+        story.history = (struct history){{{{1}}}, "t", history_config(MIB, 4096)};
         media_init(&media);
         start(&story, media, 0);
         for (int i = 0; i < earlier_batches; i++)

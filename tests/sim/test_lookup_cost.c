@@ -25,7 +25,9 @@ static void look_up(struct history *history, int64_t offset, bool by_time)
     byte_vector bytes = {0};
 
     if (by_time)
-        assert_true(rig_search(history->rig, history->log, 10 * offset).found_offset >= 0);
+        assert_true(
+            rig_search(history->rig, history->log, (struct log_search){10 * offset}).found_offset >=
+            0);
     else
         assert_int_equal(
             rig_read(history->rig, history->log, (struct log_read){offset, 1, true}, &bytes),
@@ -35,7 +37,7 @@ static void look_up(struct history *history, int64_t offset, bool by_time)
 
 static struct cost measure(int batches, int64_t segment_bytes, bool by_time)
 {
-    struct history history = {{{{1}}}, "t", {segment_bytes, INT64_MAX, 0, -1, -1, 4096}};
+    struct history history = {{{{1}}}, "t", history_config(segment_bytes, 4096)};
     struct dice dice = {1};
     struct media media;
     struct rig rig;

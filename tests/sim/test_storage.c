@@ -41,7 +41,7 @@ static void no_acknowledged_record_is_lost(void **state)
     if (count >= SEEDS_TO_REACH_EVERYTHING)
         assert_true(tally.power_losses && tally.kills && tally.crashes_in_recovery &&
                     tally.failed_flushes && tally.refused_writes && tally.refused_appends &&
-                    tally.expired_logs && tally.deleted_logs);
+                    tally.expired_logs && tally.cut_logs && tally.deleted_logs);
 }
 
 static void assert_noticed(struct faults sabotage)

@@ -178,11 +178,11 @@ static void random_records_come_back_in_every_codec(void **state)
 
 static void assert_found(int64_t timestamp, int64_t wanted_offset, int64_t wanted_timestamp)
 {
-    int64_t offset, found;
+    struct time_search search = {0, timestamp};
 
-    assert_true(batch_find_time(decompressor, packed(&batch), timestamp, &offset, &found));
-    assert_int_equal(offset, wanted_offset);
-    assert_int_equal(found, wanted_timestamp);
+    assert_true(batch_find_time(decompressor, packed(&batch), &search) && search.found);
+    assert_int_equal(search.found_offset, wanted_offset);
+    assert_int_equal(search.max_timestamp, wanted_timestamp);
 }
 
 static void build_unordered(enum batch_codec codec)
@@ -196,19 +196,21 @@ static void build_unordered(enum batch_codec codec)
 
 static void a_time_finds_the_first_record_at_or_after_it(void **state)
 {
-    int64_t offset, found;
-
     (void)state;
     for (enum batch_codec codec = CODEC_NONE; codec < CODEC_COUNT; codec++) {
+        struct time_search past_the_largest = {103, 31};
+
         build_unordered(codec);
         batch_assign(batch.items, 100, 0);
         assert_found(10, 100, 20);
         assert_found(21, 102, 40);
         assert_found(40, 102, 40);
-        assert_false(batch_find_time(decompressor, packed(&batch), 41, &offset, &found));
+        assert_true(batch_find_time(decompressor, packed(&batch), &past_the_largest));
+        assert_false(past_the_largest.found);
+        assert_int_equal(past_the_largest.max_timestamp, 30);
         for (size_t size = 0; size < batch.count; size++)
-            assert_false(
-                batch_find_time(decompressor, slice_of(batch.items, size), 0, &offset, &found));
+            assert_false(batch_find_time(decompressor, slice_of(batch.items, size),
+                                         &(struct time_search){0}));
     }
 }
 

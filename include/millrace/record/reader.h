@@ -56,6 +56,16 @@ void record_reader_close(struct record_reader *reader);
 /* Takes the first header off `headers`. False when none is left. */
 MUST_CHECK bool record_take_header(struct slice *headers, struct record_header *header);
 
-/* Finds the first record at or after `timestamp`. False if there is none, or damage comes first. */
+/* A search for the first record at or after both an offset and a timestamp. */
+struct time_search {
+    int64_t from_offset;
+    int64_t timestamp;
+
+    bool found;
+    int64_t found_offset;
+    int64_t max_timestamp; /* raised by each record that it meets, so at last the found one's */
+};
+
+/* Carries the search through one batch. False if damage comes before any answer. */
 MUST_CHECK bool batch_find_time(struct decompressor *decompressor, struct slice batch,
-                                int64_t timestamp, int64_t *offset, int64_t *found_timestamp);
+                                struct time_search *search);

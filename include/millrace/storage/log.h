@@ -22,6 +22,8 @@ struct log_options {
     /* Called when the committed offset moves or the log goes offline. It may only read. */
     void (*changed)(void *owner);
     void *owner;
+    /* Its appends go on below the free-space floor, down to half of it. */
+    bool essential;
 };
 
 /* Touches no file. The storage owns the log. */
@@ -34,7 +36,35 @@ struct log_removal {
 /* Frees the log and removes its files. Its config is not read again; reads in flight complete. */
 void log_remove(struct log *log, struct log_removal *removal);
 
+/* The owner has just changed the log's config, in place. Any setting may change at any time. */
+void log_reconfigure(struct log *log);
+
+struct log_cut {
+    int64_t offset; /* at most the committed offset; it may fall inside a batch */
+    /* Not stored: the folder failed, the log was removed, or the disk took too long. */
+    void (*done)(struct log_cut *cut, bool stored);
+
+    /* Private. */
+    struct log *log;
+    int64_t lap;
+    int64_t began_ms;
+    TAILQ_ENTRY(log_cut) link;
+};
+
+/*
+ * Raises the start offset at once, and calls `done` from the loop when that start is durable.
+ * An offset at or below the start changes nothing, but waits likewise.
+ */
+void log_delete_below(struct log *log, struct log_cut *cut);
+
 struct log_offsets log_offsets(const struct log *log);
+
+struct log_usage {
+    size_t folder; /* an index into log.dirs */
+    int64_t size_bytes;
+};
+
+struct log_usage log_usage(const struct log *log);
 
 /* True when its folder has failed, or start-up found it damaged. */
 bool log_is_offline(const struct log *log);

@@ -43,10 +43,12 @@ struct log_read {
 MUST_CHECK bool log_read_cached(struct log *log, struct log_read *read);
 void log_read_stored(struct log *log, struct log_read *read);
 
-/* Finds the first record whose timestamp is at least the given one. */
+/* Finds the first record, from the start offset on, whose timestamp is at least the given one. */
 struct log_search {
     int64_t timestamp;
     void (*done)(struct log_search *search);
+    /* Instead, the first record with the largest timestamp. The search overwrites `timestamp`. */
+    bool largest;
 
     enum read_status status;
     int64_t found_offset; /* both are -1 if there is none */
@@ -56,5 +58,5 @@ struct log_search {
 
 void log_search(struct log *log, struct log_search *search);
 
-/* The largest timestamp, or -1. */
+/* The largest timestamp, or -1. It may be a deleted record's: to find one, search for `largest`. */
 int64_t log_max_timestamp(const struct log *log);

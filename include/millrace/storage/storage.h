@@ -36,6 +36,9 @@ struct storage;
 struct storage *storage_create(const struct storage_options *options,
                                const struct recovery *recovery, struct error *error);
 
+/* As last measured, about a second ago. `folder` is an index into log.dirs. */
+struct disk_space storage_folder_space(const struct storage *storage, size_t folder);
+
 /* Once appends have ceased: moves everything into the segments, and then defers `stopped`. */
 void storage_stop(struct storage *storage, struct task *stopped);
 
