@@ -66,6 +66,19 @@ struct slice arena_format(struct arena *arena, const char *format, ...)
     return copy;
 }
 
+void arena_adopt(struct arena *arena, struct arena *other)
+{
+    while (other->blocks != NULL) {
+        struct arena_block *block = other->blocks;
+
+        other->blocks = block->next;
+        block->next = arena->blocks;
+        arena->blocks = block;
+    }
+    arena->heap_bytes += other->heap_bytes;
+    *other = (struct arena){0};
+}
+
 void arena_free(struct arena *arena)
 {
     while (arena->blocks != NULL) {

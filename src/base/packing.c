@@ -15,6 +15,11 @@ void pack_bytes(byte_vector *out, struct slice bytes)
         memcpy(pack_room(out, bytes.size), bytes.data, bytes.size);
 }
 
+void pack_i16(byte_vector *out, int16_t value)
+{
+    store_i16(pack_room(out, sizeof(value)), value);
+}
+
 void pack_i32(byte_vector *out, int32_t value)
 {
     store_i32(pack_room(out, sizeof(value)), value);
@@ -41,6 +46,13 @@ struct slice unpack_bytes(struct unpacker *in, size_t size)
 
     in->rest = slice_skip(in->rest, size);
     return bytes;
+}
+
+int16_t unpack_i16(struct unpacker *in)
+{
+    struct slice bytes = unpack_bytes(in, sizeof(int16_t));
+
+    return (int16_t)(in->failed ? 0 : load_i16(bytes.data));
 }
 
 int32_t unpack_i32(struct unpacker *in)

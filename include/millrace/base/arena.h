@@ -22,5 +22,8 @@ void *arena_allocate(struct arena *arena, size_t size) __attribute__((returns_no
 struct slice arena_copy(struct arena *arena, struct slice bytes);
 struct slice arena_format(struct arena *arena, const char *format, ...) PRINTF_LIKE(2);
 
+/* Takes over what another arena has from the heap, and leaves that one empty. */
+void arena_adopt(struct arena *arena, struct arena *other);
+
 /* Frees everything and leaves the arena empty. */
 void arena_free(struct arena *arena);

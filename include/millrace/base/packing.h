@@ -10,6 +10,7 @@ typedef VECTOR(uint8_t) byte_vector;
 /* Adds bytes for the caller to fill. */
 uint8_t *pack_room(byte_vector *out, size_t size);
 void pack_bytes(byte_vector *out, struct slice bytes);
+void pack_i16(byte_vector *out, int16_t value);
 void pack_i32(byte_vector *out, int32_t value);
 void pack_i64(byte_vector *out, int64_t value);
 void pack_uuid(byte_vector *out, struct uuid value);
@@ -26,6 +27,7 @@ struct unpacker {
 };
 
 struct slice unpack_bytes(struct unpacker *in, size_t size);
+int16_t unpack_i16(struct unpacker *in);
 int32_t unpack_i32(struct unpacker *in);
 int64_t unpack_i64(struct unpacker *in);
 struct uuid unpack_uuid(struct unpacker *in);

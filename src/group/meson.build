@@ -1,0 +1,18 @@
+group_sources = files(
+  'commit.c',
+  'group.c',
+  'inspect.c',
+  'join.c',
+  'members.c',
+  'offsets.c',
+  'protocols.c',
+  'rebalance.c',
+  'records.c',
+  'session.c',
+  'storing.c',
+)
+group_needs = [metadata_dep, protocol_dep, record_dep]
+group_dep = declare_dependency(
+  dependencies: group_needs,
+  link_with: static_library('group', group_sources, dependencies: group_needs),
+)
