@@ -1,11 +1,15 @@
 #include "handlers.h"
+#include "resources.h"
 #include "topic_rules.h"
+
+enum { FIRST_VERSION_WITH_SETTINGS = 5 };
 
 struct create_topics {
     struct create_topics_request in;
     struct create_topics_response out;
-    struct topic_change *changes;
+    struct topic_changes changes;
     enum repeat *repeats;
+    size_t answered;
 };
 
 static void check_assignments(struct request *request, const struct create_topics_request_topic *in,
@@ -24,30 +28,7 @@ static void check_assignments(struct request *request, const struct create_topic
                           "the partitions must be numbered from 0, once each");
         else
             seen[index] = true;
-        if (assignment->broker_ids.count != 1 ||
-            assignment->broker_ids.items[0] != request->shard->node->id)
-            change_refuse(change, KAFKA_INVALID_REPLICA_ASSIGNMENT,
-                          "each partition must be assigned to this broker alone");
-    }
-}
-
-static void apply_settings(struct request *request, const struct create_topics_request_topic *in,
-                           struct topic_change *change)
-{
-    struct topic_override *overrides =
-        ARENA_NEW(&request->arena, struct topic_override, in->configs.count);
-    struct error error;
-
-    change->overrides = overrides;
-    VECTOR_EACH(setting, &in->configs) {
-        if (!topic_config_set(&change->config, setting->name, setting->value, &error)) {
-            change_refuse(
-                change, KAFKA_INVALID_CONFIG,
-                (const char *)arena_copy(&request->arena, slice_of_text(error.text)).data);
-            return;
-        }
-        overrides[change->override_count++] =
-            (struct topic_override){setting->name, setting->value};
+        change_check_replicas(change, assignment->broker_ids, request->shard->node->id);
     }
 }
 
@@ -66,20 +47,22 @@ static struct topic_change consider(struct request *request,
                                      .name = in->name};
     if (assigned)
         check_assignments(request, in, &change);
-    apply_settings(request, in, &change);
+    change.edits.items = ARENA_NEW(&request->arena, struct setting_edit, in->configs.count);
+    VECTOR_EACH(config, &in->configs)
+        change.edits.items[change.edits.count++] =
+            (struct setting_edit){config->name, config->value};
     return change;
 }
 
 static enum step ask_control(struct request *request)
 {
     struct create_topics *create = request_state(request);
-    size_t count = create->in.topics.count;
 
-    create->changes = ARENA_NEW(&request->arena, struct topic_change, count);
-    for (size_t i = 0; i < count; i++)
-        create->changes[i] = consider(request, &create->in.topics.items[i]);
-    create->repeats = changes_refuse_repeats(&request->arena, create->changes, count);
-    request_propose(request, (struct proposal){PROPOSE_CREATE_TOPICS, create->changes, count,
+    create->changes = changes_create(&request->arena, create->in.topics.count);
+    for (size_t i = 0; i < create->changes.count; i++)
+        create->changes.items[i] = consider(request, &create->in.topics.items[i]);
+    create->repeats = changes_refuse_repeats(&request->arena, create->changes);
+    request_propose(request, (struct proposal){PROPOSE_CREATE_TOPICS, create->changes,
                                                create->in.validate_only});
     return STEP_NEXT;
 }
@@ -87,34 +70,39 @@ static enum step ask_control(struct request *request)
 static void describe_created(struct request *request, const struct topic_change *change,
                              struct create_topics_response_topic *out)
 {
+    struct setting_scope scope = {LAYER_TOPIC, request->shard->node->config,
+                                  request->shard->image->settings, change->overrides};
+    struct setting_report report;
+
     out->topic_id = change->id;
     out->num_partitions = change->partition_count;
     out->replication_factor = 1;
-    out->configs =
-        create_topics_response_config_array_create(&request->arena, topic_config_count());
-    for (size_t i = 0; i < out->configs.count; i++) {
-        struct topic_setting setting = topic_config_get(&change->config, i);
-
-        out->configs.items[i].name = slice_of_text(setting.name);
-        out->configs.items[i].value = arena_copy(&request->arena, slice_of_text(setting.value));
-        out->configs.items[i].config_source = (int8_t)setting.source;
-    }
+    if (request_version(request) < FIRST_VERSION_WITH_SETTINGS)
+        return;
+    out->configs.items = ARENA_NEW(&request->arena, struct create_topics_response_config,
+                                   scope_setting_count(&scope));
+    for (size_t cursor = 0; scope_report(&scope, &cursor, &request->arena, &report);)
+        out->configs.items[out->configs.count++] = (struct create_topics_response_config){
+            slice_of_text(report.in_force.name), report.in_force.value,
+            .config_source = (int8_t)report.in_force.layer};
 }
 
 static enum step answer(struct request *request)
 {
     struct create_topics *create = request_state(request);
+    struct create_topics_response_topic_array *topics = &create->out.topics;
+    size_t end = MIN(create->answered + RESOURCES_PER_TURN, create->changes.count);
 
-    create->out.topics =
-        create_topics_response_topic_array_create(&request->arena, create->in.topics.count);
-    create->out.topics.count = 0;
-    for (size_t i = 0; i < create->in.topics.count; i++) {
-        if (create->repeats[i] == REPEAT_LATER)
+    if (create->answered == 0) {
+        *topics = create_topics_response_topic_array_create(&request->arena, create->changes.count);
+        topics->count = 0;
+    }
+    for (; create->answered < end; create->answered++) {
+        if (create->repeats[create->answered] == REPEAT_LATER)
             continue;
 
-        const struct topic_change *change = &create->changes[i];
-        struct create_topics_response_topic *out =
-            &create->out.topics.items[create->out.topics.count++];
+        const struct topic_change *change = &create->changes.items[create->answered];
+        struct create_topics_response_topic *out = &topics->items[topics->count++];
 
         out->name = change->name;
         out->error_code = (int16_t)change->error;
@@ -122,7 +110,7 @@ static enum step answer(struct request *request)
         if (change->error == KAFKA_NONE)
             describe_created(request, change, out);
     }
-    return STEP_REPLY;
+    return end == create->changes.count ? STEP_REPLY : resources_pause(request);
 }
 
 const struct handler create_topics_handler = {HANDLER(create_topics, ask_control, answer)};

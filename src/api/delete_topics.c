@@ -6,8 +6,7 @@ enum { FIRST_VERSION_WITH_DELETION_DISABLED = 3 };
 struct delete_topics {
     struct delete_topics_request in;
     struct delete_topics_response out;
-    struct topic_change *changes;
-    size_t count;
+    struct topic_changes changes;
     enum repeat *repeats;
 };
 
@@ -29,6 +28,9 @@ static struct topic_change consider(struct request *request, struct slice name, 
         change_refuse(&change,
                       name.data ? KAFKA_UNKNOWN_TOPIC_OR_PARTITION : KAFKA_UNKNOWN_TOPIC_ID,
                       "there is no such topic");
+    else if (topic_name_is_internal(topic->name))
+        change_refuse(&change, KAFKA_INVALID_REQUEST,
+                      "every group would lose its offsets; delete the groups instead");
     else
         change = (struct topic_change){.id = topic->id,
                                        .name = arena_copy(&request->arena, topic->name)};
@@ -39,15 +41,17 @@ static enum step ask_control(struct request *request)
 {
     struct delete_topics *deletion = request_state(request);
 
-    deletion->changes = ARENA_NEW(&request->arena, struct topic_change,
-                                  deletion->in.topics.count + deletion->in.topic_names.count);
+    struct topic_changes *changes = &deletion->changes;
+
+    *changes =
+        changes_create(&request->arena, deletion->in.topics.count + deletion->in.topic_names.count);
+    changes->count = 0;
     VECTOR_EACH(topic, &deletion->in.topics)
-        deletion->changes[deletion->count++] = consider(request, topic->name, topic->topic_id);
+        changes->items[changes->count++] = consider(request, topic->name, topic->topic_id);
     VECTOR_EACH(name, &deletion->in.topic_names)
-        deletion->changes[deletion->count++] = consider(request, *name, (struct uuid){0});
-    deletion->repeats = changes_refuse_repeats(&request->arena, deletion->changes, deletion->count);
-    request_propose(request,
-                    (struct proposal){PROPOSE_DELETE_TOPICS, deletion->changes, deletion->count});
+        changes->items[changes->count++] = consider(request, *name, (struct uuid){0});
+    deletion->repeats = changes_refuse_repeats(&request->arena, *changes);
+    request_propose(request, (struct proposal){PROPOSE_DELETE_TOPICS, *changes});
     return STEP_NEXT;
 }
 
@@ -56,10 +60,10 @@ static enum step answer(struct request *request)
     struct delete_topics *deletion = request_state(request);
     struct delete_topics_response_topic_array *out = &deletion->out.responses;
 
-    *out = delete_topics_response_topic_array_create(&request->arena, deletion->count);
+    *out = delete_topics_response_topic_array_create(&request->arena, deletion->changes.count);
     out->count = 0;
-    for (size_t i = 0; i < deletion->count; i++) {
-        const struct topic_change *change = &deletion->changes[i];
+    for (size_t i = 0; i < deletion->changes.count; i++) {
+        const struct topic_change *change = &deletion->changes.items[i];
 
         if (deletion->repeats[i] != REPEAT_LATER)
             out->items[out->count++] = (struct delete_topics_response_topic){

@@ -1,3 +1,4 @@
+#include "group_calls.h"
 #include "handlers.h"
 
 enum { KEY_GROUP, KEY_TRANSACTION };
@@ -25,6 +26,13 @@ static struct find_coordinator_response_coordinator locate(const struct request 
         .error_message = slice_of_text("the key's type is unknown")};
 }
 
+static enum step create_topic(struct request *request)
+{
+    const struct find_coordinator *find = request_state(request);
+
+    return find->in.key_type == KEY_GROUP ? groups_create_topic(request) : STEP_NEXT;
+}
+
 /* Up to version 3 there is one key, and from 4 a list. The encoder takes what the version has. */
 static enum step answer(struct request *request)
 {
@@ -45,4 +53,4 @@ static enum step answer(struct request *request)
     return STEP_REPLY;
 }
 
-const struct handler find_coordinator_handler = {HANDLER(find_coordinator, answer)};
+const struct handler find_coordinator_handler = {HANDLER(find_coordinator, create_topic, answer)};

@@ -1,23 +1,19 @@
 #include "handlers.h"
+#include "operations.h"
 #include "topic_rules.h"
 
-enum {
-    FIRST_VERSION_WITH_LOOKUP_BY_ID = 12,
-    /* Without ACLs, everything is allowed. These are Kafka's bits for what applies to each. */
-    ALL_TOPIC_OPERATIONS = 0xdf8,
-    ALL_CLUSTER_OPERATIONS = 0x1fa0,
-};
+enum { FIRST_VERSION_WITH_LOOKUP_BY_ID = 12 };
 
 struct metadata {
     struct metadata_request in;
     struct metadata_response out;
     /* One for each topic asked for. Only those to be created are without an error. */
-    struct topic_change *changes;
+    struct topic_changes changes;
     enum repeat *repeats;
     int32_t node_id;
 };
 
-static struct topic_change consider(const struct request *request,
+static struct topic_change consider(struct request *request,
                                     const struct metadata_request_topic *in)
 {
     const struct metadata *metadata = request_state(request);
@@ -27,7 +23,8 @@ static struct topic_change consider(const struct request *request,
         return (struct topic_change){KAFKA_UNKNOWN_TOPIC_ID, .id = in->topic_id};
     if (config->auto_create_topics && metadata->in.allow_auto_topic_creation &&
         image_find(request->shard->image, in->name) == NULL)
-        return change_for_creation(config, in->name, -1, -1);
+        return topic_name_is_internal(in->name) ? change_for_offsets_topic(config, &request->arena)
+                                                : change_for_creation(config, in->name, -1, -1);
     return (struct topic_change){topic_name_problem(in->name) ? KAFKA_INVALID_TOPIC_EXCEPTION
                                                               : KAFKA_UNKNOWN_TOPIC_OR_PARTITION,
                                  .name = in->name};
@@ -39,18 +36,17 @@ static enum step create_missing(struct request *request)
     size_t count = metadata->in.topics.count;
     bool any = false;
 
-    metadata->changes = ARENA_NEW(&request->arena, struct topic_change, count);
+    metadata->changes = changes_create(&request->arena, count);
     for (size_t i = 0; i < count; i++)
-        metadata->changes[i] = consider(request, &metadata->in.topics.items[i]);
-    metadata->repeats = changes_find_repeats(&request->arena, metadata->changes, count);
+        metadata->changes.items[i] = consider(request, &metadata->in.topics.items[i]);
+    metadata->repeats = changes_find_repeats(&request->arena, metadata->changes);
     for (size_t i = 0; i < count; i++) {
         if (metadata->repeats[i] == REPEAT_LATER)
-            change_refuse(&metadata->changes[i], KAFKA_INVALID_REQUEST, NULL);
-        any = any || metadata->changes[i].error == KAFKA_NONE;
+            change_refuse(&metadata->changes.items[i], KAFKA_INVALID_REQUEST, NULL);
+        any = any || metadata->changes.items[i].error == KAFKA_NONE;
     }
     if (any)
-        request_propose(request,
-                        (struct proposal){PROPOSE_CREATE_TOPICS, metadata->changes, count});
+        request_propose(request, (struct proposal){PROPOSE_CREATE_TOPICS, metadata->changes});
     return STEP_NEXT;
 }
 
@@ -61,6 +57,7 @@ static void describe_topic(struct request *request, const struct topic *topic,
 
     out->name = topic->name;
     out->topic_id = topic->id;
+    out->is_internal = topic_name_is_internal(topic->name);
     if (metadata->in.include_topic_authorized_operations)
         out->topic_authorized_operations = ALL_TOPIC_OPERATIONS;
     out->partitions =
@@ -102,7 +99,7 @@ static void describe_asked(struct request *request)
         if (metadata->repeats[i] == REPEAT_LATER)
             continue;
 
-        const struct topic_change *change = &metadata->changes[i];
+        const struct topic_change *change = &metadata->changes.items[i];
         bool by_id = change->error == KAFKA_UNKNOWN_TOPIC_ID;
         const struct topic *topic =
             by_id ? image_find_id(image, change->id) : image_find(image, change->name);

@@ -75,6 +75,7 @@ static struct batch_rules rules_for(const struct request *request,
         .timestamp_before_max_ms = config->timestamp_before_max_ms,
         .timestamp_after_max_ms = config->timestamp_after_max_ms,
         .log_append_time = config->timestamp_type == TOPIC_LOG_APPEND_TIME,
+        .keys_required = config->cleanup_policy & CLEANUP_COMPACT,
         .zstd_allowed = request_version(request) >= FIRST_VERSION_WITH_ZSTD,
     };
 }
@@ -123,6 +124,10 @@ static int64_t validate_partition(struct request *request, const struct topic *t
         return 0;
     if (!topic_has_partition(topic, in->index)) {
         refuse(out, KAFKA_UNKNOWN_TOPIC_OR_PARTITION, NULL);
+        return 0;
+    }
+    if (topic_name_is_internal(topic->name)) {
+        refuse(out, KAFKA_INVALID_TOPIC_EXCEPTION, "only the broker writes to this topic");
         return 0;
     }
 

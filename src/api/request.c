@@ -92,7 +92,10 @@ void request_sleep(struct request *request, int64_t delay_ms)
 
 static void on_decided(struct proposal *proposal)
 {
-    request_resume(CONTAINER_OF(proposal, struct pending_proposal, proposal)->request);
+    struct request *request = CONTAINER_OF(proposal, struct pending_proposal, proposal)->request;
+
+    arena_adopt(&request->arena, &proposal->arena);
+    request_resume(request);
 }
 
 void request_propose(struct request *request, struct proposal proposal)

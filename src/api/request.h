@@ -55,6 +55,7 @@ struct request {
     int64_t pending;
     struct timer sleep;
     struct proposal *proposal;
+    struct group_calls *group_calls;
     struct buffer *reply;
 };
 

@@ -1,21 +1,20 @@
 #include "topic_rules.h"
 
+#include <inttypes.h>
+
 /* A client that created one of these would fix its partitions and settings wrongly for good. */
-static const char *const reserved_names[] = {"__consumer_offsets", "__transaction_state",
+static const char *const reserved_names[] = {OFFSETS_TOPIC, "__transaction_state",
                                              "__cluster_metadata"};
 
-void change_refuse(struct topic_change *change, enum kafka_error error, const char *message)
+struct topic_changes changes_create(struct arena *arena, size_t count)
 {
-    if (change->error != KAFKA_NONE)
-        return;
-    change->error = error;
-    change->message = message;
+    return (struct topic_changes){ARENA_NEW(arena, struct topic_change, count), count};
 }
 
 struct topic_change change_for_creation(const struct config *config, struct slice name,
                                         int64_t partition_count, int64_t replication_factor)
 {
-    struct topic_change change = {.name = name, .config = config->topic};
+    struct topic_change change = {.name = name};
     const char *problem = topic_name_problem(name);
     int64_t partitions = partition_count == -1 ? config->num_partitions : partition_count;
     int64_t replicas =
@@ -42,49 +41,53 @@ struct topic_change change_for_creation(const struct config *config, struct slic
     return change;
 }
 
-static int compare_topics(const struct topic_change *a, const struct topic_change *b)
+struct topic_change change_for_offsets_topic(const struct config *config, struct arena *arena)
 {
+    const struct setting_edit edits[] = {
+        {slice_of_text("cleanup.policy"), slice_of_text("compact")},
+        {slice_of_text("compression.type"), slice_of_text("producer")},
+        {slice_of_text("durability"), slice_of_text("sync")},
+        {slice_of_text("segment.bytes"),
+         arena_format(arena, "%" PRId64, config->offsets_topic_segment_bytes)},
+    };
+
+    return (struct topic_change){
+        .name = slice_of_text(OFFSETS_TOPIC),
+        .partition_count = (int32_t)config->offsets_topic_partitions,
+        .edits = {memcpy(arena_allocate(arena, sizeof(edits)), edits, sizeof(edits)),
+                  COUNT_OF(edits)},
+    };
+}
+
+void change_check_replicas(struct topic_change *change, struct wire_int32_array broker_ids,
+                           int32_t node_id)
+{
+    if (broker_ids.count != 1 || broker_ids.items[0] != node_id)
+        change_refuse(change, KAFKA_INVALID_REPLICA_ASSIGNMENT,
+                      "each partition must be assigned to this broker alone");
+}
+
+static int compare_changes(const void *left, const void *right)
+{
+    const struct topic_change *a = left, *b = right;
     int order = slice_compare(a->name, b->name);
 
     return order ? order : memcmp(&a->id, &b->id, sizeof(a->id));
 }
 
-static int compare_changes(const void *left, const void *right)
+enum repeat *changes_find_repeats(struct arena *arena, struct topic_changes changes)
 {
-    const struct topic_change *a = *(const struct topic_change *const *)left,
-                              *b = *(const struct topic_change *const *)right;
-    int order = compare_topics(a, b);
-
-    return order ? order : (a > b) - (a < b);
+    return REPEATS_FIND(arena, &changes, compare_changes);
 }
 
-enum repeat *changes_find_repeats(struct arena *arena, const struct topic_change *changes,
-                                  size_t count)
+enum repeat *changes_refuse_repeats(struct arena *arena, struct topic_changes changes)
 {
-    const struct topic_change **sorted = ARENA_NEW(arena, const struct topic_change *, count);
-    enum repeat *repeats = ARENA_NEW(arena, enum repeat, count);
+    enum repeat *repeats = changes_find_repeats(arena, changes);
 
-    for (size_t i = 0; i < count; i++)
-        sorted[i] = &changes[i];
-    qsort(sorted, count, sizeof(const struct topic_change *), compare_changes);
-    for (size_t i = 1; i < count; i++) {
-        if (compare_topics(sorted[i - 1], sorted[i]) != 0)
-            continue;
-        repeats[sorted[i] - changes] = REPEAT_LATER;
-        if (repeats[sorted[i - 1] - changes] == REPEAT_NONE)
-            repeats[sorted[i - 1] - changes] = REPEAT_FIRST;
-    }
-    return repeats;
-}
-
-enum repeat *changes_refuse_repeats(struct arena *arena, struct topic_change *changes, size_t count)
-{
-    enum repeat *repeats = changes_find_repeats(arena, changes, count);
-
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < changes.count; i++) {
         if (repeats[i] != REPEAT_NONE) {
-            changes[i].error = KAFKA_INVALID_REQUEST;
-            changes[i].message = "the request names the topic more than once";
+            changes.items[i].error = KAFKA_INVALID_REQUEST;
+            changes.items[i].message = "the request names the topic more than once";
         }
     }
     return repeats;

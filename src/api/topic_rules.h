@@ -1,21 +1,24 @@
-/* What Metadata, CreateTopics and DeleteTopics check before they propose a change. */
+/* What handlers check before they propose a change to a topic. */
 #pragma once
 
-#include "request.h"
+#include "millrace/broker/control.h"
+#include "millrace/protocol/messages.h"
+#include "repeats.h"
 
-/* Keeps the first refusal. */
-void change_refuse(struct topic_change *change, enum kafka_error error, const char *message);
+struct topic_changes changes_create(struct arena *arena, size_t count);
 
 /* A creation with the broker's settings, refused if it cannot be. -1 means the default. */
 struct topic_change change_for_creation(const struct config *config, struct slice name,
                                         int64_t partition_count, int64_t replication_factor);
 
-enum repeat { REPEAT_NONE, REPEAT_FIRST, REPEAT_LATER };
+struct topic_change change_for_offsets_topic(const struct config *config, struct arena *arena);
 
-/* Says of each change whether others have its name and id, and if so whether it is their first. */
-enum repeat *changes_find_repeats(struct arena *arena, const struct topic_change *changes,
-                                  size_t count);
+/* Refuses a partition's assignment to any broker but this one. */
+void change_check_replicas(struct topic_change *change, struct wire_int32_array broker_ids,
+                           int32_t node_id);
+
+/* Changes repeat each other if they have the same name and id. */
+enum repeat *changes_find_repeats(struct arena *arena, struct topic_changes changes);
 
 /* Refuses those named more than once, as Kafka does, and says which they are. */
-enum repeat *changes_refuse_repeats(struct arena *arena, struct topic_change *changes,
-                                    size_t count);
+enum repeat *changes_refuse_repeats(struct arena *arena, struct topic_changes changes);

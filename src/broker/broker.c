@@ -22,11 +22,13 @@ static void adopt_topics(struct control *control, log_vector *logs)
     topic_vector *topics = &control->catalog.topics;
 
     VECTOR_EACH(topic, topics)
-        control_place(control, *topic);
+        control_place(control, *topic, 0);
     list_logs(topics, false, logs);
     list_logs(&control->catalog.deleted_topics, true, logs);
     image_free(control->image);
     control->image = image_with(NULL, topics->items, topics->count);
+    control->image->settings = control->catalog.settings;
+    control->catalog.settings = NULL;
     VECTOR_FREE(topics);
 }
 
@@ -72,6 +74,11 @@ static bool recover_logs(struct broker *broker, struct error *error)
     return ok && catalog_forget_topics(&control->catalog, &control->catalog.deleted_topics, error);
 }
 
+int64_t broker_connection_limit(const struct broker *broker)
+{
+    return MIN(broker->control.image->settings->max_connections, broker->options.max_connections);
+}
+
 static void open_doors(struct broker *broker)
 {
     const struct config *config = broker->options.config;
@@ -96,7 +103,7 @@ static void open_doors(struct broker *broker)
         .entrance_count = broker->options.entrance_count,
         .servers = broker->servers,
         .server_count = config->shard_count,
-        .max_connections = broker->options.max_connections,
+        .max_connections = broker_connection_limit(broker),
     });
 }
 
@@ -107,11 +114,12 @@ struct broker *broker_create(const struct broker_options *options, struct error 
 
     broker->options = *options;
     broker->node = (struct node){.config = config,
+                                 .folders = options->folders,
                                  .shards = NEW_ARRAY(struct shard *, config->shard_count),
                                  .control = &broker->control};
     broker->servers = NEW_ARRAY(struct server *, config->shard_count);
     control_init(&broker->control, broker);
-    if (!catalog_load(&broker->control.catalog, options->store, &config->topic, error) ||
+    if (!catalog_load(&broker->control.catalog, options->store, config, error) ||
         !identity_settle(broker, error) || !recover_logs(broker, error)) {
         broker_destroy(broker);
         return NULL;

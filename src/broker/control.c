@@ -41,8 +41,8 @@ static void give_producer_id(struct control *control, struct proposal *proposal)
 static void start_next(struct task *task)
 {
     static void (*const carry_out[])(struct control *, struct proposal *) = {
-        [PROPOSE_CREATE_TOPICS] = topics_create,
-        [PROPOSE_DELETE_TOPICS] = topics_delete,
+        [PROPOSE_CREATE_TOPICS] = topics_create,  [PROPOSE_REVISE_TOPICS] = topics_revise,
+        [PROPOSE_DELETE_TOPICS] = topics_delete,  [PROPOSE_SETTINGS] = settings_revise,
         [PROPOSE_PRODUCER_ID] = give_producer_id,
     };
     struct control *control = CONTAINER_OF(task, struct control, next);
@@ -77,12 +77,12 @@ void control_propose(struct shard *shard, struct proposal *proposal)
     loop_send(shard->loop, proposal->control->loop, &proposal->message);
 }
 
-void control_place(struct control *control, struct topic *topic)
+void control_place(struct control *control, struct topic *topic, int32_t first)
 {
     int32_t shard_count = (int32_t)control->broker->options.config->shard_count;
     int64_t *loads = control->partitions_by_shard;
 
-    for (int32_t i = 0; i < topic->partition_count; i++) {
+    for (int32_t i = first; i < topic->partition_count; i++) {
         int32_t least = 0;
 
         for (int32_t shard = 1; shard < shard_count; shard++)
@@ -91,7 +91,7 @@ void control_place(struct control *control, struct topic *topic)
         topic->partitions[i].shard = least;
         loads[least]++;
     }
-    control->partition_count += topic->partition_count;
+    control->partition_count += topic->partition_count - first;
 }
 
 void control_init(struct control *control, struct broker *broker)
@@ -116,6 +116,7 @@ static void free_with_topics(struct image *image)
 
 void control_free(struct control *control)
 {
+    free((void *)control->image->settings);
     free_with_topics(control->image);
     free_with_topics(control->removing);
     catalog_free(&control->catalog);

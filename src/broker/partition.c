@@ -184,11 +184,20 @@ void partition_open(struct shard *shard, const struct topic *topic, int32_t inde
     partition->shard = shard;
     partition->config = topic->config;
     stored.config = &partition->config;
-    partition->log =
-        log_open(shard->storage, &(struct log_options){&stored, on_log_changed, partition});
+    partition->log = log_open(
+        shard->storage, &(struct log_options){&stored, on_log_changed, partition,
+                                              .essential = topic_name_is_internal(topic->name)});
     TAILQ_INIT(&partition->awaiting_commit);
     TAILQ_INIT(&partition->watches);
     HASH_ADD(hh, shard->partitions, id, sizeof(partition->id), partition);
+    if (topic_name_is_internal(topic->name))
+        coordinator_open(partition);
+}
+
+void partition_reconfigure(struct partition *partition, const struct topic_config *config)
+{
+    partition->config = *config;
+    log_reconfigure(partition->log);
 }
 
 void partition_remove(struct partition *partition, struct log_removal *removal)

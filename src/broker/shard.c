@@ -71,6 +71,7 @@ struct shard *shard_create(struct broker *broker, int index, const struct recove
         .folder_failed = {on_folder_failed},
     };
     partitions_init(shard);
+    TAILQ_INIT(&shard->coordinators);
     shard->storage = create_storage(shard, recovery, error);
     if (shard->storage == NULL) {
         free(shard);
@@ -85,6 +86,7 @@ struct shard *shard_create(struct broker *broker, int index, const struct recove
 void shard_destroy(struct shard *shard)
 {
     server_destroy(shard->server);
+    coordinators_free(shard);
     storage_destroy(shard->storage);
     partitions_free(shard);
     decompressor_destroy(shard->decompressor);

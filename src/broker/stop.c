@@ -21,6 +21,11 @@ static void finish_requests(struct order *order)
     server_stop(shard->server, &order->done);
 }
 
+static void stop_groups(struct order *order)
+{
+    coordinators_stop(order->shard, &order->done);
+}
+
 static void store_everything(struct order *order)
 {
     storage_stop(order->shard->storage, &order->done);
@@ -51,7 +56,7 @@ static void stop_loops(struct broker *broker)
 
 static void take_step(void *argument)
 {
-    static void (*const steps[])(struct order *) = {stop_accepting, finish_requests,
+    static void (*const steps[])(struct order *) = {stop_accepting, finish_requests, stop_groups,
                                                     store_everything};
     struct broker *broker = argument;
 

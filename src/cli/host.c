@@ -44,7 +44,7 @@ static bool share_descriptors(struct host *host, const struct config *config, st
                          " shards; raise it to %" PRId64 " or more",
                          spare + fixed, config->shard_count, fixed + 1024);
     host->max_open_files = MIN(spare / 4, SEGMENT_FILES_MAX);
-    host->max_connections = MIN(spare - host->max_open_files, config->max_connections);
+    host->max_connections = spare - host->max_open_files;
     return true;
 }
 

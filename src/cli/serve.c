@@ -42,7 +42,7 @@ static void log_choices(const struct config *config, const struct host *host)
     logger_info("%" PRId64 " shard%s, pinned to CPUs %s; tail cache of %" PRId64
                 " MiB; up to %" PRId64 " connections",
                 config->shard_count, config->shard_count == 1 ? "" : "s", cpus,
-                config->cache_bytes / MIB, host->max_connections);
+                config->cache_bytes / MIB, MIN(host->max_connections, config->max_connections));
     logger_info(
         "I/O path: io_uring, with O_DIRECT writes where the filesystem has them, and kernel TCP");
     logger_info("durability=%s",

@@ -4,12 +4,6 @@
 #define DEFAULT_QUEUED_REQUEST_BYTES (256 * MIB)
 #define RACK_MAX_BYTES 1024
 
-static void store(struct config *config, const struct setting *setting, int64_t value)
-{
-    if (setting->size > 0)
-        setting_store(setting, (char *)config + setting->offset, value);
-}
-
 static void apply_defaults(struct config *config)
 {
     for (const struct setting *setting = settings; setting < settings + setting_count; setting++) {
@@ -18,7 +12,7 @@ static void apply_defaults(struct config *config)
 
         if (setting->default_value != NULL) {
             CHECK(value_parse(setting, setting->default_value, &value, &error));
-            store(config, setting, value);
+            setting_store(setting, config, value);
         }
     }
 }
@@ -36,33 +30,43 @@ static const struct property *find_stronger(const struct loader *loader,
     return NULL;
 }
 
+static void accept_setting(struct loader *loader, const struct setting *setting,
+                           const struct property *property, int64_t value)
+{
+    const struct property *stronger = find_stronger(loader, setting);
+    struct overrides *given = &loader->config->given;
+
+    given->items[given->count++] = (struct override){
+        slice_of_text(setting->name), slice_of_text(loader_keep(loader, property->value))};
+    if (setting->unused)
+        VECTOR_PUSH(&loader->unused_keys, property->key);
+    else if (stronger == NULL)
+        setting_store(setting, loader->config, value);
+    else if (property->line == 0 && stronger->line > 0)
+        loader_warn(loader, property->key, "has no effect, as %s is set", stronger->key);
+}
+
 static void apply_setting(struct loader *loader, const struct setting *setting,
                           const struct property *property)
 {
-    const struct property *stronger = find_stronger(loader, setting);
     struct error error;
     int64_t value;
 
-    if (property->spaces_after_backslash) {
+    if (property->spaces_after_backslash)
         loader_reject(loader, property->key,
                       "spaces follow the backslash, so the line is not continued; remove them");
-    } else if (!value_parse(setting, property->value, &value, &error)) {
+    else if (!value_parse(setting, property->value, &value, &error))
         loader_reject(loader, property->key, "%s", error.text);
-    } else if (!value_check_served(setting, property->value, &error)) {
+    else if (!value_check_served(setting, property->value, &error))
         (setting->only_warns ? loader_warn : loader_reject)(loader, property->key, "%s",
                                                             error.text);
-    } else if (setting->unused) {
-        VECTOR_PUSH(&loader->unused_keys, property->key);
-    } else if (stronger == NULL) {
-        store(loader->config, setting, value);
-        loader->config->topic.set_by_broker |= setting_topic_bit(setting);
-    } else if (property->line == 0 && stronger->line > 0) {
-        loader_warn(loader, property->key, "has no effect, as %s is set", stronger->key);
-    }
+    else
+        accept_setting(loader, setting, property, value);
 }
 
 static void apply_entries(struct loader *loader)
 {
+    loader->config->given.items = ARENA_NEW(&loader->config->arena, struct override, setting_count);
     for (const struct entry *entry = loader->entries; entry != NULL; entry = entry->hh.next) {
         const struct property *property = &entry->property;
         const struct setting *setting = setting_find(slice_of_text(property->key), LEVEL_BROKER);
@@ -147,8 +151,7 @@ static void check_combinations(struct loader *loader)
     struct config *config = loader->config;
 
     if (config->topic.retention_ms == 0)
-        loader_reject(loader, "log.retention.ms",
-                      "0 would delete every topic's records at once; use -1 to keep them for ever");
+        loader_reject(loader, "log.retention.ms", ZERO_RETENTION_ADVICE);
     if (config->num_partitions > config->max_partitions)
         loader_reject(loader, "num.partitions",
                       "is above max.partitions, which is %" PRId64 "; raise that too",

@@ -26,18 +26,17 @@ static const char every_append[] = "`durability=sync` flushes before every ackno
 
 /* clang-format off */
 const struct setting settings[] = {
-    /* Those that a topic can override come first: their positions are bits in a topic_config. */
     {"durability", "durability", CHOICE("sync", "written"), FIELD(topic.durability),
      .default_value = "sync",
      .doc = "What an acknowledged record survives: power loss (`sync`), or only a crash of the "
             "broker (`written`, which is Kafka's level)."},
     {"log.retention.ms", "retention.ms", INTEGER(UNIT_MS, 0, INT64_MAX), FIELD(topic.retention_ms),
-     .negative = "no limit", .default_value = "604800000",
+     .negative = "no limit",
      .doc = "How long a segment is kept after its last append. Only a topic may set 0."},
     {"log.retention.minutes", INTEGER(UNIT_MINUTES, 1, INT32_MAX), FIELD(topic.retention_ms),
      .negative = "no limit"},
     {"log.retention.hours", INTEGER(UNIT_HOURS, 1, INT32_MAX), FIELD(topic.retention_ms),
-     .negative = "no limit"},
+     .negative = "no limit", .default_value = "168"},
     {"log.retention.bytes", "retention.bytes", INTEGER(UNIT_BYTES, 0, INT64_MAX),
      FIELD(topic.retention_bytes), .negative = "no limit", .default_value = "-1",
      .doc = "The size of a partition above which its oldest segments are deleted."},
@@ -45,13 +44,14 @@ const struct setting settings[] = {
      FIELD(topic.segment_bytes), .default_value = "1073741824",
      .doc = "The size at which a segment is sealed and the next begins."},
     {"log.roll.ms", "segment.ms", INTEGER(UNIT_MS, 1, INT64_MAX), FIELD(topic.segment_ms),
-     .default_value = "604800000",
      .doc = "The age at which a segment is sealed, however small it is."},
-    {"log.roll.hours", INTEGER(UNIT_HOURS, 1, INT32_MAX), FIELD(topic.segment_ms)},
+    {"log.roll.hours", INTEGER(UNIT_HOURS, 1, INT32_MAX), FIELD(topic.segment_ms),
+     .default_value = "168"},
     {"log.roll.jitter.ms", "segment.jitter.ms", INTEGER(UNIT_MS, 0, INT64_MAX),
-     FIELD(topic.segment_jitter_ms), .default_value = "0",
+     FIELD(topic.segment_jitter_ms),
      .doc = "The most that is taken off that age at random, so that partitions roll apart."},
-    {"log.roll.jitter.hours", INTEGER(UNIT_HOURS, 0, INT32_MAX), FIELD(topic.segment_jitter_ms)},
+    {"log.roll.jitter.hours", INTEGER(UNIT_HOURS, 0, INT32_MAX), FIELD(topic.segment_jitter_ms),
+     .default_value = "0"},
     {"log.index.interval.bytes", "index.interval.bytes", INTEGER(UNIT_BYTES, 0, INT32_MAX),
      FIELD(topic.index_interval_bytes), .default_value = "4096",
      .doc = "The bytes of log between two index entries."},
@@ -284,17 +284,12 @@ const struct setting *setting_primary(const struct setting *setting)
     return setting;
 }
 
-uint32_t setting_topic_bit(const struct setting *setting)
+void setting_store(const struct setting *setting, struct config *config, int64_t value)
 {
-    setting = setting_primary(setting);
-    if (setting->unused || setting->topic_name == NULL)
-        return 0;
-    CHECK(setting - settings < 32);
-    return 1U << (setting - settings);
-}
+    void *field = (char *)config + setting->offset;
 
-void setting_store(const struct setting *setting, void *field, int64_t value)
-{
+    if (setting->size == 0)
+        return;
     if (setting->type == SETTING_BOOLEAN)
         *(bool *)field = value != 0;
     else if (setting->choices != NULL)
@@ -303,11 +298,8 @@ void setting_store(const struct setting *setting, void *field, int64_t value)
         *(int64_t *)field = value;
 }
 
-int64_t setting_fetch(const struct setting *setting, const void *field)
+int64_t setting_fetch(const struct setting *setting, const struct config *config)
 {
-    if (setting->type == SETTING_BOOLEAN)
-        return *(const bool *)field;
-    if (setting->choices != NULL)
-        return *(const unsigned *)field;
-    return *(const int64_t *)field;
+    CHECK(setting->size == sizeof(int64_t));
+    return *(const int64_t *)((const char *)config + setting->offset);
 }

@@ -54,9 +54,16 @@ const struct setting *setting_find(struct slice name, enum setting_level level);
 /* The first of a setting's synonyms, which has the default and the topic name. */
 const struct setting *setting_primary(const struct setting *setting);
 
-/* Its bit in a topic_config's masks, or 0 if a topic_config does not report it. */
-uint32_t setting_topic_bit(const struct setting *setting);
+static inline bool setting_is_live(const struct setting *setting)
+{
+    return setting->live || setting->topic_name != NULL;
+}
 
-/* `field` is where the setting lives. Booleans and choices pass as numbers. */
-void setting_store(const struct setting *setting, void *field, int64_t value);
-int64_t setting_fetch(const struct setting *setting, const void *field);
+/* Booleans and choices pass as numbers. A setting without a field stores nothing. */
+void setting_store(const struct setting *setting, struct config *config, int64_t value);
+
+/* For an integer's field. */
+int64_t setting_fetch(const struct setting *setting, const struct config *config);
+
+#define ZERO_RETENTION_ADVICE \
+    "0 would delete every topic's records at once; use -1 to keep them for ever"

@@ -45,6 +45,11 @@ static const struct {
     {" w week weeks ", true, 7 * DAY_MS},
 };
 
+int64_t value_scale(const struct setting *setting)
+{
+    return units[setting->unit].scale;
+}
+
 struct value_text value_show(struct slice text)
 {
     struct value_text shown;
@@ -170,7 +175,7 @@ static bool parse_integer(const struct setting *setting, const char *text, int64
     return true;
 }
 
-static bool parse_choice(const char *const *choices, struct slice word, int64_t *value)
+bool value_find_choice(const char *const *choices, struct slice word, int64_t *value)
 {
     for (*value = 0; choices[*value] != NULL; ++*value)
         if (strlen(choices[*value]) == word.size &&
@@ -199,7 +204,7 @@ static bool parse_flags(const char *const *choices, struct slice list, int64_t *
     int64_t bit;
 
     while (value_take_item(&list, &word)) {
-        if (!parse_choice(choices, word, &bit))
+        if (!value_find_choice(choices, word, &bit))
             return false;
         *value |= (int64_t)1 << bit;
     }
@@ -261,10 +266,10 @@ bool value_parse(const struct setting *setting, const char *text, int64_t *value
     case SETTING_INTEGER:
         return parse_integer(setting, text, value, error);
     case SETTING_BOOLEAN:
-        valid = parse_choice(booleans, slice_of_text(text), value);
+        valid = value_find_choice(booleans, slice_of_text(text), value);
         break;
     case SETTING_CHOICE:
-        valid = parse_choice(setting->choices, slice_of_text(text), value);
+        valid = value_find_choice(setting->choices, slice_of_text(text), value);
         break;
     case SETTING_FLAGS:
         valid = parse_flags(setting->choices, slice_of_text(text), value);

@@ -18,6 +18,12 @@ MUST_CHECK bool value_check_served(const struct setting *setting, const char *te
 /* What the setting takes, such as "1 to 1024". Empty for free text. */
 struct value_text value_describe(const struct setting *setting);
 
+/* What a number in the setting's unit is multiplied by when it is read. */
+int64_t value_scale(const struct setting *setting);
+
+/* Gives the word's position among the choices, whatever its case. */
+MUST_CHECK bool value_find_choice(const char *const *choices, struct slice word, int64_t *value);
+
 /* Takes the next item, trimmed, off a list with commas. False when none is left. */
 MUST_CHECK bool value_take_item(struct slice *list, struct slice *item);
 

@@ -6,6 +6,7 @@
 
 #define CLUSTER_KEY "cluster"
 #define PRODUCER_IDS_KEY "producer-ids"
+#define SETTINGS_KEY "settings"
 #define FOLDERS_PREFIX "folders/"
 #define TOPICS_PREFIX "topics/"
 #define DELETED_PREFIX "deleted-topics/"
@@ -14,7 +15,8 @@ enum { FORMAT_VERSION = 1 };
 
 struct loading {
     struct catalog *catalog;
-    const struct topic_config *defaults;
+    const struct config *config;
+    struct arena arena; /* for one entry */
     bool (*load)(struct loading *loading, const struct store_entry *entry, json_t *value);
     struct error *error;
 };
@@ -63,7 +65,32 @@ static bool load_folder(void *argument, const struct store_entry *entry, struct 
     return true;
 }
 
-static bool load_topic_into(topic_vector *topics, const struct loading *loading,
+static struct overrides load_overrides(struct loading *loading, json_t *value, const char *key)
+{
+    json_t *object = json_object_get(value, key), *setting;
+    struct overrides overrides = {
+        ARENA_NEW(&loading->arena, struct override, json_object_size(object))};
+    const char *name;
+
+    json_object_foreach(object, name, setting)
+        overrides.items[overrides.count++] =
+            (struct override){slice_of_text(name), slice_of_text(json_string_value(setting))};
+    return overrides;
+}
+
+static bool load_settings(struct loading *loading, const struct store_entry *entry, json_t *value)
+{
+    struct live_settings *settings =
+        live_settings_create(loading->config, load_overrides(loading, value, "broker"),
+                             load_overrides(loading, value, "cluster"), loading->error);
+
+    free(loading->catalog->settings);
+    loading->catalog->settings = settings;
+    loading->catalog->settings_revision = entry->revision;
+    return settings != NULL;
+}
+
+static bool load_topic_into(topic_vector *topics, struct loading *loading,
                             const struct store_entry *entry, json_t *value)
 {
     const char *name, *id_text;
@@ -75,24 +102,21 @@ static bool load_topic_into(topic_vector *topics, const struct loading *loading,
         !parse_id(id_text, &id) || topic_name_problem(slice_of_text(name)) != NULL ||
         partition_count < 1 || partition_count > TOPIC_MAX_PARTITIONS)
         return false;
-    VECTOR_PUSH(topics, topic_create(slice_of_text(name), id, partition_count, loading->defaults));
-    VECTOR_LAST(topics)->revision = entry->revision;
+
+    struct topic *topic =
+        topic_create(slice_of_text(name), id, partition_count, &loading->catalog->settings->topic,
+                     load_overrides(loading, value, "config"), loading->error);
+
+    if (topic == NULL)
+        return false;
+    topic->revision = entry->revision;
+    VECTOR_PUSH(topics, topic);
     return true;
 }
 
 static bool load_topic(struct loading *loading, const struct store_entry *entry, json_t *value)
 {
-    topic_vector *topics = &loading->catalog->topics;
-    const char *name;
-    json_t *setting;
-
-    if (!load_topic_into(topics, loading, entry, value))
-        return false;
-    json_object_foreach(json_object_get(value, "config"), name, setting)
-        if (!topic_config_set(&VECTOR_LAST(topics)->config, slice_of_text(name),
-                              slice_of_text(json_string_value(setting)), loading->error))
-            return false;
-    return true;
+    return load_topic_into(&loading->catalog->topics, loading, entry, value);
 }
 
 static bool load_deleted_topic(struct loading *loading, const struct store_entry *entry,
@@ -111,26 +135,31 @@ static bool visit_json(void *argument, const struct store_entry *entry, struct e
     bool loaded = value != NULL && loading->load(loading, entry, value);
 
     json_decref(value);
+    arena_free(&loading->arena);
     return loaded;
 }
 
-bool catalog_load(struct catalog *catalog, struct store *store, const struct topic_config *defaults,
+bool catalog_load(struct catalog *catalog, struct store *store, const struct config *config,
                   struct error *error)
 {
     static const struct {
         const char *prefix;
         bool (*load)(struct loading *, const struct store_entry *, json_t *);
     } kinds[] = {
-        {CLUSTER_KEY, load_cluster},
-        {PRODUCER_IDS_KEY, load_producer_ids},
-        {TOPICS_PREFIX, load_topic},
+        {CLUSTER_KEY, load_cluster},          {PRODUCER_IDS_KEY, load_producer_ids},
+        {SETTINGS_KEY, load_settings},        {TOPICS_PREFIX, load_topic},
         {DELETED_PREFIX, load_deleted_topic},
     };
 
-    *catalog = (struct catalog){.store = store};
+    *catalog = (struct catalog){
+        .store = store,
+        .settings =
+            live_settings_create(config, (struct overrides){0}, (struct overrides){0}, error),
+    };
+    CHECK(catalog->settings != NULL);
     for (size_t i = 0; i < COUNT_OF(kinds); i++)
         if (!store->list(store, kinds[i].prefix, visit_json,
-                         &(struct loading){catalog, defaults, kinds[i].load, error}, error))
+                         &(struct loading){catalog, config, {0}, kinds[i].load, error}, error))
             return false;
     return store->list(store, FOLDERS_PREFIX, load_folder, catalog, error);
 }
@@ -143,6 +172,7 @@ void catalog_free(struct catalog *catalog)
         free(*topic);
     VECTOR_EACH(topic, &catalog->deleted_topics)
         free(*topic);
+    free(catalog->settings);
     VECTOR_FREE(&catalog->folders);
     VECTOR_FREE(&catalog->topics);
     VECTOR_FREE(&catalog->deleted_topics);
@@ -229,34 +259,49 @@ static json_t *describe_topic(const struct topic *topic)
                      "partitions", topic->partition_count);
 }
 
-static json_t *describe_overrides(const struct new_topic *topic)
+static json_t *describe_overrides(struct overrides overrides)
 {
     json_t *config = json_object();
 
-    for (const struct topic_override *each = topic->overrides;
-         each < topic->overrides + topic->override_count; each++)
+    VECTOR_EACH(each, &overrides)
         json_object_setn_new(config, (const char *)each->name.data, each->name.size,
                              json_stringn((const char *)each->value.data, each->value.size));
     return config;
 }
 
-bool catalog_add_topics(struct catalog *catalog, const struct new_topic *topics, size_t count,
-                        struct error *error)
+bool catalog_set_settings(struct catalog *catalog, const struct live_settings *settings,
+                          struct error *error)
+{
+    struct transaction transaction = {0};
+    json_t *value = json_pack("{s:o, s:o}", "broker", describe_overrides(settings->broker),
+                              "cluster", describe_overrides(settings->cluster));
+
+    add_change(&transaction, SETTINGS_KEY, "", catalog->settings_revision,
+               text_of(&transaction, value));
+
+    int64_t revision = commit(catalog, &transaction, error);
+
+    if (revision > 0)
+        catalog->settings_revision = revision;
+    return revision > 0;
+}
+
+bool catalog_set_topics(struct catalog *catalog, const topic_vector *topics, struct error *error)
 {
     struct transaction transaction = {0};
 
-    for (size_t i = 0; i < count; i++) {
-        json_t *value = describe_topic(topics[i].topic);
+    VECTOR_EACH(topic, topics) {
+        json_t *value = describe_topic(*topic);
 
-        json_object_set_new(value, "config", describe_overrides(&topics[i]));
-        add_change(&transaction, TOPICS_PREFIX, (const char *)topics[i].topic->name.data,
-                   STORE_ABSENT, text_of(&transaction, value));
+        json_object_set_new(value, "config", describe_overrides((*topic)->overrides));
+        add_change(&transaction, TOPICS_PREFIX, (const char *)(*topic)->name.data,
+                   (*topic)->revision, text_of(&transaction, value));
     }
 
     int64_t revision = commit(catalog, &transaction, error);
 
-    for (size_t i = 0; i < count; i++)
-        topics[i].topic->revision = revision;
+    VECTOR_EACH(topic, topics)
+        (*topic)->revision = revision;
     return revision > 0;
 }
 

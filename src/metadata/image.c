@@ -5,17 +5,41 @@
 #include <ctype.h>
 
 struct topic *topic_create(struct slice name, struct uuid id, int32_t partition_count,
-                           const struct topic_config *config)
+                           const struct topic_config *defaults, struct overrides overrides,
+                           struct error *error)
 {
-    struct topic *topic = memory_zeroed(
-        1, sizeof(*topic) + partition_count * sizeof(struct topic_partition) + name.size + 1);
+    struct topic_config config = *defaults;
 
-    topic->name =
-        slice_of(memcpy(topic->partitions + partition_count, name.data, name.size), name.size);
+    if (!topic_config_apply(&config, overrides, error))
+        return NULL;
+
+    size_t partitions_end = sizeof(struct topic) + partition_count * sizeof(struct topic_partition);
+    size_t overrides_at = roundup(partitions_end, _Alignof(struct override));
+    size_t name_at = overrides_at + overrides_size(overrides);
+    struct topic *topic = memory_zeroed(1, name_at + name.size + 1);
+
+    topic->name = slice_of(memcpy((char *)topic + name_at, name.data, name.size), name.size);
     topic->id = id;
-    topic->config = *config;
+    topic->overrides = overrides_copy((char *)topic + overrides_at, overrides);
+    topic->config = config;
     topic->partition_count = partition_count;
     return topic;
+}
+
+struct topic *topic_revise(const struct topic *topic, int32_t partition_count,
+                           const struct topic_config *defaults, struct overrides overrides,
+                           struct error *error)
+{
+    struct topic *revised =
+        topic_create(topic->name, topic->id, partition_count, defaults, overrides, error);
+
+    CHECK(partition_count >= topic->partition_count);
+    if (revised != NULL) {
+        revised->revision = topic->revision;
+        memcpy(revised->partitions, topic->partitions,
+               topic->partition_count * sizeof(struct topic_partition));
+    }
+    return revised;
 }
 
 const char *topic_name_problem(struct slice name)
@@ -95,6 +119,7 @@ static struct image *change(const struct image *image, struct topic *const *topi
     struct image old = image ? *image : (struct image){0};
     struct image *changed = NEW(struct image);
 
+    changed->settings = old.settings;
     changed->topic_count = add ? old.topic_count + count : old.topic_count - count;
     changed->by_name = merge(old.by_name, old.topic_count, topics, count, add, compare_names);
     changed->by_id = merge(old.by_id, old.topic_count, topics, count, add, compare_ids);

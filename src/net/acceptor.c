@@ -92,6 +92,11 @@ struct acceptor *acceptor_create(const struct acceptor_options *options)
     return acceptor;
 }
 
+void acceptor_set_limit(struct acceptor *acceptor, int64_t max_connections)
+{
+    acceptor->options.max_connections = max_connections;
+}
+
 void acceptor_stop(struct acceptor *acceptor, struct task *stopped)
 {
     const struct acceptor_options *options = &acceptor->options;

@@ -59,6 +59,11 @@ struct address_text exchange_peer(const struct exchange *exchange)
     return address_format(exchange->connection->stream->peer);
 }
 
+bool exchange_input_has_ended(const struct exchange *exchange)
+{
+    return exchange->connection->input_ended;
+}
+
 void exchange_charge(struct exchange *exchange, int64_t size_bytes)
 {
     exchange->connection->server->state_bytes += size_bytes - exchange->state_bytes;

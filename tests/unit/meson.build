@@ -15,7 +15,7 @@ unit_tests = {
   'config': [config_dep],
   'config_machine': [config_dep],
   'properties': [config_dep],
-  'topic_config': [config_dep],
+  'live_settings': [config_dep],
 }
 
 foreach name, modules : unit_tests

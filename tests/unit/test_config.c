@@ -178,7 +178,6 @@ static void unsafe_keys_stop_the_start(void **state)
         {"node.id=2\ncontroller.quorum.voters=1@a:1", "names another node"},
         {"process.roles=broker", "use broker,controller"},
         {"process.roles=controller", "use broker,controller"},
-        {"log.cleanup.policy=delete, compact", "does not compact"},
         {"remote.log.storage.system.enable=true", "no remote storage"},
         {"create.topic.policy.class.name=A", "would not be enforced"},
         {"durability=written\nlog.flush.interval.ms=10", "line 2: log.flush.interval.ms"},

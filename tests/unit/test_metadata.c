@@ -6,7 +6,7 @@
 
 #include <cmocka.h>
 
-static const struct topic_config defaults = {.retention_ms = 1000};
+static const struct config defaults = {.topic.retention_ms = 1000};
 static struct error error;
 
 static int open_store(void **state)
@@ -60,13 +60,14 @@ static void a_commit_with_one_stale_revision_changes_nothing(void **state)
 
 static void a_topic_keeps_its_settings_and_leaves_a_tombstone(void **state)
 {
-    struct topic_override forever = {slice_of_text("retention.ms"), slice_of_text("-1")};
-    struct new_topic added = {topic_create(slice_of_text("logs"), (struct uuid){{1}}, 3, &defaults),
-                              &forever, 1};
+    struct override forever = {slice_of_text("retention.ms"), slice_of_text("-1")};
     struct catalog catalog = {*state};
 
-    assert_true(catalog_add_topics(&catalog, &added, 1, &error));
-    free(added.topic);
+    VECTOR_PUSH(&catalog.topics,
+                topic_create(slice_of_text("logs"), (struct uuid){{1}}, 3, &defaults.topic,
+                             (struct overrides){&forever, 1}, &error));
+    assert_true(catalog_set_topics(&catalog, &catalog.topics, &error));
+    catalog_free(&catalog);
     assert_true(catalog_load(&catalog, *state, &defaults, &error));
     assert_int_equal(catalog.topics.count, 1);
     assert_int_equal(catalog.topics.items[0]->partition_count, 3);
@@ -91,10 +92,12 @@ static void a_newer_or_damaged_store_is_refused(void **state)
                               1, &error));
     assert_false(catalog_load(&catalog, store, &defaults, &error));
     assert_string_equal(error.text, ":memory:, entry topics/t: damaged");
+    catalog_free(&catalog);
     assert_true(store->commit(
         store, &(struct store_entry){"cluster", slice_of_text("{\"version\":2}")}, 1, &error));
     assert_false(catalog_load(&catalog, store, &defaults, &error));
     assert_non_null(strstr(error.text, "newer Millrace"));
+    catalog_free(&catalog);
 }
 
 static void an_image_finds_exactly_its_topics(void **state)
@@ -104,7 +107,7 @@ static void an_image_finds_exactly_its_topics(void **state)
     (void)state;
     for (int i = 0; i < 9; i++)
         topics[i] = topic_create(slice_of(&"gcaeibhdf"[i], 1), (struct uuid){{i * 5 % 9 + 1}}, 1,
-                                 &defaults);
+                                 &defaults.topic, (struct overrides){0}, &error);
 
     struct image *first = image_with(NULL, topics, 4), *all = image_with(first, topics + 4, 5);
     struct image *rest = image_without(all, topics + 2, 4);

@@ -25,8 +25,8 @@ struct broker_options {
     const struct shard_loops *loops; /* one for each shard */
     struct service service;          /* each shard uses itself as the context */
 
-    int64_t max_connections;
-    int64_t max_open_files; /* for segments, of all shards together */
+    int64_t max_connections; /* that there are descriptors for */
+    int64_t max_open_files;  /* for segments, of all shards together */
 
     /* Called on a shard when every log folder has failed. */
     void (*failed)(void *argument);

@@ -5,30 +5,45 @@
 #include "millrace/metadata/catalog.h"
 #include "millrace/protocol/errors.h"
 
-/* One topic of a proposal. No two may name the same topic; one that has an error is skipped. */
+/*
+ * One topic of a proposal or, for settings, this broker (by any name) or every broker (by none).
+ * No two may name the same. One that has an error is skipped.
+ */
 struct topic_change {
     enum kafka_error error;
     const char *message;
-
-    struct uuid id; /* given for a deletion, and returned by a creation */
+    struct uuid id; /* returned by a creation, and given otherwise */
     struct slice name;
-    int32_t partition_count;
-    struct topic_config config;
-    const struct topic_override *overrides;
-    size_t override_count;
+    int32_t partition_count; /* 0 leaves a revised topic's as it is */
+    struct setting_edits edits;
+    struct overrides overrides; /* returned by a creation */
 };
 
-enum proposal_kind { PROPOSE_CREATE_TOPICS, PROPOSE_DELETE_TOPICS, PROPOSE_PRODUCER_ID };
+struct topic_changes {
+    struct topic_change *items;
+    size_t count;
+};
+
+/* Keeps the first refusal. */
+void change_refuse(struct topic_change *change, enum kafka_error error, const char *message);
+
+enum proposal_kind {
+    PROPOSE_CREATE_TOPICS,
+    PROPOSE_REVISE_TOPICS,
+    PROPOSE_DELETE_TOPICS,
+    PROPOSE_SETTINGS,
+    PROPOSE_PRODUCER_ID,
+};
 
 /* The proposer leaves it alone until `done`, by which time every shard sees the change. */
 struct proposal {
     enum proposal_kind kind;
-    struct topic_change *changes;
-    size_t change_count;
+    struct topic_changes changes;
     bool validate_only;
     void (*done)(struct proposal *proposal);
 
     int64_t producer_id; /* -1 if the store failed */
+    struct arena arena;  /* holds what is returned, and is the proposer's to free */
 
     /* Private. */
     struct control *control;

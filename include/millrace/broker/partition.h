@@ -37,10 +37,11 @@ struct partition {
     struct log_id id;
     int32_t leader_epoch;
     struct log *log;
+    struct topic_config config;
 
     /* Private. */
     struct shard *shard;
-    struct topic_config config;
+    struct coordinator *coordinator; /* if it is of the offsets topic */
     struct append_list awaiting_commit;
     TAILQ_HEAD(, partition_watch) watches;
     UT_hash_handle hh;

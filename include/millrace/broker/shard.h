@@ -19,6 +19,7 @@ struct node {
     int32_t id;
     struct uuid_text cluster_id;
     struct endpoint endpoints[CONFIG_MAX_LISTENERS]; /* as advertised, for each listener */
+    const struct folder *folders;
     struct shard **shards;
     struct control *control;
 };
@@ -35,10 +36,11 @@ struct shard { // NOLINT(clang-analyzer-optin.performance.Padding): `loop` has a
     struct wire_writer writer;
     struct shard_call **calls_by_shard;
 
+    struct storage *storage;
+
     /* For this module alone. */
     struct broker *broker;
     struct server *server;
-    struct storage *storage;
     struct partition *partitions;
     TAILQ_HEAD(append_list, partition_append) awaiting_room;
     struct append_list unfinished_appends;
@@ -46,4 +48,8 @@ struct shard { // NOLINT(clang-analyzer-optin.performance.Padding): `loop` has a
     struct task folder_failed;
     struct timer append_deadlines;
     int64_t give_up_ms; /* when stopping, no append waits past this */
+    TAILQ_HEAD(, coordinator) coordinators;
+    int64_t group_bytes;
+    struct timer coordinators_stopping;
+    struct task *coordinators_stopped;
 };

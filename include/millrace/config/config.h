@@ -1,10 +1,12 @@
 /*
  * The broker's settings, checked and with every default resolved. Nothing changes them after
- * config_load, so any thread may read them. docs/settings.md gives their meanings.
+ * config_load, so any thread may read them. live.h has those that a running broker can change.
  */
 #pragma once
 
 #include "millrace/base/arena.h"
+#include "millrace/base/error.h"
+#include "millrace/config/overrides.h"
 #include "millrace/config/topic_config.h"
 
 enum { CONFIG_MAX_SHARDS = 1024, CONFIG_MAX_LISTENERS = 32, CONFIG_MAX_LOG_DIRS = 256 };
@@ -34,7 +36,7 @@ struct config {
     int *shard_cpus;     /* the CPU of each shard */
     int64_t cache_bytes; /* for the whole broker */
 
-    struct topic_config topic; /* what a topic gets unless it says otherwise */
+    struct topic_config topic; /* the file's defaults for topics; see live.h */
     int64_t num_partitions;
     int64_t default_replication_factor;
     bool auto_create_topics;
@@ -71,7 +73,8 @@ struct config {
     int64_t max_partitions;
     int64_t max_producer_states;
 
-    struct arena arena; /* owns the text and the arrays above */
+    struct overrides given; /* the served settings that the file or an override named */
+    struct arena arena;     /* owns the text and the arrays above */
 };
 
 /*

@@ -1,8 +1,7 @@
 /* The settings that a topic may override. A plain value: copy the broker's, then change it. */
 #pragma once
 
-#include "millrace/base/error.h"
-#include "millrace/base/slice.h"
+#include "millrace/base/common.h"
 
 enum durability { DURABILITY_SYNC, DURABILITY_WRITTEN };
 enum topic_timestamp_type { TOPIC_CREATE_TIME, TOPIC_LOG_APPEND_TIME };
@@ -33,33 +32,4 @@ struct topic_config {
     bool preallocate;
     enum topic_timestamp_type timestamp_type;
     enum durability durability;
-
-    /* Private: which settings the broker's file and the topic gave, a bit each. */
-    uint32_t set_by_broker;
-    uint32_t set_by_topic;
-    bool flush_requested;
 };
-
-/* The values are Kafka's ConfigSource. */
-enum topic_setting_source {
-    TOPIC_SETTING_FROM_TOPIC = 1,
-    TOPIC_SETTING_FROM_BROKER_FILE = 4,
-    TOPIC_SETTING_FROM_DEFAULT = 5,
-};
-
-struct topic_setting {
-    const char *name;
-    char value[24];
-    enum topic_setting_source source;
-};
-
-/*
- * Applies a client's setting, such as retention.ms. On failure nothing changes, and the error is
- * worded for that client. It never logs, and any thread may call it.
- */
-MUST_CHECK bool topic_config_set(struct topic_config *topic, struct slice name, struct slice value,
-                                 struct error *error);
-
-/* The settings in force, by an index below topic_config_count(). */
-size_t topic_config_count(void);
-struct topic_setting topic_config_get(const struct topic_config *topic, size_t index);

@@ -19,27 +19,17 @@ struct catalog {
     int32_t node_id;
     int64_t next_producer_id;
     int64_t producer_ids_revision;
+    int64_t settings_revision;
 
-    /* As they were at start-up. Whoever takes a topic out of these owns it. */
+    /* As they were at start-up. Whoever takes the settings or a topic out of these owns it. */
+    struct live_settings *settings;
     VECTOR(struct known_folder) folders;
     topic_vector topics;
     topic_vector deleted_topics; /* their files may remain */
 };
 
-struct topic_override {
-    struct slice name;
-    struct slice value;
-};
-
-struct new_topic {
-    struct topic *topic;
-    const struct topic_override *overrides; /* which its config already reflects */
-    size_t override_count;
-};
-
-/* Topics get the default settings, and then their own. */
 MUST_CHECK bool catalog_load(struct catalog *catalog, struct store *store,
-                             const struct topic_config *defaults, struct error *error);
+                             const struct config *config, struct error *error);
 void catalog_free(struct catalog *catalog);
 
 MUST_CHECK bool catalog_found_cluster(struct catalog *catalog, struct uuid cluster_id,
@@ -51,9 +41,12 @@ MUST_CHECK bool catalog_set_folder(struct catalog *catalog, const struct known_f
 MUST_CHECK bool catalog_take_producer_ids(struct catalog *catalog, int64_t count, int64_t *first,
                                           struct error *error);
 
+MUST_CHECK bool catalog_set_settings(struct catalog *catalog, const struct live_settings *settings,
+                                     struct error *error);
+
 /* A topic's life. Each is one transaction, and the first two set the topics' revisions. */
-MUST_CHECK bool catalog_add_topics(struct catalog *catalog, const struct new_topic *topics,
-                                   size_t count, struct error *error);
+MUST_CHECK bool catalog_set_topics(struct catalog *catalog, const topic_vector *topics,
+                                   struct error *error);
 /* `tombstones` are copies of the topics, since those in an image never change. */
 MUST_CHECK bool catalog_delete_topics(struct catalog *catalog, const topic_vector *tombstones,
                                       struct error *error);

@@ -5,7 +5,9 @@
 #pragma once
 
 #include "millrace/base/uuid.h"
-#include "millrace/config/topic_config.h"
+#include "millrace/config/live.h"
+
+#define OFFSETS_TOPIC "__consumer_offsets"
 
 enum { TOPIC_NAME_MAX_BYTES = 249, TOPIC_MAX_PARTITIONS = 100000 };
 
@@ -19,21 +21,35 @@ struct topic {
     struct slice name; /* terminated too */
     struct uuid id;
     int64_t revision; /* of its entry in the store */
-    struct topic_config config;
+    struct overrides overrides;
+    struct topic_config config; /* the live defaults, and then its overrides */
     int32_t partition_count;
     struct topic_partition partitions[];
 };
 
-/* It does not own the topics, which successive images share. */
+/* It owns neither the topics nor the settings, which successive images share. */
 struct image {
+    const struct live_settings *settings;
     size_t topic_count;
     const struct topic **by_name;
     const struct topic **by_id;
     const struct topic **by_folded_name; /* with '.' and '_' as one character */
 };
 
+/* Copies the name and the overrides. NULL if those cannot be served. */
 struct topic *topic_create(struct slice name, struct uuid id, int32_t partition_count,
-                           const struct topic_config *config);
+                           const struct topic_config *defaults, struct overrides overrides,
+                           struct error *error);
+
+/* The same, with the rest from an older self. Partitions that it adds are yet to be placed. */
+struct topic *topic_revise(const struct topic *topic, int32_t partition_count,
+                           const struct topic_config *defaults, struct overrides overrides,
+                           struct error *error);
+
+static inline bool topic_name_is_internal(struct slice name)
+{
+    return slice_equal(name, slice_of_text(OFFSETS_TOPIC));
+}
 
 /* Takes NULL too. */
 static inline bool topic_has_partition(const struct topic *topic, int32_t partition)

@@ -23,4 +23,6 @@ struct acceptor;
 
 /* Accepting begins with the loop's next turn. Once it has stopped, release it with free(). */
 struct acceptor *acceptor_create(const struct acceptor_options *options);
+/* Connections that are open already stay. */
+void acceptor_set_limit(struct acceptor *acceptor, int64_t max_connections);
 void acceptor_stop(struct acceptor *acceptor, struct task *stopped);

@@ -67,6 +67,9 @@ void server_hand_over(struct server *server, struct loop *from, struct stream *s
 size_t exchange_listener(const struct exchange *exchange);
 struct address_text exchange_peer(const struct exchange *exchange);
 
+/* The client has gone, or the server is stopping. */
+bool exchange_input_has_ended(const struct exchange *exchange);
+
 /* Sets how much memory the service holds for it, beside the frame. */
 void exchange_charge(struct exchange *exchange, int64_t size_bytes);
 /* Sets aside room for a reply of up to this size, and returns how much it got, perhaps none. */

@@ -1,0 +1,29 @@
+/*
+ * The groups of one partition of the offsets topic, on the shard that owns it. Only that shard may
+ * call these. An answer waits until all that the groups have done before it is durable.
+ */
+#pragma once
+
+#include "millrace/broker/shard.h"
+#include "millrace/group/group.h"
+
+struct coordinator_call {
+    /* With a null group id, it is served by each group in turn. */
+    struct group_call call;
+    /* Its answer rests on nothing stored, so it goes on when the disk does not. */
+    bool needs_no_disk;
+    /* It may be called before coordinator_serve returns. */
+    void (*done)(struct coordinator_call *call);
+
+    /* Private. */
+    struct coordinator *queued_in;
+    atomic_llong *charged_to;
+};
+
+void coordinator_serve(struct shard *shard, struct log_id id, struct coordinator_call *call);
+
+/* Answers the call with a retriable error, if it is waiting for anything but the disk. */
+void coordinator_withdraw(struct coordinator_call *call);
+
+/* For any shard, once the call is done: moves the answer's memory to an arena that is budgeted. */
+void coordinator_collect(struct coordinator_call *call, struct arena *arena);

@@ -1,0 +1,80 @@
+#include "handlers.h"
+#include "topic_rules.h"
+
+struct create_partitions {
+    struct create_partitions_request in;
+    struct create_partitions_response out;
+    struct topic_changes changes;
+    enum repeat *repeats;
+};
+
+static void check_assignments(const struct request *request,
+                              const struct create_partitions_request_topic *in,
+                              const struct topic *topic, struct topic_change *change)
+{
+    if ((int64_t)in->assignments.count != (int64_t)in->count - topic->partition_count)
+        change_refuse(change, KAFKA_INVALID_REPLICA_ASSIGNMENT,
+                      "there must be one assignment for each added partition");
+    VECTOR_EACH(assignment, &in->assignments)
+        change_check_replicas(change, assignment->broker_ids, request->shard->node->id);
+}
+
+static struct topic_change consider(struct request *request,
+                                    const struct create_partitions_request_topic *in)
+{
+    const struct topic *topic = image_find(request->shard->image, in->name);
+    struct topic_change change = {.name = in->name, .partition_count = in->count};
+
+    if (topic == NULL)
+        return (struct topic_change){KAFKA_UNKNOWN_TOPIC_OR_PARTITION, "there is no such topic",
+                                     .name = in->name};
+    change.id = topic->id;
+    if (in->count <= topic->partition_count)
+        change_refuse(&change, KAFKA_INVALID_PARTITIONS,
+                      (const char *)arena_format(
+                          &request->arena,
+                          "the topic has %d partitions already, and they can only be added to",
+                          topic->partition_count)
+                          .data);
+    if (in->count > TOPIC_MAX_PARTITIONS)
+        change_refuse(&change, KAFKA_INVALID_PARTITIONS, "a topic has at most 100000 partitions");
+    if (topic_name_is_internal(in->name))
+        change_refuse(
+            &change, KAFKA_INVALID_REQUEST,
+            "groups would lose their offsets, which are placed by the number of partitions");
+    if (in->assignments.items != NULL)
+        check_assignments(request, in, topic, &change);
+    return change;
+}
+
+static enum step ask_control(struct request *request)
+{
+    struct create_partitions *create = request_state(request);
+
+    create->changes = changes_create(&request->arena, create->in.topics.count);
+    for (size_t i = 0; i < create->changes.count; i++)
+        create->changes.items[i] = consider(request, &create->in.topics.items[i]);
+    create->repeats = changes_refuse_repeats(&request->arena, create->changes);
+    request_propose(request, (struct proposal){PROPOSE_REVISE_TOPICS, create->changes,
+                                               create->in.validate_only});
+    return STEP_NEXT;
+}
+
+static enum step answer(struct request *request)
+{
+    struct create_partitions *create = request_state(request);
+    struct create_partitions_response_result_array *out = &create->out.results;
+
+    *out = create_partitions_response_result_array_create(&request->arena, create->changes.count);
+    out->count = 0;
+    for (size_t i = 0; i < create->changes.count; i++) {
+        const struct topic_change *change = &create->changes.items[i];
+
+        if (create->repeats[i] != REPEAT_LATER)
+            out->items[out->count++] = (struct create_partitions_response_result){
+                change->name, (int16_t)change->error, slice_of_text(change->message)};
+    }
+    return STEP_REPLY;
+}
+
+const struct handler create_partitions_handler = {HANDLER(create_partitions, ask_control, answer)};

@@ -1,0 +1,96 @@
+#include "calls.h"
+#include "handlers.h"
+#include "millrace/broker/partition.h"
+
+enum { HIGH_WATERMARK = -1 };
+
+struct cut_item {
+    struct partition_call call;
+    struct log_cut cut;
+    int64_t start_offset;
+    struct delete_records_response_partition *out;
+};
+
+struct delete_records {
+    struct delete_records_request in;
+    struct delete_records_response out;
+    struct calls calls;
+};
+
+static void finish(struct cut_item *item, enum kafka_error error)
+{
+    item->out->error_code = (int16_t)error;
+    item->out->low_watermark = error == KAFKA_NONE ? item->start_offset : -1;
+    partition_call_finish(&item->call);
+}
+
+static void on_cut(struct log_cut *cut, bool stored)
+{
+    finish(CONTAINER_OF(cut, struct cut_item, cut), stored ? KAFKA_NONE : KAFKA_STORAGE_ERROR);
+}
+
+static enum kafka_error check(const struct partition *partition, int64_t offset)
+{
+    enum kafka_error error = partition_check(partition, -1);
+
+    if (error != KAFKA_NONE)
+        return error;
+    if (partition->config.cleanup_policy == CLEANUP_COMPACT)
+        return KAFKA_POLICY_VIOLATION;
+    return offset < HIGH_WATERMARK || offset > partition_high_watermark(partition)
+               ? KAFKA_OFFSET_OUT_OF_RANGE
+               : KAFKA_NONE;
+}
+
+static void cut_on_owner(struct partition_call *call, struct shard *owner)
+{
+    struct cut_item *item = CONTAINER_OF(call, struct cut_item, call);
+    const struct partition *partition = partition_find(owner, call->id);
+    enum kafka_error error = check(partition, item->cut.offset);
+
+    if (error != KAFKA_NONE) {
+        finish(item, error);
+        return;
+    }
+    if (item->cut.offset == HIGH_WATERMARK)
+        item->cut.offset = partition_high_watermark(partition);
+    item->start_offset = MAX(item->cut.offset, log_offsets(partition->log).start);
+    item->cut.done = on_cut;
+    log_delete_below(partition->log, &item->cut);
+}
+
+static void prepare_topic(struct request *request, const struct delete_records_request_topic *in,
+                          struct delete_records_response_topic *out)
+{
+    struct delete_records *deletion = request_state(request);
+    const struct topic *topic = image_find(request->shard->image, in->name);
+
+    out->name = in->name;
+    out->partitions =
+        delete_records_response_partition_array_create(&request->arena, in->partitions.count);
+    for (size_t i = 0; i < in->partitions.count; i++) {
+        struct cut_item *item = ARENA_NEW(&request->arena, struct cut_item, 1);
+
+        item->cut.offset = in->partitions.items[i].offset;
+        item->out = &out->partitions.items[i];
+        item->out->partition_index = in->partitions.items[i].partition_index;
+        item->out->error_code = (int16_t)(topic != NULL && topic_name_is_internal(in->name)
+                                              ? KAFKA_INVALID_TOPIC_EXCEPTION
+                                              : calls_add(&deletion->calls, &item->call, topic,
+                                                          item->out->partition_index));
+    }
+}
+
+static enum step ask_owners(struct request *request)
+{
+    struct delete_records *deletion = request_state(request);
+
+    deletion->out.topics =
+        delete_records_response_topic_array_create(&request->arena, deletion->in.topics.count);
+    for (size_t i = 0; i < deletion->in.topics.count; i++)
+        prepare_topic(request, &deletion->in.topics.items[i], &deletion->out.topics.items[i]);
+    calls_send_each(&deletion->calls, request, cut_on_owner);
+    return STEP_NEXT;
+}
+
+const struct handler delete_records_handler = {HANDLER(delete_records, ask_owners, step_reply)};

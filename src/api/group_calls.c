@@ -1,0 +1,167 @@
+#include "group_calls.h"
+
+#include "topic_rules.h"
+
+enum {
+    GROUPS_MAX = 100000,
+    /* Waiting joins up to this size are not sent away when memory for requests is short. */
+    SMALL_FRAME_BYTES = 16 * KIB,
+};
+
+struct group_calls {
+    struct calls calls;
+    struct group_item *first;
+    struct group_item *last;
+    bool away;
+    bool hurried;
+};
+
+struct recallable {
+    struct shard_call call;
+    struct job recall;
+};
+
+static const struct topic *offsets_topic(const struct request *request)
+{
+    return image_find(request->shard->image, slice_of_text(OFFSETS_TOPIC));
+}
+
+enum step groups_begin(struct request *request)
+{
+    request->group_calls = ARENA_NEW(&request->arena, struct group_calls, 1);
+    return STEP_NEXT;
+}
+
+enum step groups_create_topic(struct request *request)
+{
+    if (offsets_topic(request) != NULL)
+        return STEP_NEXT;
+
+    struct topic_change *change = ARENA_NEW(&request->arena, struct topic_change, 1);
+
+    *change = change_for_offsets_topic(request->shard->node->config, &request->arena);
+    request_propose(request, (struct proposal){PROPOSE_CREATE_TOPICS, {change, 1}});
+    return STEP_NEXT;
+}
+
+static struct group_item *add_item(struct request *request, struct group_call call,
+                                   int32_t partition)
+{
+    struct group_calls *calls = request->group_calls;
+    struct group_item *item = ARENA_NEW(&request->arena, struct group_item, 1);
+
+    item->work.call = call;
+    arena_init(&item->work.call.arena, item->memory, sizeof(item->memory));
+    if (call.error == KAFKA_NONE &&
+        calls_add(&calls->calls, &item->call, offsets_topic(request), partition) != KAFKA_NONE)
+        item->work.call.error = KAFKA_COORDINATOR_NOT_AVAILABLE;
+    *(calls->last ? &calls->last->next : &calls->first) = item;
+    return calls->last = item;
+}
+
+struct group_item *groups_call(struct request *request, struct group_call call)
+{
+    const struct topic *topic = offsets_topic(request);
+
+    return add_item(request, call,
+                    topic ? group_partition(call.group_id, topic->partition_count) : 0);
+}
+
+void groups_call_each(struct request *request, struct group_call call)
+{
+    const struct topic *topic = offsets_topic(request);
+
+    for (int32_t i = 0; topic != NULL && i < topic->partition_count; i++) {
+        call.out = ARENA_NEW(&request->arena, struct group_listing *, 1);
+        add_item(request, call, i);
+    }
+}
+
+bool groups_check_count(const struct request *request, size_t count)
+{
+    if (count > GROUPS_MAX)
+        request_warn(request, "it names more than %d groups", GROUPS_MAX);
+    return count <= GROUPS_MAX;
+}
+
+struct group_item *groups_first(const struct request *request)
+{
+    return request->group_calls->first;
+}
+
+static void on_answered(struct coordinator_call *call)
+{
+    partition_call_finish(&CONTAINER_OF(call, struct group_item, work)->call);
+}
+
+static void serve_on_owner(struct partition_call *call, struct shard *owner)
+{
+    struct group_item *item = CONTAINER_OF(call, struct group_item, call);
+
+    item->work.done = on_answered;
+    coordinator_serve(owner, call->id, &item->work);
+}
+
+/* The calls may be on their way back already. The request does not go on before this job has. */
+static void recall_on_owner(struct job *job, struct loop *loop)
+{
+    const struct shard_call *all = &CONTAINER_OF(job, struct recallable, recall)->call;
+
+    (void)loop;
+    for (struct partition_call *call = all->first; call != NULL; call = call->next)
+        coordinator_withdraw(&CONTAINER_OF(call, struct group_item, call)->work);
+}
+
+static void on_recalled(struct job *job)
+{
+    request_resume(CONTAINER_OF(job, struct recallable, recall)->call.request);
+}
+
+static void recall(struct request *request)
+{
+    request->group_calls->away = false;
+    for (struct shard_call *call = request->group_calls->calls.groups; call != NULL;
+         call = call->next) {
+        struct job *job = &CONTAINER_OF(call, struct recallable, call)->recall;
+
+        *job = (struct job){recall_on_owner, on_recalled};
+        request->pending++;
+        loop_start_job(request->shard->loop, call->owner->loop, job);
+    }
+}
+
+void groups_hurry(struct request *request)
+{
+    if (!exchange_input_has_ended(&request->exchange) &&
+        request->exchange.frame_bytes <= SMALL_FRAME_BYTES)
+        return;
+    request->group_calls->hurried = true;
+    if (request->group_calls->away)
+        recall(request);
+}
+
+enum step groups_send(struct request *request)
+{
+    struct group_calls *calls = request->group_calls;
+
+    calls_group(&calls->calls, request, sizeof(struct recallable));
+    for (struct shard_call *call = calls->calls.groups; call != NULL; call = call->next)
+        shard_call_send_each(call, serve_on_owner);
+    calls->away = true;
+    if (calls->hurried)
+        recall(request);
+    return STEP_NEXT;
+}
+
+enum step groups_collect(struct request *request)
+{
+    for (struct group_item *item = groups_first(request); item != NULL; item = item->next) {
+        const struct group_call *call = &item->work.call;
+
+        coordinator_collect(&item->work, &request->arena);
+        if (call->problem != NULL)
+            request_warn(request, "%s: %s, in group \"%.*s\"", kafka_error_name(call->error),
+                         call->problem, SLICE_PRINT(call->group_id));
+    }
+    return STEP_NEXT;
+}

@@ -1,0 +1,45 @@
+/* A request's calls to groups, each on the shard that owns its partition of the offsets topic. */
+#pragma once
+
+#include "calls.h"
+#include "millrace/broker/coordinator.h"
+
+struct group_item {
+    struct partition_call call;
+    struct coordinator_call work;
+    struct group_item *next;          /* in the request's order */
+    _Alignas(16) uint8_t memory[256]; /* enough for a small answer */
+};
+
+/* The handler of a group API, which has one step to make its calls and one to answer. */
+#define GROUP_HANDLER(state, ask, answer)                                                        \
+    HANDLER(state, groups_begin, groups_create_topic, ask, groups_send, groups_collect, answer), \
+        .hurry = groups_hurry
+
+enum step groups_begin(struct request *request);
+enum step groups_create_topic(struct request *request); /* if there is none; it may fail */
+enum step groups_send(struct request *request);
+enum step groups_collect(struct request *request);
+void groups_hurry(struct request *request);
+
+/* Adds a call, unless it has an error. Either way, it is answered by the handler's last step. */
+struct group_item *groups_call(struct request *request, struct group_call call);
+
+/* The same for every group that there is, with one item a partition. */
+void groups_call_each(struct request *request, struct group_call call);
+
+/* False, with a warning, if a request names more groups than it may. */
+MUST_CHECK bool groups_check_count(const struct request *request, size_t count);
+
+struct group_item *groups_first(const struct request *request);
+
+static inline int16_t group_item_error(const struct group_item *item)
+{
+    return (int16_t)item->work.call.error;
+}
+
+/* Only those that a consumer without a group sends take an empty id. */
+static inline enum kafka_error group_id_error(struct slice group_id)
+{
+    return group_id.size > 0 ? KAFKA_NONE : KAFKA_INVALID_GROUP_ID;
+}

@@ -1,0 +1,41 @@
+#include "group_calls.h"
+#include "handlers.h"
+
+struct offset_delete {
+    struct offset_delete_request in;
+    struct offset_delete_response out;
+};
+
+static enum step ask_group(struct request *request)
+{
+    struct offset_delete *deletion = request_state(request);
+
+    deletion->out.topics =
+        offset_delete_response_topic_array_create(&request->arena, deletion->in.topics.count);
+    for (size_t i = 0; i < deletion->in.topics.count; i++) {
+        const struct offset_delete_request_topic *in = &deletion->in.topics.items[i];
+        struct offset_delete_response_topic *out = &deletion->out.topics.items[i];
+
+        out->name = in->name;
+        out->partitions =
+            offset_delete_response_partition_array_create(&request->arena, in->partitions.count);
+        for (size_t j = 0; j < in->partitions.count; j++)
+            out->partitions.items[j].partition_index = in->partitions.items[j];
+    }
+    groups_call(request,
+                (struct group_call){group_delete_offsets, deletion->in.group_id,
+                                    .out = &deletion->out, group_id_error(deletion->in.group_id)});
+    return STEP_NEXT;
+}
+
+static enum step answer(struct request *request)
+{
+    struct offset_delete *deletion = request_state(request);
+
+    deletion->out.error_code = group_item_error(groups_first(request));
+    if (deletion->out.error_code != KAFKA_NONE)
+        deletion->out.topics.count = 0;
+    return STEP_REPLY;
+}
+
+const struct handler offset_delete_handler = {GROUP_HANDLER(offset_delete, ask_group, answer)};

@@ -1,0 +1,37 @@
+/* The topics and brokers whose settings DescribeConfigs and the two AlterConfigs calls name. */
+#pragma once
+
+#include "request.h"
+
+enum { RESOURCE_TOPIC = 2, RESOURCE_BROKER = 4 };
+
+/* The scope is valid until the request next waits. `change` gets the name and the id, or the error.
+ */
+struct setting_scope resource_find(const struct request *request, int8_t type, struct slice name,
+                                   struct topic_change *change);
+
+struct alteration {
+    int8_t type;
+    struct slice name;
+    struct setting_edits edits;
+    struct topic_change *change; /* the outcome */
+};
+
+/* All zeroes, but for the items. */
+struct alterations {
+    struct alteration *items;
+    size_t count;
+    bool validate_only;
+    struct topic_changes topics;
+    struct topic_changes brokers;
+};
+
+/* Two steps' worth. The first checks them all. */
+void alterations_propose_topics(struct request *request, struct alterations *alterations);
+void alterations_propose_brokers(struct request *request, const struct alterations *alterations);
+
+/* A step that describes many takes this many, and then returns what the pause does. */
+enum { RESOURCES_PER_TURN = 32 };
+
+/* Lets other work go first, or closes the connection if the reply has grown too large. */
+enum step resources_pause(struct request *request);

@@ -1,0 +1,28 @@
+#include "group_calls.h"
+#include "handlers.h"
+
+struct sync_group {
+    struct sync_group_request in;
+    struct sync_group_response out;
+};
+
+static enum step ask_group(struct request *request)
+{
+    struct sync_group *sync = request_state(request);
+
+    groups_call(request, (struct group_call){group_sync, sync->in.group_id, &sync->in, &sync->out,
+                                             group_id_error(sync->in.group_id)});
+    return STEP_NEXT;
+}
+
+static enum step answer(struct request *request)
+{
+    struct sync_group *sync = request_state(request);
+    int16_t error = group_item_error(groups_first(request));
+
+    if (error != KAFKA_NONE)
+        sync->out = (struct sync_group_response){.error_code = error};
+    return STEP_REPLY;
+}
+
+const struct handler sync_group_handler = {GROUP_HANDLER(sync_group, ask_group, answer)};

@@ -1,0 +1,98 @@
+#include "coordinating.h"
+#include "millrace/base/logger.h"
+
+#include <inttypes.h>
+
+/* What is parsed before the shard's other work gets a turn. */
+enum { READ_BYTES = 128 * KIB, RETRY_MS = 1000 };
+
+/* Serving the groups without it would send their consumers back to older offsets, or to none. */
+static void give_up(struct coordinator *coordinator, const char *problem)
+{
+    logger_error(OFFSETS_TOPIC "-%d cannot be read from offset %" PRId64
+                               ", so its groups are unavailable until it is "
+                               "mended and the broker restarted: %s",
+                 coordinator->partition->id.partition, coordinator->loader.read.offset, problem);
+    coordinator_finish_loading(coordinator, false);
+}
+
+/* Returns what is wrong, or NULL. */
+static const char *load_batch(struct coordinator *coordinator, struct slice batch)
+{
+    struct arena arena = {0};
+    struct record_reader reader;
+    struct record stored;
+    struct group_record record;
+    bool understood = true;
+
+    record_reader_open(&reader, coordinator->shard->decompressor, batch, INT32_MAX);
+    while (understood && record_reader_next(&reader, &stored))
+        if ((understood = group_record_parse(&stored, &arena, &record)))
+            coordinator_restore(coordinator, &record);
+    record_reader_close(&reader);
+    arena_free(&arena);
+    return understood ? reader.problem : "a record is in an unknown format";
+}
+
+static const char *load_batches(struct coordinator *coordinator, const struct log_bytes *bytes)
+{
+    byte_vector joined = {0};
+    const char *problem = NULL;
+
+    VECTOR_EACH(piece, &bytes->pieces)
+        pack_bytes(&joined,
+                   slice_of(piece->buffer->data + piece->position, (size_t)piece->size_bytes));
+    for (struct slice rest = packed(&joined); problem == NULL && rest.size > 0;) {
+        struct batch_header header = batch_header_read(rest.data);
+
+        problem = load_batch(coordinator, rest);
+        if (problem == NULL)
+            coordinator->loader.read.offset = batch_last_offset(&header) + 1;
+        rest = slice_skip(rest, (size_t)header.size_bytes);
+    }
+    VECTOR_FREE(&joined);
+    return problem;
+}
+
+static void on_read(struct log_read *read)
+{
+    struct coordinator *coordinator = CONTAINER_OF(read, struct coordinator, loader.read);
+    struct loop *loop = coordinator->shard->loop;
+    bool loading = coordinator->state == COORDINATOR_LOADING;
+    const char *problem = read->status == READ_DAMAGED ? "it is damaged" : NULL;
+
+    coordinator->loader.busy = false;
+    if (loading && read->status == READ_OK)
+        problem = load_batches(coordinator, &read->bytes);
+    log_bytes_release(&read->bytes, loop_io(loop)->disk);
+    if (loading && problem != NULL)
+        give_up(coordinator, problem);
+    else if (loading)
+        timer_start(loop, &coordinator->loader.next, read->status == READ_FAILED ? RETRY_MS : 0);
+}
+
+static void read_next(struct timer *timer)
+{
+    struct coordinator *coordinator = CONTAINER_OF(timer, struct coordinator, loader.next);
+    struct log_read *read = &coordinator->loader.read;
+    struct log *log = coordinator->partition->log;
+
+    if (coordinator->state != COORDINATOR_LOADING)
+        return;
+    *read = (struct log_read){MAX(read->offset, log_offsets(log).start), READ_BYTES,
+                              .at_least_one = true, .in_memory = true, .done = on_read};
+    if (log_is_offline(log)) {
+        give_up(coordinator, "the partition is offline");
+    } else if (log_backlog(log, read->offset, READ_BYTES).readable_bytes == 0) {
+        coordinator_finish_loading(coordinator, true);
+    } else {
+        coordinator->loader.busy = true;
+        log_read_stored(log, read);
+    }
+}
+
+void offsets_loader_start(struct coordinator *coordinator)
+{
+    coordinator->loader.next.fire = read_next;
+    timer_start(coordinator->shard->loop, &coordinator->loader.next, 0);
+}
