@@ -8,7 +8,8 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
-from support.broker import Kafka, Millrace  # noqa: E402 (the rewriting must be asked for first)
+from support.admin import Admin  # noqa: E402 (the rewriting must be asked for first)
+from support.broker import Kafka, Millrace  # noqa: E402
 from support.filesystem import LoopFilesystem, Tmpfs  # noqa: E402
 
 LOG_TAIL_CHARACTERS = 3000
@@ -102,6 +103,11 @@ def broker(shared_broker):
 @pytest.fixture
 def client(broker):
     return broker.connect()
+
+
+@pytest.fixture
+def admin(broker):
+    return Admin(broker)
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ import zstandard
 
 from support.batches import COMPRESS, Record, batch, encode_record, flip, values_of, wrap
 from support.broker import KIB, MIB
-from support.client import LATEST, each_partition, one_partition, only_partition
+from support.client import LATEST, each_partition, is_served, one_partition, only_partition
 from support.codec import frame, varint, zigzag
 from support.errors import Error
 from support.marks import millrace_only
@@ -326,13 +326,6 @@ def test_naming_one_large_topic_many_times_costs_bounded_memory(launch):
     assert not client.is_silent_for(60)
     assert_healthy(broker)
     broker.assert_peak_memory_below(MEMORY_BYTES)
-
-
-def is_served(client):
-    with contextlib.suppress(ConnectionError):
-        client.send("ApiVersions")
-        return not client.is_silent_for(0.5) and client.receive().error == Error.NONE
-    return False
 
 
 def test_connections_are_bounded(launch):

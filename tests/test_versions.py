@@ -22,13 +22,13 @@ def test_api_versions(client, version):
     reply = client.call("ApiVersions", version)
     newest = {api.key: api.newest for api in reply.apis}
     assert reply.error == Error.NONE
-    assert all(newest[api.key] >= api.newest for api in APIS.values() if api.key in newest)
+    assert all(newest[api.key] >= api.newest for api in APIS.values())
 
 
 @millrace_only
 def test_only_served_apis_are_listed_and_each_from_version_0(client):
     listed = [(api.key, api.oldest, api.newest) for api in client.call("ApiVersions").apis]
-    assert set(listed) <= {(api.key, 0, api.newest) for api in APIS.values()}
+    assert sorted(listed) == sorted((api.key, 0, api.newest) for api in APIS.values())
 
 
 def test_api_versions_from_the_future_is_told_ours_on_an_open_socket(client):

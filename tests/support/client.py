@@ -42,6 +42,13 @@ def only_partition(reply):
     return partition
 
 
+def is_served(client):
+    with contextlib.suppress(ConnectionError):
+        client.send("ApiVersions")
+        return not client.is_silent_for(0.5) and client.receive().error == Error.NONE
+    return False
+
+
 class Connection:
     """Frames on a socket. Replies are matched to requests in order."""
 
