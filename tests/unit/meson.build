@@ -4,6 +4,8 @@ unit_tests = {
   'loop': [simulator_dep],
   'producers': [storage_dep],
   'metadata': [metadata_dep],
+  'group': [group_dep],
+  'group_seeds': [group_dep],
   'decompress': [record_dep],
   'protocol': [protocol_dep],
   'protocol_round_trip': [message_samples_dep],
