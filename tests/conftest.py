@@ -11,6 +11,7 @@ pytest.register_assert_rewrite("support")
 from support.admin import Admin  # noqa: E402 (the rewriting must be asked for first)
 from support.broker import Kafka, Millrace  # noqa: E402
 from support.filesystem import LoopFilesystem, Tmpfs  # noqa: E402
+from support.groups import events, group, launch_group, shared_coordinator  # noqa: E402, F401
 
 LOG_TAIL_CHARACTERS = 3000
 topic_numbers = itertools.count()

@@ -1,8 +1,10 @@
 """`millrace bench`: what it writes, what it reports, and that its read-back check can fail."""
 
+import collections
 import contextlib
 import itertools
 import json
+import re
 import signal
 import socket
 import socketserver
@@ -24,7 +26,7 @@ from support.waiting import PATIENCE_S, wait_until
 pytestmark = pytest.mark.sanitize
 
 SMALL = "--record-size 100 --batch-size 1200 --partitions 4"  # ten records a batch
-PRODUCE, FETCH, METADATA = 0, 1, 3
+PRODUCE, FETCH, METADATA, OFFSET_COMMIT, FIND_COORDINATOR = 0, 1, 3, 8, 10
 
 
 def command(address, words):
@@ -59,40 +61,47 @@ def spawn(cleanup):
 
 
 class Relay(socketserver.BaseRequestHandler):
-    """Passes on one request at a time, and lets the server's `alter` change the reply."""
+    """Passes on one request at a time, and lets the server change it and its reply."""
 
     def handle(self):
         upstream = socket.create_connection(("127.0.0.1", self.server.broker_port))
         requests, replies = self.request.makefile("rb"), upstream.makefile("rb")
         with upstream, requests, replies, contextlib.suppress(ConnectionError):
             while request := requests.read(int.from_bytes(requests.read(4))):
-                upstream.sendall(frame(request))
+                upstream.sendall(frame(self.server.alter_request(request)))
                 reply = replies.read(int.from_bytes(replies.read(4)))
                 self.request.sendall(frame(self.server.alter(request, reply)))
 
 
 @pytest.fixture
 def proxy(broker, cleanup):
-    """Serves the broker on another port, with `tamper` rewriting each Fetch's batches in place."""
+    """
+    Serves the broker on another port, with `tamper` rewriting each Fetch's batches in place, and
+    `tamper_commit` each OffsetCommit request.
+    """
 
-    def start(tamper=None, produce_delay_s=0):
+    def start(tamper=None, produce_delay_s=0, tamper_commit=None):
         server = cleanup.enter_context(socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay))
         port = server.server_address[1]
+
+        def alter_request(request):
+            is_commit = int.from_bytes(request[:2]) == OFFSET_COMMIT
+            return tamper_commit(request) if is_commit else request
 
         def alter(request, reply):
             key, version, correlation_id = struct.unpack_from(">hhi", request)
             if key == PRODUCE:
                 time.sleep(produce_delay_s)
-            if key == METADATA:
+            if key in (METADATA, FIND_COORDINATOR):
                 real, own = (b"127.0.0.1" + each.to_bytes(4) for each in (broker.port, port))
                 return reply.replace(real, own)
-            if key == FETCH:
+            if key == FETCH and tamper:
                 fetched = Codec(APIS["Fetch"], version).decode_reply(correlation_id, reply)
                 records = only_partition(fetched).records
                 return reply.replace(records, b"".join(tamper(parse_batches(records))))
             return reply
 
-        server.broker_port, server.alter = broker.port, alter
+        server.broker_port, server.alter, server.alter_request = broker.port, alter, alter_request
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         cleanup.callback(server.shutdown)
         return f"127.0.0.1:{port}"
@@ -211,6 +220,47 @@ def test_latency_counts_the_wait_behind_schedule(proxy):
     assert result["produce"]["latency_ms"]["max"] > 195
 
 
+def test_groups_commit_in_turn_once_a_second_and_are_deleted(broker, client, name, proxy):
+    commits = []
+
+    def note(request):
+        commits.append((time.monotonic(), int(re.search(rb"-[0-9a-f]{16}-(\d+)", request)[1])))
+        return request
+
+    words = f"produce {SMALL} --json --topic {name} --rate 500 --groups 10 --threads 2"
+    started = time.monotonic()
+    result = json.loads(run(*command(proxy(tamper_commit=note), f"{words} --records 1200")))
+    assert result["check"]["result"] == "passed"
+    assert result["commit"]["requests"] == len(commits) > 0
+    assert 0 < result["commit"]["latency_ms"]["p50"] <= result["commit"]["latency_ms"]["max"]
+    counts = collections.Counter()
+    for arrival, number in commits:
+        assert arrival - started >= counts[number] + number / 10
+        counts[number] += 1
+    assert counts.keys() == set(range(10))
+    assert not [each for each in client.call("ListGroups").groups if "bench" in each.group]
+
+
+# The first group commits at the start, and the run is over only when that has been answered.
+ONE_COMMIT = f"produce {SMALL} --records 10 --groups 1"
+
+
+def test_the_check_finds_a_commit_that_was_not_stored_as_sent(proxy):
+    def change_an_offset(request):
+        return request.replace(struct.pack(">iq", 3, 3), struct.pack(">iq", 3, 2))
+
+    assert b"Committed " in run(*command(proxy(tamper_commit=bytes), ONE_COMMIT))
+    complaint = failure(proxy(tamper_commit=change_an_offset), ONE_COMMIT)
+    assert "read-back check failed" in complaint
+    assert "partition 3's committed offset is 2, not 3" in complaint
+
+
+def test_a_refused_commit_is_named(proxy, name):
+    address = proxy(tamper_commit=lambda request: request.replace(b"topic-", b"other-"))
+    complaint = failure(address, f"{ONE_COMMIT} --topic {name}")
+    assert "cannot commit: UNKNOWN_TOPIC_OR_PARTITION" in complaint
+
+
 def test_the_check_skips_what_retention_took(launch, cleanup, name):
     broker = launch(log_retention_check_interval_ms=50)
     words = f"produce --json --checkpoints --topic {name} --partitions 1 --retain 2M --records 8k"
@@ -290,6 +340,7 @@ def test_a_silent_server_times_out():
         ("produce --producers 0", "must be from 1"),
         ("produce --codec \x1b[2J", "must be none, gzip"),
         ("produce --consumers 2", "does not apply to produce"),
+        ("produce --groups 1M", "must be from 0 to 10000"),
         ("fetch", "needs --topic"),
     ],
 )

@@ -9,7 +9,7 @@ from support.broker import ROOT
 
 sys.path.insert(0, str(ROOT / "bench"))
 
-from comparison import machine, report
+from comparison import groups, machine, report
 from comparison.contest import is_flat
 from comparison.measure import Cost
 
@@ -35,6 +35,14 @@ def test_warming_up_goes_on_while_rate_or_cost_improves():
     assert not is_flat(steps([50, 100, 99, 120], [9, 5, 5, 5]))
     assert not is_flat(steps([100, 100, 100, 100], [9, 5, 4, 4]))
     assert not is_flat(steps([100, 100], [5, 5]))
+
+
+def test_the_groups_ratio_is_the_disturbed_p99_over_the_undisturbed():
+    def side(p99):
+        return {"latency_ms": {"p99": p99}, "requests_per_s": 1000}
+
+    metrics = groups.metrics_of({"produce": side(2)}, {"produce": side(3), "commit": side(7)})
+    assert (metrics["p99_ratio"], metrics["p99_ms"], metrics["commit_p99_ms"]) == (1.5, 3, 7)
 
 
 def test_the_report_has_medians_spreads_and_ratios(tmp_path):

@@ -26,6 +26,7 @@ from . import (
     backlog,
     brokers,
     footprint,
+    groups,
     latency,
     machine,
     report,
@@ -36,7 +37,12 @@ from .contest import COLUMNS, Contest
 from .workloads import SHAPES
 
 DISK_BYTES = 22 * 10**9
-SPECIAL_RUNS = {"backlog": backlog.run, "latency": latency.run, "footprint": footprint.run}
+SPECIAL_RUNS = {
+    "backlog": backlog.run,
+    "latency": latency.run,
+    "groups": groups.run,
+    "footprint": footprint.run,
+}
 
 
 def family(workload: str) -> str:

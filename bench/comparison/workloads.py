@@ -57,8 +57,9 @@ SHAPES = {
     "zipped/lz4": replace(ZIPPED, codec="lz4"),
     "zipped/zstd": replace(ZIPPED, codec="zstd"),
     "tail": replace(BULK, consumers=3),
-    # Both timed workloads use the Java producer's default batch size.
+    # The timed workloads use the Java producer's default batch size.
     "backlog": Shape(KIB, 16 * KIB, partitions=16, producers=4),
     "latency": Shape(KIB, 16 * KIB, partitions=16, producers=4, consumers=1),
+    "groups": Shape(KIB, 16 * KIB, partitions=16, producers=4),
     "footprint": BULK,
 }

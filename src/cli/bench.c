@@ -223,6 +223,10 @@ static bool run_load(const struct bench_options *options, const struct threads *
         error_describe(&error, 0, "interrupted");
     if (!ok)
         complain(&error);
+    if (!load_remove_groups(load, &error)) {
+        complain(&error);
+        ok = false;
+    }
     if (!load_remove_topic(load, &error)) {
         complain(&error);
         ok = false;

@@ -36,6 +36,8 @@ const char bench_help[] =
     "      --producers N             idempotent, each connected to every leader (4)\n"
     "      --in-flight N             requests awaited on each connection (5)\n"
     "      --consumers N             each reads every partition, without a group (1)\n"
+    "      --groups N                each commits offsets for up to 16 partitions once a\n"
+    "                                second, on its own connection; deleted at the end (0)\n"
     "      --threads N               (1)\n"
     "\n"
     "How much (with neither limit, producing stops after 10s or 4 GB):\n"
@@ -60,6 +62,7 @@ const char bench_help[] =
     "Examples:\n"
     "  millrace bench produce --batch-size 1MiB --duration 30\n"
     "  millrace bench end-to-end --rate 50k --warm-up 5 --duration 60 --json\n"
+    "  millrace bench produce --rate 10k --groups 1000\n"
     "  millrace bench fetch -b broker:9092 -t logs --consumers 3\n";
 
 const char *const bench_mode_names[] = {"produce", "fetch", "end-to-end", NULL};
@@ -142,6 +145,7 @@ static const struct bench_option table[] = {
     {"producers", PRODUCING, NUMBER, AT(plan.producers), counts, 1, 100000},
     {"in-flight", PRODUCING, NUMBER, AT(plan.in_flight), counts, 1, 1024},
     {"consumers", CONSUMING, NUMBER, AT(plan.consumers), counts, 1, 10000},
+    {"groups", PRODUCING, NUMBER, AT(plan.groups), counts, 0, 10000},
     {"threads", ALWAYS, NUMBER, AT(threads), counts, 1, 1024},
     {"duration", ALWAYS, NUMBER, AT(plan.duration_ms), times, 1, WEEK_MS},
     {"records", PRODUCING, NUMBER, AT(plan.records), counts, 1, (int64_t)1e15},

@@ -54,7 +54,27 @@ void bench_print_progress(const struct load_plan *plan, int64_t elapsed_ms,
         print_pace(plan, "produce", &latest->produced);
     if (plan->consumers > 0)
         print_pace(plan, "fetch", &latest->fetched);
+    if (plan->groups > 0)
+        fprintf(stderr, "  %5.0f commits/s",
+                per_second(&latest->committed, latest->committed.requests));
     fputc('\n', stderr);
+}
+
+static void print_latency(const char *name, const struct load_tally *tally)
+{
+    if (tally->latency_ns.count == 0)
+        return;
+    printf("          %s, ms:", name);
+    for (size_t i = 0; i < COUNT_OF(percentiles); i++)
+        printf("  %s %.2f", percentiles[i].label, latency_ms(tally, percentiles[i].per_mille));
+    putchar('\n');
+}
+
+static void print_commits(const struct load_plan *plan, const struct load_tally *tally)
+{
+    printf("Committed %" PRId64 " times in %" PRId64 " groups, %.0f commits/s\n", tally->requests,
+           plan->groups, per_second(tally, tally->requests));
+    print_latency("to acknowledgement", tally);
 }
 
 static void print_tally(const struct load_plan *plan, const char *verb, const char *latency_name,
@@ -65,12 +85,7 @@ static void print_tally(const struct load_plan *plan, const char *verb, const ch
     printf("          %.0f records/s, %.1f MB/s (%.1f MB/s of batches), %.0f requests/s\n",
            per_second(tally, tally->records), per_second(tally, bytes_of(plan, tally)) / 1e6,
            per_second(tally, tally->batch_bytes) / 1e6, per_second(tally, tally->requests));
-    if (tally->latency_ns.count > 0) {
-        printf("          %s, ms:", latency_name);
-        for (size_t i = 0; i < COUNT_OF(percentiles); i++)
-            printf("  %s %.2f", percentiles[i].label, latency_ms(tally, percentiles[i].per_mille));
-        putchar('\n');
-    }
+    print_latency(latency_name, tally);
     if (tally->expired_records > 0)
         printf("          %" PRId64 " records expired before they were read\n",
                tally->expired_records);
@@ -85,12 +100,16 @@ void bench_print_text(const struct load_plan *plan, const struct bench_outcome *
     if (plan->consumers > 0)
         print_tally(plan, "Fetched", plan->mode == LOAD_FETCH ? "round trip" : "end to end",
                     &result->tallies.fetched);
+    if (plan->groups > 0)
+        print_commits(plan, &result->tallies.committed);
     if (outcome->check == CHECK_PASSED)
         printf("Checked   %" PRId64 " records: none lost, repeated, moved or changed\n",
                result->checked_records);
     if (outcome->check == CHECK_PASSED && result->unchecked_records > 0)
         printf("          %" PRId64 " more had expired, or were too far back to check\n",
                result->unchecked_records);
+    if (outcome->check == CHECK_PASSED && plan->groups > 0)
+        puts("          and each group has the offsets that it last committed");
     printf("Generator %.2f s of CPU\n", outcome->cpu_seconds);
 }
 
@@ -126,6 +145,13 @@ static json_t *tally_json(const struct load_plan *plan, const struct load_tally 
     return object;
 }
 
+static json_t *commits_json(const struct load_tally *tally)
+{
+    return json_pack("{sf sI sf so}", "seconds", seconds_of(tally), "requests",
+                     (json_int_t)tally->requests, "requests_per_s",
+                     per_second(tally, tally->requests), "latency_ms", latency_json(tally));
+}
+
 static json_t *settings_json(const struct bench_options *options, const struct load_result *result)
 {
     const struct load_plan *plan = &options->plan;
@@ -137,6 +163,7 @@ static json_t *settings_json(const struct bench_options *options, const struct l
     put_count(object, "threads", options->threads);
     if (plan->producers == 0)
         return object;
+    put_count(object, "groups", plan->groups);
     put_count(object, "record_bytes", plan->record_bytes);
     put_count(object, "records_per_batch", result->records_per_batch);
     put_count(object, "batches_per_request", plan->batches_per_request);
@@ -155,17 +182,18 @@ void bench_print_json(const struct bench_options *options, const struct bench_ou
     json_t *check = json_pack("{ss}", "result", check_names[outcome->check]);
     json_t *produce = plan->producers > 0 ? tally_json(plan, &result->tallies.produced) : NULL;
     json_t *fetch = plan->consumers > 0 ? tally_json(plan, &result->tallies.fetched) : NULL;
+    json_t *commit = plan->groups > 0 ? commits_json(&result->tallies.committed) : NULL;
 
     put_count(check, "records", result->checked_records);
     put_count(check, "unchecked_records", result->unchecked_records);
     if (fetch != NULL)
         put_count(fetch, "expired_records", result->tallies.fetched.expired_records);
 
-    json_t *report =
-        json_pack("{ss so? so so* so* so sf sb so?}", "mode", bench_mode_names[plan->mode], "topic",
-                  json_string(result->topic), "settings", settings_json(options, result), "produce",
-                  produce, "fetch", fetch, "check", check, "cpu_seconds", outcome->cpu_seconds,
-                  "interrupted", outcome->interrupted, "error", json_string(outcome->failure));
+    json_t *report = json_pack(
+        "{ss so? so so* so* so* so sf sb so?}", "mode", bench_mode_names[plan->mode], "topic",
+        json_string(result->topic), "settings", settings_json(options, result), "produce", produce,
+        "fetch", fetch, "commit", commit, "check", check, "cpu_seconds", outcome->cpu_seconds,
+        "interrupted", outcome->interrupted, "error", json_string(outcome->failure));
 
     json_dumpf(report, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(7));
     putchar('\n');

@@ -80,8 +80,8 @@ bool load_check(struct load *load, struct error *error)
     *worker = worker_of(load, load->loop);
     skip_forgotten(load);
 
-    bool ok =
-        load_find_ends(load, error) && read_back(load, worker, error) && conclude(load, error);
+    bool ok = load_find_ends(load, error) && read_back(load, worker, error) &&
+              conclude(load, error) && groups_check(&load->groups, error);
 
     worker_close(worker);
     load->failure = NULL;

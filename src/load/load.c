@@ -24,6 +24,7 @@ struct load *load_create(const struct load_plan *plan, const struct load_control
     load->result.topic = plan->topic != NULL ? plan->topic : load->temporary_name;
     caller_init(&load->caller, loop, plan->timeout_ms, &controls->interrupted);
     load->topic = (struct topic){plan, &load->caller, slice_of_text(load->result.topic)};
+    load->groups.topic = &load->topic;
     for (size_t i = 0; i < worker_count; i++)
         VECTOR_PUSH(&load->workers, worker_of(load, workers[i]));
     return load;
@@ -112,6 +113,11 @@ static void add_clients(struct load *load)
             worker_add(worker, i < plan->producers ? producer_create(worker, leader, i)
                                                    : consumer_create(worker, leader, &hooks));
     }
+    for (size_t i = 0; i < load->groups.all.count; i++) {
+        struct worker *worker = &load->workers.items[i % load->workers.count];
+
+        worker_add(worker, committer_create(worker, i));
+    }
 }
 
 bool load_prepare(struct load *load, struct error *error)
@@ -120,6 +126,8 @@ bool load_prepare(struct load *load, struct error *error)
         return false;
     load->result.partitions = (int32_t)load->topic.partitions.count;
     if (load->plan->producers > 0 && !prepare_producing(load, error))
+        return false;
+    if (!groups_open(&load->groups, load->temporary_name, error))
         return false;
     load->ends_are_known = load->plan->mode == LOAD_FETCH;
     add_clients(load);
@@ -149,6 +157,7 @@ static void add_tallies(struct load_tallies *sum, const struct load_tallies *par
 {
     add_tally(&sum->produced, &part->produced);
     add_tally(&sum->fetched, &part->fetched);
+    add_tally(&sum->committed, &part->committed);
 }
 
 static void hand_over_tallies(struct worker *worker, void *sum)
@@ -176,6 +185,7 @@ static void collect(struct load *load, struct watch *watch)
 
     latest->produced.elapsed_ns = now_ns - MAX(watch->collected_ns, load->measure_from_ns);
     latest->fetched.elapsed_ns = latest->produced.elapsed_ns;
+    latest->committed.elapsed_ns = latest->produced.elapsed_ns;
     watch->collected_ns = now_ns;
     if (watch->progress != NULL)
         watch->progress(load->plan, (now_ns - load->measure_from_ns) / NS_PER_MS, latest);
@@ -225,6 +235,16 @@ static bool await_consumers(struct load *load, struct watch *watch, struct error
     return await_role(load, watch, CONSUMERS, &load->result.tallies.fetched, error);
 }
 
+/* A commit that is still in flight must be answered before the check can know what to expect. */
+static bool await_committers(struct load *load, struct error *error)
+{
+    advance_workers(load);
+    while (load->unfinished_count[COMMITTERS] > 0)
+        if (!workers_wait(load, INT64_MAX, error))
+            return false;
+    return true;
+}
+
 static void close_workers(struct load *load)
 {
     VECTOR_EACH(worker, &load->workers)
@@ -250,20 +270,33 @@ bool load_run(struct load *load, load_progress *progress, struct error *error)
     bool ok = await_role(load, &watch, PRODUCERS, &totals->produced, error);
 
     totals->fetched.elapsed_ns = totals->produced.elapsed_ns;
-    ok = ok && await_consumers(load, &watch, error);
+    totals->committed.elapsed_ns = totals->produced.elapsed_ns;
+    ok = ok && await_consumers(load, &watch, error) && await_committers(load, error);
     close_workers(load);
     watch.progress = NULL;
     collect(load, &watch);
     return ok;
 }
 
+static void prepare_removal(struct load *load)
+{
+    close_workers(load);
+    load->caller.interrupted = NULL;
+    load->caller.links.timeout_ms = MIN(load->plan->timeout_ms, REMOVE_TIMEOUT_MS);
+}
+
+bool load_remove_groups(struct load *load, struct error *error)
+{
+    prepare_removal(load);
+    return groups_delete(&load->groups, error) ||
+           error_wrap(error, "groups %s-* may be left behind", load->temporary_name);
+}
+
 bool load_remove_topic(struct load *load, struct error *error)
 {
     if (load->plan->topic != NULL || !load->topic.may_have_created)
         return true;
-    close_workers(load);
-    load->caller.interrupted = NULL;
-    load->caller.links.timeout_ms = MIN(load->plan->timeout_ms, REMOVE_TIMEOUT_MS);
+    prepare_removal(load);
     return topic_delete(&load->topic, error) ||
            error_wrap(error, "topic %s may be left behind", load->result.topic);
 }
@@ -278,6 +311,7 @@ void load_destroy(struct load *load)
     close_workers(load);
     VECTOR_FREE(&load->workers);
     caller_free(&load->caller);
+    groups_free(&load->groups);
     topic_free(&load->topic);
     batches_free(&load->batches);
     ledger_free(&load->ledger);

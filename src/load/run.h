@@ -1,18 +1,20 @@
 /*
  * What the parts of a load share. The main thread sets it up and directs the workers by jobs. While
- * they run, all of it is read-only but the atomics, and the lanes of a worker's own producers.
+ * they run, all of it is read-only but the atomics, and the lanes and groups of a worker's own
+ * clients.
  */
 #pragma once
 
+#include "groups.h"
 #include "millrace/load/batches.h"
 #include "millrace/load/ledger.h"
-#include "topic.h"
 
 enum { CLIENT_ARENA_BYTES = 8 * KIB };
 
-enum client_role { PRODUCERS, CONSUMERS, ROLE_COUNT };
+enum client_role { PRODUCERS, CONSUMERS, COMMITTERS, ROLE_COUNT };
 
-/* One connection of a producer or a consumer, to one leader. It begins the struct of either. */
+/* One connection of a producer, a consumer or a committer, to one leader. It begins their structs.
+ */
 struct client {
     struct link_owner owner;
     enum client_role role;
@@ -42,6 +44,7 @@ struct load {
     struct loop *loop;
     struct caller caller;
     struct topic topic;
+    struct groups groups;
     struct batches batches;
     struct ledger ledger;
     struct batch_producer *producers; /* in order of id */
@@ -94,6 +97,9 @@ void producer_keep_send_times(struct load *load);
 /* consumer.c: it reads from each partition's start_offset. */
 struct client *consumer_create(struct worker *worker, const struct leader *leader,
                                const struct consumer_hooks *hooks);
+
+/* committer.c: for the group at that index. */
+struct client *committer_create(struct worker *worker, size_t index);
 
 /* worker.c, on the main thread. */
 struct worker worker_of(struct load *load, struct loop *loop);

@@ -39,6 +39,7 @@ struct load_plan {
 
     int64_t producers; /* each connects to every leader; 0 in LOAD_FETCH */
     int64_t consumers; /* each reads every partition; 0 in LOAD_PRODUCE */
+    int64_t groups;    /* each commits once a second while the producers run */
     int64_t record_bytes;
     int64_t batch_bytes; /* before compression; a batch holds at least one record */
     int64_t batches_per_request;
@@ -61,7 +62,7 @@ struct load_controls {
     atomic_bool interrupted; /* give up whatever is under way */
 };
 
-/* What the producers or the consumers did. */
+/* What the producers, the consumers or the groups did. */
 struct load_tally {
     int64_t elapsed_ns;
     int64_t requests;
@@ -78,6 +79,7 @@ struct load_tally {
 struct load_tallies {
     struct load_tally produced;
     struct load_tally fetched;
+    struct load_tally committed; /* only its time, requests and latency */
 };
 
 struct load_result {
@@ -105,10 +107,14 @@ MUST_CHECK bool load_prepare(struct load *load, struct error *error);
 /* `progress` may be NULL. After a failure or an interruption, the result is what was done. */
 MUST_CHECK bool load_run(struct load *load, load_progress *progress, struct error *error);
 
-/* Reads the topic back. Fails if an acknowledged batch is lost, repeated, moved or changed. */
+/*
+ * Reads the topic back. Fails if an acknowledged batch is lost, repeated, moved or changed, or if a
+ * group's offsets are not those of its last commit.
+ */
 MUST_CHECK bool load_check(struct load *load, struct error *error);
 
-/* Deletes the topic if the plan named none. It may follow any failure, or an interruption. */
+/* These two may follow any failure, or an interruption. A topic that the plan named is kept. */
+MUST_CHECK bool load_remove_groups(struct load *load, struct error *error);
 MUST_CHECK bool load_remove_topic(struct load *load, struct error *error);
 
 const struct load_result *load_result(const struct load *load);
