@@ -30,6 +30,9 @@ static struct storage *create_storage(struct shard *shard, const struct recovery
         .max_producer_states = config->max_producer_states / config->shard_count,
         .producer_expiration_ms = config->producer_id_expiration_ms,
         .retention_check_ms = config->retention_check_interval_ms,
+        .cleaner = {config->cleaner_enable, config->cleaner_backoff_ms,
+                    config->cleaner_dedupe_buffer_bytes / config->shard_count,
+                    MAX(config->cleaner_max_bytes_per_second / config->shard_count, 1)},
         .room_changed = &shard->room_changed,
         .folder_failed = &shard->folder_failed,
     };

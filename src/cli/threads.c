@@ -19,8 +19,10 @@ static bool add_thread(struct threads *threads, struct uring_options options, co
 static bool add_shard(struct threads *threads, struct uring_options unpinned, int index, int cpu,
                       struct error *error)
 {
-    static const char *const roles[HELPER_COUNT] = {
-        [HELPER_READS] = "reads", [HELPER_OPENS] = "opens", [HELPER_CHECKPOINTS] = "checkpts"};
+    static const char *const roles[HELPER_COUNT] = {[HELPER_READS] = "reads",
+                                                    [HELPER_OPENS] = "opens",
+                                                    [HELPER_CHECKPOINTS] = "checkpts",
+                                                    [HELPER_CLEANING] = "cleaner"};
     struct shard_loops *loops = &threads->loops[index];
     struct uring_options pinned = {.is_shard = true, .worker_cpus = unpinned.worker_cpus};
 
@@ -28,8 +30,10 @@ static bool add_shard(struct threads *threads, struct uring_options unpinned, in
 
     bool ok = add_thread(threads, pinned, "shard", index, &loops->shard, error);
 
-    for (int i = 0; i < HELPER_COUNT; i++)
+    for (int i = 0; i < HELPER_COUNT; i++) {
+        unpinned.is_background = i == HELPER_CLEANING;
         ok = ok && add_thread(threads, unpinned, roles[i], index, &loops->helpers[i], error);
+    }
     return ok;
 }
 

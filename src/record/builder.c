@@ -63,22 +63,28 @@ static int64_t wrapping_subtract(int64_t value, int64_t base)
     return (int64_t)((uint64_t)value - (uint64_t)base);
 }
 
-void batch_builder_add(struct batch_builder *builder, const struct new_record *record)
+/* Everything before the key. */
+static void begin_record(struct batch_builder *builder, int64_t timestamp, int64_t offset_delta,
+                         size_t content_bytes)
 {
-    if (builder->record_count == 0)
-        builder->base_timestamp = builder->max_timestamp = record->timestamp;
-    builder->max_timestamp = MAX(builder->max_timestamp, record->timestamp);
-
     byte_vector *out = &builder->records;
-    int64_t time_delta = wrapping_subtract(record->timestamp, builder->base_timestamp);
-    int32_t offset_delta = builder->record_count++;
-    size_t size = 1 + varint_size(time_delta) + varint_size(offset_delta) + content_size(record);
+    int64_t time_delta = wrapping_subtract(timestamp, builder->base_timestamp);
+    size_t size = 1 + varint_size(time_delta) + varint_size(offset_delta) + content_bytes;
 
+    builder->max_timestamp = MAX(builder->max_timestamp, timestamp);
+    builder->record_count++;
     pack_varint(out, (int64_t)size);
     VECTOR_PUSH(out, 0); /* attributes, none of them in use */
     pack_varint(out, time_delta);
     pack_varint(out, offset_delta);
-    pack_content(out, record);
+}
+
+void batch_builder_add(struct batch_builder *builder, const struct new_record *record)
+{
+    if (builder->record_count == 0)
+        builder->base_timestamp = builder->max_timestamp = record->timestamp;
+    begin_record(builder, record->timestamp, builder->record_count, content_size(record));
+    pack_content(&builder->records, record);
 }
 
 static void store_producer(uint8_t *batch, struct batch_producer producer)
@@ -88,25 +94,79 @@ static void store_producer(uint8_t *batch, struct batch_producer producer)
     store_i32(batch + BATCH_AT_BASE_SEQUENCE, producer.base_sequence);
 }
 
-void batch_builder_finish(struct batch_builder *builder, enum batch_codec codec,
-                          struct batch_producer producer, byte_vector *out)
+/* Takes the length, the checksum and the record count from the records, not from the header. */
+static void pack_batch(struct batch_builder *builder, const struct batch_header *header,
+                       byte_vector *out)
 {
-    uint8_t header[BATCH_HEADER_BYTES] = {[BATCH_AT_MAGIC] = BATCH_MAGIC};
+    uint8_t bytes[BATCH_HEADER_BYTES] = {[BATCH_AT_MAGIC] = BATCH_MAGIC};
     size_t start = out->count;
 
-    CHECK(builder->record_count > 0);
-    batch_assign(header, 0, -1);
-    store_i16(header + BATCH_AT_ATTRIBUTES, (int16_t)codec);
-    store_i32(header + BATCH_AT_LAST_OFFSET_DELTA, builder->record_count - 1);
-    store_i64(header + BATCH_AT_BASE_TIMESTAMP, builder->base_timestamp);
-    store_i64(header + BATCH_AT_MAX_TIMESTAMP, builder->max_timestamp);
-    store_producer(header, producer);
-    store_i32(header + BATCH_AT_RECORD_COUNT, builder->record_count);
-    pack_bytes(out, slice_of(header, sizeof(header)));
-    compress_append(codec, packed(&builder->records), out);
+    batch_assign(bytes, header->base_offset, header->leader_epoch);
+    store_i16(bytes + BATCH_AT_ATTRIBUTES, header->attributes);
+    store_i32(bytes + BATCH_AT_LAST_OFFSET_DELTA, header->last_offset_delta);
+    store_i64(bytes + BATCH_AT_BASE_TIMESTAMP, header->base_timestamp);
+    store_i64(bytes + BATCH_AT_MAX_TIMESTAMP, header->max_timestamp);
+    store_producer(bytes, (struct batch_producer){header->producer_id, header->producer_epoch,
+                                                  header->base_sequence});
+    store_i32(bytes + BATCH_AT_RECORD_COUNT, builder->record_count);
+    pack_bytes(out, slice_of(bytes, sizeof(bytes)));
+    if (builder->record_count > 0)
+        compress_append(batch_codec_of(header), packed(&builder->records), out);
     batch_seal(out->items + start, out->count - start);
     builder->records.count = 0;
     builder->record_count = 0;
+}
+
+void batch_builder_finish(struct batch_builder *builder, enum batch_codec codec,
+                          struct batch_producer producer, byte_vector *out)
+{
+    struct batch_header header = {
+        .leader_epoch = -1,
+        .attributes = (int16_t)codec,
+        .last_offset_delta = builder->record_count - 1,
+        .base_timestamp = builder->base_timestamp,
+        .max_timestamp = builder->max_timestamp,
+        .producer_id = producer.id,
+        .producer_epoch = producer.epoch,
+        .base_sequence = producer.base_sequence,
+    };
+
+    CHECK(builder->record_count > 0);
+    pack_batch(builder, &header, out);
+}
+
+void batch_builder_keep(struct batch_builder *builder, const struct batch_header *original,
+                        const struct record *record)
+{
+    byte_vector *out = &builder->records;
+
+    if (builder->record_count == 0)
+        builder->max_timestamp = record->timestamp;
+    begin_record(builder, record->timestamp,
+                 wrapping_subtract(record->offset, original->base_offset),
+                 field_size(record->key) + field_size(record->value) +
+                     varint_size(record->header_count) + record->headers.size);
+    pack_field(out, record->key);
+    pack_field(out, record->value);
+    pack_varint(out, record->header_count);
+    pack_bytes(out, record->headers);
+}
+
+void batch_builder_finish_as(struct batch_builder *builder, const struct batch_header *original,
+                             bool has_delete_horizon, byte_vector *out)
+{
+    struct batch_header header = *original;
+
+    header.attributes &= ~BATCH_DELETE_HORIZON;
+    if (builder->record_count == 0) {
+        header.attributes &= ~BATCH_CODEC_MASK;
+        header.base_timestamp = BATCH_NO_TIMESTAMP;
+    } else {
+        header.attributes |= has_delete_horizon ? BATCH_DELETE_HORIZON : 0;
+        header.base_timestamp = builder->base_timestamp;
+        header.max_timestamp = builder->max_timestamp;
+    }
+    pack_batch(builder, &header, out);
 }
 
 void batch_builder_free(struct batch_builder *builder)

@@ -284,6 +284,11 @@ void checkpoint_request(struct volume *volume)
     loop_defer(volume->storage->loop, &volume->commit);
 }
 
+void checkpoint_note_change(struct volume *volume)
+{
+    volume->checkpoint.changed_writers = MAX(volume->checkpoint.changed_writers, 1);
+}
+
 void checkpoint_tick(struct volume *volume)
 {
     struct checkpoint *checkpoint = &volume->checkpoint;

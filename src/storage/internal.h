@@ -5,6 +5,7 @@
  *   commit.c      makes it durable: in its segment if much is pending, else in the journal
  *   writer.c      writes and flushes segments; opener.c creates and opens their files
  *   checkpoint.c  moves what the journal holds into segments, so that the journal can be reused
+ *   cleaner.c     compacts its segment, if the topic asks for that
  *   retention.c   removes its segment, once it is old or below the start offset (cut.c)
  *
  * The journal runs in laps, which alternate between two files. A checkpoint starts a new lap and,
@@ -106,6 +107,12 @@ struct log {
     struct log_list *queue; /* the one of its volume's queues that it is on, if any */
     TAILQ_ENTRY(log) queue_link;
 
+    bool compacted; /* and so on the cleaner's list */
+    TAILQ_ENTRY(log) cleaner_link;
+    bool swapping;             /* retention waits while a cleaned segment takes its place */
+    int64_t cleaning_retry_ms; /* the wait after the last pass, if that failed */
+    int64_t cleaning_retry_at_ms;
+
     int holds; /* operations in flight that need it to stay */
     struct log_removal *removal;
 };
@@ -188,6 +195,15 @@ struct volume {
     struct task answer_cuts;
 };
 
+struct cleaner {
+    struct log_list logs;
+    size_t due_count; /* so many at the front were due at the last ranking, most urgent first */
+    int64_t ranked_ms;
+    struct pass *pass;  /* NULL between passes */
+    struct timer timer; /* for the next look at the logs, or the pass's next slice */
+    int64_t next_slice_ns;
+};
+
 struct storage {
     struct storage_options options;
     struct loop *loop;
@@ -198,6 +214,7 @@ struct storage {
 
     struct cache cache;
     struct producer_pool producers;
+    struct cleaner cleaner;
     int64_t writing_files;
     atomic_int sending_files;
     int64_t in_flight; /* disk operations and jobs */
@@ -245,6 +262,8 @@ enum disk_state volume_stall_or_fail(struct volume *volume, const struct error *
 struct segment *log_find_segment(const struct log *log, int64_t offset);
 /* Starts a new segment. The next checkpoint seals the old one. */
 void log_roll(struct log *log);
+/* Puts one sealed segment in the place of several. It touches no file. */
+void log_replace_segments(struct log *log, size_t first, size_t count, struct summary summary);
 /* Moves the log to one of its volume's queues, or with NULL to none. */
 void log_enqueue(struct log *log, struct log_list *queue);
 void log_free(struct log *log);
@@ -289,6 +308,8 @@ void opener_run(struct task *task);
 /* checkpoint.c */
 void checkpoint_init(struct volume *volume);
 void checkpoint_request(struct volume *volume);
+/* A segment with no writer has changed, so a checkpoint is due in time. */
+void checkpoint_note_change(struct volume *volume);
 /* Only between frames, since it starts a lap. */
 void checkpoint_start_if_due(struct volume *volume);
 void checkpoint_tick(struct volume *volume);
@@ -308,6 +329,15 @@ void space_spend(struct volume *volume, int64_t size_bytes);
 void cuts_check(struct volume *volume);
 void cuts_answer(struct task *task);
 void cuts_forget(struct log *log);
+
+/* cleaner.c */
+void cleaner_init(struct storage *storage);
+/* After a log opens, changes its policy or is removed. */
+void cleaner_update(struct log *log);
+void cleaner_stop(struct storage *storage);
+/* Advances the pass, once the rate allows for the bytes of its last step. */
+void cleaner_pace(struct storage *storage, int64_t began_ns, int64_t size_bytes);
+void cleaner_pass_ended(struct log *log, const struct error *failure);
 
 /* retention.c */
 void retention_apply(struct log *log);

@@ -39,16 +39,21 @@ static void add_candidates(struct recovering *run, bool deleted)
     }
 }
 
+void segments_among(const name_list *names, offset_vector *bases)
+{
+    VECTOR_EACH(name, names)
+        if (strspn(*name, DIGITS) == BASE_OFFSET_DIGITS &&
+            strcmp(*name + BASE_OFFSET_DIGITS, ".log") == 0 &&
+            strcmp(*name, "02") < 0 /* far from overflow */)
+            VECTOR_PUSH(bases, strtoll(*name, NULL, 10));
+}
+
 bool list_segments(struct recovering *run, const char *log_path, offset_vector *bases)
 {
     name_list names = {0};
     bool listed = list_names(run->disk, log_path, &names, run->error);
 
-    VECTOR_EACH(name, &names)
-        if (strspn(*name, DIGITS) == BASE_OFFSET_DIGITS &&
-            strcmp(*name + BASE_OFFSET_DIGITS, ".log") == 0 &&
-            strcmp(*name, "02") < 0 /* far from overflow */)
-            VECTOR_PUSH(bases, strtoll(*name, NULL, 10));
+    segments_among(&names, bases);
     name_list_free(&names);
     return listed;
 }

@@ -1,6 +1,7 @@
-#include "internal.h"
+#include "cleanable.h"
 
-static struct segment *add_segment(struct log *log, struct summary summary)
+static struct segment *segment_create(struct log *log, struct summary summary,
+                                      int64_t earlier_max_timestamp)
 {
     struct segment *segment = NEW(struct segment);
 
@@ -8,17 +9,20 @@ static struct segment *add_segment(struct log *log, struct summary summary)
     segment->summary = summary;
     segment->committed_bytes = summary.size_bytes;
     segment->committed_max_timestamp = summary.max_timestamp;
-    segment->earlier_max_timestamp = -1;
-    if (log->segments.count > 0) {
-        const struct segment *previous = log_active(log);
-
-        segment->earlier_max_timestamp =
-            MAX(previous->earlier_max_timestamp, previous->summary.max_timestamp);
-    }
+    segment->earlier_max_timestamp = earlier_max_timestamp;
     for (int kind = 0; kind < INDEX_KINDS; kind++)
         segment->indexes[kind].file_bytes = summary.index_bytes[kind];
-    VECTOR_PUSH(&log->segments, segment);
     log->size_bytes += summary.size_bytes;
+    return segment;
+}
+
+static struct segment *add_segment(struct log *log, struct summary summary)
+{
+    const struct segment *last = log->segments.count > 0 ? log_active(log) : NULL;
+    struct segment *segment = segment_create(
+        log, summary, last ? MAX(last->earlier_max_timestamp, last->summary.max_timestamp) : -1);
+
+    VECTOR_PUSH(&log->segments, segment);
     return segment;
 }
 
@@ -39,6 +43,22 @@ void segment_free(struct segment *segment)
     for (int kind = 0; kind < INDEX_KINDS; kind++)
         index_free(&segment->indexes[kind]);
     free(segment);
+}
+
+void log_replace_segments(struct log *log, size_t first, size_t count, struct summary summary)
+{
+    struct segment **replaced = log->segments.items + first;
+    struct segment *segment = segment_create(log, summary, replaced[0]->earlier_max_timestamp);
+
+    segment->file_exists = segment->sealed = true;
+    for (size_t i = 0; i < count; i++) {
+        log->size_bytes -= replaced[i]->summary.size_bytes;
+        segment_free(replaced[i]);
+    }
+    replaced[0] = segment;
+    log->segments.count -= count - 1;
+    memmove(replaced + 1, replaced + count,
+            (log->segments.count - first - 1) * VECTOR_ITEM_SIZE(&log->segments));
 }
 
 static void restore(struct log *log, struct slice bytes)
@@ -116,6 +136,7 @@ struct log *log_open(struct storage *storage, const struct log_options *options)
     draw_roll_jitter(log);
     TAILQ_INSERT_TAIL(&log->volume->logs, log, link);
     log->volume->log_count++;
+    cleaner_update(log);
     return log;
 }
 
@@ -130,6 +151,7 @@ void log_reconfigure(struct log *log)
     log->durability = log->config->durability;
     draw_roll_jitter(log);
     retention_apply(log);
+    cleaner_update(log);
 }
 
 void log_enqueue(struct log *log, struct log_list *queue)
@@ -220,6 +242,7 @@ static bool must_roll(const struct log *log, const struct batch_header *batch, i
     return summary->size_bytes > 0 &&
            (batch->size_bytes > log->config->segment_bytes - summary->size_bytes ||
             now_ms - summary->first_append_ms > log->config->segment_ms - log->roll_jitter_ms ||
+            cleanable_is_overdue(log, summary) ||
             summary_fills_index(summary, log->config->segment_index_bytes) ||
             !summary_can_take(summary, batch));
 }

@@ -19,15 +19,17 @@ struct segment_view {
     int64_t start_offset; /* the log's, which may fall inside the segment */
     bool rolled;
     bool sealed;
+    bool followed; /* by committed records */
 
-    bool indexes_checked;   /* the lookup checks them if not, and rebuilds them if need be */
-    int failure;            /* for READ_FAILED, a negative errno value */
+    bool indexes_checked; /* the lookup checks them if not, and rebuilds them if need be */
+    bool exhausted;       /* a read met only empty batches, and should go on in the next segment */
+    int failure;          /* for READ_FAILED, a negative errno value */
     int64_t damaged_offset; /* for READ_DAMAGED, where the damage starts */
 };
 
 /* A large read from a sealed segment gives a file piece if `may_lend_file`; others give a buffer.
  */
-void lookup_read(struct segment_view *view, struct disk *disk, bool may_lend_file,
+void lookup_read(struct segment_view *view, struct disk *disk, int64_t offset, bool may_lend_file,
                  struct log_read *read);
 /*
  * Finds nothing if only deleted records reach the timestamp. A search for the largest first lowers

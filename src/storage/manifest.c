@@ -45,10 +45,30 @@ bool log_state_unpack(struct slice bytes, struct log_state *state, struct produc
     return !in.failed && is_plausible(state);
 }
 
+void envelope_begin(byte_vector *out, int32_t magic)
+{
+    pack_i32(out, magic);
+    pack_i32(out, FORMAT_VERSION);
+}
+
+void envelope_end(byte_vector *out)
+{
+    pack_i32(out, (int32_t)checksum_extend(0, packed(out)));
+}
+
+bool envelope_open(struct slice bytes, int32_t magic, struct unpacker *content)
+{
+    if (bytes.size < CHECKSUM_BYTES || bytes.size > INT_MAX)
+        return false;
+    bytes.size -= CHECKSUM_BYTES;
+    *content = (struct unpacker){bytes};
+    return checksum_extend(0, bytes) == (uint32_t)load_i32(bytes.data + bytes.size) &&
+           unpack_i32(content) == magic && unpack_i32(content) == FORMAT_VERSION;
+}
+
 void manifest_begin(byte_vector *out, const struct manifest_header *header)
 {
-    pack_i32(out, MAGIC);
-    pack_i32(out, FORMAT_VERSION);
+    envelope_begin(out, MAGIC);
     pack_i64(out, header->run_number);
     pack_i64(out, header->run_id);
     pack_i32(out, header->shard);
@@ -82,7 +102,7 @@ bool manifest_write(struct disk *disk, const char *folder_path,
 {
     struct path name = path_format(NAME_PREFIX "%" PRId64 "-%d", header->run_number, header->shard);
 
-    pack_i32(bytes, (int32_t)checksum_extend(0, packed(bytes)));
+    envelope_end(bytes);
 
     bool written = file_replace(disk, path_format("%s/" OWN_FOLDER, folder_path).text, name.text,
                                 packed(bytes), error);
@@ -109,12 +129,7 @@ bool is_stale_manifest(const char *name, int64_t run_number, int32_t shard_count
 
 bool manifest_open(struct slice bytes, struct manifest_header *header, struct unpacker *entries)
 {
-    if (bytes.size < CHECKSUM_BYTES || bytes.size > INT_MAX)
-        return false;
-    bytes.size -= CHECKSUM_BYTES;
-    *entries = (struct unpacker){bytes};
-    if (checksum_extend(0, bytes) != (uint32_t)load_i32(bytes.data + bytes.size) ||
-        unpack_i32(entries) != MAGIC || unpack_i32(entries) != FORMAT_VERSION)
+    if (!envelope_open(bytes, MAGIC, entries))
         return false;
     header->run_number = unpack_i64(entries);
     header->run_id = unpack_i64(entries);

@@ -29,6 +29,11 @@ void log_state_pack(const struct log_state *state, const struct producers *produ
 MUST_CHECK bool log_state_unpack(struct slice bytes, struct log_state *state,
                                  struct producers *producers);
 
+/* What checkpoints and swap records share: a magic number and the version, and a checksum last. */
+void envelope_begin(byte_vector *out, int32_t magic);
+void envelope_end(byte_vector *out);
+MUST_CHECK bool envelope_open(struct slice bytes, int32_t magic, struct unpacker *content);
+
 void manifest_begin(byte_vector *out, const struct manifest_header *header);
 /* The log's packed state goes between these two. The first returns what the second takes. */
 size_t manifest_begin_entry(byte_vector *out, struct log_id id);

@@ -1,6 +1,9 @@
 storage_sources = files(
   'cache.c',
   'checkpoint.c',
+  'cleanable.c',
+  'cleaner.c',
+  'cleaning.c',
   'commit.c',
   'cut.c',
   'files.c',
@@ -9,10 +12,12 @@ storage_sources = files(
   'index.c',
   'inventory.c',
   'journal.c',
+  'keymap.c',
   'log.c',
   'lookup.c',
   'manifest.c',
   'opener.c',
+  'pass.c',
   'producers.c',
   'read.c',
   'recovery.c',
@@ -21,13 +26,18 @@ storage_sources = files(
   'reserve.c',
   'retention.c',
   'scan.c',
+  'settle.c',
+  'sieve.c',
   'space.c',
+  'steps.c',
   'storage.c',
   'summary.c',
+  'swap.c',
+  'walk.c',
   'window.c',
   'writer.c',
 )
-storage_needs = [config_dep, record_dep, shard_dep]
+storage_needs = [config_dep, record_dep, shard_dep, dependency('libsodium')]
 storage_dep = declare_dependency(
   dependencies: storage_needs,
   link_with: static_library('storage', storage_sources, dependencies: storage_needs),

@@ -214,6 +214,42 @@ void producers_add(struct producers *producers, const struct batch_header *batch
     producer->batches[0] = keep(batch);
 }
 
+struct producers producers_copy(const struct producers *producers)
+{
+    struct producers copy = {.pool = producers->pool, .slot_bits = producers->slot_bits};
+    size_t count = producers->all.count, slots_bytes = sizeof(uint32_t) << producers->slot_bits;
+
+    if (producers->slots == NULL)
+        return copy;
+    VECTOR_RESERVE(&copy.all, count);
+    memcpy(copy.all.items, producers->all.items, count * sizeof(struct producer));
+    copy.all.count = count;
+    copy.slots = memcpy(memory_allocate(slots_bytes), producers->slots, slots_bytes);
+    return copy;
+}
+
+void producers_free_copy(struct producers *copy)
+{
+    VECTOR_FREE(&copy->all);
+    free(copy->slots);
+    copy->slots = NULL;
+}
+
+bool producers_need(const struct producers *producers, const struct batch_header *batch)
+{
+    const struct producer *producer =
+        batch_has_producer(batch) ? find(producers, batch->producer_id) : NULL;
+
+    if (producer == NULL || producer->epoch != batch->producer_epoch)
+        return false;
+
+    const struct kept_batch *oldest = &producer->batches[producer->batch_count - 1];
+
+    /* The one before them too: all that are kept may be in flight, and lost in a crash. */
+    return batch->base_offset >= oldest->base_offset ||
+           sequence_after(batch_last_sequence(batch), 1) == oldest->base_sequence;
+}
+
 static void pack_producer(const struct producer *producer, byte_vector *out)
 {
     uint8_t *at =

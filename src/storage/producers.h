@@ -34,5 +34,11 @@ struct append producers_check(const struct producers *producers, const struct ba
 void producers_add(struct producers *producers, const struct batch_header *batch, int64_t now_ms);
 void producers_clear(struct producers *producers);
 
+/* A snapshot for another thread, which may only ask it producers_need, and then free it. */
+struct producers producers_copy(const struct producers *producers);
+void producers_free_copy(struct producers *copy);
+/* Whether a scan needs this batch's header to arrive at the same state. */
+bool producers_need(const struct producers *producers, const struct batch_header *batch);
+
 void producers_pack(const struct producers *producers, byte_vector *out);
 void producers_unpack(struct producers *producers, struct unpacker *in);

@@ -9,6 +9,7 @@ struct read_job {
     struct log *log;
     struct segment_view view;
     struct log_read *read;
+    int64_t offset; /* the read's, or a later one with no record between */
     bool may_lend_file;
     struct log_search *search;
     int64_t later_max_timestamp;
@@ -53,6 +54,9 @@ struct log_backlog log_backlog(const struct log *log, int64_t offset, int64_t li
                          ? readable
                          : segment->committed_bytes - estimate_position(&segment->summary, offset);
 
+    /* The read may go on in a later segment, if this one has only empty batches left. */
+    if (summary_is_cleaned(&segment->summary))
+        readable = limit_bytes;
     /* A reader on an older segment is behind, and as in Kafka it is not kept waiting for more. */
     if (segment->summary.end_offset < log->committed_offset)
         likely = INT32_MAX;
@@ -81,6 +85,13 @@ bool log_read_cached(struct log *log, struct log_read *read)
     return true;
 }
 
+static bool is_followed(const struct segment *segment)
+{
+    const struct segment *next = log_find_segment(segment->log, segment->summary.end_offset);
+
+    return next != NULL && next->committed_bytes > 0;
+}
+
 static struct segment_view view_of(const struct segment *segment)
 {
     int64_t size = segment->summary.size_bytes;
@@ -92,6 +103,7 @@ static struct segment_view view_of(const struct segment *segment)
         .start_offset = segment->log->start_offset,
         .rolled = segment != log_active(segment->log),
         .sealed = segment->sealed,
+        .followed = is_followed(segment),
         .indexes_checked = segment->indexes_checked,
     };
 
@@ -155,8 +167,10 @@ static void read_stored(struct job *base, struct loop *loop)
 {
     struct read_job *job = CONTAINER_OF(base, struct read_job, job);
 
-    lookup_read(&job->view, loop_io(loop)->disk, job->may_lend_file, job->read);
+    lookup_read(&job->view, loop_io(loop)->disk, job->offset, job->may_lend_file, job->read);
 }
+
+static void read_from(struct log *log, int64_t offset, struct log_read *read);
 
 static void on_read(struct job *base)
 {
@@ -169,23 +183,38 @@ static void on_read(struct job *base)
     else if (job->may_lend_file)
         atomic_fetch_sub(sending_files, 1);
     read->status = conclude(job, read->status);
+
+    bool again = job->view.exhausted && job->log->removal == NULL && !log_is_offline(job->log) &&
+                 read->offset >= job->log->start_offset;
+
+    if (again)
+        read_from(job->log, job->view.summary.end_offset, read);
+    else if (job->view.exhausted)
+        read->status = READ_EXPIRED;
     free_job(job);
-    read->done(read);
+    if (!again)
+        read->done(read);
 }
 
-void log_read_stored(struct log *log, struct log_read *read)
+static void read_from(struct log *log, int64_t offset, struct log_read *read)
 {
     struct storage *storage = log->volume->storage;
-    struct read_job *job = new_job(log, log_find_segment(log, read->offset));
+    struct read_job *job = new_job(log, log_find_segment(log, offset));
 
     read->bytes = (struct log_bytes){0};
     job->job = (struct job){read_stored, on_read};
     job->read = read;
+    job->offset = offset;
     job->may_lend_file = !read->in_memory &&
                          atomic_load(&storage->sending_files) < storage->options.max_sending_files;
     if (job->may_lend_file)
         atomic_fetch_add(&storage->sending_files, 1);
     storage_start_job(storage, HELPER_READS, &job->job);
+}
+
+void log_read_stored(struct log *log, struct log_read *read)
+{
+    read_from(log, read->offset, read);
 }
 
 /* The number of the first segment with committed records at or after an offset. */

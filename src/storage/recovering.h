@@ -3,13 +3,13 @@
  *
  *   inventory.c  finds each log's folder and its entry in the checkpoints
  *   replay.c     writes what the journals hold into the segments
+ *   settle.c     completes or discards what compaction was doing
  *   scan.c       scans each log from its recovery point, and cuts a torn tail
  *   recovery.c   flushes what is kept, writes new checkpoints and retires the journals
  */
 #pragma once
 
-#include "files.h"
-#include "manifest.h"
+#include "swap.h"
 
 #include <uthash.h>
 
@@ -75,6 +75,7 @@ MUST_CHECK bool inventory_take(struct recovering *run);
 struct candidate *inventory_find(const struct recovering *run, struct log_id id);
 /* The base offsets of the .log files in a folder, in order. */
 MUST_CHECK bool list_segments(struct recovering *run, const char *log_path, offset_vector *bases);
+void segments_among(const name_list *names, offset_vector *bases);
 /* Whether a segment has an index, which it gets once it and all before it are durable. */
 bool was_checkpointed(const struct recovering *run, const char *log_path, int64_t base_offset);
 /* Makes sure that the log has a folder with its id in it, having first judged `strict`. */
@@ -84,6 +85,20 @@ MUST_CHECK bool inventory_prepare(struct recovering *run, struct candidate *cand
 MUST_CHECK bool replay_folder(struct recovering *run, int folder);
 /* False if the name is not a journal's. */
 bool parse_journal_name(const char *name, int *shard);
+
+/* settle.c */
+/* Reads the log's record, leaves no draft unless that is damaged, and lists the segments. */
+MUST_CHECK bool settle_swap(struct recovering *run, const char *log_path,
+                            struct swap_record *record, offset_vector *files);
+/* Lays a record over the checkpoint's state. False if the checkpoint does not reach past it. */
+bool settle_state(const struct swap_record *record, const offset_vector *files,
+                  int64_t index_interval_bytes, struct log_state *state);
+/* Removes the segments that a cleaned one has absorbed. */
+MUST_CHECK bool settle_merged_files(struct recovering *run, const char *log_path,
+                                    const struct swap_record *record, const offset_vector *files);
+/* Learns the producers of a segment that the record describes. */
+MUST_CHECK bool settle_producers(struct recovering *run, const char *log_path,
+                                 const struct summary *summary, struct producers *producers);
 
 /* scan.c */
 MUST_CHECK bool scan_log(struct recovering *run, struct candidate *candidate);

@@ -31,6 +31,7 @@ void log_remove(struct log *log, struct log_removal *removal)
     TAILQ_REMOVE(&log->volume->logs, log, link);
     log->volume->log_count--;
     cuts_forget(log);
+    cleaner_update(log);
     VECTOR_EACH(segment, &log->segments) {
         struct writer *writer = (*segment)->writer;
 

@@ -233,10 +233,18 @@ static int64_t oldest_open_segment(struct recovering *run, const struct candidat
 static bool apply_extents(struct recovering *run, struct candidate *candidate)
 {
     int64_t oldest = oldest_open_segment(run, candidate);
+    struct swap_record record;
 
+    if (!swap_record_read(run->disk, candidate_path(run, candidate).text, &record, run->error))
+        return false;
+
+    /* With no checkpoint a retired lap is replayed too, and its bytes may since have moved. */
+    int64_t cleaned_end = swap_record_end(&record);
+
+    VECTOR_FREE(&record.state.segments);
     VECTOR_EACH(extent, &candidate->extents) {
         /* Earlier segments are sealed or removed, and a known one that is gone stays gone. */
-        if (extent->base_offset < oldest)
+        if (extent->base_offset < MAX(oldest, cleaned_end))
             continue;
 
         struct path path =

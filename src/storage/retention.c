@@ -86,7 +86,7 @@ void retention_apply(struct log *log)
 {
     size_t count = 0;
 
-    if (log_is_offline(log))
+    if (log_is_offline(log) || log->swapping)
         return;
     for (; log->segments.items[count]->sealed &&
            has_expired(log->segments.items[count], log->size_bytes);

@@ -14,6 +14,7 @@ struct scan {
     struct candidate *candidate;
     struct path path;
     offset_vector files;
+    struct swap_record record;
     struct log_state state;
     struct producer_pool pool;
     struct producers producers;
@@ -107,7 +108,9 @@ static bool check_sealed(struct scan *scan, const struct summary *summary)
 
     if (!open_segment(scan, summary->base_offset, &window, &status))
         return false;
-    if (status.size_bytes < summary->size_bytes)
+    /* A cleaned segment that is too long may be the file that it was meant to replace. */
+    if (status.size_bytes < summary->size_bytes ||
+        (status.size_bytes > summary->size_bytes && summary_is_cleaned(summary)))
         report_short_file(scan, summary, status.size_bytes);
     return close_segment(scan, summary->base_offset, &window);
 }
@@ -323,11 +326,45 @@ static void load_entry(struct scan *scan)
     producers_clear(&scan->producers);
     VECTOR_FREE(&scan->state.segments);
     scan->state = (struct log_state){0};
-    if (entry.data == NULL || log_state_unpack(entry, &scan->state, &scan->producers))
+    /* The last segment is the active one, which is never cleaned. */
+    if (entry.data == NULL || (log_state_unpack(entry, &scan->state, &scan->producers) &&
+                               (scan->state.segments.count == 0 ||
+                                !summary_is_cleaned(&VECTOR_LAST(&scan->state.segments)))))
         return;
     producers_clear(&scan->producers);
     VECTOR_FREE(&scan->state.segments);
     scan->state = (struct log_state){.damaged = true};
+}
+
+static bool check_compacted_log(struct scan *scan)
+{
+    const char *path = scan->path.text;
+    bool has_recovery_point =
+        settle_state(&scan->record, &scan->files,
+                     scan->candidate->log->config->index_interval_bytes, &scan->state);
+    bool ok = check_known_segments(scan) &&
+              (scan->damaged || settle_merged_files(scan->run, path, &scan->record, &scan->files));
+
+    if (has_recovery_point || scan->damaged)
+        return ok;
+    scan->strict = true;
+    producers_clear(&scan->producers);
+    for (size_t i = 0; ok && i + 1 < scan->state.segments.count; i++)
+        ok = settle_producers(scan->run, path, &scan->state.segments.items[i], &scan->producers);
+    return ok;
+}
+
+/* Arrives at the segments up to the recovery point. */
+static bool find_known_segments(struct scan *scan)
+{
+    if (!settle_swap(scan->run, scan->path.text, &scan->record, &scan->files))
+        return false;
+    scan->damaged = scan->record.state.damaged;
+    if (scan->damaged)
+        return true;
+    if (scan->record.state.segments.count > 0)
+        return check_compacted_log(scan);
+    return scan->state.segments.count > 0 ? check_known_segments(scan) : start_from_nothing(scan);
 }
 
 static bool recover(struct scan *scan)
@@ -337,8 +374,7 @@ static bool recover(struct scan *scan)
     load_entry(scan);
     scan->strict = candidate->strict || scan->state.damaged ||
                    scan->run->folders[candidate->log->folder].journal_damaged;
-    if (!list_segments(scan->run, scan->path.text, &scan->files) ||
-        !(scan->state.segments.count > 0 ? check_known_segments(scan) : start_from_nothing(scan)))
+    if (!find_known_segments(scan))
         return false;
     if (!scan->damaged && !(remove_expired_files(scan) && scan_from_recovery_point(scan)))
         return false;
@@ -367,6 +403,7 @@ bool scan_log(struct recovering *run, struct candidate *candidate)
         VECTOR_PUSH(&run->unsynced_folders, memory_format("%s", scan.path.text));
     producers_clear(&scan.producers);
     VECTOR_FREE(&scan.state.segments);
+    VECTOR_FREE(&scan.record.state.segments);
     VECTOR_FREE(&scan.files);
     return ok;
 }

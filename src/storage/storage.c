@@ -180,6 +180,7 @@ struct storage *storage_create(const struct storage_options *options,
     storage->volumes = NEW_ARRAY(struct volume, recovery->folder_count);
     storage->tick.fire = tick;
     storage->retention.fire = check_retention;
+    cleaner_init(storage);
     cache_init(&storage->cache, options->cache_bytes);
     producer_pool_init(&storage->producers, options->max_producer_states, recovery->run_id);
     while (storage->volume_count < recovery->folder_count) {
@@ -220,7 +221,7 @@ static bool drain(struct volume *volume)
 static void poll_stop(struct timer *timer)
 {
     struct storage *storage = CONTAINER_OF(timer, struct storage, stopping);
-    bool drained = true;
+    bool drained = storage->cleaner.pass == NULL;
 
     EACH_VOLUME(volume, storage)
         drained = drain(volume) && drained;
@@ -237,6 +238,7 @@ void storage_stop(struct storage *storage, struct task *stopped)
     storage->stopping.fire = poll_stop;
     timer_stop(storage->loop, &storage->tick);
     timer_stop(storage->loop, &storage->retention);
+    cleaner_stop(storage);
     timer_start(storage->loop, &storage->stopping, 0);
 }
 
@@ -255,7 +257,8 @@ static void volume_close(struct volume *volume)
 
 void storage_destroy(struct storage *storage)
 {
-    CHECK(storage->in_flight == 0);
+    CHECK(storage->in_flight == 0 && storage->cleaner.pass == NULL);
+    cleaner_stop(storage);
     timer_stop(storage->loop, &storage->tick);
     timer_stop(storage->loop, &storage->retention);
     EACH_VOLUME(volume, storage)

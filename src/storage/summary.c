@@ -14,6 +14,8 @@ static const size_t wide_fields[] = {
     offsetof(struct summary, offset_of_max_timestamp),
     offsetof(struct summary, first_append_ms),
     offsetof(struct summary, last_append_ms),
+    offsetof(struct summary, cleaned_offset),
+    offsetof(struct summary, delete_horizon_ms),
     offsetof(struct summary, index_interval_bytes),
     offsetof(struct summary, indexed_position),
     offsetof(struct summary, indexed_timestamp),
@@ -28,9 +30,19 @@ struct summary summary_empty(int64_t base_offset, int64_t index_interval_bytes)
         .end_offset = base_offset,
         .max_timestamp = -1,
         .offset_of_max_timestamp = base_offset,
+        .cleaned_offset = base_offset,
+        .delete_horizon_ms = INT64_MAX,
         .index_interval_bytes = index_interval_bytes,
         .indexed_timestamp = -1,
     };
+}
+
+bool summary_expects(const struct summary *summary, int64_t next_offset,
+                     const struct batch_header *batch)
+{
+    if (!summary_is_cleaned(summary))
+        return batch->base_offset == next_offset;
+    return batch->base_offset >= next_offset && batch_last_offset(batch) < summary->end_offset;
 }
 
 bool summary_can_take(const struct summary *summary, const struct batch_header *batch)
@@ -83,7 +95,7 @@ struct index_entries summary_add(struct summary *summary, const struct batch_hea
     struct index_entries entries = {0};
     int64_t last_offset = batch_last_offset(batch);
 
-    if (batch->max_timestamp > summary->max_timestamp) {
+    if (batch->max_timestamp > summary->max_timestamp && batch->record_count > 0) {
         summary->max_timestamp = batch->max_timestamp;
         summary->offset_of_max_timestamp = last_offset;
     }
@@ -120,6 +132,7 @@ bool summary_is_plausible(const struct summary *summary)
     return is_within(base, 0, far) && is_within(summary->end_offset, base, base + INT32_MAX + 1) &&
            is_within(size, 0, INT32_MAX) && (size == 0) == (summary->end_offset == base) &&
            is_within(summary->offset_of_max_timestamp, base, summary->end_offset) &&
+           is_within(summary->cleaned_offset, base, summary->end_offset) &&
            is_within(summary->first_append_ms, -far, far) &&
            is_within(summary->last_append_ms, -far, far) &&
            is_within(summary->indexed_position, 0, size) &&

@@ -25,6 +25,10 @@ struct summary {
     int64_t first_append_ms; /* by the broker's clock */
     int64_t last_append_ms;
 
+    /* Compaction has dealt with the keys below this: the base offset, until it first does. */
+    int64_t cleaned_offset;
+    int64_t delete_horizon_ms; /* when the first of its tombstones may go, or INT64_MAX */
+
     int64_t index_interval_bytes;
     int64_t indexed_position;  /* of the last offset entry */
     int64_t indexed_timestamp; /* of the last time entry */
@@ -39,6 +43,15 @@ struct index_entries {
 };
 
 struct summary summary_empty(int64_t base_offset, int64_t index_interval_bytes);
+
+static inline bool summary_is_cleaned(const struct summary *summary)
+{
+    return summary->cleaned_offset > summary->base_offset;
+}
+
+/* Whether this batch may be the one that follows an offset. Only a cleaned segment has gaps. */
+bool summary_expects(const struct summary *summary, int64_t next_offset,
+                     const struct batch_header *batch);
 
 /* Whether the indexes' 32-bit fields could describe the segment with this batch added. */
 bool summary_can_take(const struct summary *summary, const struct batch_header *batch);

@@ -2,6 +2,10 @@
 #include "ring.h"
 
 #include <pthread.h>
+#include <unistd.h>
+
+/* About a tenth of a contended CPU: little, but enough that it never stands still. */
+enum { BACKGROUND_NICENESS = 10 };
 
 struct uring_thread {
     struct ring ring;
@@ -31,8 +35,11 @@ struct loop *uring_thread_loop(const struct uring_thread *thread)
 
 void uring_thread_enter(struct uring_thread *thread)
 {
-    if (thread->options.is_shard)
+    if (thread->options.is_shard || thread->options.is_background)
         memory_use_own_arena();
+    /* On Linux this is the calling thread's alone, and its disk priority follows. */
+    if (thread->options.is_background)
+        (void)!nice(BACKGROUND_NICENESS);
     ring_enter(&thread->ring, &thread->options.worker_cpus);
 }
 

@@ -9,8 +9,8 @@
 #include "millrace/base/logger.h"
 #include "millrace/record/batch.h"
 
-enum { LOGS = 2, BATCHES = 12, MAX_EDITS = 16, MAX_READS = 40, EDIT_HEADER_BYTES = 5 };
-enum { FLAG_FIX_CHECKSUMS = 1 };
+enum { LOGS = 3, BATCHES = 12, MAX_EDITS = 16, MAX_READS = 40, EDIT_HEADER_BYTES = 5 };
+enum { FLAG_FIX_CHECKSUMS = 1, CLEANING_MS = 900 };
 enum edit_kind { EDIT_WRITE, EDIT_TRUNCATE, EDIT_REMOVE, EDIT_KINDS };
 
 struct file {
@@ -19,7 +19,7 @@ struct file {
     char *name;
 };
 
-static const struct rig_options options = {1, 1, MIB, 4};
+static const struct rig_options options = {1, 1, MIB, 4, .cleaner = {true, 100, KIB, INT64_MAX}};
 static const struct faults faults = {.capacity_bytes = 8 * MIB};
 static struct history logs[LOGS];
 static struct media crashed;
@@ -39,7 +39,25 @@ static void append_batches(struct rig *rig, struct history *history, int count, 
     }
 }
 
-/* One log has sealed segments, a recovery point and more in the journal. The other is new. */
+/* Until a swap that follows an earlier one is committed, and its draft not yet renamed. */
+static void run_into_a_swap(struct rig *rig, struct history *history)
+{
+    const struct media *media = &rig->machine.media;
+    const char *name;
+    int folder, before = media_find(media, "/a/c-0/compaction.state", &folder, &name);
+
+    CHECK(before >= 0);
+    history->config.min_compaction_lag_ms = 0;
+    history_reconfigure(history, history->config);
+    while (media_find(media, "/a/c-0/compaction.state", &folder, &name) == before)
+        machine_step(&rig->machine, INT64_MAX);
+    CHECK(media_count_names(media, ".cleaning") > 0);
+}
+
+/*
+ * One log has sealed segments, a recovery point and more in the journal. One is new, and one is
+ * being compacted.
+ */
 static void make_crashed_disk(void)
 {
     struct dice dice = {1};
@@ -48,11 +66,18 @@ static void make_crashed_disk(void)
     logger_set_level(LOGGER_SILENT);
     for (int i = 0; i < LOGS; i++)
         logs[i] = (struct history){{{{i + 1}}}, {(char)('a' + i)}, history_config(2 * KIB, 500)};
+    logs[2].config.cleanup_policy = CLEANUP_COMPACT;
+    logs[2].keyed.key_count = 8;
     media_init(&crashed);
     CHECK(start(&rig, &dice, crashed));
+    append_batches(&rig, &logs[2], BATCHES, 1000);
+    logs[2].config.min_compaction_lag_ms = INT64_MAX;
+    history_reconfigure(&logs[2], logs[2].config);
+    append_batches(&rig, &logs[2], 2 * BATCHES, 100);
     append_batches(&rig, &logs[0], BATCHES, 1000);
     append_batches(&rig, &logs[0], 2, 50);
     append_batches(&rig, &logs[1], 3, 50);
+    run_into_a_swap(&rig, &logs[2]);
     machine_crash(&rig.machine);
     crashed = rig_stop(&rig);
     for (int folder = 0; folder < (int)crashed.nodes.count; folder++)
@@ -66,7 +91,8 @@ static void fix_checksums(const char *name, uint8_t *bytes, int64_t size)
 {
     struct frame_header frame;
 
-    if (strncmp(name, "checkpoint", 10) == 0 && size >= 4)
+    if ((strncmp(name, "checkpoint", 10) == 0 || strcmp(name, "compaction.state") == 0) &&
+        size >= 4)
         store_i32(bytes + size - 4, (int32_t)checksum_extend(0, slice_of(bytes, size - 4)));
     for (int64_t at = 0; strncmp(name, "journal", 7) == 0 && at + DISK_BLOCK_BYTES <= size;
          at += DISK_BLOCK_BYTES)
@@ -163,6 +189,8 @@ void fuzz_run(struct slice input)
         if (ends[i] >= 0)
             read_log(&rig, logs[i].log);
     }
+    if (started)
+        rig_wait(&rig, CLEANING_MS * NS_PER_MS);
     media = rig_stop(&rig);
     /* What one start kept, the next keeps too. */
     if (started) {

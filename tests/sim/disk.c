@@ -9,6 +9,7 @@ static struct machine *enter(struct disk *disk)
 {
     struct machine *machine = CONTAINER_OF(disk, struct thread, disk)->machine;
 
+    machine->calls++;
     if (machine->calls_until_crash > 0 && --machine->calls_until_crash == 0)
         machine_crash(machine);
     return machine;
@@ -176,7 +177,7 @@ static int open_file(struct disk *disk, const char *path, int flags)
     if ((flags & DISK_LOCK) && !machine->faults.ignore_locks)
         media_land_orphans(&machine->media, machine->media.nodes.items[node]);
     check_not_being_written(machine, node, flags);
-    return add_descriptor(machine, (struct descriptor){node, flags});
+    return add_descriptor(machine, (struct descriptor){node, flags, strstr(name, ".log.") != NULL});
 }
 
 static void close_file(struct disk *disk, int file)
@@ -208,6 +209,8 @@ static int flush_file(struct disk *disk, int file)
 {
     struct machine *machine = enter(disk);
 
+    if (machine->faults.ignore_draft_flushes && descriptor_of(machine, file)->is_draft)
+        return 0;
     return flush_node(machine, node_of(machine, file), machine->media.sequence);
 }
 

@@ -1,6 +1,6 @@
 #include "history.h"
 
-#include "millrace/record/builder.h"
+#include "survivors.h"
 
 enum { PRODUCER_ID = 7, RETRIED_BATCHES = 5, NOISE_BYTES = 600 * KIB };
 
@@ -34,12 +34,12 @@ static int64_t end_offset(const struct history *history)
     return history->batches.count > 0 ? VECTOR_LAST(&history->batches).end_offset : 0;
 }
 
-static size_t find_batch(const struct history *history, int64_t offset)
+size_t history_find_batch(const struct history *history, int64_t offset)
 {
     return FIRST_WHERE(i, history->batches.count, history->batches.items[i].end_offset > offset);
 }
 
-static struct slice batch_bytes(const struct history *history, size_t number)
+struct slice history_batch(const struct history *history, size_t number)
 {
     return slice_of(history->bytes.items + history->batches.items[number].position,
                     history->batches.items[number].size);
@@ -60,6 +60,7 @@ static void on_changed(void *owner)
 void history_open(struct history *history, struct rig *rig, const struct recovered_log *found)
 {
     history->rig = rig;
+    survivors_note_config(history);
     history->log = log_open(rig->shards[found->shard].storage,
                             &(struct log_options){found, on_changed, history, history->essential});
 }
@@ -88,6 +89,7 @@ void history_free(struct history *history)
 {
     VECTOR_FREE(&history->bytes);
     VECTOR_FREE(&history->batches);
+    VECTOR_FREE(&history->keyed.records);
 }
 
 static struct slice noise(struct dice *dice, int64_t size)
@@ -102,7 +104,8 @@ static struct slice noise(struct dice *dice, int64_t size)
 /* A retention limit lets the start move up to the last batch that leaves so many bytes after it. */
 static void allow_retention(struct history *history)
 {
-    int64_t limit = history->config.retention_bytes;
+    /* A batch grows a little when it gets a delete horizon. */
+    int64_t limit = history->config.retention_bytes >> (history->keyed.key_count > 0);
     const struct past_batch *batches = history->batches.items;
     size_t kept = FIRST_WHERE(i, history->batches.count,
                               (int64_t)(history->bytes.count - batches[i].position) < limit);
@@ -117,6 +120,7 @@ void history_reconfigure(struct history *history, struct topic_config config)
     if (history->config.durability != DURABILITY_SYNC)
         history->sync_from_offset = end_offset(history);
     history->config = config;
+    survivors_note_config(history);
     allow_retention(history);
     log_reconfigure(history->log);
 }
@@ -149,14 +153,19 @@ const char *history_append(struct history *history, int64_t size_bytes)
     struct dice *dice = dice_of(history);
     struct past_batch batch = {end_offset(history), .position = history->bytes.count};
     int64_t records = dice_between(dice, 1, 4);
+    bool keyed = history->keyed.key_count > 0;
     struct batch_builder builder = {0};
 
     /* Timestamps mostly rise, with stragglers. */
-    for (int64_t i = 0; i < records; i++)
-        batch_builder_add(&builder,
-                          &(struct new_record){10 * batch.base_offset + dice_scaled(dice, 1, 300),
-                                               .value = noise(dice, size_bytes / records)});
-    batch_builder_finish(&builder, CODEC_NONE,
+    for (int64_t i = 0; i < records; i++) {
+        struct new_record record = {10 * batch.base_offset + dice_scaled(dice, 1, 300),
+                                    .value = noise(dice, size_bytes / records)};
+
+        if (keyed)
+            survivors_invent_key(history, &record);
+        batch_builder_add(&builder, &record);
+    }
+    batch_builder_finish(&builder, keyed ? dice_between(dice, 0, CODEC_COUNT - 1) : CODEC_NONE,
                          (struct batch_producer){PRODUCER_ID, 0, (int32_t)batch.base_offset},
                          &history->bytes);
     batch_builder_free(&builder);
@@ -182,7 +191,7 @@ const char *history_check_retry(struct history *history)
     size_t number = dice_between(dice_of(history), MAX(count - RETRIED_BATCHES, 0), count - 1);
     byte_vector copy = {0};
 
-    pack_bytes(&copy, batch_bytes(history, number));
+    pack_bytes(&copy, history_batch(history, number));
 
     struct append append = log_append(history->log, copy.items, 0);
 
@@ -196,7 +205,7 @@ const char *history_check_retry(struct history *history)
 static const char *judge_read(const struct history *history, struct log_read read, struct slice got,
                               int64_t *next_offset)
 {
-    size_t first = find_batch(history, read.offset);
+    size_t first = history_find_batch(history, read.offset);
     const struct past_batch *batches = history->batches.items;
     size_t end = batches[first].position + got.size;
     size_t after = FIRST_WHERE(i, history->batches.count, batches[i].position >= end);
@@ -209,7 +218,7 @@ static const char *judge_read(const struct history *history, struct log_read rea
         return "a read did not end with a whole batch";
     if ((int64_t)got.size > read.max_bytes && (!read.at_least_one || after > first + 1))
         return "a read passed its limit";
-    if (memcmp(got.data, batch_bytes(history, first).data, got.size) != 0)
+    if (memcmp(got.data, history_batch(history, first).data, got.size) != 0)
         return "a read returned other bytes than were appended";
     *next_offset = batches[after - 1].end_offset;
     return *next_offset > log_offsets(history->log).committed
@@ -220,14 +229,22 @@ static const char *judge_read(const struct history *history, struct log_read rea
 static const char *check_read(struct history *history, struct log_read read, int64_t *next_offset)
 {
     byte_vector got = {0};
+    int64_t committed = log_offsets(history->log).committed;
     enum read_status status = rig_read(history->rig, history->log, read, &got);
     int64_t start = log_offsets(history->log).start;
     const char *problem =
-        status == READ_OK ? judge_read(history, read, packed(&got), next_offset) : "a read failed";
+        status != READ_OK ? "a read failed"
+        : history->keyed.was_compacted
+            ? survivors_judge_read(history, read, committed, packed(&got), next_offset)
+            : judge_read(history, read, packed(&got), next_offset);
 
     VECTOR_FREE(&got);
     if (start > history->lowest_start_offset)
         return "retention removed too much";
+    if (status != READ_OK && log_is_offline(history->log)) {
+        *next_offset = INT64_MAX;
+        return NULL;
+    }
     if (status != READ_EXPIRED || start <= read.offset)
         return problem;
     *next_offset = start;
@@ -255,10 +272,12 @@ static struct time_search search_all(const struct history *history, struct log_o
                                      int64_t timestamp)
 {
     struct time_search search = {offsets.start, timestamp};
+    struct decompressor *decompressor = decompressor_create();
 
-    for (size_t i = find_batch(history, offsets.start); i < find_batch(history, offsets.committed);
-         i++)
-        CHECK(batch_find_time(NULL, batch_bytes(history, i), &search));
+    for (size_t i = history_find_batch(history, offsets.start);
+         i < history_find_batch(history, offsets.committed); i++)
+        CHECK(batch_find_time(decompressor, history_batch(history, i), &search));
+    decompressor_destroy(decompressor);
     return search;
 }
 
@@ -279,9 +298,14 @@ const char *history_check_search(struct history *history)
 
     struct log_offsets after = log_offsets(history->log);
 
-    if (after.start != before.start || log_is_offline(history->log) ||
-        (search.status == READ_OK && search.found_offset >= before.committed &&
-         search.found_offset < after.committed && (search.largest || !expected.found)))
+    if (search.found_offset >= after.committed ||
+        (search.found_offset >= 0 && search.found_offset < before.start))
+        return "a search found a record that cannot be read";
+    if (after.start != before.start || log_is_offline(history->log))
+        return NULL;
+    if (search.status == READ_OK && history->keyed.was_compacted)
+        return survivors_judge_search(history, before, &search);
+    if (search.found_offset >= before.committed && (search.largest || !expected.found))
         return NULL;
     return search.status == READ_OK &&
                    search.found_offset == (expected.found ? expected.found_offset : -1)
@@ -291,17 +315,30 @@ const char *history_check_search(struct history *history)
 
 static void forget_from(struct history *history, int64_t offset)
 {
-    size_t kept = find_batch(history, offset);
+    size_t kept = history_find_batch(history, offset);
 
     if (kept < history->batches.count)
         history->bytes.count = history->batches.items[kept].position;
     history->batches.count = kept;
+    history->keyed.records.count = MIN(history->keyed.records.count, (size_t)offset);
+}
+
+const char *history_check_all(struct history *history)
+{
+    int64_t end = log_offsets(history->log).committed;
+    const char *problem = NULL;
+
+    /* The second time, each record is judged knowing which later ones are gone. */
+    for (int round = 0; round <= history->keyed.was_compacted; round++)
+        for (int64_t offset = 0;
+             problem == NULL && (offset = MAX(offset, log_offsets(history->log).start)) < end;)
+            problem = check_read(history, (struct log_read){offset, MIB, true}, &offset);
+    return problem;
 }
 
 const char *history_check_recovered(struct history *history, bool lost_unflushed)
 {
     struct log_offsets offsets = log_offsets(history->log);
-    const char *problem = NULL;
 
     if (log_is_offline(history->log))
         return "a torn tail was taken for damage";
@@ -316,8 +353,5 @@ const char *history_check_recovered(struct history *history, bool lost_unflushed
         return "deleted records came back";
     /* Readers may have seen them. */
     history->acknowledged_offset = history->synced_offset = history->sync_from_offset = offsets.end;
-    for (int64_t offset = offsets.start;
-         problem == NULL && (offset = MAX(offset, log_offsets(history->log).start)) < offsets.end;)
-        problem = check_read(history, (struct log_read){offset, MIB, true}, &offset);
-    return problem;
+    return history_check_all(history);
 }

@@ -10,6 +10,26 @@ struct past_batch {
     size_t size;
 };
 
+enum { HISTORY_MAX_KEYS = 64, NO_KEY = HISTORY_MAX_KEYS };
+
+struct past_record {
+    int key;
+    bool is_tombstone;
+    int64_t timestamp;
+    int64_t append_ms;
+};
+
+/* What compaction may have done to a log with keys, and what it was seen to do. */
+struct keyed_history {
+    int key_count; /* 0: the log has no keys, and must never be compacted */
+    bool was_compacted;
+    int64_t shortest_delete_retention_ms;
+    VECTOR(struct past_record) records; /* by offset */
+    /* A key's records go oldest first, so all below these are gone for good. */
+    int64_t gone_below[HISTORY_MAX_KEYS + 1];
+    int64_t removed_tombstones;
+};
+
 struct history {
     struct log_id id;
     char topic[8];
@@ -22,6 +42,7 @@ struct history {
     int64_t lowest_start_offset; /* retention and cuts may have gone this far, and no further */
     int64_t stored_start_offset; /* a cut was confirmed */
     bool essential;
+    struct keyed_history keyed;
 
     struct rig *rig;
     struct log *log; /* in this run, or NULL */
@@ -38,6 +59,10 @@ MUST_CHECK bool history_start(struct history *histories, size_t count, struct ri
                               struct rig_options options);
 void history_free(struct history *history);
 
+/* The number of the batch that holds an offset, and a batch's bytes by its number. */
+size_t history_find_batch(const struct history *history, int64_t offset);
+struct slice history_batch(const struct history *history, size_t number);
+
 void history_reconfigure(struct history *history, struct topic_config config);
 /* Does not wait for the answer. */
 void history_delete_below(struct history *history, int64_t offset);
@@ -47,6 +72,7 @@ const char *history_append(struct history *history, int64_t size_bytes);
 /* Sends one of the last few batches again, as a producer that had no answer does. */
 const char *history_check_retry(struct history *history);
 const char *history_check_read(struct history *history);
+const char *history_check_all(struct history *history);
 const char *history_check_search(struct history *history);
 
 /* After a start: nothing acknowledged is gone, and all that is there was appended, in that order.

@@ -20,11 +20,13 @@ struct faults {
     bool ignore_flushes; /* the asynchronous ones, on which acknowledgements wait */
     bool ignore_folder_syncs;
     bool ignore_locks;
+    bool ignore_draft_flushes; /* of the files that compaction swaps in */
 };
 
 struct descriptor {
     int node; /* -1: free */
     int flags;
+    bool is_draft;
 };
 
 struct flight {
@@ -60,6 +62,7 @@ struct machine {
 
     int64_t failed_flushes;
     int64_t refused_writes;
+    int64_t calls;
     int64_t reads;
     int64_t read_bytes;
 };

@@ -246,6 +246,17 @@ int media_find(const struct media *media, const char *path, int *folder, const c
     return node;
 }
 
+int media_count_names(const struct media *media, const char *suffix)
+{
+    int count = 0;
+
+    VECTOR_EACH(node, &media->nodes)
+        VECTOR_EACH(name, &(*node)->names)
+            count += strlen(name->text) >= strlen(suffix) &&
+                     strcmp(name->text + strlen(name->text) - strlen(suffix), suffix) == 0;
+    return count;
+}
+
 static int add_node(struct media *media, bool is_folder)
 {
     VECTOR_PUSH(&media->nodes, NEW(struct node));

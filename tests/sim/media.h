@@ -64,6 +64,8 @@ void media_lose_power(struct media *media, struct dice *dice);
 /* Each gives a node's number, or -1. `folder` and `name` get the path's two parts. */
 int media_find(const struct media *media, const char *path, int *folder, const char **name);
 int media_create(struct media *media, int folder, const char *name, bool is_folder);
+/* How many names, in any folder, end in a suffix. */
+int media_count_names(const struct media *media, const char *suffix);
 /* With `to` NULL it removes the name. */
 void media_rename(struct media *media, int folder, const char *from, const char *to);
 void media_sync_folder(struct node *folder);

@@ -37,6 +37,7 @@ static bool start_shard(struct rig *rig, struct rig_options options,
         .max_producer_states = recovery->max_producer_states,
         .producer_expiration_ms = INT64_MAX,
         .retention_check_ms = 500,
+        .cleaner = options.cleaner,
         .room_changed = &shard->ignored,
         .folder_failed = &shard->ignored,
     };

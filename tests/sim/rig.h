@@ -12,6 +12,7 @@ struct rig_options {
     int64_t cache_bytes;
     int64_t max_open_files;
     int64_t floor_bytes;
+    struct cleaner_options cleaner;
 };
 
 struct rig_shard {

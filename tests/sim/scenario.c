@@ -39,7 +39,7 @@ static void note(struct scenario *scenario, const char *problem)
         scenario->problem = problem;
 }
 
-static struct topic_config invent_config(struct dice *dice)
+static struct topic_config invent_config(struct dice *dice, bool keyed)
 {
     struct topic_config config = history_config(dice_scaled(dice, 2 * KIB, 8 * MIB), 0);
 
@@ -49,6 +49,15 @@ static struct topic_config invent_config(struct dice *dice)
     config.durability = dice_one_in(dice, 4) ? DURABILITY_WRITTEN : DURABILITY_SYNC;
     config.segment_index_bytes = dice_one_in(dice, 8) ? dice_scaled(dice, 4, 200) : MIB;
     config.preallocate = dice_one_in(dice, 8);
+    if (!keyed)
+        return config;
+    config.segment_bytes = dice_scaled(dice, KIB, MIB);
+    if (!dice_one_in(dice, 5))
+        config.cleanup_policy = CLEANUP_COMPACT | (dice_one_in(dice, 2) ? CLEANUP_DELETE : 0);
+    config.delete_retention_ms = dice_scaled(dice, 1, 20000) - 1;
+    config.min_compaction_lag_ms = dice_one_in(dice, 5) ? 1500 : 0;
+    config.max_compaction_lag_ms = dice_one_in(dice, 2) ? dice_scaled(dice, 20, 5000) : INT64_MAX;
+    config.min_cleanable_dirty_ppm = dice_one_in(dice, 2) ? 0 : 500000;
     return config;
 }
 
@@ -56,9 +65,11 @@ static void invent_log(struct scenario *scenario, size_t index)
 {
     struct dice *dice = &scenario->dice;
     struct history *history = &scenario->logs[index];
+    bool keyed = dice_one_in(dice, 2);
 
     history_free(history);
-    *history = (struct history){.config = invent_config(dice)};
+    *history = (struct history){.config = invent_config(dice, keyed)};
+    history->keyed.key_count = keyed ? (int)dice_scaled(dice, 1, HISTORY_MAX_KEYS) : 0;
     history->essential = dice_one_in(dice, 4);
     dice_fill(dice, &history->id.topic_id, sizeof(struct uuid));
     snprintf(history->topic, sizeof(history->topic), "t%c", (int)('0' + index));
@@ -155,7 +166,7 @@ static void act(struct scenario *scenario, bool disk_fills)
 
         history_delete_below(history, committed + 1 - dice_scaled(dice, 1, committed + 1));
     } else if (roll < 59) {
-        history_reconfigure(history, invent_config(dice));
+        history_reconfigure(history, invent_config(dice, history->keyed.key_count > 0));
     } else {
         append_some(scenario, history);
     }
@@ -187,6 +198,9 @@ static bool start(struct scenario *scenario, bool with_faults)
     scenario->options.shard_count = (int)dice_between(dice, 1, RIG_MAX_SHARDS);
     scenario->options.cache_bytes = dice_scaled(dice, 16 * KIB, 16 * MIB);
     scenario->options.max_open_files = dice_scaled(dice, 1, 16);
+    scenario->options.cleaner = (struct cleaner_options){
+        true, dice_scaled(dice, 20, 1000), dice_scaled(dice, 40, 4 * KIB),
+        dice_one_in(dice, 2) ? INT64_MAX : dice_scaled(dice, 16 * KIB, 16 * MIB)};
     faults.capacity_bytes = CAPACITY_BYTES;
     faults.failed_flush_chances = with_faults && dice_one_in(dice, 20) ? 20 : 0;
     machine_init(machine, dice, scenario->media, faults, scenario->now_ns);
@@ -216,9 +230,11 @@ static void stop(struct scenario *scenario)
          history++) {
         scenario->tally->expired_logs +=
             history->log != NULL && log_offsets(history->log).start > 0;
+        scenario->tally->logs_without_tombstones += history->keyed.removed_tombstones > 0;
         scenario->tally->cut_logs += history->stored_start_offset > 0;
     }
     scenario->media = rig_stop(&scenario->rig);
+    scenario->tally->crashes_while_cleaning += media_count_names(&scenario->media, ".cleaning") > 0;
     scenario->now_ns = machine->now_ns + SECOND_NS;
     scenario->tally->failed_flushes += machine->failed_flushes;
     scenario->tally->refused_writes += machine->refused_writes;
@@ -265,6 +281,7 @@ static void check_progress(struct scenario *scenario, struct history *history)
         rig_wait(&scenario->rig, SECOND_NS / 10);
     if (history->acknowledged_offset < log_offsets(history->log).end)
         note(scenario, "an append was never committed");
+    note(scenario, history_check_all(history));
     scenario->tally->acknowledged_batches += (int64_t)history->batches.count;
 }
 

@@ -17,6 +17,8 @@ struct tally {
     int64_t refused_appends;
     int64_t expired_logs;
     int64_t cut_logs;
+    int64_t logs_without_tombstones;
+    int64_t crashes_while_cleaning;
     int64_t deleted_logs;
 };
 

@@ -35,13 +35,15 @@ static void no_acknowledged_record_is_lost(void **state)
     }
     logger_set_level(LOGGER_SILENT);
     print_message("%" PRIu64 " seeds: %" PRId64 " batches, %" PRId64 " power losses, %" PRId64
-                  " kills, %" PRId64 " failed flushes, %" PRId64 " writes to a full disk\n",
+                  " kills, %" PRId64 " failed flushes, %" PRId64 " writes to a full disk, %" PRId64
+                  " crashes while compacting\n",
                   count, tally.acknowledged_batches, tally.power_losses, tally.kills,
-                  tally.failed_flushes, tally.refused_writes);
+                  tally.failed_flushes, tally.refused_writes, tally.crashes_while_cleaning);
     if (count >= SEEDS_TO_REACH_EVERYTHING)
         assert_true(tally.power_losses && tally.kills && tally.crashes_in_recovery &&
                     tally.failed_flushes && tally.refused_writes && tally.refused_appends &&
-                    tally.expired_logs && tally.cut_logs && tally.deleted_logs);
+                    tally.expired_logs && tally.cut_logs && tally.logs_without_tombstones &&
+                    tally.crashes_while_cleaning && tally.deleted_logs);
 }
 
 static void assert_noticed(struct faults sabotage)
@@ -72,6 +74,12 @@ static void without_file_locks_it_fails(void **state)
     assert_noticed((struct faults){.ignore_locks = true});
 }
 
+static void without_the_flush_before_a_swap_it_fails(void **state)
+{
+    (void)state;
+    assert_noticed((struct faults){.ignore_draft_flushes = true});
+}
+
 static void a_seed_replays_exactly(void **state)
 {
     struct tally first = {0}, second = {0};
@@ -89,6 +97,7 @@ int main(void)
         cmocka_unit_test(without_the_flush_it_fails),
         cmocka_unit_test(without_folder_syncs_it_fails),
         cmocka_unit_test(without_file_locks_it_fails),
+        cmocka_unit_test(without_the_flush_before_a_swap_it_fails),
         cmocka_unit_test(a_seed_replays_exactly),
     };
 

@@ -3,6 +3,7 @@ unit_tests = {
   'base': [base_dep],
   'loop': [simulator_dep],
   'producers': [storage_dep],
+  'sieve': [storage_dep],
   'metadata': [metadata_dep],
   'group': [group_dep],
   'group_seeds': [group_dep],

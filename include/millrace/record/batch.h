@@ -37,6 +37,8 @@ enum batch_attribute {
     BATCH_LOG_APPEND_TIME = 0x08,
     BATCH_TRANSACTIONAL = 0x10,
     BATCH_CONTROL = 0x20,
+    /* The base timestamp is the time from which the batch's tombstones may go (KIP-534). */
+    BATCH_DELETE_HORIZON = 0x40,
 };
 
 enum batch_codec { CODEC_NONE, CODEC_GZIP, CODEC_SNAPPY, CODEC_LZ4, CODEC_ZSTD, CODEC_COUNT };

@@ -1,4 +1,4 @@
-/* Builds batches as a producer does. */
+/* Builds batches as a producer does, and rebuilds them as compaction does. */
 #pragma once
 
 #include "millrace/base/packing.h"
@@ -33,6 +33,15 @@ void batch_builder_add(struct batch_builder *builder, const struct new_record *r
 /* Appends a batch of at least one record to `out`, and empties the builder for reuse. */
 void batch_builder_finish(struct batch_builder *builder, enum batch_codec codec,
                           struct batch_producer producer, byte_vector *out);
+
+/*
+ * Rebuilding. Set the builder's base timestamp, then keep some of the original's records, or none.
+ * The result has the original's offsets, producer, sequences and, unless it is empty, codec.
+ */
+void batch_builder_keep(struct batch_builder *builder, const struct batch_header *original,
+                        const struct record *record);
+void batch_builder_finish_as(struct batch_builder *builder, const struct batch_header *original,
+                             bool has_delete_horizon, byte_vector *out);
 
 void batch_builder_free(struct batch_builder *builder);
 

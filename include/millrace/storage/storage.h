@@ -8,7 +8,15 @@
 #include "millrace/storage/recovery.h"
 
 /* The helper threads that do a shard's blocking work, apart so that none delays another kind. */
-enum helper { HELPER_READS, HELPER_OPENS, HELPER_CHECKPOINTS, HELPER_COUNT };
+enum helper { HELPER_READS, HELPER_OPENS, HELPER_CHECKPOINTS, HELPER_CLEANING, HELPER_COUNT };
+
+/* Compaction. The limits are for one shard. */
+struct cleaner_options {
+    bool enabled;
+    int64_t backoff_ms; /* between looks at the logs, while none is due */
+    int64_t map_bytes;
+    int64_t max_bytes_per_second; /* read and written */
+};
 
 struct storage_options {
     struct loop *loop;
@@ -23,6 +31,7 @@ struct storage_options {
 
     int64_t producer_expiration_ms;
     int64_t retention_check_ms;
+    struct cleaner_options cleaner;
 
     /* Deferred whenever a log that answered LOG_ROOM_LATER is worth asking again. */
     struct task *room_changed;

@@ -12,6 +12,8 @@ struct uring_options {
     char name[16];
     /* Does file and network I/O through the ring, and gets an allocator arena. */
     bool is_shard;
+    /* Runs at a low priority, and so gets an arena too, lest others wait for its locks. */
+    bool is_background;
     cpu_set_t cpus;        /* where the thread may run */
     cpu_set_t worker_cpus; /* where the kernel's workers for its ring may run */
 };

@@ -1,0 +1,39 @@
+/*
+ * Compaction's rule for records. Pure: it first learns the keys of the dirty batches, and then says
+ * what is left of each batch.
+ *
+ * A tombstone gets its delete horizon in the pass that removes its key's earlier records, and only
+ * a later pass removes it. So it never goes while one of them could still be read.
+ */
+#pragma once
+
+#include "keymap.h"
+#include "millrace/record/builder.h"
+
+struct sieve {
+    int64_t clean_offset;  /* earlier passes dealt with the keys below it */
+    int64_t mapped_offset; /* `keys` has those from there up to here; later records all stay */
+    /* The log's last record stays, so that a consumer has one to carry it to the end. */
+    int64_t last_offset;
+    int64_t now_ms;
+    int64_t delete_retention_ms;
+    struct keymap keys;
+    bool full; /* the map took no more */
+
+    struct decompressor *decompressor;
+    int64_t decompressed_bytes; /* a running count of the work done */
+    struct batch_builder builder;
+    byte_vector rebuilt;
+};
+
+struct sifted {
+    struct slice batch; /* the original, or a rebuilt one that lasts until the next call */
+    bool is_empty;
+    int64_t delete_horizon_ms; /* when sifting it again would remove tombstones, or INT64_MAX */
+};
+
+/* Both take one whole batch, and return what is wrong with it as static text, or NULL. */
+const char *sieve_learn(struct sieve *sieve, struct slice batch);
+const char *sieve_sift(struct sieve *sieve, struct slice batch, struct sifted *sifted);
+
+void sieve_free(struct sieve *sieve);

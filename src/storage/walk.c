@@ -1,0 +1,210 @@
+#include "walk.h"
+
+#include "files.h"
+#include "millrace/base/logger.h"
+
+enum {
+    WALK_READ_BYTES = 8 * KIB,
+    SCAN_READ_BYTES = MIB,
+    /* Fills the part of an index that damage kept from being rebuilt. It sorts after any entry. */
+    UNKNOWN_ENTRY_BYTE = 0x7f,
+};
+
+static struct path path_of(const struct segment_view *view, const char *extension)
+{
+    return segment_path(view->log_path, view->summary.base_offset, extension);
+}
+
+static void open_indexes(struct lookup *lookup)
+{
+    for (int kind = 0; kind < INDEX_KINDS; kind++)
+        lookup->indexes[kind] =
+            index_reader_open(&lookup->view->indexes[kind], kind, lookup->disk,
+                              path_of(lookup->view, index_extensions[kind]).text);
+}
+
+static void close_indexes(struct lookup *lookup)
+{
+    for (int kind = 0; kind < INDEX_KINDS; kind++)
+        index_reader_close(&lookup->indexes[kind]);
+}
+
+/* Rewrites the part that was in the file, in place: a checkpoint may be appending after it. */
+static bool rewrite_index(struct lookup *lookup, enum index_kind kind, const struct index *rebuilt)
+{
+    struct disk *disk = lookup->disk;
+    int64_t size = lookup->view->indexes[kind].file_bytes;
+    int file = disk->open(disk, path_of(lookup->view, index_extensions[kind]).text,
+                          DISK_WRITE | DISK_CREATE);
+
+    if (file < 0)
+        return false;
+
+    uint8_t *bytes = memset(memory_allocate(size), UNKNOWN_ENTRY_BYTE, size);
+
+    if (rebuilt->pending != NULL)
+        memcpy(bytes, rebuilt->pending->data, MIN(size, rebuilt->pending_bytes));
+
+    bool written = disk->write(disk, file, bytes, size, 0) == 0;
+
+    free(bytes);
+    disk->close(disk, file);
+    return written;
+}
+
+static void index_batches(struct lookup *lookup, struct index rebuilt[INDEX_KINDS])
+{
+    const struct summary *known = &lookup->view->summary;
+    struct summary summary = summary_empty(known->base_offset, known->index_interval_bytes);
+    struct index_entries entries;
+    struct batch_header batch;
+
+    lookup->window.read_ahead_bytes = SCAN_READ_BYTES;
+    while (window_batch_header(&lookup->window, summary.size_bytes, &batch) &&
+           summary_expects(known, summary.end_offset, &batch) &&
+           summary_can_take(&summary, &batch)) {
+        entries = summary_add(&summary, &batch, 0);
+        index_add(rebuilt, &entries);
+    }
+    if (lookup->view->rolled) {
+        entries = summary_finish(&summary);
+        index_add(rebuilt, &entries);
+    }
+    lookup->window.read_ahead_bytes = WALK_READ_BYTES;
+}
+
+static void rebuild_indexes(struct lookup *lookup)
+{
+    struct segment_view *view = lookup->view;
+    struct index rebuilt[INDEX_KINDS] = {0};
+
+    logger_warn("%s: an index is missing or damaged; rebuilding both", path_of(view, "log").text);
+    close_indexes(lookup);
+    index_batches(lookup, rebuilt);
+    view->indexes_checked = lookup->window.failure == 0;
+    for (int kind = 0; kind < INDEX_KINDS; kind++) {
+        view->indexes_checked =
+            view->indexes_checked && rewrite_index(lookup, kind, &rebuilt[kind]);
+        /* This lookup goes on from memory, so it works on a full disk too. */
+        index_free(&view->indexes[kind]);
+        view->indexes[kind] = rebuilt[kind];
+    }
+    open_indexes(lookup);
+}
+
+static void check_indexes(struct lookup *lookup)
+{
+    struct segment_view *view = lookup->view;
+
+    view->indexes_checked = true;
+    for (int kind = 0; kind < INDEX_KINDS; kind++) {
+        if (!index_has_checksum(&lookup->indexes[kind], view->summary.index_checksums[kind])) {
+            rebuild_indexes(lookup);
+            return;
+        }
+    }
+}
+
+bool lookup_open(struct lookup *lookup, struct segment_view *view, struct disk *disk)
+{
+    int file = -1;
+
+    /* Read-ahead in the page cache would keep zeroes where direct writes are yet to land. */
+    if (view->file_bytes > 0 && (file = disk->open(disk, path_of(view, "log").text,
+                                                   view->sealed ? DISK_READ : DISK_DIRECT)) < 0) {
+        view->failure = file;
+        return false;
+    }
+    *lookup = (struct lookup){
+        view,
+        disk,
+        {disk, file, view->summary.size_bytes, view->file_bytes, &view->memory, WALK_READ_BYTES}};
+    open_indexes(lookup);
+    return true;
+}
+
+enum read_status lookup_close(struct lookup *lookup, bool found)
+{
+    close_indexes(lookup);
+    window_free(&lookup->window);
+    if (lookup->window.file >= 0)
+        lookup->disk->close(lookup->disk, lookup->window.file);
+    lookup->view->failure = lookup->window.failure;
+    return found                                                               ? READ_OK
+           : lookup->window.failure != 0 && lookup->window.failure != -ENODATA ? READ_FAILED
+                                                                               : READ_DAMAGED;
+}
+
+bool go_to_entry_before(struct lookup *lookup, size_t number)
+{
+    struct index_reader *index = &lookup->indexes[INDEX_OFFSET];
+    int64_t base_offset = lookup->view->summary.base_offset;
+    struct index_entry entry =
+        number > 0 ? index_entry(index, number - 1) : (struct index_entry){0};
+
+    lookup->position = entry.value;
+    lookup->view->damaged_offset = base_offset + entry.relative_offset;
+    if (index->failed || !window_batch_header(&lookup->window, lookup->position, &lookup->batch))
+        return false;
+    return number > 0 ? batch_last_offset(&lookup->batch) == base_offset + entry.relative_offset
+                      : summary_expects(&lookup->view->summary, base_offset, &lookup->batch);
+}
+
+static bool go_near_offset(struct lookup *lookup, int64_t offset)
+{
+    struct index_reader *index = &lookup->indexes[INDEX_OFFSET];
+    int64_t relative_offset = offset - lookup->view->summary.base_offset;
+
+    return go_to_entry_before(lookup,
+                              FIRST_WHERE(i, index_count(index),
+                                          index_entry(index, i).relative_offset > relative_offset));
+}
+
+/*
+ * A time entry is made at the first offset entry after the maximum has risen. So the answer lies
+ * after the last offset entry that precedes the first time entry to reach the timestamp.
+ */
+static bool go_near_time(struct lookup *lookup, int64_t timestamp)
+{
+    struct index_reader *index = &lookup->indexes[INDEX_TIME];
+    const struct summary *summary = &lookup->view->summary;
+    size_t found = FIRST_WHERE(i, index_count(index), index_entry(index, i).value >= timestamp);
+    int64_t offset = found < index_count(index)
+                         ? summary->base_offset + index_entry(index, found).relative_offset
+                         : summary->end_offset;
+
+    return !index->failed && go_near_offset(lookup, offset - 1);
+}
+
+/* An index that passed its check earlier may have been damaged since. */
+static bool go_near(struct lookup *lookup, bool (*go)(struct lookup *, int64_t), int64_t target)
+{
+    if (lookup->view->indexes_checked && go(lookup, target))
+        return true;
+    check_indexes(lookup);
+    return go(lookup, target);
+}
+
+bool go_to_next_batch(struct lookup *lookup)
+{
+    int64_t offset = batch_last_offset(&lookup->batch) + 1;
+
+    lookup->position += lookup->batch.size_bytes;
+    lookup->view->damaged_offset = offset;
+    return window_batch_header(&lookup->window, lookup->position, &lookup->batch) &&
+           summary_expects(&lookup->view->summary, offset, &lookup->batch);
+}
+
+bool go_to_offset(struct lookup *lookup, int64_t offset)
+{
+    bool found = go_near(lookup, go_near_offset, offset);
+
+    while (found && batch_last_offset(&lookup->batch) < offset)
+        found = go_to_next_batch(lookup);
+    return found;
+}
+
+bool go_before_time(struct lookup *lookup, int64_t timestamp)
+{
+    return go_near(lookup, go_near_time, timestamp);
+}
