@@ -10,6 +10,12 @@ static const struct {
     const char *summary;
 } commands[] = {
     {"serve", command_serve, "run the broker"},
+    {"topics", command_topics, "list, describe, create, grow and delete topics"},
+    {"groups", command_groups, "show consumer groups and their lag, and reset their offsets"},
+    {"configs", command_configs, "show and change the settings of topics and brokers"},
+    {"produce", command_produce, "write lines as records"},
+    {"consume", command_consume, "print records"},
+    {"dump", command_dump, "print and check segment files, without a broker"},
     {"bench", command_bench, "put load on any Kafka broker and measure it"},
 };
 

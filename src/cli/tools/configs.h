@@ -1,0 +1,20 @@
+/* The parts of `millrace configs`. */
+#pragma once
+
+#include "resources.h"
+
+struct configs_options {
+    struct common_options common;
+    const char *type, *name, *topic, *broker, *added_file;
+    text_vector added, deleted;
+    bool entity_default, broker_defaults, all;
+
+    /* What those come to. `name` is NULL for every entity of the type. */
+    rd_kafka_ResourceType_t resource;
+    rd_kafka_ConfigSource_t level;
+    const char *noun;
+};
+
+/* `names` holds the one entity's name. */
+MUST_CHECK bool configs_run_alter(struct client *client, const struct configs_options *options,
+                                  const json_t *names, struct error *error);
