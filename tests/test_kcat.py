@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import subprocess
 import zlib
 
@@ -11,6 +12,7 @@ from support.batches import CODECS, Record
 from support.client import LATEST
 from support.commands import run
 from support.marks import millrace_only
+from support.teams import Feed
 from support.waiting import PATIENCE_S, wait_until
 
 pytestmark = pytest.mark.sanitize
@@ -88,6 +90,47 @@ def test_listing_and_seeking(broker, client, topic):
     assert kcat(broker, "-Q", "-t", f"{topic}:0:1500").split()[-1] == b"1"
     for start in ("1", "-2", "s@1500"):
         assert kcat(broker, "-C", "-t", topic, "-p", 0, "-o", start, "-e") == b"2000\n3000\n"
+
+
+def test_a_group_resumes_from_its_commits(broker, client, name):
+    client.create(name)
+    # A static member does not leave, so only the first run waits for the group to form.
+    options = ["-G", f"{name}-group", "-X", "auto.offset.reset=earliest", "-e", name]
+    options += ["-X", "group.instance.id=only"]
+    for lines in (log_lines(100), log_lines(100, first=100)):
+        kcat(broker, "-P", "-t", name, input=lines)
+        assert kcat(broker, *options) == lines
+
+
+def test_seven_consumers_share_five_partitions(broker, name, tmp_path, cleanup):
+    feed = Feed(broker, name)
+    command = ["kcat", "-b", broker.address, "-G", f"{name}-group", "-u", name]
+    command += ["-X", "auto.offset.reset=earliest", "-X", "heartbeat.interval.ms=200"]
+    paths = [tmp_path / f"consumer-{number}" for number in range(7)]
+    for path in paths:
+        with path.open("wb") as output, path.with_suffix(".err").open("wb") as notices:
+            consumer = subprocess.Popen(command, stdout=output, stderr=notices)
+        cleanup.enter_context(consumer)
+        cleanup.callback(consumer.kill)
+
+    def latest_event(path):
+        notices = path.with_suffix(".err").read_text()
+        events = re.findall(r"rebalanced .*: (assigned|revoked): (.*)\n", notices)
+        return events[-1] if events else ("revoked", "")
+
+    def settled_shares():
+        events = [latest_event(path) for path in paths]
+        shares = [list(map(int, re.findall(r"\[(\d+)]", words))) for _, words in events]
+        is_settled = all(event == "assigned" for event, _ in events)
+        return is_settled and sorted(shares) == [[], [], [0], [1], [2], [3], [4]] and shares
+
+    def places_read():
+        found = (re.findall(r"(?m)^(\d+) (\d+)$", path.read_text()) for path in paths)
+        return [[(int(index), int(offset)) for index, offset in each] for each in found]
+
+    shares, places = wait_until(settled_shares, "one owner for each partition"), feed.more()
+    wait_until(lambda: sum(map(len, places_read())) >= len(places), "the records")
+    assert places_read() == [[each for each in places if each[0] in share] for share in shares]
 
 
 @millrace_only

@@ -1,60 +1,11 @@
 """Real client libraries, each through its program in tests/clients."""
 
-import zlib
-from dataclasses import dataclass
-
 import pytest
-from kafka.partitioner.default import murmur2
 
-from support.batches import CODECS, Record
-from support.programs import Program, debian, go, java, pypi
+from support.batches import Record
+from support.libraries import LIBRARIES, OTHER_JAVA_STYLES, PARTITIONS
+from support.programs import Program, java
 from support.waiting import wait_until
-
-PARTITIONS = 5
-
-
-def by_murmur2(key):
-    return (murmur2(key) & 0x7FFFFFFF) % PARTITIONS
-
-
-def by_crc32(key):
-    return zlib.crc32(key) % PARTITIONS
-
-
-def by_fnv1a(key):
-    digest = 0x811C9DC5
-    for byte in key:
-        digest = (digest ^ byte) * 0x01000193 % 2**32
-    return min(digest, 2**32 - digest) % PARTITIONS
-
-
-@dataclass
-class Library:
-    build: object
-    variant: str
-    partition_of: object = by_murmur2
-    codecs: tuple = CODECS
-
-    def on(self, broker):
-        return Program(self.build(self.variant), broker)
-
-    def param(self):
-        marks = pytest.mark.sanitize if self.build is debian else pytest.mark.full
-        return pytest.param(self, marks=marks, id=f"{self.build.__name__}-{self.variant}")
-
-
-LIBRARIES = [
-    Library(debian, "kafka_python"),
-    Library(java, "callback"),
-    Library(go, "franz-go"),
-    Library(go, "sarama", by_fnv1a),
-    Library(go, "sarama-1.0", by_fnv1a, CODECS[:-1]),
-    Library(go, "kafka-go"),
-    Library(pypi, "confluent_kafka", by_crc32),
-    Library(pypi, "kafka_python"),
-    Library(pypi, "aiokafka"),
-]
-OTHER_JAVA_STYLES = [Library(java, "forget"), Library(java, "get")]
 
 
 def varied_records():

@@ -1,7 +1,11 @@
 """Builds and drives the programs in tests/clients, whose README gives their interface."""
 
 import functools
+import json
+import os
+import shutil
 import sys
+from pathlib import Path
 
 from .batches import Record
 from .broker import KAFKA, ROOT
@@ -10,18 +14,41 @@ from .commands import run
 SOURCES = ROOT / "tests/clients"
 BUILT = ROOT / "build/clients"
 BUILD_TIMEOUT_S = 500
+GO_VERSION = "1.26.8"
+# A short run starts sooner without the optimising compiler.
+QUICK_JVM = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
 
 
 @functools.cache
 def build_java():
     classpath = run(KAFKA, "classpath", timeout_s=BUILD_TIMEOUT_S).decode().strip()
-    run("javac", "-proc:none", "-cp", classpath, "-d", BUILT / "java", SOURCES / "java/Driver.java")
+    sources = SOURCES.glob("java/*.java")
+    run("javac", "-proc:none", "-cp", classpath, "-d", BUILT / "java", *sources)
     return f"{BUILT / 'java'}:{classpath}"
 
 
 @functools.cache
+def go_root():
+    """Debian's Go is too old for the clients, but it can fetch a newer Go as a module."""
+    architecture = run("go", "env", "GOARCH", cwd="/").decode().strip()
+    module = f"golang.org/toolchain@v0.0.1-go{GO_VERSION}.linux-{architecture}"
+    fetched = run("go", "mod", "download", "-json", module, cwd="/", timeout_s=BUILD_TIMEOUT_S)
+    root = Path(json.loads(fetched)["Dir"])
+    # A module carries no file modes. Go does the same when it fetches a toolchain for itself.
+    for program in [*root.glob("bin/*"), *root.glob("pkg/tool/*/*")]:
+        program.chmod(0o555)
+    return root
+
+
+def run_go(*arguments):
+    environment = os.environ | {"GOROOT": str(go_root()), "CGO_ENABLED": "0"}
+    options = {"cwd": SOURCES / "go", "env": environment, "timeout_s": BUILD_TIMEOUT_S}
+    return run(go_root() / "bin/go", *arguments, **options)
+
+
+@functools.cache
 def build_go():
-    run("go", "build", "-o", BUILT / "go", cwd=SOURCES / "go", timeout_s=BUILD_TIMEOUT_S)
+    run_go("build", "-o", BUILT / "go")
     return BUILT / "go"
 
 
@@ -33,10 +60,15 @@ def build_python():
     return python
 
 
-def java(style):
-    # A short run starts sooner without the optimising compiler.
-    options = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", f"-Dstyle={style}"]
-    return ["java", *options, "-cp", build_java(), "Driver"]
+@functools.cache
+def build_node():
+    folder = shutil.copytree(SOURCES / "node", BUILT / "node", dirs_exist_ok=True)
+    run("npm", "ci", "--ignore-scripts", "--no-audit", cwd=folder, timeout_s=BUILD_TIMEOUT_S)
+    return folder
+
+
+def java(style="callback"):
+    return ["java", *QUICK_JVM, f"-Dstyle={style}", "-cp", build_java(), "Driver"]
 
 
 def go(library):
@@ -45,6 +77,10 @@ def go(library):
 
 def pypi(library):
     return [build_python(), SOURCES / f"python/with_{library}.py"]
+
+
+def npm(library):
+    return ["node", build_node() / f"with_{library}.js"]
 
 
 def debian(library):

@@ -48,6 +48,14 @@ func (franzClient) produce(address, topic, codec string, records []*record) {
 	}
 }
 
+func fromFranz(message *kgo.Record) record {
+	next := record{partition: int(message.Partition), key: message.Key, value: message.Value}
+	for _, each := range message.Headers {
+		next.headers = append(next.headers, header{each.Key, each.Value})
+	}
+	return next
+}
+
 func (franzClient) consume(address, topic string, _ int, out chan<- record) {
 	consumer := must(kgo.NewClient(kgo.SeedBrokers(address), kgo.ConsumeTopics(topic)))
 	go func() {
@@ -55,12 +63,33 @@ func (franzClient) consume(address, topic string, _ int, out chan<- record) {
 			fetches := consumer.PollFetches(context.Background())
 			check(fetches.Err())
 			for _, message := range fetches.Records() {
-				next := record{partition: int(message.Partition), key: message.Key, value: message.Value}
-				for _, each := range message.Headers {
-					next.headers = append(next.headers, header{each.Key, each.Value})
-				}
-				out <- next
+				out <- fromFranz(message)
 			}
 		}
 	}()
+}
+
+func (franzClient) member(running context.Context, of membership) {
+	consumer := must(kgo.NewClient(
+		kgo.SeedBrokers(of.address),
+		kgo.ConsumeTopics(of.topic),
+		kgo.ConsumerGroup(of.group),
+		kgo.ClientID(of.name),
+		kgo.HeartbeatInterval(heartbeat),
+		kgo.FetchMaxWait(heartbeat),
+		kgo.DisableAutoCommit(),
+	))
+	defer consumer.Close()
+
+	for {
+		fetches := consumer.PollFetches(running)
+		if running.Err() != nil {
+			return
+		}
+		check(fetches.Err())
+		for _, message := range fetches.Records() {
+			printRecord(fromFranz(message))
+		}
+		check(consumer.CommitUncommittedOffsets(context.Background()))
+	}
 }

@@ -3,17 +3,23 @@ package main
 
 import (
 	"bufio"
+	"context"
 	"encoding/hex"
 	"fmt"
+	"io"
 	"log"
 	"os"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/IBM/sarama"
 )
 
-const anyPartition = -1
+const (
+	anyPartition = -1
+	heartbeat    = 200 * time.Millisecond
+)
 
 type header struct {
 	name  string
@@ -27,19 +33,25 @@ type record struct {
 	headers    []header
 }
 
+type membership struct{ address, topic, group, name string }
+
 type client interface {
 	// produce sets the partition and offset of each record.
 	produce(address, topic, codec string, records []*record)
 	// consume returns at once, and goes on sending what it reads to out.
 	consume(address, topic string, partitions int, out chan<- record)
+	// member prints and commits what it is given until running ends, and then leaves the group.
+	member(running context.Context, of membership)
 }
 
 var clients = map[string]client{
 	"franz-go": franzClient{},
 	"kafka-go": segmentClient{},
-	"sarama":   saramaClient{sarama.DefaultVersion},
-	// As Filebeat sets it up: Produce 3 and Metadata 5, with no negotiation.
-	"sarama-1.0": saramaClient{sarama.V1_0_0_0},
+	"sarama":   saramaClient{version: sarama.MaxVersion, negotiates: true},
+	// As Filebeat sets it up: Produce 3 and Metadata 5.
+	"sarama-1.0": saramaClient{version: sarama.V1_0_0_0},
+	// For years the default, from before sarama negotiated.
+	"sarama-2.1": saramaClient{version: sarama.V2_1_0_0},
 }
 
 func check(err error) {
@@ -84,27 +96,42 @@ func readRecords() (records []*record) {
 	return records
 }
 
+// One write a line, since some clients give each partition a goroutine.
 func printRecord(each record) {
-	fmt.Printf("%d %s %s", each.partition, toWord(each.key), toWord(each.value))
+	line := fmt.Sprintf("%d %s %s", each.partition, toWord(each.key), toWord(each.value))
 	for _, header := range each.headers {
-		fmt.Printf(" %s %s", header.name, toWord(header.value))
+		line += fmt.Sprintf(" %s %s", header.name, toWord(header.value))
 	}
-	fmt.Println()
+	fmt.Println(line)
+}
+
+func untilInputEnds() context.Context {
+	running, stop := context.WithCancel(context.Background())
+	go func() {
+		must(io.Copy(io.Discard, os.Stdin))
+		stop()
+	}()
+	return running
 }
 
 func main() {
 	chosen, command, address, topic := clients[os.Args[1]], os.Args[2], os.Args[3], os.Args[4]
-	if command == "produce" {
+	switch command {
+	case "produce":
 		records := readRecords()
 		chosen.produce(address, topic, os.Args[5], records)
 		for _, each := range records {
 			fmt.Println(each.partition, each.offset)
 		}
-		return
-	}
-	out := make(chan record)
-	chosen.consume(address, topic, must(strconv.Atoi(os.Args[5])), out)
-	for left := must(strconv.Atoi(os.Args[6])); left > 0; left-- {
-		printRecord(<-out)
+	case "consume":
+		out := make(chan record)
+		chosen.consume(address, topic, must(strconv.Atoi(os.Args[5])), out)
+		for range must(strconv.Atoi(os.Args[6])) {
+			printRecord(<-out)
+		}
+	case "member":
+		chosen.member(untilInputEnds(), membership{address, topic, os.Args[5], os.Args[6]})
+	default:
+		log.Panicf("unknown command %s", command)
 	}
 }

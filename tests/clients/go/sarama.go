@@ -1,8 +1,15 @@
 package main
 
-import "github.com/IBM/sarama"
+import (
+	"context"
 
-type saramaClient struct{ version sarama.KafkaVersion }
+	"github.com/IBM/sarama"
+)
+
+type saramaClient struct {
+	version    sarama.KafkaVersion
+	negotiates bool
+}
 
 // Hashes the key unless the record names its partition.
 type saramaPartitioner struct{ sarama.Partitioner }
@@ -25,6 +32,7 @@ func saramaBytes(data []byte) sarama.Encoder {
 func (client saramaClient) settings() *sarama.Config {
 	settings := sarama.NewConfig()
 	settings.Version = client.version
+	settings.ApiVersionsRequest = client.negotiates
 	settings.Producer.Return.Successes = true
 	settings.Producer.Partitioner = func(topic string) sarama.Partitioner {
 		return saramaPartitioner{sarama.NewHashPartitioner(topic)}
@@ -54,18 +62,50 @@ func (client saramaClient) produce(address, topic, codec string, records []*reco
 	}
 }
 
+func fromSarama(message *sarama.ConsumerMessage) record {
+	next := record{partition: int(message.Partition), key: message.Key, value: message.Value}
+	for _, each := range message.Headers {
+		next.headers = append(next.headers, header{string(each.Key), each.Value})
+	}
+	return next
+}
+
 func (client saramaClient) consume(address, topic string, partitions int, out chan<- record) {
 	consumer := must(sarama.NewConsumer([]string{address}, client.settings()))
-	for index := 0; index < partitions; index++ {
+	for index := range partitions {
 		messages := must(consumer.ConsumePartition(topic, int32(index), sarama.OffsetOldest)).Messages()
 		go func() {
 			for message := range messages {
-				next := record{partition: int(message.Partition), key: message.Key, value: message.Value}
-				for _, each := range message.Headers {
-					next.headers = append(next.headers, header{string(each.Key), each.Value})
-				}
-				out <- next
+				out <- fromSarama(message)
 			}
 		}()
 	}
+}
+
+type saramaHandler struct{}
+
+func (saramaHandler) Setup(sarama.ConsumerGroupSession) error   { return nil }
+func (saramaHandler) Cleanup(sarama.ConsumerGroupSession) error { return nil }
+
+func (saramaHandler) ConsumeClaim(session sarama.ConsumerGroupSession, claim sarama.ConsumerGroupClaim) error {
+	for message := range claim.Messages() {
+		printRecord(fromSarama(message))
+		session.MarkMessage(message, "")
+	}
+	return nil
+}
+
+func (client saramaClient) member(running context.Context, of membership) {
+	settings := client.settings()
+	settings.ClientID = of.name
+	settings.Consumer.Group.Heartbeat.Interval = heartbeat
+	settings.Consumer.Offsets.AutoCommit.Interval = heartbeat
+	settings.Consumer.Offsets.Initial = sarama.OffsetOldest
+	group := must(sarama.NewConsumerGroup([]string{of.address}, of.group, settings))
+
+	// Each call lasts for one generation.
+	for running.Err() == nil {
+		check(group.Consume(running, []string{of.topic}, saramaHandler{}))
+	}
+	check(group.Close())
 }

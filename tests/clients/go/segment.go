@@ -47,18 +47,41 @@ func (segmentClient) produce(address, topic, codec string, records []*record) {
 	check(writer.Close())
 }
 
+func fromSegment(message kafka.Message) record {
+	next := record{partition: message.Partition, key: message.Key, value: message.Value}
+	for _, each := range message.Headers {
+		next.headers = append(next.headers, header{each.Key, each.Value})
+	}
+	return next
+}
+
 func (segmentClient) consume(address, topic string, partitions int, out chan<- record) {
-	for index := 0; index < partitions; index++ {
+	for index := range partitions {
 		reader := kafka.NewReader(kafka.ReaderConfig{Brokers: []string{address}, Topic: topic, Partition: index})
 		go func() {
 			for {
-				message := must(reader.ReadMessage(context.Background()))
-				next := record{partition: message.Partition, key: message.Key, value: message.Value}
-				for _, each := range message.Headers {
-					next.headers = append(next.headers, header{each.Key, each.Value})
-				}
-				out <- next
+				out <- fromSegment(must(reader.ReadMessage(context.Background())))
 			}
 		}()
 	}
+}
+
+func (segmentClient) member(running context.Context, of membership) {
+	reader := kafka.NewReader(kafka.ReaderConfig{
+		Brokers:           []string{of.address},
+		Topic:             of.topic,
+		GroupID:           of.group,
+		Dialer:            &kafka.Dialer{ClientID: of.name},
+		HeartbeatInterval: heartbeat,
+		MaxWait:           time.Second,
+	})
+	for {
+		message, err := reader.FetchMessage(running)
+		if running.Err() != nil {
+			break
+		}
+		printRecord(fromSegment(must(message, err)))
+		check(reader.CommitMessages(context.Background(), message))
+	}
+	check(reader.Close())
 }

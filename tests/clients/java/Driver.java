@@ -32,6 +32,8 @@ public final class Driver {
             case "produce" -> produce(address, topic, arguments[3]);
             case "consume" -> consume(
                 address, topic, Integer.parseInt(arguments[3]), Integer.parseInt(arguments[4]));
+            case "member" -> new Member(address, topic, arguments[3], arguments[4],
+                List.of(arguments).subList(5, arguments.length)).run();
             case "create" -> create(address, topic, Integer.parseInt(arguments[3]));
             case "delete" -> delete(address, topic);
             default -> throw new IllegalArgumentException(arguments[0]);
@@ -57,7 +59,7 @@ public final class Driver {
         return record;
     }
 
-    private static void print(ConsumerRecord<byte[], byte[]> record) {
+    static void print(ConsumerRecord<byte[], byte[]> record) {
         System.out.print(record.partition());
         System.out.printf(" %s %s", toWord(record.key()), toWord(record.value()));
         for (var header : record.headers()) {

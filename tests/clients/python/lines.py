@@ -1,6 +1,10 @@
 """The interface that tests/clients/README.md describes."""
 
+import select
 import sys
+
+HEARTBEAT_MS = 200
+POLL_MS = 100
 
 
 def from_word(word):
@@ -24,12 +28,49 @@ def format_line(partition, key, value, headers):
     return " ".join(words + [f"{name} {to_word(data)}" for name, data in headers or ()])
 
 
-def main(produce, consume):
+def say(*words):
+    print(*words, flush=True)
+
+
+def print_polled(polled):
+    """Takes what kafka-python and aiokafka return: the records of each partition."""
+    for records in polled.values():
+        for each in records:
+            say(format_line(each.partition, each.key, each.value, each.headers))
+
+
+def member_settings(address, group, name):
+    """As kafka-python and aiokafka spell them."""
+    return {
+        "bootstrap_servers": address,
+        "group_id": group,
+        "client_id": name,
+        "auto_offset_reset": "earliest",
+        "enable_auto_commit": False,
+        "heartbeat_interval_ms": HEARTBEAT_MS,
+    }
+
+
+def turns():
+    """Yields the words of an order, or none if none is waiting, until standard input ends."""
+    while True:
+        if not select.select([sys.stdin], [], [], 0)[0]:
+            yield []
+        elif line := sys.stdin.readline():
+            yield line.split()
+            say("done")
+        else:
+            return
+
+
+def main(produce, consume, member):
     command, address, topic, *rest = sys.argv[1:]
     if command == "produce":
         codec = None if rest[0] == "none" else rest[0]
         for partition, offset in produce(address, topic, codec, map(parse, sys.stdin)):
             print(partition, offset)
-    else:
+    elif command == "consume":
         for record in consume(address, topic, *map(int, rest)):
             print(format_line(*record))
+    else:
+        member(address, topic, *rest)

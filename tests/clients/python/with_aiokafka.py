@@ -3,7 +3,7 @@
 import asyncio
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
-from lines import main
+from lines import POLL_MS, main, member_settings, print_polled, turns
 
 
 async def produce(address, topic, codec, records):
@@ -21,4 +21,16 @@ async def consume(address, topic, partitions, count):
     return [(each.partition, each.key, each.value, each.headers) for each in records]
 
 
-main(lambda *words: asyncio.run(produce(*words)), lambda *words: asyncio.run(consume(*words)))
+async def member(address, topic, group, name):
+    async with AIOKafkaConsumer(topic, **member_settings(address, group, name)) as consumer:
+        for _ in turns():
+            if polled := await consumer.getmany(timeout_ms=POLL_MS):
+                print_polled(polled)
+                await consumer.commit()
+
+
+def blocking(function):
+    return lambda *words: asyncio.run(function(*words))
+
+
+main(blocking(produce), blocking(consume), blocking(member))

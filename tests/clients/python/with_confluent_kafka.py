@@ -3,7 +3,7 @@
 from functools import partial
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
-from lines import main
+from lines import HEARTBEAT_MS, POLL_MS, format_line, main, say, turns
 
 
 def produce(address, topic, codec, records):
@@ -21,16 +21,48 @@ def produce(address, topic, codec, records):
     return [places[number] for number in sorted(places)]
 
 
+def fields(message):
+    assert message.error() is None, message.error()
+    return message.partition(), message.key(), message.value(), message.headers()
+
+
 def consume(address, topic, partitions, count):
     # The library demands a group's name even of a consumer that never joins or commits.
     consumer = Consumer(
         {"bootstrap.servers": address, "group.id": "-", "enable.auto.commit": False}
     )
     consumer.assign([TopicPartition(topic, index, OFFSET_BEGINNING) for index in range(partitions)])
-    for message in consumer.consume(count):
-        assert message.error() is None, message.error()
-        yield message.partition(), message.key(), message.value(), message.headers()
+    yield from map(fields, consumer.consume(count))
     consumer.close()
 
 
-main(produce, consume)
+def reporter(event):
+    return lambda _, partitions: say(event, *(each.partition for each in partitions))
+
+
+def member(address, topic, group, name, *changes):
+    settings = {
+        "bootstrap.servers": address,
+        "group.id": group,
+        "client.id": name,
+        "auto.offset.reset": "earliest",
+        "enable.auto.commit": False,
+        "heartbeat.interval.ms": HEARTBEAT_MS,
+    }
+    consumer = Consumer(settings | dict(change.split("=", 1) for change in changes))
+    consumer.subscribe([topic], on_assign=reporter("assigned"), on_revoke=reporter("revoked"))
+    commits = True
+    for order in turns():
+        match order:
+            case ["seek", partition, offset]:
+                consumer.seek(TopicPartition(topic, int(partition), int(offset)))
+            case ["stop-committing"]:
+                commits = False
+        if (message := consumer.poll(POLL_MS / 1000)) is not None:
+            say(format_line(*fields(message)))
+            if commits:
+                consumer.commit(message, asynchronous=False)
+    consumer.close()
+
+
+main(produce, consume, member)

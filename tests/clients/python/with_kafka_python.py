@@ -3,7 +3,7 @@
 from itertools import islice
 
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
-from lines import main
+from lines import POLL_MS, main, member_settings, print_polled, turns
 
 
 def produce(address, topic, codec, records):
@@ -22,4 +22,13 @@ def consume(address, topic, partitions, count):
     return [(each.partition, each.key, each.value, each.headers) for each in records]
 
 
-main(produce, consume)
+def member(address, topic, group, name):
+    consumer = KafkaConsumer(topic, **member_settings(address, group, name))
+    for _ in turns():
+        if polled := consumer.poll(POLL_MS):
+            print_polled(polled)
+            consumer.commit()
+    consumer.close()
+
+
+main(produce, consume, member)
