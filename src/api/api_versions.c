@@ -1,9 +1,26 @@
 #include "handlers.h"
 
+#include <ctype.h>
+
+enum { FIRST_VERSION_WITH_SOFTWARE = 3 };
+
 struct api_versions {
     struct api_versions_request in;
     struct api_versions_response out;
 };
+
+/* Kafka's rule: letters and digits, with dots and dashes between them. */
+static bool is_plain_word(struct slice word)
+{
+    for (size_t i = 0; i < word.size; i++) {
+        uint8_t byte = word.data[i];
+        bool inside = i > 0 && i + 1 < word.size;
+
+        if (!(isascii(byte) && isalnum(byte)) && !(inside && (byte == '.' || byte == '-')))
+            return false;
+    }
+    return word.size > 0;
+}
 
 static enum step answer(struct request *request)
 {
@@ -14,6 +31,13 @@ static enum step answer(struct request *request)
     if (!kafka_api_has_version(request->api, request_version(request))) {
         request->header.api_version = 0;
         versions->out.error_code = KAFKA_UNSUPPORTED_VERSION;
+    } else if (request_version(request) >= FIRST_VERSION_WITH_SOFTWARE &&
+               !(is_plain_word(versions->in.client_software_name) &&
+                 is_plain_word(versions->in.client_software_version))) {
+        request_warn(request, "the client's software name and version must be letters and digits, "
+                              "with only dots and dashes between them");
+        versions->out.error_code = KAFKA_INVALID_REQUEST;
+        return STEP_REPLY;
     }
     *keys = api_versions_response_api_array_create(&request->arena, API_COUNT);
     keys->count = 0;

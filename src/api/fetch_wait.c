@@ -13,7 +13,8 @@ static struct fetch_item *item_of(struct partition_call *call)
 void fetch_survey(struct fetch_item *item, const struct partition *partition)
 {
     struct fetch_response_partition *out = item->out;
-    enum kafka_error error = partition_check(partition, item->in->current_leader_epoch);
+    /* Here alone, Kafka takes any negative epoch for none. */
+    enum kafka_error error = partition_check(partition, MAX(item->in->current_leader_epoch, -1));
     struct log_offsets offsets =
         error == KAFKA_NONE ? log_offsets(partition->log) : (struct log_offsets){0};
     int64_t offset = item->in->fetch_offset;

@@ -16,6 +16,11 @@ static enum step ask_control(struct request *request)
             init->in.transactional_id.size > 0 ? KAFKA_UNSUPPORTED_VERSION : KAFKA_INVALID_REQUEST;
         return STEP_REPLY;
     }
+    if ((init->in.producer_id == -1) != (init->in.producer_epoch == -1)) {
+        request_warn(request, "give both a producer id and its epoch, or neither");
+        init->out.error_code = KAFKA_INVALID_REQUEST;
+        return STEP_REPLY;
+    }
     /* As in Kafka, a producer without transactions gets a new id even if it names an old one. */
     request_propose(request, (struct proposal){PROPOSE_PRODUCER_ID});
     return STEP_NEXT;

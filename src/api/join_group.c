@@ -1,7 +1,7 @@
 #include "group_calls.h"
 #include "handlers.h"
 
-enum { FIRST_VERSION_WITH_MEMBER_ID_REQUIRED = 4, FIRST_VERSION_WITH_SKIP_ASSIGNMENT = 9 };
+enum { FIRST_VERSION_WITH_MEMBER_ID_REQUIRED = 4, FIRST_VERSION_WITH_NULL_PROTOCOL = 7, FIRST_VERSION_WITH_SKIP_ASSIGNMENT = 9, };
 
 struct join_group {
     struct join_group_request in;
@@ -50,6 +50,8 @@ static enum step answer(struct request *request)
         state->out = join_group_response_defaults();
         state->out.error_code = error;
         state->out.member_id = member_id;
+        if (request_version(request) >= FIRST_VERSION_WITH_NULL_PROTOCOL)
+            state->out.protocol_name = slice_of(NULL, 0);
     }
     return STEP_REPLY;
 }

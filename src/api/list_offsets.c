@@ -1,6 +1,7 @@
 #include "calls.h"
 #include "handlers.h"
 #include "millrace/storage/read.h"
+#include "repeats.h"
 
 enum { LATEST = -1, EARLIEST = -2, MAX_TIMESTAMP = -3, FIRST_VERSION_WITH_MAX_TIMESTAMP = 7 };
 
@@ -9,6 +10,11 @@ struct offset_item {
     const struct list_offsets_request_partition *in;
     struct list_offsets_response_partition *out;
     struct log_search search;
+};
+
+struct place {
+    struct slice topic;
+    int32_t index;
 };
 
 struct list_offsets {
@@ -63,8 +69,31 @@ static void look_up_on_owner(struct partition_call *call, struct shard *owner)
     }
 }
 
+static int compare_places(const void *left, const void *right)
+{
+    const struct place *a = left, *b = right;
+
+    return a->index != b->index ? (a->index > b->index) - (a->index < b->index)
+                                : slice_compare(a->topic, b->topic);
+}
+
+/* One for each partition of the request, in its order. */
+static enum repeat *find_repeats(struct arena *arena, const struct list_offsets_request *in)
+{
+    VECTOR(struct place) places = {0};
+
+    VECTOR_EACH(topic, &in->topics)
+        VECTOR_EACH(partition, &topic->partitions)
+            VECTOR_PUSH(&places, (struct place){topic->name, partition->partition_index});
+
+    enum repeat *repeats = REPEATS_FIND(arena, &places, compare_places);
+
+    VECTOR_FREE(&places);
+    return repeats;
+}
+
 static void prepare_topic(struct request *request, const struct list_offsets_request_topic *in,
-                          struct list_offsets_response_topic *out)
+                          const enum repeat *repeats, struct list_offsets_response_topic *out)
 {
     struct list_offsets *list = request_state(request);
     const struct topic *topic = image_find(request->shard->image, in->name);
@@ -74,27 +103,38 @@ static void prepare_topic(struct request *request, const struct list_offsets_req
     out->name = in->name;
     out->partitions =
         list_offsets_response_partition_array_create(&request->arena, in->partitions.count);
+    out->partitions.count = 0;
     for (size_t i = 0; i < in->partitions.count; i++) {
+        if (repeats[i] == REPEAT_LATER)
+            continue;
+
         struct offset_item *item = ARENA_NEW(&request->arena, struct offset_item, 1);
 
         item->in = &in->partitions.items[i];
-        item->out = &out->partitions.items[i];
+        item->out = &out->partitions.items[out->partitions.count++];
         item->out->partition_index = item->in->partition_index;
-        item->out->error_code =
-            (int16_t)(item->in->timestamp < lowest_timestamp
-                          ? KAFKA_UNSUPPORTED_VERSION
-                          : calls_add(&list->calls, &item->call, topic, item->in->partition_index));
+        /* A client could not tell two answers for one partition apart. */
+        if (repeats[i] == REPEAT_FIRST)
+            item->out->error_code = KAFKA_INVALID_REQUEST;
+        else if (item->in->timestamp < lowest_timestamp)
+            item->out->error_code = KAFKA_UNSUPPORTED_VERSION;
+        else
+            item->out->error_code =
+                (int16_t)calls_add(&list->calls, &item->call, topic, item->in->partition_index);
     }
 }
 
 static enum step ask_owners(struct request *request)
 {
     struct list_offsets *list = request_state(request);
+    const enum repeat *repeats = find_repeats(&request->arena, &list->in);
 
     list->out.topics =
         list_offsets_response_topic_array_create(&request->arena, list->in.topics.count);
-    for (size_t i = 0; i < list->in.topics.count; i++)
-        prepare_topic(request, &list->in.topics.items[i], &list->out.topics.items[i]);
+    for (size_t i = 0; i < list->in.topics.count; i++) {
+        prepare_topic(request, &list->in.topics.items[i], repeats, &list->out.topics.items[i]);
+        repeats += list->in.topics.items[i].partitions.count;
+    }
     calls_send_each(&list->calls, request, look_up_on_owner);
     return STEP_NEXT;
 }

@@ -1,6 +1,8 @@
 #include "group_calls.h"
 #include "handlers.h"
 
+enum { FIRST_VERSION_WITH_PROTOCOL = 5 };
+
 struct sync_group {
     struct sync_group_request in;
     struct sync_group_response out;
@@ -9,9 +11,11 @@ struct sync_group {
 static enum step ask_group(struct request *request)
 {
     struct sync_group *sync = request_state(request);
+    bool lacks_protocol = request_version(request) >= FIRST_VERSION_WITH_PROTOCOL &&
+                          (sync->in.protocol_type.data == NULL || sync->in.protocol_name.data == NULL);
 
     groups_call(request, (struct group_call){group_sync, sync->in.group_id, &sync->in, &sync->out,
-                                             group_id_error(sync->in.group_id)});
+                                             lacks_protocol ? KAFKA_INCONSISTENT_GROUP_PROTOCOL : group_id_error(sync->in.group_id)});
     return STEP_NEXT;
 }
 
