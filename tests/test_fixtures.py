@@ -9,7 +9,7 @@ pytestmark = millrace_only
 
 SCRIPT = """
 trap '{on_sigterm}' TERM
-echo 'listening on PLAINTEXT://127.0.0.1:1, ready in 0 ms'
+echo 'INFO listening on PLAINTEXT://127.0.0.1:1, ready in 0 ms'
 while sleep 0.01; do :; done
 """
 
