@@ -59,7 +59,7 @@ def test_a_deleted_record_is_not_found_by_its_time(admin, client, topic):
         client.append(topic, Record(b"a", timestamp=START_MS + time))
     admin.delete_records(topic, 1)
     assert client.offset_at(topic, START_MS + 500) == -1
-    assert client.offset_at(topic, MAX_TIMESTAMP) != 0
+    assert client.offset_at(topic, MAX_TIMESTAMP) == 2
 
 
 def test_the_log_start_never_moves_back_or_past_the_end(admin, client, topic):

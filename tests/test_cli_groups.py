@@ -40,7 +40,8 @@ def seat(group, topic, partitions, **fields):
     numbers = struct.pack(f">i{len(partitions)}i", len(partitions), *partitions)
     share = struct.pack(">hi", 0, 1) + text(topic) + numbers + frame(b"")
     assignments = [{"member_id": member.id, "assignment": share}]
-    assert not member.client.call("SyncGroup", **member.identity, assignments=assignments).error
+    fields = member.identity() | {"protocol_type": "consumer", "protocol": "range"}
+    assert not member.client.call("SyncGroup", **fields, assignments=assignments).error
     return member
 
 
@@ -58,7 +59,9 @@ def test_describe_shows_offsets_lag_and_owners(groups, group, filled):
     assert describe.table("--members", "--verbose")[1] == (
         [group.id, member.id, "host-1", "/127.0.0.1", "worker", "1", f"{filled}=[1]"]
     )
-    state = columns(describe.json("--state"), "coordinator", "assignment_strategy", "state", "members")
+    state = columns(
+        describe.json("--state"), "coordinator", "assignment_strategy", "state", "members"
+    )
     assert state == [(group.broker.address, "range", "Stable", 1)]
 
 
@@ -91,9 +94,9 @@ def test_a_missing_group_fails_and_the_others_are_shown(groups, group, filled):
         assert "does not exist" in groups.failure("--describe", "--group", "absent", view)
 
 
-def test_a_group_of_another_protocol_is_described(groups, group):
+def test_a_group_of_another_protocol_is_named_as_such(groups, group):
     group.form(1, protocol_type="connect")
-    assert columns(groups.json("--describe", "--group", group.id, "--state"), "members") == [(1,)]
+    assert "not a consumer group (connect)" in groups.failure("--describe", "--group", group.id)
 
 
 def test_names_from_clients_stay_text(groups, group, filled):

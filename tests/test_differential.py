@@ -22,7 +22,7 @@ from support.errors import Error
 from support.marks import millrace_only
 
 ROUNDS = int(os.environ.get("MILLRACE_DIFFERENTIAL_ROUNDS", "1"))
-SEEDS = {Cluster: 8, Topics: 30, Records: 40, TopicSettings: 25, BrokerSettings: 15, Groups: 80}
+SEEDS = {Cluster: 8, Topics: 30, Records: 60, TopicSettings: 25, BrokerSettings: 15, Groups: 80}
 
 # Both brokers must have given each of these, or the requests no longer reach deep enough.
 REACHED = {
@@ -118,7 +118,12 @@ def test_the_requests_reach_successes_and_the_errors_that_matter(tally):
     ("family", "setting", "api", "field"),
     [
         (Topics, {"num_partitions": 2}, "CreateTopics", "topics.partitions"),
-        (Records, {"log_message_timestamp_type": "LogAppendTime"}, "Fetch", "topics.partitions.records"),
+        (
+            Records,
+            {"log_message_timestamp_type": "LogAppendTime"},
+            "Fetch",
+            "topics.partitions.records",
+        ),
         (TopicSettings, {"log_roll_hours": 1}, "DescribeConfigs", "resources.configs.value"),
         (Groups, {"group_max_size": 1}, "JoinGroup", "error"),
     ],

@@ -112,6 +112,15 @@ def test_only_the_first_partition_with_records_may_exceed_a_limit(client, topic,
         assert batch_counts(reply) == [0, 1, 0, 0]
 
 
+def test_a_first_batch_beyond_its_own_limit_counts_towards_the_replys(client, topic):
+    for index in range(3):
+        client.append(topic, VALUE, partition=index)
+    topics = each_partition(topic, range(3), offset=0)
+    topics[0]["partitions"][0]["max_bytes"] = 1
+    reply = client.call("Fetch", max_bytes=2 * BATCH_BYTES + 10, topics=topics)
+    assert batch_counts(reply) == [1, 1, 0]
+
+
 def test_the_limit_of_a_reply_is_spent_in_the_order_asked(client, topic):
     for index in [*range(4)] * 2:
         client.append(topic, VALUE, partition=index)

@@ -154,8 +154,8 @@ def test_long_lists_are_answered(watched):
 
 
 @millrace_only
-def test_a_small_request_cannot_ask_for_a_vast_reply(watched):
-    group = watched.sibling()
+def test_a_small_request_cannot_ask_for_a_vast_reply(launch_group):
+    group = launch_group(queued_max_reply_bytes=32 * MIB)
     group.store("events", dict.fromkeys(range(4), 1), metadata="m" * 4096)
     group.form(1, protocols=offer("range", metadata=b"m" * 500 * KIB))
     again_and_again = [{"name": "events", "partitions": [0] * 100_000}]
@@ -164,10 +164,11 @@ def test_a_small_request_cannot_ask_for_a_vast_reply(watched):
         ("OffsetFetch", {"groups": [{"group": group.id}] * 30_000}),
         ("OffsetFetch", {"groups": [{"group": group.id, "topics": again_and_again}]}),
     ]:
-        with watched.broker.connect() as client, contextlib.suppress(ConnectionError):
+        with group.broker.connect() as client, contextlib.suppress(ConnectionError):
             client.send(api, **fields)
             client.read(4)
-        watched.broker.assert_peak_memory_below(300 * MIB)
+        group.broker.assert_peak_memory_below(200 * MIB)
+    assert group.offsets() == {"events": dict.fromkeys(range(4), 1)}
 
 
 @millrace_only

@@ -15,6 +15,7 @@ from support.groups import (
     subscription,
 )
 from support.marks import every_version, millrace_only
+from support.waiting import wait_until
 
 pytestmark = pytest.mark.sanitize
 
@@ -402,6 +403,15 @@ def test_group_max_size(launch_group):
     dynamic.leave()
     group.settle(static, group.member())
     assert len(group.member_ids()) == 2
+
+
+def test_a_member_whose_place_is_taken_in_a_rebalance_is_not_waited_for(launch_group):
+    group = launch_group(group_max_size=2)
+    (late,) = group.form(1)
+    newcomers = [group.member().start_join() for _ in range(2)]
+    wait_until(lambda: len(group.member_ids()) == 3, "both joins")
+    assert late.try_join().error == Error.GROUP_MAX_SIZE_REACHED
+    assert set(group.member_ids()) == {each.id for each in newcomers}
 
 
 def test_a_group_of_500_settles(group):

@@ -189,6 +189,13 @@ def test_a_bad_partition_fails_alone(group, events):
     assert "no-such-topic" not in group.client.topic_names()
 
 
+def test_the_limit_on_metadata_counts_characters_as_java_does(group, events):
+    texts = ["é" * 4096, "é" * 4097, "😀" * 2048, "😀" * 2049]
+    topics = [commit_topics(events, {i: 1}, metadata=text)[0] for i, text in enumerate(texts)]
+    errors = errors_of(group.try_commit(topics))
+    assert [errors[events, i] for i in range(4)] == [0, Error.OFFSET_METADATA_TOO_LARGE] * 2
+
+
 def test_a_commit_of_nothing_is_answered(group):
     assert group.try_commit([]).topics == []
 

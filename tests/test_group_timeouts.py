@@ -5,6 +5,7 @@ import pytest
 from support.client import FOREVER_MS
 from support.errors import Error
 from support.groups import BRIEF_MS, EMPTY, PREPARING, STABLE, Stopwatch, ids_of, restart
+from support.marks import millrace_only
 from support.waiting import wait_until
 
 
@@ -30,6 +31,21 @@ def test_a_silent_member_is_expelled_after_its_session_timeout(group, instance_i
     assert silent.heartbeat() == Error.UNKNOWN_MEMBER_ID
     group.settle(survivor)
     assert (survivor.is_leader, group.member_ids()) == (True, {survivor.id})
+
+
+@millrace_only
+def test_the_log_says_who_caused_each_rebalance(launch_group):
+    group = launch_group()
+    silent, survivor = group.settle(group.member(session_timeout_ms=BRIEF_MS), group.member())
+    survivor.await_rebalance()
+    group.settle(survivor)
+    survivor.leave()
+    for members, generation, member, cause in [
+        ("1 member", survivor.generation, silent, "missed its heartbeats"),
+        ("0 members", survivor.generation + 1, survivor, "left"),
+    ]:
+        line = f'"{group.id}" has {members} in generation {generation}, since "{member.id}" {cause}'
+        assert line in group.broker.log
 
 
 def test_heartbeats_and_commits_each_keep_a_session_alive(group, events):

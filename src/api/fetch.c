@@ -173,10 +173,24 @@ static enum step read_records(struct request *request)
     return STEP_NEXT;
 }
 
+/* A first batch that was larger than its share has used up those of the last partitions. */
+static void trim_to_limit(const struct fetch *fetch)
+{
+    int64_t size_bytes = 0;
+
+    for (const struct fetch_item *item = fetch->items; item != NULL; item = item->next) {
+        if (size_bytes > 0 && size_bytes + item->read.bytes.size_bytes > fetch->in.max_bytes)
+            item->out->records = (union wire_records){0};
+        else
+            size_bytes += item->read.bytes.size_bytes;
+    }
+}
+
 static enum step answer(struct request *request)
 {
     const struct fetch *fetch = request_state(request);
 
+    trim_to_limit(fetch);
     for (const struct fetch_item *item = fetch->items; item != NULL; item = item->next)
         if (item->out->error_code == KAFKA_STORAGE_ERROR &&
             request_version(request) < FIRST_VERSION_WITH_STORAGE_ERROR)

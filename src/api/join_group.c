@@ -1,7 +1,11 @@
 #include "group_calls.h"
 #include "handlers.h"
 
-enum { FIRST_VERSION_WITH_MEMBER_ID_REQUIRED = 4, FIRST_VERSION_WITH_NULL_PROTOCOL = 7, FIRST_VERSION_WITH_SKIP_ASSIGNMENT = 9, };
+enum {
+    FIRST_VERSION_WITH_MEMBER_ID_REQUIRED = 4,
+    FIRST_VERSION_WITH_NULL_PROTOCOL = 7,
+    FIRST_VERSION_WITH_SKIP_ASSIGNMENT = 9,
+};
 
 struct join_group {
     struct join_group_request in;

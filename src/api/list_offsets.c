@@ -62,8 +62,8 @@ static void look_up_on_owner(struct partition_call *call, struct shard *owner)
         item->out->leader_epoch = partition->leader_epoch;
         finish(item, KAFKA_NONE);
     } else {
-        item->search.timestamp =
-            timestamp == MAX_TIMESTAMP ? MAX(log_max_timestamp(partition->log), 0) : timestamp;
+        item->search.timestamp = timestamp;
+        item->search.largest = timestamp == MAX_TIMESTAMP;
         item->search.done = on_searched;
         log_search(partition->log, &item->search);
     }

@@ -11,11 +11,13 @@ struct sync_group {
 static enum step ask_group(struct request *request)
 {
     struct sync_group *sync = request_state(request);
-    bool lacks_protocol = request_version(request) >= FIRST_VERSION_WITH_PROTOCOL &&
-                          (sync->in.protocol_type.data == NULL || sync->in.protocol_name.data == NULL);
+    bool lacks_protocol =
+        request_version(request) >= FIRST_VERSION_WITH_PROTOCOL &&
+        (sync->in.protocol_type.data == NULL || sync->in.protocol_name.data == NULL);
 
     groups_call(request, (struct group_call){group_sync, sync->in.group_id, &sync->in, &sync->out,
-                                             lacks_protocol ? KAFKA_INCONSISTENT_GROUP_PROTOCOL : group_id_error(sync->in.group_id)});
+                                             lacks_protocol ? KAFKA_INCONSISTENT_GROUP_PROTOCOL
+                                                            : group_id_error(sync->in.group_id)});
     return STEP_NEXT;
 }
 

@@ -81,23 +81,26 @@ void logger_write(enum logger_level level, const char *format, ...)
     va_end(arguments);
 }
 
-void logger_warn_limited(const char *format, ...)
+void logger_write_limited(enum logger_level level, const char *format, ...)
 {
-    static _Thread_local time_t second;
-    static _Thread_local unsigned seen;
+    static _Thread_local struct {
+        time_t second;
+        unsigned seen;
+    } counts[LOGGER_SILENT];
     time_t now = time(NULL);
     va_list arguments;
 
-    if (now != second) {
-        if (seen > LIMITED_PER_SECOND)
-            logger_warn("%u more warnings about clients were not logged",
-                        seen - LIMITED_PER_SECOND);
-        second = now;
-        seen = 0;
+    if (now != counts[level].second) {
+        if (counts[level].seen > LIMITED_PER_SECOND)
+            logger_write(level, "%u more %s about clients were not logged",
+                         counts[level].seen - LIMITED_PER_SECOND,
+                         level == LOGGER_INFO ? "notes" : "warnings");
+        counts[level].second = now;
+        counts[level].seen = 0;
     }
-    if (++seen > LIMITED_PER_SECOND)
+    if (++counts[level].seen > LIMITED_PER_SECOND)
         return;
     va_start(arguments, format);
-    write_line(LOGGER_WARN, format, arguments);
+    write_line(level, format, arguments);
     va_end(arguments);
 }

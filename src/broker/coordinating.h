@@ -16,6 +16,7 @@ struct hosted_group {
     struct group *group;
     int64_t size_bytes; /* as counted in the shard's total */
     struct timer timer;
+    int32_t logged_generation;
     UT_hash_handle hh;
 };
 

@@ -1,4 +1,5 @@
 #include "coordinating.h"
+#include "millrace/base/logger.h"
 
 enum { STOP_POLL_MS = 1, SLACK_FRACTION = 8 };
 
@@ -29,12 +30,26 @@ static void drop(struct hosted_group *hosted)
     free(hosted);
 }
 
+static void log_rebalance(struct hosted_group *hosted)
+{
+    struct group_outcome outcome = group_outcome(hosted->group);
+
+    if (outcome.generation == 0 || outcome.generation == hosted->logged_generation)
+        return;
+    hosted->logged_generation = outcome.generation;
+    logger_info_limited("group \"%.*s\" has %zu member%s in generation %d, since \"%s\" %s",
+                        SLICE_PRINT(group_id(hosted->group)), outcome.member_count,
+                        outcome.member_count == 1 ? "" : "s", outcome.generation, outcome.culprit,
+                        outcome.cause);
+}
+
 /* After the group has had an event. It may be freed. */
 static void settle(struct hosted_group *hosted)
 {
     struct shard *shard = hosted->coordinator->shard;
     int64_t size_bytes = group_size_bytes(hosted->group), wake_ms = group_wake_ms(hosted->group);
 
+    log_rebalance(hosted);
     shard->group_bytes += size_bytes - hosted->size_bytes;
     hosted->size_bytes = size_bytes;
     if (group_is_dead(hosted->group))
@@ -82,7 +97,8 @@ static void end_turn(struct coordinator *coordinator, struct group_turn *turn)
     TAILQ_FOREACH(call, &turn->answered, link) {
         if (call->arena.heap_bytes > 0) {
             coordinator_call_of(call)->charged_to = &coordinator->shard->broker->group_answer_bytes;
-            atomic_fetch_add(coordinator_call_of(call)->charged_to, (int64_t)call->arena.heap_bytes);
+            atomic_fetch_add(coordinator_call_of(call)->charged_to,
+                             (int64_t)call->arena.heap_bytes);
         }
     }
     offsets_writer_hold(coordinator, &turn->answered);
@@ -107,7 +123,8 @@ static void on_timer(struct timer *timer)
     end_turn(coordinator, &turn);
 }
 
-static void visit_groups(struct coordinator *coordinator, void (*visit)(struct group *, struct group_turn *))
+static void visit_groups(struct coordinator *coordinator,
+                         void (*visit)(struct group *, struct group_turn *))
 {
     struct hosted_group *hosted, *next;
     struct group_turn turn;
@@ -152,12 +169,14 @@ static void serve_or_refuse(struct coordinator *coordinator, struct coordinator_
     const struct broker *broker = coordinator->shard->broker;
 
     if (coordinator->state == COORDINATOR_CLOSED || log_is_offline(coordinator->partition->log))
-        refuse(call, KAFKA_COORDINATOR_NOT_AVAILABLE, "its partition of " OFFSETS_TOPIC " is offline");
+        refuse(call, KAFKA_COORDINATOR_NOT_AVAILABLE,
+               "its partition of " OFFSETS_TOPIC " is offline");
     else if (!call->needs_no_disk && coordinator->writer.failing)
         refuse(call, KAFKA_COORDINATOR_NOT_AVAILABLE, OFFSETS_TOPIC " cannot be written");
-    else if (!call->needs_no_disk &&
-             atomic_load(&broker->group_answer_bytes) > broker->options.config->queued_max_reply_bytes)
-        refuse(call, KAFKA_COORDINATOR_LOAD_IN_PROGRESS, "answers about groups fill queued.max.reply.bytes");
+    else if (!call->needs_no_disk && atomic_load(&broker->group_answer_bytes) >
+                                         broker->options.config->queued_max_reply_bytes)
+        refuse(call, KAFKA_COORDINATOR_LOAD_IN_PROGRESS,
+               "answers about groups fill queued.max.reply.bytes");
     else
         serve_now(coordinator, call);
 }
@@ -171,8 +190,9 @@ static bool is_behind(const struct coordinator *coordinator)
 void coordinator_serve(struct shard *shard, struct log_id id, struct coordinator_call *call)
 {
     struct coordinator *coordinator = partition_find(shard, id)->coordinator;
-    bool must_wait = call->needs_no_disk ? coordinator->state == COORDINATOR_LOADING
-                                         : is_behind(coordinator) || !TAILQ_EMPTY(&coordinator->waiting);
+    bool must_wait = call->needs_no_disk
+                         ? coordinator->state == COORDINATOR_LOADING
+                         : is_behind(coordinator) || !TAILQ_EMPTY(&coordinator->waiting);
 
     if (must_wait) {
         call->queued_in = coordinator;
@@ -280,7 +300,8 @@ void coordinators_stop(struct shard *shard, struct task *stopped)
 
 void coordinators_free(struct shard *shard)
 {
-    for (struct coordinator *each = TAILQ_FIRST(&shard->coordinators), *next; each != NULL; each = next) {
+    for (struct coordinator *each = TAILQ_FIRST(&shard->coordinators), *next; each != NULL;
+         each = next) {
         next = TAILQ_NEXT(each, link);
         drop_all(each);
         timer_stop(shard->loop, &each->loader.next);

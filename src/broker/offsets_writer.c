@@ -30,8 +30,9 @@ static void fail(struct coordinator *coordinator)
     struct offsets_writer *writer = &coordinator->writer;
 
     if (!writer->failing)
-        logger_warn_limited("cannot write to " OFFSETS_TOPIC "-%d, so its groups can neither commit nor rebalance: %s",
-                    coordinator->partition->id.partition, writer->append.message);
+        logger_warn_limited("cannot write to " OFFSETS_TOPIC
+                            "-%d, so its groups can neither commit nor rebalance: %s",
+                            coordinator->partition->id.partition, writer->append.message);
     writer->failing = true;
     coordinator_answer(&writer->writing_calls, KAFKA_COORDINATOR_NOT_AVAILABLE);
     coordinator_answer(&writer->queued_calls, KAFKA_COORDINATOR_NOT_AVAILABLE);
@@ -75,8 +76,9 @@ static void write_next(struct coordinator *coordinator)
     if (writer->writing.count == 0)
         return;
     writer->busy = true;
-    writer->append = (struct partition_append){
-        coordinator->partition->id, writer->writing.items + writer->written_bytes, .done = on_appended};
+    writer->append = (struct partition_append){coordinator->partition->id,
+                                               writer->writing.items + writer->written_bytes,
+                                               .done = on_appended};
     partition_append(coordinator->shard, &writer->append);
 }
 

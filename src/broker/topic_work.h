@@ -1,7 +1,8 @@
 /*
  * A proposal that changes topics or settings, while the control thread carries it out. The store
  * changes first. New partitions are open before any shard's image names them, and deleted ones
- * leave the images before they are removed. So no request reaches an owner that lacks its partition.
+ * leave the images before they are removed. So no request reaches an owner that lacks its
+ * partition.
  */
 #pragma once
 
@@ -10,7 +11,7 @@
 struct topic_work {
     struct control *control;
     struct proposal *proposal;
-    topic_vector topics;            /* new, revised or deleted; the work owns them until they are in use */
+    topic_vector topics; /* new, revised or deleted; the work owns them until they are in use */
     struct live_settings *settings; /* new ones, or NULL */
     struct image *old_image;
     atomic_bool files_remain;

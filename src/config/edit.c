@@ -88,7 +88,7 @@ static bool work_out_value(const struct setting_scope *scope, const struct setti
     *value = edit->value;
     if (edit->action == EDIT_SET || setting == NULL)
         return true;
-    if (setting->type != SETTING_LIST && setting->type != SETTING_FLAGS)
+    if (setting->type != SETTING_REPLICAS && setting->type != SETTING_FLAGS)
         return error_set(error, "%.*s is not a list, so it can only be set or deleted",
                          SLICE_PRINT(edit->name));
     CHECK(scope_sources(scope, scope->layer, setting, sources) > 0); /* every list has a default */

@@ -38,8 +38,8 @@ static bool parse_text(const struct setting *setting, struct slice text, int64_t
     *value = 0;
     if (!check_printable(trimmed, error))
         return false;
-    if (setting->type == SETTING_LIST)
-        return true;
+    if (setting->type == SETTING_REPLICAS)
+        return value_check_replicas(trimmed, error);
     if (strlen(copy.text) < trimmed.size)
         return error_set(error, "the value is too long; use %s", value_describe(setting).text);
     return value_parse(setting, copy.text, value, error) &&

@@ -42,7 +42,7 @@ static enum setting_kind kind_of(const struct setting *setting)
     static const enum setting_kind kinds[] = {
         [SETTING_BOOLEAN] = KIND_BOOLEAN, [SETTING_CHOICE] = KIND_STRING,
         [SETTING_FLAGS] = KIND_LIST,      [SETTING_RATIO] = KIND_DOUBLE,
-        [SETTING_RATE] = KIND_DOUBLE,     [SETTING_LIST] = KIND_LIST,
+        [SETTING_RATE] = KIND_DOUBLE,     [SETTING_REPLICAS] = KIND_LIST,
         [SETTING_TEXT] = KIND_STRING,
     };
 
@@ -77,7 +77,7 @@ static struct slice tidy(const struct setting *setting, struct setting_source so
     struct error error;
     int64_t value;
 
-    if (setting->choices != NULL || setting->type == SETTING_LIST)
+    if (setting->choices != NULL || setting->type == SETTING_REPLICAS)
         return tidy_list(setting, source.value, arena);
     if (setting->type != SETTING_INTEGER && setting->type != SETTING_BOOLEAN)
         return source.value;
@@ -173,6 +173,8 @@ bool scope_report(const struct setting_scope *scope, size_t *cursor, struct aren
     const struct setting *setting = &settings[(*cursor)++];
 
     report->source_count = scope_sources(scope, scope->layer, setting, report->sources);
+    if (scope->layer == LAYER_CLUSTER)
+        report->source_count = 1;
     for (size_t i = 0; i < report->source_count; i++)
         if (report->sources[i].layer < LAYER_FILE)
             report->sources[i].value = arena_copy(arena, report->sources[i].value);
@@ -181,6 +183,6 @@ bool scope_report(const struct setting_scope *scope, size_t *cursor, struct aren
         report->in_force.value = durability_in_force(scope, setting);
     report->kind = kind_of(setting);
     report->read_only = !setting_is_live(setting);
-    report->doc = setting->doc;
+    report->doc = setting->doc ?: setting_primary(setting)->doc;
     return true;
 }

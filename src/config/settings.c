@@ -14,7 +14,7 @@
 #define BOOLEAN .type = SETTING_BOOLEAN
 #define RATIO .type = SETTING_RATIO
 #define RATE .type = SETTING_RATE
-#define LIST .type = SETTING_LIST
+#define REPLICAS .type = SETTING_REPLICAS
 #define TEXT .type = SETTING_TEXT
 #define UNUSED(reason) .unused = true, .doc = (reason)
 
@@ -211,7 +211,7 @@ const struct setting settings[] = {
      .doc = "The whole broker's memory for groups, their members and their offsets."},
     {"offset.metadata.max.bytes", INTEGER(UNIT_BYTES, 0, INT32_MAX),
      FIELD(offset_metadata_max_bytes), .default_value = "4096",
-     .doc = "The longest text that may be committed with an offset."},
+     .doc = "The most characters that may be committed with an offset."},
     {"offsets.retention.minutes", INTEGER(UNIT_MINUTES, 1, INT32_MAX), FIELD(offsets_retention_ms),
      .default_value = "10080", .doc = "How long offsets outlast their [last use](groups.md#expiry)."},
     {"offsets.retention.check.interval.ms", INTEGER(UNIT_MS, 1, INT64_MAX),
@@ -246,9 +246,9 @@ const struct setting settings[] = {
      .only_default = "Millrace has no remote storage", UNUSED(no_remote_storage)},
     {"unclean.leader.election.enable", "unclean.leader.election.enable", BOOLEAN,
      .default_value = "false", UNUSED(no_followers)},
-    {NULL, "follower.replication.throttled.replicas", LIST, .default_value = "",
+    {NULL, "follower.replication.throttled.replicas", REPLICAS, .default_value = "",
      UNUSED(no_followers)},
-    {NULL, "leader.replication.throttled.replicas", LIST, .default_value = "", UNUSED(no_followers)},
+    {NULL, "leader.replication.throttled.replicas", REPLICAS, .default_value = "", UNUSED(no_followers)},
     {"follower.replication.throttled.rate", INTEGER(UNIT_BYTES, 0, INT64_MAX), .live = true,
      UNUSED(no_followers)},
     {"leader.replication.throttled.rate", INTEGER(UNIT_BYTES, 0, INT64_MAX), .live = true,

@@ -10,7 +10,7 @@ enum setting_type {
     SETTING_FLAGS, /* a list of choices, stored as a bit each */
     SETTING_RATIO, /* stored in parts per million */
     SETTING_RATE,  /* a number that Kafka reads as a double, stored whole */
-    SETTING_LIST,
+    SETTING_REPLICAS,
     SETTING_TEXT,
 };
 

@@ -96,7 +96,7 @@ struct value_text value_describe(const struct setting *setting)
         return (struct value_text){"a number from 0 to 1"};
     case SETTING_RATE:
         return (struct value_text){"1 or more"};
-    case SETTING_LIST:
+    case SETTING_REPLICAS:
     case SETTING_TEXT:
         break;
     }
@@ -198,6 +198,36 @@ bool value_take_item(struct slice *list, struct slice *item)
     return false;
 }
 
+static bool take_digits(struct slice *text)
+{
+    size_t size = text->size;
+
+    while (text->size > 0 && isdigit(text->data[0]))
+        *text = slice_skip(*text, 1);
+    return text->size < size;
+}
+
+static bool is_replica(struct slice text)
+{
+    if (!take_digits(&text) || text.size == 0 || text.data[0] != ':')
+        return false;
+    text = slice_skip(text, 1);
+    return take_digits(&text) && text.size == 0;
+}
+
+bool value_check_replicas(struct slice list, struct error *error)
+{
+    struct slice item;
+
+    if (slice_equal(list, slice_of_text("*")))
+        return true;
+    while (value_take_item(&list, &item))
+        if (!is_replica(item))
+            return error_set(error, "\"%s\" is not PARTITION:BROKER; use a list of those, or *",
+                             value_show(item).text);
+    return true;
+}
+
 static bool parse_flags(const char *const *choices, struct slice list, int64_t *value)
 {
     struct slice word;
@@ -280,7 +310,7 @@ bool value_parse(const struct setting *setting, const char *text, int64_t *value
     case SETTING_RATE:
         valid = parse_rate(text, value);
         break;
-    case SETTING_LIST:
+    case SETTING_REPLICAS:
     case SETTING_TEXT:
         break;
     }

@@ -15,6 +15,9 @@ MUST_CHECK bool value_parse(const struct setting *setting, const char *text, int
 MUST_CHECK bool value_check_served(const struct setting *setting, const char *text,
                                    struct error *error);
 
+/* `*`, or a list of PARTITION:BROKER. */
+MUST_CHECK bool value_check_replicas(struct slice list, struct error *error);
+
 /* What the setting takes, such as "1 to 1024". Empty for free text. */
 struct value_text value_describe(const struct setting *setting);
 

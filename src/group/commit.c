@@ -43,6 +43,16 @@ static struct offset_record record_of(const struct offset_commit_request *reques
     };
 }
 
+/* Kafka's limit counts UTF-16 units, whatever its name says. None takes more than three bytes. */
+static int64_t java_length(struct slice text)
+{
+    int64_t units = 0;
+
+    for (size_t i = 0; i < text.size; i++)
+        units += ((text.data[i] & 0xc0) != 0x80) + (text.data[i] >= 0xf0);
+    return MAX(units, (int64_t)howmany(text.size, 3));
+}
+
 struct commit {
     struct {
         struct offset_record *items;
@@ -68,7 +78,7 @@ static void gather_topic(const struct group *group, const struct group_call *cal
 
         if (!topic_has_partition(topic, partition->partition_index)) {
             out->partitions.items[i].error_code = KAFKA_UNKNOWN_TOPIC_OR_PARTITION;
-        } else if ((int64_t)partition->committed_metadata.size >
+        } else if (java_length(partition->committed_metadata) >
                    turn->config->offset_metadata_max_bytes) {
             out->partitions.items[i].error_code = KAFKA_OFFSET_METADATA_TOO_LARGE;
         } else {

@@ -49,6 +49,14 @@ int64_t group_size_bytes(const struct group *group)
     return GROUP_BYTES + group->member_bytes + group->offset_bytes;
 }
 
+struct group_outcome group_outcome(const struct group *group)
+{
+    if (group->cause == NULL || (group->state != GROUP_STABLE && group->state != GROUP_EMPTY))
+        return (struct group_outcome){0};
+    return (struct group_outcome){group->generation, HASH_COUNT(group->members), group->culprit,
+                                  group->cause};
+}
+
 int64_t group_wake_ms(const struct group *group)
 {
     return group->wake_ms;

@@ -74,6 +74,9 @@ struct group {
 
     /* The join phase ends then at the latest, and after it every member must have synced. */
     int64_t phase_deadline_ms;
+    /* Who started the last rebalance, and how. */
+    char culprit[128];
+    const char *cause;
     /* A rebalance out of the empty state waits, in steps, for as long as new members come. */
     bool gathering;
     bool gained_member;
@@ -151,8 +154,11 @@ bool subscriptions_have(const struct subscriptions *subscriptions, struct slice 
 /* rebalance.c */
 /* Starts a rebalance or, during the join phase, ends it if no one is missing. */
 void rebalance(struct group *group, struct group_turn *turn);
+/* Notes the cause of the rebalance that follows, unless one is under way. */
+void rebalance_blame(struct group *group, const struct member *member, const char *cause);
 /* Answers its calls with UNKNOWN_MEMBER_ID and removes it. The caller rebalances. */
-void rebalance_expel(struct group *group, struct member *member, struct group_turn *turn);
+void rebalance_expel(struct group *group, struct member *member, const char *cause,
+                     struct group_turn *turn);
 /* Tells a join about the present generation, and the leader about its members. */
 void rebalance_describe(const struct group *group, const struct member *member,
                         struct group_call *call);

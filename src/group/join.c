@@ -46,17 +46,33 @@ static int64_t estimate_growth(const struct group_call *call, const struct membe
     return bytes;
 }
 
-/* `member` is NULL for a newcomer. */
-static enum kafka_error check_limits(const struct group *group, const struct member *member,
-                                     struct group_call *call, const struct group_turn *turn)
+/* Here and below, `member` is NULL for a newcomer. */
+static bool is_full_for(const struct group *group, const struct member *member,
+                        const struct group_turn *turn)
 {
-    int64_t growth_bytes = estimate_growth(call, member);
     size_t taken =
         group->state == GROUP_PREPARING ? group->joined_count : HASH_COUNT(group->members);
     bool has_place = member != NULL && (member->joined || group->state != GROUP_PREPARING);
 
-    if (!has_place && (int64_t)taken >= turn->config->group_max_size)
-        return call_refuse(call, KAFKA_GROUP_MAX_SIZE_REACHED, "it has group.max.size members");
+    return !has_place && (int64_t)taken >= turn->config->group_max_size;
+}
+
+/* A member whose place was taken goes at once, so that the others need not wait for it. */
+static enum kafka_error turn_away(struct group *group, struct member *member,
+                                  struct group_call *call, struct group_turn *turn)
+{
+    if (member != NULL && request_of(call)->member_id.size > 0) {
+        rebalance_expel(group, member, "lost its place", turn);
+        rebalance(group, turn);
+    }
+    return call_refuse(call, KAFKA_GROUP_MAX_SIZE_REACHED, "it has group.max.size members");
+}
+
+static enum kafka_error check_limits(const struct group *group, const struct member *member,
+                                     struct group_call *call, const struct group_turn *turn)
+{
+    int64_t growth_bytes = estimate_growth(call, member);
+
     if (growth_bytes > 0 && group->member_bytes + growth_bytes > GROUP_MAX_BYTES)
         return call_refuse(call, KAFKA_GROUP_MAX_SIZE_REACHED, "its members would pass 64 MiB");
     if (request_of(call)->protocols.count > PROTOCOLS_MAX)
@@ -84,6 +100,7 @@ static void update(struct group *group, struct member *member, const struct join
 static enum kafka_error wait_for_generation(struct group *group, struct member *member,
                                             struct group_call *call, struct group_turn *turn)
 {
+    rebalance_blame(group, member, member->is_new ? "joined" : "rejoined");
     call_keep(call, &member->join, turn);
     member_set_joined(group, member, true);
     rebalance(group, turn);
@@ -203,8 +220,8 @@ enum kafka_error group_join(struct group *group, struct group_call *call, struct
 {
     const struct join_group_request *in = request_of(call);
     bool has_id = in->member_id.size > 0;
-    const struct member *member = has_id ? member_find(group->members, in->member_id)
-                                         : member_find_static(group, in->group_instance_id);
+    struct member *member = has_id ? member_find(group->members, in->member_id)
+                                   : member_find_static(group, in->group_instance_id);
 
     if (in->session_timeout_ms < turn->config->group_min_session_timeout_ms ||
         in->session_timeout_ms > turn->config->group_max_session_timeout_ms)
@@ -213,6 +230,8 @@ enum kafka_error group_join(struct group *group, struct group_call *call, struct
                            "group.max.session.timeout.ms");
     if (group->state == GROUP_DEAD && has_id)
         return KAFKA_UNKNOWN_MEMBER_ID;
+    if (is_full_for(group, member, turn))
+        return turn_away(group, member, call, turn);
 
     enum kafka_error error = check_limits(group, member, call, turn);
 

@@ -1,6 +1,8 @@
 /* The join phase, which ends in a new generation, and the timeouts that start or end one. */
 #include "internal.h"
 
+#include <stdio.h>
+
 /* While only absent static members are left, how soon at most to look for a leader again. */
 enum { RETRY_MIN_MS = 100 };
 
@@ -18,8 +20,18 @@ static void end_phase_in(struct group *group, int64_t delay_ms, const struct gro
     group->phase_deadline_ms = group_wake_by(group, turn->now_ms + delay_ms);
 }
 
-void rebalance_expel(struct group *group, struct member *member, struct group_turn *turn)
+void rebalance_blame(struct group *group, const struct member *member, const char *cause)
 {
+    if (group->state == GROUP_PREPARING)
+        return;
+    snprintf(group->culprit, sizeof(group->culprit), "%.*s", SLICE_PRINT(member->stored.id));
+    group->cause = cause;
+}
+
+void rebalance_expel(struct group *group, struct member *member, const char *cause,
+                     struct group_turn *turn)
+{
+    rebalance_blame(group, member, cause);
     call_answer(&member->join, KAFKA_UNKNOWN_MEMBER_ID, turn);
     call_answer(&member->sync, KAFKA_UNKNOWN_MEMBER_ID, turn);
     member_remove(group, member);
@@ -76,7 +88,7 @@ static void end_join_phase(struct group *group, struct group_turn *turn)
     group->gathering = false;
     TABLE_EACH(member, group->members)
         if (!member->joined && member->stored.instance_id.data == NULL)
-            rebalance_expel(group, member, turn);
+            rebalance_expel(group, member, "did not rejoin", turn);
     TABLE_EACH(member, group->members)
         if (member->joined && !group->leader->joined)
             group->leader = member;
@@ -133,7 +145,7 @@ static void on_phase_deadline(struct group *group, struct group_turn *turn)
     } else {
         TABLE_EACH(member, group->members)
             if (member->owes_sync)
-                rebalance_expel(group, member, turn);
+                rebalance_expel(group, member, "did not sync in time", turn);
         if (HASH_COUNT(group->members) < count)
             rebalance(group, turn);
     }
@@ -160,7 +172,7 @@ void rebalance_tick(struct group *group, struct group_turn *turn)
             member_uninvite(group, invited);
     TABLE_EACH(member, group->members)
         if (has_expired(group, member, turn))
-            rebalance_expel(group, member, turn);
+            rebalance_expel(group, member, "missed its heartbeats", turn);
     if (group->state == GROUP_PREPARING || HASH_COUNT(group->members) < count)
         rebalance(group, turn);
     if (turn->now_ms >= group->phase_deadline_ms)

@@ -127,7 +127,7 @@ static enum kafka_error let_go(struct group *group,
 
     if (member == NULL || (error != KAFKA_NONE && leaver->member_id.size > 0))
         return error;
-    rebalance_expel(group, member, turn);
+    rebalance_expel(group, member, "left", turn);
     return KAFKA_NONE;
 }
 

@@ -310,8 +310,3 @@ void log_search(struct log *log, struct log_search *search)
 {
     search_from(log, log->start_offset, search);
 }
-
-int64_t log_max_timestamp(const struct log *log)
-{
-    return max_timestamp_from(log, log->start_offset);
-}

@@ -115,7 +115,7 @@ class Codec:
         if field.type == "uuid":
             return value
         if field.type:
-            data = value.encode() if isinstance(value, str) else value
+            data = value.encode(errors="surrogateescape") if isinstance(value, str) else value
             return self.encode_length(length_type(field), data) + (data or b"")
         assert value.keys() <= {member.name for member in field.fields}, "a misspelt field"
         members = (
@@ -146,7 +146,8 @@ class Codec:
             length = self.decode_length(field, length_type(field), reader)
             if length < 0:
                 return None
-            return reader.take(length).decode() if field.type == "string" else reader.take(length)
+            data = reader.take(length)
+            return data.decode(errors="surrogateescape") if field.type == "string" else data
         members = {each.name: self.decode_field(each, reader) for each in self.fields_of(field)}
         if self.flexible:
             reader.skip_tags()

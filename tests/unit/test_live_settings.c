@@ -172,6 +172,8 @@ static void refusals_name_the_fix(void **state)
         {LAYER_TOPIC, "retention.ms", NULL, "retention.ms: a value is needed"},
         {LAYER_TOPIC, "min.cleanable.dirty.ratio", "nan", "from 0 to 1"},
         {LAYER_TOPIC, "leader.replication.throttled.replicas", "\xff", "not plain text"},
+        {LAYER_TOPIC, "leader.replication.throttled.replicas", "0:1,x", "PARTITION:BROKER"},
+        {LAYER_TOPIC, "leader.replication.throttled.replicas", "0:1,*", "PARTITION:BROKER"},
         {LAYER_TOPIC, "retension.ms", "1", "did you mean retention.ms?"},
         {LAYER_TOPIC, "log.retention.hours", "1", "did you mean retention.ms?"},
         {LAYER_TOPIC, "message.max.bytes", "1", "did you mean max.message.bytes?"},

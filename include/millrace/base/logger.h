@@ -14,8 +14,11 @@ enum logger_level { LOGGER_INFO, LOGGER_WARN, LOGGER_ERROR, LOGGER_SILENT };
 
 void logger_write(enum logger_level level, const char *format, ...) PRINTF_LIKE(2);
 
-/* A warning that clients can provoke. A thread logs 20 a second and counts the rest. */
-void logger_warn_limited(const char *format, ...) PRINTF_LIKE(1);
+/* Messages that clients can provoke. A thread logs 20 of each a second, and counts the rest. */
+#define logger_info_limited(...) logger_write_limited(LOGGER_INFO, __VA_ARGS__)
+#define logger_warn_limited(...) logger_write_limited(LOGGER_WARN, __VA_ARGS__)
+
+void logger_write_limited(enum logger_level level, const char *format, ...) PRINTF_LIKE(2);
 
 /* Drops messages below the level. Call it before starting threads. */
 void logger_set_level(enum logger_level level);

@@ -94,6 +94,16 @@ struct slice group_id(const struct group *group);
 bool group_is_dead(const struct group *group);
 int64_t group_size_bytes(const struct group *group);
 
+/* How the last rebalance ended. The texts last until the group's next event. */
+struct group_outcome {
+    int32_t generation; /* 0 while a rebalance is under way, or before this group has had one */
+    size_t member_count;
+    const char *culprit;
+    const char *cause;
+};
+
+struct group_outcome group_outcome(const struct group *group);
+
 /* The call is answered in this turn or, if it is a join or a sync, perhaps in a later one. */
 void group_serve(struct group *group, struct group_call *call, struct group_turn *turn);
 

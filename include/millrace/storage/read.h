@@ -57,6 +57,3 @@ struct log_search {
 };
 
 void log_search(struct log *log, struct log_search *search);
-
-/* The largest timestamp, or -1. It may be a deleted record's: to find one, search for `largest`. */
-int64_t log_max_timestamp(const struct log *log);

@@ -4,6 +4,7 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 static const char help[] =
@@ -69,21 +70,47 @@ static int is_segment_file(const struct dirent *entry)
     return kind_of(entry->d_name) != FILE_OTHER;
 }
 
-bool dump_is_active_segment(const char *path)
+static bool is_newest_segment(const char *folder, const char *name)
+{
+    DIR *listing = opendir(folder);
+    bool newest = listing != NULL;
+
+    for (const struct dirent *entry; newest && (entry = readdir(listing)) != NULL;)
+        newest = kind_of(entry->d_name) != FILE_LOG || strcmp(entry->d_name, name) <= 0;
+    if (listing != NULL)
+        closedir(listing);
+    return newest;
+}
+
+/* A segment that has rolled is sealed by its shard's next checkpoint. Any shard may be its. */
+static bool awaits_checkpoint(DIR *checkpoints, const char *path)
+{
+    struct stat segment, checkpoint;
+
+    if (stat(path, &segment) != 0)
+        return false;
+    for (const struct dirent *entry; (entry = readdir(checkpoints)) != NULL;)
+        if (strncmp(entry->d_name, "checkpoint-", strlen("checkpoint-")) == 0 &&
+            fstatat(dirfd(checkpoints), entry->d_name, &checkpoint, 0) == 0 &&
+            checkpoint.st_mtime <= segment.st_mtime)
+            return true;
+    return false;
+}
+
+bool dump_may_be_unsealed(const char *path)
 {
     const char *name = basename(path);
     char *folder = memory_format("%.*s.", (int)(name - path), path);
-    char *journals = memory_format("%s/../millrace", folder);
-    DIR *listing = access(journals, F_OK) == 0 ? opendir(folder) : NULL;
-    bool active = listing != NULL && kind_of(name) == FILE_LOG;
+    char *own_folder = memory_format("%s/../millrace", folder);
+    DIR *checkpoints = opendir(own_folder);
+    bool unsealed = checkpoints != NULL && kind_of(name) == FILE_LOG &&
+                    (is_newest_segment(folder, name) || awaits_checkpoint(checkpoints, path));
 
-    for (const struct dirent *entry; active && (entry = readdir(listing)) != NULL;)
-        active = kind_of(entry->d_name) != FILE_LOG || strcmp(entry->d_name, name) <= 0;
-    if (listing != NULL)
-        closedir(listing);
-    free(journals);
+    if (checkpoints != NULL)
+        closedir(checkpoints);
+    free(own_folder);
     free(folder);
-    return active;
+    return unsealed;
 }
 
 static void dump_one(const struct dump_options *options, const char *path)

@@ -37,5 +37,5 @@ MUST_CHECK bool dump_log(const struct dump_options *options, const struct dump_f
 MUST_CHECK bool dump_index(const struct dump_options *options, const struct dump_file *file,
                            bool by_time, struct error *error);
 
-/* Whether it is a Millrace partition's newest segment, whose tail may still be in the journal. */
-bool dump_is_active_segment(const char *path);
+/* Whether it is a segment of Millrace's whose tail may still be in the journal. */
+bool dump_may_be_unsealed(const char *path);

@@ -128,7 +128,7 @@ static bool is_being_written(const struct walk *walk, int64_t size_bytes)
     int64_t boundary = last - last % BLOCK_BYTES;
 
     if (boundary <= walk->position || !dump_file_is_zero_from(walk->file, boundary) ||
-        !dump_is_active_segment(walk->file->path))
+        !dump_may_be_unsealed(walk->file->path))
         return false;
     output_note("%s: the batch at position %" PRId64 " is unfinished; until the broker stops "
                 "cleanly, the newest bytes may be only in its journal",

@@ -6,8 +6,9 @@ from collections import Counter, defaultdict
 from pprint import pformat
 
 from ..errors import Error
+from ..schema import NO_ID
 from .pair import Line, shared_versions
-from .replies import CLOSED, WAITING, Normaliser, compare, errors_in
+from .replies import CLOSED, UNKNOWN_ID, WAITING, Normaliser, compare, errors_in
 
 CHANGE_METADATA = {
     "AlterConfigs",
@@ -52,7 +53,14 @@ class Tally:
 
     def report(self, mismatch, story):
         errors = (mismatch.ours, mismatch.theirs) if mismatch.field.endswith("error") else ()
-        kind = (mismatch.api, mismatch.error, mismatch.field, mismatch.case, mismatch.key("configs"), *errors)
+        kind = (
+            mismatch.api,
+            mismatch.error,
+            mismatch.field,
+            mismatch.case,
+            mismatch.key("configs"),
+            *errors,
+        )
         self.unintended.setdefault(kind, (mismatch, story))
 
     def explain(self):
@@ -150,6 +158,11 @@ class Episode(random.Random):
             folder.topics = [topic for topic in folder.topics if self.prefix in topic.name]
         if api == "ListGroups":
             reply.groups = [group for group in reply.groups if is_own(group.group)]
+        if api == "CreateTopics" and request.get("validate_only"):
+            for topic in getattr(reply, "topics", ()):
+                # An id that no topic gets must not use up an alias.
+                if getattr(topic, "id", NO_ID) != NO_ID:
+                    topic.id = UNKNOWN_ID
         if request.get("acks") == 0 and not hasattr(reply, "error"):
             vars(reply).clear()
         return reply
@@ -180,6 +193,8 @@ class Episode(random.Random):
 
 
 def may_part(mismatch):
+    if mismatch.case == "unused id leaves":
+        return mismatch.field == "groups.state"
     if mismatch.api not in CHANGE_METADATA | CHANGE_DATA | CHANGE_GROUPS:
         return False
     if mismatch.request.get("validate_only"):

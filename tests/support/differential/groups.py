@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from typing import ClassVar
 
 from ..errors import Error
-from .episode import Episode
+from .episode import Episode, Parted
 from .pair import SETTINGS
 from .replies import Alias
 
@@ -57,8 +57,8 @@ class Groups(Episode):
         self.leader = None
         self.look()
 
-    def look(self):
-        (self.state,) = self.call("DescribeGroups", 5, groups=[self.group]).groups
+    def look(self, case=""):
+        (self.state,) = self.call("DescribeGroups", 5, case, groups=[self.group]).groups
         self.members = sorted((each.member_id, each.instance_id) for each in self.state.members)
         self.known += [each for each in self.members if each not in self.known]
         if len(self.members) == 1:
@@ -84,8 +84,12 @@ class Groups(Episode):
 
     def finish(self, call, patience_s):
         self.waiting.remove(call)
-        reply = self.judge(call.api, call.version, call.request, call.line.receive(patience_s), call.case)
+        reply = self.judge(
+            call.api, call.version, call.request, call.line.receive(patience_s), call.case
+        )
         call.line.close()
+        if reply.error == Error.GROUP_MAX_SIZE_REACHED and call.request["member_id"]:
+            raise Parted  # Kafka removes the member too, but lets the others wait on.
         if call.api != "JoinGroup" or not isinstance(getattr(reply, "member_id", ""), Alias):
             return
         if reply.error in (Error.NONE, Error.MEMBER_ID_REQUIRED):
@@ -219,6 +223,8 @@ class Groups(Episode):
         ]
         member_id = leaving[0][0] if leaving else "nobody"
         self.call("LeaveGroup", group=self.some_group(), member_id=member_id, members=members)
+        if any(each in self.joins and each not in dict(self.members) for each, _ in leaving):
+            self.look("unused id leaves")
         self.collect()
 
     def some_topics(self, partition):

@@ -45,6 +45,7 @@ class Records(Episode):
         self.special = self.create("special", 1, settings)
         self.partitions = [(self.plain, 0), (self.plain, 1), (self.special, 0)]
         self.ends = dict.fromkeys(self.partitions, 0)
+        self.has_deleted = False
         self.accepted = {}  # the batches of each producer in each partition
 
     def topics(self, fields, repeats=True):
@@ -173,7 +174,7 @@ class Records(Episode):
         self.call(
             "Fetch",
             min_bytes=self.choice([0, 1, 1 << 20]),
-            max_bytes=self.mostly(1 << 20, 0, 1, 300, odds=0.2),
+            max_bytes=self.mostly(1 << 20, 0, 1, 300, 300, odds=0.3),
             isolation_level=self.choice([0, 1]),
             session_id=session_id,
             session_epoch=session_epoch,
@@ -193,7 +194,13 @@ class Records(Episode):
                 times.append(MAX_TIMESTAMP)
             return {"timestamp": self.choice(times), "current_leader_epoch": self.leader_epoch()}
 
-        self.call("ListOffsets", isolation_level=self.choice([0, 1]), **self.topics(fields))
+        request = self.topics(fields)
+        times = {each["timestamp"] for topic in request["topics"] for each in topic["partitions"]}
+        if self.has_deleted and times == {MAX_TIMESTAMP} and not request["case"]:
+            request["case"] = "largest after a deletion"
+        elif self.has_deleted and MAX_TIMESTAMP in times:
+            return
+        self.call("ListOffsets", isolation_level=self.choice([0, 1]), **request)
 
     def epoch_ends(self):
         def fields(_):
@@ -203,6 +210,7 @@ class Records(Episode):
         self.call("OffsetForLeaderEpoch", **self.topics(fields))
 
     def delete_records(self):
+        self.has_deleted = True
         self.call("DeleteRecords", **self.topics(lambda each: {"offset": self.offset_in(each)}))
 
     def describe_log_dirs(self):
@@ -210,4 +218,5 @@ class Records(Episode):
             topic | {"partitions": [each["index"] for each in topic["partitions"]]}
             for topic in self.topics(lambda _: {})["topics"]
         ]
-        self.call("DescribeLogDirs", topics=self.mostly(topics, None, [], odds=0.4))
+        case = "after a deletion" if self.has_deleted else ""
+        self.call("DescribeLogDirs", case=case, topics=self.mostly(topics, None, [], odds=0.4))

@@ -120,6 +120,7 @@ class Mismatch:
     ours: object
     theirs: object
     error: object = None  # the one that both gave beside the field
+    state: str = ""  # of the group that the field describes
     api: str = ""
     version: int = 0
     request: dict = None
@@ -164,7 +165,9 @@ def compare(ours, theirs, path=()):
             if ABSENT in both:
                 yield Mismatch((*path, (name, key)), *both)
             else:
-                yield from compare(*both, (*path, (name, key)))
+                for mismatch in compare(*both, (*path, (name, key))):
+                    mismatch.state = getattr(theirs, "state", mismatch.state)
+                    yield mismatch
 
 
 def holds_structures(value):

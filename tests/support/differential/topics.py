@@ -65,7 +65,9 @@ class Topics(Episode):
         return topic | self.mostly({}, *changes, odds=0.6)
 
     def remember_ids(self, reply):
-        ids = (getattr(topic, "id", None) for topic in getattr(reply, "topics", ()))
+        # Kafka would let the offsets topic be deleted, and no group would work afterwards.
+        topics = [each for each in getattr(reply, "topics", ()) if self.prefix in (each.name or "")]
+        ids = (getattr(topic, "id", None) for topic in topics)
         known = self.normalisers[0].ids
         self.ids += [each for each in ids if isinstance(each, Alias) and each in known]
 
