@@ -43,8 +43,7 @@ static struct topic_change consider(struct request *request,
 
     /* A client that makes sure of its topic at each start relies on this error before any other. */
     if (image_find(request->shard->image, in->name) != NULL)
-        return (struct topic_change){KAFKA_TOPIC_ALREADY_EXISTS, "the topic already exists",
-                                     .name = in->name};
+        return (struct topic_change){KAFKA_TOPIC_ALREADY_EXISTS, .name = in->name};
     if (assigned)
         check_assignments(request, in, &change);
     change.edits.items = ARENA_NEW(&request->arena, struct setting_edit, in->configs.count);
@@ -107,6 +106,10 @@ static enum step answer(struct request *request)
         out->name = change->name;
         out->error_code = (int16_t)change->error;
         out->error_message = slice_of_text(change->message);
+        /* In Kafka's words, which scripts look for in the output of its tools. */
+        if (change->error == KAFKA_TOPIC_ALREADY_EXISTS && change->message == NULL)
+            out->error_message = arena_format(&request->arena, "Topic '%.*s' already exists.",
+                                              SLICE_PRINT(change->name));
         if (change->error == KAFKA_NONE)
             describe_created(request, change, out);
     }

@@ -74,7 +74,7 @@ static void check_room(const struct control *control, struct topic_change *chang
 static void check_name(const struct control *control, struct topic_change *change)
 {
     if (image_find(control->image, change->name) != NULL)
-        change_refuse(change, KAFKA_TOPIC_ALREADY_EXISTS, "the topic already exists");
+        change_refuse(change, KAFKA_TOPIC_ALREADY_EXISTS, NULL);
     else if (image_find(control->removing, change->name) != NULL)
         change_refuse(change, KAFKA_TOPIC_ALREADY_EXISTS, "the topic is still being deleted");
     else if (!topic_name_is_internal(change->name) &&

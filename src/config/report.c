@@ -61,7 +61,7 @@ static struct slice tidy_list(const struct setting *setting, struct slice list, 
 
     while (value_take_item(&list, &item)) {
         if (setting->choices != NULL && value_find_choice(setting->choices, item, &choice))
-            item = slice_of_text(setting->choices[choice]);
+            item.data = (const uint8_t *)setting->choices[choice];
         if (end > text)
             *end++ = ',';
         end = mempcpy(end, item.data, item.size);

@@ -177,7 +177,7 @@ static bool parse_integer(const struct setting *setting, const char *text, int64
 
 bool value_find_choice(const char *const *choices, struct slice word, int64_t *value)
 {
-    for (*value = 0; choices[*value] != NULL; ++*value)
+    for (*value = 0; word.data != NULL && choices[*value] != NULL; ++*value)
         if (strlen(choices[*value]) == word.size &&
             strncasecmp(choices[*value], (const char *)word.data, word.size) == 0)
             return true;

@@ -139,6 +139,8 @@ static bool replace_last(struct scan *scan, struct summary *last)
 /* Keeps the checkpoint's segments that are still there. Retention may have removed the first. */
 static bool check_known_segments(struct scan *scan)
 {
+    CHECK(scan->state.segments.items != NULL);
+
     struct summary *last = &VECTOR_LAST(&scan->state.segments);
     size_t kept = 0;
     bool ok = has_file(scan, last->base_offset) || replace_last(scan, last);

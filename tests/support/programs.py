@@ -1,10 +1,12 @@
 """Builds and drives the programs in tests/clients, whose README gives their interface."""
 
+import fcntl
 import functools
 import json
 import os
 import shutil
 import sys
+import uuid
 from pathlib import Path
 
 from .batches import Record
@@ -14,12 +16,32 @@ from .commands import run
 SOURCES = ROOT / "tests/clients"
 BUILT = ROOT / "build/clients"
 BUILD_TIMEOUT_S = 500
+RUN_ID = os.environ.get("PYTEST_XDIST_TESTRUNUID", uuid.uuid4().hex)
 GO_VERSION = "1.26.8"
 # A short run starts sooner without the optimising compiler.
 QUICK_JVM = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
 
 
-@functools.cache
+def once(build):
+    """One of pytest's workers builds, and the others wait for the path that it returns."""
+
+    @functools.cache
+    def built():
+        BUILT.mkdir(parents=True, exist_ok=True)
+        with (BUILT / f"{build.__name__}.lock").open("a+") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            lock.seek(0)
+            run_id, _, path = lock.read().partition(" ")
+            if run_id != RUN_ID:
+                path = build()
+                lock.truncate(0)
+                lock.write(f"{RUN_ID} {path}")
+        return Path(path)
+
+    return built
+
+
+@once
 def build_java():
     classpath = run(KAFKA, "classpath", timeout_s=BUILD_TIMEOUT_S).decode().strip()
     sources = SOURCES.glob("java/*.java")
@@ -27,7 +49,7 @@ def build_java():
     return f"{BUILT / 'java'}:{classpath}"
 
 
-@functools.cache
+@once
 def go_root():
     """Debian's Go is too old for the clients, but it can fetch a newer Go as a module."""
     architecture = run("go", "env", "GOARCH", cwd="/").decode().strip()
@@ -46,13 +68,13 @@ def run_go(*arguments):
     return run(go_root() / "bin/go", *arguments, **options)
 
 
-@functools.cache
+@once
 def build_go():
     run_go("build", "-o", BUILT / "go")
     return BUILT / "go"
 
 
-@functools.cache
+@once
 def build_python():
     run(sys.executable, "-m", "venv", BUILT / "python")
     python, requirements = BUILT / "python/bin/python", SOURCES / "python/requirements.txt"
@@ -60,7 +82,7 @@ def build_python():
     return python
 
 
-@functools.cache
+@once
 def build_node():
     folder = shutil.copytree(SOURCES / "node", BUILT / "node", dirs_exist_ok=True)
     run("npm", "ci", "--ignore-scripts", "--no-audit", cwd=folder, timeout_s=BUILD_TIMEOUT_S)

@@ -120,6 +120,7 @@ static bool read_words(struct parser *parser, const struct tool *tool, int argc,
                        : key == 'b' ? SERVERS
                                     : key - FIRST_LONG;
 
+        CHECK(parser->table[index] != NULL);
         parser->given[index] = true;
         if (!take_option(parser->options, parser->table[index], argv, error))
             return false;

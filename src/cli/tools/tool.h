@@ -27,8 +27,8 @@ enum option_kind {
 struct tool_option {
     const char *name;
     enum option_kind kind;
-    size_t field;
-    int actions; /* those to which it applies, or 0 for all */
+    uint16_t field;
+    uint16_t actions; /* those to which it applies, or 0 for all */
     const char *text;
     int64_t least, most;
 };
