@@ -1,4 +1,4 @@
-base_needs = [dependency('threads'), dependency('libisal')]
+base_needs = [dependency('threads'), dependency('libisal'), dependency('libsodium')]
 base_arguments = []
 
 # Sanitizers bring their own allocator.
@@ -12,7 +12,17 @@ base_dep = declare_dependency(
   dependencies: base_needs,
   link_with: static_library(
     'base',
-    files('arena.c', 'buffer.c', 'checksum.c', 'error.c', 'logger.c', 'memory.c', 'packing.c', 'uuid.c'),
+    files(
+      'arena.c',
+      'buffer.c',
+      'checksum.c',
+      'error.c',
+      'keyed_tables.c',
+      'logger.c',
+      'memory.c',
+      'packing.c',
+      'uuid.c',
+    ),
     c_args: base_arguments,
     include_directories: headers,
     dependencies: base_needs,

@@ -1,4 +1,5 @@
 #include "coordinating.h"
+#include "millrace/base/keyed_tables.h"
 #include "millrace/base/logger.h"
 
 enum { STOP_POLL_MS = 1, SLACK_FRACTION = 8 };

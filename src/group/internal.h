@@ -1,10 +1,9 @@
 /* What the parts of the state machine share. */
 #pragma once
 
+#include "millrace/base/keyed_tables.h"
 #include "millrace/base/memory.h"
 #include "millrace/group/group.h"
-
-#include <uthash.h>
 
 enum {
     /* For all of a group's members, which are stored as one record, and for one commit. */

@@ -37,7 +37,7 @@ storage_sources = files(
   'window.c',
   'writer.c',
 )
-storage_needs = [config_dep, record_dep, shard_dep, dependency('libsodium')]
+storage_needs = [config_dep, record_dep, shard_dep]
 storage_dep = declare_dependency(
   dependencies: storage_needs,
   link_with: static_library('storage', storage_sources, dependencies: storage_needs),

@@ -1,6 +1,7 @@
 #include "millrace/base/arena.h"
 #include "millrace/base/checksum.h"
 #include "millrace/base/error.h"
+#include "millrace/base/keyed_tables.h"
 #include "millrace/base/logger.h"
 #include "millrace/base/packing.h"
 
@@ -94,6 +95,24 @@ static void an_arena_uses_its_own_memory_first(void **state)
     arena_free(&arena);
 }
 
+static void keys_made_to_collide_in_uthash_are_spread(void **state)
+{
+    enum { BUCKETS = 256, KEYS = 256 };
+    unsigned lengths[BUCKETS] = {0}, plain, keyed;
+
+    (void)state;
+    for (uint32_t key = 0, found = 0; found < KEYS; key++) {
+        const uint32_t padded[3] = {key};
+
+        HASH_JEN(padded, sizeof(padded), plain);
+        if (plain % BUCKETS != 0)
+            continue;
+        found++;
+        HASH_VALUE(padded, sizeof(padded), keyed);
+        assert_true(++lengths[keyed % BUCKETS] < 32);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -103,6 +122,7 @@ int main(void)
         cmocka_unit_test(unpacking_past_the_end_fails_for_good),
         cmocka_unit_test(an_error_gains_context),
         cmocka_unit_test(an_arena_uses_its_own_memory_first),
+        cmocka_unit_test(keys_made_to_collide_in_uthash_are_spread),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
