@@ -84,9 +84,12 @@ static void set_assignors(json_t *properties, const char *name, const char *clas
     EACH_JSON(assignor, assignors) {
         const char *dot = strrchr(json_string_value(assignor), '.');
 
-        for (size_t i = 0; dot != NULL && i < COUNT_OF(names); i++)
-            if (strcmp(dot + 1, names[i][0]) == 0)
+        for (size_t i = 0; dot != NULL && i < COUNT_OF(names); i++) {
+            if (strcmp(dot + 1, names[i][0]) == 0) {
                 json_string_set(assignor, names[i][1]);
+                break; /* `dot` pointed into the old text */
+            }
+        }
     }
     output_format(&list, assignors, "");
     VECTOR_PUSH(&list, '\0');

@@ -24,6 +24,9 @@ def consume(address, topic, partitions, count):
 
 def member(address, topic, group, name):
     consumer = KafkaConsumer(topic, **member_settings(address, group, name))
+    # Metadata that comes after the first join makes it rejoin, and 3.0.13 never finishes such a
+    # rejoin if that outlasts one poll.
+    consumer.partitions_for_topic(topic)
     for _ in turns():
         if polled := consumer.poll(POLL_MS):
             print_polled(polled)
