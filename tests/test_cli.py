@@ -9,7 +9,7 @@ import pytest
 from support.broker import ROOT, free_port
 from support.cli import USAGE, Tool
 
-pytestmark = pytest.mark.sanitize
+pytestmark = [pytest.mark.sanitize, pytest.mark.librdkafka]
 
 COMMANDS = ["topics", "groups", "configs", "produce", "consume", "dump"]
 

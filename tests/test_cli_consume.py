@@ -13,7 +13,7 @@ from support.groups import STABLE
 from support.marks import millrace_only
 from support.waiting import PATIENCE_S, wait_until
 
-pytestmark = pytest.mark.sanitize
+pytestmark = [pytest.mark.sanitize, pytest.mark.librdkafka]
 
 LONG = "org.apache.kafka.common.serialization.LongDeserializer"
 

@@ -12,7 +12,7 @@ from support.codec import frame
 from support.groups import offer, subscription, text
 from support.marks import millrace_only
 
-pytestmark = pytest.mark.sanitize
+pytestmark = [pytest.mark.sanitize, pytest.mark.librdkafka]
 
 HOUR_MS = 3_600_000
 NOW_MS = now_ms() // 1000 * 1000

@@ -13,7 +13,7 @@ from support.client import LATEST
 from support.marks import millrace_only
 from support.waiting import PATIENCE_S, wait_until
 
-pytestmark = pytest.mark.sanitize
+pytestmark = [pytest.mark.sanitize, pytest.mark.librdkafka]
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import pytest
 
 from support.cli import Tool, columns
 
-pytestmark = pytest.mark.sanitize
+pytestmark = [pytest.mark.sanitize, pytest.mark.librdkafka]
 
 TOPIC, BROKER, OWN_SOURCES = 2, 4, {2: 1, 4: 2}
 

@@ -15,5 +15,5 @@ foreach name : ['compaction', 'crash_points', 'deletion', 'lookup_cost', 'storag
     ['test_' + name + '.c', 'story.c'],
     dependencies: [cmocka, simulator_dep],
   )
-  test(name, program, timeout: 300)
+  test(name, program, suite: 'simulated', timeout: 300)
 endforeach
