@@ -10,6 +10,8 @@ enum {
     SCAN_LIMIT_BYTES = 256 * MIB,
     /* Segments stored at once: enough to share flushes, few enough to leave commits their turn. */
     ITEMS_AT_ONCE = 32,
+    /* With time to spare, this much at once, since a commit queues behind it at the disk. */
+    UNHURRIED_BYTES = 256 * KIB,
     /* A quiet shard checkpoints soon, but less often the more that would cost. */
     INTERVAL_MIN_MS = 1000,
     INTERVAL_MAX_MS = 60 * 1000,
@@ -22,6 +24,7 @@ struct checkpoint_item {
     struct writer *writer; /* NULL once its log is removed */
     bool started;
     bool finished;
+    int64_t unstored_bytes; /* when it started */
 
     /* For the helper. */
     struct log *log; /* held meanwhile, or NULL to skip the item */
@@ -79,7 +82,7 @@ static void add_item(struct checkpoint *checkpoint, struct writer *writer)
     writer->recovery_bytes = item.size_bytes;
 }
 
-static bool is_due(const struct volume *volume)
+static bool is_urgent(const struct volume *volume)
 {
     const struct checkpoint *checkpoint = &volume->checkpoint;
 
@@ -93,8 +96,9 @@ void checkpoint_start_if_due(struct volume *volume)
     struct checkpoint *checkpoint = &volume->checkpoint;
     struct writer *writer;
 
-    if (checkpoint->running || !is_due(volume))
+    if (checkpoint->running || !(checkpoint->timed_out || is_urgent(volume)))
         return;
+    checkpoint->hurried = is_urgent(volume);
     TAILQ_FOREACH(writer, &volume->writers, link)
         if (writer->changed_lap == volume->journal.lap && writer->segment->log->removal == NULL)
             add_item(checkpoint, writer);
@@ -103,7 +107,7 @@ void checkpoint_start_if_due(struct volume *volume)
     journal_start_lap(&volume->journal);
     describe_logs(volume);
     checkpoint->running = true;
-    checkpoint->requested = false;
+    checkpoint->requested = checkpoint->timed_out = false;
     checkpoint->changed_writers = checkpoint->appended_bytes = 0;
     checkpoint->started_items = checkpoint->finished_items = 0;
     loop_defer(volume->storage->loop, &checkpoint->advance);
@@ -116,6 +120,7 @@ static void finish_item(struct volume *volume, struct checkpoint_item *item)
         return;
     item->finished = true;
     volume->checkpoint.finished_items++;
+    volume->checkpoint.storing_bytes -= item->unstored_bytes;
     loop_defer(volume->storage->loop, &volume->checkpoint.advance);
 }
 
@@ -252,6 +257,28 @@ static void start_recording(struct volume *volume)
     storage_start_job(volume->storage, HELPER_CHECKPOINTS, &checkpoint->job);
 }
 
+static bool may_start_item(const struct volume *volume)
+{
+    const struct checkpoint *checkpoint = &volume->checkpoint;
+
+    return checkpoint->started_items <
+               MIN(checkpoint->items.count, checkpoint->finished_items + ITEMS_AT_ONCE) &&
+           (checkpoint->storing_bytes < UNHURRIED_BYTES || checkpoint->hurried ||
+            is_urgent(volume));
+}
+
+static void start_item(struct volume *volume, struct checkpoint_item *item)
+{
+    item->started = true;
+    if (item->writer == NULL) {
+        finish_item(volume, item);
+        return;
+    }
+    item->unstored_bytes = MAX(item->size_bytes - item->writer->stored_bytes, 0);
+    volume->checkpoint.storing_bytes += item->unstored_bytes;
+    writer_advance(item->writer);
+}
+
 static void advance(struct task *task)
 {
     struct volume *volume = CONTAINER_OF(task, struct volume, checkpoint.advance);
@@ -259,16 +286,8 @@ static void advance(struct task *task)
 
     if (!checkpoint->running || checkpoint->state != DISK_IDLE || volume->failed)
         return;
-    while (checkpoint->started_items <
-           MIN(checkpoint->items.count, checkpoint->finished_items + ITEMS_AT_ONCE)) {
-        struct checkpoint_item *item = &checkpoint->items.items[checkpoint->started_items++];
-
-        item->started = true;
-        if (item->writer != NULL)
-            writer_advance(item->writer);
-        else
-            finish_item(volume, item);
-    }
+    while (may_start_item(volume))
+        start_item(volume, &checkpoint->items.items[checkpoint->started_items++]);
     if (checkpoint->finished_items == checkpoint->items.count)
         start_recording(volume);
 }
@@ -301,6 +320,8 @@ void checkpoint_tick(struct volume *volume)
     }
     if (!checkpoint->running && checkpoint->changed_writers > 0 &&
         loop_now_ms(volume->storage->loop) - checkpoint->finished_ms >=
-            clamp(cost_ms, INTERVAL_MIN_MS, INTERVAL_MAX_MS))
-        checkpoint_request(volume);
+            clamp(cost_ms, INTERVAL_MIN_MS, INTERVAL_MAX_MS)) {
+        checkpoint->timed_out = true;
+        loop_defer(volume->storage->loop, &volume->commit);
+    }
 }

@@ -9,7 +9,7 @@
 enum {
     /* From here up, a write and flush of its own costs a log less than being written twice. */
     DIRECT_MIN_BYTES = 128 * KIB,
-    /* Journalled bytes go on to their segment in pieces of this size, to keep checkpoints short. */
+    /* Journalled bytes go on to their segment in pieces about this size, to shorten checkpoints. */
     WRITE_BEHIND_BYTES = MIB,
     ENTRY_MAX_BYTES = ENTRY_HEADER_BYTES + DISK_BLOCK_BYTES + DIRECT_MIN_BYTES,
 };
@@ -155,8 +155,10 @@ void commit_frame_done(struct volume *volume)
 static void write_behind(struct writer *writer)
 {
     int64_t goal = block_floor(writer->segment->committed_bytes);
+    /* Sizes differ, or evenly fed partitions would all write at once and hold up the journal. */
+    int64_t piece_bytes = WRITE_BEHIND_BYTES / 16 * (8 + writer->segment->log->id.partition % 17);
 
-    if (goal - writer->store_goal >= WRITE_BEHIND_BYTES && may_extend_file(writer))
+    if (goal - writer->store_goal >= piece_bytes && may_extend_file(writer))
         writer->store_goal = goal;
 }
 

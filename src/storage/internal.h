@@ -138,6 +138,9 @@ struct journal {
 
 struct checkpoint {
     bool requested;
+    bool timed_out; /* one is due, but nothing waits for it */
+    bool hurried;
+    int64_t storing_bytes;
     bool running;
     int64_t first_live_lap;
     int64_t changed_writers; /* in this lap */
