@@ -1,6 +1,7 @@
 """`millrace consume`."""
 
 import fcntl
+import re
 import signal
 import struct
 import termios
@@ -193,4 +194,6 @@ def test_a_lost_broker_is_not_taken_for_the_end_of_the_topic(launch):
         assert process.stdout.readline() == b"one\n"
         broker.kill()
         assert process.wait(PATIENCE_S) == 1
-        assert f"lost the broker: {broker.address}" in process.stderr.read().decode()
+        # It names whichever of its two connections failed last.
+        complaint = f"lost the broker: (GroupCoordinator: )?{re.escape(broker.address)}"
+        assert re.search(complaint, process.stderr.read().decode())
