@@ -27,7 +27,7 @@ static struct request *request_of(struct exchange *exchange)
 void request_warn(const struct request *request, const char *format, ...)
 {
     const struct request_header *header = &request->header;
-    struct slice client = slice_of(header->client_id.data, MIN(header->client_id.size, 200));
+    struct slice client = slice_of(header->client_id.data, MIN(header->client_id.size, 200U));
     char text[1024], unknown[32];
     va_list arguments;
 

@@ -49,7 +49,7 @@ size_t logger_escape(char *out, size_t capacity, struct slice text)
         memcpy(out + used, text.data, length);
         used += length ? length
                        : (size_t)snprintf(out + used, capacity - used, "\\x%02x", text.data[0]);
-        text = slice_skip(text, MAX(length, 1));
+        text = slice_skip(text, MAX(length, 1U));
     }
     out[used] = '\0';
     return used;

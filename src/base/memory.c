@@ -40,22 +40,22 @@ static void *checked(void *memory)
 
 void *memory_allocate(size_t size)
 {
-    return checked(malloc(MAX(size, 1)));
+    return checked(malloc(MAX(size, 1U)));
 }
 
 void *memory_zeroed(size_t count, size_t size)
 {
-    return checked(calloc(MAX(count, 1), size));
+    return checked(calloc(MAX(count, 1U), size));
 }
 
 void *memory_aligned(size_t alignment, size_t size)
 {
-    return checked(aligned_alloc(alignment, roundup(MAX(size, 1), alignment)));
+    return checked(aligned_alloc(alignment, roundup(MAX(size, 1U), alignment)));
 }
 
 void *memory_resize(void *memory, size_t size)
 {
-    return checked(realloc(memory, MAX(size, 1)));
+    return checked(realloc(memory, MAX(size, 1U)));
 }
 
 char *memory_format(const char *format, ...)

@@ -36,7 +36,7 @@ static bool share_descriptors(struct host *host, const struct config *config, st
     if (setrlimit(RLIMIT_NOFILE, &limit) < 0)
         return error_system(error, errno, "cannot raise the limit on open files");
 
-    int64_t spare = (int64_t)MIN(limit.rlim_cur, INT32_MAX) - fixed;
+    int64_t spare = (int64_t)MIN(limit.rlim_cur, (rlim_t)INT32_MAX) - fixed;
 
     if (spare < FILES_FOR_THE_REST)
         return error_set(error,

@@ -175,7 +175,7 @@ bool loader_report(struct loader *loader, struct error *error)
     }
     if (count == 1)
         return error_set(error, "%s", loader->problems.items[0]);
-    for (size_t i = 0; i < MIN(count, MAX_PROBLEMS_LOGGED); i++)
+    for (size_t i = 0; i < MIN(count, (size_t)MAX_PROBLEMS_LOGGED); i++)
         logger_error("%s", loader->problems.items[i]);
     return error_set(error, "%zu settings need fixing", count);
 }

@@ -121,7 +121,7 @@ static struct slice take_line(struct properties *properties)
 
     struct slice rest = slice_skip(properties->rest, line.size);
 
-    properties->rest = slice_skip(rest, starts_with(rest, "\r\n") ? 2 : MIN(rest.size, 1));
+    properties->rest = slice_skip(rest, starts_with(rest, "\r\n") ? 2 : MIN(rest.size, 1U));
     properties->lines_read++;
     return skip_blanks(line);
 }

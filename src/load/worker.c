@@ -114,7 +114,7 @@ void worker_add(struct worker *worker, struct client *client)
 
 static void start_connecting(struct worker *worker, void *worker_count)
 {
-    for (size_t i = 0; i < MAX(CONNECTS_AT_ONCE / *(size_t *)worker_count, 1); i++)
+    for (size_t i = 0; i < MAX(CONNECTS_AT_ONCE / *(size_t *)worker_count, 1U); i++)
         connect_next(worker);
 }
 

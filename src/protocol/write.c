@@ -2,7 +2,7 @@
 
 void write_grow(struct wire_writer *writer, size_t size)
 {
-    VECTOR_RESERVE(&writer->bytes, MAX(size, 256));
+    VECTOR_RESERVE(&writer->bytes, MAX(size, 256U));
 }
 
 /* Cuts between UTF-8 characters, because some clients refuse a string that ends inside one. */

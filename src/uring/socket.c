@@ -39,7 +39,7 @@ static void submit_receive(struct socket *socket)
 
     if (receive->into != NULL) {
         io_uring_prep_recv(entry, socket->descriptor, receive->into,
-                           MIN(receive->capacity, INT_MAX), 0);
+                           MIN(receive->capacity, (size_t)INT_MAX), 0);
     } else {
         io_uring_prep_recv(entry, socket->descriptor, NULL, LENT_BUFFER_BYTES, 0);
         entry->flags |= IOSQE_BUFFER_SELECT;

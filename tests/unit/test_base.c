@@ -113,6 +113,17 @@ static void keys_made_to_collide_in_uthash_are_spread(void **state)
     }
 }
 
+static void min_and_max_evaluate_each_argument_once(void **state)
+{
+    int low = 1, high = 5;
+
+    (void)state;
+    assert_int_equal(MIN(low++, high++), 1);
+    assert_int_equal(MAX(low++, MIN(high++, 100)), 6);
+    assert_int_equal(low, 3);
+    assert_int_equal(high, 7);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -123,6 +134,7 @@ int main(void)
         cmocka_unit_test(an_error_gains_context),
         cmocka_unit_test(an_arena_uses_its_own_memory_first),
         cmocka_unit_test(keys_made_to_collide_in_uthash_are_spread),
+        cmocka_unit_test(min_and_max_evaluate_each_argument_once),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

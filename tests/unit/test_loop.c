@@ -64,6 +64,40 @@ static void timers_fire_on_time_however_they_were_moved(void **state)
     media_free(&media);
 }
 
+/* A clock that moves on at every reading. */
+struct restless {
+    struct io io;
+    int64_t now_ns;
+    int64_t timeout_ns;
+};
+
+static int64_t read_restless(struct io *io)
+{
+    return CONTAINER_OF(io, struct restless, io)->now_ns += 10;
+}
+
+static void note_timeout(struct io *io, int64_t timeout_ns, void (*woke)(void *), void *argument)
+{
+    (void)woke, (void)argument;
+    CONTAINER_OF(io, struct restless, io)->timeout_ns = timeout_ns;
+}
+
+static void a_deadline_that_passes_while_falling_asleep_is_not_slept_through(void **state)
+{
+    (void)state;
+    for (int64_t delay_ns = 1; delay_ns < 100; delay_ns++) {
+        struct restless clock = {
+            .io = {.monotonic_ns = read_restless, .wall_ms = read_restless, .wait = note_timeout}};
+        struct loop *loop = loop_create(&clock.io);
+        struct timer timer = {0};
+
+        timer_start_at(loop, &timer, loop_now_ns(loop) + delay_ns);
+        loop_turn(loop, true);
+        assert_in_range(clock.timeout_ns, 0, delay_ns); /* negative means for ever */
+        loop_destroy(loop);
+    }
+}
+
 static void *send_all(void *argument)
 {
     struct numbered *messages = argument;
@@ -112,6 +146,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(timers_fire_on_time_however_they_were_moved),
+        cmocka_unit_test(a_deadline_that_passes_while_falling_asleep_is_not_slept_through),
         cmocka_unit_test(each_senders_messages_keep_their_order),
         cmocka_unit_test(a_sleeper_is_woken_once_and_never_sleeps_on_mail),
     };

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
-#include <sys/param.h> /* MIN and MAX */
+#include <sys/param.h> /* now, so that it cannot replace MIN and MAX later */
 
 #define MUST_CHECK __attribute__((warn_unused_result))
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
@@ -17,6 +17,21 @@
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define CONTAINER_OF(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
+
+/* libc's evaluate an argument twice, so MAX(0, deadline - clock()) could be negative. */
+#undef MIN
+#undef MAX
+#define MIN(a, b) CHOOSE(<, a, b, __COUNTER__)
+#define MAX(a, b) CHOOSE(>, a, b, __COUNTER__)
+
+/* The number keeps nested uses from shadowing, and takes one more macro to expand. */
+#define CHOOSE(order, a, b, number) CHOOSE_AS(order, a, b, number)
+#define CHOOSE_AS(order, a, b, n)                            \
+    ({                                                       \
+        const __auto_type first_##n = (a);                   \
+        const __auto_type second_##n = (b);                  \
+        first_##n order second_##n ? first_##n : second_##n; \
+    })
 
 /* Stops the process on a bug. Always on, and never applied to bytes from a network or a disk. */
 #define CHECK(condition) \

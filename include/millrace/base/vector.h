@@ -39,7 +39,7 @@ static inline void *vector_reserve(void *items, size_t *capacity, size_t count, 
 {
     if (items != NULL && count <= *capacity)
         return items;
-    *capacity = MAX(MAX(count, 1), *capacity * 2);
+    *capacity = MAX(MAX(count, 1U), *capacity * 2);
     return memory_resize(items, *capacity * item_size);
 }
 
