@@ -7,7 +7,7 @@ struct ledger ledger_create(int32_t producers, int32_t partitions, int32_t recor
     size_t lane_limit = MAX(2U, limit / MAX(lane_count, 1U));
 
     return (struct ledger){producers, partitions, records_per_batch, lane_limit,
-                           NEW_ARRAY(struct lane, MAX(lane_count, 1U))};
+                           NEW_ARRAY(struct lane, lane_count)};
 }
 
 void ledger_free(struct ledger *ledger)
