@@ -26,7 +26,7 @@ void fetch_survey(struct fetch_item *item, const struct partition *partition)
         error == KAFKA_NONE ? partition_high_watermark(partition) : -1;
     out->log_start_offset = error == KAFKA_NONE ? offsets.start : -1;
     item->backlog = offset < out->high_watermark && error == KAFKA_NONE
-                        ? log_backlog(partition->log, offset, item->in->partition_max_bytes)
+                        ? log_backlog(partition->log, offset, item->in->partition_max_bytes, false)
                         : (struct log_backlog){0};
 }
 

@@ -75,7 +75,7 @@ static bool register_folder(struct broker *broker, struct folder *folder, struct
     int64_t revision = STORE_ABSENT;
 
     if (uuid_is_zero(folder->id) &&
-        !folder_claim(folder, io->disk, catalog->cluster_id, random_uuid(io), error))
+        !folder_claim(folder, io->disk, catalog->cluster_id, catalog->node_id, random_uuid(io), error))
         return false;
     for (const struct folder *earlier = broker->options.folders; earlier < folder; earlier++)
         if (uuid_equal(earlier->id, folder->id))

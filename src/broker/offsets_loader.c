@@ -83,7 +83,7 @@ static void read_next(struct timer *timer)
                               .at_least_one = true, .in_memory = true, .done = on_read};
     if (log_is_offline(log)) {
         give_up(coordinator, "the partition is offline");
-    } else if (log_backlog(log, read->offset, READ_BYTES).readable_bytes == 0) {
+    } else if (log_backlog(log, read->offset, READ_BYTES, false).readable_bytes == 0) {
         coordinator_finish_loading(coordinator, true);
     } else {
         coordinator->loader.busy = true;

@@ -40,6 +40,10 @@ static void describe_log(const struct log *log, struct log_state *scratch, byte_
     size_t start = manifest_begin_entry(manifest, log->id);
 
     scratch->start_offset = log->start_offset;
+    scratch->incomplete = log->incomplete;
+    scratch->discarding = log->truncation.is_recorded_as_discard;
+    scratch->high_watermark = log_readable_end(log);
+    scratch->epochs = log->epochs; /* borrowed */
     scratch->segments.count = 0;
     VECTOR_EACH(segment, &log->segments)
         VECTOR_PUSH(&scratch->segments, (*segment)->summary);
@@ -191,6 +195,7 @@ static void apply_item(const struct checkpoint_item *item)
     if (!item->seal)
         return;
     segment->sealed = true;
+    scrub_add(segment, false);
     tail_mark_stored(&segment->tail, &storage->cache, INT64_MAX, loop_now_ms(storage->loop));
     writer_free(item->writer);
     retention_apply(item->log);
@@ -222,6 +227,7 @@ static void finish(struct volume *volume)
     if (volume->space.allowance_bytes <= 0)
         space_look(volume);
     cuts_check(volume);
+    truncations_check(volume);
     storage_room_changed(storage);
     loop_defer(storage->loop, &volume->commit);
 }

@@ -20,13 +20,14 @@ bool cleanable_is_overdue(const struct log *log, const struct summary *summary)
 
 /*
  * The bound on cleaning: a pass ends before the first segment that fails this. A sealed segment is
- * durable, so no crash can take a record for whose sake an older one was removed.
+ * durable, and below the high watermark it is never truncated, so nothing can take a record for
+ * whose sake an older one was removed.
  */
 static bool may_clean(const struct segment *segment)
 {
     int64_t lag_ms = segment->log->config->min_compaction_lag_ms;
 
-    return segment->sealed &&
+    return segment->sealed && segment->summary.end_offset <= segment->log->bounds.high_watermark &&
            (lag_ms == 0 || age_ms(segment->log, segment->summary.last_append_ms) >= lag_ms);
 }
 
@@ -55,7 +56,8 @@ bool cleanable_is_untidy(const struct log *log, size_t number)
     /* The active segment is never cleaned, so there is a next. */
     const struct summary *next = &log->segments.items[number + 1]->summary;
 
-    return summary->delete_horizon_ms <= loop_wall_ms(log->volume->storage->loop) ||
+    return (summary->delete_horizon_ms <= loop_wall_ms(log->volume->storage->loop) &&
+            summary->cleaned_offset <= log->bounds.tombstone_offset) ||
            (summary_is_cleaned(next) && summary->cleaned_offset == summary->end_offset &&
             cleanable_may_merge(log->config, summary, next));
 }

@@ -118,7 +118,7 @@ void cleaner_update(struct log *log)
 {
     struct storage *storage = log->volume->storage;
     struct cleaner *cleaner = &storage->cleaner;
-    bool compacted = log->removal == NULL && storage->options.cleaner.enabled &&
+    bool compacted = log->removal == NULL && !log_is_truncating(log) && storage->options.cleaner.enabled &&
                      (log->config->cleanup_policy & CLEANUP_COMPACT);
 
     if (compacted == log->compacted)
@@ -166,6 +166,8 @@ void cleaner_pass_ended(struct log *log, const struct error *failure)
         failure != NULL ? clamp(2 * log->cleaning_retry_ms, RETRY_MIN_MS, RETRY_MAX_MS) : 0;
     log->cleaning_retry_at_ms = loop_now_ms(storage->loop) + log->cleaning_retry_ms;
     storage->cleaner.pass = NULL;
+    if (log->removal == NULL)
+        log->changed(log->owner);
     if (storage->stopped == NULL)
         timer_start(storage->loop, &storage->cleaner.timer, 0);
 }

@@ -15,12 +15,21 @@ static void raise_start(struct log *log, int64_t offset)
     retention_apply(log);
 }
 
+void log_raise_start(struct log *log, int64_t offset)
+{
+    CHECK(offset <= log->committed_offset);
+    if (offset <= log->start_offset || log_is_frozen(log))
+        return;
+    raise_start(log, offset);
+    checkpoint_note_change(log->volume);
+}
+
 void log_delete_below(struct log *log, struct log_cut *cut)
 {
     struct volume *volume = log->volume;
 
     CHECK(cut->offset <= log->committed_offset || log_is_offline(log));
-    if (cut->offset > log->start_offset && !log_is_offline(log))
+    if (cut->offset > log->start_offset && !log_is_frozen(log))
         raise_start(log, cut->offset);
     if (log->start_lap == volume->journal.lap)
         checkpoint_request(volume);

@@ -5,6 +5,7 @@
 
 /* Kafka's format, so that its tools can read the folder. */
 #define TOPIC_ID_PREFIX "version: 0\ntopic_id: "
+#define KEPT_SUFFIX ".damaged"
 
 struct path path_format(const char *format, ...)
 {
@@ -190,6 +191,50 @@ bool log_folder_remove(struct disk *disk, const char *log_path, struct error *er
     name_list_free(&names);
     return removed && file_remove(disk, path_format("%s/" TOPIC_ID_FILE, log_path).text, error) &&
            file_remove(disk, log_path, error);
+}
+
+static bool ends_with(const char *name, const char *suffix)
+{
+    size_t length = strlen(name);
+
+    return length >= strlen(suffix) && strcmp(name + length - strlen(suffix), suffix) == 0;
+}
+
+static bool has_bytes(struct disk *disk, const char *path)
+{
+    int file = disk->open(disk, path, DISK_READ);
+    struct disk_status status = {.size_bytes = 1};
+
+    if (file >= 0) {
+        disk->status(disk, file, &status);
+        disk->close(disk, file);
+    }
+    return status.size_bytes > 0;
+}
+
+static bool clear_away(struct disk *disk, const char *path, bool keep_records, struct error *error)
+{
+    if (ends_with(path, "/" TOPIC_ID_FILE) || ends_with(path, KEPT_SUFFIX))
+        return true;
+    if (!keep_records || !ends_with(path, ".log") || !has_bytes(disk, path))
+        return file_remove(disk, path, error);
+    return succeeded(disk->rename(disk, path, path_format("%s" KEPT_SUFFIX, path).text), "rename",
+                     path, error);
+}
+
+bool log_folder_empty(struct disk *disk, const char *log_path, int64_t base_offset,
+                      bool keep_records, struct error *error)
+{
+    name_list names = {0};
+    bool ok = list_names(disk, log_path, &names, error);
+
+    VECTOR_EACH(name, &names)
+        ok = ok && clear_away(disk, path_format("%s/%s", log_path, *name).text, keep_records, error);
+    name_list_free(&names);
+    return ok &&
+           file_write_all(disk, segment_path(log_path, base_offset, "log").text, slice_of("", 0),
+                          error) &&
+           folder_sync(disk, log_path, error);
 }
 
 bool segment_files_remove(struct disk *disk, const char *log_path, int64_t base_offset,

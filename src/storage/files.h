@@ -9,7 +9,12 @@
 #include <limits.h>
 
 /* The version that each of Millrace's own files carries. */
-enum { FORMAT_VERSION = 1 };
+enum { FORMAT_VERSION = 2 };
+
+static inline bool format_is_known(int32_t version)
+{
+    return version >= 1 && version <= FORMAT_VERSION;
+}
 
 /* Beside the partitions' folders. No partition can have this name: theirs end in a number. */
 #define OWN_FOLDER "millrace"
@@ -57,6 +62,9 @@ MUST_CHECK bool log_folder_create(struct disk *disk, const char *log_path, struc
 struct uuid log_folder_topic_id(struct disk *disk, const char *log_path);
 /* The parent is not synced. */
 MUST_CHECK bool log_folder_remove(struct disk *disk, const char *log_path, struct error *error);
+/* Durably leaves one empty segment. Those with records may be kept, as .log.damaged. */
+MUST_CHECK bool log_folder_empty(struct disk *disk, const char *log_path, int64_t base_offset,
+                                 bool keep_records, struct error *error);
 /* Removes a segment and its indexes. The folder is not synced. */
 MUST_CHECK bool segment_files_remove(struct disk *disk, const char *log_path, int64_t base_offset,
                                      struct error *error);

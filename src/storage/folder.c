@@ -36,17 +36,18 @@ static bool parse_identity(struct folder *folder, const char *text, const char *
                            struct error *error)
 {
     struct uuid_text cluster, id;
-    char version[12];
+    char version[12], node[11] = "-1";
 
     if (sscanf(text, "version=%11s", version) == 1 && strtol(version, NULL, 10) > FORMAT_VERSION)
         return error_set(error, "%s was written by a newer Millrace (format %s)", folder->path,
                          version);
-    if (sscanf(text, "version=%11s cluster.id=%22s folder.id=%22s", version, cluster.text,
-               id.text) != 3 ||
+    if (sscanf(text, "version=%11s cluster.id=%22s folder.id=%22s node.id=%10[0-9]", version,
+               cluster.text, id.text, node) < 3 ||
         !uuid_parse(slice_of_text(cluster.text), &folder->cluster_id) ||
         !uuid_parse(slice_of_text(id.text), &folder->id))
         return error_set(error, "%s is damaged; remove it, and the next start writes it again",
                          path);
+    folder->node_id = (int32_t)strtol(node, NULL, 10);
     return true;
 }
 
@@ -120,7 +121,7 @@ static bool measure(struct folder *folder, struct disk *disk, int64_t floor_byte
 bool folder_open(struct folder *folder, struct disk *disk, const char *path, int64_t floor_bytes,
                  struct error *error)
 {
-    *folder = (struct folder){.path = memory_format("%s", path), .lock = -1};
+    *folder = (struct folder){.path = memory_format("%s", path), .node_id = -1, .lock = -1};
     if (folder_make(disk, path, error) && check_not_kafkas(disk, path, error) &&
         take_lock(folder, disk, error) &&
         folder_make(disk, path_format("%s/" OWN_FOLDER, path).text, error) &&
@@ -131,13 +132,14 @@ bool folder_open(struct folder *folder, struct disk *disk, const char *path, int
     return false;
 }
 
-bool folder_claim(struct folder *folder, struct disk *disk, struct uuid cluster_id, struct uuid id,
+bool folder_claim(struct folder *folder, struct disk *disk, struct uuid cluster_id, int32_t node_id, struct uuid id,
                   struct error *error)
 {
     char text[128];
 
-    snprintf(text, sizeof(text), "version=%d\ncluster.id=%s\nfolder.id=%s\n", FORMAT_VERSION,
-             uuid_format(cluster_id).text, uuid_format(id).text);
+    snprintf(text, sizeof(text), "version=%d\ncluster.id=%s\nfolder.id=%s\nnode.id=%d\n", FORMAT_VERSION,
+             uuid_format(cluster_id).text, uuid_format(id).text, node_id);
+    folder->node_id = node_id;
     folder->cluster_id = cluster_id;
     folder->id = id;
     /* An earlier start may have died between making the inner folder and syncing its name. */

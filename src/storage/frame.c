@@ -39,7 +39,7 @@ bool frame_read_header(const uint8_t *frame, struct frame_header *header)
         .entries_bytes = (uint32_t)load_i32(frame + 40),
         .entries_checksum = (uint32_t)load_i32(frame + 44),
     };
-    return load_i32(frame) == MAGIC && load_i32(frame + 4) == FORMAT_VERSION &&
+    return load_i32(frame) == MAGIC && format_is_known(load_i32(frame + 4)) &&
            load_i32(frame + HEADER_CHECKSUM_AT) == header_checksum(frame) &&
            header->entries_bytes <= FRAME_MAX_BYTES - FRAME_HEADER_BYTES;
 }

@@ -114,22 +114,31 @@ struct index_entry index_entry(struct index_reader *reader, size_t number)
     return (struct index_entry){load_i32(entry + 8), load_i64(entry)};
 }
 
-bool index_has_checksum(struct index_reader *reader, uint32_t checksum)
+uint32_t index_checksum(struct index_reader *reader, int64_t size_bytes)
 {
     const struct index *index = reader->index;
+    int64_t in_file = MIN(size_bytes, index->file_bytes);
     uint8_t *bytes = memory_allocate(CHECK_STEP_BYTES);
     uint32_t found = 0;
 
-    for (int64_t position = 0; position < index->file_bytes; position += CHECK_STEP_BYTES) {
-        int64_t size = MIN(index->file_bytes - position, CHECK_STEP_BYTES);
+    for (int64_t position = 0; position < in_file; position += CHECK_STEP_BYTES) {
+        int64_t size = MIN(in_file - position, CHECK_STEP_BYTES);
 
         read_file(reader, bytes, size, position);
         found = checksum_extend(found, slice_of(bytes, size));
     }
     free(bytes);
-    if (index->pending != NULL)
-        found = checksum_extend(found, slice_of(index->pending->data, index->pending_bytes));
-    return !reader->failed && found == checksum;
+    if (size_bytes > in_file)
+        found = checksum_extend(found, slice_of(index->pending->data, size_bytes - in_file));
+    return found;
+}
+
+bool index_has_checksum(struct index_reader *reader, uint32_t checksum)
+{
+    const struct index *index = reader->index;
+
+    return index_checksum(reader, index->file_bytes + index->pending_bytes) == checksum &&
+           !reader->failed;
 }
 
 void index_reader_close(struct index_reader *reader)

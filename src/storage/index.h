@@ -39,5 +39,7 @@ struct index_reader index_reader_open(const struct index *index, enum index_kind
                                       struct disk *disk, const char *path);
 size_t index_count(const struct index_reader *reader);
 struct index_entry index_entry(struct index_reader *reader, size_t number);
+/* Of its first bytes, which end between two entries. */
+uint32_t index_checksum(struct index_reader *reader, int64_t size_bytes);
 bool index_has_checksum(struct index_reader *reader, uint32_t checksum);
 void index_reader_close(struct index_reader *reader);

@@ -7,6 +7,8 @@
  *   checkpoint.c  moves what the journal holds into segments, so that the journal can be reused
  *   cleaner.c     compacts its segment, if the topic asks for that
  *   retention.c   removes its segment, once it is old or below the start offset (cut.c)
+ *   scrub.c       checks its segment now and then, and mend.c repairs it from another replica
+ *   truncate.c    takes it back, if the leader turns out not to have it
  *
  * The journal runs in laps, which alternate between two files. A checkpoint starts a new lap and,
  * when it ends, retires the one before.
@@ -16,7 +18,7 @@
 #include "cache.h"
 #include "index.h"
 #include "manifest.h"
-#include "millrace/storage/log.h"
+#include "millrace/storage/replication.h"
 
 enum disk_state { DISK_IDLE, DISK_BUSY, DISK_STALLED /* out of space; a tick retries */ };
 
@@ -33,6 +35,13 @@ struct segment {
     bool sealed;                   /* trimmed and flushed, never to be written again */
     bool indexes_checked;
     bool damage_reported;
+
+    TAILQ_ENTRY(segment) scrub_link; /* while it is sealed */
+    int64_t scrub_due_ms;
+    int64_t scrubbed_ms;
+    int64_t spliced_offset;   /* of the last read that went unchecked */
+    int64_t damaged_offset;   /* -1 unless the scrubber has found the first bad batch, */
+    int64_t damaged_position; /* and this is where it belongs */
 };
 
 /* The writing side of a segment. It has one operation in flight at most, so none can overlap. */
@@ -78,6 +87,23 @@ struct round {
     bool sync; /* the durability that it began with */
 };
 
+struct truncation {
+    enum {
+        TRUNCATION_NONE,
+        TRUNCATION_SETTLING,  /* until the journal and the helpers have nothing of the log */
+        TRUNCATION_MEASURING, /* what will be left of the segment */
+        TRUNCATION_LOWERING,  /* until a checkpoint holds the new end */
+        TRUNCATION_CUTTING,   /* the files */
+        TRUNCATION_RAISING,   /* until a checkpoint says that a discard is over */
+    } step;
+    int64_t offset;
+    bool discard;
+    bool is_recorded_as_discard; /* checkpoints tell recovery to finish the job */
+    int64_t lap;
+    VECTOR(int64_t) removed_bases;
+    TAILQ_ENTRY(log) link;
+};
+
 TAILQ_HEAD(log_list, log);
 
 struct log {
@@ -99,6 +125,12 @@ struct log {
     int64_t size_bytes;
     int64_t roll_jitter_ms;
     struct producers producers;
+    epoch_vector epochs;
+    struct log_bounds bounds;
+    int64_t stored_high_watermark;
+    struct truncation truncation;
+    bool incomplete;
+    int64_t damaged_segments; /* those that have a damaged_offset */
     bool in_checkpoints; /* it has had a record */
     bool folder_exists;
     byte_vector damaged_state; /* what start-up found, kept as it is while the log is offline */
@@ -196,6 +228,8 @@ struct volume {
     struct task remove;
     TAILQ_HEAD(, log_cut) cuts;
     struct task answer_cuts;
+    struct log_list truncating;
+    struct task truncate;
 };
 
 struct cleaner {
@@ -205,6 +239,15 @@ struct cleaner {
     struct pass *pass;  /* NULL between passes */
     struct timer timer; /* for the next look at the logs, or the pass's next slice */
     int64_t next_slice_ns;
+};
+
+struct scrubber {
+    TAILQ_HEAD(, segment) queue; /* the most urgent first */
+    struct segment *segment;     /* being checked; NULL once it is freed */
+    int64_t position;
+    int64_t offset;
+    bool busy;
+    struct timer timer;
 };
 
 struct storage {
@@ -218,6 +261,7 @@ struct storage {
     struct cache cache;
     struct producer_pool producers;
     struct cleaner cleaner;
+    struct scrubber scrubber;
     int64_t writing_files;
     atomic_int sending_files;
     int64_t in_flight; /* disk operations and jobs */
@@ -233,6 +277,17 @@ struct storage {
 static inline struct segment *log_active(const struct log *log)
 {
     return VECTOR_LAST(&log->segments);
+}
+
+static inline int64_t log_readable_end(const struct log *log)
+{
+    return MIN(log->committed_offset, log->bounds.high_watermark);
+}
+
+/* Nothing may roll, remove or replace its segments now. */
+static inline bool log_is_frozen(const struct log *log)
+{
+    return log_is_offline(log) || log_is_truncating(log);
 }
 
 static inline struct volume *writer_volume(const struct writer *writer)
@@ -263,6 +318,11 @@ enum disk_state volume_stall_or_fail(struct volume *volume, const struct error *
 /* log.c */
 /* The first segment with records at or after an offset, or NULL. */
 struct segment *log_find_segment(const struct log *log, int64_t offset);
+/* Neither touches a file. */
+struct segment *log_add_segment(struct log *log, struct summary summary);
+void log_drop_last_segment(struct log *log);
+/* Appends a batch whose offsets follow the log's end. */
+void log_add_batch(struct log *log, const struct batch_header *batch, const uint8_t *bytes);
 /* Starts a new segment. The next checkpoint seals the old one. */
 void log_roll(struct log *log);
 /* Puts one sealed segment in the place of several. It touches no file. */
@@ -301,6 +361,8 @@ void writer_advance(struct writer *writer);
 void writer_progressed(struct writer *writer);
 /* Gives back the memory, descriptors and preallocation of writers unchanged since a time. */
 void writers_release_idle(struct volume *volume, int64_t since_ms);
+/* The same for one writer, if the journal has none of its bytes. */
+bool writer_release_if_stored(struct writer *writer);
 void writer_free(struct writer *writer);
 
 /* opener.c */
@@ -332,6 +394,24 @@ void space_spend(struct volume *volume, int64_t size_bytes);
 void cuts_check(struct volume *volume);
 void cuts_answer(struct task *task);
 void cuts_forget(struct log *log);
+
+/* truncate.c */
+void truncations_check(struct volume *volume);
+void truncations_advance(struct task *task);
+void truncation_forget(struct log *log);
+
+/* scrub.c */
+void scrub_init(struct storage *storage);
+/* For a segment that has been sealed, by an earlier process or just now. */
+void scrub_add(struct segment *segment, bool is_old);
+/* Has it checked soon, unless it just was. */
+void scrub_hasten(struct segment *segment, bool is_suspect);
+void scrub_remove(struct segment *segment);
+
+/* mend.c */
+void segment_report_damage(struct segment *segment, int64_t offset);
+/* An offset of -1 says that there is none any more. */
+void segment_set_damage(struct segment *segment, int64_t offset, int64_t position);
 
 /* cleaner.c */
 void cleaner_init(struct storage *storage);

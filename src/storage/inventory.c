@@ -29,7 +29,7 @@ static void add_candidates(struct recovering *run, bool deleted)
 
         if (log->deleted != deleted)
             continue;
-        log->folder = -1;
+        log->folder = log->last_epoch = -1;
         candidate->log = log;
         candidate->name = memory_format("%s-%d", log->topic, log->id.partition);
         HASH_ADD_KEYPTR(by_id, run->by_id, &log->id, sizeof(log->id), candidate);

@@ -7,6 +7,7 @@ static struct segment *segment_create(struct log *log, struct summary summary,
 
     segment->log = log;
     segment->summary = summary;
+    segment->damaged_offset = segment->spliced_offset = -1;
     segment->committed_bytes = summary.size_bytes;
     segment->committed_max_timestamp = summary.max_timestamp;
     segment->earlier_max_timestamp = earlier_max_timestamp;
@@ -16,7 +17,7 @@ static struct segment *segment_create(struct log *log, struct summary summary,
     return segment;
 }
 
-static struct segment *add_segment(struct log *log, struct summary summary)
+struct segment *log_add_segment(struct log *log, struct summary summary)
 {
     const struct segment *last = log->segments.count > 0 ? log_active(log) : NULL;
     struct segment *segment = segment_create(
@@ -29,7 +30,7 @@ static struct segment *add_segment(struct log *log, struct summary summary)
 static struct segment *add_empty_segment(struct log *log, int64_t base_offset)
 {
     struct segment *segment =
-        add_segment(log, summary_empty(base_offset, log->config->index_interval_bytes));
+        log_add_segment(log, summary_empty(base_offset, log->config->index_interval_bytes));
 
     segment->indexes_checked = true;
     return segment;
@@ -39,10 +40,20 @@ void segment_free(struct segment *segment)
 {
     if (segment->writer != NULL)
         writer_free(segment->writer);
+    if (segment->sealed)
+        scrub_remove(segment);
+    segment->log->damaged_segments -= segment->damaged_offset >= 0;
     tail_drop(&segment->tail, &segment->log->volume->storage->cache);
     for (int kind = 0; kind < INDEX_KINDS; kind++)
         index_free(&segment->indexes[kind]);
     free(segment);
+}
+
+void log_drop_last_segment(struct log *log)
+{
+    log->size_bytes -= log_active(log)->summary.size_bytes;
+    segment_free(log_active(log));
+    log->segments.count--;
 }
 
 void log_replace_segments(struct log *log, size_t first, size_t count, struct summary summary)
@@ -51,6 +62,7 @@ void log_replace_segments(struct log *log, size_t first, size_t count, struct su
     struct segment *segment = segment_create(log, summary, replaced[0]->earlier_max_timestamp);
 
     segment->file_exists = segment->sealed = true;
+    scrub_add(segment, false);
     for (size_t i = 0; i < count; i++) {
         log->size_bytes -= replaced[i]->summary.size_bytes;
         segment_free(replaced[i]);
@@ -69,12 +81,17 @@ static void restore(struct log *log, struct slice bytes)
     if (state.damaged)
         pack_bytes(&log->damaged_state, bytes);
     VECTOR_EACH(summary, &state.segments) {
-        struct segment *segment = add_segment(log, *summary);
+        struct segment *segment = log_add_segment(log, *summary);
 
         segment->file_exists = true;
         segment->sealed = summary != &VECTOR_LAST(&state.segments);
+        if (segment->sealed)
+            scrub_add(segment, true);
     }
     log->start_offset = state.start_offset;
+    log->incomplete = state.incomplete;
+    log->stored_high_watermark = state.high_watermark;
+    log->epochs = state.epochs;
     log->in_checkpoints = log->folder_exists = true;
     VECTOR_FREE(&state.segments);
 }
@@ -127,6 +144,7 @@ struct log *log_open(struct storage *storage, const struct log_options *options)
     log->essential = options->essential;
     log->durability = log->config->durability;
     log->unsynced_lap = log->start_lap = -1;
+    log->bounds = (struct log_bounds){INT64_MAX, INT64_MAX};
     log->producers.pool = &storage->producers;
     if (found->folder >= 0)
         restore(log, packed(&found->state));
@@ -170,6 +188,8 @@ void log_free(struct log *log)
         segment_free(*segment);
     VECTOR_FREE(&log->segments);
     VECTOR_FREE(&log->damaged_state);
+    VECTOR_FREE(&log->epochs);
+    VECTOR_FREE(&log->truncation.removed_bases);
     producers_clear(&log->producers);
     free(log->path);
     free(log);
@@ -178,7 +198,23 @@ void log_free(struct log *log)
 struct log_offsets log_offsets(const struct log *log)
 {
     return (struct log_offsets){log->start_offset, log->committed_offset,
-                                log_active(log)->summary.end_offset};
+                                log_active(log)->summary.end_offset,
+                                log->segments.items[0]->summary.base_offset};
+}
+
+int32_t log_last_epoch(const struct log *log)
+{
+    return epochs_last(&log->epochs);
+}
+
+int32_t log_epoch_at(const struct log *log, int64_t offset)
+{
+    return epochs_at(&log->epochs, offset);
+}
+
+struct epoch_end log_epoch_end(const struct log *log, int32_t epoch)
+{
+    return epochs_find_end(&log->epochs, epoch, log_active(log)->summary.end_offset);
 }
 
 struct log_usage log_usage(const struct log *log)
@@ -267,26 +303,32 @@ static void add_batch(struct segment *segment, const struct batch_header *batch,
         writer_advance(writer);
 }
 
-struct append log_append(struct log *log, uint8_t *bytes, int32_t leader_epoch)
+void log_add_batch(struct log *log, const struct batch_header *batch, const uint8_t *bytes)
 {
     struct volume *volume = log->volume;
     int64_t now_ms = loop_wall_ms(volume->storage->loop);
 
+    CHECK(!log_is_truncating(log));
+    if (must_roll(log, batch, now_ms))
+        log_roll(log);
+    add_batch(log_active(log), batch, bytes, now_ms);
+    producers_add(&log->producers, batch, now_ms);
+    epochs_add(&log->epochs, batch);
+    log->in_checkpoints = true;
+    log->size_bytes += batch->size_bytes;
+    volume->checkpoint.appended_bytes += batch->size_bytes;
+    space_spend(volume, batch->size_bytes);
+    commit_request(log);
+}
+
+struct append log_append(struct log *log, uint8_t *bytes, int32_t leader_epoch)
+{
     batch_assign(bytes, log_active(log)->summary.end_offset, leader_epoch);
 
     struct batch_header batch = batch_header_read(bytes);
     struct append append = producers_check(&log->producers, &batch);
 
-    if (append.status != APPEND_NEW)
-        return append;
-    if (must_roll(log, &batch, now_ms))
-        log_roll(log);
-    add_batch(log_active(log), &batch, bytes, now_ms);
-    producers_add(&log->producers, &batch, now_ms);
-    log->in_checkpoints = true;
-    log->size_bytes += batch.size_bytes;
-    volume->checkpoint.appended_bytes += batch.size_bytes;
-    space_spend(volume, batch.size_bytes);
-    commit_request(log);
+    if (append.status == APPEND_NEW)
+        log_add_batch(log, &batch, bytes);
     return append;
 }

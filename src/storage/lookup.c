@@ -60,7 +60,7 @@ static bool skip_empty_batches(struct lookup *lookup)
 {
     struct segment_view *view = lookup->view;
 
-    while (summary_is_cleaned(&view->summary) && lookup->batch.record_count == 0) {
+    while (lookup->batch.record_count == 0) {
         if (!window_batch_is_intact(&lookup->window, lookup->position, &lookup->batch))
             return false;
         if (batch_end(lookup) == view->committed_bytes) {
@@ -73,10 +73,26 @@ static bool skip_empty_batches(struct lookup *lookup)
     return true;
 }
 
+static bool stop_at_end_offset(struct lookup *lookup)
+{
+    struct segment_view *view = lookup->view;
+
+    if (view->end_offset >= view->summary.end_offset)
+        return true;
+    if (!go_to_offset(lookup, view->end_offset))
+        return false;
+    view->committed_bytes = MIN(view->committed_bytes, lookup->position);
+    return true;
+}
+
 static bool read_batches(struct lookup *lookup, int64_t offset, bool may_lend_file,
                          struct log_read *read)
 {
-    if (!go_to_offset(lookup, offset) || !skip_empty_batches(lookup))
+    if (!stop_at_end_offset(lookup) || !go_to_offset(lookup, offset))
+        return false;
+    if (lookup->position >= lookup->view->committed_bytes)
+        return true;
+    if (!read->for_follower && !skip_empty_batches(lookup))
         return false;
     if (lookup->view->exhausted ||
         (lookup->batch.size_bytes > read->max_bytes && !read->at_least_one))

@@ -8,6 +8,8 @@
 #include "millrace/storage/read.h"
 #include "window.h"
 
+struct segment;
+
 /* A copy of what the shard knew of a segment, which stays true while the segment grows. */
 struct segment_view {
     const char *log_path;
@@ -17,15 +19,24 @@ struct segment_view {
     int64_t file_bytes;
     piece_vector memory;  /* the bytes past those in the file */
     int64_t start_offset; /* the log's, which may fall inside the segment */
+    int64_t end_offset;   /* reads stop at this batch boundary, which may too */
     bool rolled;
     bool sealed;
-    bool followed; /* by committed records */
+    bool followed; /* by readable records */
 
     bool indexes_checked; /* the lookup checks them if not, and rebuilds them if need be */
     bool exhausted;       /* a read met only empty batches, and should go on in the next segment */
     int failure;          /* for READ_FAILED, a negative errno value */
     int64_t damaged_offset; /* for READ_DAMAGED, where the damage starts */
 };
+
+/* read.c: these two are for the shard, and do not block. */
+struct segment_view segment_view_of(const struct segment *segment, int64_t end_offset);
+void segment_view_free(struct segment_view *view);
+
+/* shorten.c: what the segment's summary was before the batch that reaches an offset was added. */
+enum read_status lookup_summary_before(struct segment_view *view, struct disk *disk, int64_t offset,
+                                       struct summary *summary);
 
 /* A large read from a sealed segment gives a file piece if `may_lend_file`; others give a buffer.
  */

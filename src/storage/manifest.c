@@ -7,16 +7,27 @@
 #define NAME_PREFIX "checkpoint-"
 
 enum { MAGIC = 0x4d524350 /* "MRCP" */, CHECKSUM_BYTES = 4 };
+enum { FLAG_DAMAGED = 1 << 0, FLAG_INCOMPLETE = 1 << 1, FLAG_DISCARDING = 1 << 2 };
+
+void log_state_free(struct log_state *state)
+{
+    VECTOR_FREE(&state->segments);
+    VECTOR_FREE(&state->epochs);
+    *state = (struct log_state){0};
+}
 
 void log_state_pack(const struct log_state *state, const struct producers *producers,
                     byte_vector *out)
 {
-    pack_i32(out, state->damaged);
+    pack_i32(out, (state->damaged ? FLAG_DAMAGED : 0) | (state->incomplete ? FLAG_INCOMPLETE : 0) |
+                      (state->discarding ? FLAG_DISCARDING : 0));
     pack_i64(out, state->start_offset);
     pack_i32(out, (int32_t)state->segments.count);
     VECTOR_EACH(summary, &state->segments)
         summary_pack(summary, out);
     producers_pack(producers, out);
+    pack_i64(out, state->high_watermark);
+    epochs_pack(&state->epochs, out);
 }
 
 static bool is_plausible(const struct log_state *state)
@@ -32,16 +43,33 @@ static bool is_plausible(const struct log_state *state)
            state->start_offset <= (end_offset > 0 ? VECTOR_LAST(&state->segments).end_offset : 0);
 }
 
+/* Format 1 ends before this part. Its one replica was always in epoch 0. */
+static void unpack_history(struct unpacker *in, struct log_state *state)
+{
+    if (in->rest.size > 0) {
+        state->high_watermark = unpack_i64(in);
+        epochs_unpack(&state->epochs, in);
+    } else if (state->segments.count > 0 && VECTOR_LAST(&state->segments).end_offset > 0) {
+        state->high_watermark = VECTOR_LAST(&state->segments).end_offset;
+        VECTOR_PUSH(&state->epochs, (struct epoch_start){0, 0});
+    }
+}
+
 bool log_state_unpack(struct slice bytes, struct log_state *state, struct producers *producers)
 {
     struct unpacker in = {bytes};
+    int32_t flags = unpack_i32(&in);
 
-    state->damaged = unpack_i32(&in) != 0;
+    state->damaged = flags & FLAG_DAMAGED;
+    state->incomplete = flags & FLAG_INCOMPLETE;
+    state->discarding = flags & FLAG_DISCARDING;
     state->start_offset = unpack_i64(&in);
     for (int32_t left = unpack_i32(&in); left > 0 && !in.failed; left--)
         VECTOR_PUSH(&state->segments, summary_unpack(&in));
-    if (producers != NULL)
+    if (producers != NULL) {
         producers_unpack(producers, &in);
+        unpack_history(&in, state);
+    }
     return !in.failed && is_plausible(state);
 }
 
@@ -63,7 +91,7 @@ bool envelope_open(struct slice bytes, int32_t magic, struct unpacker *content)
     bytes.size -= CHECKSUM_BYTES;
     *content = (struct unpacker){bytes};
     return checksum_extend(0, bytes) == (uint32_t)load_i32(bytes.data + bytes.size) &&
-           unpack_i32(content) == magic && unpack_i32(content) == FORMAT_VERSION;
+           unpack_i32(content) == magic && format_is_known(unpack_i32(content));
 }
 
 void manifest_begin(byte_vector *out, const struct manifest_header *header)

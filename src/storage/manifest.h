@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "epochs.h"
 #include "producers.h"
 #include "summary.h"
 
@@ -21,11 +22,18 @@ struct log_state {
     bool damaged;
     int64_t start_offset;
     VECTOR(struct summary) segments;
+
+    bool incomplete; /* see log_is_incomplete */
+    bool discarding; /* whatever files it has are to go, and it is empty */
+    int64_t high_watermark;
+    epoch_vector epochs;
 };
+
+void log_state_free(struct log_state *state);
 
 void log_state_pack(const struct log_state *state, const struct producers *producers,
                     byte_vector *out);
-/* With `producers` NULL, it skips them. */
+/* With `producers` NULL, it reads no further than the segments. */
 MUST_CHECK bool log_state_unpack(struct slice bytes, struct log_state *state,
                                  struct producers *producers);
 

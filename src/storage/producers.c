@@ -214,6 +214,19 @@ void producers_add(struct producers *producers, const struct batch_header *batch
     producer->batches[0] = keep(batch);
 }
 
+void producers_truncate(struct producers *producers, int64_t end_offset)
+{
+    VECTOR_EACH(producer, &producers->all) {
+        struct kept_batch *batches = producer->batches;
+
+        while (producer->batch_count > 1 && batches[0].base_offset >= end_offset)
+            memmove(batches, batches + 1, (size_t)--producer->batch_count * sizeof(*batches));
+        /* A batch of no records matches no retry, and keeps the place in the sequence. */
+        if (batches[0].base_offset >= end_offset)
+            batches[0] = (struct kept_batch){-1, -1, batches[0].base_sequence, -1};
+    }
+}
+
 struct producers producers_copy(const struct producers *producers)
 {
     struct producers copy = {.pool = producers->pool, .slot_bits = producers->slot_bits};

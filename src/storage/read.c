@@ -38,18 +38,47 @@ static int64_t estimate_position(const struct summary *summary, int64_t offset)
     return summary->size_bytes * before / (summary->end_offset - summary->base_offset);
 }
 
-struct log_backlog log_backlog(const struct log *log, int64_t offset, int64_t limit_bytes)
+static int64_t end_for(const struct log *log, bool for_follower)
 {
-    if (offset >= log->committed_offset)
+    return for_follower ? log->committed_offset : log_readable_end(log);
+}
+
+/* Where the batches below an offset end, for a segment that has an earlier one in the cache. */
+static int64_t cached_end(const struct segment *segment, int64_t end_offset)
+{
+    return end_offset < MIN(segment->summary.end_offset, segment->log->committed_offset)
+               ? find_cached(segment, end_offset)
+               : segment->committed_bytes;
+}
+
+/* Whether the cached batch at a position has no records, like those that fill a follower's gaps. */
+static bool is_empty_batch(const struct segment *segment, int64_t position)
+{
+    uint8_t count[sizeof(int32_t)];
+
+    position += BATCH_AT_RECORD_COUNT;
+    tail_copy(&segment->tail, position, position + (int64_t)sizeof(count), count);
+    return load_i32(count) == 0;
+}
+
+struct log_backlog log_backlog(const struct log *log, int64_t offset, int64_t limit_bytes,
+                               bool for_follower)
+{
+    int64_t end_offset = end_for(log, for_follower);
+
+    if (offset >= end_offset)
         return (struct log_backlog){0};
 
     const struct segment *segment = log_find_segment(log, offset);
 
-    if (segment == NULL || segment->committed_bytes == 0) /* the offset is in a lost segment */
+    /* The offset is in a lost segment. */
+    if (segment == NULL || segment->committed_bytes == 0 ||
+        segment->summary.base_offset >= end_offset)
         return (struct log_backlog){0};
 
     int64_t position = find_cached(segment, offset);
-    int64_t readable = segment->committed_bytes - MAX(position, 0);
+    int64_t readable =
+        position >= 0 ? cached_end(segment, end_offset) - position : segment->committed_bytes;
     int64_t likely = position >= 0
                          ? readable
                          : segment->committed_bytes - estimate_position(&segment->summary, offset);
@@ -58,7 +87,7 @@ struct log_backlog log_backlog(const struct log *log, int64_t offset, int64_t li
     if (summary_is_cleaned(&segment->summary))
         readable = limit_bytes;
     /* A reader on an older segment is behind, and as in Kafka it is not kept waiting for more. */
-    if (segment->summary.end_offset < log->committed_offset)
+    if (segment->summary.end_offset < end_offset)
         likely = INT32_MAX;
     else
         likely = clamp(likely, 1, MAX(limit_bytes, 1));
@@ -68,16 +97,19 @@ struct log_backlog log_backlog(const struct log *log, int64_t offset, int64_t li
 bool log_read_cached(struct log *log, struct log_read *read)
 {
     const struct segment *segment = log_find_segment(log, read->offset);
-    int64_t start = find_cached(segment, read->offset), end = segment->committed_bytes;
+    int64_t start = find_cached(segment, read->offset);
 
-    if (start < 0)
+    if (start < 0 || (log->bounds.has_peers && !read->for_follower && is_empty_batch(segment, start)))
         return false;
+
+    int64_t limit = cached_end(segment, end_for(log, read->for_follower)), end = limit;
+
     if (end - start > read->max_bytes)
         end = tail_batch_at(&segment->tail, start + MAX(read->max_bytes, 0));
-    if (end == start && read->at_least_one) {
+    if (end == start && start < limit && read->at_least_one) {
         int64_t next = tail_batch_after(&segment->tail, start);
 
-        end = next >= 0 ? next : segment->committed_bytes;
+        end = next >= 0 ? next : limit;
     }
     read->status = READ_OK;
     read->bytes = (struct log_bytes){.size_bytes = end - start};
@@ -85,14 +117,14 @@ bool log_read_cached(struct log *log, struct log_read *read)
     return true;
 }
 
-static bool is_followed(const struct segment *segment)
+static bool is_followed(const struct segment *segment, int64_t end_offset)
 {
     const struct segment *next = log_find_segment(segment->log, segment->summary.end_offset);
 
-    return next != NULL && next->committed_bytes > 0;
+    return next != NULL && next->committed_bytes > 0 && next->summary.base_offset < end_offset;
 }
 
-static struct segment_view view_of(const struct segment *segment)
+struct segment_view segment_view_of(const struct segment *segment, int64_t end_offset)
 {
     int64_t size = segment->summary.size_bytes;
     struct segment_view view = {
@@ -101,9 +133,10 @@ static struct segment_view view_of(const struct segment *segment)
         .committed_bytes = segment->committed_bytes,
         .file_bytes = segment->writer != NULL ? segment->writer->stored_bytes : size,
         .start_offset = segment->log->start_offset,
+        .end_offset = end_offset < segment->log->committed_offset ? end_offset : INT64_MAX,
         .rolled = segment != log_active(segment->log),
         .sealed = segment->sealed,
-        .followed = is_followed(segment),
+        .followed = is_followed(segment, end_offset),
         .indexes_checked = segment->indexes_checked,
     };
 
@@ -113,6 +146,13 @@ static struct segment_view view_of(const struct segment *segment)
     return view;
 }
 
+void segment_view_free(struct segment_view *view)
+{
+    for (int kind = 0; kind < INDEX_KINDS; kind++)
+        index_free(&view->indexes[kind]);
+    pieces_release(&view->memory);
+}
+
 static void report(struct segment *segment, const struct segment_view *view,
                    enum read_status status)
 {
@@ -120,12 +160,15 @@ static void report(struct segment *segment, const struct segment_view *view,
 
     if (status == READ_FAILED)
         logger_warn_limited("cannot read %s: %s", path.text, strerror(-view->failure));
-    if (status == READ_DAMAGED && !segment->damage_reported)
-        logger_error("%s is DAMAGED at offset %" PRId64 "; offsets up to %" PRId64
-                     " may be affected. "
-                     "The file is kept, and readers get an error there until they seek past it",
-                     path.text, view->damaged_offset, view->summary.end_offset - 1);
-    segment->damage_reported = segment->damage_reported || status == READ_DAMAGED;
+    if (status != READ_DAMAGED || segment->log->removal != NULL)
+        return;
+    segment_report_damage(segment, view->damaged_offset);
+    /* The scrubber finds the exact place, and only a sealed segment can be mended. */
+    if (segment->sealed)
+        scrub_hasten(segment, true);
+    else if (!view->rolled && segment == log_active(segment->log) &&
+             segment->log->bounds.has_peers && !log_is_frozen(segment->log))
+        log_roll(segment->log);
 }
 
 /* Brings what the lookup learnt back to the segment, if that is still there. */
@@ -134,9 +177,7 @@ static enum read_status conclude(struct read_job *job, enum read_status status)
     struct segment_view *view = &job->view;
     struct segment *segment = log_find_segment(job->log, view->summary.base_offset);
 
-    for (int kind = 0; kind < INDEX_KINDS; kind++)
-        index_free(&view->indexes[kind]);
-    pieces_release(&view->memory);
+    segment_view_free(view);
     if (segment == NULL || segment->summary.base_offset != view->summary.base_offset)
         return status == READ_OK ? READ_OK : READ_EXPIRED;
     segment->indexes_checked = segment->indexes_checked || view->indexes_checked;
@@ -145,13 +186,13 @@ static enum read_status conclude(struct read_job *job, enum read_status status)
     return status;
 }
 
-static struct read_job *new_job(struct log *log, const struct segment *segment)
+static struct read_job *new_job(struct log *log, const struct segment *segment, int64_t end_offset)
 {
     struct read_job *job = NEW(struct read_job);
 
     job->log = log;
     if (segment != NULL)
-        job->view = view_of(segment);
+        job->view = segment_view_of(segment, end_offset);
     log->holds++;
     return job;
 }
@@ -184,7 +225,7 @@ static void on_read(struct job *base)
         atomic_fetch_sub(sending_files, 1);
     read->status = conclude(job, read->status);
 
-    bool again = job->view.exhausted && job->log->removal == NULL && !log_is_offline(job->log) &&
+    bool again = job->view.exhausted && job->log->removal == NULL && !log_is_frozen(job->log) &&
                  read->offset >= job->log->start_offset;
 
     if (again)
@@ -196,16 +237,31 @@ static void on_read(struct job *base)
         read->done(read);
 }
 
+/*
+ * A splice cannot check what it sends. So the scrubber follows it, and a reader that asks for the
+ * same offset again, as one does that found a bad checksum, gets bytes that have been checked.
+ */
+static bool may_splice(struct segment *segment, int64_t offset)
+{
+    bool repeated = offset == segment->spliced_offset;
+
+    segment->spliced_offset = offset;
+    if (segment->sealed)
+        scrub_hasten(segment, false);
+    return !repeated && !segment->damage_reported;
+}
+
 static void read_from(struct log *log, int64_t offset, struct log_read *read)
 {
     struct storage *storage = log->volume->storage;
-    struct read_job *job = new_job(log, log_find_segment(log, offset));
+    struct segment *segment = log_find_segment(log, offset);
+    struct read_job *job = new_job(log, segment, end_for(log, read->for_follower));
 
     read->bytes = (struct log_bytes){0};
     job->job = (struct job){read_stored, on_read};
     job->read = read;
     job->offset = offset;
-    job->may_lend_file = !read->in_memory &&
+    job->may_lend_file = !read->in_memory && may_splice(segment, offset) &&
                          atomic_load(&storage->sending_files) < storage->options.max_sending_files;
     if (job->may_lend_file)
         atomic_fetch_add(&storage->sending_files, 1);
@@ -275,7 +331,7 @@ static void on_searched(struct job *base)
 
     bool missed = looked && search->status == READ_OK && search->found_offset < 0;
     bool again =
-        (missed || search->status == READ_EXPIRED) && log->removal == NULL && !log_is_offline(log);
+        (missed || search->status == READ_EXPIRED) && log->removal == NULL && !log_is_frozen(log);
 
     if (again && missed)
         search_from(log, MAX(job->view.summary.end_offset, log->start_offset), search);
@@ -295,7 +351,7 @@ static void search_from(struct log *log, int64_t offset, struct log_search *sear
     CHECK(search->timestamp >= 0);
 
     const struct segment *segment = find_by_time(log, offset, search->timestamp);
-    struct read_job *job = new_job(log, segment);
+    struct read_job *job = new_job(log, segment, log->committed_offset);
 
     if (segment != NULL && search->largest)
         job->later_max_timestamp = max_timestamp_from(log, segment->summary.end_offset);

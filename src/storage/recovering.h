@@ -70,6 +70,15 @@ static inline struct path candidate_path(const struct recovering *run,
                        candidate->name);
 }
 
+/* `log` is NULL if any may be affected. */
+static inline bool report_loss(const struct recovering *run, const struct recovered_log *log)
+{
+    const struct recovery *recovery = run->recovery;
+
+    return recovery->report_loss == NULL ||
+           recovery->report_loss(recovery->argument, log, run->error);
+}
+
 /* inventory.c */
 MUST_CHECK bool inventory_take(struct recovering *run);
 struct candidate *inventory_find(const struct recovering *run, struct log_id id);
@@ -96,9 +105,10 @@ bool settle_state(const struct swap_record *record, const offset_vector *files,
 /* Removes the segments that a cleaned one has absorbed. */
 MUST_CHECK bool settle_merged_files(struct recovering *run, const char *log_path,
                                     const struct swap_record *record, const offset_vector *files);
-/* Learns the producers of a segment that the record describes. */
-MUST_CHECK bool settle_producers(struct recovering *run, const char *log_path,
-                                 const struct summary *summary, struct producers *producers);
+/* Learns the producers and epochs of a segment that the record describes. */
+MUST_CHECK bool settle_history(struct recovering *run, const char *log_path,
+                               const struct summary *summary, struct producers *producers,
+                               epoch_vector *epochs);
 
 /* scan.c */
 MUST_CHECK bool scan_log(struct recovering *run, struct candidate *candidate);

@@ -18,6 +18,8 @@ struct removal_batch {
 
 void log_release(struct log *log)
 {
+    if (log_is_truncating(log))
+        truncations_check(log->volume);
     if (--log->holds > 0 || log->removal == NULL)
         return;
     log_enqueue(log, &log->volume->removed);
@@ -31,6 +33,7 @@ void log_remove(struct log *log, struct log_removal *removal)
     TAILQ_REMOVE(&log->volume->logs, log, link);
     log->volume->log_count--;
     cuts_forget(log);
+    truncation_forget(log);
     cleaner_update(log);
     VECTOR_EACH(segment, &log->segments) {
         struct writer *writer = (*segment)->writer;

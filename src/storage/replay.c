@@ -111,7 +111,8 @@ static bool keep_damaged(struct replay *replay, const struct lap *lap)
     logger_error("%s is DAMAGED, and acknowledged records in it are lost; it is kept as %s",
                  lap->path.text, kept.text);
     run->folders[replay->folder].journal_damaged = true;
-    return succeeded(run->disk->rename(run->disk, lap->path.text, kept.text), "rename",
+    return report_loss(run, NULL) &&
+           succeeded(run->disk->rename(run->disk, lap->path.text, kept.text), "rename",
                      lap->path.text, run->error);
 }
 

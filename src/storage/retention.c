@@ -52,7 +52,8 @@ static bool has_expired(const struct segment *segment, int64_t log_bytes)
 
     if (segment->summary.end_offset <= segment->log->start_offset)
         return true;
-    if (!(config->cleanup_policy & CLEANUP_DELETE))
+    if (!(config->cleanup_policy & CLEANUP_DELETE) ||
+        segment->summary.end_offset > segment->log->bounds.high_watermark)
         return false;
     return (config->retention_ms >= 0 && age_ms > config->retention_ms) ||
            (config->retention_bytes >= 0 &&
@@ -73,6 +74,7 @@ static void remove_first(struct log *log, size_t count)
 
     int64_t first_offset = log->segments.items[0]->summary.base_offset;
 
+    epochs_keep(&log->epochs, first_offset, INT64_MAX);
     if (first_offset > log->start_offset) {
         log->start_offset = first_offset;
         log->start_lap = log->volume->journal.lap;
@@ -86,7 +88,7 @@ void retention_apply(struct log *log)
 {
     size_t count = 0;
 
-    if (log_is_offline(log) || log->swapping)
+    if (log_is_frozen(log) || log->swapping)
         return;
     for (; log->segments.items[count]->sealed &&
            has_expired(log->segments.items[count], log->size_bytes);
@@ -103,7 +105,7 @@ void retention_sweep(struct volume *volume)
     TAILQ_FOREACH(log, &volume->logs, link) {
         retention_apply(log);
         /* The active segment expires too: it is removed as soon as it is sealed. */
-        if (log->segments.count == 1 && log->size_bytes > 0 && !log_is_offline(log) &&
+        if (log->segments.count == 1 && log->size_bytes > 0 && !log_is_frozen(log) &&
             has_expired(log_active(log), log->size_bytes))
             log_roll(log);
     }

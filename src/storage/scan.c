@@ -21,7 +21,14 @@ struct scan {
     bool strict;
     bool damaged;
     bool folder_changed;
+    bool loss_reported;
 };
+
+static bool admit_loss(struct scan *scan)
+{
+    scan->loss_reported = scan->loss_reported || report_loss(scan->run, scan->candidate->log);
+    return scan->loss_reported;
+}
 
 static struct path file_path(const struct scan *scan, int64_t base_offset, const char *extension)
 {
@@ -94,8 +101,9 @@ static void report_bad_batch(struct scan *scan, const struct summary *summary)
                  summary->end_offset, last);
 }
 
-static void report_gap(const struct scan *scan, int64_t from, int64_t to)
+static void report_gap(struct scan *scan, int64_t from, int64_t to)
 {
+    scan->state.incomplete = scan->state.incomplete || from < to;
     if (from < to)
         logger_error("%s: offsets %" PRId64 " to %" PRId64 " are missing; readers skip them",
                      scan->path.text, from, to - 1);
@@ -129,11 +137,12 @@ static bool replace_last(struct scan *scan, struct summary *last)
     size_t next = files_below(scan, last->end_offset);
     int64_t base_offset = next < scan->files.count ? scan->files.items[next] : last->end_offset;
 
-    logger_error("%s is missing", file_path(scan, last->base_offset, "log").text);
+    if (last->size_bytes > 0)
+        logger_error("%s is missing", file_path(scan, last->base_offset, "log").text);
     report_gap(scan, last->base_offset, base_offset);
     *last = summary_empty(base_offset, last->index_interval_bytes);
     scan->folder_changed = true;
-    return has_file(scan, base_offset) || create_empty_file(scan, base_offset);
+    return admit_loss(scan) && (has_file(scan, base_offset) || create_empty_file(scan, base_offset));
 }
 
 /* Keeps the checkpoint's segments that are still there. Retention may have removed the first. */
@@ -193,6 +202,7 @@ static void scan_batches(struct scan *scan, struct summary *summary, struct wind
 
         index_add(indexes, &entries);
         producers_add(&scan->producers, &batch, append_ms);
+        epochs_add(&scan->state.epochs, &batch);
     }
 }
 
@@ -207,23 +217,25 @@ static bool is_continued(const struct scan *scan, const struct summary *summary)
                          : scan->files.items[next] == summary->end_offset);
 }
 
-static void judge_rest(struct scan *scan, const struct summary *summary, struct window *window)
+/* A torn tail cannot be told from acknowledged bytes that have rotted, so it counts as a loss. */
+static bool judge_rest(struct scan *scan, const struct summary *summary, struct window *window)
 {
     if (window->size_bytes < summary->size_bytes) {
         report_short_file(scan, summary, window->size_bytes);
-        return;
+        return true;
     }
     /* Zeroes are padding or preallocation. Only strict mode needs to be sure of them all. */
     if (!scan->strict)
         window->size_bytes = MIN(window->size_bytes, summary->size_bytes + BATCH_HEADER_BYTES);
     if (window_is_zero_from(window, summary->size_bytes) || window->failure != 0)
-        return;
+        return true;
     if (scan->strict)
         report_bad_batch(scan, summary);
     else
         logger_warn("%s: cutting a torn tail at byte %" PRId64 "; the next offset is %" PRId64,
                     file_path(scan, summary->base_offset, "log").text, summary->size_bytes,
                     summary->end_offset);
+    return admit_loss(scan);
 }
 
 static bool scan_segment(struct scan *scan, struct summary *summary)
@@ -238,15 +250,15 @@ static bool scan_segment(struct scan *scan, struct summary *summary)
     if (!open_segment(scan, summary->base_offset, &window, &status))
         return false;
     scan_batches(scan, summary, &window, status.modified_ms, indexes);
-    judge_rest(scan, summary, &window);
 
+    bool judged = judge_rest(scan, summary, &window);
     bool continued = is_continued(scan, summary);
     struct index_entries entries = continued ? summary_finish(summary) : (struct index_entries){0};
 
     index_add(indexes, &entries);
     if (continued || summary->size_bytes > known_bytes)
         write_indexes(scan, summary, indexes);
-    if (!close_segment(scan, summary->base_offset, &window))
+    if (!close_segment(scan, summary->base_offset, &window) || !judged)
         return false;
     if (scan->damaged || status.size_bytes == known_bytes)
         return true;
@@ -273,7 +285,7 @@ static bool set_aside(struct scan *scan, int64_t base_offset)
     if (!blank)
         logger_warn("%s lies past the end of the log; it is kept as %s", path.text, kept.text);
     return close_segment(scan, base_offset, &window) &&
-           (blank || succeeded(run->disk->rename(run->disk, path.text, kept.text), "rename",
+           (blank || admit_loss(scan)) && (blank || succeeded(run->disk->rename(run->disk, path.text, kept.text), "rename",
                                path.text, run->error)) &&
            segment_files_remove(run->disk, scan->path.text, base_offset, run->error);
 }
@@ -326,16 +338,15 @@ static void load_entry(struct scan *scan)
     struct slice entry = scan->candidate->entry;
 
     producers_clear(&scan->producers);
-    VECTOR_FREE(&scan->state.segments);
-    scan->state = (struct log_state){0};
+    log_state_free(&scan->state);
     /* The last segment is the active one, which is never cleaned. */
     if (entry.data == NULL || (log_state_unpack(entry, &scan->state, &scan->producers) &&
                                (scan->state.segments.count == 0 ||
                                 !summary_is_cleaned(&VECTOR_LAST(&scan->state.segments)))))
         return;
     producers_clear(&scan->producers);
-    VECTOR_FREE(&scan->state.segments);
-    scan->state = (struct log_state){.damaged = true};
+    log_state_free(&scan->state);
+    scan->state.damaged = true;
 }
 
 static bool check_compacted_log(struct scan *scan)
@@ -351,14 +362,22 @@ static bool check_compacted_log(struct scan *scan)
         return ok;
     scan->strict = true;
     producers_clear(&scan->producers);
+    scan->state.epochs.count = 0;
     for (size_t i = 0; ok && i + 1 < scan->state.segments.count; i++)
-        ok = settle_producers(scan->run, path, &scan->state.segments.items[i], &scan->producers);
+        ok = settle_history(scan->run, path, &scan->state.segments.items[i], &scan->producers,
+                            &scan->state.epochs);
     return ok;
 }
 
 /* Arrives at the segments up to the recovery point. */
 static bool find_known_segments(struct scan *scan)
 {
+    if (scan->state.discarding &&
+        !log_folder_empty(scan->run->disk, scan->path.text, scan->state.start_offset,
+                          scan->state.incomplete, scan->run->error))
+        return false;
+    scan->state.incomplete = scan->state.incomplete && !scan->state.discarding;
+    scan->state.discarding = false;
     if (!settle_swap(scan->run, scan->path.text, &scan->record, &scan->files))
         return false;
     scan->damaged = scan->record.state.damaged;
@@ -387,7 +406,8 @@ static bool recover(struct scan *scan)
         scan->state.start_offset =
             MAX(scan->state.start_offset, scan->state.segments.items[0].base_offset);
     scan->state.damaged = scan->damaged;
-    return true;
+    candidate->log->last_epoch = epochs_last(&scan->state.epochs);
+    return !(scan->strict || scan->damaged || scan->state.incomplete) || admit_loss(scan);
 }
 
 bool scan_log(struct recovering *run, struct candidate *candidate)
@@ -404,7 +424,7 @@ bool scan_log(struct recovering *run, struct candidate *candidate)
     if (scan.folder_changed)
         VECTOR_PUSH(&run->unsynced_folders, memory_format("%s", scan.path.text));
     producers_clear(&scan.producers);
-    VECTOR_FREE(&scan.state.segments);
+    log_state_free(&scan.state);
     VECTOR_FREE(&scan.record.state.segments);
     VECTOR_FREE(&scan.files);
     return ok;

@@ -66,10 +66,11 @@ bool settle_state(const struct swap_record *record, const offset_vector *files,
     int64_t end_offset = swap_record_end(record);
     bool reaches =
         state->segments.count > 0 && VECTOR_LAST(&state->segments).base_offset >= end_offset;
-    struct log_state merged = {state->damaged,
-                               MAX(state->start_offset, record->state.start_offset)};
+    struct log_state merged = *state;
     size_t next = FIRST_WHERE(i, files->count, files->items[i] >= end_offset);
 
+    merged.start_offset = MAX(state->start_offset, record->state.start_offset);
+    merged.segments = (typeof(merged.segments)){0};
     VECTOR_EACH(summary, &record->state.segments)
         if (summary->end_offset > merged.start_offset)
             VECTOR_PUSH(&merged.segments, *summary);
@@ -103,8 +104,8 @@ bool settle_merged_files(struct recovering *run, const char *log_path,
     return true;
 }
 
-bool settle_producers(struct recovering *run, const char *log_path, const struct summary *summary,
-                      struct producers *producers)
+bool settle_history(struct recovering *run, const char *log_path, const struct summary *summary,
+                    struct producers *producers, epoch_vector *epochs)
 {
     struct path path = segment_path(log_path, summary->base_offset, "log");
     int file = run->disk->open(run->disk, path.text, DISK_DIRECT);
@@ -119,6 +120,7 @@ bool settle_producers(struct recovering *run, const char *log_path, const struct
            summary_expects(summary, next_offset, &batch) &&
            window_batch_is_intact(&window, position, &batch)) {
         producers_add(producers, &batch, summary->last_append_ms);
+        epochs_add(epochs, &batch);
         position += batch.size_bytes;
         next_offset = batch_last_offset(&batch) + 1;
     }

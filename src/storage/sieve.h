@@ -17,6 +17,8 @@ struct sieve {
     int64_t last_offset;
     int64_t now_ms;
     int64_t delete_retention_ms;
+    /* Tombstones this close below `clean_offset` stay: some replica has their keys' old records. */
+    int64_t held_offsets;
     struct keymap keys;
     bool full; /* the map took no more */
 

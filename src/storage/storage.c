@@ -108,6 +108,7 @@ static void tick_volume(struct volume *volume, int64_t now_ms)
     space_look(volume);
     checkpoint_tick(volume);
     cuts_check(volume);
+    truncations_check(volume);
     writers_release_idle(volume, now_ms - IDLE_MS);
 }
 
@@ -153,6 +154,7 @@ static bool volume_open(struct volume *volume, struct storage *storage, struct f
         .open = {opener_run},
         .remove = {removal_run},
         .answer_cuts = {cuts_answer},
+        .truncate = {truncations_advance},
     };
     TAILQ_INIT(&volume->logs);
     TAILQ_INIT(&volume->writers);
@@ -162,6 +164,7 @@ static bool volume_open(struct volume *volume, struct storage *storage, struct f
     TAILQ_INIT(&volume->uncreated);
     TAILQ_INIT(&volume->removed);
     TAILQ_INIT(&volume->cuts);
+    TAILQ_INIT(&volume->truncating);
     checkpoint_init(volume);
     space_init(volume);
     return journal_open(volume, error);
@@ -181,6 +184,7 @@ struct storage *storage_create(const struct storage_options *options,
     storage->tick.fire = tick;
     storage->retention.fire = check_retention;
     cleaner_init(storage);
+    scrub_init(storage);
     cache_init(&storage->cache, options->cache_bytes);
     producer_pool_init(&storage->producers, options->max_producer_states, recovery->run_id);
     while (storage->volume_count < recovery->folder_count) {
@@ -238,8 +242,17 @@ void storage_stop(struct storage *storage, struct task *stopped)
     storage->stopping.fire = poll_stop;
     timer_stop(storage->loop, &storage->tick);
     timer_stop(storage->loop, &storage->retention);
+    timer_stop(storage->loop, &storage->scrubber.timer);
     cleaner_stop(storage);
     timer_start(storage->loop, &storage->stopping, 0);
+}
+
+bool storage_is_flushed(const struct storage *storage)
+{
+    EACH_VOLUME(volume, storage)
+        if (volume->failed || !TAILQ_EMPTY(&volume->writers))
+            return false;
+    return true;
 }
 
 static void volume_close(struct volume *volume)
@@ -261,6 +274,7 @@ void storage_destroy(struct storage *storage)
     cleaner_stop(storage);
     timer_stop(storage->loop, &storage->tick);
     timer_stop(storage->loop, &storage->retention);
+    timer_stop(storage->loop, &storage->scrubber.timer);
     EACH_VOLUME(volume, storage)
         volume_close(volume);
     free(storage->volumes);

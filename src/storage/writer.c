@@ -301,13 +301,22 @@ static void release(struct writer *writer)
     writer_free(writer);
 }
 
+bool writer_release_if_stored(struct writer *writer)
+{
+    bool stored = lap_is_retired(writer_volume(writer), writer->changed_lap) &&
+                  writer->state == DISK_IDLE && writer->segment->log->removal == NULL;
+
+    if (stored)
+        release(writer);
+    return stored;
+}
+
 void writers_release_idle(struct volume *volume, int64_t since_ms)
 {
     for (struct writer *writer = TAILQ_FIRST(&volume->writers), *next; writer != NULL;
          writer = next) {
         next = TAILQ_NEXT(writer, link);
-        if (writer->changed_ms <= since_ms && lap_is_retired(volume, writer->changed_lap) &&
-            writer->state == DISK_IDLE && writer->segment->log->removal == NULL)
-            release(writer);
+        if (writer->changed_ms <= since_ms)
+            writer_release_if_stored(writer);
     }
 }

@@ -11,6 +11,7 @@ struct folder {
     char *path;
     struct uuid id; /* both are zero until the folder is claimed */
     struct uuid cluster_id;
+    int32_t node_id; /* -1 until then, and in format 1 */
     bool has_served; /* it holds a checkpoint */
     int64_t total_bytes;
     int64_t floor_bytes; /* appends stop when no more than this is free */
@@ -26,9 +27,9 @@ struct folder {
 MUST_CHECK bool folder_open(struct folder *folder, struct disk *disk, const char *path,
                             int64_t floor_bytes, struct error *error);
 
-/* Durably marks a new folder as one cluster's. */
+/* Durably marks the folder as one broker's. */
 MUST_CHECK bool folder_claim(struct folder *folder, struct disk *disk, struct uuid cluster_id,
-                             struct uuid id, struct error *error);
+                             int32_t node_id, struct uuid id, struct error *error);
 
 void folder_close(struct folder *folder, struct disk *disk);
 

@@ -14,12 +14,18 @@ struct log_offsets {
     int64_t start;
     int64_t committed;
     int64_t end;
+    int64_t first; /* of its oldest segment, where a copy of it can begin; at most `start` */
+};
+
+struct epoch_end {
+    int32_t epoch;
+    int64_t offset;
 };
 
 struct log_options {
     /* For a new log, `folder` is -1 and `state` is empty. Only `config` must outlive the log. */
     const struct recovered_log *found;
-    /* Called when the committed offset moves or the log goes offline. It may only read. */
+    /* Called when the committed offset moves, or anything else about it changes unasked. */
     void (*changed)(void *owner);
     void *owner;
     /* Its appends go on below the free-space floor, down to half of it. */
@@ -58,6 +64,12 @@ struct log_cut {
 void log_delete_below(struct log *log, struct log_cut *cut);
 
 struct log_offsets log_offsets(const struct log *log);
+
+/* The leader epoch of the last batch, and of the one at an offset. -1 if there is none. */
+int32_t log_last_epoch(const struct log *log);
+int32_t log_epoch_at(const struct log *log, int64_t offset);
+/* The latest epoch in the log that is no later than the one given, and where it ends. */
+struct epoch_end log_epoch_end(const struct log *log, int32_t epoch);
 
 struct log_usage {
     size_t folder; /* an index into log.dirs */

@@ -1,4 +1,5 @@
-/* Reading a log's committed records. Only the owning shard may call it, except where noted. */
+/* Reading a log's committed records, below its high watermark unless a follower reads.
+ *  Only the owning shard may call it, except where noted. */
 #pragma once
 
 #include "millrace/storage/log.h"
@@ -26,7 +27,8 @@ struct log_backlog {
 };
 
 /* What follows an offset, which is at least the start offset. Counts no further than the limit. */
-struct log_backlog log_backlog(const struct log *log, int64_t offset, int64_t limit_bytes);
+struct log_backlog log_backlog(const struct log *log, int64_t offset, int64_t limit_bytes,
+                               bool for_follower);
 
 struct log_read {
     int64_t offset; /* from the start offset to below the committed offset */
@@ -37,6 +39,8 @@ struct log_read {
 
     enum read_status status;
     struct log_bytes bytes;
+
+    bool for_follower; /* set by the caller: every committed batch, empty ones too */
 };
 
 /* Serves the read from the tail cache, without calling `done`, or returns false. */

@@ -24,6 +24,7 @@ struct recovered_log {
     /* Filled in by recovery, for log_open. */
     int folder;        /* -1: nothing is stored yet */
     byte_vector state; /* the caller frees it */
+    int32_t last_epoch; /* of its records, or -1 */
 };
 
 struct recovery {
@@ -36,6 +37,13 @@ struct recovery {
     int64_t max_producer_states;
     /* Random, and new at every start: it tells this run's journal frames from any other bytes. */
     int64_t run_id;
+
+    /*
+     * Optional. Says that a log may lack records that it once held or, with NULL, that any log may.
+     * It is called before the evidence is destroyed, and recovery fails if it does.
+     */
+    bool (*report_loss)(void *argument, const struct recovered_log *log, struct error *error);
+    void *argument;
 
     int64_t run_number; /* filled in by recovery */
 };

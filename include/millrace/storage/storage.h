@@ -32,6 +32,8 @@ struct storage_options {
     int64_t producer_expiration_ms;
     int64_t retention_check_ms;
     struct cleaner_options cleaner;
+    int64_t scrub_bytes_per_second; /* 0: sealed segments are checked only as they are read */
+    int64_t scrub_interval_ms;
 
     /* Deferred whenever a log that answered LOG_ROOM_LATER is worth asking again. */
     struct task *room_changed;
@@ -50,6 +52,9 @@ struct disk_space storage_folder_space(const struct storage *storage, size_t fol
 
 /* Once appends have ceased: moves everything into the segments, and then defers `stopped`. */
 void storage_stop(struct storage *storage, struct task *stopped);
+
+/* Whether all that it ever committed is in flushed segments, as after a stop that met no failure. */
+bool storage_is_flushed(const struct storage *storage);
 
 /* Frees it and its logs, once it has stopped or if its loop never ran. */
 void storage_destroy(struct storage *storage);

@@ -1,0 +1,34 @@
+/* Where each leader epoch starts in a log. Like producer state, it is a function of the batches. */
+#pragma once
+
+#include "millrace/record/batch.h"
+#include "millrace/storage/log.h"
+
+struct epoch_start {
+    int32_t epoch;
+    int64_t offset;
+};
+
+/* Both fields rise. */
+typedef VECTOR(struct epoch_start) epoch_vector;
+
+static inline int32_t epochs_last(const epoch_vector *epochs)
+{
+    return epochs->count > 0 ? VECTOR_LAST(epochs).epoch : -1;
+}
+
+static inline void epochs_add(epoch_vector *epochs, const struct batch_header *batch)
+{
+    if (batch->leader_epoch > epochs_last(epochs))
+        VECTOR_PUSH(epochs, (struct epoch_start){batch->leader_epoch, batch->base_offset});
+}
+
+/* Keeps what describes the offsets from `first` to below `end`, and the epoch just before them. */
+void epochs_keep(epoch_vector *epochs, int64_t first, int64_t end);
+struct epoch_end epochs_find_end(const epoch_vector *epochs, int32_t epoch, int64_t end_offset);
+/* The latest epoch that had started by an offset, or -1. */
+int32_t epochs_at(const epoch_vector *epochs, int64_t offset);
+epoch_vector epochs_copy(const epoch_vector *epochs);
+
+void epochs_pack(const epoch_vector *epochs, byte_vector *out);
+void epochs_unpack(epoch_vector *epochs, struct unpacker *in);

@@ -1,0 +1,283 @@
+/*
+ * Takes back the end of a log, or all of it. First the journal is emptied of the log, so that no
+ * replay can bring anything back. Then a checkpoint lowers the recovery point, and only then are the
+ * files cut. A crash in between leaves the log as it was, or shorter, but never shorter than asked.
+ *
+ * A file that was cut is never written again, since a splice may still be reading it.
+ */
+#include "files.h"
+#include "internal.h"
+#include "lookup.h"
+#include "millrace/base/logger.h"
+
+struct truncation_job {
+    struct job job;
+    struct log *log;
+    struct truncation truncation;
+    struct segment_view view;
+    struct summary summary; /* of the new last segment */
+    bool keep_records;
+    bool succeeded;
+    struct error error;
+};
+
+static void begin(struct log *log, int64_t offset, bool discard)
+{
+    CHECK(!log_is_truncating(log));
+    log->truncation = (struct truncation){TRUNCATION_SETTLING, offset, discard};
+    TAILQ_INSERT_TAIL(&log->volume->truncating, log, truncation.link);
+    cleaner_update(log);
+    truncations_check(log->volume);
+}
+
+void log_truncate(struct log *log, int64_t offset)
+{
+    CHECK(offset < log_active(log)->summary.end_offset);
+    begin(log, offset, false);
+}
+
+void log_discard(struct log *log, int64_t offset)
+{
+    begin(log, offset, true);
+}
+
+bool log_is_truncating(const struct log *log)
+{
+    return log->truncation.step != TRUNCATION_NONE;
+}
+
+void truncation_forget(struct log *log)
+{
+    if (log_is_truncating(log))
+        TAILQ_REMOVE(&log->volume->truncating, log, truncation.link);
+    log->truncation.step = TRUNCATION_NONE;
+}
+
+static void finish(struct log *log)
+{
+    truncation_forget(log);
+    VECTOR_FREE(&log->truncation.removed_bases);
+    cleaner_update(log);
+    log->changed(log->owner);
+}
+
+static void give_up(struct log *log, const char *reason)
+{
+    logger_warn("%s cannot be truncated to offset %" PRId64 ", as %s; it needs a new copy",
+                log->path, log->truncation.offset, reason);
+    log->incomplete = true;
+    finish(log);
+}
+
+static void await_checkpoint(struct log *log, int step)
+{
+    log->truncation.step = step;
+    log->truncation.lap = log->volume->journal.lap;
+    checkpoint_request(log->volume);
+}
+
+static void start_job(struct log *log, enum helper helper, struct truncation_job job)
+{
+    job.log = log;
+    job.truncation = log->truncation;
+    log->holds++;
+    storage_start_job(log->volume->storage, helper,
+                      memcpy(memory_allocate(sizeof(job)), &job, sizeof(job)));
+}
+
+static void end_job(struct truncation_job *job)
+{
+    job->log->volume->storage->in_flight--;
+    log_release(job->log);
+    segment_view_free(&job->view);
+    free(job);
+}
+
+static void end_with(struct log *log, struct summary summary)
+{
+    struct segment *last = log_add_segment(log, summary);
+
+    last->file_exists = true;
+    log->committed_offset = summary.end_offset;
+    log->in_checkpoints = true;
+    await_checkpoint(log, TRUNCATION_LOWERING);
+}
+
+static void forget_everything(struct log *log)
+{
+    log->incomplete = log_is_incomplete(log);
+    while (log->segments.count > 0)
+        log_drop_last_segment(log);
+    producers_clear(&log->producers);
+    VECTOR_FREE(&log->epochs);
+    VECTOR_FREE(&log->damaged_state);
+    log->start_offset = log->truncation.offset;
+    log->truncation.is_recorded_as_discard = true;
+    end_with(log, summary_empty(log->start_offset, log->config->index_interval_bytes));
+}
+
+static void forget_end(struct log *log, struct summary summary)
+{
+    while (log_active(log)->summary.base_offset > summary.base_offset) {
+        VECTOR_PUSH(&log->truncation.removed_bases, log_active(log)->summary.base_offset);
+        log_drop_last_segment(log);
+    }
+    log_drop_last_segment(log);
+    producers_truncate(&log->producers, summary.end_offset);
+    epochs_keep(&log->epochs, 0, summary.end_offset);
+    end_with(log, summary);
+}
+
+static void measure(struct job *base, struct loop *loop)
+{
+    struct truncation_job *job = CONTAINER_OF(base, struct truncation_job, job);
+
+    job->succeeded = lookup_summary_before(&job->view, loop_io(loop)->disk, job->truncation.offset,
+                                           &job->summary) == READ_OK;
+}
+
+static void on_measured(struct job *base)
+{
+    struct truncation_job *job = CONTAINER_OF(base, struct truncation_job, job);
+    struct log *log = job->log;
+
+    if (log->removal == NULL && !job->succeeded)
+        give_up(log, "its segment cannot be read");
+    else if (log->removal == NULL && job->summary.end_offset < log->start_offset)
+        give_up(log, "it starts later");
+    else if (log->removal == NULL)
+        forget_end(log, job->summary);
+    end_job(job);
+}
+
+static void start_measuring(struct log *log)
+{
+    const struct segment *segment = log_find_segment(log, log->truncation.offset);
+
+    if (segment == NULL || log->truncation.offset < segment->summary.base_offset) {
+        give_up(log, "it has no such offset");
+    } else if (summary_is_cleaned(&segment->summary)) {
+        give_up(log, "it has been compacted past there");
+    } else {
+        log->truncation.step = TRUNCATION_MEASURING;
+        start_job(log, HELPER_READS,
+                  (struct truncation_job){{measure, on_measured},
+                                          .view = segment_view_of(segment, INT64_MAX)});
+    }
+}
+
+static bool empty_folder(struct truncation_job *job, struct disk *disk)
+{
+    const struct log *log = job->log;
+
+    return (!uuid_is_zero(log_folder_topic_id(disk, log->path)) ||
+            log_folder_create(disk, log->path, log->id.topic_id, &job->error)) &&
+           log_folder_empty(disk, log->path, job->summary.base_offset, job->keep_records,
+                            &job->error) &&
+           folder_sync(disk, log->volume->folder->path, &job->error);
+}
+
+static bool cut_files(struct truncation_job *job, struct disk *disk)
+{
+    const char *path = job->log->path;
+    const struct summary *last = &job->summary;
+    struct path file = segment_path(path, last->base_offset, "log");
+
+    /* One at a time and newest first, so that a crash leaves no gap. */
+    VECTOR_EACH(base_offset, &job->truncation.removed_bases)
+        if (!segment_files_remove(disk, path, *base_offset, &job->error) ||
+            !folder_sync(disk, path, &job->error))
+            return false;
+    for (int kind = 0; kind < INDEX_KINDS; kind++) {
+        bool trimmed = /* or else it is rebuilt */
+            index_write(&(struct index){last->index_bytes[kind]}, disk,
+                        segment_path(path, last->base_offset, index_extensions[kind]).text);
+
+        (void)trimmed;
+    }
+    return last->size_bytes > 0
+               ? file_trim(disk, file.text, last->size_bytes, true, &job->error)
+               : file_replace(disk, path, strrchr(file.text, '/') + 1, slice_of("", 0), &job->error);
+}
+
+static void cut(struct job *base, struct loop *loop)
+{
+    struct truncation_job *job = CONTAINER_OF(base, struct truncation_job, job);
+
+    job->succeeded = (job->truncation.discard ? empty_folder : cut_files)(job, loop_io(loop)->disk);
+}
+
+static void conclude(struct log *log)
+{
+    if (log->truncation.discard) {
+        log->incomplete = log->truncation.is_recorded_as_discard = false;
+        log->folder_exists = true;
+        await_checkpoint(log, TRUNCATION_RAISING);
+        return;
+    }
+    if (log_active(log)->summary.size_bytes > 0)
+        log_roll(log);
+    finish(log);
+}
+
+static void on_cut(struct job *base)
+{
+    struct truncation_job *job = CONTAINER_OF(base, struct truncation_job, job);
+    struct log *log = job->log;
+
+    if (log->removal == NULL && job->succeeded)
+        conclude(log);
+    else if (log->removal == NULL && volume_stall_or_fail(log->volume, &job->error) == DISK_STALLED)
+        log->truncation.step = TRUNCATION_LOWERING;
+    end_job(job);
+}
+
+static bool has_settled(struct log *log)
+{
+    bool stored = true;
+
+    VECTOR_EACH(segment, &log->segments) {
+        struct writer *writer = (*segment)->writer;
+
+        if (writer != NULL && writer->changed_lap == log->volume->journal.lap)
+            checkpoint_request(log->volume);
+        stored = (writer == NULL || writer_release_if_stored(writer)) && stored;
+    }
+    return stored && log->holds == 0;
+}
+
+static void advance(struct log *log)
+{
+    const struct truncation *truncation = &log->truncation;
+    bool recorded = lap_is_retired(log->volume, truncation->lap);
+
+    if (truncation->step == TRUNCATION_SETTLING && has_settled(log)) {
+        (truncation->discard ? forget_everything : start_measuring)(log);
+    } else if (truncation->step == TRUNCATION_LOWERING && recorded) {
+        log->truncation.step = TRUNCATION_CUTTING;
+        start_job(log, HELPER_CHECKPOINTS,
+                  (struct truncation_job){{cut, on_cut},
+                                          .summary = log_active(log)->summary,
+                                          .keep_records = log->incomplete});
+    } else if (truncation->step == TRUNCATION_RAISING && recorded) {
+        finish(log);
+    }
+}
+
+void truncations_advance(struct task *task)
+{
+    struct volume *volume = CONTAINER_OF(task, struct volume, truncate);
+
+    if (volume->failed || volume->stalled || volume->storage->stopped != NULL)
+        return;
+    for (struct log *log = TAILQ_FIRST(&volume->truncating), *next; log != NULL; log = next) {
+        next = TAILQ_NEXT(log, truncation.link);
+        advance(log);
+    }
+}
+
+void truncations_check(struct volume *volume)
+{
+    if (!TAILQ_EMPTY(&volume->truncating))
+        loop_defer(volume->storage->loop, &volume->truncate);
+}
