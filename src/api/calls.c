@@ -5,6 +5,8 @@ enum kafka_error calls_add(struct calls *calls, struct partition_call *call,
 {
     if (!topic_has_partition(topic, partition))
         return KAFKA_UNKNOWN_TOPIC_OR_PARTITION;
+    if (topic->partitions[partition].shard == NO_SHARD)
+        return KAFKA_NOT_LEADER_OR_FOLLOWER;
     *call = (struct partition_call){{topic->id, partition}, topic->partitions[partition].shard};
     *(calls->last ? &calls->last->next : &calls->first) = call;
     calls->last = call;

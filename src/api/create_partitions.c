@@ -8,15 +8,29 @@ struct create_partitions {
     enum repeat *repeats;
 };
 
-static void check_assignments(const struct request *request,
+/* New partitions are like the first, as in Kafka. */
+static struct placement placement_like(const struct topic *topic)
+{
+    const struct partition_state *first = topic->partitions[0].state;
+
+    if (first == NULL)
+        return (struct placement){topic->placement.factor, topic->placement.grows};
+    return (struct placement){MIN(MAX(replica_count_of(first), first->goal), REPLICAS_MAX),
+                              .grows = first->goal > 0};
+}
+
+static void check_assignments(struct request *request,
                               const struct create_partitions_request_topic *in,
                               const struct topic *topic, struct topic_change *change)
 {
     if ((int64_t)in->assignments.count != (int64_t)in->count - topic->partition_count)
         change_refuse(change, KAFKA_INVALID_REPLICA_ASSIGNMENT,
                       "there must be one assignment for each added partition");
-    VECTOR_EACH(assignment, &in->assignments)
-        change_check_replicas(change, assignment->broker_ids, request->shard->node->id);
+    change_begin_assigning(change, &request->arena, topic->partition_count, in->assignments.count,
+                           (size_t)replica_count_of(topic->partitions[0].state));
+    for (size_t i = 0; i < in->assignments.count; i++)
+        change_assign(change, request->shard->image->roster, i,
+                      in->assignments.items[i].broker_ids);
 }
 
 static struct topic_change consider(struct request *request,
@@ -29,6 +43,7 @@ static struct topic_change consider(struct request *request,
         return (struct topic_change){KAFKA_UNKNOWN_TOPIC_OR_PARTITION, "there is no such topic",
                                      .name = in->name};
     change.id = topic->id;
+    change.placement = placement_like(topic);
     if (in->count <= topic->partition_count)
         change_refuse(&change, KAFKA_INVALID_PARTITIONS,
                       (const char *)arena_format(

@@ -20,15 +20,18 @@ static void check_assignments(struct request *request, const struct create_topic
     if (in->num_partitions != -1 || in->replication_factor != -1)
         change_refuse(change, KAFKA_INVALID_REQUEST,
                       "with assignments, the partitions and the replication factor must be -1");
+    change_begin_assigning(change, &request->arena, 0, in->assignments.count,
+                           in->assignments.items[0].broker_ids.count);
     VECTOR_EACH(assignment, &in->assignments) {
         size_t index = (size_t)assignment->partition_index;
 
-        if (index >= in->assignments.count || seen[index])
+        if (index >= in->assignments.count || seen[index]) {
             change_refuse(change, KAFKA_INVALID_REPLICA_ASSIGNMENT,
                           "the partitions must be numbered from 0, once each");
-        else
-            seen[index] = true;
-        change_check_replicas(change, assignment->broker_ids, request->shard->node->id);
+            return;
+        }
+        seen[index] = true;
+        change_assign(change, request->shard->image->roster, index, assignment->broker_ids);
     }
 }
 
@@ -36,10 +39,9 @@ static struct topic_change consider(struct request *request,
                                     const struct create_topics_request_topic *in)
 {
     bool assigned = in->assignments.count > 0;
-    struct topic_change change =
-        change_for_creation(request->shard->node->config, in->name,
-                            assigned ? (int64_t)in->assignments.count : in->num_partitions,
-                            assigned ? 1 : in->replication_factor);
+    struct topic_change change = change_for_creation(
+        request->shard, in->name, assigned ? (int64_t)in->assignments.count : in->num_partitions,
+        assigned ? 1 : in->replication_factor);
 
     /* A client that makes sure of its topic at each start relies on this error before any other. */
     if (image_find(request->shard->image, in->name) != NULL)
@@ -69,13 +71,16 @@ static enum step ask_control(struct request *request)
 static void describe_created(struct request *request, const struct topic_change *change,
                              struct create_topics_response_topic *out)
 {
-    struct setting_scope scope = {LAYER_TOPIC, request->shard->node->config,
-                                  request->shard->image->settings, change->overrides};
+    struct setting_scope scope = {
+        LAYER_TOPIC, request->shard->node->config, request->shard->image->settings,
+        change->overrides,
+        .replica_count =
+            MIN(change->placement.factor, roster_count_staying(request->shard->image->roster))};
     struct setting_report report;
 
     out->topic_id = change->id;
     out->num_partitions = change->partition_count;
-    out->replication_factor = 1;
+    out->replication_factor = (int16_t)scope.replica_count;
     if (request_version(request) < FIRST_VERSION_WITH_SETTINGS)
         return;
     out->configs.items = ARENA_NEW(&request->arena, struct create_topics_response_config,

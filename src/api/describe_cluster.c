@@ -6,14 +6,13 @@ enum { ENDPOINT_BROKERS = 1, ENDPOINT_CONTROLLERS };
 struct describe_cluster {
     struct describe_cluster_request in;
     struct describe_cluster_response out;
-    struct describe_cluster_response_broker broker;
 };
 
 static enum step answer(struct request *request)
 {
     struct describe_cluster *describe = request_state(request);
-    const struct node *node = request->shard->node;
-    struct endpoint endpoint = request_endpoint(request);
+    const struct roster *roster = request->shard->image->roster;
+    struct describe_cluster_response_broker_array *brokers = &describe->out.brokers;
 
     if (describe->in.endpoint_type != ENDPOINT_BROKERS) {
         describe->out.error_code = describe->in.endpoint_type == ENDPOINT_CONTROLLERS
@@ -22,11 +21,17 @@ static enum step answer(struct request *request)
         describe->out.error_message = slice_of_text("this is a broker; use --bootstrap-server");
         return STEP_REPLY;
     }
-    describe->broker = (struct describe_cluster_response_broker){
-        node->id, endpoint.host, endpoint.port, slice_of_text(node->config->rack)};
-    describe->out.brokers = (struct describe_cluster_response_broker_array){&describe->broker, 1};
-    describe->out.cluster_id = slice_of_text(node->cluster_id.text);
-    describe->out.controller_id = node->id;
+    brokers->items =
+        ARENA_NEW(&request->arena, struct describe_cluster_response_broker, roster->count);
+    VECTOR_EACH(member, roster) {
+        const struct endpoint *endpoint = request_endpoint(request, member->id);
+
+        if (endpoint != NULL)
+            brokers->items[brokers->count++] = (struct describe_cluster_response_broker){
+                member->id, endpoint->host, endpoint->port, member->rack};
+    }
+    describe->out.cluster_id = slice_of_text(request->shard->node->cluster_id.text);
+    describe->out.controller_id = request_controller_id(request);
     if (describe->in.include_cluster_authorized_operations)
         describe->out.cluster_authorized_operations = ALL_CLUSTER_OPERATIONS;
     return STEP_REPLY;

@@ -1,15 +1,22 @@
 /*
  * Waits for enough bytes, shares the reply's budget among the partitions in the order asked, and
- * has the owners lend their bytes. Fetch sessions are declined, which every client accepts.
+ * has the owners lend their bytes. Followers are served just as consumers are.
  */
+#include "fetch_session.h"
 #include "fetch_wait.h"
 #include "handlers.h"
+
+#include <sodium.h>
 
 enum {
     FIRST_VERSION_WITH_BATCHES = 4,
     FIRST_VERSION_WITH_STORAGE_ERROR = 6,
     READ_COMMITTED = 1,
     BUDGET_RETRY_MS = 10,
+    ANY_REPLICA = -2,
+    /* How often it starts over for partitions that have woken, before it leaves them to the next.
+     */
+    RESTARTS_MAX = 4,
 };
 
 struct fetch {
@@ -18,6 +25,10 @@ struct fetch {
     struct fetch_wait wait;
     struct fetch_item *items;
     int64_t give_up_ms; /* on room for the reply */
+    struct fetch_reader reader;
+    struct fetch_session *session;
+    bool is_stirred;
+    int restarts;
 };
 
 static enum kafka_error add_item(struct request *request, const struct topic *topic,
@@ -40,11 +51,15 @@ static struct fetch_item **prepare_topic(struct request *request,
     const struct topic *topic = image_find(request->shard->image, in->topic);
     struct fetch_item *items = ARENA_NEW(&request->arena, struct fetch_item, in->partitions.count);
 
+    /* Another broker may still know the name as a deleted topic's. */
+    if (topic != NULL && !uuid_is_zero(in->expected_id) && !uuid_equal(in->expected_id, topic->id))
+        topic = NULL;
     out->topic = in->topic;
     out->partitions = fetch_response_partition_array_create(&request->arena, in->partitions.count);
     for (size_t i = 0; i < in->partitions.count; i++) {
         struct fetch_item *item = *link = &items[i];
 
+        item->reader = &fetch->reader;
         item->in = &in->partitions.items[i];
         item->out = &out->partitions.items[i];
         item->out->partition_index = item->in->partition;
@@ -53,33 +68,105 @@ static struct fetch_item **prepare_topic(struct request *request,
         if (fetch->in.isolation_level != READ_COMMITTED)
             item->out->aborted_transactions.items = NULL;
         if (item->out->error_code != KAFKA_NONE)
-            fetch->in.max_wait_ms = 0;
+            fetch->give_up_ms = 0;
         link = &item->next;
     }
     return link;
 }
 
-static enum step prepare(struct request *request)
+static void on_stirred(struct request *request)
+{
+    struct fetch *fetch = request_state(request);
+
+    fetch->is_stirred = true;
+    fetch_wait_hurry(&fetch->wait);
+}
+
+static void begin_waiting(struct request *request)
 {
     struct fetch *fetch = request_state(request);
     struct fetch_item **link = &fetch->items;
 
-    if (fetch->in.session_epoch != 0 && fetch->in.session_epoch != -1) {
-        fetch->out.error_code = KAFKA_FETCH_SESSION_ID_NOT_FOUND;
-        return STEP_REPLY;
-    }
-    if (request_version(request) < FIRST_VERSION_WITH_BATCHES)
-        request_warn(request, "message formats 0 and 1 are not served; set the client's Kafka "
-                              "version to 0.11 or later");
+    if (fetch->session != NULL)
+        fetch->in.topics = fetch_session_list(fetch->session, request, on_stirred);
+    fetch->items = NULL;
+    fetch->wait = (struct fetch_wait){0};
+    fetch->is_stirred = false;
     fetch->out.responses =
         fetch_response_topic_array_create(&request->arena, fetch->in.topics.count);
     for (size_t i = 0; i < fetch->in.topics.count; i++)
         link = prepare_topic(request, &fetch->in.topics.items[i], &fetch->out.responses.items[i],
                              link);
+    fetch_wait_start(&fetch->wait, request, fetch->give_up_ms - loop_now_ms(request->shard->loop),
+                     fetch->session != NULL);
+}
+
+/* A follower's fetch is an acknowledgement, so no one but that broker's present run may make it. */
+static bool identify_reader(struct request *request)
+{
+    struct fetch *fetch = request_state(request);
+    const struct fetch_request *in = &fetch->in;
+    const struct cluster_member *member =
+        roster_find(request->shard->image->roster, in->replica_id);
+
+    if (in->replica_id < 0) {
+        fetch->reader.kind =
+            in->replica_id == ANY_REPLICA ? READER_OF_ANY_REPLICA : READER_CONSUMER;
+        return true;
+    }
+    if (member == NULL || member->id == request->shard->node->id || uuid_is_zero(member->secret) ||
+        sodium_memcmp(&in->replica_secret, &member->secret, sizeof(struct uuid)) != 0)
+        return false;
+    fetch->reader = (struct fetch_reader){READER_FOLLOWER, member->id, member->identity.run};
+    exchange_trust(&request->exchange);
+    return true;
+}
+
+/* Older versions have no place for the error but in each partition. */
+static enum step refuse_impostor(struct request *request)
+{
+    struct fetch *fetch = request_state(request);
+
+    request_warn(request, "it fetches as broker %d, and has not shown that it is",
+                 fetch->in.replica_id);
+    fetch->out.error_code = KAFKA_CLUSTER_AUTHORIZATION_FAILED;
+    fetch->out.responses =
+        fetch_response_topic_array_create(&request->arena, fetch->in.topics.count);
+    for (size_t i = 0; i < fetch->in.topics.count; i++) {
+        const struct fetch_request_topic *in = &fetch->in.topics.items[i];
+        struct fetch_response_topic *out = &fetch->out.responses.items[i];
+
+        out->topic = in->topic;
+        out->partitions =
+            fetch_response_partition_array_create(&request->arena, in->partitions.count);
+        for (size_t j = 0; j < in->partitions.count; j++) {
+            out->partitions.items[j].partition_index = in->partitions.items[j].partition;
+            out->partitions.items[j].error_code = KAFKA_CLUSTER_AUTHORIZATION_FAILED;
+            out->partitions.items[j].high_watermark = -1;
+        }
+    }
+    return STEP_REPLY;
+}
+
+static enum step prepare(struct request *request)
+{
+    struct fetch *fetch = request_state(request);
+    enum kafka_error error;
+
+    if (!identify_reader(request))
+        return refuse_impostor(request);
+    fetch->session =
+        fetch_session_open(request, &fetch->in, fetch->reader.kind == READER_FOLLOWER, &error);
+    fetch->out.error_code = (int16_t)error;
+    if (error != KAFKA_NONE)
+        return STEP_REPLY;
+    if (request_version(request) < FIRST_VERSION_WITH_BATCHES)
+        request_warn(request, "message formats 0 and 1 are not served; set the client's Kafka "
+                              "version to 0.11 or later");
     fetch->in.max_bytes =
         (int32_t)clamp(fetch->in.max_bytes, 0, request->shard->node->config->fetch_max_bytes);
     fetch->give_up_ms = loop_now_ms(request->shard->loop) + fetch->in.max_wait_ms;
-    fetch_wait_start(&fetch->wait, request, fetch->in.max_wait_ms);
+    begin_waiting(request);
     return STEP_NEXT;
 }
 
@@ -88,7 +175,13 @@ static enum step wait_for_bytes(struct request *request)
     struct fetch *fetch = request_state(request);
     int64_t min_bytes = MIN(fetch->in.min_bytes, MAX(fetch->in.max_bytes, 1));
 
-    return fetch_wait_is_over(&fetch->wait, min_bytes) ? STEP_NEXT : STEP_AGAIN;
+    if (!fetch_wait_is_over(&fetch->wait, min_bytes))
+        return STEP_AGAIN;
+    if (!fetch->is_stirred || fetch_wait_has_found(&fetch->wait, min_bytes) ||
+        loop_now_ms(request->shard->loop) >= fetch->give_up_ms || fetch->restarts++ == RESTARTS_MAX)
+        return STEP_NEXT;
+    begin_waiting(request);
+    return STEP_AGAIN;
 }
 
 static void share_out(struct fetch *fetch, int64_t budget_bytes)
@@ -100,6 +193,7 @@ static void share_out(struct fetch *fetch, int64_t budget_bytes)
         if (item->backlog.readable_bytes == 0)
             continue;
         item->wanted = true;
+        item->read.for_follower = fetch->reader.kind == READER_FOLLOWER;
         item->read.offset = item->in->fetch_offset;
         item->read.max_bytes = MIN(item->backlog.readable_bytes, budget_bytes);
         /* So that a consumer gets past a batch larger than its limits. */
@@ -140,6 +234,8 @@ static void on_read(struct log_read *read)
     };
     struct fetch_item *item = CONTAINER_OF(read, struct fetch_item, read);
 
+    if (item->is_throttled)
+        partition_throttle_spend(item->call.shard_call->owner, read->bytes.size_bytes);
     item->out->error_code = (int16_t)errors[read->status];
     item->out->records =
         (union wire_records){.source = &read->bytes, .size = read->bytes.size_bytes};
@@ -188,13 +284,18 @@ static void trim_to_limit(const struct fetch *fetch)
 
 static enum step answer(struct request *request)
 {
-    const struct fetch *fetch = request_state(request);
+    struct fetch *fetch = request_state(request);
 
     trim_to_limit(fetch);
     for (const struct fetch_item *item = fetch->items; item != NULL; item = item->next)
         if (item->out->error_code == KAFKA_STORAGE_ERROR &&
             request_version(request) < FIRST_VERSION_WITH_STORAGE_ERROR)
             item->out->error_code = KAFKA_NOT_LEADER_OR_FOLLOWER;
+    if (fetch->session != NULL) {
+        fetch->out.session_id = fetch_session_id(fetch->session);
+        fetch_session_finish(fetch->session, fetch->items, &fetch->out,
+                             fetch->in.session_epoch > 0);
+    }
     return STEP_REPLY;
 }
 

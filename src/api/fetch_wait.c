@@ -10,38 +10,18 @@ static struct fetch_item *item_of(struct partition_call *call)
     return CONTAINER_OF(call, struct fetch_item, call);
 }
 
-void fetch_survey(struct fetch_item *item, const struct partition *partition)
-{
-    struct fetch_response_partition *out = item->out;
-    /* Here alone, Kafka takes any negative epoch for none. */
-    enum kafka_error error = partition_check(partition, MAX(item->in->current_leader_epoch, -1));
-    struct log_offsets offsets =
-        error == KAFKA_NONE ? log_offsets(partition->log) : (struct log_offsets){0};
-    int64_t offset = item->in->fetch_offset;
-
-    if (error == KAFKA_NONE && (offset < offsets.start || offset > offsets.end))
-        error = KAFKA_OFFSET_OUT_OF_RANGE;
-    out->error_code = (int16_t)error;
-    out->high_watermark = out->last_stable_offset =
-        error == KAFKA_NONE ? partition_high_watermark(partition) : -1;
-    out->log_start_offset = error == KAFKA_NONE ? offsets.start : -1;
-    item->backlog = offset < out->high_watermark && error == KAFKA_NONE
-                        ? log_backlog(partition->log, offset, item->in->partition_max_bytes, false)
-                        : (struct log_backlog){0};
-}
-
 static void survey_again(struct fetch_group *group, struct fetch_item *item,
                          const struct partition *partition)
 {
     group->found_bytes -= item->backlog.likely_bytes;
     fetch_survey(item, partition);
     group->found_bytes += item->backlog.likely_bytes;
-    group->found_error = group->found_error || item->out->error_code != KAFKA_NONE;
+    group->found_urgent = group->found_urgent || item->is_urgent;
 }
 
 static bool has_enough(const struct fetch_group *group)
 {
-    return group->found_error || group->found_bytes >= group->wanted_bytes;
+    return group->found_urgent || group->found_bytes >= group->wanted_bytes;
 }
 
 static void stop_watching(struct task *task)
@@ -73,14 +53,17 @@ static void watch_on_owner(struct shard_call *call)
         struct fetch_item *item = item_of(each);
         struct partition *partition = partition_find(call->owner, each->id);
 
+        fetch_count(item, partition);
         survey_again(group, item, partition);
         item->watch.changed = on_changed;
         if (!has_enough(group))
             partition_watch(partition, &item->watch);
     }
     group->watching = true;
-    if (has_enough(group))
+    if (has_enough(group)) {
+        loop_cancel(call->owner->loop, &group->finish);
         stop_watching(&group->finish);
+    }
 }
 
 /* The call may be on its way back already. It is not sent again before this job has returned. */
@@ -126,18 +109,28 @@ void fetch_wait_hurry(struct fetch_wait *wait)
 {
     wait->over = true;
     recall_all(wait);
+    if (wait->is_idling)
+        timer_start(wait->request->shard->loop, &wait->deadline, 0);
 }
 
 static void on_deadline(struct timer *timer)
 {
-    fetch_wait_hurry(CONTAINER_OF(timer, struct fetch_wait, deadline));
+    struct fetch_wait *wait = CONTAINER_OF(timer, struct fetch_wait, deadline);
+    bool was_idling = wait->is_idling;
+
+    wait->is_idling = false;
+    fetch_wait_hurry(wait);
+    if (was_idling)
+        request_resume(wait->request);
 }
 
-void fetch_wait_start(struct fetch_wait *wait, struct request *request, int64_t max_wait_ms)
+void fetch_wait_start(struct fetch_wait *wait, struct request *request, int64_t max_wait_ms,
+                      bool may_idle)
 {
     calls_group(&wait->calls, request, sizeof(struct fetch_group));
     wait->request = request;
-    wait->over = max_wait_ms <= 0;
+    wait->over = wait->over || max_wait_ms <= 0;
+    wait->may_idle = may_idle;
     wait->deadline.fire = on_deadline;
     timer_start(request->shard->loop, &wait->deadline, MAX(max_wait_ms, 0));
 }
@@ -168,13 +161,28 @@ bool fetch_wait_is_over(struct fetch_wait *wait, int64_t min_bytes)
 
     for (struct shard_call *call = wait->calls.groups; call != NULL; call = call->next) {
         found_bytes += group_of(call)->found_bytes;
-        wait->over = wait->over || group_of(call)->found_error;
+        wait->over = wait->over || group_of(call)->found_urgent;
     }
     if (wait->calls.groups != NULL &&
         (!wait->surveyed || (!wait->over && found_bytes < min_bytes))) {
         send_watches(wait, min_bytes - found_bytes);
         return false;
     }
+    if (wait->calls.groups == NULL && wait->may_idle && !wait->over && min_bytes > 0) {
+        wait->is_idling = true;
+        wait->request->pending++;
+        return false;
+    }
     timer_stop(wait->request->shard->loop, &wait->deadline);
     return true;
+}
+
+bool fetch_wait_has_found(const struct fetch_wait *wait, int64_t min_bytes)
+{
+    for (struct shard_call *call = wait->calls.groups; call != NULL; call = call->next) {
+        if (group_of(call)->found_urgent)
+            return true;
+        min_bytes -= group_of(call)->found_bytes;
+    }
+    return min_bytes <= 0;
 }

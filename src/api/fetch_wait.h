@@ -5,20 +5,7 @@
  */
 #pragma once
 
-#include "calls.h"
-#include "millrace/storage/read.h"
-
-struct fetch_item {
-    struct partition_call call;
-    const struct fetch_request_partition *in;
-    struct fetch_response_partition *out;
-    struct fetch_item *next; /* in the request's order */
-
-    struct partition_watch watch;
-    struct log_backlog backlog;
-    struct log_read read;
-    bool wanted; /* it has a part of the reply's budget */
-};
+#include "fetch_survey.h"
 
 struct fetch_group {
     struct shard_call call;
@@ -28,7 +15,7 @@ struct fetch_group {
 
     int64_t wanted_bytes;
     int64_t found_bytes;
-    bool found_error;
+    bool found_urgent;
     bool watching;
     struct task finish;
 };
@@ -40,12 +27,15 @@ struct fetch_wait {
     bool over;
     bool surveyed;
     bool recalled;
+    bool may_idle;
+    bool is_idling;
 };
 
-/* Sets the item's error, offsets and backlog from the partition, which may be NULL. */
-void fetch_survey(struct fetch_item *item, const struct partition *partition);
-
-void fetch_wait_start(struct fetch_wait *wait, struct request *request, int64_t max_wait_ms);
+/* With `may_idle`, it waits even if there is no partition to watch. */
+void fetch_wait_start(struct fetch_wait *wait, struct request *request, int64_t max_wait_ms,
+                      bool may_idle);
 /* True once every item is surveyed and it is time to answer. Otherwise the request is pending. */
 bool fetch_wait_is_over(struct fetch_wait *wait, int64_t min_bytes);
+/* Whether it ended with anything that the reader is waiting for. */
+bool fetch_wait_has_found(const struct fetch_wait *wait, int64_t min_bytes);
 void fetch_wait_hurry(struct fetch_wait *wait);

@@ -8,22 +8,41 @@ struct find_coordinator {
     struct find_coordinator_response out;
 };
 
+static int32_t find_group_coordinator(const struct request *request, struct slice group_id)
+{
+    const struct topic *topic = image_find(request->shard->image, slice_of_text(OFFSETS_TOPIC));
+    const struct partition_state *state =
+        topic != NULL ? topic->partitions[group_partition(group_id, topic->partition_count)].state
+                      : NULL;
+
+    return state != NULL ? state->leader : NO_BROKER;
+}
+
 static struct find_coordinator_response_coordinator locate(const struct request *request,
                                                            int key_type, struct slice key)
 {
-    struct endpoint endpoint = request_endpoint(request);
+    struct find_coordinator_response_coordinator out = {
+        .key = key, .node_id = NO_BROKER, .port = -1};
+    /* This broker will itself tell a producer that it serves no transactions. */
+    int32_t id =
+        key_type == KEY_GROUP ? find_group_coordinator(request, key) : request->shard->node->id;
+    const struct endpoint *endpoint = request_endpoint(request, id);
 
-    if (key_type == KEY_GROUP || key_type == KEY_TRANSACTION)
-        return (struct find_coordinator_response_coordinator){.key = key,
-                                                              .node_id = request->shard->node->id,
-                                                              .host = endpoint.host,
-                                                              .port = endpoint.port};
-    return (struct find_coordinator_response_coordinator){
-        .key = key,
-        .node_id = -1,
-        .port = -1,
-        .error_code = KAFKA_INVALID_REQUEST,
-        .error_message = slice_of_text("the key's type is unknown")};
+    if (key_type != KEY_GROUP && key_type != KEY_TRANSACTION) {
+        out.error_code = KAFKA_INVALID_REQUEST;
+        out.error_message = slice_of_text("the key's type is unknown");
+    } else if (endpoint == NULL) {
+        out.error_code = KAFKA_COORDINATOR_NOT_AVAILABLE;
+        out.error_message =
+            slice_of_text(request->proposal != NULL && request->proposal->changes.items[0].message
+                              ? request->proposal->changes.items[0].message
+                              : "its partition of " OFFSETS_TOPIC " has no leader");
+    } else {
+        out.node_id = id;
+        out.host = endpoint->host;
+        out.port = endpoint->port;
+    }
+    return out;
 }
 
 static enum step create_topic(struct request *request)

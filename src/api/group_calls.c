@@ -39,7 +39,7 @@ enum step groups_create_topic(struct request *request)
 
     struct topic_change *change = ARENA_NEW(&request->arena, struct topic_change, 1);
 
-    *change = change_for_offsets_topic(request->shard->node->config, &request->arena);
+    *change = change_for_offsets_topic(request->shard, &request->arena);
     request_propose(request, (struct proposal){PROPOSE_CREATE_TOPICS, {change, 1}});
     return STEP_NEXT;
 }
@@ -54,7 +54,8 @@ static struct group_item *add_item(struct request *request, struct group_call ca
     arena_init(&item->work.call.arena, item->memory, sizeof(item->memory));
     if (call.error == KAFKA_NONE &&
         calls_add(&calls->calls, &item->call, offsets_topic(request), partition) != KAFKA_NONE)
-        item->work.call.error = KAFKA_COORDINATOR_NOT_AVAILABLE;
+        item->work.call.error = offsets_topic(request) != NULL ? KAFKA_NOT_COORDINATOR
+                                                               : KAFKA_COORDINATOR_NOT_AVAILABLE;
     *(calls->last ? &calls->last->next : &calls->first) = item;
     return calls->last = item;
 }

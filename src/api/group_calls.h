@@ -25,7 +25,7 @@ void groups_hurry(struct request *request);
 /* Adds a call, unless it has an error. Either way, it is answered by the handler's last step. */
 struct group_item *groups_call(struct request *request, struct group_call call);
 
-/* The same for every group that there is, with one item a partition. */
+/* The same for every group of this broker, with one item a partition. */
 void groups_call_each(struct request *request, struct group_call call);
 
 /* False, with a warning, if a request names more groups than it may. */

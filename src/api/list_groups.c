@@ -18,7 +18,8 @@ static enum step ask_groups(struct request *request)
 
 static const struct group_listing *listing_of(const struct group_item *item)
 {
-    return *(struct group_listing **)item->work.call.out;
+    return group_item_error(item) == KAFKA_NONE ? *(struct group_listing **)item->work.call.out
+                                                : NULL;
 }
 
 /* A list that lacked some groups would pass for a whole one, so one partition's error is
@@ -29,6 +30,8 @@ static enum step answer(struct request *request)
     size_t count = 0;
 
     for (const struct group_item *item = groups_first(request); item != NULL; item = item->next) {
+        if (group_item_error(item) == KAFKA_NOT_COORDINATOR) /* clients ask every broker */
+            continue;
         list->out.error_code = group_item_error(item);
         if (list->out.error_code != KAFKA_NONE)
             return STEP_REPLY;

@@ -4,12 +4,17 @@
 #include "repeats.h"
 
 enum { LATEST = -1, EARLIEST = -2, MAX_TIMESTAMP = -3, FIRST_VERSION_WITH_MAX_TIMESTAMP = 7 };
+enum { ANY_REPLICA = -2, FIRST_VERSION_WITH_OFFSET_NOT_AVAILABLE = 5 };
 
 struct offset_item {
     struct partition_call call;
     const struct list_offsets_request_partition *in;
     struct list_offsets_response_partition *out;
     struct log_search search;
+    bool any_replica;         /* a tool asks how far this copy goes, whether or not it leads */
+    int64_t end_offset;       /* what the asker may see */
+    enum kafka_error not_yet; /* for a leader that does not know its high watermark yet */
+    bool knows_end;
 };
 
 struct place {
@@ -41,6 +46,10 @@ static void on_searched(struct log_search *search)
         finish(item, search->status == READ_DAMAGED ? KAFKA_CORRUPT_MESSAGE : KAFKA_STORAGE_ERROR);
         return;
     }
+    if (search->found_offset < 0 || search->found_offset >= item->end_offset) {
+        finish(item, item->knows_end ? KAFKA_NONE : item->not_yet);
+        return;
+    }
     item->out->offset = search->found_offset;
     item->out->timestamp = search->found_timestamp;
     item->out->leader_epoch = search->leader_epoch;
@@ -51,14 +60,27 @@ static void look_up_on_owner(struct partition_call *call, struct shard *owner)
 {
     struct offset_item *item = CONTAINER_OF(call, struct offset_item, call);
     struct partition *partition = partition_find(owner, call->id);
-    enum kafka_error error = partition_check(partition, item->in->current_leader_epoch);
+    enum kafka_error error = (item->any_replica ? partition_check_replica : partition_check)(
+        partition, item->in->current_leader_epoch);
     int64_t timestamp = item->in->timestamp;
 
     if (error != KAFKA_NONE) {
         finish(item, error);
-    } else if (timestamp == LATEST || timestamp == EARLIEST) {
-        item->out->offset = timestamp == LATEST ? partition_high_watermark(partition)
-                                                : log_offsets(partition->log).start;
+        return;
+    }
+    item->end_offset =
+        item->any_replica ? log_offsets(partition->log).committed : partition->high_watermark;
+    item->knows_end = item->any_replica || leader_knows_high_watermark(partition->leader);
+    if (timestamp == EARLIEST) {
+        item->out->offset = log_offsets(partition->log).start;
+        item->out->leader_epoch = item->out->offset < log_offsets(partition->log).end
+                                      ? log_epoch_at(partition->log, item->out->offset)
+                                      : partition->leader_epoch;
+        finish(item, KAFKA_NONE);
+    } else if (timestamp < 0 && !item->knows_end) {
+        finish(item, item->not_yet);
+    } else if (timestamp == LATEST) {
+        item->out->offset = item->end_offset;
         item->out->leader_epoch = partition->leader_epoch;
         finish(item, KAFKA_NONE);
     } else {
@@ -111,6 +133,10 @@ static void prepare_topic(struct request *request, const struct list_offsets_req
         struct offset_item *item = ARENA_NEW(&request->arena, struct offset_item, 1);
 
         item->in = &in->partitions.items[i];
+        item->any_replica = list->in.replica_id == ANY_REPLICA;
+        item->not_yet = request_version(request) >= FIRST_VERSION_WITH_OFFSET_NOT_AVAILABLE
+                            ? KAFKA_OFFSET_NOT_AVAILABLE
+                            : KAFKA_LEADER_NOT_AVAILABLE;
         item->out = &out->partitions.items[out->partitions.count++];
         item->out->partition_index = item->in->partition_index;
         /* A client could not tell two answers for one partition apart. */

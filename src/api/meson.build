@@ -1,5 +1,6 @@
 api_sources = files(
   'alter_configs.c',
+  'alter_partition_reassignments.c',
   'api_versions.c',
   'calls.c',
   'create_partitions.c',
@@ -11,7 +12,10 @@ api_sources = files(
   'describe_configs.c',
   'describe_groups.c',
   'describe_log_dirs.c',
+  'elect_leaders.c',
   'fetch.c',
+  'fetch_session.c',
+  'fetch_survey.c',
   'fetch_wait.c',
   'find_coordinator.c',
   'group_calls.c',
@@ -36,6 +40,7 @@ api_sources = files(
   'resources.c',
   'sync_group.c',
   'topic_rules.c',
+  'unregister_broker.c',
 )
 api_needs = [broker_dep]
 api_dep = declare_dependency(

@@ -10,7 +10,6 @@ struct metadata {
     /* One for each topic asked for. Only those to be created are without an error. */
     struct topic_changes changes;
     enum repeat *repeats;
-    int32_t node_id;
 };
 
 static struct topic_change consider(struct request *request,
@@ -23,8 +22,9 @@ static struct topic_change consider(struct request *request,
         return (struct topic_change){KAFKA_UNKNOWN_TOPIC_ID, .id = in->topic_id};
     if (config->auto_create_topics && metadata->in.allow_auto_topic_creation &&
         image_find(request->shard->image, in->name) == NULL)
-        return topic_name_is_internal(in->name) ? change_for_offsets_topic(config, &request->arena)
-                                                : change_for_creation(config, in->name, -1, -1);
+        return topic_name_is_internal(in->name)
+                   ? change_for_offsets_topic(request->shard, &request->arena)
+                   : change_for_creation(request->shard, in->name, -1, -1);
     return (struct topic_change){topic_name_problem(in->name) ? KAFKA_INVALID_TOPIC_EXCEPTION
                                                               : KAFKA_UNKNOWN_TOPIC_OR_PARTITION,
                                  .name = in->name};
@@ -50,6 +50,36 @@ static enum step create_missing(struct request *request)
     return STEP_NEXT;
 }
 
+static void add_id(struct wire_int32_array *ids, int32_t id)
+{
+    ids->items[ids->count++] = id;
+}
+
+static void describe_partition(struct request *request, const struct partition_state *state,
+                               struct metadata_response_partition *out)
+{
+    bool has_leader = state != NULL && request_endpoint(request, state->leader) != NULL;
+
+    out->leader_id = has_leader ? state->leader : NO_BROKER;
+    out->error_code = has_leader ? KAFKA_NONE : KAFKA_LEADER_NOT_AVAILABLE;
+    if (state == NULL)
+        return;
+
+    int32_t *ids = ARENA_NEW(&request->arena, int32_t, 3 * state->count);
+
+    out->leader_epoch = state->leader_epoch;
+    out->replica_nodes.items = ids;
+    out->isr_nodes.items = ids + state->count;
+    out->offline_replicas.items = ids + 2 * state->count;
+    VECTOR_EACH(entry, state) {
+        add_id(&out->replica_nodes, entry->id);
+        if (entry->status == REPLICA_IN_SYNC)
+            add_id(&out->isr_nodes, entry->id);
+        if (request_endpoint(request, entry->id) == NULL)
+            add_id(&out->offline_replicas, entry->id);
+    }
+}
+
 static void describe_topic(struct request *request, const struct topic *topic,
                            struct metadata_response_topic *out)
 {
@@ -63,13 +93,8 @@ static void describe_topic(struct request *request, const struct topic *topic,
     out->partitions =
         metadata_response_partition_array_create(&request->arena, topic->partition_count);
     for (int32_t i = 0; i < topic->partition_count; i++) {
-        struct metadata_response_partition *partition = &out->partitions.items[i];
-
-        partition->partition_index = i;
-        partition->leader_id = metadata->node_id;
-        partition->leader_epoch = topic->partitions[i].leader_epoch;
-        partition->replica_nodes.items = partition->isr_nodes.items = &metadata->node_id;
-        partition->replica_nodes.count = partition->isr_nodes.count = 1;
+        out->partitions.items[i].partition_index = i;
+        describe_partition(request, topic->partitions[i].state, &out->partitions.items[i]);
     }
 }
 
@@ -84,7 +109,8 @@ static enum kafka_error error_for_missing(const struct request *request,
     if (change->message != NULL)
         request_warn(request, "cannot create topic \"%.*s\": %s", SLICE_PRINT(change->name),
                      change->message);
-    return change->error;
+    /* The store is down, and this is an error that every client retries. */
+    return change->error == KAFKA_STORAGE_ERROR ? KAFKA_LEADER_NOT_AVAILABLE : change->error;
 }
 
 static void describe_asked(struct request *request)
@@ -127,17 +153,27 @@ static void describe_all(struct request *request)
         describe_topic(request, image->by_name[i], &metadata->out.topics.items[i]);
 }
 
+static void describe_brokers(struct request *request, struct metadata_response_broker_array *out)
+{
+    const struct roster *roster = request->shard->image->roster;
+
+    out->items = ARENA_NEW(&request->arena, struct metadata_response_broker, roster->count);
+    VECTOR_EACH(member, roster) {
+        const struct endpoint *endpoint = request_endpoint(request, member->id);
+
+        if (endpoint != NULL)
+            out->items[out->count++] = (struct metadata_response_broker){
+                member->id, endpoint->host, endpoint->port, member->rack};
+    }
+}
+
 static enum step answer(struct request *request)
 {
     struct metadata *metadata = request_state(request);
-    const struct node *node = request->shard->node;
-    struct endpoint endpoint = request_endpoint(request);
 
-    metadata->node_id = metadata->out.controller_id = node->id;
-    metadata->out.cluster_id = slice_of_text(node->cluster_id.text);
-    metadata->out.brokers = metadata_response_broker_array_create(&request->arena, 1);
-    metadata->out.brokers.items[0] = (struct metadata_response_broker){
-        node->id, endpoint.host, endpoint.port, slice_of_text(node->config->rack)};
+    metadata->out.controller_id = request_controller_id(request);
+    metadata->out.cluster_id = slice_of_text(request->shard->node->cluster_id.text);
+    describe_brokers(request, &metadata->out.brokers);
     if (metadata->in.include_cluster_authorized_operations)
         metadata->out.cluster_authorized_operations = ALL_CLUSTER_OPERATIONS;
     /* Version 0 has no null list, so there an empty one asks for every topic. */

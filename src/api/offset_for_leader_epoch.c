@@ -19,10 +19,14 @@ static void look_up_on_owner(struct partition_call *call, struct shard *owner)
     const struct partition *partition = partition_find(owner, call->id);
 
     item->out->error_code = (int16_t)partition_check(partition, item->in->current_leader_epoch);
-    /* A lone broker leads for ever, so its log has one epoch. Any other has no known end. */
-    if (item->out->error_code == KAFKA_NONE && item->in->leader_epoch == partition->leader_epoch) {
-        item->out->leader_epoch = partition->leader_epoch;
-        item->out->end_offset = partition_high_watermark(partition);
+    if (item->out->error_code == KAFKA_NONE && item->in->leader_epoch >= 0 &&
+        item->in->leader_epoch <= partition->leader_epoch) {
+        struct epoch_end end = log_epoch_end(partition->log, item->in->leader_epoch);
+
+        /* The present epoch may have no record yet. */
+        item->out->leader_epoch =
+            item->in->leader_epoch == partition->leader_epoch ? partition->leader_epoch : end.epoch;
+        item->out->end_offset = MAX(end.offset, log_offsets(partition->log).start);
     }
     partition_call_finish(call);
 }

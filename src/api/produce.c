@@ -1,6 +1,6 @@
 /*
  * The connection's shard validates the batches while they are in its cache. Their owners append
- * them and answer once they are committed, which on one broker is what every `acks` waits for.
+ * them and answer once they are durable there or, with acks=all, below the high watermark.
  */
 #include "calls.h"
 #include "handlers.h"
@@ -99,7 +99,8 @@ static void add_item(struct request *request, const struct topic *topic, uint8_t
     struct produce *produce = request_state(request);
     struct produce_item *item = ARENA_NEW(&request->arena, struct produce_item, 1);
 
-    calls_add(&produce->calls, &item->call, topic, out->index);
+    CHECK(calls_add(&produce->calls, &item->call, topic, out->index) == KAFKA_NONE);
+    item->append.leader_only = produce->in.acks != -1;
     item->append.batch = batch;
     item->append.timeout_ms = produce->in.timeout_ms;
     item->out = out;
@@ -128,6 +129,10 @@ static int64_t validate_partition(struct request *request, const struct topic *t
     }
     if (topic_name_is_internal(topic->name)) {
         refuse(out, KAFKA_INVALID_TOPIC_EXCEPTION, "only the broker writes to this topic");
+        return 0;
+    }
+    if (topic->partitions[in->index].shard == NO_SHARD) {
+        refuse(out, KAFKA_NOT_LEADER_OR_FOLLOWER, NULL);
         return 0;
     }
 
@@ -217,7 +222,8 @@ static enum step answer(struct request *request)
         VECTOR_EACH(out, &topic->partition_responses) {
             if (out->error_code == KAFKA_NONE)
                 continue;
-            if (!failed)
+            /* After a change of leader, every client is told so once. */
+            if (!failed && out->error_code != KAFKA_NOT_LEADER_OR_FOLLOWER)
                 request_warn(request, "%.*s-%d: %s%s%.*s", SLICE_PRINT(topic->name), out->index,
                              kafka_error_name(out->error_code), out->error_message.data ? ", " : "",
                              SLICE_PRINT(out->error_message));

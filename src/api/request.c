@@ -1,5 +1,6 @@
 #include "request.h"
 
+#include "fetch_session.h"
 #include "millrace/api/api.h"
 #include "millrace/base/bytes.h"
 #include "millrace/base/logger.h"
@@ -38,6 +39,24 @@ void request_warn(const struct request *request, const char *format, ...)
     logger_warn_limited("refusing %s version %d from client \"%.*s\" at %s: %s",
                         request->api ? request->api->name : unknown, header->api_version,
                         SLICE_PRINT(client), exchange_peer(&request->exchange).text, text);
+}
+
+const struct endpoint *request_endpoint(const struct request *request, int32_t broker_id)
+{
+    const struct node *node = request->shard->node;
+    const struct endpoint *own = &node->endpoints[exchange_listener(&request->exchange)];
+    const struct cluster_member *member = roster_find(request->shard->image->roster, broker_id);
+
+    if (broker_id == node->id)
+        return own;
+    return member != NULL && member->alive ? member_endpoint(member, own->listener) : NULL;
+}
+
+int32_t request_controller_id(const struct request *request)
+{
+    int32_t id = request->shard->image->roster->controller_id;
+
+    return request_endpoint(request, id) != NULL ? id : request->shard->node->id;
 }
 
 static void run_steps(struct request *request)
@@ -146,6 +165,21 @@ static bool decode(struct request *request)
     return true;
 }
 
+/* A fetch that makes this claim falsely is refused, so it gains nothing by it. */
+static bool claims_to_follow(const uint8_t *frame, size_t frame_bytes)
+{
+    enum { AT_VERSION = 2, AT_CLIENT_ID = 8, FOLLOWERS_VERSION = 12 };
+
+    if (frame_bytes < AT_CLIENT_ID + sizeof(int16_t) || load_i16(frame) != API_FETCH ||
+        load_i16(frame + AT_VERSION) != FOLLOWERS_VERSION)
+        return false;
+
+    size_t at_tags = AT_CLIENT_ID + sizeof(int16_t) + (uint16_t)load_i16(frame + AT_CLIENT_ID);
+
+    return at_tags + 1 + sizeof(int32_t) <= frame_bytes && frame[at_tags] == 0 &&
+           load_i32(frame + at_tags + 1) >= 0;
+}
+
 static struct exchange *create(void *shard, const uint8_t *frame, size_t frame_bytes)
 {
     struct request *request = memory_allocate(ALLOCATION_BYTES);
@@ -153,6 +187,7 @@ static struct exchange *create(void *shard, const uint8_t *frame, size_t frame_b
 
     *request = (struct request){.shard = shard};
     request->exchange.pipelined = frame_bytes >= sizeof(int16_t) && load_i16(frame) == API_PRODUCE;
+    request->exchange.urgent = claims_to_follow(frame, frame_bytes);
     arena_init(&request->arena, (char *)request + used, ALLOCATION_BYTES - used);
     return &request->exchange;
 }
@@ -186,4 +221,4 @@ static void destroy(struct exchange *exchange)
     free(request);
 }
 
-const struct service api_service = {NULL, create, start, hurry, destroy};
+const struct service api_service = {NULL, create, start, hurry, destroy, fetch_session_close};

@@ -69,11 +69,10 @@ static inline int16_t request_version(const struct request *request)
     return request->header.api_version;
 }
 
-/* Where a client on this connection's listener finds the broker. */
-static inline struct endpoint request_endpoint(const struct request *request)
-{
-    return request->shard->node->endpoints[exchange_listener(&request->exchange)];
-}
+/* Where a client on this connection's listener finds a broker. NULL if it is down, or has none. */
+const struct endpoint *request_endpoint(const struct request *request, int32_t broker_id);
+/* One that is up. Any broker takes what clients send to the controller. */
+int32_t request_controller_id(const struct request *request);
 
 /* Logs a refusal with the client's id and address, and the API and version. */
 void request_warn(const struct request *request, const char *format, ...) PRINTF_LIKE(2);

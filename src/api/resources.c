@@ -17,6 +17,7 @@ static void find_topic(const struct request *request, struct setting_scope *scop
         return;
     }
     scope->topic = topic->overrides;
+    scope->replica_count = replica_count_of(topic->partitions[0].state);
     change->id = topic->id;
 }
 
@@ -24,8 +25,9 @@ struct setting_scope resource_find(const struct request *request, int8_t type, s
                                    struct topic_change *change)
 {
     const struct node *node = request->shard->node;
-    struct setting_scope scope = {LAYER_TOPIC, node->config, request->shard->image->settings,
-                                  .node_id = node->id};
+    struct setting_scope scope = {
+        LAYER_TOPIC, node->config, request->shard->image->settings, .node_id = node->id,
+        .replica_count = roster_count_staying(request->shard->image->roster)};
     char own_name[16];
 
     *change = (struct topic_change){.name = name};

@@ -8,16 +8,26 @@
 struct topic_changes changes_create(struct arena *arena, size_t count);
 
 /* A creation with the broker's settings, refused if it cannot be. -1 means the default. */
-struct topic_change change_for_creation(const struct config *config, struct slice name,
+struct topic_change change_for_creation(const struct shard *shard, struct slice name,
                                         int64_t partition_count, int64_t replication_factor);
 
-struct topic_change change_for_offsets_topic(const struct config *config, struct arena *arena);
+struct topic_change change_for_offsets_topic(const struct shard *shard, struct arena *arena);
 
-/* Refuses a partition's assignment to any broker but this one. */
-void change_check_replicas(struct topic_change *change, struct wire_int32_array broker_ids,
-                           int32_t node_id);
+/* Gives the change room for so many partitions' replicas, chosen by hand, from `first` on. */
+void change_begin_assigning(struct topic_change *change, struct arena *arena, int32_t first,
+                            size_t count, size_t factor);
+/* Takes those of one, counted from `first`, or refuses them. */
+void change_assign(struct topic_change *change, const struct roster *roster, size_t number,
+                   struct wire_int32_array broker_ids);
 
-/* Changes repeat each other if they have the same name and id. */
+/* How many replicas a partition has, or will have once it has been moved. Takes NULL too. */
+int32_t replica_count_of(const struct partition_state *state);
+
+/* A change for one partition, refused if there is none such. */
+struct topic_change change_for_partition(const struct image *image, struct slice topic,
+                                         int32_t partition);
+
+/* Changes repeat each other if they have the same name, id and partition. */
 enum repeat *changes_find_repeats(struct arena *arena, struct topic_changes changes);
 
 /* Refuses those named more than once, as Kafka does, and says which they are. */

@@ -3,33 +3,44 @@
 
 typedef VECTOR(struct recovered_log) log_vector;
 
-static void list_logs(const topic_vector *topics, bool deleted, log_vector *logs)
+/* Every partition is listed, since this broker may have files of one that has been moved away. */
+static void list_logs(struct control *control, log_vector *logs)
 {
-    VECTOR_EACH(each, topics) {
-        const struct topic *topic = *each;
+    for (size_t t = 0; t < control->image->topic_count; t++) {
+        struct topic *topic = (struct topic *)control->image->by_name[t];
 
-        for (int32_t i = 0; i < topic->partition_count; i++)
+        for (int32_t i = 0; i < topic->partition_count; i++) {
+            if (partition_entry(topic->partitions[i].state, control->broker->node.id) != NULL)
+                publication_place(control, &topic->partitions[i]);
             VECTOR_PUSH(logs, (struct recovered_log){{topic->id, i},
                                                      (const char *)topic->name.data,
                                                      &topic->config,
-                                                     topic->partitions[i].shard,
-                                                     deleted});
+                                                     MAX(topic->partitions[i].shard, 0)});
+        }
+        control->partition_count += topic->partition_count;
     }
+    for (const struct known_tombstone *each = control->catalog.tombstones; each != NULL;
+         each = each->hh.next)
+        for (int32_t i = 0; i < each->tombstone.partition_count; i++)
+            VECTOR_PUSH(logs, (struct recovered_log){{each->tombstone.id, i},
+                                                     (const char *)each->tombstone.name.data,
+                                                     .deleted = true});
 }
 
-static void adopt_topics(struct control *control, log_vector *logs)
+static void open_partition(struct broker *broker, const struct recovered_log *log)
 {
-    topic_vector *topics = &control->catalog.topics;
+    struct control *control = &broker->control;
+    struct topic *topic = (struct topic *)image_find_id(control->image, log->id.topic_id);
+    struct topic_partition *partition = &topic->partitions[log->id.partition];
 
-    VECTOR_EACH(topic, topics)
-        control_place(control, *topic, 0);
-    list_logs(topics, false, logs);
-    list_logs(&control->catalog.deleted_topics, true, logs);
-    image_free(control->image);
-    control->image = image_with(NULL, topics->items, topics->count);
-    control->image->settings = control->catalog.settings;
-    control->catalog.settings = NULL;
-    VECTOR_FREE(topics);
+    /* The next image decides what becomes of it. */
+    if (partition->shard == NO_SHARD && log->folder >= 0) {
+        partition->shard = log->shard;
+        control->partitions_by_shard[log->shard]++;
+        catalog_touch_topic(&control->catalog, topic->id);
+    }
+    if (partition->shard != NO_SHARD)
+        partition_open(broker->node.shards[log->shard], topic, log->id.partition, log);
 }
 
 static bool start_shards(struct broker *broker, const struct recovery *recovery,
@@ -44,10 +55,24 @@ static bool start_shards(struct broker *broker, const struct recovery *recovery,
     for (const struct recovered_log *log = recovery->logs;
          log < recovery->logs + recovery->log_count; log++)
         if (!log->deleted)
-            partition_open(broker->node.shards[log->shard],
-                           image_find_id(broker->control.image, log->id.topic_id),
-                           log->id.partition, log);
+            open_partition(broker, log);
     return true;
+}
+
+/* So that the next image has all that this start has written. */
+static bool catch_up(struct control *control, struct error *error)
+{
+    struct store *store = control->store;
+    struct store_entries changes = {0};
+
+    if (store->is_shared)
+        return catalog_load(&control->catalog, store, error);
+
+    bool ok = store->watch(store, control->catalog.revision, &changes, error);
+
+    catalog_take_changes(&control->catalog, &changes);
+    store_entries_free(&changes);
+    return ok;
 }
 
 static bool recover_logs(struct broker *broker, struct error *error)
@@ -58,53 +83,86 @@ static bool recover_logs(struct broker *broker, struct error *error)
     log_vector logs = {0};
 
     VECTOR_RESERVE(&logs, 1);
-    adopt_topics(control, &logs);
+    list_logs(control, &logs);
 
-    struct recovery recovery = {
-        io->disk,   broker->options.folders,  config->log_dir_count,      logs.items,
-        logs.count, (int)config->shard_count, config->max_producer_states};
+    struct recovery recovery = {io->disk,
+                                broker->options.folders,
+                                config->log_dir_count,
+                                logs.items,
+                                logs.count,
+                                (int)config->shard_count,
+                                config->max_producer_states,
+                                .report_loss = enrolment_report_loss,
+                                .argument = broker};
 
     io->random(io, &recovery.run_id, sizeof(recovery.run_id));
 
-    bool ok = recovery_run(&recovery, error) && start_shards(broker, &recovery, error);
+    bool ok = recovery_run(&recovery, error) && enrolment_check_epochs(broker, &recovery, error) &&
+              catch_up(control, error) && start_shards(broker, &recovery, error);
 
     VECTOR_EACH(log, &logs)
         VECTOR_FREE(&log->state);
     VECTOR_FREE(&logs);
-    return ok && catalog_forget_topics(&control->catalog, &control->catalog.deleted_topics, error);
+    return ok;
 }
 
-int64_t broker_connection_limit(const struct broker *broker)
+int64_t broker_connection_limit(const struct broker *broker, const struct image *image)
 {
-    return MIN(broker->control.image->settings->max_connections, broker->options.max_connections);
+    return MIN(image->settings->max_connections, broker->options.max_connections);
 }
 
-static void open_doors(struct broker *broker)
+static void name_endpoints(struct broker *broker)
 {
-    const struct config *config = broker->options.config;
-
     for (size_t i = 0; i < broker->options.entrance_count; i++) {
         struct entrance entrance = broker->options.entrances[i];
-        const struct listener_config *wanted = &config->listeners[entrance.number];
-        struct endpoint *endpoint = &broker->node.endpoints[entrance.number];
+        const struct listener_config *wanted = &broker->options.config->listeners[entrance.number];
 
-        endpoint->host = slice_of_text(wanted->advertised_host);
-        endpoint->port = wanted->advertised_port ? wanted->advertised_port
-                                                 : address_port(entrance.listener->address);
+        broker->node.endpoints[entrance.number] =
+            (struct endpoint){slice_of_text(wanted->name), slice_of_text(wanted->advertised_host),
+                              wanted->advertised_port ?: address_port(entrance.listener->address)};
+    }
+}
+
+static void start_accepting(struct order *order)
+{
+    struct broker *broker = order->shard->broker;
+
+    if (order->shard->index == 0)
+        broker->acceptor = acceptor_create(&(struct acceptor_options){
+            .loop = order->shard->loop,
+            .entrances = broker->options.entrances,
+            .entrance_count = broker->options.entrance_count,
+            .servers = broker->servers,
+            .server_count = broker->options.config->shard_count,
+            .max_connections = broker_connection_limit(broker, order->shard->image),
+        });
+    order_finish(order);
+}
+
+void broker_open_doors(struct broker *broker)
+{
+    for (size_t i = 0; i < broker->options.entrance_count; i++) {
+        struct entrance entrance = broker->options.entrances[i];
+        const struct endpoint *endpoint = &broker->node.endpoints[entrance.number];
+
         logger_info("%slistening on %s://%s, advertised as %s port %d",
                     i > 0 && broker->options.entrances[i - 1].number == entrance.number ? "also "
                                                                                         : "",
-                    wanted->name, address_format(entrance.listener->address).text,
-                    wanted->advertised_host, endpoint->port);
+                    endpoint->listener.data, address_format(entrance.listener->address).text,
+                    endpoint->host.data, endpoint->port);
     }
-    broker->acceptor = acceptor_create(&(struct acceptor_options){
-        .loop = broker->options.loops[0].shard,
-        .entrances = broker->options.entrances,
-        .entrance_count = broker->options.entrance_count,
-        .servers = broker->servers,
-        .server_count = config->shard_count,
-        .max_connections = broker_connection_limit(broker),
-    });
+    broadcast(&broker->control, start_accepting, broker->options.ready, broker->options.argument);
+}
+
+static bool make_first_image(struct control *control, struct error *error)
+{
+    struct image_change change;
+    bool ok = catalog_make_image(&control->catalog, NULL, &change, error);
+    struct error cause = *error;
+
+    control->image = change.image;
+    image_change_finish(&change);
+    return ok || error_set(error, "%s, %s", control->store->name, cause.text);
 }
 
 struct broker *broker_create(const struct broker_options *options, struct error *error)
@@ -119,15 +177,16 @@ struct broker *broker_create(const struct broker_options *options, struct error 
                                  .control = &broker->control};
     broker->servers = NEW_ARRAY(struct server *, config->shard_count);
     control_init(&broker->control, broker);
-    if (!catalog_load(&broker->control.catalog, options->store, config, error) ||
-        !identity_settle(broker, error) || !recover_logs(broker, error)) {
+    name_endpoints(broker);
+    if (!identity_settle(broker, error) || !make_first_image(&broker->control, error) ||
+        !enrol(broker, error) || !recover_logs(broker, error)) {
         broker_destroy(broker);
         return NULL;
     }
     logger_info("node %d of cluster %s has %zu topics with %" PRId64 " partitions", broker->node.id,
                 broker->node.cluster_id.text, broker->control.image->topic_count,
                 broker->control.partition_count);
-    open_doors(broker);
+    control_start(&broker->control);
     return broker;
 }
 

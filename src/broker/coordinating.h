@@ -3,7 +3,7 @@
  *
  *   coordinator.c     gives each group its calls and its time
  *   offsets_writer.c  appends their records, and then lets their answers go
- *   offsets_loader.c  reads the records back at the start
+ *   offsets_loader.c  reads the records back, whenever this broker begins to lead
  */
 #pragma once
 
@@ -42,8 +42,10 @@ struct offsets_loader {
 
 struct coordinator {
     struct shard *shard;
-    struct partition *partition;
+    struct partition *partition; /* NULL once it no longer leads, until nothing is in flight */
+    struct log_id id;
     TAILQ_ENTRY(coordinator) link;
+    struct task free;
     enum { COORDINATOR_LOADING, COORDINATOR_READY, COORDINATOR_CLOSED } state;
     struct hosted_group *groups;
     struct group_call_list waiting; /* for the load, or for the writer to catch up */

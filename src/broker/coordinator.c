@@ -2,7 +2,7 @@
 #include "millrace/base/keyed_tables.h"
 #include "millrace/base/logger.h"
 
-enum { STOP_POLL_MS = 1, SLACK_FRACTION = 8 };
+enum { SLACK_FRACTION = 8 };
 
 static void on_timer(struct timer *timer);
 
@@ -190,7 +190,16 @@ static bool is_behind(const struct coordinator *coordinator)
 
 void coordinator_serve(struct shard *shard, struct log_id id, struct coordinator_call *call)
 {
-    struct coordinator *coordinator = partition_find(shard, id)->coordinator;
+    const struct partition *partition = partition_find(shard, id);
+    struct coordinator *coordinator = partition != NULL ? partition->coordinator : NULL;
+
+    if (coordinator == NULL || !leader_knows_high_watermark(partition->leader)) {
+        refuse(call,
+               coordinator == NULL ? KAFKA_NOT_COORDINATOR : KAFKA_COORDINATOR_LOAD_IN_PROGRESS,
+               NULL);
+        return;
+    }
+
     bool must_wait = call->needs_no_disk
                          ? coordinator->state == COORDINATOR_LOADING
                          : is_behind(coordinator) || !TAILQ_EMPTY(&coordinator->waiting);
@@ -250,12 +259,30 @@ void coordinator_finish_loading(struct coordinator *coordinator, bool loaded)
     coordinator_catch_up(coordinator);
 }
 
+/* Deferred by whatever ends an operation of a coordinator that has been closed. */
+static void free_if_idle(struct task *task)
+{
+    struct coordinator *coordinator = CONTAINER_OF(task, struct coordinator, free);
+    struct loop *loop = coordinator->shard->loop;
+
+    if (coordinator->writer.busy || coordinator->loader.busy)
+        return;
+    timer_stop(loop, &coordinator->loader.next);
+    timer_stop(loop, &coordinator->writer.retry);
+    loop_cancel(loop, &coordinator->writer.advance);
+    offsets_writer_free(&coordinator->writer);
+    TAILQ_REMOVE(&coordinator->shard->coordinators, coordinator, link);
+    free(coordinator);
+}
+
 void coordinator_open(struct partition *partition)
 {
     struct coordinator *coordinator = partition->coordinator = NEW(struct coordinator);
 
     coordinator->shard = partition->shard;
     coordinator->partition = partition;
+    coordinator->id = partition->id;
+    coordinator->free.run = free_if_idle;
     TAILQ_INIT(&coordinator->waiting);
     TAILQ_INSERT_TAIL(&partition->shard->coordinators, coordinator, link);
     offsets_writer_init(&coordinator->writer);
@@ -271,44 +298,19 @@ void coordinators_forget_deleted_topics(struct shard *shard)
             visit_groups(coordinator, group_forget_deleted_topics);
 }
 
-static void poll_stop(struct timer *timer)
-{
-    struct shard *shard = CONTAINER_OF(timer, struct shard, coordinators_stopping);
-    const struct coordinator *coordinator;
-
-    TAILQ_FOREACH(coordinator, &shard->coordinators, link) {
-        if (coordinator->writer.busy || coordinator->loader.busy) {
-            timer_start(shard->loop, timer, STOP_POLL_MS);
-            return;
-        }
-    }
-    loop_defer(shard->loop, shard->coordinators_stopped);
-}
-
 /* Whatever is not written yet was promised to no one. */
-void coordinators_stop(struct shard *shard, struct task *stopped)
+void coordinator_close(struct partition *partition)
 {
-    struct coordinator *coordinator;
+    struct coordinator *coordinator = partition->coordinator;
 
-    TAILQ_FOREACH(coordinator, &shard->coordinators, link) {
-        coordinator->state = COORDINATOR_CLOSED;
-        drop_all(coordinator);
-    }
-    shard->coordinators_stopped = stopped;
-    shard->coordinators_stopping.fire = poll_stop;
-    timer_start(shard->loop, &shard->coordinators_stopping, 0);
-}
-
-void coordinators_free(struct shard *shard)
-{
-    for (struct coordinator *each = TAILQ_FIRST(&shard->coordinators), *next; each != NULL;
-         each = next) {
-        next = TAILQ_NEXT(each, link);
-        drop_all(each);
-        timer_stop(shard->loop, &each->loader.next);
-        timer_stop(shard->loop, &each->writer.retry);
-        loop_cancel(shard->loop, &each->writer.advance);
-        offsets_writer_free(&each->writer);
-        free(each);
-    }
+    for (struct hosted_group *each = coordinator->groups; each != NULL; each = each->hh.next)
+        group_withdraw_all(each->group, &coordinator->waiting);
+    TAILQ_CONCAT(&coordinator->waiting, &coordinator->writer.writing_calls, link);
+    TAILQ_CONCAT(&coordinator->waiting, &coordinator->writer.queued_calls, link);
+    coordinator_answer(&coordinator->waiting, KAFKA_NOT_COORDINATOR);
+    drop_all(coordinator);
+    coordinator->state = COORDINATOR_CLOSED;
+    coordinator->partition = NULL;
+    partition->coordinator = NULL;
+    loop_defer(coordinator->shard->loop, &coordinator->free);
 }

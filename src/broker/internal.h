@@ -1,37 +1,28 @@
 /* What the parts of this module share. */
 #pragma once
 
+#include "controlling.h"
 #include "millrace/broker/broker.h"
-#include "millrace/broker/control.h"
 #include "millrace/broker/partition.h"
 #include "millrace/net/acceptor.h"
 
-/* The control thread's state. It carries out one proposal at a time. */
-struct control {
-    struct broker *broker;
-    struct loop *loop;
-    struct catalog catalog;
-    struct image *image;    /* the control thread owns its topics and its settings */
-    struct image *removing; /* deleted topics that still have files, so their names are not free */
-    int64_t *partitions_by_shard;
-    int64_t partition_count;
-    int64_t next_producer_id;
-    int64_t producer_ids_left;
-
-    STAILQ_HEAD(, proposal) proposals;
-    struct task next;
-    bool busy;
-};
+/* A rate that all shards share. It holds the time up to which the rate has been spent. */
+typedef atomic_llong throttle;
 
 struct broker {
     struct broker_options options;
     struct node node;
+    struct uuid cluster_id;
     struct control control;
     struct server **servers;
     struct acceptor *acceptor;
     atomic_llong group_answer_bytes; /* on their way from coordinators to requests */
+    throttle leader_throttle;
+    throttle follower_throttle;
     struct message stop;
     size_t stop_step;
+    atomic_bool has_unflushed;
+    struct job signing_off;
     struct message *loop_stops;
 };
 
@@ -50,47 +41,92 @@ void broadcast(struct control *control, void (*carry_out)(struct order *order),
                void (*then)(void *argument), void *argument);
 void order_finish(struct order *order);
 
-/* broker.c: as of the control thread's image. */
-int64_t broker_connection_limit(const struct broker *broker);
+/* broker.c */
+int64_t broker_connection_limit(const struct broker *broker, const struct image *image);
+/* On the control thread. */
+void broker_open_doors(struct broker *broker);
 
 /* identity.c: checks that the store, the folders and the settings belong together. Blocks. */
 MUST_CHECK bool identity_settle(struct broker *broker, struct error *error);
+bool identity_has_known_folder(const struct broker *broker);
+/* Adds what the store should know of the folders. `lost` is set if one that it knew has gone. */
+MUST_CHECK bool identity_settle_folders(struct broker *broker, struct transaction *transaction,
+                                        bool *lost, struct error *error);
 struct uuid random_uuid(struct io *io);
 
-/* control.c */
-void control_init(struct control *control, struct broker *broker);
-void control_free(struct control *control);
-/* Gives each partition from `first` on, which no shard has seen yet, to the least loaded shard. */
-void control_place(struct control *control, struct topic *topic, int32_t first);
-/* Lets the next proposal start. The present one is answered separately. */
-void control_move_on(struct control *control);
-void proposal_answer(struct proposal *proposal);
+/* enrolment.c: tells the store of this run, and of what recovery has found. These block. */
+MUST_CHECK bool enrol(struct broker *broker, struct error *error);
+MUST_CHECK bool enrolment_report_loss(void *broker, const struct recovered_log *log,
+                                      struct error *error);
+MUST_CHECK bool enrolment_check_epochs(struct broker *broker, const struct recovery *recovery,
+                                       struct error *error);
+/* The last word of a run. */
+void enrolment_close(struct broker *broker, int64_t lease, bool clean);
 
-/* revision.c */
-void topics_create(struct control *control, struct proposal *proposal);
-void topics_revise(struct control *control, struct proposal *proposal);
-void settings_revise(struct control *control, struct proposal *proposal);
+/* stop.c */
+void stop_take_step(void *broker);
 
-/* deletion.c */
-void topics_delete(struct control *control, struct proposal *proposal);
+/* amendment.c: has a change to a partition's state committed, unless its revision moves first. */
+void amendment_send(struct partition *partition, const struct partition_state *state);
 
 /* coordinator.c */
 void coordinator_open(struct partition *partition);
+void coordinator_close(struct partition *partition);
 void coordinators_forget_deleted_topics(struct shard *shard);
-/* Once no request is left. */
-void coordinators_stop(struct shard *shard, struct task *stopped);
-void coordinators_free(struct shard *shard);
 
 /* shard.c */
 struct shard *shard_create(struct broker *broker, int index, const struct recovery *recovery,
                            struct error *error);
+/* Once no request is left: ends every role, and waits for what those have in flight. */
+void shard_quiesce(struct shard *shard, struct task *done);
 void shard_destroy(struct shard *shard);
 
 /* partition.c */
-void partitions_init(struct shard *shard);
 /* `found` is NULL for a partition that has nothing stored. */
-void partition_open(struct shard *shard, const struct topic *topic, int32_t index,
-                    const struct recovered_log *found);
-void partition_reconfigure(struct partition *partition, const struct topic_config *config);
-void partition_remove(struct partition *partition, struct log_removal *removal);
+struct partition *partition_open(struct shard *shard, const struct topic *topic, int32_t index,
+                                 const struct recovered_log *found);
+/* Takes the topic's settings and the partition's state, as far as they are new. */
+void partition_update(struct partition *partition, const struct topic *topic, bool reconfigure);
+void partition_set_bounds(struct partition *partition);
+void partition_notify(struct partition *partition);
+void partition_enlist(struct partition *partition, struct partition_list *list);
+/* `may_return` is for a replica that is moved away, since it may be moved back. */
+void partition_remove(struct partition *partition, struct log_removal *removal, bool may_return);
+void partition_continue_removal(struct partition *partition);
 void partitions_free(struct shard *shard);
+
+/* append.c */
+void appends_init(struct shard *shard);
+/* Answers those that the log or the followers have settled. */
+void appends_check(struct partition *partition);
+void appends_fail(struct partition *partition, enum kafka_error error);
+
+/* role.c */
+/* Makes it lead, follow or stand aside, as its state and its log call for. */
+void partition_review(struct partition *partition);
+void partition_stand_aside(struct partition *partition, enum kafka_error reason);
+
+/* leading.c */
+void leading_init(struct shard *shard);
+void leading_begin(struct partition *partition);
+void leading_take_state(struct partition *partition);
+void leading_take_commit(struct partition *partition);
+void leading_end(struct partition *partition, enum kafka_error reason);
+
+/* fetcher.c */
+void following_begin(struct partition *partition);
+void following_take_commit(struct partition *partition);
+void following_end(struct partition *partition);
+void fetchers_wake(struct shard *shard);
+
+/* repair.c */
+void repair_request(struct partition *partition);
+/* True once nothing of it is in flight. */
+bool repair_stop(struct shard *shard);
+
+/* throttle.c */
+/* How much may pass now: none while it is in debt. */
+int64_t throttle_room(throttle *spent_ns, int64_t bytes_per_second, int64_t now_ns);
+void throttle_spend(throttle *spent_ns, int64_t bytes_per_second, int64_t now_ns,
+                    int64_t size_bytes);
+bool replica_is_throttled(const struct partition_state *state, int32_t id, bool is_listed);

@@ -4,15 +4,15 @@
 #include <inttypes.h>
 
 /* What is parsed before the shard's other work gets a turn. */
-enum { READ_BYTES = 128 * KIB, RETRY_MS = 1000 };
+enum { READ_BYTES = 128 * KIB, RETRY_MS = 1000, POLL_MS = 10 };
 
 /* Serving the groups without it would send their consumers back to older offsets, or to none. */
 static void give_up(struct coordinator *coordinator, const char *problem)
 {
     logger_error(OFFSETS_TOPIC "-%d cannot be read from offset %" PRId64
                                ", so its groups are unavailable until it is "
-                               "mended and the broker restarted: %s",
-                 coordinator->partition->id.partition, coordinator->loader.read.offset, problem);
+                               "mended and has a new leader, or the broker is restarted: %s",
+                 coordinator->id.partition, coordinator->loader.read.offset, problem);
     coordinator_finish_loading(coordinator, false);
 }
 
@@ -62,6 +62,8 @@ static void on_read(struct log_read *read)
     const char *problem = read->status == READ_DAMAGED ? "it is damaged" : NULL;
 
     coordinator->loader.busy = false;
+    if (coordinator->partition == NULL)
+        loop_defer(loop, &coordinator->free);
     if (loading && read->status == READ_OK)
         problem = load_batches(coordinator, &read->bytes);
     log_bytes_release(&read->bytes, loop_io(loop)->disk);
@@ -75,14 +77,19 @@ static void read_next(struct timer *timer)
 {
     struct coordinator *coordinator = CONTAINER_OF(timer, struct coordinator, loader.next);
     struct log_read *read = &coordinator->loader.read;
-    struct log *log = coordinator->partition->log;
 
     if (coordinator->state != COORDINATOR_LOADING)
         return;
+
+    struct log *log = coordinator->partition->log;
+
     *read = (struct log_read){MAX(read->offset, log_offsets(log).start), READ_BYTES,
                               .at_least_one = true, .in_memory = true, .done = on_read};
     if (log_is_offline(log)) {
         give_up(coordinator, "the partition is offline");
+    } else if (!leader_knows_high_watermark(coordinator->partition->leader)) {
+        /* Commits that the last coordinator answered may still lie above it. */
+        timer_start(coordinator->shard->loop, timer, POLL_MS);
     } else if (log_backlog(log, read->offset, READ_BYTES, false).readable_bytes == 0) {
         coordinator_finish_loading(coordinator, true);
     } else {

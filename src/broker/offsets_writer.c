@@ -1,7 +1,7 @@
 #include "coordinating.h"
 #include "millrace/base/logger.h"
 
-enum { CROWDED_BYTES = MIB, RETRY_MS = 1000 };
+enum { CROWDED_BYTES = MIB, RETRY_MS = 1000, TIMEOUT_MS = 5000 };
 
 bool offsets_writer_is_crowded(const struct offsets_writer *writer)
 {
@@ -32,7 +32,8 @@ static void fail(struct coordinator *coordinator)
     if (!writer->failing)
         logger_warn_limited("cannot write to " OFFSETS_TOPIC
                             "-%d, so its groups can neither commit nor rebalance: %s",
-                            coordinator->partition->id.partition, writer->append.message);
+                            coordinator->id.partition,
+                            writer->append.message ?: kafka_error_name(writer->append.error));
     writer->failing = true;
     coordinator_answer(&writer->writing_calls, KAFKA_COORDINATOR_NOT_AVAILABLE);
     coordinator_answer(&writer->queued_calls, KAFKA_COORDINATOR_NOT_AVAILABLE);
@@ -45,6 +46,10 @@ static void on_appended(struct partition_append *append)
     struct offsets_writer *writer = &coordinator->writer;
 
     writer->busy = false;
+    if (coordinator->partition == NULL) {
+        loop_defer(coordinator->shard->loop, &coordinator->free);
+        return;
+    }
     loop_defer(coordinator->shard->loop, &writer->advance);
     if (append->error != KAFKA_NONE) {
         fail(coordinator);
@@ -76,9 +81,12 @@ static void write_next(struct coordinator *coordinator)
     if (writer->writing.count == 0)
         return;
     writer->busy = true;
-    writer->append = (struct partition_append){coordinator->partition->id,
+    writer->append = (struct partition_append){coordinator->id,
                                                writer->writing.items + writer->written_bytes,
-                                               .done = on_appended};
+                                               TIMEOUT_MS,
+                                               .done = on_appended,
+                                               .leader_epoch = coordinator->partition->leader_epoch,
+                                               .names_epoch = true};
     partition_append(coordinator->shard, &writer->append);
 }
 

@@ -1,10 +1,5 @@
 #include "internal.h"
-
-enum {
-    DEADLINE_CHECK_MS = 250,
-    /* Kafka never times out an append to its own disk, so clients may ask for no time at all. */
-    TIMEOUT_MIN_MS = 10 * 1000,
-};
+#include "millrace/storage/replication.h"
 
 struct partition *partition_find(const struct shard *shard, struct log_id id)
 {
@@ -14,128 +9,23 @@ struct partition *partition_find(const struct shard *shard, struct log_id id)
     return partition;
 }
 
-enum kafka_error partition_check(const struct partition *partition, int32_t leader_epoch)
+enum kafka_error partition_check_replica(const struct partition *partition, int32_t leader_epoch)
 {
     if (partition == NULL)
         return KAFKA_UNKNOWN_TOPIC_OR_PARTITION;
     if (log_is_offline(partition->log))
         return KAFKA_STORAGE_ERROR;
-    if (leader_epoch == -1 || leader_epoch == partition->leader_epoch)
-        return KAFKA_NONE;
-    return leader_epoch < partition->leader_epoch ? KAFKA_FENCED_LEADER_EPOCH
-                                                  : KAFKA_UNKNOWN_LEADER_EPOCH;
+    if (leader_epoch != -1 && leader_epoch != partition->leader_epoch)
+        return leader_epoch < partition->leader_epoch ? KAFKA_FENCED_LEADER_EPOCH
+                                                      : KAFKA_UNKNOWN_LEADER_EPOCH;
+    return log_is_truncating(partition->log) ? KAFKA_NOT_LEADER_OR_FOLLOWER : KAFKA_NONE;
 }
 
-int64_t partition_high_watermark(const struct partition *partition)
+enum kafka_error partition_check(const struct partition *partition, int32_t leader_epoch)
 {
-    return log_offsets(partition->log).committed;
-}
+    enum kafka_error error = partition_check_replica(partition, leader_epoch);
 
-static void move_to_queue(struct partition_append *append, struct append_list *queue)
-{
-    if (append->queue != NULL)
-        TAILQ_REMOVE(append->queue, append, queue_link);
-    if (queue != NULL)
-        TAILQ_INSERT_TAIL(queue, append, queue_link);
-    append->queue = queue;
-}
-
-static void finish(struct shard *shard, struct partition_append *append, enum kafka_error error,
-                   const char *message)
-{
-    move_to_queue(append, NULL);
-    TAILQ_REMOVE(&shard->unfinished_appends, append, shard_link);
-    append->error = error;
-    append->message = message;
-    append->done(append);
-}
-
-static void finish_offline(struct shard *shard, struct partition_append *append)
-{
-    finish(shard, append, KAFKA_STORAGE_ERROR,
-           "the partition is offline; the broker's log has the cause");
-}
-
-static void append_now(struct partition *partition, struct partition_append *append)
-{
-    struct shard *shard = partition->shard;
-
-    append->result = log_append(partition->log, append->batch, partition->leader_epoch);
-    append->log_start_offset = log_offsets(partition->log).start;
-    if (append->result.status == APPEND_OUT_OF_SEQUENCE)
-        finish(shard, append, KAFKA_OUT_OF_ORDER_SEQUENCE_NUMBER,
-               "the batch's sequence does not follow its producer's last");
-    else if (append->result.status == APPEND_OLD_EPOCH)
-        finish(shard, append, KAFKA_INVALID_PRODUCER_EPOCH,
-               "the producer has since written with a newer epoch");
-    else if (append->result.end_offset <= partition_high_watermark(partition))
-        finish(shard, append, KAFKA_NONE, NULL);
-    else
-        move_to_queue(append, &partition->awaiting_commit);
-}
-
-/* False if it must wait for room. */
-static bool try_append(struct shard *shard, struct partition_append *append)
-{
-    struct partition *partition = partition_find(shard, append->id);
-
-    if (partition == NULL) {
-        finish(shard, append, KAFKA_UNKNOWN_TOPIC_OR_PARTITION, NULL);
-        return true;
-    }
-    switch (log_room(partition->log)) {
-    case LOG_ROOM_NOW:
-        append_now(partition, append);
-        return true;
-    case LOG_ROOM_DISK_FULL:
-        /* Every client retries this error; old sarama does not retry KAFKA_STORAGE_ERROR. */
-        finish(shard, append, KAFKA_NOT_ENOUGH_REPLICAS, "the broker's disk is full");
-        return true;
-    case LOG_ROOM_OFFLINE:
-        finish_offline(shard, append);
-        return true;
-    case LOG_ROOM_LATER:
-        break;
-    }
-    return false;
-}
-
-void partition_append(struct shard *shard, struct partition_append *append)
-{
-    append->deadline_ms = loop_now_ms(shard->loop) + MAX(append->timeout_ms, TIMEOUT_MIN_MS);
-    append->log_start_offset = -1;
-    append->queue = NULL;
-    TAILQ_INSERT_TAIL(&shard->unfinished_appends, append, shard_link);
-    if (!timer_is_running(&shard->append_deadlines))
-        timer_start(shard->loop, &shard->append_deadlines, DEADLINE_CHECK_MS);
-    /* None may overtake one that waits. */
-    if (!TAILQ_EMPTY(&shard->awaiting_room) || !try_append(shard, append))
-        move_to_queue(append, &shard->awaiting_room);
-}
-
-static void on_room_changed(struct task *task)
-{
-    struct shard *shard = CONTAINER_OF(task, struct shard, room_changed);
-
-    while (!TAILQ_EMPTY(&shard->awaiting_room))
-        if (!try_append(shard, TAILQ_FIRST(&shard->awaiting_room)))
-            break;
-}
-
-static void check_deadlines(struct timer *timer)
-{
-    struct shard *shard = CONTAINER_OF(timer, struct shard, append_deadlines);
-    int64_t now_ms = loop_now_ms(shard->loop);
-
-    for (struct partition_append *append = TAILQ_FIRST(&shard->unfinished_appends), *next;
-         append != NULL; append = next) {
-        next = TAILQ_NEXT(append, shard_link);
-        if (MIN(append->deadline_ms, shard->give_up_ms) <= now_ms)
-            finish(shard, append, KAFKA_REQUEST_TIMED_OUT,
-                   "the broker's disk did not take the batch in time");
-    }
-    if (!TAILQ_EMPTY(&shard->unfinished_appends))
-        timer_start(shard->loop, timer, DEADLINE_CHECK_MS);
+    return error == KAFKA_NONE && partition->leader == NULL ? KAFKA_NOT_LEADER_OR_FOLLOWER : error;
 }
 
 void partition_watch(struct partition *partition, struct partition_watch *watch)
@@ -151,80 +41,175 @@ void partition_unwatch(struct partition_watch *watch)
     watch->partition = NULL;
 }
 
+void partition_notify(struct partition *partition)
+{
+    partition->version = ++partition->shard->changes;
+    for (struct partition_watch *watch = TAILQ_FIRST(&partition->watches), *next; watch != NULL;
+         watch = next) {
+        next = TAILQ_NEXT(watch, link);
+        watch->changed(watch);
+    }
+}
+
+void partition_enlist(struct partition *partition, struct partition_list *list)
+{
+    if (partition->list != NULL)
+        TAILQ_REMOVE(partition->list, partition, link);
+    if (list != NULL)
+        TAILQ_INSERT_TAIL(list, partition, link);
+    partition->list = list;
+}
+
+void partition_set_bounds(struct partition *partition)
+{
+    bool is_alone =
+        partition->state != NULL && partition->state->count == 1 && partition->leader != NULL;
+
+    log_set_bounds(
+        partition->log,
+        (struct log_bounds){partition->high_watermark,
+                            is_alone ? INT64_MAX : partition->tombstone_offset,
+                            .has_peers = partition->state != NULL && partition->state->count > 1});
+}
+
 static void on_log_changed(void *owner)
 {
     struct partition *partition = owner;
-    int64_t high_watermark = partition_high_watermark(partition);
-    struct partition_append *append;
-    struct partition_watch *watch;
+    const struct log *log = partition->log;
 
-    while ((append = TAILQ_FIRST(&partition->awaiting_commit)) != NULL) {
-        if (log_is_offline(partition->log))
-            finish_offline(partition->shard, append);
-        else if (append->result.end_offset <= high_watermark)
-            finish(partition->shard, append, KAFKA_NONE, NULL);
-        else
-            break;
-    }
-    TAILQ_FOREACH(watch, &partition->watches, link)
-        watch->changed(watch);
+    if (partition->leader != NULL)
+        leading_take_commit(partition);
+    else if (partition->following.fetcher != NULL)
+        following_take_commit(partition);
+    /* Deferred, since the log is in the middle of something. */
+    if (partition->waits_for_log || log_is_offline(log) || log_is_incomplete(log) ||
+        log_damaged_offset(log) >= 0)
+        loop_defer(partition->shard->loop, &partition->review);
 }
 
-void partition_open(struct shard *shard, const struct topic *topic, int32_t index,
-                    const struct recovered_log *found)
+static void on_review(struct task *task)
 {
-    struct partition *partition = NEW(struct partition);
+    partition_review(CONTAINER_OF(task, struct partition, review));
+}
+
+static void take_settings(struct partition *partition, const struct topic *topic)
+{
+    int32_t index = partition->id.partition, id = partition->shard->node->id;
+
+    partition->config = topic->config;
+    partition->is_listed_as_leader = replica_list_has(
+        overrides_find(topic->overrides, "leader.replication.throttled.replicas"), index, id);
+    partition->is_listed_as_follower = replica_list_has(
+        overrides_find(topic->overrides, "follower.replication.throttled.replicas"), index, id);
+}
+
+static bool is_being_added(const struct partition_state *state, int32_t id)
+{
+    const struct replica_entry *entry = partition_entry(state, id);
+
+    return entry != NULL && entry->move == REPLICA_ADDING && entry->status == REPLICA_OUT;
+}
+
+static void take_state(struct partition *partition, const struct partition_state *state)
+{
+    int32_t id = partition->shard->node->id;
+
+    if (state == NULL ||
+        (partition->state != NULL && partition->state->revision == state->revision))
+        return;
+    /* It may be left from an earlier stay, since when tombstones that it lacks may have gone. */
+    if (is_being_added(state, id) && !is_being_added(partition->state, id) &&
+        (partition->config.cleanup_policy & CLEANUP_COMPACT) && log_offsets(partition->log).end > 0)
+        partition->needs_new_copy = true;
+    free(partition->state);
+    partition->state = partition_state_copy(state);
+}
+
+void partition_update(struct partition *partition, const struct topic *topic, bool reconfigure)
+{
+    if (reconfigure) {
+        take_settings(partition, topic);
+        log_reconfigure(partition->log);
+    }
+    take_state(partition, topic->partitions[partition->id.partition].state);
+    partition_review(partition);
+}
+
+struct partition *partition_open(struct shard *shard, const struct topic *topic, int32_t index,
+                                 const struct recovered_log *found)
+{
+    struct partition *partition = memory_zeroed(1, sizeof(*partition) + topic->name.size + 1);
     struct recovered_log stored = found ? *found
                                         : (struct recovered_log){{topic->id, index},
                                                                  (const char *)topic->name.data,
                                                                  .folder = -1};
 
     partition->id = stored.id;
-    partition->leader_epoch = topic->partitions[index].leader_epoch;
+    partition->topic =
+        slice_of(memcpy(partition + 1, topic->name.data, topic->name.size), topic->name.size);
+    partition->leader_epoch = partition->unfit_epoch = -1;
     partition->shard = shard;
-    partition->config = topic->config;
+    partition->review.run = on_review;
+    take_settings(partition, topic);
     stored.config = &partition->config;
     partition->log = log_open(
         shard->storage, &(struct log_options){&stored, on_log_changed, partition,
                                               .essential = topic_name_is_internal(topic->name)});
+    partition->high_watermark = log_stored_high_watermark(partition->log);
     TAILQ_INIT(&partition->awaiting_commit);
+    TAILQ_INIT(&partition->awaiting_followers);
     TAILQ_INIT(&partition->watches);
     HASH_ADD(hh, shard->partitions, id, sizeof(partition->id), partition);
-    if (topic_name_is_internal(topic->name))
-        coordinator_open(partition);
+    take_state(partition, topic->partitions[index].state);
+    partition_set_bounds(partition);
+    /* At start-up the shard's thread is not running yet. */
+    if (found != NULL)
+        loop_defer(shard->loop, &partition->review);
+    else
+        partition_review(partition);
+    return partition;
 }
 
-void partition_reconfigure(struct partition *partition, const struct topic_config *config)
+static void partition_free(struct partition *partition)
 {
-    partition->config = *config;
-    log_reconfigure(partition->log);
-}
-
-void partition_remove(struct partition *partition, struct log_removal *removal)
-{
-    struct shard *shard = partition->shard;
-
-    HASH_DEL(shard->partitions, partition);
-    while (!TAILQ_EMPTY(&partition->awaiting_commit))
-        finish(shard, TAILQ_FIRST(&partition->awaiting_commit), KAFKA_UNKNOWN_TOPIC_OR_PARTITION,
-               NULL);
-    while (!TAILQ_EMPTY(&partition->watches)) {
-        struct partition_watch *watch = TAILQ_FIRST(&partition->watches);
-
-        partition_unwatch(watch);
-        watch->changed(watch);
-    }
-    log_remove(partition->log, removal);
+    loop_cancel(partition->shard->loop, &partition->review);
+    partition_enlist(partition, NULL);
+    free(partition->state);
     free(partition);
 }
 
-void partitions_init(struct shard *shard)
+void partition_continue_removal(struct partition *partition)
 {
-    TAILQ_INIT(&shard->awaiting_room);
-    TAILQ_INIT(&shard->unfinished_appends);
-    shard->room_changed.run = on_room_changed;
-    shard->append_deadlines.fire = check_deadlines;
-    shard->give_up_ms = INT64_MAX;
+    struct log *log = partition->log;
+    bool may_discard = !log_is_offline(log) || log_is_incomplete(log);
+
+    if (partition->needs_new_copy && may_discard && !log_is_truncating(log)) {
+        partition->needs_new_copy = false;
+        if (log_offsets(log).end > 0 || log_is_offline(log))
+            log_discard(log, 0);
+    }
+    if (partition->waits_for_log && may_discard && log_is_truncating(log))
+        return;
+    log_remove(log, partition->removal);
+    partition_free(partition);
+}
+
+/* One that may return is discarded first, or the journal could replay its records into the next. */
+void partition_remove(struct partition *partition, struct log_removal *removal, bool may_return)
+{
+    struct partition_watch *watch;
+
+    HASH_DEL(partition->shard->partitions, partition);
+    partition_stand_aside(partition, may_return ? KAFKA_NOT_LEADER_OR_FOLLOWER
+                                                : KAFKA_UNKNOWN_TOPIC_OR_PARTITION);
+    while ((watch = TAILQ_FIRST(&partition->watches)) != NULL) {
+        partition_unwatch(watch);
+        watch->changed(watch);
+    }
+    partition->removal = removal;
+    partition->needs_new_copy = partition->waits_for_log = may_return;
+    partition_enlist(partition, &partition->shard->departing);
+    partition_continue_removal(partition);
 }
 
 void partitions_free(struct shard *shard)
@@ -234,6 +219,10 @@ void partitions_free(struct shard *shard)
     HASH_CLEAR(hh, shard->partitions);
     for (; partition != NULL; partition = next) {
         next = partition->hh.next;
-        free(partition);
+        partition_free(partition);
+    }
+    for (partition = TAILQ_FIRST(&shard->departing); partition != NULL; partition = next) {
+        next = TAILQ_NEXT(partition, link);
+        partition_free(partition);
     }
 }

@@ -1,170 +1,165 @@
-/* Judges creations, added partitions and changes to settings, against the metadata as it is now. */
-#include "topic_work.h"
+/* Judges creations, added partitions and changes to settings. */
+#include "internal.h"
 
-static void refuse_settings(struct topic_work *work, struct topic_change *change,
+/* With the largest settings, a topic's entry then stays below what etcd takes in one request. */
+enum { ASSIGNED_REPLICAS_MAX = 100000 };
+
+static void refuse_settings(struct judging *judging, struct topic_change *change,
                             enum kafka_error code, const struct error *error)
 {
     change_refuse(
         change, code,
-        (const char *)arena_copy(&work->proposal->arena, slice_of_text(error->text)).data);
+        (const char *)arena_copy(&judging->proposal->arena, slice_of_text(error->text)).data);
 }
 
 /* Sets the change's overrides to what its edits make of the layer, or refuses it. */
-static bool edit_layer(struct topic_work *work, struct topic_change *change,
+static bool edit_layer(struct judging *judging, struct topic_change *change,
                        struct setting_scope scope)
 {
     struct error error;
 
-    scope.config = work->control->broker->options.config;
+    scope.config = judging->control->broker->options.config;
 
     enum edit_verdict verdict =
-        scope_edit(&scope, change->edits, &work->proposal->arena, &change->overrides, &error);
+        scope_edit(&scope, change->edits, &judging->proposal->arena, &change->overrides, &error);
 
     if (verdict != EDIT_MADE)
-        refuse_settings(work, change,
+        refuse_settings(judging, change,
                         verdict == EDIT_INVALID ? KAFKA_INVALID_CONFIG : KAFKA_INVALID_REQUEST,
                         &error);
     return verdict == EDIT_MADE;
 }
 
-/* `old` is NULL for a creation. Returns the partitions added. */
-static int64_t add_topic(struct topic_work *work, struct topic_change *change,
-                         const struct topic *old)
+/* Applies the change's edits to the definition, and stores that if it can be served. */
+static bool put_topic(struct judging *judging, struct topic_change *change,
+                      struct topic_definition *topic)
 {
-    const struct live_settings *live = work->control->image->settings;
+    const struct live_settings *live = judging->control->image->settings;
+    struct transaction *transaction = judging->transaction;
+    struct topic_config config = live->topic;
     struct error error;
 
+    if (topic->placement.id_count > ASSIGNED_REPLICAS_MAX)
+        change_refuse(change, KAFKA_POLICY_VIOLATION,
+                      "at most 100000 replicas can be assigned at once");
     if (change->error != KAFKA_NONE ||
-        !edit_layer(work, change,
-                    (struct setting_scope){LAYER_TOPIC, .live = live,
-                                           .topic = old ? old->overrides : (struct overrides){0}}))
-        return 0;
-
-    struct topic *topic =
-        old ? topic_revise(old, MAX(change->partition_count, old->partition_count), &live->topic,
-                           change->overrides, &error)
-            : topic_create(change->name, random_uuid(loop_io(work->control->loop)),
-                           change->partition_count, &live->topic, change->overrides, &error);
-
-    if (topic == NULL) {
-        refuse_settings(work, change, KAFKA_INVALID_CONFIG, &error);
-    } else if (topic_name_is_internal(topic->name) &&
-               (topic->config.cleanup_policy != CLEANUP_COMPACT ||
-                overrides_find(topic->overrides, "cleanup.policy").data == NULL)) {
+        !edit_layer(judging, change,
+                    (struct setting_scope){LAYER_TOPIC, .live = live, .topic = topic->overrides}))
+        return false;
+    topic->overrides = change->overrides;
+    if (!topic_config_apply(&config, topic->overrides, &error))
+        refuse_settings(judging, change, KAFKA_INVALID_CONFIG, &error);
+    else if (topic_name_is_internal(topic->name) &&
+             (config.cleanup_policy != CLEANUP_COMPACT ||
+              overrides_find(topic->overrides, "cleanup.policy").data == NULL))
         change_refuse(change, KAFKA_INVALID_CONFIG,
                       "groups would lose their offsets without cleanup.policy=compact");
-        free(topic);
-    } else {
-        change->id = work->proposal->validate_only ? change->id : topic->id;
-        VECTOR_PUSH(&work->topics, topic);
-        return topic->partition_count - (old ? old->partition_count : 0);
-    }
-    return 0;
+    else
+        transaction_put(transaction, key_format(TOPICS_PREFIX "%.*s", SLICE_PRINT(topic->name)),
+                        encode_topic(&transaction->arena, topic), topic->revision);
+    return change->error == KAFKA_NONE;
 }
 
-/* Groups must work on a broker that is at its limit. */
-static void check_room(const struct control *control, struct topic_change *change, int64_t added)
+/* Groups must work in a cluster that is at its limit. */
+static void check_room(const struct judging *judging, struct topic_change *change, int64_t added)
 {
+    const struct control *control = judging->control;
+
     if (!topic_name_is_internal(change->name) &&
-        control->partition_count + added > control->broker->options.config->max_partitions)
+        control->partition_count + judging->added_partitions + added >
+            control->broker->options.config->max_partitions)
         change_refuse(change, KAFKA_POLICY_VIOLATION,
-                      "the broker would have more partitions than max.partitions");
+                      "there would be more partitions than max.partitions");
 }
 
 static void check_name(const struct control *control, struct topic_change *change)
 {
     if (image_find(control->image, change->name) != NULL)
         change_refuse(change, KAFKA_TOPIC_ALREADY_EXISTS, NULL);
-    else if (image_find(control->removing, change->name) != NULL)
+    else if (removal_find(control, change->name, change->id) != NULL)
         change_refuse(change, KAFKA_TOPIC_ALREADY_EXISTS, "the topic is still being deleted");
+    else if (catalog_get(&control->catalog,
+                         key_format(TOPICS_PREFIX "%.*s", SLICE_PRINT(change->name)).text)
+                 .revision)
+        change_refuse(change, KAFKA_TOPIC_ALREADY_EXISTS,
+                      "the topic's entry in the metadata is damaged");
     else if (!topic_name_is_internal(change->name) &&
              image_find_alike(control->image, change->name) != NULL)
         change_refuse(change, KAFKA_INVALID_TOPIC_EXCEPTION, /* as Kafka, for metric names */
                       "the name collides with a topic that differs only in '.' and '_'");
 }
 
-void topics_create(struct control *control, struct proposal *proposal)
+void judge_creation(struct judging *judging, struct topic_change *change)
 {
-    struct topic_work *work = work_create(control, proposal);
-    int64_t added = 0;
+    struct topic_definition topic = {change->name, random_uuid(loop_io(judging->control->loop)),
+                                     change->partition_count, .placement = change->placement};
 
-    VECTOR_EACH(change, &proposal->changes) {
-        if (change->error != KAFKA_NONE)
-            continue;
-        check_name(control, change);
-        check_room(control, change, added + change->partition_count);
-        added += add_topic(work, change, NULL);
-    }
-    work_install(work);
+    check_name(judging->control, change);
+    check_room(judging, change, change->partition_count);
+    if (!put_topic(judging, change, &topic))
+        return;
+    judging->added_partitions += change->partition_count;
+    if (!judging->proposal->validate_only)
+        change->id = topic.id;
 }
 
-static void check_growth(const struct control *control, struct topic_change *change,
-                         const struct topic *old, int64_t added)
+static void grow(const struct judging *judging, struct topic_change *change,
+                 const struct topic *old, struct topic_definition *topic)
 {
-    if (change->partition_count <= old->partition_count)
+    if (change->partition_count <= old->partition_count ||
+        (change->placement.id_count > 0 && change->placement.first != old->partition_count))
         change_refuse(change, KAFKA_INVALID_PARTITIONS,
                       "the topic has just been given that many partitions");
-    check_room(control, change, added + change->partition_count - old->partition_count);
+    else if (old->partitions[old->partition_count - 1].state == NULL)
+        change_refuse(change, KAFKA_LEADER_NOT_AVAILABLE,
+                      "the topic's last partitions are still being placed");
+    check_room(judging, change, change->partition_count - old->partition_count);
+    topic->partition_count = change->partition_count;
+    topic->placement = change->placement;
 }
 
-void topics_revise(struct control *control, struct proposal *proposal)
+void judge_revision(struct judging *judging, struct topic_change *change)
 {
-    struct topic_work *work = work_create(control, proposal);
-    int64_t added = 0;
+    const struct topic *old = image_find_id(judging->control->image, change->id);
 
-    VECTOR_EACH(change, &proposal->changes) {
-        const struct topic *old = image_find_id(control->image, change->id);
-
-        if (old == NULL) {
-            change_refuse(change, KAFKA_UNKNOWN_TOPIC_OR_PARTITION,
-                          "the topic has just been deleted");
-            continue;
-        }
-        if (change->partition_count > 0)
-            check_growth(control, change, old, added);
-        added += add_topic(work, change, old);
+    if (old == NULL) {
+        change_refuse(change, KAFKA_UNKNOWN_TOPIC_OR_PARTITION, "the topic has just been deleted");
+        return;
     }
-    work_install(work);
+
+    struct topic_definition topic = topic_definition(old);
+
+    if (change->partition_count > 0)
+        grow(judging, change, old, &topic);
+    if (put_topic(judging, change, &topic))
+        judging->added_partitions += topic.partition_count - old->partition_count;
 }
 
-static void edit_settings(struct topic_work *work, struct topic_change *change)
+void judge_settings(struct judging *judging, struct topic_change *change)
 {
-    const struct live_settings *live =
-        work->settings ? work->settings : work->control->image->settings;
+    const struct control *control = judging->control;
+    const struct live_settings *live = judging->settings ?: control->image->settings;
     bool own = change->name.size > 0;
+    struct key key = own ? key_format(BROKER_SETTINGS_PREFIX "%d", control->broker->node.id)
+                         : key_format(SETTINGS_KEY);
     struct error error;
 
-    if (!edit_layer(work, change,
+    if (!edit_layer(judging, change,
                     (struct setting_scope){own ? LAYER_BROKER : LAYER_CLUSTER, .live = live}))
         return;
 
     struct live_settings *edited = live_settings_create(
-        work->control->broker->options.config, own ? change->overrides : live->broker,
+        control->broker->options.config, own ? change->overrides : live->broker,
         own ? live->cluster : change->overrides, &error);
 
     if (edited == NULL) {
-        refuse_settings(work, change, KAFKA_INVALID_CONFIG, &error);
+        refuse_settings(judging, change, KAFKA_INVALID_CONFIG, &error);
         return;
     }
-    free(work->settings);
-    work->settings = edited;
-}
-
-void settings_revise(struct control *control, struct proposal *proposal)
-{
-    struct topic_work *work = work_create(control, proposal);
-    struct error error;
-
-    VECTOR_EACH(change, &proposal->changes)
-        if (change->error == KAFKA_NONE)
-            edit_settings(work, change);
-    for (size_t i = 0; work->settings != NULL && i < control->image->topic_count; i++) {
-        const struct topic *old = control->image->by_name[i];
-
-        VECTOR_PUSH(&work->topics, topic_revise(old, old->partition_count, &work->settings->topic,
-                                                old->overrides, &error));
-        CHECK(VECTOR_LAST(&work->topics) !=
-              NULL); /* whether overrides are valid depends on them alone */
-    }
-    work_install(work);
+    transaction_put(judging->transaction, key,
+                    encode_settings(&judging->transaction->arena, own ? "broker" : "cluster",
+                                    change->overrides),
+                    catalog_get(&control->catalog, key.text).revision);
+    free(judging->settings);
+    judging->settings = edited;
 }

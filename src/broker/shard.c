@@ -4,6 +4,8 @@
 /* However many shards share a budget, each can hold a few full batches. */
 static const int64_t BUDGET_MIN_BYTES = 4 * MIB;
 
+enum { QUIET_POLL_MS = 1 };
+
 static void on_folder_failed(struct task *task)
 {
     const struct broker_options *options =
@@ -33,6 +35,9 @@ static struct storage *create_storage(struct shard *shard, const struct recovery
         .cleaner = {config->cleaner_enable, config->cleaner_backoff_ms,
                     config->cleaner_dedupe_buffer_bytes / config->shard_count,
                     MAX(config->cleaner_max_bytes_per_second / config->shard_count, 1)},
+        .scrub_bytes_per_second =
+            howmany(MIN(config->scrub_bytes_per_second, INT64_MAX / 2), config->shard_count),
+        .scrub_interval_ms = config->scrub_interval_ms,
         .room_changed = &shard->room_changed,
         .folder_failed = &shard->folder_failed,
     };
@@ -73,7 +78,10 @@ struct shard *shard_create(struct broker *broker, int index, const struct recove
         .broker = broker,
         .folder_failed = {on_folder_failed},
     };
-    partitions_init(shard);
+    appends_init(shard);
+    leading_init(shard);
+    TAILQ_INIT(&shard->departing);
+    TAILQ_INIT(&shard->fetchers);
     TAILQ_INIT(&shard->coordinators);
     shard->storage = create_storage(shard, recovery, error);
     if (shard->storage == NULL) {
@@ -86,10 +94,29 @@ struct shard *shard_create(struct broker *broker, int index, const struct recove
     return shard;
 }
 
+static void poll_quiet(struct timer *timer)
+{
+    struct shard *shard = CONTAINER_OF(timer, struct shard, quiescing);
+
+    if (repair_stop(shard) && TAILQ_EMPTY(&shard->coordinators) && TAILQ_EMPTY(&shard->fetchers) &&
+        shard->peer_count == 0)
+        loop_defer(shard->loop, shard->quiesced);
+    else
+        timer_start(shard->loop, timer, QUIET_POLL_MS);
+}
+
+void shard_quiesce(struct shard *shard, struct task *done)
+{
+    shard->quiesced = done;
+    for (struct partition *each = shard->partitions; each != NULL; each = each->hh.next)
+        partition_review(each);
+    shard->quiescing.fire = poll_quiet;
+    timer_start(shard->loop, &shard->quiescing, 0);
+}
+
 void shard_destroy(struct shard *shard)
 {
     server_destroy(shard->server);
-    coordinators_free(shard);
     storage_destroy(shard->storage);
     partitions_free(shard);
     decompressor_destroy(shard->decompressor);

@@ -6,13 +6,13 @@ enum { PATIENCE_MS = 2000 };
 
 static void stop_accepting(struct order *order)
 {
-    if (order->shard->index == 0)
+    if (order->shard->index == 0 && order->shard->broker->acceptor != NULL)
         acceptor_stop(order->shard->broker->acceptor, &order->done);
     else
         order_finish(order);
 }
 
-/* Every proposal belongs to a request, so after this step the control thread is idle too. */
+/* Every proposal belongs to a request, so after this step none is left. */
 static void finish_requests(struct order *order)
 {
     struct shard *shard = order->shard;
@@ -21,14 +21,68 @@ static void finish_requests(struct order *order)
     server_stop(shard->server, &order->done);
 }
 
-static void stop_groups(struct order *order)
+static void end_roles(struct order *order)
 {
-    coordinators_stop(order->shard, &order->done);
+    shard_quiesce(order->shard, &order->done);
 }
 
 static void store_everything(struct order *order)
 {
     storage_stop(order->shard->storage, &order->done);
+}
+
+static void note_unflushed(struct order *order)
+{
+    if (!storage_is_flushed(order->shard->storage))
+        atomic_store(&order->shard->broker->has_unflushed, true);
+    order_finish(order);
+}
+
+static void hand_over(struct broker *broker)
+{
+    membership_hand_over(&broker->control);
+}
+
+static void quiesce_control(struct broker *broker)
+{
+    broker->control.is_quiescing = true;
+    control_wake(&broker->control);
+}
+
+/* The lease has been kept until now, so that no other process could take this broker's id. */
+static void stop_renewing(struct broker *broker)
+{
+    struct membership *membership = &broker->control.membership;
+
+    membership->is_leaving = true;
+    timer_stop(broker->control.loop, &membership->renew);
+    if (!membership->busy)
+        stop_take_step(broker);
+}
+
+static void sign_off(struct job *job, struct loop *loop)
+{
+    struct broker *broker = CONTAINER_OF(job, struct broker, signing_off);
+
+    (void)loop;
+    enrolment_close(broker, broker->control.membership.lease, !atomic_load(&broker->has_unflushed));
+}
+
+static void on_signed_off(struct job *job)
+{
+    stop_take_step(CONTAINER_OF(job, struct broker, signing_off));
+}
+
+static void leave(struct broker *broker)
+{
+    const struct membership *membership = &broker->control.membership;
+
+    broker->signing_off = (struct job){sign_off, on_signed_off};
+    if (membership->is_failing || membership->is_displaced)
+        stop_take_step(broker);
+    else
+        loop_start_job(broker->control.loop, broker->options.store_loops[STORE_COMMITS],
+                       &broker->signing_off);
 }
 
 static void stop_loop(struct message *message, struct loop *loop)
@@ -41,7 +95,7 @@ static void stop_loops(struct broker *broker)
 {
     int64_t count = broker->options.config->shard_count;
     struct message *message = broker->loop_stops =
-        NEW_ARRAY(struct message, count * (1 + HELPER_COUNT));
+        NEW_ARRAY(struct message, count * (1 + HELPER_COUNT) + STORE_LOOP_COUNT);
 
     for (const struct shard_loops *loops = broker->options.loops;
          loops < broker->options.loops + count; loops++) {
@@ -51,25 +105,43 @@ static void stop_loops(struct broker *broker)
                       message);
         }
     }
+    for (int i = 0; i < STORE_LOOP_COUNT; i++, message++) {
+        message->run = stop_loop;
+        loop_send(broker->control.loop, broker->options.store_loops[i], message);
+    }
     loop_stop(broker->control.loop);
 }
 
-static void take_step(void *argument)
+void stop_take_step(void *argument)
 {
-    static void (*const steps[])(struct order *) = {stop_accepting, finish_requests, stop_groups,
-                                                    store_everything};
+    static const struct {
+        void (*on_control)(struct broker *broker);
+        void (*on_shards)(struct order *order);
+    } steps[] = {
+        {hand_over},
+        {.on_shards = stop_accepting},
+        {.on_shards = finish_requests},
+        {quiesce_control},
+        {.on_shards = end_roles},
+        {.on_shards = store_everything},
+        {.on_shards = note_unflushed},
+        {stop_renewing},
+        {leave},
+        {stop_loops},
+    };
     struct broker *broker = argument;
+    size_t step = broker->stop_step++;
 
-    if (broker->stop_step < COUNT_OF(steps))
-        broadcast(&broker->control, steps[broker->stop_step++], take_step, broker);
+    if (steps[step].on_control != NULL)
+        steps[step].on_control(broker);
     else
-        stop_loops(broker);
+        broadcast(&broker->control, steps[step].on_shards, stop_take_step, broker);
 }
 
 static void begin(struct message *message, struct loop *loop)
 {
     (void)loop;
-    take_step(CONTAINER_OF(message, struct broker, stop));
+    stop_take_step(CONTAINER_OF(message, struct broker, stop));
 }
 
 void broker_stop(struct broker *broker, struct loop *from)

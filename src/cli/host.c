@@ -1,6 +1,7 @@
 #include "host.h"
 
 #include "millrace/base/logger.h"
+#include "millrace/metadata/migration.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -85,17 +86,56 @@ static bool may_make_store(const struct host *host, const struct config *config,
 {
     VECTOR_EACH(folder, &host->folders)
         if (!uuid_is_zero(folder->cluster_id))
-            return error_set(error,
-                             "%s has been in use, but its " STORE_FILE
-                             " is missing. Nothing was changed: restore "
-                             "that file, or add the folder that holds it to log.dirs. To start "
-                             "afresh, use an empty folder",
-                             folder->path);
+            return error_set(
+                error,
+                "%s has been in use, but its " STORE_FILE
+                " is missing. Nothing was changed: restore "
+                "that file, or add the folder that holds it to log.dirs. If it was "
+                "part of a cluster, set etcd.endpoints. To start afresh, use an empty folder",
+                folder->path);
     return folder_make(disk_of(host), config->metadata_log_dir, error);
+}
+
+static bool set_aside(struct host *host, char *path, struct error *error)
+{
+    struct disk *disk = disk_of(host);
+    char *kept = memory_format("%s.imported", path);
+    int result = disk->rename(disk, path, kept);
+
+    if (result == 0)
+        logger_info("the metadata is now in etcd; %s is no longer used", kept);
+    *strrchr(kept, '/') = '\0';
+    result = result ?: disk->sync_folder(disk, kept);
+    free(kept);
+    return result == 0 || error_system(error, -result, "cannot rename %s", path);
+}
+
+bool host_import_store(struct host *host, const struct config *config, struct error *error)
+{
+    char *path = host->store->is_shared ? find_store(config) : NULL;
+
+    if (path == NULL)
+        return true;
+
+    struct store *embedded = sqlite_store_open(path, error);
+    bool ok = embedded != NULL && store_import(host->store, embedded, error);
+
+    if (embedded != NULL)
+        embedded->close(embedded);
+    ok = ok && set_aside(host, path, error);
+    free(path);
+    return ok;
 }
 
 static bool open_store(struct host *host, const struct config *config, struct error *error)
 {
+    if (config->etcd.endpoint_count > 0) {
+        host->store = etcd_store_open(&config->etcd);
+        logger_info("metadata in etcd at %s%s, under %s", config->etcd.endpoints[0],
+                    config->etcd.endpoint_count > 1 ? " and others" : "", config->etcd.prefix);
+        return true;
+    }
+
     char *path = find_store(config);
 
     if (path == NULL && !may_make_store(host, config, error))

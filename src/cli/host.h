@@ -12,6 +12,10 @@ struct host {
     int64_t max_open_files;
 };
 
+/* If it has an embedded store and etcd too, brings the one into the other, and sets it aside. */
+MUST_CHECK bool host_import_store(struct host *host, const struct config *config,
+                                  struct error *error);
+
 /* Logs what it chose. After a failure too, call host_close. */
 MUST_CHECK bool host_open(struct host *host, const struct config *config, struct error *error);
 void host_close(struct host *host);

@@ -3,6 +3,7 @@
 #include "millrace/api/api.h"
 #include "millrace/base/logger.h"
 
+#include <errno.h>
 #include <getopt.h>
 #include <signal.h>
 #include <stdio.h>
@@ -19,13 +20,32 @@ static const char usage[] =
     "  num.partitions=N                  for topics that clients create by using them\n"
     "  log.retention.hours=N             how long to keep records (168)\n"
     "  shard.count=N, shard.cpus=0-3,8   how many shards, and on which CPUs\n"
+    "  etcd.endpoints=URL,..., node.id=N to be one broker of a cluster\n"
     "\n"
     "docs/settings.md lists them all.\n";
 
-/* No log folder is left. */
-static void on_failed(void *argument)
+enum { RETRY_MS = 200, COMPLAINT_MS = 10 * 1000, ID_PATIENCE_MS = 3000 /* past a session */ };
+
+struct run {
+    struct loop *main_loop; /* it takes no turns, so its time is that of the start */
+    atomic_bool failed;
+};
+
+static int64_t elapsed_ms(const struct run *run)
 {
-    (void)argument;
+    struct io *io = loop_io(run->main_loop);
+
+    return io->monotonic_ns(io) / NS_PER_MS - loop_now_ms(run->main_loop);
+}
+
+static void on_ready(void *run)
+{
+    logger_info("ready in %" PRId64 " ms", elapsed_ms(run));
+}
+
+static void on_failed(void *run)
+{
+    atomic_store(&((struct run *)run)->failed, true);
     kill(getpid(), SIGTERM);
 }
 
@@ -52,36 +72,65 @@ static void log_choices(const struct config *config, const struct host *host)
     free(cpus);
 }
 
-static struct broker *create_broker(const struct config *config, const struct host *host,
+static struct broker *create_broker(const struct config *config, struct host *host, struct run *run,
                                     struct error *error)
 {
-    return broker_create(
-        &(struct broker_options){
-            .config = config,
-            .folders = host->folders.items,
-            .store = host->store,
-            .entrances = host->entrances.items,
-            .entrance_count = host->entrances.count,
-            .control = host->threads.control,
-            .loops = host->threads.loops,
-            .service = api_service,
-            .max_connections = host->max_connections,
-            .max_open_files = host->max_open_files,
-            .failed = on_failed,
-        },
-        error);
+    struct broker_options options = {
+        .config = config,
+        .folders = host->folders.items,
+        .store = host->store,
+        .entrances = host->entrances.items,
+        .entrance_count = host->entrances.count,
+        .control = host->threads.control,
+        .loops = host->threads.loops,
+        .service = api_service,
+        .max_connections = host->max_connections,
+        .max_open_files = host->max_open_files,
+        .ready = on_ready,
+        .failed = on_failed,
+        .argument = run,
+    };
+
+    memcpy(options.store_loops, host->threads.store_loops, sizeof(options.store_loops));
+    return host_import_store(host, config, error) ? broker_create(&options, error) : NULL;
+}
+
+/* After a power loss etcd may be the last to come back, and an old run's lease takes time to end.
+ */
+static struct broker *create_when_possible(const struct config *config, struct host *host,
+                                           struct run *run, const sigset_t *signals,
+                                           struct error *error)
+{
+    int64_t complained_ms = -COMPLAINT_MS, answered_ms = 0;
+    struct broker *broker;
+
+    while ((broker = create_broker(config, host, run, error)) == NULL && host->store->is_shared) {
+        if (error->code == EAGAIN)
+            answered_ms = elapsed_ms(run);
+        else if (error->code != EBUSY ||
+                 elapsed_ms(run) - answered_ms > config->session_timeout_ms + ID_PATIENCE_MS)
+            break;
+        if (elapsed_ms(run) - complained_ms >= COMPLAINT_MS) {
+            logger_warn("%s; waiting", error->text);
+            complained_ms = elapsed_ms(run);
+        }
+        if (sigtimedwait(signals, NULL, &(struct timespec){.tv_nsec = RETRY_MS * NS_PER_MS}) > 0) {
+            error_prefix(error, "stopped before it could start");
+            break;
+        }
+    }
+    return broker;
 }
 
 static bool run_broker(const struct config *config, struct host *host, const sigset_t *signals,
                        struct error *error)
 {
-    struct loop *main_loop = uring_thread_loop(host->threads.main);
-    struct io *io = loop_io(main_loop);
+    struct run run = {uring_thread_loop(host->threads.main)};
     int signal_number;
 
     log_choices(config, host);
 
-    struct broker *broker = create_broker(config, host, error);
+    struct broker *broker = create_when_possible(config, host, &run, signals, error);
 
     if (broker == NULL)
         return false;
@@ -91,16 +140,16 @@ static bool run_broker(const struct config *config, struct host *host, const sig
         logger_error("%s", error->text);
         _exit(EXIT_FAILURE);
     }
-    logger_info("ready in %" PRId64 " ms",
-                io->monotonic_ns(io) / NS_PER_MS - loop_now_ms(main_loop));
     sigwait(signals, &signal_number);
     logger_info("stopping");
-    broker_stop(broker, main_loop);
+    broker_stop(broker, run.main_loop);
     threads_join(&host->threads);
     broker_destroy(broker);
     VECTOR_EACH(folder, &host->folders)
         if (atomic_load(&folder->offline))
             return error_set(error, "stopped with log folder %s offline", folder->path);
+    if (atomic_load(&run.failed))
+        return error_set(error, "stopped, for the reason above");
     logger_info("stopped");
     return true;
 }

@@ -51,6 +51,11 @@ bool threads_create(struct threads *threads, const struct config *config, struct
 
     bool ok = add_thread(threads, unpinned, "control", 0, &threads->control, error);
 
+    for (int i = 0; i < STORE_LOOP_COUNT; i++) {
+        threads->store_loops[i] = threads->control;
+        if (config->etcd.endpoint_count > 0)
+            ok = ok && add_thread(threads, unpinned, "etcd", i, &threads->store_loops[i], error);
+    }
     for (int i = 0; i < config->shard_count; i++)
         ok = ok && add_shard(threads, unpinned, i, config->shard_cpus[i], error);
     return ok;

@@ -7,6 +7,7 @@
 struct threads {
     struct uring_thread *main; /* the calling thread, which only sends */
     struct loop *control;
+    struct loop *store_loops[STORE_LOOP_COUNT];
     struct shard_loops *loops;
     VECTOR(struct uring_thread *) all;
 };

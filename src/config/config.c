@@ -36,8 +36,9 @@ static void accept_setting(struct loader *loader, const struct setting *setting,
     const struct property *stronger = find_stronger(loader, setting);
     struct overrides *given = &loader->config->given;
 
-    given->items[given->count++] = (struct override){
-        slice_of_text(setting->name), slice_of_text(loader_keep(loader, property->value))};
+    if (!setting->secret)
+        given->items[given->count++] = (struct override){
+            slice_of_text(setting->name), slice_of_text(loader_keep(loader, property->value))};
     if (setting->unused)
         VECTOR_PUSH(&loader->unused_keys, property->key);
     else if (stronger == NULL)
@@ -113,7 +114,7 @@ static void check_roles(struct loader *loader)
     }
     if (roles.count > 0 && !(broker && controller && roles.count == 2))
         loader_reject(loader, "process.roles",
-                      "Millrace runs alone, as its own controller, and cannot join a Kafka "
+                      "any Millrace broker may be the controller, and none can join a Kafka "
                       "cluster; use broker,controller");
 }
 
@@ -125,8 +126,8 @@ static void check_quorum(struct loader *loader, const char *key)
 
     if (members.count > 1)
         loader_reject(loader, key,
-                      "names %zu controllers, but Millrace runs as one broker with no "
-                      "replication; remove the key if one broker will do",
+                      "names %zu controllers, but Millrace forms a cluster through etcd; "
+                      "remove the key, and set etcd.endpoints unless one broker will do",
                       members.count);
     else if (members.count == 1 && strchr(members.items[0], '@') && node_id >= 0 &&
              strtoll(members.items[0], NULL, 10) != node_id)
@@ -164,7 +165,7 @@ static void check_combinations(struct loader *loader)
                       "leaves no room for the largest request; raise it to %" PRId64
                       ", or lower socket.request.max.bytes",
                       config->socket_request_max_bytes);
-    if (config->default_replication_factor > 1)
+    if (config->default_replication_factor > 1 && config->etcd.endpoint_count == 0)
         loader_warn(loader, "default.replication.factor",
                     "there is one broker, so only topics that ask for 1 replica can be created");
 }
@@ -174,6 +175,7 @@ static void resolve(struct loader *loader)
     apply_defaults(loader->config);
     apply_entries(loader);
     resolve_identity(loader);
+    loader_resolve_etcd(loader);
     check_roles(loader);
     check_quorum(loader, "controller.quorum.voters");
     check_quorum(loader, "controller.quorum.bootstrap.servers");
@@ -181,6 +183,7 @@ static void resolve(struct loader *loader)
     check_flush_interval(loader, "log.flush.interval.ms");
     check_combinations(loader);
     loader_resolve_listeners(loader);
+    loader_resolve_peer_listener(loader);
     loader_resolve_folders(loader);
     loader_resolve_shards(loader);
 }

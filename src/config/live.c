@@ -6,6 +6,7 @@
 #include "value.h"
 
 #include <ctype.h>
+#include <stdio.h>
 
 static void describe_unknown(struct slice name, enum setting_level level, struct error *error)
 {
@@ -127,8 +128,24 @@ struct live_settings *live_settings_create(const struct config *config, struct o
         .cluster = overrides_copy((char *)(live + 1) + overrides_size(broker), cluster),
         .topic = changed.topic,
         .max_connections = changed.max_connections,
+        .leader_throttle_rate = changed.leader_throttle_rate,
+        .follower_throttle_rate = changed.follower_throttle_rate,
     };
     return live;
+}
+
+bool replica_list_has(struct slice list, int32_t partition, int32_t broker_id)
+{
+    char wanted[32];
+    struct slice item;
+
+    if (list.size == 0)
+        return false;
+    snprintf(wanted, sizeof(wanted), "%d:%d", partition, broker_id);
+    while (value_take_item(&list, &item))
+        if (slice_equal(item, slice_of_text(wanted)) || slice_equal(item, slice_of_text("*")))
+            return true;
+    return false;
 }
 
 struct overrides scope_overrides(const struct setting_scope *scope, enum setting_layer layer)

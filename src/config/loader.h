@@ -59,6 +59,8 @@ const char *loader_keep(struct loader *loader, const char *text);
 
 /* The steps that have files of their own. */
 void loader_check_unserved_key(struct loader *loader, const struct property *property);
+void loader_resolve_etcd(struct loader *loader);
+void loader_resolve_peer_listener(struct loader *loader);
 void loader_resolve_listeners(struct loader *loader);
 void loader_resolve_folders(struct loader *loader);
 void loader_resolve_shards(struct loader *loader);

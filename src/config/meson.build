@@ -3,7 +3,8 @@ config_dep = declare_dependency(
   link_with: static_library(
     'config',
     files(
-      'config.c',
+      'cluster.c',
+    'config.c',
       'edit.c',
       'folders.c',
       'listeners.c',

@@ -5,11 +5,21 @@
 
 #include <inttypes.h>
 
+static const char *default_for_replicas(const struct setting_scope *scope,
+                                        const struct setting *setting)
+{
+    if (setting->size > 0 && setting->offset == offsetof(struct config, topic.min_insync_replicas))
+        return scope->replica_count >= 3 ? "2" : "1";
+    if (setting->size > 0 && setting->offset == offsetof(struct config, default_replication_factor))
+        return scope->replica_count >= 3 ? "3" : scope->replica_count == 2 ? "2" : "1";
+    return NULL;
+}
+
 static struct slice value_in(const struct setting_scope *scope, enum setting_layer layer,
                              const struct setting *setting)
 {
     if (layer == LAYER_DEFAULT)
-        return slice_of_text(setting->default_value);
+        return slice_of_text(setting->default_value ?: default_for_replicas(scope, setting));
     return overrides_find(scope_overrides(scope, layer), setting_name(setting, level_of(layer)));
 }
 
@@ -112,7 +122,8 @@ static struct slice worked_out(const struct setting_scope *scope, const struct s
         return arena_format(arena, "%d", scope->node_id);
     if (strcmp(setting->name, "log.dirs") == 0)
         return list_log_dirs(scope->config, arena);
-    if (setting->default_doc != NULL && setting->size > 0)
+    if (setting->default_doc != NULL && setting->size > 0 &&
+        default_for_replicas(scope, setting) == NULL)
         return arena_format(arena, "%" PRId64, setting_fetch(setting, scope->config));
     return slice_of(NULL, 0);
 }

@@ -36,6 +36,7 @@ struct setting {
     const char *only_default; /* why no other value can be served */
     bool only_warns;          /* another value in the broker's file is safe to neglect */
     bool live;                /* a running broker can change it, though no topic can */
+    bool secret;              /* its value is never reported */
     bool unused;              /* it is checked and kept, and the doc says why nothing reads it */
     const char *doc;
 };

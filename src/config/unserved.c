@@ -13,7 +13,7 @@ static const char no_authorizer[] = "Millrace has no ACLs yet, so every client m
 static const char no_plugins[] = "Millrace cannot run Java classes, so this policy would not be "
                                  "enforced; remove the key if that is acceptable";
 static const char no_zookeeper[] =
-    "Millrace runs as one broker with its own metadata, and cannot "
+    "Millrace keeps its metadata itself or in etcd, and cannot "
     "join a Kafka cluster; remove the key, and give it empty log.dirs";
 static const char no_remote_storage[] =
     "Millrace has no remote storage, so all records stay on "

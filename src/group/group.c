@@ -111,6 +111,20 @@ bool group_withdraw(struct group_call *call)
     return true;
 }
 
+static void withdraw_into(struct group_call *call, struct group_call_list *calls)
+{
+    if (call != NULL && group_withdraw(call))
+        TAILQ_INSERT_TAIL(calls, call, link);
+}
+
+void group_withdraw_all(struct group *group, struct group_call_list *calls)
+{
+    TABLE_EACH(member, group->members) {
+        withdraw_into(member->join, calls);
+        withdraw_into(member->sync, calls);
+    }
+}
+
 enum kafka_error call_refuse(struct group_call *call, enum kafka_error error, const char *problem)
 {
     call->problem = problem;

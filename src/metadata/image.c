@@ -4,42 +4,71 @@
 
 #include <ctype.h>
 
-struct topic *topic_create(struct slice name, struct uuid id, int32_t partition_count,
-                           const struct topic_config *defaults, struct overrides overrides,
+struct topic *topic_create(const struct topic_definition *definition,
+                           const struct topic_config *defaults, const struct topic *older,
                            struct error *error)
 {
     struct topic_config config = *defaults;
 
-    if (!topic_config_apply(&config, overrides, error))
+    if (!topic_config_apply(&config, definition->overrides, error))
         return NULL;
 
-    size_t partitions_end = sizeof(struct topic) + partition_count * sizeof(struct topic_partition);
-    size_t overrides_at = roundup(partitions_end, _Alignof(struct override));
-    size_t name_at = overrides_at + overrides_size(overrides);
+    /* Partitions are never taken away, whatever the store says. */
+    int32_t count = MAX(definition->partition_count, older != NULL ? older->partition_count : 0);
+    struct slice name = definition->name;
+    size_t ids_at = sizeof(struct topic) + count * sizeof(struct topic_partition);
+    size_t overrides_at = roundup(ids_at + definition->placement.id_count * sizeof(int32_t),
+                                  _Alignof(struct override));
+    size_t name_at = overrides_at + overrides_size(definition->overrides);
     struct topic *topic = memory_zeroed(1, name_at + name.size + 1);
 
     topic->name = slice_of(memcpy((char *)topic + name_at, name.data, name.size), name.size);
-    topic->id = id;
-    topic->overrides = overrides_copy((char *)topic + overrides_at, overrides);
+    topic->id = definition->id;
+    topic->revision = definition->revision;
+    topic->overrides = overrides_copy((char *)topic + overrides_at, definition->overrides);
+    topic->placement = definition->placement;
+    topic->placement.ids = (int32_t *)((char *)topic + ids_at);
+    for (size_t i = 0; i < definition->placement.id_count; i++)
+        topic->placement.ids[i] = definition->placement.ids[i];
     topic->config = config;
-    topic->partition_count = partition_count;
+    topic->partition_count = count;
+    for (int32_t i = 0; i < count; i++) {
+        topic->partitions[i] = topic_has_partition(older, i)
+                                   ? older->partitions[i]
+                                   : (struct topic_partition){NULL, NO_SHARD};
+        if (topic->partitions[i].state != NULL)
+            topic->partitions[i].state->references++;
+    }
     return topic;
 }
 
-struct topic *topic_revise(const struct topic *topic, int32_t partition_count,
-                           const struct topic_config *defaults, struct overrides overrides,
-                           struct error *error)
+void topic_set_state(struct topic *topic, int32_t partition, struct partition_state *state)
 {
-    struct topic *revised =
-        topic_create(topic->name, topic->id, partition_count, defaults, overrides, error);
+    struct partition_state *old = topic->partitions[partition].state;
 
-    CHECK(partition_count >= topic->partition_count);
-    if (revised != NULL) {
-        revised->revision = topic->revision;
-        memcpy(revised->partitions, topic->partitions,
-               topic->partition_count * sizeof(struct topic_partition));
-    }
-    return revised;
+    if (old != NULL && --old->references == 0)
+        free(old);
+    topic->partitions[partition].state = state;
+}
+
+void topic_destroy(struct topic *topic)
+{
+    for (int32_t i = 0; topic != NULL && i < topic->partition_count; i++)
+        topic_set_state(topic, i, NULL);
+    free(topic);
+}
+
+struct topic_definition topic_definition(const struct topic *topic)
+{
+    return (struct topic_definition){topic->name,      topic->id,        topic->partition_count,
+                                     topic->overrides, topic->placement, topic->revision};
+}
+
+bool topic_is_synced_on(const struct topic *topic, const struct cluster_member *member)
+{
+    return topic->config.durability == DURABILITY_SYNC &&
+           (member->syncs_by_default ||
+            overrides_find(topic->overrides, "durability").data != NULL);
 }
 
 const char *topic_name_problem(struct slice name)
@@ -120,6 +149,7 @@ static struct image *change(const struct image *image, struct topic *const *topi
     struct image *changed = NEW(struct image);
 
     changed->settings = old.settings;
+    changed->roster = old.roster;
     changed->topic_count = add ? old.topic_count + count : old.topic_count - count;
     changed->by_name = merge(old.by_name, old.topic_count, topics, count, add, compare_names);
     changed->by_id = merge(old.by_id, old.topic_count, topics, count, add, compare_ids);

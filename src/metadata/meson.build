@@ -1,9 +1,25 @@
 metadata_sources = files(
   'catalog.c',
+  'entries.c',
+  'etcd_store.c',
+  'gateway.c',
   'image.c',
+  'image_change.c',
+  'migration.c',
+  'partition_state.c',
+  'roster.c',
   'sqlite_store.c',
+  'store.c',
+  'topic_entries.c',
+  'transaction.c',
 )
-metadata_needs = [config_dep, dependency('sqlite3'), dependency('jansson')]
+metadata_needs = [
+  config_dep,
+  dependency('jansson'),
+  dependency('libcurl'),
+  dependency('libsodium'),
+  dependency('sqlite3'),
+]
 metadata_dep = declare_dependency(
   dependencies: metadata_needs,
   link_with: static_library('metadata', metadata_sources, dependencies: metadata_needs),

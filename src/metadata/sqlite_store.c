@@ -17,15 +17,17 @@ static const char setup[] =
     "CREATE TABLE IF NOT EXISTS clock AS SELECT 0 AS revision;"
     "COMMIT;";
 
-enum query { LIST, TICK, INSERT, UPDATE, DELETE, QUERY_COUNT };
+enum { LEASE = 1 };
 
-/* The changes take the key, the expected revision, the value and the new revision. */
+enum query { LIST, CLOCK, REVISION, TICK, PUT, DELETE, QUERY_COUNT };
+
 static const char *const queries[QUERY_COUNT] = {
     [LIST] = "SELECT * FROM entries WHERE key >= ?1 AND key < ?1 || char(127) ORDER BY key",
+    [CLOCK] = "SELECT revision FROM clock",
+    [REVISION] = "SELECT ifnull(max(revision), 0) FROM entries WHERE key = ?1",
     [TICK] = "UPDATE clock SET revision = revision + 1 RETURNING revision",
-    [INSERT] = "INSERT OR IGNORE INTO entries VALUES (?1, ?3, ?4)",
-    [UPDATE] = "UPDATE entries SET value = ?3, revision = ?4 WHERE key = ?1 AND revision = ?2",
-    [DELETE] = "DELETE FROM entries WHERE key = ?1 AND revision = ?2",
+    [PUT] = "INSERT OR REPLACE INTO entries VALUES (?1, ?2, ?3)",
+    [DELETE] = "DELETE FROM entries WHERE key = ?1",
 };
 
 struct sqlite_store {
@@ -33,6 +35,7 @@ struct sqlite_store {
     char *path;
     sqlite3 *database;
     sqlite3_stmt *statements[QUERY_COUNT];
+    struct store_entries unwatched; /* what has been committed since the last watch */
 };
 
 static struct sqlite_store *sqlite_of(struct store *store)
@@ -51,76 +54,118 @@ static bool execute(const struct sqlite_store *self, const char *text, struct er
     return check(self, sqlite3_exec(self->database, text, NULL, NULL, NULL), SQLITE_OK, error);
 }
 
-static bool list(struct store *store, const char *prefix,
-                 bool (*visit)(void *, const struct store_entry *, struct error *), void *argument,
-                 struct error *error)
+/* Runs a query that gives one number. */
+static bool ask(struct sqlite_store *self, enum query query, int64_t *number, struct error *error)
 {
-    struct sqlite_store *self = sqlite_of(store);
-    sqlite3_stmt *statement = self->statements[LIST];
-    int result = SQLITE_DONE;
-    bool ok = true;
+    sqlite3_stmt *statement = self->statements[query];
+    bool ok = check(self, sqlite3_step(statement), SQLITE_ROW, error);
 
-    sqlite3_bind_text(statement, 1, prefix, -1, SQLITE_STATIC);
-    while (ok && (result = sqlite3_step(statement)) == SQLITE_ROW) {
-        struct store_entry entry = {.key = (const char *)sqlite3_column_text(statement, 0)};
-
-        entry.value.data = sqlite3_column_blob(statement, 1);
-        entry.value.size = sqlite3_column_bytes(statement, 1);
-        entry.revision = sqlite3_column_int64(statement, 2);
-        ok = visit(argument, &entry, error) ||
-             error_wrap(error, "%s, entry %s", self->path, entry.key);
-    }
-    ok = ok && check(self, result, SQLITE_DONE, error);
+    *number = ok ? sqlite3_column_int64(statement, 0) : 0;
     sqlite3_reset(statement);
     return ok;
 }
 
-static bool apply(struct sqlite_store *self, const struct store_entry *change, int64_t revision,
-                  struct error *error)
+static bool list(struct store *store, const char *prefix, struct store_entries *entries,
+                 struct error *error)
 {
-    enum query query = change->value.data == NULL         ? DELETE
-                       : change->revision == STORE_ABSENT ? INSERT
-                                                          : UPDATE;
-    sqlite3_stmt *statement = self->statements[query];
+    struct sqlite_store *self = sqlite_of(store);
+    sqlite3_stmt *statement = self->statements[LIST];
+    int result;
+
+    sqlite3_bind_text(statement, 1, prefix, -1, SQLITE_STATIC);
+    while ((result = sqlite3_step(statement)) == SQLITE_ROW) {
+        struct store_entry entry = {.key = (const char *)sqlite3_column_text(statement, 0) ?: ""};
+
+        entry.value.data = sqlite3_column_blob(statement, 1) ?: "";
+        entry.value.size = sqlite3_column_bytes(statement, 1);
+        entry.revision = sqlite3_column_int64(statement, 2);
+        store_entries_add(entries, entry);
+    }
+
+    bool ok = check(self, result, SQLITE_DONE, error);
+
+    sqlite3_reset(statement);
+    return ok && ask(self, CLOCK, &entries->revision, error);
+}
+
+static bool write_entry(struct sqlite_store *self, const struct store_change *change,
+                        int64_t revision, struct error *error)
+{
+    sqlite3_stmt *statement = self->statements[change->value.data != NULL ? PUT : DELETE];
 
     sqlite3_bind_text(statement, 1, change->key, -1, SQLITE_STATIC);
-    sqlite3_bind_int64(statement, 2, change->revision);
-    if (query != DELETE) {
-        sqlite3_bind_blob64(statement, 3, change->value.data, change->value.size, SQLITE_STATIC);
-        sqlite3_bind_int64(statement, 4, revision);
+    if (change->value.data != NULL) {
+        sqlite3_bind_blob64(statement, 2, change->value.data, change->value.size, SQLITE_STATIC);
+        sqlite3_bind_int64(statement, 3, revision);
     }
 
     bool ok = check(self, sqlite3_step(statement), SQLITE_DONE, error);
 
     sqlite3_reset(statement);
-    return ok && (sqlite3_changes(self->database) == 1 ||
-                  error_set(error, "%s: entry %s is not as it was read", self->path, change->key));
+    return ok;
 }
 
-static int64_t next_revision(struct sqlite_store *self, struct error *error)
+static int64_t apply(struct sqlite_store *self, const struct store_change *changes, size_t count,
+                     struct error *error)
 {
-    sqlite3_stmt *statement = self->statements[TICK];
-    int64_t revision = check(self, sqlite3_step(statement), SQLITE_ROW, error)
-                           ? sqlite3_column_int64(statement, 0)
-                           : 0;
+    int64_t revision, found;
 
-    sqlite3_reset(statement);
-    return revision;
+    if (!ask(self, TICK, &revision, error))
+        return STORE_FAILED;
+    for (const struct store_change *change = changes; change < changes + count; change++) {
+        sqlite3_bind_text(self->statements[REVISION], 1, change->key, -1, SQLITE_STATIC);
+        if (!ask(self, REVISION, &found, error))
+            return STORE_FAILED;
+        if (found != change->revision)
+            return STORE_CONFLICT;
+        if (!change->only_checks && !write_entry(self, change, revision, error))
+            return STORE_FAILED;
+    }
+    return execute(self, "COMMIT", error) ? revision : STORE_FAILED;
 }
 
-static int64_t commit(struct store *store, const struct store_entry *changes, size_t count,
+static int64_t commit(struct store *store, const struct store_change *changes, size_t count,
                       struct error *error)
 {
     struct sqlite_store *self = sqlite_of(store);
-    int64_t revision = execute(self, "BEGIN", error) ? next_revision(self, error) : 0;
-    bool ok = revision > 0;
+    int64_t revision =
+        execute(self, "BEGIN", error) ? apply(self, changes, count, error) : STORE_FAILED;
 
-    for (size_t i = 0; i < count; i++)
-        ok = ok && apply(self, &changes[i], revision, error);
-    if (ok && execute(self, "COMMIT", error))
+    if (revision <= 0) {
+        sqlite3_exec(self->database, "ROLLBACK", NULL, NULL, NULL);
         return revision;
-    sqlite3_exec(self->database, "ROLLBACK", NULL, NULL, NULL);
-    return 0;
+    }
+    for (const struct store_change *change = changes; change < changes + count; change++)
+        if (!change->only_checks)
+            store_entries_add(&self->unwatched,
+                              (struct store_entry){change->key, change->value, revision});
+    return revision;
+}
+
+static bool watch(struct store *store, int64_t revision, struct store_entries *entries,
+                  struct error *error)
+{
+    struct sqlite_store *self = sqlite_of(store);
+
+    VECTOR_EACH(entry, &self->unwatched.all)
+        if (entry->revision > revision)
+            store_entries_add(entries, *entry);
+    store_entries_free(&self->unwatched);
+    return ask(self, CLOCK, &entries->revision, error);
+}
+
+/* No one else reads the file, and the next process takes its predecessor's keys over. */
+static bool renew_lease(struct store *store, int64_t *lease, int64_t life_ms, struct error *error)
+{
+    (void)store, (void)life_ms, (void)error;
+    *lease = LEASE;
+    return true;
+}
+
+static bool revoke_lease(struct store *store, int64_t lease, struct error *error)
+{
+    (void)store, (void)lease, (void)error;
+    return true;
 }
 
 static void close_store(struct store *store)
@@ -130,6 +175,7 @@ static void close_store(struct store *store)
     for (int i = 0; i < QUERY_COUNT; i++)
         sqlite3_finalize(self->statements[i]);
     sqlite3_close(self->database);
+    store_entries_free(&self->unwatched);
     free(self->path);
     free(self);
 }
@@ -138,8 +184,9 @@ struct store *sqlite_store_open(const char *path, struct error *error)
 {
     struct sqlite_store *self = NEW(struct sqlite_store);
 
-    self->store = (struct store){list, commit, close_store};
     self->path = memory_format("%s", path);
+    self->store = (struct store){self->path, false,       SIZE_MAX,     list,       commit,
+                                 watch,      renew_lease, revoke_lease, close_store};
 
     bool ok = check(self, sqlite3_open(path, &self->database), SQLITE_OK, error) &&
               execute(self, setup, error);

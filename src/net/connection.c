@@ -13,6 +13,8 @@ void connection_wake(struct connection *connection)
 
 static void charge(struct exchange *exchange, int64_t request_bytes, int64_t reply_bytes)
 {
+    if (exchange->connection->trusted)
+        reply_bytes = 0;
     server_charge(exchange->connection->server, request_bytes - exchange->request_bytes,
                   reply_bytes - exchange->reply_bytes);
     exchange->request_bytes = request_bytes;
@@ -59,6 +61,16 @@ struct address_text exchange_peer(const struct exchange *exchange)
     return address_format(exchange->connection->stream->peer);
 }
 
+void **exchange_attachment(const struct exchange *exchange)
+{
+    return &exchange->connection->attachment;
+}
+
+void exchange_trust(struct exchange *exchange)
+{
+    exchange->connection->trusted = true;
+}
+
 bool exchange_input_has_ended(const struct exchange *exchange)
 {
     return exchange->connection->input_ended;
@@ -75,6 +87,10 @@ void exchange_charge(struct exchange *exchange, int64_t size_bytes)
 int64_t exchange_reserve_reply(struct exchange *exchange, int64_t wanted_bytes)
 {
     struct server *server = exchange->connection->server;
+
+    if (exchange->connection->trusted)
+        return wanted_bytes;
+
     /* A quarter is kept for other replies, and no one reader takes most of what is left. */
     int64_t room = server->options.reply_budget_bytes / 4 * 3 - server->reply_bytes;
     int64_t granted = clamp(MAX(room / 2, MIN(room, MIB)), 0, wanted_bytes);
@@ -126,6 +142,8 @@ static bool may_start(struct connection *connection, const struct exchange *exch
         return true; /* only to be dropped */
     if (!exchange->pipelined && exchange != STAILQ_FIRST(&connection->exchanges))
         return false;
+    if (connection->trusted || (exchange->urgent && exchange->frame_bytes <= SMALL_FRAME_BYTES))
+        return true;
     /* A request may take far more memory than its frame, for its state and for its reply. */
     if (server->reply_bytes <= server->options.reply_budget_bytes &&
         server->state_bytes <= server->options.request_budget_bytes)
@@ -151,7 +169,8 @@ static void start_exchanges(struct connection *connection)
             service->start(exchange);
     }
     connection->starting = false;
-    if (connection->turn != NULL && connection->input_ended)
+    if (connection->turn != NULL &&
+        (connection->input_ended || (connection->trusted && connection->unstarted != NULL)))
         service->hurry(connection->turn);
 }
 
@@ -214,6 +233,8 @@ static void send_replies(struct connection *connection)
 
 static void close_connection(struct connection *connection)
 {
+    if (connection->attachment != NULL)
+        connection->server->options.service.detach(connection->attachment);
     intake_clear(connection);
     server_remove(connection);
     loop_cancel(connection->server->loop, &connection->advance);

@@ -7,7 +7,7 @@
 #include "millrace/base/packing.h"
 #include "millrace/net/server.h"
 
-enum { SIZE_PREFIX_BYTES = 4 };
+enum { SIZE_PREFIX_BYTES = 4, SMALL_FRAME_BYTES = 16 * KIB };
 
 /* The frame that is arriving. */
 struct intake {
@@ -25,6 +25,8 @@ struct connection {
     struct server *server;
     struct stream *stream;
     size_t listener;
+    void *attachment;
+    bool trusted;
     struct message handed_over;
     TAILQ_ENTRY(connection) link;
     struct task advance;

@@ -10,7 +10,6 @@
 enum {
     MAX_EXCHANGES = 256,
     FRAME_MIN_BYTES = 8,
-    SMALL_FRAME_BYTES = 16 * KIB,
     /* Up to this size, a frame that starts briskly gets its whole buffer at once and is never
        moved. */
     USUAL_FRAME_BYTES = 2 * MIB,
@@ -43,6 +42,8 @@ static bool has_room(const struct connection *connection, int64_t extra_bytes)
             frame_bytes = connection->intake.frame_bytes;
     int64_t total = server->request_bytes + extra_bytes;
 
+    if (connection->trusted && connection->exchange_count <= 1)
+        return true;
     /* Huge frames cannot crowd out usual ones, nor those a quiet client's small one. */
     if (frame_bytes <= SMALL_FRAME_BYTES && connection->exchange_count == 0)
         return total <= 2 * budget;

@@ -3,6 +3,7 @@ net_sources = files(
   'address.c',
   'connection.c',
   'intake.c',
+  'peer.c',
   'server.c',
 )
 net_needs = [shard_dep]

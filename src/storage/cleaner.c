@@ -118,7 +118,8 @@ void cleaner_update(struct log *log)
 {
     struct storage *storage = log->volume->storage;
     struct cleaner *cleaner = &storage->cleaner;
-    bool compacted = log->removal == NULL && !log_is_truncating(log) && storage->options.cleaner.enabled &&
+    bool compacted = log->removal == NULL && !log_is_truncating(log) &&
+                     storage->options.cleaner.enabled &&
                      (log->config->cleanup_policy & CLEANUP_COMPACT);
 
     if (compacted == log->compacted)

@@ -229,7 +229,8 @@ bool log_folder_empty(struct disk *disk, const char *log_path, int64_t base_offs
     bool ok = list_names(disk, log_path, &names, error);
 
     VECTOR_EACH(name, &names)
-        ok = ok && clear_away(disk, path_format("%s/%s", log_path, *name).text, keep_records, error);
+        ok =
+            ok && clear_away(disk, path_format("%s/%s", log_path, *name).text, keep_records, error);
     name_list_free(&names);
     return ok &&
            file_write_all(disk, segment_path(log_path, base_offset, "log").text, slice_of("", 0),

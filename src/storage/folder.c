@@ -132,13 +132,13 @@ bool folder_open(struct folder *folder, struct disk *disk, const char *path, int
     return false;
 }
 
-bool folder_claim(struct folder *folder, struct disk *disk, struct uuid cluster_id, int32_t node_id, struct uuid id,
-                  struct error *error)
+bool folder_claim(struct folder *folder, struct disk *disk, struct uuid cluster_id, int32_t node_id,
+                  struct uuid id, struct error *error)
 {
     char text[128];
 
-    snprintf(text, sizeof(text), "version=%d\ncluster.id=%s\nfolder.id=%s\nnode.id=%d\n", FORMAT_VERSION,
-             uuid_format(cluster_id).text, uuid_format(id).text, node_id);
+    snprintf(text, sizeof(text), "version=%d\ncluster.id=%s\nfolder.id=%s\nnode.id=%d\n",
+             FORMAT_VERSION, uuid_format(cluster_id).text, uuid_format(id).text, node_id);
     folder->node_id = node_id;
     folder->cluster_id = cluster_id;
     folder->id = id;

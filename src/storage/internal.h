@@ -131,7 +131,7 @@ struct log {
     struct truncation truncation;
     bool incomplete;
     int64_t damaged_segments; /* those that have a damaged_offset */
-    bool in_checkpoints; /* it has had a record */
+    bool in_checkpoints;      /* it has had a record */
     bool folder_exists;
     byte_vector damaged_state; /* what start-up found, kept as it is while the log is offline */
 

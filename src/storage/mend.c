@@ -25,12 +25,12 @@ static struct path path_of(const struct segment *segment)
 void segment_report_damage(struct segment *segment, int64_t offset)
 {
     if (!segment->damage_reported)
-        logger_error("%s is DAMAGED at offset %" PRId64 "; offsets up to %" PRId64
-                     " may be affected. %s",
-                     path_of(segment).text, offset, segment->summary.end_offset - 1,
-                     segment->log->bounds.has_peers
-                         ? "It will be repaired from another replica"
-                         : "The file is kept, and readers get an error there until they seek past it");
+        logger_error(
+            "%s is DAMAGED at offset %" PRId64 "; offsets up to %" PRId64 " may be affected. %s",
+            path_of(segment).text, offset, segment->summary.end_offset - 1,
+            segment->log->bounds.has_peers
+                ? "It will be repaired from another replica"
+                : "The file is kept, and readers get an error there until they seek past it");
     segment->damage_reported = true;
 }
 
@@ -135,7 +135,8 @@ static void conclude(const struct mending *mending, struct segment *segment)
         checkpoint_note_change(segment->log->volume);
         return;
     }
-    /* The scrubber has the last word, and there may be more. An index may have been rebuilt short. */
+    /* The scrubber has the last word, and there may be more. An index may have been rebuilt short.
+     */
     segment->log->damaged_segments--;
     segment->damaged_offset = -1;
     segment->indexes_checked = false;
@@ -162,9 +163,12 @@ void log_mend(struct log *log, struct log_mend *mend)
     struct mending *mending = NEW(struct mending);
 
     CHECK(segment != NULL);
-    *mending = (struct mending){{write_batches, on_written},  log,
-                                mend,                         segment->summary.base_offset,
-                                segment->damaged_position,    segment->damaged_offset};
+    *mending = (struct mending){{write_batches, on_written},
+                                log,
+                                mend,
+                                segment->summary.base_offset,
+                                segment->damaged_position,
+                                segment->damaged_offset};
     mend->batches.size = fitting_bytes(segment, mend->batches);
     error_describe(&mending->error, 0, "compaction has made the replicas' files differ");
     log->holds++;

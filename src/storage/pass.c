@@ -249,7 +249,7 @@ struct pass *pass_create(struct log *log, struct cleanable found)
         .sieve = {.clean_offset = found.clean_offset,
                   .mapped_offset = found.clean_offset,
                   .last_offset = log_readable_end(log) - 1,
- .held_offsets = MAX(found.clean_offset - log->bounds.tombstone_offset, 0),
+                  .held_offsets = MAX(found.clean_offset - log->bounds.tombstone_offset, 0),
                   .now_ms = loop_wall_ms(storage->loop),
                   .delete_retention_ms = log->config->delete_retention_ms,
                   .decompressor = decompressor_create()},

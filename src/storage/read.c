@@ -99,7 +99,8 @@ bool log_read_cached(struct log *log, struct log_read *read)
     const struct segment *segment = log_find_segment(log, read->offset);
     int64_t start = find_cached(segment, read->offset);
 
-    if (start < 0 || (log->bounds.has_peers && !read->for_follower && is_empty_batch(segment, start)))
+    if (start < 0 ||
+        (log->bounds.has_peers && !read->for_follower && is_empty_batch(segment, start)))
         return false;
 
     int64_t limit = cached_end(segment, end_for(log, read->for_follower)), end = limit;

@@ -142,7 +142,8 @@ static bool replace_last(struct scan *scan, struct summary *last)
     report_gap(scan, last->base_offset, base_offset);
     *last = summary_empty(base_offset, last->index_interval_bytes);
     scan->folder_changed = true;
-    return admit_loss(scan) && (has_file(scan, base_offset) || create_empty_file(scan, base_offset));
+    return admit_loss(scan) &&
+           (has_file(scan, base_offset) || create_empty_file(scan, base_offset));
 }
 
 /* Keeps the checkpoint's segments that are still there. Retention may have removed the first. */
@@ -284,8 +285,8 @@ static bool set_aside(struct scan *scan, int64_t base_offset)
 
     if (!blank)
         logger_warn("%s lies past the end of the log; it is kept as %s", path.text, kept.text);
-    return close_segment(scan, base_offset, &window) &&
-           (blank || admit_loss(scan)) && (blank || succeeded(run->disk->rename(run->disk, path.text, kept.text), "rename",
+    return close_segment(scan, base_offset, &window) && (blank || admit_loss(scan)) &&
+           (blank || succeeded(run->disk->rename(run->disk, path.text, kept.text), "rename",
                                path.text, run->error)) &&
            segment_files_remove(run->disk, scan->path.text, base_offset, run->error);
 }

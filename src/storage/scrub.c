@@ -1,6 +1,7 @@
 /*
  * Reads sealed segments back, at a limited rate, so that rot is found while other copies are good.
- * Every segment is checked soon after a start, then at intervals, and sooner if it is being spliced.
+ * Every segment is checked soon after a start, then at intervals, and sooner if it is being
+ * spliced.
  */
 #include "files.h"
 #include "internal.h"
@@ -160,7 +161,7 @@ static void start_slice(struct storage *storage)
     struct log *log = scrubber->segment->log;
     struct scrubbing *slice = NEW(struct scrubbing);
 
-    *slice = (struct scrubbing){{check_slice, on_checked}, log,
+    *slice = (struct scrubbing){{check_slice, on_checked},  log,
                                 scrubber->segment->summary, epochs_copy(&log->epochs),
                                 scrubber->position,         scrubber->offset};
     scrubber->busy = true;

@@ -10,7 +10,8 @@ static void keep_entries(struct lookup *lookup, enum index_kind kind, size_t cou
         index_checksum(&lookup->indexes[kind], summary->index_bytes[kind]);
 }
 
-/* As of the present batch, which made an offset entry, and a time entry if the maximum had risen. */
+/* As of the present batch, which made an offset entry, and a time entry if the maximum had risen.
+ */
 static void restore_at_entry(struct lookup *lookup, size_t entry_count, struct summary *summary)
 {
     struct index_reader *times = &lookup->indexes[INDEX_TIME];

@@ -83,7 +83,7 @@ static bool keeps(const struct sieve *sieve, const struct walk *walk)
     /* As in Kafka, a record with no key goes. It is from before the topic was compacted. */
     return record->key.data != NULL && keymap_get(&sieve->keys, record->key) <= record->offset &&
            (record->value.data != NULL || sieve->now_ms < horizon_of(sieve, &walk->header) ||
- record->offset >= sieve->clean_offset - sieve->held_offsets);
+            record->offset >= sieve->clean_offset - sieve->held_offsets);
 }
 
 static const char *take_census(struct sieve *sieve, struct slice batch, struct census *census)

@@ -1,7 +1,8 @@
 /*
  * Takes back the end of a log, or all of it. First the journal is emptied of the log, so that no
- * replay can bring anything back. Then a checkpoint lowers the recovery point, and only then are the
- * files cut. A crash in between leaves the log as it was, or shorter, but never shorter than asked.
+ * replay can bring anything back. Then a checkpoint lowers the recovery point, and only then are
+ * the files cut. A crash in between leaves the log as it was, or shorter, but never shorter than
+ * asked.
  *
  * A file that was cut is never written again, since a splice may still be reading it.
  */
@@ -195,9 +196,9 @@ static bool cut_files(struct truncation_job *job, struct disk *disk)
 
         (void)trimmed;
     }
-    return last->size_bytes > 0
-               ? file_trim(disk, file.text, last->size_bytes, true, &job->error)
-               : file_replace(disk, path, strrchr(file.text, '/') + 1, slice_of("", 0), &job->error);
+    return last->size_bytes > 0 ? file_trim(disk, file.text, last->size_bytes, true, &job->error)
+                                : file_replace(disk, path, strrchr(file.text, '/') + 1,
+                                               slice_of("", 0), &job->error);
 }
 
 static void cut(struct job *base, struct loop *loop)

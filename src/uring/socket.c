@@ -142,6 +142,8 @@ static void start_connect(struct network *network, union address address, struct
     struct socket *socket = socket_create(ring_of(network), open_socket(address), address);
     struct io_uring_sqe *entry = ring_entry(socket->ring);
 
+    /* A host that is gone is given up in seconds, not minutes, since nothing can cancel this. */
+    set_option(socket->descriptor, IPPROTO_TCP, TCP_SYNCNT, 1);
     socket->opening = open;
     socket->connected.run = on_connected;
     /* If there is no socket this fails too, and so reports that from the loop. */

@@ -63,9 +63,9 @@ static inline void make_topic(uint8_t id)
 
     if (world.image != NULL)
         image_free(world.image);
-    free(world.topic);
-    world.topic = topic_create(slice_of_text("t"), (struct uuid){{id}}, PARTITIONS, &config.topic,
-                               (struct overrides){0}, &error);
+    topic_destroy(world.topic);
+    world.topic = topic_create(&(struct topic_definition){slice_of_text("t"), {{id}}, PARTITIONS},
+                               &config.topic, NULL, &error);
     world.image = image_with(NULL, &world.topic, 1);
 }
 
@@ -84,7 +84,7 @@ static inline int close_world(void **state)
     (void)state;
     group_destroy(world.group);
     image_free(world.image);
-    free(world.topic);
+    topic_destroy(world.topic);
     group_batches_free(&world.log);
     arena_free(&world.arena);
     return 0;

@@ -1,4 +1,5 @@
 #include "millrace/metadata/catalog.h"
+#include "millrace/metadata/migration.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -21,82 +22,148 @@ static int close_store(void **state)
     return 0;
 }
 
-static bool describe(void *text, const struct store_entry *entry, struct error *unused)
+static void assert_entries(struct store_entries *entries, const char *expected)
 {
-    (void)unused;
-    snprintf((char *)text + strlen(text), 32, "%s=%.*s ", entry->key, SLICE_PRINT(entry->value));
-    return true;
+    char text[512] = "";
+
+    VECTOR_EACH(entry, &entries->all)
+        snprintf(text + strlen(text), 128, "%s=%.*s ", entry->key, SLICE_PRINT(entry->value));
+    assert_string_equal(text, expected);
+    store_entries_free(entries);
 }
 
 static void assert_holds(struct store *store, const char *prefix, const char *expected)
 {
-    char text[256] = "";
+    struct store_entries entries = {0};
 
-    assert_true(store->list(store, prefix, describe, text, &error));
-    assert_string_equal(text, expected);
+    assert_true(store->list(store, prefix, &entries, &error));
+    assert_entries(&entries, expected);
+}
+
+static void put(struct store *store, const char *key, const char *value)
+{
+    struct catalog catalog = {0};
+
+    assert_true(catalog_load(&catalog, store, &error));
+    assert_true(store->commit(store,
+                              &(struct store_change){key, slice_of_text(value),
+                                                     catalog_get(&catalog, key).revision},
+                              1, &error) > 0);
+    catalog_free(&catalog);
+}
+
+/* Replaces the image with one of the store as it is now. False if an entry is damaged. */
+static bool refresh(struct catalog *catalog, struct store *store, struct image **image)
+{
+    struct image_change change;
+
+    assert_true(catalog_load(catalog, store, &error));
+
+    bool sound = catalog_make_image(catalog, *image, &change, &error);
+
+    *image = change.image;
+    image_change_finish(&change);
+    return sound;
 }
 
 static void a_commit_with_one_stale_revision_changes_nothing(void **state)
 {
     struct store *store = *state;
     struct slice one = slice_of_text("1"), two = slice_of_text("2");
+    struct store_entries changes = {0};
     int64_t revision = store->commit(
-        store, (struct store_entry[]){{"a/x", one}, {"a/y", one}, {"b", one}}, 3, &error);
+        store, (struct store_change[]){{"a/x", one}, {"a/y", one}, {"b", one}}, 3, &error);
 
     assert_true(revision > 0);
     assert_int_equal(
         store->commit(store,
-                      (struct store_entry[]){{"a/x", two, revision}, {"b", two, STORE_ABSENT}}, 2,
+                      (struct store_change[]){{"a/x", two, revision}, {"b", two, STORE_ABSENT}}, 2,
                       &error),
-        0);
+        STORE_CONFLICT);
     assert_int_equal(
-        store->commit(store, (struct store_entry[]){{"a/x", {0}, revision + 1}}, 1, &error), 0);
+        store->commit(store,
+                      (struct store_change[]){{"a/x", two, revision}, {"b", .only_checks = true}},
+                      2, &error),
+        STORE_CONFLICT);
     assert_holds(store, "a/", "a/x=1 a/y=1 ");
-    assert_true(
-        store->commit(store, (struct store_entry[]){{"a/x", two, revision}, {"a/y", {0}, revision}},
-                      2, &error) > revision);
-    assert_holds(store, "", "a/x=2 b=1 ");
-}
-
-static void a_topic_keeps_its_settings_and_leaves_a_tombstone(void **state)
-{
-    struct override forever = {slice_of_text("retention.ms"), slice_of_text("-1")};
-    struct catalog catalog = {*state};
-
-    VECTOR_PUSH(&catalog.topics,
-                topic_create(slice_of_text("logs"), (struct uuid){{1}}, 3, &defaults.topic,
-                             (struct overrides){&forever, 1}, &error));
-    assert_true(catalog_set_topics(&catalog, &catalog.topics, &error));
-    catalog_free(&catalog);
-    assert_true(catalog_load(&catalog, *state, &defaults, &error));
-    assert_int_equal(catalog.topics.count, 1);
-    assert_int_equal(catalog.topics.items[0]->partition_count, 3);
-    assert_int_equal(catalog.topics.items[0]->config.retention_ms, -1);
-
-    assert_true(catalog_delete_topics(&catalog, &catalog.topics, &error));
-    catalog_free(&catalog);
-    assert_true(catalog_load(&catalog, *state, &defaults, &error));
-    assert_int_equal(catalog.topics.count, 0);
-    assert_string_equal(catalog.deleted_topics.items[0]->name.data, "logs");
-    assert_true(catalog_forget_topics(&catalog, &catalog.deleted_topics, &error));
-    assert_holds(*state, "", "");
-    catalog_free(&catalog);
-}
-
-static void a_newer_or_damaged_store_is_refused(void **state)
-{
-    struct store *store = *state;
-    struct catalog catalog;
-
-    assert_true(store->commit(store, &(struct store_entry){"topics/t", slice_of_text("{\"name\":")},
-                              1, &error));
-    assert_false(catalog_load(&catalog, store, &defaults, &error));
-    assert_string_equal(error.text, ":memory:, entry topics/t: damaged");
-    catalog_free(&catalog);
     assert_true(store->commit(
-        store, &(struct store_entry){"cluster", slice_of_text("{\"version\":2}")}, 1, &error));
-    assert_false(catalog_load(&catalog, store, &defaults, &error));
+                    store, (struct store_change[]){{"a/x", two, revision}, {"a/y", {0}, revision}},
+                    2, &error) > revision);
+    assert_holds(store, "", "a/x=2 b=1 ");
+    assert_true(store->watch(store, revision, &changes, &error));
+    assert_entries(&changes, "a/x=2 a/y= ");
+}
+
+#define TOPIC_ID "AQAAAAAAAAAAAAAAAAAAAA"
+#define TOPIC                               \
+    "{\"name\":\"logs\",\"id\":\"" TOPIC_ID \
+    "\",\"partitions\":3,\"config\":{\"retention.ms\":\"-1\"}}"
+
+static void a_topic_leaves_the_image_only_by_its_tombstone(void **state)
+{
+    struct catalog catalog = {&defaults};
+    struct image *image = NULL;
+
+    put(*state, "topics/logs", TOPIC);
+    assert_true(refresh(&catalog, *state, &image));
+    assert_int_equal(image->by_name[0]->partition_count, 3);
+    assert_int_equal(image->by_name[0]->config.retention_ms, -1);
+
+    put(*state, "topics/logs", "{\"name\":");
+    assert_false(refresh(&catalog, *state, &image));
+    assert_string_equal(error.text, "entry topics/logs: damaged");
+    put(*state, "topics/logs", NULL);
+    assert_true(refresh(&catalog, *state, &image));
+    assert_int_equal(image->topic_count, 1);
+
+    put(*state, "deleted-topics/" TOPIC_ID, TOPIC);
+    assert_true(refresh(&catalog, *state, &image));
+    assert_int_equal(image->topic_count, 0);
+    image_free_whole(image);
+    catalog_free(&catalog);
+}
+
+static void a_partitions_state_survives_its_encoding(void **state)
+{
+    struct replica_entry replicas[] = {
+        {7, REPLICA_IN_SYNC, REPLICA_STAYING, true, false, {3, (int64_t)1 << 52}},
+        {0, REPLICA_ELIGIBLE, REPLICA_REMOVING, false, true, {1, 2}, {4, INT64_MAX / 8, -1}},
+        {9, REPLICA_OUT, REPLICA_ADDING},
+    };
+    struct partition_state before = {replicas, 3, 7, 12, 2, 3, true, true};
+    struct partition_draft after;
+    struct arena arena = {0};
+
+    (void)state;
+    assert_true(decode_partition(encode_partition(&arena, &before), &after));
+    assert_true(partition_state_equal(&before, &after.state));
+    before.leader = 9; /* which is not in sync */
+    assert_false(decode_partition(encode_partition(&arena, &before), &after));
+    arena_free(&arena);
+}
+
+static void format_1_is_upgraded_and_a_newer_one_is_refused(void **state)
+{
+    struct catalog catalog = {&defaults, 4};
+    struct image *image = NULL;
+
+    put(*state, "cluster", "{\"version\":1,\"id\":\"" TOPIC_ID "\",\"node_id\":4}");
+    put(*state, "topics/logs", TOPIC);
+    put(*state, "folders/" TOPIC_ID, "/data");
+    put(*state, "settings",
+        "{\"broker\":{\"max.connections\":\"7\"},\"cluster\":{\"log.retention.ms\":\"8\"}}");
+    assert_true(store_upgrade(*state, &error));
+    assert_true(store_upgrade(*state, &error));
+    assert_true(refresh(&catalog, *state, &image));
+    assert_int_equal(image->by_name[0]->partitions[2].state->items[0].id, 4);
+    assert_int_equal(image->settings->max_connections, 7);
+    assert_int_equal(image->settings->topic.retention_ms, 8);
+    assert_holds(*state, "folders/", "folders/4/" TOPIC_ID "=/data ");
+
+    put(*state, "cluster", "{\"version\":3}");
+    assert_false(store_upgrade(*state, &error));
     assert_non_null(strstr(error.text, "newer Millrace"));
+    image_free_whole(image);
     catalog_free(&catalog);
 }
 
@@ -106,8 +173,9 @@ static void an_image_finds_exactly_its_topics(void **state)
 
     (void)state;
     for (int i = 0; i < 9; i++)
-        topics[i] = topic_create(slice_of(&"gcaeibhdf"[i], 1), (struct uuid){{i * 5 % 9 + 1}}, 1,
-                                 &defaults.topic, (struct overrides){0}, &error);
+        topics[i] = topic_create(
+            &(struct topic_definition){slice_of(&"gcaeibhdf"[i], 1), {{i * 5 % 9 + 1}}, 1},
+            &defaults.topic, NULL, &error);
 
     struct image *first = image_with(NULL, topics, 4), *all = image_with(first, topics + 4, 5);
     struct image *rest = image_without(all, topics + 2, 4);
@@ -124,7 +192,7 @@ static void an_image_finds_exactly_its_topics(void **state)
     image_free(all);
     image_free(rest);
     for (int i = 0; i < 9; i++)
-        free(topics[i]);
+        topic_destroy(topics[i]);
 }
 
 int main(void)
@@ -132,9 +200,10 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(a_commit_with_one_stale_revision_changes_nothing,
                                         open_store, close_store),
-        cmocka_unit_test_setup_teardown(a_topic_keeps_its_settings_and_leaves_a_tombstone,
-                                        open_store, close_store),
-        cmocka_unit_test_setup_teardown(a_newer_or_damaged_store_is_refused, open_store,
+        cmocka_unit_test_setup_teardown(a_topic_leaves_the_image_only_by_its_tombstone, open_store,
+                                        close_store),
+        cmocka_unit_test(a_partitions_state_survives_its_encoding),
+        cmocka_unit_test_setup_teardown(format_1_is_upgraded_and_a_newer_one_is_refused, open_store,
                                         close_store),
         cmocka_unit_test(an_image_finds_exactly_its_topics),
     };

@@ -14,6 +14,9 @@ struct shard_loops {
     struct loop *helpers[HELPER_COUNT];
 };
 
+/* Where each kind of call to the store blocks. With an embedded store, all are the control loop. */
+enum store_loop { STORE_COMMITS, STORE_READS, STORE_LEASES, STORE_LOOP_COUNT };
+
 /* Everything here must outlive the broker. */
 struct broker_options {
     const struct config *config;
@@ -22,23 +25,29 @@ struct broker_options {
     const struct entrance *entrances; /* for the config's listeners, on the first shard's network */
     size_t entrance_count;
     struct loop *control;
+    struct loop *store_loops[STORE_LOOP_COUNT];
     const struct shard_loops *loops; /* one for each shard */
     struct service service;          /* each shard uses itself as the context */
 
     int64_t max_connections; /* that there are descriptors for */
     int64_t max_open_files;  /* for segments, of all shards together */
 
-    /* Called on a shard when every log folder has failed. */
+    /* Called once, on the control loop, when it has joined its cluster and accepts connections. */
+    void (*ready)(void *argument);
+    /* Called on any loop when it cannot go on, having logged why. It is still to be stopped. */
     void (*failed)(void *argument);
     void *argument;
 };
 
 struct broker;
 
-/* Blocks while it recovers the logs. The loops must not run before it returns. NULL on failure. */
+/*
+ * Blocks while it recovers the logs. The loops must not run before it returns. NULL on failure, and
+ * then the error's code is EAGAIN if the store may yet answer, or EBUSY if the id may yet be free.
+ */
 struct broker *broker_create(const struct broker_options *options, struct error *error);
 
-/* Finishes what it has accepted, stores everything, and then stops every loop. */
+/* Hands its partitions over, finishes what it has accepted, stores it, and stops every loop. */
 void broker_stop(struct broker *broker, struct loop *from);
 
 /* Once the loops have stopped, or if they never ran. */

@@ -1,13 +1,12 @@
-/* Changes to the metadata. A shard proposes them, and the control thread alone makes them. */
+/* Changes to the metadata. A shard proposes them, and the control thread commits them. */
 #pragma once
 
 #include "millrace/broker/shard.h"
-#include "millrace/metadata/catalog.h"
 #include "millrace/protocol/errors.h"
 
 /*
- * One topic of a proposal or, for settings, this broker (by any name) or every broker (by none).
- * No two may name the same. One that has an error is skipped.
+ * One topic or partition of a proposal or, for settings, this broker (by any name) or every broker
+ * (by none). No two may name the same. One that has an error is skipped.
  */
 struct topic_change {
     enum kafka_error error;
@@ -17,6 +16,11 @@ struct topic_change {
     int32_t partition_count; /* 0 leaves a revised topic's as it is */
     struct setting_edits edits;
     struct overrides overrides; /* returned by a creation */
+
+    /* For new partitions. A move gives only the ids, and with NULL it is cancelled. */
+    struct placement placement;
+    int32_t partition; /* of a move or an election */
+    int32_t broker_id; /* to decommission */
 };
 
 struct topic_changes {
@@ -32,6 +36,10 @@ enum proposal_kind {
     PROPOSE_REVISE_TOPICS,
     PROPOSE_DELETE_TOPICS,
     PROPOSE_SETTINGS,
+    PROPOSE_MOVES,
+    PROPOSE_PREFERRED_LEADERS,
+    PROPOSE_UNCLEAN_LEADERS,
+    PROPOSE_DECOMMISSION,
     PROPOSE_PRODUCER_ID,
 };
 
@@ -46,10 +54,13 @@ struct proposal {
     struct arena arena;  /* holds what is returned, and is the proposer's to free */
 
     /* Private. */
+    size_t committed; /* of its changes */
+    size_t judged;
+    int64_t deadline_ms;
     struct control *control;
     struct loop *home;
     struct message message;
-    STAILQ_ENTRY(proposal) link;
+    TAILQ_ENTRY(proposal) link;
 };
 
 void control_propose(struct shard *shard, struct proposal *proposal);

@@ -8,15 +8,12 @@
 #include "millrace/shard/loop.h"
 #include "millrace/storage/log.h"
 
-struct endpoint {
-    struct slice host;
-    int32_t port;
-};
-
 /* What never changes while the broker runs, so any thread may read it. */
 struct node {
     const struct config *config;
     int32_t id;
+    struct identity identity;
+    struct uuid secret;
     struct uuid_text cluster_id;
     struct endpoint endpoints[CONFIG_MAX_LISTENERS]; /* as advertised, for each listener */
     const struct folder *folders;
@@ -35,6 +32,7 @@ struct shard { // NOLINT(clang-analyzer-optin.performance.Padding): `loop` has a
     struct decompressor *decompressor;
     struct wire_writer writer;
     struct shard_call **calls_by_shard;
+    int64_t session_partitions; /* in its connections' fetch sessions */
 
     struct storage *storage;
 
@@ -47,9 +45,16 @@ struct shard { // NOLINT(clang-analyzer-optin.performance.Padding): `loop` has a
     struct task room_changed;
     struct task folder_failed;
     struct timer append_deadlines;
-    int64_t give_up_ms; /* when stopping, no append waits past this */
+    int64_t give_up_ms;                               /* when stopping, no append waits past this */
+    int64_t changes;                                  /* to its partitions, so far */
+    TAILQ_HEAD(partition_list, partition) replicated; /* those that it leads, with followers */
+    struct partition_list departing;
+    struct timer lag_check;
+    TAILQ_HEAD(, fetcher) fetchers;
+    struct repairer *repairer;
+    int64_t peer_count;
     TAILQ_HEAD(, coordinator) coordinators;
     int64_t group_bytes;
-    struct timer coordinators_stopping;
-    struct task *coordinators_stopped;
+    struct timer quiescing;
+    struct task *quiesced; /* once this is set, no partition takes a role */
 };

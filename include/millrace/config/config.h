@@ -20,9 +20,36 @@ struct listener_config {
     int advertised_port;         /* 0: the port that was bound */
 };
 
+/* Text that was not given is NULL. */
+struct etcd_config {
+    const char **endpoints; /* URLs with no path; none for a broker on its embedded store */
+    size_t endpoint_count;
+    const char *prefix; /* ends with a slash */
+    const char *username;
+    const char *password;
+    const char *ca_path;
+    const char *certificate_path;
+    const char *key_path;
+    bool restored;
+};
+
 struct config {
     int64_t node_id;  /* -1: not set */
     const char *rack; /* NULL: not set */
+
+    struct etcd_config etcd;
+    size_t peer_listener; /* the one that other brokers use */
+    int64_t session_timeout_ms;
+    int64_t shutdown_timeout_ms;
+    bool auto_leader_rebalance;
+    int64_t leader_rebalance_interval_seconds;
+    int64_t replica_lag_max_ms;
+    int64_t replica_fetch_wait_ms;
+    int64_t replica_fetch_partition_bytes;
+    int64_t replica_fetch_response_bytes;
+    int64_t replica_socket_timeout_ms;
+    int64_t leader_throttle_rate; /* the file's; see live.h */
+    int64_t follower_throttle_rate;
 
     /* At least one of each. Controller listeners are left out. Paths are absolute. */
     struct listener_config *listeners;
@@ -38,11 +65,14 @@ struct config {
 
     struct topic_config topic; /* the file's defaults for topics; see live.h */
     int64_t num_partitions;
-    int64_t default_replication_factor;
+    int64_t default_replication_factor; /* 0: not set */
     bool auto_create_topics;
     bool delete_topic_enable;
     int64_t retention_check_interval_ms;
     int64_t producer_id_expiration_ms;
+
+    int64_t scrub_bytes_per_second; /* for the whole broker */
+    int64_t scrub_interval_ms;
 
     bool cleaner_enable;
     int64_t cleaner_backoff_ms;

@@ -13,6 +13,8 @@ struct live_settings {
     struct overrides cluster;
     struct topic_config topic; /* what a topic gets unless it says otherwise */
     int64_t max_connections;
+    int64_t leader_throttle_rate; /* bytes a second; INT64_MAX is no limit */
+    int64_t follower_throttle_rate;
 };
 
 /* Copies the overrides. NULL if they cannot be served. Release it with free(). */
@@ -22,6 +24,9 @@ struct live_settings *live_settings_create(const struct config *config, struct o
 /* Changes a copy of the broker's defaults into a topic's settings. */
 MUST_CHECK bool topic_config_apply(struct topic_config *topic, struct overrides overrides,
                                    struct error *error);
+
+/* Whether a topic's list of throttled replicas, such as "0:1,1:2" or "*", names this one. */
+bool replica_list_has(struct slice list, int32_t partition, int32_t broker_id);
 
 /* The layers, strongest first. The values are Kafka's ConfigSource. */
 enum setting_layer {
@@ -39,6 +44,7 @@ struct setting_scope {
     const struct live_settings *live;
     struct overrides topic;
     int32_t node_id;
+    int32_t replica_count; /* the topic's, or what a new one would get; two defaults follow it */
 };
 
 struct overrides scope_overrides(const struct setting_scope *scope, enum setting_layer layer);

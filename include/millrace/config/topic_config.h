@@ -22,7 +22,7 @@ struct topic_config {
     int64_t max_message_bytes;
     int64_t timestamp_before_max_ms;
     int64_t timestamp_after_max_ms;
-    int64_t min_insync_replicas;
+    int64_t min_insync_replicas; /* 0: not set */
     int64_t segment_index_bytes;
     int64_t delete_retention_ms;
     int64_t min_compaction_lag_ms;
@@ -30,6 +30,7 @@ struct topic_config {
     int64_t min_cleanable_dirty_ppm; /* parts per million */
     enum cleanup_policy cleanup_policy;
     bool preallocate;
+    bool unclean_election;
     enum topic_timestamp_type timestamp_type;
     enum durability durability;
 };

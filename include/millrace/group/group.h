@@ -110,6 +110,9 @@ void group_serve(struct group *group, struct group_call *call, struct group_turn
 /* Gives a call back unanswered, if it is waiting. Its member carries on as if it still were. */
 bool group_withdraw(struct group_call *call);
 
+/* The same for every call that is waiting, each into the list. */
+void group_withdraw_all(struct group *group, struct group_call_list *calls);
+
 /* When group_tick is next needed. */
 int64_t group_wake_ms(const struct group *group);
 void group_tick(struct group *group, struct group_turn *turn);

@@ -80,6 +80,7 @@ struct network {
     struct listener *(*listen)(struct network *network, union address address,
                                int send_buffer_bytes, int receive_buffer_bytes,
                                struct error *error);
+    /* It ends, one way or the other, within a few seconds. */
     void (*connect)(struct network *network, union address address, struct stream_open *open);
     /* Takes over an idle stream from another thread's network. */
     void (*adopt)(struct network *network, struct stream *stream);

@@ -1,54 +1,74 @@
-/* What the broker keeps in the store, as typed reads and changes. Calls block. */
+/*
+ * This broker's copy of the store, and the images that are made from it. It may lag, so whatever is
+ * decided from it is committed by compare-and-swap. It belongs to the control thread.
+ */
 #pragma once
 
-#include "millrace/base/vector.h"
-#include "millrace/metadata/image.h"
-#include "millrace/metadata/store.h"
+#include "millrace/metadata/transaction.h"
 
-typedef VECTOR(struct topic *) topic_vector;
+#include <uthash.h>
 
-struct known_folder {
-    struct uuid id;
-    char *path;
-    int64_t revision;
+struct catalog_entry {
+    struct store_entry stored; /* a removed one stays until the next image is made */
+    bool changed;
+    bool listed;
+    UT_hash_handle hh;
 };
 
+struct known_tombstone {
+    struct tombstone tombstone;
+    struct arena arena;
+    UT_hash_handle hh;
+};
+
+/* Zero it, and set the first two. */
 struct catalog {
-    struct store *store;
-    struct uuid cluster_id; /* zero in a new store */
+    const struct config *config;
     int32_t node_id;
-    int64_t next_producer_id;
-    int64_t producer_ids_revision;
-    int64_t settings_revision;
-
-    /* As they were at start-up. Whoever takes the settings or a topic out of these owns it. */
-    struct live_settings *settings;
-    VECTOR(struct known_folder) folders;
-    topic_vector topics;
-    topic_vector deleted_topics; /* their files may remain */
+    int64_t revision; /* it holds every change up to this one, unless a watch has lost some */
+    struct catalog_entry *entries;
+    VECTOR(struct catalog_entry *) changed;
+    VECTOR(struct catalog_entry *) members;
+    VECTOR(struct uuid) touched_topics;
+    struct known_tombstone *tombstones; /* as of the last image */
 };
 
-MUST_CHECK bool catalog_load(struct catalog *catalog, struct store *store,
-                             const struct config *config, struct error *error);
 void catalog_free(struct catalog *catalog);
 
-MUST_CHECK bool catalog_found_cluster(struct catalog *catalog, struct uuid cluster_id,
-                                      int32_t node_id, struct error *error);
-/* Records a folder under its id or, if its path is NULL, forgets it. */
-MUST_CHECK bool catalog_set_folder(struct catalog *catalog, const struct known_folder *folder,
-                                   struct error *error);
-/* Gives out `count` ids that have never been given out, from `first` up. */
-MUST_CHECK bool catalog_take_producer_ids(struct catalog *catalog, int64_t count, int64_t *first,
-                                          struct error *error);
+/* What a watch gave, or a list of everything. A list that is older than the copy is refused. */
+void catalog_take_changes(struct catalog *catalog, const struct store_entries *changes);
+MUST_CHECK bool catalog_take_list(struct catalog *catalog, const struct store_entries *list,
+                                  struct error *error);
+/* Blocks. */
+MUST_CHECK bool catalog_load(struct catalog *catalog, struct store *store, struct error *error);
 
-MUST_CHECK bool catalog_set_settings(struct catalog *catalog, const struct live_settings *settings,
-                                     struct error *error);
+/* A missing key has a null value and STORE_ABSENT. */
+struct store_entry catalog_get(const struct catalog *catalog, const char *key);
 
-/* A topic's life. Each is one transaction, and the first two set the topics' revisions. */
-MUST_CHECK bool catalog_set_topics(struct catalog *catalog, const topic_vector *topics,
-                                   struct error *error);
-/* `tombstones` are copies of the topics, since those in an image never change. */
-MUST_CHECK bool catalog_delete_topics(struct catalog *catalog, const topic_vector *tombstones,
-                                      struct error *error);
-MUST_CHECK bool catalog_forget_topics(struct catalog *catalog, const topic_vector *tombstones,
-                                      struct error *error);
+/* Has the topic made anew in the next image, though nothing about it has changed in the store. */
+void catalog_touch_topic(struct catalog *catalog, struct uuid id);
+
+static inline bool catalog_has_news(const struct catalog *catalog)
+{
+    return catalog->changed.count > 0 || catalog->touched_topics.count > 0;
+}
+
+/* A new image, and how it differs from the last. */
+struct image_change {
+    struct image *image;
+    const struct image *old;
+    topic_vector topics;  /* new or revised; they may be changed until a shard has seen them */
+    topic_vector deleted; /* the old image's */
+};
+
+/*
+ * Makes the next image; `old` is NULL for the first. An entry that is damaged is left as it was,
+ * and the first is described in the error. A topic leaves only by its tombstone, or for a namesake.
+ */
+MUST_CHECK bool catalog_make_image(struct catalog *catalog, const struct image *old,
+                                   struct image_change *change, struct error *error);
+
+/* Frees what only the old image had, once no one reads it. */
+void image_change_finish(struct image_change *change);
+/* Frees an image and all that it points to. */
+void image_free_whole(struct image *image);

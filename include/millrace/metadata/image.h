@@ -1,50 +1,83 @@
 /*
- * The cluster's topics at one moment. The control thread makes images and shards only read them.
+ * The cluster at one moment. The control thread makes images and shards only read them.
  * A shard's image may be replaced whenever it returns to its loop, so keep ids, not pointers.
  */
 #pragma once
 
-#include "millrace/base/uuid.h"
+#include "millrace/base/vector.h"
 #include "millrace/config/live.h"
+#include "millrace/metadata/partition_state.h"
 
 #define OFFSETS_TOPIC "__consumer_offsets"
 
 enum { TOPIC_NAME_MAX_BYTES = 249, TOPIC_MAX_PARTITIONS = 100000 };
 
+enum { NO_SHARD = -1 };
+
 struct topic_partition {
-    int32_t leader_epoch;
-    int32_t shard; /* in memory only, so the shard count can change between starts */
+    struct partition_state *state; /* NULL until the controller has placed it */
+    /* The one that holds this broker's replica. It is in memory only, so the count can change. */
+    int32_t shard;
 };
 
-/* Never changed once it is in an image. Release it with free(). */
+/* Where a topic's new partitions are to go. */
+struct placement {
+    int32_t factor;
+    bool grows; /* it makes do with fewer brokers, until more join */
+    /* Chosen by hand: `factor` ids for each partition from `first` on. */
+    int32_t first;
+    int32_t *ids;
+    size_t id_count;
+};
+
+/* What the store says of a topic. */
+struct topic_definition {
+    struct slice name;
+    struct uuid id;
+    int32_t partition_count;
+    struct overrides overrides;
+    struct placement placement;
+    int64_t revision;
+};
+
+/* Never changed once it is in an image. */
 struct topic {
     struct slice name; /* terminated too */
     struct uuid id;
     int64_t revision; /* of its entry in the store */
     struct overrides overrides;
+    struct placement placement;
     struct topic_config config; /* the live defaults, and then its overrides */
     int32_t partition_count;
     struct topic_partition partitions[];
 };
 
-/* It owns neither the topics nor the settings, which successive images share. */
+typedef VECTOR(struct topic *) topic_vector;
+
+/* It owns neither the topics, the settings nor the roster, which successive images share. */
 struct image {
     const struct live_settings *settings;
+    const struct roster *roster;
     size_t topic_count;
     const struct topic **by_name;
     const struct topic **by_id;
     const struct topic **by_folded_name; /* with '.' and '_' as one character */
 };
 
-/* Copies the name and the overrides. NULL if those cannot be served. */
-struct topic *topic_create(struct slice name, struct uuid id, int32_t partition_count,
-                           const struct topic_config *defaults, struct overrides overrides,
+/*
+ * Copies the definition, and shares the partitions of an older self, if there is one. NULL if the
+ * overrides cannot be served.
+ */
+struct topic *topic_create(const struct topic_definition *definition,
+                           const struct topic_config *defaults, const struct topic *older,
                            struct error *error);
+void topic_destroy(struct topic *topic);
+struct topic_definition topic_definition(const struct topic *topic);
+/* Takes the state, which has one reference. */
+void topic_set_state(struct topic *topic, int32_t partition, struct partition_state *state);
 
-/* The same, with the rest from an older self. Partitions that it adds are yet to be placed. */
-struct topic *topic_revise(const struct topic *topic, int32_t partition_count,
-                           const struct topic_config *defaults, struct overrides overrides,
-                           struct error *error);
+/* Whether that broker flushes this topic's records before it acknowledges them. */
+bool topic_is_synced_on(const struct topic *topic, const struct cluster_member *member);
 
 static inline bool topic_name_is_internal(struct slice name)
 {

@@ -1,36 +1,76 @@
 /*
  * Where metadata is kept: keys and values with revisions, changed by compare-and-swap.
- * Calls block, so only the control thread makes them once the broker runs.
+ * Calls block. A shared store takes one at a time of each of three kinds, from any threads:
+ * commits, reads (list and watch), and calls about leases. Any other takes one at a time in all.
  */
 #pragma once
 
+#include "millrace/base/arena.h"
 #include "millrace/base/error.h"
-#include "millrace/base/slice.h"
+#include "millrace/base/vector.h"
 
-enum { STORE_ABSENT = 0 }; /* the revision of a key that does not exist */
+enum {
+    STORE_ABSENT = 0, /* the revision of a key that does not exist */
+    /* What a commit returns instead of a revision. After a failure it may still take effect. */
+    STORE_CONFLICT = 0,
+    STORE_FAILED = -1,
+};
 
 struct store_entry {
     const char *key;
-    struct slice value;
+    struct slice value; /* null: the key is removed */
     int64_t revision;
 };
 
-struct store {
-    /* Visits the entries whose keys start with the prefix, in order, until a visit fails. */
-    bool (*list)(struct store *store, const char *prefix,
-                 bool (*visit)(void *argument, const struct store_entry *entry,
-                               struct error *error),
-                 void *argument, struct error *error);
+/* All zeroes is none. */
+struct store_entries {
+    VECTOR(struct store_entry) all;
+    int64_t revision; /* of the store, up to which they are complete */
+    struct arena arena;
+};
 
-    /*
-     * Makes all of the changes durably, or none. Each names the revision that its key must have
-     * now, and a null value removes the key. Returns the keys' new revision, or 0 on failure.
-     */
-    int64_t (*commit)(struct store *store, const struct store_entry *changes, size_t count,
+struct store_change {
+    const char *key;
+    struct slice value; /* null: remove the key */
+    int64_t revision;   /* that the key must have now */
+    int64_t lease;      /* unless 0, the key goes when this lease does */
+    bool only_checks;   /* the revision, and changes nothing */
+};
+
+/* An error's code is EAGAIN if the store could not be reached, which waiting may cure. */
+struct store {
+    const char *name; /* for messages */
+    bool is_shared;   /* other processes change it too */
+    size_t max_changes;
+
+    /* Adds the entries whose keys start with the prefix, in order, as of one revision. */
+    bool (*list)(struct store *store, const char *prefix, struct store_entries *entries,
+                 struct error *error);
+    /* Makes all of the changes durably, or none. Returns the keys' new revision. */
+    int64_t (*commit)(struct store *store, const struct store_change *changes, size_t count,
                       struct error *error);
+    /*
+     * Adds the changes after a revision, in order. A shared store waits briefly for one. It is a
+     * hint: it may fall silent, and after a failure only a list can say what was missed.
+     */
+    bool (*watch)(struct store *store, int64_t revision, struct store_entries *entries,
+                  struct error *error);
+
+    /* Renews a lease. If it is 0 or has expired, it is replaced by a new one. */
+    bool (*renew)(struct store *store, int64_t *lease, int64_t life_ms, struct error *error);
+    bool (*revoke)(struct store *store, int64_t lease, struct error *error);
 
     void (*close)(struct store *store);
 };
 
-/* The embedded store, in one file that it creates if need be. NULL on failure. */
+/* Copies the key and the value. */
+void store_entries_add(struct store_entries *entries, struct store_entry entry);
+void store_entries_free(struct store_entries *entries);
+
+/* The embedded store, in one file that it creates if need be. Its leases never expire. */
 struct store *sqlite_store_open(const char *path, struct error *error);
+
+struct etcd_config;
+
+/* etcd, through its JSON gateway. It makes no connection yet. The config must outlive it. */
+struct store *etcd_store_open(const struct etcd_config *config);

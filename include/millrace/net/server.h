@@ -19,6 +19,9 @@ struct exchange {
     size_t frame_bytes;
     /* Set by `create`: it may start while earlier ones like it are unfinished. Others run alone. */
     bool pipelined;
+    /* Set by `create`: it claims to be a follower's, so if it is small it never waits for memory.
+     */
+    bool urgent;
 
     /* Private. */
     struct connection *connection;
@@ -41,6 +44,8 @@ struct service {
     void (*hurry)(struct exchange *exchange);
     /* The reply has been sent or given up, or the exchange never started. */
     void (*destroy)(struct exchange *exchange);
+    /* A connection that had an attachment is closing, and has no exchange left. */
+    void (*detach)(void *attachment);
 };
 
 struct server_options {
@@ -66,6 +71,16 @@ void server_hand_over(struct server *server, struct loop *from, struct stream *s
 
 size_t exchange_listener(const struct exchange *exchange);
 struct address_text exchange_peer(const struct exchange *exchange);
+
+/* Where the service may keep something from one of the connection's requests to the next. */
+void **exchange_attachment(const struct exchange *exchange);
+
+/*
+ * The connection is a follower's. Waiting produces may fill the budgets, and only its fetches can
+ * complete them, so from now on it is bounded by its one request at a time instead. A request that
+ * it sends behind another hurries that one.
+ */
+void exchange_trust(struct exchange *exchange);
 
 /* The client has gone, or the server is stopping. */
 bool exchange_input_has_ended(const struct exchange *exchange);

@@ -22,8 +22,8 @@ struct recovered_log {
     bool deleted; /* its topic is gone, so its files are to be removed */
 
     /* Filled in by recovery, for log_open. */
-    int folder;        /* -1: nothing is stored yet */
-    byte_vector state; /* the caller frees it */
+    int folder;         /* -1: nothing is stored yet */
+    byte_vector state;  /* the caller frees it */
     int32_t last_epoch; /* of its records, or -1 */
 };
 

@@ -53,7 +53,8 @@ struct disk_space storage_folder_space(const struct storage *storage, size_t fol
 /* Once appends have ceased: moves everything into the segments, and then defers `stopped`. */
 void storage_stop(struct storage *storage, struct task *stopped);
 
-/* Whether all that it ever committed is in flushed segments, as after a stop that met no failure. */
+/* Whether all that it ever committed is in flushed segments, as after a stop that met no failure.
+ */
 bool storage_is_flushed(const struct storage *storage);
 
 /* Frees it and its logs, once it has stopped or if its loop never ran. */

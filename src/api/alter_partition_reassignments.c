@@ -1,0 +1,56 @@
+#include "handlers.h"
+#include "topic_rules.h"
+
+struct alter_reassignments {
+    struct alter_partition_reassignments_request in;
+    struct alter_partition_reassignments_response out;
+    struct topic_changes changes;
+};
+
+static enum step ask_control(struct request *request)
+{
+    struct alter_reassignments *alter = request_state(request);
+    size_t count = 0;
+
+    VECTOR_EACH(topic, &alter->in.topics)
+        count += topic->partitions.count;
+    alter->changes = changes_create(&request->arena, count);
+
+    struct topic_change *change = alter->changes.items;
+
+    VECTOR_EACH(topic, &alter->in.topics) {
+        VECTOR_EACH(partition, &topic->partitions) {
+            *change = change_for_partition(request->shard->image, topic->name,
+                                           partition->partition_index);
+            change++->placement =
+                (struct placement){.ids = partition->replicas.items, partition->replicas.count};
+        }
+    }
+    changes_refuse_repeats(&request->arena, alter->changes);
+    request_propose(request, (struct proposal){PROPOSE_MOVES, alter->changes});
+    return STEP_NEXT;
+}
+
+static enum step answer(struct request *request)
+{
+    struct alter_reassignments *alter = request_state(request);
+    const struct topic_change *change = alter->changes.items;
+
+    alter->out.error_message = slice_of(NULL, 0);
+    alter->out.responses = alter_partition_reassignments_response_topic_array_create(
+        &request->arena, alter->in.topics.count);
+    for (size_t i = 0; i < alter->in.topics.count; i++) {
+        struct alter_partition_reassignments_response_topic *out = &alter->out.responses.items[i];
+
+        out->name = alter->in.topics.items[i].name;
+        out->partitions = alter_partition_reassignments_response_partition_array_create(
+            &request->arena, alter->in.topics.items[i].partitions.count);
+        for (size_t j = 0; j < out->partitions.count; j++, change++)
+            out->partitions.items[j] = (struct alter_partition_reassignments_response_partition){
+                change->partition, (int16_t)change->error, slice_of_text(change->message)};
+    }
+    return STEP_REPLY;
+}
+
+const struct handler alter_partition_reassignments_handler = {
+    HANDLER(alter_reassignments, ask_control, answer)};

@@ -1,0 +1,108 @@
+#include "handlers.h"
+#include "topic_rules.h"
+
+enum { ELECTION_PREFERRED, ELECTION_UNCLEAN };
+enum { PARTITIONS_MAX = 200 * 1000 }; /* that a request may name */
+
+struct elect_leaders {
+    struct elect_leaders_request in;
+    struct elect_leaders_response out;
+    struct topic_changes changes;
+    enum repeat *repeats;
+};
+
+static bool may_need_election(const struct elect_leaders *elect,
+                              const struct partition_state *state)
+{
+    return state != NULL &&
+           (elect->in.election_type == ELECTION_UNCLEAN ? state->leader == NO_BROKER
+                                                        : state->leader != state->items[0].id);
+}
+
+/* Returns how many there are, and fills them in if there is an array. */
+static size_t list_all(struct request *request, struct topic_change *changes)
+{
+    const struct image *image = request->shard->image;
+    size_t count = 0;
+
+    for (size_t t = 0; t < image->topic_count; t++) {
+        const struct topic *topic = image->by_name[t];
+
+        for (int32_t i = 0; i < topic->partition_count; i++) {
+            if (!may_need_election(request_state(request), topic->partitions[i].state))
+                continue;
+            if (changes != NULL)
+                changes[count] =
+                    change_for_partition(image, arena_copy(&request->arena, topic->name), i);
+            count++;
+        }
+    }
+    return count;
+}
+
+static size_t list_asked(struct request *request, struct topic_change *changes)
+{
+    const struct elect_leaders *elect = request_state(request);
+    size_t count = 0;
+
+    VECTOR_EACH(topic, &elect->in.topic_partitions)
+        for (size_t i = 0; i < topic->partitions.count; i++, count++)
+            if (changes != NULL)
+                changes[count] = change_for_partition(request->shard->image, topic->topic,
+                                                      topic->partitions.items[i]);
+    return count;
+}
+
+static enum step ask_control(struct request *request)
+{
+    struct elect_leaders *elect = request_state(request);
+    size_t (*list)(struct request *, struct topic_change *) =
+        elect->in.topic_partitions.items == NULL ? list_all : list_asked;
+    size_t count = list(request, NULL);
+
+    if ((elect->in.election_type != ELECTION_PREFERRED &&
+         elect->in.election_type != ELECTION_UNCLEAN) ||
+        (list == list_asked && count > PARTITIONS_MAX)) {
+        request_warn(request, "the election's type is unknown, or it names more than %d partitions",
+                     PARTITIONS_MAX);
+        elect->out.error_code = KAFKA_INVALID_REQUEST;
+        return STEP_REPLY;
+    }
+    elect->changes = changes_create(&request->arena, count);
+    list(request, elect->changes.items);
+    elect->repeats = changes_find_repeats(&request->arena, elect->changes);
+    for (size_t i = 0; i < count; i++)
+        if (elect->repeats[i] == REPEAT_LATER)
+            change_refuse(&elect->changes.items[i], KAFKA_INVALID_REQUEST, NULL);
+    request_propose(request, (struct proposal){elect->in.election_type == ELECTION_UNCLEAN
+                                                   ? PROPOSE_UNCLEAN_LEADERS
+                                                   : PROPOSE_PREFERRED_LEADERS,
+                                               elect->changes});
+    return STEP_NEXT;
+}
+
+static enum step answer(struct request *request)
+{
+    struct elect_leaders *elect = request_state(request);
+    struct elect_leaders_response_topic_array *topics = &elect->out.replica_election_results;
+    struct elect_leaders_response_partition *next =
+        ARENA_NEW(&request->arena, struct elect_leaders_response_partition, elect->changes.count);
+
+    topics->items =
+        ARENA_NEW(&request->arena, struct elect_leaders_response_topic, elect->changes.count);
+    for (size_t i = 0; i < elect->changes.count; i++) {
+        const struct topic_change *change = &elect->changes.items[i];
+
+        if (elect->repeats[i] == REPEAT_LATER)
+            continue;
+        if (topics->count == 0 || !slice_equal(VECTOR_LAST(topics).topic, change->name))
+            topics->items[topics->count++] =
+                (struct elect_leaders_response_topic){change->name, {next}};
+        *next++ = (struct elect_leaders_response_partition){
+            change->partition, (int16_t)change->error, slice_of_text(change->message)};
+        VECTOR_LAST(topics).partition_result.count++;
+    }
+    return STEP_REPLY;
+}
+
+const struct handler elect_leaders_handler = {HANDLER(elect_leaders, ask_control, answer)};

@@ -1,0 +1,191 @@
+/* A produced batch's wait: for room, for the leader's disk, and for the followers'. */
+#include "internal.h"
+
+enum {
+    DEADLINE_CHECK_MS = 250,
+    /* Kafka never times out an append to its own disk, so clients may ask for no time at all. */
+    DISK_TIMEOUT_MIN_MS = 10 * 1000,
+};
+
+static void move_to_queue(struct partition_append *append, struct append_list *queue)
+{
+    if (append->queue != NULL)
+        TAILQ_REMOVE(append->queue, append, queue_link);
+    if (queue != NULL)
+        TAILQ_INSERT_TAIL(queue, append, queue_link);
+    append->queue = queue;
+}
+
+static void finish(struct shard *shard, struct partition_append *append, enum kafka_error error,
+                   const char *message)
+{
+    move_to_queue(append, NULL);
+    TAILQ_REMOVE(&shard->unfinished_appends, append, shard_link);
+    append->error = error;
+    append->message = message;
+    append->done(append);
+}
+
+static void finish_offline(struct shard *shard, struct partition_append *append)
+{
+    finish(shard, append, KAFKA_STORAGE_ERROR,
+           "the partition is offline; the broker's log has the cause");
+}
+
+/* The batch is in the log, but may not stay there. */
+static void abandon(struct shard *shard, struct partition_append *append, enum kafka_error error,
+                    const char *message)
+{
+    append->log_start_offset = -1;
+    finish(shard, append, error, message);
+}
+
+/* False if it has to wait. A retry waits just as its original does. */
+static bool try_finish(struct partition *partition, struct partition_append *append)
+{
+    int64_t goal =
+        append->leader_only ? log_offsets(partition->log).committed : partition->high_watermark;
+
+    if (log_is_offline(partition->log))
+        finish_offline(partition->shard, append);
+    else if (append->result.end_offset <= goal)
+        finish(partition->shard, append, KAFKA_NONE, NULL);
+    else if (!append->leader_only && partition_is_below_minimum(partition->state))
+        abandon(partition->shard, append, KAFKA_NOT_ENOUGH_REPLICAS_AFTER_APPEND,
+                "fewer than min.insync.replicas are in sync now");
+    else
+        return false;
+    return true;
+}
+
+void appends_check(struct partition *partition)
+{
+    while (!TAILQ_EMPTY(&partition->awaiting_commit) &&
+           try_finish(partition, TAILQ_FIRST(&partition->awaiting_commit)))
+        continue;
+    while (!TAILQ_EMPTY(&partition->awaiting_followers) &&
+           try_finish(partition, TAILQ_FIRST(&partition->awaiting_followers)))
+        continue;
+}
+
+void appends_fail(struct partition *partition, enum kafka_error error)
+{
+    struct partition_append *append;
+
+    while ((append = TAILQ_FIRST(&partition->awaiting_commit)
+                         ?: TAILQ_FIRST(&partition->awaiting_followers)))
+        abandon(partition->shard, append, error, NULL);
+}
+
+static void append_now(struct partition *partition, struct partition_append *append)
+{
+    struct shard *shard = partition->shard;
+
+    append->result = log_append(partition->log, append->batch, partition->leader_epoch);
+    append->log_start_offset = log_offsets(partition->log).start;
+    if (append->result.status == APPEND_OUT_OF_SEQUENCE)
+        finish(shard, append, KAFKA_OUT_OF_ORDER_SEQUENCE_NUMBER,
+               "the batch's sequence does not follow its producer's last");
+    else if (append->result.status == APPEND_OLD_EPOCH)
+        finish(shard, append, KAFKA_INVALID_PRODUCER_EPOCH,
+               "the producer has since written with a newer epoch");
+    else if (!try_finish(partition, append))
+        move_to_queue(append, append->leader_only ? &partition->awaiting_commit
+                                                  : &partition->awaiting_followers);
+}
+
+/* False if it must wait for room. */
+static bool try_append(struct shard *shard, struct partition_append *append)
+{
+    struct partition *partition = partition_find(shard, append->id);
+    enum kafka_error error =
+        partition_check(partition, append->names_epoch ? append->leader_epoch : -1);
+
+    if (error != KAFKA_NONE && error != KAFKA_STORAGE_ERROR) {
+        finish(shard, append, error, NULL);
+        return true;
+    }
+    if (error == KAFKA_NONE && !append->leader_only &&
+        partition_is_below_minimum(partition->state)) {
+        finish(shard, append, KAFKA_NOT_ENOUGH_REPLICAS,
+               "fewer than min.insync.replicas are in sync");
+        return true;
+    }
+    switch (log_room(partition->log)) {
+    case LOG_ROOM_NOW:
+        append_now(partition, append);
+        return true;
+    case LOG_ROOM_DISK_FULL:
+        /* Every client retries this error; old sarama does not retry KAFKA_STORAGE_ERROR. */
+        finish(shard, append, KAFKA_NOT_ENOUGH_REPLICAS, "the broker's disk is full");
+        return true;
+    case LOG_ROOM_OFFLINE:
+        finish_offline(shard, append);
+        return true;
+    case LOG_ROOM_LATER:
+        break;
+    }
+    return false;
+}
+
+void partition_append(struct shard *shard, struct partition_append *append)
+{
+    append->began_ms = loop_now_ms(shard->loop);
+    append->log_start_offset = -1;
+    append->queue = NULL;
+    TAILQ_INSERT_TAIL(&shard->unfinished_appends, append, shard_link);
+    if (!timer_is_running(&shard->append_deadlines))
+        timer_start(shard->loop, &shard->append_deadlines, DEADLINE_CHECK_MS);
+    /* None may overtake one that waits. */
+    if (!TAILQ_EMPTY(&shard->awaiting_room) || !try_append(shard, append))
+        move_to_queue(append, &shard->awaiting_room);
+}
+
+static void on_room_changed(struct task *task)
+{
+    struct shard *shard = CONTAINER_OF(task, struct shard, room_changed);
+
+    fetchers_wake(shard);
+    while (!TAILQ_EMPTY(&shard->awaiting_room))
+        if (!try_append(shard, TAILQ_FIRST(&shard->awaiting_room)))
+            break;
+}
+
+static bool waits_only_for_followers(const struct shard *shard,
+                                     const struct partition_append *append)
+{
+    const struct partition *partition = partition_find(shard, append->id);
+
+    return partition != NULL && append->queue == &partition->awaiting_followers &&
+           append->result.end_offset <= log_offsets(partition->log).committed;
+}
+
+static void check_deadlines(struct timer *timer)
+{
+    struct shard *shard = CONTAINER_OF(timer, struct shard, append_deadlines);
+    int64_t now_ms = loop_now_ms(shard->loop);
+
+    for (struct partition_append *append = TAILQ_FIRST(&shard->unfinished_appends), *next;
+         append != NULL; append = next) {
+        int64_t waited_ms = now_ms >= shard->give_up_ms ? INT64_MAX : now_ms - append->began_ms;
+
+        next = TAILQ_NEXT(append, shard_link);
+        if (waited_ms >= append->timeout_ms && waits_only_for_followers(shard, append))
+            abandon(shard, append, KAFKA_REQUEST_TIMED_OUT,
+                    "the followers did not take the batch in time");
+        else if (waited_ms >= MAX(append->timeout_ms, DISK_TIMEOUT_MIN_MS))
+            abandon(shard, append, KAFKA_REQUEST_TIMED_OUT,
+                    "the broker's disk did not take the batch in time");
+    }
+    if (!TAILQ_EMPTY(&shard->unfinished_appends))
+        timer_start(shard->loop, timer, DEADLINE_CHECK_MS);
+}
+
+void appends_init(struct shard *shard)
+{
+    TAILQ_INIT(&shard->awaiting_room);
+    TAILQ_INIT(&shard->unfinished_appends);
+    shard->room_changed.run = on_room_changed;
+    shard->append_deadlines.fire = check_deadlines;
+    shard->give_up_ms = INT64_MAX;
+}

@@ -1,0 +1,204 @@
+/*
+ * The control thread. It waits for nothing itself: calls to the store are jobs, and each event only
+ * notes what happened and defers `advance`.
+ *
+ *   watching.c     keeps the catalog up with the store
+ *   publication.c  turns the catalog's news into an image, and gives that to the shards
+ *   writing.c      commits one transaction at a time, and waits until the image shows the outcome
+ *
+ * Transactions come from these, in order of urgency:
+ *
+ *   membership.c   this broker's lease, its keys, and the claim to be the controller
+ *   amendment.c    what this broker's replicas ask to change about their partitions
+ *   governing.c    the controller's decisions, while this broker is it
+ *   proposal.c     clients' requests, judged in revision.c, deletion.c and reassignment.c
+ */
+#pragma once
+
+#include "millrace/broker/control.h"
+#include "millrace/metadata/catalog.h"
+
+/* After so many, more urgent work gets its turn. */
+enum { CHANGES_PER_WRITE = 4096 };
+
+struct writing {
+    enum { WRITING_IDLE, WRITING_COMMITTING, WRITING_AWAITING } state;
+    struct transaction transaction;
+    /* Optional. Called with what the commit returned, once the image shows it. */
+    void (*ended)(struct control *control, int64_t outcome);
+    struct job job;
+    int64_t outcome;
+    struct error error;
+    int64_t lists_before; /* that had begun when the commit ended */
+    struct timer patience;
+    struct timer retry;
+    bool is_failing;
+};
+
+struct watching {
+    struct job job;
+    bool busy;
+    bool wants_list;
+    bool wants_watch; /* an embedded store is asked only after a commit */
+    bool is_list;
+    int64_t lists_begun;
+    int64_t lists_taken; /* the number of the latest that succeeded */
+    int64_t revision;
+    struct store_entries entries;
+    bool succeeded;
+    struct error error;
+    struct timer pause;
+    struct timer refresh;
+};
+
+struct membership {
+    int64_t lease; /* 0 until it has one */
+    struct job job;
+    bool busy;
+    int64_t renewed_lease;
+    bool succeeded;
+    struct error renewal_error; /* the job's */
+    struct error error;         /* of the last that failed */
+    struct timer renew;
+    int64_t steady_since_ms; /* its lease has been safe since then */
+    bool is_failing;
+
+    bool is_ready;
+    bool is_displaced; /* the store no longer knows this run, so it must write nothing */
+    bool has_begun_to_stop;
+    bool is_stopping; /* as other brokers are to be told */
+    bool is_leaving;  /* the stop waits for the renewal in flight */
+    struct timer handover;
+
+    int64_t next_producer_id;
+    int64_t producer_ids_left;
+    int64_t asked_producer_id;
+};
+
+struct governing {
+    VECTOR(struct uuid) unsettled; /* topics that may need a decision */
+    bool reviews_all;
+    bool prefers_first;
+    bool is_controller;
+    struct timer patience;
+    struct timer rebalance;
+};
+
+/* This broker's files of a topic, or of some of its partitions, on their way out. */
+struct removal {
+    struct topic *topic; /* a copy, in which only the partitions that are to go have a shard */
+    bool topic_is_deleted;
+    bool has_begun;
+    bool has_failed;
+    int64_t unfinished_shards;
+    struct control *control;
+    TAILQ_ENTRY(removal) link;
+    struct removal_part *parts;
+};
+
+TAILQ_HEAD(proposal_list, proposal);
+
+struct control {
+    struct broker *broker;
+    struct loop *loop;
+    struct store *store;
+    struct catalog catalog;
+    struct image *image; /* it owns this, and all that it points to */
+    int64_t partition_count;
+    struct task advance;
+    bool is_quiescing; /* it starts nothing more */
+    bool is_quiet;
+
+    struct image_change change; /* has an image while that is being published */
+    int64_t *partitions_by_shard;
+    TAILQ_HEAD(, removal) removals;
+
+    struct watching watching;
+    struct writing writing;
+    struct membership membership;
+    struct governing governing;
+    struct amendment *amendments;
+    struct proposal_list proposals;
+    struct proposal_list settling; /* committed, and waiting for leaders or for files to go */
+    struct timer settling_deadline;
+};
+
+static inline void control_wake(struct control *control)
+{
+    loop_defer(control->loop, &control->advance);
+}
+
+/* control.c */
+void control_init(struct control *control, struct broker *broker);
+void control_start(struct control *control);
+void control_free(struct control *control);
+/* This broker, as the image has it, or NULL. */
+const struct cluster_member *control_self(const struct control *control);
+
+/* watching.c */
+void watching_init(struct control *control);
+void watching_advance(struct control *control);
+
+/* publication.c */
+void publication_start(struct control *control);
+/* Gives this broker's replica of a partition to the least loaded shard. */
+void publication_place(struct control *control, struct topic_partition *partition);
+/* By name or, if that is null, by id. One that has failed stays until the next start. */
+const struct removal *removal_find(const struct control *control, struct slice name,
+                                   struct uuid id);
+void removals_free(struct control *control);
+
+/* writing.c */
+void writing_init(struct control *control);
+void writing_advance(struct control *control);
+
+/* Each `plan` adds to the empty transaction what it has to commit now, if anything. */
+
+/* membership.c */
+void membership_init(struct control *control);
+void membership_start(struct control *control);
+void membership_plan(struct control *control, struct transaction *transaction);
+void membership_plan_chores(struct control *control, struct transaction *transaction);
+void membership_advance(struct control *control);
+void membership_hand_over(struct control *control);
+/* Returns the first id of the block that the change takes. */
+int64_t membership_put_producer_ids(struct control *control, struct transaction *transaction,
+                                    int64_t skipped);
+void membership_take_producer_ids(struct control *control, int64_t first);
+
+/* amendment.c */
+void amendments_plan(struct control *control, struct transaction *transaction);
+void amendments_free(struct control *control);
+
+/* governing.c */
+void governing_init(struct control *control);
+void governing_take_change(struct control *control, const struct image_change *change);
+void governing_plan(struct control *control, struct transaction *transaction);
+bool governing_is_busy(const struct control *control);
+
+/* proposal.c */
+void proposals_init(struct control *control);
+void proposals_plan(struct control *control, struct transaction *transaction);
+void proposals_fail(struct control *control, const struct error *error);
+void proposals_settle(struct control *control);
+
+/* A judge adds one change to the transaction, or refuses it, going by the image as it is. */
+struct judging {
+    struct control *control;
+    struct proposal *proposal;
+    struct transaction *transaction;
+    int64_t added_partitions;
+    struct live_settings *settings; /* as the changes so far leave them, or NULL */
+};
+
+typedef void judge(struct judging *judging, struct topic_change *change);
+
+judge judge_creation, judge_revision, judge_settings; /* revision.c */
+judge judge_deletion;                                 /* deletion.c */
+judge judge_move, judge_election, judge_decommission; /* reassignment.c */
+
+/* deletion.c */
+/* Says of each deleted topic whose files are gone from this broker that they are. */
+void tombstones_plan_receipts(struct control *control, struct transaction *transaction);
+/* For the controller: forgets the topics of which every broker has said so. */
+void tombstones_plan_clearing(struct control *control, struct transaction *transaction);

@@ -1,0 +1,206 @@
+/*
+ * The controller. It remembers nothing: it compares each partition with the brokers as they are,
+ * and writes the difference. So any prefix of its writes is valid, and a successor simply carries
+ * on.
+ */
+#include "internal.h"
+#include "millrace/base/logger.h"
+#include "millrace/controller/controller.h"
+
+static void review_all(struct control *control)
+{
+    control->governing.reviews_all = true;
+    control_wake(control);
+}
+
+void governing_take_change(struct control *control, const struct image_change *change)
+{
+    struct governing *governing = &control->governing;
+    const struct roster *roster = change->image->roster;
+    const struct node *node = &control->broker->node;
+
+    governing->is_controller =
+        roster->controller_id == node->id && roster->controller_run == node->identity.run;
+    governing->reviews_all = governing->reviews_all || roster != change->old->roster;
+    if (!governing->is_controller) {
+        VECTOR_FREE(&governing->unsettled);
+        return;
+    }
+    VECTOR_EACH(topic, &change->topics)
+        VECTOR_PUSH(&governing->unsettled, (*topic)->id);
+}
+
+bool governing_is_busy(const struct control *control)
+{
+    const struct governing *governing = &control->governing;
+
+    return governing->is_controller && (governing->reviews_all || governing->unsettled.count > 0);
+}
+
+/* If this broker has had trouble with its lease, so may the others, and they get time to renew. */
+static struct cluster_view take_view(struct control *control)
+{
+    int64_t patience_ms = control->broker->options.config->session_timeout_ms * 3 / 2;
+    int64_t left_ms =
+        control->membership.steady_since_ms + patience_ms - loop_now_ms(control->loop);
+    bool is_patient = left_ms > 0 && control->store->is_shared;
+
+    if (is_patient)
+        timer_start(control->loop, &control->governing.patience, left_ms);
+    return (struct cluster_view){control->image->roster, is_patient,
+                                 control->governing.prefers_first};
+}
+
+static void log_decision(const struct topic *topic, int32_t index,
+                         const struct partition_state *old, const struct partition_state *state)
+{
+    const char *name = (const char *)topic->name.data;
+
+    if (state->leader == NO_BROKER && old->leader != NO_BROKER && state->count > 1)
+        logger_warn_limited(
+            "%s-%d has no leader: no replica that is up is known to have all of its records", name,
+            index);
+    if (state->leader != NO_BROKER && old->wants_reports)
+        logger_warn_limited(
+            old->allows_loss || topic->config.unclean_election
+                ? "%s-%d: UNCLEAN election of broker %d; acknowledged records may be lost"
+                : "%s-%d: broker %d leads, as it has the longest log",
+            name, index, state->leader);
+}
+
+static void review_partition(const struct cluster_view *view, const struct topic *topic,
+                             int32_t index, struct transaction *transaction)
+{
+    const struct partition_state *old = topic->partitions[index].state;
+    struct partition_draft draft;
+
+    if (old == NULL) {
+        if (controller_place(view->roster, topic, index, &draft))
+            transaction_put_partition(transaction, topic->id, index, &draft.state);
+        return;
+    }
+    controller_review(view, topic, index, partition_draft(&draft, old));
+    if (partition_state_equal(old, &draft.state))
+        return;
+    log_decision(topic, index, old, &draft.state);
+    transaction_put_partition(transaction, topic->id, index, &draft.state);
+}
+
+static bool has_room(const struct control *control, const struct transaction *transaction)
+{
+    return transaction->changes.count < CHANGES_PER_WRITE || !control->store->is_shared;
+}
+
+/* True if it needed nothing. */
+static bool review_topic(struct control *control, const struct cluster_view *view, struct uuid id,
+                         struct transaction *transaction)
+{
+    const struct topic *topic = image_find_id(control->image, id);
+    size_t before = transaction->changes.count;
+
+    for (int32_t i = 0; topic_has_partition(topic, i) && has_room(control, transaction); i++)
+        review_partition(view, topic, i, transaction);
+    return transaction->changes.count == before && has_room(control, transaction);
+}
+
+static int compare_ids(const void *a, const void *b)
+{
+    return memcmp(a, b, sizeof(struct uuid));
+}
+
+static void review_topics(struct control *control, struct transaction *transaction)
+{
+    struct governing *governing = &control->governing;
+    struct cluster_view view = take_view(control);
+    struct uuid previous = {0};
+    size_t kept = 0;
+
+    for (size_t i = 0; governing->reviews_all && i < control->image->topic_count; i++)
+        VECTOR_PUSH(&governing->unsettled, control->image->by_id[i]->id);
+    governing->reviews_all = false;
+    if (governing->unsettled.count > 0)
+        qsort(governing->unsettled.items, governing->unsettled.count, sizeof(struct uuid),
+              compare_ids);
+    VECTOR_EACH(id, &governing->unsettled) {
+        bool is_repeat = uuid_equal(*id, previous);
+
+        previous = *id;
+        if (!is_repeat && !review_topic(control, &view, *id, transaction))
+            governing->unsettled.items[kept++] = *id;
+    }
+    governing->unsettled.count = kept;
+    governing->prefers_first = governing->prefers_first && kept > 0;
+}
+
+static bool has_replicas(const struct image *image, int32_t id)
+{
+    for (size_t t = 0; t < image->topic_count; t++)
+        for (int32_t i = 0; i < image->by_name[t]->partition_count; i++)
+            if (partition_entry(image->by_name[t]->partitions[i].state, id) != NULL)
+                return true;
+    return false;
+}
+
+static void forget_member(struct control *control, const struct cluster_member *member,
+                          struct transaction *transaction)
+{
+    struct key folders = key_format(FOLDERS_PREFIX "%d/", member->id);
+    struct key settings = key_format(BROKER_SETTINGS_PREFIX "%d", member->id);
+
+    logger_info("broker %d is decommissioned", member->id);
+    transaction_put(transaction, key_format(MEMBERS_PREFIX "%d", member->id), slice_of(NULL, 0),
+                    member->revision);
+    for (const struct catalog_entry *each = control->catalog.entries; each != NULL;
+         each = each->hh.next)
+        if (key_has_prefix(each->stored.key, folders.text) ||
+            strcmp(each->stored.key, settings.text) == 0)
+            transaction_put(transaction, key_format("%.64s", each->stored.key), slice_of(NULL, 0),
+                            each->stored.revision);
+}
+
+void governing_plan(struct control *control, struct transaction *transaction)
+{
+    const struct roster *roster = control->image->roster;
+
+    if (!control->governing.is_controller)
+        return;
+    transaction->fence = (struct store_change){
+        CONTROLLER_KEY, .revision = roster->controller_revision, .only_checks = true};
+    review_topics(control, transaction);
+    if (transaction->changes.count == 0)
+        tombstones_plan_clearing(control, transaction);
+    VECTOR_EACH(member, roster)
+        if (transaction->changes.count == 0 && member->leaving && !member->alive &&
+            !has_replicas(control->image, member->id))
+            forget_member(control, member, transaction);
+}
+
+static void on_out_of_patience(struct timer *timer)
+{
+    review_all(CONTAINER_OF(timer, struct control, governing.patience));
+}
+
+static void schedule_rebalance(struct control *control)
+{
+    const struct config *config = control->broker->options.config;
+
+    if (config->auto_leader_rebalance && control->store->is_shared)
+        timer_start(control->loop, &control->governing.rebalance,
+                    MIN(config->leader_rebalance_interval_seconds, INT32_MAX) * 1000);
+}
+
+static void on_rebalance_due(struct timer *timer)
+{
+    struct control *control = CONTAINER_OF(timer, struct control, governing.rebalance);
+
+    control->governing.prefers_first = control->governing.is_controller;
+    review_all(control);
+    schedule_rebalance(control);
+}
+
+void governing_init(struct control *control)
+{
+    control->governing =
+        (struct governing){.patience.fire = on_out_of_patience, .rebalance.fire = on_rebalance_due};
+    schedule_rebalance(control);
+}

@@ -1,0 +1,200 @@
+/*
+ * Takes clients' changes to the store, in order. Any broker may: each is judged against the image
+ * and committed by compare-and-swap, and judged again if another broker was quicker.
+ */
+#include "internal.h"
+
+/* How long an answer waits for new partitions' leaders, or for files to go. */
+enum { SETTLING_MS = 10 * 1000 };
+
+void change_refuse(struct topic_change *change, enum kafka_error error, const char *message)
+{
+    if (change->error != KAFKA_NONE)
+        return;
+    change->error = error;
+    change->message = message;
+}
+
+static void on_answered(struct message *message, struct loop *loop)
+{
+    struct proposal *proposal = CONTAINER_OF(message, struct proposal, message);
+
+    (void)loop;
+    proposal->done(proposal);
+}
+
+static void answer(struct proposal *proposal)
+{
+    proposal->message.run = on_answered;
+    loop_send(proposal->control->loop, proposal->home, &proposal->message);
+}
+
+/* From the block in hand, so that producers can start while the store is down. */
+static void give_producer_id(struct membership *membership, struct proposal *proposal)
+{
+    proposal->producer_id = -1;
+    if (membership->producer_ids_left > 0) {
+        membership->producer_ids_left--;
+        proposal->producer_id = membership->next_producer_id++;
+    }
+    answer(proposal);
+}
+
+static void on_proposed(struct message *message, struct loop *loop)
+{
+    struct proposal *proposal = CONTAINER_OF(message, struct proposal, message);
+    struct control *control = proposal->control;
+
+    (void)loop;
+    if (proposal->kind == PROPOSE_PRODUCER_ID)
+        give_producer_id(&control->membership, proposal);
+    else
+        TAILQ_INSERT_TAIL(&control->proposals, proposal, link);
+    control_wake(control);
+}
+
+void control_propose(struct shard *shard, struct proposal *proposal)
+{
+    proposal->control = shard->node->control;
+    proposal->home = shard->loop;
+    proposal->message.run = on_proposed;
+    loop_send(shard->loop, proposal->control->loop, &proposal->message);
+}
+
+static void take_judged(struct control *control, struct proposal *proposal)
+{
+    proposal->committed = proposal->judged;
+    if (proposal->committed < proposal->changes.count)
+        return;
+    TAILQ_REMOVE(&control->proposals, proposal, link);
+    TAILQ_INSERT_TAIL(&control->settling, proposal, link);
+    proposal->deadline_ms = loop_now_ms(control->loop) + SETTLING_MS;
+}
+
+static void on_committed(struct control *control, int64_t outcome)
+{
+    if (outcome > 0)
+        take_judged(control, TAILQ_FIRST(&control->proposals));
+}
+
+/* As many changes as one commit can make. */
+static void judge_some(struct control *control, struct proposal *proposal,
+                       struct transaction *transaction)
+{
+    static judge *const judges[] = {
+        [PROPOSE_CREATE_TOPICS] = judge_creation,
+        [PROPOSE_REVISE_TOPICS] = judge_revision,
+        [PROPOSE_DELETE_TOPICS] = judge_deletion,
+        [PROPOSE_SETTINGS] = judge_settings,
+        [PROPOSE_MOVES] = judge_move,
+        [PROPOSE_PREFERRED_LEADERS] = judge_election,
+        [PROPOSE_UNCLEAN_LEADERS] = judge_election,
+        [PROPOSE_DECOMMISSION] = judge_decommission,
+    };
+    struct judging judging = {control, proposal, transaction};
+
+    for (proposal->judged = proposal->committed;
+         proposal->judged < proposal->changes.count &&
+         (proposal->validate_only || transaction_has_room(transaction, control->store));
+         proposal->judged++)
+        if (proposal->changes.items[proposal->judged].error == KAFKA_NONE)
+            judges[proposal->kind](&judging, &proposal->changes.items[proposal->judged]);
+    free(judging.settings);
+    if (proposal->validate_only)
+        transaction_free(transaction);
+}
+
+void proposals_plan(struct control *control, struct transaction *transaction)
+{
+    struct proposal *proposal;
+
+    control->writing.ended = on_committed;
+    while (transaction->changes.count == 0 &&
+           (proposal = TAILQ_FIRST(&control->proposals)) != NULL) {
+        judge_some(control, proposal, transaction);
+        if (transaction->changes.count == 0)
+            take_judged(control, proposal);
+    }
+}
+
+/* Each would wait as long, only to fail the same way. */
+void proposals_fail(struct control *control, const struct error *error)
+{
+    struct proposal *proposal;
+
+    while ((proposal = TAILQ_FIRST(&control->proposals)) != NULL) {
+        struct slice cause =
+            arena_format(&proposal->arena, "the metadata could not be stored: %s", error->text);
+
+        for (size_t i = proposal->committed; i < proposal->changes.count; i++)
+            change_refuse(&proposal->changes.items[i], KAFKA_STORAGE_ERROR,
+                          (const char *)cause.data);
+        TAILQ_REMOVE(&control->proposals, proposal, link);
+        answer(proposal);
+    }
+}
+
+static bool is_settled(const struct control *control, enum proposal_kind kind,
+                       const struct topic_change *change)
+{
+    const struct topic *topic = image_find_id(control->image, change->id);
+
+    if (kind == PROPOSE_DELETE_TOPICS) {
+        const struct removal *removal = removal_find(control, slice_of(NULL, 0), change->id);
+
+        return removal == NULL || removal->unfinished_shards == 0;
+    }
+    if (topic != NULL && kind == PROPOSE_UNCLEAN_LEADERS)
+        return topic->partitions[change->partition].state->leader != NO_BROKER;
+    for (int32_t i = 0; topic_has_partition(topic, i) && change->partition_count > 0; i++)
+        if (topic->partitions[i].state == NULL)
+            return false;
+    return true;
+}
+
+/* `committed` counts down here, over the changes that have settled. */
+static bool has_settled(const struct control *control, struct proposal *proposal)
+{
+    bool gives_up = loop_now_ms(control->loop) >= proposal->deadline_ms ||
+                    control->writing.is_failing || control->membership.has_begun_to_stop;
+
+    for (; proposal->committed > 0 && !proposal->validate_only; proposal->committed--) {
+        struct topic_change *change = &proposal->changes.items[proposal->committed - 1];
+
+        if (change->error != KAFKA_NONE || is_settled(control, proposal->kind, change))
+            continue;
+        if (!gives_up)
+            return false;
+        if (proposal->kind == PROPOSE_UNCLEAN_LEADERS)
+            change_refuse(change, KAFKA_REQUEST_TIMED_OUT,
+                          "the election has begun, but is not over yet");
+    }
+    return true;
+}
+
+void proposals_settle(struct control *control)
+{
+    for (struct proposal *each = TAILQ_FIRST(&control->settling), *next; each != NULL;
+         each = next) {
+        next = TAILQ_NEXT(each, link);
+        if (has_settled(control, each)) {
+            TAILQ_REMOVE(&control->settling, each, link);
+            answer(each);
+        }
+    }
+    if (!TAILQ_EMPTY(&control->settling))
+        timer_start_at(control->loop, &control->settling_deadline,
+                       TAILQ_FIRST(&control->settling)->deadline_ms * NS_PER_MS);
+}
+
+static void on_deadline(struct timer *timer)
+{
+    control_wake(CONTAINER_OF(timer, struct control, settling_deadline));
+}
+
+void proposals_init(struct control *control)
+{
+    TAILQ_INIT(&control->proposals);
+    TAILQ_INIT(&control->settling);
+    control->settling_deadline.fire = on_deadline;
+}

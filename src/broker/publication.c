@@ -1,0 +1,323 @@
+/*
+ * Gives the shards a new image. Replicas are open before any shard's image names them, and leave
+ * the images before they are removed, so no request reaches an owner that lacks its partition.
+ */
+#include "internal.h"
+#include "millrace/base/logger.h"
+
+/* One shard's part in a removal. */
+struct removal_part {
+    struct log_removal logs;
+    struct removal *removal;
+    struct loop *loop;
+    int64_t unfinished;
+    bool has_failed;
+    struct message done;
+};
+
+void publication_place(struct control *control, struct topic_partition *partition)
+{
+    int32_t shard_count = (int32_t)control->broker->options.config->shard_count;
+    int64_t *loads = control->partitions_by_shard;
+
+    partition->shard = 0;
+    for (int32_t shard = 1; shard < shard_count; shard++)
+        if (loads[shard] < loads[partition->shard])
+            partition->shard = shard;
+    loads[partition->shard]++;
+}
+
+const struct removal *removal_find(const struct control *control, struct slice name, struct uuid id)
+{
+    const struct removal *removal;
+
+    TAILQ_FOREACH(removal, &control->removals, link)
+        if (name.data != NULL ? slice_equal(removal->topic->name, name)
+                              : uuid_equal(removal->topic->id, id))
+            return removal;
+    return NULL;
+}
+
+static void removal_free(struct removal *removal)
+{
+    TAILQ_REMOVE(&removal->control->removals, removal, link);
+    topic_destroy(removal->topic);
+    free(removal->parts);
+    free(removal);
+}
+
+void removals_free(struct control *control)
+{
+    for (struct removal *each = TAILQ_FIRST(&control->removals), *next; each != NULL; each = next) {
+        next = TAILQ_NEXT(each, link);
+        removal_free(each);
+    }
+}
+
+static void on_part_done(struct message *message, struct loop *loop)
+{
+    struct removal_part *part = CONTAINER_OF(message, struct removal_part, done);
+    struct removal *removal = part->removal;
+    struct control *control = removal->control;
+    const struct topic *namesake = image_find(control->image, removal->topic->name);
+
+    (void)loop;
+    control_wake(control);
+    removal->has_failed = removal->has_failed || part->has_failed;
+    if (--removal->unfinished_shards > 0 || removal->has_failed)
+        return;
+    if (removal->topic_is_deleted)
+        logger_info("deleted topic %s", removal->topic->name.data);
+    /* Its replicas may have been waiting for the folders' names. */
+    if (namesake != NULL)
+        catalog_touch_topic(&control->catalog, namesake->id);
+    removal_free(removal);
+}
+
+static void on_log_removed(struct log_removal *logs, bool removed)
+{
+    struct removal_part *part = CONTAINER_OF(logs, struct removal_part, logs);
+
+    part->has_failed = part->has_failed || !removed;
+    if (--part->unfinished == 0)
+        loop_send(part->loop, part->removal->control->loop, &part->done);
+}
+
+static struct removal *removal_create(struct control *control, const struct topic *topic,
+                                      bool is_deleted)
+{
+    int64_t shard_count = control->broker->options.config->shard_count;
+    struct topic_definition definition = {topic->name, topic->id, topic->partition_count};
+    struct removal *removal = NEW(struct removal);
+    struct error error;
+
+    *removal = (struct removal){topic_create(&definition, &topic->config, NULL, &error), is_deleted,
+                                .unfinished_shards = shard_count, .control = control,
+                                .parts = NEW_ARRAY(struct removal_part, shard_count)};
+    for (int64_t i = 0; i < shard_count; i++)
+        removal->parts[i] = (struct removal_part){{on_log_removed},
+                                                  removal,
+                                                  control->broker->node.shards[i]->loop,
+                                                  1,
+                                                  .done = {on_part_done}};
+    TAILQ_INSERT_TAIL(&control->removals, removal, link);
+    return removal;
+}
+
+static void add_to_removal(struct removal *removal, int32_t index, int32_t shard)
+{
+    removal->topic->partitions[index].shard = shard;
+    if (shard != NO_SHARD)
+        removal->control->partitions_by_shard[shard]--;
+}
+
+static void plan_deletion(struct control *control, const struct topic *topic)
+{
+    struct removal *removal = removal_create(control, topic, true);
+
+    for (int32_t i = 0; i < topic->partition_count; i++)
+        add_to_removal(removal, i, topic->partitions[i].shard);
+    control->partition_count -= topic->partition_count;
+}
+
+/* A log is removed only where a state says that this broker has no replica, never for want of one.
+ */
+static void plan_topic(struct control *control, struct topic *topic)
+{
+    const struct topic *old = image_find_id(control->change.old, topic->id);
+    bool may_open = removal_find(control, topic->name, topic->id) == NULL;
+    struct removal *removal = NULL;
+
+    for (int32_t i = 0; i < topic->partition_count; i++) {
+        struct topic_partition *partition = &topic->partitions[i];
+        bool is_ours = partition_entry(partition->state, control->broker->node.id) != NULL;
+
+        if (is_ours && partition->shard == NO_SHARD && may_open) {
+            publication_place(control, partition);
+        } else if (!is_ours && partition->state != NULL && partition->shard != NO_SHARD) {
+            removal = removal ?: removal_create(control, topic, false);
+            add_to_removal(removal, i, partition->shard);
+            partition->shard = NO_SHARD;
+        }
+    }
+    control->partition_count += topic->partition_count - (old != NULL ? old->partition_count : 0);
+}
+
+static void log_overrides(const char *owner, struct overrides old, struct overrides new)
+{
+    VECTOR_EACH(each, &new) {
+        struct key name = key_format("%.*s", (int)MIN(each->name.size, 128U), each->name.data);
+
+        if (overrides_find(old, name.text).data == NULL ||
+            !slice_equal(overrides_find(old, name.text), each->value))
+            logger_info("%s: %s is now %.*s", owner, name.text, SLICE_PRINT(each->value));
+    }
+}
+
+static void log_topic(const struct topic *old, const struct topic *topic)
+{
+    if (old == NULL || old->partition_count != topic->partition_count)
+        logger_info("%s topic %s %s %d partition%s", old ? "grew" : "created", topic->name.data,
+                    old ? "to" : "with", topic->partition_count,
+                    topic->partition_count == 1 ? "" : "s");
+    if (old != NULL && old->revision != topic->revision)
+        log_overrides((const char *)topic->name.data, old->overrides, topic->overrides);
+}
+
+static void log_brokers(const struct roster *old, const struct roster *roster)
+{
+    VECTOR_EACH(member, roster) {
+        const struct cluster_member *before = roster_find(old, member->id);
+
+        if (member->alive != (before != NULL && before->alive))
+            logger_info("broker %d is %s", member->id, member->alive ? "up" : "down");
+    }
+    if (roster->controller_id != old->controller_id && roster->controller_id != NO_BROKER)
+        logger_info("broker %d is the controller", roster->controller_id);
+}
+
+static void on_published(void *argument)
+{
+    struct control *control = argument;
+    struct image_change *change = &control->change;
+
+    VECTOR_EACH(topic, &change->topics)
+        log_topic(image_find_id(change->old, (*topic)->id), *topic);
+    if (change->old->settings != change->image->settings) {
+        log_overrides("this broker", change->old->settings->broker,
+                      change->image->settings->broker);
+        log_overrides("the default for brokers", change->old->settings->cluster,
+                      change->image->settings->cluster);
+    }
+    if (change->old->roster != change->image->roster && control->store->is_shared)
+        log_brokers(change->old->roster, change->image->roster);
+    governing_take_change(control, change);
+    image_change_finish(change);
+    control_wake(control);
+}
+
+/* The removals that one publication begins, which stay until every shard has done its part. */
+struct removal_list {
+    struct control *control;
+    VECTOR(struct removal *) all;
+};
+
+static void remove_partitions(struct order *order)
+{
+    const struct removal_list *list = order->argument;
+    struct shard *shard = order->shard;
+    bool any_deleted = false;
+
+    VECTOR_EACH(each, &list->all) {
+        const struct topic *topic = (*each)->topic;
+        struct removal_part *part = &(*each)->parts[shard->index];
+
+        for (int32_t i = 0; i < topic->partition_count; i++) {
+            if (topic->partitions[i].shard != shard->index)
+                continue;
+            part->unfinished++;
+            partition_remove(partition_find(shard, (struct log_id){topic->id, i}), &part->logs,
+                             !(*each)->topic_is_deleted);
+        }
+        any_deleted = any_deleted || (*each)->topic_is_deleted;
+        on_log_removed(&part->logs, true);
+    }
+    if (any_deleted)
+        coordinators_forget_deleted_topics(shard);
+    order_finish(order);
+}
+
+static void on_removals_begun(void *argument)
+{
+    struct removal_list *list = argument;
+
+    on_published(list->control);
+    VECTOR_FREE(&list->all);
+    free(list);
+}
+
+static void on_image_taken(void *argument)
+{
+    struct control *control = argument;
+    struct removal_list *list = NEW(struct removal_list);
+    struct removal *removal;
+
+    list->control = control;
+    TAILQ_FOREACH(removal, &control->removals, link) {
+        if (!removal->has_begun)
+            VECTOR_PUSH(&list->all, removal);
+        removal->has_begun = true;
+    }
+    if (list->all.count > 0)
+        broadcast(control, remove_partitions, on_removals_begun, list);
+    else
+        on_removals_begun(list);
+}
+
+/* A follower that was waiting to be known, or to be alive, is looked at again. */
+static void take_image(struct order *order)
+{
+    const struct control *control = order->argument;
+    struct shard *shard = order->shard;
+    bool has_new_roster = shard->image->roster != control->image->roster;
+    struct partition *partition;
+
+    shard->image = control->image;
+    if (shard->index == 0 && shard->broker->acceptor != NULL)
+        acceptor_set_limit(shard->broker->acceptor,
+                           broker_connection_limit(shard->broker, shard->image));
+    if (has_new_roster) {
+        TAILQ_FOREACH(partition, &shard->replicated, link)
+            partition_notify(partition);
+        fetchers_wake(shard);
+    }
+    order_finish(order);
+}
+
+static void on_partitions_updated(void *control)
+{
+    broadcast(control, take_image, on_image_taken, control);
+}
+
+static void update_partitions(struct order *order)
+{
+    const struct image_change *change = &((const struct control *)order->argument)->change;
+
+    VECTOR_EACH(each, &change->topics) {
+        const struct topic *topic = *each, *old = image_find_id(change->old, topic->id);
+        bool reconfigure = old != NULL && (old->revision != topic->revision ||
+                                           change->old->settings != change->image->settings);
+
+        for (int32_t i = 0; i < topic->partition_count; i++) {
+            if (topic->partitions[i].shard != order->shard->index ||
+                (!reconfigure && topic_has_partition(old, i) &&
+                 old->partitions[i].shard != NO_SHARD &&
+                 old->partitions[i].state == topic->partitions[i].state))
+                continue;
+
+            struct partition *partition =
+                partition_find(order->shard, (struct log_id){topic->id, i});
+
+            if (partition == NULL)
+                partition_open(order->shard, topic, i, NULL);
+            else
+                partition_update(partition, topic, reconfigure);
+        }
+    }
+    order_finish(order);
+}
+
+void publication_start(struct control *control)
+{
+    struct image_change *change = &control->change;
+    struct error error;
+
+    if (!catalog_make_image(&control->catalog, control->image, change, &error))
+        logger_error("%s, %s; it is ignored", control->store->name, error.text);
+    control->image = change->image;
+    VECTOR_EACH(topic, &change->deleted)
+        plan_deletion(control, *topic);
+    VECTOR_EACH(topic, &change->topics)
+        plan_topic(control, *topic);
+    broadcast(control, update_partitions, on_partitions_updated, control);
+}

@@ -1,0 +1,162 @@
+/*
+ * Chooses a leader: one in sync; failing that an eligible one; and failing that, once all who may
+ * know best have said where their logs end, the one with the longest.
+ */
+#include "internal.h"
+
+bool entry_is_trusted(const struct replica_entry *entry, const struct cluster_member *member)
+{
+    if (entry->status == REPLICA_OUT || entry->disowned || member == NULL ||
+        entry->earned_by.disk != member->identity.disk)
+        return false;
+    return entry->synced || entry->earned_by.run >= member->clean_since_run;
+}
+
+bool entry_may_take_over(const struct roster *roster, const struct replica_entry *entry)
+{
+    const struct cluster_member *member = find_alive(roster, entry->id);
+
+    return entry->status == REPLICA_IN_SYNC && entry_is_trusted(entry, member) &&
+           entry->earned_by.run == member->identity.run && !member->stopping;
+}
+
+struct replica_entry *find_successor(const struct review *review, bool any)
+{
+    VECTOR_EACH(entry, review->state)
+        if ((any || entry->move != REPLICA_REMOVING) && entry_may_take_over(review->roster, entry))
+            return entry;
+    return NULL;
+}
+
+void make_leader(const struct review *review, struct replica_entry *entry)
+{
+    const struct cluster_member *member = roster_find(review->roster, entry->id);
+    struct partition_state *state = review->state;
+
+    partition_admit(state, entry, member->identity, topic_is_synced_on(review->topic, member));
+    state->leader = entry->id;
+    state->leader_epoch++;
+    state->wants_reports = state->allows_loss = false;
+    VECTOR_EACH(each, state)
+        each->report = (struct log_report){0};
+}
+
+/* The first trusted replica of a status that is alive, and if possible not stopping. */
+static struct replica_entry *find_trusted(const struct review *review, enum replica_status status)
+{
+    struct replica_entry *found = NULL;
+
+    VECTOR_EACH(entry, review->state) {
+        const struct cluster_member *member = find_alive(review->roster, entry->id);
+
+        if (entry->status != status || !entry_is_trusted(entry, member))
+            continue;
+        if (!member->stopping)
+            return entry;
+        found = found ?: entry;
+    }
+    return found;
+}
+
+static bool may_trust_anyone(const struct review *review)
+{
+    VECTOR_EACH(entry, review->state)
+        if (entry_is_trusted(entry, roster_find(review->roster, entry->id)))
+            return true;
+    return false;
+}
+
+/* If every last known member has a new disk, what is left of the records is with the others. */
+static bool last_known_have_disks(const struct review *review)
+{
+    VECTOR_EACH(entry, review->state) {
+        const struct cluster_member *member = roster_find(review->roster, entry->id);
+
+        if (entry->status != REPLICA_OUT && member != NULL &&
+            entry->earned_by.disk == member->identity.disk)
+            return true;
+    }
+    return false;
+}
+
+static bool is_longer(struct log_report a, struct log_report b)
+{
+    return a.epoch != b.epoch ? a.epoch > b.epoch : a.offset > b.offset;
+}
+
+/* NULL while a replica that is alive has yet to report, or one that is needed is not alive. */
+static struct replica_entry *find_longest(const struct review *review, bool allows_loss)
+{
+    bool needs_all = !last_known_have_disks(review);
+    struct replica_entry *longest = NULL;
+
+    VECTOR_EACH(entry, review->state) {
+        const struct cluster_member *member = find_alive(review->roster, entry->id);
+
+        if (member == NULL && (allows_loss || (entry->status == REPLICA_OUT && !needs_all)))
+            continue;
+        if (member == NULL || entry->report.run != member->identity.run)
+            return NULL;
+        if (longest == NULL || is_longer(entry->report, longest->report))
+            longest = entry;
+    }
+    return longest;
+}
+
+static void elect_by_reports(const struct review *review)
+{
+    struct partition_state *state = review->state;
+    bool allows_loss = state->allows_loss || review->topic->config.unclean_election;
+
+    state->wants_reports = allows_loss || !may_trust_anyone(review);
+
+    struct replica_entry *longest = state->wants_reports ? find_longest(review, allows_loss) : NULL;
+
+    if (longest == NULL)
+        return;
+    /* The others' claims are to a history that the new leader may not share. */
+    VECTOR_EACH(entry, state)
+        *entry = (struct replica_entry){entry->id, REPLICA_OUT, entry->move};
+    make_leader(review, longest);
+}
+
+void elect(const struct review *review)
+{
+    struct partition_state *state = review->state;
+    bool has_isr = partition_count_status(state, REPLICA_IN_SYNC) > 0;
+    struct replica_entry *chosen =
+        find_successor(review, false)
+            ?: find_trusted(review, has_isr ? REPLICA_IN_SYNC : REPLICA_ELIGIBLE);
+
+    /* An only copy is the longest. */
+    if (chosen == NULL && state->count == 1 && find_alive(review->roster, state->items[0].id))
+        chosen = &state->items[0];
+    if (chosen != NULL)
+        make_leader(review, chosen);
+    else if (!has_isr && state->count > 1)
+        elect_by_reports(review);
+}
+
+enum kafka_error controller_elect_preferred(const struct roster *roster, const struct topic *topic,
+                                            struct partition_state *state)
+{
+    if (state->leader == state->items[0].id)
+        return KAFKA_ELECTION_NOT_NEEDED;
+    if (!entry_may_take_over(roster, &state->items[0]))
+        return KAFKA_PREFERRED_LEADER_NOT_AVAILABLE;
+    make_leader(&(struct review){roster, topic, .state = state}, &state->items[0]);
+    return KAFKA_NONE;
+}
+
+enum kafka_error controller_allow_loss(const struct roster *roster, struct partition_state *state)
+{
+    if (state->leader != NO_BROKER)
+        return KAFKA_ELECTION_NOT_NEEDED;
+    VECTOR_EACH(entry, state) {
+        if (find_alive(roster, entry->id) != NULL) {
+            state->allows_loss = true;
+            return KAFKA_NONE;
+        }
+    }
+    return KAFKA_ELIGIBLE_LEADERS_NOT_AVAILABLE;
+}

@@ -1,0 +1,162 @@
+/* Reassignment: a partition gains its new replicas, and loses the old once the new are in sync. */
+#include "internal.h"
+
+static void remove_marked(struct partition_state *state, enum replica_move marked)
+{
+    size_t kept = 0;
+
+    VECTOR_EACH(entry, state) {
+        if (entry->move == marked)
+            continue;
+        entry->move = REPLICA_STAYING;
+        state->items[kept++] = *entry;
+    }
+    state->count = kept;
+}
+
+static int32_t count_in_sync_without(const struct partition_state *state, enum replica_move marked)
+{
+    int32_t count = 0;
+
+    VECTOR_EACH(entry, state)
+        count += entry->move != marked && entry->status == REPLICA_IN_SYNC;
+    return count;
+}
+
+/* False if the partition would be left with no leader, or with fewer in sync than it needs. */
+static bool shed(const struct review *review, enum replica_move marked)
+{
+    struct partition_state *state = review->state;
+    struct replica_entry *leader = partition_entry(state, state->leader), *successor = NULL;
+    int32_t remaining = (int32_t)state->count - partition_count_move(state, marked);
+    bool loses_claims = false;
+
+    VECTOR_EACH(entry, state) {
+        loses_claims = loses_claims || (entry->move == marked && entry->status != REPLICA_OUT);
+        if (successor == NULL && entry->move != marked &&
+            entry_may_take_over(review->roster, entry))
+            successor = entry;
+    }
+    if (loses_claims && (leader == NULL || (leader->move == marked && successor == NULL) ||
+                         count_in_sync_without(state, marked) < MIN(state->min_isr, remaining)))
+        return false;
+    if (leader != NULL && leader->move == marked)
+        make_leader(review, successor);
+    remove_marked(state, marked);
+    set_minimum(review);
+    return true;
+}
+
+void finish_move(const struct review *review)
+{
+    VECTOR_EACH(entry, review->state)
+        if (entry->move == REPLICA_ADDING && entry->status != REPLICA_IN_SYNC)
+            return;
+    if (partition_is_moving(review->state))
+        shed(review, REPLICA_REMOVING);
+}
+
+enum kafka_error controller_cancel_move(const struct roster *roster, const struct topic *topic,
+                                        struct partition_state *state)
+{
+    if (!partition_is_moving(state))
+        return KAFKA_NO_REASSIGNMENT_IN_PROGRESS;
+    return shed(&(struct review){roster, topic, .state = state}, REPLICA_ADDING)
+               ? KAFKA_NONE
+               : KAFKA_INVALID_REPLICA_ASSIGNMENT;
+}
+
+static bool is_among(int32_t id, const int32_t *ids, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (ids[i] == id)
+            return true;
+    return false;
+}
+
+/* An earlier move's addition that holds no claim goes at once. Any other waits to be removed. */
+void controller_move(struct partition_state *state, const int32_t *ids, size_t count)
+{
+    struct partition_draft before;
+    const struct partition_state *old = partition_draft(&before, state);
+
+    state->count = 0;
+    for (size_t i = 0; i < count; i++) {
+        const struct replica_entry *found = partition_entry(old, ids[i]);
+        struct replica_entry *entry = &state->items[state->count++];
+
+        *entry = found ? *found : (struct replica_entry){ids[i], .move = REPLICA_ADDING};
+        if (entry->move == REPLICA_REMOVING)
+            entry->move = REPLICA_STAYING;
+    }
+    VECTOR_EACH(entry, old) {
+        if (is_among(entry->id, ids, count) ||
+            (entry->move == REPLICA_ADDING && entry->status == REPLICA_OUT))
+            continue;
+        CHECK(state->count < ENTRIES_MAX);
+        state->items[state->count] = *entry;
+        state->items[state->count++].move = REPLICA_REMOVING;
+    }
+    if ((int32_t)count <
+        MIN(state->goal, (int32_t)old->count - partition_count_move(old, REPLICA_REMOVING)))
+        state->goal = 0; /* fewer is what was asked for */
+}
+
+static bool is_leaving(const struct roster *roster, int32_t id)
+{
+    const struct cluster_member *member = roster_find(roster, id);
+
+    return member == NULL || member->leaving;
+}
+
+/* Reserves the broker in the draft, so that the next choice takes account of it. */
+static int32_t reserve_broker(const struct review *choosing)
+{
+    int32_t id = choose_broker(choosing, true);
+
+    if (id != NO_BROKER)
+        choosing->state->items[choosing->state->count++] = (struct replica_entry){id};
+    return id;
+}
+
+static bool needs_move(const struct review *review)
+{
+    const struct partition_state *state = review->state;
+
+    VECTOR_EACH(entry, state)
+        if (entry->move != REPLICA_REMOVING && is_leaving(review->roster, entry->id))
+            return true;
+    return !partition_is_moving(state) &&
+           state->count < MIN((size_t)state->goal, review->roster->count);
+}
+
+void start_move(const struct review *review)
+{
+    struct partition_state *state = review->state;
+    struct partition_draft draft;
+    struct review choosing = *review;
+    int32_t ids[REPLICAS_MAX], goal = state->goal, id;
+    size_t count = 0;
+
+    if (!needs_move(review) || state->count > REPLICAS_MAX)
+        return;
+    choosing.state = partition_draft(&draft, state);
+    VECTOR_EACH(entry, state) {
+        if (entry->move == REPLICA_REMOVING)
+            continue;
+        id = is_leaving(review->roster, entry->id) ? reserve_broker(&choosing) : entry->id;
+        if (id != NO_BROKER)
+            ids[count++] = id;
+    }
+    while ((int32_t)count < goal && (id = reserve_broker(&choosing)) != NO_BROKER)
+        ids[count++] = id;
+
+    /* Only a partition that grows may shrink, and only for want of brokers. */
+    int32_t needed = (int32_t)state->count - partition_count_move(state, REPLICA_REMOVING);
+
+    if (goal > 0)
+        needed = MIN(needed, roster_count_staying(review->roster));
+    if (count > 0 && (int32_t)count >= needed)
+        controller_move(state, ids, count);
+    state->goal = goal;
+}

@@ -1,0 +1,321 @@
+/* Makes the next image from the entries that have changed. Its cost follows those, not the whole.
+ */
+#include "millrace/base/keyed_tables.h"
+#include "mirror.h"
+
+struct revised {
+    struct uuid id;
+    struct topic *topic; /* NULL if it is deleted */
+    UT_hash_handle hh;
+};
+
+struct making {
+    struct catalog *catalog;
+    const struct image *old;
+    const struct live_settings *settings;
+    struct revised *revised;
+    struct arena arena;
+    struct error *error;
+    bool failed;
+};
+
+static void note_damage(struct making *making, const char *key, const struct error *cause)
+{
+    if (!making->failed)
+        error_describe(making->error, 0, "entry %s: %s", key, cause ? cause->text : "damaged");
+    making->failed = true;
+}
+
+static struct overrides layer_of(struct making *making, const char *key, const char *layer)
+{
+    struct slice value = catalog_get(making->catalog, key).value;
+    struct overrides overrides = {0};
+
+    if (value.data != NULL && !decode_settings(value, layer, &making->arena, &overrides))
+        note_damage(making, key, NULL);
+    return overrides;
+}
+
+static const struct live_settings *make_settings(struct making *making)
+{
+    const struct config *config = making->catalog->config;
+    struct key own = key_format(BROKER_SETTINGS_PREFIX "%d", making->catalog->node_id);
+    struct error error;
+    struct live_settings *settings =
+        live_settings_create(config, layer_of(making, own.text, "broker"),
+                             layer_of(making, SETTINGS_KEY, "cluster"), &error);
+
+    if (settings != NULL)
+        return settings;
+    note_damage(making, SETTINGS_KEY, &error);
+    return making->old->settings
+               ?: live_settings_create(config, (struct overrides){0}, (struct overrides){0},
+                                       &error);
+}
+
+static bool find_presence(struct making *making, struct store_entry entry,
+                          struct presence *presence)
+{
+    bool found = entry.value.data != NULL && decode_presence(entry.value, presence);
+
+    if (!found && entry.value.data != NULL)
+        note_damage(making, entry.key, NULL);
+    return found;
+}
+
+static void add_member(struct making *making, const struct store_entry *entry,
+                       struct roster *roster)
+{
+    struct cluster_member *member = &roster->items[roster->count];
+    struct presence presence;
+
+    if (!decode_member(entry->value, &roster->arena, member)) {
+        note_damage(making, entry->key, NULL);
+        return;
+    }
+
+    struct key key = key_format(PRESENCE_PREFIX "%d", member->id);
+
+    member->revision = entry->revision;
+    member->alive = find_presence(making, catalog_get(making->catalog, key.text), &presence) &&
+                    presence.run == member->identity.run;
+    member->stopping = member->alive && presence.stopping;
+    member->lease = member->alive ? presence.lease : 0;
+    roster->count++;
+}
+
+static int compare_members(const void *a, const void *b)
+{
+    return ((const struct cluster_member *)a)->id - ((const struct cluster_member *)b)->id;
+}
+
+static const struct roster *make_roster(struct making *making)
+{
+    const struct catalog *catalog = making->catalog;
+    struct store_entry entry = catalog_get(catalog, CONTROLLER_KEY);
+    struct roster *roster = NEW(struct roster);
+    struct presence controller;
+
+    roster->items = ARENA_NEW(&roster->arena, struct cluster_member, catalog->members.count + 1);
+    VECTOR_EACH(each, &catalog->members)
+        if ((*each)->stored.value.data != NULL)
+            add_member(making, &(*each)->stored, roster);
+    qsort(roster->items, roster->count, sizeof(struct cluster_member), compare_members);
+    if (!find_presence(making, entry, &controller))
+        controller = (struct presence){NO_BROKER};
+    roster->controller_id = controller.id;
+    roster->controller_run = controller.run;
+    roster->controller_revision = entry.revision;
+    return roster;
+}
+
+static struct revised *find_revised(const struct making *making, struct uuid id)
+{
+    struct revised *revised;
+
+    HASH_FIND(hh, making->revised, &id, sizeof(id), revised);
+    return revised;
+}
+
+static void set_revised(struct making *making, struct uuid id, struct topic *topic)
+{
+    struct revised *revised = find_revised(making, id);
+
+    if (revised == NULL) {
+        revised = ARENA_NEW(&making->arena, struct revised, 1);
+        revised->id = id;
+        HASH_ADD(hh, making->revised, id, sizeof(id), revised);
+    }
+    topic_destroy(revised->topic);
+    revised->topic = topic;
+}
+
+static void take_state(struct making *making, struct topic *topic, int32_t index,
+                       struct store_entry entry)
+{
+    const struct partition_state *old = topic->partitions[index].state;
+    struct partition_draft draft;
+
+    if (entry.value.data == NULL || (old != NULL && old->revision == entry.revision))
+        return;
+    if (!decode_partition(entry.value, &draft)) {
+        note_damage(making, entry.key, NULL);
+        return;
+    }
+    draft.state.revision = entry.revision;
+    topic_set_state(topic, index, partition_state_copy(&draft.state));
+}
+
+static struct topic *revise(struct making *making, const struct topic_definition *definition)
+{
+    const struct topic *old = image_find_id(making->old, definition->id);
+    struct error error;
+    struct topic *topic = topic_create(definition, &making->settings->topic, old, &error);
+
+    if (topic == NULL) {
+        note_damage(making, key_format(TOPICS_PREFIX "%s", definition->name.data).text, &error);
+        return NULL;
+    }
+    for (int32_t i = old != NULL ? old->partition_count : 0; i < topic->partition_count; i++)
+        take_state(making, topic, i,
+                   catalog_get(making->catalog, key_of_partition(topic->id, i).text));
+    set_revised(making, topic->id, topic);
+    return topic;
+}
+
+/* The next image's topic, which may be changed, or NULL. */
+static struct topic *touch(struct making *making, struct uuid id)
+{
+    const struct revised *revised = find_revised(making, id);
+    const struct topic *old = revised == NULL ? image_find_id(making->old, id) : NULL;
+
+    if (old == NULL)
+        return revised != NULL ? revised->topic : NULL;
+
+    struct topic_definition definition = topic_definition(old);
+
+    return revise(making, &definition);
+}
+
+static void take_topic(struct making *making, const struct store_entry *entry)
+{
+    struct topic_definition definition;
+
+    if (!decode_topic(entry->value, &making->arena, &definition) ||
+        !slice_equal(definition.name, slice_of_text(entry->key + strlen(TOPICS_PREFIX)))) {
+        note_damage(making, entry->key, NULL);
+        return;
+    }
+
+    const struct topic *namesake = image_find(making->old, definition.name);
+
+    definition.revision = entry->revision;
+    if (revise(making, &definition) != NULL && namesake != NULL &&
+        !uuid_equal(namesake->id, definition.id))
+        set_revised(making, namesake->id, NULL);
+}
+
+static void take_tombstone(struct making *making, const struct store_entry *entry)
+{
+    const struct tombstone *tombstone = catalog_note_tombstone(making->catalog, entry);
+
+    if (tombstone != NULL)
+        set_revised(making, tombstone->id, NULL);
+    else if (entry->value.data != NULL)
+        note_damage(making, entry->key, NULL);
+}
+
+static void take_partition(struct making *making, const struct store_entry *entry)
+{
+    struct uuid id;
+    int32_t index;
+    struct topic *topic = key_parse_partition(entry->key, &id, &index) ? touch(making, id) : NULL;
+
+    if (topic_has_partition(topic, index))
+        take_state(making, topic, index, *entry);
+}
+
+static void take_each(struct making *making, const char *prefix, bool if_removed,
+                      void (*take)(struct making *, const struct store_entry *))
+{
+    VECTOR_EACH(entry, &making->catalog->changed)
+        if (key_has_prefix((*entry)->stored.key, prefix) &&
+            (if_removed || (*entry)->stored.value.data != NULL))
+            take(making, &(*entry)->stored);
+}
+
+static bool has_changed(const struct catalog *catalog, const char *prefix)
+{
+    VECTOR_EACH(entry, &catalog->changed)
+        if (key_has_prefix((*entry)->stored.key, prefix))
+            return true;
+    return false;
+}
+
+static void revise_topics(struct making *making)
+{
+    take_each(making, TOPICS_PREFIX, false, take_topic);
+    take_each(making, DELETED_PREFIX, true, take_tombstone);
+    take_each(making, PARTITIONS_PREFIX, false, take_partition);
+    VECTOR_EACH(id, &making->catalog->touched_topics)
+        touch(making, *id);
+    for (size_t i = 0; making->settings != making->old->settings && i < making->old->topic_count;
+         i++)
+        touch(making, making->old->by_name[i]->id);
+}
+
+static struct image *gather(struct making *making, struct image_change *change)
+{
+    topic_vector gone = {0};
+
+    for (const struct revised *each = making->revised; each != NULL; each = each->hh.next) {
+        struct topic *old = (struct topic *)image_find_id(making->old, each->id);
+
+        if (old != NULL)
+            VECTOR_PUSH(&gone, old);
+        if (each->topic != NULL)
+            VECTOR_PUSH(&change->topics, each->topic);
+        else if (old != NULL)
+            VECTOR_PUSH(&change->deleted, old);
+    }
+
+    struct image *others = image_without(making->old, gone.items, gone.count);
+    struct image *image = image_with(others, change->topics.items, change->topics.count);
+
+    image_free(others);
+    VECTOR_FREE(&gone);
+    return image;
+}
+
+bool catalog_make_image(struct catalog *catalog, const struct image *old,
+                        struct image_change *change, struct error *error)
+{
+    struct making making = {catalog, old ?: &(struct image){0}, .error = error};
+    bool has_new_roster = old == NULL || has_changed(catalog, MEMBERS_PREFIX) ||
+                          has_changed(catalog, PRESENCE_PREFIX) ||
+                          has_changed(catalog, CONTROLLER_KEY);
+
+    making.settings =
+        old == NULL || has_changed(catalog, SETTINGS_KEY) ? make_settings(&making) : old->settings;
+    revise_topics(&making);
+    *change = (struct image_change){.old = old};
+    change->image = gather(&making, change);
+    change->image->settings = making.settings;
+    if (has_new_roster)
+        change->image->roster = make_roster(&making);
+    HASH_CLEAR(hh, making.revised);
+    arena_free(&making.arena);
+    catalog_forget_news(catalog);
+    return !making.failed;
+}
+
+void image_change_finish(struct image_change *change)
+{
+    const struct image *old = change->old;
+
+    if (old != NULL) {
+        VECTOR_EACH(topic, &change->topics)
+            VECTOR_PUSH(&change->deleted, (struct topic *)image_find_id(old, (*topic)->id));
+        VECTOR_EACH(topic, &change->deleted)
+            topic_destroy(*topic);
+        if (old->settings != change->image->settings)
+            free((void *)old->settings);
+        if (old->roster != change->image->roster)
+            roster_free((struct roster *)old->roster);
+        image_free((struct image *)old);
+    }
+    VECTOR_FREE(&change->topics);
+    VECTOR_FREE(&change->deleted);
+    *change = (struct image_change){0};
+}
+
+void image_free_whole(struct image *image)
+{
+    if (image == NULL)
+        return;
+    for (size_t i = 0; i < image->topic_count; i++)
+        topic_destroy((struct topic *)image->by_name[i]);
+    free((void *)image->settings);
+    roster_free((struct roster *)image->roster);
+    image_free(image);
+}

@@ -1,0 +1,24 @@
+/* Between the store's values and JSON, for the files that encode and decode entries. */
+#pragma once
+
+#include "millrace/metadata/entries.h"
+
+#include <jansson.h>
+
+/* Takes the value's reference. */
+struct slice json_to_text(struct arena *arena, json_t *value);
+
+static inline json_t *json_of_text(struct slice text)
+{
+    return json_loadb((const char *)text.data, text.size, 0, NULL);
+}
+
+static inline struct slice json_keep_string(struct arena *arena, const char *text)
+{
+    return text != NULL ? arena_copy(arena, slice_of_text(text)) : slice_of(NULL, 0);
+}
+
+static inline bool json_parse_id(const char *text, struct uuid *id)
+{
+    return uuid_parse(slice_of_text(text), id) && !uuid_is_zero(*id);
+}

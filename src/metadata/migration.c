@@ -1,0 +1,162 @@
+#include "millrace/metadata/migration.h"
+
+#include "millrace/metadata/catalog.h"
+
+/* The broker that wrote format 1 had no identity, so it is given this one. */
+static const struct identity FIRST_IDENTITY = {.run = 1, .disk = 1};
+
+bool store_read_cluster(struct store *store, struct cluster_entry *cluster, int64_t *revision,
+                        struct error *error)
+{
+    struct store_entries found = {0};
+    bool ok = store->list(store, CLUSTER_KEY, &found, error);
+
+    *cluster = (struct cluster_entry){METADATA_FORMAT, .node_id = NO_BROKER};
+    *revision = STORE_ABSENT;
+    if (ok && found.all.count > 0 && strcmp(found.all.items[0].key, CLUSTER_KEY) == 0) {
+        *revision = found.all.items[0].revision;
+        if (!decode_cluster(found.all.items[0].value, cluster))
+            ok = error_set(error, "%s, entry " CLUSTER_KEY ": damaged", store->name);
+        else if (cluster->version > METADATA_FORMAT)
+            ok = error_set(error, "%s was written by a newer Millrace (format %d)", store->name,
+                           cluster->version);
+    }
+    store_entries_free(&found);
+    return ok;
+}
+
+static bool upgrade_topic(struct transaction *upgrade, struct slice value, int32_t node_id)
+{
+    struct replica_entry replica = {node_id, REPLICA_IN_SYNC, .earned_by = FIRST_IDENTITY};
+    struct partition_state state = {&replica, 1, node_id, .min_isr = 1, .goal = DEFAULT_REPLICAS};
+    struct slice encoded = encode_partition(&upgrade->arena, &state);
+    struct topic_definition topic;
+
+    if (!decode_topic(value, &upgrade->arena, &topic))
+        return false;
+    for (int32_t i = 0; i < topic.partition_count; i++)
+        transaction_put(upgrade, key_of_partition(topic.id, i), encoded, STORE_ABSENT);
+    return true;
+}
+
+static bool upgrade_settings(struct transaction *upgrade, const struct store_entry *entry,
+                             int32_t node_id)
+{
+    struct arena *arena = &upgrade->arena;
+    struct overrides broker, cluster;
+
+    if (!decode_settings(entry->value, "broker", arena, &broker) ||
+        !decode_settings(entry->value, "cluster", arena, &cluster))
+        return false;
+    transaction_put(upgrade, key_format(SETTINGS_KEY), encode_settings(arena, "cluster", cluster),
+                    entry->revision);
+    transaction_put(upgrade, key_format(BROKER_SETTINGS_PREFIX "%d", node_id),
+                    encode_settings(arena, "broker", broker), STORE_ABSENT);
+    return true;
+}
+
+static bool upgrade_entry(struct transaction *upgrade, const struct store_entry *entry,
+                          int32_t node_id)
+{
+    struct uuid id;
+
+    if (key_has_prefix(entry->key, TOPICS_PREFIX))
+        return upgrade_topic(upgrade, entry->value, node_id);
+    if (strcmp(entry->key, SETTINGS_KEY) == 0)
+        return upgrade_settings(upgrade, entry, node_id);
+    if (!key_has_prefix(entry->key, FOLDERS_PREFIX))
+        return true;
+    if (!uuid_parse(slice_of_text(entry->key + strlen(FOLDERS_PREFIX)), &id))
+        return false;
+    transaction_put(upgrade, key_format("%s", entry->key), slice_of(NULL, 0), entry->revision);
+    transaction_put(upgrade, key_format(FOLDERS_PREFIX "%d/%s", node_id, uuid_format(id).text),
+                    entry->value, STORE_ABSENT);
+    return true;
+}
+
+bool store_upgrade(struct store *store, struct error *error)
+{
+    struct store_entries entries = {0};
+    struct transaction upgrade = {0};
+    struct cluster_entry cluster;
+    int64_t revision;
+
+    if (!store_read_cluster(store, &cluster, &revision, error))
+        return false;
+    if (cluster.version == METADATA_FORMAT)
+        return true;
+
+    bool ok = store->list(store, "", &entries, error);
+
+    VECTOR_EACH(entry, &entries.all)
+        ok = ok && (upgrade_entry(&upgrade, entry, cluster.node_id) ||
+                    error_set(error, "%s, entry %s: damaged", store->name, entry->key));
+    cluster.version = METADATA_FORMAT;
+    transaction_put(&upgrade, key_format(CLUSTER_KEY), encode_cluster(&upgrade.arena, &cluster),
+                    revision);
+    transaction_put(
+        &upgrade, key_format(MEMBERS_PREFIX "%d", cluster.node_id),
+        encode_member(&upgrade.arena, &(struct cluster_member){cluster.node_id, FIRST_IDENTITY}),
+        STORE_ABSENT);
+    ok = ok && transaction_commit_at_start(&upgrade, store, error);
+    transaction_free(&upgrade);
+    store_entries_free(&entries);
+    return ok;
+}
+
+static bool is_imported(const char *key)
+{
+    return strlen(key) < sizeof(struct key) && strcmp(key, CLUSTER_KEY) != 0 &&
+           strcmp(key, CONTROLLER_KEY) != 0 && !key_has_prefix(key, PRESENCE_PREFIX);
+}
+
+/* The cluster's entry names the importing broker until the last commit, and no other may join. */
+static bool copy_entries(struct store *shared, struct store *embedded, struct cluster_entry cluster,
+                         struct error *error)
+{
+    struct store_entries entries = {0};
+    struct catalog present = {0};
+    struct transaction copy = {0};
+    bool ok =
+        embedded->list(embedded, "", &entries, error) && catalog_load(&present, shared, error);
+
+    VECTOR_EACH(entry, &entries.all)
+        if (is_imported(entry->key))
+            transaction_put(&copy, key_format("%s", entry->key), entry->value,
+                            catalog_get(&present, entry->key).revision);
+    cluster.node_id = NO_BROKER;
+    transaction_put(&copy, key_format(CLUSTER_KEY), encode_cluster(&copy.arena, &cluster),
+                    catalog_get(&present, CLUSTER_KEY).revision);
+    ok = ok && transaction_commit_at_start(&copy, shared, error);
+    transaction_free(&copy);
+    catalog_free(&present);
+    store_entries_free(&entries);
+    return ok;
+}
+
+bool store_import(struct store *shared, struct store *embedded, struct error *error)
+{
+    struct cluster_entry ours, theirs;
+    struct transaction claim = {0};
+    int64_t revision;
+
+    if (!store_upgrade(embedded, error) || !store_read_cluster(embedded, &ours, &revision, error) ||
+        !store_read_cluster(shared, &theirs, &revision, error))
+        return false;
+    if (uuid_is_zero(ours.id))
+        return true;
+    if (revision == STORE_ABSENT) {
+        transaction_put(&claim, key_format(CLUSTER_KEY), encode_cluster(&claim.arena, &ours),
+                        STORE_ABSENT);
+        return transaction_commit_at_start(&claim, shared, error) &&
+               copy_entries(shared, embedded, ours, error);
+    }
+    if (!uuid_equal(ours.id, theirs.id))
+        return error_set(
+            error,
+            "%s belongs to cluster %s, but %s holds cluster %s. Nothing was changed: a "
+            "broker with data must be the first of its cluster, so give it an "
+            "etcd.prefix of its own, or give it empty log.dirs",
+            embedded->name, uuid_format(ours.id).text, shared->name, uuid_format(theirs.id).text);
+    return theirs.node_id == NO_BROKER || copy_entries(shared, embedded, ours, error);
+}

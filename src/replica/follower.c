@@ -1,0 +1,24 @@
+#include "millrace/replica/follower.h"
+
+/* The checksum covers neither the offset nor the epoch, so those must fit what is known. */
+enum copy_verdict follower_judge_batch(const struct copy_rules *rules, struct slice bytes,
+                                       size_t *size)
+{
+    if (bytes.size < BATCH_HEADER_BYTES)
+        return COPY_ASK_AGAIN;
+
+    struct batch_header batch = batch_header_read(bytes.data);
+
+    if (!batch_header_is_plausible(&batch) || batch.size_bytes > (int64_t)bytes.size ||
+        !batch_checksum_matches(slice_of(bytes.data, batch.size_bytes)) ||
+        batch.leader_epoch < rules->last_epoch || batch.leader_epoch > rules->leader_epoch ||
+        batch_last_offset(&batch) < rules->end_offset ||
+        batch_last_offset(&batch) >= rules->leader_end_offset)
+        return COPY_DAMAGED;
+    if (batch.base_offset != rules->end_offset && !rules->allows_gap)
+        return COPY_ASK_AGAIN;
+    if (batch.base_offset < rules->end_offset && batch.record_count > 0)
+        return COPY_MISALIGNED;
+    *size = batch.size_bytes;
+    return COPY_TAKE;
+}

@@ -1,0 +1,186 @@
+#include "millrace/replica/leader.h"
+
+#include "millrace/base/vector.h"
+
+enum { UNKNOWN_OFFSET = -1 };
+
+static struct follower *find_follower(const struct leader *leader, int32_t id)
+{
+    VECTOR_EACH(follower, leader)
+        if (follower->id == id)
+            return follower;
+    return NULL;
+}
+
+/* How far a state lets the high watermark go for this follower's sake. */
+static int64_t limit_in(const struct partition_state *state, const struct follower *follower)
+{
+    const struct replica_entry *entry = partition_entry(state, follower->id);
+
+    if (entry == NULL || entry->status != REPLICA_IN_SYNC)
+        return INT64_MAX;
+    return entry->earned_by.run == follower->run ? follower->end_offset : UNKNOWN_OFFSET;
+}
+
+static void advance(struct leader *leader)
+{
+    int64_t limit = leader->end_offset;
+
+    if (partition_is_below_minimum(leader->state))
+        return;
+    VECTOR_EACH(follower, leader) {
+        limit = MIN(limit, limit_in(leader->state, follower));
+        limit = MIN(limit, limit_in(leader->proposal, follower));
+    }
+    leader->high_watermark = MAX(leader->high_watermark, limit);
+}
+
+/* Time spent with nothing to fetch, or outside the ISR, is no lag. */
+static void excuse_those_not_behind(struct leader *leader, int64_t now_ms)
+{
+    VECTOR_EACH(follower, leader)
+        if (limit_in(leader->state, follower) >= leader->end_offset)
+            follower->caught_up_ms = now_ms;
+}
+
+static void list_followers(struct leader *leader, const struct partition_state *state,
+                           int64_t now_ms)
+{
+    struct follower *followers =
+        state->count > 1 ? NEW_ARRAY(struct follower, state->count - 1) : NULL;
+    size_t count = 0;
+
+    for (size_t i = 0; followers != NULL && i < state->count; i++) {
+        const struct follower *known = find_follower(leader, state->items[i].id);
+
+        if (state->items[i].id != state->leader)
+            followers[count++] =
+                known ? *known : (struct follower){state->items[i].id, .caught_up_ms = now_ms};
+    }
+    free(leader->items);
+    leader->items = followers;
+    leader->count = count;
+}
+
+void leader_take_state(struct leader *leader, const struct partition_state *state, int64_t now_ms)
+{
+    if (leader->state != NULL && leader->state->revision == state->revision)
+        return;
+    excuse_those_not_behind(leader, now_ms);
+    list_followers(leader, state, now_ms);
+    free(leader->state);
+    free(leader->proposal);
+    leader->state = partition_state_copy(state);
+    leader->proposal = NULL;
+    advance(leader);
+}
+
+struct leader *leader_create(const struct partition_state *state, struct leader_start start,
+                             int64_t now_ms)
+{
+    struct leader *leader = NEW(struct leader);
+
+    leader->epoch_start_offset = start.epoch_start_offset;
+    leader->end_offset = start.end_offset;
+    leader->high_watermark = MIN(start.high_watermark, start.end_offset);
+    leader_take_state(leader, state, now_ms);
+    return leader;
+}
+
+void leader_destroy(struct leader *leader)
+{
+    if (leader == NULL)
+        return;
+    free(leader->state);
+    free(leader->proposal);
+    free(leader->items);
+    free(leader);
+}
+
+void leader_take_commit(struct leader *leader, int64_t end_offset, int64_t now_ms)
+{
+    excuse_those_not_behind(leader, now_ms);
+    leader->end_offset = end_offset;
+    advance(leader);
+}
+
+static bool may_join(const struct leader *leader, const struct follower_fetch *fetch)
+{
+    const struct replica_entry *entry = partition_entry(leader->state, fetch->member->id);
+
+    if (leader->proposal != NULL ||
+        (entry->status == REPLICA_IN_SYNC && entry->earned_by.run == fetch->run))
+        return false;
+    /* An earlier leader may have committed anything below the epoch's start. */
+    return fetch->offset >= leader->high_watermark && fetch->offset >= leader->epoch_start_offset &&
+           fetch->run == fetch->member->identity.run && fetch->member->alive &&
+           !fetch->member->stopping;
+}
+
+static void note_progress(const struct leader *leader, struct follower *follower,
+                          const struct follower_fetch *fetch, int64_t now_ms)
+{
+    /* Under a steady stream it is never level, but it has what there was when it last asked. */
+    if (fetch->offset >= leader->end_offset)
+        follower->caught_up_ms = now_ms;
+    else if (follower->run == fetch->run && fetch->offset >= follower->leader_end_offset)
+        follower->caught_up_ms = MAX(follower->caught_up_ms, follower->fetched_ms);
+    follower->run = fetch->run;
+    follower->end_offset = fetch->offset;
+    follower->start_offset = fetch->start_offset;
+    follower->clean_offset = fetch->clean_offset;
+    follower->fetched_ms = now_ms;
+    follower->leader_end_offset = leader->end_offset;
+}
+
+bool leader_take_fetch(struct leader *leader, const struct follower_fetch *fetch, int64_t now_ms)
+{
+    struct follower *follower = find_follower(leader, fetch->member->id);
+
+    if (follower == NULL || fetch->run < follower->run)
+        return false;
+    note_progress(leader, follower, fetch, now_ms);
+
+    bool joins = may_join(leader, fetch);
+
+    if (joins) {
+        leader->proposal = partition_state_copy(leader->state);
+        partition_admit(leader->proposal, partition_entry(leader->proposal, follower->id),
+                        fetch->member->identity, fetch->synced);
+    }
+    advance(leader);
+    return joins;
+}
+
+bool leader_drop_laggards(struct leader *leader, int64_t lag_max_ms, int64_t now_ms)
+{
+    if (leader->proposal != NULL)
+        return false;
+    VECTOR_EACH(follower, leader) {
+        if (limit_in(leader->state, follower) >= leader->end_offset ||
+            now_ms - follower->caught_up_ms <= lag_max_ms)
+            continue;
+        leader->proposal = leader->proposal ?: partition_state_copy(leader->state);
+        partition_drop(leader->proposal, partition_entry(leader->proposal, follower->id));
+    }
+    if (leader->proposal != NULL)
+        partition_settle(leader->proposal);
+    return leader->proposal != NULL;
+}
+
+int64_t leader_clean_offset(const struct leader *leader, int64_t own_offset)
+{
+    VECTOR_EACH(follower, leader)
+        own_offset = MIN(own_offset, follower->clean_offset);
+    return own_offset;
+}
+
+int64_t leader_followers_start_offset(const struct leader *leader)
+{
+    int64_t least = INT64_MAX;
+
+    VECTOR_EACH(follower, leader)
+        if (limit_in(leader->state, follower) != INT64_MAX)
+            least = MIN(least, follower->start_offset);
+    return least;
+}
