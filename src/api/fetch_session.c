@@ -226,6 +226,8 @@ static bool take_partition(struct fetch_session *session, const struct fetch_req
     wake(entry);
     entry->expected_id = topic->expected_id;
     entry->in = *partition;
+    /* A follower ignores what it is told of a partition that it is about to name. */
+    entry->has_been_told = entry->has_been_told && !session->is_follower;
     entry->active_ms = loop_now_ms(session->shard->loop);
     return true;
 }

@@ -70,10 +70,10 @@ static void survey_for_follower(struct fetch_item *item, const struct partition 
 
     item->leader_log =
         (struct fetch_response_log){log_offsets(partition->log).committed,
-                                    partition->tombstone_offset, partition->deleted_offset};
+                                    partition->tombstone_offset, partition->leader->deleted_offset};
     item->out->leader_log = &item->leader_log;
-    item->is_urgent = partition->deleted_offset > in->log_start_offset &&
-                      in->fetch_offset >= partition->deleted_offset;
+    item->is_urgent = partition->leader->deleted_offset > in->log_start_offset &&
+                      in->fetch_offset >= partition->leader->deleted_offset;
     item->is_stale = !item->has_counted || item->counted_version != partition->version;
     item->is_throttled = room != INT64_MAX;
     if (room > 0)

@@ -77,13 +77,24 @@ void appends_fail(struct partition *partition, enum kafka_error error)
         abandon(partition->shard, append, error, NULL);
 }
 
+static bool may_be_deposed(const struct partition *partition)
+{
+    const struct shard *shard = partition->shard;
+
+    return partition->state->count > 1 &&
+           loop_now_ms(shard->loop) >= atomic_load(&shard->broker->lease_until_ms);
+}
+
 static void append_now(struct partition *partition, struct partition_append *append)
 {
     struct shard *shard = partition->shard;
 
     append->result = log_append(partition->log, append->batch, partition->leader_epoch);
     append->log_start_offset = log_offsets(partition->log).start;
-    if (append->result.status == APPEND_OUT_OF_SEQUENCE)
+    /* The missing batches may be with a successor, and some clients never get over this error. */
+    if (append->result.status == APPEND_OUT_OF_SEQUENCE && may_be_deposed(partition))
+        abandon(shard, append, KAFKA_NOT_LEADER_OR_FOLLOWER, NULL);
+    else if (append->result.status == APPEND_OUT_OF_SEQUENCE)
         finish(shard, append, KAFKA_OUT_OF_ORDER_SEQUENCE_NUMBER,
                "the batch's sequence does not follow its producer's last");
     else if (append->result.status == APPEND_OLD_EPOCH)

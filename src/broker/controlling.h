@@ -55,6 +55,7 @@ struct membership {
     int64_t lease; /* 0 until it has one */
     struct job job;
     bool busy;
+    int64_t asked_ms;
     int64_t renewed_lease;
     bool succeeded;
     struct error renewal_error; /* the job's */

@@ -78,7 +78,8 @@ static void cut_back(struct partition *partition, int64_t offset, bool discard)
                             partition->topic.data, partition->id.partition,
                             discard ? "starting anew at" : "truncating to", offset,
                             partition->state->leader);
-    partition->following.stored_start_offset = 0;
+    if (discard)
+        partition->following.stored_start_offset = 0;
     (discard ? log_discard : log_truncate)(partition->log, offset);
     partition_review(partition);
 }

@@ -17,6 +17,7 @@ struct broker {
     struct server **servers;
     struct acceptor *acceptor;
     atomic_llong group_answer_bytes; /* on their way from coordinators to requests */
+    atomic_llong lease_until_ms;     /* it is sure to be registered until then */
     throttle leader_throttle;
     throttle follower_throttle;
     struct message stop;

@@ -41,7 +41,7 @@ void leading_take_commit(struct partition *partition)
 void partition_take_fetch(struct partition *partition, const struct follower_fetch *fetch)
 {
     bool awaits_deletion =
-        partition->deleted_offset > leader_followers_start_offset(partition->leader);
+        partition->leader->deleted_offset > leader_followers_start_offset(partition->leader);
 
     if (leader_take_fetch(partition->leader, fetch, now_ms(partition)))
         amendment_send(partition, partition->leader->proposal);
@@ -53,7 +53,7 @@ void partition_take_fetch(struct partition *partition, const struct follower_fet
 
 void partition_ask_followers_to_delete(struct partition *partition, int64_t offset)
 {
-    partition->deleted_offset = MAX(partition->deleted_offset, offset);
+    partition->leader->deleted_offset = MAX(partition->leader->deleted_offset, offset);
     partition_notify(partition);
 }
 
@@ -117,10 +117,9 @@ void leading_begin(struct partition *partition)
 {
     struct log_offsets offsets = log_offsets(partition->log);
     struct leader_start start = {offsets.end, offsets.committed,
-                                 MAX(partition->high_watermark, offsets.start)};
+                                 MAX(partition->high_watermark, offsets.start), offsets.start};
 
     partition->leader = leader_create(partition->state, start, now_ms(partition));
-    partition->deleted_offset = 0;
     if (partition->state->count > 1 && partition->leader_epoch > 0)
         log_isr(partition);
     settle(partition);

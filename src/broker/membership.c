@@ -50,6 +50,9 @@ static void on_renewed(struct job *job)
         membership->lease = membership->renewed_lease;
     else
         membership->error = membership->renewal_error;
+    if (!is_news)
+        atomic_store(&control->broker->lease_until_ms,
+                     membership->asked_ms + control->broker->options.config->session_timeout_ms);
     if (is_news) {
         membership->steady_since_ms = loop_now_ms(control->loop);
         control_wake(control);
@@ -71,6 +74,7 @@ static void start_renewal(struct timer *timer)
     struct membership *membership = &control->membership;
 
     membership->busy = true;
+    membership->asked_ms = loop_now_ms(control->loop);
     membership->renewed_lease = membership->lease;
     loop_start_job(control->loop, control->broker->options.store_loops[STORE_LEASES],
                    &membership->job);

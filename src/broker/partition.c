@@ -156,6 +156,7 @@ struct partition *partition_open(struct shard *shard, const struct topic *topic,
         shard->storage, &(struct log_options){&stored, on_log_changed, partition,
                                               .essential = topic_name_is_internal(topic->name)});
     partition->high_watermark = log_stored_high_watermark(partition->log);
+    partition->following.stored_start_offset = log_offsets(partition->log).start;
     TAILQ_INIT(&partition->awaiting_commit);
     TAILQ_INIT(&partition->awaiting_followers);
     TAILQ_INIT(&partition->watches);

@@ -79,7 +79,7 @@ static void start_new_copy(struct partition *partition)
         partition->id.partition, partition->state->leader,
         keeps_files ? "; its old segments are kept as .log.damaged, until you delete them" : "");
     become_fit(partition);
-    partition->high_watermark = 0;
+    partition->high_watermark = partition->following.stored_start_offset = 0;
     partition->waits_for_log = true;
     log_discard(partition->log, 0);
 }

@@ -82,6 +82,7 @@ struct leader *leader_create(const struct partition_state *state, struct leader_
 
     leader->epoch_start_offset = start.epoch_start_offset;
     leader->end_offset = start.end_offset;
+    leader->deleted_offset = start.start_offset;
     leader->high_watermark = MIN(start.high_watermark, start.end_offset);
     leader_take_state(leader, state, now_ms);
     return leader;
@@ -110,6 +111,8 @@ static bool may_join(const struct leader *leader, const struct follower_fetch *f
 
     if (leader->proposal != NULL ||
         (entry->status == REPLICA_IN_SYNC && entry->earned_by.run == fetch->run))
+        return false;
+    if (fetch->start_offset < leader->deleted_offset)
         return false;
     /* An earlier leader may have committed anything below the epoch's start. */
     return fetch->offset >= leader->high_watermark && fetch->offset >= leader->epoch_start_offset &&
@@ -180,7 +183,8 @@ int64_t leader_followers_start_offset(const struct leader *leader)
     int64_t least = INT64_MAX;
 
     VECTOR_EACH(follower, leader)
-        if (limit_in(leader->state, follower) != INT64_MAX)
+        if (partition_entry(leader->state, follower->id)->status != REPLICA_OUT ||
+            limit_in(leader->proposal, follower) != INT64_MAX)
             least = MIN(least, follower->start_offset);
     return least;
 }

@@ -111,7 +111,7 @@ static void fix_checksums(const char *name, uint8_t *bytes, int64_t size)
 static void write_edit(struct media *media, const struct file *file, struct slice bytes,
                        int64_t position, bool fix)
 {
-    struct node *node = media->nodes.items[file->node];
+    struct inode *node = media->nodes.items[file->node];
     struct buffer *whole = buffer_create(MAX(node->content.size, position + (int64_t)bytes.size));
 
     memset(whole->data, 0, whole->capacity);
@@ -126,7 +126,7 @@ static void apply_edits(struct media *media, struct slice input, bool fix)
 {
     for (int left = MAX_EDITS; left > 0 && input.size >= EDIT_HEADER_BYTES; left--) {
         const struct file *file = &files.items[input.data[0] % files.count];
-        struct node *node = media->nodes.items[file->node];
+        struct inode *node = media->nodes.items[file->node];
         enum edit_kind kind = input.data[1] % EDIT_KINDS;
         int64_t position = (uint16_t)load_i16(input.data + 2) % (node->content.size + 1);
         struct slice bytes = slice_of(input.data + EDIT_HEADER_BYTES,

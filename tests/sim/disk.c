@@ -22,7 +22,7 @@ static struct descriptor *descriptor_of(const struct machine *machine, int file)
     return &machine->descriptors.items[file];
 }
 
-static struct node *node_of(const struct machine *machine, int file)
+static struct inode *node_of(const struct machine *machine, int file)
 {
     return machine->media.nodes.items[descriptor_of(machine, file)->node];
 }
@@ -39,7 +39,7 @@ static int64_t free_bytes(const struct machine *machine)
     return MAX(machine->faults.capacity_bytes - machine->media.used_bytes, 0);
 }
 
-static int change_file(struct machine *machine, struct node *file, struct change change)
+static int change_file(struct machine *machine, struct inode *file, struct change change)
 {
     int64_t end = change.position + (change.bytes ? (int64_t)change.bytes->capacity : 0);
 
@@ -53,7 +53,7 @@ static int change_file(struct machine *machine, struct node *file, struct change
     return 0;
 }
 
-static int write_bytes(struct machine *machine, struct node *file, const void *bytes, int64_t size,
+static int write_bytes(struct machine *machine, struct inode *file, const void *bytes, int64_t size,
                        int64_t position)
 {
     struct buffer *copy = buffer_create(size);
@@ -63,7 +63,7 @@ static int write_bytes(struct machine *machine, struct node *file, const void *b
     return change_file(machine, file, (struct change){CHANGE_WRITE, position, copy});
 }
 
-static int flush_node(struct machine *machine, struct node *file, int64_t sequence)
+static int flush_node(struct machine *machine, struct inode *file, int64_t sequence)
 {
     bool fails = dice_one_in(machine->dice, machine->faults.failed_flush_chances);
 
@@ -110,7 +110,7 @@ static void start(struct disk *disk, struct disk_operation *operation)
     VECTOR_PUSH(&machine->flights, flight);
 }
 
-static int64_t complete_write(struct machine *machine, struct node *file, struct flight flight)
+static int64_t complete_write(struct machine *machine, struct inode *file, struct flight flight)
 {
     struct buffer *now = gather(machine, flight.operation);
     int64_t size = (int64_t)now->capacity;
@@ -129,7 +129,7 @@ static int64_t complete_write(struct machine *machine, struct node *file, struct
 void disk_complete(struct machine *machine, struct flight flight)
 {
     struct disk_operation *operation = flight.operation;
-    struct node *file = node_of(machine, operation->file);
+    struct inode *file = node_of(machine, operation->file);
     int64_t result = 0;
 
     if (operation->action == DISK_ACTION_WRITE)
@@ -170,8 +170,10 @@ static int open_file(struct disk *disk, const char *path, int flags)
 
     if (node < 0 && (folder < 0 || !(flags & DISK_CREATE)))
         return -ENOENT;
-    if (node < 0)
+    if (node < 0) {
         node = media_create(&machine->media, folder, name, false);
+        machine->media.nodes.items[node]->modified_ms = machine_wall_ms(machine);
+    }
     if (machine->media.nodes.items[node]->is_folder)
         return -EISDIR;
     if ((flags & DISK_LOCK) && !machine->faults.ignore_locks)
@@ -230,7 +232,7 @@ static int truncate_file(struct disk *disk, int file, int64_t size)
 
 static int file_status(struct disk *disk, int file, struct disk_status *status)
 {
-    const struct node *node = node_of(enter(disk), file);
+    const struct inode *node = node_of(enter(disk), file);
 
     *status = (struct disk_status){node->content.size, node->modified_ms};
     return 0;
@@ -278,7 +280,7 @@ static int make_folder(struct disk *disk, const char *path)
     return 0;
 }
 
-static struct node *find_node(const struct machine *machine, const char *path)
+static struct inode *find_node(const struct machine *machine, const char *path)
 {
     const char *name;
     int folder, node = media_find(&machine->media, path, &folder, &name);
@@ -289,7 +291,7 @@ static struct node *find_node(const struct machine *machine, const char *path)
 static int sync_folder(struct disk *disk, const char *path)
 {
     const struct machine *machine = enter(disk);
-    struct node *folder = find_node(machine, path);
+    struct inode *folder = find_node(machine, path);
 
     if (folder != NULL && !machine->faults.ignore_folder_syncs)
         media_sync_folder(folder);
@@ -299,7 +301,7 @@ static int sync_folder(struct disk *disk, const char *path)
 static int list_folder(struct disk *disk, const char *path, void (*visit)(void *, const char *name),
                        void *argument)
 {
-    const struct node *folder = find_node(enter(disk), path);
+    const struct inode *folder = find_node(enter(disk), path);
 
     if (folder == NULL || !folder->is_folder)
         return folder == NULL ? -ENOENT : -ENOTDIR;

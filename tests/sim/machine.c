@@ -36,6 +36,16 @@ static void deliver(struct io *io, int64_t timeout_ns, void (*woke)(void *), voi
         machine->flights.items[i] = machine->flights.items[--machine->flights.count];
         disk_complete(machine, flight);
     }
+    for (size_t i = 0; i < machine->happenings.count;) {
+        struct happening happening = machine->happenings.items[i];
+
+        if (happening.thread != thread_of(io) || happening.due_ns > machine->now_ns) {
+            i++;
+            continue;
+        }
+        machine->happenings.items[i] = machine->happenings.items[--machine->happenings.count];
+        happening.run(happening.argument);
+    }
 }
 
 static void wake(struct io *io, struct io *sleeper)
@@ -65,27 +75,45 @@ static int64_t next_turn_ns(const struct machine *machine, const struct thread *
     VECTOR_EACH(flight, &machine->flights)
         if (flight->thread == thread)
             due_ns = MIN(due_ns, flight->due_ns);
-    return MAX(due_ns, thread->busy_until_ns);
+    VECTOR_EACH(happening, &machine->happenings)
+        if (happening->thread == thread)
+            due_ns = MIN(due_ns, happening->due_ns);
+    return loop_is_stopped(thread->loop)
+               ? INT64_MAX
+               : MAX(due_ns, MAX(thread->busy_until_ns, thread->blocked_until_ns));
 }
 
-void machine_step(struct machine *machine, int64_t limit_ns)
+struct thread *machine_take_turn(struct machine *machine)
 {
     size_t count = machine->threads.count,
            first = dice_between(machine->dice, 0, (int64_t)count - 1);
 
     for (size_t i = 0; i < count; i++) {
         struct thread *thread = machine->threads.items[(first + i) % count];
-        int64_t due_ns = next_turn_ns(machine, thread);
 
-        if (due_ns <= machine->now_ns) {
+        if (next_turn_ns(machine, thread) <= machine->now_ns) {
             loop_turn(thread->loop, false);
             thread->busy_until_ns =
                 machine->now_ns + dice_scaled(machine->dice, 1000, thread->slowness_ns);
-            return;
+            return thread;
         }
-        limit_ns = MIN(limit_ns, due_ns);
     }
-    machine->now_ns = MAX(machine->now_ns, limit_ns);
+    return NULL;
+}
+
+int64_t machine_next_turn_ns(const struct machine *machine)
+{
+    int64_t due_ns = INT64_MAX;
+
+    VECTOR_EACH(thread, &machine->threads)
+        due_ns = MIN(due_ns, next_turn_ns(machine, *thread));
+    return due_ns;
+}
+
+void machine_step(struct machine *machine, int64_t limit_ns)
+{
+    if (machine_take_turn(machine) == NULL)
+        machine->now_ns = MAX(machine->now_ns, MIN(limit_ns, machine_next_turn_ns(machine)));
 }
 
 void machine_crash(struct machine *machine)
@@ -121,6 +149,7 @@ struct media machine_finish(struct machine *machine)
     VECTOR_FREE(&machine->threads);
     VECTOR_FREE(&machine->descriptors);
     VECTOR_FREE(&machine->flights);
+    VECTOR_FREE(&machine->happenings);
     if (!machine->crashed)
         return machine->media;
     media_free(&machine->media);

@@ -38,6 +38,14 @@ struct flight {
     struct buffer *bytes; /* a write's, as they were when it began */
 };
 
+/* Anything else that is to complete on a thread, such as a receive. */
+struct happening {
+    struct thread *thread;
+    int64_t due_ns;
+    void (*run)(void *argument);
+    void *argument;
+};
+
 struct thread {
     struct io io;
     struct disk disk;
@@ -45,6 +53,7 @@ struct thread {
     struct loop *loop;
     int64_t slowness_ns;
     int64_t busy_until_ns;
+    int64_t blocked_until_ns; /* in a call that takes time */
 };
 
 struct machine {
@@ -55,6 +64,7 @@ struct machine {
     VECTOR(struct thread *) threads;
     VECTOR(struct descriptor) descriptors;
     VECTOR(struct flight) flights;
+    VECTOR(struct happening) happenings;
 
     int64_t calls_until_crash; /* counts disk calls; 0 is never */
     bool crashed;
@@ -77,6 +87,9 @@ struct media machine_finish(struct machine *machine);
 struct loop *machine_add_loop(struct machine *machine, int64_t slowness_ns);
 /* Gives one loop a turn, or moves the clock to the next event, but not past the limit. */
 void machine_step(struct machine *machine, int64_t limit_ns);
+/* For several machines on one clock: a turn if a loop is due, or NULL; and when the next one is. */
+struct thread *machine_take_turn(struct machine *machine);
+int64_t machine_next_turn_ns(const struct machine *machine);
 void machine_crash(struct machine *machine);
 
 static inline int64_t machine_wall_ms(const struct machine *machine)

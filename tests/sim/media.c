@@ -121,12 +121,12 @@ static change_vector changes_copy(const change_vector *changes)
     return copy;
 }
 
-static int64_t space_of(const struct node *node)
+static int64_t space_of(const struct inode *node)
 {
     return node->links > 0 ? block_ceiling(node->content.size) : 0;
 }
 
-void media_change(struct media *media, struct node *file, struct change change)
+void media_change(struct media *media, struct inode *file, struct change change)
 {
     media->used_bytes -= space_of(file);
     change.sequence = ++media->sequence;
@@ -135,14 +135,14 @@ void media_change(struct media *media, struct node *file, struct change change)
     media->used_bytes += space_of(file);
 }
 
-void media_land_orphans(struct media *media, struct node *file)
+void media_land_orphans(struct media *media, struct inode *file)
 {
     VECTOR_EACH(change, &file->orphans)
         media_change(media, file, *change);
     file->orphans.count = 0;
 }
 
-void media_flush(struct media *media, struct node *file, int64_t sequence, bool lose)
+void media_flush(struct media *media, struct inode *file, int64_t sequence, bool lose)
 {
     size_t count = FIRST_WHERE(i, file->changes.count, file->changes.items[i].sequence > sequence);
 
@@ -203,7 +203,7 @@ static name_vector names_copy(const name_vector *names)
     return copy;
 }
 
-static void forget_name_changes(struct node *folder)
+static void forget_name_changes(struct inode *folder)
 {
     VECTOR_EACH(change, &folder->name_changes) {
         free(change->names[0].text);
@@ -212,12 +212,12 @@ static void forget_name_changes(struct node *folder)
     VECTOR_FREE(&folder->name_changes);
 }
 
-static void add_name_change(struct node *folder, struct name first, struct name second)
+static void add_name_change(struct inode *folder, struct name first, struct name second)
 {
     VECTOR_PUSH(&folder->name_changes, (struct name_change){{name_copy(first), name_copy(second)}});
 }
 
-void media_sync_folder(struct node *folder)
+void media_sync_folder(struct inode *folder)
 {
     VECTOR_EACH(change, &folder->name_changes)
         apply_names(&folder->durable_names, change);
@@ -259,13 +259,13 @@ int media_count_names(const struct media *media, const char *suffix)
 
 static int add_node(struct media *media, bool is_folder)
 {
-    VECTOR_PUSH(&media->nodes, NEW(struct node));
+    VECTOR_PUSH(&media->nodes, NEW(struct inode));
     VECTOR_LAST(&media->nodes)->is_folder = is_folder;
     VECTOR_LAST(&media->nodes)->links = 1;
     return (int)media->nodes.count - 1;
 }
 
-static void change_names(struct node *folder, struct name first, struct name second)
+static void change_names(struct inode *folder, struct name first, struct name second)
 {
     add_name_change(folder, first, second);
     apply_names(&folder->names, &VECTOR_LAST(&folder->name_changes));
@@ -281,7 +281,7 @@ int media_create(struct media *media, int folder, const char *name, bool is_fold
 
 void media_rename(struct media *media, int folder, const char *from, const char *to)
 {
-    struct node *parent = media->nodes.items[folder];
+    struct inode *parent = media->nodes.items[folder];
     const struct name *lost = find_name(&parent->names, slice_of_text(to ? to : from));
 
     if (lost != NULL) {
@@ -292,7 +292,7 @@ void media_rename(struct media *media, int folder, const char *from, const char 
                  (struct name){(char *)to, find_name(&parent->names, slice_of_text(from))->node});
 }
 
-static void lose_file_changes(struct node *file, struct dice *dice)
+static void lose_file_changes(struct inode *file, struct dice *dice)
 {
     change_vector *changes = &file->changes;
 
@@ -311,7 +311,7 @@ static void lose_file_changes(struct node *file, struct dice *dice)
     file->content = content_copy(&file->durable_content);
 }
 
-static void lose_name_changes(struct node *folder, struct dice *dice)
+static void lose_name_changes(struct inode *folder, struct dice *dice)
 {
     VECTOR_EACH(change, &folder->name_changes)
         if (dice_one_in(dice, 2))
@@ -323,14 +323,14 @@ static void lose_name_changes(struct node *folder, struct dice *dice)
 
 static void count_space(struct media *media)
 {
-    VECTOR(struct node *) reached = {0};
+    VECTOR(struct inode *) reached = {0};
 
     VECTOR_EACH(node, &media->nodes)
         (*node)->links = 0;
     media->used_bytes = 0;
     VECTOR_PUSH(&reached, media->nodes.items[0]);
     while (reached.count > 0) {
-        struct node *node = reached.items[--reached.count];
+        struct inode *node = reached.items[--reached.count];
 
         node->links = 1;
         media->used_bytes += space_of(node);
@@ -350,11 +350,11 @@ void media_lose_power(struct media *media, struct dice *dice)
     count_space(media);
 }
 
-static struct node *node_copy(const struct node *node)
+static struct inode *node_copy(const struct inode *node)
 {
-    struct node *copy = NEW(struct node);
+    struct inode *copy = NEW(struct inode);
 
-    *copy = (struct node){
+    *copy = (struct inode){
         .is_folder = node->is_folder,
         .links = node->links,
         .modified_ms = node->modified_ms,
@@ -388,7 +388,7 @@ void media_init(struct media *media)
 void media_free(struct media *media)
 {
     VECTOR_EACH(each, &media->nodes) {
-        struct node *node = *each;
+        struct inode *node = *each;
 
         content_free(&node->content);
         content_free(&node->durable_content);

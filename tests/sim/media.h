@@ -36,7 +36,7 @@ struct name_change {
 typedef VECTOR(struct name) name_vector;
 typedef VECTOR(struct change) change_vector;
 
-struct node {
+struct inode {
     bool is_folder;
     int links;
     int64_t modified_ms;
@@ -50,8 +50,8 @@ struct node {
 };
 
 struct media {
-    VECTOR(struct node *) nodes; /* the first is the root */
-    int64_t sequence;            /* of the latest change */
+    VECTOR(struct inode *) nodes; /* the first is the root */
+    int64_t sequence;             /* of the latest change */
     int64_t used_bytes;
 };
 
@@ -68,11 +68,11 @@ int media_create(struct media *media, int folder, const char *name, bool is_fold
 int media_count_names(const struct media *media, const char *suffix);
 /* With `to` NULL it removes the name. */
 void media_rename(struct media *media, int folder, const char *from, const char *to);
-void media_sync_folder(struct node *folder);
+void media_sync_folder(struct inode *folder);
 
 /* Takes the change's reference to its bytes. */
-void media_change(struct media *media, struct node *file, struct change change);
-void media_land_orphans(struct media *media, struct node *file);
+void media_change(struct media *media, struct inode *file, struct change change);
+void media_land_orphans(struct media *media, struct inode *file);
 /* Makes the changes up to a sequence number durable or, as a failed flush may, loses them. */
-void media_flush(struct media *media, struct node *file, int64_t sequence, bool lose);
+void media_flush(struct media *media, struct inode *file, int64_t sequence, bool lose);
 int64_t content_read(const struct content *content, uint8_t *bytes, int64_t size, int64_t position);

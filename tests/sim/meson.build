@@ -17,3 +17,5 @@ foreach name : ['compaction', 'crash_points', 'deletion', 'lookup_cost', 'storag
   )
   test(name, program, suite: 'simulated', timeout: 300)
 endforeach
+
+subdir('cluster')

@@ -44,7 +44,7 @@ static void remove_checkpoints(struct media *media)
 {
     const char *ignored;
     int parent, folder = media_find(media, "/a/millrace", &parent, &ignored);
-    struct node *node = media->nodes.items[folder];
+    struct inode *node = media->nodes.items[folder];
 
     for (size_t i = node->names.count; i-- > 0;) {
         char *name = memory_format("%s", node->names.items[i].text);

@@ -49,7 +49,7 @@ static void a_file_from_kafka_loads(void **state)
     assert_string_equal(config.listeners[0].advertised_host, "localhost");
     assert_false(config.auto_create_topics);
     assert_int_equal(config.topic.timestamp_type, TOPIC_LOG_APPEND_TIME);
-    assert_says(": inter.broker.listener.name, num.io.threads, "
+    assert_says(": num.io.threads, "
                 "share.coordinator.state.topic.min.isr, security.inter.broker.protocol\n");
     assert_ptr_equal(strchr(output, '\n'), strrchr(output, '\n'));
 }
@@ -169,7 +169,7 @@ static void any_dropped_letter_is_noticed(void **state)
 static void unsafe_keys_stop_the_start(void **state)
 {
     const char *const cases[][2] = {
-        {"zookeeper.connect=a:2181", "line 1: zookeeper.connect: Millrace runs as one broker"},
+        {"zookeeper.connect=a:2181", "line 1: zookeeper.connect: Millrace keeps its metadata"},
         {"authorizer.class.name=A", "no ACLs"},
         {"listener.name.in.plain.sasl.jaas.config=x", "no TLS or SASL"},
         {"security.inter.broker.protocol=SSL", "no TLS or SASL"},

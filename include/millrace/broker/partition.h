@@ -57,7 +57,6 @@ struct partition {
     struct leader *leader;    /* NULL unless it leads */
     int64_t high_watermark;   /* consumers see the records below it */
     int64_t tombstone_offset; /* every replica has been compacted below it */
-    int64_t deleted_offset;   /* the highest that DeleteRecords has asked of this leader */
     int64_t version;          /* differs after every change that its watches were told of */
 
     /* Private. */

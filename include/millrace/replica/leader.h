@@ -27,6 +27,7 @@ struct leader {
     int64_t epoch_start_offset;
     int64_t end_offset; /* durable */
     int64_t high_watermark;
+    int64_t deleted_offset; /* no one joins the ISR who could bring back a record below it */
     struct follower *items;
     size_t count;
 };
@@ -45,6 +46,7 @@ struct leader_start {
     int64_t epoch_start_offset;
     int64_t end_offset;
     int64_t high_watermark; /* as far as it knew */
+    int64_t start_offset;
 };
 
 /* Both copy the state, which names this broker as the leader. */
@@ -68,5 +70,5 @@ static inline bool leader_knows_high_watermark(const struct leader *leader)
 
 /* The least of its own, as given, and every follower's. */
 int64_t leader_clean_offset(const struct leader *leader, int64_t own_offset);
-/* The least of those of the followers that are in sync, or INT64_MAX. */
+/* The least of those of the followers that could be elected, or INT64_MAX. */
 int64_t leader_followers_start_offset(const struct leader *leader);

@@ -45,6 +45,7 @@ void loop_turn(struct loop *loop, bool may_sleep);
 /* Takes turns until loop_stop. */
 void loop_run(struct loop *loop);
 void loop_stop(struct loop *loop);
+bool loop_is_stopped(const struct loop *loop);
 /* When the loop next has work, I/O aside: 0 for now, INT64_MAX for never. */
 int64_t loop_next_work_ns(struct loop *loop);
 

@@ -1,0 +1,123 @@
+/* Creates the topic and then, if the seed has an operator, moves replicas, elects and deletes
+ * records. */
+#include "client.h"
+#include "ledger.h"
+
+struct admin {
+    struct client client;
+    enum api_key asked;
+    int64_t deletion;
+};
+
+static void ask(struct admin *self, enum api_key key, const void *request)
+{
+    self->asked = key;
+    client_ask(&self->client, key, request);
+}
+
+static void create_topic(struct admin *self)
+{
+    const struct plan *plan = &self->client.world->plan;
+    struct create_topics_request request = create_topics_request_defaults();
+    struct create_topics_request_topic topic = create_topics_request_topic_defaults();
+    struct create_topics_request_config policy = {slice_of_text("cleanup.policy"),
+                                                  slice_of_text("compact")};
+
+    topic.name = slice_of_text(TOPIC);
+    topic.num_partitions = plan->partition_count;
+    topic.replication_factor = (int16_t)plan->factor;
+    topic.configs = (struct create_topics_request_config_array){&policy, plan->is_compacted};
+    request.topics = (struct create_topics_request_topic_array){&topic, 1};
+    ask(self, API_CREATE_TOPICS, &request);
+}
+
+static void move(struct admin *self)
+{
+    struct world *world = self->client.world;
+    int32_t ids[HOSTS_MAX] = {1, 2, 3, 4};
+    size_t count =
+        world->plan.is_written || world->plan.has_rot ? 3 : dice_between(&world->dice, 2, 3);
+    struct alter_partition_reassignments_request_partition partition = {self->client.partition,
+                                                                        {ids, count}};
+    struct alter_partition_reassignments_request request = {
+        .topics = {&(struct alter_partition_reassignments_request_topic){slice_of_text(TOPIC),
+                                                                         {&partition, 1}},
+                   1}};
+
+    for (int i = 1; i < world->plan.host_count; i++) {
+        int64_t other = dice_between(&world->dice, 0, i);
+        int32_t id = ids[i];
+
+        ids[i] = ids[other];
+        ids[other] = id;
+    }
+    if (dice_one_in(&world->dice, 5))
+        partition.replicas = (struct wire_int32_array){0};
+    ask(self, API_ALTER_PARTITION_REASSIGNMENTS, &request);
+}
+
+/* It spares each producer's last batches, without which a new copy could not tell a retry. */
+static int64_t choose_deletion(struct world *world, const struct book *book)
+{
+    int64_t offset = MIN(book->latest_offset, (int64_t)book->pages.count);
+    int counts[PRODUCERS] = {0};
+
+    while (offset > 0 && MIN(counts[0], counts[1]) < 24)
+        if (book->pages.items[--offset].is_acknowledged)
+            counts[book->pages.items[offset].mark.producer]++;
+    return dice_between(&world->dice, MIN(book->deletion_asked, offset), offset);
+}
+
+static void delete_records(struct admin *self)
+{
+    struct book *book = &self->client.world->ledger->books[self->client.partition];
+    struct delete_records_request_partition partition = {self->client.partition,
+                                                         choose_deletion(self->client.world, book)};
+    struct delete_records_request request = {
+        {&(struct delete_records_request_topic){slice_of_text(TOPIC), {&partition, 1}}, 1},
+        TIMEOUT_MS};
+
+    self->deletion = partition.offset;
+    book->deletion_asked = MAX(book->deletion_asked, partition.offset);
+    ask(self, API_DELETE_RECORDS, &request);
+}
+
+static void act(struct client *client)
+{
+    struct admin *self = CONTAINER_OF(client, struct admin, client);
+    struct world *world = client->world;
+    int64_t kind = dice_between(&world->dice, 0, 50);
+
+    if (etcd_get(world, TOPICS_PREFIX TOPIC).data == NULL)
+        create_topic(self);
+    else if (!world->plan.has_operator || world->is_calm)
+        client->is_done = true;
+    else if (kind > 5)
+        client_pause(client, 400);
+    else if (kind < 3)
+        move(self);
+    else if (kind < 5 && !world->plan.is_compacted)
+        delete_records(self);
+    else
+        ask(self, API_ELECT_LEADERS, &(struct elect_leaders_request){0});
+}
+
+static bool take(struct client *client, void *response)
+{
+    struct admin *self = CONTAINER_OF(client, struct admin, client);
+    struct book *book = &client->world->ledger->books[client->partition];
+
+    if (self->asked == API_DELETE_RECORDS && ((struct delete_records_response *)response)
+                                                     ->topics.items[0]
+                                                     .partitions.items[0]
+                                                     .error_code == KAFKA_NONE)
+        book->deletion_done = MAX(book->deletion_done, self->deletion);
+    client->partition =
+        (int32_t)dice_between(&client->world->dice, 0, client->world->plan.partition_count - 1);
+    return false;
+}
+
+void operator_start(struct world *world)
+{
+    client_create(world, sizeof(struct admin), (struct client){NULL, TOPIC, 0, -1, act, take});
+}

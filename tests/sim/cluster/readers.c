@@ -1,0 +1,147 @@
+/* A consumer in a fetch session, a client that asks for the latest offset, and one that commits
+ * offsets. */
+#include "client.h"
+#include "ledger.h"
+
+struct consumer {
+    struct client client;
+    int64_t offset;
+    int64_t told_offset; /* what the session has */
+    struct fetch_request request;
+};
+
+static void consume(struct client *client)
+{
+    struct consumer *consumer = CONTAINER_OF(client, struct consumer, client);
+
+    consumer->offset =
+        MAX(consumer->offset, client->world->ledger->books[client->partition].deletion_asked);
+    client_ask_fetch(client, consumer->offset != consumer->told_offset ? consumer->offset : -1,
+                     &consumer->request);
+    consumer->told_offset = consumer->offset;
+}
+
+static void check_no_gap(void *argument, int64_t offset)
+{
+    struct consumer *consumer = argument;
+
+    if (offset != consumer->offset && !consumer->client.world->plan.is_compacted)
+        world_fail(consumer->client.world, "a consumer at offset %" PRId64 " was given %" PRId64,
+                   consumer->offset, offset);
+    consumer->offset = offset + 1;
+}
+
+static bool take_records(struct client *client, void *argument)
+{
+    struct consumer *consumer = CONTAINER_OF(client, struct consumer, client);
+    const struct fetch_response *response = argument;
+    struct world *world = client->world;
+
+    if (response->error_code != KAFKA_NONE || response->session_id == 0)
+        world_fail(world, "a fetch session failed: %s", kafka_error_name(response->error_code));
+    VECTOR_EACH(topic, &response->responses) {
+        const struct fetch_response_partition *result = topic->partitions.items;
+
+        if (result->error_code != KAFKA_NONE)
+            return false;
+
+        int64_t end = ledger_read(world, client->partition, consumer->offset, result->records.bytes,
+                                  check_no_gap, consumer);
+
+        if (result->records.bytes.size > 0 && end > result->high_watermark)
+            world_fail(world, "a consumer was given records above the high watermark");
+        consumer->offset = MAX(consumer->offset, end);
+    }
+    consumer->request.session_id = response->session_id;
+    consumer->request.session_epoch++;
+    client->is_done =
+        world->is_calm &&
+        consumer->offset >= (int64_t)world->ledger->books[client->partition].pages.count;
+    client_pause(client, 200);
+    return true;
+}
+
+static void end_session(struct client *client)
+{
+    struct consumer *consumer = CONTAINER_OF(client, struct consumer, client);
+
+    consumer->told_offset = -1;
+    consumer->request = fetch_request_defaults();
+    consumer->request.max_wait_ms = 500;
+    consumer->request.min_bytes = 1;
+    consumer->request.session_epoch = 0;
+}
+
+static void ask_latest(struct client *client)
+{
+    struct list_offsets_request request = list_offsets_request_defaults();
+    struct list_offsets_request_partition partition = {client->partition, -1, -1};
+
+    request.replica_id = -1;
+    request.topics = (struct list_offsets_request_topic_array){
+        &(struct list_offsets_request_topic){slice_of_text(TOPIC), {&partition, 1}}, 1};
+    client_ask(client, API_LIST_OFFSETS, &request);
+}
+
+/* A leader that has been deposed without knowing it answers too, and a client can tell by its
+ * epoch. */
+static bool take_latest(struct client *client, void *response)
+{
+    const struct list_offsets_response_partition *result =
+        ((struct list_offsets_response *)response)->topics.items[0].partitions.items;
+    struct book *book = &client->world->ledger->books[client->partition];
+
+    if (result->error_code != KAFKA_NONE || result->leader_epoch < book->latest_epoch)
+        return false;
+    if (result->offset < book->latest_offset)
+        world_fail(client->world,
+                   "the latest offset of partition %d has fallen from %" PRId64 " to %" PRId64,
+                   client->partition, book->latest_offset, result->offset);
+    book->latest_offset = result->offset;
+    book->latest_epoch = result->leader_epoch;
+    client->is_done = client->world->is_calm;
+    client_pause(client, 300);
+    return true;
+}
+
+void readers_start(struct world *world, int32_t partition)
+{
+    end_session(client_create(
+        world, sizeof(struct consumer),
+        (struct client){NULL, TOPIC, partition, -1, consume, take_records, end_session}));
+    client_create(world, sizeof(struct client),
+                  (struct client){NULL, TOPIC, partition, -1, ask_latest, take_latest});
+}
+
+/* Each commit is for a group of its own, so that a late repeat of one cannot undo another. */
+static void commit(struct client *client)
+{
+    int32_t number = client->world->ledger->groups;
+    struct offset_commit_request request = offset_commit_request_defaults();
+    struct offset_commit_request_partition partition = offset_commit_request_partition_defaults();
+
+    partition.committed_offset = number;
+    request.group_id = arena_format(&client->arena, "g%d", number);
+    request.topics = (struct offset_commit_request_topic_array){
+        &(struct offset_commit_request_topic){slice_of_text(TOPIC), {&partition, 1}}, 1};
+    client_ask(client, API_OFFSET_COMMIT, &request);
+}
+
+static bool take_commit(struct client *client, void *response)
+{
+    if (((struct offset_commit_response *)response)
+            ->topics.items[0]
+            .partitions.items[0]
+            .error_code != KAFKA_NONE)
+        return false;
+    client->world->ledger->groups++;
+    client->is_done = client->world->is_calm;
+    client_pause(client, 2000);
+    return true;
+}
+
+void committer_start(struct world *world)
+{
+    client_create(world, sizeof(struct client),
+                  (struct client){NULL, OFFSETS_TOPIC, 0, -1, commit, take_commit});
+}

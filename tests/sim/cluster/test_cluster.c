@@ -1,0 +1,81 @@
+/*
+ * Runs seeds of the simulated cluster. MILLRACE_SEEDS says how many, and MILLRACE_FIRST_SEED from
+ * which. MILLRACE_SEED runs one alone, and tells its story.
+ */
+#include "millrace/base/logger.h"
+#include "world.h"
+
+#include <setjmp.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#include <cmocka.h>
+
+enum { DEFAULT_SEEDS = 300, ENOUGH_SEEDS = 100, FAILURES_SHOWN = 5 };
+
+static uint64_t running_seed;
+
+static uint64_t number_from(const char *variable, uint64_t otherwise)
+{
+    return getenv(variable) != NULL ? strtoull(getenv(variable), NULL, 10) : otherwise;
+}
+
+static void no_acknowledged_record_is_lost_and_the_cluster_heals(void **state)
+{
+    uint64_t first = number_from("MILLRACE_SEED", number_from("MILLRACE_FIRST_SEED", 1));
+    uint64_t count = is_verbose ? 1 : number_from("MILLRACE_SEEDS", DEFAULT_SEEDS);
+    int failures = 0;
+    char problem[512];
+
+    (void)state;
+    for (uint64_t seed = first; seed < first + count && failures < FAILURES_SHOWN; seed++) {
+        running_seed = seed;
+        world_run(seed, problem);
+        if (problem[0] != '\0')
+            print_message("MILLRACE_SEED=%" PRIu64 ": %s\n", seed, problem);
+        failures += problem[0] != '\0';
+    }
+    print_message(
+        "%" PRId64 " records, %" PRId64 " elections (%" PRId64 " by the longest log), %" PRId64
+        " power losses, %" PRId64 " wiped disks, %" PRId64 " flipped bits, %" PRId64
+        " moves, %" PRId64 " commits that landed late\n",
+        tally.acknowledged, tally.elections, tally.longest_log_elections, tally.power_losses,
+        tally.wipes, tally.flipped_bits, tally.moves, tally.late_commits);
+    assert_int_equal(failures, 0);
+    assert_true(count < ENOUGH_SEEDS ||
+                (tally.longest_log_elections > 0 && tally.wipes > 0 && tally.flipped_bits > 0 &&
+                 tally.moves > 0 && tally.late_commits > 0));
+}
+
+static void a_seed_replays_exactly(void **state)
+{
+    char problem[512];
+
+    (void)state;
+    for (uint64_t seed = 1; seed <= 4 && !is_verbose; seed++) {
+        uint64_t trace = world_run(seed, problem);
+
+        assert_int_not_equal(trace, world_run(seed + 1, problem));
+        assert_int_equal(trace, world_run(seed, problem));
+    }
+}
+
+static void name_seed(int signal_number)
+{
+    (void)signal_number;
+    fprintf(stderr, "MILLRACE_SEED=%" PRIu64 " aborted\n", running_seed);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(no_acknowledged_record_is_lost_and_the_cluster_heals),
+        cmocka_unit_test(a_seed_replays_exactly),
+    };
+
+    is_verbose = getenv("MILLRACE_SEED") != NULL;
+    logger_set_level(is_verbose ? LOGGER_INFO : LOGGER_SILENT);
+    signal(SIGABRT, name_seed);
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
