@@ -10,6 +10,7 @@ pytest.register_assert_rewrite("support")
 
 from support.admin import Admin  # noqa: E402 (the rewriting must be asked for first)
 from support.broker import Kafka, Millrace  # noqa: E402
+from support.cluster import cluster, etcd, form  # noqa: E402, F401
 from support.filesystem import LoopFilesystem, Tmpfs  # noqa: E402
 from support.groups import events, group, launch_group, shared_coordinator  # noqa: E402, F401
 

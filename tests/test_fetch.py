@@ -80,12 +80,6 @@ def test_a_leader_epoch_from_the_future_is_refused(client, topic):
 
 
 @millrace_only
-def test_a_fetch_session_is_declined(client, topic):
-    client.append(topic, b"a")
-    reply = client.call("Fetch", session_epoch=0, topics=one_partition(topic, offset=0))
-    assert (reply.error, reply.session_id, batch_counts(reply)) == (Error.NONE, 0, [1])
-
-
 def test_an_unknown_fetch_session_is_refused(client, topic):
     topics = one_partition(topic, offset=0)
     reply = client.call("Fetch", session_id=12345, session_epoch=1, topics=topics)

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What tools/run, tools/test and tools/lint share.
+# What the scripts in this folder share.
 
 root=$(dirname "$(dirname "$(realpath "${BASH_SOURCE[0]}")")")
 outcomes=()
@@ -14,6 +14,11 @@ configure() {
         echo "$output" >&2
         return 1
     }
+}
+
+build_program() {
+    [[ -f $root/build/build.ninja ]] || configure build
+    ninja -C "$root/build" src/cli/millrace >&2
 }
 
 # step NAME COMMAND...: runs it and notes the outcome. A failure does not stop later steps.

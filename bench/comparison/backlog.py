@@ -33,7 +33,7 @@ def drain(contest: Contest, contender: Contender, shape: Shape) -> Metrics:
         producer.reach("start")
         consumer.reach("start")
         contest.settle()
-        meter = Meter(contest.folder, broker.pid)
+        meter = Meter(contest.folder, broker.pids)
         producer.proceed()
         consumer.proceed()
         consumer.reach("end")

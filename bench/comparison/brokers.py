@@ -71,7 +71,7 @@ class Broker:
         self.process: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> "Broker":
-        self.folder.mkdir()
+        self.folder.mkdir(parents=True)
         return self
 
     def __exit__(self, _type: object, error: BaseException | None, _trace: object) -> None:
@@ -83,9 +83,9 @@ class Broker:
         shutil.rmtree(self.folder)
 
     @property
-    def pid(self) -> int:
+    def pids(self) -> list[int]:
         assert self.process is not None
-        return self.process.pid
+        return [self.process.pid]
 
     def tune_for_load(self) -> None:
         settings = LOADED_SETTINGS | (LOADED_KAFKA_SETTINGS if self.name == "kafka" else {})
@@ -104,6 +104,10 @@ class Broker:
 
     def start(self) -> None:
         """Returns once it answers requests."""
+        self.spawn()
+        self.await_answer()
+
+    def spawn(self) -> None:
         with (self.folder / "log").open("ab") as log:
             self.process = subprocess.Popen(
                 pinned(self.cpus) + self.command(),
@@ -113,12 +117,18 @@ class Broker:
                 env=os.environ | {"KAFKA_JAVA_OPTIONS": self.java_options},
                 start_new_session=True,
             )
+
+    def await_answer(self) -> None:
+        assert self.process is not None
         deadline = time.monotonic() + START_TIMEOUT_SECONDS
         while self.process.poll() is None and time.monotonic() < deadline:
-            if answers(self.port):
+            if self.answers():
                 return
             time.sleep(0.002)
         raise BenchmarkError(f"{self.name} did not start")
+
+    def answers(self) -> bool:
+        return answers(self.port)
 
     def stop(self, how: signal.Signals) -> None:
         if self.process is not None:
@@ -127,17 +137,19 @@ class Broker:
 
     def move_compilers(self, cpus: list[int]) -> None:
         """Sets where a JVM's just-in-time compiler threads run."""
-        for thread in Path(f"/proc/{self.pid}/task").iterdir():
+        for thread in (each for pid in self.pids for each in Path(f"/proc/{pid}/task").iterdir()):
             with suppress(FileNotFoundError, ProcessLookupError):
                 if "CompilerThre" in (thread / "comm").read_text():
                     os.sched_setaffinity(int(thread.name), cpus)
 
     def pause(self) -> None:
-        os.kill(self.pid, signal.SIGSTOP)
+        for pid in self.pids:
+            os.kill(pid, signal.SIGSTOP)
 
     @contextmanager
     def turn(self) -> Iterator[None]:
         """Lets a paused broker run. It stays warm in between, and costs the others nothing."""
-        os.kill(self.pid, signal.SIGCONT)
+        for pid in self.pids:
+            os.kill(pid, signal.SIGCONT)
         yield
         self.pause()

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from . import MILLRACE, Metrics, machine
 from .brokers import Broker
@@ -19,6 +20,7 @@ FLAT_WITHIN = 0.03
 
 # Each run's metrics, by column.
 Runs = dict[str, list[Metrics]]
+Kind = TypeVar("Kind", bound=Broker)
 
 
 @dataclass(frozen=True)
@@ -66,17 +68,18 @@ class Contest:
         self.say(text)
         self.notes.append(f"{self.workload}: {text}")
 
-    def broker(self, name: str) -> Broker:
+    def broker(self, name: str, kind: type[Kind]) -> Kind:
         overrides = self.millrace_overrides if name == "millrace" else []
-        return Broker(name, self.folder, self.placement.broker, overrides)
+        return kind(name, self.folder, self.placement.broker, overrides)
 
     @contextmanager
-    def contenders(self) -> Iterator[list[Contender]]:
+    def contenders(self, kind: type[Broker] = Broker) -> Iterator[list[Contender]]:
         """Starts the brokers and pauses them."""
         names = {column: column.partition("_")[0] for column in self.columns if column != "floor"}
         with ExitStack() as stack:
-            brokers = {name: stack.enter_context(self.broker(name)) for name in {*names.values()}}
+            brokers = {name: self.broker(name, kind) for name in names.values()}
             for broker in brokers.values():
+                stack.enter_context(broker)
                 self.say(f"starting {broker.name}")
                 broker.tune_for_load()
                 broker.start()
@@ -103,13 +106,13 @@ class Contest:
             self.note(f"{busy_cpus:.2f} CPUs were busy before a run, which adds to its cost")
 
     def measure(
-        self, command: list[str], broker_pid: int | None, *, settle: bool = True
+        self, command: list[str], broker_pids: list[int], *, settle: bool = True
     ) -> tuple[Result, Cost]:
         with Generator(command) as generator:
             generator.reach("start")
             if settle:
                 self.settle()
-            meter = Meter(self.folder, broker_pid)
+            meter = Meter(self.folder, broker_pids)
             generator.proceed()
             generator.reach("end")
             cost = meter.stop()
@@ -129,7 +132,7 @@ class Contest:
             # Sharing a CPU with a dozen busy threads, the compilers would take minutes.
             contender.broker.move_compilers(self.placement.generator)
             for _ in range(self.warm_up_limit_seconds // WARM_UP_STEP_SECONDS if compiles else 1):
-                result, cost = self.measure(command, contender.broker.pid, settle=False)
+                result, cost = self.measure(command, contender.broker.pids, settle=False)
                 steps.append(cost.metrics(result["produce"]["bytes"], result["cpu_seconds"]))
                 rates.append(result["produce"]["records_per_s"])
                 if is_flat(steps):

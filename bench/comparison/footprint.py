@@ -41,7 +41,7 @@ def start_empty(contest: Contest, broker: Broker, shape: Shape) -> Metrics:
     contest.settle()
     elapsed_ms = start_ms(contest, broker, shape)
     time.sleep(IDLE_SECONDS)
-    return {"start_ms": elapsed_ms, "idle_mb": machine.resident_mb(broker.pid)}
+    return {"start_ms": elapsed_ms, "idle_mb": machine.resident_mb(broker.pids[0])}
 
 
 def restart_full(contest: Contest, broker: Broker, shape: Shape) -> Metrics:
@@ -53,7 +53,7 @@ def restart_full(contest: Contest, broker: Broker, shape: Shape) -> Metrics:
 def run(contest: Contest, shape: Shape) -> Runs:
     runs: Runs = defaultdict(list)
     for name in (column for column in contest.columns if column in ("millrace", "kafka")):
-        with contest.broker(name) as broker:
+        with contest.broker(name, Broker) as broker:
             # The first start formats the folder and creates the topic, so it is left out.
             start_ms(contest, broker, shape)
             for _ in range(contest.rounds):

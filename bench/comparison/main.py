@@ -1,8 +1,8 @@
 """Measures Millrace beside Apache Kafka and a bare loop, on this machine, taking turns.
 
 Cost (cpu_s_per_gb) is the whole machine's busy time less the load generator's, for each GB of
-records, until they are on disk. So nothing else should be running. It needs two CPUs and about
-20 GB of disk, and takes about four minutes a workload.
+records, until they are on disk. So nothing else should be running. It needs two CPUs, 16 GB of
+memory and 30 GB of disk, and takes about four minutes a workload.
 """
 
 import argparse
@@ -25,6 +25,8 @@ from . import (
     BenchmarkError,
     backlog,
     brokers,
+    clusters,
+    failover,
     footprint,
     groups,
     latency,
@@ -36,9 +38,10 @@ from . import (
 from .contest import COLUMNS, Contest
 from .workloads import SHAPES
 
-DISK_BYTES = 22 * 10**9
+DISK_BYTES = 30 * 10**9
 SPECIAL_RUNS = {
     "backlog": backlog.run,
+    "failover": failover.run,
     "latency": latency.run,
     "groups": groups.run,
     "footprint": footprint.run,
@@ -139,8 +142,13 @@ def conditions(contest: Contest, options: argparse.Namespace) -> list[str]:
             f"{version}: {listed(brokers.LOADED_KAFKA_SETTINGS)}; kafka_fsync: flush.messages=1",
             f"{java}: {brokers.LOADED_JVM}",
         ]
+    if "replicated" in map(family, options.workloads):
+        lines.append(
+            f"Clusters under load: {listed(clusters.LOADED_CLUSTER_SETTINGS)}; "
+            f"Kafka's also {listed(clusters.LOADED_KAFKA_CLUSTER_SETTINGS)}"
+        )
     for name, shape in options.workloads.items():
-        retention = [] if name == "footprint" else shape.retention()
+        retention = [] if name in ("footprint", "failover") else shape.retention()
         client = stock.RUNS[name][1] if options.stock_client else shape.arguments()
         lines.append(f"{name}: {' '.join(client + retention)}")
     return lines + contest.notes

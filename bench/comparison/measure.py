@@ -85,19 +85,22 @@ class Cost:
 class Meter:
     """Counts from its creation until the records are on disk."""
 
-    def __init__(self, folder: Path, broker_pid: int | None) -> None:
+    def __init__(self, folder: Path, broker_pids: list[int]) -> None:
         self.folder = folder
-        self.broker_pid = broker_pid
-        self.process_seconds = machine.process_cpu_seconds(broker_pid) if broker_pid else 0
+        self.broker_pids = broker_pids
+        self.seconds_before = self.process_seconds()
         self.usage = Usage.now()
+
+    def process_seconds(self) -> float:
+        return sum(map(machine.process_cpu_seconds, self.broker_pids))
 
     def stop(self) -> Cost:
         # Without this, writeback that a broker has put off would cost it neither time nor CPU.
         machine.flush(self.folder)
         usage = Usage.now() - self.usage
-        if self.broker_pid is None:
+        if not self.broker_pids:
             return Cost(usage, None)
-        return Cost(usage, machine.process_cpu_seconds(self.broker_pid) - self.process_seconds)
+        return Cost(usage, self.process_seconds() - self.seconds_before)
 
 
 def percentiles(side: Result) -> Metrics:

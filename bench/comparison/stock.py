@@ -48,7 +48,7 @@ def one_run(contest: Contest, contender: Contender, shape: Shape, payloads: Path
         "max.block.ms=3600000",
     ]
     contest.settle()
-    meter = Meter(contest.folder, contender.broker.pid)
+    meter = Meter(contest.folder, contender.broker.pids)
     before = children_cpu_seconds()
     tool = subprocess.run(command, capture_output=True, text=True, check=False)
     tool_seconds = children_cpu_seconds() - before

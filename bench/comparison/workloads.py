@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from . import GIB, KIB, MIB
 
 # A topic's segments add up to this, so each run rolls and deletes them, and three topics fit in
-# 20 GB. A partition keeps between half a segment and one and a half.
+# 30 GB. A partition keeps between half a segment and one and a half.
 SEGMENTS_BYTES = 2 * GIB
+SMALLEST_SEGMENT_BYTES = 2 * MIB
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Shape:
     codec: str = "none"
     payload: str = "random"
     segment_bytes: int | None = None
+    replicas: int = 1
 
     def arguments(self) -> list[str]:
         mode = ["end-to-end", f"--consumers={self.consumers}"] if self.consumers else ["produce"]
@@ -31,6 +33,7 @@ class Shape:
             f"--record-size={self.record_bytes}",
             f"--batch-size={self.batch_bytes}",
             f"--partitions={self.partitions}",
+            f"--replication-factor={self.replicas}",
             f"--producers={self.producers}",
             f"--batches-per-request={self.batches_per_request}",
             f"--in-flight={self.in_flight}",
@@ -39,7 +42,8 @@ class Shape:
         ]
 
     def retention(self) -> list[str]:
-        segment_bytes = self.segment_bytes or SEGMENTS_BYTES // self.partitions
+        share = SEGMENTS_BYTES // (self.partitions * self.replicas)
+        segment_bytes = self.segment_bytes or max(share, SMALLEST_SEGMENT_BYTES)
         return [
             f"--topic-config=segment.bytes={segment_bytes}",
             f"--topic-config=retention.bytes={segment_bytes // 2}",
@@ -47,16 +51,20 @@ class Shape:
 
 
 BULK = Shape(KIB, MIB, partitions=16, producers=4)
+KEYED = Shape(200, 2 * KIB, partitions=1000, producers=100, batches_per_request=16)
 ZIPPED = Shape(200, 64 * KIB, partitions=16, producers=4, payload="log")
 
 SHAPES = {
     "bulk": BULK,
-    "keyed": Shape(200, 2 * KIB, partitions=1000, producers=100, batches_per_request=16),
+    "keyed": KEYED,
     "single": Shape(200, 1, partitions=16, producers=500),
     "zipped/gzip": replace(ZIPPED, codec="gzip"),
     "zipped/lz4": replace(ZIPPED, codec="lz4"),
     "zipped/zstd": replace(ZIPPED, codec="zstd"),
     "tail": replace(BULK, consumers=3),
+    "replicated/bulk": replace(BULK, replicas=3),
+    "replicated/keyed": replace(KEYED, replicas=3),
+    "failover": Shape(200, 1, partitions=1000, producers=1, batches_per_request=100, replicas=3),
     # The timed workloads use the Java producer's default batch size.
     "backlog": Shape(KIB, 16 * KIB, partitions=16, producers=4),
     "latency": Shape(KIB, 16 * KIB, partitions=16, producers=4, consumers=1),

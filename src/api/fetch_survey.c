@@ -113,7 +113,7 @@ void fetch_survey(struct fetch_item *item, const struct partition *partition)
         item->is_urgent = true;
     } else if (!is_in_range(item, offsets)) {
         refuse(item, KAFKA_OFFSET_OUT_OF_RANGE);
-        out->log_start_offset = is_follower(item) ? offsets.first : -1;
+        out->log_start_offset = item->reader->kind == READER_CONSUMER ? -1 : offsets.first;
     } else if (is_follower(item)) {
         survey_for_follower(item, partition);
     } else {

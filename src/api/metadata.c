@@ -163,7 +163,7 @@ static void describe_brokers(struct request *request, struct metadata_response_b
 
         if (endpoint != NULL)
             out->items[out->count++] = (struct metadata_response_broker){
-                member->id, endpoint->host, endpoint->port, member->rack};
+                member->id, endpoint->host, endpoint->port, member->rack, member->leaving};
     }
 }
 

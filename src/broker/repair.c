@@ -58,21 +58,33 @@ static void on_mended(struct log_mend *mend)
         loop_defer(repairer->shard->loop, &partition->review);
 }
 
+/* NULL unless it has the batches, or has deleted them, so that only a new copy will do. */
+static const struct fetch_response_partition *find_answer(const struct fetch_response *reply,
+                                                          int64_t offset)
+{
+    if (reply->responses.count != 1 || reply->responses.items[0].partitions.count != 1)
+        return NULL;
+
+    const struct fetch_response_partition *answer = reply->responses.items[0].partitions.items;
+
+    return answer->records.bytes.size > 0 || answer->log_start_offset > offset ? answer : NULL;
+}
+
 static void on_received(void *owner, struct slice frame)
 {
     struct repairer *repairer = owner;
     struct partition *partition = partition_find(repairer->shard, repairer->queue.items[0]);
     struct fetch_response reply;
+    const struct fetch_response_partition *answer =
+        fetch_reply_decode(frame, &repairer->arena, &reply) ? find_answer(&reply, repairer->offset)
+                                                            : NULL;
 
-    if (!fetch_reply_decode(frame, &repairer->arena, &reply) || reply.responses.count != 1 ||
-        reply.responses.items[0].partitions.count != 1 ||
-        reply.responses.items[0].partitions.items[0].records.bytes.size == 0 ||
-        !needs_repair(partition) || log_damaged_offset(partition->log) != repairer->offset) {
+    if (answer == NULL || !needs_repair(partition) ||
+        log_damaged_offset(partition->log) != repairer->offset) {
         end_attempt(repairer, RETRY_MS);
         return;
     }
-    repairer->mend =
-        (struct log_mend){reply.responses.items[0].partitions.items[0].records.bytes, on_mended};
+    repairer->mend = (struct log_mend){answer->records.bytes, on_mended};
     repairer->is_mending = true;
     log_mend(partition->log, &repairer->mend);
 }

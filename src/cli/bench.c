@@ -12,7 +12,7 @@
 #include <sys/resource.h>
 #include <time.h>
 
-enum { DEFAULT_PORT = 9092, EXIT_INTERRUPTED = 128 + SIGINT };
+enum { EXIT_INTERRUPTED = 128 + SIGINT };
 
 struct shown_error {
     char text[4 * sizeof(((struct error *)NULL)->text)];
@@ -23,8 +23,6 @@ struct threads {
     VECTOR(struct uring_thread *) all;
     VECTOR(struct loop *) loops;
 };
-
-typedef VECTOR(union address) address_vector;
 
 static struct load_controls controls;
 
@@ -70,42 +68,6 @@ static void complain(const struct error *error)
 {
     fflush(stdout);
     fprintf(stderr, "millrace bench: %s\n", show(error).text);
-}
-
-/* Takes HOST, HOST:PORT or [IPV6]:PORT, and cuts it up. */
-static bool resolve_server(char *server, union address *address, struct error *error)
-{
-    char *bracket = server[0] == '[' ? strchr(server, ']') : NULL;
-    char *colon = strchr(bracket != NULL ? bracket : server, ':');
-    long port = DEFAULT_PORT;
-
-    if (colon != NULL) {
-        char *end;
-
-        port = strtol(colon + 1, &end, 10);
-        if (*end != '\0' || port < 1 || port > UINT16_MAX)
-            return error_set(error, "\"%s\" is not HOST:PORT", server);
-        *colon = '\0';
-    }
-    if (bracket != NULL) {
-        *bracket = '\0';
-        server++;
-    }
-    return address_resolve(*server != '\0' ? server : "localhost", (int)port, address, error);
-}
-
-static bool resolve_servers(const char *list, address_vector *addresses, struct error *error)
-{
-    char *copy = memory_format("%s", list), *rest = copy;
-
-    for (char *server; (server = strsep(&rest, ",")) != NULL;) {
-        union address address = {0};
-
-        if (resolve_server(server, &address, error))
-            VECTOR_PUSH(addresses, address);
-    }
-    free(copy);
-    return addresses->count > 0;
 }
 
 static bool start_threads(struct threads *threads, int64_t worker_count, struct error *error)
@@ -240,7 +202,7 @@ static int run(struct bench_options *options)
     address_vector servers = {0};
     struct threads threads = {0};
     struct error error;
-    bool ok = resolve_servers(options->servers, &servers, &error) &&
+    bool ok = address_resolve_list(options->servers, &servers, &error) &&
               start_threads(&threads, options->threads, &error);
 
     options->plan.bootstrap = servers.items;

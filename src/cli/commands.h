@@ -8,6 +8,7 @@ int command_bench(int argc, char **argv);
 int command_topics(int argc, char **argv);
 int command_groups(int argc, char **argv);
 int command_configs(int argc, char **argv);
+int command_cluster(int argc, char **argv);
 int command_produce(int argc, char **argv);
 int command_consume(int argc, char **argv);
 int command_dump(int argc, char **argv);

@@ -13,6 +13,7 @@ static const struct {
     {"topics", command_topics, "list, describe, create, grow and delete topics"},
     {"groups", command_groups, "show consumer groups and their lag, and reset their offsets"},
     {"configs", command_configs, "show and change the settings of topics and brokers"},
+    {"cluster", command_cluster, "show brokers, replicas and lag; rebalance; decommission"},
     {"produce", command_produce, "write lines as records"},
     {"consume", command_consume, "print records"},
     {"dump", command_dump, "print and check segment files, without a broker"},

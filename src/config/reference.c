@@ -9,7 +9,7 @@ static const char heading[] = "## Reference\n";
 
 static void print_default(const struct setting *setting)
 {
-    if (setting->default_value != NULL)
+    if (setting->default_value != NULL && setting->default_value[0] != '\0')
         printf(" `%s` |", setting->default_value);
     else
         printf(" %s |", setting->default_doc ? setting->default_doc : "");
@@ -36,7 +36,10 @@ static void print_settings(bool per_topic)
     for (const struct setting *setting = settings; setting < settings + setting_count; setting++) {
         if (setting->unused || (setting_primary(setting)->topic_name != NULL) != per_topic)
             continue;
-        printf("| `%s` |", setting->name);
+        if (setting->name != NULL)
+            printf("| `%s` |", setting->name);
+        else
+            printf("| |");
         if (setting->topic_name != NULL)
             printf(" `%s` |", setting->topic_name);
         else if (per_topic)

@@ -1,4 +1,4 @@
-#include "caller.h"
+#include "millrace/load/caller.h"
 
 /* A signal's handler can only set a flag, so a wait looks at it this often. */
 enum { LONGEST_WAIT_MS = 100, LONGEST_PAUSE_MS = 50 };

@@ -1,4 +1,4 @@
-#include "link.h"
+#include "millrace/load/link.h"
 
 #include "millrace/base/bytes.h"
 #include "millrace/net/address.h"

@@ -1,9 +1,13 @@
 #include "millrace/net/address.h"
 
+#include "millrace/base/memory.h"
+
 #include <arpa/inet.h>
 #include <netdb.h>
 #include <stdio.h>
 #include <string.h>
+
+enum { DEFAULT_PORT = 9092 };
 
 static void add_first(struct addresses *addresses, const struct addrinfo *found, int family)
 {
@@ -81,4 +85,40 @@ bool address_is_loopback(union address address)
         return ntohl(address.v4.sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
     return IN6_IS_ADDR_LOOPBACK(v6) ||
            (IN6_IS_ADDR_V4MAPPED(v6) && v6->s6_addr[12] == IN_LOOPBACKNET);
+}
+
+/* Takes HOST, HOST:PORT or [IPV6]:PORT, and cuts it up. */
+static bool resolve_server(char *server, union address *address, struct error *error)
+{
+    char *bracket = server[0] == '[' ? strchr(server, ']') : NULL;
+    char *colon = strchr(bracket != NULL ? bracket : server, ':');
+    long port = DEFAULT_PORT;
+
+    if (colon != NULL) {
+        char *end;
+
+        port = strtol(colon + 1, &end, 10);
+        if (*end != '\0' || port < 1 || port > UINT16_MAX)
+            return error_set(error, "\"%s\" is not HOST:PORT", server);
+        *colon = '\0';
+    }
+    if (bracket != NULL) {
+        *bracket = '\0';
+        server++;
+    }
+    return address_resolve(*server != '\0' ? server : "localhost", (int)port, address, error);
+}
+
+bool address_resolve_list(const char *list, address_vector *addresses, struct error *error)
+{
+    char *copy = memory_format("%s", list), *rest = copy;
+
+    for (char *server; (server = strsep(&rest, ",")) != NULL;) {
+        union address address = {0};
+
+        if (resolve_server(server, &address, error))
+            VECTOR_PUSH(addresses, address);
+    }
+    free(copy);
+    return addresses->count > 0;
 }

@@ -43,6 +43,7 @@ class Broker:
         self.folder = folder
         self.data = folder / "data"
         self.settings = settings
+        self.host = "127.0.0.1"
         self.port = 0
         self.process = None
         self.runs = 0
@@ -50,7 +51,7 @@ class Broker:
 
     @property
     def address(self):
-        return f"127.0.0.1:{self.port}"
+        return f"{self.host}:{self.port}"
 
     @property
     def log_path(self):
@@ -130,7 +131,7 @@ class Broker:
 
     def connect(self, **options):
         """The client is closed when the broker ends."""
-        self.clients.append(Client(self.port, **options))
+        self.clients.append(Client(self.port, host=self.host, **options))
         return self.clients[-1]
 
     def disconnect(self):

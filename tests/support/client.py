@@ -52,8 +52,8 @@ def is_served(client):
 class Connection:
     """Frames on a socket. Replies are matched to requests in order."""
 
-    def __init__(self, port, client_id=b"tests"):
-        self.socket = socket.create_connection(("127.0.0.1", port), PATIENCE_S)
+    def __init__(self, port, client_id=b"tests", host="127.0.0.1"):
+        self.socket = socket.create_connection((host, port), PATIENCE_S)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.client_id = client_id
         self.correlation_id = 0

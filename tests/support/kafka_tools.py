@@ -26,6 +26,11 @@ CLASSES = {
     "get-offsets": (f"{TOOLS}.GetOffsetShell", "kafka.tools.GetOffsetShell"),
     "log-dirs": (f"{TOOLS}.LogDirsCommand", "kafka.admin.LogDirsCommand"),
     "delete-records": (f"{TOOLS}.DeleteRecordsCommand", "kafka.admin.DeleteRecordsCommand"),
+    "leader-election": (f"{TOOLS}.LeaderElectionCommand", "kafka.admin.LeaderElectionCommand"),
+    "reassign-partitions": (
+        f"{TOOLS}.reassign.ReassignPartitionsCommand",
+        "kafka.admin.ReassignPartitionsCommand",
+    ),
     "producer-perf-test": (f"{TOOLS}.ProducerPerformance",) * 2,
     "consumer-perf-test": (f"{TOOLS}.ConsumerPerformance", "kafka.tools.ConsumerPerformance"),
     "offsets-formatter": (

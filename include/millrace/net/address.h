@@ -1,6 +1,7 @@
 /* Between socket addresses and their text. */
 #pragma once
 
+#include "millrace/base/vector.h"
 #include "millrace/io/stream.h"
 
 struct address_text {
@@ -19,6 +20,12 @@ MUST_CHECK bool address_resolve_both(const char *host, int port, struct addresse
 /* The first of those. */
 MUST_CHECK bool address_resolve(const char *host, int port, union address *address,
                                 struct error *error);
+
+typedef VECTOR(union address) address_vector;
+
+/* Adds those of a list such as "a,b:9093,[::1]:9092" that resolve. Fails if none does. */
+MUST_CHECK bool address_resolve_list(const char *list, address_vector *addresses,
+                                     struct error *error);
 
 struct address_text address_format(union address address);
 int address_port(union address address);

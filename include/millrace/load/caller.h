@@ -1,7 +1,7 @@
 /* Requests made one at a time, each waited for by taking turns of the loop. */
 #pragma once
 
-#include "link.h"
+#include "millrace/load/link.h"
 
 struct caller {
     struct link_group links;

@@ -1,0 +1,217 @@
+/* Asks for moves and waits for them. The controller does the work, so this may be interrupted. */
+#include "cluster.h"
+
+#include <time.h>
+
+enum { POLL_MS = 200, NOTE_MS = 5000, WAIT_MS = 10000, NOBODY = -1 };
+enum { BROKER_RESOURCE = 4, SET_SETTING = 0, DELETE_SETTING = 1 };
+
+static bool set_throttle(struct survey *survey, const struct cluster_options *options, bool on,
+                         struct error *error)
+{
+    struct slice rate = arena_format(&survey->caller.arena, "%" PRId64, options->throttle.value);
+    int8_t operation = on ? SET_SETTING : DELETE_SETTING;
+    struct incremental_alter_configs_request_config rates[] = {
+        {slice_of_text("leader.replication.throttled.rate"), operation, rate},
+        {slice_of_text("follower.replication.throttled.rate"), operation, rate},
+    };
+    struct incremental_alter_configs_request_resource every_broker = {
+        BROKER_RESOURCE, slice_of_text(""), {rates, COUNT_OF(rates)}};
+    struct incremental_alter_configs_response response;
+
+    if (!options->throttle.given)
+        return true;
+    if (!survey_ask(survey, API_INCREMENTAL_ALTER_CONFIGS,
+                    &(struct incremental_alter_configs_request){{&every_broker, 1}}, &response,
+                    error))
+        return false;
+    VECTOR_EACH(result, &response.responses)
+        if (!caller_accept(&survey->caller, result->error_code, result->error_message, error))
+            return error_wrap(error, "cannot %s the throttle", on ? "set" : "lift");
+    return true;
+}
+
+/* Partitions that are being moved or, if a broker is named, that it still has. */
+static bool count_unfinished(struct survey *survey, int32_t leaving, size_t *count,
+                             struct error *error)
+{
+    struct list_partition_reassignments_response moves = {0};
+
+    *count = 0;
+    if (!survey_take(survey, error))
+        return false;
+    if (leaving != NOBODY) {
+        VECTOR_EACH(topic, &survey->metadata.topics)
+            VECTOR_EACH(partition, &topic->partitions)
+                *count += ids_contain(&partition->replica_nodes, leaving);
+        return true;
+    }
+    if (!survey_ask(survey, API_LIST_PARTITION_REASSIGNMENTS,
+                    &(struct list_partition_reassignments_request){WAIT_MS}, &moves, error))
+        return false;
+    VECTOR_EACH(topic, &moves.topics)
+        *count += topic->partitions.count;
+    return caller_accept(&survey->caller, moves.error_code, moves.error_message, error);
+}
+
+/* The last survey is taken after the moves have ended. */
+static bool await_moves(struct survey *survey, int32_t leaving, struct error *error)
+{
+    int64_t note_ms = tool_monotonic_ms() + NOTE_MS;
+    size_t count;
+
+    while (count_unfinished(survey, leaving, &count, error)) {
+        if (count == 0)
+            return survey_take(survey, error);
+        if (tool_monotonic_ms() >= note_ms) {
+            output_note("%zu partitions are still moving; `millrace cluster` shows their lag",
+                        count);
+            note_ms += NOTE_MS;
+        }
+        nanosleep(&(struct timespec){0, POLL_MS * NS_PER_MS}, NULL);
+    }
+    return error_wrap(error, "the moves go on, but cannot be watched");
+}
+
+/* A request that would put every partition where it is now. */
+static struct alter_partition_reassignments_request copy_replicas(struct survey *survey)
+{
+    struct arena *arena = &survey->caller.arena;
+    const struct metadata_response_topic_array *topics = &survey->metadata.topics;
+    struct alter_partition_reassignments_request request = {
+        WAIT_MS, alter_partition_reassignments_request_topic_array_create(arena, topics->count)};
+
+    for (size_t t = 0; t < topics->count; t++) {
+        struct alter_partition_reassignments_request_topic *copy = &request.topics.items[t];
+
+        copy->name = topics->items[t].name;
+        copy->partitions = alter_partition_reassignments_request_partition_array_create(
+            arena, topics->items[t].partitions.count);
+        for (size_t i = 0; i < copy->partitions.count; i++) {
+            const struct metadata_response_partition *found = &topics->items[t].partitions.items[i];
+            struct slice ids = arena_copy(arena, slice_of(found->replica_nodes.items,
+                                                          found->replica_nodes.count * sizeof(int32_t)));
+
+            copy->partitions.items[i] = (struct alter_partition_reassignments_request_partition){
+                found->partition_index, {(int32_t *)ids.data, found->replica_nodes.count}};
+        }
+    }
+    return request;
+}
+
+/* Leaves in `moves` only what the balanced topic has elsewhere, and adds a row for each. */
+static void keep_changes(struct alter_partition_reassignments_request_topic *moves,
+                         const struct metadata_response_topic *balanced, json_t *rows)
+{
+    size_t kept = 0;
+
+    for (size_t i = 0; i < moves->partitions.count; i++) {
+        struct alter_partition_reassignments_request_partition move = moves->partitions.items[i];
+        struct wire_int32_array wanted = balanced->partitions.items[i].replica_nodes;
+
+        if (memcmp(move.replicas.items, wanted.items, wanted.count * sizeof(int32_t)) == 0)
+            continue;
+        json_array_append_new(rows, json_pack("{s:o,s:i,s:o,s:o}", "topic",
+                                              output_bytes(moves->name), "partition",
+                                              move.partition_index, "from",
+                                              ids_to_json(&move.replicas), "to", ids_to_json(&wanted)));
+        move.replicas = wanted;
+        moves->partitions.items[kept++] = move;
+    }
+    moves->partitions.count = kept;
+}
+
+static struct alter_partition_reassignments_request plan_moves(struct survey *survey, bool as_json)
+{
+    struct alter_partition_reassignments_request request = copy_replicas(survey);
+    json_t *rows = json_array();
+
+    balance_replicas(survey);
+    for (size_t t = 0; t < request.topics.count; t++)
+        keep_changes(&request.topics.items[t], &survey->metadata.topics.items[t], rows);
+    if (json_array_size(rows) > 0 || as_json)
+        output_rows(rows, "topic partition from to", as_json);
+    else
+        puts("The replicas are balanced.");
+    fflush(stdout);
+    json_decref(rows);
+    return request;
+}
+
+static void report_refusal(struct slice topic, int32_t partition, int code, struct slice message)
+{
+    struct error error;
+
+    if (code == KAFKA_NONE || code == KAFKA_ELECTION_NOT_NEEDED)
+        return;
+    broker_refused(&error, code, message);
+    output_problem("%.*s-%d: %s", (int)topic.size, topic.data, partition, error.text);
+}
+
+static bool start_moves(struct survey *survey, bool as_json, struct error *error)
+{
+    struct alter_partition_reassignments_request request = plan_moves(survey, as_json);
+    struct alter_partition_reassignments_response response;
+
+    if (!survey_ask(survey, API_ALTER_PARTITION_REASSIGNMENTS, &request, &response, error))
+        return false;
+    VECTOR_EACH(topic, &response.responses)
+        VECTOR_EACH(result, &topic->partitions)
+            report_refusal(topic->name, result->partition_index, result->error_code,
+                           result->error_message);
+    return caller_accept(&survey->caller, response.error_code, response.error_message, error);
+}
+
+static bool elect_preferred(struct survey *survey, struct error *error)
+{
+    struct elect_leaders_response response;
+
+    if (!survey_ask(survey, API_ELECT_LEADERS, &(struct elect_leaders_request){.timeout_ms = WAIT_MS},
+                    &response, error))
+        return false;
+    VECTOR_EACH(topic, &response.replica_election_results)
+        VECTOR_EACH(result, &topic->partition_result)
+            report_refusal(topic->topic, result->partition_id, result->error_code,
+                           result->error_message);
+    return caller_accept(&survey->caller, response.error_code, (struct slice){0}, error);
+}
+
+/* A partition that is moving lists its old replicas and its new, so no plan is made from that. */
+bool cluster_rebalance(struct survey *survey, const struct cluster_options *options,
+                       struct error *error)
+{
+    size_t moving;
+
+    if (!options->dry_run)
+        return set_throttle(survey, options, true, error) && await_moves(survey, NOBODY, error) &&
+               start_moves(survey, options->common.json, error) &&
+               await_moves(survey, NOBODY, error) && set_throttle(survey, options, false, error) &&
+               elect_preferred(survey, error);
+    if (!count_unfinished(survey, NOBODY, &moving, error))
+        return false;
+    if (moving > 0)
+        return error_set(error, "%zu partitions are moving, so there is no plan yet", moving);
+    plan_moves(survey, options->common.json);
+    return true;
+}
+
+bool cluster_decommission(struct survey *survey, const struct cluster_options *options,
+                          struct error *error)
+{
+    struct unregister_broker_request request = {(int32_t)options->decommission.value};
+    struct unregister_broker_response response;
+    struct error ignored;
+
+    if (!set_throttle(survey, options, true, error) ||
+        !survey_ask(survey, API_UNREGISTER_BROKER, &request, &response, error))
+        return false;
+    if (!caller_accept(&survey->caller, response.error_code, response.error_message, error)) {
+        (void)!set_throttle(survey, options, false, &ignored);
+        return error_wrap(error, "cannot decommission broker %d", request.broker_id);
+    }
+    if (!await_moves(survey, request.broker_id, error))
+        return false;
+    output_note("broker %d has no replica left. It is forgotten once it has stopped",
+                request.broker_id);
+    return set_throttle(survey, options, false, error);
+}

@@ -1,0 +1,43 @@
+/* `millrace cluster`. It needs requests that librdkafka lacks, so it makes them itself. */
+#pragma once
+
+#include "millrace/load/caller.h"
+#include "millrace/net/address.h"
+#include "tools/tool.h"
+
+struct cluster_options {
+    struct common_options common;
+    const char *topic;
+    bool partitions, rebalance, dry_run;
+    struct optional_number decommission, throttle;
+};
+
+/* A cluster, as one of its brokers last described it. */
+struct survey {
+    struct caller caller;
+    address_vector servers;
+    union address source;              /* the broker that answered, which takes changes too */
+    struct metadata_response metadata; /* lasts until the next survey_take */
+};
+
+MUST_CHECK bool survey_take(struct survey *survey, struct error *error);
+/* Asks the source. */
+MUST_CHECK bool survey_ask(struct survey *survey, enum api_key key, const void *request,
+                           void *response, struct error *error);
+/* The broker's place in the metadata, or -1 if it is not up. */
+int survey_find_broker(const struct survey *survey, int32_t id);
+/* Zeroes, one for each broker that is up. They last as the metadata does. */
+int64_t *survey_counters(struct survey *survey);
+
+bool ids_contain(const struct wire_int32_array *ids, int32_t id);
+json_t *ids_to_json(const struct wire_int32_array *ids);
+
+MUST_CHECK bool survey_print(struct survey *survey, const struct cluster_options *options,
+                                 struct error *error);
+MUST_CHECK bool cluster_rebalance(struct survey *survey, const struct cluster_options *options,
+                                  struct error *error);
+MUST_CHECK bool cluster_decommission(struct survey *survey, const struct cluster_options *options,
+                                     struct error *error);
+
+/* Rewrites the metadata's lists of replicas into even ones. Those on brokers that are down stay. */
+void balance_replicas(struct survey *survey);

@@ -1,0 +1,104 @@
+#include "cluster.h"
+#include "commands.h"
+#include "millrace/uring/uring.h"
+
+#include <errno.h>
+
+static const char help[] =
+    "Usage: millrace cluster [OPTION]...\n"
+    "Shows the brokers, and each partition that lacks a leader or a replica, with its lag.\n"
+    "\n"
+    "To show more:\n"
+    "  --partitions                  every partition\n"
+    "  --topic NAME                  every partition of one topic\n"
+    "\n"
+    "To change the cluster instead:\n"
+    "  --rebalance                   spread replicas over racks and brokers, then leaders\n"
+    "  --dry-run                     with --rebalance, only print the moves\n"
+    "  --decommission ID             move every replica off a broker, for good\n"
+    "  --throttle BYTES              copy no more than this a second to or from a broker\n"
+    "Both wait for their moves. After Ctrl-C the moves go on; run the command again to wait\n"
+    "for them, and to lift the throttle.\n"
+    "\n"
+    "Connection and output:\n"
+    "  -b, --bootstrap-server LIST   HOST:PORT, or several with commas (localhost:9092)\n"
+    "  --json                        print JSON\n"
+    "\n"
+    "Examples:\n"
+    "  millrace cluster --topic logs\n"
+    "  millrace cluster --rebalance --throttle 50000000\n"
+    "  millrace cluster --decommission 3\n";
+
+#define AT(field) offsetof(struct cluster_options, field)
+
+enum { TIMEOUT_MS = 15000 }; /* longer than a broker waits for etcd, so that its reason arrives */
+
+static const struct tool_option table[] = {
+    {"json", OPTION_FLAG, AT(common.json)},
+    {"topic", OPTION_TEXT, AT(topic)},
+    {"partitions", OPTION_FLAG, AT(partitions)},
+    {"rebalance", OPTION_FLAG, AT(rebalance)},
+    {"dry-run", OPTION_FLAG, AT(dry_run)},
+    {"decommission", OPTION_NUMBER, AT(decommission), .least = 0, INT32_MAX},
+    {"throttle", OPTION_NUMBER, AT(throttle), .least = 1, INT64_MAX},
+};
+
+static bool check(struct common_options *common, struct error *error)
+{
+    const struct cluster_options *options = (struct cluster_options *)common;
+    int changes = options->rebalance + options->decommission.given;
+
+    if (common->client_file != NULL || common->client_properties.count > 0)
+        return error_set(error, "this command takes no client properties");
+    if (changes > 1)
+        return error_set(error, "give --rebalance or --decommission, not both");
+    if (changes > 0 && (options->partitions || options->topic != NULL))
+        return error_set(error, "a change is to the whole cluster; --partitions and --topic only "
+                                "choose what is shown");
+    if (options->dry_run && !options->rebalance)
+        return error_set(error, "--dry-run needs --rebalance");
+    return changes > 0 || !options->throttle.given ||
+           error_set(error, "--throttle needs --rebalance or --decommission");
+}
+
+static bool act(struct survey *survey, const struct cluster_options *options, struct error *error)
+{
+    if (!address_resolve_list(options->common.servers ?: "localhost", &survey->servers, error) ||
+        !survey_take(survey, error))
+        return false;
+    if (options->decommission.given)
+        return cluster_decommission(survey, options, error);
+    return (options->rebalance ? cluster_rebalance : survey_print)(survey, options, error);
+}
+
+static bool run(struct common_options *common, struct error *error)
+{
+    struct uring_options ring = {.name = "cluster", .is_shard = true};
+    struct survey survey = {0};
+
+    if (sched_getaffinity(0, sizeof(ring.cpus), &ring.cpus) < 0)
+        return error_system(error, errno, "cannot tell which CPUs may be used");
+    ring.worker_cpus = ring.cpus;
+
+    struct uring_thread *thread = uring_thread_create(&ring, error);
+
+    if (thread == NULL)
+        return false;
+    uring_thread_enter(thread);
+    caller_init(&survey.caller, uring_thread_loop(thread), TIMEOUT_MS, NULL);
+
+    bool ok = act(&survey, (struct cluster_options *)common, error);
+
+    caller_free(&survey.caller);
+    VECTOR_FREE(&survey.servers);
+    uring_thread_destroy(thread);
+    return ok;
+}
+
+int command_cluster(int argc, char **argv)
+{
+    static const struct tool tool = {help, table, COUNT_OF(table), .check = check, .run = run};
+    struct cluster_options options = {0};
+
+    return tool_main(&tool, &options.common, argc, argv);
+}

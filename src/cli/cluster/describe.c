@@ -1,0 +1,218 @@
+#include "cluster.h"
+#include "millrace/record/batch.h"
+
+enum { ANY_REPLICA = -2, OFFSET_LATEST = -1 };
+
+struct report {
+    struct survey *survey;
+    json_t *brokers; /* rows, by id */
+    json_t *ends;    /* by "topic partition broker" */
+    json_t *partitions;
+};
+
+static const char *id_key(const struct report *report, int32_t id)
+{
+    return (const char *)arena_format(&report->survey->caller.arena, "%d", id).data;
+}
+
+static const char *end_key(const struct report *report, struct slice topic, int32_t partition,
+                           int32_t id)
+{
+    return (const char *)arena_format(&report->survey->caller.arena, "%.*s %d %d", (int)topic.size,
+                                      topic.data, partition, id)
+        .data;
+}
+
+static json_t *text_of(const struct report *report, struct slice text)
+{
+    return output_name((const char *)arena_copy(&report->survey->caller.arena, text).data);
+}
+
+/* A broker that is down is known only by its replicas. */
+static json_t *broker_row(const struct report *report, int32_t id)
+{
+    const char *key = id_key(report, id);
+
+    if (json_object_get(report->brokers, key) == NULL)
+        json_object_set_new(report->brokers, key,
+                            json_pack("{s:i,s:n,s:n,s:s,s:b,s:i,s:i,s:i,s:i}", "broker", id,
+                                      "address", "rack", "state", "down", "controller",
+                                      id == report->survey->metadata.controller_id, "leaders", 0,
+                                      "replicas", 0, "in_sync", 0, "lag", 0));
+    return json_object_get(report->brokers, key);
+}
+
+static void add_to(json_t *row, const char *key, int64_t amount)
+{
+    json_object_set_new(row, key, json_integer(wrapping_add(number_at(row, key), amount)));
+}
+
+static struct list_offsets_request request_ends(struct survey *survey, int32_t id)
+{
+    struct arena *arena = &survey->caller.arena;
+    struct list_offsets_request request = {
+        ANY_REPLICA,
+        .topics = list_offsets_request_topic_array_create(arena, survey->metadata.topics.count)};
+
+    request.topics.count = 0;
+    VECTOR_EACH(topic, &survey->metadata.topics) {
+        struct list_offsets_request_partition_array held =
+            list_offsets_request_partition_array_create(arena, topic->partitions.count);
+
+        held.count = 0;
+        VECTOR_EACH(partition, &topic->partitions) {
+            if (!ids_contain(&partition->replica_nodes, id))
+                continue;
+            held.items[held.count].partition_index = partition->partition_index;
+            held.items[held.count++].timestamp = OFFSET_LATEST;
+        }
+        if (held.count > 0)
+            request.topics.items[request.topics.count++] =
+                (struct list_offsets_request_topic){topic->name, held};
+    }
+    return request;
+}
+
+static bool find_ends(const struct report *report, const struct metadata_response_broker *broker,
+                      struct error *error)
+{
+    struct caller *caller = &report->survey->caller;
+    struct list_offsets_request request = request_ends(report->survey, broker->node_id);
+    struct list_offsets_response response;
+    union address address;
+
+    if (!address_resolve((const char *)arena_copy(&caller->arena, broker->host).data, broker->port,
+                         &address, error) ||
+        !caller_ask(caller, address, API_LIST_OFFSETS, &request, &response, error))
+        return false;
+    VECTOR_EACH(topic, &response.topics)
+        VECTOR_EACH(answer, &topic->partitions)
+            if (answer->error_code == KAFKA_NONE && answer->offset >= 0)
+                json_object_set_new_nocheck(
+                    report->ends,
+                    end_key(report, topic->name, answer->partition_index, broker->node_id),
+                    json_integer(answer->offset));
+    return true;
+}
+
+static void visit_broker(const struct report *report, const struct metadata_response_broker *broker)
+{
+    json_t *row = broker_row(report, broker->node_id);
+    struct slice address = arena_format(&report->survey->caller.arena, "%.*s:%d",
+                                        (int)broker->host.size, broker->host.data, broker->port);
+    struct error error;
+    bool answered = find_ends(report, broker, &error);
+
+    if (!answered)
+        output_note("broker %d: %s", broker->node_id, error.text);
+    json_object_set_new(row, "address", text_of(report, address));
+    json_object_set_new(row, "rack",
+                        broker->rack.data != NULL ? text_of(report, broker->rack) : json_null());
+    json_object_set_new(
+        row, "state",
+        json_string(!answered ? "unreachable" : broker->is_leaving ? "leaving" : "up"));
+}
+
+/* Brokers are asked one after another, so a follower may seem to be ahead. That is no lag. */
+static json_t *lag_of(const struct report *report, struct slice topic,
+                      const struct metadata_response_partition *partition, int32_t id)
+{
+    int32_t index = partition->partition_index;
+    json_t *own = json_object_get(report->ends, end_key(report, topic, index, id));
+    json_t *goal =
+        json_object_get(report->ends, end_key(report, topic, index, partition->leader_id));
+
+    if (own == NULL || goal == NULL)
+        return json_null();
+    return json_integer(MAX(json_integer_value(goal) - json_integer_value(own), 0));
+}
+
+static json_t *tally_replicas(const struct report *report, struct slice topic,
+                              const struct metadata_response_partition *partition)
+{
+    json_t *lags = json_object();
+
+    VECTOR_EACH(id, &partition->replica_nodes) {
+        json_t *row = broker_row(report, *id), *lag = lag_of(report, topic, partition, *id);
+
+        add_to(row, "leaders", *id == partition->leader_id);
+        add_to(row, "replicas", 1);
+        add_to(row, "in_sync", ids_contain(&partition->isr_nodes, *id));
+        if (json_is_null(lag))
+            json_object_set(row, "lag", lag);
+        else if (!json_is_null(json_object_get(row, "lag")))
+            add_to(row, "lag", json_integer_value(lag));
+        json_object_set_new(lags, id_key(report, *id), lag);
+    }
+    return lags;
+}
+
+static void visit_topic(const struct report *report, const struct metadata_response_topic *topic,
+                        const struct cluster_options *options)
+{
+    bool named = options->topic != NULL && slice_equal(topic->name, slice_of_text(options->topic));
+
+    VECTOR_EACH(partition, &topic->partitions) {
+        json_t *lags = tally_replicas(report, topic->name, partition);
+        bool ails =
+            partition->leader_id < 0 || partition->isr_nodes.count < partition->replica_nodes.count;
+
+        if (options->topic != NULL ? named : options->partitions || ails)
+            json_array_append_new(
+                report->partitions,
+                json_pack("{s:o,s:i,s:o,s:o,s:o,s:O}", "topic", text_of(report, topic->name),
+                          "partition", partition->partition_index, "leader",
+                          output_number(partition->leader_id), "replicas",
+                          ids_to_json(&partition->replica_nodes), "isr",
+                          ids_to_json(&partition->isr_nodes), "lag", lags));
+        json_decref(lags);
+    }
+}
+
+static void print_report(const struct report *report, bool as_json)
+{
+    json_t *brokers = json_array(), *row;
+    const char *key;
+
+    json_object_foreach(report->brokers, key, row)
+        json_array_append(brokers, row);
+    output_sort(brokers, "broker", NULL);
+    output_sort(report->partitions, "topic", "partition");
+
+    json_t *whole = json_pack("{s:o,s:o,s:O}", "cluster_id",
+                              text_of(report, report->survey->metadata.cluster_id), "brokers",
+                              brokers, "partitions", report->partitions);
+
+    if (as_json) {
+        output_json(whole);
+    } else {
+        output_table(brokers, "broker address rack state controller leaders replicas in_sync lag");
+        putchar('\n');
+        if (json_array_size(report->partitions) > 0)
+            output_table(report->partitions, "topic partition leader replicas isr lag");
+        else
+            puts("Every partition has a leader, and all of its replicas in sync.");
+    }
+    json_decref(whole);
+}
+
+bool survey_print(struct survey *survey, const struct cluster_options *options,
+                      struct error *error)
+{
+    struct report report = {survey, json_object(), json_object(), json_array()};
+
+    VECTOR_EACH(broker, &survey->metadata.brokers)
+        visit_broker(&report, broker);
+    VECTOR_EACH(topic, &survey->metadata.topics)
+        visit_topic(&report, topic, options);
+
+    bool ok = options->topic == NULL || json_array_size(report.partitions) > 0 ||
+              error_set(error, "topic \"%s\" does not exist", options->topic);
+
+    if (ok)
+        print_report(&report, options->common.json);
+    json_decref(report.brokers);
+    json_decref(report.ends);
+    json_decref(report.partitions);
+    return ok;
+}
