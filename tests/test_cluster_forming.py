@@ -58,6 +58,15 @@ def test_a_default_factor_that_is_set_holds(form):
     cluster.await_whole(cluster.create("t"), 2)
 
 
+def test_of_brokers_that_race_to_create_a_topic_one_wins(cluster):
+    clients = [broker.connect() for broker in cluster]
+    for number in range(30):
+        for client in clients:
+            client.send("CreateTopics", topics=[{"name": f"t{number}", "configs": []}])
+        errors = sorted(client.receive().topics[0].error for client in clients)
+        assert errors == [Error.NONE, Error.TOPIC_ALREADY_EXISTS, Error.TOPIC_ALREADY_EXISTS]
+
+
 def test_a_single_broker_becomes_the_first_of_a_cluster(form):
     cluster = form(0)
     first = cluster.add().start(etcd_endpoints=None, node_id=None)

@@ -101,8 +101,7 @@ def test_writes_are_refused_below_the_minimum(trio):
 @either_ending
 def test_leadership_passes_on_and_returns(trio, ending):
     cluster = trio(leader_imbalance_check_interval_seconds=1)
-    retried = batch(b"a", producer_id=cluster[1].connect().new_producer_id(), producer_epoch=0,
-                    base_sequence=0)
+    retried = batch(b"a", producer_id=cluster[1].connect().new_producer_id(), epoch=0, sequence=0)
     assert cluster[1].connect().produce("t", retried).base_offset == 0
     getattr(cluster[1], ending)()
     assert ending == "kill" or cluster.partitions("t")[0].leader == 2
@@ -112,6 +111,17 @@ def test_leadership_passes_on_and_returns(trio, ending):
     cluster.await_each("t", lambda partition: partition.leader == 1, "to return to broker 1")
     assert cluster.values("t") == [b"a", b"b"]
     assert_copies_agree(cluster)
+
+
+def test_requests_from_an_old_epoch_are_fenced(trio):
+    cluster = trio()
+    cluster[1].stop()
+    client = cluster.leader("t").connect()
+    assert [client.fetch("t", current_leader_epoch=epoch).error for epoch in range(3)] == [
+        Error.FENCED_LEADER_EPOCH,
+        Error.NONE,
+        Error.UNKNOWN_LEADER_EPOCH,
+    ]
 
 
 def test_an_old_leader_drops_what_was_never_committed(trio):
@@ -166,7 +176,7 @@ def test_a_flipped_bit_is_found_and_repaired(trio, victim):
     cluster.stop()
     path = Partition(cluster[victim].data, "t").files()[1]
     sound = path.read_bytes()
-    offset = damage_batch(path, 3).base_offset
+    offset = damage_batch(path, 3).header.base_offset
     for broker in cluster:
         broker.start()
     cluster[victim].wait_for_log(f"{path.name} is DAMAGED at offset {offset};")
@@ -184,7 +194,7 @@ def test_a_group_survives_its_coordinator(trio):
     group.broker.kill()
     heir = cluster.group("g")
     assert heir.offsets() == {"t": {0: 5}}
-    assert (heir.state(), heir.member_ids()) == ("Stable", {member.id})
+    assert (heir.state, heir.member_ids()) == ("Stable", {member.id})
 
 
 def test_deleted_records_stay_deleted_under_a_new_leader(trio):

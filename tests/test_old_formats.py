@@ -32,7 +32,7 @@ PRODUCER_ID = 7
 
 
 def numbered(sequence):
-    return batch(b"once", producer_id=PRODUCER_ID, producer_epoch=0, base_sequence=sequence)
+    return batch(b"once", producer_id=PRODUCER_ID, epoch=0, sequence=sequence)
 
 
 def fill(broker):
@@ -49,11 +49,12 @@ def fill(broker):
     admin.set(EVERY_BROKER, {"message.max.bytes": 12345})
     admin.set(admin.this_broker, {"log.retention.bytes": 10**9})
     Group(broker, "g").store("t", {0: 9})
-    client.produce("t", numbered(0), 1)
+    assert client.produce("t", numbered(0), 1).error == Error.NONE
 
 
 def check(broker):
     client, admin = broker.connect(), Admin(broker)
+    assert client.produce("t", numbered(0), 1).base_offset == 0
     assert client.topic_names() == {"t", "compacted", "__consumer_offsets"}
     assert (client.offset_at("t", EARLIEST), client.values("t", offset=8)) == (8, VALUES[8:])
     assert (client.values("t", 1), client.values("t", 2)) == ([b"once"], [])

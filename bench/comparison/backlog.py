@@ -23,7 +23,7 @@ def fill(contest: Contest, contender: Contender) -> None:
 def drain(contest: Contest, contender: Contender, shape: Shape) -> Metrics:
     broker = contender.broker
     producing = contest.produce(contender, shape, f"--rate={PRODUCE_RECORDS_PER_SECOND}")
-    alone, _ = contest.measure([*producing, f"--duration={contest.run_seconds // 2}"], None)
+    alone, _ = contest.measure([*producing, f"--duration={contest.run_seconds // 2}"], [])
 
     machine.evict(broker.folder)
     with (

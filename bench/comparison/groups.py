@@ -37,8 +37,8 @@ def metrics_of(alone: Result, beside: Result) -> Metrics:
 def one_round(contest: Contest, contender: Contender, shape: Shape) -> Metrics:
     limits = (f"--rate={RECORDS_PER_SECOND}", "--warm-up=1", f"--duration={RUN_SECONDS}")
     command = contest.produce(contender, shape, *limits)
-    alone, _ = contest.measure(command, None)
-    beside, _ = contest.measure([*command, f"--groups={GROUPS}"], None)
+    alone, _ = contest.measure(command, [])
+    beside, _ = contest.measure([*command, f"--groups={GROUPS}"], [])
     slowest = min(each["produce"]["records_per_s"] for each in (alone, beside))
     if slowest < 0.98 * RECORDS_PER_SECOND or beside["commit"]["requests_per_s"] < 0.98 * GROUPS:
         contest.note(f"{contender.column} fell behind, so its latency grows with the run")

@@ -15,7 +15,7 @@ def run(contest: Contest, shape: Shape) -> Runs:
 
         def one_run(contender: Contender) -> Metrics:
             limits = (f"--rate={rate}", "--warm-up=2", f"--duration={contest.run_seconds}")
-            result, _ = contest.measure(contest.produce(contender, shape, *limits), None)
+            result, _ = contest.measure(contest.produce(contender, shape, *limits), [])
             if result["produce"]["records_per_s"] < 0.98 * rate:
                 contest.note(f"{contender.column} fell behind, so its latency grows with the run")
             return percentiles(result["fetch"]) | {

@@ -92,7 +92,7 @@ void logger_write_limited(enum logger_level level, const char *format, ...)
 
     if (now != counts[level].second) {
         if (counts[level].seen > LIMITED_PER_SECOND)
-            logger_write(level, "%u more %s about clients were not logged",
+            logger_write(level, "%u more %s about clients or partitions were not logged",
                          counts[level].seen - LIMITED_PER_SECOND,
                          level == LOGGER_INFO ? "notes" : "warnings");
         counts[level].second = now;

@@ -140,7 +140,7 @@ void elect(const struct review *review)
 enum kafka_error controller_elect_preferred(const struct roster *roster, const struct topic *topic,
                                             struct partition_state *state)
 {
-    if (state->leader == state->items[0].id)
+    if (state->leader == state->items[0].id && find_alive(roster, state->leader) != NULL)
         return KAFKA_ELECTION_NOT_NEEDED;
     if (!entry_may_take_over(roster, &state->items[0]))
         return KAFKA_PREFERRED_LEADER_NOT_AVAILABLE;
@@ -148,15 +148,21 @@ enum kafka_error controller_elect_preferred(const struct roster *roster, const s
     return KAFKA_NONE;
 }
 
+/* The operator's word ends any patience with brokers that have no lease. */
 enum kafka_error controller_allow_loss(const struct roster *roster, struct partition_state *state)
 {
-    if (state->leader != NO_BROKER)
+    bool has_candidate = false;
+
+    if (find_alive(roster, state->leader) != NULL)
         return KAFKA_ELECTION_NOT_NEEDED;
-    VECTOR_EACH(entry, state) {
-        if (find_alive(roster, entry->id) != NULL) {
-            state->allows_loss = true;
-            return KAFKA_NONE;
-        }
-    }
-    return KAFKA_ELIGIBLE_LEADERS_NOT_AVAILABLE;
+    VECTOR_EACH(entry, state)
+        has_candidate = has_candidate || find_alive(roster, entry->id) != NULL;
+    if (!has_candidate)
+        return KAFKA_ELIGIBLE_LEADERS_NOT_AVAILABLE;
+    VECTOR_EACH(entry, state)
+        if (entry->status == REPLICA_IN_SYNC && find_alive(roster, entry->id) == NULL)
+            partition_drop(state, entry);
+    partition_settle(state);
+    state->allows_loss = true;
+    return KAFKA_NONE;
 }

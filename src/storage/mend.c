@@ -170,7 +170,8 @@ void log_mend(struct log *log, struct log_mend *mend)
                                 segment->damaged_position,
                                 segment->damaged_offset};
     mend->batches.size = fitting_bytes(segment, mend->batches);
-    error_describe(&mending->error, 0, "compaction or deletion has made the replicas' files differ");
+    error_describe(&mending->error, 0,
+                   "compaction or deletion has made the replicas' files differ");
     log->holds++;
     /* On the helper that renames compacted segments, so that the file is still this segment's. */
     storage_start_job(log->volume->storage, HELPER_READS, &mending->job);

@@ -5,6 +5,8 @@ unit_tests = {
   'producers': [storage_dep],
   'sieve': [storage_dep],
   'metadata': [metadata_dep],
+  'leader': [replica_dep],
+  'controller': [controller_dep],
   'group': [group_dep],
   'group_seeds': [group_dep],
   'decompress': [record_dep],

@@ -19,7 +19,7 @@ struct cost {
 
 static bool is_less(struct cost a, struct cost b)
 {
-    return a.racks != b.racks ? a.racks < b.racks
+    return a.racks != b.racks   ? a.racks < b.racks
            : a.topic != b.topic ? a.topic < b.topic
                                 : a.all < b.all;
 }
@@ -42,14 +42,16 @@ static void count_topic(const struct balance *balance, const struct metadata_res
     }
 }
 
-static int64_t count_rack_mates(const struct balance *balance, const struct wire_int32_array *replicas,
-                                const int32_t *except, int place)
+static int64_t count_rack_mates(const struct balance *balance,
+                                const struct wire_int32_array *replicas, const int32_t *except,
+                                int place)
 {
     struct slice rack = broker_at(balance, place)->rack;
     int64_t count = 0;
 
     VECTOR_EACH(id, replicas) {
-        int other = id != except && rack.data != NULL ? survey_find_broker(balance->survey, *id) : -1;
+        int other =
+            id != except && rack.data != NULL ? survey_find_broker(balance->survey, *id) : -1;
 
         count += other >= 0 && slice_equal(broker_at(balance, other)->rack, rack);
     }
@@ -70,7 +72,8 @@ static void shift(const struct balance *balance, int from, int to)
     balance->of_all[to]++;
 }
 
-static bool move_replica(const struct balance *balance, struct wire_int32_array *replicas, int32_t *id)
+static bool move_replica(const struct balance *balance, struct wire_int32_array *replicas,
+                         int32_t *id)
 {
     int from = survey_find_broker(balance->survey, *id), best = -1;
     struct cost least = {0};

@@ -89,8 +89,9 @@ static struct alter_partition_reassignments_request copy_replicas(struct survey 
             arena, topics->items[t].partitions.count);
         for (size_t i = 0; i < copy->partitions.count; i++) {
             const struct metadata_response_partition *found = &topics->items[t].partitions.items[i];
-            struct slice ids = arena_copy(arena, slice_of(found->replica_nodes.items,
-                                                          found->replica_nodes.count * sizeof(int32_t)));
+            struct slice ids =
+                arena_copy(arena, slice_of(found->replica_nodes.items,
+                                           found->replica_nodes.count * sizeof(int32_t)));
 
             copy->partitions.items[i] = (struct alter_partition_reassignments_request_partition){
                 found->partition_index, {(int32_t *)ids.data, found->replica_nodes.count}};
@@ -111,10 +112,10 @@ static void keep_changes(struct alter_partition_reassignments_request_topic *mov
 
         if (memcmp(move.replicas.items, wanted.items, wanted.count * sizeof(int32_t)) == 0)
             continue;
-        json_array_append_new(rows, json_pack("{s:o,s:i,s:o,s:o}", "topic",
-                                              output_bytes(moves->name), "partition",
-                                              move.partition_index, "from",
-                                              ids_to_json(&move.replicas), "to", ids_to_json(&wanted)));
+        json_array_append_new(rows,
+                              json_pack("{s:o,s:i,s:o,s:o}", "topic", output_bytes(moves->name),
+                                        "partition", move.partition_index, "from",
+                                        ids_to_json(&move.replicas), "to", ids_to_json(&wanted)));
         move.replicas = wanted;
         moves->partitions.items[kept++] = move;
     }
@@ -166,8 +167,8 @@ static bool elect_preferred(struct survey *survey, struct error *error)
 {
     struct elect_leaders_response response;
 
-    if (!survey_ask(survey, API_ELECT_LEADERS, &(struct elect_leaders_request){.timeout_ms = WAIT_MS},
-                    &response, error))
+    if (!survey_ask(survey, API_ELECT_LEADERS,
+                    &(struct elect_leaders_request){.timeout_ms = WAIT_MS}, &response, error))
         return false;
     VECTOR_EACH(topic, &response.replica_election_results)
         VECTOR_EACH(result, &topic->partition_result)

@@ -33,7 +33,7 @@ bool ids_contain(const struct wire_int32_array *ids, int32_t id);
 json_t *ids_to_json(const struct wire_int32_array *ids);
 
 MUST_CHECK bool survey_print(struct survey *survey, const struct cluster_options *options,
-                                 struct error *error);
+                             struct error *error);
 MUST_CHECK bool cluster_rebalance(struct survey *survey, const struct cluster_options *options,
                                   struct error *error);
 MUST_CHECK bool cluster_decommission(struct survey *survey, const struct cluster_options *options,

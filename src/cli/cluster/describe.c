@@ -108,9 +108,10 @@ static void visit_broker(const struct report *report, const struct metadata_resp
     json_object_set_new(row, "address", text_of(report, address));
     json_object_set_new(row, "rack",
                         broker->rack.data != NULL ? text_of(report, broker->rack) : json_null());
-    json_object_set_new(
-        row, "state",
-        json_string(!answered ? "unreachable" : broker->is_leaving ? "leaving" : "up"));
+    json_object_set_new(row, "state",
+                        json_string(!answered            ? "unreachable"
+                                    : broker->is_leaving ? "leaving"
+                                                         : "up"));
 }
 
 /* Brokers are asked one after another, so a follower may seem to be ahead. That is no lag. */
@@ -158,13 +159,13 @@ static void visit_topic(const struct report *report, const struct metadata_respo
             partition->leader_id < 0 || partition->isr_nodes.count < partition->replica_nodes.count;
 
         if (options->topic != NULL ? named : options->partitions || ails)
-            json_array_append_new(
-                report->partitions,
-                json_pack("{s:o,s:i,s:o,s:o,s:o,s:O}", "topic", text_of(report, topic->name),
-                          "partition", partition->partition_index, "leader",
-                          output_number(partition->leader_id), "replicas",
-                          ids_to_json(&partition->replica_nodes), "isr",
-                          ids_to_json(&partition->isr_nodes), "lag", lags));
+            json_array_append_new(report->partitions,
+                                  json_pack("{s:o,s:i,s:o,s:o,s:o,s:O}", "topic",
+                                            text_of(report, topic->name), "partition",
+                                            partition->partition_index, "leader",
+                                            output_number(partition->leader_id), "replicas",
+                                            ids_to_json(&partition->replica_nodes), "isr",
+                                            ids_to_json(&partition->isr_nodes), "lag", lags));
         json_decref(lags);
     }
 }
@@ -196,8 +197,7 @@ static void print_report(const struct report *report, bool as_json)
     json_decref(whole);
 }
 
-bool survey_print(struct survey *survey, const struct cluster_options *options,
-                      struct error *error)
+bool survey_print(struct survey *survey, const struct cluster_options *options, struct error *error)
 {
     struct report report = {survey, json_object(), json_object(), json_array()};
 
