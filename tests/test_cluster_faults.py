@@ -94,7 +94,9 @@ def saboteur(tmp_path, cleanup):
     """The clients are built first, since nothing can be fetched from inside the network."""
     Streams.build()
     network = cleanup.enter_context(Network(HOSTS))
-    disks = [cleanup.enter_context(LoopFilesystem(tmp_path / f"disk{h}", 2048 * MIB)) for h in HOSTS]
+    disks = [
+        cleanup.enter_context(LoopFilesystem(tmp_path / f"disk{h}", 2048 * MIB)) for h in HOSTS
+    ]
     etcd = Etcd(tmp_path / "etcd", address_of(SWITCH))
     cleanup.callback(shutil.rmtree, etcd.data)
     cleanup.callback(etcd.kill)
@@ -116,7 +118,9 @@ def assert_replicas_agree(cluster):
     for partition in range(PARTITIONS):
         first, *others = [stored(broker, TOPIC, partition) for broker in cluster]
         assert first
-        assert all(other == first for other in others), f"the copies of partition {partition} differ"
+        assert all(other == first for other in others), (
+            f"the copies of partition {partition} differ"
+        )
 
 
 @needs_root("make network namespaces and mount filesystems")

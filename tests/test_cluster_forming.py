@@ -15,6 +15,7 @@ from support.cli import Tool
 from support.client import Client, one_partition, only_partition
 from support.cluster import wipe
 from support.errors import Error
+from support.etcd import Etcd
 from support.groups import Group
 from support.marks import millrace_only
 from support.waiting import PATIENCE_S, wait_until
@@ -130,7 +131,7 @@ def test_a_restored_etcd_is_noticed_and_loses_no_record(cluster, tmp_path):
     cluster.stop()
     cluster.etcd.kill()
     shutil.rmtree(cluster.etcd.data)
-    cluster.etcd.control("snapshot", "restore", tmp_path / "backup", *cluster.etcd.member)
+    cluster.etcd.control("snapshot", "restore", tmp_path / "backup", *cluster.etcd.identity())
     cluster.etcd.start()
 
     assert "etcd.restored=true" in cluster[2].refusal()
@@ -196,6 +197,23 @@ def test_a_broker_waits_for_etcd_and_uses_any_endpoint(form, etcd):
     etcd.start()
     wait_until(broker.is_ready, "the broker")
     cluster.append(cluster.create("t"), b"a")
+
+
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "hung"])
+def test_the_loss_of_an_etcd_member_changes_no_leader(form, etcd, tmp_path, cleanup, ending):
+    members = [etcd, Etcd(tmp_path / "second"), Etcd(tmp_path / "third")]
+    for member in members:
+        member.members, member.flags = members, []
+        cleanup.callback(member.kill)
+        member.spawn()
+    wait_until(lambda: all(member.is_serving() for member in members), "etcd")
+    cluster = form(etcd_endpoints=",".join(member.url for member in members))
+    before = cluster.await_whole(cluster.create("t", 6))
+    etcd.process.send_signal(ending)
+    client = cluster[2].connect()
+    wait_until(lambda: client.try_create("u").error == Error.TOPIC_ALREADY_EXISTS, "another member")
+    cluster.await_whole("u")
+    assert cluster.partitions("t") == before
 
 
 def test_etcd_may_demand_tls_and_a_password(form, etcd):

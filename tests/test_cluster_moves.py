@@ -108,7 +108,9 @@ def test_the_command_shows_brokers_and_lag(form):
     cluster[3].stop()
     append_values(cluster[1].connect(), "t", 5, 100 * KIB)
     shown = tool(cluster).json()
-    assert columns(shown["brokers"], "broker", "state", "leaders", "replicas", "in_sync", "lag") == [
+    assert columns(
+        shown["brokers"], "broker", "state", "leaders", "replicas", "in_sync", "lag"
+    ) == [
         (1, "up", 1, 1, 1, 0),
         (2, "up", 0, 1, 1, 0),
         (3, "down", 0, 1, 0, None),

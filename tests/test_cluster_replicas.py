@@ -38,7 +38,9 @@ def await_in_sync(cluster, ids):
 def own_offset(broker, which=LATEST):
     with broker.connect() as client:
         topics = one_partition("t", timestamp=which)
-        return only_partition(client.call("ListOffsets", replica_id=ANY_REPLICA, topics=topics)).offset
+        return only_partition(
+            client.call("ListOffsets", replica_id=ANY_REPLICA, topics=topics)
+        ).offset
 
 
 def assert_copies_agree(cluster):

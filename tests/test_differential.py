@@ -37,6 +37,9 @@ REACHED = {
     "INVALID_REPLICA_ASSIGNMENT INVALID_TOPIC_EXCEPTION TOPIC_ALREADY_EXISTS",
     "CreatePartitions": "INVALID_PARTITIONS INVALID_REPLICA_ASSIGNMENT INVALID_REQUEST",
     "DeleteTopics": "INVALID_REQUEST UNKNOWN_TOPIC_ID UNKNOWN_TOPIC_OR_PARTITION",
+    "AlterPartitionReassignments": "INVALID_REPLICA_ASSIGNMENT NO_REASSIGNMENT_IN_PROGRESS",
+    "ElectLeaders": "ELECTION_NOT_NEEDED UNKNOWN_TOPIC_OR_PARTITION",
+    "UnregisterBroker": "BROKER_ID_NOT_REGISTERED",
     "AlterConfigs": "INVALID_CONFIG INVALID_REQUEST UNKNOWN_TOPIC_OR_PARTITION",
     "IncrementalAlterConfigs": "INVALID_CONFIG INVALID_REQUEST UNKNOWN_TOPIC_OR_PARTITION",
     "JoinGroup": "FENCED_INSTANCE_ID GROUP_MAX_SIZE_REACHED INCONSISTENT_GROUP_PROTOCOL "
@@ -107,7 +110,7 @@ def test_every_version_of_every_served_api_is_compared(tally):
 
 @full
 def test_the_requests_reach_successes_and_the_errors_that_matter(tally):
-    wanted = {(api, Error.NONE) for api in tally.shared}
+    wanted = {(api, Error.NONE) for api in tally.shared if api != "UnregisterBroker"}
     wanted |= {(api, Error[name]) for api, names in REACHED.items() for name in names.split()}
     assert {(api, error) for api, error in wanted if error not in tally.agreed[api]} == set()
     assert tally.parted < tally.episodes / 2

@@ -11,12 +11,17 @@ struct elect_leaders {
     enum repeat *repeats;
 };
 
-static bool may_need_election(const struct elect_leaders *elect,
-                              const struct partition_state *state)
+static bool may_need_election(struct request *request, const struct partition_state *state)
 {
-    return state != NULL &&
-           (elect->in.election_type == ELECTION_UNCLEAN ? state->leader == NO_BROKER
-                                                        : state->leader != state->items[0].id);
+    const struct elect_leaders *elect = request_state(request);
+
+    if (state == NULL)
+        return false;
+
+    const struct cluster_member *leader = roster_find(request->shard->image->roster, state->leader);
+
+    return leader == NULL || !leader->alive ||
+           (elect->in.election_type == ELECTION_PREFERRED && leader->id != state->items[0].id);
 }
 
 /* Returns how many there are, and fills them in if there is an array. */
@@ -29,7 +34,7 @@ static size_t list_all(struct request *request, struct topic_change *changes)
         const struct topic *topic = image->by_name[t];
 
         for (int32_t i = 0; i < topic->partition_count; i++) {
-            if (!may_need_election(request_state(request), topic->partitions[i].state))
+            if (!may_need_election(request, topic->partitions[i].state))
                 continue;
             if (changes != NULL)
                 changes[count] =

@@ -167,7 +167,9 @@ class Cluster:
     def elect(self, topic, unclean=False, version=None):
         with self.running()[0].connect() as client:
             topics = [{"name": topic, "partitions": [0]}]
-            return only_partition(client.call("ElectLeaders", version, unclean=unclean, topics=topics))
+            return only_partition(
+                client.call("ElectLeaders", version, unclean=unclean, topics=topics)
+            )
 
 
 def show_log(broker):

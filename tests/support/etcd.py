@@ -1,4 +1,4 @@
-"""Runs a one-member etcd as a child process."""
+"""Runs a member of etcd, by default the only one, as a child process."""
 
 import json
 import os
@@ -15,27 +15,36 @@ class Etcd:
         self.folder = folder
         self.data = folder / "data"
         self.url = f"http://{host}:{free_port()}"
-        self.flags = []
+        self.peer_url = f"http://127.0.0.1:{free_port()}"
+        self.members = [self]
+        self.flags = ["--heartbeat-interval=10", "--election-timeout=100"]
         self.client_flags = []
         self.process = None
-        peer = f"http://127.0.0.1:{free_port()}"
-        self.member = [f"--initial-advertise-peer-urls={peer}", f"--initial-cluster=default={peer}"]
-        self.member += [f"--data-dir={self.data}"]
-        self.flags += [f"--listen-peer-urls={peer}", "--heartbeat-interval=10"]
-        self.flags += ["--election-timeout=100"]
+
+    def identity(self):
+        """The flags that a restore needs too."""
+        members = ",".join(f"{each.folder.name}={each.peer_url}" for each in self.members)
+        flags = [f"--name={self.folder.name}", f"--data-dir={self.data}"]
+        return [
+            *flags,
+            f"--initial-advertise-peer-urls={self.peer_url}",
+            f"--initial-cluster={members}",
+        ]
+
+    def spawn(self):
+        urls = [f"--{use}-client-urls={self.url}" for use in ("listen", "advertise")]
+        command = ["etcd", *self.identity(), f"--listen-peer-urls={self.peer_url}", *urls]
+        with (self.folder / "log").open("wb") as log:
+            self.process = subprocess.Popen([*command, *self.flags], stdout=log, stderr=log)
+
+    def is_serving(self):
+        log = (self.folder / "log").read_text()
+        assert self.process.poll() is None, log
+        return "ready to serve client requests" in log
 
     def start(self):
-        urls = [f"--{use}-client-urls={self.url}" for use in ("listen", "advertise")]
-        path = self.folder / "etcd.log"
-        with path.open("wb") as log:
-            command = ["etcd", *self.member, *urls, *self.flags]
-            self.process = subprocess.Popen(command, stdout=log, stderr=log)
-
-        def is_serving():
-            assert self.process.poll() is None, path.read_text()
-            return "client requests on" in path.read_text()
-
-        wait_until(is_serving, "etcd")
+        self.spawn()
+        wait_until(self.is_serving, "etcd")
         return self
 
     def kill(self):

@@ -35,7 +35,9 @@ class Network:
                 undo.callback(run, "ip", "netns", "delete", self.namespace(host))
             self.ip(SWITCH, "link add eth0 type bridge")
             for host in self.hosts:
-                self.ip(SWITCH, f"link add port{host} type veth peer eth0 netns {self.namespace(host)}")
+                self.ip(
+                    SWITCH, f"link add port{host} type veth peer eth0 netns {self.namespace(host)}"
+                )
                 self.ip(SWITCH, f"link set port{host} master eth0 up")
             for host in [SWITCH, *self.hosts]:
                 self.ip(host, f"address add {address_of(host)}/24 dev eth0")

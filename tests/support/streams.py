@@ -11,8 +11,11 @@ from .waiting import PATIENCE_S, wait_until
 # So that a broker that has gone silent holds a client up for less than a round lasts.
 IMPATIENT = (
     ["request.timeout.ms=2000", "socket.connection.setup.timeout.ms=1000"],
-    ["socket.timeout.ms=2000", "socket.connection.setup.timeout.ms=1000",
-     "reconnect.backoff.max.ms=500"],
+    [
+        "socket.timeout.ms=2000",
+        "socket.connection.setup.timeout.ms=1000",
+        "reconnect.backoff.max.ms=500",
+    ],
 )
 
 

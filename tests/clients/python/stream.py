@@ -21,7 +21,9 @@ def report(event, error, message):
 def main(address, topic, partitions, writer, *changes):
     settings = {"bootstrap.servers": address} | dict(change.split("=", 1) for change in changes)
     producer = Producer(settings | {"enable.idempotence": True})
-    consumer = Consumer(settings | {"group.id": f"stream-{writer}", "auto.offset.reset": "earliest"})
+    consumer = Consumer(
+        settings | {"group.id": f"stream-{writer}", "auto.offset.reset": "earliest"}
+    )
     consumer.subscribe([topic])
     for number in itertools.count(int(partitions)):
         serial, partition = divmod(number, int(partitions))

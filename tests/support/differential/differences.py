@@ -152,7 +152,6 @@ RECORDS = {
     "Time of a retry": lambda m: (
         m.case == "in sequence" and m.field.endswith("log_append_time") and m.ours == -1
     ),
-    "Fetch sessions": lambda m: m.field == "session_id" and m.ours == 0,
     "Fetch budget": is_shorter_fetch,
     "No aborted transactions": lambda m: (
         m.field.endswith("aborted") and not m.ours and not m.theirs

@@ -71,6 +71,8 @@ class Normaliser:
             return self.alias(f"id of {entry.name}", value)
         if name == "producer_id" and hasattr(entry, "error"):
             return value if value < 0 else "an id"
+        if name == "session_id":
+            return value and "an id"
         if name == "message":
             # Any words may explain an error, but some clients take words alone for one.
             failed = getattr(entry, "error", True)

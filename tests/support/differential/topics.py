@@ -20,6 +20,8 @@ class Topics(Episode):
         "delete_topics": 3,
         "metadata": 5,
         "list_reassignments": 1,
+        "reassign": 2,
+        "elect_leaders": 2,
         "use": 2,
         "create_by_asking": 0.3,
     }
@@ -140,6 +142,22 @@ class Topics(Episode):
         topics = [{"name": name, "partitions": [0, 9]} for name in self.some_names()]
         self.call("ListPartitionReassignments", topics=self.mostly(topics, None, odds=0.3))
 
+    def distinct_names(self):
+        return list(dict.fromkeys(self.some_names()))
+
+    def reassign(self):
+        def moves():
+            indexes = self.choice([[0], [0, 1], [9], [-1]])
+            replicas = [self.mostly([NODE], None, *ODD_REPLICAS, odds=0.6) for _ in indexes]
+            return [{"index": i, "replicas": r} for i, r in zip(indexes, replicas, strict=True)]
+
+        topics = [{"name": name, "partitions": moves()} for name in self.distinct_names()]
+        self.call("AlterPartitionReassignments", topics=topics)
+
+    def elect_leaders(self):
+        topics = [{"name": name, "partitions": [0, 9]} for name in self.distinct_names()]
+        self.call("ElectLeaders", unclean=self.randint(0, 1), topics=topics)
+
 
 class Cluster(Episode):
     STEPS: ClassVar = {
@@ -147,6 +165,7 @@ class Cluster(Episode):
         "find_coordinator": 1,
         "init_producer_id": 1,
         "describe_cluster": 1,
+        "unregister_broker": 0.3,
     }
 
     def begin(self):
@@ -172,6 +191,10 @@ class Cluster(Episode):
             producer_id=producer_id,
             epoch=epoch,
         )
+
+    def unregister_broker(self):
+        """Not the one that there is, which Kafka would forget at once."""
+        self.call("UnregisterBroker", broker_id=self.choice([2, -1]))
 
     def describe_cluster(self):
         endpoint_type = self.mostly(1, 0, 2, 3, odds=0.5)
