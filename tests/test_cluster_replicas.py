@@ -142,6 +142,32 @@ def test_an_old_leader_drops_what_was_never_committed(trio):
     assert_copies_agree(cluster)
 
 
+def test_a_truncated_replica_expects_each_producers_first_lost_batch(trio):
+    cluster = trio({"segment.bytes": KIB}, broker_session_timeout_ms=4000)
+    producer_id = cluster[1].connect().new_producer_id()
+
+    def send(sequence, **fields):
+        records = batch(bytes(300), producer_id=producer_id, epoch=0, sequence=sequence)
+        return cluster[1].connect().produce("t", records, **fields).error
+
+    assert [send(0), send(1)] == [Error.NONE] * 2
+    cluster[2].kill()
+    cluster[3].kill()
+    assert {send(sequence, acks=1) for sequence in range(2, 10)} == {Error.NONE}
+    assert send(2, timeout_ms=50) == Error.REQUEST_TIMED_OUT
+    cluster[1].kill()
+    cluster[2].start()
+    cluster[3].start()
+    wait_until(lambda: cluster.produce("t", b"other").error == Error.NONE, "a new leader")
+    cluster[1].start()
+    cluster.await_whole("t")
+    cluster.elect("t")
+    wait_until(lambda: send(5) != Error.NOT_LEADER_OR_FOLLOWER, "broker 1 to lead again")
+    assert send(5) == Error.OUT_OF_ORDER_SEQUENCE_NUMBER
+    assert [send(1), send(2)] == [Error.DUPLICATE_SEQUENCE_NUMBER, Error.NONE]
+    assert len(cluster.values("t")) == 4
+
+
 def test_a_stale_replica_leads_only_when_told_to(trio):
     cluster = trio()
     cluster.append("t", b"a")

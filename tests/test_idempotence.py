@@ -45,6 +45,23 @@ def test_each_of_the_last_five_batches_may_be_sent_again(client, topic, producer
     assert client.offset_at(topic, LATEST) == 14
 
 
+@millrace_only
+@either_ending
+def test_an_older_retry_is_told_that_it_is_stored(launch, ending):
+    """Java sends one after a change of leader, and on OUT_OF_ORDER repeats it until it expires."""
+    broker = launch()
+    producer = Producer(broker.connect(), broker.connect().create("t"))
+    producer.client.append("t", b"so that a producer may begin anywhere")
+    for sequence in range(LAST_SEQUENCE - 3, LAST_SEQUENCE + 16, 2):
+        assert producer.send(sequence % 2**31, count=2) != OUT_OF_ORDER
+    producer.client = broker.restart(ending)
+    for sequence in LAST_SEQUENCE - 3, LAST_SEQUENCE - 1, 4:
+        assert producer.send(sequence, count=2) == Error.DUPLICATE_SEQUENCE_NUMBER
+    assert producer.send(LAST_SEQUENCE - 5, count=2) == OUT_OF_ORDER
+    assert producer.send(4, count=3) == OUT_OF_ORDER
+    assert producer.client.offset_at("t", LATEST) == 21
+
+
 def test_a_retry_right_behind_its_original_is_stored_once(broker, client, topic, producer):
     connections = [client, client, broker.connect()]
     for sequence in range(20):

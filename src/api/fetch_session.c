@@ -195,7 +195,7 @@ static void drop(struct fetch_session *session, struct entry *entry)
     TAILQ_REMOVE(&session->awake, entry, link);
     session->awake_count--;
     session->shard->session_partitions -= !session->is_follower;
-    CHECK(session->entries != NULL);
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see that a deletion moves the head
     HASH_DEL(session->entries, entry);
     free(entry);
 }
@@ -203,9 +203,12 @@ static void drop(struct fetch_session *session, struct entry *entry)
 void fetch_session_close(void *argument)
 {
     struct fetch_session *session = argument;
+    struct entry *entry, *next;
 
-    while (session != NULL && session->entries != NULL)
-        drop(session, session->entries);
+    if (session == NULL)
+        return;
+    HASH_ITER(hh, session->entries, entry, next)
+        drop(session, entry);
     free(session);
 }
 

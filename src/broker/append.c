@@ -48,6 +48,9 @@ static bool try_finish(struct partition *partition, struct partition_append *app
 
     if (log_is_offline(partition->log))
         finish_offline(partition->shard, append);
+    else if (append->result.status == APPEND_OLD_DUPLICATE && append->result.end_offset <= goal)
+        finish(partition->shard, append, KAFKA_DUPLICATE_SEQUENCE_NUMBER,
+               "the batch is already stored, which clients take for success");
     else if (append->result.end_offset <= goal)
         finish(partition->shard, append, KAFKA_NONE, NULL);
     else if (!append->leader_only && partition_is_below_minimum(partition->state))

@@ -29,6 +29,7 @@ void following_enqueue(struct partition *partition, struct partition_list *queue
 {
     struct following *following = &partition->following;
 
+    CHECK(following->fetcher != NULL);
     if (following->queue != NULL)
         TAILQ_REMOVE(following->queue, partition, following.link);
     if (queue != NULL)

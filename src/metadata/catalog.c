@@ -114,7 +114,7 @@ void catalog_forget_news(struct catalog *catalog)
 
 static void drop_tombstone(struct catalog *catalog, struct known_tombstone *known)
 {
-    CHECK(catalog->tombstones != NULL);
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see that a deletion moves the head
     HASH_DEL(catalog->tombstones, known);
     arena_free(&known->arena);
     free(known);
@@ -148,6 +148,7 @@ const struct tombstone *catalog_note_tombstone(struct catalog *catalog,
 void catalog_free(struct catalog *catalog)
 {
     struct catalog_entry *entry = catalog->entries, *next;
+    struct known_tombstone *tombstone, *next_tombstone;
 
     HASH_CLEAR(hh, catalog->entries);
     for (; entry != NULL; entry = next) {
@@ -155,8 +156,8 @@ void catalog_free(struct catalog *catalog)
         free((void *)entry->stored.value.data);
         free(entry);
     }
-    while (catalog->tombstones != NULL)
-        drop_tombstone(catalog, catalog->tombstones);
+    HASH_ITER(hh, catalog->tombstones, tombstone, next_tombstone)
+        drop_tombstone(catalog, tombstone);
     VECTOR_FREE(&catalog->changed);
     VECTOR_FREE(&catalog->members);
     VECTOR_FREE(&catalog->touched_topics);

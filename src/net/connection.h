@@ -26,7 +26,6 @@ struct connection {
     struct stream *stream;
     size_t listener;
     void *attachment;
-    bool trusted;
     struct message handed_over;
     TAILQ_ENTRY(connection) link;
     struct task advance;
@@ -35,6 +34,7 @@ struct connection {
     struct stream_receive receive;
     bool receiving;
     bool input_ended;
+    bool trusted;
     TAILQ_ENTRY(connection) arriving_link;
     TAILQ_ENTRY(connection) starved_link;
     bool starved; /* waiting for room in a budget */
@@ -61,6 +61,8 @@ struct connection {
 };
 
 struct server {
+    /* Other shards read it, so it shares its cache line only with what never changes. */
+    _Alignas(64) atomic_int_least64_t connection_count;
     struct server_options options;
     struct loop *loop;
     TAILQ_HEAD(connection_list, connection) connections;
@@ -75,7 +77,6 @@ struct server {
     struct timer tick;
     struct task *stopped;
     int64_t stopping_ms;
-    _Alignas(64) atomic_int_least64_t connection_count;
 };
 
 /* server.c */

@@ -129,9 +129,9 @@ struct log {
     struct log_bounds bounds;
     int64_t stored_high_watermark;
     struct truncation truncation;
-    bool incomplete;
     int64_t damaged_segments; /* those that have a damaged_offset */
-    bool in_checkpoints;      /* it has had a record */
+    bool incomplete;
+    bool in_checkpoints; /* it has had a record */
     bool folder_exists;
     byte_vector damaged_state; /* what start-up found, kept as it is while the log is offline */
 

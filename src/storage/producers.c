@@ -1,7 +1,12 @@
 #include "producers.h"
 
-/* A client has at most this many requests in flight, so it retries nothing older. */
+/*
+ * A client has at most this many requests in flight to a broker. Java may still retry an older one:
+ * while a reply from the old leader is missing, it goes on sending to the new.
+ */
 enum { BATCHES_KEPT = 5 };
+/* A checkpoint has the batch count and the run's length in one field. */
+enum { COUNT_BITS = 3, RUN_MAX = INT32_MAX >> COUNT_BITS };
 enum {
     FEWEST_SLOT_BITS = 2,
     AGE_SAMPLES = 1024,
@@ -20,8 +25,9 @@ struct kept_batch {
 struct producer {
     int64_t id;
     int64_t last_append_ms;
-    int32_t epoch;
-    int32_t batch_count;
+    int16_t epoch;
+    int16_t batch_count;
+    int32_t run_length; /* so many sequences before the next one are known to be in the log */
     struct kept_batch batches[BATCHES_KEPT]; /* newest first */
 };
 
@@ -167,6 +173,21 @@ static int32_t next_sequence(const struct producer *producer)
     return sequence_after(sequence_after(last->base_sequence, last->last_offset_delta), 1);
 }
 
+static int32_t distance(int32_t from_sequence, int32_t to_sequence)
+{
+    return (int32_t)(((uint32_t)to_sequence - (uint32_t)from_sequence) & INT32_MAX);
+}
+
+/* Being behind is not enough: a producer that was first seen in mid-sequence may have a hole. */
+static bool is_old_retry(const struct producer *producer, const struct batch_header *batch)
+{
+    int32_t behind = distance(batch->base_sequence, next_sequence(producer));
+    int32_t kept = distance(producer->batches[producer->batch_count - 1].base_sequence,
+                            next_sequence(producer));
+
+    return behind <= producer->run_length && behind - kept > batch->last_offset_delta;
+}
+
 static enum append_status judge(const struct producer *producer, const struct batch_header *batch)
 {
     int32_t expected = 0;
@@ -188,12 +209,15 @@ struct append producers_check(const struct producers *producers, const struct ba
 
     const struct producer *producer = find(producers, batch->producer_id);
 
-    if (producer != NULL && producer->epoch == batch->producer_epoch)
-        for (const struct kept_batch *kept = producer->batches;
-             kept < producer->batches + producer->batch_count; kept++)
-            if (kept->base_sequence == batch->base_sequence &&
-                kept->last_offset_delta == batch->last_offset_delta)
-                return outcome(APPEND_DUPLICATE, *kept);
+    if (producer == NULL || producer->epoch != batch->producer_epoch)
+        return outcome(judge(producer, batch), keep(batch));
+    for (const struct kept_batch *kept = producer->batches;
+         kept < producer->batches + producer->batch_count; kept++)
+        if (kept->base_sequence == batch->base_sequence &&
+            kept->last_offset_delta == batch->last_offset_delta)
+            return outcome(APPEND_DUPLICATE, *kept);
+    if (is_old_retry(producer, batch))
+        return (struct append){APPEND_OLD_DUPLICATE, -1, batch->base_offset, -1};
     return outcome(judge(producer, batch), keep(batch));
 }
 
@@ -206,24 +230,46 @@ void producers_add(struct producers *producers, const struct batch_header *batch
 
     if (producer->epoch != batch->producer_epoch)
         producer->batch_count = 0;
+    if (producer->batch_count == 0 || batch->base_sequence != next_sequence(producer))
+        producer->run_length = 0;
+    producer->run_length =
+        (int32_t)clamp((int64_t)producer->run_length + batch->last_offset_delta + 1, 0, RUN_MAX);
     producer->epoch = batch->producer_epoch;
     producer->last_append_ms = now_ms;
-    producer->batch_count = MIN(producer->batch_count + 1, BATCHES_KEPT);
+    producer->batch_count = (int16_t)MIN(producer->batch_count + 1, BATCHES_KEPT);
     memmove(producer->batches + 1, producer->batches,
             (BATCHES_KEPT - 1) * sizeof(struct kept_batch));
     producer->batches[0] = keep(batch);
 }
 
-void producers_truncate(struct producers *producers, int64_t end_offset)
+void producers_add_if_first(struct producers *firsts, const struct batch_header *batch)
 {
-    VECTOR_EACH(producer, &producers->all) {
-        struct kept_batch *batches = producer->batches;
+    if (find(firsts, batch->producer_id) == NULL)
+        producers_add(firsts, batch, 0);
+}
 
-        while (producer->batch_count > 1 && batches[0].base_offset >= end_offset)
-            memmove(batches, batches + 1, (size_t)--producer->batch_count * sizeof(*batches));
-        /* A batch of no records matches no retry, and keeps the place in the sequence. */
-        if (batches[0].base_offset >= end_offset)
-            batches[0] = (struct kept_batch){-1, -1, batches[0].base_sequence, -1};
+static void take_back(struct producer *producer, const struct producer *first)
+{
+    struct kept_batch *batches = producer->batches, cut = first->batches[0];
+    int32_t removed = distance(cut.base_sequence, next_sequence(producer));
+
+    producer->run_length =
+        producer->epoch == first->epoch ? MAX(producer->run_length - removed, 0) : 0;
+    producer->epoch = first->epoch;
+    while (producer->batch_count > 1 && batches[0].base_offset >= cut.base_offset)
+        memmove(batches, batches + 1, (size_t)--producer->batch_count * sizeof(*batches));
+    /* A batch of no records matches no retry, and keeps the place in the sequence. */
+    if (batches[0].base_offset >= cut.base_offset || batches[0].base_offset < 0)
+        batches[0] = (struct kept_batch){-1, -1, cut.base_sequence, -1};
+}
+
+void producers_truncate(struct producers *producers, const struct producers *firsts)
+{
+    VECTOR_EACH(first, &firsts->all) {
+        struct producer *producer = find(producers, first->id);
+
+        if (producer != NULL)
+            take_back(producer, first);
     }
 }
 
@@ -271,7 +317,7 @@ static void pack_producer(const struct producer *producer, byte_vector *out)
     store_i64(at, producer->id);
     store_i64(at + 8, producer->last_append_ms);
     store_i32(at + 16, producer->epoch);
-    store_i32(at + 20, producer->batch_count);
+    store_i32(at + 20, producer->run_length << COUNT_BITS | producer->batch_count);
     at += PRODUCER_HEADER_BYTES;
     for (int32_t i = 0; i < producer->batch_count; i++, at += KEPT_BATCH_BYTES) {
         store_i64(at, producer->batches[i].base_offset);
@@ -294,8 +340,12 @@ void producers_unpack(struct producers *producers, struct unpacker *in)
         struct producer *producer = find_or_add(producers, unpack_i64(in));
 
         producer->last_append_ms = unpack_i64(in);
-        producer->epoch = unpack_i32(in);
-        producer->batch_count = (int32_t)clamp(unpack_i32(in), 1, BATCHES_KEPT);
+        producer->epoch = (int16_t)unpack_i32(in);
+
+        int32_t counts = unpack_i32(in) & INT32_MAX;
+
+        producer->run_length = counts >> COUNT_BITS;
+        producer->batch_count = (int16_t)clamp(counts % (1 << COUNT_BITS), 1, BATCHES_KEPT);
         for (struct kept_batch *kept = producer->batches;
              kept < producer->batches + producer->batch_count; kept++) {
             kept->base_offset = unpack_i64(in);

@@ -32,8 +32,11 @@ void producer_pool_expire(struct producer_pool *pool, int64_t before_ms);
 /* Judges a batch that already has its offsets. The append's offsets are the ones to answer with. */
 struct append producers_check(const struct producers *producers, const struct batch_header *batch);
 void producers_add(struct producers *producers, const struct batch_header *batch, int64_t now_ms);
-/* Takes back the batches from an offset on, so that each producer's next is the first of them. */
-void producers_truncate(struct producers *producers, int64_t end_offset);
+/* Gathers each producer's first batch in a log's end, which may go back past those that are kept.
+ */
+void producers_add_if_first(struct producers *firsts, const struct batch_header *batch);
+/* Takes back that end, so that each of those batches is its producer's next. */
+void producers_truncate(struct producers *producers, const struct producers *firsts);
 void producers_clear(struct producers *producers);
 
 /* A snapshot for another thread, which may only ask it producers_need, and then free it. */

@@ -16,7 +16,10 @@ struct truncation_job {
     struct log *log;
     struct truncation truncation;
     struct segment_view view;
-    struct summary summary; /* of the new last segment */
+    struct summary summary;          /* of the new last segment */
+    VECTOR(struct summary) affected; /* that segment as it is now, and those after it */
+    struct producer_pool pool;
+    struct producers firsts;
     bool keep_records;
     bool succeeded;
     struct error error;
@@ -91,6 +94,9 @@ static void end_job(struct truncation_job *job)
     job->log->volume->storage->in_flight--;
     log_release(job->log);
     segment_view_free(&job->view);
+    VECTOR_FREE(&job->affected);
+    if (job->firsts.pool != NULL)
+        producers_clear(&job->firsts);
     free(job);
 }
 
@@ -117,24 +123,51 @@ static void forget_everything(struct log *log)
     end_with(log, summary_empty(log->start_offset, log->config->index_interval_bytes));
 }
 
-static void forget_end(struct log *log, struct summary summary)
+static void forget_end(struct log *log, struct summary summary, const struct producers *firsts)
 {
     while (log_active(log)->summary.base_offset > summary.base_offset) {
         VECTOR_PUSH(&log->truncation.removed_bases, log_active(log)->summary.base_offset);
         log_drop_last_segment(log);
     }
     log_drop_last_segment(log);
-    producers_truncate(&log->producers, summary.end_offset);
+    producers_truncate(&log->producers, firsts);
     epochs_keep(&log->epochs, 0, summary.end_offset);
     end_with(log, summary);
+}
+
+static bool gather_firsts(struct truncation_job *job, struct disk *disk,
+                          const struct summary *segment)
+{
+    int64_t size = segment->size_bytes;
+    int64_t position =
+        segment->base_offset == job->summary.base_offset ? job->summary.size_bytes : 0;
+    struct batch_header batch;
+
+    if (position == size)
+        return true;
+
+    struct path path = segment_path(job->log->path, segment->base_offset, "log");
+    struct window window = {disk, disk->open(disk, path.text, DISK_DIRECT), size, size, NULL, MIB};
+
+    if (window.file < 0)
+        return false;
+    for (; window_batch_header(&window, position, &batch); position += batch.size_bytes)
+        producers_add_if_first(&job->firsts, &batch);
+    window_free(&window);
+    disk->close(disk, window.file);
+    return position == size;
 }
 
 static void measure(struct job *base, struct loop *loop)
 {
     struct truncation_job *job = CONTAINER_OF(base, struct truncation_job, job);
+    struct disk *disk = loop_io(loop)->disk;
 
-    job->succeeded = lookup_summary_before(&job->view, loop_io(loop)->disk, job->truncation.offset,
-                                           &job->summary) == READ_OK;
+    job->firsts.pool = &job->pool;
+    job->succeeded =
+        lookup_summary_before(&job->view, disk, job->truncation.offset, &job->summary) == READ_OK;
+    VECTOR_EACH(segment, &job->affected)
+        job->succeeded = job->succeeded && gather_firsts(job, disk, segment);
 }
 
 static void on_measured(struct job *base)
@@ -147,7 +180,7 @@ static void on_measured(struct job *base)
     else if (log->removal == NULL && job->summary.end_offset < log->start_offset)
         give_up(log, "it starts later");
     else if (log->removal == NULL)
-        forget_end(log, job->summary);
+        forget_end(log, job->summary, &job->firsts);
     end_job(job);
 }
 
@@ -160,10 +193,15 @@ static void start_measuring(struct log *log)
     } else if (summary_is_cleaned(&segment->summary)) {
         give_up(log, "it has been compacted past there");
     } else {
+        struct truncation_job job = {{measure, on_measured},
+                                     .view = segment_view_of(segment, INT64_MAX)};
+
+        producer_pool_init(&job.pool, INT64_MAX, log->producers.pool->hash_seed);
+        VECTOR_EACH(each, &log->segments)
+            if ((*each)->summary.base_offset >= segment->summary.base_offset)
+                VECTOR_PUSH(&job.affected, (*each)->summary);
         log->truncation.step = TRUNCATION_MEASURING;
-        start_job(log, HELPER_READS,
-                  (struct truncation_job){{measure, on_measured},
-                                          .view = segment_view_of(segment, INT64_MAX)});
+        start_job(log, HELPER_READS, job);
     }
 }
 

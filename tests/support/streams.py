@@ -2,7 +2,7 @@
 
 import subprocess
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 
 from .ledger import Entry, Ledger
 from .programs import QUICK_JVM, SOURCES, build_java, build_python
@@ -28,6 +28,7 @@ class Streams:
         self.partitions = range(partitions)
         self.ledger = Ledger([(topic, index) for index in self.partitions])
         self.counts = Counter()
+        self.acknowledged = defaultdict(set)  # an old retry is answered without an offset
         self.failures = []
         self.lock = threading.Lock()
         self.commands = [
@@ -66,7 +67,10 @@ class Streams:
                     self.failures.append(line)
                 elif line.endswith("\n"):
                     partition, offset, *entry = map(int, words)
-                    self.ledger.promise((self.topic, partition), offset, [Entry(*entry)])
+                    if offset >= 0:
+                        self.ledger.promise((self.topic, partition), offset, [Entry(*entry)])
+                    if event == "stored":
+                        self.acknowledged[self.topic, partition].add(Entry(*entry))
                     self.counts[event, client, partition] += 1
 
     def await_progress(self, events=("stored", "read")):
@@ -91,6 +95,6 @@ class Streams:
             listener.join()
         assert self.failures == []
         assert self.ledger.audit(self.cluster) == []
-        acknowledged = sum(count for key, count in self.counts.items() if key[0] == "stored")
-        assert sum(map(len, self.ledger.stored.values())) == acknowledged
-        return acknowledged
+        for partition, entries in self.ledger.stored.items():
+            assert set(entries) ^ self.acknowledged[partition] == set()
+        return sum(map(len, self.acknowledged.values()))

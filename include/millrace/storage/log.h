@@ -88,7 +88,8 @@ enum log_room log_room(struct log *log);
 
 enum append_status {
     APPEND_NEW,
-    APPEND_DUPLICATE, /* a retry; the offsets are those of the original */
+    APPEND_DUPLICATE,     /* a retry; the offsets are those of the original */
+    APPEND_OLD_DUPLICATE, /* one whose original is known only to lie below the end offset */
     APPEND_OUT_OF_SEQUENCE,
     APPEND_OLD_EPOCH,
 };

@@ -106,13 +106,12 @@ static void poll_end(void *argument)
     struct world *world = end->world;
 
     end->is_polling = false;
-    if (end->is_shut_down)
-        deliver(end);
-    else if (world_is_cut(world, end->other->place, end->place))
+    if (!end->is_shut_down && world_is_cut(world, end->other->place, end->place))
         poll_at(end, world->now_ns + RETRY_NS);
-    else if (end->inbound.count > 0 && end->inbound.items[0].due_ns > world->now_ns)
+    else if (!end->is_shut_down && end->inbound.count > 0 &&
+             end->inbound.items[0].due_ns > world->now_ns)
         poll_at(end, end->inbound.items[0].due_ns);
-    else if (end->inbound.count > 0)
+    else if (end->is_shut_down || end->inbound.count > 0)
         deliver(end);
 }
 

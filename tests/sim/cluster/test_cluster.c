@@ -9,12 +9,13 @@
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include <cmocka.h>
 
 enum { DEFAULT_SEEDS = 300, ENOUGH_SEEDS = 100, FAILURES_SHOWN = 5 };
 
-static uint64_t running_seed;
+static char last_words[64];
 
 static uint64_t number_from(const char *variable, uint64_t otherwise)
 {
@@ -30,7 +31,7 @@ static void no_acknowledged_record_is_lost_and_the_cluster_heals(void **state)
 
     (void)state;
     for (uint64_t seed = first; seed < first + count && failures < FAILURES_SHOWN; seed++) {
-        running_seed = seed;
+        snprintf(last_words, sizeof(last_words), "MILLRACE_SEED=%" PRIu64 " aborted\n", seed);
         world_run(seed, problem);
         if (problem[0] != '\0')
             print_message("MILLRACE_SEED=%" PRIu64 ": %s\n", seed, problem);
@@ -64,7 +65,7 @@ static void a_seed_replays_exactly(void **state)
 static void name_seed(int signal_number)
 {
     (void)signal_number;
-    fprintf(stderr, "MILLRACE_SEED=%" PRIu64 " aborted\n", running_seed);
+    (void)!write(STDERR_FILENO, last_words, strlen(last_words));
 }
 
 int main(void)

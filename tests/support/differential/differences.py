@@ -152,6 +152,9 @@ RECORDS = {
     "Time of a retry": lambda m: (
         m.case == "in sequence" and m.field.endswith("log_append_time") and m.ours == -1
     ),
+    "Old retries": lambda m: (
+        errors(m) == ("DUPLICATE_SEQUENCE_NUMBER", "OUT_OF_ORDER_SEQUENCE_NUMBER")
+    ),
     "Fetch budget": is_shorter_fetch,
     "No aborted transactions": lambda m: (
         m.field.endswith("aborted") and not m.ours and not m.theirs
