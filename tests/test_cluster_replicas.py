@@ -176,6 +176,7 @@ def test_a_stale_replica_leads_only_when_told_to(trio):
     cluster[1].kill()
     cluster[2].kill()
     cluster[3].start()
+    cluster.await_brokers()
     cluster.await_each("t", lambda partition: partition.leader == -1, "to have no leader")
     assert cluster.elect("t").error == Error.PREFERRED_LEADER_NOT_AVAILABLE
     assert cluster.partitions("t")[0].error == Error.LEADER_NOT_AVAILABLE

@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from support.marks import millrace_only
 from support.programs import BUILT, run_go
 
 pytestmark = pytest.mark.full
@@ -26,14 +27,17 @@ CHAINS = [f"TestGroupETL/{each}" for each in ("range", "cooperative-sticky")]
 CHAINS += ["TestGroupETL/cooperative-sticky/static"]
 
 
-def test_franz_gos_own_tests_pass(broker):
+@pytest.mark.parametrize(
+    ("target", "replicas"), [("broker", 1), pytest.param("cluster", 3, marks=millrace_only)]
+)
+def test_franz_gos_own_tests_pass(request, target, replicas):
     program = BUILT / "kgo.test"
     run_go("test", "-c", "-vet=off", "-o", program, "github.com/twmb/franz-go/pkg/kgo")
     # Set KGO_TEST_RECORDS=500000 for franz-go's own default.
     environment = {
         "KGO_TEST_RECORDS": os.environ.get("KGO_TEST_RECORDS", "50000"),
-        "KGO_SEEDS": broker.address,
-        "KGO_TEST_RF": "1",
+        "KGO_SEEDS": request.getfixturevalue(target).address,
+        "KGO_TEST_RF": str(replicas),
         "KGO_LOG_LEVEL": "none",
     }
     # Most of them only wait, so more run at once than there are cores.
