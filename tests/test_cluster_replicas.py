@@ -1,17 +1,18 @@
 """Leaders, followers and the ISR, as brokers come and go."""
 
 import contextlib
+import shutil
 import signal
 
 import pytest
 
 from support.admin import Admin
 from support.batches import Record, batch
-from support.broker import KIB
+from support.broker import KIB, MIB
 from support.client import EARLIEST, LATEST, one_partition, only_partition
 from support.cluster import stored, wipe
 from support.errors import Error
-from support.marks import either_ending, millrace_only
+from support.marks import either_ending, millrace_only, needs_root
 from support.storage import Partition, append_values, damage_batch
 from support.waiting import wait_until
 
@@ -212,6 +213,32 @@ def test_a_flipped_bit_is_found_and_repaired(trio, victim):
     cluster[victim].wait_for_log(f"{path.name} is repaired")
     assert path.read_bytes() == sound
     assert cluster.values("t") == values
+
+
+@needs_root("mount a filesystem")
+def test_a_failed_disk_gives_up_its_partitions_until_it_is_replaced(ext4, form):
+    disk, cluster = ext4(512 * MIB), form(0)
+    broker = cluster.add()
+    broker.start(log_dirs=f"{broker.data},{disk.path}/data")
+    cluster.grow(2)
+    cluster.await_whole(cluster.create("t", 8, replicas=[1, 2, 3]))
+    for partition in range(8):
+        cluster.append("t", b"a", partition=partition)
+    failed = [
+        index for index in range(8) if Partition(disk.path / "data", "t", index).folder.exists()
+    ]
+    disk.shut_down()
+    broker.connect().produce("t", batch(b"lost"), failed[0])
+    cluster.await_each(
+        "t", lambda each: (1 in each.in_sync) == (each.index not in failed), "to leave that disk"
+    )
+    assert [cluster.values("t", index) for index in failed] == [[b"a"]] * len(failed)
+
+    broker.kill()
+    disk.remount()
+    shutil.rmtree(disk.path / "data")
+    broker.start()
+    cluster.await_whole("t")
 
 
 def test_a_group_survives_its_coordinator(trio):

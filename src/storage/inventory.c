@@ -90,11 +90,11 @@ static bool refuse_if_it_holds_records(struct recovering *run, const char *path)
     VECTOR_FREE(&bases);
     return listed &&
            (empty ||
-            error_set(
-                run->error,
-                "%s holds records of a topic that the metadata does not know. Nothing was "
-                "changed: restore the metadata.db that goes with it, or move it out of log.dirs",
-                path));
+            error_set(run->error,
+                      "%s holds records of a topic that the metadata does not know. Nothing was "
+                      "changed: restore the metadata.db or the etcd that goes with it, or move it "
+                      "out of log.dirs",
+                      path));
 }
 
 static bool identify(struct recovering *run, int folder, const char *name)
