@@ -1,16 +1,14 @@
 """How brokers become a cluster, which are kept out of it, and what needs etcd."""
 
-import contextlib
 import os
 import shutil
 import signal
-import socket
 import subprocess
 
 import pytest
 
 from support.admin import BROKER, Admin
-from support.broker import MILLRACE, ROOT, free_port
+from support.broker import MILLRACE, ROOT, free_port, is_free
 from support.cli import Tool
 from support.client import Client, one_partition, only_partition
 from support.cluster import wipe
@@ -270,11 +268,7 @@ def test_the_script_runs_a_cluster_until_it_is_interrupted(tmp_path):
 
 
 def are_free(ports):
-    with contextlib.suppress(OSError):
-        for port in ports:
-            socket.create_server(("127.0.0.1", port)).close()
-        return True
-    return False
+    return all(map(is_free, ports))
 
 
 def free_ports(count):

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import os
 import re
 import signal
@@ -18,10 +19,19 @@ KAFKA = ROOT / "tools/kafka"
 SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|SUMMARY): \w+Sanitizer|: runtime error: ")
 KIB, MIB = 1 << 10, 1 << 20
 
+# Below those that the kernel gives out, so that no connection takes one while its server is down.
+WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+own_ports = itertools.cycle(range(22000 + WORKER % 10 * 1000, 23000 + WORKER % 10 * 1000))
+
+
+def is_free(port):
+    with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        return True
+    return False
+
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    return next(filter(is_free, own_ports))
 
 
 @functools.cache

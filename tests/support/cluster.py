@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from .batches import batch
-from .broker import Millrace
+from .broker import Millrace, free_port
 from .client import LATEST, one_partition, only_partition
 from .errors import Error
 from .etcd import Etcd
@@ -44,7 +44,7 @@ class Cluster:
         node_id = len(self.brokers) + 1
         settings = {"node_id": node_id, "etcd_endpoints": self.etcd.url} | self.settings | settings
         broker = self.brokers[node_id] = Millrace(self.folder / f"broker-{node_id}", **settings)
-        broker.id = node_id
+        broker.id, broker.port = node_id, free_port()
         return broker
 
     def grow(self, count=1, **settings):

@@ -8,13 +8,15 @@ from .ledger import Entry, Ledger
 from .programs import QUICK_JVM, SOURCES, build_java, build_python
 from .waiting import PATIENCE_S, wait_until
 
-# So that a broker that has gone silent holds a client up for less than a round lasts.
+# So that a broker that has gone silent holds a client up for less than a round lasts. No address
+# ever changes, so librdkafka need not drop all its brokers and bootstrap again when all are down.
 IMPATIENT = (
     ["request.timeout.ms=2000", "socket.connection.setup.timeout.ms=1000"],
     [
         "socket.timeout.ms=2000",
         "socket.connection.setup.timeout.ms=1000",
         "reconnect.backoff.max.ms=500",
+        "metadata.recovery.strategy=none",
     ],
 )
 
@@ -84,7 +86,13 @@ class Streams:
             assert all(process.poll() is None for process in self.processes)
             return all(self.counts[key] > before[key] for key in keys)
 
-        wait_until(have_moved, "both clients to make progress in every partition")
+        try:
+            wait_until(have_moved, "both clients to make progress in every partition")
+        except AssertionError as error:
+            error.add_note(f"stalled: {[key for key in keys if self.counts[key] == before[key]]}")
+            for path in self.cluster.folder.glob("stream-*.log"):
+                error.add_note(f"{path.name}:\n{path.read_text()[-3000:]}")
+            raise
 
     def finish(self):
         """Ends the clients once their sends are answered, and audits every partition."""
