@@ -10,11 +10,10 @@ pytest.register_assert_rewrite("support")
 
 from support.admin import Admin  # noqa: E402 (the rewriting must be asked for first)
 from support.broker import Kafka, Millrace  # noqa: E402
-from support.cluster import cluster, etcd, form  # noqa: E402, F401
+from support.cluster import LOG_TAIL_CHARACTERS, cluster, etcd, form, show_log  # noqa: E402, F401
 from support.filesystem import LoopFilesystem, Tmpfs  # noqa: E402
 from support.groups import events, group, launch_group, shared_coordinator  # noqa: E402, F401
 
-LOG_TAIL_CHARACTERS = 3000
 topic_numbers = itertools.count()
 
 
@@ -44,7 +43,7 @@ def finish(broker):
             broker.stop()
     finally:
         if broker.runs:
-            print(f"{broker.log_path}:\n{broker.log[-LOG_TAIL_CHARACTERS:]}")
+            show_log(broker)
 
 
 @pytest.fixture(scope="session")

@@ -13,7 +13,6 @@ enum {
     FIRST_VERSION_WITH_STORAGE_ERROR = 6,
     READ_COMMITTED = 1,
     BUDGET_RETRY_MS = 10,
-    ANY_REPLICA = -2,
     /* How often it starts over for partitions that have woken, before it leaves them to the next.
      */
     RESTARTS_MAX = 4,

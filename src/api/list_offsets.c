@@ -4,7 +4,7 @@
 #include "repeats.h"
 
 enum { LATEST = -1, EARLIEST = -2, MAX_TIMESTAMP = -3, FIRST_VERSION_WITH_MAX_TIMESTAMP = 7 };
-enum { ANY_REPLICA = -2, FIRST_VERSION_WITH_OFFSET_NOT_AVAILABLE = 5 };
+enum { FIRST_VERSION_WITH_OFFSET_NOT_AVAILABLE = 5 };
 
 struct offset_item {
     struct partition_call call;

@@ -3,7 +3,7 @@
 #include "fetching.h"
 #include "millrace/storage/replication.h"
 
-enum { ANY_REPLICA = -2, RETRY_MS = 1000 };
+enum { RETRY_MS = 1000 };
 
 struct repairer {
     struct shard *shard;

@@ -5,8 +5,6 @@
 #include "millrace/load/load.h"
 #include "millrace/record/builder.h"
 
-enum { OFFSET_LATEST = -1, OFFSET_EARLIEST = -2 };
-
 struct leader {
     int32_t node_id;
     union address address;

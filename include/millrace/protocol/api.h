@@ -59,3 +59,8 @@ MUST_CHECK bool request_encode(struct wire_writer *writer, const struct request_
                                const void *request);
 MUST_CHECK bool response_encode(struct wire_writer *writer, const struct kafka_api *api,
                                 int16_t version, int32_t correlation_id, const void *response);
+
+/* As a replica id: any replica is to answer, whether or not it leads. */
+enum { ANY_REPLICA = -2 };
+/* As a timestamp in ListOffsets. */
+enum { OFFSET_LATEST = -1, OFFSET_EARLIEST = -2 };

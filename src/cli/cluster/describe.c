@@ -1,8 +1,6 @@
 #include "cluster.h"
 #include "millrace/record/batch.h"
 
-enum { ANY_REPLICA = -2, OFFSET_LATEST = -1 };
-
 struct report {
     struct survey *survey;
     json_t *brokers; /* rows, by id */
