@@ -1,5 +1,6 @@
 """No promised record is lost, duplicated or reordered, however the broker ends."""
 
+import contextlib
 import os
 import random
 import shutil
@@ -141,6 +142,26 @@ def test_filesystem_shutdown_under_load(launch, ext4, rounds):
         disk.remount()
 
     survive(broker, rounds, disk.shut_down, recover)
+
+
+@millrace_only
+@pytest.mark.sanitize
+@needs_root("mount a filesystem")
+def test_losing_the_only_disk_with_many_files_open_is_an_error_not_a_crash(launch, ext4):
+    disk = ext4(2048 * MIB)
+    broker = launch(log_dirs=disk.path / "data", shard_count=1)
+    client = broker.connect()
+    client.create("events", partitions=400)
+    for index in range(400):
+        client.append("events", b"x" * 150_000, partition=index)
+    assert sum(path.endswith(".log") for path in broker.open_paths()) > 256, (
+        "more than a ring takes"
+    )
+    disk.shut_down()
+    with contextlib.suppress(ConnectionError):
+        client.produce("events", batch(b"after"))
+    assert broker.reap() == 1, broker.log
+    assert "offline" in broker.log.splitlines()[-1]
 
 
 @millrace_only

@@ -257,6 +257,15 @@ bool storage_is_flushed(const struct storage *storage)
 
 static void volume_close(struct volume *volume)
 {
+    struct disk *disk = volume->storage->disk;
+    struct writer *writer;
+
+    /* A volume that could not drain still has files open, and no loop is left to close them. */
+    TAILQ_FOREACH(writer, &volume->writers, link) {
+        if (writer->file >= 0)
+            disk->close(disk, writer->file);
+        writer->file = -1;
+    }
     while (!TAILQ_EMPTY(&volume->logs)) {
         struct log *log = TAILQ_FIRST(&volume->logs);
 

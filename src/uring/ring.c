@@ -53,6 +53,7 @@ static void check_entered(int result)
 
 struct io_uring_sqe *ring_entries(struct ring *ring, unsigned count)
 {
+    CHECK(!ring->is_abandoned);
     while (io_uring_sq_space_left(&ring->uring) < count)
         check_entered(io_uring_submit(&ring->uring));
     return io_uring_get_sqe(&ring->uring);

@@ -25,6 +25,7 @@ struct ring {
     struct network network;
     struct io_uring uring;
     bool is_shard;
+    bool is_abandoned; /* its thread has ended, and no other may submit */
     struct io_uring_buf_ring *lendable;
     uint8_t *lent_bytes;
     VECTOR(struct pipe) spare_pipes;

@@ -50,6 +50,7 @@ static void *run(void *argument)
     pthread_setname_np(pthread_self(), thread->options.name);
     uring_thread_enter(thread);
     loop_run(thread->loop);
+    thread->ring.is_abandoned = true;
     return NULL;
 }
 
