@@ -11,8 +11,10 @@ pytest.register_assert_rewrite("support")
 from support.admin import Admin  # noqa: E402 (the rewriting must be asked for first)
 from support.broker import Kafka, Millrace  # noqa: E402
 from support.cluster import LOG_TAIL_CHARACTERS, cluster, etcd, form, show_log  # noqa: E402, F401
+from support.dpdk import OnTap  # noqa: E402
 from support.filesystem import LoopFilesystem, Tmpfs  # noqa: E402
 from support.groups import events, group, launch_group, shared_coordinator  # noqa: E402, F401
+from support.network import Network  # noqa: E402
 
 topic_numbers = itertools.count()
 
@@ -23,6 +25,9 @@ def pytest_addoption(parser):
     )
     parser.addoption(
         "--oracle", action="store_true", help="prove the tests by running them on Apache Kafka"
+    )
+    parser.addoption(
+        "--dpdk", action="store_true", help="have single brokers listen through DPDK (needs root)"
     )
 
 
@@ -48,7 +53,11 @@ def finish(broker):
 
 @pytest.fixture(scope="session")
 def broker_type(pytestconfig):
-    return Kafka if pytestconfig.option.oracle else Millrace
+    if not pytestconfig.option.dpdk:
+        yield Kafka if pytestconfig.option.oracle else Millrace
+        return
+    with Network([]):
+        yield OnTap
 
 
 @pytest.fixture
@@ -63,8 +72,8 @@ def new_broker(broker_type, tmp_path, cleanup):
     """Makes brokers of the test's own, not yet started. Each must stop cleanly in the end."""
     numbers = itertools.count()
 
-    def make(**settings):
-        broker = broker_type(tmp_path / f"broker-{next(numbers)}", **settings)
+    def make(kind=broker_type, **settings):
+        broker = kind(tmp_path / f"broker-{next(numbers)}", **settings)
         cleanup.callback(shutil.rmtree, broker.data, ignore_errors=True)
         cleanup.callback(finish, broker)
         return broker

@@ -143,7 +143,7 @@ def test_a_refusal_is_logged_with_who_asked_for_what_as_plain_text(launch):
     assert client.is_closed_unanswered()
     line = broker.wait_for_log(r".*sly.*")[0]
     assert r"sly\x0a\x1b[2J%s%n\xff" in line
-    assert f"127.0.0.1:{client.socket.getsockname()[1]}" in line
+    assert "{}:{}".format(*client.socket.getsockname()) in line
     assert re.search(r"Metadata.*\b(v)?99\b", line)
 
 

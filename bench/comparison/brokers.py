@@ -102,6 +102,10 @@ class Broker:
             overrides = where + overrides
         return command + [word for override in overrides for word in ("--override", override)]
 
+    def client_arguments(self) -> list[str]:
+        """What `millrace bench` needs to reach it, beside its address."""
+        return []
+
     def start(self) -> None:
         """Returns once it answers requests."""
         self.spawn()

@@ -69,8 +69,14 @@ class Contest:
         self.notes.append(f"{self.workload}: {text}")
 
     def broker(self, name: str, kind: type[Kind]) -> Kind:
-        overrides = self.millrace_overrides if name == "millrace" else []
+        overrides = self.millrace_overrides if name != "kafka" else []
         return kind(name, self.folder, self.placement.broker, overrides)
+
+    def prepare(self, broker: Broker) -> None:
+        self.say(f"starting {broker.name}")
+        broker.tune_for_load()
+        broker.start()
+        broker.pause()
 
     @contextmanager
     def contenders(self, kind: type[Broker] = Broker) -> Iterator[list[Contender]]:
@@ -79,11 +85,7 @@ class Contest:
         with ExitStack() as stack:
             brokers = {name: self.broker(name, kind) for name in names.values()}
             for broker in brokers.values():
-                stack.enter_context(broker)
-                self.say(f"starting {broker.name}")
-                broker.tune_for_load()
-                broker.start()
-                broker.pause()
+                self.prepare(stack.enter_context(broker))
             yield [Contender(column, brokers[name]) for column, name in names.items()]
 
     def bench(self, broker: Broker, *arguments: str) -> list[str]:
@@ -92,6 +94,7 @@ class Contest:
             *(str(MILLRACE), "bench", *arguments, f"--bootstrap-server={broker.address}"),
             *(f"--threads={len(self.placement.generator)}", "--timeout=180"),
             *("--json", "--quiet", "--checkpoints"),
+            *broker.client_arguments(),
         ]
 
     def produce(self, contender: Contender, shape: Shape, *arguments: str) -> list[str]:

@@ -25,6 +25,7 @@ from . import (
     BenchmarkError,
     backlog,
     brokers,
+    bypass,
     clusters,
     failover,
     footprint,
@@ -41,6 +42,7 @@ from .workloads import SHAPES
 DISK_BYTES = 30 * 10**9
 SPECIAL_RUNS = {
     "backlog": backlog.run,
+    "dpdk": bypass.run,
     "failover": failover.run,
     "latency": latency.run,
     "groups": groups.run,
@@ -104,13 +106,15 @@ def parse_arguments() -> argparse.Namespace:
     return options
 
 
-def build(*, with_kafka: bool) -> None:
+def build(*, with_kafka: bool, with_dpdk: bool) -> None:
     def run(*command: str | Path) -> None:
         subprocess.run(command, check=True, stdout=sys.stderr)
 
-    run(ROOT / "tools/packages", "build", "bench")
+    run(ROOT / "tools/packages", "build", "bench", *["dpdk"] * with_dpdk)
     if not (BUILD / "build.ninja").exists():
         run("meson", "setup", BUILD, ROOT, "--buildtype=release", "-Ddebug=true")
+    if with_dpdk:
+        run("meson", "configure", BUILD, "-Ddpdk=enabled")
     run("ninja", "-C", BUILD, MILLRACE.relative_to(BUILD), FLOOR.relative_to(BUILD))
     if with_kafka:
         run(KAFKA, "classpath")
@@ -155,7 +159,8 @@ def conditions(contest: Contest, options: argparse.Namespace) -> list[str]:
 
 
 def uses_kafka(options: argparse.Namespace) -> bool:
-    return any("kafka" in column for column in options.brokers)
+    meets_kafka = any(family(name) != "dpdk" for name in options.workloads)
+    return meets_kafka and any("kafka" in column for column in options.brokers)
 
 
 def compare(contest: Contest, options: argparse.Namespace) -> None:
@@ -163,7 +168,7 @@ def compare(contest: Contest, options: argparse.Namespace) -> None:
     try:
         for name, shape in options.workloads.items():
             contest.workload = name
-            run = stock.run if options.stock_client else SPECIAL_RUNS.get(name, throughput.run)
+            run = stock.run if options.stock_client else SPECIAL_RUNS.get(family(name), throughput.run)
             label = f"{name}/stock-client" if options.stock_client else name
             rows += report.rows_of(label, run(contest, shape))
             if options.json:
@@ -178,7 +183,7 @@ def prepare_and_compare(options: argparse.Namespace) -> None:
     placement = machine.Placement.halves()
     if options.json:
         options.json.touch()  # a bad path should fail now, not after the first workload
-    build(with_kafka=uses_kafka(options))
+    build(with_kafka=uses_kafka(options), with_dpdk="dpdk" in map(family, options.workloads))
     check_disk(options.dir)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from .contest import COLUMNS, Runs
 
+# Only the dpdk rows have the last: Millrace through the kernel.
+ALL_COLUMNS = (*COLUMNS, "io_uring")
 # These describe the measurement rather than the broker, so a ratio would mean nothing.
 CONDITIONS = ("generator_cpus", "stolen_cpus")
 
@@ -49,7 +51,7 @@ def rows_of(workload: str, runs: Runs) -> list[Row]:
 
     metrics = dict.fromkeys(metric for each in runs.values() for run in each for metric in run)
     return [
-        Row(workload, metric, {column: values(metric, column) for column in COLUMNS})
+        Row(workload, metric, {column: values(metric, column) for column in ALL_COLUMNS})
         for metric in sorted(metrics, key=lambda metric: metric in CONDITIONS)
     ]
 
@@ -57,7 +59,7 @@ def rows_of(workload: str, runs: Runs) -> list[Row]:
 def write_json(rows: list[Row], path: Path) -> None:
     entries = [
         {"workload": row.workload, "metric": row.metric}
-        | {column: row.median(column) for column in COLUMNS}
+        | {column: row.median(column) for column in ALL_COLUMNS if column in COLUMNS or row.values[column]}
         for row in rows
     ]
     path.write_text(json.dumps(entries, indent=2) + "\n")
@@ -65,7 +67,7 @@ def write_json(rows: list[Row], path: Path) -> None:
 
 def table(rows: list[Row]) -> str:
     """Markdown, aligned to read well in a terminal too."""
-    columns = [column for column in COLUMNS if any(row.values[column] for row in rows)]
+    columns = [column for column in ALL_COLUMNS if any(row.values[column] for row in rows)]
     peers = columns[1:] if "millrace" in columns else []
     lines = [["workload", "metric", *columns, *(f"vs {peer}" for peer in peers)]]
     lines += [

@@ -71,3 +71,4 @@ SHAPES = {
     "groups": Shape(KIB, 16 * KIB, partitions=16, producers=4),
     "footprint": BULK,
 }
+SHAPES |= {f"dpdk/{name}": SHAPES[name] for name in ("single", "bulk", "tail")}

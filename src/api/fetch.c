@@ -250,6 +250,7 @@ static void read_on_owner(struct partition_call *call, struct shard *owner)
     if (item->wanted)
         fetch_survey(item, partition);
     item->read.done = on_read;
+    item->read.in_memory = exchange_sends_only_buffers(&call->shard_call->request->exchange);
     if (partition == NULL || item->backlog.readable_bytes == 0)
         partition_call_finish(call);
     else if (log_read_cached(partition->log, &item->read))

@@ -2,6 +2,13 @@
 
 #include "millrace/base/memory.h"
 
+static _Thread_local struct page_pool *own_pool;
+
+void buffer_use_pool(struct page_pool *pool)
+{
+    own_pool = pool;
+}
+
 struct buffer *buffer_create(size_t capacity)
 {
     struct buffer *buffer = memory_allocate(sizeof(*buffer) + capacity);
@@ -14,8 +21,11 @@ struct buffer *buffer_create_aligned(size_t alignment, size_t capacity)
 {
     /* The spare byte keeps separately allocated data from ever sitting at buffer + 1. */
     struct buffer *buffer = memory_allocate(sizeof(*buffer) + 1);
+    uint8_t *pages =
+        own_pool != NULL && alignment <= PAGE_BYTES ? page_pool_take(own_pool, capacity) : NULL;
 
-    *buffer = (struct buffer){memory_aligned(alignment, capacity), capacity, 1};
+    *buffer = pages != NULL ? (struct buffer){pages, capacity, 1, own_pool}
+                            : (struct buffer){memory_aligned(alignment, capacity), capacity, 1};
     return buffer;
 }
 
@@ -24,7 +34,9 @@ void buffer_release(struct buffer *buffer)
     if (buffer == NULL ||
         atomic_fetch_sub_explicit(&buffer->references, 1, memory_order_acq_rel) > 1)
         return;
-    if (buffer->data != (uint8_t *)(buffer + 1))
+    if (buffer->pool != NULL)
+        page_pool_give(buffer->pool, buffer->data, buffer->capacity);
+    else if (buffer->data != (uint8_t *)(buffer + 1))
         free(buffer->data);
     free(buffer);
 }

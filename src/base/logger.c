@@ -8,6 +8,11 @@ enum { MESSAGE_MAX_BYTES = 4096, LIMITED_PER_SECOND = 20 };
 
 static enum logger_level lowest_level;
 
+enum logger_level logger_level(void)
+{
+    return lowest_level;
+}
+
 void logger_set_level(enum logger_level level)
 {
     lowest_level = level;

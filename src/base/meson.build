@@ -21,6 +21,8 @@ base_dep = declare_dependency(
       'logger.c',
       'memory.c',
       'packing.c',
+      'pages.c',
+      'timers.c',
       'uuid.c',
     ),
     c_args: base_arguments,

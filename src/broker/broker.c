@@ -127,15 +127,15 @@ static void start_accepting(struct order *order)
 {
     struct broker *broker = order->shard->broker;
 
-    if (order->shard->index == 0)
-        broker->acceptor = acceptor_create(&(struct acceptor_options){
-            .loop = order->shard->loop,
-            .entrances = broker->options.entrances,
-            .entrance_count = broker->options.entrance_count,
-            .servers = broker->servers,
-            .server_count = broker->options.config->shard_count,
-            .max_connections = broker_connection_limit(broker, order->shard->image),
-        });
+    order->shard->acceptor = acceptor_create(&(struct acceptor_options){
+        .loop = order->shard->loop,
+        .server = order->shard->index,
+        .entrances = broker->options.entrances,
+        .entrance_count = broker->options.entrance_count,
+        .servers = broker->servers,
+        .server_count = broker->options.config->shard_count,
+        .max_connections = broker_connection_limit(broker, order->shard->image),
+    });
     order_finish(order);
 }
 
@@ -145,6 +145,8 @@ void broker_open_doors(struct broker *broker)
         struct entrance entrance = broker->options.entrances[i];
         const struct endpoint *endpoint = &broker->node.endpoints[entrance.number];
 
+        if (entrance.server > 0)
+            continue;
         logger_info("%slistening on %s://%s, advertised as %s port %d",
                     i > 0 && broker->options.entrances[i - 1].number == entrance.number ? "also "
                                                                                         : "",
@@ -192,7 +194,6 @@ struct broker *broker_create(const struct broker_options *options, struct error 
 
 void broker_destroy(struct broker *broker)
 {
-    free(broker->acceptor);
     for (int64_t i = 0; i < broker->options.config->shard_count && broker->node.shards[i] != NULL;
          i++)
         shard_destroy(broker->node.shards[i]);

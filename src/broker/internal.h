@@ -15,7 +15,6 @@ struct broker {
     struct uuid cluster_id;
     struct control control;
     struct server **servers;
-    struct acceptor *acceptor;
     atomic_llong group_answer_bytes; /* on their way from coordinators to requests */
     atomic_llong lease_until_ms;     /* it is sure to be registered until then */
     throttle leader_throttle;

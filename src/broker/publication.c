@@ -263,9 +263,8 @@ static void take_image(struct order *order)
     struct partition *partition;
 
     shard->image = control->image;
-    if (shard->index == 0 && shard->broker->acceptor != NULL)
-        acceptor_set_limit(shard->broker->acceptor,
-                           broker_connection_limit(shard->broker, shard->image));
+    if (shard->acceptor != NULL)
+        acceptor_set_limit(shard->acceptor, broker_connection_limit(shard->broker, shard->image));
     if (has_new_roster) {
         TAILQ_FOREACH(partition, &shard->replicated, link)
             partition_notify(partition);

@@ -116,6 +116,7 @@ void shard_quiesce(struct shard *shard, struct task *done)
 
 void shard_destroy(struct shard *shard)
 {
+    free(shard->acceptor);
     server_destroy(shard->server);
     storage_destroy(shard->storage);
     partitions_free(shard);

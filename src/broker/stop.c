@@ -6,8 +6,8 @@ enum { PATIENCE_MS = 2000 };
 
 static void stop_accepting(struct order *order)
 {
-    if (order->shard->index == 0 && order->shard->broker->acceptor != NULL)
-        acceptor_stop(order->shard->broker->acceptor, &order->done);
+    if (order->shard->acceptor != NULL)
+        acceptor_stop(order->shard->acceptor, &order->done);
     else
         order_finish(order);
 }

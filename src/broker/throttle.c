@@ -1,7 +1,7 @@
 /* Limits the rate of the replication that no acknowledgement waits for. */
 #include "internal.h"
 
-enum { NS_PER_SECOND = 1000 * 1000 * 1000, FETCHES_PER_SECOND = 4 };
+enum { FETCHES_PER_SECOND = 4 };
 
 bool replica_is_throttled(const struct partition_state *state, int32_t id, bool is_listed)
 {

@@ -1,6 +1,7 @@
 /* `millrace bench`: gives the load module its threads, its signals and its output. */
 #include "bench.h"
 
+#include "bypass.h"
 #include "commands.h"
 #include "millrace/base/logger.h"
 #include "millrace/net/address.h"
@@ -18,10 +19,13 @@ struct shown_error {
     char text[4 * sizeof(((struct error *)NULL)->text)];
 };
 
-/* The first is the calling thread's, and the rest are the workers'. */
-struct threads {
+/* The first is the calling thread's. */
+struct bench_threads {
     VECTOR(struct uring_thread *) all;
     VECTOR(struct loop *) loops;
+    size_t first_worker;
+    size_t started_count;
+    struct dpdk *dpdk;
 };
 
 static struct load_controls controls;
@@ -70,25 +74,39 @@ static void complain(const struct error *error)
     fprintf(stderr, "millrace bench: %s\n", show(error).text);
 }
 
-static bool start_threads(struct threads *threads, int64_t worker_count, struct error *error)
+static bool create_threads(struct bench_threads *threads, size_t count, struct error *error)
 {
     struct uring_options options = {.name = "bench", .is_shard = true};
 
     if (sched_getaffinity(0, sizeof(options.cpus), &options.cpus) < 0)
         return error_system(error, errno, "cannot tell which CPUs may be used");
     options.worker_cpus = options.cpus;
-    for (int64_t i = 0; i <= worker_count; i++) {
+    while (threads->all.count < count) {
         struct uring_thread *thread = uring_thread_create(&options, error);
 
         if (thread == NULL)
             return false;
         VECTOR_PUSH(&threads->all, thread);
-        if (i == 0)
-            uring_thread_enter(thread);
-        else if (!uring_thread_start(thread, error))
-            return false;
         VECTOR_PUSH(&threads->loops, uring_thread_loop(thread));
     }
+    uring_thread_enter(threads->all.items[0]);
+    return true;
+}
+
+static bool start_threads(struct bench_threads *threads, int worker_count,
+                          const struct dpdk_config *dpdk, struct error *error)
+{
+    /* Every thread that connects needs a queue pair, so with DPDK the first is a worker too. */
+    threads->first_worker = dpdk->device == NULL;
+    if (!create_threads(threads, threads->first_worker + worker_count, error))
+        return false;
+    if (dpdk->device != NULL &&
+        (threads->dpdk = bypass_for_bench(dpdk, threads->loops.items, worker_count, error)) == NULL)
+        return false;
+    for (size_t *count = &threads->started_count; 1 + *count < threads->all.count; ++*count)
+        if (!uring_thread_start(threads->all.items[1 + *count], error))
+            return false;
+    loop_turn(threads->loops.items[0], false);
     return true;
 }
 
@@ -98,9 +116,9 @@ static void stop_loop(struct message *message, struct loop *loop)
     loop_stop(loop);
 }
 
-static void stop_threads(struct threads *threads)
+static void stop_threads(struct bench_threads *threads)
 {
-    for (size_t i = 1; i < threads->loops.count; i++) {
+    for (size_t i = 1; i <= threads->started_count; i++) {
         struct message stop = {stop_loop};
 
         loop_send(threads->loops.items[0], threads->loops.items[i], &stop);
@@ -109,6 +127,8 @@ static void stop_threads(struct threads *threads)
     }
     VECTOR_EACH(thread, &threads->all)
         uring_thread_destroy(*thread);
+    if (threads->dpdk != NULL)
+        dpdk_close(threads->dpdk);
     VECTOR_FREE(&threads->all);
     VECTOR_FREE(&threads->loops);
 }
@@ -171,13 +191,14 @@ static bool measure_and_report(const struct bench_options *options, struct load 
     return ok && (fflush(stdout) == 0 || error_system(error, errno, "cannot write the result"));
 }
 
-static bool run_load(const struct bench_options *options, const struct threads *threads)
+static bool run_load(const struct bench_options *options, const struct bench_threads *threads)
 {
-    CHECK(threads->loops.count > 1);
+    CHECK(threads->loops.count > threads->first_worker);
 
     struct loop *const *loops = threads->loops.items;
     struct load *load =
-        load_create(&options->plan, &controls, loops[0], loops + 1, threads->loops.count - 1);
+        load_create(&options->plan, &controls, loops[0], loops + threads->first_worker,
+                    threads->loops.count - threads->first_worker);
     struct error error;
     bool ok = load_prepare(load, &error) && measure_and_report(options, load, &error);
 
@@ -197,13 +218,13 @@ static bool run_load(const struct bench_options *options, const struct threads *
     return ok;
 }
 
-static int run(struct bench_options *options)
+static int run(struct bench_options *options, const struct dpdk_config *dpdk)
 {
     address_vector servers = {0};
-    struct threads threads = {0};
+    struct bench_threads threads = {0};
     struct error error;
     bool ok = address_resolve_list(options->servers, &servers, &error) &&
-              start_threads(&threads, options->threads, &error);
+              start_threads(&threads, (int)options->threads, dpdk, &error);
 
     options->plan.bootstrap = servers.items;
     options->plan.bootstrap_count = servers.count;
@@ -222,17 +243,22 @@ int command_bench(int argc, char **argv)
 {
     struct bench_options options;
     struct error error;
+    struct config config = {0};
     int status = EXIT_SUCCESS;
 
-    if (!bench_parse_options(argc, argv, &options, &error)) {
+    if (!bench_parse_options(argc, argv, &options, &error) ||
+        !config_load_dpdk(options.overrides.items, options.overrides.count, &config, &error)) {
         complain(&error);
         fputs("See `millrace bench --help`.\n", stderr);
         status = EXIT_USAGE;
     } else if (options.help) {
         fputs(bench_help, stdout);
     } else {
-        status = run(&options);
+        logger_set_level(options.quiet ? LOGGER_WARN : LOGGER_INFO);
+        status = run(&options, &config.dpdk);
     }
+    config_free(&config);
+    VECTOR_FREE(&options.overrides);
     VECTOR_FREE(&options.settings);
     return status;
 }

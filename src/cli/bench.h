@@ -10,6 +10,7 @@ struct bench_options {
     int64_t threads;
     bool help, json, quiet, checkpoints;
     VECTOR(struct load_setting) settings;
+    VECTOR(const char *) overrides;
 };
 
 enum bench_check { CHECK_SKIPPED, CHECK_PASSED, CHECK_FAILED };
@@ -26,7 +27,7 @@ extern const char bench_help[];
 extern const char *const bench_mode_names[];
 extern const char *const bench_payload_names[];
 
-/* Free `settings` afterwards, whatever the result. */
+/* Free `settings` and `overrides` afterwards, whatever the result. */
 MUST_CHECK bool bench_parse_options(int argc, char **argv, struct bench_options *options,
                                     struct error *error);
 

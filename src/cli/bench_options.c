@@ -18,6 +18,8 @@ const char bench_help[] =
     "                                (default: a new topic, deleted at the end)\n"
     "      --append                  allow writing to a topic that already exists\n"
     "      --timeout TIME            the longest wait for a broker (30s)\n"
+    "      --override dpdk.KEY=VALUE connect through DPDK, with the broker's settings for it;\n"
+    "                                each thread takes a queue pair\n"
     "\n"
     "A topic that has to be created:\n"
     "      --partitions N            (16)\n"
@@ -94,7 +96,7 @@ static const struct unit sizes[] = {{"", 1},      {"B", 1},    {"KiB", KIB}, {"M
                                     {"kB", 1e3},  {"MB", 1e6}, {"GB", 1e9},  {NULL}};
 
 /* Those after NO_CHECK take a value. */
-enum option_kind { FLAG, NO_CHECK, TEXT, NUMBER, RETAIN, ACKS, CODEC, PAYLOAD, SETTING };
+enum option_kind { FLAG, NO_CHECK, TEXT, NUMBER, RETAIN, ACKS, CODEC, PAYLOAD, SETTING, OVERRIDE };
 
 struct bench_option {
     const char *name;
@@ -132,6 +134,7 @@ static const struct bench_option table[] = {
     {"help", ALWAYS, FLAG, AT(help)},
     {"append", PRODUCING, FLAG, AT(plan.append)},
     {"timeout", ALWAYS, NUMBER, AT(plan.timeout_ms), times, 10, WEEK_MS},
+    {"override", ALWAYS, OVERRIDE},
     {"partitions", PRODUCING, NUMBER, AT(plan.partitions), counts, 1, 1000000},
     {"replication-factor", PRODUCING, NUMBER, AT(plan.replication_factor), counts, 1, INT16_MAX},
     {"retain", PRODUCING, RETAIN, AT(plan.retain_bytes), sizes, MIB, MIB *GIB},
@@ -238,6 +241,9 @@ static bool set_option(struct bench_options *options, const struct bench_option 
                error_set(error, "it must be none, gzip, snappy, lz4 or zstd");
     case PAYLOAD:
         return set_payload(&options->plan, text, error);
+    case OVERRIDE:
+        VECTOR_PUSH(&options->overrides, text);
+        return true;
     default:
         return add_setting(options, text, error);
     }

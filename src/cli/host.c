@@ -152,14 +152,20 @@ static bool open_store(struct host *host, const struct config *config, struct er
 static bool add_entrance(struct host *host, const struct config *config, size_t number,
                          union address address, struct error *error)
 {
-    struct network *network = loop_io(host->threads.loops[0].shard)->network;
-    struct listener *listener =
-        network->listen(network, address, (int)config->socket_send_buffer_bytes,
-                        (int)config->socket_receive_buffer_bytes, error);
+    for (size_t shard = 0; shard < (size_t)config->shard_count; shard++) {
+        struct network *network = loop_io(host->threads.loops[shard].shard)->network;
+        struct listener *listener =
+            network->listen(network, address, (int)config->socket_send_buffer_bytes,
+                            (int)config->socket_receive_buffer_bytes, error);
 
-    if (listener != NULL)
-        VECTOR_PUSH(&host->entrances, (struct entrance){listener, number});
-    return listener != NULL;
+        if (listener == NULL)
+            return false;
+        VECTOR_PUSH(&host->entrances, (struct entrance){listener, number, shard});
+        if (!listener->is_one_of_many)
+            break;
+        address = listener->address;
+    }
+    return true;
 }
 
 /* Clients pick either address of "localhost", and kcat gives up if the one it picks refuses. */
@@ -191,6 +197,8 @@ bool host_open(struct host *host, const struct config *config, struct error *err
     for (size_t i = 0; i < config->log_dir_count; i++)
         ok = ok && open_folder(host, config, config->log_dirs[i], error);
     ok = ok && open_store(host, config, error);
+    if (ok && config->dpdk.device != NULL)
+        ok = (host->dpdk = bypass_for_broker(config, &host->threads, error)) != NULL;
     for (size_t i = 0; i < config->listener_count; i++)
         ok = ok && listen_on(host, config, i, error);
     return ok;
@@ -207,4 +215,6 @@ void host_close(struct host *host)
     VECTOR_FREE(&host->entrances);
     VECTOR_FREE(&host->folders);
     threads_destroy(&host->threads);
+    if (host->dpdk != NULL)
+        dpdk_close(host->dpdk);
 }

@@ -1,12 +1,13 @@
 /* What the broker takes from the machine it runs on: threads, folders, a store and listeners. */
 #pragma once
 
-#include "threads.h"
+#include "bypass.h"
 
 struct host {
     struct threads threads;
     VECTOR(struct folder) folders;
     struct store *store;
+    struct dpdk *dpdk; /* NULL unless it is used */
     VECTOR(struct entrance) entrances;
     int64_t max_connections;
     int64_t max_open_files;

@@ -10,6 +10,7 @@ static const struct {
     const char *summary;
 } commands[] = {
     {"serve", command_serve, "run the broker"},
+    {"doctor", command_doctor, "check this host, and say how to mend what is wrong"},
     {"topics", command_topics, "list, describe, create, grow and delete topics"},
     {"groups", command_groups, "show consumer groups and their lag, and reset their offsets"},
     {"configs", command_configs, "show and change the settings of topics and brokers"},

@@ -1,9 +1,34 @@
 subdir('tools')
 subdir('cluster')
+subdir('doctor')
 
 millrace = executable(
   'millrace',
-  files('bench.c', 'bench_options.c', 'bench_report.c', 'host.c', 'main.c', 'serve.c', 'threads.c'),
-  dependencies: [api_dep, cluster_dep, load_dep, tools_dep, uring_dep, dependency('jansson')],
+  files(
+    'bench.c',
+    'bench_options.c',
+    'bench_report.c',
+    'bypass.c',
+    'host.c',
+    'main.c',
+    'serve.c',
+    'settings_arguments.c',
+    'threads.c',
+  ),
+  dependencies: [
+    api_dep,
+    cluster_dep,
+    doctor_dep,
+    dpdk_dep,
+    load_dep,
+    tools_dep,
+    uring_dep,
+    dependency('jansson'),
+  ],
+  link_depends: dpdk_modules,
+  # The older kind of run path, because a sanitizer's dlopen ignores the newer.
+  link_args: '-Wl,--disable-new-dtags',
+  build_rpath: '$ORIGIN/../dpdk',
+  install_rpath: get_option('prefix') / dpdk_module_folder,
   install: true,
 )

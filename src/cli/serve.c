@@ -4,9 +4,7 @@
 #include "millrace/base/logger.h"
 
 #include <errno.h>
-#include <getopt.h>
 #include <signal.h>
-#include <stdio.h>
 #include <unistd.h>
 
 static const char usage[] =
@@ -21,6 +19,7 @@ static const char usage[] =
     "  log.retention.hours=N             how long to keep records (168)\n"
     "  shard.count=N, shard.cpus=0-3,8   how many shards, and on which CPUs\n"
     "  etcd.endpoints=URL,..., node.id=N to be one broker of a cluster\n"
+    "  dpdk.device=PCI, dpdk.address=A/N to take a NIC from the kernel\n"
     "\n"
     "docs/settings.md lists them all.\n";
 
@@ -63,8 +62,8 @@ static void log_choices(const struct config *config, const struct host *host)
                 " MiB; up to %" PRId64 " connections",
                 config->shard_count, config->shard_count == 1 ? "" : "s", cpus,
                 config->cache_bytes / MIB, MIN(host->max_connections, config->max_connections));
-    logger_info(
-        "I/O path: io_uring, with O_DIRECT writes where the filesystem has them, and kernel TCP");
+    logger_info("I/O path: io_uring, with O_DIRECT writes where the filesystem has them, and %s",
+                host->dpdk != NULL ? "DPDK" : "kernel TCP");
     logger_info("durability=%s",
                 config->topic.durability == DURABILITY_SYNC
                     ? "sync: records are flushed to disk before they are acknowledged"
@@ -114,7 +113,11 @@ static struct broker *create_when_possible(const struct config *config, struct h
             logger_warn("%s; waiting", error->text);
             complained_ms = elapsed_ms(run);
         }
-        if (sigtimedwait(signals, NULL, &(struct timespec){.tv_nsec = RETRY_MS * NS_PER_MS}) > 0) {
+
+        int signal_number =
+            sigtimedwait(signals, NULL, &(struct timespec){.tv_nsec = RETRY_MS * NS_PER_MS});
+
+        if (signal_number > 0 && signal_number != SIGUSR1) {
             error_prefix(error, "stopped before it could start");
             break;
         }
@@ -140,7 +143,9 @@ static bool run_broker(const struct config *config, struct host *host, const sig
         logger_error("%s", error->text);
         _exit(EXIT_FAILURE);
     }
-    sigwait(signals, &signal_number);
+    while (sigwait(signals, &signal_number) == 0 && signal_number == SIGUSR1)
+        if (host->dpdk != NULL)
+            dpdk_report(host->dpdk);
     logger_info("stopping");
     broker_stop(broker, run.main_loop);
     threads_join(&host->threads);
@@ -165,6 +170,7 @@ static int serve(const char *path, const char *const *overrides, size_t override
     sigemptyset(&signals);
     sigaddset(&signals, SIGTERM);
     sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGUSR1);
     pthread_sigmask(SIG_BLOCK, &signals, NULL);
     logger_info("Millrace " MILLRACE_VERSION " is starting");
 
@@ -182,19 +188,5 @@ static int serve(const char *path, const char *const *overrides, size_t override
 
 int command_serve(int argc, char **argv)
 {
-    static const struct option options[] = {
-        {"override", required_argument, NULL, 'o'}, {"help", no_argument, NULL, 'h'}, {0}};
-    VECTOR(const char *) overrides = {0};
-    int option, status;
-
-    while ((option = getopt_long(argc, argv, "h", options, NULL)) == 'o')
-        VECTOR_PUSH(&overrides, optarg);
-    if (option == -1 && argc - optind <= 1) {
-        status = serve(argv[optind], overrides.items, overrides.count);
-    } else {
-        fputs(usage, option == 'h' ? stdout : stderr);
-        status = option == 'h' ? EXIT_SUCCESS : EXIT_USAGE;
-    }
-    VECTOR_FREE(&overrides);
-    return status;
+    return run_with_settings(argc, argv, usage, serve);
 }

@@ -72,15 +72,6 @@ static void resolve_prefix(struct loader *loader, struct etcd_config *etcd)
         (const char *)arena_format(&loader->config->arena, "%.*s/", (int)length, prefix).data;
 }
 
-static void check_needs(struct loader *loader, const char *key, const char *needed)
-{
-    const struct entry *other = loader_find(loader, needed);
-
-    if (loader_find(loader, key) != NULL && (loader_text(loader, key) ?: "")[0] != '\0' &&
-        (other == NULL || other->property.value[0] == '\0'))
-        loader_reject(loader, key, "needs %s too", needed);
-}
-
 void loader_resolve_etcd(struct loader *loader)
 {
     struct etcd_config *etcd = &loader->config->etcd;
@@ -92,14 +83,14 @@ void loader_resolve_etcd(struct loader *loader)
     etcd->key_path = kept_text(loader, "etcd.ssl.key.location");
     resolve_endpoints(loader, etcd);
     resolve_prefix(loader, etcd);
-    check_needs(loader, "etcd.username", "etcd.password");
-    check_needs(loader, "etcd.password", "etcd.username");
-    check_needs(loader, "etcd.ssl.certificate.location", "etcd.ssl.key.location");
-    check_needs(loader, "etcd.ssl.key.location", "etcd.ssl.certificate.location");
+    loader_check_needs(loader, "etcd.username", "etcd.password");
+    loader_check_needs(loader, "etcd.password", "etcd.username");
+    loader_check_needs(loader, "etcd.ssl.certificate.location", "etcd.ssl.key.location");
+    loader_check_needs(loader, "etcd.ssl.key.location", "etcd.ssl.certificate.location");
     /* The broker would start as a cluster of its own. */
-    check_needs(loader, "etcd.prefix", "etcd.endpoints");
-    check_needs(loader, "etcd.username", "etcd.endpoints");
-    check_needs(loader, "etcd.ssl.ca.location", "etcd.endpoints");
+    loader_check_needs(loader, "etcd.prefix", "etcd.endpoints");
+    loader_check_needs(loader, "etcd.username", "etcd.endpoints");
+    loader_check_needs(loader, "etcd.ssl.ca.location", "etcd.endpoints");
 }
 
 void loader_resolve_peer_listener(struct loader *loader)

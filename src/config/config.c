@@ -182,29 +182,55 @@ static void resolve(struct loader *loader)
     check_flush_interval(loader, "log.flush.interval.messages");
     check_flush_interval(loader, "log.flush.interval.ms");
     check_combinations(loader);
+    loader_resolve_dpdk(loader);
     loader_resolve_listeners(loader);
     loader_resolve_peer_listener(loader);
     loader_resolve_folders(loader);
     loader_resolve_shards(loader);
 }
 
-bool config_load_for(const struct machine *machine, const char *path, const char *const *overrides,
-                     size_t override_count, struct config *config, struct error *error)
+static void resolve_client(struct loader *loader)
 {
-    struct loader loader = {.machine = machine, .path = path, .config = config};
-    bool loaded = path == NULL || loader_read_file(&loader, error);
+    apply_defaults(loader->config);
+    for (const struct entry *entry = loader->entries; entry != NULL; entry = entry->hh.next)
+        if (strncmp(entry->property.key, "dpdk.", strlen("dpdk.")) != 0)
+            loader_reject(loader, entry->property.key, "only dpdk.* settings apply here");
+    apply_entries(loader);
+    loader_resolve_dpdk(loader);
+}
+
+static bool load(struct loader *loader, void (*resolve_all)(struct loader *),
+                 const char *const *overrides, size_t override_count, struct error *error)
+{
+    bool loaded = loader->path == NULL || loader_read_file(loader, error);
+    struct config *config = loader->config;
 
     *config = (struct config){0};
     if (loaded) {
         for (size_t i = 0; i < override_count; i++)
-            loader_read_override(&loader, overrides[i]);
-        resolve(&loader);
-        loaded = loader_report(&loader, error);
+            loader_read_override(loader, overrides[i]);
+        resolve_all(loader);
+        loaded = loader_report(loader, error);
     }
-    loader_free(&loader);
+    loader_free(loader);
     if (!loaded)
         config_free(config);
     return loaded;
+}
+
+bool config_load_for(const struct machine *machine, const char *path, const char *const *overrides,
+                     size_t override_count, struct config *config, struct error *error)
+{
+    struct loader loader = {.machine = machine, .path = path, .config = config};
+
+    return load(&loader, resolve, overrides, override_count, error);
+}
+
+bool config_load_dpdk(const char *const *overrides, size_t override_count, struct config *config,
+                      struct error *error)
+{
+    return load(&(struct loader){.config = config}, resolve_client, overrides, override_count,
+                error);
 }
 
 bool config_load(const char *path, const char *const *overrides, size_t override_count,

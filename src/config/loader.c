@@ -187,3 +187,12 @@ void loader_free(struct loader *loader)
     VECTOR_FREE(&loader->unused_keys);
     arena_free(&loader->arena);
 }
+
+void loader_check_needs(struct loader *loader, const char *key, const char *needed)
+{
+    const struct entry *other = loader_find(loader, needed);
+
+    if (loader_find(loader, key) != NULL && (loader_text(loader, key) ?: "")[0] != '\0' &&
+        (other == NULL || other->property.value[0] == '\0'))
+        loader_reject(loader, key, "needs %s too", needed);
+}

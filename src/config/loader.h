@@ -54,11 +54,15 @@ struct text_list loader_split(struct loader *loader, const char *text);
 void loader_reject(struct loader *loader, const char *key, const char *format, ...) PRINTF_LIKE(3);
 void loader_warn(struct loader *loader, const char *key, const char *format, ...) PRINTF_LIKE(3);
 
+/* Rejects a key that has a value if another has none. */
+void loader_check_needs(struct loader *loader, const char *key, const char *needed);
+
 /* A copy that lasts as long as the config. */
 const char *loader_keep(struct loader *loader, const char *text);
 
 /* The steps that have files of their own. */
 void loader_check_unserved_key(struct loader *loader, const struct property *property);
+void loader_resolve_dpdk(struct loader *loader);
 void loader_resolve_etcd(struct loader *loader);
 void loader_resolve_peer_listener(struct loader *loader);
 void loader_resolve_listeners(struct loader *loader);

@@ -4,7 +4,8 @@ config_dep = declare_dependency(
     'config',
     files(
       'cluster.c',
-    'config.c',
+      'config.c',
+      'dpdk.c',
       'edit.c',
       'folders.c',
       'listeners.c',

@@ -183,6 +183,20 @@ const struct setting settings[] = {
     {"log.scrub.interval.ms", INTEGER(UNIT_MS, 1, INT64_MAX), FIELD(scrub_interval_ms),
      .default_value = "86400000", .doc = "How long after one check a segment is due for the next."},
 
+    {"dpdk.device", TEXT,
+     .doc = "The device that [DPDK](dpdk.md) drives: a PCI address such as `0000:3b:00.0`, or a virtual "
+            "device such as `net_tap0,iface=mr0`."},
+    {"dpdk.address", TEXT,
+     .doc = "Its IPv4 address and prefix length, such as `10.0.0.5/24`. A listener on it is served by DPDK."},
+    {"dpdk.gateway", TEXT, .doc = "The router to other subnets. Without one, only the device's own is served."},
+    {"dpdk.mtu", INTEGER(UNIT_BYTES, 576, 9600), FIELD(dpdk.mtu), .default_value = "1500",
+     .doc = "The largest IP packet."},
+    {"dpdk.eal.args", TEXT, .doc = "Up to 64 more arguments for DPDK's EAL, separated by spaces."},
+    {"dpdk.offload.enable", BOOLEAN, FIELD(dpdk.offloads), .default_value = "true",
+     .doc = "Whether the device does checksums, segmentation and coalescing, where it can."},
+    {"dpdk.idle.sleep.us", INTEGER(UNIT_NONE, 0, 10000), FIELD(dpdk.idle_sleep_us), .default_value = "500",
+     .doc = "The most microseconds that an idle shard sleeps between polls. With 0 it never does."},
+
     {"shard.count", INTEGER(UNIT_NONE, 1, CONFIG_MAX_SHARDS), FIELD(shard_count),
      .default_doc = "one a CPU",
      .doc = "The pinned threads that serve connections and own partitions."},

@@ -57,7 +57,7 @@ static void prepare(struct record_source *source, int32_t record_count,
     for (int32_t i = 0; i < record_count; i++)
         add_record(source);
     batch_builder_finish(&source->builder, source->plan->codec, BATCH_NO_PRODUCER, &bytes);
-    batch->whole = buffer_create(bytes.count);
+    batch->whole = buffer_create_aligned(PAGE_BYTES, bytes.count);
     memcpy(batch->whole->data, bytes.items, bytes.count);
     VECTOR_FREE(&bytes);
 

@@ -1,7 +1,7 @@
 /* One producer's connection to one leader. It takes that leader's partitions in turn. */
 #include "run.h"
 
-enum { SEND_TIME_SLOTS = 1 << 22, NS_PER_US = 1000 };
+enum { SEND_TIME_SLOTS = 1 << 22 };
 
 struct flight {
     int64_t scheduled_ns;

@@ -47,6 +47,8 @@ static void deal(const struct door *door, struct stream *stream)
             least = options->servers[i];
         }
     }
+    if (door->entrance.listener->is_one_of_many)
+        least = options->servers[options->server];
     if (total < options->max_connections) {
         server_hand_over(least, options->loop, stream, door->entrance.number);
         return;
@@ -79,15 +81,25 @@ static void on_accepted(struct stream_open *open, struct stream *stream, int res
 
 struct acceptor *acceptor_create(const struct acceptor_options *options)
 {
-    size_t count = options->entrance_count * DOORS_PER_ENTRANCE;
-    struct acceptor *acceptor = memory_zeroed(1, sizeof(*acceptor) + count * sizeof(struct door));
+    size_t count = options->entrance_count * DOORS_PER_ENTRANCE, own_count = 0;
+
+    for (size_t i = 0; i < options->entrance_count; i++)
+        own_count += options->entrances[i].server == options->server ? DOORS_PER_ENTRANCE : 0;
+
+    struct acceptor *acceptor =
+        memory_zeroed(1, sizeof(*acceptor) + own_count * sizeof(struct door));
 
     acceptor->options = *options;
-    acceptor->door_count = count;
     for (size_t i = 0; i < count; i++) {
-        acceptor->doors[i] = (struct door){
-            acceptor, options->entrances[i / DOORS_PER_ENTRANCE], {on_accepted}, {accept_next}};
-        timer_start(options->loop, &acceptor->doors[i].retry, 0);
+        struct entrance entrance = options->entrances[i / DOORS_PER_ENTRANCE];
+
+        if (entrance.server != options->server)
+            continue;
+
+        struct door *door = &acceptor->doors[acceptor->door_count++];
+
+        *door = (struct door){acceptor, entrance, {on_accepted}, {accept_next}};
+        timer_start(options->loop, &door->retry, 0);
     }
     return acceptor;
 }
@@ -104,8 +116,8 @@ void acceptor_stop(struct acceptor *acceptor, struct task *stopped)
     acceptor->stopped = stopped;
     for (size_t i = 0; i < acceptor->door_count; i++)
         timer_stop(options->loop, &acceptor->doors[i].retry);
-    for (size_t i = 0; i < options->entrance_count; i++)
-        options->entrances[i].listener->shut_down(options->entrances[i].listener);
+    for (size_t i = 0; i < acceptor->door_count; i += DOORS_PER_ENTRANCE)
+        acceptor->doors[i].entrance.listener->shut_down(acceptor->doors[i].entrance.listener);
     if (acceptor->accepts_in_flight == 0)
         loop_defer(options->loop, stopped);
 }

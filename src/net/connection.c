@@ -61,6 +61,11 @@ struct address_text exchange_peer(const struct exchange *exchange)
     return address_format(exchange->connection->stream->peer);
 }
 
+bool exchange_sends_only_buffers(const struct exchange *exchange)
+{
+    return exchange->connection->stream->sends_only_buffers;
+}
+
 void **exchange_attachment(const struct exchange *exchange)
 {
     return &exchange->connection->attachment;

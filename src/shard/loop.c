@@ -1,7 +1,5 @@
 #include "millrace/shard/loop.h"
 
-#include "millrace/base/vector.h"
-
 /* Messages and tasks beget more. After this many rounds of them, I/O gets its turn. */
 enum { ROUNDS_PER_TURN = 8 };
 
@@ -14,7 +12,8 @@ struct loop {
     struct message *own_messages;
     struct message **own_messages_end;
     TAILQ_HEAD(task_list, task) tasks;
-    VECTOR(struct timer *) timers; /* a binary heap from slot 1 */
+    timer_heap timers;
+    struct poller *poller;
     bool stopped;
 };
 
@@ -33,7 +32,6 @@ struct loop *loop_create(struct io *io)
 
     *loop = (struct loop){.io = io, .own_messages_end = &loop->own_messages};
     TAILQ_INIT(&loop->tasks);
-    VECTOR_PUSH(&loop->timers, NULL);
     note_time(loop);
     return loop;
 }
@@ -108,39 +106,10 @@ void loop_cancel(struct loop *loop, struct task *task)
     task->queued = false;
 }
 
-static void place_timer(struct loop *loop, struct timer *timer, size_t slot)
-{
-    loop->timers.items[slot] = timer;
-    timer->slot = slot;
-}
-
-/* Puts the timer where it belongs in the heap, starting from a vacant slot. */
-static void settle_timer(struct loop *loop, struct timer *timer, size_t slot)
-{
-    struct timer **heap = loop->timers.items;
-
-    for (; slot > 1 && timer->deadline_ns < heap[slot / 2]->deadline_ns; slot /= 2)
-        place_timer(loop, heap[slot / 2], slot);
-    for (size_t child = slot * 2; child < loop->timers.count; slot = child, child *= 2) {
-        if (child + 1 < loop->timers.count &&
-            heap[child + 1]->deadline_ns < heap[child]->deadline_ns)
-            child++;
-        if (timer->deadline_ns <= heap[child]->deadline_ns)
-            break;
-        place_timer(loop, heap[child], slot);
-    }
-    place_timer(loop, timer, slot);
-}
-
 void timer_start_at(struct loop *loop, struct timer *timer, int64_t deadline_ns)
 {
     /* Never in the past, or a timer that restarts itself could hold the turn for ever. */
-    timer->deadline_ns = MAX(deadline_ns, loop->now_ns + 1);
-    if (timer->slot == 0) {
-        timer->slot = loop->timers.count;
-        VECTOR_PUSH(&loop->timers, timer);
-    }
-    settle_timer(loop, timer, timer->slot);
+    timer_heap_put(&loop->timers, timer, MAX(deadline_ns, loop->now_ns + 1));
 }
 
 void timer_start(struct loop *loop, struct timer *timer, int64_t delay_ms)
@@ -151,29 +120,7 @@ void timer_start(struct loop *loop, struct timer *timer, int64_t delay_ms)
 
 void timer_stop(struct loop *loop, struct timer *timer)
 {
-    if (timer->slot == 0)
-        return;
-
-    struct timer *last = loop->timers.items[--loop->timers.count];
-
-    if (last != timer)
-        settle_timer(loop, last, timer->slot);
-    timer->slot = 0;
-}
-
-static int64_t next_deadline_ns(const struct loop *loop)
-{
-    return loop->timers.count > 1 ? loop->timers.items[1]->deadline_ns : INT64_MAX;
-}
-
-static void fire_timers(struct loop *loop)
-{
-    while (next_deadline_ns(loop) <= loop->now_ns) {
-        struct timer *timer = loop->timers.items[1];
-
-        timer_stop(loop, timer);
-        timer->fire(timer);
-    }
+    timer_heap_remove(&loop->timers, timer);
 }
 
 static void run_messages(struct loop *loop, struct message *message)
@@ -215,27 +162,38 @@ int64_t loop_next_work_ns(struct loop *loop)
     if (loop->own_messages != NULL || !TAILQ_EMPTY(&loop->tasks) ||
         !mailbox_is_empty(&loop->mailbox))
         return 0;
-    return next_deadline_ns(loop);
+    return timer_heap_next_ns(&loop->timers);
 }
 
 static int64_t sleep_time_ns(struct loop *loop)
 {
     int64_t work_ns = loop_next_work_ns(loop);
 
+    if (loop->poller != NULL)
+        work_ns = MIN(work_ns, loop->poller->next_poll_ns(loop->poller));
     if (work_ns == 0 || !mailbox_fall_asleep(&loop->mailbox))
         return 0;
     return work_ns == INT64_MAX ? -1 : MAX(0, work_ns - loop->io->monotonic_ns(loop->io));
 }
 
+void loop_set_poller(struct loop *loop, struct poller *poller)
+{
+    loop->poller = poller;
+}
+
 void loop_turn(struct loop *loop, bool may_sleep)
 {
     loop->io->wait(loop->io, may_sleep ? sleep_time_ns(loop) : 0, note_time, loop);
-    fire_timers(loop);
+    if (loop->poller != NULL)
+        loop->poller->poll(loop->poller);
+    timer_heap_fire(&loop->timers, loop->now_ns);
     for (int round = 0; round < ROUNDS_PER_TURN && loop_next_work_ns(loop) == 0; round++) {
         run_messages(loop, mailbox_take(&loop->mailbox));
         run_own_messages(loop);
         run_tasks(loop);
     }
+    if (loop->poller != NULL)
+        loop->poller->flush(loop->poller);
 }
 
 void loop_run(struct loop *loop)

@@ -11,7 +11,6 @@ enum {
     SHARD_COMPLETIONS = 2048,
     HELPER_ENTRIES = 4,
     KERNEL_WORKERS = 16,
-    NS_PER_SECOND = 1000000000,
 };
 
 static struct ring *ring_of(struct io *io)
@@ -75,6 +74,10 @@ static int enter(struct io_uring *uring, int64_t timeout_ns)
     struct __kernel_timespec timeout = {timeout_ns / NS_PER_SECOND, timeout_ns % NS_PER_SECOND};
     struct io_uring_cqe *first;
 
+    /* A polling shard asks all the time. The kernel raises a flag when it has something. */
+    if (timeout_ns == 0 && io_uring_sq_ready(uring) == 0 &&
+        !(IO_URING_READ_ONCE(*uring->sq.kflags) & (IORING_SQ_TASKRUN | IORING_SQ_CQ_OVERFLOW)))
+        return 0;
     if (timeout_ns == 0)
         return io_uring_submit_and_get_events(uring);
     if (timeout_ns < 0)
@@ -157,7 +160,8 @@ bool ring_open(struct ring *ring, bool is_shard, struct error *error)
 {
     struct io_uring_params parameters = {
         .flags = IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN | IORING_SETUP_SUBMIT_ALL |
-                 IORING_SETUP_R_DISABLED | (is_shard ? IORING_SETUP_CQSIZE : 0),
+                 IORING_SETUP_TASKRUN_FLAG | IORING_SETUP_R_DISABLED |
+                 (is_shard ? IORING_SETUP_CQSIZE : 0),
         .cq_entries = is_shard ? SHARD_COMPLETIONS : 0,
     };
 
@@ -174,7 +178,11 @@ bool ring_open(struct ring *ring, bool is_shard, struct error *error)
 
     if (result == 0 && is_shard && (result = offer_buffers(ring)) < 0)
         ring_close(ring);
-    return result == 0 || explain_refusal(-result, error);
+    if (result == 0)
+        return true;
+    explain_refusal(-result, error);
+    error->code = -result;
+    return false;
 }
 
 void ring_enter(struct ring *ring, const cpu_set_t *worker_cpus)

@@ -3,6 +3,7 @@ fuzz_targets = {
   'batch': [record_dep],
   'decoder': [message_samples_dep],
   'recovery': [simulator_dep],
+  'tcp': [tcp_peer_dep],
 }
 
 foreach name, modules : fuzz_targets

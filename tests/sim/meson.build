@@ -19,3 +19,4 @@ foreach name : ['compaction', 'crash_points', 'deletion', 'lookup_cost', 'storag
 endforeach
 
 subdir('cluster')
+subdir('tcp')

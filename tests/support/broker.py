@@ -45,6 +45,7 @@ class Broker:
     restarts, and so does the port, as it would for an operator.
     """
 
+    client_host = "127.0.0.1"
     clean_exit_status = 0
     smallest_segment_bytes = KIB
 

@@ -39,11 +39,11 @@ class Cluster:
     def running(self):
         return [broker for broker in self if broker.process]
 
-    def add(self, **settings):
+    def add(self, kind=Millrace, **settings):
         """Returns a broker that has not been started."""
         node_id = len(self.brokers) + 1
         settings = {"node_id": node_id, "etcd_endpoints": self.etcd.url} | self.settings | settings
-        broker = self.brokers[node_id] = Millrace(self.folder / f"broker-{node_id}", **settings)
+        broker = self.brokers[node_id] = kind(self.folder / f"broker-{node_id}", **settings)
         broker.id, broker.port = node_id, free_port()
         return broker
 

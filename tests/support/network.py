@@ -20,6 +20,24 @@ def enter(namespace_file):
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
+@contextlib.contextmanager
+def inside(path):
+    """Moves the calling thread, and the sockets and children that it makes, to a namespace."""
+    with open("/proc/thread-self/ns/net") as before, open(path) as namespace:
+        enter(namespace)
+        try:
+            yield
+        finally:
+            enter(before)
+
+
+def outside():
+    """Where the tests were started, which is where packages can be downloaded."""
+    path = f"/proc/{os.getppid()}/ns/net"
+    is_there = os.geteuid() != 0 or os.path.samefile(path, "/proc/thread-self/ns/net")
+    return contextlib.nullcontext() if is_there else inside(path)
+
+
 class Network:
     """While it is entered, the calling thread and its new children are on the switch's host."""
 
@@ -43,9 +61,7 @@ class Network:
                 self.ip(host, f"address add {address_of(host)}/24 dev eth0")
                 self.ip(host, "link set eth0 up")
                 self.ip(host, "link set lo up")
-            undo.callback(enter, undo.enter_context(open("/proc/thread-self/ns/net")))
-            with open(f"/run/netns/{self.namespace(SWITCH)}") as switch:
-                enter(switch)
+            undo.enter_context(self.visit(SWITCH))
             self.undo = undo.pop_all()
         return self
 
@@ -54,6 +70,9 @@ class Network:
 
     def namespace(self, host):
         return f"{self.name}-{host}"
+
+    def visit(self, host):
+        return inside(f"/run/netns/{self.namespace(host)}")
 
     def ip(self, host, words):
         run("ip", "-n", self.namespace(host), *words.split())

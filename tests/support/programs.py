@@ -12,6 +12,7 @@ from pathlib import Path
 from .batches import Record
 from .broker import KAFKA, ROOT
 from .commands import run
+from .network import outside
 
 SOURCES = ROOT / "tests/clients"
 BUILT = ROOT / "build/clients"
@@ -33,7 +34,8 @@ def once(build):
             lock.seek(0)
             run_id, _, path = lock.read().partition(" ")
             if run_id != RUN_ID:
-                path = build()
+                with outside():
+                    path = build()
                 lock.truncate(0)
                 lock.write(f"{RUN_ID} {path}")
         return Path(path)

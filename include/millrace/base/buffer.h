@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "millrace/base/common.h"
+#include "millrace/base/pages.h"
 
 #include <stdatomic.h>
 
@@ -12,11 +12,15 @@ struct buffer {
     uint8_t *data;
     size_t capacity;
     atomic_uint references;
+    struct page_pool *pool; /* that the bytes are in, if any */
 };
 
 /* Both return one reference to uninitialised bytes. */
 struct buffer *buffer_create(size_t capacity);
 struct buffer *buffer_create_aligned(size_t alignment, size_t capacity);
+
+/* From now on the calling thread's aligned buffers come from the pool, while that has room. */
+void buffer_use_pool(struct page_pool *pool);
 
 static inline struct buffer *buffer_hold(struct buffer *buffer)
 {

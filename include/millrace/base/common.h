@@ -13,7 +13,9 @@
 #define KIB ((int64_t)1024)
 #define MIB (1024 * KIB)
 #define GIB (1024 * MIB)
-#define NS_PER_MS ((int64_t)1000000)
+#define NS_PER_US ((int64_t)1000)
+#define NS_PER_MS (1000 * NS_PER_US)
+#define NS_PER_SECOND (1000 * NS_PER_MS)
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define CONTAINER_OF(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))

@@ -22,6 +22,7 @@ void logger_write_limited(enum logger_level level, const char *format, ...) PRIN
 
 /* Drops messages below the level. Call it before starting threads. */
 void logger_set_level(enum logger_level level);
+enum logger_level logger_level(void);
 
 /* Writes `text` as the log would show it, cut to fit and terminated. Returns the length. */
 size_t logger_escape(char *out, size_t capacity, struct slice text);

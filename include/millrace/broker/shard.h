@@ -39,6 +39,7 @@ struct shard { // NOLINT(clang-analyzer-optin.performance.Padding): `loop` has a
     /* For this module alone. */
     struct broker *broker;
     struct server *server;
+    struct acceptor *acceptor; /* NULL until the broker is ready */
     struct partition *partitions;
     TAILQ_HEAD(append_list, partition_append) awaiting_room;
     struct append_list unfinished_appends;

@@ -6,6 +6,7 @@
 
 #include "millrace/base/arena.h"
 #include "millrace/base/error.h"
+#include "millrace/config/dpdk_config.h"
 #include "millrace/config/overrides.h"
 #include "millrace/config/topic_config.h"
 
@@ -58,6 +59,8 @@ struct config {
     size_t log_dir_count;
     const char *metadata_log_dir;   /* the first log folder, unless set */
     int64_t log_dir_min_free_bytes; /* -1: storage works it out from the filesystem's size */
+
+    struct dpdk_config dpdk;
 
     int64_t shard_count;
     int *shard_cpus;     /* the CPU of each shard */
@@ -114,5 +117,9 @@ struct config {
  */
 MUST_CHECK bool config_load(const char *path, const char *const *overrides, size_t override_count,
                             struct config *config, struct error *error);
+
+/* The same for a client, which takes only `dpdk.*` keys, and has only those settings. */
+MUST_CHECK bool config_load_dpdk(const char *const *overrides, size_t override_count,
+                                 struct config *config, struct error *error);
 
 void config_free(struct config *config);

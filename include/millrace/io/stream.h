@@ -57,6 +57,8 @@ struct stream {
     void (*shut_down)(struct stream *stream);
     /* Frees the stream. Nothing may be in flight. */
     void (*close)(struct stream *stream);
+
+    bool sends_only_buffers; /* and no part of a file */
 };
 
 /* The outcome of an accept or a connect: a stream for the callee to close, or NULL and a failure.
@@ -73,6 +75,12 @@ struct listener {
     void (*shut_down)(struct listener *listener);
     /* Frees the listener. No accept may be in flight. */
     void (*close)(struct listener *listener);
+
+    /*
+     * It gets only those of the address's streams that the device brings to its thread, and they
+     * must stay there. So every thread that the device serves has to listen.
+     */
+    bool is_one_of_many;
 };
 
 struct network {

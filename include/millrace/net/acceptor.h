@@ -1,4 +1,5 @@
-/* Accepts connections on one loop, and deals each to the server that has the fewest. */
+/* Accepts connections on one loop, and deals each that may move to the server that has the fewest.
+ */
 #pragma once
 
 #include "millrace/net/server.h"
@@ -7,10 +8,12 @@
 struct entrance {
     struct listener *listener;
     size_t number; /* of the configured listener */
+    size_t server; /* on whose loop it listens */
 };
 
 struct acceptor_options {
     struct loop *loop;
+    size_t server; /* the loop's own, whose entrances it takes */
 
     const struct entrance *entrances;
     size_t entrance_count;

@@ -71,6 +71,7 @@ void server_hand_over(struct server *server, struct loop *from, struct stream *s
 
 size_t exchange_listener(const struct exchange *exchange);
 struct address_text exchange_peer(const struct exchange *exchange);
+bool exchange_sends_only_buffers(const struct exchange *exchange);
 
 /* Where the service may keep something from one of the connection's requests to the next. */
 void **exchange_attachment(const struct exchange *exchange);

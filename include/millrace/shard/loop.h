@@ -7,19 +7,13 @@
  */
 #pragma once
 
+#include "millrace/base/timers.h"
 #include "millrace/io/io.h"
 #include "millrace/shard/mailbox.h"
 
 #include <sys/queue.h>
 
 struct loop;
-
-/* Zero it and set `fire` before first use. */
-struct timer {
-    void (*fire)(struct timer *timer);
-    int64_t deadline_ns;
-    size_t slot; /* 0 while stopped */
-};
 
 /* Zero it and set `run` before first use. */
 struct task {
@@ -36,9 +30,18 @@ struct job {
     struct loop *home;
 };
 
+/* A device that cannot end a wait, and so is asked in every turn. */
+struct poller {
+    void (*poll)(struct poller *poller);  /* after the wait */
+    void (*flush)(struct poller *poller); /* at the turn's end */
+    /* The loop sleeps no later than this; 0 keeps it awake. */
+    int64_t (*next_poll_ns)(struct poller *poller);
+};
+
 struct loop *loop_create(struct io *io);
 void loop_destroy(struct loop *loop);
 struct io *loop_io(const struct loop *loop);
+void loop_set_poller(struct loop *loop, struct poller *poller);
 
 /* Waits for events if it may and none is ready, then handles them. */
 void loop_turn(struct loop *loop, bool may_sleep);
@@ -70,8 +73,3 @@ void loop_cancel(struct loop *loop, struct task *task);
 void timer_start_at(struct loop *loop, struct timer *timer, int64_t deadline_ns);
 void timer_start(struct loop *loop, struct timer *timer, int64_t delay_ms);
 void timer_stop(struct loop *loop, struct timer *timer);
-
-static inline bool timer_is_running(const struct timer *timer)
-{
-    return timer->slot != 0;
-}

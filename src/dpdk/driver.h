@@ -1,0 +1,88 @@
+/*
+ * All that calls DPDK is in a module that is loaded on demand, so that a broker which does not use
+ * it neither needs its libraries nor pays for them. This is what the module offers.
+ */
+#pragma once
+
+#include "millrace/base/logger.h"
+#include "millrace/config/dpdk_config.h"
+#include "millrace/tcp/tcp.h"
+
+#define DRIVER_FILE "millrace-dpdk.so"
+#define DRIVER_SYMBOL "millrace_dpdk_driver"
+
+enum {
+    /* For each queue and direction: more than its ring, a burst and the cache can hold. */
+    POOL_MBUFS = 4095,
+    MBUF_MIN_ROOM_BYTES = 2048,
+    MBUF_OVERHEAD_BYTES = 512,
+    FRAME_OVERHEAD_BYTES = 26, /* Ethernet's header, two VLAN tags and its checksum */
+    EAL_OWN_BYTES = 64 * MIB,
+};
+
+static inline int64_t mbuf_room_bytes(const struct dpdk_config *config)
+{
+    /* Intel's devices take buffer sizes in whole KiB. */
+    return MAX(roundup(config->mtu + FRAME_OVERHEAD_BYTES, KIB), MBUF_MIN_ROOM_BYTES);
+}
+
+struct port;
+struct port_queue;
+
+struct port_request {
+    const struct dpdk_config *config;
+    int queue_count;
+    int64_t pool_bytes;
+    struct slice region;         /* that buffers are sent from; untouched so far */
+    enum logger_level log_level; /* the module has a logger of its own */
+};
+
+struct port_facts {
+    struct tcp_device device;
+    bool sends_by_reference;
+};
+
+/* The last three are the whole port's, and are given with the first queue's. */
+#define QUEUE_COUNTERS(X) \
+    X(bytes_attached)     \
+    X(bytes_copied)       \
+    X(device_full)        \
+    X(pool_empty)         \
+    X(dropped_unsent)     \
+    X(mbufs_sending)      \
+    X(device_missed)      \
+    X(device_errors)      \
+    X(device_no_mbuf)
+
+struct queue_counters {
+#define FIELD(name) int64_t name;
+    QUEUE_COUNTERS(FIELD)
+#undef FIELD
+};
+
+typedef bool packet_source(struct tcp_stack *stack, struct tcp_packet *packet);
+
+struct driver {
+    const char *version;
+
+    /* Logs what the device does. Returns NULL on failure. */
+    struct port *(*open)(const struct port_request *request, struct port_facts *facts,
+                         struct error *error);
+    /* Returns the number of mbufs that did not come back. */
+    int64_t (*close)(struct port *port);
+    struct port_queue *(*queue)(struct port *port, int number);
+    /* The queue that the device would choose. Any thread may ask. */
+    int (*owner_of)(const void *port, struct tcp_flow flow);
+
+    /* The rest are for the thread that has the queue, which first calls this. */
+    void (*enter)(void);
+    /* The frames are valid until the next call. */
+    size_t (*receive)(struct port_queue *queue, const struct tcp_frame **frames);
+    /* Asks for packets while it has room for them. Returns how many the device took. */
+    size_t (*transmit)(struct port_queue *queue, packet_source *source, struct tcp_stack *stack,
+                       int64_t now_ns);
+    bool (*has_unsent)(const struct port_queue *queue);
+    /* Frees what the device has sent. While it is busy, it does that by itself. */
+    void (*reclaim)(struct port_queue *queue);
+    struct queue_counters (*counters)(const struct port_queue *queue);
+};

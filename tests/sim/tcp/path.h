@@ -1,0 +1,31 @@
+/* One direction between two stacks: the sender's device, a bad network, and the receiver's device.
+ */
+#pragma once
+
+#include "dice.h"
+#include "millrace/base/timers.h"
+#include "packets.h"
+
+/* Chances are one in so many, and 0 is never. */
+struct weather {
+    int64_t delay_ns, jitter_ns;
+    int64_t loss, duplication, damage, straggling;
+    int mtu;
+    bool strips_sack, strips_timestamps, strips_scale;
+};
+
+struct path {
+    struct tcp_stack *to;
+    struct path *back;
+    struct weather weather;
+    struct dice *dice;
+    timer_heap *frames; /* in flight */
+    const int64_t *now_ns;
+    int device_mtu;
+    int64_t clear_ns;
+    int64_t dark_until_ns;
+    uint64_t digest; /* of all that was sent */
+    int64_t wraps;
+};
+
+void path_send(struct path *path, const struct tcp_packet *packet);

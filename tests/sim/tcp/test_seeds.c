@@ -1,0 +1,424 @@
+/*
+ * Two stacks, with devices, limits, readers and a network chosen by a seed. Every byte must arrive
+ * once and in order, and in the end nothing may be left. MILLRACE_SEEDS says how many seeds to run,
+ * and MILLRACE_FIRST_SEED from which.
+ */
+#include "../../../src/tcp/internal.h"
+#include "path.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#include <cmocka.h>
+
+enum { PAIRS_MAX = 4, FIRST_PORT = 9000, DEFAULT_SEEDS = 1000, FILL_MAX_BYTES = 100000 };
+
+/* After this the network behaves, so that no loss of luck outlasts TCP's patience. */
+static const int64_t STORM_NS = 40 * NS_PER_SECOND;
+static const int64_t PATIENCE_NS = 3600 * NS_PER_SECOND;
+
+struct end {
+    struct tcp_connection *connection;
+    struct tcp_listener *listener;
+    struct end *other;
+    int host;
+    int64_t total_bytes, given_bytes, read_bytes;
+    int64_t stalls, stalled_until_ns;
+    uint8_t *fill;
+    bool has_opened, has_ended_output, is_done;
+    bool may_fail; /* one of the pair has been told to leave early */
+    int64_t leaves_at_bytes;
+};
+
+struct world {
+    uint64_t seed;
+    struct dice dice;
+    int64_t start_ns, now_ns;
+    timer_heap frames;
+    struct tcp_stack *stacks[2];
+    struct path paths[2];
+    struct end ends[2 * PAIRS_MAX];
+    int end_count;
+    int64_t device_stalls;
+};
+
+static struct tcp_counters tally;
+static int64_t wraps, delivered_bytes;
+
+static uint32_t address_of(int host)
+{
+    return 0x0a000001 + host;
+}
+
+static int64_t maybe(struct dice *dice, int64_t chances, int64_t low, int64_t high)
+{
+    return dice_one_in(dice, chances) ? dice_scaled(dice, low, high) : 0;
+}
+
+static void create_host(struct world *world, int host)
+{
+    struct dice *dice = &world->dice;
+    struct tcp_options options = {.address = address_of(host), .netmask = 0xffffff00};
+
+    options.device.mtu = dice_one_in(dice, 3) ? (int)dice_between(dice, 576, 9000) : 1500;
+    options.device.max_parts = (int)dice_between(dice, 1, TCP_PARTS_MAX);
+    options.device.max_cut_bytes = (int)maybe(dice, 3, 2000, 64000);
+    options.device.fills_checksums = options.device.max_cut_bytes > 0 || dice_one_in(dice, 2);
+    options.receive_budget_bytes = maybe(dice, 6, 64 * KIB, MIB) ?: 64 * MIB;
+    options.send_budget_bytes = maybe(dice, 6, 64 * KIB, MIB) ?: 64 * MIB;
+    mac_of(options.address, options.device.mac);
+    dice_fill(dice, options.secret, sizeof(options.secret));
+    world->stacks[host] = tcp_create(&options, world->now_ns);
+}
+
+static void create_paths(struct world *world)
+{
+    struct dice *dice = &world->dice;
+    struct weather weather = {.delay_ns = dice_scaled(dice, 5 * NS_PER_US, 50 * NS_PER_MS)};
+
+    weather.mtu = (int)maybe(dice, 5, 576, 1500) ?: 9000;
+    weather.strips_sack = dice_one_in(dice, 4);
+    weather.strips_timestamps = dice_one_in(dice, 4);
+    weather.strips_scale = dice_one_in(dice, 4);
+    for (int host = 0; host < 2; host++) {
+        weather.jitter_ns = maybe(dice, 3, NS_PER_US, 2 * weather.delay_ns);
+        weather.loss = maybe(dice, 1 + host, 5, 1000);
+        weather.duplication = maybe(dice, 3, 3, 200);
+        weather.damage = maybe(dice, 3, 20, 1000);
+        weather.straggling = maybe(dice, 3, 20, 1000);
+        world->paths[host] = (struct path){world->stacks[!host],
+                                           &world->paths[!host],
+                                           weather,
+                                           dice,
+                                           &world->frames,
+                                           &world->now_ns,
+                                           world->stacks[host]->options.device.mtu};
+    }
+}
+
+/* Most streams cross the end of the sequence space. */
+static void start_near_wrap(struct world *world, struct tcp_connection *connection,
+                            int64_t total_bytes)
+{
+    if (!dice_one_in(&world->dice, 4))
+        connection->send_base = -(uint32_t)dice_between(&world->dice, 0, total_bytes + 1);
+}
+
+static void connect_end(struct world *world, struct end *end)
+{
+    end->connection = tcp_connect(world->stacks[end->host], address_of(!end->host),
+                                  tcp_listener_port(end->other->listener));
+    start_near_wrap(world, end->connection, end->total_bytes);
+}
+
+static void create_pair(struct world *world)
+{
+    struct dice *dice = &world->dice;
+    struct end *pair = &world->ends[world->end_count];
+    int client = (int)dice_between(dice, 0, 1);
+    struct tcp_limits limits = {maybe(dice, 4, 4 * KIB, MIB) ?: -1};
+
+    limits.receive_bytes = maybe(dice, 3, 4 * KIB, MIB) ?: -1;
+    for (int i = 0; i < 2; i++) {
+        pair[i] =
+            (struct end){.other = &pair[!i], .host = client ^ i, .leaves_at_bytes = INT64_MAX};
+        pair[i].total_bytes = dice_one_in(dice, 8) ? 0 : dice_scaled(dice, 1000, 2 * MIB);
+        pair[i].stalls = maybe(dice, 3, 20, 1000);
+    }
+    if (dice_one_in(dice, 8)) {
+        pair[client].leaves_at_bytes = dice_between(dice, 0, pair[!client].total_bytes);
+        pair[0].may_fail = pair[1].may_fail = true;
+    }
+    pair[1].listener = tcp_listen(world->stacks[!client], FIRST_PORT + world->end_count, limits);
+    world->end_count += 2;
+    connect_end(world, &pair[0]);
+}
+
+static void check_bytes(const struct world *world, struct end *end, struct slice bytes)
+{
+    if (bytes.size > 0 &&
+        memcmp(bytes.data, pattern()->data + end->read_bytes % PATTERN_PERIOD, bytes.size) != 0)
+        fail_msg("seed %" PRIu64 ": wrong bytes after %" PRId64, world->seed, end->read_bytes);
+    end->read_bytes += (int64_t)bytes.size;
+    delivered_bytes += (int64_t)bytes.size;
+}
+
+static void end_fill(const struct world *world, struct end *end)
+{
+    check_bytes(world, end, slice_of(end->fill, tcp_end_fill(end->connection)));
+    free(end->fill);
+    end->fill = NULL;
+}
+
+static void read_some(struct world *world, struct end *end)
+{
+    while (world->now_ns >= end->stalled_until_ns) {
+        if (end->fill != NULL && tcp_filled_bytes(end->connection) == 0)
+            return;
+        if (end->fill != NULL) {
+            end_fill(world, end);
+        } else if (dice_one_in(&world->dice, 3)) {
+            size_t size = dice_scaled(&world->dice, 1, FILL_MAX_BYTES);
+
+            tcp_fill(end->connection, end->fill = memory_allocate(size), size);
+        } else if (tcp_status(end->connection).has_input) {
+            check_bytes(world, end, tcp_read(end->connection));
+        } else {
+            return;
+        }
+        if (world->now_ns - world->start_ns < STORM_NS && dice_one_in(&world->dice, end->stalls))
+            end->stalled_until_ns =
+                world->now_ns + dice_scaled(&world->dice, NS_PER_MS, 30 * NS_PER_SECOND);
+    }
+}
+
+static void write_some(struct world *world, struct end *end)
+{
+    if (tcp_status(end->connection).unsent_bytes > 0)
+        return;
+    if (end->given_bytes == end->total_bytes && !end->has_ended_output) {
+        tcp_end_output(end->connection);
+        end->has_ended_output = true;
+    }
+    for (int64_t count = dice_scaled(&world->dice, 1, 20); count > 0; count--) {
+        int64_t size =
+            MIN(dice_scaled(&world->dice, 1, 256 * KIB), end->total_bytes - end->given_bytes);
+
+        tcp_send(end->connection,
+                 (struct piece){pattern(), -1, end->given_bytes % PATTERN_PERIOD, size});
+        end->given_bytes += size;
+    }
+}
+
+static void finish(const struct world *world, struct end *end)
+{
+    end_fill(world, end);
+
+    struct tcp_status status = tcp_status(end->connection);
+
+    if (!end->may_fail && (status.failure != 0 || end->read_bytes != end->other->total_bytes))
+        fail_msg("seed %" PRIu64 ": %s, after %" PRId64 " of %" PRId64 " bytes", world->seed,
+                 strerror(-status.failure), end->read_bytes, end->other->total_bytes);
+    tcp_close(end->connection);
+    end->connection = NULL;
+    end->is_done = true;
+}
+
+static bool is_open(struct world *world, struct end *end)
+{
+    if (end->listener != NULL && end->connection == NULL && !end->is_done)
+        end->connection = tcp_accept(end->listener);
+    if (end->connection == NULL || tcp_status(end->connection).is_opening)
+        return false;
+    /* A connect has only seconds, which a storm may waste. */
+    if (!end->has_opened && end->listener == NULL && end->connection->sender.cubic.window == 0) {
+        tcp_close(end->connection);
+        connect_end(world, end);
+        return false;
+    }
+    return end->has_opened = true;
+}
+
+static void act(struct world *world, struct end *end)
+{
+    if (!is_open(world, end))
+        return;
+    read_some(world, end);
+    write_some(world, end);
+
+    struct tcp_status status = tcp_status(end->connection);
+
+    /* A closed connection has a minute to finish, so a stalled reader is waited for. */
+    if (end->read_bytes >= end->leaves_at_bytes || status.failure != 0 ||
+        (status.input_has_ended && end->has_ended_output &&
+         world->now_ns >= end->stalled_until_ns &&
+         (end->connection->sender.acknowledged > end->total_bytes || end->may_fail ||
+          world->now_ns - world->start_ns >= STORM_NS)))
+        finish(world, end);
+}
+
+static void transmit(struct world *world, int host)
+{
+    struct tcp_stack *stack = world->stacks[host];
+    struct tcp_packet packet;
+
+    for (struct tcp_connection *each = stack->connections; each != NULL; each = each->hh.next)
+        if (each->state == SYN_RECEIVED && each->sender.sent_ns == 0)
+            start_near_wrap(world, each,
+                            world->ends[each->flow.local_port - FIRST_PORT + 1].total_bytes);
+    while (!dice_one_in(&world->dice, world->device_stalls) && tcp_output(stack, &packet))
+        path_send(&world->paths[host], &packet);
+    check_soundness(stack);
+}
+
+static void change_weather(struct world *world, struct path *path)
+{
+    struct weather *weather = &path->weather;
+
+    if (world->now_ns - world->start_ns >= STORM_NS)
+        weather->loss = weather->damage = weather->straggling = 0;
+    else if (weather->loss > 0 && dice_one_in(&world->dice, 3000))
+        path->dark_until_ns =
+            world->now_ns + dice_scaled(&world->dice, NS_PER_MS, 5 * NS_PER_SECOND);
+}
+
+/* Returns when there is next something to do. */
+static int64_t step(struct world *world)
+{
+    int64_t next_ns = NEVER;
+
+    for (int host = 0; host < 2; host++)
+        tcp_set_time(world->stacks[host], world->now_ns);
+    timer_heap_fire(&world->frames, world->now_ns);
+    for (int host = 0; host < 2; host++)
+        tcp_run_timers(world->stacks[host]);
+    for (struct end *end = world->ends; end < world->ends + world->end_count; end++) {
+        act(world, end);
+        if (end->stalled_until_ns > world->now_ns)
+            next_ns = MIN(next_ns, end->stalled_until_ns);
+    }
+    for (int host = 0; host < 2; host++) {
+        change_weather(world, &world->paths[host]);
+        transmit(world, host);
+        next_ns = MIN(next_ns, tcp_may_have_output(world->stacks[host])
+                                   ? world->now_ns + 10 * NS_PER_US
+                                   : tcp_next_timer_ns(world->stacks[host]));
+    }
+    return MIN(next_ns, timer_heap_next_ns(&world->frames));
+}
+
+static void clean_up(struct world *world)
+{
+    for (struct end *end = world->ends; end < world->ends + world->end_count; end++) {
+        if (!end->is_done && (end->has_opened || !end->may_fail))
+            fail_msg("seed %" PRIu64 ": stuck at %" PRId64 " bytes", world->seed, end->read_bytes);
+        if (end->listener != NULL)
+            tcp_stop_listening(end->listener);
+    }
+    for (int host = 0; host < 2; host++) {
+#define ADD(name) tally.name += tcp_counters(world->stacks[host])->name;
+        TCP_COUNTERS(ADD)
+        wraps += world->paths[host].wraps;
+        assert_null(world->stacks[host]->connections);
+        assert_null(world->stacks[host]->neighbours);
+        tcp_destroy(world->stacks[host]);
+    }
+    VECTOR_FREE(&world->frames);
+    assert_int_equal(pattern()->references, 1);
+}
+
+/* Returns a digest of all that was sent. */
+static uint64_t run(uint64_t seed)
+{
+    struct world world = {seed, {seed}};
+
+    world.now_ns = world.start_ns = dice_between(&world.dice, NS_PER_SECOND, INT64_MAX / 4);
+    world.device_stalls = maybe(&world.dice, 3, 2, 50);
+    create_host(&world, 0);
+    create_host(&world, 1);
+    create_paths(&world);
+    for (int64_t pairs = dice_between(&world.dice, 1, PAIRS_MAX); pairs > 0; pairs--)
+        create_pair(&world);
+    /* A device is polled, so frames that are close together are seen at once. */
+    for (int64_t next_ns; (next_ns = step(&world)) != NEVER;) {
+        world.now_ns = MAX(next_ns, world.now_ns) + dice_scaled(&world.dice, 1, 20 * NS_PER_US);
+        /* Only keep-alive can tell a side that the other has left, if the reset was lost. */
+        if (world.now_ns - world.start_ns > 3 * PATIENCE_NS)
+            fail_msg("seed %" PRIu64 ": it never ends", seed);
+    }
+    clean_up(&world);
+    return world.paths[0].digest ^ world.paths[1].digest;
+}
+
+static uint64_t number_from(const char *name, uint64_t otherwise)
+{
+    return getenv(name) != NULL ? strtoull(getenv(name), NULL, 10) : otherwise;
+}
+
+static void every_byte_arrives_once_and_nothing_is_left(void **state)
+{
+    uint64_t first = number_from("MILLRACE_FIRST_SEED", 1);
+    uint64_t count = number_from("MILLRACE_SEEDS", DEFAULT_SEEDS);
+
+    (void)state;
+    for (uint64_t seed = first; seed < first + count; seed++)
+        run(seed);
+#define SHOW(name) print_message(#name "=%" PRId64 " ", tally.name);
+    TCP_COUNTERS(SHOW)
+    print_message("wraps=%" PRId64 " bytes=%" PRId64 "\n", wraps, delivered_bytes);
+    assert_true(count < DEFAULT_SEEDS ||
+                (wraps > 0 && tally.fast_recoveries > 0 && tally.timeouts > 0 &&
+                 tally.window_probes > 0 && tally.mtu_reductions > 0 && tally.resets_in > 0 &&
+                 tally.dropped_checksum > 0 && tally.dropped_no_room > 0));
+}
+
+static void a_seed_replays_exactly(void **state)
+{
+    (void)state;
+    assert_int_equal(run(7), run(7));
+    assert_int_not_equal(run(7), run(8));
+}
+
+/* Straight from one to the other, as devices that cut and coalesce would. */
+static void pass_directly(struct tcp_stack *from, struct tcp_stack *to)
+{
+    for (struct tcp_packet packet; tcp_output(from, &packet);) {
+        struct slice parts[1 + TCP_PARTS_MAX] = {packet.head};
+
+        for (int i = 0; i < packet.part_count; i++)
+            parts[1 + i] = slice_of(packet.parts[i].buffer->data + packet.parts[i].position,
+                                    packet.parts[i].size_bytes);
+        tcp_input(to, &(struct tcp_frame){parts, 1 + packet.part_count, true});
+    }
+}
+
+static void a_stream_outlasts_the_whole_sequence_space(void **state)
+{
+    struct world world = {.now_ns = NS_PER_SECOND};
+    struct end reader = {0};
+
+    (void)state;
+    for (int host = 0; host < 2; host++) {
+        struct tcp_options options = {{{0}, 1500, TCP_PARTS_MAX, true, 64000},
+                                      address_of(host),
+                                      0xffffff00,
+                                      0,
+                                      64 * MIB,
+                                      64 * MIB};
+
+        mac_of(options.address, options.device.mac);
+        world.stacks[host] = tcp_create(&options, world.now_ns);
+    }
+
+    struct tcp_listener *listener =
+        tcp_listen(world.stacks[1], FIRST_PORT, (struct tcp_limits){-1, -1});
+    struct tcp_connection *writer = tcp_connect(world.stacks[0], address_of(1), FIRST_PORT);
+
+    for (int rounds = 0; reader.read_bytes < 4 * GIB + 100 * MIB; rounds++) {
+        assert_true(rounds < 10000);
+        if (tcp_status(writer).unsent_bytes == 0)
+            tcp_send(writer, (struct piece){pattern(), -1, 0, PATTERN_PERIOD});
+        pass_directly(world.stacks[0], world.stacks[1]);
+        reader.connection = reader.connection ?: tcp_accept(listener);
+        while (reader.connection != NULL && tcp_status(reader.connection).has_input)
+            check_bytes(&world, &reader, tcp_read(reader.connection));
+        pass_directly(world.stacks[1], world.stacks[0]);
+    }
+    tcp_close(writer);
+    tcp_close(reader.connection);
+    tcp_stop_listening(listener);
+    tcp_destroy(world.stacks[0]);
+    tcp_destroy(world.stacks[1]);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_byte_arrives_once_and_nothing_is_left),
+        cmocka_unit_test(a_seed_replays_exactly),
+        cmocka_unit_test(a_stream_outlasts_the_whole_sequence_space),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
