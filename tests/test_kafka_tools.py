@@ -111,7 +111,9 @@ def test_consumer_groups_lists_and_describes(kafka, broker, team, node):
     # The old tool misaligns this table, and the two differ in the space before the id.
     assert state.split()[-6:] == [team.group, broker.address, f"({node})", "range", "Stable", "1"]
     members = kafka("consumer-groups", f"{describe} --members --verbose")
-    assert table(members, "CLIENT-ID", "HOST", "#PARTITIONS") == [(member.name, f"/{broker.client_host}", "5")]
+    assert table(members, "CLIENT-ID", "HOST", "#PARTITIONS") == [
+        (member.name, f"/{broker.client_host}", "5")
+    ]
     assert "0,1,2,3,4" in members
 
     def offsets():

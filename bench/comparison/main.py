@@ -168,7 +168,11 @@ def compare(contest: Contest, options: argparse.Namespace) -> None:
     try:
         for name, shape in options.workloads.items():
             contest.workload = name
-            run = stock.run if options.stock_client else SPECIAL_RUNS.get(family(name), throughput.run)
+            run = (
+                stock.run
+                if options.stock_client
+                else SPECIAL_RUNS.get(family(name), throughput.run)
+            )
             label = f"{name}/stock-client" if options.stock_client else name
             rows += report.rows_of(label, run(contest, shape))
             if options.json:

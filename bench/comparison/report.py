@@ -59,7 +59,11 @@ def rows_of(workload: str, runs: Runs) -> list[Row]:
 def write_json(rows: list[Row], path: Path) -> None:
     entries = [
         {"workload": row.workload, "metric": row.metric}
-        | {column: row.median(column) for column in ALL_COLUMNS if column in COLUMNS or row.values[column]}
+        | {
+            column: row.median(column)
+            for column in ALL_COLUMNS
+            if column in COLUMNS or row.values[column]
+        }
         for row in rows
     ]
     path.write_text(json.dumps(entries, indent=2) + "\n")

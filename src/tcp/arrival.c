@@ -112,7 +112,8 @@ static bool take_ack(struct tcp_connection *connection, const struct segment *se
     connection->unanswered_keep_alives = 0;
     if (sender->sent > sender->acknowledged || segment->sack_count > 0)
         recovery_take_ack(connection, segment, acknowledged, is_duplicate);
-    if (sender->sent < sender->backlog.end || sender->flights.lost_bytes > 0)
+    if (sender->sent < sender->backlog.end + output_has_ended(connection) ||
+        sender->flights.lost_bytes > 0)
         tcb_wake(connection);
     if (sender->acknowledged > sender->backlog.end)
         tcb_note_fin_acknowledged(connection);

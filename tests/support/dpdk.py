@@ -84,7 +84,9 @@ def forward_between_subnets():
 def open_tunnel(name):
     tunnel = os.open("/dev/net/tun", os.O_RDWR | os.O_NONBLOCK)
     set_interface, ip_only_without_prefix = 0x400454CA, 0x1001
-    fcntl.ioctl(tunnel, set_interface, struct.pack("16sH22x", name.encode(), ip_only_without_prefix))
+    fcntl.ioctl(
+        tunnel, set_interface, struct.pack("16sH22x", name.encode(), ip_only_without_prefix)
+    )
     return tunnel
 
 

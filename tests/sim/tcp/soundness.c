@@ -45,7 +45,8 @@ static void check_liveness(const struct tcp_connection *connection)
         CHECK(deadlines_ns[DEADLINE_END] != NEVER);
     if (sender->sent > sender->acknowledged)
         CHECK(deadlines_ns[DEADLINE_RETRANSMIT] != NEVER);
-    else if (!is_opening(connection) && sender->sent < sender->backlog.end)
+    else if (!is_opening(connection) &&
+             sender->sent < sender->backlog.end + output_has_ended(connection))
         CHECK(connection->wants_output || deadlines_ns[DEADLINE_WINDOW_PROBE] != NEVER);
 }
 

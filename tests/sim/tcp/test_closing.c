@@ -108,6 +108,21 @@ static void what_was_sent_is_repeated_after_the_close_and_the_rest_is_dropped(vo
     OUT(F | A, MSS, 0, 0);
 }
 
+static void a_fin_that_waited_behind_a_repair_follows_it(void **state)
+{
+    int64_t waited_ns;
+
+    (void)state;
+    establish(PLAIN);
+    give(3 * MSS);
+    assert_int_equal(count_segments(), 3);
+    assert_int_equal(await_segment(&waited_ns).sequence, 0);
+    close_connection();
+    SILENCE();
+    IN(A, 0, 3 * MSS);
+    OUT(F | A, 3 * MSS, 0, 0);
+}
+
 static void unread_or_later_bytes_are_answered_by_a_reset(void **state)
 {
     (void)state;
@@ -185,6 +200,7 @@ int main(void)
         SCRIPT(both_may_close_at_once),
         SCRIPT(a_fin_waits_for_the_bytes_before_it),
         SCRIPT(what_was_sent_is_repeated_after_the_close_and_the_rest_is_dropped),
+        SCRIPT(a_fin_that_waited_behind_a_repair_follows_it),
         SCRIPT(unread_or_later_bytes_are_answered_by_a_reset),
         SCRIPT(bytes_that_came_before_a_reset_can_be_read_even_before_the_accept),
         SCRIPT(a_peer_that_never_closes_is_reset_after_a_minute),
