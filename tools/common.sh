@@ -9,7 +9,7 @@ failed=0
 configure() {
     local folder=$root/$1 command=(meson setup "$root/$1" "$root") output
     shift
-    [[ -f $folder/build.ninja ]] && command=(meson configure "$folder")
+    [[ -f $folder/build.ninja ]] && command+=(--reconfigure)
     output=$("${command[@]}" "$@" 2>&1) || {
         echo "$output" >&2
         return 1

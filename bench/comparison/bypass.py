@@ -42,7 +42,7 @@ def run(contest: Contest, shape: Shape) -> Runs:
         metrics = cost.metrics(result["produce"]["bytes"], result["cpu_seconds"])
         return {
             "mb_per_s": metrics["mb_per_s"] / cores,
-            "requests_per_s": result["produce"]["requests_per_s"] / cores,
+            "requests_per_s": result["produce"]["requests"] / cost.usage.wall / cores,
             "p99_ms": result["produce"]["latency_ms"]["p99"],
             "generator_cpus": metrics["generator_cpus"],
         }

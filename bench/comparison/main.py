@@ -114,7 +114,7 @@ def build(*, with_kafka: bool, with_dpdk: bool) -> None:
     if not (BUILD / "build.ninja").exists():
         run("meson", "setup", BUILD, ROOT, "--buildtype=release", "-Ddebug=true")
     if with_dpdk:
-        run("meson", "configure", BUILD, "-Ddpdk=enabled")
+        run("meson", "setup", "--reconfigure", BUILD, ROOT, "-Ddpdk=enabled")
     run("ninja", "-C", BUILD, MILLRACE.relative_to(BUILD), FLOOR.relative_to(BUILD))
     if with_kafka:
         run(KAFKA, "classpath")

@@ -2,8 +2,9 @@
 #include "lane.h"
 
 enum {
-    /* So that a flood leaves the loop its other work. */
-    BURSTS_PER_TURN = 8,
+    /* So few that a request is still in the cache when it is served. */
+    RECEIVE_BURSTS_PER_TURN = 2,
+    SEND_BURSTS_PER_TURN = 16,
     IDLE_PER_SLEEP = 4,
 };
 
@@ -48,7 +49,7 @@ static void take_input(struct lane *lane, int64_t now_ns)
     tcp_set_time(lane->stack, now_ns);
     if (handover_take(lane))
         lane->busy_ns = now_ns;
-    while (bursts < BURSTS_PER_TURN && take_burst(lane, now_ns) > 0) {
+    while (bursts < RECEIVE_BURSTS_PER_TURN && take_burst(lane, now_ns) > 0) {
         lane->busy_ns = now_ns;
         bursts++;
     }
@@ -89,7 +90,7 @@ static void flush_queue(struct poller *poller)
     int64_t now_ns = io->monotonic_ns(io);
 
     tcp_set_time(lane->stack, now_ns);
-    for (int bursts = 0; bursts < BURSTS_PER_TURN && transmit(lane, now_ns) > 0; bursts++)
+    for (int bursts = 0; bursts < SEND_BURSTS_PER_TURN && transmit(lane, now_ns) > 0; bursts++)
         continue;
 }
 
