@@ -342,6 +342,8 @@ def test_a_silent_server_times_out():
         ("produce --consumers 2", "does not apply to produce"),
         ("produce --groups 1M", "must be from 0 to 10000"),
         ("fetch", "needs --topic"),
+        ("produce --override shard.count=2", "dpdk."),
+        ("produce --override dpdk.device=net_tap0", "dpdk.address"),
     ],
 )
 def test_bad_usage(words, expected):

@@ -54,10 +54,11 @@ def test_describe_shows_offsets_lag_and_owners(groups, group, filled):
         "GROUP TOPIC PARTITION CURRENT-OFFSET LOG-END-OFFSET LAG CONSUMER-ID HOST CLIENT-ID"
     )
     assert unowned == [group.id, filled, "0", "4", "10", "6", "-", "-", "-"]
-    assert owned == [group.id, filled, "1", "-", "0", "-", member.id, "/127.0.0.1", "worker"]
+    host = f"/{group.broker.client_host}"
+    assert owned == [group.id, filled, "1", "-", "0", "-", member.id, host, "worker"]
     assert columns(describe.json("--offsets"), "current_offset", "lag") == [(4, 6), (None, None)]
     assert describe.table("--members", "--verbose")[1] == (
-        [group.id, member.id, "host-1", "/127.0.0.1", "worker", "1", f"{filled}=[1]"]
+        [group.id, member.id, "host-1", host, "worker", "1", f"{filled}=[1]"]
     )
     state = columns(
         describe.json("--state"), "coordinator", "assignment_strategy", "state", "members"

@@ -19,13 +19,13 @@ def test_describe(group, version):
     group.settle(dynamic, static)
     found = group.describe(version)
     assert (found.state, found.protocol_type, found.protocol) == (STABLE, "consumer", "range")
-    metadata = subscription(user_data=b"range")
+    metadata, host = subscription(user_data=b"range"), f"/{group.broker.client_host}"
     assert {
         each.member_id: (each.client_id, each.client_host, each.metadata, each.assignment)
         for each in found.members
     } == {
-        dynamic.id: ("one", "/127.0.0.1", metadata, dynamic.share),
-        static.id: ("", "/127.0.0.1", metadata, static.share),
+        dynamic.id: ("one", host, metadata, dynamic.share),
+        static.id: ("", host, metadata, static.share),
     }
     assert version < 4 or {each.instance_id for each in found.members} == {None, "a"}
     assert version < 3 or found.operations == NOT_ASKED

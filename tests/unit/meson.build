@@ -1,6 +1,7 @@
 # Each entry builds and runs test_<name>.c against the given modules.
 unit_tests = {
   'base': [base_dep],
+  'pages': [base_dep],
   'loop': [simulator_dep],
   'producers': [storage_dep],
   'sieve': [storage_dep],
@@ -18,6 +19,7 @@ unit_tests = {
   'load_batches': [load_dep],
   'load_ledger': [load_dep],
   'config': [config_dep],
+  'config_dpdk': [config_dep],
   'config_machine': [config_dep],
   'properties': [config_dep],
   'live_settings': [config_dep],
