@@ -139,6 +139,7 @@ def test_an_idempotent_producer_rides_through_kill_9(launch, cleanup):
     client = broker.connect()
     client.create("events")
     settings = ["enable.idempotence=true", "reconnect.backoff.max.ms=100", "batch.num.messages=50"]
+    settings += ["request.timeout.ms=2000", "socket.timeout.ms=2000"]  # with DPDK, no reset comes
     command = ["kcat", "-b", broker.address, "-P", "-E", "-t", "events"]
     command += [word for setting in settings for word in ("-X", setting)]
     producer = cleanup.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE))

@@ -20,6 +20,7 @@ from .network import SWITCH
 from .waiting import wait_until
 
 subnets = itertools.count()
+POOLS_BYTES = 80 << 20  # the mbufs of two queues
 
 
 def ip(words):
@@ -55,6 +56,9 @@ class OnDpdk(Millrace):
     def counters(self):
         return sum(map(Counter, self.queues()), Counter())
 
+    def assert_peak_memory_below(self, limit_bytes):
+        super().assert_peak_memory_below(limit_bytes + POOLS_BYTES)
+
     def stop(self, signal_number=signal.SIGTERM):
         super().stop(signal_number)
         # net_af_xdp keeps those that it has lent to the kernel.
@@ -73,7 +77,8 @@ class OnTap(OnDpdk):
         self.client_host = f"{subnet}.1"
         ip(f"tuntap add {self.interface} mode tap multi_queue")
         ip(f"address add {self.client_host}/24 dev {self.interface}")
-        ip(f"link set {self.interface} up")
+        # Thousands of connections send more at once than the default 1,000 packets.
+        ip(f"link set {self.interface} txqueuelen 30000 up")
         self.place(f"net_tap0,iface={self.interface}", f"{subnet}.2", self.client_host)
 
 
