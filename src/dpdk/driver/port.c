@@ -51,8 +51,8 @@ static void choose_offloads(struct port *port)
     uint64_t *sending = &port->settings.txmode.offloads,
              *receiving = &port->settings.rxmode.offloads;
 
-    if (has_all(can_send, SEND_CHECKSUMS))
-        *sending |= SEND_CHECKSUMS | (*sending != 0 ? can_send & RTE_ETH_TX_OFFLOAD_TCP_TSO : 0);
+    if (can_send & RTE_ETH_TX_OFFLOAD_TCP_CKSUM)
+        *sending |= can_send & (SEND_CHECKSUMS | (*sending != 0 ? RTE_ETH_TX_OFFLOAD_TCP_TSO : 0));
     *receiving = can_receive & (RTE_ETH_RX_OFFLOAD_IPV4_CKSUM | RTE_ETH_RX_OFFLOAD_TCP_CKSUM);
     if (has_all(can_receive, COALESCING | RTE_ETH_RX_OFFLOAD_TCP_CKSUM)) {
         *receiving |= COALESCING;
@@ -202,7 +202,7 @@ static struct tcp_device describe(struct port *port, const struct dpdk_config *c
     struct tcp_device device = {
         .mtu = (int)config->mtu,
         .max_parts = parts,
-        .fills_checksums = has_all(offloads, SEND_CHECKSUMS),
+        .fills_checksums = offloads & RTE_ETH_TX_OFFLOAD_TCP_CKSUM,
         .max_cut_bytes = offloads & RTE_ETH_TX_OFFLOAD_TCP_TSO ? (int)cut_bytes : 0,
     };
 

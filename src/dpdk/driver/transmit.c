@@ -68,14 +68,22 @@ static void attach(struct chain *chain, struct buffer *buffer, struct slice byte
     chain->first->pkt_len += bytes.size;
 }
 
-static void ask_for_offloads(struct rte_mbuf *mbuf, const struct tcp_packet *packet)
+static void ask_for_offloads(const struct port *port, struct rte_mbuf *mbuf,
+                             const struct tcp_packet *packet)
 {
+    struct rte_ipv4_hdr *ip = rte_pktmbuf_mtod_offset(mbuf, void *, RTE_ETHER_HDR_LEN);
+
     mbuf->l2_len = RTE_ETHER_HDR_LEN;
     mbuf->l3_len = sizeof(struct rte_ipv4_hdr);
     mbuf->l4_len = packet->head.size - mbuf->l2_len - mbuf->l3_len;
     mbuf->tso_segsz = packet->segment_bytes;
-    mbuf->ol_flags |= RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_IP_CKSUM | RTE_MBUF_F_TX_TCP_CKSUM |
+    mbuf->ol_flags |= RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_TCP_CKSUM |
                       (packet->segment_bytes > 0 ? RTE_MBUF_F_TX_TCP_SEG : 0);
+    /* virtio and vmxnet3 do TCP's checksum alone. */
+    if (port->settings.txmode.offloads & RTE_ETH_TX_OFFLOAD_IPV4_CKSUM)
+        mbuf->ol_flags |= RTE_MBUF_F_TX_IP_CKSUM;
+    else
+        ip->hdr_checksum = rte_ipv4_cksum(ip);
 }
 
 static struct rte_mbuf *build(struct port_queue *queue, const struct tcp_packet *packet)
@@ -97,7 +105,7 @@ static struct rte_mbuf *build(struct port_queue *queue, const struct tcp_packet 
         }
     }
     if (packet->lacks_checksums)
-        ask_for_offloads(chain.first, packet);
+        ask_for_offloads(queue->port, chain.first, packet);
     return chain.first;
 }
 
