@@ -55,3 +55,11 @@ def test_the_report_has_medians_spreads_and_ratios(tmp_path):
         {"workload": "latency", "metric": "p99_ms"} | figures
     ]
     assert report.table(rows).endswith("| 2.00 (1.00-9.00) | 8.00  | 0.250    |")
+
+
+def test_only_rows_that_have_an_io_uring_figure_show_one(tmp_path):
+    runs = {"millrace": [{"mb_per_s": 6}], "io_uring": [{"mb_per_s": 4}]}
+    rows = report.rows_of("dpdk/bulk", runs)
+    report.write_json(rows + report.rows_of("bulk", {"kafka": runs["millrace"]}), tmp_path / "out")
+    assert [row.get("io_uring") for row in json.loads((tmp_path / "out").read_text())] == [4, None]
+    assert report.table(rows).endswith("| 1.50        |")
