@@ -89,6 +89,7 @@ static bool create_threads(struct bench_threads *threads, size_t count, struct e
         VECTOR_PUSH(&threads->all, thread);
         VECTOR_PUSH(&threads->loops, uring_thread_loop(thread));
     }
+    CHECK(threads->all.count > 0);
     uring_thread_enter(threads->all.items[0]);
     return true;
 }

@@ -134,7 +134,7 @@ static void release(struct dpdk *dpdk)
 struct dpdk *dpdk_open(const struct dpdk_options *options, struct error *error)
 {
     struct dpdk *dpdk = NEW(struct dpdk);
-    struct port_facts facts;
+    struct port_facts facts = {0};
 
     if (dpdk_load(error) && map_region(dpdk, options, error)) {
         struct port_request request = {options->config, options->loop_count,

@@ -5,7 +5,7 @@
 #include "millrace/base/packing.h"
 #include "millrace/dpdk/dpdk.h"
 
-struct lane {
+struct lane { // NOLINT(clang-analyzer-optin.performance.Padding): what others use is kept apart
     /* Other threads use these three. */
     struct mailbox inbox; /* of frames that came on another queue */
     atomic_int_least64_t inbox_bytes;

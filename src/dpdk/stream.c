@@ -132,9 +132,11 @@ void stream_advance(struct lane_stream *stream)
     /* A completion may close the stream, but not while the other is in flight. */
     bool is_sending = stream->send != NULL;
 
-    if (stream->opening != NULL)
+    if (stream->opening != NULL) {
         advance_opening(stream);
-    else if (stream->receive != NULL && can_complete_receive(stream))
+        return;
+    }
+    if (stream->receive != NULL && can_complete_receive(stream))
         complete_receive(stream);
     if (is_sending)
         advance_send(stream);

@@ -59,15 +59,22 @@ static struct neighbour *find(const struct tcp_stack *stack, uint32_t address)
     return neighbour;
 }
 
-static void learn(struct tcp_stack *stack, struct neighbour *neighbour, const uint8_t *mac)
+void arp_suppose(struct neighbour *neighbour, const uint8_t *mac)
 {
     struct tcp_connection *user;
 
-    if (!neighbour->is_known)
-        TAILQ_FOREACH(user, &neighbour->users, neighbour_link)
-            tcb_wake(user);
+    if (neighbour->is_known)
+        return;
+    TAILQ_FOREACH(user, &neighbour->users, neighbour_link)
+        tcb_wake(user);
     memcpy(neighbour->mac, mac, TCP_MAC_BYTES);
     neighbour->is_known = true;
+}
+
+static void learn(struct tcp_stack *stack, struct neighbour *neighbour, const uint8_t *mac)
+{
+    arp_suppose(neighbour, mac);
+    memcpy(neighbour->mac, mac, TCP_MAC_BYTES);
     neighbour->ask_ns = stack->now_ns + FRESH_NS;
 }
 
@@ -122,12 +129,11 @@ void arp_attach(struct tcp_connection *connection, const uint8_t *likely_mac)
     if (neighbour == NULL) {
         neighbour = NEW(struct neighbour);
         neighbour->address = address;
-        neighbour->is_known = likely_mac != NULL;
-        if (likely_mac != NULL)
-            memcpy(neighbour->mac, likely_mac, TCP_MAC_BYTES);
         TAILQ_INIT(&neighbour->users);
         HASH_ADD(hh, stack->neighbours, address, sizeof(address), neighbour);
     }
+    if (likely_mac != NULL)
+        arp_suppose(neighbour, likely_mac);
     TAILQ_INSERT_TAIL(&neighbour->users, connection, neighbour_link);
     connection->neighbour = neighbour;
 }

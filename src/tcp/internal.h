@@ -332,6 +332,9 @@ int arp_input(struct tcp_stack *stack, const struct tcp_frame *frame);
 void arp_announce(struct timer *timer);
 /* `likely_mac`, unless NULL, serves until the next hop has answered. */
 void arp_attach(struct tcp_connection *connection, const uint8_t *likely_mac);
+/* The same later on. Only a connection that is opening has a timer to ask again, so none other
+ * waits. */
+void arp_suppose(struct neighbour *neighbour, const uint8_t *mac);
 void arp_detach(struct tcp_connection *connection);
 /* NULL while it is being asked for. The answer wakes the connection. */
 const uint8_t *arp_next_hop(struct tcp_connection *connection);

@@ -174,11 +174,13 @@ void opening_in_syn_sent(struct tcp_connection *connection, const struct segment
         if (has_ack)
             tcb_end(connection, -ECONNREFUSED);
     } else if ((segment->flags & SYN) && has_ack) {
+        arp_suppose(connection->neighbour, segment->source_mac);
         take_syn(connection, segment);
         finish(connection);
         output_acknowledge(connection);
     } else if (segment->flags & SYN) {
         /* RFC 9293 §3.5: both sides opened at once. */
+        arp_suppose(connection->neighbour, segment->source_mac);
         take_syn(connection, segment);
         connection->state = SYN_RECEIVED;
         send_syn(connection);

@@ -13,7 +13,7 @@ enum {
     RSS_KEY_MAX_BYTES = 64,
 };
 
-struct port_queue {
+struct port_queue { // NOLINT(clang-analyzer-optin.performance.Padding): it starts a cache line
     _Alignas(64) const struct port *port;
     uint16_t port_id;
     uint16_t number;

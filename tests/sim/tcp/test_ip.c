@@ -119,6 +119,15 @@ static void a_neighbour_that_has_moved_is_followed(void **state)
     assert_memory_equal(script.frame.items, other_mac, TCP_MAC_BYTES);
 }
 
+static void a_client_is_answered_while_a_connect_to_its_host_waits_for_arp(void **state)
+{
+    (void)state;
+    script.connection = tcp_connect(script.stack, PEER, PORT);
+    SILENCE();
+    IN(S, -1U);
+    assert_int_equal(count_segments(), 2);
+}
+
 static void a_ping_comes_back(void **state)
 {
     (void)state;
@@ -247,6 +256,7 @@ int main(void)
         SCRIPT(without_a_gateway_it_is_not_reached),
         SCRIPT(a_host_that_never_answers_is_asked_once_a_second),
         SCRIPT(a_neighbour_that_has_moved_is_followed),
+        SCRIPT(a_client_is_answered_while_a_connect_to_its_host_waits_for_arp),
         SCRIPT(a_ping_comes_back),
         SCRIPT(a_narrow_path_gets_smaller_segments_for_ten_minutes),
         SCRIPT(a_complaint_that_quotes_nothing_in_flight_is_ignored),
