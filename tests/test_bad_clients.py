@@ -79,10 +79,12 @@ def send_what_is_taken(client, data, patience_s):
 
 
 def wait_for_no_connections(broker):
+    """What is left are the listeners, with the one for metrics."""
+
     def open_sockets():
         return sum(path.startswith("socket:") for path in broker.open_paths())
 
-    wait_until(lambda: open_sockets() == len(broker.ports()), "connections to be closed")
+    wait_until(lambda: open_sockets() == len(broker.ports()) + 1, "connections to be closed")
 
 
 def sample_requests(client, topic):

@@ -249,7 +249,7 @@ def test_a_sole_replica_is_not_replaced_by_an_empty_disk(cluster):
 
 
 def test_the_script_runs_a_cluster_until_it_is_interrupted(tmp_path):
-    port = free_ports(5)
+    port = free_ports(8)
     command = [ROOT / "tools/cluster", "--dir", tmp_path / "a b", "--port", str(port)]
     environment = os.environ | {"MILLRACE": str(MILLRACE)}
     for run in range(2):
@@ -264,7 +264,7 @@ def test_the_script_runs_a_cluster_until_it_is_interrupted(tmp_path):
             finally:
                 script.send_signal(signal.SIGINT)
             assert script.wait(PATIENCE_S) == 0
-        assert are_free(range(port, port + 5))
+        assert are_free(range(port, port + 8))
 
 
 def are_free(ports):

@@ -87,7 +87,7 @@ def test_both_queues_serve_and_the_kernel_has_no_socket_for_them(on_tap):
     broker = on_tap()
     listeners = f"PLAINTEXT://{broker.host}:9092,LOCAL://127.0.0.1:{(port := free_port())}"
     protocols = "PLAINTEXT:PLAINTEXT,LOCAL:PLAINTEXT"
-    broker.start(listeners=listeners, listener_security_protocol_map=protocols)
+    broker.start(listeners=listeners, listener_security_protocol_map=protocols, metrics_listener="")
     clients = [broker.connect() for _ in range(40)]
     clients[0].create("events", partitions=4)
     for index, client in enumerate(clients):

@@ -135,7 +135,7 @@ def installed(cleanup):
     folder.chmod(0o755)
     build = MILLRACE.parents[2]
     run("meson", "install", "-C", build, "--no-rebuild", "--destdir", folder / "root")
-    programs = [path for path in folder.rglob("*") if path.is_file() and os.access(path, os.X_OK)]
+    programs = list(folder.rglob("bin/*"))
     assert [path.name for path in programs] == ["millrace"]
 
     broker = Installed(folder / "home")

@@ -4,12 +4,12 @@ import struct
 
 import pytest
 
-from support.batches import Record, batch, old_message, parse_records
+from support.batches import Record, batch, parse_records
 from support.client import EARLIEST, LATEST, one_partition, only_partition
 from support.codec import Codec, frame
 from support.errors import Error
 from support.marks import every_version, millrace_only
-from support.schema import APIS, NO_ID
+from support.schema import APIS, KAFKA_APIS, NO_ID
 from support.waiting import wait_until
 
 pytestmark = pytest.mark.sanitize
@@ -22,13 +22,13 @@ def test_api_versions(client, version):
     reply = client.call("ApiVersions", version)
     newest = {api.key: api.newest for api in reply.apis}
     assert reply.error == Error.NONE
-    assert all(newest[api.key] >= api.newest for api in APIS.values())
+    assert all(newest[api.key] >= api.newest for api in KAFKA_APIS)
 
 
 @millrace_only
 def test_only_served_apis_are_listed_and_each_from_version_0(client):
     listed = [(api.key, api.oldest, api.newest) for api in client.call("ApiVersions").apis]
-    assert sorted(listed) == sorted((api.key, 0, api.newest) for api in APIS.values())
+    assert sorted(listed) == sorted((api.key, 0, api.newest) for api in KAFKA_APIS)
 
 
 def test_api_versions_from_the_future_is_told_ours_on_an_open_socket(client):
@@ -64,15 +64,6 @@ def test_produce(client, topic, version):
     assert version < 5 or result.log_start_offset == 0
     assert version < 8 or (result.record_errors, result.message) == ([], None)
     assert client.records(topic, offset=1) == [RECORD]
-
-
-@millrace_only
-@pytest.mark.parametrize(("version", "magic"), [(0, 0), (1, 0), (2, 1)])
-def test_produce_in_an_old_format_gets_a_clean_error(client, topic, version, magic):
-    result = client.produce(topic, old_message(b"old", magic), version=version)
-    assert result.error in (Error.UNSUPPORTED_VERSION, Error.UNSUPPORTED_FOR_MESSAGE_FORMAT)
-    assert result.base_offset == -1
-    assert client.offset_at(topic, LATEST) == 0
 
 
 @every_version("Fetch", oldest=4)

@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import socket
+import ssl
 import struct
 import subprocess
 import time
@@ -47,13 +48,14 @@ def free_port() -> int:
         return int(server.getsockname()[1])
 
 
-def answers(port: int) -> bool:
+def answers(port: int, tls: ssl.SSLContext | None = None) -> bool:
     """Connecting is not enough: a killed broker's socket can outlive it for a moment."""
     try:
-        with socket.create_connection(("127.0.0.1", port), START_TIMEOUT_SECONDS) as probe:
+        plain = socket.create_connection(("127.0.0.1", port), START_TIMEOUT_SECONDS)
+        with tls.wrap_socket(plain, server_hostname="127.0.0.1") if tls else plain as probe:
             probe.sendall(API_VERSIONS_REQUEST)
             return bool(probe.recv(1 << 16))
-    except ConnectionError:
+    except (ConnectionError, ssl.SSLEOFError):
         return False
 
 
@@ -99,7 +101,7 @@ class Broker:
         else:
             command = [str(MILLRACE), "serve"]
             where = [f"listeners=PLAINTEXT://{self.address}", f"log.dirs={self.folder}/data"]
-            overrides = where + overrides
+            overrides = [*where, "metrics.listener=127.0.0.1:0", *overrides]
         return command + [word for override in overrides for word in ("--override", override)]
 
     def client_arguments(self) -> list[str]:

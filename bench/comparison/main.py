@@ -32,9 +32,11 @@ from . import (
     groups,
     latency,
     machine,
+    quota,
     report,
     stock,
     throughput,
+    tls,
 )
 from .contest import COLUMNS, Contest
 from .workloads import SHAPES
@@ -47,6 +49,8 @@ SPECIAL_RUNS = {
     "latency": latency.run,
     "groups": groups.run,
     "footprint": footprint.run,
+    "tls": tls.run,
+    "quota": quota.run,
 }
 
 
@@ -159,7 +163,7 @@ def conditions(contest: Contest, options: argparse.Namespace) -> list[str]:
 
 
 def uses_kafka(options: argparse.Namespace) -> bool:
-    meets_kafka = any(family(name) != "dpdk" for name in options.workloads)
+    meets_kafka = any(family(name) not in ("dpdk", "quota") for name in options.workloads)
     return meets_kafka and any("kafka" in column for column in options.brokers)
 
 

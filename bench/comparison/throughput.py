@@ -8,7 +8,7 @@ from .measure import Result
 from .workloads import Shape
 
 
-def run(contest: Contest, shape: Shape) -> Runs:
+def run(contest: Contest, shape: Shape, kind: type[Broker] = Broker) -> Runs:
     produced: Result = {}
 
     def one_run(contender: Contender) -> Metrics:
@@ -19,10 +19,10 @@ def run(contest: Contest, shape: Shape) -> Runs:
             contest.note(f"{contender.column} deleted {missed} records before a consumer came")
         return cost.metrics(produced["bytes"], result["cpu_seconds"])
 
-    with contest.contenders(Cluster if shape.replicas > 1 else Broker) as contenders:
+    with contest.contenders(Cluster if shape.replicas > 1 else kind) as contenders:
         for contender in contenders:
             contest.warm_up(contender, shape)
-        if shape.replicas > 1:
+        if shape.replicas > 1 or kind is not Broker:
             return contest.take_turns(contenders, one_run)
         return contest.take_turns(
             contenders, one_run, lambda: floor.receive(contest, shape, produced)

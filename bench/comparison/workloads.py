@@ -69,6 +69,8 @@ SHAPES = {
     "backlog": Shape(KIB, 16 * KIB, partitions=16, producers=4),
     "latency": Shape(KIB, 16 * KIB, partitions=16, producers=4, consumers=1),
     "groups": Shape(KIB, 16 * KIB, partitions=16, producers=4),
+    "quota": Shape(KIB, 16 * KIB, partitions=16, producers=4),
     "footprint": BULK,
 }
 SHAPES |= {f"dpdk/{name}": SHAPES[name] for name in ("single", "bulk", "tail")}
+SHAPES |= {f"tls/{name}": SHAPES[name] for name in ("bulk", "tail")}

@@ -1,3 +1,4 @@
+#include "access.h"
 #include "handlers.h"
 #include "topic_rules.h"
 
@@ -12,6 +13,9 @@ static enum step ask_control(struct request *request)
     struct alter_reassignments *alter = request_state(request);
     size_t count = 0;
 
+    alter->out.error_code = (int16_t)check_cluster(request, OPERATION_ALTER);
+    if (alter->out.error_code != KAFKA_NONE)
+        return STEP_REPLY;
     VECTOR_EACH(topic, &alter->in.topics)
         count += topic->partitions.count;
     alter->changes = changes_create(&request->arena, count);

@@ -1,6 +1,7 @@
 #include "handlers.h"
 
 #include <ctype.h>
+#include <stdio.h>
 
 enum { FIRST_VERSION_WITH_SOFTWARE = 3 };
 
@@ -22,10 +23,19 @@ static bool is_plain_word(struct slice word)
     return word.size > 0;
 }
 
+static void note_software(struct request *request, const struct api_versions_request *in)
+{
+    snprintf(request->client->software, SOFTWARE_BYTES, "%.*s %.*s",
+             SLICE_PRINT(in->client_software_name), SLICE_PRINT(in->client_software_version));
+    if (request->account != NULL)
+        memcpy(request->account->facts.software, request->client->software, SOFTWARE_BYTES);
+}
+
 static enum step answer(struct request *request)
 {
     struct api_versions *versions = request_state(request);
     struct api_versions_response_api_array *keys = &versions->out.api_keys;
+    bool is_own_tool = slice_equal(request->header.client_id, slice_of_text(OWN_CLIENT_ID));
 
     /* Version 0 is the one layout that every client can read. */
     if (!kafka_api_has_version(request->api, request_version(request))) {
@@ -39,10 +49,12 @@ static enum step answer(struct request *request)
         versions->out.error_code = KAFKA_INVALID_REQUEST;
         return STEP_REPLY;
     }
+    if (versions->in.client_software_name.size > 0)
+        note_software(request, &versions->in);
     *keys = api_versions_response_api_array_create(&request->arena, API_COUNT);
     keys->count = 0;
     for (const struct kafka_api *api = kafka_apis; api < kafka_apis + API_COUNT; api++)
-        if (handler_find(api->key) != NULL)
+        if (handler_find(api->key) != NULL && ((int)api->key < FIRST_OWN_API || is_own_tool))
             keys->items[keys->count++] = (struct api_versions_response_api){
                 (int16_t)api->key, api->min_version, api->max_version};
     return STEP_REPLY;

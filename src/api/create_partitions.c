@@ -1,3 +1,4 @@
+#include "access.h"
 #include "handlers.h"
 #include "topic_rules.h"
 
@@ -39,6 +40,8 @@ static struct topic_change consider(struct request *request,
     const struct topic *topic = image_find(request->shard->image, in->name);
     struct topic_change change = {.name = in->name, .partition_count = in->count};
 
+    if (check_topic(request, OPERATION_ALTER, in->name) != KAFKA_NONE)
+        return (struct topic_change){KAFKA_TOPIC_AUTHORIZATION_FAILED, .name = in->name};
     if (topic == NULL)
         return (struct topic_change){KAFKA_UNKNOWN_TOPIC_OR_PARTITION, "there is no such topic",
                                      .name = in->name};

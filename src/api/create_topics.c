@@ -1,3 +1,4 @@
+#include "access.h"
 #include "handlers.h"
 #include "resources.h"
 #include "topic_rules.h"
@@ -43,6 +44,9 @@ static struct topic_change consider(struct request *request,
         request->shard, in->name, assigned ? (int64_t)in->assignments.count : in->num_partitions,
         assigned ? 1 : in->replication_factor);
 
+    if (check_topic_or_cluster(request, OPERATION_CREATE, in->name) != KAFKA_NONE)
+        return (struct topic_change){KAFKA_TOPIC_AUTHORIZATION_FAILED, "Authorization failed.",
+                                     .name = in->name};
     /* A client that makes sure of its topic at each start relies on this error before any other. */
     if (image_find(request->shard->image, in->name) != NULL)
         return (struct topic_change){KAFKA_TOPIC_ALREADY_EXISTS, .name = in->name};
@@ -79,6 +83,10 @@ static void describe_created(struct request *request, const struct topic_change 
     struct setting_report report;
 
     out->topic_id = change->id;
+    if (!request_may(request, OPERATION_DESCRIBE_CONFIGS, RESOURCE_TOPIC, change->name)) {
+        out->topic_config_error_code = KAFKA_TOPIC_AUTHORIZATION_FAILED;
+        return;
+    }
     out->num_partitions = change->partition_count;
     out->replication_factor = (int16_t)scope.replica_count;
     if (request_version(request) < FIRST_VERSION_WITH_SETTINGS)

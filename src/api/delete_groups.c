@@ -19,7 +19,7 @@ static enum step ask_groups(struct request *request)
 
     for (size_t i = 0; i < ids.count; i++)
         if (repeats[i] != REPEAT_LATER)
-            groups_call(request, (struct group_call){group_delete, ids.items[i]});
+            groups_call(request, OPERATION_DELETE, (struct group_call){group_delete, ids.items[i]});
     return STEP_NEXT;
 }
 

@@ -1,3 +1,4 @@
+#include "access.h"
 #include "calls.h"
 #include "handlers.h"
 #include "millrace/broker/partition.h"
@@ -105,7 +106,10 @@ static void prepare_topic(struct request *request, const struct delete_records_r
 {
     struct delete_records *deletion = request_state(request);
     const struct topic *topic = image_find(request->shard->image, in->name);
+    enum kafka_error error = check_topic(request, OPERATION_DELETE, in->name);
 
+    if (error == KAFKA_NONE && topic != NULL && topic_name_is_internal(in->name))
+        error = KAFKA_INVALID_TOPIC_EXCEPTION;
     out->name = in->name;
     out->partitions =
         delete_records_response_partition_array_create(&request->arena, in->partitions.count);
@@ -116,10 +120,9 @@ static void prepare_topic(struct request *request, const struct delete_records_r
         item->timeout_ms = deletion->in.timeout_ms;
         item->out = &out->partitions.items[i];
         item->out->partition_index = in->partitions.items[i].partition_index;
-        item->out->error_code = (int16_t)(topic != NULL && topic_name_is_internal(in->name)
-                                              ? KAFKA_INVALID_TOPIC_EXCEPTION
-                                              : calls_add(&deletion->calls, &item->call, topic,
-                                                          item->out->partition_index));
+        item->out->error_code = (int16_t)(error
+                                              ?: calls_add(&deletion->calls, &item->call, topic,
+                                                           item->out->partition_index));
     }
 }
 

@@ -1,3 +1,4 @@
+#include "access.h"
 #include "handlers.h"
 #include "topic_rules.h"
 
@@ -9,6 +10,13 @@ struct delete_topics {
     struct topic_changes changes;
     enum repeat *repeats;
 };
+
+/* An id that names no topic has no name, and reveals nothing. */
+static bool may_delete(const struct request *request, struct slice name)
+{
+    return name.data == NULL ||
+           check_topic_or_cluster(request, OPERATION_DELETE, name) == KAFKA_NONE;
+}
 
 static struct topic_change consider(struct request *request, struct slice name, struct uuid id)
 {
@@ -24,6 +32,8 @@ static struct topic_change consider(struct request *request, struct slice name, 
                       "delete.topic.enable is false");
     else if ((name.data != NULL) != uuid_is_zero(id))
         change_refuse(&change, KAFKA_INVALID_REQUEST, "give either the topic's name or its id");
+    else if (!may_delete(request, name.data == NULL && topic != NULL ? topic->name : name))
+        change_refuse(&change, KAFKA_TOPIC_AUTHORIZATION_FAILED, NULL);
     else if (topic == NULL)
         change_refuse(&change,
                       name.data ? KAFKA_UNKNOWN_TOPIC_OR_PARTITION : KAFKA_UNKNOWN_TOPIC_ID,

@@ -1,5 +1,5 @@
+#include "access.h"
 #include "handlers.h"
-#include "operations.h"
 
 enum { ENDPOINT_BROKERS = 1, ENDPOINT_CONTROLLERS };
 
@@ -33,7 +33,7 @@ static enum step answer(struct request *request)
     describe->out.cluster_id = slice_of_text(request->shard->node->cluster_id.text);
     describe->out.controller_id = request_controller_id(request);
     if (describe->in.include_cluster_authorized_operations)
-        describe->out.cluster_authorized_operations = ALL_CLUSTER_OPERATIONS;
+        describe->out.cluster_authorized_operations = request_cluster_operations(request);
     return STEP_REPLY;
 }
 

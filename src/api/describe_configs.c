@@ -27,6 +27,7 @@ static struct describe_configs_response_config describe_setting(struct request *
         .name = slice_of_text(report->in_force.name),
         .value = report->in_force.value,
         .read_only = report->read_only,
+        .is_sensitive = report->is_secret,
         .is_default = report->in_force.layer == LAYER_DEFAULT,
         .config_source = (int8_t)report->in_force.layer,
         .synonyms = describe_configs_response_synonym_array_create(
@@ -48,8 +49,8 @@ static void describe_resource(struct request *request,
 {
     struct wire_string_array keys = in->configuration_keys;
     struct topic_change found;
-    struct setting_scope scope =
-        resource_find(request, in->resource_type, in->resource_name, &found);
+    struct setting_scope scope = resource_find(request, OPERATION_DESCRIBE_CONFIGS,
+                                               in->resource_type, in->resource_name, &found);
     struct setting_report report;
 
     *out = (struct describe_configs_response_result){

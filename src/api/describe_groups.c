@@ -1,6 +1,6 @@
+#include "access.h"
 #include "group_calls.h"
 #include "handlers.h"
-#include "operations.h"
 
 struct describe_groups {
     struct describe_groups_request in;
@@ -16,8 +16,9 @@ static enum step ask_groups(struct request *request)
         return STEP_CLOSE;
     describe->out.groups = describe_groups_response_group_array_create(&request->arena, ids.count);
     for (size_t i = 0; i < ids.count; i++)
-        groups_call(request, (struct group_call){group_describe, ids.items[i],
-                                                 .out = &describe->out.groups.items[i]});
+        groups_call(request, OPERATION_DESCRIBE,
+                    (struct group_call){group_describe, ids.items[i],
+                                        .out = &describe->out.groups.items[i]});
     return STEP_NEXT;
 }
 
@@ -31,7 +32,8 @@ static enum step answer(struct request *request)
         if (group_item_error(item) != KAFKA_NONE)
             *out = describe_groups_response_group_defaults();
         else if (describe->in.include_authorized_operations)
-            out->authorized_operations = ALL_GROUP_OPERATIONS;
+            out->authorized_operations = request_operations(
+                request, GROUP_OPERATIONS, RESOURCE_GROUP, item->work.call.group_id);
         out->group_id = item->work.call.group_id;
         out->error_code = group_item_error(item);
     }

@@ -1,3 +1,4 @@
+#include "access.h"
 #include "calls.h"
 #include "handlers.h"
 #include "millrace/broker/partition.h"
@@ -76,6 +77,9 @@ static enum step ask_owners(struct request *request)
 {
     struct describe_log_dirs *describe = request_state(request);
 
+    describe->out.error_code = (int16_t)check_cluster(request, OPERATION_DESCRIBE);
+    if (describe->out.error_code != KAFKA_NONE)
+        return STEP_REPLY;
     if (describe->in.topics.items == NULL)
         add_all(request);
     else

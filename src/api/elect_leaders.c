@@ -1,3 +1,4 @@
+#include "access.h"
 #include "handlers.h"
 #include "topic_rules.h"
 
@@ -58,6 +59,24 @@ static size_t list_asked(struct request *request, struct topic_change *changes)
     return count;
 }
 
+/* Version 0 has no place for an error but with a partition. */
+static enum step refuse_each(struct request *request)
+{
+    struct elect_leaders *elect = request_state(request);
+    size_t count = elect->in.topic_partitions.items != NULL ? list_asked(request, NULL) : 0;
+
+    if (count == 0 || count > PARTITIONS_MAX)
+        return STEP_REPLY;
+    elect->changes = changes_create(&request->arena, count);
+    elect->repeats = ARENA_NEW(&request->arena, enum repeat, count);
+    list_asked(request, elect->changes.items);
+    VECTOR_EACH(change, &elect->changes) {
+        change->error = elect->out.error_code;
+        change->message = NULL;
+    }
+    return STEP_NEXT;
+}
+
 static enum step ask_control(struct request *request)
 {
     struct elect_leaders *elect = request_state(request);
@@ -65,6 +84,9 @@ static enum step ask_control(struct request *request)
         elect->in.topic_partitions.items == NULL ? list_all : list_asked;
     size_t count = list(request, NULL);
 
+    elect->out.error_code = (int16_t)check_cluster(request, OPERATION_ALTER);
+    if (elect->out.error_code != KAFKA_NONE)
+        return refuse_each(request);
     if ((elect->in.election_type != ELECTION_PREFERRED &&
          elect->in.election_type != ELECTION_UNCLEAN) ||
         (list == list_asked && count > PARTITIONS_MAX)) {

@@ -2,11 +2,10 @@
  * Waits for enough bytes, shares the reply's budget among the partitions in the order asked, and
  * has the owners lend their bytes. Followers are served just as consumers are.
  */
+#include "access.h"
 #include "fetch_session.h"
 #include "fetch_wait.h"
 #include "handlers.h"
-
-#include <sodium.h>
 
 enum {
     FIRST_VERSION_WITH_BATCHES = 4,
@@ -16,6 +15,7 @@ enum {
     /* How often it starts over for partitions that have woken, before it leaves them to the next.
      */
     RESTARTS_MAX = 4,
+    REPLIES_PER_QUOTA_SECOND = 4,
 };
 
 struct fetch {
@@ -26,6 +26,7 @@ struct fetch {
     int64_t give_up_ms; /* on room for the reply */
     struct fetch_reader reader;
     struct fetch_session *session;
+    bool is_from_broker; /* so neither ACLs nor quotas apply */
     bool is_stirred;
     int restarts;
 };
@@ -49,6 +50,8 @@ static struct fetch_item **prepare_topic(struct request *request,
     struct fetch *fetch = request_state(request);
     const struct topic *topic = image_find(request->shard->image, in->topic);
     struct fetch_item *items = ARENA_NEW(&request->arena, struct fetch_item, in->partitions.count);
+    enum kafka_error denial =
+        fetch->is_from_broker ? KAFKA_NONE : check_topic(request, OPERATION_READ, in->topic);
 
     /* Another broker may still know the name as a deleted topic's. */
     if (topic != NULL && !uuid_is_zero(in->expected_id) && !uuid_equal(in->expected_id, topic->id))
@@ -63,7 +66,7 @@ static struct fetch_item **prepare_topic(struct request *request,
         item->out = &out->partitions.items[i];
         item->out->partition_index = item->in->partition;
         item->out->high_watermark = -1;
-        item->out->error_code = (int16_t)add_item(request, topic, item);
+        item->out->error_code = (int16_t)(denial ?: add_item(request, topic, item));
         if (fetch->in.isolation_level != READ_COMMITTED)
             item->out->aborted_transactions.items = NULL;
         if (item->out->error_code != KAFKA_NONE)
@@ -100,23 +103,35 @@ static void begin_waiting(struct request *request)
                      fetch->session != NULL);
 }
 
+/* One that is repairing a segment gives no id. */
+static bool is_any_brokers(const struct request *request, struct uuid secret)
+{
+    const struct roster *roster = request->shard->image->roster;
+
+    for (size_t i = 0; i < roster->count && !uuid_is_zero(secret); i++)
+        if (request_find_peer(request, roster->items[i].id, secret) != NULL)
+            return true;
+    return false;
+}
+
 /* A follower's fetch is an acknowledgement, so no one but that broker's present run may make it. */
 static bool identify_reader(struct request *request)
 {
     struct fetch *fetch = request_state(request);
     const struct fetch_request *in = &fetch->in;
     const struct cluster_member *member =
-        roster_find(request->shard->image->roster, in->replica_id);
+        request_find_peer(request, in->replica_id, in->replica_secret);
 
     if (in->replica_id < 0) {
         fetch->reader.kind =
             in->replica_id == ANY_REPLICA ? READER_OF_ANY_REPLICA : READER_CONSUMER;
+        fetch->is_from_broker = is_any_brokers(request, in->replica_secret);
         return true;
     }
-    if (member == NULL || member->id == request->shard->node->id || uuid_is_zero(member->secret) ||
-        sodium_memcmp(&in->replica_secret, &member->secret, sizeof(struct uuid)) != 0)
+    if (member == NULL)
         return false;
     fetch->reader = (struct fetch_reader){READER_FOLLOWER, member->id, member->identity.run};
+    fetch->is_from_broker = true;
     exchange_trust(&request->exchange);
     return true;
 }
@@ -160,8 +175,9 @@ static enum step prepare(struct request *request)
     if (error != KAFKA_NONE)
         return STEP_REPLY;
     if (request_version(request) < FIRST_VERSION_WITH_BATCHES)
-        request_warn(request, "message formats 0 and 1 are not served; set the client's Kafka "
-                              "version to 0.11 or later");
+        request_warn(request,
+                     "records are not converted to formats 0 and 1; set the client's Kafka "
+                     "version to 0.11 or later");
     fetch->in.max_bytes =
         (int32_t)clamp(fetch->in.max_bytes, 0, request->shard->node->config->fetch_max_bytes);
     fetch->give_up_ms = loop_now_ms(request->shard->loop) + fetch->in.max_wait_ms;
@@ -202,6 +218,24 @@ static void share_out(struct fetch *fetch, int64_t budget_bytes)
     }
 }
 
+static int64_t quota_of(const struct request *request)
+{
+    const struct fetch *fetch = request_state(request);
+
+    return fetch->is_from_broker ? 0 : account_quota(request->account, QUOTA_FETCH);
+}
+
+/* A reader that is in debt gets nothing, and another no more than it can soon pay for. */
+static int64_t allowed_bytes(const struct request *request)
+{
+    const struct fetch *fetch = request_state(request);
+    int64_t quota = quota_of(request);
+
+    if (quota > 0 && account_debt_ns(request->account, QUOTA_FETCH) > 0)
+        return 0;
+    return clamp(fetch->in.max_bytes, 1, quota > 0 ? quota / REPLIES_PER_QUOTA_SECOND : INT64_MAX);
+}
+
 static enum step reserve_room(struct request *request)
 {
     struct fetch *fetch = request_state(request);
@@ -213,7 +247,7 @@ static enum step reserve_room(struct request *request)
         return STEP_NEXT;
 
     int64_t granted =
-        exchange_reserve_reply(&request->exchange, clamp(fetch->in.max_bytes, 1, readable_bytes));
+        exchange_reserve_reply(&request->exchange, MIN(allowed_bytes(request), readable_bytes));
 
     if (granted == 0 && loop_now_ms(request->shard->loop) < fetch->give_up_ms) {
         request_sleep(request, BUDGET_RETRY_MS);
@@ -232,7 +266,12 @@ static void on_read(struct log_read *read)
         [READ_FAILED] = KAFKA_STORAGE_ERROR,
     };
     struct fetch_item *item = CONTAINER_OF(read, struct fetch_item, read);
+    struct partition *partition = item->reader->kind == READER_CONSUMER
+                                      ? partition_find(item->call.shard_call->owner, item->call.id)
+                                      : NULL;
 
+    if (partition != NULL)
+        partition->counters.fetched_bytes += read->bytes.size_bytes;
     if (item->is_throttled)
         partition_throttle_spend(item->call.shard_call->owner, read->bytes.size_bytes);
     item->out->error_code = (int16_t)errors[read->status];
@@ -270,7 +309,7 @@ static enum step read_records(struct request *request)
 }
 
 /* A first batch that was larger than its share has used up those of the last partitions. */
-static void trim_to_limit(const struct fetch *fetch)
+static int64_t trim_to_limit(const struct fetch *fetch)
 {
     int64_t size_bytes = 0;
 
@@ -280,13 +319,25 @@ static void trim_to_limit(const struct fetch *fetch)
         else
             size_bytes += item->read.bytes.size_bytes;
     }
+    return size_bytes;
+}
+
+static void charge(struct request *request, int64_t size_bytes)
+{
+    struct fetch *fetch = request_state(request);
+
+    request->account->facts.fetched_bytes += size_bytes;
+    if (quota_of(request) == 0)
+        return;
+    account_spend(request->account, QUOTA_FETCH, size_bytes);
+    fetch->out.throttle_time_ms = request_throttle(request, QUOTA_FETCH, 0);
 }
 
 static enum step answer(struct request *request)
 {
     struct fetch *fetch = request_state(request);
 
-    trim_to_limit(fetch);
+    charge(request, trim_to_limit(fetch));
     for (const struct fetch_item *item = fetch->items; item != NULL; item = item->next)
         if (item->out->error_code == KAFKA_STORAGE_ERROR &&
             request_version(request) < FIRST_VERSION_WITH_STORAGE_ERROR)

@@ -200,9 +200,8 @@ static void drop(struct fetch_session *session, struct entry *entry)
     free(entry);
 }
 
-void fetch_session_close(void *argument)
+void fetch_session_close(struct fetch_session *session)
 {
-    struct fetch_session *session = argument;
     struct entry *entry, *next;
 
     if (session == NULL)
@@ -270,7 +269,7 @@ static struct fetch_session *create(struct shard *shard, bool is_follower)
 struct fetch_session *fetch_session_open(struct request *request, const struct fetch_request *in,
                                          bool is_follower, enum kafka_error *error)
 {
-    void **slot = exchange_attachment(&request->exchange);
+    struct fetch_session **slot = &request->client->fetch_session;
     struct fetch_session *session = *slot;
     bool is_named =
         session != NULL && session->id == in->session_id && session->is_follower == is_follower;

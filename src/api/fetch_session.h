@@ -17,8 +17,8 @@ struct fetch_session;
  */
 struct fetch_session *fetch_session_open(struct request *request, const struct fetch_request *in,
                                          bool is_follower, enum kafka_error *error);
-/* As a connection's attachment. */
-void fetch_session_close(void *session);
+/* Takes NULL too. */
+void fetch_session_close(struct fetch_session *session);
 
 int32_t fetch_session_id(const struct fetch_session *session);
 

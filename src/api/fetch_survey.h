@@ -38,7 +38,8 @@ struct fetch_item {
     struct fetch_response_log leader_log;
 };
 
-/* Tells a leader how far its follower has come. It must not be called from a watch. */
+/* Tells a leader how far its follower has come, or that a consumer has come too late. It must not
+ * be called from a watch. */
 void fetch_count(struct fetch_item *item, struct partition *partition);
 
 /* Sets the item's error, offsets and backlog from the partition, which may be NULL. */

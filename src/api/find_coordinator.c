@@ -1,7 +1,9 @@
+#include "access.h"
 #include "group_calls.h"
 #include "handlers.h"
 
 enum { KEY_GROUP, KEY_TRANSACTION };
+enum { FIRST_VERSION_WITH_KEYS = 4 };
 
 struct find_coordinator {
     struct find_coordinator_request in;
@@ -31,6 +33,9 @@ static struct find_coordinator_response_coordinator locate(const struct request 
     if (key_type != KEY_GROUP && key_type != KEY_TRANSACTION) {
         out.error_code = KAFKA_INVALID_REQUEST;
         out.error_message = slice_of_text("the key's type is unknown");
+    } else if (key_type == KEY_GROUP &&
+               check_group(request, OPERATION_DESCRIBE, key) != KAFKA_NONE) {
+        out.error_code = KAFKA_GROUP_AUTHORIZATION_FAILED;
     } else if (endpoint == NULL) {
         out.error_code = KAFKA_COORDINATOR_NOT_AVAILABLE;
         out.error_message =
@@ -52,13 +57,13 @@ static enum step create_topic(struct request *request)
     return find->in.key_type == KEY_GROUP ? groups_create_topic(request) : STEP_NEXT;
 }
 
-/* Up to version 3 there is one key, and from 4 a list. The encoder takes what the version has. */
 static enum step answer(struct request *request)
 {
     struct find_coordinator *find = request_state(request);
-    struct find_coordinator_response_coordinator one =
-        locate(request, find->in.key_type, find->in.key);
+    struct find_coordinator_response_coordinator one = {0};
 
+    if (request_version(request) < FIRST_VERSION_WITH_KEYS)
+        one = locate(request, find->in.key_type, find->in.key);
     find->out.error_code = one.error_code;
     find->out.error_message = one.error_message;
     find->out.node_id = one.node_id;

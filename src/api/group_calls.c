@@ -1,5 +1,6 @@
 #include "group_calls.h"
 
+#include "access.h"
 #include "topic_rules.h"
 
 enum {
@@ -60,10 +61,12 @@ static struct group_item *add_item(struct request *request, struct group_call ca
     return calls->last = item;
 }
 
-struct group_item *groups_call(struct request *request, struct group_call call)
+struct group_item *groups_call(struct request *request, enum operation operation,
+                               struct group_call call)
 {
     const struct topic *topic = offsets_topic(request);
 
+    call.error = check_group(request, operation, call.group_id) ?: call.error;
     return add_item(request, call,
                     topic ? group_partition(call.group_id, topic->partition_count) : 0);
 }

@@ -22,8 +22,10 @@ enum step groups_send(struct request *request);
 enum step groups_collect(struct request *request);
 void groups_hurry(struct request *request);
 
-/* Adds a call, unless it has an error. Either way, it is answered by the handler's last step. */
-struct group_item *groups_call(struct request *request, struct group_call call);
+/* Adds a call, unless it has an error or the ACLs forbid it. Either way, the handler's last step
+ * answers it. */
+struct group_item *groups_call(struct request *request, enum operation operation,
+                               struct group_call call);
 
 /* The same for every group of this broker, with one item a partition. */
 void groups_call_each(struct request *request, struct group_call call);

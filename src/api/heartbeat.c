@@ -12,7 +12,7 @@ static enum step ask_group(struct request *request)
     struct group_call call = {group_heartbeat, heartbeat->in.group_id, &heartbeat->in,
                               .error = group_id_error(heartbeat->in.group_id)};
 
-    groups_call(request, call)->work.needs_no_disk = true;
+    groups_call(request, OPERATION_READ, call)->work.needs_no_disk = true;
     return STEP_NEXT;
 }
 

@@ -1,3 +1,4 @@
+#include "access.h"
 #include "handlers.h"
 
 struct init_producer_id {
@@ -16,6 +17,10 @@ static enum step ask_control(struct request *request)
             init->in.transactional_id.size > 0 ? KAFKA_UNSUPPORTED_VERSION : KAFKA_INVALID_REQUEST;
         return STEP_REPLY;
     }
+    if (!request_may_on_any_topic(request, OPERATION_WRITE))
+        init->out.error_code = (int16_t)check_cluster(request, OPERATION_IDEMPOTENT_WRITE);
+    if (init->out.error_code != KAFKA_NONE)
+        return STEP_REPLY;
     if ((init->in.producer_id == -1) != (init->in.producer_epoch == -1)) {
         request_warn(request, "give both a producer id and its epoch, or neither");
         init->out.error_code = KAFKA_INVALID_REQUEST;

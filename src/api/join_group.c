@@ -16,12 +16,8 @@ struct join_group {
 /* As Java prints an address: a slash, and no port or brackets. */
 static struct slice client_host(struct request *request)
 {
-    struct address_text peer = exchange_peer(&request->exchange);
-    int brackets = peer.text[0] == '[';
-
-    return arena_format(&request->arena, "/%.*s",
-                        (int)(strrchr(peer.text, ':') - peer.text) - 2 * brackets,
-                        peer.text + brackets);
+    return arena_format(&request->arena, "/%s",
+                        address_format_host(*exchange_peer(&request->exchange)).text);
 }
 
 static enum step ask_group(struct request *request)
@@ -38,8 +34,9 @@ static enum step ask_group(struct request *request)
     };
     if (state->in.member_id.size == 0)
         io->random(io, &state->join.random, sizeof(state->join.random));
-    groups_call(request, (struct group_call){group_join, state->in.group_id, &state->join,
-                                             &state->out, group_id_error(state->in.group_id)});
+    groups_call(request, OPERATION_READ,
+                (struct group_call){group_join, state->in.group_id, &state->join, &state->out,
+                                    group_id_error(state->in.group_id)});
     return STEP_NEXT;
 }
 

@@ -20,8 +20,9 @@ static enum step ask_group(struct request *request)
     for (size_t i = 0; i < members.count; i++)
         leave->out.members.items[i] = (struct leave_group_response_member){
             members.items[i].member_id, members.items[i].group_instance_id};
-    groups_call(request, (struct group_call){group_leave, leave->in.group_id, .out = &leave->out,
-                                             group_id_error(leave->in.group_id)});
+    groups_call(request, OPERATION_READ,
+                (struct group_call){group_leave, leave->in.group_id, .out = &leave->out,
+                                    group_id_error(leave->in.group_id)});
     return STEP_NEXT;
 }
 

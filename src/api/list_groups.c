@@ -1,3 +1,4 @@
+#include "access.h"
 #include "group_calls.h"
 #include "handlers.h"
 
@@ -27,6 +28,7 @@ static const struct group_listing *listing_of(const struct group_item *item)
 static enum step answer(struct request *request)
 {
     struct list_groups *list = request_state(request);
+    bool sees_all = request_may_on_cluster(request, OPERATION_DESCRIBE);
     size_t count = 0;
 
     for (const struct group_item *item = groups_first(request); item != NULL; item = item->next) {
@@ -41,7 +43,11 @@ static enum step answer(struct request *request)
     list->out.groups = list_groups_response_group_array_create(&request->arena, count);
     for (const struct group_item *item = groups_first(request); item != NULL; item = item->next)
         for (const struct group_listing *each = listing_of(item); each != NULL; each = each->next)
-            list->out.groups.items[--count] = each->group;
+            if (sees_all ||
+                request_may(request, OPERATION_DESCRIBE, RESOURCE_GROUP, each->group.group_id))
+                list->out.groups.items[--count] = each->group;
+    list->out.groups.items += count;
+    list->out.groups.count -= count;
     return STEP_REPLY;
 }
 

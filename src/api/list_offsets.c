@@ -1,3 +1,4 @@
+#include "access.h"
 #include "calls.h"
 #include "handlers.h"
 #include "millrace/storage/read.h"
@@ -119,6 +120,7 @@ static void prepare_topic(struct request *request, const struct list_offsets_req
 {
     struct list_offsets *list = request_state(request);
     const struct topic *topic = image_find(request->shard->image, in->name);
+    enum kafka_error denial = check_topic(request, OPERATION_DESCRIBE, in->name);
     int64_t lowest_timestamp =
         request_version(request) >= FIRST_VERSION_WITH_MAX_TIMESTAMP ? MAX_TIMESTAMP : EARLIEST;
 
@@ -139,8 +141,9 @@ static void prepare_topic(struct request *request, const struct list_offsets_req
                             : KAFKA_LEADER_NOT_AVAILABLE;
         item->out = &out->partitions.items[out->partitions.count++];
         item->out->partition_index = item->in->partition_index;
-        /* A client could not tell two answers for one partition apart. */
-        if (repeats[i] == REPEAT_FIRST)
+        if (denial != KAFKA_NONE)
+            item->out->error_code = (int16_t)denial;
+        else if (repeats[i] == REPEAT_FIRST) /* a client could not tell two answers apart */
             item->out->error_code = KAFKA_INVALID_REQUEST;
         else if (item->in->timestamp < lowest_timestamp)
             item->out->error_code = KAFKA_UNSUPPORTED_VERSION;

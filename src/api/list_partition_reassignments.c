@@ -1,3 +1,4 @@
+#include "access.h"
 #include "handlers.h"
 
 struct list_reassignments {
@@ -61,6 +62,9 @@ static enum step answer(struct request *request)
     bool wants_all = list->in.topics.items == NULL;
 
     list->out.error_message = slice_of(NULL, 0);
+    list->out.error_code = (int16_t)check_cluster(request, OPERATION_DESCRIBE);
+    if (list->out.error_code != KAFKA_NONE)
+        return STEP_REPLY;
     list->out.topics.items =
         ARENA_NEW(&request->arena, struct list_partition_reassignments_response_topic,
                   wants_all ? image->topic_count : list->in.topics.count);

@@ -1,5 +1,5 @@
+#include "access.h"
 #include "handlers.h"
-#include "operations.h"
 #include "topic_rules.h"
 
 enum { FIRST_VERSION_WITH_LOOKUP_BY_ID = 12 };
@@ -20,8 +20,17 @@ static struct topic_change consider(struct request *request,
 
     if (!uuid_is_zero(in->topic_id) && request_version(request) >= FIRST_VERSION_WITH_LOOKUP_BY_ID)
         return (struct topic_change){KAFKA_UNKNOWN_TOPIC_ID, .id = in->topic_id};
-    if (config->auto_create_topics && metadata->in.allow_auto_topic_creation &&
-        image_find(request->shard->image, in->name) == NULL)
+
+    bool creates = config->auto_create_topics && metadata->in.allow_auto_topic_creation &&
+                   image_find(request->shard->image, in->name) == NULL;
+    enum kafka_error denial = check_topic(request, OPERATION_DESCRIBE, in->name)
+                                  ?: creates
+                                     ? check_topic_or_cluster(request, OPERATION_CREATE, in->name)
+                                     : KAFKA_NONE;
+
+    if (denial != KAFKA_NONE)
+        return (struct topic_change){denial, .name = in->name};
+    if (creates)
         return topic_name_is_internal(in->name)
                    ? change_for_offsets_topic(request->shard, &request->arena)
                    : change_for_creation(request->shard, in->name, -1, -1);
@@ -89,7 +98,8 @@ static void describe_topic(struct request *request, const struct topic *topic,
     out->topic_id = topic->id;
     out->is_internal = topic_name_is_internal(topic->name);
     if (metadata->in.include_topic_authorized_operations)
-        out->topic_authorized_operations = ALL_TOPIC_OPERATIONS;
+        out->topic_authorized_operations =
+            request_operations(request, TOPIC_OPERATIONS, RESOURCE_TOPIC, topic->name);
     out->partitions =
         metadata_response_partition_array_create(&request->arena, topic->partition_count);
     for (int32_t i = 0; i < topic->partition_count; i++) {
@@ -131,14 +141,17 @@ static void describe_asked(struct request *request)
             by_id ? image_find_id(image, change->id) : image_find(image, change->name);
         struct metadata_response_topic *out =
             &metadata->out.topics.items[metadata->out.topics.count++];
+        bool is_hidden = topic != NULL && by_id &&
+                         check_topic(request, OPERATION_DESCRIBE, topic->name) != KAFKA_NONE;
 
-        if (topic != NULL) {
+        if (topic != NULL && !is_hidden && change->error != KAFKA_TOPIC_AUTHORIZATION_FAILED) {
             describe_topic(request, topic, out);
             continue;
         }
         out->name = change->name;
         out->topic_id = by_id ? change->id : (struct uuid){0};
-        out->error_code = (int16_t)error_for_missing(request, change);
+        out->error_code = (int16_t)(is_hidden ? KAFKA_TOPIC_AUTHORIZATION_FAILED
+                                              : error_for_missing(request, change));
     }
 }
 
@@ -149,8 +162,11 @@ static void describe_all(struct request *request)
 
     metadata->out.topics =
         metadata_response_topic_array_create(&request->arena, image->topic_count);
+    metadata->out.topics.count = 0;
     for (size_t i = 0; i < image->topic_count; i++)
-        describe_topic(request, image->by_name[i], &metadata->out.topics.items[i]);
+        if (request_may(request, OPERATION_DESCRIBE, RESOURCE_TOPIC, image->by_name[i]->name))
+            describe_topic(request, image->by_name[i],
+                           &metadata->out.topics.items[metadata->out.topics.count++]);
 }
 
 static void describe_brokers(struct request *request, struct metadata_response_broker_array *out)
@@ -175,7 +191,7 @@ static enum step answer(struct request *request)
     metadata->out.cluster_id = slice_of_text(request->shard->node->cluster_id.text);
     describe_brokers(request, &metadata->out.brokers);
     if (metadata->in.include_cluster_authorized_operations)
-        metadata->out.cluster_authorized_operations = ALL_CLUSTER_OPERATIONS;
+        metadata->out.cluster_authorized_operations = request_cluster_operations(request);
     /* Version 0 has no null list, so there an empty one asks for every topic. */
     if (metadata->in.topics.items == NULL ||
         (metadata->in.topics.count == 0 && request_version(request) == 0))

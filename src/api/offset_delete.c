@@ -1,3 +1,4 @@
+#include "access.h"
 #include "group_calls.h"
 #include "handlers.h"
 
@@ -15,14 +16,16 @@ static enum step ask_group(struct request *request)
     for (size_t i = 0; i < deletion->in.topics.count; i++) {
         const struct offset_delete_request_topic *in = &deletion->in.topics.items[i];
         struct offset_delete_response_topic *out = &deletion->out.topics.items[i];
+        enum kafka_error denial = check_topic(request, OPERATION_READ, in->name);
 
         out->name = in->name;
         out->partitions =
             offset_delete_response_partition_array_create(&request->arena, in->partitions.count);
         for (size_t j = 0; j < in->partitions.count; j++)
-            out->partitions.items[j].partition_index = in->partitions.items[j];
+            out->partitions.items[j] =
+                (struct offset_delete_response_partition){in->partitions.items[j], (int16_t)denial};
     }
-    groups_call(request,
+    groups_call(request, OPERATION_DELETE,
                 (struct group_call){group_delete_offsets, deletion->in.group_id,
                                     .out = &deletion->out, group_id_error(deletion->in.group_id)});
     return STEP_NEXT;

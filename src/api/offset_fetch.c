@@ -1,3 +1,4 @@
+#include "access.h"
 #include "group_calls.h"
 #include "handlers.h"
 
@@ -44,10 +45,30 @@ static enum step ask_groups(struct request *request)
 
         out->group_id = groups.items[i].group_id;
         out->topics = list_asked(&request->arena, groups.items[i].topics);
-        groups_call(request,
+        groups_call(request, OPERATION_DESCRIBE,
                     (struct group_call){group_fetch_offsets, out->group_id, .out = &out->topics});
     }
     return STEP_NEXT;
+}
+
+/* A topic that was named gets an error, and any other is left out. */
+static void hide_topics(const struct request *request,
+                        struct offset_fetch_response_topic_array *topics, bool were_named)
+{
+    size_t kept = 0;
+
+    VECTOR_EACH(topic, topics) {
+        if (!were_named && !request_may(request, OPERATION_DESCRIBE, RESOURCE_TOPIC, topic->name))
+            continue;
+        topics->items[kept++] = *topic;
+        if (check_topic(request, OPERATION_DESCRIBE, topic->name) == KAFKA_NONE)
+            continue;
+        VECTOR_EACH(partition, &topic->partitions)
+            *partition = (struct offset_fetch_response_partition){partition->partition_index, -1,
+                                                                  -1, slice_of_text(""),
+                                                                  KAFKA_TOPIC_AUTHORIZATION_FAILED};
+    }
+    topics->count = kept;
 }
 
 static void answer_for_one(struct request *request, const struct offset_fetch_response_group *group)
@@ -74,6 +95,11 @@ static enum step answer(struct request *request)
         group->error_code = group_item_error(item);
         if (group->error_code != KAFKA_NONE)
             group->topics.count = 0;
+        hide_topics(request, &group->topics,
+                    (fetch->in.groups.count > 0
+                         ? fetch->in.groups.items[group - fetch->out.groups.items].topics
+                         : fetch->in.topics)
+                            .items != NULL);
         if (request_version(request) < FIRST_VERSION_WITH_GROUPS)
             answer_for_one(request, group);
         item = item->next;

@@ -1,3 +1,4 @@
+#include "access.h"
 #include "calls.h"
 #include "handlers.h"
 
@@ -37,6 +38,9 @@ static void prepare_topic(struct request *request,
 {
     struct epoch_ends *ends = request_state(request);
     const struct topic *topic = image_find(request->shard->image, in->topic);
+    enum kafka_error denial = request_may_on_cluster(request, OPERATION_CLUSTER_ACTION)
+                                  ? KAFKA_NONE
+                                  : check_topic(request, OPERATION_DESCRIBE, in->topic);
 
     out->topic = in->topic;
     out->partitions = offset_for_leader_epoch_response_partition_array_create(&request->arena,
@@ -48,7 +52,7 @@ static void prepare_topic(struct request *request,
         item->out = &out->partitions.items[i];
         item->out->partition = item->in->partition;
         item->out->error_code =
-            (int16_t)calls_add(&ends->calls, &item->call, topic, item->in->partition);
+            (int16_t)(denial ?: calls_add(&ends->calls, &item->call, topic, item->in->partition));
     }
 }
 

@@ -2,14 +2,17 @@
  * The connection's shard validates the batches while they are in its cache. Their owners append
  * them and answer once they are durable there or, with acks=all, below the high watermark.
  */
+#include "access.h"
 #include "calls.h"
 #include "handlers.h"
-#include "millrace/record/validate.h"
+#include "millrace/record/legacy.h"
 
 enum {
     /* After validating this much, let the shard's other connections have a turn. */
     SLICE_BYTES = 4 * MIB,
     COMPRESSED_WEIGHT = 16,
+    QUOTA_WAIT_MIN_MS = 1000,
+    QUOTA_WAIT_MAX_MS = 20 * 1000, /* below clients' timeouts */
     FIRST_VERSION_WITH_BATCHES = 3,
     FIRST_VERSION_WITH_STORAGE_ERROR = 4,
     FIRST_VERSION_WITH_ZSTD = 7,
@@ -28,6 +31,7 @@ struct produce {
     struct calls calls;
     size_t topic_index; /* how far validation has come */
     size_t partition_index;
+    bool is_over_quota;
 };
 
 static const enum kafka_error verdict_errors[] = {
@@ -37,7 +41,6 @@ static const enum kafka_error verdict_errors[] = {
     [BATCH_TOO_LARGE] = KAFKA_MESSAGE_TOO_LARGE,
     [BATCH_INVALID_TIMESTAMP] = KAFKA_INVALID_TIMESTAMP,
     [BATCH_UNSUPPORTED_COMPRESSION] = KAFKA_UNSUPPORTED_COMPRESSION_TYPE,
-    [BATCH_UNSUPPORTED_FORMAT] = KAFKA_UNSUPPORTED_FOR_MESSAGE_FORMAT,
 };
 
 static void refuse(struct produce_response_partition *out, enum kafka_error error,
@@ -46,6 +49,33 @@ static void refuse(struct produce_response_partition *out, enum kafka_error erro
     out->error_code = (int16_t)error;
     out->error_message = slice_of_text(message);
     out->base_offset = -1;
+}
+
+/*
+ * Waits until those who share its quota have paid for what they sent before. If that would take so
+ * long that the client would send it again, it is refused, and costs nothing.
+ */
+static enum step await_quota(struct request *request)
+{
+    struct produce *produce = request_state(request);
+    struct account *account = request->account;
+    int64_t size_bytes = (int64_t)request->exchange.frame_bytes;
+
+    account->facts.produced_bytes += size_bytes;
+    if (account_quota(account, QUOTA_PRODUCE) == 0)
+        return STEP_NEXT;
+    produce->is_over_quota =
+        produce->in.acks != 0 &&
+        account_debt_ns(account, QUOTA_PRODUCE) / NS_PER_MS >
+            clamp(produce->in.timeout_ms, QUOTA_WAIT_MIN_MS, QUOTA_WAIT_MAX_MS);
+
+    int64_t wait_ns =
+        produce->is_over_quota ? 0 : account_spend(account, QUOTA_PRODUCE, size_bytes);
+
+    produce->out.throttle_time_ms = request_throttle(request, QUOTA_PRODUCE, wait_ns);
+    if (wait_ns > 0)
+        request_sleep(request, howmany(wait_ns, NS_PER_MS));
+    return STEP_NEXT;
 }
 
 static enum step prepare(struct request *request)
@@ -86,10 +116,8 @@ static bool accept_request(const struct request *request, struct produce_respons
 
     if (produce->in.acks < -1 || produce->in.acks > 1)
         refuse(out, KAFKA_INVALID_REQUIRED_ACKS, "acks must be 0, 1 or -1");
-    else if (request_version(request) < FIRST_VERSION_WITH_BATCHES)
-        refuse(out, KAFKA_UNSUPPORTED_VERSION,
-               "message formats 0 and 1 are not served; set the client's Kafka version to 0.11 or "
-               "later");
+    else if (produce->is_over_quota)
+        refuse(out, KAFKA_REQUEST_TIMED_OUT, "the client is far over its producer_byte_rate");
     return out->error_code == KAFKA_NONE;
 }
 
@@ -104,6 +132,8 @@ static void add_item(struct request *request, const struct topic *topic, uint8_t
     item->append.batch = batch;
     item->append.timeout_ms = produce->in.timeout_ms;
     item->out = out;
+    request->account->facts.batches++;
+    request->account->facts.codec = load_i16(batch + BATCH_AT_ATTRIBUTES) & BATCH_CODEC_MASK;
     item->log_append_time = topic->config.timestamp_type == TOPIC_LOG_APPEND_TIME;
 }
 
@@ -112,45 +142,70 @@ static int attributes_of(struct slice batch)
     return batch.size >= BATCH_HEADER_BYTES ? load_i16(batch.data + BATCH_AT_ATTRIBUTES) : 0;
 }
 
-/* Returns the work done, in bytes. */
-static int64_t validate_partition(struct request *request, const struct topic *topic,
-                                  const struct produce_request_partition *in,
-                                  struct produce_response_partition *out)
+/* The records are part of the frame, which is ours to change. */
+static struct batch_validation check_records(struct request *request, const struct topic *topic,
+                                             struct slice *records)
 {
-    uint8_t *batch =
-        (uint8_t *)in->records.bytes.data; /* part of the frame, which is ours to change */
-
-    out->index = in->index;
-    if (!accept_request(request, out))
-        return 0;
-    if (!topic_has_partition(topic, in->index)) {
-        refuse(out, KAFKA_UNKNOWN_TOPIC_OR_PARTITION, NULL);
-        return 0;
-    }
-    if (topic_name_is_internal(topic->name)) {
-        refuse(out, KAFKA_INVALID_TOPIC_EXCEPTION, "only the broker writes to this topic");
-        return 0;
-    }
-    if (topic->partitions[in->index].shard == NO_SHARD) {
-        refuse(out, KAFKA_NOT_LEADER_OR_FOLLOWER, NULL);
-        return 0;
-    }
-
-    int attributes = attributes_of(in->records.bytes);
+    struct decompressor *decompressor = request->shard->decompressor;
     struct batch_rules rules = rules_for(request, &topic->config);
+    struct batch_validation converted = {BATCH_VALID};
+
+    if (request_version(request) < FIRST_VERSION_WITH_BATCHES && records_are_legacy(*records)) {
+        byte_vector batch = {0};
+
+        converted =
+            legacy_convert(decompressor, (uint8_t *)records->data, records->size, &rules, &batch);
+        *records = arena_copy(&request->arena, packed(&batch));
+        VECTOR_FREE(&batch);
+        if (converted.verdict != BATCH_VALID)
+            return converted;
+    }
+
     struct batch_validation result =
-        batch_validate(request->shard->decompressor, batch, in->records.bytes.size, &rules);
+        batch_validate(decompressor, (uint8_t *)records->data, records->size, &rules);
+
+    result.decompressed_bytes += converted.decompressed_bytes * COMPRESSED_WEIGHT;
+    return result;
+}
+
+/* Returns the work done, in bytes. */
+static int64_t take_records(struct request *request, const struct topic *topic,
+                            struct slice records, struct produce_response_partition *out)
+{
+    int64_t size_bytes = (int64_t)records.size;
+    struct batch_validation result = check_records(request, topic, &records);
+    int attributes = attributes_of(records);
 
     if (result.verdict != BATCH_VALID)
         refuse(out, verdict_errors[result.verdict], result.reason);
     else if (attributes & BATCH_TRANSACTIONAL)
         refuse(out, KAFKA_INVALID_TXN_STATE, "this broker does not serve transactions");
     else
-        add_item(request, topic, batch, out);
+        add_item(request, topic, (uint8_t *)records.data, out);
     /* Compressed bytes can be made slow to decode while yielding nothing. */
-    return (int64_t)in->records.bytes.size *
-               (attributes & BATCH_CODEC_MASK ? COMPRESSED_WEIGHT : 1) +
+    return size_bytes * (attributes & BATCH_CODEC_MASK ? COMPRESSED_WEIGHT : 1) +
            result.decompressed_bytes;
+}
+
+static int64_t validate_partition(struct request *request, const struct topic *topic,
+                                  enum kafka_error denial,
+                                  const struct produce_request_partition *in,
+                                  struct produce_response_partition *out)
+{
+    out->index = in->index;
+    if (!accept_request(request, out))
+        return 0;
+    if (denial != KAFKA_NONE)
+        refuse(out, denial, NULL);
+    else if (!topic_has_partition(topic, in->index))
+        refuse(out, KAFKA_UNKNOWN_TOPIC_OR_PARTITION, NULL);
+    else if (topic_name_is_internal(topic->name))
+        refuse(out, KAFKA_INVALID_TOPIC_EXCEPTION, "only the broker writes to this topic");
+    else if (topic->partitions[in->index].shard == NO_SHARD)
+        refuse(out, KAFKA_NOT_LEADER_OR_FOLLOWER, NULL);
+    else
+        return take_records(request, topic, in->records.bytes, out);
+    return 0;
 }
 
 static enum step validate(struct request *request)
@@ -165,11 +220,12 @@ static enum step validate(struct request *request)
         const struct produce_response_topic *out =
             &produce->out.responses.items[produce->topic_index];
         const struct topic *topic = image_find(request->shard->image, in->name);
+        enum kafka_error denial = check_topic(request, OPERATION_WRITE, in->name);
 
         while (produce->partition_index < in->partition_data.count) {
             size_t i = produce->partition_index++;
 
-            work_bytes += validate_partition(request, topic, &in->partition_data.items[i],
+            work_bytes += validate_partition(request, topic, denial, &in->partition_data.items[i],
                                              &out->partition_responses.items[i]);
             if (work_bytes >= SLICE_BYTES) {
                 request_sleep(request, 0);
@@ -223,11 +279,13 @@ static enum step answer(struct request *request)
             if (out->error_code == KAFKA_NONE)
                 continue;
             /* After a change of leader, every client is told so once. */
-            if (!failed && out->error_code != KAFKA_NOT_LEADER_OR_FOLLOWER)
+            if (!failed && out->error_code != KAFKA_NOT_LEADER_OR_FOLLOWER &&
+                out->error_code != KAFKA_TOPIC_AUTHORIZATION_FAILED)
                 request_warn(request, "%.*s-%d: %s%s%.*s", SLICE_PRINT(topic->name), out->index,
                              kafka_error_name(out->error_code), out->error_message.data ? ", " : "",
                              SLICE_PRINT(out->error_message));
             failed = true;
+            request->shard->counters.produce_errors[MAX(out->error_code, 0)]++;
             if (out->error_code == KAFKA_STORAGE_ERROR &&
                 request_version(request) < FIRST_VERSION_WITH_STORAGE_ERROR)
                 out->error_code = KAFKA_NOT_LEADER_OR_FOLLOWER;
@@ -239,4 +297,5 @@ static enum step answer(struct request *request)
     return failed ? STEP_CLOSE : STEP_NO_REPLY;
 }
 
-const struct handler produce_handler = {HANDLER(produce, prepare, validate, append, answer)};
+const struct handler produce_handler = {
+    HANDLER(produce, await_quota, prepare, validate, append, answer), .hurry = request_wake};

@@ -1,5 +1,6 @@
 /* Turns a response into pieces to send: the encoded bytes, with records between them by reference.
  */
+#include "millrace/base/bytes.h"
 #include "millrace/storage/read.h"
 #include "request.h"
 
@@ -98,4 +99,15 @@ void request_reply(struct request *request, const void *out)
     request->reply = layout.buffer;
     exchange_finish(&request->exchange, layout.pieces, layout.piece_count,
                     layout.held_bytes + (int64_t)request->arena.heap_bytes);
+}
+
+void request_reply_bare(struct request *request, struct slice bytes)
+{
+    struct piece *piece = ARENA_NEW(&request->arena, struct piece, 1);
+
+    request->reply = buffer_create(FRAME_PREFIX_BYTES + bytes.size);
+    *piece = (struct piece){request->reply, -1, 0, (int64_t)request->reply->capacity};
+    store_i32(request->reply->data, (int32_t)bytes.size);
+    memcpy(request->reply->data + FRAME_PREFIX_BYTES, bytes.data, bytes.size);
+    exchange_finish(&request->exchange, piece, 1, piece->size_bytes);
 }

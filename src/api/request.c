@@ -1,6 +1,4 @@
-#include "request.h"
-
-#include "fetch_session.h"
+#include "handlers.h"
 #include "millrace/api/api.h"
 #include "millrace/base/bytes.h"
 #include "millrace/base/logger.h"
@@ -13,6 +11,8 @@ enum {
     ALLOCATION_BYTES = 1536,
     /* Enough for about 200,000 partitions in one request. */
     DECODE_BUDGET_BYTES = 8 * MIB,
+    /* Below clients' timeouts. Whatever debt is left after it is met again by the next request. */
+    THROTTLE_MAX_MS = 10 * 1000,
 };
 
 struct pending_proposal {
@@ -38,7 +38,8 @@ void request_warn(const struct request *request, const char *format, ...)
     snprintf(unknown, sizeof(unknown), "API %d", header->api_key);
     logger_warn_limited("refusing %s version %d from client \"%.*s\" at %s: %s",
                         request->api ? request->api->name : unknown, header->api_version,
-                        SLICE_PRINT(client), exchange_peer(&request->exchange).text, text);
+                        SLICE_PRINT(client),
+                        address_format(*exchange_peer(&request->exchange)).text, text);
 }
 
 const struct endpoint *request_endpoint(const struct request *request, int32_t broker_id)
@@ -61,10 +62,15 @@ int32_t request_controller_id(const struct request *request)
 
 static void run_steps(struct request *request)
 {
+    void *out = (char *)request->state + request->handler->out_offset;
+
     while (request->pending == 0) {
         enum step step = request->handler->steps[request->step](request);
 
         CHECK(step <= STEP_AGAIN || request->pending == 0);
+        if (step > STEP_AGAIN)
+            durations_add(&request->shard->counters.request_times[request->api - kafka_apis],
+                          loop_now_ns(request->shard->loop) - request->began_ns);
         switch (step) {
         case STEP_NEXT:
             request->step++;
@@ -72,7 +78,10 @@ static void run_steps(struct request *request)
         case STEP_AGAIN:
             break;
         case STEP_REPLY:
-            request_reply(request, (char *)request->state + request->handler->out_offset);
+            request_reply(request, out);
+            return;
+        case STEP_REPLY_BARE:
+            request_reply_bare(request, *(struct slice *)out);
             return;
         case STEP_NO_REPLY:
             exchange_finish(&request->exchange, NULL, 0, 0);
@@ -107,6 +116,24 @@ void request_sleep(struct request *request, int64_t delay_ms)
     request->pending++;
     request->sleep.fire = on_slept;
     timer_start(request->shard->loop, &request->sleep, delay_ms);
+}
+
+void request_wake(struct request *request)
+{
+    if (timer_is_running(&request->sleep))
+        timer_start(request->shard->loop, &request->sleep, 0);
+}
+
+int32_t request_throttle(struct request *request, enum quota_kind kind, int64_t wait_ns)
+{
+    int64_t time_ns =
+        clamp(account_debt_ns(request->account, kind) - wait_ns, 0, THROTTLE_MAX_MS * NS_PER_MS);
+    int64_t added_ns =
+        wait_ns + time_ns > 0 ? exchange_pause_input(&request->exchange, wait_ns + time_ns) : 0;
+
+    request->account->facts.throttled_ns += added_ns;
+    request->shard->counters.throttled_ns[kind] += added_ns;
+    return (int32_t)howmany(time_ns, NS_PER_MS);
 }
 
 static void on_decided(struct proposal *proposal)
@@ -153,6 +180,8 @@ static bool decode(struct request *request)
         request_warn(request, "this broker does not serve that %s", handler ? "version" : "API");
         return false;
     }
+    if (!client_may_ask(request))
+        return false;
 
     char *state = arena_allocate(&request->arena, handler->state_bytes);
 
@@ -162,6 +191,16 @@ static bool decode(struct request *request)
     api->response.set_defaults(state + handler->out_offset);
     request->state = state;
     request->handler = handler;
+    request->account = client_account(request);
+    return true;
+}
+
+/* After SaslHandshake 0, a frame is a token and nothing else. */
+static bool take_bare_token(struct request *request)
+{
+    request->api = kafka_api_find(API_SASL_AUTHENTICATE);
+    request->handler = &bare_token_handler;
+    request->state = arena_allocate(&request->arena, bare_token_handler.state_bytes);
     return true;
 }
 
@@ -185,7 +224,8 @@ static struct exchange *create(void *shard, const uint8_t *frame, size_t frame_b
     struct request *request = memory_allocate(ALLOCATION_BYTES);
     size_t used = roundup(sizeof(*request), 16);
 
-    *request = (struct request){.shard = shard};
+    *request =
+        (struct request){.shard = shard, .began_ns = loop_now_ns(((struct shard *)shard)->loop)};
     request->exchange.pipelined = frame_bytes >= sizeof(int16_t) && load_i16(frame) == API_PRODUCE;
     request->exchange.urgent = claims_to_follow(frame, frame_bytes);
     arena_init(&request->arena, (char *)request + used, ALLOCATION_BYTES - used);
@@ -196,7 +236,8 @@ static void start(struct exchange *exchange)
 {
     struct request *request = request_of(exchange);
 
-    if (decode(request))
+    if (client_attach(request) &&
+        (request->client->sends_bare_tokens ? take_bare_token : decode)(request))
         run_steps(request);
     else
         exchange_refuse(exchange);
@@ -216,9 +257,10 @@ static void destroy(struct exchange *exchange)
 
     if (request->handler != NULL && request->handler->clean_up != NULL)
         request->handler->clean_up(request);
+    account_release(request->account);
     buffer_release(request->reply);
     arena_free(&request->arena);
     free(request);
 }
 
-const struct service api_service = {NULL, create, start, hurry, destroy, fetch_session_close};
+const struct service api_service = {NULL, create, start, hurry, destroy, client_detach};

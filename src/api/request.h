@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "client_state.h"
 #include "millrace/broker/control.h"
 #include "millrace/broker/partition.h"
 #include "millrace/net/server.h"
@@ -16,6 +17,7 @@ enum step {
     STEP_NEXT,
     STEP_AGAIN,
     STEP_REPLY,
+    STEP_REPLY_BARE, /* with `out`, a slice, as a frame of its own */
     STEP_NO_REPLY,
     STEP_CLOSE, /* the connection, with no reply */
 };
@@ -47,10 +49,13 @@ struct request {
     struct arena arena;
     struct request_header header;
     void *state;
+    struct client_state *client;
+    struct account *account; /* NULL before a login */
 
     /* For the runner. */
     const struct kafka_api *api;
     const struct handler *handler;
+    int64_t began_ns;
     size_t step;
     int64_t pending;
     struct timer sleep;
@@ -67,6 +72,11 @@ static inline void *request_state(const struct request *request)
 static inline int16_t request_version(const struct request *request)
 {
     return request->header.api_version;
+}
+
+static inline const struct guard *request_guard(const struct request *request)
+{
+    return &request->shard->node->guards->listeners[exchange_listener(&request->exchange)];
 }
 
 /* Where a client on this connection's listener finds a broker. NULL if it is down, or has none. */
@@ -86,6 +96,15 @@ void request_resume(struct request *request);
 /* Each of these is pending until it is over. A sleep of 0 lets the shard's other work go first. */
 void request_sleep(struct request *request, int64_t delay_ms);
 void request_propose(struct request *request, struct proposal proposal);
+/* Ends a sleep early, if it has one. */
+void request_wake(struct request *request);
+
+/*
+ * For a client in debt to its quota: stops reading from it for that long, and returns the time that
+ * the reply is to give, if that leaves after `wait_ns`.
+ */
+int32_t request_throttle(struct request *request, enum quota_kind kind, int64_t wait_ns);
 
 /* reply.c: encodes `out`, whose records have a `struct log_bytes` as their source, and finishes. */
 void request_reply(struct request *request, const void *out);
+void request_reply_bare(struct request *request, struct slice bytes);

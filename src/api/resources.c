@@ -1,5 +1,6 @@
 #include "resources.h"
 
+#include "access.h"
 #include "topic_rules.h"
 
 #include <stdio.h>
@@ -21,8 +22,8 @@ static void find_topic(const struct request *request, struct setting_scope *scop
     change->id = topic->id;
 }
 
-struct setting_scope resource_find(const struct request *request, int8_t type, struct slice name,
-                                   struct topic_change *change)
+struct setting_scope resource_find(const struct request *request, enum operation operation,
+                                   int8_t type, struct slice name, struct topic_change *change)
 {
     const struct node *node = request->shard->node;
     struct setting_scope scope = {
@@ -30,7 +31,11 @@ struct setting_scope resource_find(const struct request *request, int8_t type, s
         .replica_count = roster_count_staying(request->shard->image->roster)};
     char own_name[16];
 
-    *change = (struct topic_change){.name = name};
+    *change = (struct topic_change){type == RESOURCE_TOPIC ? check_topic(request, operation, name)
+                                                           : check_cluster(request, operation),
+                                    .name = name};
+    if (change->error != KAFKA_NONE)
+        return scope;
     if (type == RESOURCE_TOPIC) {
         find_topic(request, &scope, change);
         return scope;
@@ -71,7 +76,7 @@ static void consider(struct request *request, const struct alteration *alteratio
 {
     struct topic_change *change = alteration->change, found;
 
-    resource_find(request, alteration->type, alteration->name, &found);
+    resource_find(request, OPERATION_ALTER_CONFIGS, alteration->type, alteration->name, &found);
     *change = (struct topic_change){.id = found.id, .name = found.name, .edits = alteration->edits};
     if (repeated)
         change_refuse(change, KAFKA_INVALID_REQUEST,

@@ -3,12 +3,13 @@
 
 #include "request.h"
 
-enum { RESOURCE_TOPIC = 2, RESOURCE_BROKER = 4 };
+/* A topic has the same number here as in ACLs. */
+enum { RESOURCE_BROKER = 4 };
 
 /* The scope is valid until the request next waits. `change` gets the name and the id, or the error.
  */
-struct setting_scope resource_find(const struct request *request, int8_t type, struct slice name,
-                                   struct topic_change *change);
+struct setting_scope resource_find(const struct request *request, enum operation operation,
+                                   int8_t type, struct slice name, struct topic_change *change);
 
 struct alteration {
     int8_t type;

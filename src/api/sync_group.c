@@ -15,9 +15,10 @@ static enum step ask_group(struct request *request)
         request_version(request) >= FIRST_VERSION_WITH_PROTOCOL &&
         (sync->in.protocol_type.data == NULL || sync->in.protocol_name.data == NULL);
 
-    groups_call(request, (struct group_call){group_sync, sync->in.group_id, &sync->in, &sync->out,
-                                             lacks_protocol ? KAFKA_INCONSISTENT_GROUP_PROTOCOL
-                                                            : group_id_error(sync->in.group_id)});
+    groups_call(request, OPERATION_READ,
+                (struct group_call){group_sync, sync->in.group_id, &sync->in, &sync->out,
+                                    lacks_protocol ? KAFKA_INCONSISTENT_GROUP_PROTOCOL
+                                                   : group_id_error(sync->in.group_id)});
     return STEP_NEXT;
 }
 

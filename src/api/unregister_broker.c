@@ -1,5 +1,6 @@
 /* Decommissions a broker: its replicas are moved off it, and it is forgotten once it has stopped.
  */
+#include "access.h"
 #include "handlers.h"
 
 struct unregister_broker {
@@ -12,6 +13,9 @@ static enum step ask_control(struct request *request)
 {
     struct unregister_broker *unregister = request_state(request);
 
+    unregister->out.error_code = (int16_t)check_cluster(request, OPERATION_ALTER);
+    if (unregister->out.error_code != KAFKA_NONE)
+        return STEP_REPLY;
     unregister->change.broker_id = unregister->in.broker_id;
     request_propose(request, (struct proposal){PROPOSE_DECOMMISSION, {&unregister->change, 1}});
     return STEP_NEXT;

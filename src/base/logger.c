@@ -44,6 +44,14 @@ static size_t printable_length(struct slice text)
     return point >= smallest[length] && point <= 0x10ffff && !surrogate && !moves_text ? length : 0;
 }
 
+bool text_is_printable(struct slice text)
+{
+    for (size_t length; text.size > 0; text = slice_skip(text, length))
+        if ((length = printable_length(text)) == 0)
+            return false;
+    return true;
+}
+
 size_t logger_escape(char *out, size_t capacity, struct slice text)
 {
     size_t used = 0;

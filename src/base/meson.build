@@ -16,6 +16,7 @@ base_dep = declare_dependency(
       'arena.c',
       'buffer.c',
       'checksum.c',
+      'durations.c',
       'error.c',
       'keyed_tables.c',
       'logger.c',

@@ -1,5 +1,6 @@
 /* A produced batch's wait: for room, for the leader's disk, and for the followers'. */
 #include "internal.h"
+#include "millrace/record/batch.h"
 
 enum {
     DEADLINE_CHECK_MS = 250,
@@ -94,6 +95,12 @@ static void append_now(struct partition *partition, struct partition_append *app
 
     append->result = log_append(partition->log, append->batch, partition->leader_epoch);
     append->log_start_offset = log_offsets(partition->log).start;
+    if (append->result.status == APPEND_NEW) {
+        partition->counters.produced_bytes +=
+            load_i32(append->batch + BATCH_AT_LENGTH) + BATCH_PREFIX_BYTES;
+        partition->counters.produced_records +=
+            append->result.end_offset - append->result.base_offset;
+    }
     /* The missing batches may be with a successor, and some clients never get over this error. */
     if (append->result.status == APPEND_OUT_OF_SEQUENCE && may_be_deposed(partition))
         abandon(shard, append, KAFKA_NOT_LEADER_OR_FOLLOWER, NULL);
@@ -132,6 +139,10 @@ static bool try_append(struct shard *shard, struct partition_append *append)
     case LOG_ROOM_DISK_FULL:
         /* Every client retries this error; old sarama does not retry KAFKA_STORAGE_ERROR. */
         finish(shard, append, KAFKA_NOT_ENOUGH_REPLICAS, "the broker's disk is full");
+        return true;
+    case LOG_ROOM_OVER_BUDGET:
+        finish(shard, append, KAFKA_NOT_ENOUGH_REPLICAS,
+               "the broker is at its log.disk.budget.bytes");
         return true;
     case LOG_ROOM_OFFLINE:
         finish_offline(shard, append);

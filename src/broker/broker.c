@@ -106,9 +106,17 @@ static bool recover_logs(struct broker *broker, struct error *error)
     return ok;
 }
 
-int64_t broker_connection_limit(const struct broker *broker, const struct image *image)
+struct connection_limits broker_connection_limits(const struct broker *broker,
+                                                  const struct image *image)
 {
-    return MIN(image->settings->max_connections, broker->options.max_connections);
+    return (struct connection_limits){
+        MIN(image->settings->max_connections, broker->options.max_connections),
+        image->settings->max_connections_per_host};
+}
+
+const struct node *broker_node(const struct broker *broker)
+{
+    return &broker->node;
 }
 
 static void name_endpoints(struct broker *broker)
@@ -134,7 +142,8 @@ static void start_accepting(struct order *order)
         .entrance_count = broker->options.entrance_count,
         .servers = broker->servers,
         .server_count = broker->options.config->shard_count,
-        .max_connections = broker_connection_limit(broker, order->shard->image),
+        .hosts = broker->hosts,
+        .limits = broker_connection_limits(broker, order->shard->image),
     });
     order_finish(order);
 }
@@ -163,6 +172,7 @@ static bool make_first_image(struct control *control, struct error *error)
     struct error cause = *error;
 
     control->image = change.image;
+    eviction_take_settings(&control->broker->eviction, control->image->settings);
     image_change_finish(&change);
     return ok || error_set(error, "%s, %s", control->store->name, cause.text);
 }
@@ -176,7 +186,12 @@ struct broker *broker_create(const struct broker_options *options, struct error 
     broker->node = (struct node){.config = config,
                                  .folders = options->folders,
                                  .shards = NEW_ARRAY(struct shard *, config->shard_count),
-                                 .control = &broker->control};
+                                 .control = &broker->control,
+                                 .guards = options->guards,
+                                 .hasher = options->hasher};
+    broker->hosts = hosts_create(config);
+    pthread_mutex_init(&broker->meters.lock, NULL);
+    eviction_init(&broker->eviction, config->shard_count);
     broker->servers = NEW_ARRAY(struct server *, config->shard_count);
     control_init(&broker->control, broker);
     name_endpoints(broker);
@@ -198,6 +213,8 @@ void broker_destroy(struct broker *broker)
          i++)
         shard_destroy(broker->node.shards[i]);
     control_free(&broker->control);
+    eviction_free(&broker->eviction, broker->options.config->shard_count);
+    hosts_destroy(broker->hosts);
     free(broker->node.shards);
     free(broker->servers);
     free(broker->loop_stops);

@@ -189,14 +189,15 @@ struct judging {
     struct proposal *proposal;
     struct transaction *transaction;
     int64_t added_partitions;
+    int64_t added_rules;
     struct live_settings *settings; /* as the changes so far leave them, or NULL */
 };
 
 typedef void judge(struct judging *judging, struct topic_change *change);
 
-judge judge_creation, judge_revision, judge_settings; /* revision.c */
-judge judge_deletion;                                 /* deletion.c */
-judge judge_move, judge_election, judge_decommission; /* reassignment.c */
+judge judge_creation, judge_revision, judge_settings, judge_rule; /* revision.c */
+judge judge_deletion;                                             /* deletion.c */
+judge judge_move, judge_election, judge_decommission;             /* reassignment.c */
 
 /* deletion.c */
 /* Says of each deleted topic whose files are gone from this broker that they are. */

@@ -177,6 +177,7 @@ struct peer *shard_open_peer(struct shard *shard, int32_t broker_id, struct peer
         return NULL;
     options.loop = shard->loop;
     options.resolver = shard->broker->options.loops[shard->index].helpers[HELPER_CLEANING];
+    options.passport = &shard->node->guards->peers;
     options.host = (const char *)member->endpoints[member->peer_endpoint].host.data;
     options.port = member->endpoints[member->peer_endpoint].port;
     options.max_frame_bytes = shard->node->config->replica_fetch_response_bytes +

@@ -5,9 +5,28 @@
 #include "millrace/broker/broker.h"
 #include "millrace/broker/partition.h"
 #include "millrace/net/acceptor.h"
+#include "millrace/storage/budget.h"
+
+#include <pthread.h>
 
 /* A rate that all shards share. It holds the time up to which the rate has been spent. */
 typedef atomic_llong throttle;
+
+/* The quotas in use. The lock is taken only as a client comes or goes, or the rules change. */
+struct meters {
+    pthread_mutex_t lock;
+    struct meter *table;
+};
+
+struct eviction {
+    struct disk_budget budget;
+    atomic_bool is_running; /* whoever sets it sends the message */
+    struct message asking;
+    struct timer pause;
+    int64_t wanted_bytes;
+    bool has_found;
+    spare_vector *by_shard;
+};
 
 struct broker {
     struct broker_options options;
@@ -19,6 +38,9 @@ struct broker {
     atomic_llong lease_until_ms;     /* it is sure to be registered until then */
     throttle leader_throttle;
     throttle follower_throttle;
+    struct hosts *hosts;
+    struct meters meters;
+    struct eviction eviction;
     struct message stop;
     size_t stop_step;
     atomic_bool has_unflushed;
@@ -42,7 +64,8 @@ void broadcast(struct control *control, void (*carry_out)(struct order *order),
 void order_finish(struct order *order);
 
 /* broker.c */
-int64_t broker_connection_limit(const struct broker *broker, const struct image *image);
+struct connection_limits broker_connection_limits(const struct broker *broker,
+                                                  const struct image *image);
 /* On the control thread. */
 void broker_open_doors(struct broker *broker);
 
@@ -123,6 +146,27 @@ void fetchers_wake(struct shard *shard);
 void repair_request(struct partition *partition);
 /* True once nothing of it is in flight. */
 bool repair_stop(struct shard *shard);
+
+/* account.c */
+void accounts_free(struct shard *shard);
+
+/* eviction.c */
+void eviction_init(struct eviction *eviction, int64_t shard_count);
+void eviction_take_settings(struct eviction *eviction, const struct live_settings *settings);
+/* A shard's task. */
+void eviction_ask(struct task *task);
+void eviction_free(struct eviction *eviction, int64_t shard_count);
+
+/* readers.c */
+/* Works out the partition's kept_offset. */
+void readers_protect(struct partition *partition);
+void readers_free(struct shard *shard);
+
+/* roll_call.c; the last two take NULL too. */
+struct roll_call *roll_call_create(struct shard *shard);
+/* True once nothing of it is in flight. */
+bool roll_call_stop(struct roll_call *call);
+void roll_call_free(struct roll_call *call);
 
 /* throttle.c */
 /* How much may pass now: none while it is in debt. */

@@ -65,11 +65,11 @@ void partition_set_bounds(struct partition *partition)
     bool is_alone =
         partition->state != NULL && partition->state->count == 1 && partition->leader != NULL;
 
-    log_set_bounds(
-        partition->log,
-        (struct log_bounds){partition->high_watermark,
-                            is_alone ? INT64_MAX : partition->tombstone_offset,
-                            .has_peers = partition->state != NULL && partition->state->count > 1});
+    log_set_bounds(partition->log,
+                   (struct log_bounds){
+                       partition->high_watermark,
+                       is_alone ? INT64_MAX : partition->tombstone_offset, partition->kept_offset,
+                       .has_peers = partition->state != NULL && partition->state->count > 1});
 }
 
 static void on_log_changed(void *owner)
@@ -95,8 +95,13 @@ static void on_review(struct task *task)
 static void take_settings(struct partition *partition, const struct topic *topic)
 {
     int32_t index = partition->id.partition, id = partition->shard->node->id;
+    struct slice groups = overrides_find(topic->overrides, "retention.protected.groups");
 
     partition->config = topic->config;
+    free(partition->protected_groups);
+    partition->protected_groups =
+        groups.size > 0 ? memory_format("%.*s", SLICE_PRINT(groups)) : NULL;
+    readers_protect(partition);
     partition->is_listed_as_leader = replica_list_has(
         overrides_find(topic->overrides, "leader.replication.throttled.replicas"), index, id);
     partition->is_listed_as_follower = replica_list_has(
@@ -129,6 +134,7 @@ void partition_update(struct partition *partition, const struct topic *topic, bo
 {
     if (reconfigure) {
         take_settings(partition, topic);
+        partition_set_bounds(partition);
         log_reconfigure(partition->log);
     }
     take_state(partition, topic->partitions[partition->id.partition].state);
@@ -156,7 +162,9 @@ struct partition *partition_open(struct shard *shard, const struct topic *topic,
         shard->storage, &(struct log_options){&stored, on_log_changed, partition,
                                               .essential = topic_name_is_internal(topic->name)});
     partition->high_watermark = log_stored_high_watermark(partition->log);
-    partition->following.stored_start_offset = log_offsets(partition->log).start;
+    partition->opening_start_offset = log_offsets(partition->log).start;
+    partition->following.stored_start_offset = partition->opening_start_offset;
+    partition->missed_offset = INT64_MAX;
     TAILQ_INIT(&partition->awaiting_commit);
     TAILQ_INIT(&partition->awaiting_followers);
     TAILQ_INIT(&partition->watches);
@@ -175,6 +183,7 @@ static void partition_free(struct partition *partition)
 {
     loop_cancel(partition->shard->loop, &partition->review);
     partition_enlist(partition, NULL);
+    free(partition->protected_groups);
     free(partition->state);
     free(partition);
 }

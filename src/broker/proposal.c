@@ -90,6 +90,7 @@ static void judge_some(struct control *control, struct proposal *proposal,
         [PROPOSE_PREFERRED_LEADERS] = judge_election,
         [PROPOSE_UNCLEAN_LEADERS] = judge_election,
         [PROPOSE_DECOMMISSION] = judge_decommission,
+        [PROPOSE_RULES] = judge_rule,
     };
     struct judging judging = {control, proposal, transaction};
 

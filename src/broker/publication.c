@@ -264,7 +264,7 @@ static void take_image(struct order *order)
 
     shard->image = control->image;
     if (shard->acceptor != NULL)
-        acceptor_set_limit(shard->acceptor, broker_connection_limit(shard->broker, shard->image));
+        acceptor_set_limits(shard->acceptor, broker_connection_limits(shard->broker, shard->image));
     if (has_new_roster) {
         TAILQ_FOREACH(partition, &shard->replicated, link)
             partition_notify(partition);
@@ -314,6 +314,7 @@ void publication_start(struct control *control)
     if (!catalog_make_image(&control->catalog, control->image, change, &error))
         logger_error("%s, %s; it is ignored", control->store->name, error.text);
     control->image = change->image;
+    eviction_take_settings(&control->broker->eviction, control->image->settings);
     VECTOR_EACH(topic, &change->deleted)
         plan_deletion(control, *topic);
     VECTOR_EACH(topic, &change->topics)

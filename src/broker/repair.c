@@ -110,6 +110,7 @@ static void ask(struct repairer *repairer, const struct partition *partition)
     wanted.fetch_offset = repairer->offset = log_damaged_offset(partition->log);
     wanted.partition_max_bytes = request.max_bytes = MIB;
     request.replica_id = ANY_REPLICA;
+    request.replica_secret = repairer->shard->node->secret;
     request.topics.items =
         &(struct fetch_request_topic){partition->topic, {&wanted, 1}, partition->id.topic_id};
     request.topics.count = 1;

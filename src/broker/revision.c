@@ -1,4 +1,4 @@
-/* Judges creations, added partitions and changes to settings. */
+/* Judges creations, added partitions, and changes to settings and rules. */
 #include "internal.h"
 
 /* With the largest settings, a topic's entry then stays below what etcd takes in one request. */
@@ -162,4 +162,23 @@ void judge_settings(struct judging *judging, struct topic_change *change)
                     catalog_get(&control->catalog, key.text).revision);
     free(judging->settings);
     judging->settings = edited;
+}
+
+void judge_rule(struct judging *judging, struct topic_change *change)
+{
+    const struct control *control = judging->control;
+    struct key key = key_format("%.*s", SLICE_PRINT(change->name));
+    struct store_entry old = catalog_get(&control->catalog, key.text);
+    int64_t growth = (change->value.data != NULL) - (old.value.data != NULL);
+
+    if (growth > 0 && (int64_t)control->image->rules->count + judging->added_rules >= RULES_MAX) {
+        change_refuse(change, KAFKA_POLICY_VIOLATION,
+                      "there would be more than 200000 ACLs, credentials and quotas");
+        return;
+    }
+    judging->added_rules += growth;
+    /* Even if it seems to be there already, since this copy of the store may be behind. */
+    if (change->value.data != NULL || old.value.data != NULL)
+        transaction_put(judging->transaction, key,
+                        arena_copy(&judging->transaction->arena, change->value), old.revision);
 }

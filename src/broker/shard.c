@@ -39,6 +39,8 @@ static struct storage *create_storage(struct shard *shard, const struct recovery
             howmany(MIN(config->scrub_bytes_per_second, INT64_MAX / 2), config->shard_count),
         .scrub_interval_ms = config->scrub_interval_ms,
         .room_changed = &shard->room_changed,
+        .budget = &shard->broker->eviction.budget,
+        .budget_pressed = &shard->budget_pressed,
         .folder_failed = &shard->folder_failed,
     };
 
@@ -59,6 +61,10 @@ static struct server *create_server(struct shard *shard)
             MAX(config->queued_max_reply_bytes / config->shard_count, BUDGET_MIN_BYTES),
         .transfer_timeout_ms = config->socket_transfer_timeout_ms,
         .idle_timeout_ms = config->connections_max_idle_ms,
+        .hosts = shard->broker->hosts,
+        .guards = shard->node->guards->listeners,
+        .login_frame_bytes = config->login_frame_bytes,
+        .login_timeout_ms = config->login_timeout_ms,
     };
 
     options.service.context = shard;
@@ -77,18 +83,21 @@ struct shard *shard_create(struct broker *broker, int index, const struct recove
         .image = broker->control.image,
         .broker = broker,
         .folder_failed = {on_folder_failed},
+        .budget_pressed = {eviction_ask},
     };
     appends_init(shard);
     leading_init(shard);
     TAILQ_INIT(&shard->departing);
     TAILQ_INIT(&shard->fetchers);
     TAILQ_INIT(&shard->coordinators);
+    TAILQ_INIT(&shard->idle_accounts);
     shard->storage = create_storage(shard, recovery, error);
     if (shard->storage == NULL) {
         free(shard);
         return NULL;
     }
     shard->server = create_server(shard);
+    shard->roll_call = index == 0 ? roll_call_create(shard) : NULL;
     shard->decompressor = decompressor_create();
     shard->calls_by_shard = NEW_ARRAY(struct shard_call *, broker->options.config->shard_count);
     return shard;
@@ -98,7 +107,8 @@ static void poll_quiet(struct timer *timer)
 {
     struct shard *shard = CONTAINER_OF(timer, struct shard, quiescing);
 
-    if (repair_stop(shard) && TAILQ_EMPTY(&shard->coordinators) && TAILQ_EMPTY(&shard->fetchers) &&
+    if (roll_call_stop(shard->roll_call) && repair_stop(shard) &&
+        TAILQ_EMPTY(&shard->coordinators) && TAILQ_EMPTY(&shard->fetchers) &&
         shard->peer_count == 0)
         loop_defer(shard->loop, shard->quiesced);
     else
@@ -120,6 +130,9 @@ void shard_destroy(struct shard *shard)
     server_destroy(shard->server);
     storage_destroy(shard->storage);
     partitions_free(shard);
+    roll_call_free(shard->roll_call);
+    readers_free(shard);
+    accounts_free(shard);
     decompressor_destroy(shard->decompressor);
     wire_writer_free(&shard->writer);
     free(shard->calls_by_shard);

@@ -95,7 +95,7 @@ static void stop_loops(struct broker *broker)
 {
     int64_t count = broker->options.config->shard_count;
     struct message *message = broker->loop_stops =
-        NEW_ARRAY(struct message, count * (1 + HELPER_COUNT) + STORE_LOOP_COUNT);
+        NEW_ARRAY(struct message, count * (1 + HELPER_COUNT) + STORE_LOOP_COUNT + 1);
 
     for (const struct shard_loops *loops = broker->options.loops;
          loops < broker->options.loops + count; loops++) {
@@ -105,9 +105,11 @@ static void stop_loops(struct broker *broker)
                       message);
         }
     }
-    for (int i = 0; i < STORE_LOOP_COUNT; i++, message++) {
+    for (int i = 0; i <= STORE_LOOP_COUNT; i++, message++) {
         message->run = stop_loop;
-        loop_send(broker->control.loop, broker->options.store_loops[i], message);
+        loop_send(broker->control.loop,
+                  i < STORE_LOOP_COUNT ? broker->options.store_loops[i] : broker->options.hasher,
+                  message);
     }
     loop_stop(broker->control.loop);
 }

@@ -3,6 +3,7 @@
 
 #include "bypass.h"
 #include "commands.h"
+#include "direct/identity.h"
 #include "millrace/base/logger.h"
 #include "millrace/net/address.h"
 #include "millrace/uring/uring.h"
@@ -221,12 +222,16 @@ static bool run_load(const struct bench_options *options, const struct bench_thr
 
 static int run(struct bench_options *options, const struct dpdk_config *dpdk)
 {
-    address_vector servers = {0};
+    remote_vector servers = {0};
+    struct identity identity;
     struct bench_threads threads = {0};
     struct error error;
-    bool ok = address_resolve_list(options->servers, &servers, &error) &&
+    bool ok = identity_open(&identity, &options->client, &error) &&
+              remote_resolve_list(identity.servers ?: "localhost:9092", &servers, &error) &&
               start_threads(&threads, (int)options->threads, dpdk, &error);
 
+    options->plan.passport = &identity.passport;
+    options->plan.client_id = identity.client_id ?: "millrace-bench";
     options->plan.bootstrap = servers.items;
     options->plan.bootstrap_count = servers.count;
     allow_many_sockets();
@@ -237,6 +242,7 @@ static int run(struct bench_options *options, const struct dpdk_config *dpdk)
         complain(&error);
     stop_threads(&threads);
     VECTOR_FREE(&servers);
+    identity_close(&identity);
     return ok ? EXIT_SUCCESS : controls.interrupted ? EXIT_INTERRUPTED : EXIT_FAILURE;
 }
 
@@ -247,6 +253,7 @@ int command_bench(int argc, char **argv)
     struct config config = {0};
     int status = EXIT_SUCCESS;
 
+    output_start(argv[0]);
     if (!bench_parse_options(argc, argv, &options, &error) ||
         !config_load_dpdk(options.overrides.items, options.overrides.count, &config, &error)) {
         complain(&error);
@@ -259,6 +266,7 @@ int command_bench(int argc, char **argv)
         status = run(&options, &config.dpdk);
     }
     config_free(&config);
+    VECTOR_FREE(&options.client.client_properties);
     VECTOR_FREE(&options.overrides);
     VECTOR_FREE(&options.settings);
     return status;

@@ -3,10 +3,11 @@
 
 #include "millrace/base/vector.h"
 #include "millrace/load/load.h"
+#include "tools/tool.h"
 
 struct bench_options {
-    struct load_plan plan; /* all but its bootstrap addresses */
-    const char *servers;
+    struct load_plan plan;        /* all but its bootstrap addresses */
+    struct common_options client; /* only its servers and properties */
     int64_t threads;
     bool help, json, quiet, checkpoints;
     VECTOR(struct load_setting) settings;
@@ -27,7 +28,7 @@ extern const char bench_help[];
 extern const char *const bench_mode_names[];
 extern const char *const bench_payload_names[];
 
-/* Free `settings` and `overrides` afterwards, whatever the result. */
+/* Free its vectors afterwards, whatever the result. */
 MUST_CHECK bool bench_parse_options(int argc, char **argv, struct bench_options *options,
                                     struct error *error);
 

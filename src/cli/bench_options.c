@@ -5,7 +5,7 @@
 
 const char bench_help[] =
     "Usage: millrace bench MODE [OPTION]...\n"
-    "Puts load on any Kafka broker or cluster, over plaintext, and measures it.\n"
+    "Puts load on any Kafka broker or cluster, and measures it.\n"
     "\n"
     "Modes:\n"
     "  produce     write records, then read them back and check them\n"
@@ -18,6 +18,8 @@ const char bench_help[] =
     "                                (default: a new topic, deleted at the end)\n"
     "      --append                  allow writing to a topic that already exists\n"
     "      --timeout TIME            the longest wait for a broker (30s)\n"
+    "      --command-config FILE     client properties for TLS, SASL and the client id\n"
+    "      --command-property K=V    one such property; may be repeated\n"
     "      --override dpdk.KEY=VALUE connect through DPDK, with the broker's settings for it;\n"
     "                                each thread takes a queue pair\n"
     "\n"
@@ -96,19 +98,30 @@ static const struct unit sizes[] = {{"", 1},      {"B", 1},    {"KiB", KIB}, {"M
                                     {"kB", 1e3},  {"MB", 1e6}, {"GB", 1e9},  {NULL}};
 
 /* Those after NO_CHECK take a value. */
-enum option_kind { FLAG, NO_CHECK, TEXT, NUMBER, RETAIN, ACKS, CODEC, PAYLOAD, SETTING, OVERRIDE };
+enum bench_option_kind {
+    FLAG,
+    NO_CHECK,
+    TEXT,
+    NUMBER,
+    RETAIN,
+    ACKS,
+    CODEC,
+    PAYLOAD,
+    SETTING,
+    OVERRIDE,
+    PROPERTY
+};
 
 struct bench_option {
     const char *name;
     int modes;
-    enum option_kind kind;
+    enum bench_option_kind kind;
     size_t field;
     const struct unit *units;
     int64_t least, most;
 };
 
 static const struct bench_options defaults = {
-    .servers = "localhost:9092",
     .threads = 1,
     .plan.timeout_ms = 30000,
     .plan.partitions = 16,
@@ -128,13 +141,15 @@ static const struct bench_options defaults = {
 static const char short_forms[] = "btqh";
 
 static const struct bench_option table[] = {
-    {"bootstrap-server", ALWAYS, TEXT, AT(servers)},
+    {"bootstrap-server", ALWAYS, TEXT, AT(client.servers)},
     {"topic", ALWAYS, TEXT, AT(plan.topic)},
     {"quiet", ALWAYS, FLAG, AT(quiet)},
     {"help", ALWAYS, FLAG, AT(help)},
     {"append", PRODUCING, FLAG, AT(plan.append)},
     {"timeout", ALWAYS, NUMBER, AT(plan.timeout_ms), times, 10, WEEK_MS},
     {"override", ALWAYS, OVERRIDE},
+    {"command-config", ALWAYS, TEXT, AT(client.client_file)},
+    {"command-property", ALWAYS, PROPERTY},
     {"partitions", PRODUCING, NUMBER, AT(plan.partitions), counts, 1, 1000000},
     {"replication-factor", PRODUCING, NUMBER, AT(plan.replication_factor), counts, 1, INT16_MAX},
     {"retain", PRODUCING, RETAIN, AT(plan.retain_bytes), sizes, MIB, MIB *GIB},
@@ -244,6 +259,10 @@ static bool set_option(struct bench_options *options, const struct bench_option 
     case OVERRIDE:
         VECTOR_PUSH(&options->overrides, text);
         return true;
+    case PROPERTY:
+        VECTOR_PUSH(&options->client.client_properties, text);
+        return (*text != '=' && strchr(text, '=') != NULL) ||
+               error_set(error, "it must be KEY=VALUE");
     default:
         return add_setting(options, text, error);
     }

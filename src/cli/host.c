@@ -187,12 +187,32 @@ static bool listen_on(struct host *host, const struct config *config, size_t num
     return ok || error_wrap(error, "listener %s of the listeners setting", wanted->name);
 }
 
+static void enter_thread(void *thread)
+{
+    uring_thread_enter(thread);
+}
+
+/* A second broker on a host must not fail for a port that no one asked for. */
+static bool serve_metrics(struct host *host, const struct config *config, struct error *error)
+{
+    if (config->metrics.host == NULL)
+        return true;
+    host->admin =
+        admin_open(&(struct admin_options){&config->metrics, uring_thread_loop(host->threads.admin),
+                                           enter_thread, host->threads.admin},
+                   error);
+    if (host->admin == NULL && config->metrics.is_default)
+        logger_warn("%s; going on without. Set metrics.listener to a free port", error->text);
+    return host->admin != NULL || config->metrics.is_default ||
+           error_wrap(error, "metrics.listener");
+}
+
 bool host_open(struct host *host, const struct config *config, struct error *error)
 {
     *host = (struct host){0};
 
-    bool ok =
-        share_descriptors(host, config, error) && threads_create(&host->threads, config, error);
+    bool ok = share_descriptors(host, config, error) && guards_open(&host->guards, config, error) &&
+              threads_create(&host->threads, config, error);
 
     for (size_t i = 0; i < config->log_dir_count; i++)
         ok = ok && open_folder(host, config, config->log_dirs[i], error);
@@ -201,11 +221,13 @@ bool host_open(struct host *host, const struct config *config, struct error *err
         ok = (host->dpdk = bypass_for_broker(config, &host->threads, error)) != NULL;
     for (size_t i = 0; i < config->listener_count; i++)
         ok = ok && listen_on(host, config, i, error);
-    return ok;
+    return ok && serve_metrics(host, config, error);
 }
 
 void host_close(struct host *host)
 {
+    admin_close(host->admin);
+    guards_close(&host->guards);
     VECTOR_EACH(entrance, &host->entrances)
         entrance->listener->close(entrance->listener);
     if (host->store != NULL)

@@ -2,10 +2,13 @@
 #pragma once
 
 #include "bypass.h"
+#include "millrace/admin/admin.h"
 
 struct host {
     struct threads threads;
     VECTOR(struct folder) folders;
+    struct guards guards;
+    struct admin *admin; /* NULL without a metrics listener */
     struct store *store;
     struct dpdk *dpdk; /* NULL unless it is used */
     VECTOR(struct entrance) entrances;

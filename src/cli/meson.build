@@ -1,4 +1,5 @@
 subdir('tools')
+subdir('direct')
 subdir('cluster')
 subdir('doctor')
 
@@ -16,6 +17,7 @@ millrace = executable(
     'threads.c',
   ),
   dependencies: [
+    admin_dep,
     api_dep,
     cluster_dep,
     doctor_dep,
@@ -24,6 +26,7 @@ millrace = executable(
     tools_dep,
     uring_dep,
     dependency('jansson'),
+    dependency('libsystemd'),
   ],
   link_depends: dpdk_modules,
   # The older kind of run path, because a sanitizer's dlopen ignores the newer.

@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <signal.h>
+#include <systemd/sd-daemon.h>
 #include <unistd.h>
 
 static const char usage[] =
@@ -19,6 +20,7 @@ static const char usage[] =
     "  log.retention.hours=N             how long to keep records (168)\n"
     "  shard.count=N, shard.cpus=0-3,8   how many shards, and on which CPUs\n"
     "  etcd.endpoints=URL,..., node.id=N to be one broker of a cluster\n"
+    "  metrics.listener=HOST:PORT        for Prometheus and health checks (localhost:9404)\n"
     "  dpdk.device=PCI, dpdk.address=A/N to take a NIC from the kernel\n"
     "\n"
     "docs/settings.md lists them all.\n";
@@ -28,6 +30,8 @@ enum { RETRY_MS = 200, COMPLAINT_MS = 10 * 1000, ID_PATIENCE_MS = 3000 /* past a
 struct run {
     struct loop *main_loop; /* it takes no turns, so its time is that of the start */
     atomic_bool failed;
+    struct admin *admin;
+    const struct node *node;
 };
 
 static int64_t elapsed_ms(const struct run *run)
@@ -37,8 +41,12 @@ static int64_t elapsed_ms(const struct run *run)
     return io->monotonic_ns(io) / NS_PER_MS - loop_now_ms(run->main_loop);
 }
 
-static void on_ready(void *run)
+static void on_ready(void *argument)
 {
+    struct run *run = argument;
+
+    admin_watch(run->admin, run->node);
+    sd_notify(false, "READY=1");
     logger_info("ready in %" PRId64 " ms", elapsed_ms(run));
 }
 
@@ -78,6 +86,8 @@ static struct broker *create_broker(const struct config *config, struct host *ho
         .config = config,
         .folders = host->folders.items,
         .store = host->store,
+        .guards = &host->guards,
+        .hasher = host->threads.hasher,
         .entrances = host->entrances.items,
         .entrance_count = host->entrances.count,
         .control = host->threads.control,
@@ -117,7 +127,7 @@ static struct broker *create_when_possible(const struct config *config, struct h
         int signal_number =
             sigtimedwait(signals, NULL, &(struct timespec){.tv_nsec = RETRY_MS * NS_PER_MS});
 
-        if (signal_number > 0 && signal_number != SIGUSR1) {
+        if (signal_number == SIGTERM || signal_number == SIGINT) {
             error_prefix(error, "stopped before it could start");
             break;
         }
@@ -125,11 +135,25 @@ static struct broker *create_when_possible(const struct config *config, struct h
     return broker;
 }
 
+/* Meanwhile it looks for new certificates, every second. */
+static void await_stop(const struct host *host, const sigset_t *signals)
+{
+    for (;;) {
+        int signal_number = sigtimedwait(
+            signals, NULL, host->guards.has_tls ? &(struct timespec){.tv_sec = 1} : NULL);
+
+        if (signal_number == SIGTERM || signal_number == SIGINT)
+            return;
+        if (signal_number == SIGUSR1 && host->dpdk != NULL)
+            dpdk_report(host->dpdk);
+        guards_refresh(&host->guards);
+    }
+}
+
 static bool run_broker(const struct config *config, struct host *host, const sigset_t *signals,
                        struct error *error)
 {
-    struct run run = {uring_thread_loop(host->threads.main)};
-    int signal_number;
+    struct run run = {uring_thread_loop(host->threads.main), .admin = host->admin};
 
     log_choices(config, host);
 
@@ -137,15 +161,16 @@ static bool run_broker(const struct config *config, struct host *host, const sig
 
     if (broker == NULL)
         return false;
+    run.node = broker_node(broker);
     /* Some shards may be serving already, so nothing can be freed. All that they acknowledge is
      * safe. */
     if (!threads_start(&host->threads, error)) {
         logger_error("%s", error->text);
         _exit(EXIT_FAILURE);
     }
-    while (sigwait(signals, &signal_number) == 0 && signal_number == SIGUSR1)
-        if (host->dpdk != NULL)
-            dpdk_report(host->dpdk);
+    await_stop(host, signals);
+    sd_notify(false, "STOPPING=1");
+    admin_stop_watching(host->admin);
     logger_info("stopping");
     broker_stop(broker, run.main_loop);
     threads_join(&host->threads);

@@ -37,6 +37,14 @@ static bool add_shard(struct threads *threads, struct uring_options unpinned, in
     return ok;
 }
 
+static bool takes_plain_passwords(const struct config *config)
+{
+    for (size_t i = 0; i < config->listener_count; i++)
+        if (config->listeners[i].security.mechanisms & 1U << MECHANISM_PLAIN)
+            return true;
+    return false;
+}
+
 bool threads_create(struct threads *threads, const struct config *config, struct error *error)
 {
     struct uring_options unpinned = {0};
@@ -56,6 +64,11 @@ bool threads_create(struct threads *threads, const struct config *config, struct
         if (config->etcd.endpoint_count > 0)
             ok = ok && add_thread(threads, unpinned, "etcd", i, &threads->store_loops[i], error);
     }
+    threads->hasher = threads->control;
+    if (takes_plain_passwords(config))
+        ok = ok && add_thread(threads, unpinned, "hasher", 0, &threads->hasher, error);
+    if (config->metrics.host != NULL)
+        ok = ok && (threads->admin = uring_thread_create(&unpinned, error)) != NULL;
     for (int i = 0; i < config->shard_count; i++)
         ok = ok && add_shard(threads, unpinned, i, config->shard_cpus[i], error);
     return ok;
@@ -79,6 +92,8 @@ void threads_destroy(struct threads *threads)
 {
     VECTOR_EACH(thread, &threads->all)
         uring_thread_destroy(*thread);
+    if (threads->admin != NULL)
+        uring_thread_destroy(threads->admin);
     if (threads->main != NULL)
         uring_thread_destroy(threads->main);
     VECTOR_FREE(&threads->all);

@@ -5,8 +5,10 @@
 #include "millrace/uring/uring.h"
 
 struct threads {
-    struct uring_thread *main; /* the calling thread, which only sends */
+    struct uring_thread *main;  /* the calling thread, which only sends */
+    struct uring_thread *admin; /* for the HTTP server's thread to enter; NULL without one */
     struct loop *control;
+    struct loop *hasher;
     struct loop *store_loops[STORE_LOOP_COUNT];
     struct shard_loops *loops;
     VECTOR(struct uring_thread *) all;

@@ -6,13 +6,6 @@
 
 enum { ENDPOINTS_MAX = 32, PREFIX_MAX_BYTES = 256 };
 
-static const char *kept_text(struct loader *loader, const char *key)
-{
-    const char *text = loader_text(loader, key);
-
-    return text != NULL && text[0] != '\0' ? loader_keep(loader, text) : NULL;
-}
-
 static bool is_plain(const char *text, const char *forbidden)
 {
     for (; *text != '\0'; text++)
@@ -76,11 +69,11 @@ void loader_resolve_etcd(struct loader *loader)
 {
     struct etcd_config *etcd = &loader->config->etcd;
 
-    etcd->username = kept_text(loader, "etcd.username");
-    etcd->password = kept_text(loader, "etcd.password");
-    etcd->ca_path = kept_text(loader, "etcd.ssl.ca.location");
-    etcd->certificate_path = kept_text(loader, "etcd.ssl.certificate.location");
-    etcd->key_path = kept_text(loader, "etcd.ssl.key.location");
+    etcd->username = loader_keep_value(loader, "etcd.username");
+    etcd->password = loader_keep_value(loader, "etcd.password");
+    etcd->ca_path = loader_keep_value(loader, "etcd.ssl.ca.location");
+    etcd->certificate_path = loader_keep_value(loader, "etcd.ssl.certificate.location");
+    etcd->key_path = loader_keep_value(loader, "etcd.ssl.key.location");
     resolve_endpoints(loader, etcd);
     resolve_prefix(loader, etcd);
     loader_check_needs(loader, "etcd.username", "etcd.password");
@@ -96,12 +89,16 @@ void loader_resolve_etcd(struct loader *loader)
 void loader_resolve_peer_listener(struct loader *loader)
 {
     struct config *config = loader->config;
-    const char *name = loader_text(loader, "inter.broker.listener.name");
+    const char *key = loader_keep_value(loader, "inter.broker.listener.name") != NULL
+                          ? "inter.broker.listener.name"
+                          : "security.inter.broker.protocol";
+    const char *name = loader_text(loader, key);
 
     if (name == NULL || name[0] == '\0' || config->etcd.endpoint_count == 0)
         return;
     for (; config->peer_listener < config->listener_count; config->peer_listener++)
         if (strcasecmp(config->listeners[config->peer_listener].name, name) == 0)
             return;
-    loader_reject(loader, "inter.broker.listener.name", "names none of the listeners");
+    config->peer_listener = 0;
+    loader_reject(loader, key, "names none of the listeners");
 }

@@ -36,6 +36,8 @@ static void accept_setting(struct loader *loader, const struct setting *setting,
     const struct property *stronger = find_stronger(loader, setting);
     struct overrides *given = &loader->config->given;
 
+    if (strcmp(property->key, setting->name) != 0)
+        return; /* it is one listener's */
     if (!setting->secret)
         given->items[given->count++] = (struct override){
             slice_of_text(setting->name), slice_of_text(loader_keep(loader, property->value))};
@@ -70,7 +72,8 @@ static void apply_entries(struct loader *loader)
     loader->config->given.items = ARENA_NEW(&loader->config->arena, struct override, setting_count);
     for (const struct entry *entry = loader->entries; entry != NULL; entry = entry->hh.next) {
         const struct property *property = &entry->property;
-        const struct setting *setting = setting_find(slice_of_text(property->key), LEVEL_BROKER);
+        const struct setting *setting = setting_find(slice_of_text(property->key), LEVEL_BROKER)
+                                            ?: listener_setting_find(property->key);
 
         if (property->bad_escape)
             loader_reject(loader, property->key,
@@ -185,6 +188,9 @@ static void resolve(struct loader *loader)
     loader_resolve_dpdk(loader);
     loader_resolve_listeners(loader);
     loader_resolve_peer_listener(loader);
+    loader_resolve_security(loader);
+    loader_resolve_metrics(loader);
+    loader_resolve_host_limits(loader);
     loader_resolve_folders(loader);
     loader_resolve_shards(loader);
 }

@@ -20,7 +20,7 @@ static void add_items(item_vector *items, struct slice list)
 {
     struct slice text;
 
-    while (value_take_item(&list, &text))
+    while (list_take_item(&list, &text))
         VECTOR_PUSH(items, (struct list_item){text});
 }
 
@@ -88,7 +88,7 @@ static bool work_out_value(const struct setting_scope *scope, const struct setti
     *value = edit->value;
     if (edit->action == EDIT_SET || setting == NULL)
         return true;
-    if (setting->type != SETTING_REPLICAS && setting->type != SETTING_FLAGS)
+    if (!setting_is_list(setting))
         return error_set(error, "%.*s is not a list, so it can only be set or deleted",
                          SLICE_PRINT(edit->name));
     CHECK(scope_sources(scope, scope->layer, setting, sources) > 0); /* every list has a default */

@@ -7,7 +7,7 @@
 #define DIGITS "0123456789"
 #define NAME_CHARACTERS DIGITS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ-._"
 
-enum { HOST_MAX_BYTES = 255 };
+enum { HOST_MAX_BYTES = 255, HOST_LIMITS_MAX = 1024 };
 
 struct endpoint {
     const char *name, *host;
@@ -39,6 +39,18 @@ static bool parse_host(char *text, struct endpoint *endpoint, struct error *erro
     return true;
 }
 
+static bool parse_address(char *text, struct endpoint *endpoint, struct error *error)
+{
+    char *colon = strrchr(text, ':');
+
+    if (colon == NULL || colon[1] == '\0' || !consists_of(colon + 1, DIGITS) ||
+        strtoll(colon + 1, NULL, 10) > UINT16_MAX)
+        return error_set(error, "needs a port from 0 to 65535 at its end, like :9092");
+    *colon = '\0';
+    endpoint->port = (int)strtol(colon + 1, NULL, 10);
+    return parse_host(text, endpoint, error);
+}
+
 /* Cuts `text` into its parts. */
 static bool parse_endpoint(char *text, struct endpoint *endpoint, struct error *error)
 {
@@ -48,19 +60,15 @@ static bool parse_endpoint(char *text, struct endpoint *endpoint, struct error *
         return error_set(error,
                          "is not NAME://host:port; write it like PLAINTEXT://localhost:9092");
 
-    char *host = text + name_length + 3, *colon = strrchr(host, ':');
+    char *address = text + name_length + 3;
 
-    if (strstr(host, "://"))
+    if (strstr(address, "://"))
         return error_set(error, "holds several listeners; put commas between them");
-    if (colon == NULL || colon[1] == '\0' || !consists_of(colon + 1, DIGITS) ||
-        strtoll(colon + 1, NULL, 10) > UINT16_MAX)
-        return error_set(error, "needs a port from 0 to 65535 at its end, like :9092");
-    text[name_length] = *colon = '\0';
+    text[name_length] = '\0';
     for (size_t i = 0; i < name_length; i++)
         text[i] = (char)toupper((uint8_t)text[i]);
     endpoint->name = text;
-    endpoint->port = (int)strtol(colon + 1, NULL, 10);
-    return parse_host(host, endpoint, error);
+    return parse_address(address, endpoint, error);
 }
 
 static const struct endpoint *find_endpoint(const struct endpoints *endpoints, const char *name)
@@ -79,6 +87,12 @@ static bool is_controller(struct loader *loader, const char *name)
         if (strcasecmp(names.items[i], name) == 0)
             return true;
     return false;
+}
+
+bool loader_is_controller_key(struct loader *loader, const char *text)
+{
+    return is_controller(
+        loader, (char *)arena_copy(&loader->arena, slice_of(text, strcspn(text, "."))).data);
 }
 
 /* Leaves out the controller's listeners. False if the key is rejected. */
@@ -115,7 +129,7 @@ static bool is_protocol(const char *name)
            strcasecmp(name, "SASL_PLAINTEXT") == 0 || strcasecmp(name, "SASL_SSL") == 0;
 }
 
-static void check_protocol(struct loader *loader, const char *name)
+static const char *find_protocol(struct loader *loader, const char *name)
 {
     static const char key[] = "listener.security.protocol.map";
     struct text_list pairs = loader_split(loader, loader_text(loader, key));
@@ -137,18 +151,12 @@ static void check_protocol(struct loader *loader, const char *name)
         else if (strcasecmp(left, name) == 0)
             protocol = right;
     }
-    if (map != NULL && map->rejected)
-        return;
-    if (protocol == NULL && !is_protocol(name))
+    if (protocol == NULL && !is_protocol(name) && !(map != NULL && map->rejected))
         loader_reject(loader, "listeners",
                       "%s has no protocol; name it PLAINTEXT, or add "
                       "%s:PLAINTEXT to %s",
                       name, name, key);
-    else if (strcasecmp(protocol ? protocol : name, "PLAINTEXT") != 0)
-        loader_reject(loader, "listeners",
-                      "%s uses %s, but Millrace has no TLS or SASL yet; "
-                      "use PLAINTEXT on a network that you trust, or behind a TLS proxy",
-                      name, protocol ? protocol : name);
+    return protocol ?: is_protocol(name) ? name : "PLAINTEXT";
 }
 
 static void check_ports(struct loader *loader, const struct endpoints *bound)
@@ -166,8 +174,8 @@ static struct listener_config resolve_listener(struct loader *loader, const stru
 {
     const struct endpoint *given = advertised ? advertised : bound;
     bool everywhere = given->host[0] == '\0' || strcmp(given->host, "::") == 0;
+    const char *protocol = find_protocol(loader, bound->name);
 
-    check_protocol(loader, bound->name);
     if (strcmp(given->host, "0.0.0.0") == 0)
         loader_reject(loader, advertised ? "advertised.listeners" : "listeners",
                       "clients cannot be sent to 0.0.0.0; set advertised.listeners=%s://HOST:%d "
@@ -180,6 +188,8 @@ static struct listener_config resolve_listener(struct loader *loader, const stru
         .advertised_host =
             loader_keep(loader, everywhere ? loader->machine->host_name : given->host),
         .advertised_port = given->port ? given->port : bound->port,
+        .security = {.uses_tls = strcasestr(protocol, "SSL") != NULL,
+                     .mechanisms = strcasestr(protocol, "SASL") != NULL ? ~0U : 0},
     };
 }
 
@@ -222,4 +232,48 @@ void loader_resolve_listeners(struct loader *loader)
     for (size_t i = 0; i < bound.count; i++)
         config->listeners[i] = resolve_listener(loader, &bound.items[i],
                                                 find_endpoint(&advertised, bound.items[i].name));
+}
+
+void loader_resolve_metrics(struct loader *loader)
+{
+    static const char key[] = "metrics.listener";
+    char *text = (char *)loader_keep_value(loader, key);
+    struct endpoint endpoint;
+    struct error error;
+
+    if (text == NULL)
+        return;
+    if (strstr(text, "://"))
+        loader_reject(loader, key, "is not host:port; write it like localhost:9404");
+    else if (!parse_address(text, &endpoint, &error))
+        loader_reject(loader, key, "%s", error.text);
+    else
+        loader->config->metrics =
+            (struct metrics_config){endpoint.host, endpoint.port, loader_find(loader, key) == NULL};
+}
+
+void loader_resolve_host_limits(struct loader *loader)
+{
+    static const char key[] = "max.connections.per.ip.overrides";
+    struct text_list items = loader_split(loader, loader_text(loader, key));
+    struct config *config = loader->config;
+
+    if (items.count > HOST_LIMITS_MAX)
+        loader_reject(loader, key, "has more than %d items", HOST_LIMITS_MAX);
+    config->host_limits = ARENA_NEW(&config->arena, struct host_limit, items.count);
+    for (size_t i = 0; i < items.count; i++) {
+        char *count = strrchr(items.items[i], ':');
+        struct endpoint endpoint;
+        struct error error;
+
+        if (count != NULL)
+            *count++ = '\0';
+        if (count == NULL || *count == '\0' || !consists_of(count, DIGITS) ||
+            !parse_host(items.items[i], &endpoint, &error) || endpoint.host[0] == '\0')
+            loader_reject(loader, key, "item %zu is not host:count; write it like 10.0.0.7:200",
+                          i + 1);
+        else
+            config->host_limits[config->host_limit_count++] =
+                (struct host_limit){loader_keep(loader, endpoint.host), strtoll(count, NULL, 10)};
+    }
 }

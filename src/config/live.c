@@ -37,6 +37,8 @@ static bool parse_text(const struct setting *setting, struct slice text, int64_t
     struct value_text copy = value_show(trimmed);
 
     *value = 0;
+    if (setting->type == SETTING_NAMES)
+        return value_check_names(trimmed, error);
     if (!check_printable(trimmed, error))
         return false;
     if (setting->type == SETTING_REPLICAS)
@@ -128,6 +130,8 @@ struct live_settings *live_settings_create(const struct config *config, struct o
         .cluster = overrides_copy((char *)(live + 1) + overrides_size(broker), cluster),
         .topic = changed.topic,
         .max_connections = changed.max_connections,
+        .max_connections_per_host = changed.max_connections_per_host,
+        .disk_budget_bytes = changed.disk_budget_bytes,
         .leader_throttle_rate = changed.leader_throttle_rate,
         .follower_throttle_rate = changed.follower_throttle_rate,
     };
@@ -142,7 +146,7 @@ bool replica_list_has(struct slice list, int32_t partition, int32_t broker_id)
     if (list.size == 0)
         return false;
     snprintf(wanted, sizeof(wanted), "%d:%d", partition, broker_id);
-    while (value_take_item(&list, &item))
+    while (list_take_item(&list, &item))
         if (slice_equal(item, slice_of_text(wanted)) || slice_equal(item, slice_of_text("*")))
             return true;
     return false;

@@ -54,6 +54,13 @@ const char *loader_keep(struct loader *loader, const char *text)
     return (const char *)arena_copy(&loader->config->arena, slice_of_text(text)).data;
 }
 
+const char *loader_keep_value(struct loader *loader, const char *key)
+{
+    const char *text = loader_text(loader, key);
+
+    return text != NULL && text[0] != '\0' ? loader_keep(loader, text) : NULL;
+}
+
 __attribute__((format(printf, 3, 0))) static const char *
 describe(struct loader *loader, const char *key, const char *format, va_list arguments)
 {
@@ -121,6 +128,11 @@ bool loader_read_file(struct loader *loader, struct error *error)
         if (count == LOADER_MAX_KEYS)
             return error_set(error, "%s: too long for a settings file: the limit is %d keys",
                              loader->path, LOADER_MAX_KEYS);
+        /* The lines of a private key would be taken for unknown keys, and logged. */
+        if (strstr(property.value, "-----BEGIN") && !strstr(property.value, "-----END"))
+            return error_set(
+                error, "%s, line %d: end each line of the PEM text but its last with a backslash",
+                loader->path, property.line);
         add(loader, property);
     }
     if (loader->entries == NULL)

@@ -16,6 +16,7 @@ enum { LOADER_MAX_KEYS = 10000 };
 struct entry {
     struct property property; /* line 0: an override */
     bool rejected;
+    bool is_taken; /* by the listener that it names */
     UT_hash_handle hh;
 };
 
@@ -59,6 +60,15 @@ void loader_check_needs(struct loader *loader, const char *key, const char *need
 
 /* A copy that lasts as long as the config. */
 const char *loader_keep(struct loader *loader, const char *text);
+/* The same of a key's text, or NULL if that is empty. */
+const char *loader_keep_value(struct loader *loader, const char *key);
+
+/* The setting that a key such as listener.name.inside.ssl.client.auth gives one listener, or NULL.
+ */
+const struct setting *listener_setting_find(const char *key);
+
+/* Whether the text starts with the name of a controller's listener, and a dot. */
+bool loader_is_controller_key(struct loader *loader, const char *text);
 
 /* The steps that have files of their own. */
 void loader_check_unserved_key(struct loader *loader, const struct property *property);
@@ -66,5 +76,8 @@ void loader_resolve_dpdk(struct loader *loader);
 void loader_resolve_etcd(struct loader *loader);
 void loader_resolve_peer_listener(struct loader *loader);
 void loader_resolve_listeners(struct loader *loader);
+void loader_resolve_metrics(struct loader *loader);
+void loader_resolve_host_limits(struct loader *loader);
+void loader_resolve_security(struct loader *loader);
 void loader_resolve_folders(struct loader *loader);
 void loader_resolve_shards(struct loader *loader);

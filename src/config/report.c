@@ -53,7 +53,7 @@ static enum setting_kind kind_of(const struct setting *setting)
         [SETTING_BOOLEAN] = KIND_BOOLEAN, [SETTING_CHOICE] = KIND_STRING,
         [SETTING_FLAGS] = KIND_LIST,      [SETTING_RATIO] = KIND_DOUBLE,
         [SETTING_RATE] = KIND_DOUBLE,     [SETTING_REPLICAS] = KIND_LIST,
-        [SETTING_TEXT] = KIND_STRING,
+        [SETTING_NAMES] = KIND_LIST,      [SETTING_TEXT] = KIND_STRING,
     };
 
     if (setting->type == SETTING_INTEGER)
@@ -69,7 +69,7 @@ static struct slice tidy_list(const struct setting *setting, struct slice list, 
     struct slice item;
     int64_t choice;
 
-    while (value_take_item(&list, &item)) {
+    while (list_take_item(&list, &item)) {
         if (setting->choices != NULL && value_find_choice(setting->choices, item, &choice))
             item.data = (const uint8_t *)setting->choices[choice];
         if (end > text)
@@ -87,7 +87,7 @@ static struct slice tidy(const struct setting *setting, struct setting_source so
     struct error error;
     int64_t value;
 
-    if (setting->choices != NULL || setting->type == SETTING_REPLICAS)
+    if (setting->choices != NULL || setting_is_list(setting))
         return tidy_list(setting, source.value, arena);
     if (setting->type != SETTING_INTEGER && setting->type != SETTING_BOOLEAN)
         return source.value;
@@ -193,6 +193,7 @@ bool scope_report(const struct setting_scope *scope, size_t *cursor, struct aren
     if (scope->layer != LAYER_CLUSTER && strcmp(report->in_force.name, "durability") == 0)
         report->in_force.value = durability_in_force(scope, setting);
     report->kind = kind_of(setting);
+    report->is_secret = setting->secret;
     report->read_only = !setting_is_live(setting);
     report->doc = setting->doc ?: setting_primary(setting)->doc;
     return true;

@@ -15,12 +15,16 @@
 #define RATIO .type = SETTING_RATIO
 #define RATE .type = SETTING_RATE
 #define REPLICAS .type = SETTING_REPLICAS
+#define NAMES .type = SETTING_NAMES
 #define TEXT .type = SETTING_TEXT
+#define PER_LISTENER .per_listener = true
 #define UNUSED(reason) .unused = true, .doc = (reason)
 
 static const char never_recompressed[] = "as in Kafka with `compression.type=producer`";
 static const char no_remote_storage[] = "as in Kafka without remote storage";
 static const char no_pools[] = "shards take the place of thread pools";
+static const char only_pem[] =
+    "Millrace reads only PEM, which `openssl pkcs12 -nodes` makes of a store";
 static const char every_append[] = "`durability=sync` flushes before every acknowledgement";
 
 /* clang-format off */
@@ -39,6 +43,12 @@ const struct setting settings[] = {
     {"log.retention.bytes", "retention.bytes", INTEGER(UNIT_BYTES, 0, INT64_MAX),
      FIELD(topic.retention_bytes), .negative = "no limit", .default_value = "-1",
      .doc = "The size of a partition above which its oldest segments are deleted."},
+    {NULL, "retention.protected.groups", NAMES, .default_value = "",
+     .doc = "Consumer groups whose [unread records are kept](operations.md#unread-records), whatever their age."},
+    {"log.disk.budget.policy", "disk.budget.policy", CHOICE("refuse", "delete-oldest"),
+     FIELD(topic.budget_policy), .default_value = "refuse",
+     .doc = "Whether a topic gives up its oldest records to keep the broker within its "
+            "[disk budget](operations.md#the-disk-budget)."},
     {"log.segment.bytes", "segment.bytes", INTEGER(UNIT_BYTES, 1024, INT32_MAX),
      FIELD(topic.segment_bytes), .default_value = "1073741824",
      .doc = "The size at which a segment is sealed and the next begins."},
@@ -131,6 +141,7 @@ const struct setting settings[] = {
      .doc = "For one start of every broker, after etcd was [restored](cluster.md#restoring-etcd)."},
     {"inter.broker.listener.name", TEXT, .default_doc = "the first listener",
      .doc = "The listener through which other brokers fetch from this one."},
+    {"security.inter.broker.protocol", TEXT, .doc = "Its older name."},
     {"broker.session.timeout.ms", INTEGER(UNIT_MS, 1, INT32_MAX), FIELD(session_timeout_ms),
      .default_value = "2000",
      .doc = "How long after a broker falls silent its partitions get new leaders. etcd counts in whole "
@@ -163,8 +174,51 @@ const struct setting settings[] = {
     {"advertised.listeners", TEXT, .default_doc = "as `listeners`",
      .doc = "The address of each listener that clients are told to use."},
     {"listener.security.protocol.map", TEXT,
-     .doc = "`NAME:PLAINTEXT` for each listener that has a name of its own."},
+     .doc = "`NAME:PROTOCOL` for each listener that is not named `PLAINTEXT`, `SSL`, `SASL_PLAINTEXT` or `SASL_SSL`."},
     {"controller.listener.names", TEXT, .doc = "Listeners that are not opened."},
+    {"metrics.listener", TEXT, .default_value = "localhost:9404",
+     .doc = "The `host:port` of [metrics and health](monitoring.md) over HTTP, or empty for none."},
+
+    {"ssl.keystore.location", TEXT, PER_LISTENER,
+     .doc = "A PEM file of this broker's [certificate](security.md#tls), any intermediate ones, and its key."},
+    {"ssl.key.location", TEXT, PER_LISTENER, .doc = "A PEM file of the key, if it is kept apart."},
+    {"ssl.key.password", TEXT, PER_LISTENER, .secret = true, .doc = "The password of an encrypted key."},
+    {"ssl.truststore.location", TEXT, PER_LISTENER, .default_doc = "the system's, for other brokers only",
+     .doc = "A PEM file of the authorities that sign clients' and other brokers' certificates."},
+    {"ssl.keystore.certificate.chain", TEXT, PER_LISTENER, .secret = true, .doc = "The certificates themselves, instead of a file."},
+    {"ssl.keystore.key", TEXT, PER_LISTENER, .secret = true, .doc = "The key itself."},
+    {"ssl.truststore.certificates", TEXT, PER_LISTENER, .secret = true, .doc = "The authorities themselves."},
+    {"ssl.keystore.type", TEXT, PER_LISTENER, .default_value = "PEM", .only_default = only_pem, .doc = "The format of the keystore."},
+    {"ssl.truststore.type", TEXT, PER_LISTENER, .default_value = "PEM", .only_default = only_pem, .doc = "That of the truststore."},
+    {"ssl.client.auth", CHOICE("none", "requested", "required"), PER_LISTENER, .default_value = "none",
+     .doc = "Whether clients must show a certificate. As in Kafka, a `SASL_SSL` listener heeds only its own."},
+    {"ssl.principal.mapping.rules", TEXT, PER_LISTENER, .default_value = "DEFAULT",
+     .doc = "How a certificate's subject becomes a user's name: `RULE:pattern/replacement/[LU]`, with commas."},
+    {"ssl.enabled.protocols", FLAGS("TLSv1.2", "TLSv1.3"), PER_LISTENER, .default_value = "TLSv1.2,TLSv1.3",
+     .doc = "The versions of TLS."},
+    {"ssl.cipher.suites", TEXT, PER_LISTENER, .default_doc = "AES-GCM and ChaCha20, with forward secrecy",
+     .doc = "Cipher suites by their standard names, the preferred one first."},
+    {"ssl.endpoint.identification.algorithm", TEXT, PER_LISTENER, .default_value = "https",
+     .doc = "Empty skips the check that another broker's certificate names its advertised host."},
+    {"sasl.enabled.mechanisms", TEXT, PER_LISTENER, .default_value = "SCRAM-SHA-256,SCRAM-SHA-512",
+     .doc = "Those, or `PLAIN`: how clients may [log in](security.md#users)."},
+    {"sasl.jaas.config", TEXT, PER_LISTENER, .secret = true,
+     .doc = "Up to 256 users, each as `user_NAME=\"password\"`, and this broker's own `username` and `password`."},
+    {"sasl.mechanism.inter.broker.protocol", TEXT, .default_doc = "the strongest that is enabled",
+     .doc = "How this broker logs in to others."},
+    {"sasl.server.max.receive.size", INTEGER(UNIT_BYTES, 1024, INT32_MAX), FIELD(login_frame_bytes),
+     .default_value = "16384", .doc = "The largest request before a login."},
+    {"connections.max.login.ms", INTEGER(UNIT_MS, 1, INT32_MAX), FIELD(login_timeout_ms),
+     .default_value = "10000", .doc = "How long a new connection has for its TLS handshake and its login."},
+    {"connections.max.reauth.ms", INTEGER(UNIT_MS, 0, INT64_MAX), FIELD(login_lifetime_ms),
+     .default_value = "0", .doc = "How long a login lasts before the client must repeat it. With 0 it lasts."},
+    {"connection.failed.authentication.delay.ms", INTEGER(UNIT_MS, 0, INT32_MAX),
+     FIELD(failed_login_delay_ms), .default_value = "100", .doc = "How long a failed login waits for its answer."},
+    {"authorizer.class.name", TEXT,
+     .doc = "`org.apache.kafka.metadata.authorizer.StandardAuthorizer` turns [ACLs](security.md#acls) on."},
+    {"super.users", TEXT, .doc = "Who may do everything, as `User:NAME`, with semicolons."},
+    {"allow.everyone.if.no.acl.found", BOOLEAN, FIELD(authorizer.allows_without_acl), .default_value = "false",
+     .doc = "Whether a resource that has no ACL at all is open to everyone."},
 
     {"log.dirs", TEXT, .default_doc = "`millrace` in `$XDG_DATA_HOME`, or else in `~/.local/share`",
      .doc = "Up to 256 folders for partitions, separated by commas."},
@@ -174,6 +228,9 @@ const struct setting settings[] = {
     {"log.dir.min.free.bytes", INTEGER(UNIT_BYTES, 0, INT64_MAX), FIELD(log_dir_min_free_bytes),
      .negative = "the lesser of 1 GiB and 5% of the filesystem", .default_value = "-1",
      .doc = "The free space below which producers are refused."},
+    {"log.disk.budget.bytes", INTEGER(UNIT_BYTES, MIB, INT64_MAX), FIELD(disk_budget_bytes), .live = true,
+     .negative = "no limit", .default_value = "-1",
+     .doc = "The most record bytes that this broker [keeps](operations.md#the-disk-budget), in all of its folders."},
     {"log.retention.check.interval.ms", INTEGER(UNIT_MS, 1, INT64_MAX),
      FIELD(retention_check_interval_ms), .default_value = "300000",
      .doc = "How often to look for segments to delete."},
@@ -227,6 +284,10 @@ const struct setting settings[] = {
     {"max.connections", INTEGER(UNIT_NONE, 1, INT32_MAX), FIELD(max_connections), .live = true,
      .default_value = "100000",
      .doc = "The most open connections. It is lowered to fit the limit on descriptors."},
+    {"max.connections.per.ip", INTEGER(UNIT_NONE, 0, INT32_MAX), FIELD(max_connections_per_host), .live = true,
+     .default_value = "2147483647", .doc = "The most from one address."},
+    {"max.connections.per.ip.overrides", TEXT,
+     .doc = "Other limits for up to 1,024 addresses or names, as `host:count`, with commas."},
     {"connections.max.idle.ms", INTEGER(UNIT_MS, 1, INT64_MAX), FIELD(connections_max_idle_ms),
      .negative = "no limit", .default_value = "600000",
      .doc = "How long a silent connection stays open."},

@@ -11,6 +11,7 @@ enum setting_type {
     SETTING_RATIO, /* stored in parts per million */
     SETTING_RATE,  /* a number that Kafka reads as a double, stored whole */
     SETTING_REPLICAS,
+    SETTING_NAMES, /* a list of names that clients chose */
     SETTING_TEXT,
 };
 
@@ -37,6 +38,7 @@ struct setting {
     bool only_warns;          /* another value in the broker's file is safe to neglect */
     bool live;                /* a running broker can change it, though no topic can */
     bool secret;              /* its value is never reported */
+    bool per_listener;        /* `listener.name.NAME.` may precede it */
     bool unused;              /* it is checked and kept, and the doc says why nothing reads it */
     const char *doc;
 };
@@ -58,6 +60,12 @@ const struct setting *setting_primary(const struct setting *setting);
 static inline bool setting_is_live(const struct setting *setting)
 {
     return setting->live || setting->topic_name != NULL;
+}
+
+static inline bool setting_is_list(const struct setting *setting)
+{
+    return setting->type == SETTING_FLAGS || setting->type == SETTING_REPLICAS ||
+           setting->type == SETTING_NAMES;
 }
 
 /* Booleans and choices pass as numbers. A setting without a field stores nothing. */

@@ -6,12 +6,11 @@
 
 #include <fnmatch.h>
 
-static const char no_encryption[] = "Millrace has no TLS or SASL yet; remove the security keys, "
-                                    "and run it on a network that you trust or behind a TLS proxy";
-static const char no_authorizer[] = "Millrace has no ACLs yet, so every client may do everything; "
-                                    "remove the key if that is acceptable";
-static const char no_plugins[] = "Millrace cannot run Java classes, so this policy would not be "
-                                 "enforced; remove the key if that is acceptable";
+static const char no_such_security[] =
+    "Millrace has TLS with PEM files, and SASL PLAIN and SCRAM, and none of them takes this key; "
+    "remove it if that is acceptable";
+static const char no_plugins[] = "Millrace cannot run Java classes, so this one would have no "
+                                 "effect; remove the key if that is acceptable";
 static const char no_zookeeper[] =
     "Millrace keeps its metadata itself or in etcd, and cannot "
     "join a Kafka cluster; remove the key, and give it empty log.dirs";
@@ -23,25 +22,23 @@ static const char use_listeners[] = "ignored, as by Kafka since 3.0; use listene
 static const char use_before_and_after[] =
     "ignored, as by Kafka since 4.0; use log.message.timestamp.before.max.ms and "
     "log.message.timestamp.after.max.ms";
-static const char use_max_connections[] = "not enforced; only max.connections limits connections";
+static const char use_max_connections[] =
+    "not enforced; use max.connections and max.connections.per.ip";
 
 const struct guarded_key guarded_keys[] = {
     {"zookeeper.connect", NULL, no_zookeeper},
     {"zookeeper.metadata.migration.enable", "false", no_zookeeper},
-    {"security.inter.broker.protocol", "PLAINTEXT", no_encryption},
-    {"security.protocol", "PLAINTEXT", no_encryption},
-    {"security.providers", NULL, no_encryption},
-    {"ssl.client.auth", "none", no_encryption},
-    {"ssl.*", NULL, no_encryption},
-    {"sasl.*", NULL, no_encryption},
-    {"listener.name.*.ssl.*", NULL, no_encryption},
-    {"listener.name.*.sasl.*", NULL, no_encryption},
-    {"delegation.token.master.key", NULL, no_encryption},
-    {"delegation.token.secret.key", NULL, no_encryption},
-    {"authorizer.class.name", NULL, no_authorizer},
-    {"allow.everyone.if.no.acl.found", "true", no_authorizer},
-    {"super.users", NULL, no_authorizer},
-    {"principal.builder.class", NULL, no_authorizer},
+    {"security.protocol", "PLAINTEXT", no_such_security},
+    {"security.providers", NULL, no_such_security},
+    {"ssl.*", NULL, no_such_security},
+    {"sasl.*", NULL, no_such_security},
+    {"listener.name.*.ssl.*", NULL, no_such_security},
+    {"listener.name.*.sasl.*", NULL, no_such_security},
+    {"listener.name.*.connections.max.reauth.ms", "0", no_such_security},
+    {"delegation.token.master.key", NULL, no_such_security},
+    {"delegation.token.secret.key", NULL, no_such_security},
+    {"principal.builder.class",
+     "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder", no_plugins},
     {"alter.config.policy.class.name", NULL, no_plugins},
     {"client.quota.callback.class", NULL, no_plugins},
     {"create.topic.policy.class.name", NULL, no_plugins},
@@ -53,8 +50,6 @@ const struct guarded_key guarded_keys[] = {
     {"log.message.timestamp.difference.max.ms", "9223372036854775807", use_before_and_after,
      .only_warns = true},
     {"max.connection.creation.rate", "2147483647", use_max_connections, .only_warns = true},
-    {"max.connections.per.ip", "2147483647", use_max_connections, .only_warns = true},
-    {"max.connections.per.ip.overrides", NULL, use_max_connections, .only_warns = true},
 };
 
 const size_t guarded_key_count = COUNT_OF(guarded_keys);
@@ -109,10 +104,15 @@ static const char *hint_for(const char *key)
 void loader_check_unserved_key(struct loader *loader, const struct property *property)
 {
     const char *key = property->key, *value = property->value;
-    const struct guarded_key *guard = find_guard(key);
+    const struct guarded_key *guard = is_unused(key, false) ? NULL : find_guard(key);
 
     if (guard && value[0] && !(guard->harmless && strcasecmp(value, guard->harmless) == 0)) {
-        (guard->only_warns ? loader_warn : loader_reject)(loader, key, "%s", guard->advice);
+        const char *likely = is_family(guard->pattern) ? suggest(key) : NULL;
+
+        if (likely != NULL)
+            loader_reject(loader, key, "unknown key; did you mean %s?", likely);
+        else
+            (guard->only_warns ? loader_warn : loader_reject)(loader, key, "%s", guard->advice);
         return;
     }
 

@@ -97,6 +97,7 @@ struct value_text value_describe(const struct setting *setting)
     case SETTING_RATE:
         return (struct value_text){"1 or more"};
     case SETTING_REPLICAS:
+    case SETTING_NAMES:
     case SETTING_TEXT:
         break;
     }
@@ -184,7 +185,7 @@ bool value_find_choice(const char *const *choices, struct slice word, int64_t *v
     return false;
 }
 
-bool value_take_item(struct slice *list, struct slice *item)
+bool list_take_item(struct slice *list, struct slice *item)
 {
     while (list->size > 0) {
         const uint8_t *comma = memchr(list->data, ',', list->size);
@@ -221,11 +222,17 @@ bool value_check_replicas(struct slice list, struct error *error)
 
     if (slice_equal(list, slice_of_text("*")))
         return true;
-    while (value_take_item(&list, &item))
+    while (list_take_item(&list, &item))
         if (!is_replica(item))
             return error_set(error, "\"%s\" is not PARTITION:BROKER; use a list of those, or *",
                              value_show(item).text);
     return true;
+}
+
+bool value_check_names(struct slice list, struct error *error)
+{
+    return text_is_printable(list) ||
+           error_set(error, "\"%s\" is not printable UTF-8", value_show(list).text);
 }
 
 static bool parse_flags(const char *const *choices, struct slice list, int64_t *value)
@@ -233,7 +240,7 @@ static bool parse_flags(const char *const *choices, struct slice list, int64_t *
     struct slice word;
     int64_t bit;
 
-    while (value_take_item(&list, &word)) {
+    while (list_take_item(&list, &word)) {
         if (!value_find_choice(choices, word, &bit))
             return false;
         *value |= (int64_t)1 << bit;
@@ -278,8 +285,6 @@ static bool check_punctuation(const char *text, struct error *error)
     for (size_t i = 0; i < COUNT_OF(quotes); i++)
         if (strncmp(text, quotes[i], strlen(quotes[i])) == 0)
             return error_set(error, "quotes would be part of the value; remove them");
-    if (strstr(text, "${"))
-        return error_set(error, "${...} is not expanded; write the value itself");
     return true;
 }
 
@@ -290,7 +295,9 @@ bool value_parse(const struct setting *setting, const char *text, int64_t *value
     bool valid = true;
 
     *value = 0;
-    if (!check_punctuation(text, error))
+    if (strstr(text, "${"))
+        return error_set(error, "${...} is not expanded; write the value itself");
+    if (!setting->secret && !check_punctuation(text, error))
         return false;
     switch (setting->type) {
     case SETTING_INTEGER:
@@ -311,6 +318,7 @@ bool value_parse(const struct setting *setting, const char *text, int64_t *value
         valid = parse_rate(text, value);
         break;
     case SETTING_REPLICAS:
+    case SETTING_NAMES:
     case SETTING_TEXT:
         break;
     }

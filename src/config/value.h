@@ -1,6 +1,7 @@
 /* Reads a setting's value. A bad one is described with its likely fix. */
 #pragma once
 
+#include "millrace/config/live.h"
 #include "settings.h"
 
 struct value_text {
@@ -18,6 +19,8 @@ MUST_CHECK bool value_check_served(const struct setting *setting, const char *te
 /* `*`, or a list of PARTITION:BROKER. */
 MUST_CHECK bool value_check_replicas(struct slice list, struct error *error);
 
+MUST_CHECK bool value_check_names(struct slice list, struct error *error);
+
 /* What the setting takes, such as "1 to 1024". Empty for free text. */
 struct value_text value_describe(const struct setting *setting);
 
@@ -26,9 +29,6 @@ int64_t value_scale(const struct setting *setting);
 
 /* Gives the word's position among the choices, whatever its case. */
 MUST_CHECK bool value_find_choice(const char *const *choices, struct slice word, int64_t *value);
-
-/* Takes the next item, trimmed, off a list with commas. False when none is left. */
-MUST_CHECK bool value_take_item(struct slice *list, struct slice *item);
 
 /* Someone's text, made safe and short enough to put in a message. */
 struct value_text value_show(struct slice text);

@@ -77,5 +77,6 @@ void stream_advance(struct lane_stream *stream);
 void streams_abandon(struct lane *lane);
 
 /* report.c */
+void lane_count(struct network *network, network_counters *counters);
 void report_counters(struct lane *lane);
 void report_trouble(struct lane *lane, int64_t now_ns);

@@ -132,6 +132,6 @@ void network_install(struct lane *lane)
     struct io *io = loop_io(lane->loop);
 
     lane->kernel = io->network;
-    lane->network = (struct network){start_listening, start_connect, adopt};
+    lane->network = (struct network){start_listening, start_connect, adopt, lane_count};
     io->network = &lane->network;
 }

@@ -7,31 +7,32 @@
 
 static const int64_t WARNING_INTERVAL_NS = 60 * NS_PER_SECOND;
 
-struct line {
-    char text[1536];
-    size_t length;
-};
-
-static void add(struct line *line, const char *name, int64_t value)
+void lane_count(struct network *network, network_counters *counters)
 {
-    line->length += snprintf(line->text + line->length, sizeof(line->text) - line->length,
-                             " %s=%" PRId64, name, value);
-    CHECK(line->length < sizeof(line->text));
+    struct lane *lane = CONTAINER_OF(network, struct lane, network);
+    const struct tcp_counters *tcp = tcp_counters(lane->stack);
+    struct queue_counters queue = lane->dpdk->driver->counters(lane->queue);
+
+#define ADD(name, value) VECTOR_PUSH(counters, (struct network_counter){#name, value});
+#define ADD_TCP(name) ADD(name, tcp->name)
+#define ADD_QUEUE(name) ADD(name, queue.name)
+    TCP_COUNTERS(ADD_TCP)
+    ADD(handed_over, lane->handed_over)
+    ADD(dropped_handing_over, lane->dropped_handing_over)
+    QUEUE_COUNTERS(ADD_QUEUE)
 }
 
 void report_counters(struct lane *lane)
 {
-    const struct tcp_counters *tcp = tcp_counters(lane->stack);
-    struct queue_counters queue = lane->dpdk->driver->counters(lane->queue);
-    struct line line = {0};
+    network_counters counters = {0};
+    char line[1536] = "";
 
-#define ADD_TCP(name) add(&line, #name, tcp->name);
-#define ADD_QUEUE(name) add(&line, #name, queue.name);
-    TCP_COUNTERS(ADD_TCP)
-    add(&line, "handed_over", lane->handed_over);
-    add(&line, "dropped_handing_over", lane->dropped_handing_over);
-    QUEUE_COUNTERS(ADD_QUEUE)
-    logger_info("DPDK queue %d:%s", lane->number, line.text);
+    lane_count(&lane->network, &counters);
+    VECTOR_EACH(each, &counters)
+        snprintf(line + strlen(line), sizeof(line) - strlen(line), " %s=%" PRId64, each->name,
+                 each->value);
+    logger_info("DPDK queue %d:%s", lane->number, line);
+    VECTOR_FREE(&counters);
 }
 
 /* Only what a setting or a command can mend, and that would otherwise look like a dead broker. */

@@ -76,6 +76,8 @@ static void gather_topic(const struct group *group, const struct group_call *cal
     for (size_t i = 0; i < in->partitions.count; i++) {
         const struct offset_commit_request_partition *partition = &in->partitions.items[i];
 
+        if (out->partitions.items[i].error_code != KAFKA_NONE)
+            continue; /* the caller has refused it */
         if (!topic_has_partition(topic, partition->partition_index)) {
             out->partitions.items[i].error_code = KAFKA_UNKNOWN_TOPIC_OR_PARTITION;
         } else if (java_length(partition->committed_metadata) >

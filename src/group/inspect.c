@@ -78,6 +78,8 @@ static void delete_topic_offsets(struct group *group,
         struct committed_topic *topic = offsets_of_topic(group, asked->name);
         struct committed *committed = offsets_find(topic, partition->partition_index);
 
+        if (partition->error_code != KAFKA_NONE)
+            continue; /* the caller has refused it */
         if (!topic_has_partition(known, partition->partition_index))
             partition->error_code = KAFKA_UNKNOWN_TOPIC_OR_PARTITION;
         else if (subscribed)
@@ -180,4 +182,17 @@ enum kafka_error group_list(struct group *group, struct group_call *call, struct
                                       *list};
     *list = listing;
     return KAFKA_NONE;
+}
+
+size_t group_member_count(const struct group *group)
+{
+    return HASH_COUNT(group->members);
+}
+
+void group_visit_offsets(const struct group *group,
+                         void (*visit)(const struct offset_record *, void *), void *argument)
+{
+    TABLE_EACH(topic, group->topics)
+        TABLE_EACH(committed, topic->partitions)
+            visit(&committed->stored, argument);
 }

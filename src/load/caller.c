@@ -25,11 +25,10 @@ static void on_failed(struct link_owner *owner, const struct error *error)
     caller->failure = *error;
 }
 
-void caller_init(struct caller *caller, struct loop *loop, int64_t timeout_ms,
-                 const atomic_bool *interrupted)
+void caller_init(struct caller *caller, struct link_group links, const atomic_bool *interrupted)
 {
     *caller = (struct caller){
-        .links = {loop, timeout_ms},
+        .links = links,
         .interrupted = interrupted,
         .owner = {.opened = on_opened, .replied = on_replied, .failed = on_failed},
     };
@@ -82,16 +81,17 @@ static bool await_link(struct caller *caller, struct error *error)
     return false;
 }
 
-bool caller_ask(struct caller *caller, union address address, enum api_key key, const void *request,
-                void *response, struct error *error)
+bool caller_ask(struct caller *caller, const struct remote *remote, enum api_key key,
+                const void *request, void *response, struct error *error)
 {
     /* Timeouts must start from now, however long the thread was away from its loop. */
     loop_turn(caller->links.loop, false);
-    if (caller->has_failed || memcmp(&address.v6, &caller->address.v6, sizeof(address)) != 0)
+    if (caller->has_failed ||
+        memcmp(&remote->address.v6, &caller->address.v6, sizeof(remote->address)) != 0)
         hang_up(caller);
     if (caller->link == NULL) {
-        caller->address = address;
-        caller->link = link_open(&caller->links, address, &caller->owner);
+        caller->address = remote->address;
+        caller->link = link_open(&caller->links, remote, &caller->owner);
         if (!await_link(caller, error))
             return false;
     }

@@ -52,7 +52,7 @@ static bool note_coordinator(struct groups *groups, struct group *group,
 
     struct slice host = arena_copy(&groups->topic->caller->arena, found->host);
 
-    if (!address_resolve((const char *)host.data, found->port, &coordinator.address, error))
+    if (!remote_resolve((const char *)host.data, found->port, &coordinator.remote, error))
         return error_wrap(error, "the address that broker %d advertises", found->node_id);
     VECTOR_PUSH(&groups->coordinators, coordinator);
     return true;
@@ -67,7 +67,7 @@ static bool find_coordinator(void *argument, struct error *error)
                                                .coordinator_keys = {&group->id, 1}};
     struct find_coordinator_response response;
 
-    if (!caller_ask(topic->caller, topic->bootstrap, API_FIND_COORDINATOR, &request, &response,
+    if (!caller_ask(topic->caller, &topic->bootstrap, API_FIND_COORDINATOR, &request, &response,
                     error))
         return false;
 
@@ -118,7 +118,7 @@ static bool check_group(void *argument, struct error *error)
 
     for (int32_t i = 0; i < GROUP_MAX_PARTITIONS; i++)
         indexes[i] = i;
-    if (!caller_ask(caller, groups->coordinators.items[group->coordinator].address,
+    if (!caller_ask(caller, &groups->coordinators.items[group->coordinator].remote,
                     API_OFFSET_FETCH, &request, &response, error))
         return false;
 
@@ -170,7 +170,7 @@ static bool delete_from_coordinator(void *argument, struct error *error)
     VECTOR_EACH(group, &groups->all)
         if (group->coordinator == call->index)
             request.groups_names.items[request.groups_names.count++] = group->id;
-    if (!caller_ask(caller, groups->coordinators.items[call->index].address, API_DELETE_GROUPS,
+    if (!caller_ask(caller, &groups->coordinators.items[call->index].remote, API_DELETE_GROUPS,
                     &request, &response, error))
         return false;
     /* A group exists only once it has committed. */

@@ -11,7 +11,7 @@ struct link {
     struct link_owner *owner; /* NULL once failed or closed */
     union address address;
     struct stream *stream;
-    struct stream_open open;
+    struct dial dial;
     struct stream_receive receive;
     struct stream_send send;
     bool is_connecting, is_receiving, is_sending, is_open, is_closed;
@@ -152,7 +152,7 @@ void link_request(struct link *link, enum api_key key, const void *request, bool
     const struct kafka_api *api = kafka_api_find(key);
     struct wire_writer *writer = &link->group->scratch;
     struct request_header header = {key, link->versions[api - kafka_apis], (int32_t)link->requests,
-                                    slice_of_text("millrace-bench")};
+                                    slice_of_text(link->group->client_id)};
     struct error error;
 
     if (link->owner == NULL)
@@ -293,19 +293,23 @@ static void on_received(struct stream_receive *operation, const uint8_t *bytes, 
     link->is_receiving = false;
     if (reap(link) || link->owner == NULL)
         return;
-    if (result < 0)
+    if (result <= 0 && link->stream->problem != NULL)
+        fail_with(link, 0, link->stream->problem);
+    else if (result < 0)
         fail_with(link, (int)-result, "cannot receive");
     else if (result == 0)
-        fail_with(link, 0, "it closed the connection");
+        fail_with(link, 0,
+                  link->replies > 1 ? "it closed the connection"
+                                    : "it closed the connection; check security.protocol");
     else if (!take_bytes(link, slice_of(bytes, result), &error))
         fail(link, &error);
     else if (link->owner != NULL)
         receive(link);
 }
 
-static void on_connected(struct stream_open *open, struct stream *stream, int result)
+static void on_connected(struct dial *dial, struct stream *stream, const struct error *cause)
 {
-    struct link *link = CONTAINER_OF(open, struct link, open);
+    struct link *link = CONTAINER_OF(dial, struct link, dial);
     struct api_versions_request request = api_versions_request_defaults();
 
     link->is_connecting = false;
@@ -313,23 +317,25 @@ static void on_connected(struct stream_open *open, struct stream *stream, int re
     if (reap(link))
         return;
     if (stream == NULL) {
-        fail_with(link, -result, "cannot connect");
+        struct error error = *cause;
+
+        fail(link, &error);
         return;
     }
     link_request(link, API_API_VERSIONS, &request, true);
     receive(link);
 }
 
-struct link *link_open(struct link_group *group, union address address, struct link_owner *owner)
+struct link *link_open(struct link_group *group, const struct remote *remote,
+                       struct link_owner *owner)
 {
-    struct network *network = loop_io(group->loop)->network;
     struct link *link = NEW(struct link);
 
     *link = (struct link){
         .group = group,
         .owner = owner,
-        .address = address,
-        .open.done = on_connected,
+        .address = remote->address,
+        .dial = {group->loop, group->loop, group->passport, on_connected},
         .receive.done = on_received,
         .send.done = on_sent,
         .is_connecting = true,
@@ -338,7 +344,7 @@ struct link *link_open(struct link_group *group, union address address, struct l
     };
     group->open_count++;
     note_progress(link);
-    network->connect(network, address, &link->open);
+    dial_start(&link->dial, remote);
     return link;
 }
 
@@ -353,7 +359,7 @@ void link_close(struct link *link)
     if (link->stream != NULL)
         link->stream->shut_down(link->stream);
     /* A connect cannot be cut short and may take minutes, so nobody should wait for it. */
-    if (link->is_connecting) {
+    if (link->is_connecting && !dial_cancel(&link->dial)) {
         link->group->open_count--;
         link->group = NULL;
     }

@@ -22,7 +22,9 @@ struct load *load_create(const struct load_plan *plan, const struct load_control
     snprintf(load->temporary_name, sizeof(load->temporary_name), "millrace-bench-%016" PRIx64,
              random);
     load->result.topic = plan->topic != NULL ? plan->topic : load->temporary_name;
-    caller_init(&load->caller, loop, plan->timeout_ms, &controls->interrupted);
+    caller_init(&load->caller,
+                (struct link_group){loop, plan->timeout_ms, plan->passport, plan->client_id},
+                &controls->interrupted);
     load->topic = (struct topic){plan, &load->caller, slice_of_text(load->result.topic)};
     load->groups.topic = &load->topic;
     for (size_t i = 0; i < worker_count; i++)

@@ -40,14 +40,14 @@ static bool ask_metadata(struct topic *topic, struct metadata_response *response
 
     for (size_t i = 0; i < topic->plan->bootstrap_count; i++) {
         topic->bootstrap = topic->plan->bootstrap[i];
-        if (caller_ask(topic->caller, topic->bootstrap, API_METADATA, &request, response, error))
+        if (caller_ask(topic->caller, &topic->bootstrap, API_METADATA, &request, response, error))
             return answers_one_topic(response->topics.count, error);
     }
     return false;
 }
 
 static bool locate(struct topic *topic, const struct metadata_response *metadata, int32_t node_id,
-                   union address *address, struct error *error)
+                   struct remote *remote, struct error *error)
 {
     VECTOR_EACH(broker, &metadata->brokers) {
         if (broker->node_id != node_id)
@@ -55,7 +55,7 @@ static bool locate(struct topic *topic, const struct metadata_response *metadata
 
         struct slice host = arena_copy(&topic->caller->arena, broker->host);
 
-        return address_resolve((const char *)host.data, broker->port, address, error) ||
+        return remote_resolve((const char *)host.data, broker->port, remote, error) ||
                error_wrap(error, "the address that broker %d advertises", node_id);
     }
     return caller_accept(topic->caller, KAFKA_LEADER_NOT_AVAILABLE, (struct slice){0}, error);
@@ -75,8 +75,7 @@ static bool add_partition(struct topic *topic, const struct metadata_response *m
         leader++;
     if (leader == topic->leaders.count) {
         VECTOR_PUSH(&topic->leaders, (struct leader){found->leader_id});
-        if (!locate(topic, metadata, found->leader_id, &VECTOR_LAST(&topic->leaders).address,
-                    error))
+        if (!locate(topic, metadata, found->leader_id, &VECTOR_LAST(&topic->leaders).remote, error))
             return error_wrap(error, "partition %d", index);
     }
     topic->partitions.items[index] =
@@ -134,7 +133,7 @@ static bool list_leader_offsets(struct topic *topic, const struct leader *leader
     struct list_offsets_response response;
     size_t slot;
 
-    if (!caller_ask(caller, leader->address, API_LIST_OFFSETS, &request, &response, error) ||
+    if (!caller_ask(caller, &leader->remote, API_LIST_OFFSETS, &request, &response, error) ||
         !answers_one_topic(response.topics.count, error))
         return false;
     VECTOR_EACH(answer, &response.topics.items->partitions) {
@@ -229,7 +228,7 @@ static bool create(struct topic *topic, struct error *error)
     wanted.replication_factor = (int16_t)plan->replication_factor;
     wanted.configs = settings_of(plan, &topic->caller->arena);
     topic->may_have_created = true;
-    if (!caller_ask(topic->caller, topic->controller, API_CREATE_TOPICS, &request, &response,
+    if (!caller_ask(topic->caller, &topic->controller, API_CREATE_TOPICS, &request, &response,
                     error) ||
         !answers_one_topic(response.topics.count, error))
         return error_wrap(error, "cannot create the topic");
@@ -310,7 +309,7 @@ static bool ask_producer_id(void *argument, struct error *error)
     struct init_producer_id_response response;
 
     request.transactional_id = (struct slice){0};
-    if (!caller_ask(caller, call->topic->bootstrap, API_INIT_PRODUCER_ID, &request, &response,
+    if (!caller_ask(caller, &call->topic->bootstrap, API_INIT_PRODUCER_ID, &request, &response,
                     error))
         return false;
     *call->producer = (struct batch_producer){response.producer_id, response.producer_epoch};
@@ -332,7 +331,7 @@ bool topic_delete(struct topic *topic, struct error *error)
         {&named, 1}, {&topic->name, 1}, (int32_t)topic->caller->links.timeout_ms};
     struct delete_topics_response response;
 
-    if (!caller_ask(topic->caller, topic->controller, API_DELETE_TOPICS, &request, &response,
+    if (!caller_ask(topic->caller, &topic->controller, API_DELETE_TOPICS, &request, &response,
                     error) ||
         !answers_one_topic(response.responses.count, error))
         return false;

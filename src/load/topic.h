@@ -7,7 +7,7 @@
 
 struct leader {
     int32_t node_id;
-    union address address;
+    struct remote remote;
     VECTOR(int32_t) partitions;
 };
 
@@ -22,7 +22,7 @@ struct topic {
     const struct load_plan *plan;
     struct caller *caller;
     struct slice name;
-    union address bootstrap, controller;
+    struct remote bootstrap, controller;
     bool may_have_created;
     VECTOR(struct leader) leaders;
     VECTOR(struct topic_partition) partitions;

@@ -64,7 +64,7 @@ static void connect_next(struct worker *worker)
 
     struct client *client = worker->clients.items[worker->connected_count++];
 
-    client->link = link_open(&worker->links, client->leader->address, &client->owner);
+    client->link = link_open(&worker->links, &client->leader->remote, &client->owner);
 }
 
 static void on_opened(struct link_owner *owner)
@@ -100,7 +100,8 @@ void client_finish(struct client *client)
 
 struct worker worker_of(struct load *load, struct loop *loop)
 {
-    return (struct worker){load, {loop, load->plan->timeout_ms}};
+    return (struct worker){
+        load, {loop, load->plan->timeout_ms, load->plan->passport, load->plan->client_id}};
 }
 
 void worker_add(struct worker *worker, struct client *client)

@@ -150,6 +150,7 @@ static struct image *change(const struct image *image, struct topic *const *topi
 
     changed->settings = old.settings;
     changed->roster = old.roster;
+    changed->rules = old.rules;
     changed->topic_count = add ? old.topic_count + count : old.topic_count - count;
     changed->by_name = merge(old.by_name, old.topic_count, topics, count, add, compare_names);
     changed->by_id = merge(old.by_id, old.topic_count, topics, count, add, compare_ids);

@@ -244,6 +244,36 @@ static void revise_topics(struct making *making)
         touch(making, making->old->by_name[i]->id);
 }
 
+static const struct rules *make_rules(struct making *making, struct image_change *change)
+{
+    VECTOR(struct rule *) added = {0};
+
+    VECTOR_EACH(each, &making->catalog->changed) {
+        struct catalog_entry *entry = *each;
+        bool is_removed = entry->stored.value.data == NULL;
+        struct rule rule;
+
+        if (!key_has_prefix(entry->stored.key, RULES_PREFIX))
+            continue;
+        if (!is_removed && (!decode_rule(entry->stored.value, &making->arena, &rule) ||
+                            strcmp(key_of_rule(&rule).text, entry->stored.key) != 0)) {
+            note_damage(making, entry->stored.key, NULL);
+            continue;
+        }
+        if (entry->rule != NULL)
+            VECTOR_PUSH(&change->dropped_rules, entry->rule);
+        entry->rule = is_removed ? NULL : rule_copy(&rule);
+        if (!is_removed)
+            VECTOR_PUSH(&added, entry->rule);
+    }
+
+    struct rules *rules = rules_change(making->old->rules, change->dropped_rules.items,
+                                       change->dropped_rules.count, added.items, added.count);
+
+    VECTOR_FREE(&added);
+    return rules;
+}
+
 static struct image *gather(struct making *making, struct image_change *change)
 {
     topic_vector gone = {0};
@@ -283,6 +313,8 @@ bool catalog_make_image(struct catalog *catalog, const struct image *old,
     change->image->settings = making.settings;
     if (has_new_roster)
         change->image->roster = make_roster(&making);
+    if (old == NULL || has_changed(catalog, RULES_PREFIX))
+        change->image->rules = make_rules(&making, change);
     HASH_CLEAR(hh, making.revised);
     arena_free(&making.arena);
     catalog_forget_news(catalog);
@@ -302,8 +334,13 @@ void image_change_finish(struct image_change *change)
             free((void *)old->settings);
         if (old->roster != change->image->roster)
             roster_free((struct roster *)old->roster);
+        if (old->rules != change->image->rules)
+            free((void *)old->rules);
         image_free((struct image *)old);
     }
+    VECTOR_EACH(rule, &change->dropped_rules)
+        free(*rule);
+    VECTOR_FREE(&change->dropped_rules);
     VECTOR_FREE(&change->topics);
     VECTOR_FREE(&change->deleted);
     *change = (struct image_change){0};
@@ -315,6 +352,9 @@ void image_free_whole(struct image *image)
         return;
     for (size_t i = 0; i < image->topic_count; i++)
         topic_destroy((struct topic *)image->by_name[i]);
+    VECTOR_EACH(rule, image->rules)
+        free((void *)*rule);
+    free((void *)image->rules);
     free((void *)image->settings);
     roster_free((struct roster *)image->roster);
     image_free(image);

@@ -8,13 +8,14 @@ metadata_sources = files(
   'migration.c',
   'partition_state.c',
   'roster.c',
+  'rule_entries.c',
   'sqlite_store.c',
   'store.c',
   'topic_entries.c',
   'transaction.c',
 )
 metadata_needs = [
-  config_dep,
+  security_dep,
   dependency('jansson'),
   dependency('libcurl'),
   dependency('libsodium'),

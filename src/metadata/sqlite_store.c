@@ -2,6 +2,7 @@
 #include "millrace/metadata/store.h"
 
 #include <sqlite3.h>
+#include <sys/stat.h>
 
 /*
  * A persistent rollback journal, not a write-ahead log: the database alone is then the whole of
@@ -188,8 +189,11 @@ struct store *sqlite_store_open(const char *path, struct error *error)
     self->store = (struct store){self->path, false,       SIZE_MAX,     list,       commit,
                                  watch,      renew_lease, revoke_lease, close_store};
 
-    bool ok = check(self, sqlite3_open(path, &self->database), SQLITE_OK, error) &&
-              execute(self, setup, error);
+    bool ok = check(self, sqlite3_open(path, &self->database), SQLITE_OK, error);
+
+    /* It holds users' credentials. A filesystem without modes has other ways to keep them. */
+    chmod(path, S_IRUSR | S_IWUSR);
+    ok = ok && execute(self, setup, error);
 
     for (int i = 0; i < QUERY_COUNT; i++)
         ok = ok &&

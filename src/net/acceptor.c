@@ -18,6 +18,7 @@ struct door {
 struct acceptor {
     struct acceptor_options options;
     struct task *stopped;
+    int64_t refusals;
     size_t accepts_in_flight;
     size_t door_count;
     struct door doors[];
@@ -30,6 +31,24 @@ static void accept_next(struct timer *timer)
 
     door->acceptor->accepts_in_flight++;
     listener->accept(listener, &door->open);
+}
+
+static bool admit(const struct acceptor_options *options, union address peer, int64_t open_count)
+{
+    int64_t limit = options->limits.per_host;
+
+    if (open_count >= options->limits.in_all) {
+        logger_warn_limited("refusing a connection from %s: %" PRId64
+                            " are open, the most that max.connections and `ulimit -n` allow",
+                            address_format(peer).text, open_count);
+        return false;
+    }
+    if (hosts_enter(options->hosts, peer, &limit))
+        return true;
+    logger_warn_limited(
+        "refusing a connection from %s: max.connections.per.ip allows that address %" PRId64,
+        address_format(peer).text, limit);
+    return false;
 }
 
 static void deal(const struct door *door, struct stream *stream)
@@ -49,13 +68,11 @@ static void deal(const struct door *door, struct stream *stream)
     }
     if (door->entrance.listener->is_one_of_many)
         least = options->servers[options->server];
-    if (total < options->max_connections) {
+    if (admit(options, stream->peer, total)) {
         server_hand_over(least, options->loop, stream, door->entrance.number);
         return;
     }
-    logger_warn_limited("refusing a connection from %s: %" PRId64
-                        " are open, the most that max.connections and `ulimit -n` allow",
-                        address_format(stream->peer).text, total);
+    door->acceptor->refusals++;
     stream->close(stream);
 }
 
@@ -104,9 +121,14 @@ struct acceptor *acceptor_create(const struct acceptor_options *options)
     return acceptor;
 }
 
-void acceptor_set_limit(struct acceptor *acceptor, int64_t max_connections)
+void acceptor_set_limits(struct acceptor *acceptor, struct connection_limits limits)
 {
-    acceptor->options.max_connections = max_connections;
+    acceptor->options.limits = limits;
+}
+
+int64_t acceptor_refusals(const struct acceptor *acceptor)
+{
+    return acceptor->refusals;
 }
 
 void acceptor_stop(struct acceptor *acceptor, struct task *stopped)

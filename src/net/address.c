@@ -51,18 +51,35 @@ bool address_resolve(const char *host, int port, union address *address, struct 
     return true;
 }
 
+bool remote_resolve(const char *host, int port, struct remote *remote, struct error *error)
+{
+    *remote = (struct remote){0};
+    snprintf(remote->host, sizeof(remote->host), "%s", host);
+    return address_resolve(host, port, &remote->address, error);
+}
+
+struct slice address_host_bytes(const union address *address)
+{
+    return address->any.sa_family == AF_INET6
+               ? slice_of(&address->v6.sin6_addr, sizeof(struct in6_addr))
+               : slice_of(&address->v4.sin_addr, sizeof(struct in_addr));
+}
+
+struct address_text address_format_host(union address address)
+{
+    struct address_text out = {""};
+
+    inet_ntop(address.any.sa_family, address_host_bytes(&address).data, out.text, sizeof(out.text));
+    return out;
+}
+
 struct address_text address_format(union address address)
 {
     struct address_text out;
-    char host[INET6_ADDRSTRLEN] = "";
 
-    if (address.any.sa_family == AF_INET6) {
-        inet_ntop(AF_INET6, &address.v6.sin6_addr, host, sizeof(host));
-        snprintf(out.text, sizeof(out.text), "[%s]:%hu", host, ntohs(address.v6.sin6_port));
-    } else {
-        inet_ntop(AF_INET, &address.v4.sin_addr, host, sizeof(host));
-        snprintf(out.text, sizeof(out.text), "%s:%hu", host, ntohs(address.v4.sin_port));
-    }
+    snprintf(out.text, sizeof(out.text),
+             address.any.sa_family == AF_INET6 ? "[%.45s]:%hu" : "%.45s:%hu",
+             address_format_host(address).text, (unsigned short)address_port(address));
     return out;
 }
 
@@ -88,7 +105,7 @@ bool address_is_loopback(union address address)
 }
 
 /* Takes HOST, HOST:PORT or [IPV6]:PORT, and cuts it up. */
-static bool resolve_server(char *server, union address *address, struct error *error)
+static bool resolve_server(char *server, struct remote *remote, struct error *error)
 {
     char *bracket = server[0] == '[' ? strchr(server, ']') : NULL;
     char *colon = strchr(bracket != NULL ? bracket : server, ':');
@@ -106,19 +123,19 @@ static bool resolve_server(char *server, union address *address, struct error *e
         *bracket = '\0';
         server++;
     }
-    return address_resolve(*server != '\0' ? server : "localhost", (int)port, address, error);
+    return remote_resolve(*server != '\0' ? server : "localhost", (int)port, remote, error);
 }
 
-bool address_resolve_list(const char *list, address_vector *addresses, struct error *error)
+bool remote_resolve_list(const char *list, remote_vector *remotes, struct error *error)
 {
     char *copy = memory_format("%s", list), *rest = copy;
 
     for (char *server; (server = strsep(&rest, ",")) != NULL;) {
-        union address address = {0};
+        struct remote remote;
 
-        if (resolve_server(server, &address, error))
-            VECTOR_PUSH(addresses, address);
+        if (resolve_server(server, &remote, error))
+            VECTOR_PUSH(remotes, remote);
     }
     free(copy);
-    return addresses->count > 0;
+    return remotes->count > 0;
 }

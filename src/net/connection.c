@@ -1,5 +1,7 @@
 #include "connection.h"
 
+#include "millrace/net/tls_stream.h"
+
 enum {
     /* What a request costs before the service says more. */
     EXCHANGE_OVERHEAD_BYTES = 2 * KIB,
@@ -56,9 +58,17 @@ size_t exchange_listener(const struct exchange *exchange)
     return exchange->connection->listener;
 }
 
-struct address_text exchange_peer(const struct exchange *exchange)
+const union address *exchange_peer(const struct exchange *exchange)
 {
-    return address_format(exchange->connection->stream->peer);
+    return &exchange->connection->stream->peer;
+}
+
+const SSL *exchange_tls_session(const struct exchange *exchange)
+{
+    const struct connection *connection = exchange->connection;
+
+    return connection_guard(connection)->tls != NULL ? tls_stream_session(connection->stream)
+                                                     : NULL;
 }
 
 bool exchange_sends_only_buffers(const struct exchange *exchange)
@@ -74,6 +84,35 @@ void **exchange_attachment(const struct exchange *exchange)
 void exchange_trust(struct exchange *exchange)
 {
     exchange->connection->trusted = true;
+}
+
+void exchange_admit(struct exchange *exchange)
+{
+    exchange->connection->awaits_login = false;
+}
+
+static void end_pause(struct timer *timer)
+{
+    connection_wake(CONTAINER_OF(timer, struct connection, pause));
+}
+
+int64_t exchange_pause_input(struct exchange *exchange, int64_t time_ns)
+{
+    struct timer *pause = &exchange->connection->pause;
+    struct loop *loop = exchange->connection->server->loop;
+    int64_t now_ns = loop_now_ns(loop),
+            added_ns = now_ns + time_ns - MAX(pause->deadline_ns, now_ns);
+
+    pause->fire = end_pause;
+    if (added_ns > 0)
+        timer_start_at(loop, pause, now_ns + time_ns);
+    return MAX(added_ns, 0);
+}
+
+void exchange_make_last(struct exchange *exchange)
+{
+    exchange->last = true;
+    connection_refuse(exchange->connection);
 }
 
 bool exchange_input_has_ended(const struct exchange *exchange)
@@ -134,8 +173,7 @@ void exchange_finish(struct exchange *exchange, const struct piece *pieces, size
 
 void exchange_refuse(struct exchange *exchange)
 {
-    exchange->last = true;
-    connection_refuse(exchange->connection);
+    exchange_make_last(exchange);
     exchange_finish(exchange, NULL, 0, 0);
 }
 
@@ -147,7 +185,8 @@ static bool may_start(struct connection *connection, const struct exchange *exch
         return true; /* only to be dropped */
     if (!exchange->pipelined && exchange != STAILQ_FIRST(&connection->exchanges))
         return false;
-    if (connection->trusted || (exchange->urgent && exchange->frame_bytes <= SMALL_FRAME_BYTES))
+    if (connection->trusted || connection->awaits_login ||
+        (exchange->urgent && exchange->frame_bytes <= SMALL_FRAME_BYTES))
         return true;
     /* A request may take far more memory than its frame, for its state and for its reply. */
     if (server->reply_bytes <= server->options.reply_budget_bytes &&
@@ -243,6 +282,7 @@ static void close_connection(struct connection *connection)
     intake_clear(connection);
     server_remove(connection);
     loop_cancel(connection->server->loop, &connection->advance);
+    timer_stop(connection->server->loop, &connection->pause);
     connection->stream->close(connection->stream);
     VECTOR_FREE(&connection->intake.unread);
     VECTOR_FREE(&connection->pieces);

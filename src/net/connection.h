@@ -35,6 +35,8 @@ struct connection {
     bool receiving;
     bool input_ended;
     bool trusted;
+    bool awaits_login;
+    struct timer pause;
     TAILQ_ENTRY(connection) arriving_link;
     TAILQ_ENTRY(connection) starved_link;
     bool starved; /* waiting for room in a budget */
@@ -58,6 +60,7 @@ struct connection {
     int64_t stalled_ms;
     int64_t idle_ms;
     int64_t turn_ms;
+    int64_t age_ms;
 };
 
 struct server {
@@ -72,12 +75,18 @@ struct server {
     int64_t arriving_bytes; /* the part of that in unfinished frames */
     int64_t state_bytes;    /* and the part that the service holds beside frames */
     int64_t reply_bytes;
+    struct server_counters counters;
     bool replies_rationed; /* since the last tick */
     struct task feed;
     struct timer tick;
     struct task *stopped;
     int64_t stopping_ms;
 };
+
+static inline const struct guard *connection_guard(const struct connection *connection)
+{
+    return &connection->server->options.guards[connection->listener];
+}
 
 /* server.c */
 void server_remove(struct connection *connection);

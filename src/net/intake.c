@@ -92,8 +92,10 @@ static void refuse_size(struct connection *connection, int64_t size)
     const uint8_t *prefix = connection->intake.prefix;
     const char *hint = "it must be from 8 bytes to socket.request.max.bytes";
 
+    if (connection->awaits_login)
+        hint = "before a login it may be no more than sasl.server.max.receive.size";
     if (prefix[0] == 0x16 && prefix[1] == 0x03)
-        hint = "that looks like TLS, and this listener is PLAINTEXT";
+        hint = "that looks like TLS, and this listener speaks plain text";
     else if (memcmp(prefix, "GET ", SIZE_PREFIX_BYTES) == 0 ||
              memcmp(prefix, "POST", SIZE_PREFIX_BYTES) == 0)
         hint = "that looks like HTTP, and this listener speaks Kafka's protocol";
@@ -102,12 +104,21 @@ static void refuse_size(struct connection *connection, int64_t size)
     intake_end(connection);
 }
 
+/* An old client sends its login as bare tokens, which may be tiny. */
+static bool may_have_size(const struct connection *connection, int64_t size)
+{
+    const struct server_options *options = &connection->server->options;
+
+    return connection->awaits_login ? size > 0 && size <= options->login_frame_bytes
+                                    : size >= FRAME_MIN_BYTES && size <= options->max_frame_bytes;
+}
+
 static size_t take_prefix(struct connection *connection, struct slice bytes)
 {
     struct intake *intake = &connection->intake;
     size_t taken = MIN(SIZE_PREFIX_BYTES - intake->prefix_bytes, bytes.size);
 
-    if (connection->exchange_count >= MAX_EXCHANGES)
+    if (connection->exchange_count >= (connection->awaits_login ? 1 : MAX_EXCHANGES))
         return 0;
     memcpy(intake->prefix + intake->prefix_bytes, bytes.data, taken);
     intake->prefix_bytes += taken;
@@ -116,7 +127,7 @@ static size_t take_prefix(struct connection *connection, struct slice bytes)
 
     int64_t size = load_i32(intake->prefix);
 
-    if (size < FRAME_MIN_BYTES || size > connection->server->options.max_frame_bytes) {
+    if (!may_have_size(connection, size)) {
         refuse_size(connection, size);
         return 0;
     }
@@ -154,6 +165,12 @@ static void on_received(struct stream_receive *receive, const uint8_t *bytes, in
     connection->receiving = false;
     connection->idle_ms = 0;
     connection_wake(connection);
+    if (result <= 0 && connection->stream->problem != NULL && !connection->input_ended) {
+        logger_warn_limited("closing the connection from %s: %s",
+                            address_format(connection->stream->peer).text,
+                            connection->stream->problem);
+        connection->server->counters.tls_failures++;
+    }
     if (result <= 0 || connection->input_ended)
         intake_end(connection);
     else if (receive->into != NULL)
@@ -192,6 +209,6 @@ void intake_advance(struct connection *connection)
     }
     if (connection->input_ended)
         intake_clear(connection);
-    else if (unread->count == 0)
+    else if (unread->count == 0 && !timer_is_running(&connection->pause))
         start_receive(connection);
 }

@@ -2,11 +2,15 @@ net_sources = files(
   'acceptor.c',
   'address.c',
   'connection.c',
+  'dial.c',
+  'hosts.c',
   'intake.c',
   'peer.c',
   'server.c',
+  'tls_problem.c',
+  'tls_stream.c',
 )
-net_needs = [shard_dep]
+net_needs = [protocol_dep, security_dep, shard_dep]
 net_dep = declare_dependency(
   dependencies: net_needs,
   link_with: static_library('net', net_sources, dependencies: net_needs),

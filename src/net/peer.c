@@ -18,9 +18,9 @@ struct peer {
 
     struct job resolving;
     bool resolved;
-    union address address;
+    struct remote remote;
     struct error error;
-    struct stream_open open;
+    struct dial dial;
     struct stream *stream;
 
     byte_vector unsent;
@@ -59,15 +59,15 @@ static void on_deadline(struct timer *timer)
     fail(CONTAINER_OF(timer, struct peer, deadline), "it did not answer in time");
 }
 
-static void on_connected(struct stream_open *open, struct stream *stream, int result)
+static void on_connected(struct dial *dial, struct stream *stream, const struct error *error)
 {
-    struct peer *peer = CONTAINER_OF(open, struct peer, open);
+    struct peer *peer = CONTAINER_OF(dial, struct peer, dial);
 
     peer->in_flight--;
     peer->stream = stream;
     wake(peer);
     if (stream == NULL)
-        fail(peer, strerror(-result));
+        fail(peer, error->text);
 }
 
 static void resolve(struct job *job, struct loop *loop)
@@ -75,16 +75,15 @@ static void resolve(struct job *job, struct loop *loop)
     struct peer *peer = CONTAINER_OF(job, struct peer, resolving);
 
     (void)loop;
-    peer->resolved = address_resolve(peer->host, peer->options.port, &peer->address, &peer->error);
+    peer->resolved = remote_resolve(peer->host, peer->options.port, &peer->remote, &peer->error);
 }
 
 static void on_resolved(struct job *job)
 {
     struct peer *peer = CONTAINER_OF(job, struct peer, resolving);
-    struct network *network = loop_io(peer->options.loop)->network;
 
     if (peer->resolved && !peer->closed && !peer->failed) {
-        network->connect(network, peer->address, &peer->open);
+        dial_start(&peer->dial, &peer->remote);
         return;
     }
     peer->in_flight--;
@@ -147,7 +146,9 @@ static void on_received(struct stream_receive *receive, const uint8_t *bytes, in
     peer->receiving = false;
     wake(peer);
     if (result <= 0 || peer->closed || peer->failed) {
-        fail(peer, result < 0 ? strerror((int)-result) : "it closed the connection");
+        fail(peer, peer->stream->problem
+                       ?: result < 0 ? strerror((int)-result)
+                                     : "it closed the connection");
         return;
     }
     /* A large reply on a slow link is no silence. */
@@ -175,6 +176,8 @@ static void start_receive(struct peer *peer)
 static void wind_down(struct peer *peer)
 {
     timer_stop(peer->options.loop, &peer->deadline);
+    if (peer->dial.state != NULL)
+        dial_cancel(&peer->dial);
     if (peer->stream != NULL && !peer->is_shut_down) {
         peer->stream->shut_down(peer->stream);
         peer->is_shut_down = true;
@@ -214,7 +217,7 @@ struct peer *peer_open(const struct peer_options *options)
     peer->advance.run = advance;
     peer->deadline.fire = on_deadline;
     peer->resolving = (struct job){resolve, on_resolved};
-    peer->open.done = on_connected;
+    peer->dial = (struct dial){options->loop, options->resolver, options->passport, on_connected};
     peer->in_flight = 1;
     memcpy(peer->host, options->host, strlen(options->host) + 1);
     ++*options->open_count;

@@ -1,6 +1,7 @@
 /* A shard's connections as a whole: their budgets, their deadlines, and who goes under pressure. */
 #include "connection.h"
 #include "millrace/base/logger.h"
+#include "millrace/net/tls_stream.h"
 
 enum {
     TICK_MS = 250,
@@ -47,6 +48,7 @@ static void evict(struct connection *connection, const char *reason)
 {
     logger_warn_limited("closing the connection from %s: %s",
                         address_format(connection->stream->peer).text, reason);
+    connection->server->counters.evicted++;
     connection_break(connection);
 }
 
@@ -88,10 +90,26 @@ static void check_sending(struct connection *connection, struct pressure pressur
               "it is not reading its reply while others wait for queued.max.reply.bytes");
 }
 
+static void check_login(struct connection *connection)
+{
+    bool shakes_hands =
+        connection_guard(connection)->tls != NULL && !tls_stream_is_established(connection->stream);
+
+    connection->age_ms += TICK_MS;
+    /* The first tick may have come at once. */
+    if ((connection->awaits_login || shakes_hands) && !connection->input_ended &&
+        connection->age_ms - TICK_MS >= connection->server->options.login_timeout_ms)
+        evict(connection, shakes_hands
+                              ? "it did not finish a TLS handshake within connections.max.login.ms"
+                              : "it did not log in within connections.max.login.ms");
+}
+
 static void check_connection(struct connection *connection, struct pressure pressure)
 {
     const struct server *server = connection->server;
 
+    if (connection->age_ms <= server->options.login_timeout_ms + 2 * TICK_MS)
+        check_login(connection);
     check_arrival(connection, pressure);
     check_sending(connection, pressure);
     connection->turn_ms += TICK_MS;
@@ -161,6 +179,15 @@ void server_stop(struct server *server, struct task *stopped)
         loop_defer(server->loop, stopped);
 }
 
+struct server_counters server_counters(const struct server *server)
+{
+    struct server_counters counters = server->counters;
+
+    counters.request_bytes = server->request_bytes;
+    counters.reply_bytes = server->reply_bytes;
+    return counters;
+}
+
 int64_t server_connection_count(const struct server *server)
 {
     return atomic_load_explicit(&server->connection_count, memory_order_relaxed);
@@ -171,9 +198,14 @@ static void take_over(struct message *message, struct loop *loop)
     struct connection *connection = CONTAINER_OF(message, struct connection, handed_over);
     struct server *server = connection->server;
     struct network *network = loop_io(loop)->network;
+    const struct guard *guard = connection_guard(connection);
 
     CHECK(server->stopped == NULL); /* the acceptor stops first */
     network->adopt(network, connection->stream);
+    if (guard->tls != NULL)
+        connection->stream = tls_stream_wrap(loop, connection->stream, tls_begin(guard->tls, NULL));
+    connection->awaits_login = guard->mechanisms != 0;
+    server->counters.accepted++;
     if (TAILQ_EMPTY(&server->connections))
         timer_start(loop, &server->tick, TICK_MS);
     TAILQ_INSERT_TAIL(&server->connections, connection, link);
@@ -201,6 +233,7 @@ void server_remove(struct connection *connection)
 
     unstarve(connection);
     TAILQ_REMOVE(&server->connections, connection, link);
+    hosts_leave(server->options.hosts, connection->stream->peer);
     atomic_fetch_sub(&server->connection_count, 1);
     if (!TAILQ_EMPTY(&server->connections))
         return;

@@ -1,9 +1,9 @@
-record_needs = [base_dep, dependency('liblz4'), dependency('libzstd'), dependency('snappy')]
+record_needs = [base_dep, dependency('liblz4'), dependency('libxxhash'), dependency('libzstd'), dependency('snappy')]
 record_dep = declare_dependency(
   dependencies: record_needs,
   link_with: static_library(
     'record',
-    files('batch.c', 'builder.c', 'compress.c', 'decompress.c', 'reader.c', 'validate.c'),
+    files('batch.c', 'builder.c', 'compress.c', 'decompress.c', 'legacy.c', 'reader.c', 'validate.c'),
     dependencies: record_needs,
   ),
 )

@@ -25,7 +25,7 @@ static struct batch_validation invalid(const char *reason)
     return refusal(BATCH_INVALID_RECORD, reason);
 }
 
-static struct batch_validation check_framing(struct slice bytes, const struct batch_rules *rules)
+static struct batch_validation check_framing(struct slice bytes)
 {
     if (bytes.size < BATCH_PREFIX_BYTES)
         return invalid("the partition has no record batch");
@@ -39,9 +39,7 @@ static struct batch_validation check_framing(struct slice bytes, const struct ba
     if (size > (int64_t)bytes.size)
         return invalid("the batch is cut short");
     if (bytes.data[BATCH_AT_MAGIC] != BATCH_MAGIC)
-        return rules->legacy_request
-                   ? refusal(BATCH_UNSUPPORTED_FORMAT, "message formats 0 and 1 are not supported")
-                   : invalid("Produce 3 and later take only batches in format 2");
+        return invalid("Produce 3 and later take only batches in format 2");
     if (size < BATCH_HEADER_BYTES)
         return refusal(BATCH_CORRUPT, "the batch is shorter than its header");
     return valid;
@@ -158,7 +156,7 @@ struct batch_validation batch_validate(struct decompressor *decompressor, uint8_
                                        size_t size, const struct batch_rules *rules)
 {
     struct slice batch = slice_of(bytes, size);
-    struct batch_validation result = check_framing(batch, rules);
+    struct batch_validation result = check_framing(batch);
 
     if (result.verdict != BATCH_VALID)
         return result;

@@ -15,9 +15,11 @@
  */
 #pragma once
 
+#include "ages.h"
 #include "cache.h"
 #include "index.h"
 #include "manifest.h"
+#include "millrace/storage/budget.h"
 #include "millrace/storage/replication.h"
 
 enum disk_state { DISK_IDLE, DISK_BUSY, DISK_STALLED /* out of space; a tick retries */ };
@@ -115,6 +117,7 @@ struct log {
     void (*changed)(void *owner);
     void *owner;
     bool essential;
+    bool yields;                /* its oldest records may go, for the budget */
     enum durability durability; /* the config's, as of the last log_reconfigure */
     int64_t unsynced_lap;       /* appends wait for its checkpoint, which flushes earlier ones */
 
@@ -126,6 +129,7 @@ struct log {
     int64_t roll_jitter_ms;
     struct producers producers;
     epoch_vector epochs;
+    age_vector ages;
     struct log_bounds bounds;
     int64_t stored_high_watermark;
     struct truncation truncation;
@@ -164,6 +168,7 @@ struct journal {
     int64_t write_bytes;
     int64_t written_bytes;
     bool needs_flush;
+    int64_t began_ns;
     struct disk_operation operation;
     struct iovec part;
 };
@@ -262,6 +267,9 @@ struct storage {
     struct producer_pool producers;
     struct cleaner cleaner;
     struct scrubber scrubber;
+    struct durations commit_times;
+    int64_t uncounted_bytes; /* by the budget */
+    int64_t yielding_logs;
     int64_t writing_files;
     atomic_int sending_files;
     int64_t in_flight; /* disk operations and jobs */
@@ -388,6 +396,21 @@ void checkpoint_free(struct checkpoint *checkpoint);
 void space_init(struct volume *volume);
 void space_look(struct volume *volume);
 void space_spend(struct volume *volume, int64_t size_bytes);
+
+/* budget.c */
+static inline int64_t budget_limit(const struct storage *storage)
+{
+    return atomic_load_explicit(&storage->options.budget->limit_bytes, memory_order_relaxed);
+}
+
+/* The only way to change a log's size. */
+void log_resize(struct log *log, int64_t change_bytes);
+/* Says so if the budget is pressed. */
+void budget_watch(struct storage *storage);
+enum log_room budget_room(const struct log *log);
+/* After a log opens, is reconfigured or is removed. */
+void budget_take_policy(struct log *log);
+int64_t budget_segment_bytes(const struct log *log);
 
 /* cut.c */
 /* Has the cuts that are stored, or never will be, answered. */

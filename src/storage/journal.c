@@ -35,8 +35,8 @@ bool journal_open(struct volume *volume, struct error *error)
 {
     const struct storage *storage = volume->storage;
     /* A lap's bytes stay pinned until its checkpoint, and a small disk has better uses. */
-    int64_t limit = MIN(storage->cache.limit_bytes / 2,
-                        volume->folder->total_bytes / 64 / storage->run.shard_count);
+    int64_t disk_bytes = MIN(volume->folder->total_bytes, budget_limit(storage));
+    int64_t limit = MIN(storage->cache.limit_bytes / 2, disk_bytes / 64 / storage->run.shard_count);
 
     volume->journal = (struct journal){
         .files = {-1, -1}, .lap_limit_bytes = clamp(limit, LAP_MIN_BYTES, LAP_MAX_BYTES)};
@@ -72,6 +72,7 @@ uint8_t *journal_begin_frame(struct volume *volume, int64_t entries_bytes)
     struct journal *journal = &volume->journal;
     int64_t used = FRAME_HEADER_BYTES + entries_bytes;
 
+    journal->began_ns = loop_now_ns(volume->storage->loop);
     journal->entries_bytes = entries_bytes;
     journal->write_bytes = frame_bytes(journal);
     /* Flushing blocks that the file already has needs no metadata, so it grows ahead, in zeroes. */
@@ -97,6 +98,8 @@ static void finish_frame(struct volume *volume)
     if (journal->needs_flush)
         journal->flushed_position = journal->position;
     journal->state = DISK_IDLE;
+    durations_add(&volume->storage->commit_times,
+                  loop_now_ns(volume->storage->loop) - journal->began_ns);
     if (!volume->failed)
         commit_frame_done(volume);
 }

@@ -13,7 +13,7 @@ static struct segment *segment_create(struct log *log, struct summary summary,
     segment->earlier_max_timestamp = earlier_max_timestamp;
     for (int kind = 0; kind < INDEX_KINDS; kind++)
         segment->indexes[kind].file_bytes = summary.index_bytes[kind];
-    log->size_bytes += summary.size_bytes;
+    log_resize(log, summary.size_bytes);
     return segment;
 }
 
@@ -51,7 +51,7 @@ void segment_free(struct segment *segment)
 
 void log_drop_last_segment(struct log *log)
 {
-    log->size_bytes -= log_active(log)->summary.size_bytes;
+    log_resize(log, -log_active(log)->summary.size_bytes);
     segment_free(log_active(log));
     log->segments.count--;
 }
@@ -64,7 +64,7 @@ void log_replace_segments(struct log *log, size_t first, size_t count, struct su
     segment->file_exists = segment->sealed = true;
     scrub_add(segment, false);
     for (size_t i = 0; i < count; i++) {
-        log->size_bytes -= replaced[i]->summary.size_bytes;
+        log_resize(log, -replaced[i]->summary.size_bytes);
         segment_free(replaced[i]);
     }
     replaced[0] = segment;
@@ -144,7 +144,7 @@ struct log *log_open(struct storage *storage, const struct log_options *options)
     log->essential = options->essential;
     log->durability = log->config->durability;
     log->unsynced_lap = log->start_lap = -1;
-    log->bounds = (struct log_bounds){INT64_MAX, INT64_MAX};
+    log->bounds = (struct log_bounds){INT64_MAX, INT64_MAX, INT64_MAX};
     log->producers.pool = &storage->producers;
     if (found->folder >= 0)
         restore(log, packed(&found->state));
@@ -155,6 +155,7 @@ struct log *log_open(struct storage *storage, const struct log_options *options)
     TAILQ_INSERT_TAIL(&log->volume->logs, log, link);
     log->volume->log_count++;
     cleaner_update(log);
+    budget_take_policy(log);
     return log;
 }
 
@@ -170,6 +171,7 @@ void log_reconfigure(struct log *log)
     draw_roll_jitter(log);
     retention_apply(log);
     cleaner_update(log);
+    budget_take_policy(log);
 }
 
 void log_enqueue(struct log *log, struct log_list *queue)
@@ -188,7 +190,9 @@ void log_free(struct log *log)
         segment_free(*segment);
     VECTOR_FREE(&log->segments);
     VECTOR_FREE(&log->damaged_state);
+    log_resize(log, -log->size_bytes);
     VECTOR_FREE(&log->epochs);
+    VECTOR_FREE(&log->ages);
     VECTOR_FREE(&log->truncation.removed_bases);
     producers_clear(&log->producers);
     free(log->path);
@@ -215,6 +219,29 @@ int32_t log_epoch_at(const struct log *log, int64_t offset)
 struct epoch_end log_epoch_end(const struct log *log, int32_t epoch)
 {
     return epochs_find_end(&log->epochs, epoch, log_active(log)->summary.end_offset);
+}
+
+int64_t log_append_ms_at(const struct log *log, int64_t offset)
+{
+    const struct segment *segment = log_find_segment(log, offset);
+
+    if (segment == NULL)
+        return -1;
+
+    const struct summary *summary = &segment->summary;
+    struct age_span span = {summary->base_offset, summary->first_append_ms,
+                            summary->last_append_ms};
+    int64_t end_offset = summary->end_offset;
+
+    offset = MAX(offset, summary->base_offset);
+    if (log->ages.count > 0 && offset >= log->ages.items[0].first_offset)
+        return clamp(ages_find(&log->ages, log_active(log)->summary.end_offset, offset),
+                     span.first_ms, span.last_ms);
+    if (log->ages.count > 0 && log->ages.items[0].first_offset < end_offset) {
+        end_offset = log->ages.items[0].first_offset;
+        span.last_ms = log->ages.items[0].first_ms;
+    }
+    return age_span_find(span, end_offset, offset);
 }
 
 struct log_usage log_usage(const struct log *log)
@@ -248,10 +275,15 @@ enum log_room log_room(struct log *log)
         return LOG_ROOM_OFFLINE;
     if (volume->stalled || (space->full && !(log->essential && space->essential_bytes > 0)))
         return LOG_ROOM_DISK_FULL;
+
+    enum log_room in_budget = budget_room(log);
+
+    if (in_budget == LOG_ROOM_OVER_BUDGET)
+        return in_budget;
     if (storage->cache.pinned_bytes >= storage->cache.limit_bytes) {
         for (size_t i = 0; i < storage->volume_count; i++)
             checkpoint_request(&storage->volumes[i]);
-    } else if ((space->full || space->allowance_bytes > 0) &&
+    } else if (in_budget == LOG_ROOM_NOW && (space->full || space->allowance_bytes > 0) &&
                lap_is_retired(volume, log->unsynced_lap) &&
                volume->journal.position < 2 * volume->journal.lap_limit_bytes) {
         return LOG_ROOM_NOW;
@@ -276,7 +308,7 @@ static bool must_roll(const struct log *log, const struct batch_header *batch, i
     const struct summary *summary = &log_active(log)->summary;
 
     return summary->size_bytes > 0 &&
-           (batch->size_bytes > log->config->segment_bytes - summary->size_bytes ||
+           (batch->size_bytes > budget_segment_bytes(log) - summary->size_bytes ||
             now_ms - summary->first_append_ms > log->config->segment_ms - log->roll_jitter_ms ||
             cleanable_is_overdue(log, summary) ||
             summary_fills_index(summary, log->config->segment_index_bytes) ||
@@ -315,7 +347,8 @@ void log_add_batch(struct log *log, const struct batch_header *batch, const uint
     producers_add(&log->producers, batch, now_ms);
     epochs_add(&log->epochs, batch);
     log->in_checkpoints = true;
-    log->size_bytes += batch->size_bytes;
+    ages_add(&log->ages, batch->base_offset, now_ms);
+    log_resize(log, batch->size_bytes);
     volume->checkpoint.appended_bytes += batch->size_bytes;
     space_spend(volume, batch->size_bytes);
     commit_request(log);

@@ -1,4 +1,6 @@
 storage_sources = files(
+  'ages.c',
+  'budget.c',
   'cache.c',
   'checkpoint.c',
   'cleanable.c',

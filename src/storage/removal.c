@@ -35,6 +35,7 @@ void log_remove(struct log *log, struct log_removal *removal)
     cuts_forget(log);
     truncation_forget(log);
     cleaner_update(log);
+    budget_take_policy(log);
     VECTOR_EACH(segment, &log->segments) {
         struct writer *writer = (*segment)->writer;
 

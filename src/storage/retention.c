@@ -53,7 +53,8 @@ static bool has_expired(const struct segment *segment, int64_t log_bytes)
     if (segment->summary.end_offset <= segment->log->start_offset)
         return true;
     if (!(config->cleanup_policy & CLEANUP_DELETE) ||
-        segment->summary.end_offset > segment->log->bounds.high_watermark)
+        segment->summary.end_offset >
+            MIN(segment->log->bounds.high_watermark, segment->log->bounds.kept_offset))
         return false;
     return (config->retention_ms >= 0 && age_ms > config->retention_ms) ||
            (config->retention_bytes >= 0 &&
@@ -93,7 +94,7 @@ void retention_apply(struct log *log)
     for (; log->segments.items[count]->sealed &&
            has_expired(log->segments.items[count], log->size_bytes);
          count++)
-        log->size_bytes -= log->segments.items[count]->summary.size_bytes;
+        log_resize(log, -log->segments.items[count]->summary.size_bytes);
     if (count > 0)
         remove_first(log, count);
 }

@@ -131,6 +131,7 @@ static void tick(struct timer *timer)
         tick_volume(volume, now_ms);
     cache_trim(&storage->cache, now_ms - IDLE_MS);
     expire_producers(storage, now_ms);
+    budget_watch(storage);
     storage_room_changed(storage);
     timer_start(storage->loop, timer, TICK_MS);
 }
@@ -206,6 +207,12 @@ struct disk_space storage_folder_space(const struct storage *storage, size_t fol
 
     CHECK(folder < storage->volume_count);
     return (struct disk_space){volume->space.free_bytes, volume->folder->total_bytes};
+}
+
+struct storage_counters storage_counters(const struct storage *storage)
+{
+    return (struct storage_counters){storage->commit_times,
+                                     storage->cache.pinned_bytes + storage->cache.stored_bytes};
 }
 
 /* A volume that cannot write stops as it is: its journal holds all that was acknowledged. */

@@ -211,8 +211,12 @@ static void preallocate(struct writer *writer)
     const struct log *log = writer->segment->log;
     int64_t usual = MAX(writer->last_write_bytes, log->config->preallocate ? EAGER_WRITE_BYTES : 0);
     int64_t from = writer->allocated_bytes;
+    const struct storage *storage = storage_of(writer);
+    /* Together they stay a small part of the budget, which does not count them. */
+    int64_t share =
+        budget_limit(storage) / 32 / MAX(storage->writing_files * storage->run.shard_count, 1);
     int64_t size = block_floor(MIN(MIN(usual * PREALLOCATED_WRITES, PREALLOCATE_MAX_BYTES),
-                                   log->config->segment_bytes - from));
+                                   MIN(budget_segment_bytes(log) - from, share)));
 
     if (usual < PREALLOCATE_AFTER_BYTES || from - writer->stored_bytes >= 2 * usual || size <= 0 ||
         writer->segment != log_active(log) || size > log->volume->space.allowance_bytes / 16)

@@ -26,6 +26,12 @@ static int64_t read_clock_ns(clockid_t clock)
     return now.tv_sec * NS_PER_SECOND + now.tv_nsec;
 }
 
+static int64_t cpu_ns(struct io *io)
+{
+    (void)io;
+    return read_clock_ns(CLOCK_THREAD_CPUTIME_ID);
+}
+
 static int64_t monotonic_ns(struct io *io)
 {
     (void)io;
@@ -166,8 +172,8 @@ bool ring_open(struct ring *ring, bool is_shard, struct error *error)
     };
 
     *ring = (struct ring){
-        .io = {&ring->disk, &ring->network, monotonic_ns, wall_ms, fill_random, wait_for_events,
-               wake},
+        .io = {&ring->disk, &ring->network, monotonic_ns, wall_ms, cpu_ns, fill_random,
+               wait_for_events, wake},
         .disk = uring_disk,
         .network = uring_network,
         .is_shard = is_shard,

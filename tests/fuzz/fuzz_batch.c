@@ -5,7 +5,10 @@
 #include "fuzz.h"
 
 #include "millrace/record/builder.h"
+#include "millrace/record/legacy.h"
 #include "millrace/record/validate.h"
+
+#include <isa-l/crc.h>
 
 enum option {
     RESEAL = 0x01,   /* mend the length and checksum, which few mutations would get past */
@@ -14,6 +17,7 @@ enum option {
     KEYS_REQUIRED = 0x08,
     TIME_LIMITS = 0x10,
     LEGACY_REQUEST = 0x20,
+    OLD_FORMAT = 0x40, /* the rest is one message, from its format on */
 };
 
 enum { NOW_MS = 1000, LIMIT_BYTES = MIB };
@@ -79,7 +83,6 @@ static void run_batch(uint8_t *batch, size_t size, int options)
         .log_append_time = options & LOG_APPEND_TIME,
         .keys_required = options & KEYS_REQUIRED,
         .zstd_allowed = !(options & LEGACY_REQUEST),
-        .legacy_request = options & LEGACY_REQUEST,
     };
     struct batch_validation result = batch_validate(decompressor, batch, size, &rules);
     struct time_search search = {0, NOW_MS + 1};
@@ -92,6 +95,29 @@ static void run_batch(uint8_t *batch, size_t size, int options)
         CHECK(search.max_timestamp > NOW_MS);
 }
 
+static void pack_message(byte_vector *set, struct slice body)
+{
+    pack_i64(set, 0);
+    pack_i32(set, (int32_t)(sizeof(uint32_t) + body.size));
+    pack_i32(set, (int32_t)crc32_gzip_refl(0, body.data, body.size));
+    pack_bytes(set, body);
+}
+
+/* Leaves the batch that it is converted to, or the set if it is refused. */
+static void convert(byte_vector *batch)
+{
+    struct batch_rules rules = {.max_batch_bytes = LIMIT_BYTES,
+                                .max_decompressed_bytes = LIMIT_BYTES};
+    byte_vector set = {0};
+
+    pack_message(&set, packed(batch));
+    set.items = memory_resize(set.items, set.count);
+    batch->count = 0;
+    if (legacy_convert(decompressor, set.items, set.count, &rules, batch).verdict != BATCH_VALID)
+        pack_bytes(batch, packed(&set));
+    free(set.items);
+}
+
 void fuzz_run(struct slice input)
 {
     byte_vector batch = {0};
@@ -101,6 +127,8 @@ void fuzz_run(struct slice input)
     if (decompressor == NULL)
         decompressor = decompressor_create();
     pack_bytes(&batch, slice_skip(input, 1));
+    if (input.data[0] & OLD_FORMAT)
+        convert(&batch);
     if (batch.count >= BATCH_HEADER_BYTES && input.data[0] & COMPRESS)
         compress_payload(&batch);
     if (batch.count >= BATCH_HEADER_BYTES && input.data[0] & RESEAL)
@@ -152,6 +180,26 @@ static void add_xerial_seed(void)
     VECTOR_FREE(&seed);
 }
 
+static void add_old_seeds(void)
+{
+    static const char plain[] = "\0\0\0\0\0\1k\0\0\0\1v";
+    byte_vector seed = {0}, set = {0};
+
+    VECTOR_PUSH(&seed, OLD_FORMAT);
+    pack_bytes(&seed, slice_of(plain, sizeof(plain) - 1));
+    fuzz_add_seed(packed(&seed));
+    pack_message(&set, slice_of(plain, sizeof(plain) - 1));
+    seed.count = 1;
+    pack_i16(&seed, CODEC_SNAPPY);
+    pack_i32(&seed, -1);
+    pack_i32(&seed, (int32_t)set.count + 2);
+    pack_i16(&seed, (int16_t)(set.count << 8 | (set.count - 1) << 2)); /* one literal */
+    pack_bytes(&seed, packed(&set));
+    fuzz_add_seed(packed(&seed));
+    VECTOR_FREE(&seed);
+    VECTOR_FREE(&set);
+}
+
 void fuzz_make_seeds(void)
 {
     for (enum batch_codec codec = CODEC_NONE; codec < CODEC_COUNT; codec++) {
@@ -162,4 +210,5 @@ void fuzz_make_seeds(void)
             add_seed(codec, RESEAL, 3, 100 * KIB); /* long enough for the window to slide */
     }
     add_xerial_seed();
+    add_old_seeds();
 }

@@ -58,8 +58,8 @@ struct loop *machine_add_loop(struct machine *machine, int64_t slowness_ns)
 {
     struct thread *thread = NEW(struct thread);
 
-    thread->io =
-        (struct io){&thread->disk, NULL, monotonic_ns, wall_ms, fill_random, deliver, wake};
+    thread->io = (struct io){&thread->disk, NULL,        monotonic_ns, wall_ms,
+                             monotonic_ns,  fill_random, deliver,      wake};
     thread->disk = simulated_disk;
     thread->machine = machine;
     thread->slowness_ns = slowness_ns;

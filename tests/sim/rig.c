@@ -1,5 +1,7 @@
 #include "rig.h"
 
+#include "millrace/storage/budget.h"
+
 static const int64_t SHARD_SLOWNESS_NS = NS_PER_MS / 10;
 static const int64_t HELPER_SLOWNESS_NS = 30 * NS_PER_MS;
 static const int64_t PATIENCE_NS = 600 * (1000 * NS_PER_MS);
@@ -28,6 +30,7 @@ static bool start_shard(struct rig *rig, struct rig_options options,
     *shard = (struct rig_shard){machine_add_loop(&rig->machine, SHARD_SLOWNESS_NS),
                                 .ignored = {ignore}, .stopped = {on_stopped}};
 
+    static struct disk_budget unlimited = {INT64_MAX};
     struct storage_options storage = {
         .loop = shard->loop,
         .shard = index,
@@ -39,6 +42,7 @@ static bool start_shard(struct rig *rig, struct rig_options options,
         .retention_check_ms = 500,
         .cleaner = options.cleaner,
         .room_changed = &shard->ignored,
+        .budget = &unlimited,
         .folder_failed = &shard->ignored,
     };
 

@@ -112,10 +112,11 @@ def batch(*records, codec="none", **header):
     return wrap(COMPRESS[codec](body), len(records), codec, **header)
 
 
-def old_message(value, magic):
+def old_message(value, magic, key=None, attributes=0, timestamp=None):
     """A message set of one message, in format 0 or 1."""
-    timestamp = struct.pack(">q", now_ms()) if magic else b""
-    body = bytes([magic, 0]) + timestamp + struct.pack(">i", -1) + frame(value)
+    stamp = struct.pack(">q", now_ms() if timestamp is None else timestamp) if magic else b""
+    fields = (struct.pack(">i", -1) if each is None else frame(each) for each in (key, value))
+    body = bytes([magic, attributes]) + stamp + b"".join(fields)
     return bytes(8) + frame(struct.pack(">I", zlib.crc32(body)) + body)
 
 

@@ -162,7 +162,10 @@ class Millrace(Broker):
     def command(self):
         # Two shards on any machine, so that requests cross between them.
         overrides = self.overrides(
-            listeners=f"PLAINTEXT://{self.address}", log_dirs=self.data, shard_count=2
+            listeners=f"PLAINTEXT://{self.address}",
+            log_dirs=self.data,
+            shard_count=2,
+            metrics_listener="127.0.0.1:0",
         )
         return [*self.program, "serve", *self.arguments, *overrides]
 

@@ -3,6 +3,7 @@
 import contextlib
 import select
 import socket
+import ssl
 import struct
 from collections import deque
 
@@ -52,9 +53,11 @@ def is_served(client):
 class Connection:
     """Frames on a socket. Replies are matched to requests in order."""
 
-    def __init__(self, port, client_id=b"tests", host="127.0.0.1"):
-        self.socket = socket.create_connection((host, port), PATIENCE_S)
+    def __init__(self, port, client_id=b"tests", host="127.0.0.1", tls=None, source=None):
+        self.socket = socket.create_connection((host, port), PATIENCE_S, source and (source, 0))
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_hostname="localhost")
         self.client_id = client_id
         self.correlation_id = 0
         self.awaited = deque()
@@ -107,7 +110,7 @@ class Connection:
 
     def is_closed_unanswered(self):
         """Waits for the broker's next move."""
-        with contextlib.suppress(ConnectionError):
+        with contextlib.suppress(ConnectionError, ssl.SSLError):
             return self.socket.recv(1) == b""
         return True
 

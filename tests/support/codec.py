@@ -11,6 +11,7 @@ NUMBERS = {
     "int16": struct.Struct(">h"),
     "int32": struct.Struct(">i"),
     "int64": struct.Struct(">q"),
+    "float64": struct.Struct(">d"),
 }
 NO_TAGS = b"\0"
 

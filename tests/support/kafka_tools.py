@@ -22,6 +22,7 @@ CLASSES = {
         f"{TOOLS}.consumer.group.ConsumerGroupCommand",
         "kafka.admin.ConsumerGroupCommand",
     ),
+    "acls": (f"{TOOLS}.AclCommand", "kafka.admin.AclCommand"),
     "configs": ("kafka.admin.ConfigCommand",) * 2,
     "get-offsets": (f"{TOOLS}.GetOffsetShell", "kafka.tools.GetOffsetShell"),
     "log-dirs": (f"{TOOLS}.LogDirsCommand", "kafka.admin.LogDirsCommand"),

@@ -18,6 +18,9 @@ KAFKA_OLDEST = {
     "OffsetForLeaderEpoch": 2,
     "DescribeConfigs": 1,
     "DescribeLogDirs": 1,
+    "CreateAcls": 1,
+    "DescribeAcls": 1,
+    "DeleteAcls": 1,
 }
 
 millrace_only = pytest.mark.millrace_only

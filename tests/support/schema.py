@@ -59,3 +59,4 @@ def parse(text):
 
 
 APIS = parse(Path(__file__).with_name("messages.txt").read_text())
+KAFKA_APIS = [api for api in APIS.values() if api.key < 10000]

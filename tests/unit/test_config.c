@@ -49,8 +49,7 @@ static void a_file_from_kafka_loads(void **state)
     assert_string_equal(config.listeners[0].advertised_host, "localhost");
     assert_false(config.auto_create_topics);
     assert_int_equal(config.topic.timestamp_type, TOPIC_LOG_APPEND_TIME);
-    assert_says(": num.io.threads, "
-                "share.coordinator.state.topic.min.isr, security.inter.broker.protocol\n");
+    assert_says(": num.io.threads, share.coordinator.state.topic.min.isr\n");
     assert_ptr_equal(strchr(output, '\n'), strrchr(output, '\n'));
 }
 
@@ -170,9 +169,10 @@ static void unsafe_keys_stop_the_start(void **state)
 {
     const char *const cases[][2] = {
         {"zookeeper.connect=a:2181", "line 1: zookeeper.connect: Millrace keeps its metadata"},
-        {"authorizer.class.name=A", "no ACLs"},
-        {"listener.name.in.plain.sasl.jaas.config=x", "no TLS or SASL"},
-        {"security.inter.broker.protocol=SSL", "no TLS or SASL"},
+        {"authorizer.class.name=A", "cannot run Java classes"},
+        {"listeners=SASL_PLAINTEXT://a:1\nsasl.jaas.config=hunter2", "sasl.jaas.config"},
+        {"listeners=SSL://a:1\nssl.keystore.location=k\nssl.keystore.type=JKS", "PEM"},
+        {"security.inter.broker.protocol=SSL", "security.inter.broker.protocol"},
         {"controller.quorum.voters=1@a:1,2@b:1,3@c:1", "names 3 controllers"},
         {"controller.quorum.bootstrap.servers=a:1,b:1", "names 2 controllers"},
         {"node.id=2\ncontroller.quorum.voters=1@a:1", "names another node"},
@@ -182,7 +182,6 @@ static void unsafe_keys_stop_the_start(void **state)
         {"create.topic.policy.class.name=A", "would not be enforced"},
         {"durability=written\nlog.flush.interval.ms=10", "line 2: log.flush.interval.ms"},
         {"log.flush.interval.messages=1\ndurability=written", "use durability=sync"},
-        {"ssl.keystore.password=hunter2", "no TLS or SASL"},
     };
 
     (void)state;
@@ -199,7 +198,6 @@ static void harmless_keys_load(void **state)
         {"default.replication.factor=3\nmin.insync.replicas=2", "there is one broker"},
         {"port=9093", "use listeners"},
         {"cache.bytes=100000000000", "bytes of memory"},
-        {"authorizer.class.name=", "unused"},
         {"remote.log.storage.system.enable=false", "unused"},
         {"log.flush.interval.messages=1", "unused"},
     };

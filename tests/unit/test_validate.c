@@ -63,8 +63,6 @@ static void only_format_2_is_taken(void **state)
     assert_refused(BATCH_CORRUPT, "format is unknown");
     batch.items[BATCH_AT_MAGIC] = 1;
     assert_refused(BATCH_INVALID_RECORD, "format 2");
-    rules.legacy_request = true;
-    assert_refused(BATCH_UNSUPPORTED_FORMAT, "formats 0 and 1");
 }
 
 static void the_size_limit_is_inclusive(void **state)

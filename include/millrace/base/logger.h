@@ -24,5 +24,8 @@ void logger_write_limited(enum logger_level level, const char *format, ...) PRIN
 void logger_set_level(enum logger_level level);
 enum logger_level logger_level(void);
 
+/* Whether the log would show it unchanged: UTF-8 with no control character. */
+bool text_is_printable(struct slice text);
+
 /* Writes `text` as the log would show it, cut to fit and terminated. Returns the length. */
 size_t logger_escape(char *out, size_t capacity, struct slice text);

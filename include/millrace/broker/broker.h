@@ -22,10 +22,12 @@ struct broker_options {
     const struct config *config;
     struct folder *folders; /* one for each of log.dirs, open */
     struct store *store;
+    const struct guards *guards;
     const struct entrance *entrances; /* for the config's listeners, on the first shard's network */
     size_t entrance_count;
     struct loop *control;
     struct loop *store_loops[STORE_LOOP_COUNT];
+    struct loop *hasher;             /* of passwords; without SASL, it may be the control loop */
     const struct shard_loops *loops; /* one for each shard */
     struct service service;          /* each shard uses itself as the context */
 
@@ -46,6 +48,8 @@ struct broker;
  * then the error's code is EAGAIN if the store may yet answer, or EBUSY if the id may yet be free.
  */
 struct broker *broker_create(const struct broker_options *options, struct error *error);
+
+const struct node *broker_node(const struct broker *broker);
 
 /* Hands its partitions over, finishes what it has accepted, stores it, and stops every loop. */
 void broker_stop(struct broker *broker, struct loop *from);

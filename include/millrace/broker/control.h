@@ -21,6 +21,8 @@ struct topic_change {
     struct placement placement;
     int32_t partition; /* of a move or an election */
     int32_t broker_id; /* to decommission */
+
+    struct slice value; /* of a rule, whose key is the name; null removes it */
 };
 
 struct topic_changes {
@@ -40,6 +42,7 @@ enum proposal_kind {
     PROPOSE_PREFERRED_LEADERS,
     PROPOSE_UNCLEAN_LEADERS,
     PROPOSE_DECOMMISSION,
+    PROPOSE_RULES,
     PROPOSE_PRODUCER_ID,
 };
 

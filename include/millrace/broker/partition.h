@@ -58,12 +58,17 @@ struct partition {
     int64_t high_watermark;   /* consumers see the records below it */
     int64_t tombstone_offset; /* every replica has been compacted below it */
     int64_t version;          /* differs after every change that its watches were told of */
+    int64_t missed_offset;    /* the lowest deleted one that a consumer has lately asked for */
+    struct partition_counters counters;
 
     /* Private. */
     struct shard *shard;
     struct partition_state *state; /* NULL until the controller has placed it */
     bool is_listed_as_leader;      /* among the topic's throttled replicas */
     bool is_listed_as_follower;
+    char *protected_groups; /* NULL if there are none */
+    int64_t kept_offset;    /* for them */
+    int64_t opening_start_offset;
     struct following following;
     struct task review;
     bool waits_for_log;

@@ -4,7 +4,8 @@
 
 #include "millrace/config/config.h"
 #include "millrace/metadata/image.h"
-#include "millrace/protocol/wire.h"
+#include "millrace/protocol/api.h"
+#include "millrace/security/guards.h"
 #include "millrace/shard/loop.h"
 #include "millrace/storage/log.h"
 
@@ -19,6 +20,28 @@ struct node {
     const struct folder *folders;
     struct shard **shards;
     struct control *control;
+    const struct guards *guards;
+    struct loop *hasher; /* of passwords */
+};
+
+enum { COUNTED_ERRORS = KAFKA_SHARE_SESSION_LIMIT_REACHED + 1 };
+
+/* Both count from the start. */
+struct shard_counters {
+    struct durations request_times[API_COUNT]; /* in the order of kafka_apis */
+    int64_t produce_errors[COUNTED_ERRORS];
+    int64_t throttled_ns[QUOTA_KINDS];
+    int64_t logins;
+    int64_t failed_logins;
+    int64_t denials;
+    int64_t expired_records;
+    int64_t accounts;
+};
+
+struct partition_counters {
+    int64_t produced_bytes;
+    int64_t produced_records;
+    int64_t fetched_bytes; /* by consumers */
 };
 
 /* Other threads may read `loop`, and nothing else. */
@@ -34,7 +57,11 @@ struct shard { // NOLINT(clang-analyzer-optin.performance.Padding): `loop` has a
     struct shard_call **calls_by_shard;
     int64_t session_partitions; /* in its connections' fetch sessions */
 
+    int64_t hashing_count; /* passwords that it has given the hasher */
+    int64_t census_count;  /* under way for its clients */
+
     struct storage *storage;
+    struct shard_counters counters;
 
     /* For this module alone. */
     struct broker *broker;
@@ -56,6 +83,12 @@ struct shard { // NOLINT(clang-analyzer-optin.performance.Padding): `loop` has a
     int64_t peer_count;
     TAILQ_HEAD(, coordinator) coordinators;
     int64_t group_bytes;
+    struct account *accounts;
+    TAILQ_HEAD(, account) idle_accounts;
+    int64_t idle_account_count;
+    struct reader *readers;
+    struct roll_call *roll_call; /* the first shard's */
+    struct task budget_pressed;
     struct timer quiescing;
     struct task *quiesced; /* once this is set, no partition takes a role */
 };

@@ -8,6 +8,7 @@
 #include "millrace/base/error.h"
 #include "millrace/config/dpdk_config.h"
 #include "millrace/config/overrides.h"
+#include "millrace/config/security_config.h"
 #include "millrace/config/topic_config.h"
 
 enum { CONFIG_MAX_SHARDS = 1024, CONFIG_MAX_LISTENERS = 32, CONFIG_MAX_LOG_DIRS = 256 };
@@ -19,6 +20,18 @@ struct listener_config {
     int port;                    /* 0: any free port */
     const char *advertised_host; /* never empty */
     int advertised_port;         /* 0: the port that was bound */
+    struct listener_security security;
+};
+
+struct host_limit {
+    const char *host;
+    int64_t max_connections;
+};
+
+struct metrics_config {
+    const char *host; /* NULL: no listener */
+    int port;
+    bool is_default;
 };
 
 /* Text that was not given is NULL. */
@@ -40,6 +53,7 @@ struct config {
 
     struct etcd_config etcd;
     size_t peer_listener; /* the one that other brokers use */
+    struct client_config peer_client;
     int64_t session_timeout_ms;
     int64_t shutdown_timeout_ms;
     bool auto_leader_rebalance;
@@ -60,7 +74,16 @@ struct config {
     const char *metadata_log_dir;   /* the first log folder, unless set */
     int64_t log_dir_min_free_bytes; /* -1: storage works it out from the filesystem's size */
 
+    int64_t disk_budget_bytes; /* the file's; -1: none */
+
     struct dpdk_config dpdk;
+    struct metrics_config metrics;
+
+    struct authorizer_config authorizer;
+    int64_t login_timeout_ms;
+    int64_t login_frame_bytes;
+    int64_t login_lifetime_ms; /* 0: no limit */
+    int64_t failed_login_delay_ms;
 
     int64_t shard_count;
     int *shard_cpus;     /* the CPU of each shard */
@@ -103,6 +126,9 @@ struct config {
     int64_t queued_max_reply_bytes;
     int64_t message_max_decompressed_bytes;
     int64_t max_connections;
+    int64_t max_connections_per_host;
+    struct host_limit *host_limits;
+    size_t host_limit_count;
     int64_t max_partitions;
     int64_t max_producer_states;
 

@@ -13,6 +13,8 @@ struct live_settings {
     struct overrides cluster;
     struct topic_config topic; /* what a topic gets unless it says otherwise */
     int64_t max_connections;
+    int64_t max_connections_per_host;
+    int64_t disk_budget_bytes;    /* -1: none */
     int64_t leader_throttle_rate; /* bytes a second; INT64_MAX is no limit */
     int64_t follower_throttle_rate;
 };
@@ -27,6 +29,9 @@ MUST_CHECK bool topic_config_apply(struct topic_config *topic, struct overrides 
 
 /* Whether a topic's list of throttled replicas, such as "0:1,1:2" or "*", names this one. */
 bool replica_list_has(struct slice list, int32_t partition, int32_t broker_id);
+
+/* Takes the next item, trimmed, off a list with commas. False when none is left. */
+MUST_CHECK bool list_take_item(struct slice *list, struct slice *item);
 
 /* The layers, strongest first. The values are Kafka's ConfigSource. */
 enum setting_layer {
@@ -94,6 +99,7 @@ struct setting_report {
     size_t source_count;
     enum setting_kind kind;
     bool read_only;
+    bool is_secret;  /* and so has no value */
     const char *doc; /* may be NULL */
 };
 

@@ -11,6 +11,8 @@ enum cleanup_policy {
     CLEANUP_COMPACT = 1 << 1
 }; /* either, both or none */
 
+enum budget_policy { BUDGET_REFUSE, BUDGET_DELETE_OLDEST };
+
 /* A time or a size may be as large as INT64_MAX, so compare differences rather than sums. */
 struct topic_config {
     int64_t segment_bytes;
@@ -33,4 +35,5 @@ struct topic_config {
     bool unclean_election;
     enum topic_timestamp_type timestamp_type;
     enum durability durability;
+    enum budget_policy budget_policy;
 };

@@ -82,6 +82,11 @@ group_service group_describe;       /* out: one group of the response */
 group_service group_list;           /* a set of states, and a list of struct group_listing */
 group_service group_delete;
 
+size_t group_member_count(const struct group *group);
+/* Calls `visit` with each committed offset. */
+void group_visit_offsets(const struct group *group,
+                         void (*visit)(const struct offset_record *, void *), void *argument);
+
 /* The set of states that a filter names. An empty filter names all. */
 unsigned group_states_named(struct wire_string_array names);
 

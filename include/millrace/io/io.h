@@ -16,6 +16,7 @@ struct io {
 
     int64_t (*monotonic_ns)(struct io *io);
     int64_t (*wall_ms)(struct io *io);
+    int64_t (*cpu_ns)(struct io *io); /* that the calling thread has used */
     void (*random)(struct io *io, void *bytes, size_t size);
 
     /*

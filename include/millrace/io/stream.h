@@ -59,6 +59,7 @@ struct stream {
     void (*close)(struct stream *stream);
 
     bool sends_only_buffers; /* and no part of a file */
+    const char *problem;     /* why it has failed, where an errno value cannot say */
 };
 
 /* The outcome of an accept or a connect: a stream for the callee to close, or NULL and a failure.
@@ -83,6 +84,13 @@ struct listener {
     bool is_one_of_many;
 };
 
+struct network_counter {
+    const char *name; /* static */
+    int64_t value;
+};
+
+typedef VECTOR(struct network_counter) network_counters;
+
 struct network {
     /* A buffer size of -1 leaves it to the transport. Returns NULL on failure. */
     struct listener *(*listen)(struct network *network, union address address,
@@ -92,4 +100,6 @@ struct network {
     void (*connect)(struct network *network, union address address, struct stream_open *open);
     /* Takes over an idle stream from another thread's network. */
     void (*adopt)(struct network *network, struct stream *stream);
+    /* Optional. Adds what the kernel's tools cannot show. */
+    void (*count)(struct network *network, network_counters *counters);
 };

@@ -18,14 +18,13 @@ struct caller {
     struct error failure;
 };
 
-void caller_init(struct caller *caller, struct loop *loop, int64_t timeout_ms,
-                 const atomic_bool *interrupted);
+void caller_init(struct caller *caller, struct link_group links, const atomic_bool *interrupted);
 void caller_free(struct caller *caller);
 
 /* Takes one turn of the loop, ending by the deadline. Fails if interrupted. */
 MUST_CHECK bool caller_wait(struct caller *caller, int64_t deadline_ns, struct error *error);
 
-MUST_CHECK bool caller_ask(struct caller *caller, union address address, enum api_key key,
+MUST_CHECK bool caller_ask(struct caller *caller, const struct remote *remote, enum api_key key,
                            const void *request, void *response, struct error *error);
 
 /* True for KAFKA_NONE. Otherwise describes the code, and notes whether to retry. */

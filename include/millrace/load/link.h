@@ -4,13 +4,15 @@
  */
 #pragma once
 
+#include "millrace/net/dial.h"
 #include "millrace/protocol/api.h"
-#include "millrace/shard/loop.h"
 
 /* What the links of one loop share. */
 struct link_group {
     struct loop *loop;
     int64_t timeout_ms;
+    const struct passport *passport;
+    const char *client_id;
     size_t open_count; /* closed links count until their I/O has ended */
     struct wire_writer scratch;
 };
@@ -28,7 +30,8 @@ struct link_owner {
     void (*failed)(struct link_owner *owner, const struct error *error);
 };
 
-struct link *link_open(struct link_group *group, union address address, struct link_owner *owner);
+struct link *link_open(struct link_group *group, const struct remote *remote,
+                       struct link_owner *owner);
 
 /* For the sources of `records` fields, see outbox.h. A failed link drops requests. */
 void link_request(struct link *link, enum api_key key, const void *request, bool expects_reply);

@@ -8,8 +8,8 @@
 #pragma once
 
 #include "millrace/load/histogram.h"
+#include "millrace/net/dial.h"
 #include "millrace/record/batch.h"
-#include "millrace/shard/loop.h"
 
 /* Producers times partitions. Each pair takes 48 bytes. */
 enum { LOAD_MAX_LANES = 1 << 24 };
@@ -24,8 +24,10 @@ struct load_setting {
 
 struct load_plan {
     enum load_mode mode;
-    const union address *bootstrap; /* the first that answers is used */
+    const struct remote *bootstrap; /* the first that answers is used */
     size_t bootstrap_count;
+    const struct passport *passport;
+    const char *client_id;
     int64_t timeout_ms; /* for any one thing that a broker should do */
 
     const char *topic; /* NULL: a new one, which load_remove_topic deletes */

@@ -10,6 +10,7 @@
 
 struct catalog_entry {
     struct store_entry stored; /* a removed one stays until the next image is made */
+    struct rule *rule;         /* what the latest image has of it, if it is one */
     bool changed;
     bool listed;
     UT_hash_handle hh;
@@ -59,6 +60,7 @@ struct image_change {
     const struct image *old;
     topic_vector topics;  /* new or revised; they may be changed until a shard has seen them */
     topic_vector deleted; /* the old image's */
+    VECTOR(struct rule *) dropped_rules;
 };
 
 /*

@@ -15,6 +15,7 @@
 #define TOPICS_PREFIX "topics/"
 #define DELETED_PREFIX "deleted-topics/"
 #define PARTITIONS_PREFIX "partitions/"
+#define RULES_PREFIX "rules/"
 
 enum { METADATA_FORMAT = 2 };
 
@@ -24,6 +25,8 @@ struct key {
 
 struct key key_format(const char *format, ...) PRINTF_LIKE(1);
 struct key key_of_partition(struct uuid topic_id, int32_t partition);
+/* Rules that replace each other have the same key. It shows nothing of their names. */
+struct key key_of_rule(const struct rule *rule);
 MUST_CHECK bool key_parse_partition(const char *key, struct uuid *topic_id, int32_t *partition);
 
 static inline bool key_has_prefix(const char *key, const char *prefix)
@@ -65,6 +68,7 @@ struct slice encode_topic(struct arena *arena, const struct topic_definition *to
 struct slice encode_tombstone(struct arena *arena, const struct tombstone *tombstone);
 struct slice encode_partition(struct arena *arena, const struct partition_state *state);
 struct slice encode_producer_ids(struct arena *arena, int64_t next);
+struct slice encode_rule(struct arena *arena, const struct rule *rule);
 /* `layer` is "cluster" or "broker". */
 struct slice encode_settings(struct arena *arena, const char *layer, struct overrides overrides);
 
@@ -79,5 +83,6 @@ MUST_CHECK bool decode_tombstone(struct slice value, struct arena *arena,
                                  struct tombstone *tombstone);
 MUST_CHECK bool decode_partition(struct slice value, struct partition_draft *draft);
 MUST_CHECK bool decode_producer_ids(struct slice value, int64_t *next);
+MUST_CHECK bool decode_rule(struct slice value, struct arena *arena, struct rule *rule);
 MUST_CHECK bool decode_settings(struct slice value, const char *layer, struct arena *arena,
                                 struct overrides *overrides);

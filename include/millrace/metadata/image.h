@@ -7,6 +7,7 @@
 #include "millrace/base/vector.h"
 #include "millrace/config/live.h"
 #include "millrace/metadata/partition_state.h"
+#include "millrace/security/rules.h"
 
 #define OFFSETS_TOPIC "__consumer_offsets"
 
@@ -54,10 +55,12 @@ struct topic {
 
 typedef VECTOR(struct topic *) topic_vector;
 
-/* It owns neither the topics, the settings nor the roster, which successive images share. */
+/* It owns none of the topics, the settings, the roster and the rules, which successive images
+ * share. */
 struct image {
     const struct live_settings *settings;
     const struct roster *roster;
+    const struct rules *rules;
     size_t topic_count;
     const struct topic **by_name;
     const struct topic **by_id;

@@ -11,6 +11,11 @@ struct entrance {
     size_t server; /* on whose loop it listens */
 };
 
+struct connection_limits {
+    int64_t in_all;
+    int64_t per_host;
+};
+
 struct acceptor_options {
     struct loop *loop;
     size_t server; /* the loop's own, whose entrances it takes */
@@ -19,7 +24,8 @@ struct acceptor_options {
     size_t entrance_count;
     struct server **servers;
     size_t server_count;
-    int64_t max_connections;
+    struct hosts *hosts;
+    struct connection_limits limits;
 };
 
 struct acceptor;
@@ -27,5 +33,6 @@ struct acceptor;
 /* Accepting begins with the loop's next turn. Once it has stopped, release it with free(). */
 struct acceptor *acceptor_create(const struct acceptor_options *options);
 /* Connections that are open already stay. */
-void acceptor_set_limit(struct acceptor *acceptor, int64_t max_connections);
+void acceptor_set_limits(struct acceptor *acceptor, struct connection_limits limits);
+int64_t acceptor_refusals(const struct acceptor *acceptor);
 void acceptor_stop(struct acceptor *acceptor, struct task *stopped);

@@ -1,15 +1,14 @@
 /* A connection that this process makes to a broker: frames out, and one frame back for each. */
 #pragma once
 
-#include "millrace/base/slice.h"
-#include "millrace/net/address.h"
-#include "millrace/shard/loop.h"
+#include "millrace/net/dial.h"
 
 struct peer;
 
 struct peer_options {
     struct loop *loop;
     struct loop *resolver; /* one that may block */
+    const struct passport *passport;
     const char *host;
     int port;
     int64_t max_frame_bytes;

@@ -7,7 +7,8 @@
  */
 #pragma once
 
-#include "millrace/net/address.h"
+#include "millrace/net/hosts.h"
+#include "millrace/security/guards.h"
 #include "millrace/shard/loop.h"
 
 struct connection;
@@ -56,6 +57,20 @@ struct server_options {
     int64_t reply_budget_bytes;
     int64_t transfer_timeout_ms;
     int64_t idle_timeout_ms; /* negative: none */
+
+    struct hosts *hosts;
+    const struct guard *guards; /* one for each listener */
+    /* Until it has logged in, a connection gets one small request at a time, and not for long. */
+    int64_t login_frame_bytes;
+    int64_t login_timeout_ms;
+};
+
+struct server_counters {
+    int64_t accepted;
+    int64_t evicted; /* for being too slow, in logging in or later */
+    int64_t tls_failures;
+    int64_t request_bytes; /* held now */
+    int64_t reply_bytes;
 };
 
 struct server *server_create(const struct server_options *options);
@@ -64,13 +79,17 @@ struct server *server_create(const struct server_options *options);
 void server_stop(struct server *server, struct task *stopped);
 void server_destroy(struct server *server);
 
+struct server_counters server_counters(const struct server *server);
+
 /* Any loop may call these two. `listener` is the number that exchange_listener will give. */
 int64_t server_connection_count(const struct server *server);
 void server_hand_over(struct server *server, struct loop *from, struct stream *stream,
                       size_t listener);
 
 size_t exchange_listener(const struct exchange *exchange);
-struct address_text exchange_peer(const struct exchange *exchange);
+const union address *exchange_peer(const struct exchange *exchange);
+/* NULL without TLS. */
+const SSL *exchange_tls_session(const struct exchange *exchange);
 bool exchange_sends_only_buffers(const struct exchange *exchange);
 
 /* Where the service may keep something from one of the connection's requests to the next. */
@@ -82,6 +101,14 @@ void **exchange_attachment(const struct exchange *exchange);
  * it sends behind another hurries that one.
  */
 void exchange_trust(struct exchange *exchange);
+
+/* The connection has logged in. */
+void exchange_admit(struct exchange *exchange);
+/* Reads nothing more from the connection for a while, so that its client waits, and not memory.
+ * Returns by how much that lengthens its pause. */
+int64_t exchange_pause_input(struct exchange *exchange, int64_t time_ns);
+/* The connection closes once this one's reply is sent. */
+void exchange_make_last(struct exchange *exchange);
 
 /* The client has gone, or the server is stopping. */
 bool exchange_input_has_ended(const struct exchange *exchange);

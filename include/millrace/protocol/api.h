@@ -60,6 +60,10 @@ MUST_CHECK bool request_encode(struct wire_writer *writer, const struct request_
 MUST_CHECK bool response_encode(struct wire_writer *writer, const struct kafka_api *api,
                                 int16_t version, int32_t correlation_id, const void *response);
 
+/* APIs from this key on are Millrace's own. ApiVersions lists them only for its own tools. */
+enum { FIRST_OWN_API = 10000 };
+#define OWN_CLIENT_ID "millrace"
+
 /* As a replica id: any replica is to answer, whether or not it leads. */
 enum { ANY_REPLICA = -2 };
 /* As a timestamp in ListOffsets. */

@@ -12,7 +12,6 @@ struct batch_rules {
     bool log_append_time;            /* stamp the batch with now_ms, and ignore the two limits */
     bool keys_required;              /* the topic is compacted */
     bool zstd_allowed;               /* Produce 7 and later */
-    bool legacy_request;             /* Produce 0 to 2, where formats 0 and 1 are no mistake */
 };
 
 enum batch_verdict {
@@ -22,7 +21,6 @@ enum batch_verdict {
     BATCH_TOO_LARGE,               /* MESSAGE_TOO_LARGE */
     BATCH_INVALID_TIMESTAMP,       /* INVALID_TIMESTAMP */
     BATCH_UNSUPPORTED_COMPRESSION, /* UNSUPPORTED_COMPRESSION_TYPE */
-    BATCH_UNSUPPORTED_FORMAT,      /* UNSUPPORTED_FOR_MESSAGE_FORMAT */
 };
 
 struct batch_validation {

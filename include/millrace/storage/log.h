@@ -71,6 +71,10 @@ int32_t log_epoch_at(const struct log *log, int64_t offset);
 /* The latest epoch in the log that is no later than the one given, and where it ends. */
 struct epoch_end log_epoch_end(const struct log *log, int32_t epoch);
 
+/* About when a record was appended, by this broker's clock, or -1 if there is none from there on.
+ */
+int64_t log_append_ms_at(const struct log *log, int64_t offset);
+
 struct log_usage {
     size_t folder; /* an index into log.dirs */
     int64_t size_bytes;
@@ -81,7 +85,13 @@ struct log_usage log_usage(const struct log *log);
 /* True when its folder has failed, or start-up found it damaged. */
 bool log_is_offline(const struct log *log);
 
-enum log_room { LOG_ROOM_NOW, LOG_ROOM_LATER, LOG_ROOM_DISK_FULL, LOG_ROOM_OFFLINE };
+enum log_room {
+    LOG_ROOM_NOW,
+    LOG_ROOM_LATER,
+    LOG_ROOM_DISK_FULL,
+    LOG_ROOM_OVER_BUDGET,
+    LOG_ROOM_OFFLINE
+};
 
 /* Whether an append may be made. Ask before each. */
 enum log_room log_room(struct log *log);

@@ -3,10 +3,11 @@
 
 #include "millrace/storage/log.h"
 
-/* What the other replicas allow. A log opens with no bounds. */
+/* What the other replicas and the readers allow. A log opens with no bounds. */
 struct log_bounds {
     int64_t high_watermark;   /* consumers, retention and compaction stay below it */
     int64_t tombstone_offset; /* tombstones from here on are kept */
+    int64_t kept_offset;      /* retention keeps the records from here on, for their readers */
     bool has_peers;
 };
 

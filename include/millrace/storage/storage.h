@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "millrace/base/durations.h"
 #include "millrace/shard/loop.h"
 #include "millrace/storage/recovery.h"
 
@@ -37,6 +38,9 @@ struct storage_options {
 
     /* Deferred whenever a log that answered LOG_ROOM_LATER is worth asking again. */
     struct task *room_changed;
+    struct disk_budget *budget;
+    /* Deferred while that is pressed. */
+    struct task *budget_pressed;
     /* Deferred when a folder goes offline. */
     struct task *folder_failed;
 };
@@ -49,6 +53,13 @@ struct storage *storage_create(const struct storage_options *options,
 
 /* As last measured, about a second ago. `folder` is an index into log.dirs. */
 struct disk_space storage_folder_space(const struct storage *storage, size_t folder);
+
+struct storage_counters {
+    struct durations commit_times; /* of the journal's frames, written and flushed */
+    int64_t cache_bytes;
+};
+
+struct storage_counters storage_counters(const struct storage *storage);
 
 /* Once appends have ceased: moves everything into the segments, and then defers `stopped`. */
 void storage_stop(struct storage *storage, struct task *stopped);

@@ -9,7 +9,8 @@ enum { BROKER_RESOURCE = 4, SET_SETTING = 0, DELETE_SETTING = 1 };
 static bool set_throttle(struct survey *survey, const struct cluster_options *options, bool on,
                          struct error *error)
 {
-    struct slice rate = arena_format(&survey->caller.arena, "%" PRId64, options->throttle.value);
+    struct slice rate =
+        arena_format(&survey->session->caller.arena, "%" PRId64, options->throttle.value);
     int8_t operation = on ? SET_SETTING : DELETE_SETTING;
     struct incremental_alter_configs_request_config rates[] = {
         {slice_of_text("leader.replication.throttled.rate"), operation, rate},
@@ -21,12 +22,13 @@ static bool set_throttle(struct survey *survey, const struct cluster_options *op
 
     if (!options->throttle.given)
         return true;
-    if (!survey_ask(survey, API_INCREMENTAL_ALTER_CONFIGS,
-                    &(struct incremental_alter_configs_request){{&every_broker, 1}}, &response,
-                    error))
+    if (!session_ask(survey->session, API_INCREMENTAL_ALTER_CONFIGS,
+                     &(struct incremental_alter_configs_request){{&every_broker, 1}}, &response,
+                     error))
         return false;
     VECTOR_EACH(result, &response.responses)
-        if (!caller_accept(&survey->caller, result->error_code, result->error_message, error))
+        if (!caller_accept(&survey->session->caller, result->error_code, result->error_message,
+                           error))
             return error_wrap(error, "cannot %s the throttle", on ? "set" : "lift");
     return true;
 }
@@ -46,12 +48,12 @@ static bool count_unfinished(struct survey *survey, int32_t leaving, size_t *cou
                 *count += ids_contain(&partition->replica_nodes, leaving);
         return true;
     }
-    if (!survey_ask(survey, API_LIST_PARTITION_REASSIGNMENTS,
-                    &(struct list_partition_reassignments_request){WAIT_MS}, &moves, error))
+    if (!session_ask(survey->session, API_LIST_PARTITION_REASSIGNMENTS,
+                     &(struct list_partition_reassignments_request){WAIT_MS}, &moves, error))
         return false;
     VECTOR_EACH(topic, &moves.topics)
         *count += topic->partitions.count;
-    return caller_accept(&survey->caller, moves.error_code, moves.error_message, error);
+    return caller_accept(&survey->session->caller, moves.error_code, moves.error_message, error);
 }
 
 /* The last survey is taken after the moves have ended. */
@@ -76,7 +78,7 @@ static bool await_moves(struct survey *survey, int32_t leaving, struct error *er
 /* A request that would put every partition where it is now. */
 static struct alter_partition_reassignments_request copy_replicas(struct survey *survey)
 {
-    struct arena *arena = &survey->caller.arena;
+    struct arena *arena = &survey->session->caller.arena;
     const struct metadata_response_topic_array *topics = &survey->metadata.topics;
     struct alter_partition_reassignments_request request = {
         WAIT_MS, alter_partition_reassignments_request_topic_array_create(arena, topics->count)};
@@ -154,27 +156,29 @@ static bool start_moves(struct survey *survey, bool as_json, struct error *error
     struct alter_partition_reassignments_request request = plan_moves(survey, as_json);
     struct alter_partition_reassignments_response response;
 
-    if (!survey_ask(survey, API_ALTER_PARTITION_REASSIGNMENTS, &request, &response, error))
+    if (!session_ask(survey->session, API_ALTER_PARTITION_REASSIGNMENTS, &request, &response,
+                     error))
         return false;
     VECTOR_EACH(topic, &response.responses)
         VECTOR_EACH(result, &topic->partitions)
             report_refusal(topic->name, result->partition_index, result->error_code,
                            result->error_message);
-    return caller_accept(&survey->caller, response.error_code, response.error_message, error);
+    return caller_accept(&survey->session->caller, response.error_code, response.error_message,
+                         error);
 }
 
 static bool elect_preferred(struct survey *survey, struct error *error)
 {
     struct elect_leaders_response response;
 
-    if (!survey_ask(survey, API_ELECT_LEADERS,
-                    &(struct elect_leaders_request){.timeout_ms = WAIT_MS}, &response, error))
+    if (!session_ask(survey->session, API_ELECT_LEADERS,
+                     &(struct elect_leaders_request){.timeout_ms = WAIT_MS}, &response, error))
         return false;
     VECTOR_EACH(topic, &response.replica_election_results)
         VECTOR_EACH(result, &topic->partition_result)
             report_refusal(topic->topic, result->partition_id, result->error_code,
                            result->error_message);
-    return caller_accept(&survey->caller, response.error_code, (struct slice){0}, error);
+    return caller_accept(&survey->session->caller, response.error_code, (struct slice){0}, error);
 }
 
 /* A partition that is moving lists its old replicas and its new, so no plan is made from that. */
@@ -204,9 +208,10 @@ bool cluster_decommission(struct survey *survey, const struct cluster_options *o
     struct error ignored;
 
     if (!set_throttle(survey, options, true, error) ||
-        !survey_ask(survey, API_UNREGISTER_BROKER, &request, &response, error))
+        !session_ask(survey->session, API_UNREGISTER_BROKER, &request, &response, error))
         return false;
-    if (!caller_accept(&survey->caller, response.error_code, response.error_message, error)) {
+    if (!caller_accept(&survey->session->caller, response.error_code, response.error_message,
+                       error)) {
         (void)!set_throttle(survey, options, false, &ignored);
         return error_wrap(error, "cannot decommission broker %d", request.broker_id);
     }

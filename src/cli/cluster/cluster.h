@@ -1,9 +1,7 @@
-/* `millrace cluster`. It needs requests that librdkafka lacks, so it makes them itself. */
+/* `millrace cluster`. */
 #pragma once
 
-#include "millrace/load/caller.h"
-#include "millrace/net/address.h"
-#include "tools/tool.h"
+#include "direct/session.h"
 
 struct cluster_options {
     struct common_options common;
@@ -14,16 +12,11 @@ struct cluster_options {
 
 /* A cluster, as one of its brokers last described it. */
 struct survey {
-    struct caller caller;
-    address_vector servers;
-    union address source;              /* the broker that answered, which takes changes too */
+    struct session *session;
     struct metadata_response metadata; /* lasts until the next survey_take */
 };
 
 MUST_CHECK bool survey_take(struct survey *survey, struct error *error);
-/* Asks the source. */
-MUST_CHECK bool survey_ask(struct survey *survey, enum api_key key, const void *request,
-                           void *response, struct error *error);
 /* The broker's place in the metadata, or -1 if it is not up. */
 int survey_find_broker(const struct survey *survey, int32_t id);
 /* Zeroes, one for each broker that is up. They last as the metadata does. */

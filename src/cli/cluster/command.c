@@ -1,8 +1,5 @@
 #include "cluster.h"
 #include "commands.h"
-#include "millrace/uring/uring.h"
-
-#include <errno.h>
 
 static const char help[] =
     "Usage: millrace cluster [OPTION]...\n"
@@ -20,9 +17,7 @@ static const char help[] =
     "Both wait for their moves. After Ctrl-C the moves go on; run the command again to wait\n"
     "for them, and to lift the throttle.\n"
     "\n"
-    "Connection and output:\n"
-    "  -b, --bootstrap-server LIST   HOST:PORT, or several with commas (localhost:9092)\n"
-    "  --json                        print JSON\n"
+    "Connection and output:\n" TOOL_CLIENT_HELP "  --json                        print JSON\n"
     "\n"
     "Examples:\n"
     "  millrace cluster --topic logs\n"
@@ -30,8 +25,6 @@ static const char help[] =
     "  millrace cluster --decommission 3\n";
 
 #define AT(field) offsetof(struct cluster_options, field)
-
-enum { TIMEOUT_MS = 15000 }; /* longer than a broker waits for etcd, so that its reason arrives */
 
 static const struct tool_option table[] = {
     {"json", OPTION_FLAG, AT(common.json)},
@@ -48,8 +41,6 @@ static bool check(struct common_options *common, struct error *error)
     const struct cluster_options *options = (struct cluster_options *)common;
     int changes = options->rebalance + options->decommission.given;
 
-    if (common->client_file != NULL || common->client_properties.count > 0)
-        return error_set(error, "this command takes no client properties");
     if (changes > 1)
         return error_set(error, "give --rebalance or --decommission, not both");
     if (changes > 0 && (options->partitions || options->topic != NULL))
@@ -61,38 +52,21 @@ static bool check(struct common_options *common, struct error *error)
            error_set(error, "--throttle needs --rebalance or --decommission");
 }
 
-static bool act(struct survey *survey, const struct cluster_options *options, struct error *error)
+static bool act(struct session *session, const struct common_options *common, struct error *error)
 {
-    if (!address_resolve_list(options->common.servers ?: "localhost", &survey->servers, error) ||
-        !survey_take(survey, error))
+    const struct cluster_options *options = (const struct cluster_options *)common;
+    struct survey survey = {session};
+
+    if (!survey_take(&survey, error))
         return false;
     if (options->decommission.given)
-        return cluster_decommission(survey, options, error);
-    return (options->rebalance ? cluster_rebalance : survey_print)(survey, options, error);
+        return cluster_decommission(&survey, options, error);
+    return (options->rebalance ? cluster_rebalance : survey_print)(&survey, options, error);
 }
 
 static bool run(struct common_options *common, struct error *error)
 {
-    struct uring_options ring = {.name = "cluster", .is_shard = true};
-    struct survey survey = {0};
-
-    if (sched_getaffinity(0, sizeof(ring.cpus), &ring.cpus) < 0)
-        return error_system(error, errno, "cannot tell which CPUs may be used");
-    ring.worker_cpus = ring.cpus;
-
-    struct uring_thread *thread = uring_thread_create(&ring, error);
-
-    if (thread == NULL)
-        return false;
-    uring_thread_enter(thread);
-    caller_init(&survey.caller, uring_thread_loop(thread), TIMEOUT_MS, NULL);
-
-    bool ok = act(&survey, (struct cluster_options *)common, error);
-
-    caller_free(&survey.caller);
-    VECTOR_FREE(&survey.servers);
-    uring_thread_destroy(thread);
-    return ok;
+    return session_run(common, act, error);
 }
 
 int command_cluster(int argc, char **argv)

@@ -10,20 +10,20 @@ struct report {
 
 static const char *id_key(const struct report *report, int32_t id)
 {
-    return (const char *)arena_format(&report->survey->caller.arena, "%d", id).data;
+    return (const char *)arena_format(&report->survey->session->caller.arena, "%d", id).data;
 }
 
 static const char *end_key(const struct report *report, struct slice topic, int32_t partition,
                            int32_t id)
 {
-    return (const char *)arena_format(&report->survey->caller.arena, "%.*s %d %d", (int)topic.size,
-                                      topic.data, partition, id)
+    return (const char *)arena_format(&report->survey->session->caller.arena, "%.*s %d %d",
+                                      (int)topic.size, topic.data, partition, id)
         .data;
 }
 
 static json_t *text_of(const struct report *report, struct slice text)
 {
-    return output_name((const char *)arena_copy(&report->survey->caller.arena, text).data);
+    return output_name((const char *)arena_copy(&report->survey->session->caller.arena, text).data);
 }
 
 /* A broker that is down is known only by its replicas. */
@@ -47,7 +47,7 @@ static void add_to(json_t *row, const char *key, int64_t amount)
 
 static struct list_offsets_request request_ends(struct survey *survey, int32_t id)
 {
-    struct arena *arena = &survey->caller.arena;
+    struct arena *arena = &survey->session->caller.arena;
     struct list_offsets_request request = {
         ANY_REPLICA,
         .topics = list_offsets_request_topic_array_create(arena, survey->metadata.topics.count)};
@@ -74,14 +74,14 @@ static struct list_offsets_request request_ends(struct survey *survey, int32_t i
 static bool find_ends(const struct report *report, const struct metadata_response_broker *broker,
                       struct error *error)
 {
-    struct caller *caller = &report->survey->caller;
+    struct caller *caller = &report->survey->session->caller;
     struct list_offsets_request request = request_ends(report->survey, broker->node_id);
     struct list_offsets_response response;
-    union address address;
+    struct remote remote;
 
-    if (!address_resolve((const char *)arena_copy(&caller->arena, broker->host).data, broker->port,
-                         &address, error) ||
-        !caller_ask(caller, address, API_LIST_OFFSETS, &request, &response, error))
+    if (!remote_resolve((const char *)arena_copy(&caller->arena, broker->host).data, broker->port,
+                        &remote, error) ||
+        !caller_ask(caller, &remote, API_LIST_OFFSETS, &request, &response, error))
         return false;
     VECTOR_EACH(topic, &response.topics)
         VECTOR_EACH(answer, &topic->partitions)
@@ -96,7 +96,7 @@ static bool find_ends(const struct report *report, const struct metadata_respons
 static void visit_broker(const struct report *report, const struct metadata_response_broker *broker)
 {
     json_t *row = broker_row(report, broker->node_id);
-    struct slice address = arena_format(&report->survey->caller.arena, "%.*s:%d",
+    struct slice address = arena_format(&report->survey->session->caller.arena, "%.*s:%d",
                                         (int)broker->host.size, broker->host.data, broker->port);
     struct error error;
     bool answered = find_ends(report, broker, &error);

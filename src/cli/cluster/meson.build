@@ -1,4 +1,4 @@
-cluster_needs = [load_dep, tools_dep, uring_dep]
+cluster_needs = [direct_dep]
 cluster_dep = declare_dependency(
   dependencies: cluster_needs,
   link_with: static_library(

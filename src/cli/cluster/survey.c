@@ -10,29 +10,16 @@ static int compare_brokers(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
-bool survey_ask(struct survey *survey, enum api_key key, const void *request, void *response,
-                struct error *error)
-{
-    return caller_ask(&survey->caller, survey->source, key, request, response, error);
-}
-
 bool survey_take(struct survey *survey, struct error *error)
 {
     struct metadata_request every_topic = {0};
     struct metadata_response_broker_array *brokers = &survey->metadata.brokers;
 
-    arena_free(&survey->caller.arena);
-    VECTOR_EACH(server, &survey->servers) {
-        survey->source = *server;
-        if (!survey_ask(survey, API_METADATA, &every_topic, &survey->metadata, error))
-            continue;
-        qsort(brokers->items, brokers->count, sizeof(*brokers->items), compare_brokers);
-        /* The next survey is not to wait again for one that is down. */
-        *server = survey->servers.items[0];
-        survey->servers.items[0] = survey->source;
-        return true;
-    }
-    return error_wrap(error, "cannot reach a broker");
+    arena_free(&survey->session->caller.arena);
+    if (!session_describe(survey->session, &every_topic, &survey->metadata, error))
+        return false;
+    qsort(brokers->items, brokers->count, sizeof(*brokers->items), compare_brokers);
+    return true;
 }
 
 int survey_find_broker(const struct survey *survey, int32_t id)
@@ -47,7 +34,7 @@ int survey_find_broker(const struct survey *survey, int32_t id)
 
 int64_t *survey_counters(struct survey *survey)
 {
-    return ARENA_NEW(&survey->caller.arena, int64_t, survey->metadata.brokers.count);
+    return ARENA_NEW(&survey->session->caller.arena, int64_t, survey->metadata.brokers.count);
 }
 
 bool ids_contain(const struct wire_int32_array *ids, int32_t id)

@@ -55,14 +55,14 @@ static const struct tool_option table[] = {
     {"delete-config", OPTION_LIST, AT(deleted), ALTER},
     {"bootstrap-controller", OPTION_UNSERVED, .text = "give a broker with --bootstrap-server"},
     {"broker-logger", OPTION_UNSERVED, .text = other_entity},
-    {"client", OPTION_UNSERVED, .text = other_entity},
-    {"client-defaults", OPTION_UNSERVED, .text = other_entity},
+    {"client", OPTION_UNSERVED, .text = "see `millrace quotas`"},
+    {"client-defaults", OPTION_UNSERVED, .text = "see `millrace quotas`"},
     {"client-metrics", OPTION_UNSERVED, .text = other_entity},
     {"group", OPTION_UNSERVED, .text = other_entity},
     {"ip", OPTION_UNSERVED, .text = other_entity},
     {"ip-defaults", OPTION_UNSERVED, .text = other_entity},
-    {"user", OPTION_UNSERVED, .text = other_entity},
-    {"user-defaults", OPTION_UNSERVED, .text = other_entity},
+    {"user", OPTION_UNSERVED, .text = "see `millrace users` and `millrace quotas`"},
+    {"user-defaults", OPTION_UNSERVED, .text = "see `millrace users` and `millrace quotas`"},
 };
 
 static bool settle_entity(struct configs_options *options, struct error *error)

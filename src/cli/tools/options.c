@@ -167,7 +167,7 @@ bool options_parse(const struct tool *tool, struct common_options *options, int 
         parser.table[parser.count++] = &tool->options[i];
     return read_words(&parser, tool, argc, argv, error) &&
            (options->help || options->version ||
-            (check_action(&parser, error) && tool->check(options, error)));
+            (check_action(&parser, error) && (tool->check == NULL || tool->check(options, error))));
 }
 
 void options_free(const struct tool *tool, struct common_options *options)

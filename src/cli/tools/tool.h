@@ -48,7 +48,7 @@ struct tool {
     const struct tool_option *options;
     size_t option_count;
     bool offline; /* it takes no client options, and takes bare arguments as its first option */
-    /* A failure of the first is bad usage. */
+    /* A failure of the first, which may be NULL, is bad usage. */
     bool (*check)(struct common_options *options, struct error *error);
     bool (*run)(struct common_options *options, struct error *error);
 };

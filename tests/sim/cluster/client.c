@@ -49,6 +49,8 @@ static int choose_place(const struct client *client)
 
 void client_ask(struct client *client, enum api_key key, const void *request)
 {
+    static const struct client_config no_security;
+    static const struct passport plain = {&no_security};
     struct world *world = client->world;
     struct wire_writer writer = {0};
     byte_vector frame = {0};
@@ -56,9 +58,10 @@ void client_ask(struct client *client, enum api_key key, const void *request)
     if (client->peer == NULL)
         client->place = choose_place(client);
     if (client->peer == NULL)
-        client->peer = peer_open(&(struct peer_options){
-            world->clients->main, world->clients->main, "127.0.0.1", FIRST_PORT + client->place,
-            64 * MIB, &world->peer_count, client, on_received, on_failed});
+        client->peer =
+            peer_open(&(struct peer_options){world->clients->main, world->clients->main, &plain,
+                                             "127.0.0.1", FIRST_PORT + client->place, 64 * MIB,
+                                             &world->peer_count, client, on_received, on_failed});
     CHECK(request_encode(
         &writer, &(struct request_header){(int16_t)key, kafka_api_find(key)->max_version, key},
         request));

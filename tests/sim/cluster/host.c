@@ -94,6 +94,9 @@ static bool create_broker(struct process *process, struct error *error)
 
     process->entrance.listener = network->listen(network, address, -1, -1, error);
     options->config = &process->config;
+    CHECK(guards_open(&process->guards, &process->config, error));
+    options->guards = &process->guards;
+    options->hasher = options->control;
     options->folders = &process->folder;
     options->store = etcd_connect(process);
     options->entrances = &process->entrance;
@@ -187,6 +190,7 @@ bool host_tend(struct process *process)
     process->machine.calls_until_crash = 0;
     if (process->broker != NULL)
         broker_destroy(process->broker);
+    guards_close(&process->guards);
     process->entrance.listener->close(process->entrance.listener);
     network_drop(process);
     process->options.store->close(process->options.store);

@@ -54,6 +54,7 @@ struct process {
     struct config config;
     struct loop *main;
     struct shard_loops loops[SHARDS_MAX];
+    struct guards guards;
     struct broker_options options;
     struct folder folder;
     struct entrance entrance;

@@ -1,0 +1,15 @@
+/* TLS over any stream, as a stream. It stays on the loop that made it. */
+#pragma once
+
+#include "millrace/security/tls.h"
+#include "millrace/shard/loop.h"
+
+/* Takes both. The handshake happens as part of the first receive, which must end before any send.
+ */
+struct stream *tls_stream_wrap(struct loop *loop, struct stream *inner, SSL *session);
+
+/* A receive that brings no byte, and has the result 1 once the handshake is over. */
+void tls_stream_shake_hands(struct stream *stream, struct stream_receive *receive);
+
+bool tls_stream_is_established(const struct stream *stream);
+const SSL *tls_stream_session(const struct stream *stream);

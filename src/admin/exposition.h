@@ -1,0 +1,28 @@
+/* Prometheus's text format. */
+#pragma once
+
+#include "millrace/broker/census.h"
+
+/* A family's samples follow its heading, which is written before the first. */
+struct exposition {
+    byte_vector text;
+    const char *name;
+    const char *type;
+    const char *help;   /* NULL once it is written */
+    byte_vector labels; /* of the next sample */
+};
+
+void expose_family(struct exposition *out, const char *name, const char *type, const char *help);
+
+/* Whatever the bytes, they stay one label's value, and different ones stay different. */
+void expose_label(struct exposition *out, const char *name, struct slice value);
+void expose_number_label(struct exposition *out, const char *name, int64_t value);
+
+void expose_count(struct exposition *out, int64_t value);
+void expose_seconds(struct exposition *out, int64_t time_ns);
+void expose_durations(struct exposition *out, const struct durations *durations);
+
+/* metrics.c: appends them all. */
+void metrics_write(const struct census *census, byte_vector *text);
+/* partition_metrics.c */
+void metrics_write_partitions(struct exposition *out, const struct census *census);

@@ -1,0 +1,249 @@
+/* The metrics of the broker as a whole and of its shards. */
+#include "exposition.h"
+
+#include <dirent.h>
+#include <stdio.h>
+#include <sys/resource.h>
+#include <time.h>
+#include <unistd.h>
+
+#define AT(field) offsetof(struct shard_census, field)
+
+/* clang-format off */
+static const struct {
+    const char *name, *type;
+    size_t field;
+    bool by_shard;
+    const char *help;
+} shard_numbers[] = {
+    {"millrace_connections", "gauge", AT(connections), true, "Open connections."},
+    {"millrace_connections_accepted_total", "counter", AT(server.accepted), false, "Connections accepted."},
+    {"millrace_connections_refused_total", "counter", AT(refused_connections), false, "Connections refused at a limit."},
+    {"millrace_connections_evicted_total", "counter", AT(server.evicted), false, "Connections closed for being too slow."},
+    {"millrace_tls_failures_total", "counter", AT(server.tls_failures), false, "Connections on which TLS failed."},
+    {"millrace_logins_total", "counter", AT(counters.logins), false, "SASL logins."},
+    {"millrace_login_failures_total", "counter", AT(counters.failed_logins), false, "Logins refused."},
+    {"millrace_denials_total", "counter", AT(counters.denials), false, "Operations that ACLs refused."},
+    {"millrace_expired_unread_records_total", "counter", AT(counters.expired_records), false,
+     "Records deleted before a group had read them, over all groups."},
+    {"millrace_request_memory_bytes", "gauge", AT(server.request_bytes), true, "Memory held by requests."},
+    {"millrace_reply_memory_bytes", "gauge", AT(server.reply_bytes), true, "Memory held by replies."},
+    {"millrace_cache_bytes", "gauge", AT(storage.cache_bytes), true, "Memory held by the tail cache."},
+};
+/* clang-format on */
+
+static void write_shard_numbers(struct exposition *out, const struct census *census)
+{
+    for (size_t i = 0; i < COUNT_OF(shard_numbers); i++) {
+        int64_t sum = 0;
+
+        expose_family(out, shard_numbers[i].name, shard_numbers[i].type, shard_numbers[i].help);
+        VECTOR_EACH(shard, census) {
+            int64_t value = *(const int64_t *)((const char *)shard + shard_numbers[i].field);
+
+            sum += value;
+            if (!shard_numbers[i].by_shard)
+                continue;
+            expose_number_label(out, "shard", shard - census->items);
+            expose_count(out, value);
+        }
+        if (!shard_numbers[i].by_shard)
+            expose_count(out, sum);
+    }
+}
+
+static void write_shard_load(struct exposition *out, const struct census *census)
+{
+    expose_family(out, "millrace_shard_cpu_seconds_total", "counter",
+                  "CPU time of the shard's thread.");
+    VECTOR_EACH(shard, census) {
+        expose_number_label(out, "shard", shard - census->items);
+        expose_seconds(out, shard->cpu_ns);
+    }
+    expose_family(out, "millrace_shard_partitions", "gauge", "Replicas that the shard owns.");
+    VECTOR_EACH(shard, census) {
+        expose_number_label(out, "shard", shard - census->items);
+        expose_count(out, (int64_t)shard->partitions.count);
+    }
+    expose_family(out, "millrace_dpdk", "untyped", "A counter of the shard's queue pair and TCP.");
+    VECTOR_EACH(shard, census) {
+        VECTOR_EACH(counter, &shard->network) {
+            expose_number_label(out, "shard", shard - census->items);
+            expose_label(out, "counter", slice_of_text(counter->name));
+            expose_count(out, counter->value);
+        }
+    }
+}
+
+static void write_times(struct exposition *out, const struct census *census)
+{
+    struct durations commits = {0};
+
+    expose_family(out, "millrace_request_seconds", "histogram",
+                  "From a request's arrival to its reply, with any wait.");
+    for (size_t i = 0; i < API_COUNT; i++) {
+        struct durations all = {0};
+
+        VECTOR_EACH(shard, census)
+            durations_merge(&all, &shard->counters.request_times[i]);
+        if (durations_count(&all) == 0 && kafka_apis[i].key > API_FETCH)
+            continue;
+        expose_label(out, "api", slice_of_text(kafka_apis[i].name));
+        expose_durations(out, &all);
+    }
+    VECTOR_EACH(shard, census)
+        durations_merge(&commits, &shard->storage.commit_times);
+    expose_family(out, "millrace_journal_commit_seconds", "histogram",
+                  "Writing and flushing one group commit's journal frame.");
+    expose_durations(out, &commits);
+}
+
+static void write_refusals(struct exposition *out, const struct census *census)
+{
+    expose_family(out, "millrace_produce_errors_total", "counter", "Batches refused.");
+    for (int code = 0; code < COUNTED_ERRORS; code++) {
+        int64_t count = 0;
+
+        VECTOR_EACH(shard, census)
+            count += shard->counters.produce_errors[code];
+        /* A rate needs a series that was there before, and this is the error of a full disk. */
+        if (count == 0 && code != KAFKA_NOT_ENOUGH_REPLICAS)
+            continue;
+        expose_label(out, "error", slice_of_text(kafka_error_name(code)));
+        expose_count(out, count);
+    }
+    expose_family(out, "millrace_throttled_seconds_total", "counter",
+                  "Time that connections were held for their quotas.");
+    for (int kind = 0; kind < QUOTA_KINDS; kind++) {
+        int64_t time_ns = 0;
+
+        VECTOR_EACH(shard, census)
+            time_ns += shard->counters.throttled_ns[kind];
+        expose_label(out, "quota", slice_of_text(quota_kind_names[kind]));
+        expose_seconds(out, time_ns);
+    }
+}
+
+static void write_gauge(struct exposition *out, const char *name, int64_t value, const char *help)
+{
+    expose_family(out, name, "gauge", help);
+    expose_count(out, value);
+}
+
+static void write_disks(struct exposition *out, const struct census *census)
+{
+    static const char *const families[][2] = {
+        {"millrace_log_dir_size_bytes", "The size of the folder's filesystem."},
+        {"millrace_log_dir_free_bytes", "Its free space."},
+        {"millrace_log_dir_floor_bytes", "The free space at which produce is refused."},
+        {"millrace_log_dir_offline", "1 if the folder has failed."},
+    };
+
+    for (size_t family = 0; family < COUNT_OF(families); family++) {
+        expose_family(out, families[family][0], "gauge", families[family][1]);
+        for (size_t i = 0; i < census->node->config->log_dir_count; i++) {
+            const struct folder *folder = &census->node->folders[i];
+            int64_t values[] = {census->spaces[i].total_bytes, census->spaces[i].free_bytes,
+                                folder->floor_bytes, atomic_load(&folder->offline)};
+
+            expose_label(out, "dir", slice_of_text(folder->path));
+            expose_count(out, values[family]);
+        }
+    }
+    write_gauge(out, "millrace_stored_bytes", census->used_bytes,
+                "Record bytes in all replicas, as the disk budget counts them.");
+    write_gauge(out, "millrace_disk_budget_exhausted", census->is_over_budget,
+                "1 while the budget has produce refused.");
+    if (census->budget_bytes >= 0)
+        write_gauge(out, "millrace_disk_budget_bytes", census->budget_bytes,
+                    "log.disk.budget.bytes, if it is set.");
+}
+
+static void write_certificates(struct exposition *out, const struct node *node)
+{
+    static const char *const families[][2] = {
+        {"millrace_certificate_expiry_timestamp_seconds",
+         "When the first certificate in the listener's chain expires."},
+        {"millrace_certificate_reload_failed",
+         "1 while its files are bad, and an older certificate is in use."},
+    };
+
+    for (size_t family = 0; family < COUNT_OF(families); family++) {
+        expose_family(out, families[family][0], "gauge", families[family][1]);
+        for (size_t i = 0; i < node->config->listener_count; i++) {
+            if (node->guards->listeners[i].tls == NULL)
+                continue;
+
+            struct tls_status status = tls_status(node->guards->listeners[i].tls);
+
+            expose_label(out, "listener", slice_of_text(node->config->listeners[i].name));
+            expose_count(out, family == 0 ? status.expiry_seconds : status.is_stale);
+        }
+    }
+}
+
+static int64_t count_descriptors(void)
+{
+    DIR *folder = opendir("/proc/self/fd");
+    int64_t count = -3; /* its two dots, and itself */
+
+    if (folder == NULL)
+        return 0;
+    while (readdir(folder) != NULL)
+        count++;
+    closedir(folder);
+    return count;
+}
+
+static int64_t resident_bytes(void)
+{
+    FILE *file = fopen("/proc/self/statm", "re");
+    char line[128] = "";
+
+    if (file == NULL)
+        return 0;
+
+    const char *second = fgets(line, sizeof(line), file) != NULL ? strchr(line, ' ') : NULL;
+
+    fclose(file);
+    return second != NULL ? strtoll(second, NULL, 10) * getpagesize() : 0;
+}
+
+/* Under the names that Prometheus's own libraries give them. */
+static void write_process(struct exposition *out)
+{
+    struct timespec used;
+    struct rlimit files;
+
+    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
+    getrlimit(RLIMIT_NOFILE, &files);
+    expose_family(out, "process_cpu_seconds_total", "counter", "CPU time of the whole process.");
+    expose_seconds(out, used.tv_sec * NS_PER_SECOND + used.tv_nsec);
+    write_gauge(out, "process_resident_memory_bytes", resident_bytes(), "Resident memory.");
+    write_gauge(out, "process_open_fds", count_descriptors(), "Open descriptors.");
+    write_gauge(out, "process_max_fds", (int64_t)files.rlim_cur, "The limit on them.");
+}
+
+void metrics_write(const struct census *census, byte_vector *text)
+{
+    struct exposition out = {*text};
+
+    expose_family(&out, "millrace_info", "gauge", "Always 1.");
+    expose_label(&out, "version", slice_of_text(MILLRACE_VERSION));
+    expose_label(&out, "cluster_id", slice_of_text(census->node->cluster_id.text));
+    expose_number_label(&out, "node_id", census->node->id);
+    expose_count(&out, 1);
+    write_gauge(&out, "millrace_controller", census->is_controller, "1 on the controller.");
+    write_gauge(&out, "millrace_store_reachable", census->has_lease,
+                "0 while this broker cannot renew its lease in etcd.");
+    write_shard_numbers(&out, census);
+    write_shard_load(&out, census);
+    write_times(&out, census);
+    write_refusals(&out, census);
+    write_disks(&out, census);
+    write_certificates(&out, census->node);
+    write_process(&out);
+    metrics_write_partitions(&out, census);
+    VECTOR_FREE(&out.labels);
+    *text = out.text;
+}

@@ -1,0 +1,140 @@
+/* A user's changes are all refused if one of them is. */
+#include "handlers.h"
+#include "millrace/base/logger.h"
+#include "rule_changes.h"
+
+enum { EDITS_MAX = 10000, SALT_MAX_BYTES = 1024 };
+
+struct edit {
+    struct rule rule;
+    struct slice salted_password; /* null for a deletion */
+};
+
+struct alter_users {
+    struct alter_user_scram_credentials_request in;
+    struct alter_user_scram_credentials_response out;
+    struct rule_changes changes;
+    size_t *change_ends; /* for each result */
+};
+
+static struct outcome check_edit(const struct request *request, const struct edit *edit)
+{
+    const struct credential *user = &edit->rule.user;
+
+    if (user->user.size == 0 || user->user.size > RULE_NAME_MAX_BYTES ||
+        !text_is_printable(user->user))
+        return (struct outcome){KAFKA_UNACCEPTABLE_CREDENTIAL,
+                                "a user's name is 1 to 1024 bytes of printable UTF-8"};
+    if (user->mechanism != MECHANISM_SCRAM_256 && user->mechanism != MECHANISM_SCRAM_512)
+        return (struct outcome){KAFKA_UNSUPPORTED_SASL_MECHANISM, "the mechanism is unknown"};
+    if (edit->salted_password.data == NULL)
+        return rules_find(request->shard->image->rules, &edit->rule) != NULL
+                   ? (struct outcome){KAFKA_NONE}
+                   : (struct outcome){KAFKA_RESOURCE_NOT_FOUND, "there is no such credential"};
+    if (user->iterations < SCRAM_MIN_ITERATIONS || user->iterations > SCRAM_MAX_ITERATIONS)
+        return (struct outcome){KAFKA_UNACCEPTABLE_CREDENTIAL,
+                                "iterations must be from 4096 to 16384"};
+    if (user->salt.size == 0 || user->salt.size > SALT_MAX_BYTES ||
+        edit->salted_password.size != scram_key_bytes(user->mechanism))
+        return (struct outcome){KAFKA_UNACCEPTABLE_CREDENTIAL,
+                                "the salt or the salted password has a wrong size"};
+    return (struct outcome){KAFKA_NONE};
+}
+
+static struct outcome take_user(struct request *request, struct edit *first, const struct edit *end)
+{
+    struct alter_users *alter = request_state(request);
+
+    for (const struct edit *edit = first; edit < end; edit++) {
+        struct outcome outcome = check_edit(request, edit);
+
+        if (outcome.error != KAFKA_NONE)
+            return outcome;
+        if (edit > first && rule_compare(&edit[-1].rule, &edit->rule) == 0)
+            return (struct outcome){KAFKA_DUPLICATE_RESOURCE,
+                                    "the request names a credential more than once"};
+    }
+    for (struct edit *edit = first; edit < end; edit++) {
+        struct scram_key salted = {0};
+
+        if (edit->salted_password.data != NULL) {
+            memcpy(salted.bytes, edit->salted_password.data, edit->salted_password.size);
+            credential_set_keys(&edit->rule.user, &salted);
+        }
+        rule_changes_add(request, &alter->changes, &edit->rule, edit->salted_password.data == NULL);
+    }
+    return (struct outcome){KAFKA_NONE};
+}
+
+static int compare_edits(const void *a, const void *b)
+{
+    return rule_compare(a, b);
+}
+
+static struct edit *sort_edits(struct arena *arena,
+                               const struct alter_user_scram_credentials_request *in, size_t count)
+{
+    struct edit *edits = ARENA_NEW(arena, struct edit, count), *next = edits;
+
+    VECTOR_EACH(each, &in->deletions)
+        *next++ =
+            (struct edit){{RULE_USER, .user = {each->name, .mechanism = (uint8_t)each->mechanism}}};
+    VECTOR_EACH(each, &in->upsertions)
+        *next++ =
+            (struct edit){{RULE_USER, .user = {each->name, each->salt, (uint8_t)each->mechanism,
+                                               each->iterations}},
+                          each->salted_password.data ? each->salted_password : slice_of_text("")};
+    qsort(edits, count, sizeof(*edits), compare_edits);
+    return edits;
+}
+
+static enum step ask_control(struct request *request)
+{
+    struct alter_users *alter = request_state(request);
+    struct alter_user_scram_credentials_response_result_array *out = &alter->out.results;
+    size_t count = alter->in.deletions.count + alter->in.upsertions.count;
+    struct outcome common = {check_cluster(request, OPERATION_ALTER)};
+
+    if (count > EDITS_MAX) {
+        request_warn(request, "it changes more than %d credentials", EDITS_MAX);
+        return STEP_CLOSE;
+    }
+
+    struct edit *edits = sort_edits(&request->arena, &alter->in, count);
+
+    out->items =
+        ARENA_NEW(&request->arena, struct alter_user_scram_credentials_response_result, count);
+    alter->change_ends = ARENA_NEW(&request->arena, size_t, count);
+    for (struct edit *first = edits, *end = first; first < edits + count; first = end) {
+        while (end < edits + count && slice_equal(end->rule.user.user, first->rule.user.user))
+            end++;
+
+        struct outcome outcome =
+            common.error != KAFKA_NONE ? common : take_user(request, first, end);
+
+        alter->change_ends[out->count] = alter->changes.all.count;
+        out->items[out->count++] = (struct alter_user_scram_credentials_response_result){
+            first->rule.user.user, (int16_t)outcome.error, slice_of_text(outcome.message)};
+    }
+    rule_changes_propose(request, &alter->changes, false);
+    return STEP_NEXT;
+}
+
+static enum step answer(struct request *request)
+{
+    const struct alter_users *alter = request_state(request);
+
+    for (size_t i = 0; i < alter->out.results.count; i++) {
+        struct outcome outcome = rule_changes_outcome(
+            &alter->changes, i > 0 ? alter->change_ends[i - 1] : 0, alter->change_ends[i]);
+
+        if (outcome.error != KAFKA_NONE) {
+            alter->out.results.items[i].error_code = (int16_t)outcome.error;
+            alter->out.results.items[i].error_message = slice_of_text(outcome.message);
+        }
+    }
+    return STEP_REPLY;
+}
+
+const struct handler alter_user_scram_credentials_handler = {
+    HANDLER(alter_users, ask_control, answer)};

@@ -1,0 +1,99 @@
+#include "handlers.h"
+#include "rule_changes.h"
+
+enum { MATCHES_MAX = 10000 }; /* Kafka's limit too */
+
+struct delete_acls {
+    struct delete_acls_request in;
+    struct delete_acls_response out;
+    struct outcome common;
+    size_t filters_done;
+    struct rule_changes changes;
+};
+
+static enum step prepare(struct request *request)
+{
+    struct delete_acls *deletion = request_state(request);
+
+    deletion->common = check_acl_call(request, OPERATION_ALTER);
+    deletion->out.filter_results =
+        delete_acls_response_result_array_create(&request->arena, deletion->in.filters.count);
+    return STEP_NEXT;
+}
+
+static struct outcome take_filter(struct request *request, const struct acl *filter,
+                                  struct delete_acls_response_acl_array *matches)
+{
+    struct delete_acls *deletion = request_state(request);
+    struct rules acls = rules_of_kind(request->shard->image->rules, RULE_ACL);
+    struct arena *arena = &request->arena;
+    size_t count = 0;
+
+    if (acl_filter_problem(filter) != NULL)
+        return (struct outcome){KAFKA_INVALID_REQUEST, acl_filter_problem(filter)};
+    VECTOR_EACH(rule, &acls)
+        count += acl_matches_filter(&(*rule)->acl, filter);
+    if (deletion->changes.all.count + count > MATCHES_MAX)
+        return (struct outcome){KAFKA_POLICY_VIOLATION, "a request may delete at most 10000 ACLs"};
+    matches->items = ARENA_NEW(arena, struct delete_acls_response_acl, count);
+    VECTOR_EACH(rule, &acls) {
+        const struct acl *acl = &(*rule)->acl;
+
+        if (!acl_matches_filter(acl, filter))
+            continue;
+        rule_changes_add(request, &deletion->changes, *rule, true);
+        matches->items[matches->count++] =
+            (struct delete_acls_response_acl){.resource_type = acl->resource_type,
+                                              arena_copy(arena, acl->resource),
+                                              acl->pattern_type,
+                                              arena_copy(arena, acl->principal),
+                                              arena_copy(arena, acl->host),
+                                              acl->operation,
+                                              acl->permission};
+    }
+    return (struct outcome){KAFKA_NONE};
+}
+
+/* Each filter reads every ACL, so other work gets a turn between them. */
+static enum step find_matches(struct request *request)
+{
+    struct delete_acls *deletion = request_state(request);
+
+    if (deletion->filters_done == deletion->in.filters.count) {
+        rule_changes_propose(request, &deletion->changes, false);
+        return STEP_NEXT;
+    }
+
+    struct delete_acls_response_result *out =
+        &deletion->out.filter_results.items[deletion->filters_done];
+    struct acl filter = ACL_OF(&deletion->in.filters.items[deletion->filters_done]);
+    struct outcome outcome = deletion->common.error != KAFKA_NONE
+                                 ? deletion->common
+                                 : take_filter(request, &filter, &out->matching_acls);
+
+    out->error_code = (int16_t)outcome.error;
+    out->error_message = slice_of_text(outcome.message);
+    deletion->filters_done++;
+    if (deletion->common.error == KAFKA_NONE)
+        request_sleep(request, 0);
+    return STEP_AGAIN;
+}
+
+static enum step answer(struct request *request)
+{
+    const struct delete_acls *deletion = request_state(request);
+    size_t next = 0;
+
+    VECTOR_EACH(result, &deletion->out.filter_results) {
+        VECTOR_EACH(match, &result->matching_acls) {
+            struct outcome outcome = rule_changes_outcome(&deletion->changes, next, next + 1);
+
+            match->error_code = (int16_t)outcome.error;
+            match->error_message = slice_of_text(outcome.message);
+            next++;
+        }
+    }
+    return STEP_REPLY;
+}
+
+const struct handler delete_acls_handler = {HANDLER(delete_acls, prepare, find_matches, answer)};

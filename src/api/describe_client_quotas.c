@@ -1,0 +1,101 @@
+#include "access.h"
+#include "handlers.h"
+
+enum { MATCH_NAME, MATCH_DEFAULT, MATCH_EITHER };
+
+struct describe_quotas {
+    struct describe_client_quotas_request in;
+    struct describe_client_quotas_response out;
+};
+
+static bool matches(const struct describe_client_quotas_request *in, struct quota quota)
+{
+    size_t party_count = (quota.user.scope != SCOPE_ABSENT) + (quota.client.scope != SCOPE_ABSENT);
+
+    VECTOR_EACH(component, &in->components) {
+        const struct quota_party *party = quota_party_of(&quota, component->entity_type);
+
+        if (party == NULL || party->scope == SCOPE_ABSENT ||
+            (component->match_type == MATCH_DEFAULT && party->scope != SCOPE_DEFAULT) ||
+            (component->match_type == MATCH_NAME &&
+             (party->scope != SCOPE_NAMED || !slice_equal(party->name, component->match))))
+            return false;
+    }
+    return !in->strict || party_count == in->components.count;
+}
+
+static bool is_valid(const struct describe_client_quotas_request_component_array *components)
+{
+    VECTOR_EACH(component, components)
+        if (component->match_type < MATCH_NAME || component->match_type > MATCH_EITHER ||
+            (component > components->items &&
+             slice_equal(component[-1].entity_type, component->entity_type)))
+            return false;
+    return components->count <= 2;
+}
+
+static void add_party(struct describe_client_quotas_response_party_array *entity, const char *type,
+                      struct quota_party party)
+{
+    if (party.scope != SCOPE_ABSENT)
+        entity->items[entity->count++] = (struct describe_client_quotas_response_party){
+            slice_of_text(type), party.scope == SCOPE_NAMED ? party.name : slice_of(NULL, 0)};
+}
+
+static struct describe_client_quotas_response_entry begin_entry(struct arena *arena,
+                                                                const struct quota *quota)
+{
+    struct describe_client_quotas_response_entry entry = {
+        {ARENA_NEW(arena, struct describe_client_quotas_response_party, 2)},
+        {ARENA_NEW(arena, struct describe_client_quotas_response_value, QUOTA_KINDS)}};
+
+    add_party(&entry.entity, QUOTA_USER, quota->user);
+    add_party(&entry.entity, QUOTA_CLIENT, quota->client);
+    return entry;
+}
+
+/* An entity's quotas are neighbours in the table. */
+static void list_matches(struct request *request, struct describe_quotas *describe)
+{
+    struct rules quotas = rules_of_kind(request->shard->image->rules, RULE_QUOTA);
+    struct describe_client_quotas_response_entry_array *out = &describe->out.entries;
+    struct rule last = {RULE_QUOTA};
+
+    out->items =
+        ARENA_NEW(&request->arena, struct describe_client_quotas_response_entry, quotas.count);
+    VECTOR_EACH(rule, &quotas) {
+        const struct quota *quota = &(*rule)->quota;
+
+        if (!matches(&describe->in, *quota))
+            continue;
+        last.quota.kind = quota->kind;
+        if (out->count == 0 || rule_compare(&last, *rule) != 0)
+            out->items[out->count++] = begin_entry(&request->arena, quota);
+        last = **rule;
+
+        struct describe_client_quotas_response_value_array *values = &VECTOR_LAST(out).values;
+
+        values->items[values->count++] = (struct describe_client_quotas_response_value){
+            slice_of_text(quota_kind_names[quota->kind]), (double)quota->bytes_per_second};
+    }
+}
+
+static enum step answer(struct request *request)
+{
+    struct describe_quotas *describe = request_state(request);
+
+    describe->out = (struct describe_client_quotas_response){
+        .error_code = (int16_t)check_cluster(request, OPERATION_DESCRIBE_CONFIGS)};
+    if (describe->out.error_code != KAFKA_NONE)
+        return STEP_REPLY;
+    if (is_valid(&describe->in.components)) {
+        list_matches(request, describe);
+    } else {
+        describe->out.error_code = KAFKA_INVALID_REQUEST;
+        describe->out.error_message =
+            slice_of_text("the filter repeats a type, or its kind of match is unknown");
+    }
+    return STEP_REPLY;
+}
+
+const struct handler describe_client_quotas_handler = {HANDLER(describe_quotas, answer)};

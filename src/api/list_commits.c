@@ -1,0 +1,45 @@
+#include "access.h"
+#include "handlers.h"
+#include "millrace/broker/commits.h"
+
+struct list_commits {
+    struct list_commits_request in;
+    struct list_commits_response out;
+    struct commits commits;
+    struct request *request;
+};
+
+static void on_collected(struct commits *commits)
+{
+    struct list_commits *list = CONTAINER_OF(commits, struct list_commits, commits);
+
+    list->out.commits = packed(&commits->packed);
+    request_resume(list->request);
+}
+
+static enum step ask_coordinators(struct request *request)
+{
+    struct list_commits *list = request_state(request);
+
+    if (request_find_peer(request, list->in.replica_id, list->in.replica_secret) == NULL) {
+        request_warn(request, "it asks as broker %d, and has not shown that it is",
+                     list->in.replica_id);
+        list->out.error_code = KAFKA_CLUSTER_AUTHORIZATION_FAILED;
+        return STEP_REPLY;
+    }
+    list->request = request;
+    list->commits = (struct commits){request->shard, list->in.replica_id, on_collected};
+    request->pending++;
+    commits_collect(&list->commits);
+    return STEP_NEXT;
+}
+
+static void clean_up(struct request *request)
+{
+    struct list_commits *list = request_state(request);
+
+    VECTOR_FREE(&list->commits.packed);
+}
+
+const struct handler list_commits_handler = {HANDLER(list_commits, ask_coordinators, step_reply),
+                                             .clean_up = clean_up};

@@ -1,0 +1,185 @@
+/* The log says why a login failed. The client is told only that it did, and after a pause. */
+#include "handlers.h"
+#include "millrace/base/logger.h"
+
+/* Of one shard. At about 2 ms each, more could not be done before their deadlines. */
+enum { HASHING_MAX = 1024 };
+
+struct authenticate {
+    struct sasl_authenticate_request in;
+    struct sasl_authenticate_response out;
+    struct request *request;
+    struct job hashing;
+    struct slice password;
+    bool is_proved;
+    const char *problem;
+};
+
+/* A user that the listener's settings name hides a stored one. */
+static void find_credential(struct request *request, struct slice user)
+{
+    struct sasl_exchange *sasl = request->client->sasl;
+    enum mechanism mechanism = request->client->mechanism;
+    const struct rules *tables[] = {request_guard(request)->users, request->shard->image->rules};
+    const struct credential *found = NULL;
+
+    for (size_t i = 0; i < COUNT_OF(tables); i++)
+        for (enum mechanism each = MECHANISM_SCRAM_256; each <= MECHANISM_SCRAM_512; each++)
+            if (found == NULL && (each == mechanism || mechanism == MECHANISM_PLAIN))
+                found = rules_find_credential(tables[i], user, each);
+    sasl->credential =
+        found != NULL
+            ? *found
+            : credential_invent(&sasl->arena, user,
+                                mechanism == MECHANISM_PLAIN ? MECHANISM_SCRAM_256 : mechanism,
+                                request->shard->node->secret);
+    sasl->credential.user = arena_copy(&sasl->arena, user);
+    sasl->credential.salt = arena_copy(&sasl->arena, sasl->credential.salt);
+    sasl->is_invented = found == NULL;
+}
+
+static void hash(struct job *job, struct loop *loop)
+{
+    struct authenticate *state = CONTAINER_OF(job, struct authenticate, hashing);
+
+    (void)loop;
+    state->is_proved =
+        credential_has_password(&state->request->client->sasl->credential, state->password);
+}
+
+static void on_hashed(struct job *job)
+{
+    struct request *request = CONTAINER_OF(job, struct authenticate, hashing)->request;
+
+    request->shard->hashing_count--;
+    request_resume(request);
+}
+
+static enum step check_plain(struct request *request, struct slice user)
+{
+    struct authenticate *state = request_state(request);
+
+    /* Clients give up on a refusal, but they come back after this. */
+    if (request->shard->hashing_count >= HASHING_MAX) {
+        request_warn(request, "%d passwords are waiting to be checked", HASHING_MAX);
+        return STEP_CLOSE;
+    }
+    find_credential(request, user);
+    state->request = request;
+    state->hashing = (struct job){hash, on_hashed};
+    request->shard->hashing_count++;
+    request->pending++;
+    loop_start_job(request->shard->loop, request->shard->node->hasher, &state->hashing);
+    return STEP_NEXT;
+}
+
+static enum step reply(const struct request *request, bool is_bare)
+{
+    struct authenticate *state = request_state(request);
+
+    state->out.auth_bytes = state->out.auth_bytes.data ? state->out.auth_bytes : slice_of_text("");
+    if (!is_bare)
+        return STEP_REPLY;
+    return state->out.error_code == KAFKA_NONE ? STEP_REPLY_BARE : STEP_CLOSE;
+}
+
+static enum step challenge(struct request *request, struct slice user)
+{
+    struct authenticate *state = request_state(request);
+    struct io *io = loop_io(request->shard->loop);
+    struct uuid random;
+
+    io->random(io, &random, sizeof(random));
+    find_credential(request, user);
+    state->out.auth_bytes = scram_challenge(request->client->sasl, random);
+    return reply(request, request->client->sends_bare_tokens);
+}
+
+static enum step take_token(struct request *request)
+{
+    struct authenticate *state = request_state(request);
+    struct client_state *client = request->client;
+    struct slice token = state->in.auth_bytes, user;
+
+    if (client->phase != LOGIN_UNDER_WAY) {
+        request_warn(request, "no SaslHandshake came before it");
+        state->out.error_code = KAFKA_ILLEGAL_SASL_STATE;
+        state->out.error_message = slice_of_text("no login is under way");
+        if (client->phase == LOGIN_AWAITED)
+            exchange_make_last(&request->exchange);
+        return STEP_REPLY;
+    }
+    if (client->mechanism == MECHANISM_PLAIN && plain_read(token, &user, &state->password))
+        return check_plain(request, user);
+    if (client->mechanism != MECHANISM_PLAIN && client->sasl->steps++ > 0) {
+        state->out.auth_bytes = arena_copy(&request->arena, scram_verify(client->sasl, token));
+        state->is_proved = state->out.auth_bytes.data != NULL;
+    } else if (client->mechanism != MECHANISM_PLAIN &&
+               scram_read_hello(client->sasl, token, &user)) {
+        return challenge(request, user);
+    } else {
+        state->problem = "its token is malformed, or asks to act as another user";
+    }
+    return STEP_NEXT;
+}
+
+/* A name that is unknown is not logged, since it is often a password in the wrong place. */
+static enum step judge(struct request *request)
+{
+    struct authenticate *state = request_state(request);
+    const struct client_state *client = request->client;
+    struct slice user = client->sasl->credential.user;
+    const char *problem =
+        state->problem
+            ?: client->sasl->is_invented ? "there is no such user for that mechanism"
+           : !state->is_proved           ? "the password is wrong"
+           : client->principal.data != NULL && !slice_equal(client_user(client), user)
+               ? "the connection is another user's"
+               : NULL;
+
+    if (problem == NULL)
+        return STEP_NEXT;
+    logger_warn_limited("refusing a %s login from %s%s%.*s: %s", mechanism_name(client->mechanism),
+                        address_format(*exchange_peer(&request->exchange)).text,
+                        user.size > 0 && !client->sasl->is_invented ? " as " : "",
+                        SLICE_PRINT(client->sasl->is_invented ? slice_of(NULL, 0) : user), problem);
+    request->shard->counters.failed_logins++;
+    state->out = (struct sasl_authenticate_response){
+        KAFKA_SASL_AUTHENTICATION_FAILED,
+        slice_of_text("Authentication failed: Invalid username or password")};
+    request_sleep(request, request->shard->node->config->failed_login_delay_ms);
+    return STEP_NEXT;
+}
+
+static enum step answer(struct request *request)
+{
+    struct authenticate *state = request_state(request);
+    struct client_state *client = request->client;
+    bool is_bare = client->sends_bare_tokens;
+
+    if (state->out.error_code == KAFKA_NONE) {
+        client_log_in(request, client->sasl->credential.user);
+        request->shard->counters.logins++;
+        state->out.session_lifetime_ms = request->shard->node->config->login_lifetime_ms;
+    } else {
+        exchange_make_last(&request->exchange);
+    }
+    client_end_sasl(client);
+    return reply(request, is_bare);
+}
+
+const struct handler sasl_authenticate_handler = {HANDLER(authenticate, take_token, judge, answer),
+                                                  .hurry = request_wake};
+
+static enum step take_frame(struct request *request)
+{
+    struct authenticate *state = request_state(request);
+
+    state->in.auth_bytes = slice_of(request->exchange.frame, request->exchange.frame_bytes);
+    return STEP_NEXT;
+}
+
+const struct handler bare_token_handler = {
+    sizeof(struct authenticate), .out_offset = offsetof(struct authenticate, out.auth_bytes),
+    .steps = (enum step(*const[])(struct request *)){take_frame, take_token, judge, answer},
+    .hurry = request_wake};

@@ -1,0 +1,20 @@
+# The subcommands that need requests which librdkafka lacks, and so make them themselves.
+direct_needs = [load_dep, tools_dep, uring_dep]
+direct_dep = declare_dependency(
+  dependencies: direct_needs,
+  link_with: static_library(
+    'direct',
+    files(
+      'acls.c',
+      'acls_plan.c',
+      'identity.c',
+      'quotas.c',
+      'session.c',
+      'top.c',
+      'top_sample.c',
+      'users.c',
+    ),
+    include_directories: include_directories('..'),
+    dependencies: direct_needs,
+  ),
+)

@@ -1,0 +1,239 @@
+#include "millrace/base/logger.h"
+#include "millrace/base/vector.h"
+#include "millrace/security/rules.h"
+
+#include <arpa/inet.h>
+
+const char *const resource_type_names[] = {"Unknown",         "Any",     "Topic",
+                                           "Group",           "Cluster", "TransactionalId",
+                                           "DelegationToken", "User",    NULL};
+const char *const pattern_type_names[] = {"unknown", "any", "match", "literal", "prefixed", NULL};
+const char *const operation_names[] = {"Unknown",
+                                       "Any",
+                                       "All",
+                                       "Read",
+                                       "Write",
+                                       "Create",
+                                       "Delete",
+                                       "Alter",
+                                       "Describe",
+                                       "ClusterAction",
+                                       "DescribeConfigs",
+                                       "AlterConfigs",
+                                       "IdempotentWrite",
+                                       "CreateTokens",
+                                       "DescribeTokens",
+                                       "TwoPhaseCommit",
+                                       NULL};
+const char *const permission_names[] = {"Unknown", "Any", "Deny", "Allow", NULL};
+
+static bool is_text(struct slice text, const char *expected)
+{
+    return slice_equal(text, slice_of_text(expected));
+}
+
+/* Gives its size, or 0 if it is no address. There are many ways to write one of IPv6. */
+static size_t parse_address(struct slice text, struct in6_addr *address)
+{
+    char copy[INET6_ADDRSTRLEN] = "";
+
+    if (text.size == 0 || text.size >= sizeof(copy))
+        return 0;
+    memcpy(copy, text.data, text.size);
+    return inet_pton(AF_INET, copy, address) == 1    ? sizeof(struct in_addr)
+           : inet_pton(AF_INET6, copy, address) == 1 ? sizeof(*address)
+                                                     : 0;
+}
+
+const char *acl_filter_problem(const struct acl *filter)
+{
+    if (filter->resource_type < ACL_ANY || filter->resource_type > RESOURCE_USER)
+        return "the resource type is unknown";
+    if (filter->pattern_type < ACL_ANY || filter->pattern_type > PATTERN_PREFIXED)
+        return "the pattern type is unknown";
+    if (filter->operation < ACL_ANY || filter->operation > OPERATION_TWO_PHASE_COMMIT)
+        return "the operation is unknown";
+    if (filter->permission < ACL_ANY || filter->permission > PERMISSION_ALLOW)
+        return "the permission is unknown";
+    return NULL;
+}
+
+static bool is_name(struct slice text)
+{
+    return text.size > 0 && text.size <= RULE_NAME_MAX_BYTES && text_is_printable(text);
+}
+
+const char *acl_problem(const struct acl *acl)
+{
+    struct in6_addr address;
+
+    if (acl->resource_type == ACL_ANY || acl->pattern_type == ACL_ANY ||
+        acl->pattern_type == PATTERN_MATCH || acl->operation == ACL_ANY ||
+        acl->permission == ACL_ANY)
+        return "`any` and `match` are only for finding ACLs";
+    if (!is_name(acl->resource) || !is_name(acl->principal))
+        return "a resource and a principal are 1 to 1024 bytes of printable UTF-8";
+    if (acl->resource_type == RESOURCE_CLUSTER && !is_text(acl->resource, CLUSTER_RESOURCE))
+        return "the cluster's name is " CLUSTER_RESOURCE;
+    if (memchr(acl->principal.data, ':', acl->principal.size) == NULL)
+        return "a principal is written User:NAME";
+    /* Kafka takes a name or a subnet too, and then never matches it, even to deny. */
+    if (!is_text(acl->host, "*") && parse_address(acl->host, &address) == 0)
+        return "a host is an IP address, or *";
+    return acl_filter_problem(acl);
+}
+
+static bool starts_with(struct slice text, struct slice prefix)
+{
+    return text.size >= prefix.size && slice_equal(slice_of(text.data, prefix.size), prefix);
+}
+
+static bool resource_matches(const struct acl *acl, const struct acl *filter)
+{
+    if (filter->pattern_type > PATTERN_MATCH && filter->pattern_type != acl->pattern_type)
+        return false;
+    if (filter->resource.data == NULL || slice_equal(filter->resource, acl->resource))
+        return true;
+    return filter->pattern_type == PATTERN_MATCH &&
+           (acl->pattern_type == PATTERN_LITERAL ? is_text(acl->resource, "*")
+                                                 : starts_with(filter->resource, acl->resource));
+}
+
+bool acl_matches_filter(const struct acl *acl, const struct acl *filter)
+{
+    return (filter->resource_type == ACL_ANY || filter->resource_type == acl->resource_type) &&
+           (filter->operation == ACL_ANY || filter->operation == acl->operation) &&
+           (filter->permission == ACL_ANY || filter->permission == acl->permission) &&
+           (filter->principal.data == NULL || slice_equal(filter->principal, acl->principal)) &&
+           (filter->host.data == NULL || slice_equal(filter->host, acl->host)) &&
+           resource_matches(acl, filter);
+}
+
+struct question {
+    const struct rules *rules;
+    const struct subject *subject;
+    enum operation operation;
+    enum resource_type type;
+};
+
+/* Whoever may use or change a thing may see it. A denial implies nothing. */
+static bool covers_operation(const struct acl *acl, enum operation operation)
+{
+    if (acl->operation == OPERATION_ALL || acl->operation == (int)operation)
+        return true;
+    if (acl->permission != PERMISSION_ALLOW)
+        return false;
+    if (operation == OPERATION_DESCRIBE)
+        return acl->operation == OPERATION_READ || acl->operation == OPERATION_WRITE ||
+               acl->operation == OPERATION_DELETE || acl->operation == OPERATION_ALTER;
+    return operation == OPERATION_DESCRIBE_CONFIGS && acl->operation == OPERATION_ALTER_CONFIGS;
+}
+
+static bool applies(const struct acl *acl, const struct question *question)
+{
+    struct in6_addr address;
+
+    return covers_operation(acl, question->operation) &&
+           (is_text(acl->host, "*") ||
+            slice_equal(slice_of(&address, parse_address(acl->host, &address)),
+                        question->subject->address));
+}
+
+/* The ACL at a place, if it has that type of resource and pattern. */
+static const struct acl *acl_at(const struct question *question, size_t place,
+                                enum pattern_type pattern)
+{
+    const struct rule *rule = place < question->rules->count ? question->rules->items[place] : NULL;
+
+    return rule != NULL && rule->kind == RULE_ACL &&
+                   rule->acl.resource_type == (int)question->type &&
+                   rule->acl.pattern_type == (int)pattern
+               ? &rule->acl
+               : NULL;
+}
+
+static size_t seek(const struct question *question, enum pattern_type pattern, struct slice name,
+                   struct slice principal)
+{
+    return rules_seek(question->rules,
+                      &(struct rule){RULE_ACL, .acl = {question->type, name, pattern, principal}});
+}
+
+static enum acl_verdict judge_principal(const struct question *question, enum pattern_type pattern,
+                                        struct slice name, struct slice principal)
+{
+    enum acl_verdict verdict = ACL_NOT_ALLOWED;
+    const struct acl *acl;
+
+    for (size_t place = seek(question, pattern, name, principal);
+         (acl = acl_at(question, place, pattern)) != NULL && slice_equal(acl->resource, name) &&
+         slice_equal(acl->principal, principal);
+         place++)
+        if (applies(acl, question))
+            verdict = acl->permission == PERMISSION_DENY || verdict == ACL_DENIED ? ACL_DENIED
+                                                                                  : ACL_ALLOWED;
+    return verdict;
+}
+
+static enum acl_verdict judge_pattern(const struct question *question, enum pattern_type pattern,
+                                      struct slice name)
+{
+    const struct acl *first =
+        acl_at(question, seek(question, pattern, name, slice_of(NULL, 0)), pattern);
+
+    if (first == NULL || !slice_equal(first->resource, name))
+        return ACL_NONE_FOUND;
+    return MAX(judge_principal(question, pattern, name, question->subject->principal),
+               judge_principal(question, pattern, name, slice_of_text("User:*")));
+}
+
+/* No shorter prefix of the name is longer than what it shares with the entry before it. */
+static enum acl_verdict judge_prefixes(const struct question *question, struct slice name)
+{
+    enum acl_verdict verdict = ACL_NONE_FOUND;
+
+    while (name.size > 0) {
+        size_t place = seek(question, PATTERN_PREFIXED, name, slice_of(NULL, 0)), shared = 0;
+        const struct acl *before = acl_at(question, place - 1, PATTERN_PREFIXED);
+
+        verdict = MAX(verdict, judge_pattern(question, PATTERN_PREFIXED, name));
+        while (before != NULL && shared < MIN(before->resource.size, name.size - 1) &&
+               before->resource.data[shared] == name.data[shared])
+            shared++;
+        name.size = shared;
+    }
+    return verdict;
+}
+
+enum acl_verdict acls_judge(const struct rules *rules, const struct subject *subject,
+                            enum operation operation, enum resource_type type, struct slice name)
+{
+    struct question question = {rules, subject, operation, type};
+
+    return MAX(MAX(judge_pattern(&question, PATTERN_LITERAL, name),
+                   judge_pattern(&question, PATTERN_LITERAL, slice_of_text("*"))),
+               judge_prefixes(&question, name));
+}
+
+bool acls_allow_any(const struct rules *rules, const struct subject *subject,
+                    enum operation operation, enum resource_type type)
+{
+    struct question question = {rules, subject, operation, type};
+    struct rules acls = rules_of_kind(rules, RULE_ACL);
+
+    if (judge_pattern(&question, PATTERN_LITERAL, slice_of_text("*")) == ACL_DENIED)
+        return false;
+    VECTOR_EACH(rule, &acls) {
+        const struct acl *acl = &(*rule)->acl;
+
+        if (acl->resource_type == (int)type && acl->permission == PERMISSION_ALLOW &&
+            (slice_equal(acl->principal, subject->principal) ||
+             is_text(acl->principal, "User:*")) &&
+            applies(acl, &question) &&
+            (acl->pattern_type == PATTERN_PREFIXED
+                 ? judge_prefixes(&question, acl->resource)
+                 : acls_judge(rules, subject, operation, type, acl->resource)) == ACL_ALLOWED)
+            return true;
+    }
+    return false;
+}

@@ -1,0 +1,16 @@
+security_sources = files(
+  'acl.c',
+  'guards.c',
+  'mapping.c',
+  'rules.c',
+  'sasl_client.c',
+  'sasl_server.c',
+  'scram.c',
+  'tls.c',
+  'tls_context.c',
+)
+security_needs = [config_dep, dependency('libpcre2-8'), dependency('openssl', version: '>=3.0')]
+security_dep = declare_dependency(
+  dependencies: security_needs,
+  link_with: static_library('security', security_sources, dependencies: security_needs),
+)

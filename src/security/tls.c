@@ -1,0 +1,215 @@
+#include "mapping.h"
+#include "millrace/base/logger.h"
+#include "millrace/base/memory.h"
+#include "tls_context.h"
+
+#include <openssl/ssl.h>
+#include <openssl/x509v3.h>
+#include <pthread.h>
+#include <sys/stat.h>
+#include <time.h>
+
+enum { DAY_SECONDS = 24 * 3600, WARNING_DAYS = 14 };
+
+/* It changes when a file is rewritten, or another takes its name. */
+struct stamps {
+    struct {
+        int64_t inode, size, changed_ns;
+    } files[3];
+};
+
+struct tls {
+    const struct tls_config *config;
+    enum tls_role role;
+    char *label;
+    struct mapping *mapping;
+    struct stamps stamps;
+    int64_t warned_seconds;
+
+    pthread_mutex_t lock; /* of the rest, for as long as it takes to begin a session */
+    SSL_CTX *context;
+    struct tls_status status;
+};
+
+struct date {
+    char text[32];
+};
+
+static struct date date_of(time_t seconds)
+{
+    struct date date = {""};
+    struct tm calendar;
+
+    if (gmtime_r(&seconds, &calendar) != NULL)
+        strftime(date.text, sizeof(date.text), "%F %T UTC", &calendar);
+    return date;
+}
+
+static struct stamps take_stamps(const struct tls_config *config)
+{
+    const char *paths[] = {config->chain.path, config->key.path, config->trust.path};
+    struct stamps stamps = {0};
+    struct stat file;
+
+    for (size_t i = 0; i < COUNT_OF(paths); i++) {
+        if (paths[i] == NULL || stat(paths[i], &file) != 0)
+            continue;
+        stamps.files[i].inode = (int64_t)file.st_ino;
+        stamps.files[i].size = file.st_size;
+        stamps.files[i].changed_ns = file.st_ctim.tv_sec * NS_PER_SECOND + file.st_ctim.tv_nsec;
+    }
+    return stamps;
+}
+
+static void warn_of_expiry(struct tls *tls)
+{
+    int64_t now = time(NULL), expiry = tls->status.expiry_seconds;
+    bool has_just_expired = now >= expiry && tls->warned_seconds < expiry;
+
+    if (tls->role == TLS_CLIENT || expiry - now > (int64_t)WARNING_DAYS * DAY_SECONDS ||
+        (now - tls->warned_seconds < DAY_SECONDS && !has_just_expired))
+        return;
+    tls->warned_seconds = now;
+    if (now >= expiry)
+        logger_error("%s: its certificate expired on %s, so clients will refuse it", tls->label,
+                     date_of(expiry).text);
+    else
+        logger_warn("%s: its certificate expires on %s", tls->label, date_of(expiry).text);
+}
+
+struct tls *tls_create(const struct tls_config *config, enum tls_role role, const char *label,
+                       struct error *error)
+{
+    struct tls *tls = NEW(struct tls);
+
+    *tls = (struct tls){config, role, memory_format("%s", label), .stamps = take_stamps(config),
+                        .lock = PTHREAD_MUTEX_INITIALIZER};
+    tls->mapping = mapping_create(config->principal_rules ?: "DEFAULT", error);
+    tls->context = tls->mapping != NULL ? tls_context_load(config, role, error) : NULL;
+    if (tls->context == NULL) {
+        error_prefix(error, "%s", label);
+        tls_destroy(tls);
+        return NULL;
+    }
+    tls->status.expiry_seconds = tls_context_expiry_seconds(tls->context);
+    warn_of_expiry(tls);
+    return tls;
+}
+
+void tls_destroy(struct tls *tls)
+{
+    if (tls == NULL)
+        return;
+    SSL_CTX_free(tls->context);
+    mapping_destroy(tls->mapping);
+    free(tls->label);
+    free(tls);
+}
+
+static void reload(struct tls *tls)
+{
+    struct error error;
+    SSL_CTX *context = tls_context_load(tls->config, tls->role, &error), *unused = context;
+    int64_t expiry = context != NULL ? tls_context_expiry_seconds(context) : 0;
+    bool ok =
+        context != NULL && (expiry > time(NULL) ||
+                            error_set(&error, "the new one expired on %s", date_of(expiry).text));
+
+    pthread_mutex_lock(&tls->lock);
+    tls->status.is_stale = !ok;
+    if (ok) {
+        unused = tls->context;
+        tls->context = context;
+        tls->status.expiry_seconds = expiry;
+    }
+    pthread_mutex_unlock(&tls->lock);
+    SSL_CTX_free(unused);
+    if (ok)
+        logger_info("%s: reloaded its certificate, which expires on %s", tls->label,
+                    date_of(expiry).text);
+    else
+        logger_error("%s: keeping the old certificate: %s", tls->label, error.text);
+}
+
+void tls_refresh(struct tls *tls)
+{
+    struct stamps stamps = take_stamps(tls->config);
+
+    if (memcmp(&stamps, &tls->stamps, sizeof(stamps)) != 0)
+        reload(tls);
+    tls->stamps = stamps;
+    warn_of_expiry(tls);
+}
+
+struct tls_status tls_status(struct tls *tls)
+{
+    pthread_mutex_lock(&tls->lock);
+
+    struct tls_status status = tls->status;
+
+    pthread_mutex_unlock(&tls->lock);
+    return status;
+}
+
+static void expect_host(SSL *session, const char *host, bool checks)
+{
+    ASN1_OCTET_STRING *address = a2i_IPADDRESS(host);
+
+    if (address == NULL)
+        SSL_set_tlsext_host_name(session, host);
+    if (checks)
+        CHECK((address != NULL ? X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(session), host)
+                               : X509_VERIFY_PARAM_set1_host(SSL_get0_param(session),
+                                                             host[0] ? host : "?", 0)) == 1);
+    ASN1_OCTET_STRING_free(address);
+}
+
+SSL *tls_begin(struct tls *tls, const char *host)
+{
+    pthread_mutex_lock(&tls->lock);
+
+    SSL *session = SSL_new(tls->context);
+
+    pthread_mutex_unlock(&tls->lock);
+    CHECK(session != NULL);
+    if (tls->role == TLS_SERVER) {
+        SSL_set_accept_state(session);
+        return session;
+    }
+    SSL_set_connect_state(session);
+    expect_host(session, host, !tls->config->skips_host_check);
+    return session;
+}
+
+char *certificate_subject(const X509 *certificate)
+{
+    BIO *text = BIO_new(BIO_s_mem());
+    char *bytes = NULL;
+
+    X509_NAME_print_ex(text, X509_get_subject_name(certificate), 0,
+                       XN_FLAG_RFC2253 & ~ASN1_STRFLGS_ESC_MSB);
+
+    long size = BIO_get_mem_data(text, &bytes);
+    char *subject = memory_format("%.*s", SLICE_PRINT(slice_of(bytes, size)));
+
+    BIO_free(text);
+    return subject;
+}
+
+bool tls_find_user(const struct tls *tls, const SSL *session, char **user, struct error *error)
+{
+    const X509 *certificate = SSL_get0_peer_certificate(session);
+
+    *user = NULL;
+    if (certificate == NULL)
+        return true;
+
+    char *subject = certificate_subject(certificate);
+
+    *user = mapping_apply(tls->mapping, subject);
+    if (*user == NULL)
+        error_describe(error, 0, "none of ssl.principal.mapping.rules gives \"%s\" a name",
+                       subject);
+    free(subject);
+    return *user != NULL;
+}

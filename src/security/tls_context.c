@@ -1,0 +1,225 @@
+#include "tls_context.h"
+
+#include "millrace/base/packing.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+#include <time.h>
+
+/* AES-128 first: it is the fastest, and strong enough. */
+#define DEFAULT_SUITES_1_3 \
+    "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:TLS_CHACHA20_POLY1305_SHA256"
+#define DEFAULT_SUITES_1_2 "ECDHE+AES128+AESGCM:ECDHE+AESGCM:ECDHE+CHACHA20"
+
+enum { PEM_LINE_BYTES = 64 };
+
+static bool explain(struct error *error, struct pem pem, const char *what)
+{
+    const char *reason = ERR_reason_error_string(ERR_peek_last_error());
+
+    error_describe(error, 0, "%s %s%s%s%s", pem.path ?: "the PEM text in the settings", what,
+                   reason ? " (" : "", reason ?: "", reason ? ")" : "");
+    ERR_clear_error();
+    return false;
+}
+
+/* In a properties file, PEM's lines are joined by spaces or by nothing. */
+static BIO *open_text(const char *text)
+{
+    BIO *lines = BIO_new(BIO_s_mem());
+    const char *end;
+
+    for (int column = 0; *text != '\0';) {
+        if (strncmp(text, "-----", 5) == 0 && (end = strstr(text + 5, "-----")) != NULL) {
+            BIO_printf(lines, "%s%.*s\n", column > 0 ? "\n" : "", (int)(end + 5 - text), text);
+            text = end + 5;
+            column = 0;
+        } else if (!isspace((uint8_t)*text++)) {
+            column = (column + 1) % PEM_LINE_BYTES;
+            BIO_printf(lines, "%c%s", text[-1], column == 0 ? "\n" : "");
+        }
+    }
+    return lines;
+}
+
+static BIO *open_pem(struct pem pem, struct error *error)
+{
+    BIO *input = pem.text != NULL ? open_text(pem.text) : BIO_new_file(pem.path, "r");
+
+    if (input == NULL)
+        error_describe(error, errno, "cannot read %s", pem.path);
+    ERR_clear_error();
+    return input;
+}
+
+/* NULL on failure, and never empty. */
+static STACK_OF(X509) * read_certificates(struct pem pem, struct error *error)
+{
+    BIO *input = open_pem(pem, error);
+
+    if (input == NULL)
+        return NULL;
+
+    STACK_OF(X509) *certificates = sk_X509_new_null();
+
+    for (X509 *each; (each = PEM_read_bio_X509(input, NULL, NULL, "")) != NULL;)
+        sk_X509_push(certificates, each);
+    BIO_free(input);
+
+    bool is_at_end = ERR_GET_REASON(ERR_peek_last_error()) == PEM_R_NO_START_LINE;
+
+    if (is_at_end)
+        ERR_clear_error();
+    if (is_at_end && sk_X509_num(certificates) > 0)
+        return certificates;
+    explain(error, pem, is_at_end ? "has no certificate in PEM" : "has a damaged certificate");
+    sk_X509_pop_free(certificates, X509_free);
+    return NULL;
+}
+
+static EVP_PKEY *read_key(const struct tls_config *config, struct error *error)
+{
+    BIO *input = open_pem(config->key, error);
+
+    if (input == NULL)
+        return NULL;
+
+    /* With no password at all, OpenSSL would ask the terminal for one. */
+    EVP_PKEY *key =
+        PEM_read_bio_PrivateKey(input, NULL, NULL, (void *)(config->key_password ?: ""));
+
+    BIO_free(input);
+    if (key == NULL)
+        explain(error, config->key,
+                "has no private key in PEM, or ssl.key.password does not open it");
+    return key;
+}
+
+static bool use_identity(SSL_CTX *context, const struct tls_config *config, struct error *error)
+{
+    STACK_OF(X509) *chain = read_certificates(config->chain, error);
+    EVP_PKEY *key = chain != NULL ? read_key(config, error) : NULL;
+    X509 *own = key != NULL ? sk_X509_shift(chain) : NULL;
+    bool ok =
+        key != NULL &&
+        (X509_check_private_key(own, key) == 1 ||
+         explain(error, config->chain, "does not start with the certificate of the private key")) &&
+        (SSL_CTX_use_cert_and_key(context, own, key, chain, 1) == 1 ||
+         explain(error, config->chain, "cannot be used"));
+
+    X509_free(own);
+    EVP_PKEY_free(key);
+    sk_X509_pop_free(chain, X509_free);
+    return ok;
+}
+
+static bool use_trust(SSL_CTX *context, struct pem trust, struct error *error)
+{
+    if (!pem_is_given(trust))
+        return SSL_CTX_set_default_verify_paths(context) == 1 ||
+               error_set(error, "cannot read the system's authorities");
+
+    STACK_OF(X509) *authorities = read_certificates(trust, error);
+
+    for (int i = 0; i < sk_X509_num(authorities); i++) {
+        X509_STORE_add_cert(SSL_CTX_get_cert_store(context), sk_X509_value(authorities, i));
+        SSL_CTX_add_client_CA(context, sk_X509_value(authorities, i));
+    }
+    /* As in Java, whatever is listed is trusted, though it be no root. */
+    X509_STORE_set_flags(SSL_CTX_get_cert_store(context), X509_V_FLAG_PARTIAL_CHAIN);
+    sk_X509_pop_free(authorities, X509_free);
+    return authorities != NULL;
+}
+
+/* OpenSSL has a list for each version, and names of its own for those of 1.2. */
+static bool sort_suites(const char *names, byte_vector lists[2], struct error *error)
+{
+    char *copy = memory_format("%s", names), *rest = copy;
+    bool ok = true;
+
+    for (const char *name; ok && (name = strtok_r(rest, ", \t", &rest)) != NULL;) {
+        const char *own_name = OPENSSL_cipher_name(name);
+        byte_vector *list = &lists[strstr(name, "_WITH_") == NULL];
+
+        ok = strcmp(own_name, "(NONE)") != 0 ||
+             error_set(error, "ssl.cipher.suites: %s is unknown", name);
+        pack_bytes(list, slice_of_text(list->count > 0 ? ":" : ""));
+        pack_bytes(list, slice_of_text(own_name));
+    }
+    free(copy);
+    return ok;
+}
+
+static bool use_suites(SSL_CTX *context, const struct tls_config *config, struct error *error)
+{
+    byte_vector lists[2] = {0};
+
+    if (config->cipher_suites == NULL) {
+        pack_bytes(&lists[0], slice_of_text(DEFAULT_SUITES_1_2));
+        pack_bytes(&lists[1], slice_of_text(DEFAULT_SUITES_1_3));
+    }
+
+    bool ok = config->cipher_suites == NULL || sort_suites(config->cipher_suites, lists, error);
+    bool has_1_2 = lists[0].count > 0 && !config->refuses_1_2,
+         has_1_3 = lists[1].count > 0 && !config->refuses_1_3;
+
+    VECTOR_PUSH(&lists[0], '\0');
+    VECTOR_PUSH(&lists[1], '\0');
+    ok = ok &&
+         (((has_1_2 || has_1_3) &&
+           (!has_1_2 || SSL_CTX_set_cipher_list(context, (char *)lists[0].items) == 1) &&
+           (!has_1_3 || SSL_CTX_set_ciphersuites(context, (char *)lists[1].items) == 1)) ||
+          error_set(error, "none of ssl.cipher.suites can be used with ssl.enabled.protocols"));
+    SSL_CTX_set_min_proto_version(context, has_1_2 ? TLS1_2_VERSION : TLS1_3_VERSION);
+    SSL_CTX_set_max_proto_version(context, has_1_3 ? TLS1_3_VERSION : TLS1_2_VERSION);
+    VECTOR_FREE(&lists[0]);
+    VECTOR_FREE(&lists[1]);
+    return ok;
+}
+
+SSL_CTX *tls_context_load(const struct tls_config *config, enum tls_role role, struct error *error)
+{
+    SSL_CTX *context = SSL_CTX_new(role == TLS_SERVER ? TLS_server_method() : TLS_client_method());
+    bool verifies = role == TLS_CLIENT || config->client_auth != CLIENT_AUTH_NONE;
+    bool insists = config->client_auth == CLIENT_AUTH_REQUIRED;
+
+    CHECK(context != NULL);
+    /* A resumed session would outlive the certificates that it was trusted for. */
+    SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
+    SSL_CTX_set_num_tickets(context, 0);
+    SSL_CTX_set_options(context, SSL_OP_NO_TICKET | SSL_OP_NO_RENEGOTIATION |
+                                     SSL_OP_CIPHER_SERVER_PREFERENCE);
+    SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS);
+    SSL_CTX_set_verify(context,
+                       verifies ? SSL_VERIFY_PEER | (insists ? SSL_VERIFY_FAIL_IF_NO_PEER_CERT : 0)
+                                : SSL_VERIFY_NONE,
+                       NULL);
+    if (use_suites(context, config, error) &&
+        (!pem_is_given(config->chain) || use_identity(context, config, error)) &&
+        (!verifies || use_trust(context, config->trust, error)))
+        return context;
+    SSL_CTX_free(context);
+    return NULL;
+}
+
+static int64_t expiry_of(const X509 *certificate)
+{
+    struct tm calendar;
+
+    return certificate != NULL && ASN1_TIME_to_tm(X509_get0_notAfter(certificate), &calendar) == 1
+               ? timegm(&calendar)
+               : INT64_MAX;
+}
+
+int64_t tls_context_expiry_seconds(SSL_CTX *context)
+{
+    int64_t earliest = expiry_of(SSL_CTX_get0_certificate(context));
+    STACK_OF(X509) *chain = NULL;
+
+    SSL_CTX_get0_chain_certs(context, &chain);
+    for (int i = 0; i < sk_X509_num(chain); i++)
+        earliest = MIN(earliest, expiry_of(sk_X509_value(chain, i)));
+    return earliest;
+}
