@@ -172,7 +172,7 @@ static void unsafe_keys_stop_the_start(void **state)
         {"authorizer.class.name=A", "cannot run Java classes"},
         {"listeners=SASL_PLAINTEXT://a:1\nsasl.jaas.config=hunter2", "sasl.jaas.config"},
         {"listeners=SSL://a:1\nssl.keystore.location=k\nssl.keystore.type=JKS", "PEM"},
-        {"security.inter.broker.protocol=SSL", "security.inter.broker.protocol"},
+        {"etcd.endpoints=http://a:1\nsecurity.inter.broker.protocol=SSL", "none of the listeners"},
         {"controller.quorum.voters=1@a:1,2@b:1,3@c:1", "names 3 controllers"},
         {"controller.quorum.bootstrap.servers=a:1,b:1", "names 2 controllers"},
         {"node.id=2\ncontroller.quorum.voters=1@a:1", "names another node"},

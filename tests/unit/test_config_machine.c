@@ -70,7 +70,7 @@ static void bad_listeners_are_refused(void **state)
         {"listeners=SASL_SSL://a:1", "it needs ssl.keystore.location"},
         {"listeners=IN://a:1\nlistener.security.protocol.map=IN:SSL", "IN uses TLS"},
         {"listener.security.protocol.map=PLAINTEXT:SSL", "PLAINTEXT uses TLS"},
-        {"listener.security.protocol.map=PLAINTEXT:SSL,PLAINTEXT:PLAINTEXT", "twice"},
+        {"listener.security.protocol.map=PLAINTEXT:PLAINTEXT,PLAINTEXT:SSL", "twice"},
         {"listeners=IN://a:1\nlistener.security.protocol.map=IN", "not NAME:PROTOCOL"},
         {"listeners=PLAINTEXT://0.0.0.0:1", "set advertised.listeners=PLAINTEXT://HOST:1"},
         {"listeners=PLAINTEXT://:1\nadvertised.listeners=PLAINTEXT://0.0.0.0:1", "line 2"},
