@@ -2,6 +2,11 @@
 groups:
   - name: millrace
     rules:
+      # kafka_exporter has these two. A broker sees only the partitions that it leads.
+      - record: kafka_consumergroup_lag_sum
+        expr: sum by (job, consumergroup, topic) (kafka_consumergroup_lag and on (job, instance) millrace_info)
+      - record: kafka_consumergroup_current_offset_sum
+        expr: sum by (job, consumergroup, topic) (kafka_consumergroup_current_offset and on (job, instance) millrace_info)
       - alert: MillraceBrokerDown
         expr: up == 0 and on (job, instance) last_over_time(millrace_info[1d])
         for: 2m

@@ -104,11 +104,12 @@ def test_lag_in_seconds_is_the_age_of_the_first_unread_record(broker, client, to
     group.store(topic, {0: 1})
     wait_until(lambda: lag("millrace_consumergroup_lag_seconds") >= 2, "the record to age")
     assert since_start.has_reached(1000 * lag("millrace_consumergroup_lag_seconds") - 1000)
-    assert lag("kafka_consumergroup_lag") == lag("kafka_consumergroup_lag_sum") == 1
+    assert lag("kafka_consumergroup_lag") == 1
     group.store(topic, {0: 2})
-    assert lag("kafka_consumergroup_lag") == lag("millrace_consumergroup_lag_seconds") == 0
+    await_metric(broker, "kafka_consumergroup_lag", 0, consumergroup=group.id)
+    assert lag("millrace_consumergroup_lag_seconds") == 0
     assert group.delete() == Error.NONE
-    assert lag("kafka_consumergroup_lag") is None
+    await_metric(broker, "kafka_consumergroup_lag", None, consumergroup=group.id)
 
 
 def test_names_stay_text_and_stay_apart(broker, topic):

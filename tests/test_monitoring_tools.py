@@ -42,7 +42,8 @@ def test_promtool_accepts_the_metrics_and_the_rules(busy_cluster):
 def test_every_metric_is_in_the_manual_and_every_rule_has_its_metric(busy_cluster):
     served = {each.name for broker in busy_cluster for each in samples(broker)}
     manual = (ROOT / "docs/monitoring.md").read_text()
-    assert set(re.findall(r"\b(?:millrace|kafka)_\w+", ALERTS.read_text())) <= served
+    expressions = " ".join(re.findall("expr: .*", ALERTS.read_text()))
+    assert set(re.findall(r"\b(?:millrace|kafka)_\w+", expressions)) <= served
     families = {re.sub(r"(?<=seconds)_(bucket|sum|count)$", "", name) for name in served}
     assert [name for name in families if f"`{name}`" not in manual] == []
 
@@ -77,6 +78,7 @@ def test_every_dashboard_query_returns_data_and_a_lost_broker_alerts(
     assert len(queries) > 20
     for each in queries:
         wait_until(lambda q=each: busy_cluster.append("logs", b"c") and query(q), each)
+    wait_until(lambda: query("kafka_consumergroup_lag_sum"), "the recorded sum")
     assert query('ALERTS{severity="page"}') == []
     busy_cluster[3].kill()
     for alert in ("MillraceBrokerDown", "MillraceUnderReplicated"):
@@ -101,7 +103,7 @@ def test_burrow_reports_a_groups_lag(launch, tmp_path, cleanup):
     for place, own in places.items():
         recipe = recipe.replace(place, f"127.0.0.1:{own}")
     (tmp_path / "burrow.toml").write_text(recipe)
-    burrow = unpacked("burrow") / "usr/bin/burrow"
+    burrow = unpacked("burrow") / "usr/bin/Burrow"
     cleanup.enter_context(running(tmp_path / "burrow.log", burrow, "--config-dir", tmp_path))
 
     def reported_lag():

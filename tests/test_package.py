@@ -102,7 +102,8 @@ def test_it_has_a_man_page_and_completion_for_each_command(debian):
         return run(*debian, "bash", "-c", script, "bash", "millrace", *words).decode().split()
 
     assert complete("acls", "--allow-") == ["--allow-host", "--allow-principal"]
-    assert {"serve", "top", "bench"} < set(commands := complete(""))
+    commands = complete("")
+    assert {"serve", "top", "bench"} < set(commands)
     for command in commands:
         text = run(*debian, "zcat", f"/usr/share/man/man1/millrace-{command}.1.gz").decode()
         assert f"millrace-{command} \\- " in text

@@ -30,16 +30,10 @@ static const struct family state_families[] = {
     {"millrace_partition_under_min_isr", "gauge", "1 if so few are that acks=all is refused."},
 };
 
-/* The first two have sums. */
 static const struct family reader_families[] = {
     {"kafka_consumergroup_current_offset", "gauge", "The committed offset."},
     {"kafka_consumergroup_lag", "gauge", "Records past it."},
     {"millrace_consumergroup_expired_records_total", "counter", "Records deleted before the group had read them."},
-};
-
-static const struct family reader_sum_families[] = {
-    {"kafka_consumergroup_current_offset_sum", "gauge", "Committed offsets, over the partitions that this broker leads."},
-    {"kafka_consumergroup_lag_sum", "gauge", "Lag, over the same."},
 };
 /* clang-format on */
 
@@ -97,14 +91,6 @@ static void write_cluster(struct exposition *out, const struct census *census)
     }
 }
 
-static int compare_readers(const void *left, const void *right)
-{
-    const struct counted_reader *a = *(struct counted_reader *const *)left,
-                                *b = *(struct counted_reader *const *)right;
-
-    return slice_compare(a->group, b->group) ?: slice_compare(a->topic, b->topic);
-}
-
 static int64_t reader_value(const struct counted_reader *reader, size_t family)
 {
     return (int64_t[]){reader->offset, reader->lag_records, reader->expired_records}[family];
@@ -116,37 +102,18 @@ static void label_reader(struct exposition *out, const struct counted_reader *re
     label_partition(out, reader->topic, reader->index);
 }
 
-static void write_sums(struct exposition *out, const reader_vector *sorted, size_t family)
-{
-    int64_t sum = 0;
-
-    VECTOR_EACH(each, sorted) {
-        sum = wrapping_add(sum, MAX(reader_value(*each, family), 0));
-        if (each < &VECTOR_LAST(sorted) && compare_readers(each, each + 1) == 0)
-            continue;
-        expose_label(out, "consumergroup", (*each)->group);
-        expose_label(out, "topic", (*each)->topic);
-        expose_count(out, sum);
-        sum = 0;
-    }
-}
-
-static void write_readers(struct exposition *out, const reader_vector *sorted)
+static void write_readers(struct exposition *out, const reader_vector *readers)
 {
     for (size_t family = 0; family < COUNT_OF(reader_families); family++) {
         begin(out, &reader_families[family]);
-        VECTOR_EACH(each, sorted) {
+        VECTOR_EACH(each, readers) {
             label_reader(out, *each);
             expose_count(out, reader_value(*each, family));
         }
     }
-    for (size_t family = 0; family < COUNT_OF(reader_sum_families); family++) {
-        begin(out, &reader_sum_families[family]);
-        write_sums(out, sorted, family);
-    }
     expose_family(out, "millrace_consumergroup_lag_seconds", "gauge",
                   "How long the first unread record has been here.");
-    VECTOR_EACH(each, sorted) {
+    VECTOR_EACH(each, readers) {
         label_reader(out, *each);
         expose_seconds(out, (*each)->lag_ms * NS_PER_MS);
     }
@@ -156,7 +123,6 @@ static void write_groups(struct exposition *out, const struct census *census)
 {
     reader_vector readers = {0};
 
-    VECTOR_RESERVE(&readers, 1);
     expose_family(out, "kafka_consumergroup_members", "gauge", "The group's members.");
     VECTOR_EACH(shard, census) {
         VECTOR_EACH(group, &shard->groups) {
@@ -166,7 +132,6 @@ static void write_groups(struct exposition *out, const struct census *census)
         VECTOR_EACH(reader, &shard->readers)
             VECTOR_PUSH(&readers, reader);
     }
-    qsort(readers.items, readers.count, sizeof(*readers.items), compare_readers);
     write_readers(out, &readers);
     VECTOR_FREE(&readers);
 }
