@@ -113,13 +113,16 @@ def test_lag_in_seconds_is_the_age_of_the_first_unread_record(broker, client, to
 
 
 def test_names_stay_text_and_stay_apart(broker, topic):
-    stored = [name for name in ODD_NAMES if Group(broker, name).commit(topic, {0: 0}) == Error.NONE]
+    broker.connect().append(topic, b"line")
+    for name in ODD_NAMES:
+        Group(broker, name).store(topic, {0: 0})
+    await_metric(broker, "kafka_consumergroup_lag", len(ODD_NAMES), topic=topic)
     found = [
         each.labels["consumergroup"]
         for each in samples(broker)
         if each.name == "kafka_consumergroup_lag" and each.labels["topic"] == topic
     ]
-    assert len(set(found)) == len(found) == len(stored) > 3
+    assert len(set(found)) == len(found) == len(ODD_NAMES)
     assert "зоë" in found
     assert metric(broker, "fake_metric") is None
     assert "\x1b" not in page(broker, "/metrics")[1]

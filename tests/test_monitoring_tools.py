@@ -1,12 +1,14 @@
 """Prometheus and Burrow, with the dashboard and the rules that are shipped."""
 
+import contextlib
 import json
 import re
+import socket
 from urllib.parse import urlencode
 
 import pytest
 
-from support.broker import MIB, ROOT, free_port, is_free
+from support.broker import MIB, ROOT, free_port
 from support.commands import run
 from support.daemons import get_json, recipes, running, unpacked
 from support.groups import Group
@@ -85,6 +87,14 @@ def test_every_dashboard_query_returns_data_and_a_lost_broker_alerts(
         wait_until(lambda a=alert: query(f'ALERTS{{alertname="{a}"}}'), alert)
 
 
+def is_keeping(port):
+    """ZooKeeper listens before it serves, and Burrow does not try twice."""
+    with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port), 5) as probe:
+        probe.sendall(b"srvr")
+        return b"Mode:" in probe.makefile("rb").read()
+    return False
+
+
 def test_burrow_reports_a_groups_lag(launch, tmp_path, cleanup):
     broker, keeper, port = launch(), free_port(), free_port()
     client = broker.connect()
@@ -97,7 +107,7 @@ def test_burrow_reports_a_groups_lag(launch, tmp_path, cleanup):
     cleanup.enter_context(
         running(tmp_path / "zoo.log", "java", *QUICK_JVM, *ZOOKEEPER, main, "zoo.cfg")
     )
-    wait_until(lambda: not is_free(keeper), "ZooKeeper")
+    wait_until(lambda: is_keeping(keeper), "ZooKeeper")
     (recipe,) = recipes("monitoring.md", "toml")
     places = {"localhost:2181": keeper, "localhost:8000": port, "broker-1:9092": broker.port}
     for place, own in places.items():

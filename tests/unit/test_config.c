@@ -179,7 +179,7 @@ static void unsafe_keys_stop_the_start(void **state)
         {"process.roles=broker", "use broker,controller"},
         {"process.roles=controller", "use broker,controller"},
         {"remote.log.storage.system.enable=true", "no remote storage"},
-        {"create.topic.policy.class.name=A", "would not be enforced"},
+        {"create.topic.policy.class.name=A", "would have no effect"},
         {"durability=written\nlog.flush.interval.ms=10", "line 2: log.flush.interval.ms"},
         {"log.flush.interval.messages=1\ndurability=written", "use durability=sync"},
     };
