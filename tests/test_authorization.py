@@ -22,10 +22,12 @@ from support.security import (
     GROUP,
     READ,
     TOPIC,
+    TRANSACTIONAL_ID,
     WRITE,
     Guarded,
     acl,
 )
+from support.transactions import Transactor
 
 pytestmark = [pytest.mark.millrace_only, pytest.mark.sanitize]
 
@@ -34,10 +36,12 @@ REFUSALS = {
     TOPIC: Error.TOPIC_AUTHORIZATION_FAILED,
     GROUP: Error.GROUP_AUTHORIZATION_FAILED,
     CLUSTER: Error.CLUSTER_AUTHORIZATION_FAILED,
+    TRANSACTIONAL_ID: Error.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
 }
 # What is there, and what is not. Only the names may set the answers about them apart.
 REAL, UNREAL = "secret", "absent"
 HIDDEN_OFFSET = 987654321
+IN_TRANSACTION = (WRITE, TRANSACTIONAL_ID)
 
 
 def one_topic(name, **fields):
@@ -124,10 +128,34 @@ CASES = [
         [(ALTER, CLUSTER)],
         lambda n: {"deletions": [{"name": n, "mechanism": 1}]},
     ),
+    ("InitProducerId", [IN_TRANSACTION], lambda n: {"transactional_id": n}),
+    (
+        "AddPartitionsToTxn",
+        [IN_TRANSACTION, (WRITE, TOPIC)],
+        lambda n: {"transactional_id": n, "topics": one_topic(n, partitions=[0])},
+    ),
+    (
+        "AddOffsetsToTxn",
+        [IN_TRANSACTION, (READ, GROUP)],
+        lambda n: {"transactional_id": n, "group": n},
+    ),
+    (
+        "TxnOffsetCommit",
+        [IN_TRANSACTION, (READ, GROUP), (READ, TOPIC)],
+        lambda n: {"transactional_id": n, "group": n, "topics": commit_topics(n, {0: 1})},
+    ),
+    ("EndTxn", [IN_TRANSACTION], lambda n: {"transactional_id": n}),
+    (
+        "WriteTxnMarkers",
+        [(ALTER, CLUSTER)],
+        lambda n: {"markers": [{"topics": one_topic(n, partitions=[0])}]},
+    ),
+    ("DescribeProducers", [(READ, TOPIC)], lambda n: {"topics": one_topic(n, partitions=[0])}),
+    ("DescribeTransactions", [(DESCRIBE, TRANSACTIONAL_ID)], lambda n: {"transactional_ids": [n]}),
     ("DescribeActivity", [(DESCRIBE, CLUSTER)], lambda n: {}),
 ]
 # These have tests of their own, below.
-OTHERS = {"ListGroups", "DescribeCluster", "ListCommits"}
+OTHERS = {"ListGroups", "DescribeCluster", "ListCommits", "ListTransactions", "RunErrands"}
 
 
 @pytest.fixture(scope="module")
@@ -198,7 +226,7 @@ def test_without_the_acl_it_is_refused_and_reveals_nothing(broker, client, scene
             if api != "DescribeLogDirs" or version >= 3:
                 assert errors_in(real) == {REFUSALS[kind]}, version
         assert state_of(broker, client, scene.real) == before
-        names = [scene.real, scene.unreal] if kind == GROUP else [scene.real]
+        names = [scene.real, scene.unreal] if kind in (GROUP, TRANSACTIONAL_ID) else [scene.real]
         broker.allow(*(acl(scene.user, operation, kind, *[n] * (kind != CLUSTER)) for n in names))
         if kind == GROUP and len(needs) > 1:
             Group(broker, scene.unreal).commit(scene.real, {1: 0})
@@ -222,6 +250,17 @@ def test_lists_leave_out_what_may_not_be_described(broker, scene):
     assert listed() == ({scene.real}, [scene.real], [scene.real])
 
 
+def test_a_transactional_id_is_listed_and_written_with_only_by_its_acl(broker, scene):
+    producer = Transactor(broker, scene.real).begin(scene.real)
+    broker.allow(acl(scene.user, WRITE, TOPIC, scene.real))
+    producer.client = scene.client
+    assert producer.try_write(scene.real, b"x").error == Error.TRANSACTIONAL_ID_AUTHORIZATION_FAILED
+    assert scene.client.call("ListTransactions").transactions == []
+    broker.allow(acl(scene.user, WRITE, TRANSACTIONAL_ID, scene.real))
+    producer.write(scene.real, b"x").commit()
+    assert len(scene.client.call("ListTransactions").transactions) == 1
+
+
 def test_a_topics_id_does_not_give_its_name_away(client, scene):
     topics = [{"id": client.describe(scene.real).id, "name": None}]
     for api in ("Metadata", "DeleteTopics"):
@@ -243,7 +282,8 @@ def test_activity_leaves_out_what_may_not_be_described(broker, scene):
 def test_no_user_passes_for_a_broker(broker, scene):
     def as_broker():
         fetched = scene.client.call("Fetch", replica_id=2, topics=one_partition(scene.real))
-        return [fetched, scene.client.call("ListCommits", replica_id=1)]
+        errands = scene.client.call("RunErrands", replica_id=1, errands=[{"kind": 1}])
+        return [fetched, scene.client.call("ListCommits", replica_id=1), errands]
 
     for _ in range(2):
         assert all(map(errors_in, as_broker()))

@@ -11,20 +11,13 @@ from support.programs import BUILT, run_go
 
 pytestmark = pytest.mark.full
 
-# Every test of pkg/kgo that talks to a broker, but for those of transactions, SASL, share groups
-# and the KIP-848 group protocol, and one that skips itself wherever Produce 2 is listed.
-TESTS = """
-    TestAddRemovePartitions TestClient_Produce TestClient_ProduceLargeMessages
-    TestConsumeMaxDecompressBatchBytes TestConsumeRegex TestConsumeTopicRetrieval
-    TestConsumeTopicRetrieval_Many TestDirectPartitionPurge TestGroupETL TestGroupSimple
-    TestHookPollStart TestIssue1034 TestIssue325 TestIssue337 TestIssue434 TestIssue523
-    TestIssue648 TestIssue769 TestIssue810 TestIssue831 TestIssue865
-    TestIssueFetchLargerThanBrokerMaxReadBytes
-    TestIssueProduceSyncManualPartitionNegativeDoesNotPanic TestPauseIssue489
-    TestPauseIssueOct2023 TestPing TestPooling TestUnknownGroupOffsetFetchPinned
-""".split()  # noqa: SIM905 (a list would take a line a name)
-CHAINS = [f"TestGroupETL/{each}" for each in ("range", "cooperative-sticky")]
-CHAINS += ["TestGroupETL/cooperative-sticky/static"]
+# The tests that skip themselves, and what each needs.
+SKIPPED = {}
+CHAINS = [
+    f"Test{kind}/{each}"
+    for kind in ("GroupETL", "TxnEtl")
+    for each in ("range", "cooperative-sticky")
+]
 
 
 @pytest.mark.parametrize(
@@ -42,13 +35,14 @@ def test_franz_gos_own_tests_pass(request, target, replicas):
     }
     # Most of them only wait, so more run at once than there are cores.
     options = ["-test.v", "-test.parallel=8", "-test.timeout=8m"]
-    options += [f"-test.run=^({'|'.join(TESTS)})$", "-test.skip=/.*848|//848"]
     result = subprocess.run(
         [program, *options], env=environment, capture_output=True, text=True, check=False
     )
     print(result.stdout[-20_000:], result.stderr[-4000:])
 
     outcomes = {name: outcome for outcome, name in re.findall(r"--- (\w+): (\S+)", result.stdout)}
-    assert {name: outcome for name, outcome in outcomes.items() if outcome != "PASS"} == {}
-    assert outcomes.keys() >= {*TESTS, *CHAINS}
+    assert {
+        name: outcome for name, outcome in outcomes.items() if outcome != "PASS"
+    } == dict.fromkeys(SKIPPED, "SKIP")
+    assert outcomes.keys() >= {*CHAINS}
     assert result.returncode == 0

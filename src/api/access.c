@@ -38,6 +38,14 @@ enum kafka_error check_group(const struct request *request, enum operation opera
                : KAFKA_GROUP_AUTHORIZATION_FAILED;
 }
 
+enum kafka_error check_txn(const struct request *request, enum operation operation, struct slice id)
+{
+    return request_may(request, operation, RESOURCE_TRANSACTIONAL_ID, id) ||
+                   access_refuse(request, operation, RESOURCE_TRANSACTIONAL_ID, id)
+               ? KAFKA_NONE
+               : KAFKA_TRANSACTIONAL_ID_AUTHORIZATION_FAILED;
+}
+
 enum kafka_error check_cluster(const struct request *request, enum operation operation)
 {
     return request_may_on_cluster(request, operation) ||

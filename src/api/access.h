@@ -37,6 +37,8 @@ static inline enum kafka_error check_topic(const struct request *request, enum o
 
 enum kafka_error check_group(const struct request *request, enum operation operation,
                              struct slice id);
+enum kafka_error check_txn(const struct request *request, enum operation operation,
+                           struct slice id);
 enum kafka_error check_cluster(const struct request *request, enum operation operation);
 /* The same, where the right on the cluster will do too. */
 enum kafka_error check_topic_or_cluster(const struct request *request, enum operation operation,

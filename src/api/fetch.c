@@ -10,7 +10,6 @@
 enum {
     FIRST_VERSION_WITH_BATCHES = 4,
     FIRST_VERSION_WITH_STORAGE_ERROR = 6,
-    READ_COMMITTED = 1,
     BUDGET_RETRY_MS = 10,
     /* How often it starts over for partitions that have woken, before it leaves them to the next.
      */
@@ -125,12 +124,15 @@ static bool identify_reader(struct request *request)
     if (in->replica_id < 0) {
         fetch->reader.kind =
             in->replica_id == ANY_REPLICA ? READER_OF_ANY_REPLICA : READER_CONSUMER;
+        fetch->reader.reach =
+            in->isolation_level == READ_COMMITTED ? REACH_STABLE : REACH_HIGH_WATERMARK;
         fetch->is_from_broker = is_any_brokers(request, in->replica_secret);
         return true;
     }
     if (member == NULL)
         return false;
-    fetch->reader = (struct fetch_reader){READER_FOLLOWER, member->id, member->identity.run};
+    fetch->reader =
+        (struct fetch_reader){READER_FOLLOWER, member->id, member->identity.run, REACH_FOLLOWER};
     fetch->is_from_broker = true;
     exchange_trust(&request->exchange);
     return true;
@@ -208,7 +210,7 @@ static void share_out(struct fetch *fetch, int64_t budget_bytes)
         if (item->backlog.readable_bytes == 0)
             continue;
         item->wanted = true;
-        item->read.for_follower = fetch->reader.kind == READER_FOLLOWER;
+        item->read.reach = fetch->reader.reach;
         item->read.offset = item->in->fetch_offset;
         item->read.max_bytes = MIN(item->backlog.readable_bytes, budget_bytes);
         /* So that a consumer gets past a batch larger than its limits. */
@@ -333,15 +335,29 @@ static void charge(struct request *request, int64_t size_bytes)
     fetch->out.throttle_time_ms = request_throttle(request, QUOTA_FETCH, 0);
 }
 
+static void list_aborted(struct arena *arena, const struct fetch_item *item)
+{
+    const aborted_vector *aborted = &item->read.bytes.aborted;
+
+    if (aborted->count == 0 || item->out->records.size == 0)
+        return;
+    item->out->aborted_transactions = fetch_response_aborted_array_create(arena, aborted->count);
+    for (size_t i = 0; i < aborted->count; i++)
+        item->out->aborted_transactions.items[i] = (struct fetch_response_aborted){
+            aborted->items[i].producer_id, aborted->items[i].first_offset};
+}
+
 static enum step answer(struct request *request)
 {
     struct fetch *fetch = request_state(request);
 
     charge(request, trim_to_limit(fetch));
-    for (const struct fetch_item *item = fetch->items; item != NULL; item = item->next)
+    for (const struct fetch_item *item = fetch->items; item != NULL; item = item->next) {
+        list_aborted(&request->arena, item);
         if (item->out->error_code == KAFKA_STORAGE_ERROR &&
             request_version(request) < FIRST_VERSION_WITH_STORAGE_ERROR)
             item->out->error_code = KAFKA_NOT_LEADER_OR_FOLLOWER;
+    }
     if (fetch->session != NULL) {
         fetch->out.session_id = fetch_session_id(fetch->session);
         fetch_session_finish(fetch->session, fetch->items, &fetch->out,

@@ -1,5 +1,7 @@
 #include "fetch_survey.h"
 
+#include "millrace/storage/transactions.h"
+
 static bool is_follower(const struct fetch_item *item)
 {
     return item->reader->kind == READER_FOLLOWER;
@@ -80,8 +82,8 @@ static void survey_for_follower(struct fetch_item *item, const struct partition 
     item->is_stale = !item->has_counted || item->counted_version != partition->version;
     item->is_throttled = room != INT64_MAX;
     if (room > 0)
-        item->backlog =
-            log_backlog(partition->log, in->fetch_offset, MIN(in->partition_max_bytes, room), true);
+        item->backlog = log_backlog(partition->log, in->fetch_offset,
+                                    MIN(in->partition_max_bytes, room), REACH_FOLLOWER);
 }
 
 static void refuse(struct fetch_item *item, enum kafka_error error)
@@ -108,7 +110,9 @@ void fetch_survey(struct fetch_item *item, const struct partition *partition)
 
     item->version = partition->version;
     out->error_code = KAFKA_NONE;
-    out->high_watermark = out->last_stable_offset = MAX(partition->high_watermark, offsets.start);
+    out->high_watermark = MAX(partition->high_watermark, offsets.start);
+    out->last_stable_offset =
+        MAX(log_stable_offset(partition->log), is_follower(item) ? 0 : offsets.start);
     out->log_start_offset = offsets.start;
     if (diverges(item, partition, &shared)) {
         item->divergence = (struct fetch_response_epoch_end){shared.epoch, shared.offset};
@@ -121,6 +125,6 @@ void fetch_survey(struct fetch_item *item, const struct partition *partition)
         survey_for_follower(item, partition);
     } else {
         item->backlog = log_backlog(partition->log, item->in->fetch_offset,
-                                    item->in->partition_max_bytes, false);
+                                    item->in->partition_max_bytes, item->reader->reach);
     }
 }

@@ -13,6 +13,7 @@ struct fetch_reader {
     } kind;
     int32_t broker_id; /* a follower's */
     int64_t run;
+    enum log_reach reach;
 };
 
 struct fetch_item {

@@ -10,12 +10,12 @@ struct find_coordinator {
     struct find_coordinator_response out;
 };
 
-static int32_t find_group_coordinator(const struct request *request, struct slice group_id)
+static int32_t find_leader(const struct request *request, int key_type, struct slice key)
 {
-    const struct topic *topic = image_find(request->shard->image, slice_of_text(OFFSETS_TOPIC));
+    struct topic_place place =
+        state_place(request, key_type == KEY_GROUP ? OFFSETS_TOPIC : TRANSACTIONS_TOPIC, key);
     const struct partition_state *state =
-        topic != NULL ? topic->partitions[group_partition(group_id, topic->partition_count)].state
-                      : NULL;
+        place.topic != NULL ? place.topic->partitions[place.index].state : NULL;
 
     return state != NULL ? state->leader : NO_BROKER;
 }
@@ -25,23 +25,21 @@ static struct find_coordinator_response_coordinator locate(const struct request 
 {
     struct find_coordinator_response_coordinator out = {
         .key = key, .node_id = NO_BROKER, .port = -1};
-    /* This broker will itself tell a producer that it serves no transactions. */
-    int32_t id =
-        key_type == KEY_GROUP ? find_group_coordinator(request, key) : request->shard->node->id;
+    int32_t id = find_leader(request, key_type, key);
     const struct endpoint *endpoint = request_endpoint(request, id);
 
     if (key_type != KEY_GROUP && key_type != KEY_TRANSACTION) {
         out.error_code = KAFKA_INVALID_REQUEST;
         out.error_message = slice_of_text("the key's type is unknown");
-    } else if (key_type == KEY_GROUP &&
-               check_group(request, OPERATION_DESCRIBE, key) != KAFKA_NONE) {
-        out.error_code = KAFKA_GROUP_AUTHORIZATION_FAILED;
+    } else if ((out.error_code = (int16_t)(key_type == KEY_GROUP ? check_group : check_txn)(
+                    request, OPERATION_DESCRIBE, key)) != KAFKA_NONE) {
+        return out;
     } else if (endpoint == NULL) {
         out.error_code = KAFKA_COORDINATOR_NOT_AVAILABLE;
         out.error_message =
             slice_of_text(request->proposal != NULL && request->proposal->changes.items[0].message
                               ? request->proposal->changes.items[0].message
-                              : "its partition of " OFFSETS_TOPIC " has no leader");
+                              : "the partition that stores it has no leader");
     } else {
         out.node_id = id;
         out.host = endpoint->host;
@@ -54,7 +52,10 @@ static enum step create_topic(struct request *request)
 {
     const struct find_coordinator *find = request_state(request);
 
-    return find->in.key_type == KEY_GROUP ? groups_create_topic(request) : STEP_NEXT;
+    if (find->in.key_type != KEY_GROUP && find->in.key_type != KEY_TRANSACTION)
+        return STEP_NEXT;
+    (find->in.key_type == KEY_GROUP ? groups_begin : txns_begin)(request);
+    return groups_create_topic(request);
 }
 
 static enum step answer(struct request *request)

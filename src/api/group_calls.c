@@ -10,6 +10,7 @@ enum {
 };
 
 struct group_calls {
+    bool is_for_txns;
     struct calls calls;
     struct group_item *first;
     struct group_item *last;
@@ -22,9 +23,14 @@ struct recallable {
     struct job recall;
 };
 
-static const struct topic *offsets_topic(const struct request *request)
+static struct slice topic_name(const struct request *request)
 {
-    return image_find(request->shard->image, slice_of_text(OFFSETS_TOPIC));
+    return slice_of_text(request->group_calls->is_for_txns ? TRANSACTIONS_TOPIC : OFFSETS_TOPIC);
+}
+
+static const struct topic *state_topic(const struct request *request)
+{
+    return image_find(request->shard->image, topic_name(request));
 }
 
 enum step groups_begin(struct request *request)
@@ -33,14 +39,21 @@ enum step groups_begin(struct request *request)
     return STEP_NEXT;
 }
 
+enum step txns_begin(struct request *request)
+{
+    groups_begin(request);
+    request->group_calls->is_for_txns = true;
+    return STEP_NEXT;
+}
+
 enum step groups_create_topic(struct request *request)
 {
-    if (offsets_topic(request) != NULL)
+    if (state_topic(request) != NULL)
         return STEP_NEXT;
 
     struct topic_change *change = ARENA_NEW(&request->arena, struct topic_change, 1);
 
-    *change = change_for_offsets_topic(request->shard, &request->arena);
+    *change = change_for_internal_topic(request->shard, topic_name(request), &request->arena);
     request_propose(request, (struct proposal){PROPOSE_CREATE_TOPICS, {change, 1}});
     return STEP_NEXT;
 }
@@ -54,30 +67,48 @@ static struct group_item *add_item(struct request *request, struct group_call ca
     item->work.call = call;
     arena_init(&item->work.call.arena, item->memory, sizeof(item->memory));
     if (call.error == KAFKA_NONE &&
-        calls_add(&calls->calls, &item->call, offsets_topic(request), partition) != KAFKA_NONE)
-        item->work.call.error = offsets_topic(request) != NULL ? KAFKA_NOT_COORDINATOR
-                                                               : KAFKA_COORDINATOR_NOT_AVAILABLE;
+        calls_add(&calls->calls, &item->call, state_topic(request), partition) != KAFKA_NONE)
+        item->work.call.error =
+            state_topic(request) != NULL ? KAFKA_NOT_COORDINATOR : KAFKA_COORDINATOR_NOT_AVAILABLE;
     *(calls->last ? &calls->last->next : &calls->first) = item;
     return calls->last = item;
+}
+
+struct topic_place state_place(const struct request *request, const char *topic_text,
+                               struct slice id)
+{
+    const struct topic *topic = image_find(request->shard->image, slice_of_text(topic_text));
+
+    return (struct topic_place){topic,
+                                topic != NULL ? group_partition(id, topic->partition_count) : 0};
 }
 
 struct group_item *groups_call(struct request *request, enum operation operation,
                                struct group_call call)
 {
-    const struct topic *topic = offsets_topic(request);
-
     call.error = check_group(request, operation, call.group_id) ?: call.error;
-    return add_item(request, call,
-                    topic ? group_partition(call.group_id, topic->partition_count) : 0);
+    return add_item(request, call, state_place(request, OFFSETS_TOPIC, call.group_id).index);
 }
 
-void groups_call_each(struct request *request, struct group_call call)
+struct group_item *txns_call(struct request *request, enum operation operation, txn_service *serve,
+                             struct group_call call)
 {
-    const struct topic *topic = offsets_topic(request);
+    call.error = check_txn(request, operation, call.group_id) ?: call.error ?: call.group_id.size > 0 ? KAFKA_NONE : KAFKA_INVALID_REQUEST;
+
+    struct group_item *item =
+        add_item(request, call, state_place(request, TRANSACTIONS_TOPIC, call.group_id).index);
+
+    item->work.serve_txn = serve;
+    return item;
+}
+
+void groups_call_each(struct request *request, txn_service *serve_txn, struct group_call call)
+{
+    const struct topic *topic = state_topic(request);
 
     for (int32_t i = 0; topic != NULL && i < topic->partition_count; i++) {
-        call.out = ARENA_NEW(&request->arena, struct group_listing *, 1);
-        add_item(request, call, i);
+        call.out = ARENA_NEW(&request->arena, void *, 1);
+        add_item(request, call, i)->work.serve_txn = serve_txn;
     }
 }
 
@@ -164,8 +195,10 @@ enum step groups_collect(struct request *request)
 
         coordinator_collect(&item->work, &request->arena);
         if (call->problem != NULL)
-            request_warn(request, "%s: %s, in group \"%.*s\"", kafka_error_name(call->error),
-                         call->problem, SLICE_PRINT(call->group_id));
+            request_warn(request, "%s: %s, in %s \"%.*s\"", kafka_error_name(call->error),
+                         call->problem,
+                         request->group_calls->is_for_txns ? "transactional id" : "group",
+                         SLICE_PRINT(call->group_id));
     }
     return STEP_NEXT;
 }

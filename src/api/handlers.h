@@ -45,6 +45,15 @@
     X(API_ALTER_CLIENT_QUOTAS, alter_client_quotas)                         \
     X(API_DESCRIBE_USER_SCRAM_CREDENTIALS, describe_user_scram_credentials) \
     X(API_ALTER_USER_SCRAM_CREDENTIALS, alter_user_scram_credentials)       \
+    X(API_ADD_PARTITIONS_TO_TXN, add_partitions_to_txn)                     \
+    X(API_ADD_OFFSETS_TO_TXN, add_offsets_to_txn)                           \
+    X(API_END_TXN, end_txn)                                                 \
+    X(API_WRITE_TXN_MARKERS, write_txn_markers)                             \
+    X(API_TXN_OFFSET_COMMIT, txn_offset_commit)                             \
+    X(API_DESCRIBE_PRODUCERS, describe_producers)                           \
+    X(API_DESCRIBE_TRANSACTIONS, describe_transactions)                     \
+    X(API_LIST_TRANSACTIONS, list_transactions)                             \
+    X(API_RUN_ERRANDS, run_errands)                                         \
     X(API_LIST_COMMITS, list_commits)                                       \
     X(API_DESCRIBE_ACTIVITY, describe_activity)
 

@@ -13,7 +13,7 @@ static enum step ask_groups(struct request *request)
     struct list_groups *list = request_state(request);
 
     list->states = group_states_named(list->in.states_filter);
-    groups_call_each(request, (struct group_call){group_list, .in = &list->states});
+    groups_call_each(request, NULL, (struct group_call){group_list, .in = &list->states});
     return STEP_NEXT;
 }
 

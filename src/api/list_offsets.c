@@ -2,6 +2,7 @@
 #include "calls.h"
 #include "handlers.h"
 #include "millrace/storage/read.h"
+#include "millrace/storage/transactions.h"
 #include "repeats.h"
 
 enum { LATEST = -1, EARLIEST = -2, MAX_TIMESTAMP = -3, FIRST_VERSION_WITH_MAX_TIMESTAMP = 7 };
@@ -16,6 +17,7 @@ struct offset_item {
     int64_t end_offset;       /* what the asker may see */
     enum kafka_error not_yet; /* for a leader that does not know its high watermark yet */
     bool knows_end;
+    bool only_stable;
 };
 
 struct place {
@@ -71,6 +73,9 @@ static void look_up_on_owner(struct partition_call *call, struct shard *owner)
     }
     item->end_offset =
         item->any_replica ? log_offsets(partition->log).committed : partition->high_watermark;
+    if (item->only_stable)
+        item->end_offset =
+            MAX(log_stable_offset(partition->log), log_offsets(partition->log).start);
     item->knows_end = item->any_replica || leader_knows_high_watermark(partition->leader);
     if (timestamp == EARLIEST) {
         item->out->offset = log_offsets(partition->log).start;
@@ -136,6 +141,7 @@ static void prepare_topic(struct request *request, const struct list_offsets_req
 
         item->in = &in->partitions.items[i];
         item->any_replica = list->in.replica_id == ANY_REPLICA;
+        item->only_stable = !item->any_replica && list->in.isolation_level == READ_COMMITTED;
         item->not_yet = request_version(request) >= FIRST_VERSION_WITH_OFFSET_NOT_AVAILABLE
                             ? KAFKA_OFFSET_NOT_AVAILABLE
                             : KAFKA_LEADER_NOT_AVAILABLE;

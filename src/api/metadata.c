@@ -32,7 +32,7 @@ static struct topic_change consider(struct request *request,
         return (struct topic_change){denial, .name = in->name};
     if (creates)
         return topic_name_is_internal(in->name)
-                   ? change_for_offsets_topic(request->shard, &request->arena)
+                   ? change_for_internal_topic(request->shard, in->name, &request->arena)
                    : change_for_creation(request->shard, in->name, -1, -1);
     return (struct topic_change){topic_name_problem(in->name) ? KAFKA_INVALID_TOPIC_EXCEPTION
                                                               : KAFKA_UNKNOWN_TOPIC_OR_PARTITION,

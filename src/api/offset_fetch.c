@@ -45,8 +45,10 @@ static enum step ask_groups(struct request *request)
 
         out->group_id = groups.items[i].group_id;
         out->topics = list_asked(&request->arena, groups.items[i].topics);
-        groups_call(request, OPERATION_DESCRIBE,
-                    (struct group_call){group_fetch_offsets, out->group_id, .out = &out->topics});
+        groups_call(
+            request, OPERATION_DESCRIBE,
+            (struct group_call){fetch->in.require_stable ? group_fetch_stable : group_fetch_offsets,
+                                out->group_id, .out = &out->topics});
     }
     return STEP_NEXT;
 }

@@ -6,6 +6,7 @@
 #include "calls.h"
 #include "handlers.h"
 #include "millrace/record/legacy.h"
+#include "permits.h"
 
 enum {
     /* After validating this much, let the shard's other connections have a turn. */
@@ -23,6 +24,7 @@ struct produce_item {
     struct partition_append append;
     struct produce_response_partition *out;
     bool log_append_time;
+    struct permit *permit; /* if the batch is transactional */
 };
 
 struct produce {
@@ -32,6 +34,7 @@ struct produce {
     size_t topic_index; /* how far validation has come */
     size_t partition_index;
     bool is_over_quota;
+    struct permits permits;
 };
 
 static const enum kafka_error verdict_errors[] = {
@@ -132,6 +135,10 @@ static void add_item(struct request *request, const struct topic *topic, uint8_t
     item->append.batch = batch;
     item->append.timeout_ms = produce->in.timeout_ms;
     item->out = out;
+    if (load_i16(batch + BATCH_AT_ATTRIBUTES) & BATCH_TRANSACTIONAL)
+        item->permit = permits_add(&produce->permits, request, topic, out->index,
+                                   (struct txn_id){load_i64(batch + BATCH_AT_PRODUCER_ID),
+                                                   load_i16(batch + BATCH_AT_PRODUCER_EPOCH)});
     request->account->facts.batches++;
     request->account->facts.codec = load_i16(batch + BATCH_AT_ATTRIBUTES) & BATCH_CODEC_MASK;
     item->log_append_time = topic->config.timestamp_type == TOPIC_LOG_APPEND_TIME;
@@ -168,6 +175,13 @@ static struct batch_validation check_records(struct request *request, const stru
     return result;
 }
 
+static bool may_write_in_transaction(const struct request *request)
+{
+    struct slice id = ((const struct produce *)request_state(request))->in.transactional_id;
+
+    return id.data != NULL && check_txn(request, OPERATION_WRITE, id) == KAFKA_NONE;
+}
+
 /* Returns the work done, in bytes. */
 static int64_t take_records(struct request *request, const struct topic *topic,
                             struct slice records, struct produce_response_partition *out)
@@ -178,8 +192,8 @@ static int64_t take_records(struct request *request, const struct topic *topic,
 
     if (result.verdict != BATCH_VALID)
         refuse(out, verdict_errors[result.verdict], result.reason);
-    else if (attributes & BATCH_TRANSACTIONAL)
-        refuse(out, KAFKA_INVALID_TXN_STATE, "this broker does not serve transactions");
+    else if ((attributes & BATCH_TRANSACTIONAL) && !may_write_in_transaction(request))
+        refuse(out, KAFKA_TRANSACTIONAL_ID_AUTHORIZATION_FAILED, NULL);
     else
         add_item(request, topic, (uint8_t *)records.data, out);
     /* Compressed bytes can be made slow to decode while yielding nothing. */
@@ -236,6 +250,20 @@ static enum step validate(struct request *request)
     return STEP_NEXT;
 }
 
+static enum step look_for_open(struct request *request)
+{
+    permits_look(&((struct produce *)request_state(request))->permits, request);
+    return STEP_NEXT;
+}
+
+static enum step ask_for_permits(struct request *request)
+{
+    struct produce *produce = request_state(request);
+
+    permits_ask(&produce->permits, request, produce->in.transactional_id);
+    return STEP_NEXT;
+}
+
 static void on_appended(struct partition_append *append)
 {
     struct produce_item *item = CONTAINER_OF(append, struct produce_item, append);
@@ -256,7 +284,15 @@ static void append_on_owner(struct partition_call *call, struct shard *owner)
 
     item->append.id = call->id;
     item->append.done = on_appended;
-    partition_append(owner, &item->append);
+    if (item->permit == NULL || item->permit->error == KAFKA_NONE) {
+        item->append.permit = item->permit != NULL ? item->permit->granted : NULL;
+        partition_append(owner, &item->append);
+        return;
+    }
+    refuse(item->out, item->permit->is_in_doubt ? KAFKA_NOT_ENOUGH_REPLICAS : item->permit->error,
+           item->permit->is_in_doubt ? "the transaction's coordinator does not answer"
+                                     : "the partition is not in the producer's transaction");
+    partition_call_finish(call);
 }
 
 static enum step append(struct request *request)
@@ -264,6 +300,9 @@ static enum step append(struct request *request)
     struct produce *produce = request_state(request);
 
     calls_send_each(&produce->calls, request, append_on_owner);
+    /* The partition may not know the producer, and would take its next batch without this one. */
+    if (produce->permits.is_in_doubt)
+        exchange_make_last(&request->exchange);
     /* Messages to an owner keep their order, so the next produce cannot overtake this one. */
     exchange_pass_turn(&request->exchange);
     return STEP_NEXT;
@@ -297,5 +336,6 @@ static enum step answer(struct request *request)
     return failed ? STEP_CLOSE : STEP_NO_REPLY;
 }
 
-const struct handler produce_handler = {
-    HANDLER(produce, await_quota, prepare, validate, append, answer), .hurry = request_wake};
+const struct handler produce_handler = {HANDLER(produce, await_quota, prepare, validate,
+                                                look_for_open, ask_for_permits, append, answer),
+                                        .hurry = request_wake};

@@ -5,7 +5,7 @@
 #include <inttypes.h>
 
 /* A client that created one of these would fix its partitions and settings wrongly for good. */
-static const char *const reserved_names[] = {OFFSETS_TOPIC, "__transaction_state",
+static const char *const reserved_names[] = {OFFSETS_TOPIC, TRANSACTIONS_TOPIC,
                                              "__cluster_metadata"};
 
 struct topic_changes changes_create(struct arena *arena, size_t count)
@@ -55,21 +55,26 @@ struct topic_change change_for_creation(const struct shard *shard, struct slice 
     return change;
 }
 
-/* It always makes do with the brokers that there are, since no group could work without it. */
-struct topic_change change_for_offsets_topic(const struct shard *shard, struct arena *arena)
+/* It always makes do with the brokers that there are, since clients could not work without it. */
+struct topic_change change_for_internal_topic(const struct shard *shard, struct slice name,
+                                              struct arena *arena)
 {
     const struct config *config = shard->node->config;
+    bool is_offsets = slice_equal(name, slice_of_text(OFFSETS_TOPIC));
     const struct setting_edit edits[] = {
         {slice_of_text("cleanup.policy"), slice_of_text("compact")},
         {slice_of_text("compression.type"), slice_of_text("producer")},
         {slice_of_text("durability"), slice_of_text("sync")},
         {slice_of_text("segment.bytes"),
-         arena_format(arena, "%" PRId64, config->offsets_topic_segment_bytes)},
+         arena_format(arena, "%" PRId64,
+                      is_offsets ? config->offsets_topic_segment_bytes
+                                 : config->transaction_topic_segment_bytes)},
     };
 
     return (struct topic_change){
-        .name = slice_of_text(OFFSETS_TOPIC),
-        .partition_count = (int32_t)config->offsets_topic_partitions,
+        .name = name,
+        .partition_count = (int32_t)(is_offsets ? config->offsets_topic_partitions
+                                                : config->transaction_topic_partitions),
         .edits = {memcpy(arena_allocate(arena, sizeof(edits)), edits, sizeof(edits)),
                   COUNT_OF(edits)},
         .placement = {(int32_t)MIN(config->default_replication_factor ?: DEFAULT_REPLICAS,

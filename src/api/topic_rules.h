@@ -11,7 +11,8 @@ struct topic_changes changes_create(struct arena *arena, size_t count);
 struct topic_change change_for_creation(const struct shard *shard, struct slice name,
                                         int64_t partition_count, int64_t replication_factor);
 
-struct topic_change change_for_offsets_topic(const struct shard *shard, struct arena *arena);
+struct topic_change change_for_internal_topic(const struct shard *shard, struct slice name,
+                                              struct arena *arena);
 
 /* Gives the change room for so many partitions' replicas, chosen by hand, from `first` on. */
 void change_begin_assigning(struct topic_change *change, struct arena *arena, int32_t first,

@@ -1,6 +1,6 @@
 /* A produced batch's wait: for room, for the leader's disk, and for the followers'. */
 #include "internal.h"
-#include "millrace/record/batch.h"
+#include "millrace/storage/transactions.h"
 
 enum {
     DEADLINE_CHECK_MS = 250,
@@ -89,6 +89,57 @@ static bool may_be_deposed(const struct partition *partition)
            loop_now_ms(shard->loop) >= atomic_load(&shard->broker->lease_until_ms);
 }
 
+static void await_commit(struct partition *partition, struct partition_append *append)
+{
+    if (!try_finish(partition, append))
+        move_to_queue(append, append->leader_only ? &partition->awaiting_commit
+                                                  : &partition->awaiting_followers);
+}
+
+/* A marker that comes again could end the producer's next transaction. */
+static void append_own(struct partition *partition, struct partition_append *append)
+{
+    for (size_t at = 0; at < append->own_bytes;) {
+        struct batch_header batch = batch_header_read(append->batch + at);
+        struct marker marker;
+
+        if (!batch_is_control(&batch) ||
+            !marker_parse(slice_of(append->batch + at, batch.size_bytes), &marker) ||
+            !log_has_ended(partition->log, marker.txn))
+            log_append(partition->log, append->batch + at, partition->leader_epoch);
+        at += batch.size_bytes;
+    }
+    append->has_landed = true;
+    append->result = (struct append){APPEND_NEW, .end_offset = log_offsets(partition->log).end};
+    await_commit(partition, append);
+}
+
+/* A write that began a transaction which no coordinator will end would stop its readers for good.
+ */
+static bool refuse_stray(struct partition *partition, struct partition_append *append)
+{
+    struct batch_header batch = batch_header_read(append->batch);
+    int open_epoch = log_open_epoch(partition->log, batch.producer_id);
+    enum kafka_error error = KAFKA_INVALID_TXN_STATE;
+    const char *problem = NULL;
+
+    if (open_epoch > batch.producer_epoch) {
+        error = KAFKA_INVALID_PRODUCER_EPOCH;
+        problem = "the producer has since written with a newer epoch";
+    } else if (open_epoch >= 0) {
+        if (open_epoch < batch.producer_epoch || !batch_is_transactional(&batch))
+            problem = "the producer has another transaction open in the partition";
+    } else if (batch_is_transactional(&batch)) {
+        if (append->permit == NULL || log_has_ended(partition->log, *append->permit))
+            problem = "the transaction has ended";
+        else if ((problem = log_transaction_limit(partition->log)) != NULL)
+            error = KAFKA_POLICY_VIOLATION;
+    }
+    if (problem != NULL)
+        finish(partition->shard, append, error, problem);
+    return problem != NULL;
+}
+
 static void append_now(struct partition *partition, struct partition_append *append)
 {
     struct shard *shard = partition->shard;
@@ -110,9 +161,8 @@ static void append_now(struct partition *partition, struct partition_append *app
     else if (append->result.status == APPEND_OLD_EPOCH)
         finish(shard, append, KAFKA_INVALID_PRODUCER_EPOCH,
                "the producer has since written with a newer epoch");
-    else if (!try_finish(partition, append))
-        move_to_queue(append, append->leader_only ? &partition->awaiting_commit
-                                                  : &partition->awaiting_followers);
+    else
+        await_commit(partition, append);
 }
 
 /* False if it must wait for room. */
@@ -132,9 +182,12 @@ static bool try_append(struct shard *shard, struct partition_append *append)
                "fewer than min.insync.replicas are in sync");
         return true;
     }
-    switch (log_room(partition->log)) {
+    switch ((append->is_own ? log_essential_room : log_room)(partition->log)) {
     case LOG_ROOM_NOW:
-        append_now(partition, append);
+        if (append->is_own)
+            append_own(partition, append);
+        else if (!refuse_stray(partition, append))
+            append_now(partition, append);
         return true;
     case LOG_ROOM_DISK_FULL:
         /* Every client retries this error; old sarama does not retry KAFKA_STORAGE_ERROR. */

@@ -2,6 +2,7 @@
 #include "millrace/base/logger.h"
 #include "millrace/replica/follower.h"
 #include "millrace/storage/replication.h"
+#include "millrace/storage/transactions.h"
 
 /* DeleteRecords waits for this. The partition may be gone by the time that it ends. */
 struct follower_cut {
@@ -184,6 +185,16 @@ static void refuse_batch(struct partition *partition, enum copy_verdict verdict)
     }
 }
 
+/* A new copy can take a transaction's records from one leader, and meet a gap where the next has
+ * compacted its marker away. */
+static bool has_missed_marker(const struct partition *partition,
+                              const struct fetch_response_partition *in)
+{
+    return log_first_open_offset(partition->log) < in->last_stable_offset &&
+           log_offsets(partition->log).end >= in->high_watermark &&
+           (partition->config.cleanup_policy & CLEANUP_COMPACT);
+}
+
 static bool take_records(struct partition *partition, struct fetch_response_partition *in)
 {
     struct fetcher *fetcher = partition->following.fetcher;
@@ -203,6 +214,12 @@ static bool take_records(struct partition *partition, struct fetch_response_part
     }
     if (verdict == COPY_DAMAGED || verdict == COPY_MISALIGNED) {
         refuse_batch(partition, verdict);
+        return true;
+    }
+    if (has_missed_marker(partition, in)) {
+        following_rest(partition);
+        partition->needs_new_copy = true;
+        partition_review(partition);
         return true;
     }
     take_offsets(partition, in);

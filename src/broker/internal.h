@@ -95,7 +95,18 @@ void amendment_send(struct partition *partition, const struct partition_state *s
 /* coordinator.c */
 void coordinator_open(struct partition *partition);
 void coordinator_close(struct partition *partition);
+
+/* group_host.c */
 void coordinators_forget_deleted_topics(struct shard *shard);
+
+/* courier.c */
+struct errand;
+void courier_take(struct shard *shard, int32_t broker_id, struct errand *errand);
+/* Fails what they carry, and frees them. */
+void couriers_stop(struct shard *shard);
+
+/* errand.c: sends it home from the shard that it is on. */
+void errand_finish(struct shard *shard, struct errand *errand, enum kafka_error error);
 
 /* shard.c */
 struct shard *shard_create(struct broker *broker, int index, const struct recovery *recovery,

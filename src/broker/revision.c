@@ -52,8 +52,9 @@ static bool put_topic(struct judging *judging, struct topic_change *change,
     else if (topic_name_is_internal(topic->name) &&
              (config.cleanup_policy != CLEANUP_COMPACT ||
               overrides_find(topic->overrides, "cleanup.policy").data == NULL))
-        change_refuse(change, KAFKA_INVALID_CONFIG,
-                      "groups would lose their offsets without cleanup.policy=compact");
+        change_refuse(
+            change, KAFKA_INVALID_CONFIG,
+            "groups and transactions would lose their state without cleanup.policy=compact");
     else
         transaction_put(transaction, key_format(TOPICS_PREFIX "%.*s", SLICE_PRINT(topic->name)),
                         encode_topic(&transaction->arena, topic), topic->revision);

@@ -107,6 +107,7 @@ static void poll_quiet(struct timer *timer)
 {
     struct shard *shard = CONTAINER_OF(timer, struct shard, quiescing);
 
+    couriers_stop(shard);
     if (roll_call_stop(shard->roll_call) && repair_stop(shard) &&
         TAILQ_EMPTY(&shard->coordinators) && TAILQ_EMPTY(&shard->fetchers) &&
         shard->peer_count == 0)

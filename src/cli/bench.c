@@ -243,6 +243,7 @@ static int run(struct bench_options *options, const struct dpdk_config *dpdk)
     stop_threads(&threads);
     VECTOR_FREE(&servers);
     identity_close(&identity);
+    options->plan.passport = NULL;
     return ok ? EXIT_SUCCESS : controls.interrupted ? EXIT_INTERRUPTED : EXIT_FAILURE;
 }
 

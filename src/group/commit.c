@@ -1,13 +1,19 @@
-/* OffsetCommit. */
+/* OffsetCommit, and TxnOffsetCommit. */
 #include "internal.h"
 
-/* A client with no generation assigns partitions itself, which it may only while no member does. */
-static enum kafka_error check_committer(struct group *group, const struct offset_commit_request *in,
+/*
+ * A client with no generation assigns partitions itself, which it may only while no member does.
+ * Older producers do not know their consumer's, and rely on their own fencing.
+ */
+static enum kafka_error check_committer(struct group *group, const struct group_call *call,
                                         const struct group_turn *turn)
 {
+    const struct offset_commit_request *in = call->in;
+    bool is_old_producer =
+        call->txn != NULL && in->member_id.size == 0 && in->group_instance_id.data == NULL;
     struct member *member;
 
-    if (in->generation_id < 0 && group->state <= GROUP_EMPTY)
+    if (in->generation_id < 0 && (group->state <= GROUP_EMPTY || is_old_producer))
         return KAFKA_NONE;
     if (group->state == GROUP_DEAD)
         return KAFKA_ILLEGAL_GENERATION;
@@ -18,6 +24,8 @@ static enum kafka_error check_committer(struct group *group, const struct offset
         return error;
     if (in->generation_id != group->generation)
         return KAFKA_ILLEGAL_GENERATION;
+    if (call->txn != NULL)
+        return KAFKA_NONE;
     if (group->state == GROUP_COMPLETING)
         return KAFKA_REBALANCE_IN_PROGRESS;
     member_renew_session(group, member, turn);
@@ -84,7 +92,8 @@ static void gather_topic(const struct group *group, const struct group_call *cal
                    turn->config->offset_metadata_max_bytes) {
             out->partitions.items[i].error_code = KAFKA_OFFSET_METADATA_TOO_LARGE;
         } else {
-            const struct committed *old = offsets_find(committed, partition->partition_index);
+            const struct committed *old =
+                call->txn == NULL ? offsets_find(committed, partition->partition_index) : NULL;
             struct offset_record offset = record_of(request, topic, partition, turn);
 
             commit->offsets.items[commit->offsets.count++] = offset;
@@ -95,10 +104,28 @@ static void gather_topic(const struct group *group, const struct group_call *cal
     }
 }
 
+static void store(struct group *group, const struct txn_id *txn, const struct commit *commit,
+                  struct group_turn *turn)
+{
+    if (txn != NULL)
+        batch_queue_switch(turn->records, txn);
+    VECTOR_EACH(offset, &commit->offsets) {
+        if (txn != NULL)
+            pending_add(group, txn->producer_id, offset);
+        else
+            offsets_set(group, offset);
+        group_record_add(turn->records,
+                         &(struct group_record){group->id, RECORD_OFFSET, .offset = *offset},
+                         turn->wall_ms);
+    }
+    if (txn != NULL)
+        batch_queue_switch(turn->records, NULL);
+}
+
 static enum kafka_error apply(struct group *group, struct group_call *call,
                               const struct commit *commit, struct group_turn *turn)
 {
-    enum kafka_error error = check_committer(group, call->in, turn);
+    enum kafka_error error = check_committer(group, call, turn);
 
     if (error != KAFKA_NONE || commit->offsets.count == 0)
         return error;
@@ -111,12 +138,7 @@ static enum kafka_error apply(struct group *group, struct group_call *call,
         return error;
     if (group->state == GROUP_DEAD)
         group_enter(group, GROUP_EMPTY, turn);
-    VECTOR_EACH(offset, &commit->offsets) {
-        offsets_set(group, offset);
-        group_batches_add(turn->records,
-                          &(struct group_record){group->id, RECORD_OFFSET, .offset = *offset},
-                          turn->wall_ms);
-    }
+    store(group, call->txn, commit, turn);
     return KAFKA_NONE;
 }
 

@@ -162,7 +162,8 @@ void group_tick(struct group *group, struct group_turn *turn)
     rebalance_tick(group, turn);
     if (turn->now_ms >= group->expiry_check_ms) {
         offsets_expire(group, turn);
-        if (group->state == GROUP_EMPTY && group->topics == NULL && group->invited == NULL)
+        if (group->state == GROUP_EMPTY && group->topics == NULL && group->invited == NULL &&
+            group->pending.count == 0)
             group_erase(group, turn);
         plan_expiry_check(group, turn);
     }

@@ -68,6 +68,15 @@ enum kafka_error group_fetch_offsets(struct group *group, struct group_call *cal
     return KAFKA_NONE;
 }
 
+enum kafka_error group_fetch_stable(struct group *group, struct group_call *call,
+                                    struct group_turn *turn)
+{
+    enum kafka_error error = group_fetch_offsets(group, call, turn);
+
+    pending_hide(group, call->out);
+    return error;
+}
+
 static void delete_topic_offsets(struct group *group,
                                  const struct offset_delete_response_topic *asked, bool subscribed,
                                  struct group_turn *turn)
@@ -110,7 +119,7 @@ enum kafka_error group_delete_offsets(struct group *group, struct group_call *ca
 enum kafka_error group_delete(struct group *group, struct group_call *call, struct group_turn *turn)
 {
     (void)call;
-    if (group->state != GROUP_EMPTY)
+    if (group->state != GROUP_EMPTY || group->pending.count > 0)
         return group->state == GROUP_DEAD ? KAFKA_GROUP_ID_NOT_FOUND : KAFKA_NON_EMPTY_GROUP;
     group_erase(group, turn);
     return KAFKA_NONE;

@@ -45,7 +45,14 @@ struct member {
 
 struct committed {
     struct offset_record stored; /* it owns the metadata */
+    int64_t stamp;               /* orders it among the group's records in the log */
     UT_hash_handle hh;
+};
+
+struct pending_offset {
+    int64_t producer_id;
+    int64_t stamp;
+    struct offset_record stored; /* it owns the text */
 };
 
 struct committed_topic {
@@ -82,6 +89,8 @@ struct group {
     int64_t gather_until_ms;
 
     struct committed_topic *topics;
+    VECTOR(struct pending_offset) pending;
+    int64_t stamp;
     int64_t expiry_check_ms;
     int64_t wake_ms;
     int64_t member_bytes;
@@ -173,9 +182,17 @@ struct committed_topic *offsets_of_topic(const struct group *group, struct slice
 /* Takes NULL too. */
 struct committed *offsets_find(const struct committed_topic *topic, int32_t partition);
 int64_t offset_size_bytes(const struct group *group, const struct offset_record *offset);
-void offsets_set(struct group *group, const struct offset_record *offset);
+struct committed *offsets_set(struct group *group, const struct offset_record *offset);
 /* With a turn, from the log too. It may free the topic. */
 void offsets_remove(struct group *group, struct committed_topic *topic, struct committed *committed,
                     struct group_turn *turn);
 void offsets_clear(struct group *group, struct group_turn *turn);
 void offsets_expire(struct group *group, struct group_turn *turn);
+
+/* pending.c */
+void pending_add(struct group *group, int64_t producer_id, const struct offset_record *offset);
+/* Those for one partition or, with NULL, all. */
+void pending_remove(struct group *group, const struct offset_record *place);
+/* Puts an error in the place of each offset that may be about to change. */
+void pending_hide(const struct group *group,
+                  const struct offset_fetch_response_topic_array *topics);

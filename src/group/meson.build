@@ -5,6 +5,7 @@ group_sources = files(
   'join.c',
   'members.c',
   'offsets.c',
+  'pending.c',
   'protocols.c',
   'rebalance.c',
   'records.c',

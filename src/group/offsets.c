@@ -42,7 +42,7 @@ static struct committed_topic *add_topic(struct group *group, const struct offse
     return topic;
 }
 
-void offsets_set(struct group *group, const struct offset_record *offset)
+struct committed *offsets_set(struct group *group, const struct offset_record *offset)
 {
     struct committed_topic *topic = offsets_of_topic(group, offset->topic);
 
@@ -67,16 +67,19 @@ void offsets_set(struct group *group, const struct offset_record *offset)
     committed->stored.metadata = metadata;
     if (!uuid_equal(offset->topic_id, topic->checked_id))
         topic->checked_id = (struct uuid){0};
+    committed->stamp = ++group->stamp;
+    return committed;
 }
 
 void offsets_remove(struct group *group, struct committed_topic *topic, struct committed *committed,
                     struct group_turn *turn)
 {
     if (turn != NULL)
-        group_batches_add(
+        group_record_add(
             turn->records,
             &(struct group_record){group->id, RECORD_OFFSET, .removed = true, committed->stored},
             turn->wall_ms);
+    pending_remove(group, &committed->stored);
     HASH_DELETE(hh, topic->partitions, committed);
     group->offset_bytes -= fixed_bytes(group, topic->name);
     text_set(&committed->stored.metadata, slice_of(NULL, 0), &group->offset_bytes);
@@ -92,6 +95,7 @@ void offsets_remove(struct group *group, struct committed_topic *topic, struct c
 
 void offsets_clear(struct group *group, struct group_turn *turn)
 {
+    pending_remove(group, NULL);
     TABLE_EACH(topic, group->topics)
         TABLE_EACH(committed, topic->partitions)
             offsets_remove(group, topic, committed, turn);
@@ -126,7 +130,8 @@ static bool has_expired(const struct group *group, const struct offset_record *o
 /* No offset expires while a member may be reading its topic. */
 void offsets_expire(struct group *group, struct group_turn *turn)
 {
-    if (group->topics == NULL || (group->state != GROUP_EMPTY && group->state != GROUP_STABLE))
+    if (group->topics == NULL || group->pending.count > 0 ||
+        (group->state != GROUP_EMPTY && group->state != GROUP_STABLE))
         return;
 
     struct subscriptions subscriptions = subscriptions_gather(group);

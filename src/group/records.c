@@ -11,7 +11,7 @@ enum {
     MEMBERSHIP_VALUE = 3,
 };
 
-enum { BATCH_TARGET_BYTES = 512 * KIB, MEMBER_MIN_BYTES = 24 };
+enum { MEMBER_MIN_BYTES = 24 };
 
 static void pack_string(byte_vector *out, struct slice text)
 {
@@ -71,8 +71,7 @@ static void pack_membership(byte_vector *out, const struct membership_record *me
     }
 }
 
-void group_batches_add(struct group_batches *batches, const struct group_record *record,
-                       int64_t now_ms)
+void group_record_add(struct batch_queue *queue, const struct group_record *record, int64_t now_ms)
 {
     struct record_header topic_id = {slice_of_text(TOPIC_ID_HEADER),
                                      slice_of(&record->offset.topic_id, sizeof(struct uuid))};
@@ -92,23 +91,8 @@ void group_batches_add(struct group_batches *batches, const struct group_record 
     }
     out.key = slice_of(bytes.items, key_size);
     out.value = record->removed ? slice_of(NULL, 0) : slice_skip(packed(&bytes), key_size);
-    if (batches->open.records.count + bytes.count > BATCH_TARGET_BYTES)
-        group_batches_seal(batches);
-    batch_builder_add(&batches->open, &out);
+    batch_queue_add(queue, &out);
     VECTOR_FREE(&bytes);
-}
-
-void group_batches_seal(struct group_batches *batches)
-{
-    if (batches->open.record_count > 0)
-        batch_builder_finish(&batches->open, CODEC_NONE, BATCH_NO_PRODUCER, &batches->sealed);
-    batch_builder_free(&batches->open);
-}
-
-void group_batches_free(struct group_batches *batches)
-{
-    batch_builder_free(&batches->open);
-    VECTOR_FREE(&batches->sealed);
 }
 
 static struct slice unpack_nullable(struct unpacker *in)

@@ -18,7 +18,7 @@ void membership_store(struct group *group, struct group_turn *turn)
         stored++->subscription = member_subscription(group, member);
         record.membership.members.count++;
     }
-    group_batches_add(turn->records, &record, turn->wall_ms);
+    group_record_add(turn->records, &record, turn->wall_ms);
     free(record.membership.members.items);
     group->is_stored = true;
 }
@@ -27,9 +27,9 @@ void group_erase(struct group *group, struct group_turn *turn)
 {
     offsets_clear(group, turn);
     if (group->is_stored)
-        group_batches_add(turn->records,
-                          &(struct group_record){group->id, RECORD_MEMBERSHIP, .removed = true},
-                          turn->wall_ms);
+        group_record_add(turn->records,
+                         &(struct group_record){group->id, RECORD_MEMBERSHIP, .removed = true},
+                         turn->wall_ms);
     group->state = GROUP_DEAD;
 }
 
@@ -59,11 +59,15 @@ static void restore_offset(struct group *group, const struct group_record *recor
         offsets_set(group, &record->offset);
     else if (committed != NULL)
         offsets_remove(group, topic, committed, NULL);
+    else
+        pending_remove(group, &record->offset);
 }
 
-void group_restore(struct group *group, const struct group_record *record)
+void group_restore(struct group *group, const struct group_record *record, int64_t producer_id)
 {
-    if (record->kind == RECORD_OFFSET) {
+    if (record->kind == RECORD_OFFSET && producer_id >= 0 && !record->removed) {
+        pending_add(group, producer_id, &record->offset);
+    } else if (record->kind == RECORD_OFFSET) {
         restore_offset(group, record);
     } else {
         restore_membership(group, record->removed ? &(struct membership_record){slice_of_text("")}
@@ -73,5 +77,7 @@ void group_restore(struct group *group, const struct group_record *record)
     if (group->members != NULL)
         group->state = GROUP_STABLE;
     else
-        group->state = group->is_stored || group->topics != NULL ? GROUP_EMPTY : GROUP_DEAD;
+        group->state = group->is_stored || group->topics != NULL || group->pending.count > 0
+                           ? GROUP_EMPTY
+                           : GROUP_DEAD;
 }

@@ -122,7 +122,7 @@ void batch_builder_finish(struct batch_builder *builder, enum batch_codec codec,
 {
     struct batch_header header = {
         .leader_epoch = -1,
-        .attributes = (int16_t)codec,
+        .attributes = (int16_t)((int)codec | producer.attributes),
         .last_offset_delta = builder->record_count - 1,
         .base_timestamp = builder->base_timestamp,
         .max_timestamp = builder->max_timestamp,

@@ -3,7 +3,7 @@ record_dep = declare_dependency(
   dependencies: record_needs,
   link_with: static_library(
     'record',
-    files('batch.c', 'builder.c', 'compress.c', 'decompress.c', 'legacy.c', 'reader.c', 'validate.c'),
+    files('batch.c', 'builder.c', 'compress.c', 'decompress.c', 'legacy.c', 'marker.c', 'queue.c', 'reader.c', 'validate.c'),
     dependencies: record_needs,
   ),
 )

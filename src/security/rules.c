@@ -98,8 +98,9 @@ struct rules *rules_change(const struct rules *old, struct rule **removed, size_
     sort(removed, removed_count);
     sort(added, added_count);
     for (size_t a = 0, r = 0, from = 0; a <= added_count; a++) {
-        for (size_t to = a < added_count ? rules_seek(&before, added[a]) : before.count; from < to;
-             from++) {
+        size_t to = a < added_count ? rules_seek(&before, added[a]) : before.count;
+
+        for (; from < to && from < before.count; from++) {
             if (r < removed_count && before.items[from] == removed[r])
                 r++;
             else

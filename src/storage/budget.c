@@ -32,7 +32,7 @@ enum log_room budget_room(const struct log *log)
     struct storage *storage = log->volume->storage;
     struct disk_budget *budget = storage->options.budget;
 
-    if (budget_limit(storage) == INT64_MAX || log->essential || !budget_is_pressed(budget))
+    if (budget_limit(storage) == INT64_MAX || !budget_is_pressed(budget))
         return LOG_ROOM_NOW;
     budget_watch(storage);
     if (atomic_load(&budget->used_bytes) < budget_limit(storage))
@@ -65,7 +65,7 @@ int64_t budget_segment_bytes(const struct log *log)
 
 static int64_t spare_end(const struct log *log)
 {
-    return log->yields ? MIN(log_readable_end(log), log->bounds.kept_offset) : 0;
+    return log->yields ? MIN(log_stable_offset(log), log->bounds.kept_offset) : 0;
 }
 
 void log_list_spare(const struct log *log, int64_t wanted_bytes, spare_vector *spare)

@@ -43,7 +43,8 @@ static void describe_log(const struct log *log, struct log_state *scratch, byte_
     scratch->incomplete = log->incomplete;
     scratch->discarding = log->truncation.is_recorded_as_discard;
     scratch->high_watermark = log_readable_end(log);
-    scratch->epochs = log->epochs; /* borrowed */
+    scratch->epochs = log->epochs; /* both are borrowed */
+    scratch->outcomes = log->outcomes;
     scratch->segments.count = 0;
     VECTOR_EACH(segment, &log->segments)
         VECTOR_PUSH(&scratch->segments, (*segment)->summary);

@@ -20,14 +20,14 @@ bool cleanable_is_overdue(const struct log *log, const struct summary *summary)
 
 /*
  * The bound on cleaning: a pass ends before the first segment that fails this. A sealed segment is
- * durable, and below the high watermark it is never truncated, so nothing can take a record for
- * whose sake an older one was removed.
+ * durable, and below the last stable offset it is neither truncated nor aborted later, so nothing
+ * can take a record for whose sake an older one was removed.
  */
 static bool may_clean(const struct segment *segment)
 {
     int64_t lag_ms = segment->log->config->min_compaction_lag_ms;
 
-    return segment->sealed && segment->summary.end_offset <= segment->log->bounds.high_watermark &&
+    return segment->sealed && segment->summary.end_offset <= log_stable_offset(segment->log) &&
            (lag_ms == 0 || age_ms(segment->log, segment->summary.last_append_ms) >= lag_ms);
 }
 

@@ -5,6 +5,7 @@
 void log_set_bounds(struct log *log, struct log_bounds bounds)
 {
     log->bounds = bounds;
+    outcomes_settle(&log->outcomes, log_readable_end(log));
 }
 
 int64_t log_stored_high_watermark(const struct log *log)

@@ -128,6 +128,7 @@ struct log {
     int64_t size_bytes;
     int64_t roll_jitter_ms;
     struct producers producers;
+    struct outcomes outcomes;
     epoch_vector epochs;
     age_vector ages;
     struct log_bounds bounds;

@@ -92,6 +92,7 @@ static void restore(struct log *log, struct slice bytes)
     log->incomplete = state.incomplete;
     log->stored_high_watermark = state.high_watermark;
     log->epochs = state.epochs;
+    log->outcomes = state.outcomes;
     log->in_checkpoints = log->folder_exists = true;
     VECTOR_FREE(&state.segments);
 }
@@ -151,6 +152,7 @@ struct log *log_open(struct storage *storage, const struct log_options *options)
     if (log->segments.count == 0)
         add_empty_segment(log, log->start_offset);
     log->committed_offset = log_active(log)->summary.end_offset;
+    outcomes_forget(&log->outcomes, log_clean_offset(log));
     draw_roll_jitter(log);
     TAILQ_INSERT_TAIL(&log->volume->logs, log, link);
     log->volume->log_count++;
@@ -195,6 +197,7 @@ void log_free(struct log *log)
     VECTOR_FREE(&log->ages);
     VECTOR_FREE(&log->truncation.removed_bases);
     producers_clear(&log->producers);
+    outcomes_free(&log->outcomes);
     free(log->path);
     free(log);
 }
@@ -265,7 +268,7 @@ struct segment *log_find_segment(const struct log *log, int64_t offset)
     return found < log->segments.count ? segments[found] : NULL;
 }
 
-enum log_room log_room(struct log *log)
+static enum log_room find_room(struct log *log, bool is_essential)
 {
     struct volume *volume = log->volume;
     struct storage *storage = volume->storage;
@@ -273,10 +276,10 @@ enum log_room log_room(struct log *log)
 
     if (log_is_offline(log))
         return LOG_ROOM_OFFLINE;
-    if (volume->stalled || (space->full && !(log->essential && space->essential_bytes > 0)))
+    if (volume->stalled || (space->full && !(is_essential && space->essential_bytes > 0)))
         return LOG_ROOM_DISK_FULL;
 
-    enum log_room in_budget = budget_room(log);
+    enum log_room in_budget = is_essential ? LOG_ROOM_NOW : budget_room(log);
 
     if (in_budget == LOG_ROOM_OVER_BUDGET)
         return in_budget;
@@ -290,6 +293,16 @@ enum log_room log_room(struct log *log)
     }
     storage->room_wanted = true;
     return LOG_ROOM_LATER;
+}
+
+enum log_room log_room(struct log *log)
+{
+    return find_room(log, log->essential);
+}
+
+enum log_room log_essential_room(struct log *log)
+{
+    return find_room(log, true);
 }
 
 void log_roll(struct log *log)
@@ -345,6 +358,8 @@ void log_add_batch(struct log *log, const struct batch_header *batch, const uint
         log_roll(log);
     add_batch(log_active(log), batch, bytes, now_ms);
     producers_add(&log->producers, batch, now_ms);
+    if (batch_is_transactional(batch))
+        outcomes_add(&log->outcomes, &log->producers, batch, bytes, now_ms);
     epochs_add(&log->epochs, batch);
     log->in_checkpoints = true;
     ages_add(&log->ages, batch->base_offset, now_ms);

@@ -85,6 +85,18 @@ static bool stop_at_end_offset(struct lookup *lookup)
     return true;
 }
 
+/* No lower than the offset at a position. The walk has mostly just come that far. */
+static int64_t offset_beyond(const struct lookup *lookup, int64_t position)
+{
+    const struct segment_view *view = lookup->view;
+
+    if (lookup->position == position)
+        return view->damaged_offset; /* what the walk expected there, whatever it found */
+    if (lookup->position < position && batch_end(lookup) == position)
+        return batch_last_offset(&lookup->batch) + 1;
+    return MIN(view->end_offset, view->summary.end_offset);
+}
+
 static bool read_batches(struct lookup *lookup, int64_t offset, bool may_lend_file,
                          struct log_read *read)
 {
@@ -92,18 +104,21 @@ static bool read_batches(struct lookup *lookup, int64_t offset, bool may_lend_fi
         return false;
     if (lookup->position >= lookup->view->committed_bytes)
         return true;
-    if (!read->for_follower && !skip_empty_batches(lookup))
+    if (read->reach != REACH_FOLLOWER && !skip_empty_batches(lookup))
         return false;
     if (lookup->view->exhausted ||
         (lookup->batch.size_bytes > read->max_bytes && !read->at_least_one))
         return true;
 
+    int64_t start = lookup->position;
     int64_t limit = MIN(lookup->position + MAX(read->max_bytes, lookup->batch.size_bytes),
                         lookup->view->committed_bytes);
 
-    if (!may_lend_file || !lookup->view->sealed || limit - lookup->position < SPLICE_MIN_BYTES)
-        return lend_buffer(lookup, limit, &read->bytes);
-    lend_file(lookup, limit, &read->bytes);
+    if (may_lend_file && lookup->view->sealed && limit - lookup->position >= SPLICE_MIN_BYTES)
+        lend_file(lookup, limit, &read->bytes);
+    else if (!lend_buffer(lookup, limit, &read->bytes))
+        return false;
+    read->end_offset = offset_beyond(lookup, start + read->bytes.size_bytes);
     return true;
 }
 

@@ -13,6 +13,7 @@ void log_state_free(struct log_state *state)
 {
     VECTOR_FREE(&state->segments);
     VECTOR_FREE(&state->epochs);
+    outcomes_free(&state->outcomes);
     *state = (struct log_state){0};
 }
 
@@ -28,6 +29,11 @@ void log_state_pack(const struct log_state *state, const struct producers *produ
     producers_pack(producers, out);
     pack_i64(out, state->high_watermark);
     epochs_pack(&state->epochs, out);
+    if (state->outcomes.open.count + state->outcomes.unsettled.count == 0 &&
+        state->outcomes.settled_offset == 0)
+        return; /* it has never had a transaction */
+    outcomes_pack(&state->outcomes, out);
+    producers_pack_serials(producers, out);
 }
 
 static bool is_plausible(const struct log_state *state)
@@ -69,6 +75,9 @@ bool log_state_unpack(struct slice bytes, struct log_state *state, struct produc
     if (producers != NULL) {
         producers_unpack(producers, &in);
         unpack_history(&in, state);
+        if (in.rest.size > 0)
+            outcomes_unpack(&state->outcomes, &in);
+        producers_unpack_serials(producers, &in);
     }
     return !in.failed && is_plausible(state);
 }

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "epochs.h"
-#include "producers.h"
+#include "outcomes.h"
 #include "summary.h"
 
 struct manifest_header {
@@ -27,6 +27,7 @@ struct log_state {
     bool discarding; /* whatever files it has are to go, and it is empty */
     int64_t high_watermark;
     epoch_vector epochs;
+    struct outcomes outcomes;
 };
 
 void log_state_free(struct log_state *state);

@@ -240,6 +240,11 @@ struct pass *pass_create(struct log *log, struct cleanable found)
     int64_t rate = storage->options.cleaner.max_bytes_per_second;
     struct pass *pass = NEW(struct pass);
 
+    /*
+     * Readers must not be told of an aborted transaction whose marker this pass may remove. An
+     * earlier pass removed its records, and no read of those is still under way.
+     */
+    outcomes_forget(&log->outcomes, found.clean_offset);
     *pass = (struct pass){{pass_work, on_step}, log, found, .learning = true};
     pass->map_bytes = storage->options.cleaner.map_bytes;
     pass->began_ms = loop_now_ms(storage->loop);
@@ -252,6 +257,7 @@ struct pass *pass_create(struct log *log, struct cleanable found)
                   .held_offsets = MAX(found.clean_offset - log->bounds.tombstone_offset, 0),
                   .now_ms = loop_wall_ms(storage->loop),
                   .delete_retention_ms = log->config->delete_retention_ms,
+                  .aborted = outcomes_copy_aborted(&log->outcomes),
                   .decompressor = decompressor_create()},
         .producers = producers_copy(&log->producers),
     };

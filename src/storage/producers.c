@@ -27,7 +27,8 @@ struct producer {
     int64_t last_append_ms;
     int16_t epoch;
     int16_t batch_count;
-    int32_t run_length; /* so many sequences before the next one are known to be in the log */
+    int32_t run_length;  /* so many sequences before the next one are known to be in the log */
+    int32_t last_serial; /* of its last marker, or -1 */
     struct kept_batch batches[BATCHES_KEPT]; /* newest first */
 };
 
@@ -145,12 +146,24 @@ static struct producer *find_or_add(struct producers *producers, int64_t id)
     if (producers->pool->count >= producers->pool->limit)
         evict_oldest(producers->pool);
     producers->pool->count++;
-    VECTOR_PUSH(&producers->all, (struct producer){id});
+    VECTOR_PUSH(&producers->all, (struct producer){id, .last_serial = -1});
     if (producers->slots == NULL || 2 * producers->all.count > (size_t)1 << producers->slot_bits)
         make_slots(producers);
     else
         *find_slot(producers, id) = producers->all.count;
     return &VECTOR_LAST(&producers->all);
+}
+
+/* Markers and a group's offsets have a producer, but no sequence. */
+static bool is_sequenced(const struct batch_header *batch)
+{
+    return batch_has_producer(batch) && batch->base_sequence >= 0;
+}
+
+/* One that is known only from a marker may be anywhere in its sequence. */
+static bool has_sequence(const struct producer *producer)
+{
+    return producer->batches[0].base_sequence >= 0;
 }
 
 static struct kept_batch keep(const struct batch_header *batch)
@@ -198,13 +211,13 @@ static enum append_status judge(const struct producer *producer, const struct ba
     if (producer != NULL && batch->producer_epoch < producer->epoch)
         return APPEND_OLD_EPOCH;
     if (producer != NULL && batch->producer_epoch == producer->epoch)
-        expected = next_sequence(producer);
+        expected = has_sequence(producer) ? next_sequence(producer) : batch->base_sequence;
     return batch->base_sequence == expected ? APPEND_NEW : APPEND_OUT_OF_SEQUENCE;
 }
 
 struct append producers_check(const struct producers *producers, const struct batch_header *batch)
 {
-    if (!batch_has_producer(batch))
+    if (!is_sequenced(batch))
         return outcome(APPEND_NEW, keep(batch));
 
     const struct producer *producer = find(producers, batch->producer_id);
@@ -223,12 +236,12 @@ struct append producers_check(const struct producers *producers, const struct ba
 
 void producers_add(struct producers *producers, const struct batch_header *batch, int64_t now_ms)
 {
-    if (!batch_has_producer(batch))
+    if (!is_sequenced(batch))
         return;
 
     struct producer *producer = find_or_add(producers, batch->producer_id);
 
-    if (producer->epoch != batch->producer_epoch)
+    if (producer->epoch != batch->producer_epoch || !has_sequence(producer))
         producer->batch_count = 0;
     if (producer->batch_count == 0 || batch->base_sequence != next_sequence(producer))
         producer->run_length = 0;
@@ -240,6 +253,54 @@ void producers_add(struct producers *producers, const struct batch_header *batch
     memmove(producer->batches + 1, producer->batches,
             (BATCHES_KEPT - 1) * sizeof(struct kept_batch));
     producer->batches[0] = keep(batch);
+}
+
+void producers_end_transaction(struct producers *producers, struct txn_id txn, int64_t now_ms)
+{
+    struct producer *producer = find_or_add(producers, txn.producer_id);
+
+    if (producer->batch_count == 0 || txn.epoch > producer->epoch) {
+        producer->batches[0] = (struct kept_batch){-1, -1, producer->batch_count > 0 ? 0 : -1, -1};
+        producer->batch_count = 1;
+        producer->run_length = 0;
+        producer->epoch = txn.epoch;
+    }
+    producer->last_serial = txn.serial;
+    producer->last_append_ms = now_ms;
+}
+
+void producers_reopen_transaction(struct producers *producers, int64_t id, int32_t serial)
+{
+    struct producer *producer = find(producers, id);
+
+    if (producer != NULL)
+        producer->last_serial = sequence_after(serial, -1);
+}
+
+int32_t producers_last_serial(const struct producers *producers, int64_t id)
+{
+    const struct producer *producer = find(producers, id);
+
+    return producer != NULL ? producer->last_serial : -1;
+}
+
+void producers_list(const struct producers *producers, producer_facts_vector *out)
+{
+    VECTOR_EACH(each, &producers->all) {
+        bool has_batch = each->batches[0].base_offset >= 0;
+
+        VECTOR_PUSH(
+            out, (struct producer_facts){each->id, each->epoch,
+                                         has_batch ? sequence_after(next_sequence(each), -1) : -1,
+                                         each->last_append_ms, each->last_serial, -1});
+    }
+}
+
+int64_t producers_place(const struct producers *producers, int64_t id)
+{
+    const struct producer *producer = find(producers, id);
+
+    return producer != NULL ? producer - producers->all.items : -1;
 }
 
 void producers_add_if_first(struct producers *firsts, const struct batch_header *batch)
@@ -297,7 +358,7 @@ void producers_free_copy(struct producers *copy)
 bool producers_need(const struct producers *producers, const struct batch_header *batch)
 {
     const struct producer *producer =
-        batch_has_producer(batch) ? find(producers, batch->producer_id) : NULL;
+        is_sequenced(batch) ? find(producers, batch->producer_id) : NULL;
 
     if (producer == NULL || producer->epoch != batch->producer_epoch)
         return false;
@@ -353,5 +414,26 @@ void producers_unpack(struct producers *producers, struct unpacker *in)
             kept->base_sequence = unpack_i32(in);
             kept->last_offset_delta = unpack_i32(in);
         }
+    }
+}
+
+void producers_pack_serials(const struct producers *producers, byte_vector *out)
+{
+    VECTOR_EACH(producer, &producers->all) {
+        if (producer->last_serial >= 0) {
+            pack_i64(out, producer->id);
+            pack_i32(out, producer->last_serial);
+        }
+    }
+}
+
+void producers_unpack_serials(struct producers *producers, struct unpacker *in)
+{
+    while (in->rest.size > 0 && !in->failed) {
+        struct producer *producer = find(producers, unpack_i64(in));
+        int32_t serial = unpack_i32(in);
+
+        if (producer != NULL)
+            producer->last_serial = serial;
     }
 }

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "millrace/record/batch.h"
-#include "millrace/storage/log.h"
+#include "millrace/storage/transactions.h"
 
 /* The producers of all of a shard's logs, under one limit. At it, the oldest eighth is forgotten.
  */
@@ -37,6 +37,13 @@ void producers_add(struct producers *producers, const struct batch_header *batch
 void producers_add_if_first(struct producers *firsts, const struct batch_header *batch);
 /* Takes back that end, so that each of those batches is its producer's next. */
 void producers_truncate(struct producers *producers, const struct producers *firsts);
+/* A marker, and its loss to a truncation. */
+void producers_end_transaction(struct producers *producers, struct txn_id txn, int64_t now_ms);
+void producers_reopen_transaction(struct producers *producers, int64_t id, int32_t serial);
+int32_t producers_last_serial(const struct producers *producers, int64_t id);
+/* Into an empty vector, and where in that one of them is, or -1. */
+void producers_list(const struct producers *producers, producer_facts_vector *out);
+int64_t producers_place(const struct producers *producers, int64_t id);
 void producers_clear(struct producers *producers);
 
 /* A snapshot for another thread, which may only ask it producers_need, and then free it. */
@@ -47,3 +54,6 @@ bool producers_need(const struct producers *producers, const struct batch_header
 
 void producers_pack(const struct producers *producers, byte_vector *out);
 void producers_unpack(struct producers *producers, struct unpacker *in);
+/* These are apart, since format 1 lacks them. */
+void producers_pack_serials(const struct producers *producers, byte_vector *out);
+void producers_unpack_serials(struct producers *producers, struct unpacker *in);

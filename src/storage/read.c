@@ -22,6 +22,7 @@ void log_bytes_release(struct log_bytes *bytes, struct disk *disk)
         atomic_fetch_sub(bytes->open_files, 1);
     }
     pieces_release(&bytes->pieces);
+    VECTOR_FREE(&bytes->aborted);
     *bytes = (struct log_bytes){0};
 }
 
@@ -38,9 +39,11 @@ static int64_t estimate_position(const struct summary *summary, int64_t offset)
     return summary->size_bytes * before / (summary->end_offset - summary->base_offset);
 }
 
-static int64_t end_for(const struct log *log, bool for_follower)
+static int64_t end_for(const struct log *log, enum log_reach reach)
 {
-    return for_follower ? log->committed_offset : log_readable_end(log);
+    if (reach == REACH_STABLE)
+        return log_stable_offset(log);
+    return reach == REACH_FOLLOWER ? log->committed_offset : log_readable_end(log);
 }
 
 /* Where the batches below an offset end, for a segment that has an earlier one in the cache. */
@@ -62,9 +65,9 @@ static bool is_empty_batch(const struct segment *segment, int64_t position)
 }
 
 struct log_backlog log_backlog(const struct log *log, int64_t offset, int64_t limit_bytes,
-                               bool for_follower)
+                               enum log_reach reach)
 {
-    int64_t end_offset = end_for(log, for_follower);
+    int64_t end_offset = end_for(log, reach);
 
     if (offset >= end_offset)
         return (struct log_backlog){0};
@@ -94,16 +97,26 @@ struct log_backlog log_backlog(const struct log *log, int64_t offset, int64_t li
     return (struct log_backlog){likely, clamp(readable, 1, MAX(limit_bytes, 1))};
 }
 
+static int64_t cached_offset_at(const struct segment *segment, int64_t position)
+{
+    uint8_t offset[sizeof(int64_t)];
+
+    if (position == segment->summary.size_bytes)
+        return segment->summary.end_offset;
+    tail_copy(&segment->tail, position, position + (int64_t)sizeof(offset), offset);
+    return load_i64(offset);
+}
+
 bool log_read_cached(struct log *log, struct log_read *read)
 {
     const struct segment *segment = log_find_segment(log, read->offset);
     int64_t start = find_cached(segment, read->offset);
 
     if (start < 0 ||
-        (log->bounds.has_peers && !read->for_follower && is_empty_batch(segment, start)))
+        (log->bounds.has_peers && read->reach != REACH_FOLLOWER && is_empty_batch(segment, start)))
         return false;
 
-    int64_t limit = cached_end(segment, end_for(log, read->for_follower)), end = limit;
+    int64_t limit = cached_end(segment, end_for(log, read->reach)), end = limit;
 
     if (end - start > read->max_bytes)
         end = tail_batch_at(&segment->tail, start + MAX(read->max_bytes, 0));
@@ -115,6 +128,9 @@ bool log_read_cached(struct log *log, struct log_read *read)
     read->status = READ_OK;
     read->bytes = (struct log_bytes){.size_bytes = end - start};
     tail_lend(&segment->tail, start, end, &read->bytes.pieces);
+    if (read->reach == REACH_STABLE && log->outcomes.aborted.count > 0)
+        outcomes_list_aborted(&log->outcomes, read->offset, cached_offset_at(segment, end),
+                              &read->bytes.aborted);
     return true;
 }
 
@@ -214,6 +230,17 @@ static void read_stored(struct job *base, struct loop *loop)
 
 static void read_from(struct log *log, int64_t offset, struct log_read *read);
 
+/* If retention has overtaken the read, the log may no longer know what in it was aborted. */
+static void list_aborted(struct log *log, struct log_read *read)
+{
+    if (log->removal == NULL && !log_is_truncating(log) && read->offset >= log->start_offset) {
+        outcomes_list_aborted(&log->outcomes, read->offset, read->end_offset, &read->bytes.aborted);
+        return;
+    }
+    log_bytes_release(&read->bytes, log->volume->storage->disk);
+    read->status = READ_EXPIRED;
+}
+
 static void on_read(struct job *base)
 {
     struct read_job *job = CONTAINER_OF(base, struct read_job, job);
@@ -233,6 +260,8 @@ static void on_read(struct job *base)
         read_from(job->log, job->view.summary.end_offset, read);
     else if (job->view.exhausted)
         read->status = READ_EXPIRED;
+    else if (read->reach == REACH_STABLE && read->bytes.size_bytes > 0)
+        list_aborted(job->log, read);
     free_job(job);
     if (!again)
         read->done(read);
@@ -256,7 +285,7 @@ static void read_from(struct log *log, int64_t offset, struct log_read *read)
 {
     struct storage *storage = log->volume->storage;
     struct segment *segment = log_find_segment(log, offset);
-    struct read_job *job = new_job(log, segment, end_for(log, read->for_follower));
+    struct read_job *job = new_job(log, segment, end_for(log, read->reach));
 
     read->bytes = (struct log_bytes){0};
     job->job = (struct job){read_stored, on_read};

@@ -10,6 +10,7 @@
 #pragma once
 
 #include "swap.h"
+#include "window.h"
 
 #include <uthash.h>
 
@@ -105,10 +106,13 @@ bool settle_state(const struct swap_record *record, const offset_vector *files,
 /* Removes the segments that a cleaned one has absorbed. */
 MUST_CHECK bool settle_merged_files(struct recovering *run, const char *log_path,
                                     const struct swap_record *record, const offset_vector *files);
-/* Learns the producers and epochs of a segment that the record describes. */
+/* Learns the producers, transactions and epochs of an intact batch. */
+void history_add(struct log_state *state, struct producers *producers, struct window *window,
+                 int64_t position, const struct batch_header *batch, int64_t append_ms);
+/* The same for a segment that the record describes. */
 MUST_CHECK bool settle_history(struct recovering *run, const char *log_path,
                                const struct summary *summary, struct producers *producers,
-                               epoch_vector *epochs);
+                               struct log_state *state);
 
 /* scan.c */
 MUST_CHECK bool scan_log(struct recovering *run, struct candidate *candidate);

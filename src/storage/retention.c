@@ -54,7 +54,9 @@ static bool has_expired(const struct segment *segment, int64_t log_bytes)
         return true;
     if (!(config->cleanup_policy & CLEANUP_DELETE) ||
         segment->summary.end_offset >
-            MIN(segment->log->bounds.high_watermark, segment->log->bounds.kept_offset))
+            MIN(outcomes_stable_offset(&segment->log->outcomes,
+                                       segment->log->bounds.high_watermark),
+                segment->log->bounds.kept_offset))
         return false;
     return (config->retention_ms >= 0 && age_ms > config->retention_ms) ||
            (config->retention_bytes >= 0 &&
@@ -76,6 +78,7 @@ static void remove_first(struct log *log, size_t count)
     int64_t first_offset = log->segments.items[0]->summary.base_offset;
 
     epochs_keep(&log->epochs, first_offset, INT64_MAX);
+    outcomes_forget(&log->outcomes, first_offset);
     if (first_offset > log->start_offset) {
         log->start_offset = first_offset;
         log->start_lap = log->volume->journal.lap;

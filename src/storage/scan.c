@@ -199,11 +199,11 @@ static void scan_batches(struct scan *scan, struct summary *summary, struct wind
     while (window_batch_header(window, summary->size_bytes, &batch) &&
            batch.base_offset == summary->end_offset && summary_can_take(summary, &batch) &&
            window_batch_is_intact(window, summary->size_bytes, &batch)) {
+        history_add(&scan->state, &scan->producers, window, summary->size_bytes, &batch, append_ms);
+
         struct index_entries entries = summary_add(summary, &batch, append_ms);
 
         index_add(indexes, &entries);
-        producers_add(&scan->producers, &batch, append_ms);
-        epochs_add(&scan->state.epochs, &batch);
     }
 }
 
@@ -364,9 +364,10 @@ static bool check_compacted_log(struct scan *scan)
     scan->strict = true;
     producers_clear(&scan->producers);
     scan->state.epochs.count = 0;
+    outcomes_free(&scan->state.outcomes);
     for (size_t i = 0; ok && i + 1 < scan->state.segments.count; i++)
         ok = settle_history(scan->run, path, &scan->state.segments.items[i], &scan->producers,
-                            &scan->state.epochs);
+                            &scan->state);
     return ok;
 }
 

@@ -104,8 +104,20 @@ bool settle_merged_files(struct recovering *run, const char *log_path,
     return true;
 }
 
+void history_add(struct log_state *state, struct producers *producers, struct window *window,
+                 int64_t position, const struct batch_header *batch, int64_t append_ms)
+{
+    producers_add(producers, batch, append_ms);
+    epochs_add(&state->epochs, batch);
+    if (batch_is_transactional(batch))
+        outcomes_add(&state->outcomes, producers, batch,
+                     batch_is_control(batch) ? window_read(window, position, batch->size_bytes)
+                                             : NULL,
+                     append_ms);
+}
+
 bool settle_history(struct recovering *run, const char *log_path, const struct summary *summary,
-                    struct producers *producers, epoch_vector *epochs)
+                    struct producers *producers, struct log_state *state)
 {
     struct path path = segment_path(log_path, summary->base_offset, "log");
     int file = run->disk->open(run->disk, path.text, DISK_DIRECT);
@@ -119,8 +131,7 @@ bool settle_history(struct recovering *run, const char *log_path, const struct s
     while (window_batch_header(&window, position, &batch) &&
            summary_expects(summary, next_offset, &batch) &&
            window_batch_is_intact(&window, position, &batch)) {
-        producers_add(producers, &batch, summary->last_append_ms);
-        epochs_add(epochs, &batch);
+        history_add(state, producers, &window, position, &batch, summary->last_append_ms);
         position += batch.size_bytes;
         next_offset = batch_last_offset(&batch) + 1;
     }

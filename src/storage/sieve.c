@@ -8,6 +8,7 @@ struct walk {
     struct batch_header header;
     int64_t next_offset;
     struct record record;
+    enum { FATE_BY_KEY, FATE_ALL_GO, FATE_ALL_STAY } fate;
 };
 
 /* What a first walk finds. */
@@ -23,6 +24,10 @@ static struct walk walk_begin(struct sieve *sieve, struct slice batch)
     struct walk walk = {.header = batch_header_read(batch.data)};
 
     walk.next_offset = walk.header.base_offset;
+    if (aborted_copy_has(&sieve->aborted, &walk.header))
+        walk.fate = FATE_ALL_GO;
+    if (batch_is_control(&walk.header))
+        walk.fate = FATE_ALL_STAY;
     /* The batch met whatever limit held when it was stored, so only the format's own applies. */
     record_reader_open(&walk.reader, sieve->decompressor, batch, INT32_MAX);
     return walk;
@@ -53,7 +58,7 @@ const char *sieve_learn(struct sieve *sieve, struct slice batch)
     struct walk walk = walk_begin(sieve, batch);
     const struct record *record = &walk.record;
 
-    while (!sieve->full && walk_next(&walk)) {
+    while (!sieve->full && walk.fate == FATE_BY_KEY && walk_next(&walk)) {
         if (record->offset < sieve->mapped_offset)
             continue;
         sieve->full =
@@ -80,6 +85,8 @@ static bool keeps(const struct sieve *sieve, const struct walk *walk)
 
     if (record->offset >= sieve->mapped_offset || record->offset == sieve->last_offset)
         return true;
+    if (walk->fate != FATE_BY_KEY)
+        return walk->fate == FATE_ALL_STAY;
     /* As in Kafka, a record with no key goes. It is from before the topic was compacted. */
     return record->key.data != NULL && keymap_get(&sieve->keys, record->key) <= record->offset &&
            (record->value.data != NULL || sieve->now_ms < horizon_of(sieve, &walk->header) ||
@@ -126,6 +133,38 @@ static const char *rebuild(struct sieve *sieve, struct slice batch, const struct
     return problem;
 }
 
+/* Returns whether it was there. */
+static bool take_unmarked(struct sieve *sieve, int64_t producer_id)
+{
+    VECTOR_EACH(id, &sieve->unmarked) {
+        if (*id == producer_id) {
+            *id = sieve->unmarked.items[--sieve->unmarked.count];
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Only a pass that has new keys goes over every batch, so only that knows what is left. */
+static const char *sift_marker(struct sieve *sieve, const struct batch_header *header,
+                               struct sifted *sifted)
+{
+    bool has_records = take_unmarked(sieve, header->producer_id);
+    int64_t horizon_ms = has_records ? NEVER : horizon_of(sieve, header);
+    bool is_last = header->base_offset == sieve->last_offset;
+    bool goes = sieve->now_ms >= horizon_ms && !is_last &&
+                header->base_offset < sieve->clean_offset - sieve->held_offsets;
+
+    if (!has_records && horizon_ms == NEVER && sieve->mapped_offset > sieve->clean_offset)
+        horizon_ms = sieve->now_ms + MIN(sieve->delete_retention_ms, NEVER / 4);
+
+    const char *problem =
+        rebuild(sieve, sifted->batch, &(struct census){!goes, header->max_timestamp}, horizon_ms);
+
+    *sifted = (struct sifted){packed(&sieve->rebuilt), goes, goes || is_last ? NEVER : horizon_ms};
+    return problem;
+}
+
 const char *sieve_sift(struct sieve *sieve, struct slice batch, struct sifted *sifted)
 {
     struct batch_header header = batch_header_read(batch.data);
@@ -134,6 +173,8 @@ const char *sieve_sift(struct sieve *sieve, struct slice batch, struct sifted *s
     *sifted = (struct sifted){batch, header.record_count == 0, NEVER};
     if (header.base_offset >= sieve->mapped_offset)
         return NULL;
+    if (batch_is_control(&header) && header.record_count > 0)
+        return sift_marker(sieve, &header, sifted);
 
     const char *problem = take_census(sieve, batch, &census);
     int64_t horizon_ms = census.keeps_tombstone ? horizon_of(sieve, &header) : NEVER;
@@ -145,6 +186,10 @@ const char *sieve_sift(struct sieve *sieve, struct slice batch, struct sifted *s
     if (problem == NULL && (gains_horizon || census.kept < header.record_count)) {
         problem = rebuild(sieve, batch, &census, horizon_ms);
         sifted->batch = packed(&sieve->rebuilt);
+    }
+    if (batch_is_transactional(&header) && census.kept > 0) {
+        take_unmarked(sieve, header.producer_id);
+        VECTOR_PUSH(&sieve->unmarked, header.producer_id);
     }
     sifted->is_empty = census.kept == 0;
     sifted->delete_horizon_ms = census.keeps_tombstone_for_now ? horizon_ms : NEVER;
@@ -158,4 +203,6 @@ void sieve_free(struct sieve *sieve)
     sieve->decompressor = NULL;
     batch_builder_free(&sieve->builder);
     VECTOR_FREE(&sieve->rebuilt);
+    VECTOR_FREE(&sieve->aborted);
+    VECTOR_FREE(&sieve->unmarked);
 }

@@ -3,12 +3,14 @@
  * what is left of each batch.
  *
  * A tombstone gets its delete horizon in the pass that removes its key's earlier records, and only
- * a later pass removes it. So it never goes while one of them could still be read.
+ * a later pass removes it. So it never goes while one of them could still be read. A transaction's
+ * marker likewise gets one once none of the transaction's records is left. Aborted records just go.
  */
 #pragma once
 
 #include "keymap.h"
 #include "millrace/record/builder.h"
+#include "outcomes.h"
 
 struct sieve {
     int64_t clean_offset;  /* earlier passes dealt with the keys below it */
@@ -21,6 +23,8 @@ struct sieve {
     int64_t held_offsets;
     struct keymap keys;
     bool full; /* the map took no more */
+    ended_vector aborted;
+    VECTOR(int64_t) unmarked; /* producers with a record that was kept since their last marker */
 
     struct decompressor *decompressor;
     int64_t decompressed_bytes; /* a running count of the work done */

@@ -116,6 +116,7 @@ static void forget_everything(struct log *log)
     while (log->segments.count > 0)
         log_drop_last_segment(log);
     producers_clear(&log->producers);
+    outcomes_free(&log->outcomes);
     VECTOR_FREE(&log->epochs);
     VECTOR_FREE(&log->damaged_state);
     log->start_offset = log->truncation.offset;
@@ -131,6 +132,7 @@ static void forget_end(struct log *log, struct summary summary, const struct pro
     }
     log_drop_last_segment(log);
     producers_truncate(&log->producers, firsts);
+    outcomes_truncate(&log->outcomes, &log->producers, summary.end_offset);
     epochs_keep(&log->epochs, 0, summary.end_offset);
     end_with(log, summary);
 }
@@ -179,6 +181,8 @@ static void on_measured(struct job *base)
         give_up(log, "its segment cannot be read");
     else if (log->removal == NULL && job->summary.end_offset < log->start_offset)
         give_up(log, "it starts later");
+    else if (log->removal == NULL && job->summary.end_offset < log->outcomes.settled_offset)
+        give_up(log, "transactions have ended past there");
     else if (log->removal == NULL)
         forget_end(log, job->summary, &job->firsts);
     end_job(job);

@@ -24,6 +24,7 @@ CLASSES = {
     ),
     "acls": (f"{TOOLS}.AclCommand", "kafka.admin.AclCommand"),
     "configs": ("kafka.admin.ConfigCommand",) * 2,
+    "transactions": (f"{TOOLS}.TransactionsCommand",) * 2,
     "get-offsets": (f"{TOOLS}.GetOffsetShell", "kafka.tools.GetOffsetShell"),
     "log-dirs": (f"{TOOLS}.LogDirsCommand", "kafka.admin.LogDirsCommand"),
     "delete-records": (f"{TOOLS}.DeleteRecordsCommand", "kafka.admin.DeleteRecordsCommand"),

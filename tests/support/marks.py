@@ -18,6 +18,7 @@ KAFKA_OLDEST = {
     "OffsetForLeaderEpoch": 2,
     "DescribeConfigs": 1,
     "DescribeLogDirs": 1,
+    "WriteTxnMarkers": 1,
     "CreateAcls": 1,
     "DescribeAcls": 1,
     "DeleteAcls": 1,

@@ -49,7 +49,7 @@ static struct {
     struct group *group;
     struct topic *topic;
     struct image *image;
-    struct group_batches log;
+    struct batch_queue log;
     int64_t now_ms;
     int64_t room_bytes;
     int64_t ids;
@@ -85,7 +85,7 @@ static inline int close_world(void **state)
     group_destroy(world.group);
     image_free(world.image);
     topic_destroy(world.topic);
-    group_batches_free(&world.log);
+    batch_queue_free(&world.log);
     arena_free(&world.arena);
     return 0;
 }
@@ -257,7 +257,7 @@ static inline void restore_batch(struct slice batch)
     record_reader_open(&reader, NULL, batch, INT32_MAX);
     while (record_reader_next(&reader, &stored)) {
         assert_true(group_record_parse(&stored, &world.arena, &record));
-        group_restore(world.group, &record);
+        group_restore(world.group, &record, -1);
     }
     assert_null(reader.problem);
     record_reader_close(&reader);
@@ -268,7 +268,7 @@ static inline void restart(void)
 {
     group_destroy(world.group);
     world.group = group_create(slice_of_text("g"));
-    group_batches_seal(&world.log);
+    batch_queue_seal(&world.log);
     for (struct slice rest = packed(&world.log.sealed); rest.size > 0;
          rest = slice_skip(rest, (size_t)batch_header_read(rest.data).size_bytes))
         restore_batch(rest);

@@ -1,11 +1,12 @@
 /*
- * The groups of one partition of the offsets topic, on the shard that owns it. Only that shard may
- * call these. An answer waits until all that the groups have done before it is durable.
+ * The groups or the transactional ids of one partition of an internal topic, on the shard that owns
+ * it. Only that shard may call these. An answer waits until all that was done before it is durable.
  */
 #pragma once
 
 #include "millrace/broker/shard.h"
 #include "millrace/group/group.h"
+#include "millrace/transaction/txn.h"
 
 struct coordinator_call {
     /* With a null group id, it is served by each group in turn. */
@@ -14,6 +15,10 @@ struct coordinator_call {
     bool needs_no_disk;
     /* It may be called before coordinator_serve returns. */
     void (*done)(struct coordinator_call *call);
+    /* For a transactional id, which is then the call's `group_id`. */
+    txn_service *serve_txn;
+    /* Instead of either service: ends a transaction in the groups of this partition. */
+    const struct marker *marker;
 
     /* Private. */
     struct coordinator *queued_in;

@@ -16,7 +16,13 @@ struct partition_append {
     bool leader_only; /* acks=1: it does not wait for the high watermark */
     /* It may be called before partition_append returns. */
     void (*done)(struct partition_append *append);
+    /* The coordinator's word for a transactional batch. Without it, one can only continue. */
+    const struct txn_id *permit;
+    /* The broker's own batches, one after another. With none, it only waits for the log's end. */
+    bool is_own;
+    size_t own_bytes;
 
+    bool has_landed; /* its own batches are in the log, whatever the error */
     enum kafka_error error;
     const char *message; /* static text, or NULL */
     struct append result;
@@ -78,7 +84,7 @@ struct partition {
     int64_t amended_revision;
     struct log_removal *removal; /* once the broker is to hold it no longer */
     bool is_queued_for_repair;
-    struct coordinator *coordinator; /* if it leads a partition of the offsets topic */
+    struct coordinator *coordinator; /* if it leads a partition of an internal topic */
     struct append_list awaiting_commit;
     struct append_list awaiting_followers;
     TAILQ_HEAD(, partition_watch) watches;

@@ -83,6 +83,8 @@ struct shard { // NOLINT(clang-analyzer-optin.performance.Padding): `loop` has a
     int64_t peer_count;
     TAILQ_HEAD(, coordinator) coordinators;
     int64_t group_bytes;
+    int64_t txn_bytes;
+    struct courier *couriers;
     struct account *accounts;
     TAILQ_HEAD(, account) idle_accounts;
     int64_t idle_account_count;

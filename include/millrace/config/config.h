@@ -116,6 +116,12 @@ struct config {
     int64_t offsets_topic_partitions;
     int64_t offsets_topic_segment_bytes;
 
+    int64_t transaction_max_timeout_ms;
+    int64_t transactional_id_expiration_ms;
+    int64_t transaction_max_memory_bytes;
+    int64_t transaction_topic_partitions;
+    int64_t transaction_topic_segment_bytes;
+
     int64_t socket_request_max_bytes;
     int64_t socket_send_buffer_bytes; /* -1: the kernel tunes it */
     int64_t socket_receive_buffer_bytes;

@@ -32,7 +32,7 @@ struct group_turn {
     int64_t room_bytes;  /* by how much the group may grow */
     int64_t slack_bytes; /* how much of that is kept for the members that it has */
 
-    struct group_batches *records;
+    struct batch_queue *records;
     struct group_call_list answered;
 };
 
@@ -48,8 +48,9 @@ struct group_call {
     void *out; /* with its defaults; after an error, some of it may be filled in */
 
     enum kafka_error error;
-    const char *problem; /* static text for the operator, where a limit was the cause */
-    struct arena arena;  /* for what `out` points to */
+    const char *problem;      /* static text for the operator, where a limit was the cause */
+    struct arena arena;       /* for what `out` points to */
+    const struct txn_id *txn; /* of a commit that is part of a transaction */
 
     TAILQ_ENTRY(group_call) link; /* the caller's, while the group does not have the call */
     struct group_call **waiting;  /* private */
@@ -71,12 +72,13 @@ struct group_listing {
 };
 
 /* The services, with their `in` and `out`. "Listed" means with an item for each that was asked. */
-group_service group_join;           /* struct group_join, and the response */
-group_service group_sync;           /* the request and the response */
-group_service group_heartbeat;      /* in: the request */
-group_service group_leave;          /* out: the response, with its members listed */
-group_service group_commit;         /* the request, and the response with its partitions listed */
-group_service group_fetch_offsets;  /* out: the response's topics, listed, or null for all */
+group_service group_join;          /* struct group_join, and the response */
+group_service group_sync;          /* the request and the response */
+group_service group_heartbeat;     /* in: the request */
+group_service group_leave;         /* out: the response, with its members listed */
+group_service group_commit;        /* the request, and the response with its partitions listed */
+group_service group_fetch_offsets; /* out: the response's topics, listed, or null for all */
+group_service group_fetch_stable;  /* the same, with an error where a transaction has a newer one */
 group_service group_delete_offsets; /* out: the response, with its partitions listed */
 group_service group_describe;       /* out: one group of the response */
 group_service group_list;           /* a set of states, and a list of struct group_listing */
@@ -122,8 +124,12 @@ void group_withdraw_all(struct group *group, struct group_call_list *calls);
 int64_t group_wake_ms(const struct group *group);
 void group_tick(struct group *group, struct group_turn *turn);
 
-/* Loading: each of the group's records in order, and then group_resume. */
-void group_restore(struct group *group, const struct group_record *record);
+/* Commits or drops the offsets that the marker's producer has pending. */
+void group_end_transaction(struct group *group, const struct marker *marker);
+
+/* Loading: each record, with its transaction's producer or -1, and each marker, and then
+ * group_resume. */
+void group_restore(struct group *group, const struct group_record *record, int64_t producer_id);
 void group_resume(struct group *group, struct group_turn *turn);
 
 /* Removes the offsets of topics that the turn's image lacks. */

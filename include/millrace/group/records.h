@@ -51,23 +51,8 @@ struct group_record {
     struct membership_record membership;
 };
 
-/* Records on their way to the log. All zeroes is none. */
-struct group_batches {
-    byte_vector sealed; /* whole batches, one after another */
-    struct batch_builder open;
-};
+void group_record_add(struct batch_queue *queue, const struct group_record *record, int64_t now_ms);
 
-void group_batches_add(struct group_batches *batches, const struct group_record *record,
-                       int64_t now_ms);
-/* Moves the open batch, if it has a record, after the sealed ones. */
-void group_batches_seal(struct group_batches *batches);
-void group_batches_free(struct group_batches *batches);
-
-static inline size_t group_batches_size(const struct group_batches *batches)
-{
-    return batches->sealed.count + batches->open.records.count;
-}
-
-/* False for bytes that group_batches_add did not write. The text is borrowed from `stored`. */
+/* False for bytes that group_record_add did not write. The text is borrowed from `stored`. */
 MUST_CHECK bool group_record_parse(const struct record *stored, struct arena *arena,
                                    struct group_record *record);

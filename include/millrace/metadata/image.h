@@ -10,6 +10,7 @@
 #include "millrace/security/rules.h"
 
 #define OFFSETS_TOPIC "__consumer_offsets"
+#define TRANSACTIONS_TOPIC "__transaction_state"
 
 enum { TOPIC_NAME_MAX_BYTES = 249, TOPIC_MAX_PARTITIONS = 100000 };
 
@@ -84,7 +85,8 @@ bool topic_is_synced_on(const struct topic *topic, const struct cluster_member *
 
 static inline bool topic_name_is_internal(struct slice name)
 {
-    return slice_equal(name, slice_of_text(OFFSETS_TOPIC));
+    return slice_equal(name, slice_of_text(OFFSETS_TOPIC)) ||
+           slice_equal(name, slice_of_text(TRANSACTIONS_TOPIC));
 }
 
 /* Takes NULL too. */

@@ -64,6 +64,8 @@ MUST_CHECK bool response_encode(struct wire_writer *writer, const struct kafka_a
 enum { FIRST_OWN_API = 10000 };
 #define OWN_CLIENT_ID "millrace"
 
+enum { READ_COMMITTED = 1 }; /* an isolation level */
+
 /* As a replica id: any replica is to answer, whether or not it leads. */
 enum { ANY_REPLICA = -2 };
 /* As a timestamp in ListOffsets. */

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "millrace/base/packing.h"
+#include "millrace/record/marker.h"
 #include "millrace/record/reader.h"
 
 struct new_record {
@@ -16,6 +17,7 @@ struct batch_producer {
     int64_t id;
     int16_t epoch;
     int32_t base_sequence;
+    int16_t attributes; /* for a transaction */
 };
 
 #define BATCH_NO_PRODUCER ((struct batch_producer){-1, -1, -1})
@@ -50,3 +52,22 @@ void batch_builder_free(struct batch_builder *builder);
  * amount so that the first is `base_timestamp`, and redoes the checksum.
  */
 void batch_restamp(uint8_t *batch, struct batch_producer producer, int64_t base_timestamp);
+
+/* A broker's own records, on their way to a log. All zeroes is none. */
+struct batch_queue {
+    byte_vector sealed; /* whole batches, one after another */
+    struct batch_builder open;
+    struct batch_producer producer;
+};
+
+void batch_queue_add(struct batch_queue *queue, const struct new_record *record);
+/* The records that follow are part of a transaction or, with NULL, of none. */
+void batch_queue_switch(struct batch_queue *queue, const struct txn_id *txn);
+/* Moves the open batch, if it has a record, after the sealed ones. */
+void batch_queue_seal(struct batch_queue *queue);
+void batch_queue_free(struct batch_queue *queue);
+
+static inline size_t batch_queue_size(const struct batch_queue *queue)
+{
+    return queue->sealed.count + queue->open.records.count;
+}

@@ -95,6 +95,8 @@ enum log_room {
 
 /* Whether an append may be made. Ask before each. */
 enum log_room log_room(struct log *log);
+/* The same as if the log were essential. Retention waits for a marker, so that must find room. */
+enum log_room log_essential_room(struct log *log);
 
 enum append_status {
     APPEND_NEW,

@@ -1,14 +1,28 @@
-/* Reading a log's committed records, below its high watermark unless a follower reads.
- *  Only the owning shard may call it, except where noted. */
+/* Reading a log's committed records. Only the owning shard may call it, except where noted. */
 #pragma once
 
 #include "millrace/storage/log.h"
+
+/* How far a reader sees. */
+enum log_reach {
+    REACH_HIGH_WATERMARK,
+    REACH_STABLE,   /* read_committed */
+    REACH_FOLLOWER, /* every committed batch, empty ones too */
+};
+
+struct aborted_start {
+    int64_t producer_id;
+    int64_t first_offset;
+};
+
+typedef VECTOR(struct aborted_start) aborted_vector;
 
 /* Whole batches, by reference. All zeroes is none. */
 struct log_bytes {
     piece_vector pieces;
     int64_t size_bytes;
     atomic_int *open_files; /* the count that a file piece is part of */
+    aborted_vector aborted; /* for REACH_STABLE: the transactions that the reader must drop */
 };
 
 /* Any shard may call it, with its own disk. */
@@ -28,7 +42,7 @@ struct log_backlog {
 
 /* What follows an offset, which is at least the start offset. Counts no further than the limit. */
 struct log_backlog log_backlog(const struct log *log, int64_t offset, int64_t limit_bytes,
-                               bool for_follower);
+                               enum log_reach reach);
 
 struct log_read {
     int64_t offset; /* from the start offset to below the committed offset */
@@ -40,7 +54,8 @@ struct log_read {
     enum read_status status;
     struct log_bytes bytes;
 
-    bool for_follower; /* set by the caller: every committed batch, empty ones too */
+    enum log_reach reach; /* set by the caller */
+    int64_t end_offset;   /* private: the bytes have no record from here on */
 };
 
 /* Serves the read from the tail cache, without calling `done`, or returns false. */

@@ -63,8 +63,10 @@ static json_t *shorten(int64_t number)
     const char *unit = "kMGTPE";
     double scaled = (double)number / 1000;
 
-    for (; scaled >= 999.95; scaled /= 1000)
+    while (scaled >= 999.95) {
+        scaled /= 1000;
         unit++;
+    }
     return number < 10000 ? json_integer(number) : json_sprintf("%.1f%c", scaled, *unit);
 }
 

@@ -6,31 +6,36 @@
 /* What is parsed before the shard's other work gets a turn. */
 enum { READ_BYTES = 128 * KIB, RETRY_MS = 1000, POLL_MS = 10 };
 
-/* Serving the groups without it would send their consumers back to older offsets, or to none. */
+/* Serving without it would send consumers back to older offsets, and undo decisions. */
 static void give_up(struct coordinator *coordinator, const char *problem)
 {
-    logger_error(OFFSETS_TOPIC "-%d cannot be read from offset %" PRId64
-                               ", so its groups are unavailable until it is "
-                               "mended and has a new leader, or the broker is restarted: %s",
-                 coordinator->id.partition, coordinator->loader.read.offset, problem);
+    logger_error("%s-%d cannot be read from offset %" PRId64
+                 ", so its %s are unavailable until it is "
+                 "mended and has a new leader, or the broker is restarted: %s",
+                 coordinator->kind->topic, coordinator->id.partition,
+                 coordinator->loader.read.offset, coordinator->kind->subjects, problem);
     coordinator_finish_loading(coordinator, false);
 }
 
 /* Returns what is wrong, or NULL. */
 static const char *load_batch(struct coordinator *coordinator, struct slice batch)
 {
-    struct arena arena = {0};
+    const struct coordinator_kind *kind = coordinator->kind;
+    struct batch_header header = batch_header_read(batch.data);
     struct record_reader reader;
     struct record stored;
-    struct group_record record;
+    struct marker marker;
     bool understood = true;
 
+    if (batch_is_control(&header)) {
+        if (marker_parse(batch, &marker) && kind->restore_marker != NULL)
+            kind->restore_marker(coordinator, &marker);
+        return NULL;
+    }
     record_reader_open(&reader, coordinator->shard->decompressor, batch, INT32_MAX);
     while (understood && record_reader_next(&reader, &stored))
-        if ((understood = group_record_parse(&stored, &arena, &record)))
-            coordinator_restore(coordinator, &record);
+        understood = kind->restore(coordinator, &header, &stored);
     record_reader_close(&reader);
-    arena_free(&arena);
     return understood ? reader.problem : "a record is in an unknown format";
 }
 
@@ -90,7 +95,8 @@ static void read_next(struct timer *timer)
     } else if (!leader_knows_high_watermark(coordinator->partition->leader)) {
         /* Commits that the last coordinator answered may still lie above it. */
         timer_start(coordinator->shard->loop, timer, POLL_MS);
-    } else if (log_backlog(log, read->offset, READ_BYTES, false).readable_bytes == 0) {
+    } else if (log_backlog(log, read->offset, READ_BYTES, REACH_HIGH_WATERMARK).readable_bytes ==
+               0) {
         coordinator_finish_loading(coordinator, true);
     } else {
         coordinator->loader.busy = true;
@@ -98,7 +104,7 @@ static void read_next(struct timer *timer)
     }
 }
 
-void offsets_loader_start(struct coordinator *coordinator)
+void state_loader_start(struct coordinator *coordinator)
 {
     coordinator->loader.next.fire = read_next;
     timer_start(coordinator->shard->loop, &coordinator->loader.next, 0);

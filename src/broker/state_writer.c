@@ -3,18 +3,18 @@
 
 enum { CROWDED_BYTES = MIB, RETRY_MS = 1000, TIMEOUT_MS = 5000 };
 
-bool offsets_writer_is_crowded(const struct offsets_writer *writer)
+bool state_writer_is_crowded(const struct state_writer *writer)
 {
-    return group_batches_size(&writer->queued) >= CROWDED_BYTES;
+    return batch_queue_size(&writer->queued) >= CROWDED_BYTES;
 }
 
-void offsets_writer_hold(struct coordinator *coordinator, struct group_call_list *calls)
+void state_writer_hold(struct coordinator *coordinator, struct group_call_list *calls)
 {
-    struct offsets_writer *writer = &coordinator->writer;
+    struct state_writer *writer = &coordinator->writer;
 
     if (writer->failing) {
         coordinator_answer(calls, KAFKA_COORDINATOR_NOT_AVAILABLE);
-    } else if (group_batches_size(&writer->queued) > 0) {
+    } else if (batch_queue_size(&writer->queued) > 0) {
         TAILQ_CONCAT(&writer->queued_calls, calls, link);
         loop_defer(coordinator->shard->loop, &writer->advance);
     } else if (writer->writing.count > 0) {
@@ -24,15 +24,14 @@ void offsets_writer_hold(struct coordinator *coordinator, struct group_call_list
     }
 }
 
-/* The batch may land yet, and then the retry repeats it, which changes nothing. */
 static void fail(struct coordinator *coordinator)
 {
-    struct offsets_writer *writer = &coordinator->writer;
+    struct state_writer *writer = &coordinator->writer;
 
     if (!writer->failing)
-        logger_warn_limited("cannot write to " OFFSETS_TOPIC
-                            "-%d, so its groups can neither commit nor rebalance: %s",
-                            coordinator->id.partition,
+        logger_warn_limited("cannot write to %s-%d, so its %s are at a standstill: %s",
+                            coordinator->kind->topic, coordinator->id.partition,
+                            coordinator->kind->subjects,
                             writer->append.message ?: kafka_error_name(writer->append.error));
     writer->failing = true;
     coordinator_answer(&writer->writing_calls, KAFKA_COORDINATOR_NOT_AVAILABLE);
@@ -43,7 +42,7 @@ static void fail(struct coordinator *coordinator)
 static void on_appended(struct partition_append *append)
 {
     struct coordinator *coordinator = CONTAINER_OF(append, struct coordinator, writer.append);
-    struct offsets_writer *writer = &coordinator->writer;
+    struct state_writer *writer = &coordinator->writer;
 
     writer->busy = false;
     if (coordinator->partition == NULL) {
@@ -56,37 +55,41 @@ static void on_appended(struct partition_append *append)
         return;
     }
     writer->failing = false;
-    writer->written_bytes += (size_t)batch_header_read(append->batch).size_bytes;
-    if (writer->written_bytes < writer->writing.count)
-        return;
     VECTOR_FREE(&writer->writing);
     coordinator_answer(&writer->writing_calls, KAFKA_NONE);
 }
 
-static void take_queued(struct offsets_writer *writer)
+static void take_queued(struct state_writer *writer)
 {
-    group_batches_seal(&writer->queued);
+    batch_queue_seal(&writer->queued);
     writer->writing = writer->queued.sealed;
-    writer->written_bytes = 0;
-    writer->queued = (struct group_batches){0};
+    writer->append.has_landed = false;
+    writer->queued = (struct batch_queue){0};
     TAILQ_CONCAT(&writer->writing_calls, &writer->queued_calls, link);
 }
 
 static void write_next(struct coordinator *coordinator)
 {
-    struct offsets_writer *writer = &coordinator->writer;
+    struct state_writer *writer = &coordinator->writer;
 
     if (writer->writing.count == 0)
         take_queued(writer);
     if (writer->writing.count == 0)
         return;
+
+    /* Batches that are in the log are only waited for. A repeat could follow its own marker. */
+    bool has_landed = writer->append.has_landed;
+
     writer->busy = true;
     writer->append = (struct partition_append){coordinator->id,
-                                               writer->writing.items + writer->written_bytes,
+                                               writer->writing.items,
                                                TIMEOUT_MS,
-                                               .done = on_appended,
+                                               .names_epoch = true,
                                                .leader_epoch = coordinator->partition->leader_epoch,
-                                               .names_epoch = true};
+                                               .done = on_appended,
+                                               .is_own = true,
+                                               .own_bytes = has_landed ? 0 : writer->writing.count,
+                                               .has_landed = has_landed};
     partition_append(coordinator->shard, &writer->append);
 }
 
@@ -103,10 +106,10 @@ static void advance(struct task *task)
 
 static void on_retry(struct timer *timer)
 {
-    advance(&CONTAINER_OF(timer, struct offsets_writer, retry)->advance);
+    advance(&CONTAINER_OF(timer, struct state_writer, retry)->advance);
 }
 
-void offsets_writer_init(struct offsets_writer *writer)
+void state_writer_init(struct state_writer *writer)
 {
     TAILQ_INIT(&writer->queued_calls);
     TAILQ_INIT(&writer->writing_calls);
@@ -114,8 +117,8 @@ void offsets_writer_init(struct offsets_writer *writer)
     writer->retry.fire = on_retry;
 }
 
-void offsets_writer_free(struct offsets_writer *writer)
+void state_writer_free(struct state_writer *writer)
 {
-    group_batches_free(&writer->queued);
+    batch_queue_free(&writer->queued);
     VECTOR_FREE(&writer->writing);
 }

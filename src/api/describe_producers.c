@@ -1,0 +1,97 @@
+#include "access.h"
+#include "calls.h"
+#include "handlers.h"
+#include "millrace/storage/transactions.h"
+
+/* Only by naming a partition many times could a request come to more than a shard has. */
+enum { PRODUCERS_PER_SHARD_MAX = 2 * 1000 * 1000 };
+
+struct producers_item {
+    struct partition_call call;
+    struct describe_producers_response_partition *out;
+    producer_facts_vector found;
+    struct producers_item *next;
+};
+
+struct producers_call {
+    struct shard_call call;
+    size_t count;
+};
+
+struct describe_producers {
+    struct describe_producers_request in;
+    struct describe_producers_response out;
+    struct calls calls;
+    struct producers_item *items;
+};
+
+static void list_on_owner(struct partition_call *call, struct shard *owner)
+{
+    struct producers_item *item = CONTAINER_OF(call, struct producers_item, call);
+    size_t *count = &CONTAINER_OF(call->shard_call, struct producers_call, call)->count;
+    const struct partition *partition = partition_find(owner, call->id);
+
+    item->out->error_code =
+        (int16_t)(*count > PRODUCERS_PER_SHARD_MAX ? KAFKA_POLICY_VIOLATION
+                                                   : partition_check_replica(partition, -1));
+    if (item->out->error_code == KAFKA_NONE)
+        log_list_producers(partition->log, &item->found);
+    *count += item->found.count;
+    partition_call_finish(call);
+}
+
+static void prepare_topic(struct request *request,
+                          const struct describe_producers_request_topic *in,
+                          struct describe_producers_response_topic *out)
+{
+    struct describe_producers *describe = request_state(request);
+    const struct topic *topic = image_find(request->shard->image, in->name);
+    enum kafka_error denial = check_topic(request, OPERATION_READ, in->name);
+
+    *out = (struct describe_producers_response_topic){
+        in->name, describe_producers_response_partition_array_create(&request->arena,
+                                                                     in->partition_indexes.count)};
+    for (size_t i = 0; i < in->partition_indexes.count; i++) {
+        struct producers_item *item = ARENA_NEW(&request->arena, struct producers_item, 1);
+
+        *item = (struct producers_item){.out = &out->partitions.items[i], .next = describe->items};
+        describe->items = item;
+        item->out->partition_index = in->partition_indexes.items[i];
+        item->out->error_code = (int16_t)(denial
+                                              ?: calls_add(&describe->calls, &item->call, topic,
+                                                           item->out->partition_index));
+    }
+}
+
+static enum step ask_owners(struct request *request)
+{
+    struct describe_producers *describe = request_state(request);
+
+    describe->out.topics =
+        describe_producers_response_topic_array_create(&request->arena, describe->in.topics.count);
+    for (size_t i = 0; i < describe->in.topics.count; i++)
+        prepare_topic(request, &describe->in.topics.items[i], &describe->out.topics.items[i]);
+    calls_group(&describe->calls, request, sizeof(struct producers_call));
+    for (struct shard_call *call = describe->calls.groups; call != NULL; call = call->next)
+        shard_call_send_each(call, list_on_owner);
+    return STEP_NEXT;
+}
+
+static enum step answer(struct request *request)
+{
+    const struct describe_producers *describe = request_state(request);
+
+    for (struct producers_item *item = describe->items; item != NULL; item = item->next) {
+        item->out->active_producers =
+            describe_producers_response_producer_array_create(&request->arena, item->found.count);
+        VECTOR_EACH(each, &item->found)
+            item->out->active_producers.items[each - item->found.items] =
+                (struct describe_producers_response_producer){
+                    each->id,      each->epoch,       each->last_sequence,
+                    each->last_ms, each->last_serial, each->open_offset};
+        VECTOR_FREE(&item->found);
+    }
+    return STEP_REPLY;
+}
+
+const struct handler describe_producers_handler = {HANDLER(describe_producers, ask_owners, answer)};

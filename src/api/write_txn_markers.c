@@ -1,0 +1,97 @@
+/* For `kafka-transactions.sh abort`. Brokers send each other their markers as errands. */
+#include "access.h"
+#include "calls.h"
+#include "handlers.h"
+#include "millrace/broker/errand.h"
+#include "millrace/storage/transactions.h"
+
+struct abort_item {
+    struct partition_call call;
+    struct errand errand;
+    int16_t *error;
+};
+
+struct write_markers {
+    struct write_txn_markers_request in;
+    struct write_txn_markers_response out;
+    struct calls calls;
+};
+
+static void on_marked(struct errand *errand)
+{
+    struct abort_item *item = CONTAINER_OF(errand, struct abort_item, errand);
+
+    *item->error = (int16_t)errand->error;
+    partition_call_finish(&item->call);
+}
+
+/* The open transaction's serial is not in the log, but it is no lower than this. */
+static void abort_on_owner(struct partition_call *call, struct shard *owner)
+{
+    struct abort_item *item = CONTAINER_OF(call, struct abort_item, call);
+    const struct partition *partition = partition_find(owner, call->id);
+    struct txn_id *txn = &item->errand.marker.txn;
+
+    item->errand.error = partition_check(partition, -1);
+    if (item->errand.error == KAFKA_NONE && log_open_epoch(partition->log, txn->producer_id) < 0)
+        item->errand.error = KAFKA_INVALID_TXN_STATE;
+    if (item->errand.error != KAFKA_NONE) {
+        on_marked(&item->errand);
+        return;
+    }
+    txn->serial = sequence_after(log_last_serial(partition->log, txn->producer_id), 1);
+    item->errand.to = call->id;
+    errand_run_here(owner, &item->errand);
+}
+
+static void prepare_topic(struct request *request,
+                          const struct write_txn_markers_request_marker *marker, size_t number,
+                          struct write_txn_markers_response_topic *out)
+{
+    struct write_markers *write = request_state(request);
+    const struct write_txn_markers_request_topic *in = &marker->topics.items[number];
+    const struct topic *topic = image_find(request->shard->image, in->name);
+    enum kafka_error refusal = request_may_on_cluster(request, OPERATION_CLUSTER_ACTION)
+                                   ? KAFKA_NONE
+                                   : check_cluster(request, OPERATION_ALTER);
+
+    if (refusal == KAFKA_NONE && (marker->transaction_result || marker->producer_epoch < 0))
+        refusal = KAFKA_INVALID_REQUEST;
+    *out = (struct write_txn_markers_response_topic){
+        in->name, write_txn_markers_response_partition_array_create(&request->arena,
+                                                                    in->partition_indexes.count)};
+    for (size_t i = 0; i < in->partition_indexes.count; i++) {
+        struct abort_item *item = ARENA_NEW(&request->arena, struct abort_item, 1);
+
+        item->errand =
+            (struct errand){ERRAND_MARK, .marker = {{marker->producer_id, marker->producer_epoch}},
+                            .done = on_marked};
+        item->error = &out->partitions.items[i].error_code;
+        out->partitions.items[i].partition_index = in->partition_indexes.items[i];
+        *item->error = (int16_t)(refusal
+                                     ?: calls_add(&write->calls, &item->call, topic,
+                                                  in->partition_indexes.items[i]));
+    }
+}
+
+static enum step ask_owners(struct request *request)
+{
+    struct write_markers *write = request_state(request);
+
+    write->out.markers =
+        write_txn_markers_response_marker_array_create(&request->arena, write->in.markers.count);
+    for (size_t i = 0; i < write->in.markers.count; i++) {
+        const struct write_txn_markers_request_marker *in = &write->in.markers.items[i];
+        struct write_txn_markers_response_marker *out = &write->out.markers.items[i];
+
+        *out = (struct write_txn_markers_response_marker){
+            in->producer_id,
+            write_txn_markers_response_topic_array_create(&request->arena, in->topics.count)};
+        for (size_t j = 0; j < in->topics.count; j++)
+            prepare_topic(request, in, j, &out->topics.items[j]);
+    }
+    calls_send_each(&write->calls, request, abort_on_owner);
+    return STEP_NEXT;
+}
+
+const struct handler write_txn_markers_handler = {HANDLER(write_markers, ask_owners, step_reply)};

@@ -1,0 +1,6 @@
+transaction_sources = files('inspect.c', 'partitions.c', 'records.c', 'txn.c')
+transaction_needs = [config_dep, protocol_dep, record_dep]
+transaction_dep = declare_dependency(
+  dependencies: transaction_needs,
+  link_with: static_library('transaction', transaction_sources, dependencies: transaction_needs),
+)
