@@ -5,9 +5,9 @@ import time
 PATIENCE_S = 60
 
 
-def wait_until(condition, what):
+def wait_until(condition, what, patience_s=PATIENCE_S):
     """Returns the first true result of `condition`."""
-    deadline = time.monotonic() + PATIENCE_S
+    deadline = time.monotonic() + patience_s
     pause_s = 0.002
     while not (result := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"

@@ -1,5 +1,5 @@
 /* Ends the faults, waits for the cluster to heal, and reads every replica whole. */
-#include "client.h"
+#include "deals.h"
 #include "ledger.h"
 #include "millrace/broker/partition.h"
 #include "millrace/storage/replication.h"
@@ -130,12 +130,20 @@ static bool is_whole(const struct world *world, const struct partition_state *st
            (int32_t)state->count >= MIN(state->goal, world->plan.host_count);
 }
 
+static bool is_whole_anywhere(const struct world *world, const struct partition_state *state,
+                              int place)
+{
+    (void)place;
+    return is_whole(world, state);
+}
+
 static bool has_healed(const struct world *world)
 {
     for (int32_t i = 0; i < world->plan.partition_count; i++)
         if (!is_whole(world, etcd_partition(world, TOPIC, i)))
             return false;
-    return clients_are_done(world) && is_whole(world, etcd_partition(world, OFFSETS_TOPIC, 0));
+    return clients_are_done(world) && deals_all(world, 0, is_whole_anywhere) &&
+           is_whole(world, etcd_partition(world, OFFSETS_TOPIC, 0));
 }
 
 static bool await(struct world *world, bool (*condition)(const struct world *), const char *what)
@@ -200,6 +208,8 @@ void audit_run(struct world *world)
     if (!await(world, has_healed, "an ISR is not whole"))
         return;
     world_note(world, "the audit begins");
+    if (world->deals != NULL)
+        deals_audit(world);
     for (int32_t index = 0; index < world->plan.partition_count; index++) {
         check_deletions(world, index);
         start_auditors(world, index);

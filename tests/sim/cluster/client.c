@@ -1,5 +1,6 @@
 #include "client.h"
 
+#include "deals.h"
 #include "ledger.h"
 #include "millrace/base/bytes.h"
 
@@ -74,7 +75,7 @@ void client_ask(struct client *client, enum api_key key, const void *request)
 void client_ask_fetch(struct client *client, int64_t offset, struct fetch_request *request)
 {
     struct fetch_request_partition partition = fetch_request_partition_defaults();
-    struct fetch_request_topic topic = {slice_of_text(TOPIC), {&partition, 1}};
+    struct fetch_request_topic topic = {slice_of_text(client->topic), {&partition, 1}};
 
     partition.partition = client->partition;
     partition.fetch_offset = offset;
@@ -116,6 +117,8 @@ void clients_start(struct world *world)
 {
     operator_start(world);
     committer_start(world);
+    if (world->seed >= FIRST_SEED_WITH_DEALS)
+        deals_start(world);
     for (int32_t partition = 0; partition < world->plan.partition_count; partition++) {
         readers_start(world, partition);
         for (int32_t number = 0; number < PRODUCERS; number++)
@@ -143,6 +146,7 @@ void clients_stop(struct world *world)
 
 void clients_free(struct world *world)
 {
+    deals_free(world);
     VECTOR_EACH(client, &world->all_clients)
         free(*client);
     VECTOR_FREE(&world->all_clients);

@@ -19,6 +19,8 @@ static void load_config(struct world *world, int place)
         "log.segment.bytes=65536",
         "log.index.interval.bytes=1024",
         "offsets.topic.num.partitions=1",
+        "transaction.state.log.num.partitions=1",
+        "transaction.state.log.segment.bytes=4096",
         "replica.lag.time.max.ms=1500",
         "replica.socket.timeout.ms=1500",
         "replica.fetch.max.bytes=131072",

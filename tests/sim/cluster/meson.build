@@ -3,6 +3,8 @@ cluster_simulation = executable(
   files(
     'audit.c',
     'client.c',
+    'dealer.c',
+    'deals.c',
     'etcd.c',
     'host.c',
     'ledger.c',

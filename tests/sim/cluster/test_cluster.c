@@ -22,14 +22,17 @@ static uint64_t number_from(const char *variable, uint64_t otherwise)
     return getenv(variable) != NULL ? strtoull(getenv(variable), NULL, 10) : otherwise;
 }
 
-static void no_acknowledged_record_is_lost_and_the_cluster_heals(void **state)
+/* Returns how many it ran, which is none if the seeds that were asked for are of the other kind. */
+static uint64_t run_seeds(uint64_t usual_first, uint64_t usual_count)
 {
-    uint64_t first = number_from("MILLRACE_SEED", number_from("MILLRACE_FIRST_SEED", 1));
-    uint64_t count = is_verbose ? 1 : number_from("MILLRACE_SEEDS", DEFAULT_SEEDS);
+    uint64_t first = number_from("MILLRACE_SEED", number_from("MILLRACE_FIRST_SEED", usual_first));
+    uint64_t count = is_verbose ? 1 : number_from("MILLRACE_SEEDS", usual_count);
     int failures = 0;
     char problem[512];
 
-    (void)state;
+    tally = (struct tally){0};
+    if ((first >= FIRST_SEED_WITH_DEALS) != (usual_first >= FIRST_SEED_WITH_DEALS))
+        return 0;
     for (uint64_t seed = first; seed < first + count && failures < FAILURES_SHOWN; seed++) {
         snprintf(last_words, sizeof(last_words), "MILLRACE_SEED=%" PRIu64 " aborted\n", seed);
         world_run(seed, problem);
@@ -44,9 +47,27 @@ static void no_acknowledged_record_is_lost_and_the_cluster_heals(void **state)
         tally.acknowledged, tally.elections, tally.longest_log_elections, tally.power_losses,
         tally.wipes, tally.flipped_bits, tally.moves, tally.late_commits);
     assert_int_equal(failures, 0);
-    assert_true(count < ENOUGH_SEEDS ||
+    return count;
+}
+
+static void no_acknowledged_record_is_lost_and_the_cluster_heals(void **state)
+{
+    (void)state;
+    assert_true(run_seeds(1, DEFAULT_SEEDS) < ENOUGH_SEEDS ||
                 (tally.longest_log_elections > 0 && tally.wipes > 0 && tally.flipped_bits > 0 &&
                  tally.moves > 0 && tally.late_commits > 0));
+}
+
+static void transactions_show_whole_or_not_at_all(void **state)
+{
+    uint64_t count = run_seeds(FIRST_SEED_WITH_DEALS, DEFAULT_SEEDS / 2);
+
+    (void)state;
+    print_message("%" PRId64 " transactions committed, %" PRId64 " aborted, %" PRId64
+                  " late requests refused\n",
+                  tally.committed, tally.aborted, tally.late_refusals);
+    assert_true(count < ENOUGH_SEEDS || (tally.committed > 0 && tally.aborted > 0 &&
+                                         tally.late_refusals > 0 && tally.wipes > 0));
 }
 
 static void a_seed_replays_exactly(void **state)
@@ -72,6 +93,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(no_acknowledged_record_is_lost_and_the_cluster_heals),
+        cmocka_unit_test(transactions_show_whole_or_not_at_all),
         cmocka_unit_test(a_seed_replays_exactly),
     };
 

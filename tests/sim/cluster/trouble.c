@@ -1,6 +1,6 @@
 /* Chooses faults. Only those that destroy records are limited, to what the broker promises to
  * survive. */
-#include "world.h"
+#include "deals.h"
 
 static int64_t until_ns(struct world *world)
 {
@@ -10,7 +10,10 @@ static int64_t until_ns(struct world *world)
 /* Half of the time a leader, since that is where most can go wrong. */
 static int choose_place(struct world *world)
 {
-    const struct partition_state *state = etcd_partition(world, TOPIC, 0);
+    const char *topic = world->deals == NULL           ? TOPIC
+                        : dice_one_in(&world->dice, 2) ? DEALS_TOPIC
+                                                       : TRANSACTIONS_TOPIC;
+    const struct partition_state *state = etcd_partition(world, topic, 0);
 
     if (state != NULL && state->leader != NO_BROKER && dice_one_in(&world->dice, 2))
         return state->leader - 1;
@@ -39,7 +42,7 @@ static bool may_lose_records(struct world *world, int place)
     struct slice value = etcd_get(world, key_format(MEMBERS_PREFIX "%d", place + 1).text);
     const struct partition_state *offsets = etcd_partition(world, OFFSETS_TOPIC, 0);
     bool may = !world->plan.has_rot && value.data != NULL && offsets != NULL &&
-               survives_loss(world, offsets, place);
+               survives_loss(world, offsets, place) && deals_all(world, place, survives_loss);
     struct cluster_member member;
     struct arena arena = {0};
 

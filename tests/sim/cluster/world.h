@@ -6,7 +6,7 @@
  *   network.c   streams, with one-way partitions        rot.c       flips bits
  *   etcd.c      the store, with its own faults          client.c    what every client shares
  *   ledger.c    what clients were told                  watchdog.c  checks inside the brokers
- *   audit.c     checks every replica at the end
+ *   audit.c     checks every replica at the end         deals.h     transactions
  */
 #pragma once
 
@@ -26,6 +26,7 @@ enum {
     PARTITIONS_MAX = 3,
     SHARDS_MAX = 2,
     FIRST_PORT = 9000,
+    FIRST_SEED_WITH_DEALS = 1000000, /* from here on, a world has transactions too */
 };
 
 /* What a seed has chosen. */
@@ -88,6 +89,7 @@ struct world {
     struct etcd *etcd;
     struct ledger *ledger;
     struct watchdog *watchdog;
+    struct deals *deals; /* NULL without transactions */
     VECTOR(struct client *) all_clients;
     int64_t peer_count;
     bool has_rotted;
@@ -97,7 +99,7 @@ struct world {
 /* How often things have happened, over all seeds, so that a test can see that they did. */
 struct tally {
     int64_t acknowledged, elections, longest_log_elections, wipes, power_losses, flipped_bits,
-        moves, late_commits;
+        moves, late_commits, committed, aborted, late_refusals;
 };
 
 extern struct tally tally;
