@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.batches import TRANSACTIONAL, batch
+from support.batches import batch
 from support.broker import KIB
 from support.client import LATEST, one_partition, only_partition
 from support.errors import Error
@@ -179,14 +179,3 @@ def test_a_producer_whose_state_has_expired_may_resume_anywhere(launch):
     assert producer.send(0) == [0]
     wait_until(lambda: producer.send(100) == [1], "the producer to be forgotten")
     assert len(client.values("events")) == 2
-
-
-@millrace_only
-def test_transactions_are_refused(client, topic, producer):
-    reply = client.call("InitProducerId", transactional_id="payments")
-    assert reply.error != Error.NONE
-    assert reply.producer_id == -1
-    records = batch(b"a", flags=TRANSACTIONAL, producer_id=producer.id, epoch=0, sequence=0)
-    for transactional_id in ("payments", None):
-        assert client.produce(topic, records, transactional_id=transactional_id).error != Error.NONE
-    assert client.offset_at(topic, LATEST) == 0

@@ -5,6 +5,7 @@ unit_tests = {
   'loop': [simulator_dep],
   'producers': [storage_dep],
   'sieve': [storage_dep],
+  'outcomes': [storage_dep],
   'metadata': [metadata_dep],
   'leader': [replica_dep],
   'controller': [controller_dep],

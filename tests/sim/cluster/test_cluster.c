@@ -92,8 +92,8 @@ static void name_seed(int signal_number)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(no_acknowledged_record_is_lost_and_the_cluster_heals),
         cmocka_unit_test(transactions_show_whole_or_not_at_all),
+        cmocka_unit_test(no_acknowledged_record_is_lost_and_the_cluster_heals),
         cmocka_unit_test(a_seed_replays_exactly),
     };
 

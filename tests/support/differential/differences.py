@@ -142,9 +142,6 @@ RECORDS = {
     "Repeats and empty lists": lambda m: (
         m.case in ("repeat", "no partitions") and m.theirs == ABSENT
     ),
-    "Transactions": lambda m: (
-        errors(m) == ("INVALID_TXN_STATE", "TRANSACTIONAL_ID_AUTHORIZATION_FAILED")
-    ),
     "Offset deltas": lambda m: m.case == "bad offsets" and we_alone_refuse(m, "INVALID_RECORD"),
     "First sequence": lambda m: (
         m.case == "first batch" and we_alone_refuse(m, "OUT_OF_ORDER_SEQUENCE_NUMBER")
