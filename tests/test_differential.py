@@ -23,6 +23,8 @@ from support.marks import millrace_only
 
 ROUNDS = int(os.environ.get("MILLRACE_DIFFERENTIAL_ROUNDS", "1"))
 SEEDS = {Cluster: 8, Topics: 30, Records: 60, TopicSettings: 25, BrokerSettings: 15, Groups: 80}
+# Transactions are compared by running their own tests with --oracle. Security is not compared.
+APART = re.compile("Txn|Transactions|Producers|Sasl|Scram|Acls|Quotas|Errands|Commits$|Activity")
 
 # Both brokers must have given each of these, or the requests no longer reach deep enough.
 REACHED = {
@@ -77,7 +79,8 @@ def run(kafka, folder, family, seeds, tally, prefix="", **settings):
         sides = [Side(broker), kafka]
         for seed in range(seeds):
             family(sides, tally, seed, prefix).run()
-        tally.shared = shared_versions(sides)
+        shared = shared_versions(sides).items()
+        tally.shared = {api: versions for api, versions in shared if not APART.search(api)}
     finally:
         broker.stop()
 

@@ -71,13 +71,13 @@ def test_every_version_takes_a_transaction_through(broker, client, topic, produc
 
 
 def test_a_write_outside_the_transaction_is_refused(client, topic, producer):
-    assert producer.try_write(topic, b"early").error == Error.INVALID_TXN_STATE
+    assert producer.try_write(topic, b"early").error == Error.TRANSACTION_ABORTABLE
     producer.begin(topic).write(topic, b"a")
-    assert producer.try_write(topic, b"aside", partition=1).error == Error.INVALID_TXN_STATE
+    assert producer.try_write(topic, b"aside", partition=1).error == Error.TRANSACTION_ABORTABLE
     plain = batch(b"x", producer_id=producer.id, epoch=producer.epoch, sequence=1)
     assert client.produce(topic, plain).error == Error.INVALID_TXN_STATE
     producer.commit()
-    assert producer.try_write(topic, b"late").error == Error.INVALID_TXN_STATE
+    assert producer.try_write(topic, b"late").error == Error.TRANSACTION_ABORTABLE
     assert stable_offset(client, topic) == client.offset_at(topic, LATEST) == 2
 
 

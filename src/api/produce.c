@@ -17,6 +17,7 @@ enum {
     FIRST_VERSION_WITH_BATCHES = 3,
     FIRST_VERSION_WITH_STORAGE_ERROR = 4,
     FIRST_VERSION_WITH_ZSTD = 7,
+    FIRST_VERSION_WITH_ABORTABLE = 11,
 };
 
 struct produce_item {
@@ -278,6 +279,19 @@ static void on_appended(struct partition_append *append)
     partition_call_finish(&item->call);
 }
 
+static void refuse_without_permit(const struct produce_item *item, int16_t version)
+{
+    enum kafka_error error = item->permit->error;
+
+    if (error == KAFKA_INVALID_TXN_STATE && version >= FIRST_VERSION_WITH_ABORTABLE)
+        error = KAFKA_TRANSACTION_ABORTABLE;
+    if (item->permit->is_in_doubt)
+        refuse(item->out, KAFKA_NOT_ENOUGH_REPLICAS,
+               "the transaction's coordinator does not answer");
+    else
+        refuse(item->out, error, "the partition is not in the producer's transaction");
+}
+
 static void append_on_owner(struct partition_call *call, struct shard *owner)
 {
     struct produce_item *item = CONTAINER_OF(call, struct produce_item, call);
@@ -289,9 +303,7 @@ static void append_on_owner(struct partition_call *call, struct shard *owner)
         partition_append(owner, &item->append);
         return;
     }
-    refuse(item->out, item->permit->is_in_doubt ? KAFKA_NOT_ENOUGH_REPLICAS : item->permit->error,
-           item->permit->is_in_doubt ? "the transaction's coordinator does not answer"
-                                     : "the partition is not in the producer's transaction");
+    refuse_without_permit(item, request_version(call->shard_call->request));
     partition_call_finish(call);
 }
 

@@ -169,7 +169,10 @@ TOPICS = {
     "Id in a dry run": lambda m: m.field == "topics.id" and m.request.get("validate_only"),
 }
 SETTINGS = {
-    "Durability": lambda m: m.key("configs") == "durability" and m.theirs == ABSENT,
+    "Own topic settings": lambda m: (
+        m.theirs == ABSENT
+        and m.key("configs") in ("durability", "disk.budget.policy", "retention.protected.groups")
+    ),
     "Broker settings": is_own_broker_setting,
     "Spelling of values": is_spelt_otherwise,
     "Defaults among synonyms": adds_a_default,
