@@ -1,6 +1,7 @@
 """The broker behind DPDK, against Linux's TCP. `--dpdk` runs other tests this way too."""
 
 import json
+import os
 import re
 import shutil
 import signal
@@ -18,6 +19,7 @@ from support.commands import run
 from support.dpdk import OnDpdk, OnTap, bad_wire, forward_between_subnets, ip
 from support.marks import millrace_only, needs_root
 from support.network import SWITCH, Network, address_of
+from support.security import ADMIN, SHA_256, Guarded, log_in
 from support.waiting import wait_until
 
 pytestmark = [millrace_only, needs_root("make network namespaces"), pytest.mark.dpdk]
@@ -83,6 +85,21 @@ def reset(client):
 
 
 @pytest.mark.sanitize
+@pytest.mark.sanitize
+def test_tls_sasl_and_the_limit_by_address_hold_here_too(on_tap, tmp_path):
+    guarded = Guarded(tmp_path / "guarded")
+    broker = on_tap(**guarded.secure_settings, max_connections_per_ip=1).start()
+    client = broker.connect(tls=guarded.authority.context())
+    assert log_in(client, ADMIN, mechanism=SHA_256).error == 0
+    topic, values = client.create("logs"), [os.urandom(size) for size in (1, 20 * KIB, 900 * KIB)]
+    for value in values:
+        client.append(topic, value)
+    assert client.values(topic) == values
+    with pytest.raises(OSError):
+        broker.connect(tls=guarded.authority.context())
+    broker.wait_for_log("max.connections.per.ip")
+
+
 def test_both_queues_serve_and_the_kernel_has_no_socket_for_them(on_tap):
     broker = on_tap()
     listeners = f"PLAINTEXT://{broker.host}:9092,LOCAL://127.0.0.1:{(port := free_port())}"

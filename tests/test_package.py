@@ -132,6 +132,9 @@ def test_systemd_accepts_the_unit_and_a_purge_keeps_the_records(debian):
         "--threshold=20",
         "millrace.service",
     )
+    calls = run(*debian, "systemd-analyze", "syscall-filter", "@system-service", "@aio").split()
+    assert calls.count(b"@aio") == 2
+    assert b"io_uring_setup" in calls
     assert run(*debian, "systemctl", "is-enabled", "millrace") == b"enabled\n"
     run(*debian, "touch", "/var/lib/millrace/kept")
     run(*debian, "apt-get", "purge", "--yes", "millrace")

@@ -12,6 +12,7 @@ int run_with_settings(int argc, char **argv, const char *usage, settings_user *r
 int command_serve(int argc, char **argv);
 int command_doctor(int argc, char **argv);
 int command_bench(int argc, char **argv);
+int command_tune(int argc, char **argv);
 int command_topics(int argc, char **argv);
 int command_groups(int argc, char **argv);
 int command_configs(int argc, char **argv);

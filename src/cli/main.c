@@ -23,6 +23,7 @@ static const struct {
     {"consume", command_consume, "print records"},
     {"dump", command_dump, "print and check segment files, without a broker"},
     {"bench", command_bench, "put load on any Kafka broker and measure it"},
+    {"tune", command_tune, "find the shard count for this host"},
 };
 
 static void print_usage(FILE *out)

@@ -2,6 +2,7 @@ subdir('tools')
 subdir('direct')
 subdir('cluster')
 subdir('doctor')
+subdir('tune')
 
 millrace = executable(
   'millrace',
@@ -24,6 +25,7 @@ millrace = executable(
     dpdk_dep,
     load_dep,
     tools_dep,
+    tune_dep,
     uring_dep,
     dependency('jansson'),
     dependency('libsystemd'),

@@ -130,6 +130,17 @@ static void draw_roll_jitter(struct log *log)
     log->roll_jitter_ms = (int64_t)(random % (uint64_t)range_ms);
 }
 
+/* The checkpoint may be older than the retention or the compaction that removed their markers. */
+static void forget_spent_aborts(struct log *log)
+{
+    struct segment *const *first_dirty = log->segments.items;
+
+    while ((*first_dirty)->sealed &&
+           (*first_dirty)->summary.cleaned_offset == (*first_dirty)->summary.end_offset)
+        first_dirty++;
+    outcomes_forget(&log->outcomes, (*first_dirty)->summary.cleaned_offset);
+}
+
 struct log *log_open(struct storage *storage, const struct log_options *options)
 {
     const struct recovered_log *found = options->found;
@@ -152,7 +163,7 @@ struct log *log_open(struct storage *storage, const struct log_options *options)
     if (log->segments.count == 0)
         add_empty_segment(log, log->start_offset);
     log->committed_offset = log_active(log)->summary.end_offset;
-    outcomes_forget(&log->outcomes, log_clean_offset(log));
+    forget_spent_aborts(log);
     draw_roll_jitter(log);
     TAILQ_INSERT_TAIL(&log->volume->logs, log, link);
     log->volume->log_count++;

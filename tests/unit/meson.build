@@ -24,6 +24,7 @@ unit_tests = {
   'config_machine': [config_dep],
   'properties': [config_dep],
   'live_settings': [config_dep],
+  'tune': [tune_dep],
 }
 
 foreach name, modules : unit_tests

@@ -1,0 +1,41 @@
+/* The parts of `millrace tune`. */
+#pragma once
+
+#include "layout.h"
+
+/* What `millrace bench` is to send. It is the same in every trial, so that they compare. */
+struct workload {
+    const char *name;
+    const char *record_size, *batch_size;
+    int batches_per_request;
+    int partitions, producers; /* or more, if the last trial has many shards */
+};
+
+struct trial_plan {
+    const char *folder; /* for the broker to make; it is gone afterwards */
+    struct workload workload;
+    int64_t seconds;
+};
+
+enum limit { LIMIT_SHARDS, LIMIT_GENERATOR, LIMIT_DISK };
+
+struct trial {
+    int shard_count;
+    double mb_per_s;
+    double p99_ms;
+    double shards_busy; /* the share of their CPUs that each side used */
+    double generator_busy;
+    bool is_shared;
+};
+
+typedef VECTOR(struct trial) trial_vector;
+
+/* trial.c: runs a broker and a generator as child processes. */
+MUST_CHECK bool trial_run(const struct trial_plan *plan, const struct seating *seating,
+                          struct trial *trial, struct error *error);
+void folder_remove(const char *path);
+
+/* verdict.c */
+enum limit trial_limit(const struct trial *trial);
+/* The fewest shards that come close to the best rate. */
+const struct trial *trials_choose(const trial_vector *trials);

@@ -1,0 +1,26 @@
+#include "tune.h"
+
+static const double SATURATED = 0.85, NEAR_BEST = 0.95;
+
+/* On loopback, a produce that has CPU to spare on both sides can be waiting only for its flush. */
+enum limit trial_limit(const struct trial *trial)
+{
+    if (trial->is_shared)
+        return trial->shards_busy + trial->generator_busy >= SATURATED ? LIMIT_GENERATOR
+                                                                       : LIMIT_DISK;
+    if (trial->shards_busy >= SATURATED)
+        return LIMIT_SHARDS;
+    return trial->generator_busy >= SATURATED ? LIMIT_GENERATOR : LIMIT_DISK;
+}
+
+const struct trial *trials_choose(const trial_vector *trials)
+{
+    const struct trial *chosen = trials->items;
+    double best = 0;
+
+    VECTOR_EACH(trial, trials)
+        best = MAX(best, trial->mb_per_s);
+    while (chosen->mb_per_s < NEAR_BEST * best)
+        chosen++;
+    return chosen;
+}

@@ -1,0 +1,184 @@
+/* `millrace tune` on large servers, each laid out in a folder as Linux numbers such a machine. */
+#include "../../src/cli/tune/tune.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+#include <cmocka.h>
+
+static char sys[64];
+static struct layout layout;
+
+static char *make_parents(char *path)
+{
+    for (char *slash = strchr(path + 1, '/'); slash != NULL; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        mkdir(path, S_IRWXU);
+        *slash = '/';
+    }
+    return path;
+}
+
+static void put(const char *folder, const char *name, int number)
+{
+    char *path = make_parents(memory_format("%s/%s/%s", sys, folder, name));
+    FILE *file = fopen(path, "we");
+
+    fprintf(file, "%d%s\n", number, strstr(name, "list") != NULL ? ",9999" : "");
+    fclose(file);
+    free(path);
+}
+
+static void link_to(const char *name, const char *target)
+{
+    char *from = make_parents(memory_format("%s/%s", sys, name)),
+         *to = make_parents(memory_format("%s/%s/", sys, target));
+
+    assert_int_equal(symlink(to, from), 0);
+    free(from);
+    free(to);
+}
+
+/* Siblings are numbered after all the cores. Some firmware deals the cores to the nodes in turn. */
+static void make_server(int cores, int threads, int nodes, bool is_dealt)
+{
+    for (int cpu = 0; cpu < cores * threads; cpu++) {
+        int core = cpu % cores;
+        char folder[64], node[32];
+
+        snprintf(folder, sizeof(folder), "devices/system/cpu/cpu%d", cpu);
+        snprintf(node, sizeof(node), "node%d/id", is_dealt ? core % nodes : core / (cores / nodes));
+        put(folder, "topology/thread_siblings_list", core);
+        put(folder, node, 0);
+        layout_add_cpu(&layout, sys, cpu);
+    }
+}
+
+static void assert_list(int_vector numbers, const char *expected)
+{
+    char *text = cpus_format(&numbers);
+
+    assert_string_equal(text, expected);
+    free(text);
+    VECTOR_FREE(&numbers);
+}
+
+static void assert_seats(int count, const char *shards, const char *generator, bool is_shared)
+{
+    layout_rank(&layout);
+
+    struct seating seating = layout_seat(&layout, count);
+
+    assert_list(seating.shards, shards);
+    assert_list(seating.generator, generator);
+    assert_int_equal(seating.is_shared, is_shared);
+}
+
+static int set_up(void **state)
+{
+    (void)state;
+    layout = (struct layout){.quota = INT64_MAX, NO_NODE, NO_NODE};
+    snprintf(sys, sizeof(sys), "/tmp/sysfs-XXXXXX");
+    return mkdtemp(sys) == NULL;
+}
+
+static int tear_down(void **state)
+{
+    (void)state;
+    VECTOR_FREE(&layout.cpus);
+    folder_remove(sys);
+    return 0;
+}
+
+static void two_sockets_of_64_cores_in_eight_nodes(void **state)
+{
+    struct error error;
+
+    (void)state;
+    make_server(128, 2, 8, false);
+    put("devices/pci0000:c0/0000:c1:00.0", "numa_node", 5);
+    link_to("devices/virtual/net/bond0/lower_eth0", "devices/pci0000:c0/0000:c1:00.0/net/eth0");
+    link_to("class/net/bond0", "devices/virtual/net/bond0");
+    put("devices/pci0000:40/0000:41:00.0", "numa_node", 2);
+    link_to("devices/virtual/block/md0/slaves/nvme0n1p1",
+            "devices/pci0000:40/0000:41:00.0/nvme/nvme0/nvme0n1/nvme0n1p1");
+    link_to("dev/block/9:0", "devices/virtual/block/md0");
+    assert_true(layout_find_nic_node(sys, "bond0", &layout.nic_node, &error));
+    layout.disk_node = layout_find_disk_node(sys, makedev(9, 0));
+
+    assert_int_equal(layout_count_cores(&layout), 128);
+    assert_int_equal(layout_count_nodes(&layout), 8);
+    assert_list(layout_counts(&layout), "1-2,4,8,16,32,64,128");
+    assert_seats(4, "80-83", "84-91", false);
+    assert_seats(32, "32-47,80-95", "0-31,48-79", false);
+    assert_seats(128, "0-127", "128-255", false);
+}
+
+static void two_sockets_whose_cores_alternate(void **state)
+{
+    (void)state;
+    make_server(56, 2, 2, true);
+    assert_seats(3, "2,4,6", "8,10,12,14,16,18", false);
+    layout.disk_node = 1;
+    assert_seats(2, "1,3", "5,7,9,11", false);
+    assert_list(layout_counts(&layout), "1-2,4,8,16,32,56");
+}
+
+static void a_container_with_a_quota_and_some_of_the_cpus(void **state)
+{
+    (void)state;
+    make_server(32, 2, 1, false);
+    layout.cpus.count = 0;
+    for (const int *cpu = (int[]){8, 9, 40, 41, 50, -1}; *cpu >= 0; cpu++)
+        layout_add_cpu(&layout, sys, *cpu);
+    assert_list(layout_counts(&layout), "1-3");
+    assert_seats(2, "8-9", "50", false);
+    assert_seats(3, "8-9,50", "40-41", false);
+    layout.quota = 2;
+    assert_list(layout_counts(&layout), "1-2");
+    assert_seats(2, "8-9", "50", true);
+}
+
+static void a_machine_that_says_nothing(void **state)
+{
+    struct error error;
+
+    (void)state;
+    layout_add_cpu(&layout, sys, 0);
+    assert_int_equal(layout_find_disk_node(sys, makedev(0, 40)), NO_NODE);
+    assert_false(layout_find_nic_node(sys, "eth0", &layout.nic_node, &error));
+    assert_seats(1, "0", "0", true);
+}
+
+static void the_fewest_shards_near_the_best_rate_win(void **state)
+{
+    struct trial trials[] = {{1, 500, 0, 0.99, 0.2},
+                             {2, 970, 0, 0.7, 0.9},
+                             {4, 1000, 0, 0.4, 0.5},
+                             {8, 900, 0, 0.5, 0.5, true}};
+
+    (void)state;
+    assert_int_equal(trials_choose(&(trial_vector){trials, COUNT_OF(trials)})->shard_count, 2);
+    assert_int_equal(trial_limit(&trials[0]), LIMIT_SHARDS);
+    assert_int_equal(trial_limit(&trials[1]), LIMIT_GENERATOR);
+    assert_int_equal(trial_limit(&trials[2]), LIMIT_DISK);
+    assert_int_equal(trial_limit(&trials[3]), LIMIT_GENERATOR);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_setup_teardown(two_sockets_of_64_cores_in_eight_nodes, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(two_sockets_whose_cores_alternate, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(a_container_with_a_quota_and_some_of_the_cpus, set_up,
+                                        tear_down),
+        cmocka_unit_test_setup_teardown(a_machine_that_says_nothing, set_up, tear_down),
+        cmocka_unit_test(the_fewest_shards_near_the_best_rate_win),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
