@@ -16,6 +16,7 @@ from support.client import (
 )
 from support.errors import Error
 from support.marks import millrace_only
+from support.metrics import metric
 
 pytestmark = millrace_only
 
@@ -89,3 +90,24 @@ def test_10000_connections_poll_and_produce(launch, cleanup):
     offsets = [only_partition(client.receive()).base_offset for client in clients]
     assert sorted(offsets) == list(range(MANY))
     broker.assert_peak_memory_below(256 * MIB)
+
+
+def test_a_start_deals_partitions_out_by_what_was_written_to_them(launch):
+    def by_shard():
+        return [metric(broker, "millrace_shard_partitions", shard=shard) for shard in range(2)]
+
+    broker = launch()
+    client = broker.connect()
+    topic = client.create("logs", 9)
+    client.append(topic, b"a trickle", partition=4)
+    client = broker.restart()
+    assert sorted(by_shard()) == [4, 5]
+    for _ in range(40):
+        client.append(topic, bytes(900_000), partition=4)
+    client = broker.restart("kill")
+    assert by_shard() == [1, 8]
+    client.create("more", 4)
+    client.delete(topic)
+    assert by_shard() == [0, 4]
+    client.create("last", 4)
+    assert by_shard() == [4, 4]

@@ -7,16 +7,11 @@ typedef VECTOR(struct recovered_log) log_vector;
 static void list_logs(struct control *control, log_vector *logs)
 {
     for (size_t t = 0; t < control->image->topic_count; t++) {
-        struct topic *topic = (struct topic *)control->image->by_name[t];
+        const struct topic *topic = control->image->by_name[t];
 
-        for (int32_t i = 0; i < topic->partition_count; i++) {
-            if (partition_entry(topic->partitions[i].state, control->broker->node.id) != NULL)
-                publication_place(control, &topic->partitions[i]);
-            VECTOR_PUSH(logs, (struct recovered_log){{topic->id, i},
-                                                     (const char *)topic->name.data,
-                                                     &topic->config,
-                                                     MAX(topic->partitions[i].shard, 0)});
-        }
+        for (int32_t i = 0; i < topic->partition_count; i++)
+            VECTOR_PUSH(logs, (struct recovered_log){
+                                  {topic->id, i}, (const char *)topic->name.data, &topic->config});
         control->partition_count += topic->partition_count;
     }
     for (const struct known_tombstone *each = control->catalog.tombstones; each != NULL;
@@ -30,15 +25,12 @@ static void list_logs(struct control *control, log_vector *logs)
 static void open_partition(struct broker *broker, const struct recovered_log *log)
 {
     struct control *control = &broker->control;
-    struct topic *topic = (struct topic *)image_find_id(control->image, log->id.topic_id);
-    struct topic_partition *partition = &topic->partitions[log->id.partition];
+    const struct topic *topic = image_find_id(control->image, log->id.topic_id);
+    const struct topic_partition *partition = &topic->partitions[log->id.partition];
 
     /* The next image decides what becomes of it. */
-    if (partition->shard == NO_SHARD && log->folder >= 0) {
-        partition->shard = log->shard;
-        control->partitions_by_shard[log->shard]++;
+    if (log->folder >= 0 && partition_entry(partition->state, broker->node.id) == NULL)
         catalog_touch_topic(&control->catalog, topic->id);
-    }
     if (partition->shard != NO_SHARD)
         partition_open(broker->node.shards[log->shard], topic, log->id.partition, log);
 }
@@ -93,7 +85,8 @@ static bool recover_logs(struct broker *broker, struct error *error)
                                 (int)config->shard_count,
                                 config->max_producer_states,
                                 .report_loss = enrolment_report_loss,
-                                .argument = broker};
+                                .argument = broker,
+                                .choose_shards = placement_deal_recovered};
 
     io->random(io, &recovery.run_id, sizeof(recovery.run_id));
 

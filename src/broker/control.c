@@ -45,7 +45,7 @@ void control_init(struct control *control, struct broker *broker)
         .store = broker->options.store,
         .catalog = {config},
         .advance = {advance},
-        .partitions_by_shard = NEW_ARRAY(int64_t, config->shard_count),
+        .weights_by_shard = NEW_ARRAY(int64_t, config->shard_count),
     };
     TAILQ_INIT(&control->removals);
     proposals_init(control);
@@ -69,5 +69,5 @@ void control_free(struct control *control)
     catalog_free(&control->catalog);
     transaction_free(&control->writing.transaction);
     VECTOR_FREE(&control->governing.unsettled);
-    free(control->partitions_by_shard);
+    free(control->weights_by_shard);
 }

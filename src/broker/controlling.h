@@ -111,7 +111,7 @@ struct control {
     bool is_quiet;
 
     struct image_change change; /* has an image while that is being published */
-    int64_t *partitions_by_shard;
+    int64_t *weights_by_shard;
     TAILQ_HEAD(, removal) removals;
 
     struct watching watching;
@@ -142,8 +142,6 @@ void watching_advance(struct control *control);
 
 /* publication.c */
 void publication_start(struct control *control);
-/* Gives this broker's replica of a partition to the least loaded shard. */
-void publication_place(struct control *control, struct topic_partition *partition);
 /* By name or, if that is null, by id. One that has failed stays until the next start. */
 const struct removal *removal_find(const struct control *control, struct slice name,
                                    struct uuid id);

@@ -86,6 +86,13 @@ MUST_CHECK bool enrolment_check_epochs(struct broker *broker, const struct recov
 /* The last word of a run. */
 void enrolment_close(struct broker *broker, int64_t lease, bool clean);
 
+/* placement.c */
+/* Gives this broker's replica of a partition to the least loaded shard, and takes it off again. */
+void placement_add(struct control *control, struct topic_partition *partition);
+void placement_remove(struct control *control, const struct topic_partition *partition);
+/* At start-up, for every replica and every log with files, by what each was lately written. */
+void placement_deal_recovered(void *broker, const struct recovery *recovery);
+
 /* stop.c */
 void stop_take_step(void *broker);
 

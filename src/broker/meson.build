@@ -22,6 +22,7 @@ broker_sources = files(
   'marking.c',
   'membership.c',
   'partition.c',
+  'placement.c',
   'proposal.c',
   'publication.c',
   'readers.c',

@@ -15,18 +15,6 @@ struct removal_part {
     struct message done;
 };
 
-void publication_place(struct control *control, struct topic_partition *partition)
-{
-    int32_t shard_count = (int32_t)control->broker->options.config->shard_count;
-    int64_t *loads = control->partitions_by_shard;
-
-    partition->shard = 0;
-    for (int32_t shard = 1; shard < shard_count; shard++)
-        if (loads[shard] < loads[partition->shard])
-            partition->shard = shard;
-    loads[partition->shard]++;
-}
-
 const struct removal *removal_find(const struct control *control, struct slice name, struct uuid id)
 {
     const struct removal *removal;
@@ -104,11 +92,11 @@ static struct removal *removal_create(struct control *control, const struct topi
     return removal;
 }
 
-static void add_to_removal(struct removal *removal, int32_t index, int32_t shard)
+static void add_to_removal(struct removal *removal, int32_t index,
+                           const struct topic_partition *partition)
 {
-    removal->topic->partitions[index].shard = shard;
-    if (shard != NO_SHARD)
-        removal->control->partitions_by_shard[shard]--;
+    removal->topic->partitions[index].shard = partition->shard;
+    placement_remove(removal->control, partition);
 }
 
 static void plan_deletion(struct control *control, const struct topic *topic)
@@ -116,7 +104,7 @@ static void plan_deletion(struct control *control, const struct topic *topic)
     struct removal *removal = removal_create(control, topic, true);
 
     for (int32_t i = 0; i < topic->partition_count; i++)
-        add_to_removal(removal, i, topic->partitions[i].shard);
+        add_to_removal(removal, i, &topic->partitions[i]);
     control->partition_count -= topic->partition_count;
 }
 
@@ -133,10 +121,10 @@ static void plan_topic(struct control *control, struct topic *topic)
         bool is_ours = partition_entry(partition->state, control->broker->node.id) != NULL;
 
         if (is_ours && partition->shard == NO_SHARD && may_open) {
-            publication_place(control, partition);
+            placement_add(control, partition);
         } else if (!is_ours && partition->state != NULL && partition->shard != NO_SHARD) {
             removal = removal ?: removal_create(control, topic, false);
-            add_to_removal(removal, i, partition->shard);
+            add_to_removal(removal, i, partition);
             partition->shard = NO_SHARD;
         }
     }

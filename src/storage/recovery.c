@@ -140,6 +140,8 @@ bool recovery_run(struct recovery *recovery, struct error *error)
     bool ok = inventory_take(&run) && replay_journals(&run) && scan_logs(&run) &&
               flush_what_is_kept(&run);
 
+    if (ok && recovery->choose_shards != NULL)
+        recovery->choose_shards(recovery->argument, recovery);
     for (int folder = 0; folder < (int)recovery->folder_count; folder++)
         ok = ok && start_run(&run, folder);
     free_run(&run);

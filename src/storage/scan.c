@@ -9,6 +9,8 @@
 
 #include <stdio.h>
 
+enum { RECENT_MS = 3600 * 1000 };
+
 struct scan {
     struct recovering *run;
     struct candidate *candidate;
@@ -390,6 +392,25 @@ static bool find_known_segments(struct scan *scan)
     return scan->state.segments.count > 0 ? check_known_segments(scan) : start_from_nothing(scan);
 }
 
+static struct recent_appends find_recent(const struct log_state *state)
+{
+    struct recent_appends recent = {0};
+
+    for (size_t i = state->segments.count; i-- > 0;) {
+        const struct summary *summary = &state->segments.items[i];
+
+        if (summary->size_bytes == 0)
+            continue;
+        if (summary->last_append_ms < recent.last_ms - RECENT_MS)
+            break;
+        recent = (struct recent_appends){
+            recent.size_bytes + summary->size_bytes,
+            clamp(summary->first_append_ms, 0, INT64_MAX / 2),
+            MAX(recent.last_ms, MIN(summary->last_append_ms, INT64_MAX / 2))};
+    }
+    return recent;
+}
+
 static bool recover(struct scan *scan)
 {
     const struct candidate *candidate = scan->candidate;
@@ -408,6 +429,7 @@ static bool recover(struct scan *scan)
         scan->state.start_offset =
             MAX(scan->state.start_offset, scan->state.segments.items[0].base_offset);
     scan->state.damaged = scan->damaged;
+    candidate->log->recent = find_recent(&scan->state);
     candidate->log->last_epoch = epochs_last(&scan->state.epochs);
     return !(scan->strict || scan->damaged || scan->state.incomplete) || admit_loss(scan);
 }

@@ -20,6 +20,7 @@ struct topic_partition {
     struct partition_state *state; /* NULL until the controller has placed it */
     /* The one that holds this broker's replica. It is in memory only, so the count can change. */
     int32_t shard;
+    int32_t weight; /* what it counts for there */
 };
 
 /* Where a topic's new partitions are to go. */

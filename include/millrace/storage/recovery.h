@@ -13,6 +13,13 @@ struct log_id {
     int32_t partition;
 };
 
+/* What a log was written in about its last hour, by whole segments. */
+struct recent_appends {
+    int64_t size_bytes;
+    int64_t first_ms;
+    int64_t last_ms;
+};
+
 /* A log that the metadata names. */
 struct recovered_log {
     struct log_id id;
@@ -25,6 +32,7 @@ struct recovered_log {
     int folder;         /* -1: nothing is stored yet */
     byte_vector state;  /* the caller frees it */
     int32_t last_epoch; /* of its records, or -1 */
+    struct recent_appends recent;
 };
 
 struct recovery {
@@ -44,6 +52,8 @@ struct recovery {
      */
     bool (*report_loss)(void *argument, const struct recovered_log *log, struct error *error);
     void *argument;
+    /* Optional. It may change each log's shard, once the rest has been filled in. */
+    void (*choose_shards)(void *argument, const struct recovery *recovery);
 
     int64_t run_number; /* filled in by recovery */
 };
