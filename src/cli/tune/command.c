@@ -174,6 +174,7 @@ static void print(json_t *report, const trial_vector *trials)
     char bar[BAR_WIDTH + 1];
     double best = 1;
 
+    CHECK(trials->items != NULL);
     VECTOR_EACH(each, trials)
         best = MAX(best, each->mb_per_s);
     memset(bar, '#', BAR_WIDTH);
