@@ -250,7 +250,9 @@ def test_a_sole_replica_is_not_replaced_by_an_empty_disk(cluster):
 
 def test_the_script_runs_a_cluster_until_it_is_interrupted(tmp_path):
     port = free_ports(8)
-    command = [ROOT / "tools/cluster", "--dir", tmp_path / "a b", "--port", str(port)]
+    # A job in the background ignores SIGINT, and bash cannot trap what it starts out ignoring.
+    command = ["env", "--default-signal=INT", ROOT / "tools/cluster"]
+    command += ["--dir", tmp_path / "a b", "--port", str(port)]
     environment = os.environ | {"MILLRACE": str(MILLRACE)}
     for run in range(2):
         with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as script:

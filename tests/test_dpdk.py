@@ -274,7 +274,10 @@ def test_three_brokers_replicate_and_fail_over(network, etcd, tmp_path, cleanup)
     cluster.grow(3, kind=OnTap).create("events", partitions=3)
     cluster.await_whole("events")
     round_trip(cluster.address, 20 * MIB, "--topic events --append")
-    assert all(broker.counters()["bytes_attached"] > 15 * MIB for broker in cluster)
+    # Each byte goes to two followers and a consumer. A leader that answers sooner is sent more.
+    attached = [broker.counters()["bytes_attached"] for broker in cluster]
+    assert min(attached) > 0
+    assert sum(attached) > 45 * MIB
     sockets = run("ss", "--tcp", "--all", "--numeric", "--processes").decode().splitlines()
     assert not [line for line in sockets if "millrace" in line and "127.0.0.1" not in line]
 
