@@ -89,7 +89,7 @@ struct slice scram_verify(struct sasl_exchange *exchange, struct slice token)
     const struct credential *credential = &exchange->credential;
     enum mechanism mechanism = credential->mechanism;
     struct arena *arena = &exchange->arena;
-    const uint8_t *comma = token.size > 0 ? memrchr(token.data, ',', token.size) : NULL;
+    const uint8_t *comma = token.data != NULL ? memrchr(token.data, ',', token.size) : NULL;
     struct scram_key key = {0};
 
     if (comma == NULL || memchr(token.data, '\0', token.size) != NULL)
