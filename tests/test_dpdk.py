@@ -135,10 +135,13 @@ def test_cached_and_stored_records_are_sent_by_reference(on_tap):
         broker.restart()
 
 
-@pytest.mark.sanitize
 @pytest.mark.parametrize(
     ("device", "shards"),
-    [("net_af_packet0,iface=eth0,qpairs=2", 2), ("net_af_xdp0,iface=eth0", 1)],
+    [
+        pytest.param("net_af_packet0,iface=eth0,qpairs=2", 2, marks=pytest.mark.sanitize),
+        # DPDK's driver does not free what xsk_umem__create gave it, which the sanitizer reports.
+        ("net_af_xdp0,iface=eth0", 1),
+    ],
 )
 def test_a_round_trip_over_a_veth(network, new_broker, device, shards):
     broker = new_broker(OnDpdk, shard_count=shards).place(device, address_of(100))
