@@ -178,7 +178,10 @@ def test_top_shows_who_sends_what(launch):
     assert b"web\\x1b[2J" in watch()
 
 
-def test_top_redraws_in_a_terminal_and_leaves_it_as_it_was(broker, topic):
+def test_top_redraws_in_a_terminal_and_leaves_it_as_it_was(launch):
+    broker = launch()
+    topic = broker.connect().create("logs")
+    broker.connect(client_id=f"x{'ё' * 50}y".encode()).append(topic, b"line")
     ours, theirs = pty.openpty()
     before, shown = termios.tcgetattr(theirs), b""
     with subprocess.Popen(
@@ -190,7 +193,7 @@ def test_top_redraws_in_a_terminal_and_leaves_it_as_it_was(broker, topic):
         while not shown.endswith(b"\x1b[?1049l"):
             shown += os.read(ours, 4096)
         assert top.wait(PATIENCE_S) == 0
-    assert topic.encode() in shown
+    assert f"x{'ё' * 6}..{'ё' * 6}y ".encode() in shown
     assert termios.tcgetattr(theirs) == before
     os.close(ours)
     os.close(theirs)

@@ -42,6 +42,8 @@ enum {
     LINES_AROUND_TABLE = 2
 };
 
+enum { NAME_END_BYTES = 14, NO_SCREEN = INT32_MAX };
+
 static const struct tool_option table[] = {
     {"json", OPTION_FLAG, AT(common.json)},
     {"interval-ms", OPTION_NUMBER, AT(interval_ms), .least = 100, 3600000},
@@ -70,7 +72,30 @@ static json_t *shorten(int64_t number)
     return number < 10000 ? json_integer(number) : json_sprintf("%.1f%c", scaled, *unit);
 }
 
-static json_t *rows_for_people(const json_t *rows, size_t most)
+/* Java's client ids alone would fill a screen's width. Both ends tell names apart, so the middle
+ * goes. */
+static json_t *abbreviate(json_t *name)
+{
+    const char *text = json_string_value(name);
+    size_t size = json_string_length(name), head = NAME_END_BYTES, tail = size - NAME_END_BYTES;
+
+    if (size <= 2 * NAME_END_BYTES + strlen(".."))
+        return json_incref(name);
+    while ((text[head] & 0xc0) == 0x80)
+        head--;
+    while ((text[tail] & 0xc0) == 0x80)
+        tail++;
+    return json_sprintf("%.*s..%s", (int)head, text, text + tail);
+}
+
+static json_t *cell_for_people(const char *column, json_t *value, bool is_on_screen)
+{
+    if (json_is_integer(value) && strcmp(column, "broker") != 0)
+        return shorten(json_integer_value(value));
+    return is_on_screen && json_is_string(value) ? abbreviate(value) : json_incref(value);
+}
+
+static json_t *rows_for_people(const json_t *rows, size_t most, bool is_on_screen)
 {
     json_t *shown = json_array(), *value;
     const char *column;
@@ -79,10 +104,7 @@ static json_t *rows_for_people(const json_t *rows, size_t most)
         json_t *row = json_object();
 
         json_object_foreach(json_array_get(rows, i), column, value)
-            json_object_set_new(row, column,
-                                json_is_integer(value) && strcmp(column, "broker") != 0
-                                    ? shorten(json_integer_value(value))
-                                    : json_incref(value));
+            json_object_set_new(row, column, cell_for_people(column, value, is_on_screen));
         json_array_append_new(shown, row);
     }
     return shown;
@@ -91,6 +113,7 @@ static json_t *rows_for_people(const json_t *rows, size_t most)
 /* The tables take a line each in turn, so that short ones leave room for long ones. */
 static void print_view(const json_t *view, int64_t lines)
 {
+    bool is_on_screen = lines != NO_SCREEN;
     size_t shares[COUNT_OF(tables)] = {0};
     const json_t *problems = json_object_get(view, "problems");
 
@@ -107,7 +130,8 @@ static void print_view(const json_t *view, int64_t lines)
     EACH_JSON(problem, problems)
         output_line("%s", json_string_value(problem));
     for (size_t i = 0; i < COUNT_OF(tables); i++) {
-        json_t *rows = rows_for_people(json_object_get(view, tables[i].name), shares[i]);
+        json_t *rows =
+            rows_for_people(json_object_get(view, tables[i].name), shares[i], is_on_screen);
 
         fputs(i > 0 ? "\n" : "", stdout);
         output_table(rows, tables[i].columns);
@@ -165,7 +189,7 @@ static void print_views(struct watch *watch, int64_t interval_ms, const struct t
         if (options->common.json)
             output_json(view);
         else
-            print_view(view, INT32_MAX);
+            print_view(view, NO_SCREEN);
         fflush(stdout);
         json_decref(view);
     }

@@ -1,13 +1,16 @@
 #include "tune.h"
 
 static const double SATURATED = 0.85, NEAR_BEST = 0.95;
+/* Where no CPU is spare, the kernel's own threads take theirs from the same ones. */
+static const double SHARED_SATURATED = 0.75, SLIGHT = 0.15;
 
 /* On loopback, a produce that has CPU to spare on both sides can be waiting only for its flush. */
 enum limit trial_limit(const struct trial *trial)
 {
+    if (trial->is_shared && trial->shards_busy + trial->generator_busy < SHARED_SATURATED)
+        return LIMIT_DISK;
     if (trial->is_shared)
-        return trial->shards_busy + trial->generator_busy >= SATURATED ? LIMIT_GENERATOR
-                                                                       : LIMIT_DISK;
+        return trial->generator_busy < SLIGHT ? LIMIT_SHARDS : LIMIT_GENERATOR;
     if (trial->shards_busy >= SATURATED)
         return LIMIT_SHARDS;
     return trial->generator_busy >= SATURATED ? LIMIT_GENERATOR : LIMIT_DISK;
