@@ -54,7 +54,9 @@ static void on_received(void *owner, struct slice frame)
     if (!response_decode(&reader, kafka_api_find(API_RUN_ERRANDS), 0, &correlation_id, &reply))
         reply.results.count = 0;
     for (size_t i = 0; i < reply.results.count && !TAILQ_EMPTY(&courier->carried); i++) {
-        TAILQ_FIRST(&courier->carried)->marker.txn.serial = reply.results.items[i].serial;
+        /* A marker is sent again after a refusal, and must still name its own transaction. */
+        if (courier->kind == ERRAND_VOUCH)
+            TAILQ_FIRST(&courier->carried)->marker.txn.serial = reply.results.items[i].serial;
         finish_first(courier, &courier->carried, reply.results.items[i].error_code);
     }
     arena_free(&arena);
