@@ -1,6 +1,15 @@
 /* Reassignment: a partition gains its new replicas, and loses the old once the new are in sync. */
 #include "internal.h"
 
+/*
+ * A broker deletes its copy when it learns that it was dropped, which may be after it has been
+ * added again. In a new epoch, it cannot get back in sync until it has learnt.
+ */
+static void fence_dropped(struct partition_state *state)
+{
+    state->leader_epoch++;
+}
+
 static void remove_marked(struct partition_state *state, enum replica_move marked)
 {
     size_t kept = 0;
@@ -42,6 +51,8 @@ static bool shed(const struct review *review, enum replica_move marked)
         return false;
     if (leader != NULL && leader->move == marked)
         make_leader(review, successor);
+    else if (remaining < (int32_t)state->count)
+        fence_dropped(state);
     remove_marked(state, marked);
     set_minimum(review);
     return true;
@@ -90,9 +101,12 @@ void controller_move(struct partition_state *state, const int32_t *ids, size_t c
             entry->move = REPLICA_STAYING;
     }
     VECTOR_EACH(entry, old) {
-        if (is_among(entry->id, ids, count) ||
-            (entry->move == REPLICA_ADDING && entry->status == REPLICA_OUT))
+        if (is_among(entry->id, ids, count))
             continue;
+        if (entry->move == REPLICA_ADDING && entry->status == REPLICA_OUT) {
+            fence_dropped(state);
+            continue;
+        }
         CHECK(state->count < ENTRIES_MAX);
         state->items[state->count] = *entry;
         state->items[state->count++].move = REPLICA_REMOVING;

@@ -186,6 +186,20 @@ static void a_move_never_shrinks_the_isr_below_the_minimum(void **state)
     assert_int_equal(partition->count, 4);
 }
 
+static void a_dropped_replica_is_fenced_though_the_leader_stays(void **state)
+{
+    int32_t epoch = partition->leader_epoch;
+
+    (void)state;
+    controller_move(partition, (int32_t[]){1, 2, 4}, 3);
+    assert_int_equal(partition->leader_epoch, epoch);
+    controller_move(partition, (int32_t[]){1, 2}, 2);
+    assert_int_equal(partition->leader_epoch, epoch + 1);
+    assert_int_equal(review(), 1);
+    assert_null(partition_entry(partition, 3));
+    assert_int_equal(partition->leader_epoch, epoch + 2);
+}
+
 static void the_default_minimum_rises_only_with_the_isr(void **state)
 {
     (void)state;
@@ -216,6 +230,7 @@ int main(void)
         TEST(an_unclean_election_does_not_wait_for_patience_to_end),
         TEST(a_move_grows_catches_up_and_then_shrinks),
         TEST(a_move_never_shrinks_the_isr_below_the_minimum),
+        TEST(a_dropped_replica_is_fenced_though_the_leader_stays),
         TEST(the_default_minimum_rises_only_with_the_isr),
     };
 
