@@ -41,8 +41,10 @@ struct watching {
     bool wants_list;
     bool wants_watch; /* an embedded store is asked only after a commit */
     bool is_list;
-    int64_t lists_begun;
-    int64_t lists_taken; /* the number of the latest that succeeded */
+    atomic_llong lists_begun;
+    int64_t lists_taken;          /* the number of the latest that succeeded */
+    atomic_llong lists_published; /* and of the latest that every shard's image has taken in */
+    atomic_llong list_asked_for;  /* by a shard */
     int64_t revision;
     struct store_entries entries;
     bool succeeded;
@@ -139,6 +141,11 @@ const struct cluster_member *control_self(const struct control *control);
 /* watching.c */
 void watching_init(struct control *control);
 void watching_advance(struct control *control);
+/*
+ * For any thread to poll, with a ticket that starts as 0. True once the shards' images lack nothing
+ * that the store held at the first call.
+ */
+bool watching_has_listed(struct control *control, int64_t *ticket);
 
 /* publication.c */
 void publication_start(struct control *control);

@@ -24,6 +24,8 @@ struct coordinator_kind {
                     const struct record *record);
     void (*restore_marker)(struct coordinator *coordinator,
                            const struct marker *marker); /* optional */
+    /* Whether what was loaded speaks of a topic or partition that the shard's image lacks. */
+    bool (*names_unknown)(const struct coordinator *coordinator);
     void (*resume)(struct coordinator *coordinator);
     /* Any call that is kept goes to the coordinator's `waiting`. */
     void (*drop_all)(struct coordinator *coordinator);
@@ -72,6 +74,7 @@ struct state_writer {
 struct state_loader {
     struct log_read read;
     bool busy;
+    int64_t list_ticket;
     struct timer next;
 };
 

@@ -226,6 +226,14 @@ static void restore_marker(struct coordinator *coordinator, const struct marker 
     end_transaction(coordinator, marker, NULL);
 }
 
+static bool names_unknown(const struct coordinator *coordinator)
+{
+    for (const struct hosted_group *each = coordinator->groups; each != NULL; each = each->hh.next)
+        if (group_has_unknown_topic(each->group, coordinator->shard->image))
+            return true;
+    return false;
+}
+
 static void resume(struct coordinator *coordinator)
 {
     visit_groups(coordinator, group_resume);
@@ -245,8 +253,8 @@ static void drop_all(struct coordinator *coordinator)
     VECTOR_FREE(&coordinator->unwritten_markers);
 }
 
-const struct coordinator_kind group_kind = {OFFSETS_TOPIC,  "groups", serve,   restore,
-                                            restore_marker, resume,   drop_all};
+const struct coordinator_kind group_kind = {OFFSETS_TOPIC,  "groups",      serve,  restore,
+                                            restore_marker, names_unknown, resume, drop_all};
 
 void coordinators_forget_deleted_topics(struct shard *shard)
 {

@@ -78,6 +78,19 @@ static void on_read(struct log_read *read)
         timer_start(loop, &coordinator->loader.next, read->status == READ_FAILED ? RETRY_MS : 0);
 }
 
+/* An unknown topic loses its offsets and markers. First make sure that no watch has skipped it. */
+static void finish_when_sure(struct coordinator *coordinator)
+{
+    struct state_loader *loader = &coordinator->loader;
+    bool has_doubt = loader->list_ticket != 0 || coordinator->kind->names_unknown(coordinator);
+
+    if (has_doubt &&
+        !watching_has_listed(&coordinator->shard->broker->control, &loader->list_ticket))
+        timer_start(coordinator->shard->loop, &loader->next, POLL_MS);
+    else
+        coordinator_finish_loading(coordinator, true);
+}
+
 static void read_next(struct timer *timer)
 {
     struct coordinator *coordinator = CONTAINER_OF(timer, struct coordinator, loader.next);
@@ -97,7 +110,7 @@ static void read_next(struct timer *timer)
         timer_start(coordinator->shard->loop, timer, POLL_MS);
     } else if (log_backlog(log, read->offset, READ_BYTES, REACH_HIGH_WATERMARK).readable_bytes ==
                0) {
-        coordinator_finish_loading(coordinator, true);
+        finish_when_sure(coordinator);
     } else {
         coordinator->loader.busy = true;
         log_read_stored(log, read);

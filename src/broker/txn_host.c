@@ -145,6 +145,20 @@ static bool restore(struct coordinator *coordinator, const struct batch_header *
     return understood;
 }
 
+static bool names_unknown(const struct coordinator *coordinator)
+{
+    for (const struct hosted_txn *each = coordinator->txns; each != NULL; each = each->hh.next) {
+        for (size_t i = 0; i < txn_partition_count(each->txn); i++) {
+            struct txn_partition partition = txn_partition_at(each->txn, i);
+
+            if (!topic_has_partition(image_find(coordinator->shard->image, partition.topic),
+                                     partition.index))
+                return true;
+        }
+    }
+    return false;
+}
+
 /* The last coordinator may not have sent all of its markers, so they are sent again. */
 static void resume(struct coordinator *coordinator)
 {
@@ -162,5 +176,5 @@ static void drop_all(struct coordinator *coordinator)
         drop(hosted);
 }
 
-const struct coordinator_kind txn_kind = {TRANSACTIONS_TOPIC, "transactions", serve, restore,
-                                          .resume = resume,   drop_all};
+const struct coordinator_kind txn_kind = {
+    TRANSACTIONS_TOPIC, "transactions", serve, restore, NULL, names_unknown, resume, drop_all};

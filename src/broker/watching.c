@@ -67,6 +67,8 @@ void watching_advance(struct control *control)
 {
     struct watching *watching = &control->watching;
 
+    watching->lists_published = watching->lists_taken;
+    watching->wants_list = watching->wants_list || watching->list_asked_for > watching->lists_begun;
     if (watching->busy || timer_is_running(&watching->pause) || control->membership.is_displaced ||
         !(control->store->is_shared || watching->wants_list || watching->wants_watch))
         return;
@@ -77,6 +79,22 @@ void watching_advance(struct control *control)
     watching->revision = control->catalog.revision;
     loop_start_job(control->loop, control->broker->options.store_loops[STORE_READS],
                    &watching->job);
+}
+
+/* The control loop is not woken, since its watch returns several times a second. */
+bool watching_has_listed(struct control *control, int64_t *ticket)
+{
+    struct watching *watching = &control->watching;
+
+    if (!control->store->is_shared)
+        return true;
+    if (*ticket == 0)
+        *ticket = watching->lists_begun + 1;
+    if (watching->lists_published >= *ticket)
+        return true;
+    if (watching->list_asked_for < *ticket)
+        watching->list_asked_for = *ticket;
+    return false;
 }
 
 static void on_pause_over(struct timer *timer)

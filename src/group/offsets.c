@@ -101,6 +101,26 @@ void offsets_clear(struct group *group, struct group_turn *turn)
             offsets_remove(group, topic, committed, turn);
 }
 
+static bool is_of(const struct offset_record *offset, const struct topic *topic)
+{
+    return topic != NULL && uuid_equal(topic->id, offset->topic_id);
+}
+
+bool group_has_unknown_topic(const struct group *group, const struct image *image)
+{
+    TABLE_EACH(topic, group->topics) {
+        const struct topic *present = image_find(image, topic->name);
+
+        TABLE_EACH(committed, topic->partitions)
+            if (!is_of(&committed->stored, present))
+                return true;
+    }
+    VECTOR_EACH(pending, &group->pending)
+        if (!is_of(&pending->stored, image_find(image, pending->stored.topic)))
+            return true;
+    return false;
+}
+
 void group_forget_deleted_topics(struct group *group, struct group_turn *turn)
 {
     TABLE_EACH(topic, group->topics) {
@@ -110,7 +130,7 @@ void group_forget_deleted_topics(struct group *group, struct group_turn *turn)
             continue;
         topic->checked_id = present ? present->id : (struct uuid){0};
         TABLE_EACH(committed, topic->partitions)
-            if (present == NULL || !uuid_equal(present->id, committed->stored.topic_id))
+            if (!is_of(&committed->stored, present))
                 offsets_remove(group, topic, committed, turn);
     }
 }

@@ -132,6 +132,7 @@ void group_end_transaction(struct group *group, const struct marker *marker);
 void group_restore(struct group *group, const struct group_record *record, int64_t producer_id);
 void group_resume(struct group *group, struct group_turn *turn);
 
+bool group_has_unknown_topic(const struct group *group, const struct image *image);
 /* Removes the offsets of topics that the turn's image lacks. */
 void group_forget_deleted_topics(struct group *group, struct group_turn *turn);
 
