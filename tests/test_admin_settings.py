@@ -217,14 +217,14 @@ def test_the_size_of_segments_changes_at_once(launch, settings):
     admin = Admin(broker := launch())
     values = append_values(admin.client, admin.client.create("events"), count=30, size=900)
     admin.set("events", settings)
-    values += append_values(admin.client, "events", count=40, size=900)
+    values += append_values(admin.client, "events", count=70, size=900)
     assert admin.client.values("events") == values
     broker.stop()
 
     first, *later = Partition(broker.data, "events").base_offsets()
     assert first == 0
     assert later[0] >= 30
-    assert 3 <= len(later) <= 10
+    assert 3 <= len(later) <= 10  # the time index fills sooner if the clock ticks between records
     suffix, limit_bytes = (".log", 8 * KIB) if "segment.bytes" in settings else ("index", 96)
     files = [each for each in Partition(broker.data, "events").files(suffix) if int(each.stem) > 0]
     assert 0 < max(each.stat().st_size for each in files) <= limit_bytes
