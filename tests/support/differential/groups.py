@@ -78,6 +78,8 @@ class Groups(Episode):
     def collect(self):
         for side in self.sides:
             side.settle_groups()
+            if self.state.state in ("Stable", "CompletingRebalance"):
+                side.await_last_rebalance(self.group)
         for each in [each for each in self.waiting if each.line.has_reply()]:
             self.finish(each, 0 if each.case else GRACE_S)
         self.look()

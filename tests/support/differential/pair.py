@@ -71,6 +71,15 @@ class Side(Admin):
         assert self.commit() == Error.NONE
         self.client.call("Metadata", topics=[])
 
+    def await_last_rebalance(self, group):
+        """One that begins with no members lasts no time, but Kafka ends it on a timer."""
+
+        def has_ended():
+            (found,) = self.client.call("DescribeGroups", groups=[group]).groups
+            return found.members or found.state != "PreparingRebalance"
+
+        wait_until(has_ended, "the end of the rebalance")
+
 
 class Line:
     """A connection to each broker. One that is closed is opened again."""
