@@ -7,6 +7,8 @@
 
 #ifdef MILLRACE_JEMALLOC
 #include <jemalloc/jemalloc.h>
+#include <pthread.h>
+#include <sys/mman.h>
 
 /*
  * A background thread returns freed pages, so that an idle broker shrinks and no shard does that
@@ -15,12 +17,43 @@
 const char *malloc_conf = "background_thread:true,max_background_threads:1,narenas:1,"
                           "dirty_decay_ms:5000";
 
+/* An arena grows in ever larger steps, and takes one of this size only once it is under load. */
+enum { HUGE_STEP_BYTES = 4 * MIB };
+
+static const extent_hooks_t *plain_hooks;
+static extent_hooks_t huge_hooks;
+
+/* A direct write pins each of its pages, which is a seventh of a bulk load's cost if they are
+ * small.
+ */
+static void *map_extent(extent_hooks_t *hooks, void *address, size_t size, size_t alignment,
+                        bool *zero, bool *commit, unsigned arena)
+{
+    void *extent = plain_hooks->alloc(hooks, address, size, alignment, zero, commit, arena);
+
+    if (extent != NULL && size >= HUGE_STEP_BYTES)
+        madvise(extent, size, MADV_HUGEPAGE);
+    return extent;
+}
+
+static void make_hooks(void)
+{
+    size_t size = sizeof(extent_hooks_t *);
+
+    CHECK(mallctl("arena.0.extent_hooks", &plain_hooks, &size, NULL, 0) == 0);
+    huge_hooks = *plain_hooks;
+    huge_hooks.alloc = map_extent;
+}
+
 void memory_use_own_arena(void)
 {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    extent_hooks_t *hooks = &huge_hooks;
     unsigned arena;
     size_t size = sizeof(arena);
 
-    CHECK(mallctl("arenas.create", &arena, &size, NULL, 0) == 0);
+    pthread_once(&once, make_hooks);
+    CHECK(mallctl("arenas.create", &arena, &size, &hooks, sizeof(extent_hooks_t *)) == 0);
     CHECK(mallctl("thread.arena", NULL, NULL, &arena, size) == 0);
 }
 #else
