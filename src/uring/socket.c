@@ -163,6 +163,9 @@ static void on_accepted(struct completion *completion, int result, unsigned flag
         result >= 0 ? &socket_create(accepting->ring, result, accepting->peer)->stream : NULL;
 
     (void)flags;
+    /* Loopback has no queue to spare. Pacing it, as BBR does, takes a timer for every packet. */
+    if (stream != NULL && socket_of(stream)->is_loopback)
+        setsockopt(result, IPPROTO_TCP, TCP_CONGESTION, "reno", sizeof("reno"));
     accepting->open->done(accepting->open, stream, MIN(result, 0));
     free(accepting);
 }
