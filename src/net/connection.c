@@ -6,6 +6,11 @@ enum {
     /* What a request costs before the service says more. */
     EXCHANGE_OVERHEAD_BYTES = 2 * KIB,
     KEPT_PIECES = 16,
+    /* With so many requests under way, the shard's time is scarcer than any one client's. */
+    BUSY_EXCHANGES = 512,
+    /* About what the smallest produce costs a shard. */
+    EXCHANGE_NS = 2500,
+    LINGER_MAX_MS = 10,
 };
 
 void connection_wake(struct connection *connection)
@@ -35,6 +40,7 @@ void connection_queue(struct connection *connection, uint8_t *frame, int64_t fra
     exchange_charge(exchange, 0);
     STAILQ_INSERT_TAIL(&connection->exchanges, exchange, link);
     connection->exchange_count++;
+    connection->server->pipelined_count += exchange->pipelined;
     if (connection->unstarted == NULL)
         connection->unstarted = exchange;
 }
@@ -225,6 +231,7 @@ static void retire_sent(struct connection *connection)
 
         STAILQ_REMOVE_HEAD(&connection->exchanges, link);
         connection->exchange_count--;
+        connection->server->pipelined_count -= exchange->pipelined;
         /* Replies after a missing one would be taken for it. */
         if (exchange->last)
             connection_break(connection);
@@ -248,12 +255,56 @@ static void on_sent(struct stream_send *send, int result)
         connection_wake(connection);
 }
 
+/* Whether the replies that are ready stop short of a small request that will soon have its own. */
+static bool more_will_follow(const struct connection *connection)
+{
+    const struct exchange *first = STAILQ_FIRST(&connection->exchanges), *next = first;
+
+    while (next != NULL && next->finished)
+        next = STAILQ_NEXT(next, link);
+    return next != NULL && next != first && first->pipelined && next->pipelined &&
+           next->frame_bytes <= SMALL_FRAME_BYTES;
+}
+
+static void end_linger(struct timer *timer)
+{
+    struct connection *connection = CONTAINER_OF(timer, struct connection, linger);
+
+    connection->has_lingered = true;
+    connection_wake(connection);
+}
+
+int64_t server_backlog_ns(const struct server *server)
+{
+    return server->pipelined_count < BUSY_EXCHANGES ? 0 : server->pipelined_count * EXCHANGE_NS;
+}
+
+/*
+ * Shards commit out of step, and a send costs more than a small produce does. So on a busy shard a
+ * reply waits a little for those behind it.
+ */
+static bool lingers(struct connection *connection)
+{
+    struct loop *loop = connection->server->loop;
+    int64_t wait_ns = MIN(2 * server_backlog_ns(connection->server), LINGER_MAX_MS * NS_PER_MS);
+
+    if (connection->has_lingered || wait_ns == 0 || !more_will_follow(connection)) {
+        connection->has_lingered = false;
+        timer_stop(loop, &connection->linger);
+        return false;
+    }
+    connection->linger.fire = end_linger;
+    if (!timer_is_running(&connection->linger))
+        timer_start_at(loop, &connection->linger, loop_now_ns(loop) + wait_ns);
+    return true;
+}
+
 /* Every reply that is ready goes in one send. */
 static void send_replies(struct connection *connection)
 {
     const struct exchange *exchange;
 
-    if (connection->sending_count > 0)
+    if (connection->sending_count > 0 || lingers(connection))
         return;
     STAILQ_FOREACH(exchange, &connection->exchanges, link) {
         if (!exchange->finished)
@@ -283,6 +334,7 @@ static void close_connection(struct connection *connection)
     server_remove(connection);
     loop_cancel(connection->server->loop, &connection->advance);
     timer_stop(connection->server->loop, &connection->pause);
+    timer_stop(connection->server->loop, &connection->linger);
     connection->stream->close(connection->stream);
     VECTOR_FREE(&connection->intake.unread);
     VECTOR_FREE(&connection->pieces);

@@ -52,6 +52,8 @@ struct connection {
     struct stream_send send;
     piece_vector pieces;
     size_t sending_count;
+    struct timer linger;
+    bool has_lingered;
     bool broken; /* send no more */
 
     /* Kept by the tick. */
@@ -71,6 +73,7 @@ struct server {
     TAILQ_HEAD(connection_list, connection) connections;
     struct connection_list arriving; /* oldest frame first */
     struct connection_list starved;
+    int64_t pipelined_count; /* of exchanges, until their replies have left */
     int64_t request_bytes;
     int64_t arriving_bytes; /* the part of that in unfinished frames */
     int64_t state_bytes;    /* and the part that the service holds beside frames */

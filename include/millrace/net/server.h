@@ -80,6 +80,11 @@ void server_stop(struct server *server, struct task *stopped);
 void server_destroy(struct server *server);
 
 struct server_counters server_counters(const struct server *server);
+/*
+ * 0 unless very many pipelined requests are under way, and then about how long they will keep the
+ * shard. Putting work off for so long, to do more of it at once, delays no one by much.
+ */
+int64_t server_backlog_ns(const struct server *server);
 
 /* Any loop may call these two. `listener` is the number that exchange_listener will give. */
 int64_t server_connection_count(const struct server *server);
