@@ -188,6 +188,44 @@ def test_a_reply_under_way_outlives_its_segment(launch):
     assert fetched == values[: max(len(fetched), 1)]
 
 
+def open_segments(broker):
+    return [path for path in broker.open_paths() if "/events-0/" in path]
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("size", [700, 9 * KIB, 200 * KIB])
+def test_a_backlog_comes_in_whole_batches_that_nearly_fill_each_reply(launch, size):
+    broker = launch(log_segment_bytes=3 * MIB)
+    client = broker.connect()
+    values = append_values(client, client.create("events"), count=3 * MIB // size + 1, size=size)
+    client = broker.restart()
+
+    fetched = []
+    for _ in range(4):
+        records = client.fetch("events", len(fetched), max_bytes=512 * KIB).records
+        assert 512 * KIB - (4 * KIB + size + 100) < len(records) <= 512 * KIB
+        assert sum(len(each.data) for each in parse_batches(records)) == len(records)
+        fetched += values_of(records)
+    assert fetched == values[: len(fetched)]
+
+
+@pytest.mark.sanitize
+def test_readers_share_a_sealed_segments_descriptor_until_they_have_gone(launch):
+    broker = launch(log_segment_bytes=16 * MIB, log_scrub_bytes_per_second=0)
+    client = broker.connect()
+    append_values(client, client.create("events"), count=40, size=512 * KIB)
+    client = broker.restart()
+
+    readers = [broker.connect() for _ in range(3)]
+    for offset, reader in enumerate(readers):
+        reader.send("Fetch", topics=one_partition("events", offset=offset, max_bytes=16 * MIB))
+        assert not reader.is_silent_for(30)
+    assert len(open_segments(broker)) == 1
+    for reader in readers:
+        reader.receive()
+    wait_until(lambda: not open_segments(broker), "the segment to be closed")
+
+
 @needs_root("mount a filesystem")
 @pytest.mark.parametrize("by", ["offset", "time"])
 def test_a_lookup_reads_no_more_in_a_log_ten_times_as_long(launch, ext4, by):

@@ -85,7 +85,7 @@ static void by_offset(struct micro *micro, int64_t batches)
     for (int64_t left = micro_start(micro); left > 0; left--) {
         struct log_read read = {left * STRIDE % batches, 1, true};
 
-        lookup_read(&fixture.view, fixture.disk, read.offset, false, &read);
+        lookup_read(&fixture.view, fixture.disk, read.offset, &read);
         CHECK(read.status == READ_OK);
         log_bytes_release(&read.bytes, fixture.disk);
     }

@@ -4,6 +4,10 @@
 
 enum {
     DEADLINE_CHECK_MS = 250,
+    /* With so many appends unfinished, the next one's log has left the processor's cache. */
+    BUSY_APPENDS = 64,
+    GROUP_APPENDS = 16,
+    GATHER_MAX_MS = 2,
     /* Kafka never times out an append to its own disk, so clients may ask for no time at all. */
     DISK_TIMEOUT_MIN_MS = 10 * 1000,
 };
@@ -22,6 +26,7 @@ static void finish(struct shard *shard, struct partition_append *append, enum ka
 {
     move_to_queue(append, NULL);
     TAILQ_REMOVE(&shard->unfinished_appends, append, shard_link);
+    shard->unfinished_append_count--;
     append->error = error;
     append->message = message;
     append->done(append);
@@ -214,9 +219,64 @@ void partition_append(struct shard *shard, struct partition_append *append)
     TAILQ_INSERT_TAIL(&shard->unfinished_appends, append, shard_link);
     if (!timer_is_running(&shard->append_deadlines))
         timer_start(shard->loop, &shard->append_deadlines, DEADLINE_CHECK_MS);
+
+    int64_t gather_ns = MIN(server_backlog_ns(shard->server) / 2, GATHER_MAX_MS * NS_PER_MS);
+    bool is_busy = ++shard->unfinished_append_count >= BUSY_APPENDS || gather_ns > 0;
+
     /* None may overtake one that waits. */
-    if (!TAILQ_EMPTY(&shard->awaiting_room) || !try_append(shard, append))
-        move_to_queue(append, &shard->awaiting_room);
+    if (!is_busy && TAILQ_EMPTY(&shard->awaiting_room) && try_append(shard, append))
+        return;
+    move_to_queue(append, &shard->awaiting_room);
+    /* Those that are appended together share their cache misses, and a commit. */
+    if (gather_ns > 0 && !timer_is_running(&shard->gathering))
+        timer_start_at(shard->loop, &shard->gathering, loop_now_ns(shard->loop) + gather_ns);
+    else if (gather_ns == 0 && is_busy)
+        loop_defer(shard->loop, &shard->take_appends);
+}
+
+/* Has the cache misses of the next few appends overlap. Returns how many those are. */
+static size_t warm_group(const struct shard *shard)
+{
+    struct {
+        const struct partition *partition;
+        const uint8_t *batch;
+    } group[GROUP_APPENDS];
+    size_t count = 0, seen = 0;
+
+    for (const struct partition_append *append = TAILQ_FIRST(&shard->awaiting_room);
+         append != NULL && seen < GROUP_APPENDS; append = TAILQ_NEXT(append, queue_link), seen++) {
+        const struct partition *partition = partition_find(shard, append->id);
+
+        if (partition == NULL || append->is_own)
+            continue;
+        memory_prefetch(partition, sizeof(*partition));
+        memory_prefetch(append->batch, BATCH_HEADER_BYTES);
+        group[count].partition = partition;
+        group[count++].batch = append->batch;
+    }
+    for (size_t i = 0; i < count; i++)
+        __builtin_prefetch(group[i].partition->state);
+    for (int step = 0; step < LOG_WARM_STEPS; step++)
+        for (size_t i = 0; i < count; i++)
+            log_warm(group[i].partition->log, group[i].batch, step);
+    return seen;
+}
+
+static void take_appends(struct task *task)
+{
+    struct shard *shard = CONTAINER_OF(task, struct shard, take_appends);
+
+    for (size_t warm_count = 0; !TAILQ_EMPTY(&shard->awaiting_room); warm_count--) {
+        if (warm_count == 0)
+            warm_count = warm_group(shard);
+        if (!try_append(shard, TAILQ_FIRST(&shard->awaiting_room)))
+            break;
+    }
+}
+
+static void on_gathered(struct timer *timer)
+{
+    take_appends(&CONTAINER_OF(timer, struct shard, gathering)->take_appends);
 }
 
 static void on_room_changed(struct task *task)
@@ -224,9 +284,7 @@ static void on_room_changed(struct task *task)
     struct shard *shard = CONTAINER_OF(task, struct shard, room_changed);
 
     fetchers_wake(shard);
-    while (!TAILQ_EMPTY(&shard->awaiting_room))
-        if (!try_append(shard, TAILQ_FIRST(&shard->awaiting_room)))
-            break;
+    take_appends(&shard->take_appends);
 }
 
 static bool waits_only_for_followers(const struct shard *shard,
@@ -264,6 +322,8 @@ void appends_init(struct shard *shard)
     TAILQ_INIT(&shard->awaiting_room);
     TAILQ_INIT(&shard->unfinished_appends);
     shard->room_changed.run = on_room_changed;
+    shard->take_appends.run = take_appends;
+    shard->gathering.fire = on_gathered;
     shard->append_deadlines.fire = check_deadlines;
     shard->give_up_ms = INT64_MAX;
 }

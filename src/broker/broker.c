@@ -84,6 +84,7 @@ static bool recover_logs(struct broker *broker, struct error *error)
                                 logs.count,
                                 (int)config->shard_count,
                                 config->max_producer_states,
+                                .replay_bytes = config->cache_bytes / 2,
                                 .report_loss = enrolment_report_loss,
                                 .argument = broker,
                                 .choose_shards = placement_deal_recovered};

@@ -118,6 +118,25 @@ void tail_append(struct tail *tail, struct cache *cache, struct mark mark, struc
     cache_trim(cache, INT64_MIN);
 }
 
+void tail_warm(const struct tail *tail, int64_t position, int step)
+{
+    if (tail_is_empty(tail))
+        return;
+
+    struct chunk *const *last = &VECTOR_LAST(&tail->chunks);
+
+    if (step == 0) {
+        memory_prefetch(last, 1);
+        memory_prefetch(tail->marks.items + tail->marks.count, 1);
+    } else if (step == 1) {
+        memory_prefetch(*last, sizeof(**last));
+    } else if (step == 2) {
+        memory_prefetch((*last)->buffer, 1);
+    } else {
+        memory_prefetch((*last)->buffer->data + (position - (*last)->position), 1);
+    }
+}
+
 void tail_fill_head(struct tail *tail, struct slice head)
 {
     memcpy(tail->chunks.items[tail->first_chunk]->buffer->data, head.data, head.size);

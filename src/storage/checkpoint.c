@@ -8,6 +8,9 @@
 enum {
     /* Start-up scans what was appended since the last checkpoint. */
     SCAN_LIMIT_BYTES = 256 * MIB,
+    /* It flushes and describes every log that has changed, so with many it comes less often. */
+    WRITERS_PER_STRETCH = 250,
+    STRETCH_MAX = 4,
     /* Segments stored at once: enough to share flushes, few enough to leave commits their turn. */
     ITEMS_AT_ONCE = 32,
     /* With time to spare, this much at once, since a commit queues behind it at the disk. */
@@ -87,12 +90,18 @@ static void add_item(struct checkpoint *checkpoint, struct writer *writer)
     writer->recovery_bytes = item.size_bytes;
 }
 
+int64_t checkpoint_stretch(const struct volume *volume)
+{
+    return clamp(volume->checkpoint.changed_writers / WRITERS_PER_STRETCH, 1, STRETCH_MAX);
+}
+
 static bool is_urgent(const struct volume *volume)
 {
     const struct checkpoint *checkpoint = &volume->checkpoint;
 
-    return checkpoint->requested || checkpoint->appended_bytes >= SCAN_LIMIT_BYTES ||
-           volume->journal.position >= volume->journal.lap_limit_bytes ||
+    return checkpoint->requested ||
+           checkpoint->appended_bytes >= SCAN_LIMIT_BYTES * checkpoint_stretch(volume) ||
+           volume->journal.position >= journal_lap_limit(volume) ||
            (checkpoint->changed_writers > 0 && cache_is_crowded(&volume->storage->cache));
 }
 

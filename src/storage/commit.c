@@ -9,8 +9,9 @@
 enum {
     /* From here up, a write and flush of its own costs a log less than being written twice. */
     DIRECT_MIN_BYTES = 128 * KIB,
-    /* Journalled bytes go on to their segment in pieces about this size, to shorten checkpoints. */
-    WRITE_BEHIND_BYTES = MIB,
+    /* Journalled bytes go on to their segment in pieces, smaller ones if they crowd the cache. */
+    WRITE_BEHIND_MAX_BYTES = MIB,
+    WRITE_BEHIND_MIN_BYTES = 64 * KIB,
     ENTRY_MAX_BYTES = ENTRY_HEADER_BYTES + DISK_BLOCK_BYTES + DIRECT_MIN_BYTES,
 };
 
@@ -154,9 +155,12 @@ void commit_frame_done(struct volume *volume)
 
 static void write_behind(struct writer *writer)
 {
+    const struct storage *storage = writer_volume(writer)->storage;
     int64_t goal = block_floor(writer->segment->committed_bytes);
+    int64_t share = storage->cache.limit_bytes / 2 / MAX(storage->writing_files, 1);
     /* Sizes differ, or evenly fed partitions would all write at once and hold up the journal. */
-    int64_t piece_bytes = WRITE_BEHIND_BYTES / 16 * (8 + writer->segment->log->id.partition % 17);
+    int64_t piece_bytes = clamp(share, WRITE_BEHIND_MIN_BYTES, WRITE_BEHIND_MAX_BYTES) / 16 *
+                          (8 + writer->segment->log->id.partition % 17);
 
     if (goal - writer->store_goal >= piece_bytes && may_extend_file(writer))
         writer->store_goal = goal;

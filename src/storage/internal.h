@@ -21,6 +21,7 @@
 #include "manifest.h"
 #include "millrace/storage/budget.h"
 #include "millrace/storage/replication.h"
+#include "shared_file.h"
 
 enum disk_state { DISK_IDLE, DISK_BUSY, DISK_STALLED /* out of space; a tick retries */ };
 
@@ -37,6 +38,10 @@ struct segment {
     bool sealed;                   /* trimmed and flushed, never to be written again */
     bool indexes_checked;
     bool damage_reported;
+
+    struct shared_file *shared_file; /* NULL unless it has been spliced lately */
+    int64_t shared_ms;
+    LIST_ENTRY(segment) sharing_link;
 
     TAILQ_ENTRY(segment) scrub_link; /* while it is sealed */
     int64_t scrub_due_ms;
@@ -160,7 +165,8 @@ struct journal {
     int64_t lap;
     int64_t position;
     int64_t flushed_position;
-    int64_t lap_limit_bytes;
+    int64_t lap_limit_bytes; /* before any stretch */
+    int64_t lap_room_bytes;  /* what the disk can spare */
 
     /* The frame in flight. */
     enum disk_state state;
@@ -273,6 +279,7 @@ struct storage {
     int64_t yielding_logs;
     int64_t writing_files;
     atomic_int sending_files;
+    LIST_HEAD(, segment) sharing;
     int64_t in_flight; /* disk operations and jobs */
     bool room_wanted;
 
@@ -360,6 +367,7 @@ void journal_write_frame(struct volume *volume, bool flush);
 /* Retries a stalled frame, or gives back an idle journal's memory. */
 void journal_tick(struct volume *volume);
 void journal_start_lap(struct journal *journal);
+int64_t journal_lap_limit(const struct volume *volume);
 
 /* writer.c */
 /* Notes that the segment changes in this lap, and gives it a writer if it has none. */
@@ -384,6 +392,8 @@ void checkpoint_init(struct volume *volume);
 void checkpoint_request(struct volume *volume);
 /* A segment with no writer has changed, so a checkpoint is due in time. */
 void checkpoint_note_change(struct volume *volume);
+/* How many times the usual work a checkpoint waits for. */
+int64_t checkpoint_stretch(const struct volume *volume);
 /* Only between frames, since it starts a lap. */
 void checkpoint_start_if_due(struct volume *volume);
 void checkpoint_tick(struct volume *volume);

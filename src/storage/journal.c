@@ -34,12 +34,14 @@ static bool open_file(struct volume *volume, int which, struct error *error)
 bool journal_open(struct volume *volume, struct error *error)
 {
     const struct storage *storage = volume->storage;
-    /* A lap's bytes stay pinned until its checkpoint, and a small disk has better uses. */
     int64_t disk_bytes = MIN(volume->folder->total_bytes, budget_limit(storage));
-    int64_t limit = MIN(storage->cache.limit_bytes / 2, disk_bytes / 64 / storage->run.shard_count);
 
+    /* A lap's bytes may stay pinned until its checkpoint, and a small disk has better uses. */
     volume->journal = (struct journal){
-        .files = {-1, -1}, .lap_limit_bytes = clamp(limit, LAP_MIN_BYTES, LAP_MAX_BYTES)};
+        .files = {-1, -1},
+        .lap_limit_bytes = MIN(storage->cache.limit_bytes / 2, LAP_MAX_BYTES),
+        .lap_room_bytes = disk_bytes / 64 / storage->run.shard_count,
+    };
     return open_file(volume, 0, error) && open_file(volume, 1, error) &&
            folder_sync(storage->disk, path_format("%s/" OWN_FOLDER, volume->folder->path).text,
                        error);
@@ -60,6 +62,14 @@ void journal_start_lap(struct journal *journal)
     CHECK(journal->state == DISK_IDLE);
     journal->lap++;
     journal->position = journal->flushed_position = 0;
+}
+
+int64_t journal_lap_limit(const struct volume *volume)
+{
+    const struct journal *journal = &volume->journal;
+
+    return MAX(MIN(journal->lap_limit_bytes * checkpoint_stretch(volume), journal->lap_room_bytes),
+               LAP_MIN_BYTES);
 }
 
 static int64_t frame_bytes(const struct journal *journal)

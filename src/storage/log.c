@@ -42,6 +42,7 @@ void segment_free(struct segment *segment)
         writer_free(segment->writer);
     if (segment->sealed)
         scrub_remove(segment);
+    segment_forget_file(segment);
     segment->log->damaged_segments -= segment->damaged_offset >= 0;
     tail_drop(&segment->tail, &segment->log->volume->storage->cache);
     for (int kind = 0; kind < INDEX_KINDS; kind++)
@@ -299,7 +300,7 @@ static enum log_room find_room(struct log *log, bool is_essential)
             checkpoint_request(&storage->volumes[i]);
     } else if (in_budget == LOG_ROOM_NOW && (space->full || space->allowance_bytes > 0) &&
                lap_is_retired(volume, log->unsynced_lap) &&
-               volume->journal.position < 2 * volume->journal.lap_limit_bytes) {
+               volume->journal.position < 2 * journal_lap_limit(volume)) {
         return LOG_ROOM_NOW;
     }
     storage->room_wanted = true;

@@ -3,8 +3,10 @@
 
 /* Below this, a descriptor and two splices cost more than a copy. */
 enum { SPLICE_MIN_BYTES = 64 * KIB };
+/* A read may fall short by an index interval, if that is no more than this part of it. */
+enum { SHORTFALL_PARTS = 64 };
 
-/* The end of the last whole batch within the limit, starting from the present one. */
+/* The end of the last whole batch within the limit, or nearly, starting from the present one. */
 static int64_t find_end(struct lookup *lookup, int64_t limit)
 {
     struct index_reader *index = &lookup->indexes[INDEX_OFFSET];
@@ -13,8 +15,16 @@ static int64_t find_end(struct lookup *lookup, int64_t limit)
     if (limit == lookup->view->committed_bytes || limit - end < BATCH_HEADER_BYTES)
         return limit == lookup->view->committed_bytes ? limit : end;
 
-    bool found = go_to_entry_before(
-        lookup, FIRST_WHERE(i, index_count(index), index_entry(index, i).value > limit));
+    size_t after = FIRST_WHERE(i, index_count(index), index_entry(index, i).value > limit);
+    int64_t indexed = after > 0 ? index_entry(index, after - 1).value : 0;
+
+    /* A look at the file so far ahead would wait for the disk, and break up its read-ahead. */
+    if (!lookup->view->needs_end_offset && indexed >= end && after < index_count(index) &&
+        lookup->view->summary.index_interval_bytes <=
+            (indexed - lookup->position) / SHORTFALL_PARTS)
+        return indexed;
+
+    bool found = go_to_entry_before(lookup, after);
 
     for (; found && lookup->position <= limit;
          found = batch_end(lookup) <= limit && go_to_next_batch(lookup))
@@ -29,7 +39,6 @@ static void lend_file(struct lookup *lookup, int64_t limit, struct log_bytes *by
     bytes->size_bytes = find_end(lookup, limit) - start;
     VECTOR_PUSH(&bytes->pieces,
                 (struct piece){NULL, lookup->window.file, start, bytes->size_bytes});
-    lookup->window.file = -1;
 }
 
 /* These bytes pass through memory anyway, so each batch's checksum is verified. */
@@ -97,8 +106,7 @@ static int64_t offset_beyond(const struct lookup *lookup, int64_t position)
     return MIN(view->end_offset, view->summary.end_offset);
 }
 
-static bool read_batches(struct lookup *lookup, int64_t offset, bool may_lend_file,
-                         struct log_read *read)
+static bool read_batches(struct lookup *lookup, int64_t offset, struct log_read *read)
 {
     if (!stop_at_end_offset(lookup) || !go_to_offset(lookup, offset))
         return false;
@@ -114,7 +122,7 @@ static bool read_batches(struct lookup *lookup, int64_t offset, bool may_lend_fi
     int64_t limit = MIN(lookup->position + MAX(read->max_bytes, lookup->batch.size_bytes),
                         lookup->view->committed_bytes);
 
-    if (may_lend_file && lookup->view->sealed && limit - lookup->position >= SPLICE_MIN_BYTES)
+    if (lookup->view->shared_file != NULL && limit - lookup->position >= SPLICE_MIN_BYTES)
         lend_file(lookup, limit, &read->bytes);
     else if (!lend_buffer(lookup, limit, &read->bytes))
         return false;
@@ -122,13 +130,13 @@ static bool read_batches(struct lookup *lookup, int64_t offset, bool may_lend_fi
     return true;
 }
 
-void lookup_read(struct segment_view *view, struct disk *disk, int64_t offset, bool may_lend_file,
+void lookup_read(struct segment_view *view, struct disk *disk, int64_t offset,
                  struct log_read *read)
 {
     struct lookup lookup;
 
     read->status = lookup_open(&lookup, view, disk)
-                       ? lookup_close(&lookup, read_batches(&lookup, offset, may_lend_file, read))
+                       ? lookup_close(&lookup, read_batches(&lookup, offset, read))
                        : READ_FAILED;
 }
 

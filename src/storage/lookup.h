@@ -6,6 +6,7 @@
 
 #include "index.h"
 #include "millrace/storage/read.h"
+#include "shared_file.h"
 #include "window.h"
 
 struct segment;
@@ -22,7 +23,9 @@ struct segment_view {
     int64_t end_offset;   /* reads stop at this batch boundary, which may too */
     bool rolled;
     bool sealed;
-    bool followed; /* by readable records */
+    bool followed;                   /* by readable records */
+    bool needs_end_offset;           /* of a read, as closely as can be */
+    struct shared_file *shared_file; /* lets a large read give a piece of the file */
 
     bool indexes_checked; /* the lookup checks them if not, and rebuilds them if need be */
     bool exhausted;       /* a read met only empty batches, and should go on in the next segment */
@@ -38,9 +41,7 @@ void segment_view_free(struct segment_view *view);
 enum read_status lookup_summary_before(struct segment_view *view, struct disk *disk, int64_t offset,
                                        struct summary *summary);
 
-/* A large read from a sealed segment gives a file piece if `may_lend_file`; others give a buffer.
- */
-void lookup_read(struct segment_view *view, struct disk *disk, int64_t offset, bool may_lend_file,
+void lookup_read(struct segment_view *view, struct disk *disk, int64_t offset,
                  struct log_read *read);
 /*
  * Finds nothing if only deleted records reach the timestamp. A search for the largest first lowers

@@ -9,6 +9,7 @@ storage_sources = files(
   'commit.c',
   'cut.c',
   'epochs.c',
+  'extents.c',
   'files.c',
   'folder.c',
   'follow.c',
@@ -34,6 +35,7 @@ storage_sources = files(
   'scan.c',
   'scrub.c',
   'settle.c',
+  'shared_file.c',
   'shorten.c',
   'sieve.c',
   'space.c',
@@ -44,6 +46,7 @@ storage_sources = files(
   'transactions.c',
   'truncate.c',
   'walk.c',
+  'warm.c',
   'window.c',
   'writer.c',
 )

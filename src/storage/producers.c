@@ -9,6 +9,7 @@ enum { BATCHES_KEPT = 5 };
 enum { COUNT_BITS = 3, RUN_MAX = INT32_MAX >> COUNT_BITS };
 enum {
     FEWEST_SLOT_BITS = 2,
+    WARMED_SLOTS = 2,
     AGE_SAMPLES = 1024,
     EVICTED_FRACTION = 8,
     PRODUCER_HEADER_BYTES = 24,
@@ -37,13 +38,37 @@ void producer_pool_init(struct producer_pool *pool, int64_t limit, uint64_t hash
     *pool = (struct producer_pool){.limit = MAX(limit, 1), .hash_seed = hash_seed};
 }
 
-/* The slot that has this id, or the empty one where it belongs. */
-static uint32_t *find_slot(const struct producers *producers, int64_t id)
+static size_t first_slot(const struct producers *producers, int64_t id)
 {
     const uint64_t golden = 0x9e3779b97f4a7c15;
     uint64_t hash = ((uint64_t)id ^ producers->pool->hash_seed) * golden;
-    size_t mask = ((size_t)1 << producers->slot_bits) - 1;
-    size_t slot = (hash ^ hash >> 32) * golden >> (64 - producers->slot_bits);
+
+    return (hash ^ hash >> 32) * golden >> (64 - producers->slot_bits);
+}
+
+void producers_warm_slot(const struct producers *producers, int64_t id)
+{
+    if (producers->slots != NULL)
+        memory_prefetch(&producers->slots[first_slot(producers, id)], 1);
+}
+
+void producers_warm(const struct producers *producers, int64_t id)
+{
+    if (producers->slots == NULL)
+        return;
+
+    size_t mask = ((size_t)1 << producers->slot_bits) - 1, first = first_slot(producers, id);
+
+    for (size_t slot = first; slot < first + WARMED_SLOTS && producers->slots[slot & mask] != 0;
+         slot++)
+        memory_prefetch(&producers->all.items[producers->slots[slot & mask] - 1],
+                        sizeof(struct producer));
+}
+
+/* The slot that has this id, or the empty one where it belongs. */
+static uint32_t *find_slot(const struct producers *producers, int64_t id)
+{
+    size_t mask = ((size_t)1 << producers->slot_bits) - 1, slot = first_slot(producers, id);
 
     while (producers->slots[slot] != 0 && producers->all.items[producers->slots[slot] - 1].id != id)
         slot = (slot + 1) & mask;

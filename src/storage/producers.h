@@ -29,6 +29,10 @@ struct producers {
 void producer_pool_init(struct producer_pool *pool, int64_t limit, uint64_t hash_seed);
 void producer_pool_expire(struct producer_pool *pool, int64_t before_ms);
 
+/* Two steps of log_warm. */
+void producers_warm_slot(const struct producers *producers, int64_t id);
+void producers_warm(const struct producers *producers, int64_t id);
+
 /* Judges a batch that already has its offsets. The append's offsets are the ones to answer with. */
 struct append producers_check(const struct producers *producers, const struct batch_header *batch);
 void producers_add(struct producers *producers, const struct batch_header *batch, int64_t now_ms);

@@ -10,17 +10,13 @@ struct read_job {
     struct segment_view view;
     struct log_read *read;
     int64_t offset; /* the read's, or a later one with no record between */
-    bool may_lend_file;
     struct log_search *search;
     int64_t later_max_timestamp;
 };
 
 void log_bytes_release(struct log_bytes *bytes, struct disk *disk)
 {
-    if (bytes->open_files != NULL) {
-        disk->close_later(disk, bytes->pieces.items[0].file);
-        atomic_fetch_sub(bytes->open_files, 1);
-    }
+    shared_file_release(bytes->file, disk);
     pieces_release(&bytes->pieces);
     VECTOR_FREE(&bytes->aborted);
     *bytes = (struct log_bytes){0};
@@ -225,7 +221,7 @@ static void read_stored(struct job *base, struct loop *loop)
 {
     struct read_job *job = CONTAINER_OF(base, struct read_job, job);
 
-    lookup_read(&job->view, loop_io(loop)->disk, job->offset, job->may_lend_file, job->read);
+    lookup_read(&job->view, loop_io(loop)->disk, job->offset, job->read);
 }
 
 static void read_from(struct log *log, int64_t offset, struct log_read *read);
@@ -245,12 +241,11 @@ static void on_read(struct job *base)
 {
     struct read_job *job = CONTAINER_OF(base, struct read_job, job);
     struct log_read *read = job->read;
-    atomic_int *sending_files = &job->log->volume->storage->sending_files;
 
     if (read->bytes.pieces.count > 0 && read->bytes.pieces.items[0].buffer == NULL)
-        read->bytes.open_files = sending_files;
-    else if (job->may_lend_file)
-        atomic_fetch_sub(sending_files, 1);
+        read->bytes.file = job->view.shared_file;
+    else
+        shared_file_release(job->view.shared_file, job->log->volume->storage->disk);
     read->status = conclude(job, read->status);
 
     bool again = job->view.exhausted && job->log->removal == NULL && !log_is_frozen(job->log) &&
@@ -278,7 +273,7 @@ static bool may_splice(struct segment *segment, int64_t offset)
     segment->spliced_offset = offset;
     if (segment->sealed)
         scrub_hasten(segment, false);
-    return !repeated && !segment->damage_reported;
+    return segment->sealed && !repeated && !segment->damage_reported;
 }
 
 static void read_from(struct log *log, int64_t offset, struct log_read *read)
@@ -291,10 +286,9 @@ static void read_from(struct log *log, int64_t offset, struct log_read *read)
     job->job = (struct job){read_stored, on_read};
     job->read = read;
     job->offset = offset;
-    job->may_lend_file = !read->in_memory && may_splice(segment, offset) &&
-                         atomic_load(&storage->sending_files) < storage->options.max_sending_files;
-    if (job->may_lend_file)
-        atomic_fetch_add(&storage->sending_files, 1);
+    job->view.needs_end_offset = read->reach == REACH_STABLE && log->outcomes.aborted.count > 0;
+    if (!read->in_memory && may_splice(segment, offset))
+        job->view.shared_file = segment_share_file(segment);
     storage_start_job(storage, HELPER_READS, &job->job);
 }
 

@@ -2,7 +2,7 @@
  * Start-up, in order:
  *
  *   inventory.c  finds each log's folder and its entry in the checkpoints
- *   replay.c     writes what the journals hold into the segments
+ *   replay.c     reads the journals, and extents.c writes what they hold into the segments
  *   settle.c     completes or discards what compaction was doing
  *   scan.c       scans each log from its recovery point, and cuts a torn tail
  *   recovery.c   flushes what is kept, writes new checkpoints and retires the journals
@@ -95,6 +95,9 @@ MUST_CHECK bool inventory_prepare(struct recovering *run, struct candidate *cand
 MUST_CHECK bool replay_folder(struct recovering *run, int folder);
 /* False if the name is not a journal's. */
 bool parse_journal_name(const char *name, int *shard);
+
+/* extents.c */
+MUST_CHECK bool extents_apply(struct recovering *run, struct candidate *candidate);
 
 /* settle.c */
 /* Reads the log's record, leaves no draft unless that is damaged, and lists the segments. */

@@ -7,6 +7,7 @@ enum {
     STOP_POLL_MS = 1,
     /* How long bytes stay cached, and how long a quiet segment stays open. */
     IDLE_MS = 20 * 1000,
+    SHARED_FILE_IDLE_MS = 2000,
     PRODUCER_SWEEP_MS = 10 * 60 * 1000,
 };
 
@@ -130,6 +131,7 @@ static void tick(struct timer *timer)
     EACH_VOLUME(volume, storage)
         tick_volume(volume, now_ms);
     cache_trim(&storage->cache, now_ms - IDLE_MS);
+    storage_forget_files(storage, now_ms - SHARED_FILE_IDLE_MS);
     expire_producers(storage, now_ms);
     budget_watch(storage);
     storage_room_changed(storage);
@@ -251,6 +253,7 @@ void storage_stop(struct storage *storage, struct task *stopped)
     timer_stop(storage->loop, &storage->retention);
     timer_stop(storage->loop, &storage->scrubber.timer);
     cleaner_stop(storage);
+    storage_forget_files(storage, INT64_MAX);
     timer_start(storage->loop, &storage->stopping, 0);
 }
 

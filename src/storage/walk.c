@@ -105,13 +105,27 @@ static void check_indexes(struct lookup *lookup)
     }
 }
 
+static int open_segment(const struct segment_view *view, struct disk *disk)
+{
+    struct shared_file *shared = view->shared_file;
+
+    if (shared != NULL && shared->descriptor >= 0)
+        return shared->descriptor;
+
+    /* Read-ahead in the page cache would keep zeroes where direct writes are yet to land. */
+    int flags = view->sealed ? DISK_READ : DISK_DIRECT;
+    int file = disk->open(disk, path_of(view, "log").text, shared != NULL ? DISK_IN_ORDER : flags);
+
+    if (shared != NULL)
+        shared->descriptor = MAX(file, -1);
+    return file;
+}
+
 bool lookup_open(struct lookup *lookup, struct segment_view *view, struct disk *disk)
 {
     int file = -1;
 
-    /* Read-ahead in the page cache would keep zeroes where direct writes are yet to land. */
-    if (view->file_bytes > 0 && (file = disk->open(disk, path_of(view, "log").text,
-                                                   view->sealed ? DISK_READ : DISK_DIRECT)) < 0) {
+    if (view->file_bytes > 0 && (file = open_segment(view, disk)) < 0) {
         view->failure = file;
         return false;
     }
@@ -127,7 +141,7 @@ enum read_status lookup_close(struct lookup *lookup, bool found)
 {
     close_indexes(lookup);
     window_free(&lookup->window);
-    if (lookup->window.file >= 0)
+    if (lookup->window.file >= 0 && lookup->view->shared_file == NULL)
         lookup->disk->close(lookup->disk, lookup->window.file);
     lookup->view->failure = lookup->window.failure;
     return found                                                               ? READ_OK

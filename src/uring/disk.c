@@ -52,6 +52,8 @@ static int open_file(struct disk *disk, const char *path, int flags)
 
     if (file == -EINVAL && (flags & DISK_DIRECT))
         file = outcome(open(path, mode, 0666));
+    if (file >= 0 && (flags & DISK_IN_ORDER))
+        posix_fadvise(file, 0, 0, POSIX_FADV_SEQUENTIAL);
     if (file < 0 || !(flags & (DISK_LOCK | DISK_TRY_LOCK)))
         return file;
 

@@ -75,7 +75,8 @@ bool rig_start(struct rig *rig, struct rig_options options, struct recovered_log
                                 log_count,
                                 options.shard_count,
                                 1000,
-                                (int64_t)dice_next(rig->machine.dice)};
+                                (int64_t)dice_next(rig->machine.dice),
+                                options.cache_bytes / 2};
     bool ok = recovery_run(&recovery, &rig->error);
 
     for (int i = 0; i < options.shard_count; i++)

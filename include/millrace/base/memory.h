@@ -19,3 +19,13 @@ char *memory_format(const char *format, ...) PRINTF_LIKE(1) __attribute__((retur
 
 /* Gives the calling thread an allocator arena that no other thread allocates from. */
 void memory_use_own_arena(void);
+
+/* Always inlined, or GCC takes it for a function without effects and drops its calls. */
+__attribute__((always_inline)) static inline void memory_prefetch(const void *start, size_t size)
+{
+    enum { LINE_BYTES = 64 };
+
+    for (const char *line = start; line < (const char *)start + size; line += LINE_BYTES)
+        __builtin_prefetch(line);
+    __builtin_prefetch((const char *)start + size - 1);
+}

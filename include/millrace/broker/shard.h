@@ -70,6 +70,9 @@ struct shard { // NOLINT(clang-analyzer-optin.performance.Padding): `loop` has a
     struct partition *partitions;
     TAILQ_HEAD(append_list, partition_append) awaiting_room;
     struct append_list unfinished_appends;
+    int64_t unfinished_append_count;
+    struct task take_appends;
+    struct timer gathering;
     struct task room_changed;
     struct task folder_failed;
     struct timer append_deadlines;

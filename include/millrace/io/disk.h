@@ -21,6 +21,7 @@ enum disk_open_flags {
     DISK_DIRECT = 1 << 2,   /* bypass the page cache, if the filesystem can */
     DISK_LOCK = 1 << 3,     /* wait for the file's lock, and hold it while any write is in flight */
     DISK_TRY_LOCK = 1 << 4, /* the same, but fail with -EWOULDBLOCK instead of waiting */
+    DISK_IN_ORDER = 1 << 5, /* it will be read on and on, so read further ahead */
 };
 
 struct disk_status {

@@ -115,3 +115,10 @@ struct append {
 
 /* Gives a validated batch its offsets, in place, and copies it. It is not committed yet. */
 struct append log_append(struct log *log, uint8_t *batch, int32_t leader_epoch);
+
+/*
+ * Changes nothing, but hastens an append. Take each step for a group of batches before the next,
+ * and their cache misses overlap.
+ */
+enum { LOG_WARM_STEPS = 7 };
+void log_warm(const struct log *log, const uint8_t *batch, int step);

@@ -21,8 +21,8 @@ typedef VECTOR(struct aborted_start) aborted_vector;
 struct log_bytes {
     piece_vector pieces;
     int64_t size_bytes;
-    atomic_int *open_files; /* the count that a file piece is part of */
-    aborted_vector aborted; /* for REACH_STABLE: the transactions that the reader must drop */
+    struct shared_file *file; /* if the one piece is of a file */
+    aborted_vector aborted;   /* for REACH_STABLE: the transactions that the reader must drop */
 };
 
 /* Any shard may call it, with its own disk. */

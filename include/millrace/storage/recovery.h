@@ -45,6 +45,7 @@ struct recovery {
     int64_t max_producer_states;
     /* Random, and new at every start: it tells this run's journal frames from any other bytes. */
     int64_t run_id;
+    int64_t replay_bytes; /* a journal is replayed in parts of about this size */
 
     /*
      * Optional. Says that a log may lack records that it once held or, with NULL, that any log may.
