@@ -47,11 +47,9 @@ static void on_received(void *owner, struct slice frame)
 {
     struct courier *courier = owner;
     struct arena arena = {0};
-    struct wire_reader reader = wire_reader_of(frame, &arena, DECODED_MAX_BYTES);
     struct run_errands_response reply;
-    int32_t correlation_id;
 
-    if (!response_decode(&reader, kafka_api_find(API_RUN_ERRANDS), 0, &correlation_id, &reply))
+    if (!decode_peer_reply(frame, API_RUN_ERRANDS, &arena, DECODED_MAX_BYTES, &reply))
         reply.results.count = 0;
     for (size_t i = 0; i < reply.results.count && !TAILQ_EMPTY(&courier->carried); i++) {
         /* A marker is sent again after a refusal, and must still name its own transaction. */

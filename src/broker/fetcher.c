@@ -140,11 +140,7 @@ static void on_reconnect(struct timer *timer)
 
 bool fetch_reply_decode(struct slice frame, struct arena *arena, struct fetch_response *reply)
 {
-    struct wire_reader reader = wire_reader_of(frame, arena, 2 * (size_t)REPLY_OVERHEAD_BYTES);
-    int32_t correlation_id;
-
-    return response_decode(&reader, kafka_api_find(API_FETCH), FETCH_VERSION, &correlation_id,
-                           reply);
+    return decode_peer_reply(frame, API_FETCH, arena, 2 * (size_t)REPLY_OVERHEAD_BYTES, reply);
 }
 
 /* A request's correlation id is its API's key. */
@@ -186,10 +182,25 @@ struct peer *shard_open_peer(struct shard *shard, int32_t broker_id, struct peer
     return peer_open(&options);
 }
 
+static int16_t version_between_peers(enum api_key key)
+{
+    return key == API_FETCH ? FETCH_VERSION : 0;
+}
+
+bool decode_peer_reply(struct slice frame, enum api_key key, struct arena *arena, size_t max_bytes,
+                       void *reply)
+{
+    struct wire_reader reader = wire_reader_of(frame, arena, max_bytes);
+    int32_t correlation_id;
+
+    return response_decode(&reader, kafka_api_find(key), version_between_peers(key),
+                           &correlation_id, reply);
+}
+
 void shard_ask_peer(struct shard *shard, struct peer *peer, enum api_key key, const void *request,
                     int64_t wait_ms)
 {
-    struct request_header header = {(int16_t)key, key == API_FETCH ? FETCH_VERSION : 0, key,
+    struct request_header header = {(int16_t)key, version_between_peers(key), key,
                                     slice_of_text(PEER_CLIENT_ID)};
 
     wire_writer_clear(&shard->writer);

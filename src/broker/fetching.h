@@ -59,6 +59,8 @@ struct peer *shard_open_peer(struct shard *shard, int32_t broker_id, struct peer
 /* Encodes a request, and sends it. */
 void shard_ask_peer(struct shard *shard, struct peer *peer, enum api_key key, const void *request,
                     int64_t wait_ms);
+MUST_CHECK bool decode_peer_reply(struct slice frame, enum api_key key, struct arena *arena,
+                                  size_t max_bytes, void *reply);
 MUST_CHECK bool fetch_reply_decode(struct slice frame, struct arena *arena,
                                    struct fetch_response *reply);
 

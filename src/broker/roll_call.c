@@ -161,11 +161,8 @@ static void on_received(void *owner, struct slice frame)
 {
     struct correspondent *other = owner;
     struct arena arena = {0};
-    struct wire_reader reader = wire_reader_of(frame, &arena, KIB);
     struct list_commits_response reply;
-    int32_t correlation_id;
-    bool ok =
-        response_decode(&reader, kafka_api_find(API_LIST_COMMITS), 0, &correlation_id, &reply);
+    bool ok = decode_peer_reply(frame, API_LIST_COMMITS, &arena, KIB, &reply);
 
     other->is_asked = false;
     note_answer(other->call, ok ? reply.commits : slice_of(NULL, 0));
