@@ -1,4 +1,4 @@
-/* `millrace tune` on large servers, each laid out in a folder as Linux numbers such a machine. */
+/* `millrace tune` on large servers, each laid out in a folder as sysfs has it. */
 #include "../../src/cli/tune/tune.h"
 
 #include <setjmp.h>
@@ -43,18 +43,26 @@ static void link_to(const char *name, const char *target)
     free(to);
 }
 
+/* A node of NO_NODE is one that the kernel does not name. */
+static void make_cpu(int cpu, int core, int node)
+{
+    char folder[64], name[32];
+
+    snprintf(folder, sizeof(folder), "devices/system/cpu/cpu%d", cpu);
+    snprintf(name, sizeof(name), "node%d/id", node);
+    put(folder, "topology/thread_siblings_list", core);
+    if (node != NO_NODE)
+        put(folder, name, 0);
+    layout_add_cpu(&layout, sys, cpu);
+}
+
 /* Siblings are numbered after all the cores. Some firmware deals the cores to the nodes in turn. */
 static void make_server(int cores, int threads, int nodes, bool is_dealt)
 {
     for (int cpu = 0; cpu < cores * threads; cpu++) {
         int core = cpu % cores;
-        char folder[64], node[32];
 
-        snprintf(folder, sizeof(folder), "devices/system/cpu/cpu%d", cpu);
-        snprintf(node, sizeof(node), "node%d/id", is_dealt ? core % nodes : core / (cores / nodes));
-        put(folder, "topology/thread_siblings_list", core);
-        put(folder, node, 0);
-        layout_add_cpu(&layout, sys, cpu);
+        make_cpu(cpu, core, is_dealt ? core % nodes : core / (cores / nodes));
     }
 }
 
@@ -128,6 +136,41 @@ static void two_sockets_whose_cores_alternate(void **state)
     assert_list(layout_counts(&layout), "1-2,4,8,16,32,56");
 }
 
+/* The next three are real machines, numbered as in the lscpu outputs that util-linux has kept. */
+static void recorded_two_epyc_7451(void **state)
+{
+    (void)state;
+    make_server(48, 2, 8, false); /* node 3 has 18-23 and 66-71 */
+    layout.nic_node = 3;
+    layout.disk_node = 6;
+    assert_list(layout_counts(&layout), "1-2,4,8,16,32,48");
+    assert_seats(4, "18-21", "22-23,36-41", false);
+    assert_seats(8, "18-23,36-37", "0-11,38-41", false);
+    assert_seats(48, "0-47", "48-95", false);
+}
+
+/* Its cores are dealt to four sockets in turn, and only the even CPUs are in a node. */
+static void recorded_four_xeon_x7550(void **state)
+{
+    (void)state;
+    for (int cpu = 0; cpu < 64; cpu++)
+        make_cpu(cpu, cpu % 32, cpu % 2 == 0 ? 0 : NO_NODE);
+    layout.nic_node = 0;
+    assert_int_equal(layout_count_cores(&layout), 32);
+    assert_int_equal(layout_count_nodes(&layout), 1);
+    assert_seats(4, "2,4,6,8", "10,12,14,16,18,20,22,24", false);
+}
+
+/* Each core's four threads are neighbours. */
+static void recorded_power7_of_16_cores(void **state)
+{
+    (void)state;
+    for (int cpu = 0; cpu < 64; cpu++)
+        make_cpu(cpu, cpu / 4 * 4, 0);
+    assert_list(layout_counts(&layout), "1-2,4,8,16");
+    assert_seats(2, "4,8", "12,16,20,24", false);
+}
+
 static void a_container_with_a_quota_and_some_of_the_cpus(void **state)
 {
     (void)state;
@@ -174,6 +217,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(two_sockets_of_64_cores_in_eight_nodes, set_up, tear_down),
         cmocka_unit_test_setup_teardown(two_sockets_whose_cores_alternate, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(recorded_two_epyc_7451, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(recorded_four_xeon_x7550, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(recorded_power7_of_16_cores, set_up, tear_down),
         cmocka_unit_test_setup_teardown(a_container_with_a_quota_and_some_of_the_cpus, set_up,
                                         tear_down),
         cmocka_unit_test_setup_teardown(a_machine_that_says_nothing, set_up, tear_down),

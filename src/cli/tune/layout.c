@@ -31,9 +31,14 @@ size_t layout_count_nodes(const struct layout *layout)
 
         while (first->node != cpu->node)
             first++;
-        count += first == cpu;
+        count += first == cpu && cpu->node != NO_NODE;
     }
-    return count;
+    return MAX(count, 1U);
+}
+
+static bool is_in_node(const struct cpu *cpu, int node)
+{
+    return node != NO_NODE && cpu->node == node;
 }
 
 struct ranked {
@@ -61,8 +66,9 @@ void layout_rank(struct layout *layout)
 
     VECTOR_EACH(cpu, &layout->cpus)
         all[cpu - layout->cpus.items] = (struct ranked){
-            {!is_first_of_core(layout, cpu), cpu->node != layout->nic_node,
-             cpu->node != layout->disk_node, cpu->node, cpu->core == 0, cpu->number},
+            {!is_first_of_core(layout, cpu), !is_in_node(cpu, layout->nic_node),
+             !is_in_node(cpu, layout->disk_node), cpu->node != NO_NODE ? cpu->node : INT16_MAX,
+             cpu->core == 0, cpu->number},
             *cpu};
     qsort(all, layout->cpus.count, sizeof(*all), compare_ranked);
     VECTOR_EACH(cpu, &layout->cpus)

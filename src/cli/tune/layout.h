@@ -9,7 +9,7 @@ enum { NO_NODE = -1 };
 struct cpu {
     int number;
     int core; /* the lowest number among its SMT siblings */
-    int node;
+    int node; /* or NO_NODE */
 };
 
 typedef VECTOR(int) int_vector;

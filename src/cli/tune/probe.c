@@ -47,7 +47,7 @@ void layout_add_cpu(struct layout *layout, const char *sys, int number)
                 (struct cpu){number, read_number(folder, "topology/thread_siblings_list", number),
                              node != NULL
                                  ? (int)strtol(strrchr(node, '/') + strlen("/node"), NULL, 10)
-                                 : 0});
+                                 : NO_NODE});
     free(node);
     free(folder);
 }
