@@ -350,3 +350,10 @@ def test_bad_usage(words, expected):
     complaint = failure(f"127.0.0.1:{free_port()}", words, status=2)
     assert expected in complaint
     assert "\x1b" not in complaint
+
+
+def test_the_histogram_counts_every_request_and_agrees_with_the_percentiles(broker):
+    produced = bench(broker, f"produce {SMALL} --records 3000 --histogram")["produce"]
+    latencies = [value for value, count in produced["histogram"] for _ in range(count)]
+    assert len(latencies) == produced["requests"] == 300
+    assert [latencies[149], latencies[-1]] == [produced["latency_ms"][p] for p in ("p50", "max")]

@@ -1,17 +1,20 @@
-"""The arithmetic of bench/compare."""
+"""The arithmetic, the reports and the remote runs of bench/compare."""
 
 import json
+import subprocess
 import sys
+from xml.etree import ElementTree
 
 import pytest
 
-from support.broker import ROOT
+from support.broker import MILLRACE, ROOT
+from support.marks import millrace_only
 
 sys.path.insert(0, str(ROOT / "bench"))
 
-from comparison import groups, machine, report
+from comparison import charts, goals, groups, machine, remote, report, scaling
 from comparison.contest import is_flat
-from comparison.measure import Cost
+from comparison.measure import Cost, percentiles
 
 
 def usage(wall, idle, iowait, stolen):
@@ -63,3 +66,89 @@ def test_only_rows_that_have_an_io_uring_figure_show_one(tmp_path):
     report.write_json(rows + report.rows_of("bulk", {"kafka": runs["millrace"]}), tmp_path / "out")
     assert [row.get("io_uring") for row in json.loads((tmp_path / "out").read_text())] == [4, None]
     assert report.table(rows).endswith("| 1.50        |")
+
+
+def test_goals_are_judged_in_their_own_direction_and_only_where_there_are_figures():
+    def run(cost, rate):
+        return [{"cpu_s_per_gb": cost, "mb_per_s": rate}]
+
+    rows = report.rows_of("keyed", {"millrace": run(1, 200), "kafka": run(10, 100)})
+    judged = [line.replace("|", "").split() for line in goals.table(rows).splitlines()[2:]]
+    assert judged == [
+        ["keyed", "cpu_s_per_gb", "kafka", "at", "most", "0.2", "0.100", "met"],
+        ["keyed", "mb_per_s", "kafka", "at", "least", "3", "2.00", "MISSED"],
+    ]
+    assert goals.table(report.rows_of("keyed", {"millrace": run(1, 200)})) == ""
+
+
+def test_each_step_of_scaling_is_set_against_the_one_before():
+    metrics = scaling.metrics_of({"100": 2, "1000": 3, "10000": 12})
+    assert (metrics["growth_to_1000"], metrics["growth_to_10000"]) == (1.5, 4)
+
+
+def words_in(chart):
+    return {text.strip() for text in ElementTree.parse(chart).getroot().itertext()}
+
+
+def test_charts_show_the_figures_that_there_are(tmp_path):
+    costs = {"millrace": [{"cpu_s_per_gb": 0.5}], "kafka": [{"cpu_s_per_gb": 2}]}
+    times = {"millrace": [{"p50_ms": 0.25, "p999_ms": 7}]}
+    drawn = charts.draw(report.rows_of("bulk", costs) + report.rows_of("latency", times), tmp_path)
+    assert {chart.name for chart in drawn} == {"cost.svg", "latency.svg"}
+    assert {"bulk", "0.500  (0.250 x Kafka)", "2.00"} <= words_in(tmp_path / "cost.svg")
+    assert {"p50", "p99.9", "0.250", "7.00"} <= words_in(tmp_path / "latency.svg")
+
+
+def test_load_hosts_latencies_are_merged_and_not_averaged():
+    def result(histogram):
+        return {"cpu_seconds": 1, "produce": {"bytes": 10, "histogram": histogram}}
+
+    merged = remote.merge([result([[1, 980], [9, 2]]), result([[5, 18]])])
+    assert (merged["cpu_seconds"], merged["produce"]["bytes"]) == (2, 20)
+    assert list(percentiles(merged["produce"]).values()) == [1, 1, 5, 9, 9]
+
+
+def test_the_shares_of_load_hosts_add_up():
+    shares = [remote.share_of("--partitions=16", index, 3) for index in range(3)]
+    assert shares == ["--partitions=5", "--partitions=5", "--partitions=6"]
+    assert remote.share_of("--consumers=3", 0, 3) == "--consumers=3"
+
+
+@pytest.fixture
+def compare_remotely(tmp_path):
+    """In place of ssh, a script that notes the host and runs the command here."""
+    ssh = tmp_path / "ssh"
+    ssh.write_text(f'#!/bin/sh\necho "$1 $2" >> {tmp_path}/logins\nexec sh -c "exec $2"\n')
+    ssh.chmod(0o755)
+
+    def run(address, program=MILLRACE):
+        command = [ROOT / "bench/compare", "--quick", "--only=single", f"--ssh={ssh}"]
+        command += [f"--remote=millrace={address}", "--load-host=one", "--load-host=two"]
+        command += [f"--load-program={program}", "--load-threads=1"]
+        command += [f"--json={tmp_path}/out.json", f"--charts={tmp_path}"]
+        return subprocess.run(command, capture_output=True, text=True, check=False)
+
+    return run
+
+
+@pytest.mark.full
+@millrace_only
+def test_two_load_hosts_share_a_workload_and_leave_no_topic(launch, compare_remotely, tmp_path):
+    broker = launch()
+    client = broker.connect()
+    client.create("millrace")
+    ended = compare_remotely(broker.address)
+    assert ended.returncode == 0, ended.stderr
+
+    figures = {row["metric"]: row for row in json.loads((tmp_path / "out.json").read_text())}
+    assert figures["mb_per_s"]["millrace"] > 0 < figures["cpu_s_per_gb"]["millrace"]
+    loads = [line for line in (tmp_path / "logins").read_text().splitlines() if " bench " in line]
+    assert {line.split()[0] for line in loads if "--producers=250" in line} == {"one", "two"}
+    assert set(client.topic_names()) == {"millrace"}
+
+
+def test_a_load_host_without_the_program_is_named(compare_remotely):
+    ended = compare_remotely("127.0.0.1:1", program="/nowhere/millrace")
+    assert ended.returncode == 1
+    assert "this command failed" in ended.stderr
+    assert " one /nowhere/millrace bench " in ended.stderr

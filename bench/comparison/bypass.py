@@ -38,7 +38,7 @@ def run(contest: Contest, shape: Shape) -> Runs:
 
     def one_run(contender: Contender) -> Metrics:
         command = contest.produce(contender, shape, f"--duration={contest.run_seconds}")
-        result, cost = contest.measure(command, contender.broker.pids)
+        result, cost = contest.measure(command, contender.broker)
         metrics = cost.metrics(result["produce"]["bytes"], result["cpu_seconds"])
         return {
             "mb_per_s": metrics["mb_per_s"] / cores,

@@ -1,6 +1,7 @@
 """What the workloads share: who takes part, their turns, and warming up."""
 
 import sys
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -57,11 +58,19 @@ class Contest:
     rounds: int
     run_seconds: int
     warm_up_limit_seconds: int
+    generator_threads: int
     workload: str = ""
+    progress: str = ""
+    began: float = field(default_factory=time.monotonic)
     notes: list[str] = field(default_factory=list)
 
     def say(self, text: str) -> None:
-        print(f"{self.workload}: {text}", file=sys.stderr, flush=True)
+        minutes, seconds = divmod(round(time.monotonic() - self.began), 60)
+        print(
+            f"[{self.progress} {minutes}:{seconds:02}] {self.workload}: {text}",
+            file=sys.stderr,
+            flush=True,
+        )
 
     def note(self, text: str) -> None:
         """Says something that the reader of the figures must know too."""
@@ -88,12 +97,14 @@ class Contest:
                 self.prepare(stack.enter_context(broker))
             yield [Contender(column, brokers[name]) for column, name in names.items()]
 
+    def generator(self) -> list[str]:
+        return [*machine.pinned(self.placement.generator), str(MILLRACE), "bench"]
+
     def bench(self, broker: Broker, *arguments: str) -> list[str]:
         return [
-            *machine.pinned(self.placement.generator),
-            *(str(MILLRACE), "bench", *arguments, f"--bootstrap-server={broker.address}"),
-            *(f"--threads={len(self.placement.generator)}", "--timeout=180"),
-            *("--json", "--quiet", "--checkpoints"),
+            *(*self.generator(), *arguments, f"--bootstrap-server={broker.address}"),
+            *(f"--threads={self.generator_threads}", "--timeout=180"),
+            *("--json", "--histogram", "--quiet", "--checkpoints"),
             *broker.client_arguments(),
         ]
 
@@ -109,13 +120,13 @@ class Contest:
             self.note(f"{busy_cpus:.2f} CPUs were busy before a run, which adds to its cost")
 
     def measure(
-        self, command: list[str], broker_pids: list[int], *, settle: bool = True
+        self, command: list[str], broker: Broker | None, *, settle: bool = True
     ) -> tuple[Result, Cost]:
         with Generator(command) as generator:
             generator.reach("start")
             if settle:
                 self.settle()
-            meter = Meter(self.folder, broker_pids)
+            meter = Meter(self.folder, broker.pids if broker else [])
             generator.proceed()
             generator.reach("end")
             cost = meter.stop()
@@ -125,22 +136,27 @@ class Contest:
         """That one has the JVM to warm. The others need only to fill their topics."""
         return [contender.column] == [column for column in self.columns if "kafka" in column][:1]
 
+    @contextmanager
+    def warming(self, broker: Broker) -> Iterator[None]:
+        """Sharing a CPU with a dozen busy threads, a JVM's compilers would take minutes."""
+        with broker.turn():
+            broker.move_compilers(self.placement.generator)
+            yield
+            broker.move_compilers(self.placement.broker)
+
     def warm_up(self, contender: Contender, shape: Shape) -> float:
         """Returns the best rate that it saw, in records a second."""
         command = self.produce(contender, shape, f"--duration={WARM_UP_STEP_SECONDS}", "--no-check")
         steps: list[Metrics] = []
         rates: list[float] = []
         compiles = self.is_first_on_kafka(contender)
-        with contender.broker.turn():
-            # Sharing a CPU with a dozen busy threads, the compilers would take minutes.
-            contender.broker.move_compilers(self.placement.generator)
+        with self.warming(contender.broker):
             for _ in range(self.warm_up_limit_seconds // WARM_UP_STEP_SECONDS if compiles else 1):
-                result, cost = self.measure(command, contender.broker.pids, settle=False)
+                result, cost = self.measure(command, contender.broker, settle=False)
                 steps.append(cost.metrics(result["produce"]["bytes"], result["cpu_seconds"]))
                 rates.append(result["produce"]["records_per_s"])
                 if is_flat(steps):
                     break
-            contender.broker.move_compilers(self.placement.broker)
         shown = ", ".join(f"{step['mb_per_s']:.4g}" for step in steps)
         self.say(f"{contender.column} warmed up at {shown} MB/s")
         if compiles and not is_flat(steps):

@@ -30,7 +30,7 @@ def receive(contest: Contest, shape: Shape, produced: Result) -> Metrics:
     numbers = (request_bytes, shape.producers, shape.in_flight, shape.consumers)
     with scratch_file(contest) as file:
         seconds = contest.run_seconds // 2
-        result, cost = contest.measure(command(contest, "receive", file, seconds, *numbers), [])
+        result, cost = contest.measure(command(contest, "receive", file, seconds, *numbers), None)
     record_bytes = result["bytes"] * produced["bytes"] / produced["batch_bytes"]
     return cost.metrics(record_bytes, result["cpu_seconds"])
 
@@ -42,5 +42,5 @@ def send_cold(contest: Contest, size_bytes: int) -> Metrics:
             for _ in range(size_bytes // MIB):
                 out.write(block)
         machine.evict(file.parent)
-        result, cost = contest.measure(command(contest, "send", file), [])
+        result, cost = contest.measure(command(contest, "send", file), None)
     return cost.metrics(result["bytes"], result["cpu_seconds"])

@@ -15,10 +15,8 @@ def warm_up(contest: Contest, contender: Contender, shape: Shape) -> None:
     compiles = contest.is_first_on_kafka(contender)
     seconds = contest.warm_up_limit_seconds // 4 if compiles else 2
     load = (f"--rate={4 * RECORDS_PER_SECOND}", f"--groups={2 * GROUPS}", f"--duration={seconds}")
-    with contender.broker.turn():
-        contender.broker.move_compilers(contest.placement.generator)
+    with contest.warming(contender.broker):
         run_through(contest.produce(contender, shape, *load, "--no-check"))
-        contender.broker.move_compilers(contest.placement.broker)
 
 
 def metrics_of(alone: Result, beside: Result) -> Metrics:
@@ -37,8 +35,8 @@ def metrics_of(alone: Result, beside: Result) -> Metrics:
 def one_round(contest: Contest, contender: Contender, shape: Shape) -> Metrics:
     limits = (f"--rate={RECORDS_PER_SECOND}", "--warm-up=1", f"--duration={RUN_SECONDS}")
     command = contest.produce(contender, shape, *limits)
-    alone, _ = contest.measure(command, [])
-    beside, _ = contest.measure([*command, f"--groups={GROUPS}"], [])
+    alone, _ = contest.measure(command, None)
+    beside, _ = contest.measure([*command, f"--groups={GROUPS}"], None)
     slowest = min(each["produce"]["records_per_s"] for each in (alone, beside))
     if slowest < 0.98 * RECORDS_PER_SECOND or beside["commit"]["requests_per_s"] < 0.98 * GROUPS:
         contest.note(f"{contender.column} fell behind, so its latency grows with the run")

@@ -15,11 +15,13 @@ def run(contest: Contest, shape: Shape) -> Runs:
 
         def one_run(contender: Contender) -> Metrics:
             limits = (f"--rate={rate}", "--warm-up=2", f"--duration={contest.run_seconds}")
-            result, _ = contest.measure(contest.produce(contender, shape, *limits), [])
+            result, _ = contest.measure(
+                contest.produce(contender, shape, *limits), contender.broker
+            )
             if result["produce"]["records_per_s"] < 0.98 * rate:
                 contest.note(f"{contender.column} fell behind, so its latency grows with the run")
             return percentiles(result["fetch"]) | {
-                "produce_p99_ms": result["produce"]["latency_ms"]["p99"],
+                "produce_p99_ms": percentiles(result["produce"])["p99_ms"],
                 "mb_per_s": result["produce"]["mb_per_s"],
             }
 

@@ -1,9 +1,4 @@
-"""Measures Millrace beside Apache Kafka and a bare loop, on this machine, taking turns.
-
-Cost (cpu_s_per_gb) is the whole machine's busy time less the load generator's, for each GB of
-records, until they are on disk. So nothing else should be running. It needs two CPUs, 16 GB of
-memory and 30 GB of disk, and takes about four minutes a workload.
-"""
+"""Runs the chosen workloads, and reports."""
 
 import argparse
 import os
@@ -12,7 +7,6 @@ import shutil
 import signal
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -26,20 +20,24 @@ from . import (
     backlog,
     brokers,
     bypass,
+    charts,
     clusters,
     failover,
     footprint,
+    goals,
     groups,
     latency,
     machine,
     quota,
     report,
+    scaling,
     stock,
     throughput,
     tls,
 )
-from .contest import COLUMNS, Contest
-from .workloads import SHAPES
+from .contest import Contest
+from .options import family, parse_arguments
+from .remote import RemoteContest
 
 DISK_BYTES = 30 * 10**9
 SPECIAL_RUNS = {
@@ -51,63 +49,8 @@ SPECIAL_RUNS = {
     "footprint": footprint.run,
     "tls": tls.run,
     "quota": quota.run,
+    "scaling": scaling.run,
 }
-
-
-def family(workload: str) -> str:
-    return workload.partition("/")[0]
-
-
-def column_list(text: str) -> list[str]:
-    names = set(text.split(","))
-    if not names <= set(COLUMNS) or names == {"floor"}:
-        raise argparse.ArgumentTypeError(f"choose from {','.join(COLUMNS)}, with a broker in them")
-    return [column for column in COLUMNS if column in names]
-
-
-def parse_arguments() -> argparse.Namespace:
-    names = list(dict.fromkeys(name for each in SHAPES for name in (family(each), each)))
-    parser = argparse.ArgumentParser(prog="bench/compare", description=__doc__)
-    add = parser.add_argument
-    add("--json", type=Path, metavar="FILE", help="write the medians here")
-    add("--quick", action="store_true", help="one short run instead of three: a minute a workload")
-    add("--only", action="append", choices=names, metavar="WORKLOAD", help=", ".join(names))
-    add(
-        "--brokers",
-        type=column_list,
-        default=list(COLUMNS),
-        metavar="LIST",
-        help=f"who takes part (default: {','.join(COLUMNS)})",
-    )
-    add(
-        "--stock-client",
-        action="store_true",
-        help=f"send with Kafka's ProducerPerformance ({', '.join(stock.RUNS)})",
-    )
-    add("--override", action="append", default=[], metavar="KEY=VALUE", help="a Millrace setting")
-    add(
-        "--segment-bytes",
-        type=int,
-        help="default: 2 GiB divided by the partitions; larger segments need more disk",
-    )
-    add(
-        "--dir",
-        type=Path,
-        default=BUILD,
-        help=f"keep the records in a temporary folder under this one (default: {BUILD.name})",
-    )
-    options = parser.parse_args()
-
-    possible = list(stock.RUNS if options.stock_client else SHAPES)
-    only = set(options.only or possible)
-    if options.stock_client and not only <= set(possible):
-        parser.error(f"--stock-client can run only {', '.join(possible)}")
-    options.workloads = {
-        name: replace(SHAPES[name], segment_bytes=options.segment_bytes)
-        for name in possible
-        if only & {name, family(name)}
-    }
-    return options
 
 
 def build(*, with_kafka: bool, with_dpdk: bool) -> None:
@@ -115,10 +58,16 @@ def build(*, with_kafka: bool, with_dpdk: bool) -> None:
         subprocess.run(command, check=True, stdout=sys.stderr)
 
     run(ROOT / "tools/packages", "build", "bench", *["dpdk"] * with_dpdk)
-    if not (BUILD / "build.ninja").exists():
-        run("meson", "setup", BUILD, ROOT, "--buildtype=release", "-Ddebug=true")
-    if with_dpdk:
-        run("meson", "setup", "--reconfigure", BUILD, ROOT, "-Ddpdk=enabled")
+    again = ["--reconfigure"] * (BUILD / "build.ninja").exists()
+    settings = ["-Doptimization=3", "-Db_lto=true", *["-Ddpdk=enabled"] * with_dpdk]
+    configured = subprocess.run(
+        ["meson", "setup", *again, BUILD, ROOT, *settings],
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    if configured.returncode != 0:
+        raise BenchmarkError(f"Meson failed:\n{configured.stdout}{configured.stderr}")
     run("ninja", "-C", BUILD, MILLRACE.relative_to(BUILD), FLOOR.relative_to(BUILD))
     if with_kafka:
         run(KAFKA, "classpath")
@@ -131,7 +80,7 @@ def check_disk(folder: Path) -> None:
         raise BenchmarkError(f"{folder} has less than {DISK_BYTES / 1e9:.0f} GB free; see --dir")
 
 
-def conditions(contest: Contest, options: argparse.Namespace) -> list[str]:
+def local_conditions(contest: Contest, options: argparse.Namespace) -> list[str]:
     def listed(settings: dict[str, str]) -> str:
         return " ".join(f"{key}={value}" for key, value in settings.items())
 
@@ -139,7 +88,6 @@ def conditions(contest: Contest, options: argparse.Namespace) -> list[str]:
     lines = [
         f"Machine: {machine.describe(contest.folder)}",
         f"CPUs: broker {placement.broker}, generator {placement.generator}",
-        f"Figures: the median (range) of {contest.rounds}; `vs` divides Millrace's by the other's",
         f"Brokers under load: {listed(brokers.LOADED_SETTINGS)}",
         f"Millrace: {' '.join(options.override) or 'otherwise its defaults'}",
     ]
@@ -155,6 +103,18 @@ def conditions(contest: Contest, options: argparse.Namespace) -> list[str]:
             f"Clusters under load: {listed(clusters.LOADED_CLUSTER_SETTINGS)}; "
             f"Kafka's also {listed(clusters.LOADED_KAFKA_CLUSTER_SETTINGS)}"
         )
+    return lines
+
+
+def conditions(contest: Contest, options: argparse.Namespace) -> list[str]:
+    lines = [
+        f"Figures: the median (range) of {contest.rounds}; `vs` divides Millrace's by the other's"
+    ]
+    if options.remote:
+        lines += [f"{name}: {addresses}" for name, addresses in options.remote.items()]
+        lines.append(f"Load hosts, which share each workload: {', '.join(options.load_host)}")
+    else:
+        lines += local_conditions(contest, options)
     for name, shape in options.workloads.items():
         retention = [] if name in ("footprint", "failover") else shape.retention()
         client = stock.RUNS[name][1] if options.stock_client else shape.arguments()
@@ -163,15 +123,17 @@ def conditions(contest: Contest, options: argparse.Namespace) -> list[str]:
 
 
 def uses_kafka(options: argparse.Namespace) -> bool:
-    meets_kafka = any(family(name) not in ("dpdk", "quota") for name in options.workloads)
+    meets_kafka = any(
+        family(name) not in ("dpdk", "quota", "scaling") for name in options.workloads
+    )
     return meets_kafka and any("kafka" in column for column in options.brokers)
 
 
 def compare(contest: Contest, options: argparse.Namespace) -> None:
     rows: list[report.Row] = []
     try:
-        for name, shape in options.workloads.items():
-            contest.workload = name
+        for number, (name, shape) in enumerate(options.workloads.items(), 1):
+            contest.workload, contest.progress = name, f"{number}/{len(options.workloads)}"
             run = (
                 stock.run
                 if options.stock_client
@@ -183,14 +145,37 @@ def compare(contest: Contest, options: argparse.Namespace) -> None:
                 report.write_json(rows, options.json)
     finally:
         if rows:
-            print(f"\n{report.table(rows)}\n")
-            print("\n".join(f"- {line}" for line in conditions(contest, options)))
+            print_report(rows, contest, options)
 
 
-def prepare_and_compare(options: argparse.Namespace) -> None:
+def print_report(rows: list[report.Row], contest: Contest, options: argparse.Namespace) -> None:
+    for table in filter(None, (report.table(rows), goals.table(rows))):
+        print(f"\n{table}")
+    print("", *(f"- {line}" for line in conditions(contest, options)), sep="\n", flush=True)
+    for chart in charts.draw(rows, options.charts):
+        print(f"- Chart: {chart}")
+
+
+def lengths(options: argparse.Namespace) -> tuple[int, int, int]:
+    """The rounds, the seconds of a run, and the most seconds of a warm-up."""
+    return (1, 6, 24) if options.quick else (3, 8, 80)
+
+
+def compare_remotely(options: argparse.Namespace) -> None:
+    contest = RemoteContest(
+        *(Path(), machine.Placement([], []), options.brokers, [], *lengths(options)),
+        generator_threads=options.load_threads,
+        addresses=options.remote,
+        load_hosts=options.load_host,
+        ssh=options.ssh,
+        program=options.load_program,
+        client_file=options.command_config,
+    )
+    compare(contest, options)
+
+
+def compare_here(options: argparse.Namespace) -> None:
     placement = machine.Placement.halves()
-    if options.json:
-        options.json.touch()  # a bad path should fail now, not after the first workload
     build(with_kafka=uses_kafka(options), with_dpdk="dpdk" in map(family, options.workloads))
     check_disk(options.dir)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -199,15 +184,20 @@ def prepare_and_compare(options: argparse.Namespace) -> None:
 
     with TemporaryDirectory(prefix="compare-", dir=options.dir) as folder:
         contest = Contest(
-            Path(folder).resolve(),
-            placement,
-            options.brokers,
-            options.override,
-            rounds=1 if options.quick else 3,
-            run_seconds=6 if options.quick else 8,
-            warm_up_limit_seconds=24 if options.quick else 80,
+            *(Path(folder).resolve(), placement, options.brokers, options.override),
+            *lengths(options),
+            generator_threads=len(placement.generator),
         )
         compare(contest, options)
+
+
+def prepare_and_compare(options: argparse.Namespace) -> None:
+    # A bad path should fail now, not after the first workload.
+    options.charts.mkdir(parents=True, exist_ok=True)
+    if options.json:
+        options.json.touch()
+    subprocess.run([ROOT / "tools/packages", "charts"], check=True)
+    (compare_remotely if options.remote else compare_here)(options)
 
 
 def main() -> int:

@@ -1,16 +1,20 @@
 """Runs a load generator, and accounts for the time between its two checkpoints."""
 
 import json
+import math
 import signal
 import subprocess
+from bisect import bisect_left
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from . import BenchmarkError, Metrics, machine
 from .machine import Usage
 
 Result = dict[str, Any]
+PER_MILLE = {"p50": 500, "p90": 900, "p99": 990, "p999": 999, "max": 1000}
 
 
 class Generator:
@@ -22,7 +26,7 @@ class Generator:
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         )
 
-    def __enter__(self) -> "Generator":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -67,11 +71,14 @@ class Cost:
 
     usage: Usage
     process_seconds: float | None
+    # The share of the generators' time that is part of the usage.
+    generator_share: float = 1
 
     def metrics(self, record_bytes: float, generator_seconds: float) -> Metrics:
         gigabytes = record_bytes / 1e9
         metrics = {
-            "cpu_s_per_gb": (self.usage.busy - generator_seconds) / gigabytes,
+            "cpu_s_per_gb": (self.usage.busy - generator_seconds * self.generator_share)
+            / gigabytes,
             "mb_per_s": record_bytes / 1e6 / self.usage.wall,
             # Near the generator's number of CPUs, the rate is its limit and not the broker's.
             "generator_cpus": generator_seconds / self.usage.wall,
@@ -104,4 +111,10 @@ class Meter:
 
 
 def percentiles(side: Result) -> Metrics:
-    return {f"{name}_ms": value for name, value in side["latency_ms"].items()}
+    """From the histogram, which may be several generators' one after another."""
+    values, counts = zip(*sorted(side["histogram"]), strict=True)
+    seen = list(accumulate(counts))
+    return {
+        f"{name}_ms": values[bisect_left(seen, math.ceil(seen[-1] * per_mille / 1000))]
+        for name, per_mille in PER_MILLE.items()
+    }

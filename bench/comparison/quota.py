@@ -21,7 +21,7 @@ def run(contest: Contest, shape: Shape) -> Runs:
 
     def steady_p99(contender: Contender) -> float:
         limits = (f"--rate={STEADY_RECORDS_PER_S}", WARM_UP, duration, "--no-check")
-        result, _ = contest.measure(contest.produce(contender, shape, *limits), [], settle=False)
+        result, _ = contest.measure(contest.produce(contender, shape, *limits), None, settle=False)
         return float(result["produce"]["latency_ms"]["p99"])
 
     def one_run(contender: Contender) -> Metrics:

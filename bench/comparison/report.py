@@ -70,13 +70,17 @@ def write_json(rows: list[Row], path: Path) -> None:
 
 
 def table(rows: list[Row]) -> str:
-    """Markdown, aligned to read well in a terminal too."""
     columns = [column for column in ALL_COLUMNS if any(row.values[column] for row in rows)]
     peers = columns[1:] if "millrace" in columns else []
     lines = [["workload", "metric", *columns, *(f"vs {peer}" for peer in peers)]]
     lines += [
         [row.workload, row.metric, *map(row.cell, columns), *map(row.ratio, peers)] for row in rows
     ]
+    return markdown(lines)
+
+
+def markdown(lines: list[list[str]]) -> str:
+    """Aligned to read well in a terminal too."""
     widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
-    lines.insert(1, ["-" * width for width in widths])
+    lines = [lines[0], ["-" * width for width in widths], *lines[1:]]
     return "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)

@@ -1,26 +1,32 @@
-"""Confirms a row with Kafka's own ProducerPerformance in place of `millrace bench`.
+"""Confirms a row with Kafka's own perf tools in place of `millrace bench`.
 
-That tool is one producer on one connection, and usually slower than the broker. So it confirms the
-cost, while its rate says little. Nothing is read back.
+ProducerPerformance is one producer on one connection, and usually slower than the broker. So it
+confirms the cost, while its rate says little. Only the counts of records are checked.
 """
 
 import base64
 import os
 import re
 import resource
+import secrets
 import subprocess
+import time
+from contextlib import ExitStack
 from pathlib import Path
 
-from . import GIB, KAFKA, MIB, BenchmarkError, Metrics, machine
+from . import GIB, KAFKA, MIB, MILLRACE, BenchmarkError, Metrics, machine
+from .brokers import START_TIMEOUT_SECONDS
 from .contest import Contender, Contest, Runs
-from .measure import Meter
+from .measure import Generator, Meter
 from .workloads import Shape
 
+BULK_SETTINGS = [f"batch.size={MIB}", "linger.ms=100", f"buffer.memory={128 * MIB}"]
 # The bytes of a run, and the producer settings that give the workload's requests.
 RUNS = {
-    "bulk": (4 * GIB, [f"batch.size={MIB}", "linger.ms=100", f"buffer.memory={128 * MIB}"]),
+    "bulk": (4 * GIB, BULK_SETTINGS),
     "keyed": (512 * MIB, ["batch.size=2048", "linger.ms=100", "max.request.size=32768"]),
     "single": (16 * MIB, ["batch.size=0", "linger.ms=0", "max.request.size=400"]),
+    "tail": (2 * GIB, BULK_SETTINGS),
 }
 
 
@@ -36,29 +42,79 @@ def write_payloads(path: Path, record_bytes: int) -> None:
     path.write_bytes(b"\n".join(lines))
 
 
-def one_run(contest: Contest, contender: Contender, shape: Shape, payloads: Path) -> Metrics:
-    size_bytes, settings = RUNS[contest.workload]
-    records = size_bytes // shape.record_bytes
+def tool(contest: Contest, name: str, topic: str) -> list[str]:
+    command = [str(KAFKA), "run", f"org.apache.kafka.tools.{name}", "--topic", topic]
+    return machine.pinned(contest.placement.generator) + command
+
+
+def produce(contest: Contest, contender: Contender, records: int, payloads: Path) -> None:
     command = [
-        *machine.pinned(contest.placement.generator),
-        *(str(KAFKA), "run", "org.apache.kafka.tools.ProducerPerformance"),
-        *("--topic", contender.column, "--num-records", str(records), "--throughput", "-1"),
-        *("--payload-file", str(payloads), "--producer-props", *settings),
+        *tool(contest, "ProducerPerformance", contender.column),
+        *("--num-records", str(records), "--throughput", "-1", "--payload-file", str(payloads)),
+        *("--producer-props", *RUNS[contest.workload][1]),
         *(f"bootstrap.servers={contender.broker.address}", "delivery.timeout.ms=3600000"),
         "max.block.ms=3600000",
     ]
-    contest.settle()
-    meter = Meter(contest.folder, contender.broker.pids)
-    before = children_cpu_seconds()
-    tool = subprocess.run(command, capture_output=True, text=True, check=False)
-    tool_seconds = children_cpu_seconds() - before
-    cost = meter.stop()
-
+    ended = subprocess.run(command, capture_output=True, text=True, check=False)
     # Its last line counts the acknowledged records; it exits with 0 even if some failed.
-    counts = re.findall(r"^(\d+) records sent", tool.stdout, re.MULTILINE)
+    counts = re.findall(r"^(\d+) records sent", ended.stdout, re.MULTILINE)
     if counts[-1:] != [str(records)]:
-        raise BenchmarkError(f"ProducerPerformance failed:\n{(tool.stdout + tool.stderr)[-2000:]}")
-    return cost.metrics(records * shape.record_bytes, tool_seconds)
+        raise BenchmarkError(
+            f"ProducerPerformance failed:\n{(ended.stdout + ended.stderr)[-2000:]}"
+        )
+
+
+def start_consumer(contest: Contest, contender: Contender, records: int, group: str) -> Generator:
+    return Generator(
+        [
+            *tool(contest, "ConsumerPerformance", contender.column),
+            *("--bootstrap-server", contender.broker.address, "--group", group, "--from-latest"),
+            *("--messages", str(records), "--timeout", "120000", "--hide-header"),
+        ]
+    )
+
+
+def await_groups(contender: Contender, groups: list[str]) -> None:
+    command = [
+        str(MILLRACE),
+        "groups",
+        "-b",
+        contender.broker.address,
+        "--list",
+        "--state",
+        "Stable",
+    ]
+    deadline = time.monotonic() + START_TIMEOUT_SECONDS
+    while not set(groups) <= set(subprocess.check_output(command, text=True).split()):
+        if time.monotonic() > deadline:
+            raise BenchmarkError("ConsumerPerformance did not join its group")
+        time.sleep(0.5)
+    time.sleep(2 if groups else 0)  # for the members to find the partitions' ends
+
+
+def await_consumer(consumer: Generator, records: int) -> None:
+    output, _ = consumer.process.communicate()
+    if f", {records}, " not in output:
+        raise BenchmarkError(f"ConsumerPerformance did not read {records} records:\n{output}")
+
+
+def one_run(contest: Contest, contender: Contender, shape: Shape, payloads: Path) -> Metrics:
+    records = RUNS[contest.workload][0] // shape.record_bytes
+    groups = [f"stock-{secrets.token_hex(4)}" for _ in range(shape.consumers)]
+    with ExitStack() as stack:
+        consumers = [
+            stack.enter_context(start_consumer(contest, contender, records, g)) for g in groups
+        ]
+        await_groups(contender, groups)
+        contest.settle()
+        meter = Meter(contest.folder, contender.broker.pids)
+        so_far = sum(machine.process_cpu_seconds(each.process.pid) for each in consumers)
+        before = children_cpu_seconds() + so_far
+        produce(contest, contender, records, payloads)
+        for consumer in consumers:
+            await_consumer(consumer, records)
+        tool_seconds = children_cpu_seconds() - before
+        return meter.stop().metrics(records * shape.record_bytes, tool_seconds)
 
 
 def run(contest: Contest, shape: Shape) -> Runs:

@@ -13,7 +13,7 @@ def run(contest: Contest, shape: Shape, kind: type[Broker] = Broker) -> Runs:
 
     def one_run(contender: Contender) -> Metrics:
         command = contest.produce(contender, shape, f"--duration={contest.run_seconds}")
-        result, cost = contest.measure(command, contender.broker.pids)
+        result, cost = contest.measure(command, contender.broker)
         produced.update(result["produce"])
         if missed := result.get("fetch", {}).get("expired_records"):
             contest.note(f"{contender.column} deleted {missed} records before a consumer came")

@@ -24,6 +24,7 @@ class Shape:
     codec: str = "none"
     payload: str = "random"
     segment_bytes: int | None = None
+    kept_bytes: int | None = None
     replicas: int = 1
 
     def arguments(self) -> list[str]:
@@ -44,20 +45,22 @@ class Shape:
     def retention(self) -> list[str]:
         share = SEGMENTS_BYTES // (self.partitions * self.replicas)
         segment_bytes = self.segment_bytes or max(share, SMALLEST_SEGMENT_BYTES)
+        kept_bytes = self.kept_bytes // self.partitions if self.kept_bytes else segment_bytes // 2
         return [
             f"--topic-config=segment.bytes={segment_bytes}",
-            f"--topic-config=retention.bytes={segment_bytes // 2}",
+            f"--topic-config=retention.bytes={kept_bytes}",
         ]
 
 
 BULK = Shape(KIB, MIB, partitions=16, producers=4)
 KEYED = Shape(200, 2 * KIB, partitions=1000, producers=100, batches_per_request=16)
+SINGLE = Shape(200, 1, partitions=16, producers=500)
 ZIPPED = Shape(200, 64 * KIB, partitions=16, producers=4, payload="log")
 
 SHAPES = {
     "bulk": BULK,
     "keyed": KEYED,
-    "single": Shape(200, 1, partitions=16, producers=500),
+    "single": SINGLE,
     "zipped/gzip": replace(ZIPPED, codec="gzip"),
     "zipped/lz4": replace(ZIPPED, codec="lz4"),
     "zipped/zstd": replace(ZIPPED, codec="zstd"),
@@ -71,6 +74,10 @@ SHAPES = {
     "groups": Shape(KIB, 16 * KIB, partitions=16, producers=4),
     "quota": Shape(KIB, 16 * KIB, partitions=16, producers=4),
     "footprint": BULK,
+    "scaling/partitions": KEYED,
+    "scaling/connections": SINGLE,
+    "scaling/stored": BULK,
+    "scaling/shards": SINGLE,
 }
 SHAPES |= {f"dpdk/{name}": SHAPES[name] for name in ("single", "bulk", "tail")}
 SHAPES |= {f"tls/{name}": SHAPES[name] for name in ("bulk", "tail")}

@@ -9,7 +9,7 @@ struct bench_options {
     struct load_plan plan;        /* all but its bootstrap addresses */
     struct common_options client; /* only its servers and properties */
     int64_t threads;
-    bool help, json, quiet, checkpoints;
+    bool help, json, histogram, quiet, checkpoints;
     VECTOR(struct load_setting) settings;
     VECTOR(const char *) overrides;
 };

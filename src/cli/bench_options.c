@@ -54,6 +54,7 @@ const char bench_help[] =
     "Output:\n"
     "      --no-check                skip the read-back check, as --acks 0 does\n"
     "      --json                    print the result as JSON\n"
+    "      --histogram               add [ms, count] pairs to it, for merging runs' latencies\n"
     "  -q, --quiet                   no progress on standard error\n"
     "      --checkpoints             for scripts: print `start` before the load and `end`\n"
     "                                after it, and each time wait for a line of input\n"
@@ -171,6 +172,7 @@ static const struct bench_option table[] = {
     {"warm-up", ALWAYS, NUMBER, AT(plan.warm_up_ms), times, 0, WEEK_MS},
     {"no-check", PRODUCING, NO_CHECK},
     {"json", ALWAYS, FLAG, AT(json)},
+    {"histogram", ALWAYS, FLAG, AT(histogram)},
     {"checkpoints", ALWAYS, FLAG, AT(checkpoints)},
 };
 

@@ -152,6 +152,23 @@ static json_t *commits_json(const struct load_tally *tally)
                      per_second(tally, tally->requests), "latency_ms", latency_json(tally));
 }
 
+static void put_histogram(json_t *side, const struct load_tally *tally)
+{
+    const struct histogram *histogram = &tally->latency_ns;
+
+    if (side == NULL)
+        return;
+
+    json_t *pairs = json_array();
+
+    for (int i = 0; i < HISTOGRAM_BUCKETS; i++)
+        if (histogram->buckets[i] > 0)
+            json_array_append_new(
+                pairs, json_pack("[fI]", (double)histogram_bucket_value(histogram, i) / NS_PER_MS,
+                                 (json_int_t)histogram->buckets[i]));
+    json_object_set_new(side, "histogram", pairs);
+}
+
 static json_t *settings_json(const struct bench_options *options, const struct load_result *result)
 {
     const struct load_plan *plan = &options->plan;
@@ -188,6 +205,11 @@ void bench_print_json(const struct bench_options *options, const struct bench_ou
     put_count(check, "unchecked_records", result->unchecked_records);
     if (fetch != NULL)
         put_count(fetch, "expired_records", result->tallies.fetched.expired_records);
+    if (options->histogram) {
+        put_histogram(produce, &result->tallies.produced);
+        put_histogram(fetch, &result->tallies.fetched);
+        put_histogram(commit, &result->tallies.committed);
+    }
 
     json_t *report = json_pack(
         "{ss so? so so* so* so* so sf sb so?}", "mode", bench_mode_names[plan->mode], "topic",

@@ -30,6 +30,11 @@ void histogram_merge(struct histogram *into, const struct histogram *from)
     into->count += from->count;
 }
 
+int64_t histogram_bucket_value(const struct histogram *histogram, int bucket)
+{
+    return MIN(top_of(bucket), histogram->maximum);
+}
+
 int64_t histogram_percentile(const struct histogram *histogram, int per_mille)
 {
     int64_t rank = (histogram->count * per_mille + 999) / 1000;
@@ -37,5 +42,5 @@ int64_t histogram_percentile(const struct histogram *histogram, int per_mille)
 
     for (int64_t seen = histogram->buckets[0]; seen < rank;)
         seen += histogram->buckets[++bucket];
-    return MIN(top_of(bucket), histogram->maximum);
+    return histogram_bucket_value(histogram, bucket);
 }

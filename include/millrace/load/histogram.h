@@ -21,5 +21,8 @@ struct histogram {
 void histogram_add(struct histogram *histogram, int64_t value);
 void histogram_merge(struct histogram *into, const struct histogram *from);
 
+/* The largest value that the bucket may have counted. */
+int64_t histogram_bucket_value(const struct histogram *histogram, int bucket);
+
 /* The value that `per_mille` of the values do not exceed. It errs upwards. 0 if there are none. */
 int64_t histogram_percentile(const struct histogram *histogram, int per_mille);
