@@ -75,9 +75,10 @@ static void transactions_show_whole_or_not_at_all(void **state)
 static void the_rare_cases_are_survived(void **state)
 {
     static const uint64_t seeds[] = {
-        1001682, /* a broker that lags behind the store is dropped and added again */
+        1006145, /* a broker that lags behind the store is dropped and added again */
         1002658, /* a new coordinator's watch has skipped a topic */
-        1003766, /* a marker goes to a broker that does not know its sender yet */
+        1001979, /* a marker goes to a broker that does not know its sender yet */
+        1000256, /* a decision is lost with its coordinator */
     };
     char problem[512];
 
