@@ -112,11 +112,14 @@ def filesystem(folder: Path) -> str:
     return " on ".join(subprocess.check_output([*command, folder], text=True).split())
 
 
+def congestion_control() -> str:
+    return Path("/proc/sys/net/ipv4/tcp_congestion_control").read_text().strip()
+
+
 def describe(folder: Path) -> str:
     model = proc_field("/proc/cpuinfo", "model name") or platform.machine()
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / GIB
-    congestion_control = Path("/proc/sys/net/ipv4/tcp_congestion_control").read_text().strip()
     return (
         f"{os.cpu_count()} x {model}, {memory:.0f} GiB, Linux {platform.release()}, "
-        f"{filesystem(folder)}, loopback with {congestion_control}"
+        f"{filesystem(folder)}, loopback with {congestion_control()}"
     )

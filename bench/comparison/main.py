@@ -98,6 +98,8 @@ def local_conditions(contest: Contest, options: argparse.Namespace) -> list[str]
             f"{version}: {listed(brokers.LOADED_KAFKA_SETTINGS)}; kafka_fsync: flush.messages=1",
             f"{java}: {brokers.LOADED_JVM}",
         ]
+    if uses_kafka(options) and machine.congestion_control() == "bbr":
+        lines.append("BBR paces Kafka's replies and not Millrace's, which flatters rows that fetch")
     if "replicated" in map(family, options.workloads):
         lines.append(
             f"Clusters under load: {listed(clusters.LOADED_CLUSTER_SETTINGS)}; "

@@ -74,7 +74,8 @@ def start_consumer(contest: Contest, contender: Contender, records: int, group: 
     )
 
 
-def await_groups(contender: Contender, groups: list[str]) -> None:
+def stable_groups(contender: Contender) -> set[str]:
+    """It is empty while the coordinator is loading, which the command takes for a failure."""
     command = [
         str(MILLRACE),
         "groups",
@@ -84,8 +85,12 @@ def await_groups(contender: Contender, groups: list[str]) -> None:
         "--state",
         "Stable",
     ]
+    return set(subprocess.run(command, capture_output=True, text=True, check=False).stdout.split())
+
+
+def await_groups(contender: Contender, groups: list[str]) -> None:
     deadline = time.monotonic() + START_TIMEOUT_SECONDS
-    while not set(groups) <= set(subprocess.check_output(command, text=True).split()):
+    while not set(groups) <= stable_groups(contender):
         if time.monotonic() > deadline:
             raise BenchmarkError("ConsumerPerformance did not join its group")
         time.sleep(0.5)
