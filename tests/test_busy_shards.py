@@ -1,15 +1,18 @@
 """What a shard does only under load: it gathers appends, holds replies and stretches its laps."""
 
 import random
+from pathlib import Path
 
 import pytest
 
 from support.batches import batch
-from support.broker import KIB, MIB
+from support.broker import KIB, MIB, is_sanitized
 from support.client import one_partition, only_partition, partitions_of, produce_topics
 from support.codec import frame
 from support.errors import Error
 from support.marks import millrace_only
+from support.storage import append_values
+from support.waiting import wait_until
 
 pytestmark = [millrace_only, pytest.mark.sanitize]
 
@@ -56,3 +59,20 @@ def test_a_journal_of_many_partitions_is_replayed_whole_through_a_small_cache(la
 
     client = broker.start(cache_bytes=MIB).connect()
     assert {index: client.values(topic, index) for index in sent} == sent
+
+
+def test_huge_pages_are_asked_for_only_while_the_cache_is_large(launch):
+    """Or the kernel would slowly grow an idle broker back to its peak."""
+    if is_sanitized() or not Path("/sys/kernel/mm/transparent_hugepage").exists():
+        pytest.skip("it needs jemalloc and transparent huge pages")
+
+    def is_asking():
+        return " hg" in broker.proc("smaps").read_text()
+
+    broker = launch()
+    client = broker.connect()
+    assert not is_asking()
+    append_values(client, client.create("events"), count=80, size=512 * KIB)
+    assert is_asking()
+    assert client.delete("events").error == Error.NONE
+    wait_until(lambda: not is_asking(), "the advice to be withdrawn")

@@ -9,6 +9,7 @@
 #include <jemalloc/jemalloc.h>
 #include <pthread.h>
 #include <sys/mman.h>
+#include <sys/uio.h>
 
 /*
  * A background thread returns freed pages, so that an idle broker shrinks and no shard does that
@@ -17,23 +18,40 @@
 const char *malloc_conf = "background_thread:true,max_background_threads:1,narenas:1,"
                           "dirty_decay_ms:5000";
 
-/* An arena grows in ever larger steps, and takes one of this size only once it is under load. */
-enum { HUGE_STEP_BYTES = 4 * MIB };
+/* An arena grows in ever larger steps, and never unmaps one. The first are for small things. */
+enum { HUGE_STEP_BYTES = 4 * MIB, STEPS_MAX = 128 };
 
 static const extent_hooks_t *plain_hooks;
 static extent_hooks_t huge_hooks;
 
-/* A direct write pins each of its pages, which is a seventh of a bulk load's cost if they are
- * small.
- */
+static _Thread_local struct {
+    struct iovec steps[STEPS_MAX];
+    size_t step_count;
+    bool is_huge;
+} own;
+
+static void advise(struct iovec step)
+{
+    madvise(step.iov_base, step.iov_len, own.is_huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+}
+
 static void *map_extent(extent_hooks_t *hooks, void *address, size_t size, size_t alignment,
                         bool *zero, bool *commit, unsigned arena)
 {
     void *extent = plain_hooks->alloc(hooks, address, size, alignment, zero, commit, arena);
 
-    if (extent != NULL && size >= HUGE_STEP_BYTES)
-        madvise(extent, size, MADV_HUGEPAGE);
+    if (extent != NULL && size >= HUGE_STEP_BYTES && own.step_count < STEPS_MAX)
+        advise(own.steps[own.step_count++] = (struct iovec){extent, size});
     return extent;
+}
+
+void memory_use_huge_pages(bool is_wanted)
+{
+    if (own.is_huge == is_wanted)
+        return;
+    own.is_huge = is_wanted;
+    for (size_t i = 0; i < own.step_count; i++)
+        advise(own.steps[i]);
 }
 
 static void make_hooks(void)
@@ -57,6 +75,11 @@ void memory_use_own_arena(void)
     CHECK(mallctl("thread.arena", NULL, NULL, &arena, size) == 0);
 }
 #else
+void memory_use_huge_pages(bool is_wanted)
+{
+    (void)is_wanted;
+}
+
 void memory_use_own_arena(void)
 {
 }

@@ -95,6 +95,8 @@ static void add_chunk(struct tail *tail, struct cache *cache, int64_t position, 
     chunk->tail = tail;
     VECTOR_PUSH(&tail->chunks, chunk);
     cache->pinned_bytes += size;
+    if (cache_wants_huge_pages(cache))
+        memory_use_huge_pages(true);
 }
 
 void tail_append(struct tail *tail, struct cache *cache, struct mark mark, struct slice batch,

@@ -33,6 +33,12 @@ struct tail {
     size_t first_mark;
 };
 
+/* A direct write pins each of its pages: a seventh of a bulk load's cost, if they are small. */
+static inline bool cache_wants_huge_pages(const struct cache *cache)
+{
+    return cache->pinned_bytes + cache->stored_bytes >= 8 * MIB;
+}
+
 void cache_init(struct cache *cache, int64_t limit_bytes);
 /* Evicts chunks until the cache is within its limit and holds none stored before the given time. */
 void cache_trim(struct cache *cache, int64_t stored_before_ms);

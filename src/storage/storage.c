@@ -131,6 +131,7 @@ static void tick(struct timer *timer)
     EACH_VOLUME(volume, storage)
         tick_volume(volume, now_ms);
     cache_trim(&storage->cache, now_ms - IDLE_MS);
+    memory_use_huge_pages(cache_wants_huge_pages(&storage->cache));
     storage_forget_files(storage, now_ms - SHARED_FILE_IDLE_MS);
     expire_producers(storage, now_ms);
     budget_watch(storage);

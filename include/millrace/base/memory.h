@@ -19,6 +19,8 @@ char *memory_format(const char *format, ...) PRINTF_LIKE(1) __attribute__((retur
 
 /* Gives the calling thread an allocator arena that no other thread allocates from. */
 void memory_use_own_arena(void);
+/* For that arena. While they are wanted, the kernel fills in again what has been given back. */
+void memory_use_huge_pages(bool is_wanted);
 
 /* Always inlined, or GCC takes it for a function without effects and drops its calls. */
 __attribute__((always_inline)) static inline void memory_prefetch(const void *start, size_t size)
