@@ -287,6 +287,9 @@ def test_a_topic_is_deleted_from_a_broker_that_was_down(trio):
     cluster.append("t", b"old")
     cluster[3].stop()
     assert cluster[2].connect().delete("t").error == Error.NONE
+    # Another broker may still be removing its copy, and refuses the name until it has.
+    other = cluster[1].connect()
+    wait_until(lambda: other.try_create("t", validate_only=True).error == Error.NONE, "the name")
     cluster.append(cluster.create("t", replicas=[1, 2, 3]), b"new")
     cluster[3].start()
     assert cluster.values("t") == [b"new"]

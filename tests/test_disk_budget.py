@@ -111,6 +111,8 @@ def test_retention_waits_for_the_slowest_protected_group(broker, client, ending)
     Group(broker, "slow").store(topic, {0: 5})
     wait_until(lambda: client.offset_at(topic, EARLIEST) == 5, "retention to follow the group")
     client = broker.restart(ending)
+    # A kill may come before the files have gone, and then they wait for the commits to be read.
+    wait_until(lambda: client.offset_at(topic, EARLIEST) >= 5, "retention to follow the group")
     write_and_outlast(client, witness)
     assert client.offset_at(topic, EARLIEST) == 5
     Admin(broker).set(topic, {"retention.protected.groups": None})
