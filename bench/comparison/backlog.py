@@ -48,10 +48,8 @@ def drain(contest: Contest, contender: Contender, shape: Shape) -> Metrics:
         produced, fetched = producer.finish(), consumer.finish()
 
     record_bytes = fetched["fetch"]["records"] * BULK.record_bytes + produced["produce"]["bytes"]
-    latencies, undisturbed_ms = (
-        percentiles(produced["produce"]),
-        alone["produce"]["latency_ms"]["p99"],
-    )
+    latencies = percentiles(produced["produce"])
+    undisturbed_ms = alone["produce"]["latency_ms"]["p99"]
     return (
         cost.metrics(record_bytes, produced["cpu_seconds"] + fetched["cpu_seconds"])
         | latencies
