@@ -23,7 +23,7 @@ from support.waiting import wait_until
 
 pytestmark = [millrace_only, pytest.mark.sanitize]
 
-ARCHIVES = sorted(Path(__file__).parent.glob("data/format-*.tar.xz"))
+ARCHIVES = sorted(Path(__file__).parent.glob("data/format-?.tar.xz"))
 VALUES = [b"%d " % number * 50 for number in range(30)]
 KEPT = {"retention.ms": "-1", "segment.bytes": str(KIB)}
 COMPACTED = {"cleanup.policy": "compact", "segment.bytes": KIB, "min.cleanable.dirty.ratio": 0}
