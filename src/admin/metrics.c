@@ -234,8 +234,8 @@ void metrics_write(const struct census *census, byte_vector *text)
     expose_number_label(&out, "node_id", census->node->id);
     expose_count(&out, 1);
     write_gauge(&out, "millrace_controller", census->is_controller, "1 on the controller.");
-    write_gauge(&out, "millrace_store_reachable", census->has_lease,
-                "0 while this broker cannot renew its lease in etcd.");
+    write_gauge(&out, "millrace_store_reachable", census->store_works,
+                "0 while etcd fails this broker's lease, reads, watch or writes.");
     write_shard_numbers(&out, census);
     write_shard_load(&out, census);
     write_times(&out, census);

@@ -107,8 +107,7 @@ static void count_broker(struct census *census, const struct shard *shard, unsig
     census->budget_bytes = image->settings->disk_budget_bytes;
     census->used_bytes = atomic_load(&broker->eviction.budget.used_bytes);
     census->is_over_budget = atomic_load(&broker->eviction.budget.is_exhausted);
-    census->has_lease = !broker->options.store->is_shared ||
-                        loop_now_ms(shard->loop) < atomic_load(&broker->lease_until_ms);
+    census->store_works = !atomic_load(&broker->control.has_store_problem);
     census->is_controller = image->roster->controller_id == shard->node->id;
     if (!census->is_controller || !(parts & CENSUS_CLUSTER))
         return;

@@ -33,6 +33,9 @@ struct writing {
     struct timer patience;
     struct timer retry;
     bool is_failing;
+    struct error problem; /* why the last commit failed; the text is empty if it did not */
+    struct timer probe;   /* runs from each commit until the store is due to be probed */
+    bool wants_probe;
 };
 
 struct watching {
@@ -49,6 +52,9 @@ struct watching {
     struct store_entries entries;
     bool succeeded;
     struct error error;
+    /* Why the last list and the last watch failed. The text is empty if it did not. */
+    struct error list_problem;
+    struct error watch_problem;
     struct timer pause;
     struct timer refresh;
 };
@@ -111,6 +117,7 @@ struct control {
     struct task advance;
     bool is_quiescing; /* it starts nothing more */
     bool is_quiet;
+    atomic_bool has_store_problem; /* whether control_store_problem gives one, for other threads */
 
     struct image_change change; /* has an image while that is being published */
     int64_t *weights_by_shard;
@@ -137,6 +144,13 @@ void control_start(struct control *control);
 void control_free(struct control *control);
 /* This broker, as the image has it, or NULL. */
 const struct cluster_member *control_self(const struct control *control);
+
+/* store_health.c */
+/*
+ * NULL while a shared store's leases, lists, watches and commits all work, and always for an
+ * embedded store. Otherwise it is the cause, which is valid until the control thread's next event.
+ */
+const char *control_store_problem(const struct control *control);
 
 /* watching.c */
 void watching_init(struct control *control);

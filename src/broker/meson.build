@@ -35,6 +35,7 @@ broker_sources = files(
   'state_loader.c',
   'state_writer.c',
   'stop.c',
+  'store_health.c',
   'throttle.c',
   'txn_host.c',
   'watching.c',

@@ -45,12 +45,33 @@ static void take_list(struct control *control)
     control->broker->options.failed(control->broker->options.argument);
 }
 
+/* Logs the first failure of a run of lists or of watches, and the success that ends the run. */
+static void note_outcome(struct control *control)
+{
+    struct watching *watching = &control->watching;
+    struct error *problem = watching->is_list ? &watching->list_problem : &watching->watch_problem;
+    const char *verb = watching->is_list ? "read" : "watch";
+    bool was_failing = problem->text[0] != '\0';
+
+    if (watching->succeeded) {
+        if (was_failing)
+            logger_info("can %s the metadata again", verb);
+        problem->text[0] = '\0';
+        return;
+    }
+    *problem = watching->error;
+    error_prefix(problem, "cannot %s the metadata", verb);
+    if (!was_failing)
+        logger_warn("%s", problem->text);
+}
+
 static void on_read(struct job *job)
 {
     struct control *control = CONTAINER_OF(job, struct control, watching.job);
     struct watching *watching = &control->watching;
 
     watching->busy = false;
+    note_outcome(control);
     if (watching->succeeded && watching->is_list)
         take_list(control);
     else if (watching->succeeded)
@@ -67,6 +88,7 @@ void watching_advance(struct control *control)
 {
     struct watching *watching = &control->watching;
 
+    atomic_store(&control->has_store_problem, control_store_problem(control) != NULL);
     watching->lists_published = watching->lists_taken;
     watching->wants_list = watching->wants_list || watching->list_asked_for > watching->lists_begun;
     if (watching->busy || timer_is_running(&watching->pause) || control->membership.is_displaced ||

@@ -6,7 +6,13 @@
 #include "internal.h"
 #include "millrace/base/logger.h"
 
-enum { PATIENCE_MS = 500 /* with the watch */, RETRY_MS = 200 };
+enum {
+    PATIENCE_MS = 500, /* with the watch */
+    RETRY_MS = 200,
+    /* A probe costs etcd a flush, so the brokers of a large cluster send 50 a second in all. */
+    PROBE_MS = 2000,
+    PROBE_MS_PER_BROKER = 20,
+};
 
 static void commit(struct job *job, struct loop *loop)
 {
@@ -28,12 +34,40 @@ static void finish(struct control *control)
     writing->state = WRITING_IDLE;
 }
 
+/* Logs the first failure of a run of commits, and the success that ends the run. */
+static void note_outcome(struct writing *writing)
+{
+    bool was_failing = writing->problem.text[0] != '\0';
+
+    if (writing->outcome != STORE_FAILED) {
+        if (was_failing)
+            logger_info("can change the metadata again");
+        writing->problem.text[0] = '\0';
+        return;
+    }
+    writing->problem = writing->error;
+    error_prefix(&writing->problem, "cannot change the metadata");
+    if (!was_failing)
+        logger_warn("%s", writing->problem.text);
+}
+
+static bool is_probe(const struct transaction *transaction)
+{
+    return transaction->changes.items[0].revision == STORE_NEVER;
+}
+
+static void schedule_probe(struct control *control)
+{
+    control->writing.wants_probe = false;
+    if (control->store->is_shared)
+        timer_start(control->loop, &control->writing.probe,
+                    MAX(PROBE_MS, PROBE_MS_PER_BROKER * (int64_t)control->image->roster->count));
+}
+
 static void fail(struct control *control)
 {
     struct writing *writing = &control->writing;
 
-    if (!writing->is_failing)
-        logger_warn("cannot change the metadata: %s", writing->error.text);
     finish(control);
     proposals_fail(control, &writing->error);
     timer_start(control->loop, &writing->retry, RETRY_MS);
@@ -45,8 +79,12 @@ static void on_committed(struct job *job)
     struct writing *writing = &control->writing;
 
     control->watching.wants_watch = true;
+    note_outcome(writing);
+    schedule_probe(control);
     if (writing->outcome == STORE_FAILED) {
         fail(control);
+    } else if (is_probe(&writing->transaction)) {
+        finish(control);
     } else {
         writing->state = WRITING_AWAITING;
         writing->lists_before = control->watching.lists_begun;
@@ -86,6 +124,7 @@ static void on_out_of_patience(struct timer *timer)
     if (control->membership.is_failing) {
         writing->outcome = STORE_FAILED;
         writing->error = control->membership.error;
+        note_outcome(writing);
         fail(control);
     } else {
         control->watching.wants_list =
@@ -93,6 +132,17 @@ static void on_out_of_patience(struct timer *timer)
         timer_start(control->loop, timer, PATIENCE_MS);
     }
     control_wake(control);
+}
+
+/*
+ * A broker that has had nothing to write for a while commits a change whose condition cannot hold.
+ * The store changes nothing, but refuses it as it would a real one: for an alarm, for a missing
+ * permission, or for want of a quorum. So such trouble, and its end, are noticed without a client.
+ */
+static void plan_probe(struct control *control, struct transaction *transaction)
+{
+    if (control->writing.wants_probe)
+        transaction_put(transaction, key_format("probe"), slice_of_text("-"), STORE_NEVER);
 }
 
 static void plan(struct control *control)
@@ -107,6 +157,11 @@ static void plan(struct control *control)
         transaction_free(&writing->transaction);
         writing->ended = NULL;
         planners[i](control, &writing->transaction);
+    }
+    if (writing->transaction.changes.count == 0) {
+        transaction_free(&writing->transaction);
+        writing->ended = NULL;
+        plan_probe(control, &writing->transaction);
     }
 }
 
@@ -140,8 +195,20 @@ static void on_retry(struct timer *timer)
     control_wake(CONTAINER_OF(timer, struct control, writing.retry));
 }
 
+static void on_probe_due(struct timer *timer)
+{
+    struct control *control = CONTAINER_OF(timer, struct control, writing.probe);
+
+    control->writing.wants_probe = true;
+    control_wake(control);
+}
+
 void writing_init(struct control *control)
 {
     control->writing = (struct writing){
-        .job = {commit, on_committed}, .patience.fire = on_out_of_patience, .retry.fire = on_retry};
+        .job = {commit, on_committed},
+        .patience.fire = on_out_of_patience,
+        .retry.fire = on_retry,
+        .probe.fire = on_probe_due,
+    };
 }

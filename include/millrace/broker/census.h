@@ -79,7 +79,7 @@ struct census {
     int64_t budget_bytes;      /* -1: none */
     int64_t used_bytes;
     bool is_over_budget;
-    bool has_lease;
+    bool store_works;
     bool is_controller;
     /* Only the controller gives these two. */
     int64_t live_brokers;

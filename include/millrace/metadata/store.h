@@ -11,6 +11,7 @@
 
 enum {
     STORE_ABSENT = 0, /* the revision of a key that does not exist */
+    STORE_NEVER = -1, /* a revision that no key has, so a change that requires it is never made */
     /* What a commit returns instead of a revision. After a failure it may still take effect. */
     STORE_CONFLICT = 0,
     STORE_FAILED = -1,
