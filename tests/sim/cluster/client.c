@@ -117,7 +117,7 @@ void clients_start(struct world *world)
 {
     operator_start(world);
     committer_start(world);
-    if (world->seed >= FIRST_SEED_WITH_DEALS)
+    if (world->plan.has_deals)
         deals_start(world);
     for (int32_t partition = 0; partition < world->plan.partition_count; partition++) {
         readers_start(world, partition);

@@ -122,7 +122,8 @@ void host_start(struct world *world, int place)
     world_note(world, "broker %d starts", place + 1);
     process->config = host->config;
     process->config.shard_count = dice_between(&world->dice, 1, SHARDS_MAX);
-    if (!world->is_calm && world->now_ns > 0 && dice_one_in(&world->dice, 6))
+    if (world->script == NULL && !world->is_calm && world->now_ns > 0 &&
+        dice_one_in(&world->dice, 6))
         process->machine.calls_until_crash = dice_scaled(&world->dice, 10, 2000);
     add_loops(process);
     if (create_broker(process, &error))

@@ -1,5 +1,5 @@
-cluster_simulation = executable(
-  'test_cluster',
+simulated_cluster = static_library(
+  'simulated_cluster',
   files(
     'audit.c',
     'client.c',
@@ -13,12 +13,18 @@ cluster_simulation = executable(
     'producer.c',
     'readers.c',
     'rot.c',
-    'test_cluster.c',
     'trouble.c',
     'watchdog.c',
     'world.c',
   ),
   include_directories: '../../../src',
+  dependencies: [api_dep, simulator_dep],
+)
+simulated_cluster_dep = declare_dependency(
+  link_with: simulated_cluster,
+  include_directories: '../../../src',
   dependencies: [api_dep, cmocka, simulator_dep],
 )
+
+cluster_simulation = executable('test_cluster', 'test_cluster.c', dependencies: simulated_cluster_dep)
 test('cluster', cluster_simulation, suite: 'simulated', timeout: 600)

@@ -112,6 +112,18 @@ void world_wait(struct world *world, int64_t duration_ns)
         step(world, end_ns);
 }
 
+bool world_wait_until(struct world *world, world_condition *condition, int64_t most_ns)
+{
+    int64_t end_ns = world->now_ns + most_ns;
+
+    while (world->problem[0] == '\0' && !condition(world)) {
+        if (world->now_ns >= end_ns)
+            return false;
+        step(world, end_ns);
+    }
+    return world->problem[0] == '\0';
+}
+
 static struct plan choose_plan(struct dice *dice)
 {
     struct plan plan = {.host_count = dice_one_in(dice, 4) ? 4 : 3, .factor = 3};
@@ -161,32 +173,53 @@ static void end(struct world *world)
     VECTOR_FREE(&world->processes);
 }
 
-uint64_t world_run(uint64_t seed, char problem[512])
+static void make_random_trouble(struct world *world)
 {
-    struct world world = {seed, {seed}};
+    while (world->now_ns < world->plan.trouble_ns && world->problem[0] == '\0') {
+        world_wait(world, dice_scaled(&world->dice, 20 * NS_PER_MS, SECONDS(4)));
+        trouble_make(world);
+    }
+}
+
+static uint64_t run(struct world *world, char problem[512])
+{
     struct media media;
 
-    world.plan = choose_plan(&world.dice);
-    world_note(&world, "%d hosts, %d partitions, factor %d%s%s%s%s", world.plan.host_count,
-               world.plan.partition_count, world.plan.factor,
-               world.plan.is_written ? ", written" : "",
-               world.plan.is_compacted ? ", compacted" : "",
-               world.plan.has_operator ? ", an operator" : "", world.plan.has_rot ? ", rot" : "");
-    wires_init(&world);
-    etcd_init(&world);
-    ledger_init(&world);
-    watchdog_init(&world);
-    hosts_init(&world);
+    world_note(world, "%d hosts, %d partitions, factor %d%s%s%s%s", world->plan.host_count,
+               world->plan.partition_count, world->plan.factor,
+               world->plan.is_written ? ", written" : "",
+               world->plan.is_compacted ? ", compacted" : "",
+               world->plan.has_operator ? ", an operator" : "", world->plan.has_rot ? ", rot" : "");
+    wires_init(world);
+    etcd_init(world);
+    ledger_init(world);
+    watchdog_init(world);
+    hosts_init(world);
     media_init(&media);
-    world.clients = world_add_process(&world, CLIENTS, media);
-    world.clients->main = process_add_loop(world.clients, NS_PER_MS / 10);
-    clients_start(&world);
-    while (world.now_ns < world.plan.trouble_ns && world.problem[0] == '\0') {
-        world_wait(&world, dice_scaled(&world.dice, 20 * NS_PER_MS, SECONDS(4)));
-        trouble_make(&world);
-    }
-    audit_run(&world);
-    end(&world);
-    memcpy(problem, world.problem, sizeof(world.problem));
-    return world.trace;
+    world->clients = world_add_process(world, CLIENTS, media);
+    world->clients->main = process_add_loop(world->clients, NS_PER_MS / 10);
+    clients_start(world);
+    if (world->script != NULL)
+        world->script(world);
+    else
+        make_random_trouble(world);
+    audit_run(world);
+    end(world);
+    memcpy(problem, world->problem, sizeof(world->problem));
+    return world->trace;
+}
+
+uint64_t world_run(uint64_t seed, char problem[512])
+{
+    struct world world = {.seed = seed, .dice = {seed}};
+
+    world.plan = choose_plan(&world.dice);
+    world.plan.has_deals = seed >= FIRST_SEED_WITH_DEALS;
+    return run(&world, problem);
+}
+
+uint64_t world_run_script(uint64_t seed, struct plan plan, world_script *script, char problem[512])
+{
+    return run(&(struct world){.seed = seed, .dice = {seed}, .plan = plan, .script = script},
+               problem);
 }

@@ -29,7 +29,7 @@ enum {
     FIRST_SEED_WITH_DEALS = 1000000, /* from here on, a world has transactions too */
 };
 
-/* What a seed has chosen. */
+/* What a seed has chosen, or a script. */
 struct plan {
     int host_count;
     int partition_count;
@@ -38,8 +38,15 @@ struct plan {
     bool is_compacted;
     bool has_operator;
     bool has_rot;
+    bool has_deals;
     int64_t trouble_ns;
 };
+
+struct world;
+
+/* Makes a world's faults in place of the dice. The audit follows when it returns. */
+typedef void world_script(struct world *world);
+typedef bool world_condition(const struct world *world);
 
 /* One run of a program. After a crash it is cut off, and stops unseen so that it can be freed. */
 struct process {
@@ -76,6 +83,7 @@ struct world {
     uint64_t seed;
     struct dice dice;
     struct plan plan;
+    world_script *script; /* NULL if the dice choose the faults */
     int64_t now_ns;
     uint64_t trace; /* a digest of every turn, to show that a seed replays */
     bool is_calm;
@@ -108,9 +116,17 @@ extern bool is_verbose;
 /* world.c */
 /* Returns the trace. `problem` is empty if all was well. */
 uint64_t world_run(uint64_t seed, char problem[512]);
+/* The same with a given plan and faults. The seed still chooses every delay, and what clients do.
+ */
+uint64_t world_run_script(uint64_t seed, struct plan plan, world_script *script, char problem[512]);
 void world_fail(struct world *world, const char *format, ...) PRINTF_LIKE(2);
 void world_note(const struct world *world, const char *format, ...) PRINTF_LIKE(2);
 void world_wait(struct world *world, int64_t duration_ns);
+/*
+ * Runs until the condition holds, which it tests after every turn of every thread. Returns false if
+ * the time runs out first, or the world has failed.
+ */
+bool world_wait_until(struct world *world, world_condition *condition, int64_t most_ns);
 struct process *world_add_process(struct world *world, int place, struct media media);
 struct loop *process_add_loop(struct process *process, int64_t slowness_ns);
 void process_schedule(struct thread *thread, int64_t due_ns, void (*run)(void *), void *argument);
