@@ -292,15 +292,20 @@ static bool watch(struct store *store, int64_t revision, struct store_entries *e
     size_t at = FIRST_WHERE(i, etcd->history.count, etcd->history.items[i].revision > revision);
     bool is_silent = !hears(process) || world_is_cut(world, ETCD, process->place) ||
                      etcd->faults.silent_until_ns[process->place] > world->now_ns;
+    const char *skipped_key = etcd->faults.skipped_key[process->place];
+    int64_t last_revision = etcd->faults.last_revision[process->place];
 
     if (is_flaky(world, 20))
         return time_out(process, STORE_READS, error);
     entries->revision = revision;
     for (bool is_lost = false; !is_silent && at < etcd->history.count; at++) {
+        if (last_revision != 0 && etcd->history.items[at].revision > last_revision)
+            break;
         if (etcd->history.items[at].revision != entries->revision)
             is_lost = etcd->faults.lossy_until_ns > world->now_ns && dice_one_in(&world->dice, 3);
         entries->revision = etcd->history.items[at].revision;
-        if (!is_lost)
+        if (!is_lost &&
+            (skipped_key == NULL || strcmp(etcd->history.items[at].key, skipped_key) != 0))
             store_entries_add(entries, etcd->history.items[at]);
     }
     if (entries->revision == revision)

@@ -70,25 +70,6 @@ static void transactions_show_whole_or_not_at_all(void **state)
                                          tally.late_refusals > 0 && tally.wipes > 0));
 }
 
-/* Each reaches a case that one seed in thousands does. tools/mutate tells when one no longer does.
- */
-static void the_rare_cases_are_survived(void **state)
-{
-    static const uint64_t seeds[] = {
-        1006145, /* a broker that lags behind the store is dropped and added again */
-        1002658, /* a new coordinator's watch has skipped a topic */
-        1001979, /* a marker goes to a broker that does not know its sender yet */
-        1000256, /* a decision is lost with its coordinator */
-    };
-    char problem[512];
-
-    (void)state;
-    for (size_t i = 0; i < COUNT_OF(seeds) && !is_verbose; i++) {
-        world_run(seeds[i], problem);
-        assert_string_equal(problem, "");
-    }
-}
-
 static void a_seed_replays_exactly(void **state)
 {
     char problem[512];
@@ -111,7 +92,6 @@ static void name_seed(int signal_number)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(the_rare_cases_are_survived),
         cmocka_unit_test(transactions_show_whole_or_not_at_all),
         cmocka_unit_test(no_acknowledged_record_is_lost_and_the_cluster_heals),
         cmocka_unit_test(a_seed_replays_exactly),

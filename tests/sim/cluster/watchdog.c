@@ -18,7 +18,8 @@ struct watchdog {
     struct chronicle chronicles[PARTITIONS_MAX];
 };
 
-struct partition *host_partition(const struct world *world, int place, int32_t index)
+struct partition *host_replica(const struct world *world, int place, const char *topic,
+                               int32_t index)
 {
     const struct process *process = world->hosts[place].process;
 
@@ -27,7 +28,7 @@ struct partition *host_partition(const struct world *world, int place, int32_t i
     for (int shard = 0; shard < process->config.shard_count; shard++)
         for (struct partition *each = process->broker->node.shards[shard]->partitions; each != NULL;
              each = each->hh.next)
-            if (each->id.partition == index && slice_equal(each->topic, slice_of_text(TOPIC)))
+            if (each->id.partition == index && slice_equal(each->topic, slice_of_text(topic)))
                 return each;
     return NULL;
 }

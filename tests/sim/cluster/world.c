@@ -78,7 +78,7 @@ static void give_turn(struct world *world, size_t number)
             watchdog_check(world);
 }
 
-static void step(struct world *world, int64_t limit_ns)
+void world_step(struct world *world, int64_t limit_ns)
 {
     size_t count = world->processes.count,
            first = dice_between(&world->dice, 0, (int64_t)count - 1);
@@ -109,19 +109,7 @@ static void step(struct world *world, int64_t limit_ns)
 void world_wait(struct world *world, int64_t duration_ns)
 {
     for (int64_t end_ns = world->now_ns + duration_ns; world->now_ns < end_ns;)
-        step(world, end_ns);
-}
-
-bool world_wait_until(struct world *world, world_condition *condition, int64_t most_ns)
-{
-    int64_t end_ns = world->now_ns + most_ns;
-
-    while (world->problem[0] == '\0' && !condition(world)) {
-        if (world->now_ns >= end_ns)
-            return false;
-        step(world, end_ns);
-    }
-    return world->problem[0] == '\0';
+        world_step(world, end_ns);
 }
 
 static struct plan choose_plan(struct dice *dice)

@@ -46,7 +46,6 @@ struct world;
 
 /* Makes a world's faults in place of the dice. The audit follows when it returns. */
 typedef void world_script(struct world *world);
-typedef bool world_condition(const struct world *world);
 
 /* One run of a program. After a crash it is cut off, and stops unseen so that it can be freed. */
 struct process {
@@ -122,14 +121,23 @@ uint64_t world_run_script(uint64_t seed, struct plan plan, world_script *script,
 void world_fail(struct world *world, const char *format, ...) PRINTF_LIKE(2);
 void world_note(const struct world *world, const char *format, ...) PRINTF_LIKE(2);
 void world_wait(struct world *world, int64_t duration_ns);
-/*
- * Runs until the condition holds, which it tests after every turn of every thread. Returns false if
- * the time runs out first, or the world has failed.
- */
-bool world_wait_until(struct world *world, world_condition *condition, int64_t most_ns);
+/* Gives one thread a turn, or moves the clock to the next event, but not past the limit. */
+void world_step(struct world *world, int64_t limit_ns);
 struct process *world_add_process(struct world *world, int place, struct media media);
 struct loop *process_add_loop(struct process *process, int64_t slowness_ns);
 void process_schedule(struct thread *thread, int64_t due_ns, void (*run)(void *), void *argument);
+
+/*
+ * Runs until the condition holds, which it tests after every turn of every thread. It is false if
+ * the time runs out first, or the world has failed.
+ */
+#define WORLD_WAIT_UNTIL(world, condition, most_ns)                                          \
+    ({                                                                                       \
+        int64_t wait_end_ns = (world)->now_ns + (most_ns);                                   \
+        while ((world)->problem[0] == '\0' && !(condition) && (world)->now_ns < wait_end_ns) \
+            world_step(world, wait_end_ns);                                                  \
+        (world)->problem[0] == '\0' && (condition);                                          \
+    })
 
 static inline struct process *process_of(const struct thread *thread)
 {
@@ -168,6 +176,10 @@ struct etcd_faults {
     int64_t flaky_until_ns;             /* replies are lost and late, and so are requests */
     int64_t lossy_until_ns;             /* watches skip changes */
     int64_t silent_until_ns[HOSTS_MAX]; /* that broker's watch */
+
+    /* These are for scripts. Each is of one broker's watch, and is off while it is zero. */
+    const char *skipped_key[HOSTS_MAX]; /* it reports no change to this key */
+    int64_t last_revision[HOSTS_MAX];   /* it reports nothing later */
 };
 
 void etcd_init(struct world *world);
@@ -189,7 +201,13 @@ void watchdog_check(struct world *world);
 void watchdog_check_write(struct process *writer, const struct partition_state *old,
                           const struct partition_state *state);
 /* NULL if that broker is down, or has no such replica. */
-struct partition *host_partition(const struct world *world, int place, int32_t index);
+struct partition *host_replica(const struct world *world, int place, const char *topic,
+                               int32_t index);
+
+static inline struct partition *host_partition(const struct world *world, int place, int32_t index)
+{
+    return host_replica(world, place, TOPIC, index);
+}
 
 /* trouble.c, rot.c and audit.c */
 void trouble_make(struct world *world);
