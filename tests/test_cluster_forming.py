@@ -217,7 +217,7 @@ def test_the_loss_of_an_etcd_member_changes_no_leader(form, etcd, tmp_path, clea
 def test_etcd_may_demand_tls_and_a_password(form, etcd):
     authority, certificate, key = etcd.secure()
     password = 'p"ä\\ss'
-    etcd.start().add_user("broker", password, "/millrace/")
+    etcd.start().add_user("broker", password, "/millrace/").enable_passwords()
     cluster = form(
         2,
         etcd_ssl_ca_location=authority,

@@ -115,15 +115,16 @@ static bool catalog_has_outcome(const struct control *control)
     return has_moved(&control->catalog, &transaction->fence);
 }
 
-/* If the store has gone since the commit, no list will come either. */
+/* If the store has gone since the commit, or refuses reads, no list will come either. */
 static void on_out_of_patience(struct timer *timer)
 {
     struct control *control = CONTAINER_OF(timer, struct control, writing.patience);
     struct writing *writing = &control->writing;
 
-    if (control->membership.is_failing) {
+    if (control->membership.is_failing || control->watching.list_problem.text[0] != '\0') {
         writing->outcome = STORE_FAILED;
-        writing->error = control->membership.error;
+        writing->error = control->membership.is_failing ? control->membership.error
+                                                        : control->watching.list_problem;
         note_outcome(writing);
         fail(control);
     } else {

@@ -1,3 +1,4 @@
+/* The shared store: etcd's keys, watch and leases. Each kind of call has a thread and a gateway. */
 #include "gateway.h"
 #include "millrace/metadata/store.h"
 
@@ -13,14 +14,12 @@ enum {
 struct etcd_store {
     struct store store;
     const struct etcd_config *config;
-    atomic_size_t endpoint;
+    struct endpoints endpoints;
     struct gateway commits;
     struct gateway reads; /* the watch's stream too, while there is one */
     struct gateway leases;
 
-    CURLM *multi;
     bool watching;
-    size_t watched_endpoint;
     int64_t watched_revision;
 };
 
@@ -59,13 +58,6 @@ static int64_t revision_of(const json_t *reply)
     return gateway_get_number(json_object_get(reply, "header"), "revision");
 }
 
-static void stop_watching(struct etcd_store *self)
-{
-    if (self->watching)
-        curl_multi_remove_handle(self->multi, self->reads.curl);
-    self->watching = false;
-}
-
 /* Returns the key at which the next page starts, or NULL. */
 static json_t *add_page(const struct etcd_store *self, const json_t *reply,
                         struct store_entries *entries)
@@ -88,13 +80,13 @@ static bool list(struct store *store, const char *prefix, struct store_entries *
 {
     struct etcd_store *self = etcd_of(store);
 
-    stop_watching(self);
+    self->watching = false;
     entries->revision = 0;
     for (json_t *from = full_key(self, prefix, false); from != NULL;) {
         json_t *request = json_pack(
             "{s:o, s:o, s:o, s:o}", "key", from, "range_end", full_key(self, prefix, true), "limit",
             gateway_number(PAGE_KEYS), "revision", gateway_number(entries->revision));
-        json_t *reply = gateway_call(&self->reads, "kv/range", request, true, error);
+        json_t *reply = gateway_call(&self->reads, "v3/kv/range", request, CALL_REPEATABLE, error);
 
         if (reply == NULL)
             return false;
@@ -130,12 +122,18 @@ static int64_t commit(struct store *store, const struct store_change *changes, s
             json_array_append_new(operations, operation_for(self, change));
     }
 
+    /* A commit that cannot apply is as harmless the second time as the first. */
+    enum call_kind kind =
+        count > 0 && changes[0].revision == STORE_NEVER ? CALL_REPEATABLE : CALL_ONCE;
     json_t *reply = gateway_call(
-        &self->commits, "kv/txn",
-        json_pack("{s:o, s:o}", "compare", conditions, "success", operations), false, error);
-    int64_t revision = reply == NULL                                       ? STORE_FAILED
-                       : json_is_true(json_object_get(reply, "succeeded")) ? revision_of(reply)
-                                                                           : STORE_CONFLICT;
+        &self->commits, "v3/kv/txn",
+        json_pack("{s:o, s:o}", "compare", conditions, "success", operations), kind, error);
+
+    if (reply == NULL)
+        return STORE_FAILED;
+
+    int64_t revision =
+        json_is_true(json_object_get(reply, "succeeded")) ? revision_of(reply) : STORE_CONFLICT;
 
     json_decref(reply);
     return revision;
@@ -146,19 +144,24 @@ static bool start_watching(struct etcd_store *self, int64_t revision, struct err
     json_t *request = json_pack("{s:{s:o, s:o, s:o}}", "create_request", "key",
                                 full_key(self, "", false), "range_end", full_key(self, "", true),
                                 "start_revision", gateway_number(revision + 1));
+    json_t *created = gateway_call(&self->reads, "v3/watch", request, CALL_STREAM, error);
 
-    stop_watching(self);
-    self->watched_endpoint = atomic_load(&self->endpoint);
     self->watched_revision = revision;
-    self->watching =
-        gateway_prepare_stream(&self->reads, self->watched_endpoint, "watch", request, error);
-    if (self->watching)
-        curl_multi_add_handle(self->multi, self->reads.curl);
+    self->watching = created != NULL;
+    json_decref(created);
     return self->watching;
 }
 
+static bool report_ending(const struct etcd_store *self, const char *reason, struct error *error)
+{
+    return error_set(error, "etcd at %s has ended the watch%s%s",
+                     self->config->endpoints[self->reads.endpoint], reason[0] != '\0' ? ": " : "",
+                     reason);
+}
+
 /* False if etcd has ended the watch, which it does without closing the connection. */
-static bool take_message(struct etcd_store *self, struct slice line, struct store_entries *entries)
+static bool take_message(struct etcd_store *self, struct slice line, struct store_entries *entries,
+                         struct error *error)
 {
     json_t *message = json_loadb((const char *)line.data, line.size, 0, NULL);
     const json_t *result = json_object_get(message, "result");
@@ -172,19 +175,26 @@ static bool take_message(struct etcd_store *self, struct slice line, struct stor
         add_entry(self, json_object_get(event, "kv"), strcmp(type, "DELETE") == 0, entries);
         self->watched_revision = VECTOR_LAST(&entries->all).revision;
     }
+    if (!goes_on)
+        report_ending(self,
+                      gateway_get_number(result, "compact_revision") > 0
+                          ? "the history that it needs has been compacted"
+                          : gateway_get_reason(message, &entries->arena),
+                      error);
     json_decref(message);
     return goes_on;
 }
 
-static bool take_messages(struct etcd_store *self, struct store_entries *entries)
+static bool take_messages(struct etcd_store *self, struct store_entries *entries,
+                          struct error *error)
 {
-    byte_vector *received = &self->reads.reply;
+    byte_vector *received = &self->reads.http.received;
     struct slice rest = packed(received);
     bool goes_on = true;
 
     for (const uint8_t *end; goes_on && rest.size > 0 && (end = memchr(rest.data, '\n', rest.size));
          rest = slice_skip(rest, end + 1 - rest.data))
-        goes_on = take_message(self, slice_of(rest.data, end - rest.data), entries);
+        goes_on = take_message(self, slice_of(rest.data, end - rest.data), entries, error);
     VECTOR_DROP_FIRST(received, received->count - rest.size);
     return goes_on;
 }
@@ -193,22 +203,20 @@ static bool watch(struct store *store, int64_t revision, struct store_entries *e
                   struct error *error)
 {
     struct etcd_store *self = etcd_of(store);
-    int running = 0;
+    struct http_client *http = &self->reads.http;
+    /* A member that hangs just falls silent, so the watch follows the other calls when they move.
+     */
+    bool is_new = !self->watching || revision != self->watched_revision ||
+                  self->reads.endpoint != atomic_load(&self->endpoints.current);
 
-    if ((!self->watching || revision != self->watched_revision ||
-         self->watched_endpoint != atomic_load(&self->endpoint)) &&
-        !start_watching(self, revision, error))
+    if (is_new && !start_watching(self, revision, error))
         return false;
-    curl_multi_poll(self->multi, NULL, 0, WATCH_WAIT_MS, NULL);
-    curl_multi_perform(self->multi, &running);
-
-    bool goes_on = take_messages(self, entries) && running > 0;
-
+    /* Changes may have come in with the answer that created the watch. */
+    http_receive(http, is_new && http->received.count > 0 ? 0 : WATCH_WAIT_MS);
+    self->watching = take_messages(self, entries, error) &&
+                     (http->is_running || report_ending(self, http->problem, error));
     entries->revision = self->watched_revision;
-    if (!goes_on)
-        stop_watching(self);
-    return goes_on || error_set(error, "etcd at %s has ended the watch",
-                                self->config->endpoints[self->watched_endpoint]);
+    return self->watching;
 }
 
 static bool renew_lease(struct store *store, int64_t *lease, int64_t life_ms, struct error *error)
@@ -217,8 +225,9 @@ static bool renew_lease(struct store *store, int64_t *lease, int64_t life_ms, st
     json_t *reply;
 
     if (*lease != 0) {
-        reply = gateway_call(gateway, "lease/keepalive",
-                             json_pack("{s:o}", "ID", gateway_number(*lease)), true, error);
+        reply =
+            gateway_call(gateway, "v3/lease/keepalive",
+                         json_pack("{s:o}", "ID", gateway_number(*lease)), CALL_REPEATABLE, error);
         if (reply == NULL)
             return false;
         if (gateway_get_number(json_object_get(reply, "result"), "TTL") <= 0)
@@ -229,9 +238,9 @@ static bool renew_lease(struct store *store, int64_t *lease, int64_t life_ms, st
         return true;
     /* This one waits for etcd's disk. */
     gateway->timeout_ms = CALL_TIMEOUT_MS;
-    reply = gateway_call(gateway, "lease/grant",
-                         json_pack("{s:o}", "TTL", gateway_number(howmany(life_ms, 1000))), true,
-                         error);
+    reply = gateway_call(gateway, "v3/lease/grant",
+                         json_pack("{s:o}", "TTL", gateway_number(howmany(life_ms, 1000))),
+                         CALL_REPEATABLE, error);
     gateway->timeout_ms = LEASE_TIMEOUT_MS;
     *lease = gateway_get_number(reply, "ID");
     json_decref(reply);
@@ -240,8 +249,9 @@ static bool renew_lease(struct store *store, int64_t *lease, int64_t life_ms, st
 
 static bool revoke_lease(struct store *store, int64_t lease, struct error *error)
 {
-    json_t *reply = gateway_call(&etcd_of(store)->leases, "kv/lease/revoke",
-                                 json_pack("{s:o}", "ID", gateway_number(lease)), true, error);
+    json_t *reply =
+        gateway_call(&etcd_of(store)->leases, "v3/kv/lease/revoke",
+                     json_pack("{s:o}", "ID", gateway_number(lease)), CALL_REPEATABLE, error);
     bool revoked = reply != NULL;
 
     json_decref(reply);
@@ -252,11 +262,9 @@ static void close_store(struct store *store)
 {
     struct etcd_store *self = etcd_of(store);
 
-    stop_watching(self);
-    gateway_free(&self->commits);
-    gateway_free(&self->reads);
-    gateway_free(&self->leases);
-    curl_multi_cleanup(self->multi);
+    http_free(&self->commits.http);
+    http_free(&self->reads.http);
+    http_free(&self->leases.http);
     curl_global_cleanup();
     free(self);
 }
@@ -269,9 +277,11 @@ struct store *etcd_store_open(const struct etcd_config *config)
     self->store = (struct store){"etcd", true,        MAX_OPERATIONS, list,       commit,
                                  watch,  renew_lease, revoke_lease,   close_store};
     self->config = config;
-    self->commits = self->reads = (struct gateway){config, &self->endpoint, CALL_TIMEOUT_MS};
-    self->leases = (struct gateway){config, &self->endpoint, LEASE_TIMEOUT_MS};
-    self->multi = curl_multi_init();
-    CHECK(self->multi != NULL);
+    self->endpoints.config = config;
+    self->commits = (struct gateway){.endpoints = &self->endpoints, .timeout_ms = CALL_TIMEOUT_MS};
+    /* Only lists and watches have replies that an old release would cap. */
+    self->reads = (struct gateway){
+        .endpoints = &self->endpoints, .timeout_ms = CALL_TIMEOUT_MS, .checks_version = true};
+    self->leases = (struct gateway){.endpoints = &self->endpoints, .timeout_ms = LEASE_TIMEOUT_MS};
     return &self->store;
 }

@@ -2,16 +2,46 @@
 
 #include <errno.h>
 #include <sodium.h>
+#include <time.h>
 
 enum {
-    REPLY_MAX_BYTES = 256 * MIB,
-    CONNECT_TIMEOUT_MS = 1000,
-    LOGIN_TIMEOUT_MS = 5000, /* etcd checks a password with bcrypt */
+    POLL_MS = 50,
+    /* etcd checks a password with bcrypt, so a wrong one is not tried again at once. */
+    LOGIN_PAUSE_MS = 1000,
+    REASON_MAX_BYTES = 200,
     HTTP_OK = 200,
-    HTTP_UNAUTHORIZED = 401,
+    HTTP_CLIENT_ERROR = 400,
     HTTP_REQUEST_TIMEOUT = 408,
     HTTP_TOO_MANY_REQUESTS = 429,
     HTTP_SERVER_ERROR = 500,
+};
+
+/* Before this release the gateway capped replies at 4 MiB, which a large cluster's keys exceed. */
+#define OLDEST_ETCD "3.4.17"
+
+/* The status codes of gRPC that get a treatment of their own. */
+enum grpc_code {
+    GRPC_NONE = 0, /* etcd gave no code, so the answer, if any, may be a proxy's */
+    GRPC_UNKNOWN = 2,
+    GRPC_INVALID_ARGUMENT = 3,
+    GRPC_NOT_FOUND = 5,
+    GRPC_PERMISSION_DENIED = 7,
+    GRPC_RESOURCE_EXHAUSTED = 8,
+    GRPC_FAILED_PRECONDITION = 9,
+    GRPC_OUT_OF_RANGE = 11,
+    GRPC_UNAUTHENTICATED = 16,
+};
+
+/* The outcome of one request. */
+struct attempt {
+    json_t *reply; /* NULL on failure */
+    enum {
+        MEMBER_REFUSED,  /* the request had no effect, and another member may take it */
+        MEMBER_FAILED,   /* the same, but it may have had its effect */
+        CLUSTER_REFUSED, /* every member would answer alike */
+    } failure;
+    enum grpc_code code;
+    long status; /* 0 if no whole answer came */
 };
 
 json_t *gateway_bytes(struct slice bytes)
@@ -47,78 +77,61 @@ int64_t gateway_get_number(const json_t *object, const char *key)
     return strtoll(json_string_value(json_object_get(object, key)) ?: "0", NULL, 10);
 }
 
-static size_t gather(char *bytes, size_t unit, size_t count, void *argument)
+/* Another server's words go into logs and terminals, so they are cut short and made printable. */
+static const char *printable(struct slice text, struct arena *arena)
 {
-    byte_vector *reply = argument;
+    size_t size = MIN(text.size, (size_t)REASON_MAX_BYTES);
+    char *copy = ARENA_NEW(arena, char, size + 1);
 
-    if (reply->count > REPLY_MAX_BYTES)
-        return 0;
-    pack_bytes(reply, slice_of(bytes, unit * count));
-    return unit * count;
+    for (size_t i = 0; i < size; i++)
+        copy[i] = (char)(text.data[i] >= ' ' && text.data[i] <= '~' ? text.data[i] : ' ');
+    return copy;
 }
 
-static void set_token(struct gateway *gateway, const char *token)
+/* A stream puts its error one level down. */
+static const json_t *error_of(const json_t *message)
 {
-    free(gateway->token);
-    gateway->token = token != NULL ? memory_format("Authorization: %s", token) : NULL;
-    curl_slist_free_all(gateway->headers);
-    /* A member that has lost its quorum then says so, instead of falling silent. */
-    gateway->headers = curl_slist_append(NULL, "Grpc-Metadata-Hasleader: true");
-    gateway->headers = curl_slist_append(gateway->headers, "Content-Type: application/json");
-    gateway->headers = curl_slist_append(gateway->headers, "Expect:");
-    if (token != NULL)
-        gateway->headers = curl_slist_append(gateway->headers, gateway->token);
+    const json_t *inner = json_object_get(message, "error");
+
+    return json_is_object(inner) ? inner : message;
 }
 
-static void open_handle(struct gateway *gateway)
+const char *gateway_get_reason(const json_t *message, struct arena *arena)
 {
-    const struct etcd_config *config = gateway->config;
-    CURL *curl = gateway->curl = curl_easy_init();
+    const json_t *result = json_object_get(message, "result");
+    const json_t *text = result != NULL ? json_object_get(result, "cancel_reason")
+                                        : json_object_get(error_of(message), "message");
 
-    CHECK(curl != NULL);
-    set_token(gateway, NULL);
-    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
-    curl_easy_setopt(curl, CURLOPT_PROXY, ""); /* not one that the environment names */
-    curl_easy_setopt(curl, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
-    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT_MS, (long)CONNECT_TIMEOUT_MS);
-    curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, gateway->problem);
-    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, gather);
-    curl_easy_setopt(curl, CURLOPT_WRITEDATA, &gateway->reply);
-    curl_easy_setopt(curl, CURLOPT_SSLCERT, config->certificate_path);
-    curl_easy_setopt(curl, CURLOPT_SSLKEY, config->key_path);
-    if (config->ca_path != NULL) {
-        curl_easy_setopt(curl, CURLOPT_CAINFO, config->ca_path);
-        curl_easy_setopt(curl, CURLOPT_CAPATH, NULL);
-    }
+    return printable(slice_of(json_string_value(text), json_string_length(text)), arena);
 }
 
-static void prepare(struct gateway *gateway, size_t endpoint, const char *path,
-                    const json_t *request, int64_t timeout_ms)
+static enum grpc_code code_of(const json_t *message)
 {
-    char *url = memory_format("%s/v3/%s", gateway->config->endpoints[endpoint], path);
-    char *body = json_dumps(request, JSON_COMPACT);
+    const json_t *error = error_of(message);
 
-    CHECK(body != NULL);
-    if (gateway->curl == NULL)
-        open_handle(gateway);
-    gateway->reply.count = 0;
-    gateway->problem[0] = '\0';
-    curl_easy_setopt(gateway->curl, CURLOPT_URL, url);
-    curl_easy_setopt(gateway->curl, CURLOPT_HTTPHEADER, gateway->headers);
-    curl_easy_setopt(gateway->curl, CURLOPT_COPYPOSTFIELDS, body);
-    curl_easy_setopt(gateway->curl, CURLOPT_TIMEOUT_MS, (long)timeout_ms);
-    free(body);
-    free(url);
+    /* etcd gives no code when it cancels a watch at its creation, as it does for a stale token. */
+    if (json_is_true(json_object_get(json_object_get(message, "result"), "canceled")))
+        return GRPC_UNAUTHENTICATED;
+    /* In a stream, releases before 3.6 use the second name. */
+    return (enum grpc_code)json_integer_value(json_object_get(error, "code")
+                                                  ?: json_object_get(error, "grpc_code"));
 }
 
-/* The outcome of one request. */
-struct attempt {
-    json_t *reply; /* NULL on failure */
-    long status;
-    bool was_sent;
-};
+static int64_t now_ms(void)
+{
+    struct timespec now;
 
-static int code_of(CURLcode result)
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000 + now.tv_nsec / NS_PER_MS;
+}
+
+static const char *url_of(const struct gateway *gateway)
+{
+    return gateway->endpoints->config->endpoints[gateway->endpoint];
+}
+
+/* True for a failure of the network, and false for one of the settings, such as a certificate. */
+static bool may_pass(CURLcode result)
 {
     switch (result) {
     case CURLE_COULDNT_RESOLVE_HOST:
@@ -128,141 +141,280 @@ static int code_of(CURLcode result)
     case CURLE_SEND_ERROR:
     case CURLE_RECV_ERROR:
     case CURLE_PARTIAL_FILE:
-        return EAGAIN;
+        return true;
     default:
-        return 0;
+        return false;
     }
 }
 
-static void describe_refusal(const struct gateway *gateway, size_t endpoint, long status,
-                             const json_t *reply, struct error *error)
+/* Decides by etcd's code, or failing that by the HTTP status, whose failure it is. */
+static void classify(struct attempt *attempt, struct error *error)
 {
-    /* A stream puts its error one level down. */
-    const char *message =
-        json_string_value(json_object_get(reply, "message"))
-            ?: json_string_value(json_object_get(json_object_get(reply, "error"), "message"));
-    struct slice text = message ? slice_of_text(message)
-                                : slice_of(gateway->reply.items, MIN(gateway->reply.count, 200U));
+    long status = attempt->status;
 
-    error_describe(error, 0, "etcd at %s answered %ld: %.*s", gateway->config->endpoints[endpoint],
-                   status, SLICE_PRINT(text));
-    if (status >= HTTP_SERVER_ERROR || status == HTTP_REQUEST_TIMEOUT ||
-        status == HTTP_TOO_MANY_REQUESTS || status == HTTP_OK)
-        error->code = EAGAIN;
+    switch (attempt->code) {
+    case GRPC_INVALID_ARGUMENT:
+    case GRPC_NOT_FOUND:
+    case GRPC_PERMISSION_DENIED:
+    case GRPC_UNAUTHENTICATED:
+        attempt->failure = CLUSTER_REFUSED;
+        return;
+    case GRPC_RESOURCE_EXHAUSTED: /* the NOSPACE alarm, or too many requests */
+    case GRPC_OUT_OF_RANGE:       /* a compaction between two pages of a list */
+        attempt->failure = CLUSTER_REFUSED;
+        break;
+    case GRPC_FAILED_PRECONDITION: /* a learner, which may yet be promoted */
+        attempt->failure = MEMBER_REFUSED;
+        break;
+    case GRPC_NONE:
+        if (status >= HTTP_CLIENT_ERROR && status < HTTP_SERVER_ERROR &&
+            status != HTTP_REQUEST_TIMEOUT && status != HTTP_TOO_MANY_REQUESTS) {
+            attempt->failure = MEMBER_REFUSED;
+            return;
+        }
+        attempt->failure = MEMBER_FAILED;
+        break;
+    default:
+        attempt->failure = MEMBER_FAILED;
+        break;
+    }
+    error->code = EAGAIN;
 }
 
-static struct attempt post(struct gateway *gateway, size_t endpoint, const char *path,
-                           const json_t *request, int64_t timeout_ms, struct error *error)
+/* Takes the first message that has been received. */
+static struct attempt take_answer(struct gateway *gateway, size_t size, struct error *error)
 {
-    struct attempt attempt = {0};
-    long sent_bytes = 0;
+    struct http_client *http = &gateway->http;
+    json_t *message =
+        json_loadb((const char *)http->received.items, size, JSON_DISABLE_EOF_CHECK, NULL);
+    struct attempt attempt = {.code = code_of(message), .status = http_status(http)};
+    struct arena arena = {0};
 
-    prepare(gateway, endpoint, path, request, timeout_ms);
-
-    CURLcode result = curl_easy_perform(gateway->curl);
-
-    curl_easy_getinfo(gateway->curl, CURLINFO_REQUEST_SIZE, &sent_bytes);
-    attempt.was_sent = sent_bytes > 0 && result != CURLE_COULDNT_CONNECT;
-    if (result != CURLE_OK) {
-        error_describe(error, 0, "cannot reach etcd at %s: %s",
-                       gateway->config->endpoints[endpoint],
-                       gateway->problem[0] ? gateway->problem : curl_easy_strerror(result));
-        error->code = code_of(result);
+    if (attempt.status == HTTP_OK && attempt.code == GRPC_NONE && json_is_object(message) &&
+        json_object_get(message, "error") == NULL) {
+        VECTOR_DROP_FIRST(&http->received, size);
+        attempt.reply = message;
         return attempt;
     }
-    curl_easy_getinfo(gateway->curl, CURLINFO_RESPONSE_CODE, &attempt.status);
-    attempt.reply = json_loadb((const char *)gateway->reply.items, gateway->reply.count,
-                               JSON_DISABLE_EOF_CHECK, NULL);
-    if (attempt.status != HTTP_OK || !json_is_object(attempt.reply) ||
-        json_object_get(attempt.reply, "error") != NULL) {
-        describe_refusal(gateway, endpoint, attempt.status, attempt.reply, error);
-        json_decref(attempt.reply);
-        attempt.reply = NULL;
-    }
-    VECTOR_FREE(&gateway->reply);
+
+    const char *reason = gateway_get_reason(message, &arena);
+
+    error_describe(error, 0, "etcd at %s answered %ld: %s", url_of(gateway), attempt.status,
+                   reason[0] != '\0' ? reason : printable(packed(&http->received), &arena));
+    classify(&attempt, error);
+    http_stop(http);
+    arena_free(&arena);
+    json_decref(message);
     return attempt;
 }
 
-static bool log_in(struct gateway *gateway, size_t endpoint, struct error *error)
+/* Another thread has given up on this request's endpoint, and has found one that works. */
+static bool is_superseded(const struct gateway *gateway)
 {
-    const struct etcd_config *config = gateway->config;
+    return atomic_load(&gateway->endpoints->current) != gateway->endpoint &&
+           atomic_load(&gateway->endpoints->has_answered);
+}
 
-    if (config->username == NULL || gateway->token != NULL)
+/* The size of a stream's first message, or 0 while that is incomplete. */
+static size_t measure_first_line(const byte_vector *received)
+{
+    const uint8_t *end =
+        received->count > 0 ? memchr(received->items, '\n', received->count) : NULL;
+
+    return end != NULL ? (size_t)(end + 1 - received->items) : 0;
+}
+
+/* Makes one request of the gateway's present endpoint. */
+static struct attempt send_request(struct gateway *gateway, const char *path, const json_t *body,
+                                   enum call_kind kind, int64_t timeout_ms, struct error *error)
+{
+    struct http_client *http = &gateway->http;
+    char *url = memory_format("%s/%s", url_of(gateway), path);
+    int64_t began_ms = now_ms(), waited_ms = 0;
+
+    http_start(http, gateway->endpoints->config, url, body);
+    free(url);
+    do {
+        http_receive(http, (int)MIN((int64_t)POLL_MS, timeout_ms - waited_ms));
+        waited_ms = now_ms() - began_ms;
+
+        size_t size = kind == CALL_STREAM ? measure_first_line(&http->received) : 0;
+
+        if (size > 0)
+            return take_answer(gateway, size, error);
+    } while (http->is_running && waited_ms < timeout_ms &&
+             (kind == CALL_ONCE || !is_superseded(gateway)));
+
+    if (http->is_running) {
+        http_stop(http);
+        http->result = CURLE_OPERATION_TIMEDOUT;
+        snprintf(http->problem, sizeof(http->problem), "no answer in %" PRId64 " ms", waited_ms);
+    }
+    if (http->result == CURLE_OK) {
+        struct attempt attempt = take_answer(gateway, http->received.count, error);
+
+        VECTOR_FREE(&http->received);
+        return attempt;
+    }
+    error_describe(error, 0, "cannot reach etcd at %s: %s", url_of(gateway),
+                   http->problem[0] != '\0' ? http->problem : curl_easy_strerror(http->result));
+    error->code = may_pass(http->result) ? EAGAIN : 0;
+    return (struct attempt){.failure = http_was_sent(http) ? MEMBER_FAILED : MEMBER_REFUSED};
+}
+
+/* A proxy may pass on nothing but the API. A member whose version is hidden so is taken on trust.
+ */
+static bool check_version(struct gateway *gateway, struct error *error)
+{
+    uint64_t bit = UINT64_C(1) << gateway->endpoint;
+
+    if (!gateway->checks_version || (gateway->recent_members & bit))
         return true;
 
-    json_t *request =
-        json_pack("{s:s, s:s}", "name", config->username, "password", config->password);
+    struct attempt attempt =
+        send_request(gateway, "version", NULL, CALL_REPEATABLE, gateway->timeout_ms, error);
+    const char *version = json_string_value(json_object_get(attempt.reply, "etcdserver"));
+    bool passes = version != NULL ? strverscmp(version, OLDEST_ETCD) >= 0 : attempt.status != 0;
 
-    if (request == NULL)
-        return error_set(error, "etcd.username and etcd.password must be UTF-8");
+    if (version != NULL && passes)
+        gateway->recent_members |= bit;
+    else if (version != NULL)
+        error_describe(error, 0,
+                       "etcd at %s is version %.*s, and Millrace needs " OLDEST_ETCD
+                       " or later; upgrade it",
+                       url_of(gateway), (int)strspn(version, "0123456789."), version);
+    json_decref(attempt.reply);
+    return passes;
+}
 
-    json_t *reply =
-        post(gateway, endpoint, "auth/authenticate", request, LOGIN_TIMEOUT_MS, error).reply;
+/*
+ * Whether a new token may cure a refusal. etcd calls an expired token unauthenticated. It calls a
+ * missing one an invalid argument, and so too one from before a change to any user or role, for
+ * which early releases of 3.4 have no code.
+ */
+static bool wants_login(const struct gateway *gateway, enum grpc_code code)
+{
+    return gateway->endpoints->config->username != NULL &&
+           (code == GRPC_UNAUTHENTICATED || code == GRPC_INVALID_ARGUMENT || code == GRPC_UNKNOWN ||
+            (code == GRPC_PERMISSION_DENIED && gateway->http.token == NULL));
+}
 
-    if (reply != NULL)
-        set_token(gateway, json_string_value(json_object_get(reply, "token")) ?: "");
+/* The attempt has a reply if there is a new token. */
+static struct attempt log_in(struct gateway *gateway, struct error *error)
+{
+    struct endpoints *endpoints = gateway->endpoints;
+    int64_t began_ms = now_ms();
+
+    free(gateway->http.token);
+    gateway->http.token = NULL;
+    if (began_ms < gateway->next_login_ms) {
+        *error = gateway->login_refusal;
+        return (struct attempt){.failure = CLUSTER_REFUSED};
+    }
+
+    json_t *request = json_pack("{s:s, s:s}", "name", endpoints->config->username, "password",
+                                endpoints->config->password);
+
+    if (request == NULL) {
+        error_describe(error, 0, "etcd.username and etcd.password must be UTF-8");
+        return (struct attempt){.failure = CLUSTER_REFUSED};
+    }
+
+    /* The short timeout of a lease's calls has no room for bcrypt, whose cost is etcd's choice. */
+    struct attempt attempt =
+        send_request(gateway, "v3/auth/authenticate", request, CALL_REPEATABLE,
+                     gateway->timeout_ms + atomic_load(&endpoints->login_ms), error);
+
     json_decref(request);
-    json_decref(reply);
-    return gateway->token != NULL;
-}
-
-/* A token expires, and so does any once a user or a role has changed. */
-static bool needs_new_token(const struct gateway *gateway, const struct attempt *attempt,
-                            const struct error *error)
-{
-    return gateway->token != NULL && attempt->reply == NULL &&
-           (attempt->status == HTTP_UNAUTHORIZED || strstr(error->text, "auth") != NULL);
-}
-
-static struct attempt try_endpoint(struct gateway *gateway, size_t endpoint, const char *path,
-                                   const json_t *request, struct error *error)
-{
-    struct attempt attempt = {0};
-
-    for (int tries = 0; tries < 2 && log_in(gateway, endpoint, error); tries++) {
-        attempt = post(gateway, endpoint, path, request, gateway->timeout_ms, error);
-        if (!needs_new_token(gateway, &attempt, error))
-            break;
-        set_token(gateway, NULL);
+    if (attempt.reply != NULL) {
+        gateway->http.token =
+            memory_format("%s", json_string_value(json_object_get(attempt.reply, "token")) ?: "");
+        atomic_store(&endpoints->login_ms, now_ms() - began_ms);
+    } else if (attempt.failure == CLUSTER_REFUSED) {
+        gateway->login_refusal = *error;
+        gateway->next_login_ms = now_ms() + LOGIN_PAUSE_MS;
+    } else {
+        attempt.failure = MEMBER_REFUSED; /* as far as the call that needed the login goes */
     }
     return attempt;
 }
 
-json_t *gateway_call(struct gateway *gateway, const char *path, json_t *request, bool repeatable,
-                     struct error *error)
+/*
+ * A broker logs in only once etcd has refused a call. So it can have its password before etcd's
+ * authentication is turned on, and keep it after that is turned off.
+ */
+static struct attempt try_endpoint(struct gateway *gateway, const char *path, const json_t *request,
+                                   enum call_kind kind, struct error *error)
 {
-    size_t count = gateway->config->endpoint_count, first = atomic_load(gateway->endpoint);
+    if (!check_version(gateway, error))
+        return (struct attempt){.failure = MEMBER_REFUSED};
+
+    struct attempt attempt = send_request(gateway, path, request, kind, gateway->timeout_ms, error);
+
+    if (attempt.reply != NULL || !wants_login(gateway, attempt.code))
+        return attempt;
+
+    struct attempt login = log_in(gateway, error);
+
+    /* A failed precondition means that authentication is off, so the call needs no token. */
+    if (login.reply == NULL && login.code != GRPC_FAILED_PRECONDITION)
+        return login;
+    json_decref(login.reply);
+    return send_request(gateway, path, request, kind, gateway->timeout_ms, error);
+}
+
+static void pass_over(struct endpoints *endpoints, size_t endpoint)
+{
+    if (atomic_load(&endpoints->current) != endpoint)
+        return;
+    atomic_store(&endpoints->has_answered, false);
+    atomic_compare_exchange_strong(&endpoints->current, &endpoint,
+                                   (endpoint + 1) % endpoints->config->endpoint_count);
+}
+
+/* Waiting may help if it may at any one endpoint. */
+static void add_failure(struct error *all, const struct error *one)
+{
+    struct error before = *all;
+
+    error_describe(all, 0, "%s%s%s", before.text, before.text[0] != '\0' ? "; " : "", one->text);
+    all->code = before.code ?: one->code;
+}
+
+json_t *gateway_call(struct gateway *gateway, const char *path, json_t *request,
+                     enum call_kind kind, struct error *error)
+{
+    struct endpoints *endpoints = gateway->endpoints;
+    size_t count = endpoints->config->endpoint_count;
     struct attempt attempt = {0};
+    struct error failures = {0}, failure = {0};
+    uint64_t tried = 0;
 
+    CHECK(count <= 64);
     for (size_t i = 0; i < count; i++) {
-        size_t endpoint = (first + i) % count;
+        size_t endpoint = atomic_load(&endpoints->current);
 
-        attempt = try_endpoint(gateway, endpoint, path, request, error);
-        if (attempt.reply != NULL || (attempt.status != 0 && error->code != EAGAIN))
+        while (tried & (UINT64_C(1) << endpoint))
+            endpoint = (endpoint + 1) % count;
+        tried |= UINT64_C(1) << endpoint;
+        gateway->endpoint = endpoint;
+        attempt = try_endpoint(gateway, path, request, kind, &failure);
+        if (attempt.reply != NULL) {
+            if (atomic_load(&endpoints->current) == endpoint)
+                atomic_store(&endpoints->has_answered, true);
             break;
-        atomic_compare_exchange_strong(gateway->endpoint, &endpoint, (endpoint + 1) % count);
-        if (attempt.was_sent && !repeatable)
+        }
+        if (attempt.failure == CLUSTER_REFUSED) {
+            failures = failure;
+            break;
+        }
+        add_failure(&failures, &failure);
+        pass_over(endpoints, endpoint);
+        if (attempt.failure == MEMBER_FAILED && kind == CALL_ONCE)
             break;
     }
     json_decref(request);
+    if (attempt.reply == NULL)
+        *error = failures;
     return attempt.reply;
-}
-
-bool gateway_prepare_stream(struct gateway *gateway, size_t endpoint, const char *path,
-                            json_t *request, struct error *error)
-{
-    bool ok = log_in(gateway, endpoint, error);
-
-    if (ok)
-        prepare(gateway, endpoint, path, request, 0);
-    json_decref(request);
-    return ok;
-}
-
-void gateway_free(struct gateway *gateway)
-{
-    curl_easy_cleanup(gateway->curl);
-    curl_slist_free_all(gateway->headers);
-    free(gateway->token);
-    VECTOR_FREE(&gateway->reply);
 }

@@ -1,41 +1,52 @@
-/* HTTP calls to etcd's JSON gateway, with its login, on whichever endpoint last answered. */
+/*
+ * Calls to etcd's JSON gateway. A call goes to the endpoint that last worked, logs in if etcd asks
+ * for that, and moves on to the next endpoint if the failure is that member's own.
+ */
 #pragma once
 
-#include "millrace/base/packing.h"
-#include "millrace/config/config.h"
+#include "gateway_http.h"
 
-#include <curl/curl.h>
-#include <jansson.h>
 #include <stdatomic.h>
+
+/* What all threads know of the endpoints, so that one thread's timeout spares the others theirs. */
+struct endpoints {
+    const struct etcd_config *config;
+    atomic_size_t current;    /* the one to try first */
+    atomic_bool has_answered; /* since it became current */
+    atomic_llong login_ms;    /* how long the last login took */
+};
 
 /* For one thread at a time. Set the first three, and zero the rest. */
 struct gateway {
-    const struct etcd_config *config;
-    atomic_size_t *endpoint; /* shared, so that one thread's timeout spares the others theirs */
-    int64_t timeout_ms;
+    struct endpoints *endpoints;
+    int64_t timeout_ms; /* for each endpoint */
+    bool checks_version;
 
-    CURL *curl;
-    struct curl_slist *headers;
-    char *token;
-    byte_vector reply;
-    char problem[CURL_ERROR_SIZE];
+    struct http_client http;
+    size_t endpoint;         /* of the latest request */
+    uint64_t recent_members; /* a bit for each endpoint whose version has passed the check */
+    struct error login_refusal;
+    int64_t next_login_ms; /* until then, the refusal stands for another try */
 };
 
-void gateway_free(struct gateway *gateway);
+enum call_kind {
+    CALL_ONCE, /* it goes to another endpoint only if it cannot have taken effect at the first */
+    CALL_REPEATABLE,
+    CALL_STREAM, /* repeatable; it returns the first message, and `http` gets the others */
+};
 
 /*
- * Takes the request's reference. NULL on failure. A call that must not be made twice goes to
- * another endpoint only if it never left for the first.
+ * Takes the request's reference. NULL on failure, and then the error's code is EAGAIN if waiting
+ * may cure it.
  */
-json_t *gateway_call(struct gateway *gateway, const char *path, json_t *request, bool repeatable,
-                     struct error *error);
-
-/* Readies the handle for a call whose reply has no end, which gathers in `reply`. */
-MUST_CHECK bool gateway_prepare_stream(struct gateway *gateway, size_t endpoint, const char *path,
-                                       json_t *request, struct error *error);
+json_t *gateway_call(struct gateway *gateway, const char *path, json_t *request,
+                     enum call_kind kind, struct error *error);
 
 /* Bytes are in base64, 64-bit numbers are strings, and a default value is left out. */
 json_t *gateway_bytes(struct slice bytes);
 json_t *gateway_number(int64_t number);
 struct slice gateway_get_bytes(const json_t *object, const char *key, struct arena *arena);
 int64_t gateway_get_number(const json_t *object, const char *key);
+/* Why etcd refused a call or ended a stream, as printable text in the arena. Empty if it did not.
+ */
+const char *gateway_get_reason(const json_t *message, struct arena *arena);

@@ -3,6 +3,7 @@ metadata_sources = files(
   'entries.c',
   'etcd_store.c',
   'gateway.c',
+  'gateway_http.c',
   'image.c',
   'image_change.c',
   'migration.c',
@@ -17,7 +18,7 @@ metadata_sources = files(
 metadata_needs = [
   security_dep,
   dependency('jansson'),
-  dependency('libcurl'),
+  dependency('libcurl', version: '>=7.87'),
   dependency('libsodium'),
   dependency('sqlite3'),
 ]

@@ -47,15 +47,23 @@ class Etcd:
         wait_until(self.is_serving, "etcd")
         return self
 
+    def join_as_learner(self, voter):
+        voter.control(
+            "member", "add", self.folder.name, "--learner", f"--peer-urls={self.peer_url}"
+        )
+        self.members = [*voter.members, self]
+        self.flags.append("--initial-cluster-state=existing")
+        return self.start()
+
     def kill(self):
         if self.process:
             self.process.kill()
             self.process.wait(PATIENCE_S)
         self.process = None
 
-    def control(self, *words):
+    def control(self, *words, **options):
         command = ["etcdctl", f"--endpoints={self.url}", *self.client_flags, *words]
-        return run(*command, env=os.environ | {"ETCDCTL_API": "3"}).decode()
+        return run(*command, env=os.environ | {"ETCDCTL_API": "3"}, **options).decode()
 
     def revision(self):
         return json.loads(self.control("get", "-", "-w", "json"))["header"]["revision"]
@@ -76,14 +84,21 @@ class Etcd:
         return authority[0], *client
 
     def add_user(self, name, password, prefix):
-        """Turns passwords on, with a user who may touch only the keys under a prefix."""
+        """Makes a user who may touch only the keys under a prefix."""
         self.control("user", "add", "root:root")
         self.control("user", "add", f"{name}:{password}")
         self.control("role", "add", name)
         self.control("role", "grant-permission", name, "--prefix", "readwrite", prefix)
         self.control("user", "grant-role", name, name)
+        return self
+
+    def enable_passwords(self):
         self.control("auth", "enable")
-        self.client_flags += ["--user=root:root"]
+        self.client_flags.append("--user=root:root")
+
+    def disable_passwords(self):
+        self.control("auth", "disable")
+        self.client_flags.remove("--user=root:root")
 
 
 def certify(folder, name, subject, *options):
