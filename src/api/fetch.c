@@ -378,8 +378,10 @@ static void clean_up(struct request *request)
 {
     const struct fetch *fetch = request_state(request);
 
-    for (struct fetch_item *item = fetch->items; item != NULL; item = item->next)
+    for (struct fetch_item *item = fetch->items; item != NULL; item = item->next) {
         log_bytes_release(&item->read.bytes, loop_io(request->shard->loop)->disk);
+        replica_ages_free(&item->ages);
+    }
 }
 
 const struct handler fetch_handler = {

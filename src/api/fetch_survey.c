@@ -79,11 +79,15 @@ static void survey_for_follower(struct fetch_item *item, const struct partition 
     item->out->leader_log = &item->leader_log;
     item->is_urgent = partition->leader->deleted_offset > in->log_start_offset &&
                       in->fetch_offset >= partition->leader->deleted_offset;
+    if (replica_ages_answer(&item->ages, partition, in, item->out))
+        item->is_urgent = true;
     item->is_stale = !item->has_counted || item->counted_version != partition->version;
     item->is_throttled = room != INT64_MAX;
     if (room > 0)
         item->backlog = log_backlog(partition->log, in->fetch_offset,
                                     MIN(in->partition_max_bytes, room), REACH_FOLLOWER);
+    if (item->wanted && item->backlog.readable_bytes > 0)
+        replica_ages_describe(&item->ages, partition, in->fetch_offset, item->out);
 }
 
 static void refuse(struct fetch_item *item, enum kafka_error error)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "calls.h"
+#include "millrace/broker/replica_ages.h"
 #include "millrace/storage/read.h"
 
 /* Who is asking. */
@@ -37,6 +38,7 @@ struct fetch_item {
     bool is_stale; /* counting it again could let the follower into the ISR */
     struct fetch_response_epoch_end divergence;
     struct fetch_response_log leader_log;
+    struct replica_ages ages;
 };
 
 /* Tells a leader how far its follower has come, or that a consumer has come too late. It must not

@@ -161,6 +161,7 @@ static void on_received(void *owner, struct slice frame)
         fetcher->topic_index = fetcher->partition_index = 0;
         fetcher->has_taken_batch = false;
         fetcher->has_reply = true;
+        fetcher->reply_wall_ms = loop_wall_ms(fetcher->shard->loop);
         wake(fetcher);
     }
 }

@@ -44,6 +44,7 @@ struct fetcher {
     /* The reply that is being taken, which may have to wait for room. */
     bool has_reply;
     struct fetch_response reply;
+    int64_t reply_wall_ms; /* when it came */
     struct arena reply_arena;
     size_t topic_index;
     size_t partition_index;

@@ -1,5 +1,7 @@
 #include "fetching.h"
+#include "millrace/base/bytes.h"
 #include "millrace/base/logger.h"
+#include "millrace/broker/replica_ages.h"
 #include "millrace/replica/follower.h"
 #include "millrace/storage/replication.h"
 #include "millrace/storage/transactions.h"
@@ -53,6 +55,7 @@ bool following_describe(struct partition *partition, struct fetch_request_partit
         .partition_max_bytes =
             (int32_t)MIN(shard->node->config->replica_fetch_partition_bytes, room),
         .clean_offset = partition->following.told_clean_offset,
+        .undated_offset = log_undated_offset(partition->log),
     };
     return true;
 }
@@ -163,7 +166,13 @@ static enum copy_verdict take_batch(struct partition *partition,
 
     if (verdict != COPY_TAKE)
         return verdict;
-    log_append_copy(partition->log, slice_of(in->records.bytes.data, size));
+
+    struct original_spans original;
+    bool is_dated = replica_ages_find(in, load_i64(in->records.bytes.data),
+                                      partition->following.fetcher->reply_wall_ms, &original);
+
+    log_append_copy(partition->log, slice_of(in->records.bytes.data, size),
+                    is_dated ? &original : NULL);
     in->records.bytes = slice_skip(in->records.bytes, size);
     if (is_throttled(partition))
         throttle_spend(&partition->shard->broker->follower_throttle,
@@ -200,6 +209,9 @@ static bool take_records(struct partition *partition, struct fetch_response_part
     struct fetcher *fetcher = partition->following.fetcher;
     enum copy_verdict verdict = COPY_TAKE;
 
+    if (in->undated_segment != NULL && !fetcher->has_taken_batch)
+        log_take_date(partition->log,
+                      replica_ages_to_span(in->undated_segment, fetcher->reply_wall_ms));
     while (in->records.bytes.size > 0 && verdict == COPY_TAKE) {
         enum log_room room = log_room(partition->log);
 
@@ -225,7 +237,7 @@ static bool take_records(struct partition *partition, struct fetch_response_part
     take_offsets(partition, in);
     if (is_storing(partition))
         following_enqueue(partition, &fetcher->storing);
-    else if (fetcher->has_taken_batch)
+    else if (fetcher->has_taken_batch || in->undated_segment != NULL)
         following_enqueue(partition, &fetcher->moved);
     return true;
 }

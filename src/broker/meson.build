@@ -28,6 +28,7 @@ broker_sources = files(
   'readers.c',
   'reassignment.c',
   'repair.c',
+  'replica_ages.c',
   'revision.c',
   'role.c',
   'roll_call.c',

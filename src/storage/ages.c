@@ -24,31 +24,25 @@ static void merge_two(age_vector *ages, int64_t now_ms)
     ages->count--;
 }
 
-void ages_add(age_vector *ages, int64_t base_offset, int64_t now_ms)
+/*
+ * A span is a second long when it is made by appends. One that is copied from another replica may
+ * be much longer, and then each of its batches comes with about the same latest time.
+ */
+static bool belongs_to(const struct age_span *span, struct age_span batch)
 {
-    while (ages->count > 0 && VECTOR_LAST(ages).first_offset >= base_offset)
+    return batch.last_ms - span->first_ms < SPAN_MS ||
+           (batch.first_ms < span->last_ms && batch.last_ms - span->last_ms < SPAN_MS);
+}
+
+void ages_add(age_vector *ages, struct age_span batch, int64_t now_ms)
+{
+    while (ages->count > 0 && VECTOR_LAST(ages).first_offset >= batch.first_offset)
         ages->count--; /* it was truncated */
-    if (ages->count > 0 && now_ms - VECTOR_LAST(ages).first_ms < SPAN_MS) {
-        VECTOR_LAST(ages).last_ms = MAX(VECTOR_LAST(ages).last_ms, now_ms);
+    if (ages->count > 0 && belongs_to(&VECTOR_LAST(ages), batch)) {
+        VECTOR_LAST(ages).last_ms = MAX(VECTOR_LAST(ages).last_ms, batch.last_ms);
         return;
     }
     if (ages->count == SPANS_MAX)
         merge_two(ages, now_ms);
-    VECTOR_PUSH(ages, (struct age_span){base_offset, now_ms, now_ms});
-}
-
-int64_t age_span_find(struct age_span span, int64_t end_offset, int64_t offset)
-{
-    double share =
-        (double)(offset - span.first_offset) / (double)MAX(end_offset - 1 - span.first_offset, 1);
-
-    return span.first_ms + (int64_t)(MIN(share, 1.0) * (double)(span.last_ms - span.first_ms));
-}
-
-int64_t ages_find(const age_vector *ages, int64_t end_offset, int64_t offset)
-{
-    size_t next = FIRST_WHERE(i, ages->count, ages->items[i].first_offset > offset);
-
-    return age_span_find(ages->items[next - 1],
-                         next < ages->count ? ages->items[next].first_offset : end_offset, offset);
+    VECTOR_PUSH(ages, batch);
 }

@@ -1,11 +1,13 @@
 /*
  * When a log's recent records were appended, roughly, without reading it. Records of the same
- * second form a span, and spans merge as they age, so precision is in proportion to age.
+ * second form a span, and spans merge as they age, so precision is in proportion to age. The spans
+ * are kept only in memory, by the owning shard.
  */
 #pragma once
 
 #include "millrace/base/vector.h"
 
+/* It ends where the next begins, and the last one ends with the log. */
 struct age_span {
     int64_t first_offset;
     int64_t first_ms;
@@ -14,9 +16,5 @@ struct age_span {
 
 typedef VECTOR(struct age_span) age_vector;
 
-void ages_add(age_vector *ages, int64_t base_offset, int64_t now_ms);
-
-/* As if a span's records had come evenly. The offset lies in it. */
-int64_t age_span_find(struct age_span span, int64_t end_offset, int64_t offset);
-/* For an offset from the first span's up to the log's end. */
-int64_t ages_find(const age_vector *ages, int64_t end_offset, int64_t offset);
+/* Notes a batch that was appended at about `first_ms`, and no later than `last_ms`. */
+void ages_add(age_vector *ages, struct age_span batch, int64_t now_ms);

@@ -24,7 +24,8 @@ int64_t log_clean_offset(const struct log *log)
 }
 
 /* Outside a cleaned segment a gap would be damage, to readers and to recovery alike. */
-static void fill_up_to(struct log *log, int64_t end_offset, int32_t leader_epoch)
+static void fill_up_to(struct log *log, int64_t end_offset, int32_t leader_epoch,
+                       const struct original_spans *original)
 {
     for (int64_t offset; (offset = log_active(log)->summary.end_offset) < end_offset;) {
         struct batch_builder builder = {.base_timestamp = BATCH_NO_TIMESTAMP};
@@ -42,21 +43,21 @@ static void fill_up_to(struct log *log, int64_t end_offset, int32_t leader_epoch
 
         batch_builder_finish_as(&builder, &filler, false, &bytes);
         filler = batch_header_read(bytes.items);
-        log_add_batch(log, &filler, bytes.items);
+        log_add_batch(log, &filler, bytes.items, original);
         batch_builder_free(&builder);
         VECTOR_FREE(&bytes);
     }
 }
 
-void log_append_copy(struct log *log, struct slice bytes)
+void log_append_copy(struct log *log, struct slice bytes, const struct original_spans *original)
 {
     struct batch_header batch = batch_header_read(bytes.data);
 
     if (batch.base_offset < log_active(log)->summary.end_offset) {
         CHECK(batch.record_count == 0);
-        fill_up_to(log, batch_last_offset(&batch) + 1, batch.leader_epoch);
+        fill_up_to(log, batch_last_offset(&batch) + 1, batch.leader_epoch, original);
         return;
     }
-    fill_up_to(log, batch.base_offset, batch.leader_epoch);
-    log_add_batch(log, &batch, bytes.data);
+    fill_up_to(log, batch.base_offset, batch.leader_epoch, original);
+    log_add_batch(log, &batch, bytes.data, original);
 }

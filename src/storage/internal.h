@@ -19,6 +19,7 @@
 #include "cache.h"
 #include "index.h"
 #include "manifest.h"
+#include "millrace/storage/append_times.h"
 #include "millrace/storage/budget.h"
 #include "millrace/storage/replication.h"
 #include "shared_file.h"
@@ -136,6 +137,7 @@ struct log {
     struct outcomes outcomes;
     epoch_vector epochs;
     age_vector ages;
+    int64_t undated_offset; /* from here on, recovery had to guess the append times; or -1 */
     struct log_bounds bounds;
     int64_t stored_high_watermark;
     struct truncation truncation;
@@ -337,8 +339,9 @@ struct segment *log_find_segment(const struct log *log, int64_t offset);
 /* Neither touches a file. */
 struct segment *log_add_segment(struct log *log, struct summary summary);
 void log_drop_last_segment(struct log *log);
-/* Appends a batch whose offsets follow the log's end. */
-void log_add_batch(struct log *log, const struct batch_header *batch, const uint8_t *bytes);
+/* Appends a batch whose offsets follow the log's end. With no original, it is dated now. */
+void log_add_batch(struct log *log, const struct batch_header *batch, const uint8_t *bytes,
+                   const struct original_spans *original);
 /* Starts a new segment. The next checkpoint seals the old one. */
 void log_roll(struct log *log);
 /* Puts one sealed segment in the place of several. It touches no file. */
@@ -347,6 +350,10 @@ void log_replace_segments(struct log *log, size_t first, size_t count, struct su
 void log_enqueue(struct log *log, struct log_list *queue);
 void log_free(struct log *log);
 void segment_free(struct segment *segment);
+
+/* append_times.c */
+/* When an offset was appended, if the span's records came evenly. */
+int64_t append_span_estimate(struct append_span span, int64_t offset);
 
 /* removal.c */
 void log_release(struct log *log);

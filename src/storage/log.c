@@ -159,6 +159,7 @@ struct log *log_open(struct storage *storage, const struct log_options *options)
     log->unsynced_lap = log->start_lap = -1;
     log->bounds = (struct log_bounds){INT64_MAX, INT64_MAX, INT64_MAX};
     log->producers.pool = &storage->producers;
+    log->undated_offset = found->has_undated ? found->undated_offset : -1;
     if (found->folder >= 0)
         restore(log, packed(&found->state));
     if (log->segments.count == 0)
@@ -236,29 +237,6 @@ struct epoch_end log_epoch_end(const struct log *log, int32_t epoch)
     return epochs_find_end(&log->epochs, epoch, log_active(log)->summary.end_offset);
 }
 
-int64_t log_append_ms_at(const struct log *log, int64_t offset)
-{
-    const struct segment *segment = log_find_segment(log, offset);
-
-    if (segment == NULL)
-        return -1;
-
-    const struct summary *summary = &segment->summary;
-    struct age_span span = {summary->base_offset, summary->first_append_ms,
-                            summary->last_append_ms};
-    int64_t end_offset = summary->end_offset;
-
-    offset = MAX(offset, summary->base_offset);
-    if (log->ages.count > 0 && offset >= log->ages.items[0].first_offset)
-        return clamp(ages_find(&log->ages, log_active(log)->summary.end_offset, offset),
-                     span.first_ms, span.last_ms);
-    if (log->ages.count > 0 && log->ages.items[0].first_offset < end_offset) {
-        end_offset = log->ages.items[0].first_offset;
-        span.last_ms = log->ages.items[0].first_ms;
-    }
-    return age_span_find(span, end_offset, offset);
-}
-
 struct log_usage log_usage(const struct log *log)
 {
     return (struct log_usage){log->volume - log->volume->storage->volumes, log->size_bytes};
@@ -328,20 +306,36 @@ void log_roll(struct log *log)
     draw_roll_jitter(log);
 }
 
-static bool must_roll(const struct log *log, const struct batch_header *batch, int64_t now_ms)
+/*
+ * By the clock, every old batch of a copy would be due for a segment of its own. So a copy rolls
+ * where its original did, which also keeps records of different ages from expiring together.
+ */
+static bool is_time_to_roll(const struct log *log, const struct batch_header *batch,
+                            const struct original_spans *original, int64_t now_ms)
+{
+    const struct summary *summary = &log_active(log)->summary;
+
+    if (original != NULL)
+        return summary->base_offset < original->segment.base_offset &&
+               batch->base_offset >= original->segment.base_offset;
+    return now_ms - summary->first_append_ms > log->config->segment_ms - log->roll_jitter_ms ||
+           cleanable_is_overdue(log, summary);
+}
+
+static bool must_roll(const struct log *log, const struct batch_header *batch,
+                      const struct original_spans *original, int64_t now_ms)
 {
     const struct summary *summary = &log_active(log)->summary;
 
     return summary->size_bytes > 0 &&
            (batch->size_bytes > budget_segment_bytes(log) - summary->size_bytes ||
-            now_ms - summary->first_append_ms > log->config->segment_ms - log->roll_jitter_ms ||
-            cleanable_is_overdue(log, summary) ||
+            is_time_to_roll(log, batch, original, now_ms) ||
             summary_fills_index(summary, log->config->segment_index_bytes) ||
             !summary_can_take(summary, batch));
 }
 
 static void add_batch(struct segment *segment, const struct batch_header *batch,
-                      const uint8_t *bytes, int64_t now_ms)
+                      const uint8_t *bytes, int64_t append_ms)
 {
     struct summary *summary = &segment->summary;
     struct writer *writer = segment_touch(segment);
@@ -353,28 +347,54 @@ static void add_batch(struct segment *segment, const struct batch_header *batch,
     tail_append(&segment->tail, &segment->log->volume->storage->cache, mark,
                 slice_of(bytes, batch->size_bytes), summary->size_bytes - writer->stored_bytes);
 
-    struct index_entries entries = summary_add(summary, batch, now_ms);
+    struct index_entries entries = summary_add(summary, batch, append_ms);
 
     index_add(segment->indexes, &entries);
     if (writer->head_missing || !segment->file_exists)
         writer_advance(writer);
 }
 
-void log_add_batch(struct log *log, const struct batch_header *batch, const uint8_t *bytes)
+/* The active segment's summary is about to lose the time at which its present records ended. */
+static void add_span_of_earlier_run(struct log *log, int64_t now_ms)
+{
+    const struct summary *summary = &log_active(log)->summary;
+
+    if (summary->size_bytes > 0)
+        ages_add(&log->ages,
+                 (struct age_span){.first_offset = summary->base_offset,
+                                   .first_ms = summary->first_append_ms,
+                                   .last_ms = summary->last_append_ms},
+                 now_ms);
+}
+
+void log_add_batch(struct log *log, const struct batch_header *batch, const uint8_t *bytes,
+                   const struct original_spans *original)
 {
     struct volume *volume = log->volume;
     int64_t now_ms = loop_wall_ms(volume->storage->loop);
+    struct age_span age = {
+        .first_offset = batch->base_offset, .first_ms = now_ms, .last_ms = now_ms};
 
     CHECK(!log_is_truncating(log));
-    if (must_roll(log, batch, now_ms))
+    if (log->ages.count == 0)
+        add_span_of_earlier_run(log, now_ms);
+    if (must_roll(log, batch, original, now_ms))
         log_roll(log);
-    add_batch(log_active(log), batch, bytes, now_ms);
-    producers_add(&log->producers, batch, now_ms);
+    if (original != NULL) {
+        struct summary *summary = &log_active(log)->summary;
+
+        age.first_ms = append_span_estimate(original->records, batch->base_offset);
+        age.last_ms = original->records.last_ms;
+        /* However this segment ends, its records are kept for as long as the original's. */
+        summary->last_append_ms = MAX(summary->last_append_ms, original->segment.last_ms);
+    }
+    add_batch(log_active(log), batch, bytes, age.first_ms);
+    producers_add(&log->producers, batch, age.last_ms);
     if (batch_is_transactional(batch))
-        outcomes_add(&log->outcomes, &log->producers, batch, bytes, now_ms);
+        outcomes_add(&log->outcomes, &log->producers, batch, bytes, age.last_ms);
     epochs_add(&log->epochs, batch);
     log->in_checkpoints = true;
-    ages_add(&log->ages, batch->base_offset, now_ms);
+    ages_add(&log->ages, age, now_ms);
     log_resize(log, batch->size_bytes);
     volume->checkpoint.appended_bytes += batch->size_bytes;
     space_spend(volume, batch->size_bytes);
@@ -389,6 +409,6 @@ struct append log_append(struct log *log, uint8_t *bytes, int32_t leader_epoch)
     struct append append = producers_check(&log->producers, &batch);
 
     if (append.status == APPEND_NEW)
-        log_add_batch(log, &batch, bytes);
+        log_add_batch(log, &batch, bytes, NULL);
     return append;
 }

@@ -1,5 +1,6 @@
 storage_sources = files(
   'ages.c',
+  'append_times.c',
   'budget.c',
   'cache.c',
   'checkpoint.c',

@@ -253,6 +253,8 @@ static bool scan_segment(struct scan *scan, struct summary *summary)
     if (!open_segment(scan, summary->base_offset, &window, &status))
         return false;
     scan_batches(scan, summary, &window, status.modified_ms, indexes);
+    if (summary->size_bytes > known_bytes)
+        scan->candidate->log->has_undated = true;
 
     bool judged = judge_rest(scan, summary, &window);
     bool continued = is_continued(scan, summary);
@@ -295,6 +297,7 @@ static bool set_aside(struct scan *scan, int64_t base_offset)
 
 static bool scan_from_recovery_point(struct scan *scan)
 {
+    scan->candidate->log->undated_offset = VECTOR_LAST(&scan->state.segments).end_offset;
     for (;;) {
         struct summary *summary = &VECTOR_LAST(&scan->state.segments);
         size_t next = files_below(scan, summary->base_offset + 1);

@@ -33,6 +33,8 @@ struct recovered_log {
     byte_vector state;  /* the caller frees it */
     int32_t last_epoch; /* of its records, or -1 */
     struct recent_appends recent;
+    bool has_undated; /* no checkpoint had the append times of the records from this offset on */
+    int64_t undated_offset;
 };
 
 struct recovery {

@@ -1,7 +1,7 @@
 /* What a log needs once it is one of several copies. Only the owning shard may call these. */
 #pragma once
 
-#include "millrace/storage/log.h"
+#include "millrace/storage/append_times.h"
 
 /* What the other replicas and the readers allow. A log opens with no bounds. */
 struct log_bounds {
@@ -22,8 +22,9 @@ int64_t log_clean_offset(const struct log *log);
 /*
  * Appends a leader's batch as it is. It must be intact, end past the log's end, and start there or
  * later unless it is empty. A gap before it, left by compaction, is filled with an empty batch.
+ * It keeps the age of its original or, if that is NULL, is dated now.
  */
-void log_append_copy(struct log *log, struct slice batch);
+void log_append_copy(struct log *log, struct slice batch, const struct original_spans *original);
 
 /* Raises the start offset, to no more than the committed offset, and waits for no checkpoint. */
 void log_raise_start(struct log *log, int64_t offset);
