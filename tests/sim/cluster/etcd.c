@@ -76,6 +76,19 @@ const struct partition_state *etcd_partition(const struct world *world, const ch
     return record != NULL && record->partition != NULL ? &record->partition->state : NULL;
 }
 
+int etcd_controller(const struct world *world)
+{
+    struct slice value = etcd_get(world, CONTROLLER_KEY);
+    struct presence holder;
+
+    return value.data != NULL && decode_presence(value, &holder) ? holder.id - 1 : -1;
+}
+
+int64_t etcd_revision(const struct world *world)
+{
+    return world->etcd->revision;
+}
+
 static struct lease *find_lease(const struct etcd *etcd, int64_t id)
 {
     VECTOR_EACH(lease, &etcd->leases)

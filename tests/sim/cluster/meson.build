@@ -13,6 +13,7 @@ simulated_cluster = static_library(
     'producer.c',
     'readers.c',
     'rot.c',
+    'script.c',
     'trouble.c',
     'watchdog.c',
     'world.c',
@@ -28,3 +29,10 @@ simulated_cluster_dep = declare_dependency(
 
 cluster_simulation = executable('test_cluster', 'test_cluster.c', dependencies: simulated_cluster_dep)
 test('cluster', cluster_simulation, suite: 'simulated', timeout: 600)
+
+cluster_scenarios = executable(
+  'test_scenarios',
+  'test_scenarios.c',
+  dependencies: simulated_cluster_dep,
+)
+test('cluster scenarios', cluster_scenarios, suite: 'simulated', timeout: 300)

@@ -2,25 +2,14 @@
  * Runs seeds of the simulated cluster. MILLRACE_SEEDS says how many, and MILLRACE_FIRST_SEED from
  * which. MILLRACE_SEED runs one alone, and tells its story.
  */
-#include "millrace/base/logger.h"
 #include "world.h"
 
 #include <setjmp.h>
-#include <signal.h>
 #include <stdarg.h>
-#include <stdio.h>
-#include <unistd.h>
 
 #include <cmocka.h>
 
 enum { DEFAULT_SEEDS = 300, ENOUGH_SEEDS = 100, FAILURES_SHOWN = 5 };
-
-static char last_words[64];
-
-static uint64_t number_from(const char *variable, uint64_t otherwise)
-{
-    return getenv(variable) != NULL ? strtoull(getenv(variable), NULL, 10) : otherwise;
-}
 
 /* Returns how many it ran, which is none if the seeds that were asked for are of the other kind. */
 static uint64_t run_seeds(uint64_t usual_first, uint64_t usual_count)
@@ -34,7 +23,6 @@ static uint64_t run_seeds(uint64_t usual_first, uint64_t usual_count)
     if ((first >= FIRST_SEED_WITH_DEALS) != (usual_first >= FIRST_SEED_WITH_DEALS))
         return 0;
     for (uint64_t seed = first; seed < first + count && failures < FAILURES_SHOWN; seed++) {
-        snprintf(last_words, sizeof(last_words), "MILLRACE_SEED=%" PRIu64 " aborted\n", seed);
         world_run(seed, problem);
         if (problem[0] != '\0')
             print_message("MILLRACE_SEED=%" PRIu64 ": %s\n", seed, problem);
@@ -83,12 +71,6 @@ static void a_seed_replays_exactly(void **state)
     }
 }
 
-static void name_seed(int signal_number)
-{
-    (void)signal_number;
-    (void)!write(STDERR_FILENO, last_words, strlen(last_words));
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -97,8 +79,6 @@ int main(void)
         cmocka_unit_test(a_seed_replays_exactly),
     };
 
-    is_verbose = getenv("MILLRACE_SEED") != NULL;
-    logger_set_level(is_verbose ? LOGGER_INFO : LOGGER_SILENT);
-    signal(SIGABRT, name_seed);
+    worlds_init();
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

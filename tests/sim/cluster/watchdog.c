@@ -74,6 +74,15 @@ static void check_claim(struct world *world, const struct replica_entry *entry,
                    partition->id.partition, log_offsets(partition->log).committed, committed);
 }
 
+/* If the broker led again, other records could pass the offset that such a produce waits for. */
+static void check_appends(struct world *world, int place, const struct partition *partition)
+{
+    if (partition->leader == NULL &&
+        !(TAILQ_EMPTY(&partition->awaiting_commit) && TAILQ_EMPTY(&partition->awaiting_followers)))
+        world_fail(world, "a produce waits on broker %d, which no longer leads partition %d",
+                   place + 1, partition->id.partition);
+}
+
 void watchdog_check(struct world *world)
 {
     for (int32_t index = 0; index < world->plan.partition_count; index++) {
@@ -84,6 +93,9 @@ void watchdog_check(struct world *world)
             if ((partitions[place] = host_partition(world, place, index)) != NULL &&
                 partitions[place]->leader != NULL)
                 check_leader(world, place, partitions[place]);
+        for (int place = 0; place < world->plan.host_count; place++)
+            if (partitions[place] != NULL)
+                check_appends(world, place, partitions[place]);
         for (int place = 0; place < world->plan.host_count; place++)
             any_is_behind =
                 any_is_behind || (partitions[place] != NULL &&
@@ -99,14 +111,6 @@ void watchdog_check(struct world *world)
     }
 }
 
-static bool is_controller(const struct process *process)
-{
-    struct slice value = etcd_get(process->world, CONTROLLER_KEY);
-    struct presence holder;
-
-    return value.data != NULL && decode_presence(value, &holder) && holder.id == process->place + 1;
-}
-
 void watchdog_check_write(struct process *writer, const struct partition_state *old,
                           const struct partition_state *state)
 {
@@ -119,7 +123,7 @@ void watchdog_check_write(struct process *writer, const struct partition_state *
     tally.moves += partition_is_moving(old) && !partition_is_moving(state);
     if (state->leader_epoch < old->leader_epoch + (state->leader != old->leader))
         world_fail(world, "the leader has changed in epoch %d", old->leader_epoch);
-    if (elects && !world->plan.has_operator && !is_controller(writer))
+    if (elects && !world->plan.has_operator && etcd_controller(world) != writer->place)
         world_fail(world, "broker %d has chosen a leader, and is not the controller",
                    writer->place + 1);
     VECTOR_EACH(entry, state)

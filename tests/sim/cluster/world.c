@@ -1,11 +1,33 @@
 #include "client.h"
 #include "ledger.h"
+#include "millrace/base/logger.h"
 
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <unistd.h>
 
 struct tally tally;
 bool is_verbose;
+static char last_words[64];
+
+uint64_t number_from(const char *variable, uint64_t otherwise)
+{
+    return getenv(variable) != NULL ? strtoull(getenv(variable), NULL, 10) : otherwise;
+}
+
+static void name_seed(int signal_number)
+{
+    (void)signal_number;
+    (void)!write(STDERR_FILENO, last_words, strlen(last_words));
+}
+
+void worlds_init(void)
+{
+    is_verbose = getenv("MILLRACE_SEED") != NULL;
+    logger_set_level(is_verbose ? LOGGER_INFO : LOGGER_SILENT);
+    signal(SIGABRT, name_seed);
+}
 
 void world_fail(struct world *world, const char *format, ...)
 {
@@ -173,6 +195,7 @@ static uint64_t run(struct world *world, char problem[512])
 {
     struct media media;
 
+    snprintf(last_words, sizeof(last_words), "MILLRACE_SEED=%" PRIu64 " aborted\n", world->seed);
     world_note(world, "%d hosts, %d partitions, factor %d%s%s%s%s", world->plan.host_count,
                world->plan.partition_count, world->plan.factor,
                world->plan.is_written ? ", written" : "",

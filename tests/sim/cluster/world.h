@@ -7,6 +7,7 @@
  *   etcd.c      the store, with its own faults          client.c    what every client shares
  *   ledger.c    what clients were told                  watchdog.c  checks inside the brokers
  *   audit.c     checks every replica at the end         deals.h     transactions
+ *   script.h    steps for scripted faults
  */
 #pragma once
 
@@ -113,6 +114,10 @@ extern struct tally tally;
 extern bool is_verbose;
 
 /* world.c */
+/* Called once. It sets `is_verbose` if MILLRACE_SEED is set, and has an abort name its seed. */
+void worlds_init(void);
+/* The value of an environment variable. */
+uint64_t number_from(const char *variable, uint64_t otherwise);
 /* Returns the trace. `problem` is empty if all was well. */
 uint64_t world_run(uint64_t seed, char problem[512]);
 /* The same with a given plan and faults. The seed still chooses every delay, and what clients do.
@@ -193,6 +198,9 @@ void etcd_expire_all(struct world *world);
 struct slice etcd_get(const struct world *world, const char *key);
 const struct partition_state *etcd_partition(const struct world *world, const char *topic,
                                              int32_t index);
+/* The controller's place, or -1 while there is none. */
+int etcd_controller(const struct world *world);
+int64_t etcd_revision(const struct world *world);
 
 /* watchdog.c */
 void watchdog_init(struct world *world);

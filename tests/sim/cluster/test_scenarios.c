@@ -1,0 +1,368 @@
+/*
+ * Brings the simulated cluster to cases that random faults seldom reach. A script waits for
+ * conditions and not for times, so it reaches its case whatever the broker's timing. It returns
+ * whether it did, and the usual audit follows. tests/guards.toml names the guard that each needs.
+ *
+ * MILLRACE_SCENARIO runs one scenario alone, MILLRACE_SEEDS says for how many seeds, and
+ * MILLRACE_SEED runs one seed and tells its story.
+ */
+#include "broker/coordinating.h"
+#include "deals.h"
+#include "ledger.h"
+#include "millrace/storage/transactions.h"
+#include "script.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+
+#include <cmocka.h>
+
+enum { DEFAULT_SEEDS = 10 };
+
+/* The three brokers' places. No script disturbs the controller, unless it is about that. */
+struct brokers {
+    int controller;
+    int first;
+    int second;
+};
+
+static struct log_offsets offsets_on(const struct world *world, int place)
+{
+    return log_offsets(host_partition(world, place, 0)->log);
+}
+
+static int64_t high_watermark_on(const struct world *world, int place)
+{
+    return host_partition(world, place, 0)->high_watermark;
+}
+
+static bool knows_topic(const struct world *world, int place)
+{
+    const struct broker *broker = world->hosts[place].process->broker;
+
+    return image_find(broker->control.image, slice_of_text(TOPIC)) != NULL;
+}
+
+/* Returns true once offsets have been committed for a topic that the first broker does not know. */
+static bool hide_topic(struct world *world, struct brokers brokers)
+{
+    etcd_faults(world)->skipped_key[brokers.first] = TOPICS_PREFIX TOPIC;
+    /* It would notice the gap if a client had it create the topic. */
+    script_cut(world, CLIENTS, brokers.first);
+    if (!script_assign(world, OFFSETS_TOPIC, 0, PLACES_OF(brokers.second)))
+        return false;
+    AWAIT(world, world->ledger->groups > 0);
+    script_heal(world, CLIENTS, brokers.first);
+    return !knows_topic(world, brokers.first);
+}
+
+/* Nothing writes the topic's key again, so only a list can tell the broker of its replica. */
+static bool a_watch_skips_a_topic(struct world *world, struct brokers brokers)
+{
+    return hide_topic(world, brokers);
+}
+
+/* The new coordinator must not take the topic for deleted, and forget its committed offsets. */
+static bool a_new_coordinator_has_not_heard_of_a_topic(struct world *world, struct brokers brokers)
+{
+    if (!hide_topic(world, brokers) ||
+        !script_assign(world, OFFSETS_TOPIC, 0, PLACES_OF(brokers.first)))
+        return false;
+    AWAIT(world, host_replica(world, brokers.first, OFFSETS_TOPIC, 0)->coordinator->state ==
+                     COORDINATOR_READY);
+    return true;
+}
+
+/* It deletes its copy when it learns of the first move, so it must not be in sync by then. */
+static bool a_lagging_broker_is_dropped_and_added_again(struct world *world, struct brokers brokers)
+{
+    int leader = brokers.first, laggard = brokers.second;
+    struct places all = PLACES_OF(leader, brokers.controller, laggard);
+    int64_t *last_revision = &etcd_faults(world)->last_revision[laggard];
+
+    if (!script_assign(world, TOPIC, 0, all))
+        return false;
+    AWAIT(world, high_watermark_on(world, leader) > 0);
+    *last_revision = etcd_revision(world);
+    script_move(world, TOPIC, 0, PLACES_OF(leader, brokers.controller));
+    AWAIT(world, partition_entry(etcd_partition(world, TOPIC, 0), laggard + 1) == NULL);
+
+    int64_t dropped_revision = etcd_revision(world);
+
+    script_move(world, TOPIC, 0, all);
+    AWAIT(world, partition_entry(etcd_partition(world, TOPIC, 0), laggard + 1) != NULL);
+    (void)WORLD_WAIT_UNTIL(world, script_is_in_sync(world, laggard, TOPIC, 0), SECONDS(3));
+    if (host_partition(world, laggard, 0) == NULL)
+        return false;
+    *last_revision = dropped_revision;
+    AWAIT(world, host_partition(world, laggard, 0) == NULL);
+    return true;
+}
+
+/*
+ * A follower has records that the next leader lacks, and below them committed ones that it does not
+ * know to be committed. It stays in sync, so it must truncate the former alone.
+ */
+static bool a_follower_diverges_above_its_high_watermark(struct world *world,
+                                                         struct brokers brokers)
+{
+    int leader = brokers.first, successor = brokers.second, follower = brokers.controller;
+
+    if (!script_assign(world, TOPIC, 0, PLACES_OF(leader, successor, follower)))
+        return false;
+
+    /* The successor takes records that it cannot acknowledge, and so it is sent no more. */
+    AWAIT(world, offsets_on(world, successor).end > offsets_on(world, successor).committed);
+    script_cut(world, successor, leader);
+
+    int64_t shared_end = offsets_on(world, successor).end;
+
+    AWAIT(world, offsets_on(world, follower).committed > shared_end);
+    script_cut(world, leader, follower);
+    script_cut(world, leader, successor);
+    script_heal(world, successor, leader);
+    AWAIT(world, high_watermark_on(world, leader) >= shared_end);
+    script_kill(world, leader);
+    AWAIT(world, script_leads(world, successor, TOPIC, 0));
+    return high_watermark_on(world, follower) < shared_end;
+}
+
+static bool has_waiting_retry(const struct partition *partition)
+{
+    const struct partition_append *append;
+
+    TAILQ_FOREACH(append, &partition->awaiting_followers, queue_link)
+        if (append->result.status == APPEND_DUPLICATE)
+            return true;
+    return false;
+}
+
+/* The retry finds its batch in the leader's log, but no follower has it, and the leader is lost. */
+static bool a_batch_is_retried_before_it_is_replicated(struct world *world, struct brokers brokers)
+{
+    int leader = brokers.first;
+
+    if (!script_assign(world, TOPIC, 0, PLACES_OF(leader, brokers.second, brokers.controller)))
+        return false;
+    script_cut(world, leader, brokers.second);
+    script_cut(world, leader, brokers.controller);
+    /* Without the store, the ISR cannot shrink, which would refuse the retry. */
+    etcd_faults(world)->down_until_ns = INT64_MAX;
+
+    bool has_retried =
+        WORLD_WAIT_UNTIL(world, has_waiting_retry(host_partition(world, leader, 0)), SECONDS(10));
+
+    script_kill(world, leader);
+    etcd_faults(world)->down_until_ns = 0;
+    AWAIT(world, etcd_partition(world, TOPIC, 0)->leader != leader + 1);
+    return has_retried;
+}
+
+static bool is_known_to_be_down(const struct control *control, int place)
+{
+    return !roster_find(control->image->roster, place + 1)->alive;
+}
+
+/* The controller learns that a leader is down, but not that its own lease has ended since. */
+static bool a_deposed_controller_elects_a_leader(struct world *world, struct brokers brokers)
+{
+    int leader = brokers.first;
+    const struct control *control = &world->hosts[brokers.controller].process->broker->control;
+    int64_t *last_revision = &etcd_faults(world)->last_revision[brokers.controller];
+
+    if (!script_assign(world, TOPIC, 0, PLACES_OF(leader, brokers.second)))
+        return false;
+    /* A controller that has only just got its lease deposes no one. */
+    AWAIT(world, !timer_is_running(&control->governing.patience));
+    *last_revision = etcd_revision(world);
+    script_kill(world, leader);
+    AWAIT(world, etcd_get(world, key_format(PRESENCE_PREFIX "%d", leader + 1).text).data == NULL);
+
+    int64_t down_revision = etcd_revision(world);
+
+    etcd_expire_all(world);
+    AWAIT(world, etcd_controller(world) != brokers.controller);
+    *last_revision = down_revision;
+    AWAIT(world, is_known_to_be_down(control, leader));
+
+    bool is_deceived = control->governing.is_controller;
+
+    AWAIT(world, etcd_partition(world, TOPIC, 0)->leader != leader + 1 ||
+                     !control->governing.is_controller);
+    return is_deceived;
+}
+
+static bool has_open_transaction(const struct world *world, int place, int32_t index)
+{
+    return log_first_open_offset(host_replica(world, place, DEALS_TOPIC, index)->log) != INT64_MAX;
+}
+
+/* A transaction that this broker, as coordinator, has decided and not yet completed, or NULL. */
+static const struct txn *ending_transaction(const struct world *world, int place)
+{
+    const struct partition *partition = host_replica(world, place, TRANSACTIONS_TOPIC, 0);
+
+    if (partition == NULL || partition->coordinator == NULL)
+        return NULL;
+    for (const struct hosted_txn *each = partition->coordinator->txns; each != NULL;
+         each = each->hh.next)
+        if (each->marking != NULL)
+            return each->txn;
+    return NULL;
+}
+
+static bool is_committing(const struct txn *txn)
+{
+    return txn != NULL && txn_marker(txn).commits;
+}
+
+/*
+ * The coordinator decides to commit, and is lost before its follower has the decision. That one
+ * aborts the transaction, so no partition may have been told to commit it.
+ */
+static bool a_decision_is_lost_with_its_coordinator(struct world *world, struct brokers brokers)
+{
+    int coordinator = brokers.first, successor = brokers.second;
+
+    /* The coordinator's markers will be able to reach one partition, and not the other. */
+    if (!script_assign(world, DEALS_TOPIC, 0, PLACES_OF(brokers.controller)) ||
+        !script_assign(world, DEALS_TOPIC, 1, PLACES_OF(successor)) ||
+        !script_assign(world, TRANSACTIONS_TOPIC, 0, PLACES_OF(coordinator, successor)))
+        return false;
+    AWAIT(world, ending_transaction(world, coordinator) == NULL);
+    AWAIT(world,
+          is_committing(ending_transaction(world, coordinator)) &&
+              log_offsets(host_replica(world, successor, TRANSACTIONS_TOPIC, 0)->log).end <
+                  log_offsets(host_replica(world, coordinator, TRANSACTIONS_TOPIC, 0)->log).end);
+    script_cut(world, coordinator, successor);
+    /* The producer must not ask the successor to commit. */
+    script_cut_clients(world);
+    /* This is time enough for a marker, and too little for the ISR to shrink. */
+    world_wait(world, 500 * NS_PER_MS);
+    script_kill(world, coordinator);
+    AWAIT(world, ending_transaction(world, successor) != NULL);
+
+    bool aborts = !is_committing(ending_transaction(world, successor));
+
+    AWAIT(world, !has_open_transaction(world, successor, 1));
+    return aborts;
+}
+
+/* Whether a producer that has a marker in the partition has since begun another transaction. */
+static bool has_later_transaction(const struct world *world, int place)
+{
+    producer_facts_vector producers = {0};
+    bool found = false;
+
+    log_list_producers(host_replica(world, place, DEALS_TOPIC, 0)->log, &producers);
+    VECTOR_EACH(producer, &producers)
+        found = found || (producer->last_serial >= 0 && producer->open_offset >= 0);
+    VECTOR_FREE(&producers);
+    return found;
+}
+
+/*
+ * A leader that has not heard of the coordinator's restart refuses its marker. When that is sent
+ * again, it must not pass for a repeat of the producer's earlier marker.
+ */
+static bool a_marker_comes_from_an_unknown_run(struct world *world, struct brokers brokers)
+{
+    int coordinator = brokers.first, leader = brokers.second;
+
+    if (!script_assign(world, DEALS_TOPIC, 0, PLACES_OF(leader)) ||
+        !script_assign(world, DEALS_TOPIC, 1, PLACES_OF(brokers.controller)) ||
+        !script_assign(world, TRANSACTIONS_TOPIC, 0, PLACES_OF(coordinator)))
+        return false;
+    AWAIT(world,
+          has_later_transaction(world, leader) && ending_transaction(world, coordinator) == NULL);
+    /* The transaction is left to time out, and no later one's marker can end it. */
+    script_cut_clients(world);
+    etcd_faults(world)->last_revision[leader] = etcd_revision(world);
+    script_kill(world, coordinator);
+    script_restart(world, coordinator);
+    AWAIT(world, ending_transaction(world, coordinator) != NULL);
+
+    bool is_refused =
+        !WORLD_WAIT_UNTIL(world, !has_open_transaction(world, leader, 0), SECONDS(2)) &&
+        ending_transaction(world, coordinator) != NULL;
+
+    etcd_faults(world)->last_revision[leader] = 0;
+    if (!WORLD_WAIT_UNTIL(world, !has_open_transaction(world, leader, 0), SECONDS(30)))
+        world_fail(world, "a transaction is still open, long after its marker was refused");
+    return is_refused;
+}
+
+struct scenario {
+    const char *name;
+    bool (*script)(struct world *world, struct brokers brokers);
+    bool has_deals;
+};
+
+#define SCENARIO(function, ...)                            \
+    {                                                      \
+        .name = #function, .script = function, __VA_ARGS__ \
+    }
+
+static struct scenario scenarios[] = {
+    SCENARIO(a_watch_skips_a_topic),
+    SCENARIO(a_new_coordinator_has_not_heard_of_a_topic),
+    SCENARIO(a_lagging_broker_is_dropped_and_added_again),
+    SCENARIO(a_follower_diverges_above_its_high_watermark),
+    SCENARIO(a_batch_is_retried_before_it_is_replicated),
+    SCENARIO(a_deposed_controller_elects_a_leader),
+    SCENARIO(a_decision_is_lost_with_its_coordinator, .has_deals = true),
+    SCENARIO(a_marker_comes_from_an_unknown_run, .has_deals = true),
+};
+
+static const struct scenario *playing;
+static uint64_t reached_count;
+
+static void play(struct world *world)
+{
+    if (!WORLD_WAIT_UNTIL(world, etcd_controller(world) >= 0, SECONDS(15)))
+        return;
+
+    int controller = etcd_controller(world), count = world->plan.host_count;
+
+    reached_count += playing->script(world, (struct brokers){.controller = controller,
+                                                             .first = (controller + 1) % count,
+                                                             .second = (controller + 2) % count});
+}
+
+static void run_scenario(void **state)
+{
+    playing = *state;
+    reached_count = 0;
+
+    struct plan plan = {
+        .host_count = 3, .partition_count = 1, .factor = 3, .has_deals = playing->has_deals};
+    uint64_t first = number_from("MILLRACE_SEED", 1);
+    uint64_t count = is_verbose ? 1 : number_from("MILLRACE_SEEDS", DEFAULT_SEEDS);
+    int failures = 0;
+    char problem[512];
+
+    for (uint64_t seed = first; seed < first + count; seed++) {
+        world_run_script(seed, plan, play, problem);
+        if (problem[0] != '\0')
+            print_message("MILLRACE_SEED=%" PRIu64 " MILLRACE_SCENARIO=%s: %s\n", seed,
+                          playing->name, problem);
+        failures += problem[0] != '\0';
+    }
+    print_message("%" PRIu64 " of %" PRIu64 " seeds reached the case\n", reached_count, count);
+    assert_int_equal(failures, 0);
+    /* A script that no longer leads to its case shows nothing, and has to be mended. */
+    assert_true(2 * reached_count >= count);
+}
+
+int main(void)
+{
+    struct CMUnitTest tests[COUNT_OF(scenarios)];
+
+    for (size_t i = 0; i < COUNT_OF(scenarios); i++)
+        tests[i] = (struct CMUnitTest){
+            .name = scenarios[i].name, .test_func = run_scenario, .initial_state = &scenarios[i]};
+    if (getenv("MILLRACE_SCENARIO") != NULL)
+        cmocka_set_test_filter(getenv("MILLRACE_SCENARIO"));
+    worlds_init();
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
