@@ -1,5 +1,6 @@
 /* The metrics of the broker as a whole and of its shards. */
 #include "exposition.h"
+#include "millrace/base/logger.h"
 
 #include <dirent.h>
 #include <stdio.h>
@@ -242,6 +243,9 @@ void metrics_write(const struct census *census, byte_vector *text)
     write_refusals(&out, census);
     write_disks(&out, census);
     write_certificates(&out, census->node);
+    expose_family(&out, "millrace_log_lines_dropped_total", "counter",
+                  "Lines of the broker's own log that standard error did not take.");
+    expose_count(&out, logger_dropped_lines());
     write_process(&out);
     metrics_write_partitions(&out, census);
     VECTOR_FREE(&out.labels);

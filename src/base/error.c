@@ -1,5 +1,7 @@
 #include "millrace/base/error.h"
 
+#include "millrace/base/log_writer.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,6 +10,7 @@
 void check_failed(const char *condition, const char *file, int line)
 {
     fprintf(stderr, "millrace: bug at %s:%d: expected %s\n", file, line, condition);
+    log_writer_finish();
     abort();
 }
 

@@ -3,19 +3,31 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <time.h>
+#include <unistd.h>
 
-enum { MESSAGE_MAX_BYTES = 4096, LIMITED_PER_SECOND = 20 };
+enum { LIMITED_PER_SECOND = 20 };
 
-static enum logger_level lowest_level;
+static atomic_llong own_dropped_lines;
+static struct logger_setup setup = {.dropped_lines = &own_dropped_lines};
 
-enum logger_level logger_level(void)
+struct logger_setup logger_setup(void)
 {
-    return lowest_level;
+    return setup;
+}
+
+void logger_adopt(struct logger_setup other)
+{
+    setup = other;
 }
 
 void logger_set_level(enum logger_level level)
 {
-    lowest_level = level;
+    setup.lowest_level = level;
+}
+
+int64_t logger_dropped_lines(void)
+{
+    return atomic_load(setup.dropped_lines);
 }
 
 /* The length of the printable UTF-8 character that starts `text`, or 0. */
@@ -68,21 +80,37 @@ size_t logger_escape(char *out, size_t capacity, struct slice text)
     return used;
 }
 
-__attribute__((format(printf, 2, 0))) static void write_line(enum logger_level level,
-                                                             const char *format, va_list arguments)
+struct slice logger_format(char line[static LOGGER_LINE_MAX_BYTES], enum logger_level level,
+                           const char *message)
 {
     static const char *const names[] = {"INFO", "WARN", "ERROR"};
-    char message[MESSAGE_MAX_BYTES], escaped[MESSAGE_MAX_BYTES], date[32];
     struct timespec now;
     struct tm calendar;
 
-    if (level < lowest_level)
+    clock_gettime(CLOCK_REALTIME, &now);
+
+    size_t size = strftime(line, LOGGER_LINE_MAX_BYTES, "%FT%T", gmtime_r(&now.tv_sec, &calendar));
+
+    size += snprintf(line + size, LOGGER_LINE_MAX_BYTES - size, ".%03ldZ %-5s ",
+                     now.tv_nsec / NS_PER_MS, names[level]);
+    size += logger_escape(line + size, LOGGER_LINE_MAX_BYTES - size, slice_of_text(message));
+    line[size++] = '\n';
+    return slice_of(line, size);
+}
+
+__attribute__((format(printf, 2, 0))) static void write_line(enum logger_level level,
+                                                             const char *format, va_list arguments)
+{
+    char message[LOGGER_LINE_MAX_BYTES], buffer[LOGGER_LINE_MAX_BYTES];
+
+    if (level < setup.lowest_level)
         return;
     vsnprintf(message, sizeof(message), format, arguments);
-    logger_escape(escaped, sizeof(escaped), slice_of_text(message));
-    clock_gettime(CLOCK_REALTIME, &now);
-    strftime(date, sizeof(date), "%FT%T", gmtime_r(&now.tv_sec, &calendar));
-    fprintf(stderr, "%s.%03ldZ %-5s %s\n", date, now.tv_nsec / NS_PER_MS, names[level], escaped);
+
+    struct slice line = logger_format(buffer, level, message);
+
+    if (write(STDERR_FILENO, line.data, line.size) != (ssize_t)line.size)
+        atomic_fetch_add(setup.dropped_lines, 1);
 }
 
 void logger_write(enum logger_level level, const char *format, ...)

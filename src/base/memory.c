@@ -1,5 +1,6 @@
 #include "millrace/base/memory.h"
 
+#include "millrace/base/log_writer.h"
 #include "millrace/base/logger.h"
 
 #include <stdarg.h>
@@ -89,6 +90,7 @@ static void *checked(void *memory)
 {
     if (memory == NULL) {
         logger_error("out of memory; lower cache.bytes or queued.max.request.bytes");
+        log_writer_finish();
         abort();
     }
     return memory;

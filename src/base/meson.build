@@ -19,6 +19,7 @@ base_dep = declare_dependency(
       'durations.c',
       'error.c',
       'keyed_tables.c',
+      'log_writer.c',
       'logger.c',
       'memory.c',
       'packing.c',

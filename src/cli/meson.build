@@ -15,6 +15,7 @@ millrace = executable(
     'main.c',
     'serve.c',
     'settings_arguments.c',
+    'signals.c',
     'threads.c',
   ),
   dependencies: [

@@ -1,10 +1,11 @@
 #include "commands.h"
 #include "host.h"
 #include "millrace/api/api.h"
+#include "millrace/base/log_writer.h"
 #include "millrace/base/logger.h"
+#include "signals.h"
 
 #include <errno.h>
-#include <signal.h>
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
@@ -25,6 +26,7 @@ static const char usage[] =
     "\n"
     "docs/settings.md lists them all.\n";
 
+enum { CERTIFICATE_CHECK_MS = 1000 };
 enum { RETRY_MS = 200, COMPLAINT_MS = 10 * 1000, ID_PATIENCE_MS = 3000 /* past a session */ };
 
 struct run {
@@ -107,7 +109,7 @@ static struct broker *create_broker(const struct config *config, struct host *ho
 /* After a power loss etcd may be the last to come back, and an old run's lease takes time to end.
  */
 static struct broker *create_when_possible(const struct config *config, struct host *host,
-                                           struct run *run, const sigset_t *signals,
+                                           struct run *run, const struct signals *signals,
                                            struct error *error)
 {
     int64_t complained_ms = -COMPLAINT_MS, answered_ms = 0;
@@ -123,11 +125,7 @@ static struct broker *create_when_possible(const struct config *config, struct h
             logger_warn("%s; waiting", error->text);
             complained_ms = elapsed_ms(run);
         }
-
-        int signal_number =
-            sigtimedwait(signals, NULL, &(struct timespec){.tv_nsec = RETRY_MS * NS_PER_MS});
-
-        if (signal_number == SIGTERM || signal_number == SIGINT) {
+        if (signals_await_stop(signals, NULL, RETRY_MS)) {
             error_prefix(error, "stopped before it could start");
             break;
         }
@@ -136,22 +134,14 @@ static struct broker *create_when_possible(const struct config *config, struct h
 }
 
 /* Meanwhile it looks for new certificates, every second. */
-static void await_stop(const struct host *host, const sigset_t *signals)
+static void await_stop(const struct host *host, const struct signals *signals)
 {
-    for (;;) {
-        int signal_number = sigtimedwait(
-            signals, NULL, host->guards.has_tls ? &(struct timespec){.tv_sec = 1} : NULL);
-
-        if (signal_number == SIGTERM || signal_number == SIGINT)
-            return;
-        if (signal_number == SIGUSR1 && host->dpdk != NULL)
-            dpdk_report(host->dpdk);
+    while (!signals_await_stop(signals, host->dpdk, CERTIFICATE_CHECK_MS))
         guards_refresh(&host->guards);
-    }
 }
 
-static bool run_broker(const struct config *config, struct host *host, const sigset_t *signals,
-                       struct error *error)
+static bool run_broker(const struct config *config, struct host *host,
+                       const struct signals *signals, struct error *error)
 {
     struct run run = {uring_thread_loop(host->threads.main), .admin = host->admin};
 
@@ -166,6 +156,7 @@ static bool run_broker(const struct config *config, struct host *host, const sig
      * safe. */
     if (!threads_start(&host->threads, error)) {
         logger_error("%s", error->text);
+        log_writer_finish();
         _exit(EXIT_FAILURE);
     }
     await_stop(host, signals);
@@ -189,14 +180,13 @@ static int serve(const char *path, const char *const *overrides, size_t override
     struct config config;
     struct error error;
     struct host host;
-    sigset_t signals;
+    struct signals signals;
 
-    /* Every thread inherits the mask, which leaves these signals to sigwait. */
-    sigemptyset(&signals);
-    sigaddset(&signals, SIGTERM);
-    sigaddset(&signals, SIGINT);
-    sigaddset(&signals, SIGUSR1);
-    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+    signals_block(&signals);
+    if (!log_writer_start(&error)) {
+        logger_error("%s", error.text);
+        return EXIT_FAILURE;
+    }
     logger_info("Millrace " MILLRACE_VERSION " is starting");
 
     bool ok = config_load(path, overrides, override_count, &config, &error);
@@ -208,6 +198,7 @@ static int serve(const char *path, const char *const *overrides, size_t override
     }
     if (!ok)
         logger_error("%s", error.text);
+    log_writer_finish();
     return ok ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 

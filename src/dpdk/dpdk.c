@@ -139,7 +139,7 @@ struct dpdk *dpdk_open(const struct dpdk_options *options, struct error *error)
     if (dpdk_load(error) && map_region(dpdk, options, error)) {
         struct port_request request = {options->config, options->loop_count,
                                        dpdk_pool_bytes(options->config, options->loop_count),
-                                       dpdk->region, logger_level()};
+                                       dpdk->region, logger_setup()};
 
         dpdk->port = loaded_driver->open(&request, &facts, error);
     }

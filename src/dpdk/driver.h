@@ -33,8 +33,8 @@ struct port_request {
     const struct dpdk_config *config;
     int queue_count;
     int64_t pool_bytes;
-    struct slice region;         /* that buffers are sent from; untouched so far */
-    enum logger_level log_level; /* the module has a logger of its own */
+    struct slice region;        /* that buffers are sent from; untouched so far */
+    struct logger_setup logger; /* the module has a logger of its own */
 };
 
 struct port_facts {

@@ -34,6 +34,13 @@ def free_port():
     return next(filter(is_free, own_ports))
 
 
+def process_status(process_id):
+    """Its id, name, state, parent and so on, or nothing if it has gone."""
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        return Path(f"/proc/{process_id}/stat").read_text(errors="replace")
+    return ""
+
+
 @functools.cache
 def is_sanitized():
     return re.search(rb"__[at]san_init", MILLRACE.read_bytes()) is not None
@@ -158,6 +165,24 @@ class Millrace(Broker):
         super().__init__(folder, **settings)
         self.program = [MILLRACE]
         self.arguments = []
+        self.writers = {}
+
+    def log_writer(self):
+        """The id of the process that writes the latest run's log, once there is one."""
+        if self.process and self.runs not in self.writers:
+            for name in (path.name for path in Path("/proc").glob("[0-9]*")):
+                if re.search(rf"\(millrace-log\) . {self.process.pid} ", process_status(name)):
+                    self.writers[self.runs] = int(name)
+        return self.writers.get(self.runs)
+
+    @property
+    def log(self):
+        """The writer sleeps only when it has written all that the broker has logged."""
+        if writer := self.log_writer():
+            wait_until(
+                lambda: not re.search(r"\(millrace-log\) [RD]", process_status(writer)), "the log"
+            )
+        return super().log
 
     def command(self):
         # Two shards on any machine, so that requests cross between them.

@@ -2,6 +2,7 @@
 unit_tests = {
   'base': [base_dep],
   'pages': [base_dep],
+  'log_writer': [base_dep],
   'loop': [simulator_dep],
   'producers': [storage_dep],
   'sieve': [storage_dep],

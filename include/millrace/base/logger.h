@@ -1,10 +1,17 @@
 /*
  * The operator's log: one line a message on standard error, from any thread. Control characters
  * and invalid UTF-8 are escaped, so text from a client cannot forge a line or drive a terminal.
+ * In a serving broker no call here ever blocks: see log_writer.h.
  */
 #pragma once
 
 #include "millrace/base/slice.h"
+
+#include <limits.h>
+#include <stdatomic.h>
+
+/* A pipe takes a write of up to this size whole, or not at all. Longer messages are cut. */
+enum { LOGGER_LINE_MAX_BYTES = PIPE_BUF };
 
 enum logger_level { LOGGER_INFO, LOGGER_WARN, LOGGER_ERROR, LOGGER_SILENT };
 
@@ -22,7 +29,23 @@ void logger_write_limited(enum logger_level level, const char *format, ...) PRIN
 
 /* Drops messages below the level. Call it before starting threads. */
 void logger_set_level(enum logger_level level);
-enum logger_level logger_level(void);
+
+/* How many lines standard error has not taken. */
+int64_t logger_dropped_lines(void);
+
+struct logger_setup {
+    enum logger_level lowest_level;
+    atomic_llong *dropped_lines;
+};
+
+/* These hand the setup to another copy of the logger, as in a module. Adopt it before any logging.
+ */
+struct logger_setup logger_setup(void);
+void logger_adopt(struct logger_setup other);
+
+/* Makes a line of the log in `line`, with its time, its level and its newline. */
+struct slice logger_format(char line[static LOGGER_LINE_MAX_BYTES], enum logger_level level,
+                           const char *message);
 
 /* Whether the log would show it unchanged: UTF-8 with no control character. */
 bool text_is_printable(struct slice text);

@@ -88,7 +88,7 @@ bool eal_start(const struct port_request *request, struct error *error)
     VECTOR_PUSH(&arguments, NULL);
     /* net_tap has a signal sent for each packet, and this one instead if too many are pending. */
     signal(SIGIO, SIG_IGN);
-    logger_set_level(request->log_level);
+    logger_adopt(request->logger);
     rte_openlog_stream(fopencookie(NULL, "w", (cookie_io_functions_t){.write = write_log}));
 
     int result = start_unpinned(&arguments);
