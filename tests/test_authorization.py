@@ -113,6 +113,7 @@ CASES = [
     ),
     ("ListPartitionReassignments", [(DESCRIBE, CLUSTER)], lambda n: {}),
     ("UnregisterBroker", [(ALTER, CLUSTER)], lambda n: {"broker_id": 7}),
+    ("DecommissionBroker", [(ALTER, CLUSTER)], lambda n: {"broker_id": 7}),
     ("DescribeAcls", [(DESCRIBE, CLUSTER)], lambda n: {}),
     ("CreateAcls", [(ALTER, CLUSTER)], lambda n: {"acls": [acl("other", READ, TOPIC, n)]}),
     ("DeleteAcls", [(ALTER, CLUSTER)], lambda n: {"filters": [{"principal": "User:other"}]}),

@@ -168,6 +168,7 @@ def test_a_broker_is_decommissioned(cluster, is_dead):
     [
         ("--rebalance --decommission 1", "not both"),
         ("--dry-run", "needs --rebalance"),
+        ("--rebalance --allow-fewer-replicas", "needs --decommission"),
         ("--throttle 5", "needs --rebalance or --decommission"),
         ("--rebalance --topic t", "the whole cluster"),
         ("--decommission x", "not a whole number"),

@@ -72,9 +72,8 @@ def test_a_broker_with_only_a_learner_waits_and_names_every_endpoint(proxy, form
     first, second = proxy(learner), proxy(lambda path: (502, "bad\x1b[2J\ngateway"))
     broker = form(0, etcd_endpoints=urls(first, second)).add()
     broker.spawn()
-    broker.wait_for_log(
-        rf"{first.url} answered 400: .* learner; .*{second.url} answered 502: bad \[2J gateway; wait"
-    )
+    broker.wait_for_log(f"{first.url} answered 400: .* learner; etcd at {second.url} answered 502")
+    assert "502: bad [2J gateway; waiting" in broker.log
     first.answer = lambda path: None
     wait_until(broker.is_ready, "the broker")
 

@@ -54,6 +54,7 @@
     X(API_DESCRIBE_TRANSACTIONS, describe_transactions)                     \
     X(API_LIST_TRANSACTIONS, list_transactions)                             \
     X(API_RUN_ERRANDS, run_errands)                                         \
+    X(API_DECOMMISSION_BROKER, decommission_broker)                         \
     X(API_LIST_COMMITS, list_commits)                                       \
     X(API_DESCRIBE_ACTIVITY, describe_activity)
 

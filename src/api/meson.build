@@ -12,6 +12,7 @@ api_sources = files(
   'create_acls.c',
   'create_partitions.c',
   'create_topics.c',
+  'decommission_broker.c',
   'delete_acls.c',
   'delete_groups.c',
   'delete_records.c',

@@ -2,10 +2,12 @@
  */
 #include "access.h"
 #include "handlers.h"
+#include "millrace/broker/decommission.h"
 
 struct unregister_broker {
     struct unregister_broker_request in;
     struct unregister_broker_response out;
+    struct decommission decommission;
     struct topic_change change;
 };
 
@@ -16,7 +18,8 @@ static enum step ask_control(struct request *request)
     unregister->out.error_code = (int16_t)check_cluster(request, OPERATION_ALTER);
     if (unregister->out.error_code != KAFKA_NONE)
         return STEP_REPLY;
-    unregister->change.broker_id = unregister->in.broker_id;
+    unregister->decommission.broker_id = unregister->in.broker_id;
+    unregister->change.decommission = &unregister->decommission;
     request_propose(request, (struct proposal){PROPOSE_DECOMMISSION, {&unregister->change, 1}});
     return STEP_NEXT;
 }

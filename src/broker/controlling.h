@@ -11,7 +11,7 @@
  *   membership.c   this broker's lease, its keys, and the claim to be the controller
  *   amendment.c    what this broker's replicas ask to change about their partitions
  *   governing.c    the controller's decisions, while this broker is it
- *   proposal.c     clients' requests, judged in revision.c, deletion.c and reassignment.c
+ *   proposal.c     clients' requests, each judged in the file named by its `judge`, below
  */
 #pragma once
 
@@ -216,7 +216,8 @@ typedef void judge(struct judging *judging, struct topic_change *change);
 
 judge judge_creation, judge_revision, judge_settings, judge_rule; /* revision.c */
 judge judge_deletion;                                             /* deletion.c */
-judge judge_move, judge_election, judge_decommission;             /* reassignment.c */
+judge judge_move, judge_election;                                 /* reassignment.c */
+judge judge_decommission;                                         /* decommission.c */
 
 /* deletion.c */
 /* Says of each deleted topic whose files are gone from this broker that they are. */

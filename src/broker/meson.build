@@ -9,6 +9,7 @@ broker_sources = files(
   'control.c',
   'coordinator.c',
   'courier.c',
+  'decommission.c',
   'deletion.c',
   'enrolment.c',
   'errand.c',

@@ -1,4 +1,4 @@
-/* Judges an operator's moves, elections and decommissions. The controller carries them through. */
+/* Judges an operator's moves and elections. The controller carries them through. */
 #include "internal.h"
 #include "millrace/controller/controller.h"
 
@@ -81,50 +81,4 @@ void judge_election(struct judging *judging, struct topic_change *change)
                   : error == KAFKA_ELIGIBLE_LEADERS_NOT_AVAILABLE ? "none of its replicas is up"
                                                                   : NULL);
     put_if_changed(judging, change, topic, state);
-}
-
-/* A topic of which the broker has a replica that could go nowhere, or NULL. */
-static const struct topic *find_stranded(const struct image *image, int32_t id)
-{
-    int32_t remaining = roster_count_staying(image->roster) - 1;
-
-    for (size_t t = 0; t < image->topic_count; t++) {
-        for (int32_t i = 0; i < image->by_name[t]->partition_count; i++) {
-            const struct partition_state *state = image->by_name[t]->partitions[i].state;
-
-            if (partition_entry(state, id) != NULL && state->goal == 0 &&
-                (int32_t)state->count - partition_count_move(state, REPLICA_REMOVING) > remaining)
-                return image->by_name[t];
-        }
-    }
-    return NULL;
-}
-
-void judge_decommission(struct judging *judging, struct topic_change *change)
-{
-    const struct image *image = judging->control->image;
-    const struct cluster_member *member = roster_find(image->roster, change->broker_id);
-    const struct topic *stranded;
-
-    if (member == NULL) {
-        change_refuse(change, KAFKA_BROKER_ID_NOT_REGISTERED, "the cluster has no such broker");
-    } else if (member->leaving) {
-        return;
-    } else if (roster_count_staying(image->roster) == 1) {
-        change_refuse(change, KAFKA_INVALID_REQUEST, "it is the cluster's last broker");
-    } else if ((stranded = find_stranded(image, member->id)) != NULL) {
-        change_refuse(change, KAFKA_INVALID_REPLICATION_FACTOR,
-                      (const char *)arena_format(
-                          &judging->proposal->arena,
-                          "topic %s has more replicas than there would be brokers; add a "
-                          "broker first, or reassign it to fewer",
-                          stranded->name.data)
-                          .data);
-    } else {
-        struct cluster_member leaving = *member;
-
-        leaving.leaving = true;
-        transaction_put(judging->transaction, key_format(MEMBERS_PREFIX "%d", member->id),
-                        encode_member(&judging->transaction->arena, &leaving), member->revision);
-    }
 }

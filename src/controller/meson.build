@@ -1,4 +1,4 @@
-controller_sources = files('election.c', 'moves.c', 'placement.c', 'review.c')
+controller_sources = files('decommission.c', 'election.c', 'moves.c', 'placement.c', 'review.c')
 controller_needs = [metadata_dep, protocol_dep]
 controller_dep = declare_dependency(
   dependencies: controller_needs,

@@ -1,5 +1,6 @@
 """Stands in front of etcd on loopback, and misbehaves on demand as one of its members might."""
 
+import base64
 import collections
 import contextlib
 import json
@@ -41,6 +42,9 @@ class Relay(socketserver.StreamRequestHandler):
         path = head[0].split()[1].decode()
         headers = dict(line.lower().split(b": ", 1) for line in head[1:])
         body = self.rfile.read(int(headers.get(b"content-length", 0)))
+        for operation in json.loads(body)["success"] if path == "/v3/kv/txn" else []:
+            if "request_put" in operation:
+                self.server.before_put(base64.b64decode(operation["request_put"]["value"]))
         answer = self.server.answer(path)
         self.server.calls[path] += 1
         if answer is None:
@@ -64,7 +68,10 @@ class Relay(socketserver.StreamRequestHandler):
 
 
 class EtcdProxy(socketserver.ThreadingTCPServer):
-    """`answer` maps a path to a status and a text, to HANG, or to None to let etcd answer."""
+    """
+    `answer` maps a path to a status and a text, to HANG, or to None to let etcd answer.
+    `before_put` is shown each value that is on its way to etcd, and may hold it back.
+    """
 
     allow_reuse_address = daemon_threads = True
 
@@ -73,6 +80,7 @@ class EtcdProxy(socketserver.ThreadingTCPServer):
         self.upstream = ("127.0.0.1", urllib.parse.urlsplit(etcd.url).port)
         self.url = f"http://{host}:{self.server_address[1]}"
         self.answer = answer
+        self.before_put = lambda value: None
         self.calls = collections.Counter()
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 

@@ -20,7 +20,7 @@ struct topic_change {
     /* For new partitions. A move gives only the ids, and with NULL it is cancelled. */
     struct placement placement;
     int32_t partition; /* of a move or an election */
-    int32_t broker_id; /* to decommission */
+    struct decommission *decommission;
 
     struct slice value; /* of a rule, whose key is the name; null removes it */
 };

@@ -56,14 +56,14 @@ static bool count_unfinished(struct survey *survey, int32_t leaving, size_t *cou
     return caller_accept(&survey->session->caller, moves.error_code, moves.error_message, error);
 }
 
-/* The last survey is taken after the moves have ended. */
-static bool await_moves(struct survey *survey, int32_t leaving, struct error *error)
+/* Waits until no more than `stuck` are unfinished. The last survey is taken after that. */
+static bool await_moves(struct survey *survey, int32_t leaving, size_t stuck, struct error *error)
 {
     int64_t note_ms = tool_monotonic_ms() + NOTE_MS;
     size_t count;
 
     while (count_unfinished(survey, leaving, &count, error)) {
-        if (count == 0)
+        if (count <= stuck)
             return survey_take(survey, error);
         if (tool_monotonic_ms() >= note_ms) {
             output_note("%zu partitions are still moving; `millrace cluster` shows their lag",
@@ -188,10 +188,11 @@ bool cluster_rebalance(struct survey *survey, const struct cluster_options *opti
     size_t moving;
 
     if (!options->dry_run)
-        return set_throttle(survey, options, true, error) && await_moves(survey, NOBODY, error) &&
+        return set_throttle(survey, options, true, error) &&
+               await_moves(survey, NOBODY, 0, error) &&
                start_moves(survey, options->common.json, error) &&
-               await_moves(survey, NOBODY, error) && set_throttle(survey, options, false, error) &&
-               elect_preferred(survey, error);
+               await_moves(survey, NOBODY, 0, error) &&
+               set_throttle(survey, options, false, error) && elect_preferred(survey, error);
     if (!count_unfinished(survey, NOBODY, &moving, error))
         return false;
     if (moving > 0)
@@ -200,24 +201,76 @@ bool cluster_rebalance(struct survey *survey, const struct cluster_options *opti
     return true;
 }
 
+static void print_plan(const struct decommission_broker_response *response, bool as_json)
+{
+    json_t *rows = json_array();
+
+    VECTOR_EACH(each, &response->partitions)
+        json_array_append_new(rows, json_pack("{s:o,s:i,s:o,s:o,s:o}", "topic",
+                                              output_bytes(each->topic), "partition", each->index,
+                                              "from", ids_to_json(&each->old_replicas), "to",
+                                              ids_to_json(&each->new_replicas), "effect",
+                                              output_bytes(each->effect)));
+    if (json_array_size(rows) > 0 || as_json)
+        output_rows(rows, "topic partition from to effect", as_json);
+    else if (response->error_code == KAFKA_NONE)
+        puts("No replica has to move.");
+    fflush(stdout);
+    json_decref(rows);
+}
+
+/* The response lasts until the next survey. A dry run prints its plan even if that is refused. */
+static bool ask_to_decommission(struct survey *survey, const struct cluster_options *options,
+                                bool validate_only, struct decommission_broker_response *response,
+                                struct error *error)
+{
+    struct decommission_broker_request request = {
+        .broker_id = (int32_t)options->decommission.value,
+        .allows_fewer_replicas = options->allow_fewer_replicas,
+        .validate_only = validate_only,
+    };
+
+    if (!session_ask(survey->session, API_DECOMMISSION_BROKER, &request, response, error))
+        return false;
+    if (options->dry_run)
+        print_plan(response, options->common.json);
+    return caller_accept(&survey->session->caller, response->error_code, response->error_message,
+                         error) ||
+           error_wrap(error, "cannot decommission broker %d", request.broker_id);
+}
+
 bool cluster_decommission(struct survey *survey, const struct cluster_options *options,
                           struct error *error)
 {
-    struct unregister_broker_request request = {(int32_t)options->decommission.value};
-    struct unregister_broker_response response;
+    int32_t id = (int32_t)options->decommission.value;
+    struct decommission_broker_response response;
     struct error ignored;
+    size_t stuck = 0;
 
-    if (!set_throttle(survey, options, true, error) ||
-        !session_ask(survey->session, API_UNREGISTER_BROKER, &request, &response, error))
+    /* This comes first so that a refusal leaves alone a throttle that other moves are using. */
+    if (!ask_to_decommission(survey, options, true, &response, error))
         return false;
-    if (!caller_accept(&survey->session->caller, response.error_code, response.error_message,
-                       error)) {
+    if (options->dry_run)
+        return true;
+    if (!set_throttle(survey, options, true, error))
+        return false;
+    if (!ask_to_decommission(survey, options, false, &response, error)) {
         (void)!set_throttle(survey, options, false, &ignored);
-        return error_wrap(error, "cannot decommission broker %d", request.broker_id);
-    }
-    if (!await_moves(survey, request.broker_id, error))
         return false;
-    output_note("broker %d has no replica left. It is forgotten once it has stopped",
-                request.broker_id);
+    }
+    print_plan(&response, options->common.json);
+    VECTOR_EACH(each, &response.partitions)
+        stuck += ids_contain(&each->old_replicas, id) &&
+                 (slice_equal(each->effect, slice_of_text("waits")) ||
+                  slice_equal(each->effect, slice_of_text("blocks")));
+    if (!await_moves(survey, id, stuck, error) || !count_unfinished(survey, id, &stuck, error))
+        return false;
+    if (stuck > 0)
+        return error_set(
+            error,
+            "broker %d is leaving, but keeps %zu partitions until the brokers that are down "
+            "return, are replaced or are decommissioned too; then run this again",
+            id, stuck);
+    output_note("broker %d has no replica left. It is forgotten once it has stopped", id);
     return set_throttle(survey, options, false, error);
 }

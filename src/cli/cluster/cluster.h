@@ -6,7 +6,7 @@
 struct cluster_options {
     struct common_options common;
     const char *topic;
-    bool partitions, rebalance, dry_run;
+    bool partitions, rebalance, dry_run, allow_fewer_replicas;
     struct optional_number decommission, throttle;
 };
 

@@ -11,8 +11,9 @@ static const char help[] =
     "\n"
     "To change the cluster instead:\n"
     "  --rebalance                   spread replicas over racks and brokers, then leaders\n"
-    "  --dry-run                     with --rebalance, only print the moves\n"
     "  --decommission ID             move every replica off a broker, for good\n"
+    "  --allow-fewer-replicas        decommission it even if topics must lose a replica\n"
+    "  --dry-run                     only print the moves, and any refusal\n"
     "  --throttle BYTES              copy no more than this a second to or from a broker\n"
     "Both wait for their moves. After Ctrl-C the moves go on; run the command again to wait\n"
     "for them, and to lift the throttle.\n"
@@ -22,7 +23,7 @@ static const char help[] =
     "Examples:\n"
     "  millrace cluster --topic logs\n"
     "  millrace cluster --rebalance --throttle 50000000\n"
-    "  millrace cluster --decommission 3\n";
+    "  millrace cluster --decommission 3 --dry-run\n";
 
 #define AT(field) offsetof(struct cluster_options, field)
 
@@ -33,6 +34,7 @@ static const struct tool_option table[] = {
     {"rebalance", OPTION_FLAG, AT(rebalance)},
     {"dry-run", OPTION_FLAG, AT(dry_run)},
     {"decommission", OPTION_NUMBER, AT(decommission), .least = 0, INT32_MAX},
+    {"allow-fewer-replicas", OPTION_FLAG, AT(allow_fewer_replicas)},
     {"throttle", OPTION_NUMBER, AT(throttle), .least = 1, INT64_MAX},
 };
 
@@ -46,8 +48,10 @@ static bool check(struct common_options *common, struct error *error)
     if (changes > 0 && (options->partitions || options->topic != NULL))
         return error_set(error, "a change is to the whole cluster; --partitions and --topic only "
                                 "choose what is shown");
-    if (options->dry_run && !options->rebalance)
-        return error_set(error, "--dry-run needs --rebalance");
+    if (options->dry_run && changes == 0)
+        return error_set(error, "--dry-run needs --rebalance or --decommission");
+    if (options->allow_fewer_replicas && !options->decommission.given)
+        return error_set(error, "--allow-fewer-replicas needs --decommission");
     return changes > 0 || !options->throttle.given ||
            error_set(error, "--throttle needs --rebalance or --decommission");
 }
