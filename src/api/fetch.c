@@ -265,6 +265,7 @@ static void on_read(struct log_read *read)
         [READ_OK] = KAFKA_NONE,
         [READ_EXPIRED] = KAFKA_OFFSET_OUT_OF_RANGE,
         [READ_DAMAGED] = KAFKA_CORRUPT_MESSAGE,
+        [READ_REPAIRING] = KAFKA_STORAGE_ERROR, /* which clients retry */
         [READ_FAILED] = KAFKA_STORAGE_ERROR,
     };
     struct fetch_item *item = CONTAINER_OF(read, struct fetch_item, read);
@@ -276,6 +277,9 @@ static void on_read(struct log_read *read)
         partition->counters.fetched_bytes += read->bytes.size_bytes;
     if (item->is_throttled)
         partition_throttle_spend(item->call.shard_call->owner, read->bytes.size_bytes);
+    /* A broker that wants to repair its own copy must learn that this one is no better. */
+    if (read->status == READ_REPAIRING && item->reader->kind == READER_OF_ANY_REPLICA)
+        read->status = READ_DAMAGED;
     item->out->error_code = (int16_t)errors[read->status];
     item->out->records =
         (union wire_records){.source = &read->bytes, .size = read->bytes.size_bytes};

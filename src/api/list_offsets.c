@@ -45,6 +45,11 @@ static void on_searched(struct log_search *search)
 {
     struct offset_item *item = CONTAINER_OF(search, struct offset_item, search);
 
+    /* librdkafka retries ListOffsets after this error, and not after KAFKA_STORAGE_ERROR. */
+    if (search->status == READ_REPAIRING) {
+        finish(item, KAFKA_LEADER_NOT_AVAILABLE);
+        return;
+    }
     if (search->status != READ_OK) {
         finish(item, search->status == READ_DAMAGED ? KAFKA_CORRUPT_MESSAGE : KAFKA_STORAGE_ERROR);
         return;

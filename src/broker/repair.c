@@ -5,13 +5,19 @@
 
 enum { RETRY_MS = 1000 };
 
+struct repair {
+    struct log_id id;
+    size_t attempts;
+    int refusals; /* how many replicas in a row have had no sound copy */
+};
+
 struct repairer {
     struct shard *shard;
-    VECTOR(struct log_id) queue;
-    size_t attempts;
+    VECTOR(struct repair) queue;
     struct timer next;
 
     struct peer *peer; /* while the first in the queue is being seen to */
+    int32_t peer_id;
     int64_t offset;
     struct arena arena;
     struct log_mend mend;
@@ -28,13 +34,13 @@ static bool needs_repair(const struct partition *partition)
 /* It goes to the back, so that one for which no replica answers holds up no other. */
 static void end_attempt(struct repairer *repairer, int64_t delay_ms)
 {
-    struct log_id id = repairer->queue.items[0];
+    struct repair repair = repairer->queue.items[0];
 
     peer_close(repairer->peer);
     repairer->peer = NULL;
     arena_free(&repairer->arena);
     VECTOR_DROP_FIRST(&repairer->queue, 1);
-    VECTOR_PUSH(&repairer->queue, id);
+    VECTOR_PUSH(&repairer->queue, repair);
     timer_start(repairer->shard->loop, &repairer->next, delay_ms);
 }
 
@@ -43,14 +49,16 @@ static void on_failed(void *owner, const char *reason)
     struct repairer *repairer = owner;
 
     (void)reason;
-    if (!repairer->is_mending)
-        end_attempt(repairer, RETRY_MS);
+    if (repairer->is_mending)
+        return;
+    repairer->queue.items[0].refusals = 0;
+    end_attempt(repairer, RETRY_MS);
 }
 
 static void on_mended(struct log_mend *mend)
 {
     struct repairer *repairer = CONTAINER_OF(mend, struct repairer, mend);
-    struct partition *partition = partition_find(repairer->shard, repairer->queue.items[0]);
+    struct partition *partition = partition_find(repairer->shard, repairer->queue.items[0].id);
 
     repairer->is_mending = false;
     end_attempt(repairer, 0);
@@ -58,29 +66,50 @@ static void on_mended(struct log_mend *mend)
         loop_defer(repairer->shard->loop, &partition->review);
 }
 
-/* NULL unless it has the batches, or has deleted them, so that only a new copy will do. */
-static const struct fetch_response_partition *find_answer(const struct fetch_response *reply,
-                                                          int64_t offset)
+/* NULL if the reply is malformed. */
+static const struct fetch_response_partition *find_answer(struct slice frame, struct arena *arena)
 {
-    if (reply->responses.count != 1 || reply->responses.items[0].partitions.count != 1)
+    struct fetch_response reply;
+
+    if (!fetch_reply_decode(frame, arena, &reply) || reply.responses.count != 1 ||
+        reply.responses.items[0].partitions.count != 1)
         return NULL;
+    return reply.responses.items[0].partitions.items;
+}
 
-    const struct fetch_response_partition *answer = reply->responses.items[0].partitions.items;
+/* Whether asking this replica again is unlikely to help. */
+static bool has_no_good_copy(const struct repairer *repairer, const struct partition *partition,
+                             const struct fetch_response_partition *answer)
+{
+    const struct replica_entry *entry = partition_entry(partition->state, repairer->peer_id);
+    bool is_behind =
+        answer->error_code == KAFKA_NONE || answer->error_code == KAFKA_OFFSET_OUT_OF_RANGE;
 
-    return answer->records.bytes.size > 0 || answer->log_start_offset > offset ? answer : NULL;
+    /* One that is in sync has the batch, and will send it when its high watermark has risen. */
+    return answer->error_code == KAFKA_CORRUPT_MESSAGE ||
+           (is_behind && entry != NULL && entry->status == REPLICA_OUT);
 }
 
 static void on_received(void *owner, struct slice frame)
 {
     struct repairer *repairer = owner;
-    struct partition *partition = partition_find(repairer->shard, repairer->queue.items[0]);
-    struct fetch_response reply;
-    const struct fetch_response_partition *answer =
-        fetch_reply_decode(frame, &repairer->arena, &reply) ? find_answer(&reply, repairer->offset)
-                                                            : NULL;
+    struct repair *repair = &repairer->queue.items[0];
+    struct partition *partition = partition_find(repairer->shard, repair->id);
+    const struct fetch_response_partition *answer = find_answer(frame, &repairer->arena);
+    int refusals = repair->refusals;
 
+    repair->refusals = 0;
     if (answer == NULL || !needs_repair(partition) ||
         log_damaged_offset(partition->log) != repairer->offset) {
+        end_attempt(repairer, RETRY_MS);
+        return;
+    }
+    /* If it has deleted the batches, the mend fails and asks for a new copy. */
+    if (answer->records.bytes.size == 0 && answer->log_start_offset <= repairer->offset) {
+        if (has_no_good_copy(repairer, partition, answer))
+            repair->refusals = MIN(refusals + 1, (int)partition->state->count - 1);
+        if (repair->refusals == (int)partition->state->count - 1)
+            log_note_no_good_copy(partition->log);
         end_attempt(repairer, RETRY_MS);
         return;
     }
@@ -93,7 +122,8 @@ static void on_received(void *owner, struct slice frame)
 static void ask(struct repairer *repairer, const struct partition *partition)
 {
     const struct partition_state *state = partition->state;
-    const struct replica_entry *other = &state->items[repairer->attempts++ % state->count];
+    struct repair *repair = &repairer->queue.items[0];
+    const struct replica_entry *other = &state->items[repair->attempts++ % state->count];
     struct fetch_request request = fetch_request_defaults();
     struct fetch_request_partition wanted = fetch_request_partition_defaults();
 
@@ -102,10 +132,13 @@ static void ask(struct repairer *repairer, const struct partition *partition)
             shard_open_peer(repairer->shard, other->id,
                             (struct peer_options){.owner = repairer, on_received, on_failed});
     if (repairer->peer == NULL) {
-        timer_start(repairer->shard->loop, &repairer->next,
-                    other->id == repairer->shard->node->id ? 0 : RETRY_MS);
+        if (other->id != repairer->shard->node->id)
+            on_failed(repairer, "it is not running");
+        else
+            timer_start(repairer->shard->loop, &repairer->next, 0);
         return;
     }
+    repairer->peer_id = other->id;
     wanted.partition = partition->id.partition;
     wanted.fetch_offset = repairer->offset = log_damaged_offset(partition->log);
     wanted.partition_max_bytes = request.max_bytes = MIB;
@@ -122,7 +155,7 @@ static void take_next(struct timer *timer)
     struct repairer *repairer = CONTAINER_OF(timer, struct repairer, next);
 
     while (repairer->queue.count > 0) {
-        struct partition *partition = partition_find(repairer->shard, repairer->queue.items[0]);
+        struct partition *partition = partition_find(repairer->shard, repairer->queue.items[0].id);
 
         if (needs_repair(partition)) {
             ask(repairer, partition);
@@ -145,7 +178,7 @@ void repair_request(struct partition *partition)
         *shard->repairer = (struct repairer){shard, .next.fire = take_next};
     }
     partition->is_queued_for_repair = true;
-    VECTOR_PUSH(&shard->repairer->queue, partition->id);
+    VECTOR_PUSH(&shard->repairer->queue, (struct repair){.id = partition->id});
     if (shard->repairer->queue.count == 1)
         timer_start(shard->loop, &shard->repairer->next, 0);
 }

@@ -75,7 +75,8 @@ static void on_read(struct log_read *read)
     if (loading && problem != NULL)
         give_up(coordinator, problem);
     else if (loading)
-        timer_start(loop, &coordinator->loader.next, read->status == READ_FAILED ? RETRY_MS : 0);
+        timer_start(loop, &coordinator->loader.next,
+                    read->status == READ_FAILED || read->status == READ_REPAIRING ? RETRY_MS : 0);
 }
 
 /* An unknown topic loses its offsets and markers. First make sure that no watch has skipped it. */

@@ -26,6 +26,7 @@ void cleaning_begin_draft(struct cleaning *cleaning, uint64_t id, int64_t min_fr
         .first_append_ms = first->first_append_ms,
         .file = -1,
     };
+    cleaning->draft.summary.indexes_gaps = true;
 }
 
 /* Directly, so that a pass over a long log does not push readers out of the page cache. */
@@ -38,6 +39,10 @@ static bool open_source(struct cleaning *cleaning, struct disk *disk)
 
     source->is_open = file >= 0;
     source->window = (struct window){disk, file, size, size, .read_ahead_bytes = MIB};
+    source->verifier = (struct verifier){.disk = disk,
+                                         .log_path = cleaning->log_path,
+                                         .summary = &source->summary,
+                                         .epochs = &cleaning->epochs};
     return succeeded(file, "open", path.text, &cleaning->error);
 }
 
@@ -45,6 +50,7 @@ static void close_source(struct source *source)
 {
     if (!source->is_open)
         return;
+    verifier_free(&source->verifier);
     window_free(&source->window);
     source->window.disk->close(source->window.disk, source->window.file);
     source->is_open = false;
@@ -61,12 +67,8 @@ static bool fail_at_batch(struct cleaning *cleaning, const char *problem)
 /* The checksum comes first, so that a damaged length takes no memory. Null if it is not sound. */
 static struct slice read_batch(struct source *source, struct batch_header *header)
 {
-    bool sound = window_batch_header(&source->window, source->position, header) &&
-                 summary_expects(&source->summary, source->next_offset, header) &&
-                 (source->position + header->size_bytes == source->summary.size_bytes) ==
-                     (batch_last_offset(header) + 1 >= source->summary.end_offset) &&
-                 batch_last_offset(header) < source->summary.end_offset &&
-                 window_batch_is_intact(&source->window, source->position, header);
+    struct batch_place place = {.position = source->position, .offset = source->next_offset};
+    bool sound = verifier_check_batch(&source->verifier, &source->window, place, header);
 
     return sound ? slice_of(window_read(&source->window, source->position, header->size_bytes),
                             header->size_bytes)
@@ -93,6 +95,8 @@ static bool read_slice(struct cleaning *cleaning, struct disk *disk,
         const char *problem =
             batch.data != NULL ? take(cleaning, batch) : "a batch fails its checks";
 
+        if (batch.data == NULL && window_has_met_damage(&source->window))
+            cleaning->damaged_offset = source->next_offset;
         if (problem != NULL)
             return fail_at_batch(cleaning, problem);
         source->position += header.size_bytes;

@@ -7,7 +7,7 @@
 #include "index.h"
 #include "sieve.h"
 #include "swap.h"
-#include "window.h"
+#include "verifier.h"
 
 /* A sealed segment, being read. */
 struct source {
@@ -16,6 +16,7 @@ struct source {
     int64_t next_offset;
     bool is_open;
     struct window window;
+    struct verifier verifier;
 };
 
 /* A cleaned segment, being written. It takes the place of one or more sources. */
@@ -39,6 +40,7 @@ struct cleaning {
     int64_t slice_bytes;
     struct sieve sieve;
     struct producers producers; /* a copy */
+    epoch_vector epochs;        /* a copy */
     struct source source;
     struct draft draft;
 
@@ -46,6 +48,7 @@ struct cleaning {
     int64_t read_bytes;
     int64_t written_bytes;
     struct error error;
+    int64_t damaged_offset; /* -1, or where a source was found damaged */
 };
 
 static inline bool source_is_finished(const struct source *source)

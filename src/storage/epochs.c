@@ -30,12 +30,13 @@ int32_t epochs_at(const epoch_vector *epochs, int64_t offset)
     return count > 0 ? epochs->items[count - 1].epoch : -1;
 }
 
-epoch_vector epochs_copy(const epoch_vector *epochs)
+epoch_vector epochs_copy(const epoch_vector *epochs, int64_t first, int64_t end)
 {
+    size_t count = started_by(epochs, end - 1);
     epoch_vector copy = {0};
 
-    VECTOR_EACH(start, epochs)
-        VECTOR_PUSH(&copy, *start);
+    for (size_t i = MAX(started_by(epochs, first), (size_t)1) - 1; i < count; i++)
+        VECTOR_PUSH(&copy, epochs->items[i]);
     return copy;
 }
 

@@ -28,7 +28,8 @@ void epochs_keep(epoch_vector *epochs, int64_t first, int64_t end);
 struct epoch_end epochs_find_end(const epoch_vector *epochs, int32_t epoch, int64_t end_offset);
 /* The latest epoch that had started by an offset, or -1. */
 int32_t epochs_at(const epoch_vector *epochs, int64_t offset);
-epoch_vector epochs_copy(const epoch_vector *epochs);
+/* A copy of what describes the offsets from `first` to below `end`. */
+epoch_vector epochs_copy(const epoch_vector *epochs, int64_t first, int64_t end);
 
 void epochs_pack(const epoch_vector *epochs, byte_vector *out);
 void epochs_unpack(epoch_vector *epochs, struct unpacker *in);

@@ -99,6 +99,13 @@ static void read_file(struct index_reader *reader, uint8_t *bytes, int64_t size,
         memset(bytes, 0, size);
 }
 
+static struct index_entry decode_entry(enum index_kind kind, const uint8_t *entry)
+{
+    if (kind == INDEX_OFFSET)
+        return (struct index_entry){load_i32(entry), load_i32(entry + 4)};
+    return (struct index_entry){load_i32(entry + 8), load_i64(entry)};
+}
+
 struct index_entry index_entry(struct index_reader *reader, size_t number)
 {
     const struct index *index = reader->index;
@@ -109,9 +116,23 @@ struct index_entry index_entry(struct index_reader *reader, size_t number)
         read_file(reader, entry, size, position);
     else
         memcpy(entry, index->pending->data + (position - index->file_bytes), size);
-    if (reader->kind == INDEX_OFFSET)
-        return (struct index_entry){load_i32(entry), load_i32(entry + 4)};
-    return (struct index_entry){load_i32(entry + 8), load_i64(entry)};
+    return decode_entry(reader->kind, entry);
+}
+
+void index_read_entries(struct index_reader *reader, size_t first, size_t count,
+                        struct index_entry *entries)
+{
+    size_t size = entry_bytes[reader->kind];
+
+    if (count == 0)
+        return;
+
+    uint8_t *bytes = memory_allocate(count * size);
+
+    read_file(reader, bytes, (int64_t)(count * size), (int64_t)(first * size));
+    for (size_t i = 0; i < count; i++)
+        entries[i] = decode_entry(reader->kind, bytes + i * size);
+    free(bytes);
 }
 
 uint32_t index_checksum(struct index_reader *reader, int64_t size_bytes)

@@ -39,6 +39,9 @@ struct index_reader index_reader_open(const struct index *index, enum index_kind
                                       struct disk *disk, const char *path);
 size_t index_count(const struct index_reader *reader);
 struct index_entry index_entry(struct index_reader *reader, size_t number);
+/* In one read. They must all be in the file. */
+void index_read_entries(struct index_reader *reader, size_t first, size_t count,
+                        struct index_entry *entries);
 /* Of its first bytes, which end between two entries. */
 uint32_t index_checksum(struct index_reader *reader, int64_t size_bytes);
 bool index_has_checksum(struct index_reader *reader, uint32_t checksum);

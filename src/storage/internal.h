@@ -39,6 +39,7 @@ struct segment {
     bool sealed;                   /* trimmed and flushed, never to be written again */
     bool indexes_checked;
     bool damage_reported;
+    bool has_no_good_copy; /* no other replica can repair its damage */
 
     struct shared_file *shared_file; /* NULL unless it has been spliced lately */
     int64_t shared_ms;
@@ -46,8 +47,6 @@ struct segment {
 
     TAILQ_ENTRY(segment) scrub_link; /* while it is sealed */
     int64_t scrub_due_ms;
-    int64_t scrubbed_ms;
-    int64_t spliced_offset;   /* of the last read that went unchecked */
     int64_t damaged_offset;   /* -1 unless the scrubber has found the first bad batch, */
     int64_t damaged_position; /* and this is where it belongs */
 };
@@ -445,12 +444,13 @@ void truncation_forget(struct log *log);
 void scrub_init(struct storage *storage);
 /* For a segment that has been sealed, by an earlier process or just now. */
 void scrub_add(struct segment *segment, bool is_old);
-/* Has it checked soon, unless it just was. */
-void scrub_hasten(struct segment *segment, bool is_suspect);
+/* Has a segment that may be damaged checked next, at full speed. */
+void scrub_hasten(struct segment *segment);
 void scrub_remove(struct segment *segment);
 
 /* mend.c */
-void segment_report_damage(struct segment *segment, int64_t offset);
+/* Logs damage that a read or compaction has met, and sets its repair going. */
+void segment_found_damage(struct segment *segment, int64_t offset);
 /* An offset of -1 says that there is none any more. */
 void segment_set_damage(struct segment *segment, int64_t offset, int64_t position);
 

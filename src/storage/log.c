@@ -7,7 +7,7 @@ static struct segment *segment_create(struct log *log, struct summary summary,
 
     segment->log = log;
     segment->summary = summary;
-    segment->damaged_offset = segment->spliced_offset = -1;
+    segment->damaged_offset = -1;
     segment->committed_bytes = summary.size_bytes;
     segment->committed_max_timestamp = summary.max_timestamp;
     segment->earlier_max_timestamp = earlier_max_timestamp;

@@ -3,64 +3,66 @@
 
 /* Below this, a descriptor and two splices cost more than a copy. */
 enum { SPLICE_MIN_BYTES = 64 * KIB };
-/* A read may fall short by an index interval, if that is no more than this part of it. */
-enum { SHORTFALL_PARTS = 64 };
 
-/* The end of the last whole batch within the limit, or nearly, starting from the present one. */
-static int64_t find_end(struct lookup *lookup, int64_t limit)
+/* The part of a read that has passed its checks. */
+struct checked_run {
+    struct lookup *lookup;
+    struct batch_place end;
+};
+
+static struct checked_run begin_run(struct lookup *lookup)
 {
-    struct index_reader *index = &lookup->indexes[INDEX_OFFSET];
-    int64_t end = batch_end(lookup);
-
-    if (limit == lookup->view->committed_bytes || limit - end < BATCH_HEADER_BYTES)
-        return limit == lookup->view->committed_bytes ? limit : end;
-
-    size_t after = FIRST_WHERE(i, index_count(index), index_entry(index, i).value > limit);
-    int64_t indexed = after > 0 ? index_entry(index, after - 1).value : 0;
-
-    /* A look at the file so far ahead would wait for the disk, and break up its read-ahead. */
-    if (!lookup->view->needs_end_offset && indexed >= end && after < index_count(index) &&
-        lookup->view->summary.index_interval_bytes <=
-            (indexed - lookup->position) / SHORTFALL_PARTS)
-        return indexed;
-
-    bool found = go_to_entry_before(lookup, after);
-
-    for (; found && lookup->position <= limit;
-         found = batch_end(lookup) <= limit && go_to_next_batch(lookup))
-        end = MAX(end, batch_end(lookup) <= limit ? batch_end(lookup) : lookup->position);
-    return end;
+    return (struct checked_run){
+        .lookup = lookup,
+        .end = {.position = lookup->position, .offset = lookup->batch.base_offset}};
 }
 
-static void lend_file(struct lookup *lookup, int64_t limit, struct log_bytes *bytes)
+static void extend_run(void *argument, struct slice bytes)
 {
+    struct checked_run *run = argument;
+
+    verifier_check_run(&run->lookup->verifier, bytes, run->lookup->view->end_offset, &run->end);
+}
+
+/* Checks the batches in the page cache, from where a splice will then send the same pages. */
+static bool lend_file(struct lookup *lookup, int64_t limit, struct log_read *read)
+{
+    struct checked_run run = begin_run(lookup);
     int64_t start = lookup->position;
 
-    bytes->size_bytes = find_end(lookup, limit) - start;
-    VECTOR_PUSH(&bytes->pieces,
-                (struct piece){NULL, lookup->window.file, start, bytes->size_bytes});
+    /* If a page cannot be read, the batches before it are still good. */
+    lookup->disk->inspect(lookup->disk, lookup->window.file, limit - start, start, extend_run,
+                          &run);
+    if (run.end.position == start)
+        return false;
+    read->end_offset = run.end.offset;
+    read->bytes.size_bytes = run.end.position - start;
+    VECTOR_PUSH(&read->bytes.pieces,
+                (struct piece){NULL, lookup->window.file, start, read->bytes.size_bytes});
+    return true;
 }
 
-/* These bytes pass through memory anyway, so each batch's checksum is verified. */
-static bool lend_buffer(struct lookup *lookup, int64_t limit, struct log_bytes *bytes)
+static bool lend_buffer(struct lookup *lookup, int64_t limit, struct log_read *read)
 {
     struct window *window = &lookup->window;
-    int64_t start = lookup->position, end = start;
+    struct checked_run run = begin_run(lookup);
+    int64_t start = lookup->position;
+    const uint8_t *bytes = window_read(window, start, limit - start);
 
-    lookup->view->damaged_offset = lookup->batch.base_offset;
-    if (window_read(window, start, limit - start) == NULL)
-        return false;
-    while (batch_end(lookup) <= limit &&
-           window_batch_is_intact(window, lookup->position, &lookup->batch)) {
-        end = batch_end(lookup);
-        if (limit - end < BATCH_HEADER_BYTES || !go_to_next_batch(lookup))
-            break;
+    /* The part that cannot be read may lie past the first batch. */
+    if (bytes == NULL) {
+        window_retry(window);
+        limit = batch_end(lookup);
+        bytes = window_read(window, start, limit - start);
     }
-    if (end == start)
+    if (bytes != NULL)
+        extend_run(&run, slice_of(bytes, limit - start));
+    if (run.end.position == start)
         return false;
-    bytes->size_bytes = end - start;
-    VECTOR_PUSH(&bytes->pieces, (struct piece){buffer_hold(window->buffer), -1,
-                                               start - window->start, end - start});
+    read->end_offset = run.end.offset;
+    read->bytes.size_bytes = run.end.position - start;
+    VECTOR_PUSH(&read->bytes.pieces, (struct piece){buffer_hold(window->buffer), -1,
+                                                    start - window->start, read->bytes.size_bytes});
     return true;
 }
 
@@ -70,7 +72,7 @@ static bool skip_empty_batches(struct lookup *lookup)
     struct segment_view *view = lookup->view;
 
     while (lookup->batch.record_count == 0) {
-        if (!window_batch_is_intact(&lookup->window, lookup->position, &lookup->batch))
+        if (!lookup_check_batch(lookup))
             return false;
         if (batch_end(lookup) == view->committed_bytes) {
             view->exhausted = view->followed;
@@ -82,52 +84,44 @@ static bool skip_empty_batches(struct lookup *lookup)
     return true;
 }
 
-static bool stop_at_end_offset(struct lookup *lookup)
+/* Damage near the end offset does not matter here, since a run of batches stops there too. */
+static void stop_at_end_offset(struct lookup *lookup)
 {
     struct segment_view *view = lookup->view;
 
-    if (view->end_offset >= view->summary.end_offset)
-        return true;
-    if (!go_to_offset(lookup, view->end_offset))
-        return false;
-    view->committed_bytes = MIN(view->committed_bytes, lookup->position);
-    return true;
+    if (view->end_offset < view->summary.end_offset && go_to_offset(lookup, view->end_offset))
+        view->committed_bytes = MIN(view->committed_bytes, lookup->position);
+    window_retry(&lookup->window);
 }
 
-/* No lower than the offset at a position. The walk has mostly just come that far. */
-static int64_t offset_beyond(const struct lookup *lookup, int64_t position)
+static bool is_at_end(const struct lookup *lookup)
 {
-    const struct segment_view *view = lookup->view;
-
-    if (lookup->position == position)
-        return view->damaged_offset; /* what the walk expected there, whatever it found */
-    if (lookup->position < position && batch_end(lookup) == position)
-        return batch_last_offset(&lookup->batch) + 1;
-    return MIN(view->end_offset, view->summary.end_offset);
+    return lookup->position >= lookup->view->committed_bytes ||
+           batch_last_offset(&lookup->batch) >= lookup->view->end_offset;
 }
 
 static bool read_batches(struct lookup *lookup, int64_t offset, struct log_read *read)
 {
-    if (!stop_at_end_offset(lookup) || !go_to_offset(lookup, offset))
+    struct segment_view *view = lookup->view;
+
+    stop_at_end_offset(lookup);
+    if (!go_to_offset(lookup, offset))
         return false;
-    if (lookup->position >= lookup->view->committed_bytes)
-        return true;
-    if (read->reach != REACH_FOLLOWER && !skip_empty_batches(lookup))
+    if (!is_at_end(lookup) && read->reach != REACH_FOLLOWER && !skip_empty_batches(lookup))
         return false;
-    if (lookup->view->exhausted ||
-        (lookup->batch.size_bytes > read->max_bytes && !read->at_least_one))
+    /* A damaged header could claim to be past the end, and keep the reader waiting for ever. */
+    if (is_at_end(lookup))
+        return lookup_check_batch(lookup);
+    if (view->exhausted || (lookup->batch.size_bytes > read->max_bytes && !read->at_least_one))
         return true;
 
-    int64_t start = lookup->position;
     int64_t limit = MIN(lookup->position + MAX(read->max_bytes, lookup->batch.size_bytes),
-                        lookup->view->committed_bytes);
+                        view->committed_bytes);
+    bool may_splice = view->shared_file != NULL && limit - lookup->position >= SPLICE_MIN_BYTES;
 
-    if (lookup->view->shared_file != NULL && limit - lookup->position >= SPLICE_MIN_BYTES)
-        lend_file(lookup, limit, &read->bytes);
-    else if (!lend_buffer(lookup, limit, &read->bytes))
-        return false;
-    read->end_offset = offset_beyond(lookup, start + read->bytes.size_bytes);
-    return true;
+    /* If the file gives nothing, a plain read finds out why. */
+    view->damaged_offset = lookup->batch.base_offset;
+    return (may_splice && lend_file(lookup, limit, read)) || lend_buffer(lookup, limit, read);
 }
 
 void lookup_read(struct segment_view *view, struct disk *disk, int64_t offset,
@@ -145,8 +139,7 @@ static bool search_batch(struct lookup *lookup, struct time_search *search)
     const uint8_t *bytes = window_read(&lookup->window, lookup->position, lookup->batch.size_bytes);
     struct slice batch = slice_of(bytes, lookup->batch.size_bytes);
     struct decompressor *decompressor = decompressor_create();
-    bool sound = bytes != NULL && batch_checksum_matches(batch) &&
-                 batch_find_time(decompressor, batch, search);
+    bool sound = bytes != NULL && batch_find_time(decompressor, batch, search);
 
     decompressor_destroy(decompressor);
     return sound;
@@ -158,6 +151,8 @@ static bool walk_by_time(struct lookup *lookup, struct time_search *search)
     const struct batch_header *batch = &lookup->batch;
 
     do {
+        if (!lookup_check_batch(lookup))
+            return false;
         /* An empty batch still has the largest timestamp of the records that it had. */
         if (batch->max_timestamp < search->timestamp && batch->base_offset >= search->from_offset &&
             batch->record_count > 0)

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "epochs.h"
 #include "index.h"
 #include "millrace/storage/read.h"
 #include "shared_file.h"
@@ -16,6 +17,7 @@ struct segment_view {
     const char *log_path;
     struct summary summary;
     struct index indexes[INDEX_KINDS];
+    epoch_vector epochs;
     int64_t committed_bytes;
     int64_t file_bytes;
     piece_vector memory;  /* the bytes past those in the file */
@@ -24,7 +26,6 @@ struct segment_view {
     bool rolled;
     bool sealed;
     bool followed;                   /* by readable records */
-    bool needs_end_offset;           /* of a read, as closely as can be */
     struct shared_file *shared_file; /* lets a large read give a piece of the file */
 
     bool indexes_checked; /* the lookup checks them if not, and rebuilds them if need be */

@@ -22,7 +22,7 @@ static struct path path_of(const struct segment *segment)
     return segment_path(segment->log->path, segment->summary.base_offset, "log");
 }
 
-void segment_report_damage(struct segment *segment, int64_t offset)
+static void report_damage(struct segment *segment, int64_t offset)
 {
     if (!segment->damage_reported)
         logger_error(
@@ -32,6 +32,24 @@ void segment_report_damage(struct segment *segment, int64_t offset)
                 ? "It will be repaired from another replica"
                 : "The file is kept, and readers get an error there until they seek past it");
     segment->damage_reported = true;
+}
+
+void segment_found_damage(struct segment *segment, int64_t offset)
+{
+    struct log *log = segment->log;
+
+    /* The scrubber finds the exact place. If it is in this segment, it may have passed that. */
+    if (!segment->damage_reported && log->volume->storage->scrubber.segment == segment)
+        log->volume->storage->scrubber.segment = NULL;
+    report_damage(segment, offset);
+    if (segment->sealed) {
+        scrub_hasten(segment);
+    } else if (log->bounds.has_peers && !log_is_frozen(log)) {
+        /* Only a sealed segment can be mended, and readers are waiting for that. */
+        if (segment == log_active(log))
+            log_roll(log);
+        checkpoint_request(log->volume);
+    }
 }
 
 void segment_set_damage(struct segment *segment, int64_t offset, int64_t position)
@@ -44,10 +62,10 @@ void segment_set_damage(struct segment *segment, int64_t offset, int64_t positio
     if (offset < 0) {
         if (segment->damage_reported)
             logger_info("%s is repaired: every batch in it is sound", path_of(segment).text);
-        segment->damage_reported = false;
+        segment->damage_reported = segment->has_no_good_copy = false;
         return;
     }
-    segment_report_damage(segment, offset);
+    report_damage(segment, offset);
     log->changed(log->owner);
 }
 
@@ -64,6 +82,21 @@ int64_t log_damaged_offset(const struct log *log)
     const struct segment *segment = first_damaged(log);
 
     return segment != NULL ? segment->damaged_offset : -1;
+}
+
+void log_note_no_good_copy(struct log *log)
+{
+    struct segment *first = first_damaged(log);
+
+    CHECK(first != NULL);
+    if (!first->has_no_good_copy)
+        logger_error(
+            "%s cannot be repaired, as no other replica has a sound copy of offset %" PRId64
+            ". The file is kept, and readers get an error there until they seek past it",
+            path_of(first).text, first->damaged_offset);
+    /* Repairs go in order of offset, so any later damage has to stay as well. */
+    VECTOR_EACH(segment, &log->segments)
+        (*segment)->has_no_good_copy = (*segment)->damage_reported;
 }
 
 bool log_is_incomplete(const struct log *log)
@@ -139,8 +172,8 @@ static void conclude(const struct mending *mending, struct segment *segment)
      */
     segment->log->damaged_segments--;
     segment->damaged_offset = -1;
-    segment->indexes_checked = false;
-    scrub_hasten(segment, true);
+    segment->indexes_checked = segment->has_no_good_copy = false;
+    scrub_hasten(segment);
 }
 
 static void on_written(struct job *job)

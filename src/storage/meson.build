@@ -46,6 +46,7 @@ storage_sources = files(
   'swap.c',
   'transactions.c',
   'truncate.c',
+  'verifier.c',
   'walk.c',
   'warm.c',
   'window.c',

@@ -196,6 +196,15 @@ static void install(struct pass *pass)
     checkpoint_note_change(log->volume);
 }
 
+static void report_damage(const struct log *log, int64_t offset)
+{
+    struct segment *segment = log_find_segment(log, offset);
+
+    /* Retention may have removed it meanwhile. */
+    if (segment != NULL && segment->summary.base_offset <= offset)
+        segment_found_damage(segment, offset);
+}
+
 static void end(struct pass *pass)
 {
     struct log *log = pass->log;
@@ -205,6 +214,8 @@ static void end(struct pass *pass)
                     " bytes",
                     log->path, pass->cleaning.sieve.mapped_offset,
                     loop_now_ms(storage_of(pass)->loop) - pass->began_ms, pass->saved_bytes);
+    if (pass->cleaning.damaged_offset >= 0 && is_wanted(pass))
+        report_damage(log, pass->cleaning.damaged_offset);
     cleaner_pass_ended(log, pass->failed && is_wanted(pass) ? &pass->cleaning.error : NULL);
     log_release(log);
     VECTOR_FREE(&pass->record.state.segments);
@@ -260,6 +271,8 @@ struct pass *pass_create(struct log *log, struct cleanable found)
                   .aborted = outcomes_copy_aborted(&log->outcomes),
                   .decompressor = decompressor_create()},
         .producers = producers_copy(&log->producers),
+        .epochs = epochs_copy(&log->epochs, 0, INT64_MAX),
+        .damaged_offset = -1,
     };
     log->holds++;
     return pass;

@@ -143,6 +143,8 @@ struct segment_view segment_view_of(const struct segment *segment, int64_t end_o
     struct segment_view view = {
         .log_path = segment->log->path,
         .summary = segment->summary,
+        .epochs = epochs_copy(&segment->log->epochs, segment->summary.base_offset,
+                              segment->summary.end_offset),
         .committed_bytes = segment->committed_bytes,
         .file_bytes = segment->writer != NULL ? segment->writer->stored_bytes : size,
         .start_offset = segment->log->start_offset,
@@ -163,25 +165,26 @@ void segment_view_free(struct segment_view *view)
 {
     for (int kind = 0; kind < INDEX_KINDS; kind++)
         index_free(&view->indexes[kind]);
+    VECTOR_FREE(&view->epochs);
     pieces_release(&view->memory);
 }
 
-static void report(struct segment *segment, const struct segment_view *view,
-                   enum read_status status)
+/* Returns what the reader is told. */
+static enum read_status report(struct segment *segment, const struct segment_view *view,
+                               enum read_status status)
 {
     struct path path = segment_path(view->log_path, view->summary.base_offset, "log");
+    bool has_failed = view->failure != 0 && view->failure != -ENODATA;
 
-    if (status == READ_FAILED)
+    if (has_failed)
         logger_warn_limited("cannot read %s: %s", path.text, strerror(-view->failure));
     if (status != READ_DAMAGED || segment->log->removal != NULL)
-        return;
-    segment_report_damage(segment, view->damaged_offset);
-    /* The scrubber finds the exact place, and only a sealed segment can be mended. */
-    if (segment->sealed)
-        scrub_hasten(segment, true);
-    else if (!view->rolled && segment == log_active(segment->log) &&
-             segment->log->bounds.has_peers && !log_is_frozen(segment->log))
-        log_roll(segment->log);
+        return status;
+    segment_found_damage(segment, view->damaged_offset);
+    if (segment->log->bounds.has_peers && !segment->has_no_good_copy)
+        return READ_REPAIRING;
+    /* An I/O error may pass, where wrong bytes will not. */
+    return has_failed ? READ_FAILED : READ_DAMAGED;
 }
 
 /* Brings what the lookup learnt back to the segment, if that is still there. */
@@ -194,9 +197,7 @@ static enum read_status conclude(struct read_job *job, enum read_status status)
     if (segment == NULL || segment->summary.base_offset != view->summary.base_offset)
         return status == READ_OK ? READ_OK : READ_EXPIRED;
     segment->indexes_checked = segment->indexes_checked || view->indexes_checked;
-    if (status != READ_OK)
-        report(segment, view, status);
-    return status;
+    return status == READ_OK ? READ_OK : report(segment, view, status);
 }
 
 static struct read_job *new_job(struct log *log, const struct segment *segment, int64_t end_offset)
@@ -262,20 +263,6 @@ static void on_read(struct job *base)
         read->done(read);
 }
 
-/*
- * A splice cannot check what it sends. So the scrubber follows it, and a reader that asks for the
- * same offset again, as one does that found a bad checksum, gets bytes that have been checked.
- */
-static bool may_splice(struct segment *segment, int64_t offset)
-{
-    bool repeated = offset == segment->spliced_offset;
-
-    segment->spliced_offset = offset;
-    if (segment->sealed)
-        scrub_hasten(segment, false);
-    return segment->sealed && !repeated && !segment->damage_reported;
-}
-
 static void read_from(struct log *log, int64_t offset, struct log_read *read)
 {
     struct storage *storage = log->volume->storage;
@@ -286,8 +273,7 @@ static void read_from(struct log *log, int64_t offset, struct log_read *read)
     job->job = (struct job){read_stored, on_read};
     job->read = read;
     job->offset = offset;
-    job->view.needs_end_offset = read->reach == REACH_STABLE && log->outcomes.aborted.count > 0;
-    if (!read->in_memory && may_splice(segment, offset))
+    if (!read->in_memory && segment->sealed)
         job->view.shared_file = segment_share_file(segment);
     storage_start_job(storage, HELPER_READS, &job->job);
 }

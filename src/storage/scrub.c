@@ -1,16 +1,15 @@
 /*
  * Reads sealed segments back, at a limited rate, so that rot is found while other copies are good.
- * Every segment is checked soon after a start, then at intervals, and sooner if it is being
- * spliced.
+ * Every segment is checked soon after a start, then at intervals, and at once if a read finds
+ * damage in it.
  */
 #include "files.h"
 #include "internal.h"
-#include "window.h"
+#include "verifier.h"
 
 enum {
     SLICE_BYTES = MIB,
     FIRST_DELAY_MS = 2000, /* start-up has better uses for the disk */
-    REST_MS = 10 * 1000,   /* the least time between two checks of a segment that seems sound */
     RETRY_MS = 1000,
 };
 
@@ -21,6 +20,7 @@ struct scrubbing {
     epoch_vector epochs;
     int64_t position;
     int64_t offset;
+    bool is_suspect;
     enum { SLICE_SOUND, SLICE_DAMAGED, SLICE_UNREAD } verdict;
 };
 
@@ -31,8 +31,7 @@ static struct storage *storage_of(const struct segment *segment)
 
 static void wake_in(struct storage *storage, int64_t delay_ms)
 {
-    if (storage->options.scrub_bytes_per_second > 0 && storage->stopped == NULL &&
-        !storage->scrubber.busy)
+    if (storage->stopped == NULL && !storage->scrubber.busy)
         timer_start(storage->loop, &storage->scrubber.timer, MAX(delay_ms, 0));
 }
 
@@ -55,7 +54,6 @@ void scrub_add(struct segment *segment, bool is_old)
 {
     struct storage *storage = storage_of(segment);
 
-    segment->scrubbed_ms = loop_now_ms(storage->loop) - REST_MS;
     if (segment->damage_reported)
         enqueue(segment, 0, true);
     else
@@ -71,29 +69,16 @@ void scrub_remove(struct segment *segment)
         scrubber->segment = NULL;
 }
 
-void scrub_hasten(struct segment *segment, bool is_suspect)
+void scrub_hasten(struct segment *segment)
 {
-    struct storage *storage = storage_of(segment);
-    struct scrubber *scrubber = &storage->scrubber;
+    struct scrubber *scrubber = &storage_of(segment)->scrubber;
 
-    if (segment->damaged_offset >= 0 ||
-        (!is_suspect && (segment == scrubber->segment ||
-                         loop_now_ms(storage->loop) - segment->scrubbed_ms < REST_MS)))
+    if (segment->damaged_offset >= 0)
         return;
-    if (is_suspect && scrubber->segment != NULL && !scrubber->segment->damage_reported)
+    if (scrubber->segment != NULL && !scrubber->segment->damage_reported)
         scrubber->segment = NULL; /* that one can start again later */
     TAILQ_REMOVE(&scrubber->queue, segment, scrub_link);
     enqueue(segment, 0, true);
-}
-
-/* The checksum covers neither a batch's offset nor its epoch. */
-static bool is_sound(const struct scrubbing *slice, struct window *window,
-                     struct batch_header *batch)
-{
-    return window_batch_header(window, slice->position, batch) &&
-           summary_expects(&slice->summary, slice->offset, batch) &&
-           batch->leader_epoch == epochs_at(&slice->epochs, batch->base_offset) &&
-           window_batch_is_intact(window, slice->position, batch);
 }
 
 /* Directly, since the page cache may hold a good copy of a bad block. */
@@ -102,19 +87,31 @@ static void check_slice(struct job *job, struct loop *loop)
     struct scrubbing *slice = CONTAINER_OF(job, struct scrubbing, job);
     struct disk *disk = loop_io(loop)->disk;
     int64_t size = slice->summary.size_bytes, end = MIN(slice->position + SLICE_BYTES, size);
+    /* Or the reverse, and then readers would go on finding damage that the disk does not have. */
+    int flags = DISK_DIRECT | (slice->is_suspect && slice->position == 0 ? DISK_EVICT : 0);
     int file = disk->open(
-        disk, segment_path(slice->log->path, slice->summary.base_offset, "log").text, DISK_DIRECT);
+        disk, segment_path(slice->log->path, slice->summary.base_offset, "log").text, flags);
+    struct verifier verifier = {.disk = disk,
+                                .log_path = slice->log->path,
+                                .summary = &slice->summary,
+                                .epochs = &slice->epochs};
     struct window window = {disk, file, size, size, NULL, SLICE_BYTES / 4};
     struct batch_header batch;
 
     slice->verdict = SLICE_UNREAD;
     if (file < 0)
         return;
-    while (slice->position < end && is_sound(slice, &window, &batch)) {
+    while (slice->position < end &&
+           verifier_check_batch(&verifier, &window,
+                                (struct batch_place){slice->position, slice->offset}, &batch)) {
         slice->position += batch.size_bytes;
         slice->offset = batch_last_offset(&batch) + 1;
     }
-    slice->verdict = slice->position < end ? SLICE_DAMAGED : SLICE_SOUND;
+    if (slice->position >= end)
+        slice->verdict = SLICE_SOUND;
+    else if (window_has_met_damage(&window))
+        slice->verdict = SLICE_DAMAGED;
+    verifier_free(&verifier);
     window_free(&window);
     disk->close(disk, file);
 }
@@ -124,7 +121,6 @@ static void finish_segment(struct segment *segment, const struct scrubbing *slic
     struct storage *storage = storage_of(segment);
 
     scrub_remove(segment);
-    segment->scrubbed_ms = loop_now_ms(storage->loop);
     enqueue(segment, storage->options.scrub_interval_ms, false);
     if (slice->verdict != SLICE_UNREAD)
         segment_set_damage(segment, slice->verdict == SLICE_DAMAGED ? slice->offset : -1,
@@ -137,11 +133,9 @@ static void on_checked(struct job *job)
     struct storage *storage = slice->log->volume->storage;
     struct scrubber *scrubber = &storage->scrubber;
     struct segment *segment = slice->log->removal == NULL ? scrubber->segment : NULL;
-    int64_t pause_ms =
-        (slice->position - scrubber->position) * 1000 / storage->options.scrub_bytes_per_second;
+    int64_t rate = storage->options.scrub_bytes_per_second;
+    int64_t pause_ms = slice->is_suspect ? 0 : (slice->position - scrubber->position) * 1000 / rate;
 
-    if (segment != NULL && segment->damage_reported)
-        pause_ms = 0;
     scrubber->position = slice->position;
     scrubber->offset = slice->offset;
     if (segment != NULL &&
@@ -159,11 +153,18 @@ static void start_slice(struct storage *storage)
 {
     struct scrubber *scrubber = &storage->scrubber;
     struct log *log = scrubber->segment->log;
+    const struct summary *summary = &scrubber->segment->summary;
     struct scrubbing *slice = NEW(struct scrubbing);
 
-    *slice = (struct scrubbing){{check_slice, on_checked},  log,
-                                scrubber->segment->summary, epochs_copy(&log->epochs),
-                                scrubber->position,         scrubber->offset};
+    *slice = (struct scrubbing){
+        .job = {check_slice, on_checked},
+        .log = log,
+        .summary = *summary,
+        .epochs = epochs_copy(&log->epochs, summary->base_offset, summary->end_offset),
+        .position = scrubber->position,
+        .offset = scrubber->offset,
+        .is_suspect = scrubber->segment->damage_reported,
+    };
     scrubber->busy = true;
     log->holds++;
     storage_start_job(storage, HELPER_CLEANING, &slice->job);
@@ -176,6 +177,10 @@ static void wake(struct timer *timer)
     struct segment *segment = scrubber->segment ?: TAILQ_FIRST(&scrubber->queue);
 
     if (segment == NULL)
+        return;
+    /* With scrubbing turned off, a repair still needs to know where the damage starts. */
+    if (storage->options.scrub_bytes_per_second == 0 &&
+        !(segment->damage_reported && segment->log->bounds.has_peers))
         return;
     if (segment->scrub_due_ms > loop_now_ms(storage->loop)) {
         wake_in(storage, segment->scrub_due_ms - loop_now_ms(storage->loop));

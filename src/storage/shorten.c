@@ -48,8 +48,12 @@ static bool summarize(struct lookup *lookup, int64_t offset, struct summary *sum
         restore_at_entry(lookup, count, summary);
         found = go_to_next_batch(lookup);
     }
-    for (; found && lookup->position < end; found = go_to_next_batch(lookup))
+    while (found && lookup->position < end) {
+        if (!lookup_check_batch(lookup))
+            return false;
         summary_add(summary, &lookup->batch, 0);
+        found = go_to_next_batch(lookup);
+    }
     return found && !index->failed && !lookup->indexes[INDEX_TIME].failed;
 }
 

@@ -69,6 +69,7 @@ static bool finish(struct pass *pass, struct io *io)
 {
     cleaning_drop(&pass->cleaning, io->disk, true);
     sieve_free(&pass->cleaning.sieve);
+    VECTOR_FREE(&pass->cleaning.epochs);
     producers_free_copy(&pass->cleaning.producers);
     return true;
 }

@@ -5,6 +5,9 @@
 
 const char *const index_extensions[INDEX_KINDS] = {"index", "timeindex"};
 
+/* Stored as a bit of the index interval, which is never that large. */
+static const int64_t INDEXES_GAPS_BIT = (int64_t)1 << 62;
+
 /* In the order stored. */
 static const size_t wide_fields[] = {
     offsetof(struct summary, base_offset),
@@ -99,7 +102,8 @@ struct index_entries summary_add(struct summary *summary, const struct batch_hea
         summary->max_timestamp = batch->max_timestamp;
         summary->offset_of_max_timestamp = last_offset;
     }
-    if (summary->size_bytes - summary->indexed_position > summary->index_interval_bytes) {
+    if (summary->size_bytes - summary->indexed_position > summary->index_interval_bytes ||
+        (summary->indexes_gaps && batch->base_offset != summary->end_offset)) {
         index_offset(summary, &entries, last_offset);
         index_time(summary, &entries);
     }
@@ -144,8 +148,11 @@ bool summary_is_plausible(const struct summary *summary)
 
 void summary_pack(const struct summary *summary, byte_vector *out)
 {
+    struct summary stored = *summary;
+
+    stored.index_interval_bytes |= summary->indexes_gaps ? INDEXES_GAPS_BIT : 0;
     for (size_t i = 0; i < COUNT_OF(wide_fields); i++)
-        pack_i64(out, *(const int64_t *)((const char *)summary + wide_fields[i]));
+        pack_i64(out, *(const int64_t *)((const char *)&stored + wide_fields[i]));
     for (int kind = 0; kind < INDEX_KINDS; kind++)
         pack_i32(out, (int32_t)summary->index_checksums[kind]);
 }
@@ -158,5 +165,7 @@ struct summary summary_unpack(struct unpacker *in)
         *(int64_t *)((char *)&summary + wide_fields[i]) = unpack_i64(in);
     for (int kind = 0; kind < INDEX_KINDS; kind++)
         summary.index_checksums[kind] = (uint32_t)unpack_i32(in);
+    summary.indexes_gaps = (summary.index_interval_bytes & INDEXES_GAPS_BIT) != 0;
+    summary.index_interval_bytes &= ~INDEXES_GAPS_BIT;
     return summary;
 }

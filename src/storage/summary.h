@@ -30,6 +30,7 @@ struct summary {
     int64_t delete_horizon_ms; /* when the first of its tombstones may go, or INT64_MAX */
 
     int64_t index_interval_bytes;
+    bool indexes_gaps; /* every batch that follows a gap in the offsets has an offset entry */
     int64_t indexed_position;  /* of the last offset entry */
     int64_t indexed_timestamp; /* of the last time entry */
     int64_t index_bytes[INDEX_KINDS];

@@ -153,7 +153,9 @@ static bool gather_firsts(struct truncation_job *job, struct disk *disk,
 
     if (window.file < 0)
         return false;
-    for (; window_batch_header(&window, position, &batch); position += batch.size_bytes)
+    for (; window_batch_header(&window, position, &batch) &&
+           window_batch_is_intact(&window, position, &batch);
+         position += batch.size_bytes)
         producers_add_if_first(&job->firsts, &batch);
     window_free(&window);
     disk->close(disk, window.file);

@@ -59,6 +59,7 @@ static void index_batches(struct lookup *lookup, struct index rebuilt[INDEX_KIND
     struct index_entries entries;
     struct batch_header batch;
 
+    summary.indexes_gaps = known->indexes_gaps;
     lookup->window.read_ahead_bytes = SCAN_READ_BYTES;
     while (window_batch_header(&lookup->window, summary.size_bytes, &batch) &&
            summary_expects(known, summary.end_offset, &batch) &&
@@ -82,6 +83,7 @@ static void rebuild_indexes(struct lookup *lookup)
     close_indexes(lookup);
     index_batches(lookup, rebuilt);
     view->indexes_checked = lookup->window.failure == 0;
+    window_retry(&lookup->window);
     for (int kind = 0; kind < INDEX_KINDS; kind++) {
         view->indexes_checked =
             view->indexes_checked && rewrite_index(lookup, kind, &rebuilt[kind]);
@@ -96,7 +98,7 @@ static void check_indexes(struct lookup *lookup)
 {
     struct segment_view *view = lookup->view;
 
-    view->indexes_checked = true;
+    view->indexes_checked = lookup->has_checked_indexes = true;
     for (int kind = 0; kind < INDEX_KINDS; kind++) {
         if (!index_has_checksum(&lookup->indexes[kind], view->summary.index_checksums[kind])) {
             rebuild_indexes(lookup);
@@ -130,9 +132,15 @@ bool lookup_open(struct lookup *lookup, struct segment_view *view, struct disk *
         return false;
     }
     *lookup = (struct lookup){
-        view,
-        disk,
-        {disk, file, view->summary.size_bytes, view->file_bytes, &view->memory, WALK_READ_BYTES}};
+        .view = view,
+        .disk = disk,
+        .window = {disk, file, view->summary.size_bytes, view->file_bytes, &view->memory,
+                   WALK_READ_BYTES},
+        .verifier = {.disk = disk,
+                     .log_path = view->log_path,
+                     .summary = &view->summary,
+                     .epochs = &view->epochs},
+    };
     open_indexes(lookup);
     return true;
 }
@@ -140,13 +148,14 @@ bool lookup_open(struct lookup *lookup, struct segment_view *view, struct disk *
 enum read_status lookup_close(struct lookup *lookup, bool found)
 {
     close_indexes(lookup);
+    verifier_free(&lookup->verifier);
     window_free(&lookup->window);
     if (lookup->window.file >= 0 && lookup->view->shared_file == NULL)
         lookup->disk->close(lookup->disk, lookup->window.file);
     lookup->view->failure = lookup->window.failure;
-    return found                                                               ? READ_OK
-           : lookup->window.failure != 0 && lookup->window.failure != -ENODATA ? READ_FAILED
-                                                                               : READ_DAMAGED;
+    if (found)
+        return READ_OK;
+    return window_has_met_damage(&lookup->window) ? READ_DAMAGED : READ_FAILED;
 }
 
 bool go_to_entry_before(struct lookup *lookup, size_t number)
@@ -161,7 +170,9 @@ bool go_to_entry_before(struct lookup *lookup, size_t number)
     if (index->failed || !window_batch_header(&lookup->window, lookup->position, &lookup->batch))
         return false;
     return number > 0 ? batch_last_offset(&lookup->batch) == base_offset + entry.relative_offset
-                      : summary_expects(&lookup->view->summary, base_offset, &lookup->batch);
+                      : verifier_check_offsets(&lookup->verifier,
+                                               (struct batch_place){.offset = base_offset},
+                                               &lookup->batch);
 }
 
 static bool go_near_offset(struct lookup *lookup, int64_t offset)
@@ -174,6 +185,33 @@ static bool go_near_offset(struct lookup *lookup, int64_t offset)
                                           index_entry(index, i).relative_offset > relative_offset));
 }
 
+static bool walk_to_offset(struct lookup *lookup, int64_t offset)
+{
+    while (batch_last_offset(&lookup->batch) < offset) {
+        struct batch_header skipped = lookup->batch;
+        int64_t position = lookup->position;
+
+        if (!go_to_next_batch(lookup))
+            return false;
+        /* The offset seems to be in a gap, but the batch before may have lost its last offsets. */
+        if (lookup->batch.base_offset > offset &&
+            !window_batch_is_intact(&lookup->window, position, &skipped))
+            return false;
+    }
+    return true;
+}
+
+/* Whether a time entry agrees with the batch that it names. */
+static bool confirm_time_entry(struct lookup *lookup, size_t number)
+{
+    struct index_entry entry = index_entry(&lookup->indexes[INDEX_TIME], number);
+    int64_t offset = lookup->view->summary.base_offset + entry.relative_offset;
+
+    return go_near_offset(lookup, offset) && walk_to_offset(lookup, offset) &&
+           batch_last_offset(&lookup->batch) == offset &&
+           lookup->batch.max_timestamp == entry.value;
+}
+
 /*
  * A time entry is made at the first offset entry after the maximum has risen. So the answer lies
  * after the last offset entry that precedes the first time entry to reach the timestamp.
@@ -182,12 +220,25 @@ static bool go_near_time(struct lookup *lookup, int64_t timestamp)
 {
     struct index_reader *index = &lookup->indexes[INDEX_TIME];
     const struct summary *summary = &lookup->view->summary;
-    size_t found = FIRST_WHERE(i, index_count(index), index_entry(index, i).value >= timestamp);
-    int64_t offset = found < index_count(index)
+    size_t count = index_count(index);
+    size_t found = FIRST_WHERE(i, count, index_entry(index, i).value >= timestamp);
+    int64_t offset = found < count
                          ? summary->base_offset + index_entry(index, found).relative_offset
                          : summary->end_offset;
 
-    return !index->failed && go_near_offset(lookup, offset - 1);
+    if (index->failed)
+        return false;
+    if (lookup->has_checked_indexes)
+        return go_near_offset(lookup, offset - 1);
+    /*
+     * The index may have been damaged since its check, and could then lead past the answer. So the
+     * entries on either side must match their batches, and the walk must start before the answer.
+     */
+    return (found == 0 || confirm_time_entry(lookup, found - 1)) &&
+           (found == count || confirm_time_entry(lookup, found)) &&
+           go_near_offset(lookup, offset - 1) &&
+           (lookup->position == 0 || lookup->batch.max_timestamp < timestamp ||
+            lookup->batch.record_count == 0);
 }
 
 /* An index that passed its check earlier may have been damaged since. */
@@ -195,6 +246,7 @@ static bool go_near(struct lookup *lookup, bool (*go)(struct lookup *, int64_t),
 {
     if (lookup->view->indexes_checked && go(lookup, target))
         return true;
+    window_retry(&lookup->window);
     check_indexes(lookup);
     return go(lookup, target);
 }
@@ -206,16 +258,22 @@ bool go_to_next_batch(struct lookup *lookup)
     lookup->position += lookup->batch.size_bytes;
     lookup->view->damaged_offset = offset;
     return window_batch_header(&lookup->window, lookup->position, &lookup->batch) &&
-           summary_expects(&lookup->view->summary, offset, &lookup->batch);
+           verifier_check_offsets(
+               &lookup->verifier,
+               (struct batch_place){.position = lookup->position, .offset = offset},
+               &lookup->batch);
+}
+
+bool lookup_check_batch(struct lookup *lookup)
+{
+    lookup->view->damaged_offset = lookup->batch.base_offset;
+    return verifier_check_epoch(&lookup->verifier, &lookup->batch) &&
+           window_batch_is_intact(&lookup->window, lookup->position, &lookup->batch);
 }
 
 bool go_to_offset(struct lookup *lookup, int64_t offset)
 {
-    bool found = go_near(lookup, go_near_offset, offset);
-
-    while (found && batch_last_offset(&lookup->batch) < offset)
-        found = go_to_next_batch(lookup);
-    return found;
+    return go_near(lookup, go_near_offset, offset) && walk_to_offset(lookup, offset);
 }
 
 bool go_before_time(struct lookup *lookup, int64_t timestamp)

@@ -2,13 +2,16 @@
 #pragma once
 
 #include "lookup.h"
+#include "verifier.h"
 
 struct lookup {
     struct segment_view *view;
     struct disk *disk;
     struct window window;
     struct index_reader indexes[INDEX_KINDS];
-    /* The batch that a walk has reached. */
+    bool has_checked_indexes; /* in this lookup, and not only in an earlier one */
+    struct verifier verifier;
+    /* The batch that a walk has reached. Only its offsets have been checked. */
     int64_t position;
     struct batch_header batch;
 };
@@ -25,6 +28,9 @@ MUST_CHECK bool go_before_time(struct lookup *lookup, int64_t timestamp);
 /* To the batch of the offset entry before the given number, or to the first batch. */
 MUST_CHECK bool go_to_entry_before(struct lookup *lookup, size_t number);
 MUST_CHECK bool go_to_next_batch(struct lookup *lookup);
+
+/* Makes the checks that a walk leaves out. Nothing of a batch may be used before it passes. */
+MUST_CHECK bool lookup_check_batch(struct lookup *lookup);
 
 static inline int64_t batch_end(const struct lookup *lookup)
 {

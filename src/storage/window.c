@@ -17,7 +17,7 @@ int window_over_file(struct window *window, struct disk *disk, int file, struct 
     return result;
 }
 
-static void fill_from_file(struct window *window)
+static void fill_from_file(struct window *window, int64_t needed_end)
 {
     int64_t wanted = MIN(window->end, window->file_bytes) - window->start;
 
@@ -27,7 +27,10 @@ static void fill_from_file(struct window *window)
     int64_t result = window->disk->read(window->disk, window->file, window->buffer->data,
                                         block_ceiling(wanted), window->start);
 
-    if (result < wanted)
+    /* A file that has lost its end can still give what comes before. */
+    if (result < wanted && window->start + result >= needed_end)
+        window->end = window->start + result;
+    else if (result < wanted)
         window->failure = result < 0 ? (int)result : -ENODATA;
 }
 
@@ -58,9 +61,22 @@ static void move_to(struct window *window, int64_t position, int64_t size)
         buffer_release(window->buffer);
         window->buffer = buffer_create_aligned(DISK_BLOCK_BYTES, capacity);
     }
-    fill_from_file(window);
+    fill_from_file(window, position + size);
     if (window->memory != NULL && window->end > window->file_bytes)
         fill_from_memory(window);
+}
+
+bool window_has_met_damage(const struct window *window)
+{
+    /* ext4 and XFS report a failure of their own checksums as EBADMSG or EUCLEAN. */
+    return window->failure == 0 || window->failure == -ENODATA || window->failure == -EIO ||
+           window->failure == -EBADMSG || window->failure == -EUCLEAN;
+}
+
+void window_retry(struct window *window)
+{
+    if (window->failure != 0)
+        window->start = window->end = window->failure = 0;
 }
 
 const uint8_t *window_read(struct window *window, int64_t position, int64_t size)
@@ -69,6 +85,12 @@ const uint8_t *window_read(struct window *window, int64_t position, int64_t size
         return NULL;
     if (window->buffer == NULL || position < window->start || position + size > window->end)
         move_to(window, position, size);
+    /* A bad sector in the part that was only read ahead must not hide the bytes before it. */
+    if (window->failure == -EIO && window->read_ahead_bytes > size) {
+        window->read_ahead_bytes = 0;
+        window_retry(window);
+        move_to(window, position, size);
+    }
     return window->failure == 0 ? window->buffer->data + (position - window->start) : NULL;
 }
 

@@ -28,6 +28,12 @@ int window_over_file(struct window *window, struct disk *disk, int file,
 /* Valid until the next call. NULL past the end, or after a failure. */
 const uint8_t *window_read(struct window *window, int64_t position, int64_t size);
 
+/* After a batch could not be had: whether the file is at fault, and not the attempt to read it. */
+bool window_has_met_damage(const struct window *window);
+
+/* Forgets a failure, so that other bytes can be read. */
+void window_retry(struct window *window);
+
 /* False unless a plausible header is there, of a batch that ends within the bytes. */
 MUST_CHECK bool window_batch_header(struct window *window, int64_t position,
                                     struct batch_header *batch);

@@ -54,6 +54,8 @@ static int open_file(struct disk *disk, const char *path, int flags)
         file = outcome(open(path, mode, 0666));
     if (file >= 0 && (flags & DISK_IN_ORDER))
         posix_fadvise(file, 0, 0, POSIX_FADV_SEQUENTIAL);
+    if (file >= 0 && (flags & DISK_EVICT))
+        posix_fadvise(file, 0, 0, POSIX_FADV_DONTNEED);
     if (file < 0 || !(flags & (DISK_LOCK | DISK_TRY_LOCK)))
         return file;
 
@@ -192,6 +194,7 @@ const struct disk uring_disk = {
     .open = open_file,
     .close = close_file,
     .read = read_file,
+    .inspect = mapping_inspect,
     .write = write_file,
     .flush = flush_file,
     .allocate = allocate_file,

@@ -1,5 +1,6 @@
 uring_sources = files(
   'disk.c',
+  'mapping.c',
   'ring.c',
   'send.c',
   'socket.c',

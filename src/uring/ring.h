@@ -50,6 +50,9 @@ static inline struct io_uring_sqe *ring_entry(struct ring *ring)
 
 void ring_return_buffer(struct ring *ring, unsigned id);
 
+int mapping_inspect(struct disk *disk, int file, int64_t size, int64_t position,
+                    void (*visit)(void *, struct slice), void *argument);
+
 extern const struct disk uring_disk;
 extern const struct network uring_network;
 void send_release_resources(struct ring *ring);

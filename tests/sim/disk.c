@@ -197,6 +197,17 @@ static int64_t read_file(struct disk *disk, int file, void *bytes, int64_t size,
     return content_read(&node_of(machine, file)->content, bytes, size, position);
 }
 
+static int inspect_file(struct disk *disk, int file, int64_t size, int64_t position,
+                        void (*visit)(void *, struct slice), void *argument)
+{
+    uint8_t *bytes = memory_allocate(size);
+    int64_t count = read_file(disk, file, bytes, size, position);
+
+    visit(argument, slice_of(bytes, count));
+    free(bytes);
+    return count < size ? -EIO : 0;
+}
+
 static int write_file(struct disk *disk, int file, const void *bytes, int64_t size,
                       int64_t position)
 {
@@ -325,6 +336,7 @@ const struct disk simulated_disk = {
     .open = open_file,
     .close = close_file,
     .read = read_file,
+    .inspect = inspect_file,
     .write = write_file,
     .flush = flush_file,
     .allocate = allocate_file,

@@ -83,7 +83,7 @@ static void ten_times_the_segments_cost_the_same(void **state)
 static void a_segment_ten_times_as_long_costs_a_few_index_entries_more(void **state)
 {
     (void)state;
-    assert_same_cost(GIB, 8);
+    assert_same_cost(GIB, 16); /* a lookup by time makes four bisections, each four steps longer */
 }
 
 int main(void)

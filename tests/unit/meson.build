@@ -4,6 +4,7 @@ unit_tests = {
   'pages': [base_dep],
   'log_writer': [base_dep],
   'loop': [simulator_dep],
+  'mapping': [uring_dep],
   'producers': [storage_dep],
   'sieve': [storage_dep],
   'outcomes': [storage_dep],

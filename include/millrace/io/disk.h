@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "millrace/base/common.h"
+#include "millrace/base/slice.h"
 
 #include <sys/uio.h>
 
@@ -22,6 +22,7 @@ enum disk_open_flags {
     DISK_LOCK = 1 << 3,     /* wait for the file's lock, and hold it while any write is in flight */
     DISK_TRY_LOCK = 1 << 4, /* the same, but fail with -EWOULDBLOCK instead of waiting */
     DISK_IN_ORDER = 1 << 5, /* it will be read on and on, so read further ahead */
+    DISK_EVICT = 1 << 6,    /* drop the file from the page cache, whose copy may be bad */
 };
 
 struct disk_status {
@@ -56,6 +57,12 @@ struct disk {
     void (*close)(struct disk *disk, int file);
     /* Short only at the end of the file. */
     int64_t (*read)(struct disk *disk, int file, void *bytes, int64_t size, int64_t position);
+    /*
+     * Shows bytes to `visit` without copying them. If one cannot be read, `visit` is abandoned as
+     * it touches that byte, and the call fails. So it must hold nothing that only it can release.
+     */
+    int (*inspect)(struct disk *disk, int file, int64_t size, int64_t position,
+                   void (*visit)(void *argument, struct slice bytes), void *argument);
     /* Writes everything and returns 0, or fails. */
     int (*write)(struct disk *disk, int file, const void *bytes, int64_t size, int64_t position);
     int (*flush)(struct disk *disk, int file);

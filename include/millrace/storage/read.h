@@ -17,7 +17,7 @@ struct aborted_start {
 
 typedef VECTOR(struct aborted_start) aborted_vector;
 
-/* Whole batches, by reference. All zeroes is none. */
+/* Whole batches, by reference. Any that come from a disk have been checked. All zeroes is none. */
 struct log_bytes {
     piece_vector pieces;
     int64_t size_bytes;
@@ -32,6 +32,7 @@ enum read_status {
     READ_OK,
     READ_EXPIRED, /* retention removed the records meanwhile */
     READ_DAMAGED,
+    READ_REPAIRING, /* damaged, but another replica should have the records; try again later */
     READ_FAILED,
 };
 

@@ -46,6 +46,9 @@ void log_accept_loss(struct log *log);
 /* The offset at which a sealed segment needs batches from another replica, or -1. */
 int64_t log_damaged_offset(const struct log *log);
 
+/* No other replica has a sound copy of that offset, so its readers are to get an error. */
+void log_note_no_good_copy(struct log *log);
+
 struct log_mend {
     struct slice batches; /* another replica's, from that offset on; borrowed until `done` */
     void (*done)(struct log_mend *mend);
