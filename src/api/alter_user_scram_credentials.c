@@ -2,6 +2,7 @@
 #include "handlers.h"
 #include "millrace/base/logger.h"
 #include "rule_changes.h"
+#include "scram_users.h"
 
 enum { EDITS_MAX = 10000, SALT_MAX_BYTES = 1024 };
 
@@ -44,7 +45,10 @@ static struct outcome check_edit(const struct request *request, const struct edi
 static struct outcome take_user(struct request *request, struct edit *first, const struct edit *end)
 {
     struct alter_users *alter = request_state(request);
+    const char *in_file = explain_file_user(request, first->rule.user.user);
 
+    if (in_file != NULL)
+        return (struct outcome){KAFKA_POLICY_VIOLATION, in_file};
     for (const struct edit *edit = first; edit < end; edit++) {
         struct outcome outcome = check_edit(request, edit);
 

@@ -1,6 +1,7 @@
 #include "access.h"
 #include "handlers.h"
 #include "repeats.h"
+#include "scram_users.h"
 
 struct describe_users {
     struct describe_user_scram_credentials_request in;
@@ -25,7 +26,8 @@ static struct describe_user_scram_credentials_response_result describe(struct re
     }
     if (infos->count == 0) {
         out.error_code = KAFKA_RESOURCE_NOT_FOUND;
-        out.error_message = slice_of_text("there is no such user");
+        out.error_message =
+            slice_of_text(explain_file_user(request, user) ?: "there is no such user");
     }
     return out;
 }

@@ -4,6 +4,7 @@
  */
 #include "internal.h"
 #include "millrace/base/logger.h"
+#include "millrace/security/file_users.h"
 
 #include <errno.h>
 
@@ -59,6 +60,7 @@ static struct cluster_member describe_run(struct broker *broker,
         .endpoints = node->endpoints,
         .endpoint_count = config->listener_count,
         .peer_endpoint = config->peer_listener,
+        .file_users = slice_of_text(broker->options.guards->file_users),
     };
 }
 
@@ -85,6 +87,7 @@ bool enrol(struct broker *broker, struct error *error)
 
         transaction.changes.items[0].value = encode_member(&transaction.arena, &self);
         membership_take_producer_ids(control, first_id);
+        file_users_warn_of_hidden(broker->options.config, control->image->rules);
     }
     ok = ok && transaction_commit_at_start(&transaction, control->store, error);
     transaction_free(&transaction);

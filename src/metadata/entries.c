@@ -100,13 +100,14 @@ struct slice encode_member(struct arena *arena, const struct cluster_member *mem
                                         each->host.size, "port", each->port));
     return json_to_text(
         arena,
-        json_pack("{s:i, s:I, s:I, s:I, s:b, s:b, s:b, s:s, s:s?, s:o, s:i}", "id", member->id,
-                  "run", (json_int_t)member->identity.run, "disk",
+        json_pack("{s:i, s:I, s:I, s:I, s:b, s:b, s:b, s:s, s:s?, s:o, s:i, s:s*}", "id",
+                  member->id, "run", (json_int_t)member->identity.run, "disk",
                   (json_int_t)member->identity.disk, "clean_since_run",
                   (json_int_t)member->clean_since_run, "stopped_cleanly", member->stopped_cleanly,
                   "syncs_by_default", member->syncs_by_default, "leaving", member->leaving,
                   "secret", uuid_format(member->secret).text, "rack", member->rack.data,
-                  "endpoints", endpoints, "peer_endpoint", (int)member->peer_endpoint));
+                  "endpoints", endpoints, "peer_endpoint", (int)member->peer_endpoint, "file_users",
+                  member->file_users.size > 0 ? member->file_users.data : NULL));
 }
 
 static bool decode_endpoints(json_t *endpoints, struct arena *arena, struct cluster_member *member)
@@ -146,7 +147,9 @@ bool decode_member(struct slice value, struct arena *arena, struct cluster_membe
         syncs,
         leaving,
         .rack = json_keep_string(arena, json_string_value(json_object_get(json, "rack"))),
-        .peer_endpoint = (size_t)peer_endpoint};
+        .peer_endpoint = (size_t)peer_endpoint,
+        .file_users =
+            json_keep_string(arena, json_string_value(json_object_get(json, "file_users")))};
     ok = ok && id >= 0 && uuid_parse(slice_of_text(secret), &member->secret) &&
          decode_endpoints(endpoints, arena, member);
     json_decref(json);

@@ -1,6 +1,7 @@
 #include "millrace/security/guards.h"
 
 #include "millrace/base/vector.h"
+#include "millrace/security/file_users.h"
 
 #include <sodium.h>
 #include <stdio.h>
@@ -56,12 +57,11 @@ static bool open_guard(struct guard *guard, const struct listener_config *listen
 
 bool guards_open(struct guards *guards, const struct config *config, struct error *error)
 {
-    *guards = (struct guards){.peers = {&config->peer_client}};
-    for (size_t i = 0; i < config->listener_count; i++) {
+    *guards =
+        (struct guards){.peers = {&config->peer_client}, .file_users = file_users_list(config)};
+    for (size_t i = 0; i < config->listener_count; i++)
         if (!open_guard(&guards->listeners[i], &config->listeners[i], error))
             return false;
-        guards->has_tls |= guards->listeners[i].tls != NULL;
-    }
     return !config->peer_client.uses_tls ||
            (guards->peers.tls = tls_create(&config->peer_client.tls, TLS_CLIENT,
                                            "the client of other brokers", error)) != NULL;
@@ -86,4 +86,5 @@ void guards_close(struct guards *guards)
         tls_destroy(guard->tls);
     }
     tls_destroy(guards->peers.tls);
+    free(guards->file_users);
 }

@@ -1,5 +1,6 @@
 security_sources = files(
   'acl.c',
+  'file_users.c',
   'guards.c',
   'mapping.c',
   'rules.c',

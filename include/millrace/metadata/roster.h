@@ -30,7 +30,8 @@ struct cluster_member {
     struct slice rack;     /* may be null */
     struct endpoint *endpoints;
     size_t endpoint_count;
-    size_t peer_endpoint; /* the one that other brokers use */
+    size_t peer_endpoint;    /* the one that other brokers use */
+    struct slice file_users; /* see file_users.h; terminated too, and may be null */
     int64_t revision;
 
     /* From its leased key. */

@@ -20,7 +20,7 @@ struct passport {
 struct guards {
     struct guard listeners[CONFIG_MAX_LISTENERS];
     struct passport peers;
-    bool has_tls;
+    char *file_users; /* see file_users.h */
 };
 
 /* These block. After a failure too, call guards_close. The config must outlive them. */

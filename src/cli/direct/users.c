@@ -9,6 +9,7 @@
 static const char help[] =
     "Usage: millrace users ACTION [OPTION]...\n"
     "Manages the users who log in with SASL. A change takes effect on every broker at once.\n"
+    "Users that a broker's sasl.jaas.config names can be changed only in that file.\n"
     "\n"
     "Actions:\n"
     "  --list                        show the users, or one, and their mechanisms\n"

@@ -1,0 +1,22 @@
+/* What the two calls about SCRAM credentials share. Shards run it. */
+#pragma once
+
+#include "millrace/security/file_users.h"
+#include "request.h"
+
+/*
+ * Returns a message for the client if the settings file of any broker names the user, and otherwise
+ * NULL. A broker that is down counts, since it would take the file's password when it came back.
+ */
+static inline const char *explain_file_user(struct request *request, struct slice user)
+{
+    VECTOR_EACH(member, request->shard->image->roster)
+        if (file_users_contain(member->file_users, user))
+            return (const char *)arena_format(
+                       &request->arena,
+                       "the user is named in sasl.jaas.config of broker %d; change or "
+                       "remove it there, and restart that broker",
+                       member->id)
+                .data;
+    return NULL;
+}
