@@ -4,8 +4,9 @@
 
 static struct subject subject_of(const struct request *request)
 {
-    return (struct subject){request->client->principal,
-                            address_host_bytes(exchange_peer(&request->exchange))};
+    return (struct subject){.principal = request->client->principal,
+                            .aliases = &request->client->aliases,
+                            .address = address_host_bytes(exchange_peer(&request->exchange))};
 }
 
 bool acls_let(const struct request *request, enum operation operation, enum resource_type type,

@@ -1,12 +1,21 @@
 #include "fetch_session.h"
 #include "millrace/base/logger.h"
 
-static bool is_unrestricted(const struct authorizer_config *authorizer, struct slice principal)
+static bool is_super_user(const struct authorizer_config *authorizer, struct slice principal)
 {
     for (size_t i = 0; i < authorizer->super_user_count; i++)
         if (slice_equal(principal, slice_of_text(authorizer->super_users[i])))
             return true;
-    return !authorizer->enabled;
+    return false;
+}
+
+static bool is_unrestricted(const struct authorizer_config *authorizer,
+                            const struct client_state *client)
+{
+    VECTOR_EACH(alias, &client->aliases)
+        if (alias->grants && is_super_user(authorizer, alias->principal))
+            return true;
+    return !authorizer->enabled || is_super_user(authorizer, client->principal);
 }
 
 void client_log_in(struct request *request, struct slice user)
@@ -17,7 +26,7 @@ void client_log_in(struct request *request, struct slice user)
 
     if (client->principal.data == NULL)
         client->principal = slice_of_text(memory_format(USER_PREFIX "%.*s", SLICE_PRINT(user)));
-    client->is_unrestricted = is_unrestricted(&config->authorizer, client->principal);
+    client->is_unrestricted = is_unrestricted(&config->authorizer, client);
     client->login_ends_ms =
         expires ? loop_now_ms(request->shard->loop) + MIN(config->login_lifetime_ms, INT64_MAX / 2)
                 : INT64_MAX;
@@ -25,20 +34,38 @@ void client_log_in(struct request *request, struct slice user)
     exchange_admit(&request->exchange);
 }
 
+static void warn_of_lost_rights(const struct request *request)
+{
+    const struct shard *shard = request->shard;
+
+    VECTOR_EACH(alias, &request->client->aliases)
+        if (alias->used_to_grant &&
+            (is_super_user(&shard->node->config->authorizer, alias->principal) ||
+             acls_allow_principal(shard->image->rules, alias->principal)))
+            logger_warn_limited(
+                "the certificate from %s is %s by ssl.principal.mapping.rules, as in Kafka, so it "
+                "no longer has the rights of %s; give them to the new name",
+                address_format(*exchange_peer(&request->exchange)).text,
+                request->client->principal.data, alias->principal.data);
+}
+
 static bool know_by_certificate(struct request *request)
 {
     const SSL *session = exchange_tls_session(&request->exchange);
     struct error error;
-    char *user = NULL;
+    char *principal = NULL;
 
-    if (session != NULL && !tls_find_user(request_guard(request)->tls, session, &user, &error)) {
+    if (session != NULL && !tls_find_user(request_guard(request)->tls, session, &principal,
+                                          &request->client->aliases, &error)) {
         logger_warn_limited("closing the connection from %s: %s",
                             address_format(*exchange_peer(&request->exchange)).text, error.text);
         request->shard->counters.failed_logins++;
         return false;
     }
-    client_log_in(request, slice_of_text(user ?: "ANONYMOUS"));
-    free(user);
+    /* The name given below is used only if there was no certificate. */
+    request->client->principal = slice_of_text(principal);
+    client_log_in(request, slice_of_text("ANONYMOUS"));
+    warn_of_lost_rights(request);
     return true;
 }
 
@@ -70,6 +97,8 @@ void client_detach(void *argument)
     fetch_session_close(client->fetch_session);
     account_release(client->account);
     free((void *)client->principal.data);
+    VECTOR_EACH(alias, &client->aliases)
+        free((void *)alias->principal.data);
     free(client);
 }
 
@@ -101,7 +130,7 @@ struct account *client_account(const struct request *request)
         return NULL;
     if (client->account == NULL || !slice_equal(client->account->facts.client_id, id)) {
         account_release(client->account);
-        client->account = account_open(request->shard, client_user(client), id,
+        client->account = account_open(request->shard, client_user(client), &client->aliases, id,
                                        *exchange_peer(&request->exchange));
         if (client->software[0] != '\0')
             memcpy(client->account->facts.software, client->software, SOFTWARE_BYTES);

@@ -3,8 +3,6 @@
 
 #include "millrace/broker/account.h"
 
-#define USER_PREFIX "User:"
-
 struct request;
 
 enum login_phase { LOGIN_AWAITED, LOGIN_UNDER_WAY, LOGIN_DONE };
@@ -17,7 +15,8 @@ struct client_state {
     int64_t login_ends_ms;
 
     struct slice principal; /* null until the first login; it stays the same after that */
-    bool is_unrestricted;   /* there is no authorizer, or it is a super user */
+    struct aliases aliases;
+    bool is_unrestricted; /* there is no authorizer, or it is a super user */
     char software[SOFTWARE_BYTES];
     struct account *account;
     struct fetch_session *fetch_session;

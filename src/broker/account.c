@@ -33,7 +33,7 @@ static struct meter *meter_open(struct meters *meters, const struct quota *quota
 
     pack_i32(&key, (int32_t)(quota->kind << 2 | (quota->user.scope == SCOPE_ABSENT) << 1 |
                              (quota->client.scope == SCOPE_ABSENT)));
-    pack_name(&key, quota->user.scope != SCOPE_ABSENT ? facts->user : slice_of(NULL, 0));
+    pack_name(&key, quota->user.scope == SCOPE_DEFAULT ? facts->user : quota->user.name);
     pack_name(&key, quota->client.scope != SCOPE_ABSENT ? facts->client_id : slice_of(NULL, 0));
     pthread_mutex_lock(&meters->lock);
     HASH_FIND(hh, meters->table, key.items, key.count, meter);
@@ -93,18 +93,35 @@ static struct account *add(struct shard *shard, struct slice key, size_t user_by
     return account;
 }
 
-struct account *account_open(struct shard *shard, struct slice user, struct slice client_id,
-                             union address address)
+/* `names` is where their copies start in the account's key. */
+static void keep_aliases(struct account *account, const struct aliases *aliases,
+                         const uint8_t *names)
+{
+    account->aliases = *aliases;
+    VECTOR_EACH(alias, &account->aliases) {
+        alias->principal.data = names + sizeof(int32_t);
+        names = alias->principal.data + alias->principal.size;
+    }
+}
+
+struct account *account_open(struct shard *shard, struct slice user, const struct aliases *aliases,
+                             struct slice client_id, union address address)
 {
     byte_vector key = {0};
     struct account *account;
 
     pack_name(&key, user);
     pack_name(&key, client_id);
-    pack_bytes(&key, address_host_bytes(&address));
+    pack_name(&key, address_host_bytes(&address));
+
+    size_t aliases_start = key.count;
+
+    VECTOR_EACH(alias, aliases)
+        pack_name(&key, alias->principal);
     HASH_FIND(hh, shard->accounts, key.items, key.count, account);
     if (account == NULL) {
         account = add(shard, packed(&key), user.size, client_id.size);
+        keep_aliases(account, aliases, account->key + aliases_start);
         account->facts.host = address_format_host(address);
     } else if (account->references == 0) {
         TAILQ_REMOVE(&shard->idle_accounts, account, idle_link);
@@ -129,13 +146,32 @@ void accounts_free(struct shard *shard)
         drop_oldest(shard);
 }
 
+/* The most particular quota under any of the user's names. */
+static const struct quota *find_quota(const struct account *account, const struct rules *rules,
+                                      enum quota_kind kind)
+{
+    const struct quota *best =
+        rules_find_quota(rules, account->facts.user, account->facts.client_id, kind);
+
+    VECTOR_EACH(alias, &account->aliases) {
+        const struct quota *other =
+            rules_find_quota(rules, slice_skip(alias->principal, strlen(USER_PREFIX)),
+                             account->facts.client_id, kind);
+
+        if (other != NULL && other->user.scope == SCOPE_NAMED &&
+            (best == NULL || best->user.scope != SCOPE_NAMED ||
+             other->client.scope < best->client.scope))
+            best = other;
+    }
+    return best;
+}
+
 static void look_up_quotas(struct account *account, const struct rules *rules)
 {
     struct meters *meters = &account->shard->broker->meters;
 
     for (enum quota_kind kind = 0; kind < QUOTA_KINDS; kind++) {
-        const struct quota *quota =
-            rules_find_quota(rules, account->facts.user, account->facts.client_id, kind);
+        const struct quota *quota = find_quota(account, rules, kind);
         struct meter *old = account->meters[kind];
 
         account->rates[kind] = quota != NULL ? quota->bytes_per_second : 0;

@@ -183,8 +183,18 @@ static enum acl_verdict judge_pattern(const struct question *question, enum patt
 
     if (first == NULL || !slice_equal(first->resource, name))
         return ACL_NONE_FOUND;
-    return MAX(judge_principal(question, pattern, name, question->subject->principal),
-               judge_principal(question, pattern, name, slice_of_text("User:*")));
+
+    enum acl_verdict verdict =
+        MAX(judge_principal(question, pattern, name, question->subject->principal),
+            judge_principal(question, pattern, name, slice_of_text("User:*")));
+
+    VECTOR_EACH(alias, question->subject->aliases) {
+        enum acl_verdict of_alias = judge_principal(question, pattern, name, alias->principal);
+
+        if (alias->grants || of_alias == ACL_DENIED)
+            verdict = MAX(verdict, of_alias);
+    }
+    return verdict;
 }
 
 /* No shorter prefix of the name is longer than what it shares with the entry before it. */
@@ -215,6 +225,14 @@ enum acl_verdict acls_judge(const struct rules *rules, const struct subject *sub
                judge_prefixes(&question, name));
 }
 
+bool subject_is_granted_as(const struct subject *subject, struct slice principal)
+{
+    VECTOR_EACH(alias, subject->aliases)
+        if (alias->grants && slice_equal(alias->principal, principal))
+            return true;
+    return slice_equal(subject->principal, principal);
+}
+
 bool acls_allow_any(const struct rules *rules, const struct subject *subject,
                     enum operation operation, enum resource_type type)
 {
@@ -227,13 +245,23 @@ bool acls_allow_any(const struct rules *rules, const struct subject *subject,
         const struct acl *acl = &(*rule)->acl;
 
         if (acl->resource_type == (int)type && acl->permission == PERMISSION_ALLOW &&
-            (slice_equal(acl->principal, subject->principal) ||
-             is_text(acl->principal, "User:*")) &&
+            (subject_is_granted_as(subject, acl->principal) || is_text(acl->principal, "User:*")) &&
             applies(acl, &question) &&
             (acl->pattern_type == PATTERN_PREFIXED
                  ? judge_prefixes(&question, acl->resource)
                  : acls_judge(rules, subject, operation, type, acl->resource)) == ACL_ALLOWED)
             return true;
     }
+    return false;
+}
+
+bool acls_allow_principal(const struct rules *rules, struct slice principal)
+{
+    struct rules acls = rules_of_kind(rules, RULE_ACL);
+
+    VECTOR_EACH(rule, &acls)
+        if ((*rule)->acl.permission == PERMISSION_ALLOW &&
+            slice_equal((*rule)->acl.principal, principal))
+            return true;
     return false;
 }

@@ -2,17 +2,20 @@
 
 #include "millrace/base/vector.h"
 #include "millrace/security/rules.h"
+#include "subject.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <ctype.h>
 #include <pcre2.h>
+#include <unicase.h>
 
 #define SEPARATORS ", \t\r\n"
 
 struct mapping_rule {
-    pcre2_code *pattern; /* NULL for DEFAULT, which keeps the subject */
+    pcre2_code *pattern;      /* NULL for DEFAULT, which keeps the subject */
+    pcre2_code *byte_pattern; /* the same, for OpenSSL's spelling, which is matched byte by byte */
     char *replacement;
-    int (*change_case)(int);
+    enum { CASE_KEPT, CASE_LOWER, CASE_UPPER } new_case;
 };
 
 struct mapping {
@@ -47,15 +50,20 @@ static bool take_rule(const char **text, struct mapping_rule *rule)
         return false;
 
     struct slice pattern = take_part(text), replacement = take_part(text);
+    uint32_t whole = PCRE2_ANCHORED | PCRE2_ENDANCHORED;
     PCRE2_SIZE place;
     int code;
 
     if (replacement.data == NULL)
         return false;
-    rule->change_case = skip(text, "L") ? tolower : skip(text, "U") ? toupper : NULL;
+    if (skip(text, "L"))
+        rule->new_case = CASE_LOWER;
+    else if (skip(text, "U"))
+        rule->new_case = CASE_UPPER;
     rule->replacement = memory_format("%.*s", SLICE_PRINT(replacement));
-    rule->pattern = pcre2_compile(pattern.data, pattern.size, PCRE2_ANCHORED | PCRE2_ENDANCHORED,
-                                  &code, &place, NULL);
+    rule->pattern =
+        pcre2_compile(pattern.data, pattern.size, whole | PCRE2_UTF, &code, &place, NULL);
+    rule->byte_pattern = pcre2_compile(pattern.data, pattern.size, whole, &code, &place, NULL);
     return rule->pattern != NULL;
 }
 
@@ -83,28 +91,118 @@ void mapping_destroy(struct mapping *mapping)
         return;
     VECTOR_EACH(rule, &mapping->rules) {
         pcre2_code_free(rule->pattern);
+        pcre2_code_free(rule->byte_pattern);
         free(rule->replacement);
     }
     VECTOR_FREE(&mapping->rules);
     free(mapping);
 }
 
-char *mapping_apply(const struct mapping *mapping, const char *subject)
+/* Java changes the case of every letter. With OpenSSL's spelling, only ASCII's were ever changed.
+ */
+static char *make_principal(const struct mapping_rule *rule, uint8_t *name, size_t size,
+                            enum spelling spelling)
 {
-    VECTOR_EACH(rule, &mapping->rules) {
-        PCRE2_UCHAR name[RULE_NAME_MAX_BYTES + 1];
-        PCRE2_SIZE size = sizeof(name);
+    bool is_lower = rule->new_case == CASE_LOWER;
+    uint8_t *changed = NULL;
 
-        if (rule->pattern == NULL)
-            return memory_format("%s", subject);
-        if (pcre2_substitute(rule->pattern, (PCRE2_SPTR)subject, PCRE2_ZERO_TERMINATED, 0,
-                             PCRE2_SUBSTITUTE_EXTENDED | PCRE2_SUBSTITUTE_UNSET_EMPTY, NULL, NULL,
-                             (PCRE2_SPTR)rule->replacement, PCRE2_ZERO_TERMINATED, name,
-                             &size) <= 0)
-            continue;
-        for (size_t i = 0; i < size && rule->change_case != NULL; i++)
-            name[i] = rule->change_case(name[i]);
-        return memory_format("%s", name);
+    if (rule->new_case != CASE_KEPT && spelling == SPELLING_OPENSSL) {
+        for (size_t i = 0; i < size; i++)
+            name[i] = is_lower ? tolower(name[i]) : toupper(name[i]);
+    } else if (rule->new_case != CASE_KEPT) {
+        changed = (is_lower ? u8_tolower : u8_toupper)(name, size, NULL, NULL, NULL, &size);
+        CHECK(changed != NULL);
     }
-    return NULL;
+
+    char *principal = memory_format(USER_PREFIX "%.*s", (int)size, changed ?: name);
+
+    free(changed);
+    return principal;
+}
+
+/* NULL unless the rule matches the whole subject. */
+static char *apply_rule(const struct mapping_rule *rule, const char *subject,
+                        enum spelling spelling)
+{
+    const pcre2_code *pattern = spelling == SPELLING_OPENSSL ? rule->byte_pattern : rule->pattern;
+    PCRE2_UCHAR name[RULE_NAME_MAX_BYTES + 1];
+    PCRE2_SIZE size = sizeof(name);
+
+    if (rule->pattern == NULL)
+        return memory_format(USER_PREFIX "%s", subject);
+    if (pattern == NULL ||
+        pcre2_substitute(pattern, (PCRE2_SPTR)subject, PCRE2_ZERO_TERMINATED, 0,
+                         PCRE2_SUBSTITUTE_EXTENDED | PCRE2_SUBSTITUTE_UNSET_EMPTY, NULL, NULL,
+                         (PCRE2_SPTR)rule->replacement, PCRE2_ZERO_TERMINATED, name, &size) <= 0)
+        return NULL;
+    return make_principal(rule, name, size, spelling);
+}
+
+struct match {
+    char *principal; /* NULL if no rule matches */
+    size_t rule;     /* the place of the first that does, or the number of rules */
+    bool has_equals_in_value;
+};
+
+static struct match find_match(const struct mapping *mapping, const X509 *certificate,
+                               enum spelling spelling)
+{
+    char *subject = subject_spell(certificate, spelling);
+    struct match match = {.has_equals_in_value = strstr(subject, "\\=") != NULL};
+
+    while (match.rule < mapping->rules.count &&
+           (match.principal = apply_rule(&mapping->rules.items[match.rule], subject, spelling)) ==
+               NULL)
+        match.rule++;
+    free(subject);
+    return match;
+}
+
+/* Takes the alias's text, and drops it if it is null or the user has that name already. */
+static void add_alias(struct aliases *aliases, const char *principal, struct alias alias)
+{
+    bool is_new =
+        alias.principal.data != NULL && !slice_equal(alias.principal, slice_of_text(principal));
+
+    VECTOR_EACH(other, aliases)
+        is_new = is_new && !slice_equal(other->principal, alias.principal);
+    if (!is_new) {
+        free((void *)alias.principal.data);
+        return;
+    }
+    CHECK(aliases->count < COUNT_OF(aliases->items));
+    aliases->items[aliases->count++] = alias;
+}
+
+/*
+ * A rule may be written for Java's spelling or for OpenSSL's, and may be there to keep a
+ * certificate from a later rule. So only the first rule that matches either spelling gives the user
+ * any rights.
+ */
+char *mapping_apply(const struct mapping *mapping, const X509 *certificate, struct aliases *aliases)
+{
+    struct match java = find_match(mapping, certificate, SPELLING_JAVA);
+    struct match openssl = find_match(mapping, certificate, SPELLING_OPENSSL);
+    char *principal = openssl.rule < java.rule ? openssl.principal : java.principal;
+
+    if (principal == NULL)
+        return NULL;
+    if (openssl.rule < java.rule) {
+        add_alias(aliases, principal, (struct alias){.principal = slice_of_text(java.principal)});
+    } else {
+        /* OpenSSL leaves "=" unescaped, so a pattern could take O=CN=admin for a common name. */
+        bool may_mislead =
+            java.has_equals_in_value && mapping->rules.items[java.rule].pattern != NULL;
+        bool grants = openssl.rule == java.rule && !may_mislead;
+
+        add_alias(aliases, principal,
+                  (struct alias){.principal = slice_of_text(openssl.principal),
+                                 .grants = grants,
+                                 .used_to_grant = !grants});
+    }
+
+    struct match older = find_match(mapping, certificate, SPELLING_OLDER_JAVA);
+
+    add_alias(aliases, principal, (struct alias){.principal = slice_of_text(older.principal)});
+    return principal;
 }

@@ -3,6 +3,9 @@
 #pragma once
 
 #include "millrace/base/error.h"
+#include "millrace/security/acl.h"
+
+#include <openssl/types.h>
 
 struct mapping;
 
@@ -11,5 +14,9 @@ struct mapping *mapping_create(const char *rules, struct error *error);
 /* Takes NULL too. */
 void mapping_destroy(struct mapping *mapping);
 
-/* By the first rule that matches the whole subject, or NULL. Free it. */
-char *mapping_apply(const struct mapping *mapping, const char *subject);
+/*
+ * Gives the principal of the certificate's user, as User:NAME, and adds to `aliases`. Returns NULL
+ * if no rule matches the subject. The caller frees the principal, and that of each alias.
+ */
+char *mapping_apply(const struct mapping *mapping, const X509 *certificate,
+                    struct aliases *aliases);

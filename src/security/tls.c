@@ -1,6 +1,7 @@
 #include "mapping.h"
 #include "millrace/base/logger.h"
 #include "millrace/base/memory.h"
+#include "subject.h"
 #include "tls_context.h"
 
 #include <openssl/ssl.h>
@@ -183,33 +184,21 @@ SSL *tls_begin(struct tls *tls, const char *host)
 
 char *certificate_subject(const X509 *certificate)
 {
-    BIO *text = BIO_new(BIO_s_mem());
-    char *bytes = NULL;
-
-    X509_NAME_print_ex(text, X509_get_subject_name(certificate), 0,
-                       XN_FLAG_RFC2253 & ~ASN1_STRFLGS_ESC_MSB);
-
-    long size = BIO_get_mem_data(text, &bytes);
-    char *subject = memory_format("%.*s", SLICE_PRINT(slice_of(bytes, size)));
-
-    BIO_free(text);
-    return subject;
+    return subject_spell(certificate, SPELLING_JAVA);
 }
 
-bool tls_find_user(const struct tls *tls, const SSL *session, char **user, struct error *error)
+bool tls_find_user(const struct tls *tls, const SSL *session, char **principal,
+                   struct aliases *aliases, struct error *error)
 {
     const X509 *certificate = SSL_get0_peer_certificate(session);
 
-    *user = NULL;
-    if (certificate == NULL)
+    *principal = certificate != NULL ? mapping_apply(tls->mapping, certificate, aliases) : NULL;
+    if (certificate == NULL || *principal != NULL)
         return true;
 
     char *subject = certificate_subject(certificate);
 
-    *user = mapping_apply(tls->mapping, subject);
-    if (*user == NULL)
-        error_describe(error, 0, "none of ssl.principal.mapping.rules gives \"%s\" a name",
-                       subject);
+    error_describe(error, 0, "none of ssl.principal.mapping.rules gives \"%s\" a name", subject);
     free(subject);
-    return *user != NULL;
+    return false;
 }

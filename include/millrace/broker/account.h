@@ -32,6 +32,7 @@ struct account {
 
     /* Private. */
     struct shard *shard;
+    struct aliases aliases; /* their text is in the key */
     int64_t references;
     int64_t rules_version; /* as of which it has these two */
     int64_t rates[QUOTA_KINDS];
@@ -42,8 +43,8 @@ struct account {
 };
 
 /* Returns a reference. */
-struct account *account_open(struct shard *shard, struct slice user, struct slice client_id,
-                             union address address);
+struct account *account_open(struct shard *shard, struct slice user, const struct aliases *aliases,
+                             struct slice client_id, union address address);
 
 static inline struct account *account_hold(struct account *account)
 {

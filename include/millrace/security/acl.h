@@ -4,6 +4,7 @@
 #include "millrace/base/slice.h"
 
 #define CLUSTER_RESOURCE "kafka-cluster"
+#define USER_PREFIX "User:"
 
 /* In a filter, each field may be ACL_ANY, or null if it is text. */
 enum { ACL_ANY = 1 };
@@ -59,11 +60,28 @@ const char *acl_problem(const struct acl *acl);
 const char *acl_filter_problem(const struct acl *filter);
 bool acl_matches_filter(const struct acl *acl, const struct acl *filter);
 
+/*
+ * The other names of a certificate's user, which come from other spellings of its subject. Deny
+ * ACLs and quotas apply under each of them.
+ */
+struct aliases {
+    struct alias {
+        struct slice principal;
+        bool grants;        /* Allow ACLs and super.users apply under it too */
+        bool used_to_grant; /* they do not, but did in earlier versions of Millrace */
+    } items[2];
+    size_t count;
+};
+
 /* Who is asking. */
 struct subject {
     struct slice principal; /* User:NAME */
-    struct slice address;   /* 4 or 16 bytes */
+    const struct aliases *aliases;
+    struct slice address; /* 4 or 16 bytes */
 };
+
+/* Whether the subject has the rights that are given to that principal. */
+bool subject_is_granted_as(const struct subject *subject, struct slice principal);
 
 struct rules;
 
@@ -75,3 +93,5 @@ enum acl_verdict acls_judge(const struct rules *rules, const struct subject *sub
 /* Whether the subject may do it to some resource of the type. */
 bool acls_allow_any(const struct rules *rules, const struct subject *subject,
                     enum operation operation, enum resource_type type);
+/* Whether any Allow ACL names the principal. It reads every ACL. */
+bool acls_allow_principal(const struct rules *rules, struct slice principal);

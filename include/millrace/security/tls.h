@@ -3,6 +3,7 @@
 
 #include "millrace/base/error.h"
 #include "millrace/config/security_config.h"
+#include "millrace/security/acl.h"
 
 #include <openssl/types.h>
 
@@ -33,11 +34,11 @@ struct tls_status tls_status(struct tls *tls);
 SSL *tls_begin(struct tls *tls, const char *host);
 
 /*
- * The name that the rules give the subject of the peer's certificate, which the caller frees. It is
- * NULL if the peer showed none. False if no rule takes the subject.
+ * The principal that the rules give the peer's certificate, or NULL if it showed none, and the
+ * user's aliases. The caller frees the text of each. False if no rule takes the subject.
  */
-MUST_CHECK bool tls_find_user(const struct tls *tls, const SSL *session, char **user,
-                              struct error *error);
+MUST_CHECK bool tls_find_user(const struct tls *tls, const SSL *session, char **principal,
+                              struct aliases *aliases, struct error *error);
 
-/* As RFC 2253 writes it. Free it. */
+/* As Java writes it. Free it. */
 char *certificate_subject(const X509 *certificate);
