@@ -144,6 +144,26 @@ def test_users_are_set_listed_kept_and_deleted(launch, ending):
     assert "web" in users.failure("--delete", "--user", "web")
 
 
+@every_mechanism
+def test_deleting_a_user_ends_its_connections_and_a_new_password_does_not(broker, mechanism):
+    user, other = broker.add_user(f"leaver-{mechanism}"), broker.add_user("stayer")
+    busy, idle, unrelated = broker.connect(None), broker.connect(None), broker.connect(other)
+    for client in (busy, idle):
+        assert log_in(client, user, mechanism=mechanism).error == Error.NONE
+    users = broker.tool("users", "--user", user)
+    users.run("--set", input=b"another\n")
+    assert busy.call("Metadata", topics=[]).brokers
+    users.run("--delete")
+    busy.send("Metadata", topics=[])
+    assert busy.is_closed_unanswered()
+    broker.wait_for_log("credential with which it logged in has been deleted")
+    broker.add_user(user)
+    idle.send("Metadata", topics=[])
+    assert idle.is_closed_unanswered()
+    for client in (unrelated, broker.connect(user)):
+        assert client.call("Metadata", topics=[]).brokers
+
+
 def test_the_users_command_refuses_what_is_unsafe(broker):
     users = broker.tool("users", "--set", "--user", "web")
     assert "1 to 1024 bytes" in users.failure(input=b"\n")

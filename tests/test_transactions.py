@@ -336,3 +336,27 @@ def test_unused_ids_expire_and_too_many_are_refused(launch):
     broker.wait_for_log("transaction.max.memory.bytes")
     wait_until(lambda: producer.describe().error == Error.TRANSACTIONAL_ID_NOT_FOUND, "the expiry")
     assert Transactor(broker, producer.name).id != producer.id
+
+
+@millrace_only
+@pytest.mark.parametrize("commit", [True, False])
+def test_an_end_that_was_delayed_does_not_end_the_next_transaction(broker, client, topic, commit):
+    producer = Transactor(broker)
+    abandoned = producer.begin(topic).write(topic, b"first").coordinator
+    producer.attach(broker).end(commit)
+    producer.begin(topic).write(topic, b"second")
+    abandoned.send("EndTxn", commit=commit, **producer.who)
+    assert abandoned.is_closed_unanswered()
+    producer.write(topic, b"second").end(not commit)
+    assert committed_values(client, topic) == ([b"first"] if commit else [b"second"] * 2)
+
+
+@millrace_only
+def test_a_beginning_that_was_delayed_starts_no_transaction(broker, topic, producer):
+    abandoned = producer.coordinator
+    producer.attach(broker).begin(topic).commit()
+    abandoned.send(
+        "AddPartitionsToTxn", topics=[{"name": topic, "partitions": [0]}], **producer.who
+    )
+    assert abandoned.is_closed_unanswered()
+    assert producer.describe().state == "CompleteCommit"

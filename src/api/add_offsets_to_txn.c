@@ -20,8 +20,10 @@ static enum step ask_coordinator(struct request *request)
                                                         : KAFKA_NONE;
 
     add->partition = (struct txn_partition){slice_of_text(OFFSETS_TOPIC), place.index};
-    add->asked =
-        (struct txn_request){add->in.producer_id, add->in.producer_epoch, {&add->partition, 1}};
+    add->asked = (struct txn_request){add->in.producer_id,
+                                      add->in.producer_epoch,
+                                      {&add->partition, 1},
+                                      .connected_ns = request->client->connected_ns};
     txns_call(request, OPERATION_WRITE, txn_add,
               (struct group_call){NULL, add->in.transactional_id, &add->asked, .error = error});
     return STEP_NEXT;

@@ -51,7 +51,8 @@ static enum step ask_coordinator(struct request *request)
         count += topic->partitions.count;
     add->asked = (struct txn_request){add->in.producer_id,
                                       add->in.producer_epoch,
-                                      {ARENA_NEW(&request->arena, struct txn_partition, count)}};
+                                      {ARENA_NEW(&request->arena, struct txn_partition, count)},
+                                      .connected_ns = request->client->connected_ns};
     add->out.topics =
         add_partitions_to_txn_response_topic_array_create(&request->arena, add->in.topics.count);
     for (size_t i = 0; i < add->in.topics.count; i++)

@@ -77,6 +77,7 @@ bool client_attach(struct request *request)
     if (request->client != NULL)
         return true;
     request->client = *slot = NEW(struct client_state);
+    request->client->connected_ns = loop_now_ns(request->shard->loop);
     return request_guard(request)->mechanisms != 0 || know_by_certificate(request);
 }
 
@@ -94,6 +95,7 @@ void client_detach(void *argument)
     struct client_state *client = argument;
 
     client_end_sasl(client);
+    login_end(&client->login);
     fetch_session_close(client->fetch_session);
     account_release(client->account);
     free((void *)client->principal.data);
@@ -107,6 +109,10 @@ bool client_may_ask(const struct request *request)
     const struct client_state *client = request->client;
     int key = request->header.api_key;
 
+    if (client->login.is_revoked) {
+        request_warn(request, "the credential with which it logged in has been deleted");
+        return false;
+    }
     if ((client->phase == LOGIN_DONE &&
          loop_now_ms(request->shard->loop) < client->login_ends_ms) ||
         key == API_API_VERSIONS || key == API_SASL_HANDSHAKE || key == API_SASL_AUTHENTICATE)

@@ -2,17 +2,20 @@
 #pragma once
 
 #include "millrace/broker/account.h"
+#include "millrace/broker/logins.h"
 
 struct request;
 
 enum login_phase { LOGIN_AWAITED, LOGIN_UNDER_WAY, LOGIN_DONE };
 
 struct client_state {
+    int64_t connected_ns; /* when its first request came */
     enum login_phase phase;
     enum mechanism mechanism;
     bool sends_bare_tokens;
     struct sasl_exchange *sasl; /* while a login is under way */
     int64_t login_ends_ms;
+    struct stored_login login;
 
     struct slice principal; /* null until the first login; it stays the same after that */
     struct aliases aliases;

@@ -15,7 +15,8 @@ static enum step ask_coordinator(struct request *request)
     struct end_txn *end = request_state(request);
 
     end->asked = (struct txn_request){end->in.producer_id, end->in.producer_epoch,
-                                      .commits = end->in.committed};
+                                      .commits = end->in.committed,
+                                      .connected_ns = request->client->connected_ns};
     txns_call(request, OPERATION_WRITE, txn_end,
               (struct group_call){NULL, end->in.transactional_id, &end->asked});
     return STEP_NEXT;

@@ -190,6 +190,8 @@ enum step groups_send(struct request *request)
 
 enum step groups_collect(struct request *request)
 {
+    enum step next = STEP_NEXT;
+
     for (struct group_item *item = groups_first(request); item != NULL; item = item->next) {
         const struct group_call *call = &item->work.call;
 
@@ -199,6 +201,8 @@ enum step groups_collect(struct request *request)
                          call->problem,
                          request->group_calls->is_for_txns ? "transactional id" : "group",
                          SLICE_PRINT(call->group_id));
+        if (call->error == KAFKA_NETWORK_EXCEPTION)
+            next = STEP_CLOSE;
     }
-    return STEP_NEXT;
+    return next;
 }

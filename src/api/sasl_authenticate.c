@@ -27,6 +27,9 @@ static void find_credential(struct request *request, struct slice user)
         for (enum mechanism each = MECHANISM_SCRAM_256; each <= MECHANISM_SCRAM_512; each++)
             if (found == NULL && (each == mechanism || mechanism == MECHANISM_PLAIN))
                 found = rules_find_credential(tables[i], user, each);
+    if (found != NULL &&
+        found == rules_find_credential(request->shard->image->rules, user, found->mechanism))
+        login_rely_on(&request->client->login, request->shard, found);
     sasl->credential =
         found != NULL
             ? *found

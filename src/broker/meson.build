@@ -20,6 +20,7 @@ broker_sources = files(
   'group_host.c',
   'identity.c',
   'leading.c',
+  'logins.c',
   'marking.c',
   'membership.c',
   'partition.c',

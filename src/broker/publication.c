@@ -4,6 +4,7 @@
  */
 #include "internal.h"
 #include "millrace/base/logger.h"
+#include "millrace/broker/logins.h"
 
 /* One shard's part in a removal. */
 struct removal_part {
@@ -248,9 +249,12 @@ static void take_image(struct order *order)
     const struct control *control = order->argument;
     struct shard *shard = order->shard;
     bool has_new_roster = shard->image->roster != control->image->roster;
+    bool has_new_rules = shard->image->rules->version != control->image->rules->version;
     struct partition *partition;
 
     shard->image = control->image;
+    if (has_new_rules)
+        logins_review(shard);
     if (shard->acceptor != NULL)
         acceptor_set_limits(shard->acceptor, broker_connection_limits(shard->broker, shard->image));
     if (has_new_roster) {

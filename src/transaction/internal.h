@@ -25,6 +25,7 @@ struct txn {
     int32_t timeout_ms;
     int64_t began_ms;
     int64_t changed_ms;
+    int64_t connected_ns; /* of the newest connection that the epoch has used; it is not stored */
 
     VECTOR(struct txn_partition) partitions; /* in order */
     struct arena topics;                     /* their names */

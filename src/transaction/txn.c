@@ -80,6 +80,7 @@ static void give_new_epoch(struct txn *txn, const struct txn_request *in, struct
     txn->former_epoch = in->epoch;
     txn->timeout_ms = in->timeout_ms;
     txn->began_ms = -1;
+    txn->connected_ns = 0;
     if (txn->state == TXN_DEAD || txn->id.epoch >= LAST_EPOCH - 1)
         txn->id = (struct txn_id){in->unused_id};
     else
@@ -124,10 +125,28 @@ static enum kafka_error check_producer(const struct txn *txn, const struct txn_r
     return is_present(txn, in) && in->epoch < LAST_EPOCH ? KAFKA_NONE : KAFKA_PRODUCER_FENCED;
 }
 
+/*
+ * A request does not say which of the producer's transactions it means, so one that was delayed
+ * could begin or end a later one (KAFKA-17754). But a client that gives up on a request retries on
+ * a new connection, and never returns to the old one. A client that does use several connections
+ * loses nothing by the refusal: it retries on a new one.
+ */
+static enum kafka_error check_connection(struct txn *txn, struct txn_call *call)
+{
+    const struct txn_request *in = call->in;
+
+    if (in->connected_ns < txn->connected_ns)
+        return refuse(call, KAFKA_NETWORK_EXCEPTION,
+                      "the producer has since used a newer connection, so this request may be "
+                      "meant for an earlier transaction");
+    txn->connected_ns = in->connected_ns;
+    return KAFKA_NONE;
+}
+
 enum kafka_error txn_add(struct txn *txn, struct txn_call *call, struct txn_turn *turn)
 {
     const struct txn_request *in = call->in;
-    enum kafka_error error = check_producer(txn, in);
+    enum kafka_error error = check_producer(txn, in) ?: check_connection(txn, call);
 
     if (error != KAFKA_NONE || txn_is_ending(txn))
         return error ?: KAFKA_CONCURRENT_TRANSACTIONS;
@@ -163,7 +182,7 @@ enum kafka_error txn_end(struct txn *txn, struct txn_call *call, struct txn_turn
 {
     const struct txn_request *in = call->in;
     enum txn_state ending = in->commits ? TXN_COMMITTING : TXN_ABORTING;
-    enum kafka_error error = check_producer(txn, in);
+    enum kafka_error error = check_producer(txn, in) ?: check_connection(txn, call);
 
     if (error != KAFKA_NONE)
         return error;

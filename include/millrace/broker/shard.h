@@ -88,6 +88,7 @@ struct shard { // NOLINT(clang-analyzer-optin.performance.Padding): `loop` has a
     int64_t group_bytes;
     int64_t txn_bytes;
     struct courier *couriers;
+    LIST_HEAD(, stored_login) logins;
     struct account *accounts;
     TAILQ_HEAD(, account) idle_accounts;
     int64_t idle_account_count;

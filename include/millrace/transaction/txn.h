@@ -35,7 +35,9 @@ struct txn_call {
     const char *problem; /* static text for the operator, where a limit was the cause */
 };
 
-/* KAFKA_CONCURRENT_TRANSACTIONS says that it is ending a transaction, and to ask again after that.
+/*
+ * KAFKA_CONCURRENT_TRANSACTIONS says that it is ending a transaction, and to ask again after that.
+ * KAFKA_NETWORK_EXCEPTION says to close the request's connection without an answer.
  */
 typedef enum kafka_error txn_service(struct txn *txn, struct txn_call *call, struct txn_turn *turn);
 
@@ -55,6 +57,8 @@ struct txn_request {
     bool commits;       /* for txn_end */
     int32_t timeout_ms; /* these two for txn_init */
     int64_t unused_id;
+    /* For txn_add and txn_end: when its connection made its first request, in monotonic time. */
+    int64_t connected_ns;
 };
 
 struct txn_listing {
