@@ -3,10 +3,12 @@
 import os
 import random
 import re
+import shutil
 import time
 
 import pytest
 
+from support.admin import Admin
 from support.batches import CODECS, Record, now_ms, parse_batches, values_of
 from support.broker import KAFKA, KIB, MIB
 from support.client import EARLIEST, LATEST, one_partition, only_partition
@@ -287,3 +289,36 @@ def test_dump_log_segments_reads_sealed_segments_and_both_indexes(launch):
     assert len(re.findall(r"^timestamp: \d+ offset: \d+", indexes, re.MULTILINE)) >= len(sealed)
     assert not complaint.search(records + indexes)
     assert dump([".index", ".timeindex"], "--index-sanity-check").count("passed") == 2 * len(sealed)
+
+
+def fill_three_segments(broker):
+    client = broker.connect()
+    append_values(client, client.create("t", configs={"segment.bytes": KIB}), 3, 900)
+    return broker.restart(), Partition(broker.data, "t")
+
+
+def test_a_start_offset_that_was_reported_survives_a_crash(launch):
+    broker = launch()
+    client, partition = fill_three_segments(broker)
+    # A folder in the place of its index keeps the first segment from being removed in time.
+    obstacle = partition.files(".index")[0]
+    obstacle.unlink()
+    (obstacle / "inside").mkdir(parents=True)
+    Admin(broker).set("t", {"retention.bytes": 1500})
+    assert client.offset_at("t", EARLIEST) == 1
+    broker.kill()
+    shutil.rmtree(obstacle)
+    assert broker.start().connect().offset_at("t", EARLIEST) == 1
+    assert partition.base_offsets() == [1, 2]
+
+
+def test_files_that_were_set_aside_go_with_their_offsets(launch):
+    broker = launch()
+    _, partition = fill_three_segments(broker)
+    expired = [f"{0:020}.log.damaged", f"{0:020}.log.cut"]
+    kept = [f"{1:020}.log.damaged", f"{1:020}.log.cut", f"{0:020}.log.backup"]
+    for name in expired + kept:
+        (partition.folder / name).write_bytes(b"records")
+    Admin(broker).set("t", {"retention.bytes": 1500})
+    broker.stop()
+    assert {path.name for path in partition.folder.glob("*.log.*")} == set(kept)

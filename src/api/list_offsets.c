@@ -7,12 +7,15 @@
 
 enum { LATEST = -1, EARLIEST = -2, MAX_TIMESTAMP = -3, FIRST_VERSION_WITH_MAX_TIMESTAMP = 7 };
 enum { FIRST_VERSION_WITH_OFFSET_NOT_AVAILABLE = 5 };
+/* Past this, a reader is better served by a start that may not last than by none. */
+enum { START_PATIENCE_MS = 2000 };
 
 struct offset_item {
     struct partition_call call;
     const struct list_offsets_request_partition *in;
     struct list_offsets_response_partition *out;
     struct log_search search;
+    struct log_cut start;
     bool any_replica;         /* a tool asks how far this copy goes, whether or not it leads */
     int64_t end_offset;       /* what the asker may see */
     enum kafka_error not_yet; /* for a leader that does not know its high watermark yet */
@@ -64,6 +67,25 @@ static void on_searched(struct log_search *search)
     finish(item, KAFKA_NONE);
 }
 
+static void on_start_stored(struct log_cut *start, bool stored)
+{
+    (void)stored;
+    finish(CONTAINER_OF(start, struct offset_item, start), KAFKA_NONE);
+}
+
+/* Retention raises the start before it removes the files, and a crash in between would undo that.
+ */
+static void finish_once_start_is_durable(struct offset_item *item, struct log *log)
+{
+    if (log_start_is_durable(log)) {
+        finish(item, KAFKA_NONE);
+        return;
+    }
+    item->start = (struct log_cut){
+        .offset = item->out->offset, .done = on_start_stored, .patience_ms = START_PATIENCE_MS};
+    log_delete_below(log, &item->start);
+}
+
 static void look_up_on_owner(struct partition_call *call, struct shard *owner)
 {
     struct offset_item *item = CONTAINER_OF(call, struct offset_item, call);
@@ -87,7 +109,7 @@ static void look_up_on_owner(struct partition_call *call, struct shard *owner)
         item->out->leader_epoch = item->out->offset < log_offsets(partition->log).end
                                       ? log_epoch_at(partition->log, item->out->offset)
                                       : partition->leader_epoch;
-        finish(item, KAFKA_NONE);
+        finish_once_start_is_durable(item, partition->log);
     } else if (timestamp < 0 && !item->knows_end) {
         finish(item, item->not_yet);
     } else if (timestamp == LATEST) {

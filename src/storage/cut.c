@@ -40,6 +40,11 @@ void log_delete_below(struct log *log, struct log_cut *cut)
     cuts_check(volume);
 }
 
+bool log_start_is_durable(const struct log *log)
+{
+    return lap_is_retired(log->volume, log->start_lap);
+}
+
 void cuts_check(struct volume *volume)
 {
     if (!TAILQ_EMPTY(&volume->cuts))
@@ -50,8 +55,9 @@ static bool is_out_of_time(const struct volume *volume, const struct log_cut *cu
 {
     int64_t waited_ms = loop_now_ms(volume->storage->loop) - cut->began_ms;
 
-    return waited_ms > PATIENCE_MS || (volume->stalled && (waited_ms > STALLED_PATIENCE_MS ||
-                                                           volume->storage->stopped != NULL));
+    return waited_ms > (cut->patience_ms ?: PATIENCE_MS) ||
+           (volume->stalled &&
+            (waited_ms > STALLED_PATIENCE_MS || volume->storage->stopped != NULL));
 }
 
 void cuts_answer(struct task *task)

@@ -128,7 +128,7 @@ struct log {
 
     VECTOR(struct segment *) segments; /* never empty */
     int64_t start_offset;
-    int64_t start_lap; /* in which the start offset last moved */
+    int64_t start_lap; /* in which the start offset last moved, or -1 if it needs no checkpoint */
     int64_t committed_offset;
     int64_t size_bytes;
     int64_t roll_jitter_ms;

@@ -10,9 +10,32 @@ struct expiry {
     struct job job;
     struct log *log;
     VECTOR(int64_t) base_offsets;
+    int64_t first_offset; /* of the oldest segment that stays */
     bool succeeded;
     struct error error;
 };
+
+/*
+ * Files that were set aside as damaged or cut are kept for the operator, but only for as long as
+ * the log keeps the offset at which they begin.
+ */
+static bool remove_set_aside_files(struct expiry *expiry, struct disk *disk)
+{
+    const char *path = expiry->log->path;
+    name_list names = {0};
+    bool ok = list_names(disk, path, &names, &expiry->error);
+
+    VECTOR_EACH(name, &names) {
+        char *extension;
+        int64_t base_offset = strtoll(*name, &extension, 10);
+
+        if (ok && extension > *name && base_offset < expiry->first_offset &&
+            (strcmp(extension, ".log.damaged") == 0 || strcmp(extension, ".log.cut") == 0))
+            ok = file_remove(disk, path_format("%s/%s", path, *name).text, &expiry->error);
+    }
+    name_list_free(&names);
+    return ok;
+}
 
 static void remove_files(struct job *job, struct loop *loop)
 {
@@ -25,7 +48,7 @@ static void remove_files(struct job *job, struct loop *loop)
         if (!segment_files_remove(disk, path, *base_offset, &expiry->error) ||
             !folder_sync(disk, path, &expiry->error))
             return;
-    expiry->succeeded = true;
+    expiry->succeeded = remove_set_aside_files(expiry, disk);
 }
 
 static void on_removed(struct job *job)
@@ -34,8 +57,13 @@ static void on_removed(struct job *job)
     struct volume *volume = expiry->log->volume;
 
     volume->storage->in_flight--;
-    if (!expiry->succeeded)
+    if (!expiry->succeeded) {
         logger_warn("%s; the next start will try again", expiry->error.text);
+        checkpoint_note_change(volume);
+    } else if (expiry->log->start_offset <= expiry->first_offset) {
+        /* Recovery starts a log no earlier than its first file, so this needs no checkpoint. */
+        expiry->log->start_lap = -1;
+    }
     if (volume->space.full)
         space_look(volume);
     log_release(expiry->log);
@@ -77,6 +105,7 @@ static void remove_first(struct log *log, size_t count)
 
     int64_t first_offset = log->segments.items[0]->summary.base_offset;
 
+    expiry->first_offset = first_offset;
     epochs_keep(&log->epochs, first_offset, INT64_MAX);
     outcomes_forget(&log->outcomes, first_offset);
     if (first_offset > log->start_offset) {

@@ -49,6 +49,7 @@ struct log_cut {
     int64_t offset; /* at most the committed offset; it may fall inside a batch */
     /* Not stored: the folder failed, the log was removed, or the disk took too long. */
     void (*done)(struct log_cut *cut, bool stored);
+    int64_t patience_ms; /* how long the disk may take; 0 for the usual 30 s */
 
     /* Private. */
     struct log *log;
@@ -62,6 +63,8 @@ struct log_cut {
  * An offset at or below the start changes nothing, but waits likewise.
  */
 void log_delete_below(struct log *log, struct log_cut *cut);
+/* False while a crash could take the start offset back. */
+bool log_start_is_durable(const struct log *log);
 
 struct log_offsets log_offsets(const struct log *log);
 
