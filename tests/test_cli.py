@@ -66,7 +66,7 @@ def test_every_example_in_the_help_and_the_manual_is_good_usage(command, tmp_pat
         ("configs --describe --user alice", "--user is not supported"),
         ("configs --describe --broker one", "the broker's id"),
         ("configs --alter --topic a", "--alter needs --add-config"),
-        ("configs --alter --broker-defaults --add-config a=b", "use --broker ID"),
+        ("configs --alter --entity-type brokers --add-config a=b", "--entity-default"),
         ("produce", "name the topic"),
         ("produce --topic a --property parse.keys=true", "parse.keys is not supported"),
         ("produce --topic a --property parse.key=yes", "must be true or false"),

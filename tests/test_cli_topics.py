@@ -3,6 +3,7 @@
 import pytest
 
 from support.cli import Tool, columns
+from support.waiting import wait_until
 
 pytestmark = [pytest.mark.sanitize, pytest.mark.librdkafka]
 
@@ -21,6 +22,11 @@ def configs(broker):
 
 def node_of(client):
     return client.call("Metadata", topics=[]).brokers[0].node_id
+
+
+def await_own_settings(client, name, wanted, kind=TOPIC):
+    """Kafka shows a change a moment after it has answered."""
+    wait_until(lambda: own_settings(client, name, kind) == wanted, f"{name} to have {wanted}")
 
 
 def own_settings(client, name, kind=TOPIC):
@@ -114,7 +120,7 @@ def test_a_change_keeps_the_other_settings(configs, client, name, tmp_path):
     (tmp_path / "more").write_bytes(b"\xef\xbb\xbfretention.bytes=123456789\r\n")
     alter.run("--add-config-file", tmp_path / "more", "--delete-config", "segment.ms")
     wanted = {"cleanup.policy": "compact,delete", "retention.bytes": "123456789"}
-    assert own_settings(client, name) == wanted | {"retention.ms": "7200000"}
+    await_own_settings(client, name, wanted | {"retention.ms": "7200000"})
     assert configs.table("--describe", "--topic", name) == [
         ["TOPIC", "NAME", "VALUE"],
         [name, "cleanup.policy", "compact,delete"],
@@ -122,7 +128,7 @@ def test_a_change_keeps_the_other_settings(configs, client, name, tmp_path):
         [name, "retention.ms", "7200000"],
     ]
     alter.run("--delete-config", "cleanup.policy,retention.bytes,retention.ms")
-    assert own_settings(client, name) == {}
+    await_own_settings(client, name, {})
 
 
 @pytest.mark.parametrize(
@@ -142,6 +148,25 @@ def test_a_bad_change_alters_nothing(configs, client, name, words, complaint):
     assert own_settings(client, name) == {"retention.ms": "7200000"}
 
 
+def test_changes_that_are_made_at_once_are_all_kept(configs, client, name, cleanup):
+    keys = ["retention.ms", "retention.bytes", "segment.ms", "segment.bytes", "delete.retention.ms"]
+    client.create(name)
+    for value in range(7_000_000, 7_000_004):
+        tools = [
+            configs.having("--alter", "--topic", name, "--add-config", f"{key}={value}")
+            for key in keys
+        ]
+        for process in [cleanup.enter_context(tool.running()) for tool in tools]:
+            assert process.wait() == 0
+        await_own_settings(client, name, dict.fromkeys(keys, str(value)))
+
+
+def test_an_entity_that_does_not_exist_is_not_altered(configs):
+    alter = configs.having("--alter", "--add-config", "retention.ms=1")
+    assert '"absent" does not exist' in alter.failure("--topic", "absent")
+    assert '"77" does not exist' in alter.failure("--broker", 77)
+
+
 def test_all_shows_each_value_with_its_source(configs, client, name):
     client.create(name, configs={"retention.ms": 7200000})
     rows = columns(configs.json("--describe", "--topic", name, "--all"), "name", "value", "source")
@@ -157,13 +182,12 @@ def test_a_brokers_settings_are_kept_apart_from_the_defaults(launch):
     broker = launch(log_retention_hours=100)
     client, configs = broker.connect(), Tool("configs", broker=broker)
     node = node_of(client)
-    default = [{"name": "log.retention.ms", "operation": 0, "value": "9000000"}]
-    client.call("IncrementalAlterConfigs", resources=[{"type": 4, "name": "", "configs": default}])
+    configs.run("--alter", "--broker-defaults", "--add-config", "log.retention.ms=9000000")
     alter = configs.having("--alter", "--broker", node)
     alter.run("--add-config", "log.retention.ms=8000000")
     alter.run("--add-config", "message.max.bytes=2000000")
     wanted = {"log.retention.ms": "8000000", "message.max.bytes": "2000000"}
-    assert own_settings(client, node, BROKER) == wanted
+    await_own_settings(client, node, wanted, BROKER)
     shown = configs.json("--describe", "--entity-type", "brokers")
     assert dict(columns(shown, "name", "value")) == wanted
     defaults = configs.json("--describe", "--entity-type", "brokers", "--entity-default")

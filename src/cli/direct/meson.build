@@ -7,6 +7,8 @@ direct_dep = declare_dependency(
     files(
       'acls.c',
       'acls_plan.c',
+      'configs.c',
+      'configs_alter.c',
       'identity.c',
       'quotas.c',
       'session.c',
@@ -14,7 +16,7 @@ direct_dep = declare_dependency(
       'top_sample.c',
       'users.c',
     ),
-    include_directories: include_directories('..'),
+    include_directories: include_directories('..', '../../config'),
     dependencies: direct_needs,
   ),
 )

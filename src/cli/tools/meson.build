@@ -9,8 +9,6 @@ tools_dep = declare_dependency(
       'client.c',
       'client_properties.c',
       'cluster.c',
-      'configs.c',
-      'configs_alter.c',
       'consume.c',
       'consume_find.c',
       'consume_format.c',

@@ -1,7 +1,7 @@
 /* The parts of `millrace configs`. */
 #pragma once
 
-#include "resources.h"
+#include "tools/resources.h"
 
 struct configs_options {
     struct common_options common;
@@ -15,6 +15,4 @@ struct configs_options {
     const char *noun;
 };
 
-/* `names` holds the one entity's name. */
-MUST_CHECK bool configs_run_alter(struct client *client, const struct configs_options *options,
-                                  const json_t *names, struct error *error);
+MUST_CHECK bool configs_run_alter(const struct configs_options *options, struct error *error);

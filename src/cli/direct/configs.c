@@ -14,7 +14,7 @@ static const char help[] =
     "  --topic NAME, --broker ID     one topic, or one broker\n"
     "  --entity-type topics|brokers  with --describe and no name, all of them\n"
     "  --entity-name NAME            the topic's name or the broker's id\n"
-    "  --entity-default              with --describe, what is set for all brokers at once\n"
+    "  --entity-default              what is set for all brokers at once\n"
     "  --broker-defaults             short for --entity-type brokers --entity-default\n"
     "\n"
     "With --describe:\n"
@@ -107,13 +107,8 @@ static bool check(struct common_options *common, struct error *error)
         return false;
     if (common->action == DESCRIBE)
         return true;
-    /* Its name is the empty string, which rd_kafka_ConfigResource_new refuses. */
-    if (options->entity_default)
-        return error_set(error, "--alter with --entity-default or --broker-defaults is not "
-                                "supported, as librdkafka cannot send it: use --broker ID for "
-                                "each broker, or kafka-configs.sh");
-    if (options->name == NULL)
-        return error_set(error, "--alter needs --entity-name");
+    if (options->name == NULL && !options->entity_default)
+        return error_set(error, "--alter needs --entity-name or --entity-default");
     return options->added.count + options->deleted.count > 0 || options->added_file != NULL ||
            error_set(error, "--alter needs --add-config, --add-config-file or --delete-config");
 }
@@ -194,12 +189,15 @@ static bool describe(struct client *client, const struct configs_options *option
 static bool run(struct common_options *common, struct error *error)
 {
     const struct configs_options *options = (struct configs_options *)common;
+
+    if (common->action == ALTER)
+        return configs_run_alter(options, error);
+
     struct client client = {0};
     json_t *names = json_array();
-    bool ok =
-        client_open_admin(&client, common, error) &&
-        find_entities(names, &client, options, error) &&
-        (common->action == ALTER ? configs_run_alter : describe)(&client, options, names, error);
+    bool ok = client_open_admin(&client, common, error) &&
+              find_entities(names, &client, options, error) &&
+              describe(&client, options, names, error);
 
     json_decref(names);
     client_close(&client);
