@@ -2,15 +2,16 @@
 
 import pytest
 
-from support.admin import Admin
+from support.admin import BROKER, Admin
 from support.batches import Record, batch
+from support.broker import KIB
 from support.client import EARLIEST, only_partition
 from support.clocks import DAY_MS, DAY_S, MillraceWithClock
 from support.cluster import wipe
 from support.errors import Error
 from support.marks import millrace_only
 from support.metrics import metric
-from support.storage import Partition, forget_recovery_points
+from support.storage import Partition, append_values, forget_recovery_points
 from support.waiting import wait_until
 
 pytestmark = millrace_only
@@ -172,6 +173,18 @@ def test_the_minimum_compaction_lag_counts_from_the_original_append(cluster):
     pass_days(cluster, 1.1)
     wait_until(lambda: cluster.records("t")[0].offset > 0, "a compaction")
     assert [record.offset for record in cluster.records("t")] == [1, 2, 3, 4, 5]
+
+
+def test_the_disk_budget_gives_up_an_old_copy_before_a_newer_topic(cluster):
+    configs = {"disk.budget.policy": "delete-oldest", "segment.bytes": 100 * KIB}
+    for topic, broker in (("t", cluster[1]), ("newer", cluster[2])):
+        cluster.create(topic, configs=configs, replicas=[broker.id])
+        append_values(cluster.leader(topic).connect(), topic, 10, 90 * KIB)
+        pass_days(cluster, 1)
+    move_to(cluster, 2)
+    Admin(cluster[2]).set((BROKER, "2"), {"log.disk.budget.bytes": 1536 * KIB})
+    next_start(cluster, 0)
+    assert cluster[2].connect().offset_at("newer", EARLIEST) == 0
 
 
 def test_lag_and_producers_keep_their_ages(cluster):
