@@ -112,6 +112,7 @@ def test_a_follower_that_returns_has_the_leaders_ages(cluster, mishap):
     assert_each_segment_lasts_a_week(cluster)
 
 
+@pytest.mark.full
 def test_a_follower_that_crashed_does_not_date_its_last_records_by_its_restart(cluster):
     cluster.create("t", configs=WEEK, replicas=[1, 2])
     cluster.append("t", b"a", b"b")
@@ -145,6 +146,7 @@ def test_a_copy_in_smaller_segments_keeps_records_as_long_as_the_original(cluste
     assert next_start(cluster, 4) == 5
 
 
+@pytest.mark.full
 def test_a_copy_rolls_when_its_original_would_have(cluster):
     cluster.create("t", configs={"segment.ms": 2 * DAY_MS}, replicas=[1])
     cluster.append("t", b"a")
@@ -158,6 +160,7 @@ def test_a_copy_rolls_when_its_original_would_have(cluster):
     assert Partition(cluster[2].data, "t").base_offsets() == [0, 3]
 
 
+@pytest.mark.full
 def test_the_minimum_compaction_lag_counts_from_the_original_append(cluster):
     configs = {
         "cleanup.policy": "compact",
@@ -175,6 +178,7 @@ def test_the_minimum_compaction_lag_counts_from_the_original_append(cluster):
     assert [record.offset for record in cluster.records("t")] == [1, 2, 3, 4, 5]
 
 
+@pytest.mark.full
 def test_the_disk_budget_gives_up_an_old_copy_before_a_newer_topic(cluster):
     configs = {"disk.budget.policy": "delete-oldest", "segment.bytes": 100 * KIB}
     for topic, broker in (("t", cluster[1]), ("newer", cluster[2])):
@@ -187,6 +191,7 @@ def test_the_disk_budget_gives_up_an_old_copy_before_a_newer_topic(cluster):
     assert cluster[2].connect().offset_at("newer", EARLIEST) == 0
 
 
+@pytest.mark.full
 def test_lag_and_producers_keep_their_ages(cluster):
     cluster.create("t", replicas=[1])
     client = cluster[1].connect()
