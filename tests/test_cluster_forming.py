@@ -267,6 +267,9 @@ def test_the_script_runs_a_cluster_until_it_is_interrupted(tmp_path):
                 script.send_signal(signal.SIGINT)
             assert script.wait(PATIENCE_S) == 0
         assert are_free(range(port, port + 8))
+        for path in (tmp_path / "a b").iterdir():
+            assert path.stat().st_mode & 0o077 == 0, f"others can read {path}"
+            path.chmod(0o755)  # the next run must close it again
 
 
 def are_free(ports):

@@ -11,6 +11,7 @@ millrace = executable(
     'bench_options.c',
     'bench_report.c',
     'bypass.c',
+    'file_modes.c',
     'host.c',
     'main.c',
     'serve.c',

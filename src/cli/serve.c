@@ -1,4 +1,5 @@
 #include "commands.h"
+#include "file_modes.h"
 #include "host.h"
 #include "millrace/api/api.h"
 #include "millrace/base/log_writer.h"
@@ -145,6 +146,7 @@ static bool run_broker(const struct config *config, struct host *host,
 {
     struct run run = {uring_thread_loop(host->threads.main), .admin = host->admin};
 
+    file_modes_repair(config);
     log_choices(config, host);
 
     struct broker *broker = create_when_possible(config, host, &run, signals, error);
@@ -183,6 +185,7 @@ static int serve(const char *path, const char *const *overrides, size_t override
     struct signals signals;
 
     signals_block(&signals);
+    file_modes_narrow_umask();
     if (!log_writer_start(&error)) {
         logger_error("%s", error.text);
         return EXIT_FAILURE;

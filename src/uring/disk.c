@@ -9,6 +9,9 @@
 
 #pragma GCC diagnostic ignored "-Wunused-parameter" /* the blocking calls need no state */
 
+/* The umask narrows these. They shut others out even where a folder's default ACL overrides it. */
+enum { FILE_MODE = 0640, FOLDER_MODE = 0750 };
+
 static int outcome(int result)
 {
     return result < 0 ? -errno : result;
@@ -48,10 +51,10 @@ static int open_file(struct disk *disk, const char *path, int flags)
 {
     int mode =
         O_CLOEXEC | (flags & DISK_WRITE ? O_RDWR : O_RDONLY) | (flags & DISK_CREATE ? O_CREAT : 0);
-    int file = outcome(open(path, mode | (flags & DISK_DIRECT ? O_DIRECT : 0), 0666));
+    int file = outcome(open(path, mode | (flags & DISK_DIRECT ? O_DIRECT : 0), FILE_MODE));
 
     if (file == -EINVAL && (flags & DISK_DIRECT))
-        file = outcome(open(path, mode, 0666));
+        file = outcome(open(path, mode, FILE_MODE));
     if (file >= 0 && (flags & DISK_IN_ORDER))
         posix_fadvise(file, 0, 0, POSIX_FADV_SEQUENTIAL);
     if (file >= 0 && (flags & DISK_EVICT))
@@ -143,7 +146,7 @@ static int remove_path(struct disk *disk, const char *path)
 
 static int make_folder(struct disk *disk, const char *path)
 {
-    return outcome(mkdir(path, 0777));
+    return outcome(mkdir(path, FOLDER_MODE));
 }
 
 static int sync_folder(struct disk *disk, const char *path)
