@@ -1,7 +1,6 @@
 """How brokers become a cluster, which are kept out of it, and what needs etcd."""
 
 import os
-import shutil
 import signal
 import subprocess
 
@@ -119,24 +118,6 @@ def test_only_a_member_may_fetch_as_a_follower(cluster):
     topics = one_partition("t", offset=1, current_leader_epoch=0)
     reply = cluster[1].connect().call("Fetch", replica_id=2, topics=topics)
     assert (reply.error or only_partition(reply).error) == Error.CLUSTER_AUTHORIZATION_FAILED
-
-
-def test_a_restored_etcd_is_noticed_and_loses_no_record(cluster, tmp_path):
-    cluster.append(cluster.create("t", replicas=[1, 2, 3]), b"a")
-    cluster.etcd.control("snapshot", "save", tmp_path / "backup")
-    cluster[1].stop()
-    cluster.append("t", b"b")
-    cluster.stop()
-    cluster.etcd.kill()
-    shutil.rmtree(cluster.etcd.data)
-    cluster.etcd.control("snapshot", "restore", tmp_path / "backup", *cluster.etcd.identity())
-    cluster.etcd.start()
-
-    assert "etcd.restored=true" in cluster[2].refusal()
-    for broker in cluster:
-        broker.start(etcd_restored="true")
-    cluster.await_whole("t")
-    assert cluster.values("t") == [b"a", b"b"]
 
 
 def test_a_cluster_serves_without_etcd(cluster):

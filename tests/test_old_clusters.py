@@ -27,6 +27,7 @@ from support.transactions import Transactor, committed_values
 from support.waiting import wait_until
 from test_old_formats import COMPACTED, FOR_EVER, KEPT, VALUES
 from test_quotas import set_quota
+from test_restore import copy_of, replace_etcd, restore
 
 pytestmark = [millrace_only, pytest.mark.sanitize]
 
@@ -132,14 +133,26 @@ def unpack(cluster, path, ending):
         cluster.etcd.control("put", "--", key, value)
 
 
-@pytest.mark.parametrize("ending", [pytest.param("stop", marks=pytest.mark.full), "kill"])
 @pytest.mark.parametrize("path", ARCHIVES, ids=lambda path: path.name)
-def test_an_old_cluster_opens_whole(form, path, ending):
+def test_an_old_cluster_opens_whole(form, path):
     cluster = form(0)
-    unpack(cluster, path, ending)
+    unpack(cluster, path, "kill")
     start(cluster)
     check(cluster)
     assert cluster.append("t", b"new") == len(VALUES)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("path", ARCHIVES, ids=lambda path: path.name)
+def test_an_old_cluster_needs_no_snapshot_once_it_has_run(form, path):
+    cluster = form(0)
+    unpack(cluster, path, "stop")
+    start(cluster)
+    wait_until(lambda: all(copy_of(broker).exists() for broker in cluster), "the copies")
+    cluster.stop()
+    replace_etcd(cluster, None)
+    restore(cluster)
+    check(cluster)
 
 
 def lasting_keys(etcd):

@@ -1,6 +1,8 @@
 #include "internal.h"
 #include "millrace/base/logger.h"
 
+#include <errno.h>
+
 typedef VECTOR(struct recovered_log) log_vector;
 
 /* Every partition is listed, since this broker may have files of one that has been moved away. */
@@ -60,9 +62,9 @@ static bool catch_up(struct control *control, struct error *error)
     if (store->is_shared)
         return catalog_load(&control->catalog, store, error);
 
-    bool ok = store->watch(store, control->catalog.revision, &changes, error);
+    bool ok = store->watch(store, control->catalog.revision, &changes, error) &&
+              catalog_take_changes(&control->catalog, &changes, error);
 
-    catalog_take_changes(&control->catalog, &changes);
     store_entries_free(&changes);
     return ok;
 }
@@ -191,6 +193,9 @@ struct broker *broker_create(const struct broker_options *options, struct error 
     name_endpoints(broker);
     if (!identity_settle(broker, error) || !make_first_image(&broker->control, error) ||
         !enrol(broker, error) || !recover_logs(broker, error)) {
+        /* A restore has begun since this start did, and the next attempt takes part in it. */
+        if (error->code == ESTALE && config->etcd.restored)
+            error->code = EAGAIN;
         broker_destroy(broker);
         return NULL;
     }

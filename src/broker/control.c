@@ -57,6 +57,7 @@ void control_start(struct control *control)
 {
     watching_init(control);
     governing_init(control);
+    metadata_copy_start(control);
     membership_start(control);
     control_wake(control);
 }
@@ -64,6 +65,7 @@ void control_start(struct control *control)
 void control_free(struct control *control)
 {
     removals_free(control);
+    metadata_copy_free(control);
     amendments_free(control);
     image_free_whole(control->image);
     catalog_free(&control->catalog);

@@ -16,7 +16,7 @@
 #pragma once
 
 #include "millrace/broker/control.h"
-#include "millrace/metadata/catalog.h"
+#include "millrace/metadata/restoring.h"
 
 /* After so many, more urgent work gets its turn. */
 enum { CHANGES_PER_WRITE = 4096 };
@@ -84,6 +84,29 @@ struct membership {
     int64_t asked_producer_id;
 };
 
+struct metadata_copy {
+    byte_vector pending; /* changes that wait for the write in flight */
+    bool wants_snapshot; /* instead of those */
+    size_t snapshot_bytes;
+    size_t changes_bytes; /* since that snapshot */
+    /* These count the times that the catalog had news for the copy. */
+    int64_t taken_count;
+    int64_t writing_count;
+    int64_t durable_count;
+    bool is_failing;
+    struct timer patience;
+    struct timer retry;
+
+    /* While it is busy, the rest belongs to the job. */
+    bool busy;
+    struct job job;
+    byte_vector frame;
+    size_t folder;
+    int64_t file_end;
+    bool succeeded;
+    struct error error;
+};
+
 struct governing {
     VECTOR(struct uuid) unsettled; /* topics that may need a decision */
     bool reviews_all;
@@ -126,6 +149,7 @@ struct control {
     struct watching watching;
     struct writing writing;
     struct membership membership;
+    struct metadata_copy copy;
     struct governing governing;
     struct amendment *amendments;
     struct proposal_list proposals;
@@ -168,6 +192,17 @@ const struct removal *removal_find(const struct control *control, struct slice n
                                    struct uuid id);
 void removals_free(struct control *control);
 
+/* metadata_copy.c */
+void metadata_copy_start(struct control *control);
+/* Before the catalog's news are made into an image. */
+void metadata_copy_take_news(struct control *control);
+/*
+ * To be polled with a ticket that starts as 0. True once the copy durably has what the image had at
+ * the first call, or its disk has failed or hung.
+ */
+bool metadata_copy_has_caught_up(const struct control *control, int64_t *ticket);
+void metadata_copy_free(struct control *control);
+
 /* writing.c */
 void writing_init(struct control *control);
 void writing_advance(struct control *control);
@@ -185,6 +220,9 @@ void membership_hand_over(struct control *control);
 int64_t membership_put_producer_ids(struct control *control, struct transaction *transaction,
                                     int64_t skipped);
 void membership_take_producer_ids(struct control *control, int64_t first);
+
+/* restore.c: tells brokers that start with etcd.restored=true that the cluster is running. */
+void restore_plan_admissions(struct control *control, struct transaction *transaction);
 
 /* amendment.c */
 void amendments_plan(struct control *control, struct transaction *transaction);

@@ -10,9 +10,6 @@
 
 enum { ATTEMPTS = 20 };
 
-/* More ids than can have been given out since any backup was taken. */
-static const int64_t RESTORED_PRODUCER_IDS = (int64_t)1 << 40;
-
 static int64_t draw_disk(const struct broker *broker)
 {
     struct io *io = loop_io(broker->options.control);
@@ -75,8 +72,7 @@ bool enrol(struct broker *broker, struct error *error)
     transaction_put(&transaction, key_format(MEMBERS_PREFIX "%d", broker->node.id),
                     slice_of(NULL, 0), before != NULL ? before->revision : STORE_ABSENT);
 
-    int64_t first_id = membership_put_producer_ids(
-        control, &transaction, broker->options.config->etcd.restored ? RESTORED_PRODUCER_IDS : 0);
+    int64_t first_id = membership_put_producer_ids(control, &transaction, 0);
     bool ok = (first_id >= 0 ||
                error_set(error, "%s, entry " PRODUCER_IDS_KEY ": damaged", control->store->name)) &&
               check_id_is_free(broker, before, error) &&
@@ -202,12 +198,11 @@ bool enrolment_check_epochs(struct broker *broker, const struct recovery *recove
             return error_set(
                 error,
                 "%s-%d has records of leader epoch %d, which etcd does not know of. If etcd was "
-                "restored from a backup, stop every broker, and start each once with "
+                "restored from a backup, stop every broker, and start them all with "
                 "etcd.restored=true",
                 log->topic, log->id.partition, log->last_epoch);
         }
-        if (is_ahead ||
-            (restored && (log->last_epoch >= 0 || partition_entry(state, broker->node.id) != NULL)))
+        if (is_ahead)
             restart_epochs(broker, log, state, &transaction);
     }
     return transaction.changes.count == 0 ||

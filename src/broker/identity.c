@@ -22,24 +22,37 @@ struct uuid random_uuid(struct io *io)
     for (struct folder *folder = (broker)->options.folders; \
          folder < (broker)->options.folders + (broker)->options.config->log_dir_count; folder++)
 
-static bool check_cluster(const struct broker *broker, const struct cluster_entry *cluster,
-                          struct error *error)
+bool identity_check_cluster(const struct broker *broker, struct uuid id, struct error *error)
 {
-    const struct store *store = broker->options.store;
+    bool is_shared = broker->options.store->is_shared;
+    const char *advice = "restore the metadata.db that goes with it";
 
+    if (is_shared && uuid_is_zero(id))
+        advice = "correct etcd.endpoints and etcd.prefix, start every broker with "
+                 "etcd.restored=true if etcd has lost its data";
+    else if (is_shared)
+        advice = "correct etcd.endpoints and etcd.prefix";
     EACH_FOLDER(folder, broker)
     {
-        if (uuid_is_zero(folder->cluster_id) || uuid_equal(folder->cluster_id, cluster->id))
+        if (uuid_is_zero(folder->cluster_id) || uuid_equal(folder->cluster_id, id))
             continue;
         return error_set(error,
                          "%s belongs to cluster %s, but the metadata%s is %s. Nothing was changed: "
                          "%s, or leave it out of log.dirs",
                          folder->path, uuid_format(folder->cluster_id).text,
-                         store->is_shared ? " in etcd" : "",
-                         uuid_is_zero(cluster->id) ? "empty" : "another cluster's",
-                         store->is_shared ? "correct etcd.endpoints and etcd.prefix, restore etcd"
-                                          : "restore the metadata.db that goes with it");
+                         is_shared ? " in etcd" : "",
+                         uuid_is_zero(id) ? "empty" : "another cluster's", advice);
     }
+    return true;
+}
+
+static bool check_cluster(const struct broker *broker, const struct cluster_entry *cluster,
+                          struct error *error)
+{
+    const struct store *store = broker->options.store;
+
+    if (!identity_check_cluster(broker, cluster->id, error))
+        return false;
     if (!store->is_shared || cluster->node_id == NO_BROKER)
         return true;
     error_describe(error, 0, "node %d has not finished bringing its metadata into etcd",
@@ -56,7 +69,7 @@ static int32_t find_owner(const struct broker *broker, const struct folder *fold
     if (folder->node_id >= 0 || uuid_is_zero(folder->id))
         return folder->node_id;
     VECTOR_EACH(member, &catalog->members) {
-        int32_t id = (int32_t)strtol((*member)->stored.key + strlen(MEMBERS_PREFIX), NULL, 10);
+        int32_t id = key_node_id((*member)->stored.key);
 
         if (catalog_get(catalog,
                         key_format(FOLDERS_PREFIX "%d/%s", id, uuid_format(folder->id).text).text)
@@ -99,11 +112,16 @@ bool identity_settle(struct broker *broker, struct error *error)
     struct cluster_entry cluster;
     int64_t revision;
 
+    if (store->is_shared && broker->options.config->etcd.restored &&
+        !(settle_node_id(broker, &(struct cluster_entry){.node_id = NO_BROKER}, error) &&
+          restore_take_part(broker, error)))
+        return false;
     if ((!store->is_shared && !store_upgrade(store, error)) ||
         !store_read_cluster(store, &cluster, &revision, error) ||
         !check_cluster(broker, &cluster, error) ||
         !catalog_load(&broker->control.catalog, store, error) ||
-        !settle_node_id(broker, &cluster, error))
+        !settle_node_id(broker, &cluster, error) ||
+        (store->is_shared && !restore_check_store(broker, error)))
         return false;
     broker->control.catalog.node_id = broker->node.id;
     if (revision == STORE_ABSENT) {

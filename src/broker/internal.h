@@ -71,11 +71,27 @@ void broker_open_doors(struct broker *broker);
 
 /* identity.c: checks that the store, the folders and the settings belong together. Blocks. */
 MUST_CHECK bool identity_settle(struct broker *broker, struct error *error);
+/* Whether the folders are of the cluster with this id, which is zero for an empty store. */
+MUST_CHECK bool identity_check_cluster(const struct broker *broker, struct uuid id,
+                                       struct error *error);
 bool identity_has_known_folder(const struct broker *broker);
 /* Adds what the store should know of the folders. `lost` is set if one that it knew has gone. */
 MUST_CHECK bool identity_settle_folders(struct broker *broker, struct transaction *transaction,
                                         bool *lost, struct error *error);
 struct uuid random_uuid(struct io *io);
+
+/* restore.c; these block. */
+/* For etcd.restored=true. True once the store is restored, or is known to need no restore. */
+MUST_CHECK bool restore_take_part(struct broker *broker, struct error *error);
+/* Refuses a store, as the catalog has it, that lacks changes that this broker's copy has. */
+MUST_CHECK bool restore_check_store(struct broker *broker, struct error *error);
+
+/*
+ * metadata_copy.c: fills an empty catalog from the newest copy in any folder, if there is one.
+ * After a failure it has the newest that could be read. Blocks.
+ */
+MUST_CHECK bool metadata_copy_read(const struct broker *broker, struct catalog *copy,
+                                   struct error *error);
 
 /* enrolment.c: tells the store of this run, and of what recovery has found. These block. */
 MUST_CHECK bool enrol(struct broker *broker, struct error *error);

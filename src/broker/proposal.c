@@ -68,6 +68,7 @@ static void take_judged(struct control *control, struct proposal *proposal)
         return;
     TAILQ_REMOVE(&control->proposals, proposal, link);
     TAILQ_INSERT_TAIL(&control->settling, proposal, link);
+    proposal->copy_ticket = 0;
     proposal->deadline_ms = loop_now_ms(control->loop) + SETTLING_MS;
 }
 
@@ -103,6 +104,9 @@ static void judge_some(struct control *control, struct proposal *proposal,
     free(judging.settings);
     if (proposal->validate_only)
         transaction_free(transaction);
+    /* The count shows which of two copies of the metadata is newer, whatever their revisions. */
+    if (transaction->changes.count > 0 && control->store->is_shared)
+        changes_put_next(transaction, &control->catalog, control->broker->node.id);
 }
 
 void proposals_plan(struct control *control, struct transaction *transaction)
@@ -170,7 +174,7 @@ static bool has_settled(const struct control *control, struct proposal *proposal
             change_refuse(change, KAFKA_REQUEST_TIMED_OUT,
                           "the election has begun, but is not over yet");
     }
-    return true;
+    return proposal->validate_only || metadata_copy_has_caught_up(control, &proposal->copy_ticket);
 }
 
 void proposals_settle(struct control *control)
@@ -183,9 +187,16 @@ void proposals_settle(struct control *control)
             answer(each);
         }
     }
-    if (!TAILQ_EMPTY(&control->settling))
+
+    const struct proposal *next_due;
+
+    /* One that is past its deadline waits only for the copy, which wakes this thread itself. */
+    TAILQ_FOREACH(next_due, &control->settling, link)
+        if (next_due->deadline_ms > loop_now_ms(control->loop))
+            break;
+    if (next_due != NULL)
         timer_start_at(control->loop, &control->settling_deadline,
-                       TAILQ_FIRST(&control->settling)->deadline_ms * NS_PER_MS);
+                       next_due->deadline_ms * NS_PER_MS);
 }
 
 static void on_deadline(struct timer *timer)

@@ -303,6 +303,7 @@ void publication_start(struct control *control)
     struct image_change *change = &control->change;
     struct error error;
 
+    metadata_copy_take_news(control);
     if (!catalog_make_image(&control->catalog, control->image, change, &error))
         logger_error("%s, %s; it is ignored", control->store->name, error.text);
     control->image = change->image;

@@ -75,7 +75,8 @@ static void on_read(struct job *job)
     if (watching->succeeded && watching->is_list)
         take_list(control);
     else if (watching->succeeded)
-        catalog_take_changes(&control->catalog, &watching->entries);
+        watching->succeeded =
+            catalog_take_changes(&control->catalog, &watching->entries, &watching->error);
     store_entries_free(&watching->entries);
     if (!watching->succeeded) {
         watching->wants_list = true;

@@ -35,6 +35,7 @@ struct run {
     atomic_bool failed;
     struct admin *admin;
     const struct node *node;
+    int64_t ticket;
 };
 
 static int64_t elapsed_ms(const struct run *run)
@@ -98,6 +99,7 @@ static struct broker *create_broker(const struct config *config, struct host *ho
         .service = api_service,
         .max_connections = host->max_connections,
         .max_open_files = host->max_open_files,
+        .ticket = run->ticket,
         .ready = on_ready,
         .failed = on_failed,
         .argument = run,
@@ -114,10 +116,17 @@ static struct broker *create_when_possible(const struct config *config, struct h
                                            struct error *error)
 {
     int64_t complained_ms = -COMPLAINT_MS, answered_ms = 0;
+    struct error awaited = {0}; /* what a restore of the metadata last waited for */
     struct broker *broker;
 
     while ((broker = create_broker(config, host, run, error)) == NULL && host->store->is_shared) {
-        if (error->code == EAGAIN)
+        if (error->code == EINPROGRESS && strcmp(error->text, awaited.text) != 0) {
+            /* Otherwise `systemctl start` would wait for brokers that are to be started next. */
+            sd_notify(false, "READY=1");
+            awaited = *error;
+            complained_ms = -COMPLAINT_MS;
+        }
+        if (error->code == EAGAIN || error->code == EINPROGRESS)
             answered_ms = elapsed_ms(run);
         else if (error->code != EBUSY ||
                  elapsed_ms(run) - answered_ms > config->session_timeout_ms + ID_PATIENCE_MS)
@@ -145,7 +154,10 @@ static bool run_broker(const struct config *config, struct host *host,
                        const struct signals *signals, struct error *error)
 {
     struct run run = {uring_thread_loop(host->threads.main), .admin = host->admin};
+    struct io *io = loop_io(run.main_loop);
 
+    io->random(io, &run.ticket, sizeof(run.ticket));
+    run.ticket |= 1;
     file_modes_repair(config);
     log_choices(config, host);
 

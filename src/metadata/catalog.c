@@ -1,7 +1,10 @@
 #include "millrace/metadata/catalog.h"
 
 #include "millrace/base/keyed_tables.h"
+#include "millrace/metadata/restoring.h"
 #include "mirror.h"
+
+#include <errno.h>
 
 static struct catalog_entry *find(const struct catalog *catalog, const char *key)
 {
@@ -46,27 +49,109 @@ static struct catalog_entry *take(struct catalog *catalog, const struct store_en
     if (!entry->changed)
         VECTOR_PUSH(&catalog->changed, entry);
     entry->changed = true;
+    catalog->has_new_offers |= key_has_prefix(news->key, OFFERS_PREFIX);
     return entry;
 }
 
-void catalog_take_changes(struct catalog *catalog, const struct store_entries *changes)
+void catalog_set(struct catalog *catalog, const struct store_entry *entry)
 {
+    take(catalog, entry);
+}
+
+const struct catalog_entry *catalog_skip_to(const struct catalog_entry *from, const char *prefix)
+{
+    while (from != NULL &&
+           (from->stored.value.data == NULL || !key_has_prefix(from->stored.key, prefix)))
+        from = from->hh.next;
+    return from;
+}
+
+int32_t key_node_id(const char *key)
+{
+    return (int32_t)strtol(strchr(key, '/') + 1, NULL, 10);
+}
+
+static bool is_never_removed(const char *key)
+{
+    return strcmp(key, CLUSTER_KEY) == 0 || strcmp(key, GENERATION_KEY) == 0 ||
+           key_has_prefix(key, CHANGES_PREFIX);
+}
+
+/* Revisions alone would not do: whatever else uses the store moves them on, and so can a restore.
+ */
+bool entry_has_gone_back(const struct store_entry *known, const struct store_entry *now)
+{
+    if (known->value.data == NULL)
+        return false;
+    if (now->value.data == NULL)
+        return is_never_removed(known->key);
+    if (now->revision == known->revision)
+        return !slice_equal(now->value, known->value);
+    return now->revision < known->revision || changes_exceed(known, now->value);
+}
+
+static bool refuse(struct error *error, const char *what)
+{
+    error_describe(error, 0, "%s. " RESTORE_ADVICE, what);
+    error->code = ESTALE;
+    return false;
+}
+
+static bool refuse_loss(struct error *error)
+{
+    return refuse(error, "the store has lost what it held, as if it had been emptied or restored "
+                         "from a snapshot");
+}
+
+static bool check_news(const struct catalog *catalog, const struct store_entries *news,
+                       struct error *error)
+{
+    bool has_cluster = catalog_get(catalog, CLUSTER_KEY).value.data != NULL;
+
+    VECTOR_EACH(entry, &news->all) {
+        struct store_entry known = catalog_get(catalog, entry->key);
+        bool names_history =
+            strcmp(entry->key, CLUSTER_KEY) == 0 || strcmp(entry->key, GENERATION_KEY) == 0;
+
+        if (entry->value.data != NULL && strcmp(entry->key, RESTORE_KEY) == 0)
+            return refuse(error, "a broker has found that etcd must be restored");
+        if (entry_has_gone_back(&known, entry) ||
+            (has_cluster && names_history && !slice_equal(known.value, entry->value)))
+            return refuse_loss(error);
+    }
+    return true;
+}
+
+bool catalog_take_changes(struct catalog *catalog, const struct store_entries *changes,
+                          struct error *error)
+{
+    if (!check_news(catalog, changes, error))
+        return false;
     VECTOR_EACH(change, &changes->all)
         take(catalog, change);
     catalog->revision = MAX(catalog->revision, changes->revision);
+    return true;
+}
+
+static bool lacks_lasting_keys(const struct catalog *catalog, const struct store_entries *list)
+{
+    size_t missing_count = 0;
+
+    CATALOG_EACH(entry, catalog, "")
+        missing_count += is_never_removed(entry->stored.key);
+    VECTOR_EACH(entry, &list->all)
+        missing_count -=
+            is_never_removed(entry->key) && catalog_get(catalog, entry->key).value.data != NULL;
+    return missing_count > 0;
 }
 
 bool catalog_take_list(struct catalog *catalog, const struct store_entries *list,
                        struct error *error)
 {
-    struct slice cluster = catalog_get(catalog, CLUSTER_KEY).value;
-    bool has_cluster = cluster.data == NULL;
-
-    VECTOR_EACH(entry, &list->all)
-        has_cluster = has_cluster || strcmp(entry->key, CLUSTER_KEY) == 0;
-    if (list->revision < catalog->revision || !has_cluster)
-        return error_set(error, "the store has lost what it held, as if it had been emptied or "
-                                "restored from a backup; see docs/cluster.md");
+    if (!check_news(catalog, list, error))
+        return false;
+    if (list->revision < catalog->revision || lacks_lasting_keys(catalog, list))
+        return refuse_loss(error);
     VECTOR_EACH(entry, &list->all)
         take(catalog, entry)->listed = true;
     for (struct catalog_entry *entry = catalog->entries; entry != NULL; entry = entry->hh.next) {

@@ -8,6 +8,10 @@
 /* Takes the value's reference. */
 struct slice json_to_text(struct arena *arena, json_t *value);
 
+/* A list of brokers' ids. */
+json_t *json_pack_ids(const int32_t *ids, size_t count);
+int32_t *json_unpack_ids(const json_t *array, struct arena *arena, size_t *count);
+
 static inline json_t *json_of_text(struct slice text)
 {
     return json_loadb((const char *)text.data, text.size, 0, NULL);

@@ -8,6 +8,8 @@ metadata_sources = files(
   'image_change.c',
   'migration.c',
   'partition_state.c',
+  'restore_entries.c',
+  'restoring.c',
   'roster.c',
   'rule_entries.c',
   'sqlite_store.c',

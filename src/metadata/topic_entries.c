@@ -26,7 +26,7 @@ static struct overrides unpack_overrides(json_t *object, struct arena *arena)
     return overrides;
 }
 
-static json_t *pack_ids(const int32_t *ids, size_t count)
+json_t *json_pack_ids(const int32_t *ids, size_t count)
 {
     json_t *array = json_array();
 
@@ -35,7 +35,7 @@ static json_t *pack_ids(const int32_t *ids, size_t count)
     return array;
 }
 
-static int32_t *unpack_ids(const json_t *array, struct arena *arena, size_t *count)
+int32_t *json_unpack_ids(const json_t *array, struct arena *arena, size_t *count)
 {
     int32_t *ids = ARENA_NEW(arena, int32_t, *count = json_array_size(array));
 
@@ -90,7 +90,7 @@ struct slice encode_topic(struct arena *arena, const struct topic_definition *to
     if (placement->id_count > 0)
         json_object_update_new(json, json_pack("{s:i, s:o}", "assigned_from", placement->first,
                                                "assigned",
-                                               pack_ids(placement->ids, placement->id_count)));
+                                               json_pack_ids(placement->ids, placement->id_count)));
     return json_to_text(arena, json);
 }
 
@@ -108,7 +108,8 @@ bool decode_topic(struct slice value, struct arena *arena, struct topic_definiti
                           "assigned_from", &placement->first) == 0;
 
     placement->grows = grows;
-    placement->ids = unpack_ids(json_object_get(json, "assigned"), arena, &placement->id_count);
+    placement->ids =
+        json_unpack_ids(json_object_get(json, "assigned"), arena, &placement->id_count);
     topic->overrides = unpack_overrides(json_object_get(json, "config"), arena);
     json_decref(json);
     return ok && placement->factor >= 1 && placement->factor <= REPLICAS_MAX &&
@@ -127,7 +128,7 @@ struct slice encode_tombstone(struct arena *arena, const struct tombstone *tombs
 {
     json_t *json = pack_name(tombstone->name, tombstone->id, tombstone->partition_count);
 
-    json_object_set_new(json, "done_by", pack_ids(tombstone->done_by, tombstone->done_count));
+    json_object_set_new(json, "done_by", json_pack_ids(tombstone->done_by, tombstone->done_count));
     return json_to_text(arena, json);
 }
 
@@ -138,7 +139,7 @@ bool decode_tombstone(struct slice value, struct arena *arena, struct tombstone 
         unpack_name(json, arena, &tombstone->name, &tombstone->id, &tombstone->partition_count);
 
     tombstone->done_by =
-        unpack_ids(json_object_get(json, "done_by"), arena, &tombstone->done_count);
+        json_unpack_ids(json_object_get(json, "done_by"), arena, &tombstone->done_count);
     json_decref(json);
     return ok;
 }

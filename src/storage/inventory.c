@@ -79,6 +79,26 @@ static int32_t partition_of(const char *name)
     return (int32_t)strtol(dash + 1, NULL, 10);
 }
 
+bool folder_visit_logs(const struct folder *folder, struct disk *disk,
+                       void (*visit)(void *argument, const struct log_folder *log), void *argument,
+                       struct error *error)
+{
+    name_list names = {0};
+    bool listed = list_names(disk, folder->path, &names, error);
+
+    VECTOR_EACH(name, &names) {
+        struct log_folder log = {.topic = *name, .partition = partition_of(*name)};
+
+        if (!listed || log.partition < 0)
+            continue;
+        log.topic_id = log_folder_topic_id(disk, path_format("%s/%s", folder->path, *name).text);
+        *strrchr(*name, '-') = '\0';
+        visit(argument, &log);
+    }
+    name_list_free(&names);
+    return listed;
+}
+
 /* Serving would retire the journal that may hold its last records, and a new topic could claim it.
  */
 static bool refuse_if_it_holds_records(struct recovering *run, const char *path)

@@ -10,7 +10,7 @@
 #pragma GCC diagnostic ignored "-Wunused-parameter" /* the blocking calls need no state */
 
 /* The umask narrows these. They shut others out even where a folder's default ACL overrides it. */
-enum { FILE_MODE = 0640, FOLDER_MODE = 0750 };
+enum { FILE_MODE = 0640, PRIVATE_FILE_MODE = 0600, FOLDER_MODE = 0750 };
 
 static int outcome(int result)
 {
@@ -51,10 +51,11 @@ static int open_file(struct disk *disk, const char *path, int flags)
 {
     int mode =
         O_CLOEXEC | (flags & DISK_WRITE ? O_RDWR : O_RDONLY) | (flags & DISK_CREATE ? O_CREAT : 0);
-    int file = outcome(open(path, mode | (flags & DISK_DIRECT ? O_DIRECT : 0), FILE_MODE));
+    mode_t permissions = flags & DISK_PRIVATE ? PRIVATE_FILE_MODE : FILE_MODE;
+    int file = outcome(open(path, mode | (flags & DISK_DIRECT ? O_DIRECT : 0), permissions));
 
     if (file == -EINVAL && (flags & DISK_DIRECT))
-        file = outcome(open(path, mode, FILE_MODE));
+        file = outcome(open(path, mode, permissions));
     if (file >= 0 && (flags & DISK_IN_ORDER))
         posix_fadvise(file, 0, 0, POSIX_FADV_SEQUENTIAL);
     if (file >= 0 && (flags & DISK_EVICT))

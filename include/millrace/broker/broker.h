@@ -14,8 +14,11 @@ struct shard_loops {
     struct loop *helpers[HELPER_COUNT];
 };
 
-/* Where each kind of call to the store blocks. With an embedded store, all are the control loop. */
-enum store_loop { STORE_COMMITS, STORE_READS, STORE_LEASES, STORE_LOOP_COUNT };
+/*
+ * Where each kind of call to the store blocks, and where this broker's copy of it is written. With
+ * an embedded store, all are the control loop.
+ */
+enum store_loop { STORE_COMMITS, STORE_READS, STORE_LEASES, STORE_COPY, STORE_LOOP_COUNT };
 
 /* Everything here must outlive the broker. */
 struct broker_options {
@@ -34,6 +37,9 @@ struct broker_options {
     int64_t max_connections; /* that there are descriptors for */
     int64_t max_open_files;  /* for segments, of all shards together */
 
+    /* For etcd.restored=true: random, not 0, and the same in each attempt of one process. */
+    int64_t ticket;
+
     /* Called once, on the control loop, when it has joined its cluster and accepts connections. */
     void (*ready)(void *argument);
     /* Called on any loop when it cannot go on, having logged why. It is still to be stopped. */
@@ -45,7 +51,8 @@ struct broker;
 
 /*
  * Blocks while it recovers the logs. The loops must not run before it returns. NULL on failure, and
- * then the error's code is EAGAIN if the store may yet answer, or EBUSY if the id may yet be free.
+ * then the error's code is EAGAIN if the store may yet answer, EBUSY if the id may yet be free, or
+ * EINPROGRESS if a restore of the metadata waits for other brokers.
  */
 struct broker *broker_create(const struct broker_options *options, struct error *error);
 

@@ -60,6 +60,7 @@ struct proposal {
     size_t committed; /* of its changes */
     size_t judged;
     int64_t deadline_ms;
+    int64_t copy_ticket;
     struct control *control;
     struct loop *home;
     struct message message;

@@ -23,6 +23,7 @@ enum disk_open_flags {
     DISK_TRY_LOCK = 1 << 4, /* the same, but fail with -EWOULDBLOCK instead of waiting */
     DISK_IN_ORDER = 1 << 5, /* it will be read on and on, so read further ahead */
     DISK_EVICT = 1 << 6,    /* drop the file from the page cache, whose copy may be bad */
+    DISK_PRIVATE = 1 << 7,  /* if it is created, only its owner may read it, whatever the umask */
 };
 
 struct disk_status {

@@ -32,16 +32,40 @@ struct catalog {
     VECTOR(struct catalog_entry *) members;
     VECTOR(struct uuid) touched_topics;
     struct known_tombstone *tombstones; /* as of the last image */
+    bool has_new_offers;                /* see restoring.h; whoever answers them clears it */
 };
+
+/* Declares `entry`, each entry in turn that is not removed and whose key has the prefix. */
+#define CATALOG_EACH(entry, catalog, prefix)                                              \
+    for (const struct catalog_entry *entry = catalog_skip_to((catalog)->entries, prefix); \
+         entry != NULL; entry = catalog_skip_to(entry->hh.next, prefix))
+
+const struct catalog_entry *catalog_skip_to(const struct catalog_entry *from, const char *prefix);
 
 void catalog_free(struct catalog *catalog);
 
-/* What a watch gave, or a list of everything. A list that is older than the copy is refused. */
-void catalog_take_changes(struct catalog *catalog, const struct store_entries *changes);
+/*
+ * What a watch gave, or a list of everything. If that shows the store to have been emptied or set
+ * back, or to be in the middle of a restore, none of it is taken and the error's code is ESTALE.
+ */
+MUST_CHECK bool catalog_take_changes(struct catalog *catalog, const struct store_entries *changes,
+                                     struct error *error);
 MUST_CHECK bool catalog_take_list(struct catalog *catalog, const struct store_entries *list,
                                   struct error *error);
 /* Blocks. */
 MUST_CHECK bool catalog_load(struct catalog *catalog, struct store *store, struct error *error);
+
+/* Takes one entry or removal unchecked, for a catalog that does not follow the store. */
+void catalog_set(struct catalog *catalog, const struct store_entry *entry);
+
+/*
+ * Whether a key's entry now is from before one that was known. A missing key proves that only if it
+ * is never removed.
+ */
+bool entry_has_gone_back(const struct store_entry *known, const struct store_entry *now);
+
+/* The broker that a key such as nodes/3 is about. */
+int32_t key_node_id(const char *key);
 
 /* A missing key has a null value and STORE_ABSENT. */
 struct store_entry catalog_get(const struct catalog *catalog, const char *key);
