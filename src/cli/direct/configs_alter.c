@@ -84,7 +84,7 @@ static bool choose_broker(struct session *session, const struct configs_options 
     if (!session_connect(session, &cluster, error))
         return false;
     *remote = session->servers.items[0];
-    if (options->resource != RD_KAFKA_RESOURCE_BROKER || options->entity_default)
+    if (options->resource != RD_KAFKA_RESOURCE_BROKER || options->name == NULL)
         return true;
     VECTOR_EACH(broker, &cluster.brokers)
         if (broker->node_id == strtol(options->name, NULL, 10))
