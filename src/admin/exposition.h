@@ -2,6 +2,7 @@
 #pragma once
 
 #include "millrace/broker/census.h"
+#include "millrace/broker/health.h"
 
 /* A family's samples follow its heading, which is written before the first. */
 struct exposition {
@@ -23,6 +24,7 @@ void expose_seconds(struct exposition *out, int64_t time_ns);
 void expose_durations(struct exposition *out, const struct durations *durations);
 
 /* metrics.c: appends them all. */
-void metrics_write(const struct census *census, byte_vector *text);
+void metrics_write(const struct census *census, const struct health_report *health,
+                   byte_vector *text);
 /* partition_metrics.c */
 void metrics_write_partitions(struct exposition *out, const struct census *census);

@@ -69,15 +69,8 @@ static const struct census *take_census(struct admin *admin, unsigned parts)
     return admin->census;
 }
 
-static bool has_offline_folder(const struct node *node)
-{
-    for (size_t i = 0; i < node->config->log_dir_count; i++)
-        if (atomic_load(&node->folders[i].offline))
-            return true;
-    return false;
-}
-
-/* A full disk or a lost etcd leaves it ready, since it still serves, and clients must find it. */
+/* Both health pages name every problem. Only readiness fails for one, as no restart would cure it.
+ */
 static struct page make_page(struct admin *admin, const char *path, byte_vector *body)
 {
     bool is_metrics = strcmp(path, "/metrics") == 0, is_health = strcmp(path, "/healthz") == 0;
@@ -93,13 +86,19 @@ static struct page make_page(struct admin *admin, const char *path, byte_vector 
 
     if (census == NULL)
         return (struct page){MHD_HTTP_SERVICE_UNAVAILABLE, "a shard does not answer\n"};
+
+    struct health_report health;
+
+    health_report(admin->node, loop_now_ms(admin->options.loop), &health);
     if (is_metrics)
-        metrics_write(census, body);
+        metrics_write(census, &health, body);
+    else
+        pack_bytes(body, slice_of_text(health.problems[0] != '\0' ? health.problems : "ok\n"));
     census_free(admin->census);
     admin->census = NULL;
-    if (!is_metrics && !is_health && has_offline_folder(admin->node))
-        return (struct page){MHD_HTTP_SERVICE_UNAVAILABLE, "a log folder is offline\n"};
-    return (struct page){MHD_HTTP_OK, is_metrics ? "" : "ok\n"};
+    return (struct page){is_metrics || is_health || health.is_ready ? MHD_HTTP_OK
+                                                                    : MHD_HTTP_SERVICE_UNAVAILABLE,
+                         ""};
 }
 
 // NOLINTBEGIN(readability-non-const-parameter): the library decides

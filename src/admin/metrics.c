@@ -225,7 +225,8 @@ static void write_process(struct exposition *out)
     write_gauge(out, "process_max_fds", (int64_t)files.rlim_cur, "The limit on them.");
 }
 
-void metrics_write(const struct census *census, byte_vector *text)
+void metrics_write(const struct census *census, const struct health_report *health,
+                   byte_vector *text)
 {
     struct exposition out = {*text};
 
@@ -237,6 +238,10 @@ void metrics_write(const struct census *census, byte_vector *text)
     write_gauge(&out, "millrace_controller", census->is_controller, "1 on the controller.");
     write_gauge(&out, "millrace_store_reachable", census->store_works,
                 "0 while etcd fails this broker's lease, reads, watch or writes.");
+    write_gauge(&out, "millrace_disk_hung", health->disk_condition == DISK_HUNG,
+                "1 while a call to a disk has taken longer than log.dir.io.timeout.ms.");
+    write_gauge(&out, "millrace_broker_sick", health->is_sick,
+                "1 while this broker has others lead, because a disk is or was just full or hung.");
     write_shard_numbers(&out, census);
     write_shard_load(&out, census);
     write_times(&out, census);

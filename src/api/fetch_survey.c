@@ -19,6 +19,12 @@ static enum kafka_error check_reader(const struct fetch_item *item,
     if (error == KAFKA_NONE && is_follower(item) &&
         (epoch < 0 || partition_entry(partition->leader->state, item->reader->broker_id) == NULL))
         return KAFKA_UNKNOWN_LEADER_EPOCH;
+    /* What was committed is still served, but a consumer that wants more must look elsewhere. */
+    if (error == KAFKA_NONE && partition->is_deserted && item->reader->kind == READER_CONSUMER &&
+        item->in->fetch_offset >= (item->reader->reach == REACH_STABLE
+                                       ? log_stable_offset(partition->log)
+                                       : partition->high_watermark))
+        return KAFKA_NOT_LEADER_OR_FOLLOWER;
     return error;
 }
 

@@ -52,6 +52,8 @@ static enum step create_topic(struct request *request)
 {
     const struct find_coordinator *find = request_state(request);
 
+    if (client_is_sent_away(request, &request->client->has_asked_for_coordinator))
+        return STEP_CLOSE;
     if (find->in.key_type != KEY_GROUP && find->in.key_type != KEY_TRANSACTION)
         return STEP_NEXT;
     (find->in.key_type == KEY_GROUP ? groups_begin : txns_begin)(request);

@@ -45,6 +45,8 @@ static enum step create_missing(struct request *request)
     size_t count = metadata->in.topics.count;
     bool any = false;
 
+    if (client_is_sent_away(request, &request->client->has_asked_for_leaders))
+        return STEP_CLOSE;
     metadata->changes = changes_create(&request->arena, count);
     for (size_t i = 0; i < count; i++)
         metadata->changes.items[i] = consider(request, &metadata->in.topics.items[i]);

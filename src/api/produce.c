@@ -132,7 +132,8 @@ static void add_item(struct request *request, const struct topic *topic, uint8_t
     struct produce_item *item = ARENA_NEW(&request->arena, struct produce_item, 1);
 
     CHECK(calls_add(&produce->calls, &item->call, topic, out->index) == KAFKA_NONE);
-    item->append.leader_only = produce->in.acks != -1;
+    if (produce->in.acks != -1)
+        item->append.acks = produce->in.acks == 1 ? ACKS_LEADER : ACKS_NONE;
     item->append.batch = batch;
     item->append.timeout_ms = produce->in.timeout_ms;
     item->out = out;

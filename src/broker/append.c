@@ -1,4 +1,5 @@
-/* A produced batch's wait: for room, for the leader's disk, and for the followers'. */
+/* A produced batch's wait: for room, for any handover, for the leader's disk, and for the
+ * followers'. */
 #include "internal.h"
 #include "millrace/storage/transactions.h"
 
@@ -46,12 +47,29 @@ static void abandon(struct shard *shard, struct partition_append *append, enum k
     finish(shard, append, error, message);
 }
 
+static bool may_be_deposed(const struct partition *partition)
+{
+    const struct shard *shard = partition->shard;
+
+    return partition->state->count > 1 &&
+           loop_now_ms(shard->loop) >= atomic_load(&shard->broker->sure_until_ms);
+}
+
+/* A leader that may soon be replaced must not acknowledge a record that only it has. */
+static bool may_acknowledge_alone(const struct partition *partition)
+{
+    return partition->leader->handover_ms < 0 && !may_be_deposed(partition);
+}
+
 /* False if it has to wait. A retry waits just as its original does. */
 static bool try_finish(struct partition *partition, struct partition_append *append)
 {
-    int64_t goal =
-        append->leader_only ? log_offsets(partition->log).committed : partition->high_watermark;
+    int64_t goal = append->acks == ACKS_ALL ? partition->high_watermark
+                                            : log_offsets(partition->log).committed;
 
+    if (append->acks == ACKS_LEADER && append->result.end_offset <= goal)
+        partition->leader->acknowledged_offset =
+            MAX(partition->leader->acknowledged_offset, append->result.end_offset);
     if (log_is_offline(partition->log))
         finish_offline(partition->shard, append);
     else if (append->result.status == APPEND_OLD_DUPLICATE && append->result.end_offset <= goal)
@@ -59,7 +77,7 @@ static bool try_finish(struct partition *partition, struct partition_append *app
                "the batch is already stored, which clients take for success");
     else if (append->result.end_offset <= goal)
         finish(partition->shard, append, KAFKA_NONE, NULL);
-    else if (!append->leader_only && partition_is_below_minimum(partition->state))
+    else if (append->acks == ACKS_ALL && partition_is_below_minimum(partition->state))
         abandon(partition->shard, append, KAFKA_NOT_ENOUGH_REPLICAS_AFTER_APPEND,
                 "fewer than min.insync.replicas are in sync now");
     else
@@ -67,8 +85,39 @@ static bool try_finish(struct partition *partition, struct partition_append *app
     return true;
 }
 
+static void wait_for_followers_too(struct partition *partition)
+{
+    for (struct partition_append *append = TAILQ_FIRST(&partition->awaiting_commit), *next;
+         append != NULL; append = next) {
+        next = TAILQ_NEXT(append, queue_link);
+        if (append->acks == ACKS_LEADER) {
+            append->acks = ACKS_ALL;
+            move_to_queue(append, &partition->awaiting_followers);
+        }
+    }
+}
+
+/* They came before any that now wait for room, so they go to the front of that queue. */
+static void stop_holding(struct partition *partition)
+{
+    struct shard *shard = partition->shard;
+    struct partition_append *append;
+
+    while ((append = TAILQ_LAST(&partition->awaiting_handover, append_list)) != NULL) {
+        move_to_queue(append, NULL);
+        append->queue = &shard->awaiting_room;
+        TAILQ_INSERT_HEAD(append->queue, append, queue_link);
+    }
+    loop_defer(shard->loop, &shard->take_appends);
+}
+
 void appends_check(struct partition *partition)
 {
+    if (!TAILQ_EMPTY(&partition->awaiting_handover) &&
+        !leader_holds_appends(partition->leader, loop_now_ms(partition->shard->loop)))
+        stop_holding(partition);
+    if (!may_acknowledge_alone(partition))
+        wait_for_followers_too(partition);
     while (!TAILQ_EMPTY(&partition->awaiting_commit) &&
            try_finish(partition, TAILQ_FIRST(&partition->awaiting_commit)))
         continue;
@@ -79,26 +128,19 @@ void appends_check(struct partition *partition)
 
 void appends_fail(struct partition *partition, enum kafka_error error)
 {
-    struct partition_append *append;
+    struct append_list *queues[] = {&partition->awaiting_commit, &partition->awaiting_followers,
+                                    &partition->awaiting_handover};
 
-    while ((append = TAILQ_FIRST(&partition->awaiting_commit)
-                         ?: TAILQ_FIRST(&partition->awaiting_followers)))
-        abandon(partition->shard, append, error, NULL);
-}
-
-static bool may_be_deposed(const struct partition *partition)
-{
-    const struct shard *shard = partition->shard;
-
-    return partition->state->count > 1 &&
-           loop_now_ms(shard->loop) >= atomic_load(&shard->broker->lease_until_ms);
+    for (size_t i = 0; i < COUNT_OF(queues); i++)
+        while (!TAILQ_EMPTY(queues[i]))
+            abandon(partition->shard, TAILQ_FIRST(queues[i]), error, NULL);
 }
 
 static void await_commit(struct partition *partition, struct partition_append *append)
 {
     if (!try_finish(partition, append))
-        move_to_queue(append, append->leader_only ? &partition->awaiting_commit
-                                                  : &partition->awaiting_followers);
+        move_to_queue(append, append->acks == ACKS_ALL ? &partition->awaiting_followers
+                                                       : &partition->awaiting_commit);
 }
 
 /* A marker that comes again could end the producer's next transaction. */
@@ -177,12 +219,25 @@ static bool try_append(struct shard *shard, struct partition_append *append)
     enum kafka_error error =
         partition_check(partition, append->names_epoch ? append->leader_epoch : -1);
 
-    if (error != KAFKA_NONE && error != KAFKA_STORAGE_ERROR) {
+    if (error == KAFKA_NONE && partition->is_deserted)
+        error = KAFKA_NOT_LEADER_OR_FOLLOWER;
+    if (error == KAFKA_STORAGE_ERROR) {
+        finish_offline(shard, append);
+        return true;
+    }
+    if (error != KAFKA_NONE) {
         finish(shard, append, error, NULL);
         return true;
     }
-    if (error == KAFKA_NONE && !append->leader_only &&
-        partition_is_below_minimum(partition->state)) {
+    /* If it were refused at once, its client would be told of no new leader yet, and retry here. */
+    if (!TAILQ_EMPTY(&partition->awaiting_handover) ||
+        leader_holds_appends(partition->leader, loop_now_ms(shard->loop))) {
+        move_to_queue(append, &partition->awaiting_handover);
+        return true;
+    }
+    if (append->acks == ACKS_LEADER && !may_acknowledge_alone(partition))
+        append->acks = ACKS_ALL;
+    if (append->acks == ACKS_ALL && partition_is_below_minimum(partition->state)) {
         finish(shard, append, KAFKA_NOT_ENOUGH_REPLICAS,
                "fewer than min.insync.replicas are in sync");
         return true;
@@ -197,6 +252,9 @@ static bool try_append(struct shard *shard, struct partition_append *append)
     case LOG_ROOM_DISK_FULL:
         /* Every client retries this error; old sarama does not retry KAFKA_STORAGE_ERROR. */
         finish(shard, append, KAFKA_NOT_ENOUGH_REPLICAS, "the broker's disk is full");
+        return true;
+    case LOG_ROOM_DISK_HUNG:
+        finish(shard, append, KAFKA_NOT_ENOUGH_REPLICAS, "the broker's disk does not answer");
         return true;
     case LOG_ROOM_OVER_BUDGET:
         finish(shard, append, KAFKA_NOT_ENOUGH_REPLICAS,

@@ -187,6 +187,7 @@ struct broker *broker_create(const struct broker_options *options, struct error 
                                  .hasher = options->hasher};
     broker->hosts = hosts_create(config);
     pthread_mutex_init(&broker->meters.lock, NULL);
+    health_init(&broker->health, config->shard_count);
     eviction_init(&broker->eviction, config->shard_count);
     broker->servers = NEW_ARRAY(struct server *, config->shard_count);
     control_init(&broker->control, broker);
@@ -213,6 +214,7 @@ void broker_destroy(struct broker *broker)
         shard_destroy(broker->node.shards[i]);
     control_free(&broker->control);
     eviction_free(&broker->eviction, broker->options.config->shard_count);
+    health_free(&broker->health);
     hosts_destroy(broker->hosts);
     free(broker->node.shards);
     free(broker->servers);

@@ -59,6 +59,7 @@ void control_start(struct control *control)
     governing_init(control);
     metadata_copy_start(control);
     membership_start(control);
+    health_start(control->broker);
     control_wake(control);
 }
 

@@ -69,6 +69,8 @@ struct membership {
     struct error renewal_error; /* the job's */
     struct error error;         /* of the last that failed */
     struct timer renew;
+    int64_t renewed_ms;      /* when the last renewal that succeeded was asked for */
+    int64_t doubt_until_ms;  /* a controller that saw its lease expire may yet replace it */
     int64_t steady_since_ms; /* its lease has been safe since then */
     bool is_failing;
 
@@ -78,6 +80,7 @@ struct membership {
     bool is_stopping; /* as other brokers are to be told */
     bool is_leaving;  /* the stop waits for the renewal in flight */
     struct timer handover;
+    bool awaits_amendments; /* the handover's last part */
 
     int64_t next_producer_id;
     int64_t producer_ids_left;
@@ -215,7 +218,9 @@ void membership_start(struct control *control);
 void membership_plan(struct control *control, struct transaction *transaction);
 void membership_plan_chores(struct control *control, struct transaction *transaction);
 void membership_advance(struct control *control);
+/* Each of these two takes the stop's next step once it is done, or has run out of time. */
 void membership_hand_over(struct control *control);
+void membership_await_amendments(struct control *control);
 /* Returns the first id of the block that the change takes. */
 int64_t membership_put_producer_ids(struct control *control, struct transaction *transaction,
                                     int64_t skipped);

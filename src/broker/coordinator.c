@@ -68,7 +68,8 @@ static bool is_behind(const struct coordinator *coordinator)
 void coordinator_serve(struct shard *shard, struct log_id id, struct coordinator_call *call)
 {
     const struct partition *partition = partition_find(shard, id);
-    struct coordinator *coordinator = partition != NULL ? partition->coordinator : NULL;
+    struct coordinator *coordinator =
+        partition != NULL && !partition->is_deserted ? partition->coordinator : NULL;
 
     if (coordinator != NULL && (coordinator->kind == &txn_kind) != (call->serve_txn != NULL))
         coordinator = NULL;

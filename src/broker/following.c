@@ -104,6 +104,8 @@ static void take_error(struct partition *partition, const struct fetch_response_
 {
     struct log_offsets offsets = log_offsets(partition->log);
 
+    if (in->error_code == KAFKA_FENCED_LEADER_EPOCH)
+        health_note_cut_off(partition->shard);
     if (in->error_code == KAFKA_OFFSET_OUT_OF_RANGE && in->log_start_offset >= 0 &&
         in->log_start_offset <= INT64_MAX / 8 &&
         (in->log_start_offset > offsets.end || offsets.first == offsets.end) &&

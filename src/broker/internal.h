@@ -28,6 +28,35 @@ struct eviction {
     spare_vector *by_shard;
 };
 
+struct shard_health {
+    /* The shard's own. */
+    struct shard *shard;
+    struct timer check;
+    /* The shard writes these, and any thread reads them. */
+    atomic_llong heartbeats;
+    _Atomic enum disk_condition disk_condition;
+    const struct folder *_Atomic folder; /* that is in that condition, if it is known */
+    /* The control thread's own. */
+    int64_t seen_heartbeats;
+    int64_t silent_ms;
+};
+
+struct health {
+    struct shard_health *shards;
+    atomic_int hung_shards;
+    atomic_llong cut_off_until_ms;
+    /* The control thread writes these, and any thread reads them. */
+    atomic_int stuck_shard;                /* or NO_SHARD */
+    _Atomic enum disk_condition announced; /* what its leased key is to say */
+    atomic_bool has_healthy_peer;
+    pthread_mutex_t lock;
+    struct error store_problem; /* under the lock; the text is empty if there is none */
+    /* The control thread's own. */
+    struct timer review;
+    int64_t sick_ms; /* when a disk was last full or hung, or -1 */
+    int relapses;
+};
+
 struct broker {
     struct broker_options options;
     struct node node;
@@ -36,6 +65,8 @@ struct broker {
     struct server **servers;
     atomic_llong group_answer_bytes; /* on their way from coordinators to requests */
     atomic_llong lease_until_ms;     /* it is sure to be registered until then */
+    atomic_llong sure_until_ms;      /* and until then, it may acknowledge what only it has */
+    struct health health;
     throttle leader_throttle;
     throttle follower_throttle;
     struct hosts *hosts;
@@ -68,6 +99,20 @@ struct connection_limits broker_connection_limits(const struct broker *broker,
                                                   const struct image *image);
 /* On the control thread. */
 void broker_open_doors(struct broker *broker);
+
+/* health.c */
+void health_init(struct health *health, int64_t shard_count);
+void health_watch_shard(struct shard *shard);
+void health_start(struct broker *broker);
+void health_free(struct health *health);
+bool broker_has_lease(const struct broker *broker, int64_t now_ms);
+/* The shard has seen a sign that leaders have changed. It counts only while there is no lease. */
+void health_note_cut_off(const struct shard *shard);
+
+static inline bool broker_has_hung_disk(const struct broker *broker)
+{
+    return atomic_load(&broker->health.hung_shards) > 0;
+}
 
 /* identity.c: checks that the store, the folders and the settings belong together. Blocks. */
 MUST_CHECK bool identity_settle(struct broker *broker, struct error *error);
@@ -169,6 +214,8 @@ void leading_begin(struct partition *partition);
 void leading_take_state(struct partition *partition);
 void leading_take_commit(struct partition *partition);
 void leading_end(struct partition *partition, enum kafka_error reason);
+/* For a stop, once no request is left. */
+void leading_wind_up(struct shard *shard);
 
 /* fetcher.c */
 void following_begin(struct partition *partition);

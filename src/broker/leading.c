@@ -5,7 +5,13 @@
 
 #include <stdio.h>
 
-enum { CHECKS_PER_LAG = 8, CHECK_MIN_MS = 10, CHECK_MAX_MS = 1000 };
+enum {
+    CHECKS_PER_LAG = 8,
+    CHECK_MIN_MS = 10,
+    CHECK_MAX_MS = 500,
+    /* A follower that has not fetched for this much longer than a fetch may wait has stopped. */
+    DESERTION_MS = 1500,
+};
 
 static int64_t now_ms(const struct partition *partition)
 {
@@ -30,6 +36,18 @@ static bool take_offsets(struct partition *partition)
     return true;
 }
 
+static void try_to_hand_over(struct partition *partition)
+{
+    if (partition->leader->handover_ms < 0)
+        return;
+
+    struct handover handover = {.appended_offset = log_offsets(partition->log).end,
+                                .is_disk_hung = broker_has_hung_disk(partition->shard->broker)};
+
+    if (leader_hand_over(partition->leader, handover, now_ms(partition)))
+        amendment_send(partition, partition->leader->proposal);
+}
+
 void leading_take_commit(struct partition *partition)
 {
     leader_take_commit(partition->leader, log_offsets(partition->log).committed, now_ms(partition));
@@ -45,6 +63,7 @@ void partition_take_fetch(struct partition *partition, const struct follower_fet
 
     if (leader_take_fetch(partition->leader, fetch, now_ms(partition)))
         amendment_send(partition, partition->leader->proposal);
+    try_to_hand_over(partition);
     if (take_offsets(partition) || awaits_deletion) {
         appends_check(partition);
         partition_notify(partition);
@@ -65,19 +84,55 @@ static void schedule_lag_check(struct shard *shard)
                           CHECK_MAX_MS));
 }
 
+static void drop_laggards(struct partition *partition)
+{
+    const struct shard *shard = partition->shard;
+    struct lag_rules rules = {shard->image->roster, shard->node->config->replica_lag_max_ms};
+
+    if (!leader_drop_laggards(partition->leader, rules, now_ms(partition)))
+        return;
+    logger_warn_limited("%s-%d: a follower is behind, and has been for longer than "
+                        "replica.lag.time.max.ms or has a full or hung disk",
+                        partition->topic.data, partition->id.partition);
+    amendment_send(partition, partition->leader->proposal);
+}
+
+/*
+ * A broker with no lease cannot tell whether etcd is down for everyone, or it has been replaced.
+ * Its followers can: they go on fetching in the first case, and stop in the second.
+ */
+static void check_desertion(struct partition *partition)
+{
+    const struct shard *shard = partition->shard;
+    int64_t lease_until_ms = atomic_load(&shard->broker->lease_until_ms);
+    int64_t since_ms =
+        now_ms(partition) - DESERTION_MS - shard->node->config->replica_fetch_wait_ms;
+
+    partition->is_deserted =
+        since_ms >= lease_until_ms && leader_is_deserted(partition->leader, since_ms);
+    if (partition->is_deserted) {
+        appends_fail(partition, KAFKA_NOT_LEADER_OR_FOLLOWER);
+        health_note_cut_off(shard);
+    }
+    /* This wakes the partition in its followers' sessions, so that an idle one sees fetches too. */
+    if (now_ms(partition) >= lease_until_ms)
+        partition_notify(partition);
+}
+
 static void check_lag(struct timer *timer)
 {
     struct shard *shard = CONTAINER_OF(timer, struct shard, lag_check);
     struct partition *partition;
 
     TAILQ_FOREACH(partition, &shard->replicated, link) {
-        if (!leader_drop_laggards(partition->leader, shard->node->config->replica_lag_max_ms,
-                                  now_ms(partition)))
-            continue;
-        logger_warn_limited(
-            "%s-%d: a follower has been behind for longer than replica.lag.time.max.ms",
-            partition->topic.data, partition->id.partition);
-        amendment_send(partition, partition->leader->proposal);
+        /* Followers that cannot read from a hung disk are the ones that must take over from it. */
+        if (!broker_has_hung_disk(shard->broker))
+            drop_laggards(partition);
+        check_desertion(partition);
+        if (partition->leader->handover_ms >= 0) {
+            try_to_hand_over(partition);
+            appends_check(partition);
+        }
     }
     schedule_lag_check(shard);
 }
@@ -95,8 +150,36 @@ static void log_isr(const struct partition *partition)
         partition_is_below_minimum(partition->state) ? ", which is below min.insync.replicas" : "");
 }
 
+/*
+ * A leader that stops with no successor may have acks=1 records that its followers lack. Were one
+ * of those elected, they would be lost, so the partition has to wait for this broker to return.
+ */
+static void disqualify_incomplete(struct partition *partition)
+{
+    if (broker_has_hung_disk(partition->shard->broker) ||
+        !leader_disqualify_incomplete(partition->leader))
+        return;
+    logger_warn_limited(
+        "%s-%d: replicas that lack its latest records may not lead until they have them",
+        partition->topic.data, partition->id.partition);
+    amendment_send(partition, partition->leader->proposal);
+}
+
+void leading_wind_up(struct shard *shard)
+{
+    struct partition *partition;
+
+    shard->is_winding_up = true;
+    TAILQ_FOREACH(partition, &shard->replicated, link)
+        disqualify_incomplete(partition);
+}
+
 static void settle(struct partition *partition)
 {
+    partition->is_deserted = false;
+    try_to_hand_over(partition);
+    if (partition->shard->is_winding_up)
+        disqualify_incomplete(partition);
     partition_enlist(partition,
                      partition->leader->count > 0 ? &partition->shard->replicated : NULL);
     schedule_lag_check(partition->shard);
@@ -135,6 +218,7 @@ void leading_end(struct partition *partition, enum kafka_error reason)
     appends_fail(partition, reason);
     leader_destroy(partition->leader);
     partition->leader = NULL;
+    partition->is_deserted = false;
     partition_enlist(partition, NULL);
 }
 

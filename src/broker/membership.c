@@ -6,6 +6,11 @@
 enum {
     RENEWALS_PER_SESSION = 5,
     RETRY_MS = 100,
+    /*
+     * acks=1 is answered by the leader alone only in this share of a lease. In the rest, which a
+     * timely renewal never reaches, the followers copy those records before another can lead.
+     */
+    SURE_PERCENT = 60,
     /* Enough to go on giving them out through a long outage of the store. A restart skips the rest.
      */
     PRODUCER_ID_BLOCK = 1000 * 1000,
@@ -27,13 +32,34 @@ static void log_renewal(const struct control *control)
     const struct membership *membership = &control->membership;
 
     if (!membership->succeeded && !membership->is_failing)
-        logger_warn("%s. Partitions keep their leaders, and serve as long as their ISRs are whole",
+        logger_warn("%s. Until it answers, acks=1 waits for the followers as acks=all does",
                     membership->renewal_error.text);
     if (membership->succeeded && membership->is_failing)
         logger_info("%s answers again", control->store->name);
     if (membership->succeeded && membership->lease != 0 &&
         membership->renewed_lease != membership->lease)
         logger_warn("this broker's lease had expired; registering again");
+}
+
+/* A lease vouches for the image only once the image shows it, and so all that happened before it.
+ */
+static void publish_lease(struct control *control)
+{
+    const struct membership *membership = &control->membership;
+    const struct cluster_member *self = control_self(control);
+    struct broker *broker = control->broker;
+    int64_t session_ms = broker->options.config->session_timeout_ms;
+
+    if (self == NULL || !self->alive || self->lease != membership->lease) {
+        atomic_store(&broker->sure_until_ms, 0);
+        atomic_store(&broker->lease_until_ms,
+                     MIN(atomic_load(&broker->lease_until_ms), loop_now_ms(control->loop)));
+        return;
+    }
+    atomic_store(&broker->lease_until_ms, membership->renewed_ms + session_ms);
+    if (membership->renewed_ms >= membership->doubt_until_ms)
+        atomic_store(&broker->sure_until_ms,
+                     membership->renewed_ms + session_ms * SURE_PERCENT / 100);
 }
 
 static void on_renewed(struct job *job)
@@ -46,13 +72,19 @@ static void on_renewed(struct job *job)
     membership->busy = false;
     log_renewal(control);
     membership->is_failing = !membership->succeeded;
-    if (membership->succeeded)
+    if (membership->succeeded) {
+        if (membership->lease != 0 && membership->lease != membership->renewed_lease)
+            membership->doubt_until_ms =
+                loop_now_ms(control->loop) + control->broker->options.config->session_timeout_ms;
         membership->lease = membership->renewed_lease;
-    else
+        membership->renewed_ms = membership->asked_ms;
+    } else {
         membership->error = membership->renewal_error;
-    if (!is_news)
-        atomic_store(&control->broker->lease_until_ms,
-                     membership->asked_ms + control->broker->options.config->session_timeout_ms);
+    }
+    /* While an image is being published, the shards may not have the one that shows the lease. */
+    if (control->change.image == NULL ||
+        broker_has_lease(control->broker, loop_now_ms(control->loop)))
+        publish_lease(control);
     if (is_news) {
         membership->steady_since_ms = loop_now_ms(control->loop);
         control_wake(control);
@@ -68,11 +100,27 @@ static void on_renewed(struct job *job)
                       RETRY_MS));
 }
 
+/* A stop that a hung disk holds up is past handing anything over, so it is as bad as a stuck shard.
+ */
+static bool may_renew(const struct control *control)
+{
+    const struct membership *membership = &control->membership;
+    bool is_past_handover =
+        membership->has_begun_to_stop && !timer_is_running(&membership->handover);
+
+    return atomic_load(&control->broker->health.stuck_shard) == NO_SHARD &&
+           !(is_past_handover && broker_has_hung_disk(control->broker));
+}
+
 static void start_renewal(struct timer *timer)
 {
     struct control *control = CONTAINER_OF(timer, struct control, membership.renew);
     struct membership *membership = &control->membership;
 
+    if (!may_renew(control)) {
+        timer_start(control->loop, timer, RETRY_MS);
+        return;
+    }
     membership->busy = true;
     membership->asked_ms = loop_now_ms(control->loop);
     membership->renewed_lease = membership->lease;
@@ -85,7 +133,8 @@ static void put_leased(struct control *control, struct transaction *transaction,
     const struct node *node = &control->broker->node;
     const struct membership *membership = &control->membership;
     struct presence presence = {node->id, node->identity.run, membership->lease,
-                                membership->is_stopping};
+                                membership->is_stopping,
+                                atomic_load(&control->broker->health.announced)};
 
     transaction_put(transaction, key, encode_presence(&transaction->arena, &presence),
                     catalog_get(&control->catalog, key.text).revision)
@@ -99,10 +148,11 @@ void membership_plan(struct control *control, struct transaction *transaction)
     const struct cluster_member *self = control_self(control);
     const struct roster *roster = control->image->roster;
 
-    if (self == NULL || membership->lease == 0)
+    if (self == NULL || membership->lease == 0 || !may_renew(control))
         return;
     if (!self->alive || self->lease != membership->lease ||
-        self->stopping != membership->is_stopping)
+        self->stopping != membership->is_stopping ||
+        self->disk_condition != atomic_load(&control->broker->health.announced))
         put_leased(control, transaction, key_format(PRESENCE_PREFIX "%d", self->id));
     if (roster->controller_id == NO_BROKER ||
         (roster->controller_id == self->id && roster->controller_run != self->identity.run))
@@ -176,19 +226,37 @@ static void end_handover(struct timer *timer)
     struct control *control = CONTAINER_OF(timer, struct control, membership.handover);
 
     timer_stop(control->loop, timer);
-    if (is_being_relieved(control))
+    if (!control->membership.awaits_amendments && is_being_relieved(control))
         logger_warn("stopping with partitions that could not be handed over");
     stop_take_step(control->broker);
+}
+
+static bool has_handed_over(const struct control *control, const struct cluster_member *self)
+{
+    if (control->membership.awaits_amendments)
+        return control->amendments == NULL || control->writing.is_failing;
+    return self->stopping && !is_being_relieved(control);
+}
+
+static void start_handover(struct control *control)
+{
+    timer_start(control->loop, &control->membership.handover,
+                control->store->is_shared ? control->broker->options.config->shutdown_timeout_ms
+                                          : 0);
+    control_wake(control);
 }
 
 void membership_hand_over(struct control *control)
 {
     control->membership.has_begun_to_stop = true;
     control->membership.is_stopping = control->store->is_shared;
-    timer_start(control->loop, &control->membership.handover,
-                control->store->is_shared ? control->broker->options.config->shutdown_timeout_ms
-                                          : 0);
-    control_wake(control);
+    start_handover(control);
+}
+
+void membership_await_amendments(struct control *control)
+{
+    control->membership.awaits_amendments = true;
+    start_handover(control);
 }
 
 static void check_not_displaced(struct control *control)
@@ -214,6 +282,7 @@ void membership_advance(struct control *control)
     bool is_cut_off = membership->is_failing || membership->is_displaced;
 
     check_not_displaced(control);
+    publish_lease(control);
     /* A broker that cannot write, as on a full disk, can still answer with why it does not lead. */
     if (!membership->is_ready && !membership->has_begun_to_stop && self != NULL &&
         ((self->alive && !governing_is_busy(control)) || control->writing.is_failing)) {
@@ -221,8 +290,7 @@ void membership_advance(struct control *control)
         broker_open_doors(control->broker);
     }
     if (timer_is_running(&membership->handover) &&
-        (is_cut_off || self == NULL || !self->alive ||
-         (self->stopping && !is_being_relieved(control))))
+        (is_cut_off || self == NULL || !self->alive || has_handed_over(control, self)))
         end_handover(&membership->handover);
 }
 

@@ -18,6 +18,7 @@ broker_sources = files(
   'following.c',
   'governing.c',
   'group_host.c',
+  'health.c',
   'identity.c',
   'leading.c',
   'logins.c',

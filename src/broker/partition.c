@@ -165,6 +165,7 @@ struct partition *partition_open(struct shard *shard, const struct topic *topic,
     partition->opening_start_offset = log_offsets(partition->log).start;
     partition->following.stored_start_offset = partition->opening_start_offset;
     partition->missed_offset = INT64_MAX;
+    TAILQ_INIT(&partition->awaiting_handover);
     TAILQ_INIT(&partition->awaiting_commit);
     TAILQ_INIT(&partition->awaiting_followers);
     TAILQ_INIT(&partition->watches);

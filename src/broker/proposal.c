@@ -151,6 +151,8 @@ static bool is_settled(const struct control *control, enum proposal_kind kind,
     }
     if (topic != NULL && kind == PROPOSE_UNCLEAN_LEADERS)
         return topic->partitions[change->partition].state->leader != NO_BROKER;
+    if (topic != NULL && kind == PROPOSE_PREFERRED_LEADERS)
+        return partition_successor(topic->partitions[change->partition].state) == NULL;
     for (int32_t i = 0; topic_has_partition(topic, i) && change->partition_count > 0; i++)
         if (topic->partitions[i].state == NULL)
             return false;
@@ -170,7 +172,8 @@ static bool has_settled(const struct control *control, struct proposal *proposal
             continue;
         if (!gives_up)
             return false;
-        if (proposal->kind == PROPOSE_UNCLEAN_LEADERS)
+        if (proposal->kind == PROPOSE_UNCLEAN_LEADERS ||
+            proposal->kind == PROPOSE_PREFERRED_LEADERS)
             change_refuse(change, KAFKA_REQUEST_TIMED_OUT,
                           "the election has begun, but is not over yet");
     }

@@ -32,6 +32,7 @@ static struct storage *create_storage(struct shard *shard, const struct recovery
         .max_producer_states = config->max_producer_states / config->shard_count,
         .producer_expiration_ms = config->producer_id_expiration_ms,
         .retention_check_ms = config->retention_check_interval_ms,
+        .io_timeout_ms = config->log_dir_io_timeout_ms,
         .cleaner = {config->cleaner_enable, config->cleaner_backoff_ms,
                     config->cleaner_dedupe_buffer_bytes / config->shard_count,
                     MAX(config->cleaner_max_bytes_per_second / config->shard_count, 1)},
@@ -96,6 +97,7 @@ struct shard *shard_create(struct broker *broker, int index, const struct recove
         free(shard);
         return NULL;
     }
+    health_watch_shard(shard);
     shard->server = create_server(shard);
     shard->roll_call = index == 0 ? roll_call_create(shard) : NULL;
     shard->decompressor = decompressor_create();

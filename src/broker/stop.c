@@ -21,6 +21,12 @@ static void finish_requests(struct order *order)
     server_stop(shard->server, &order->done);
 }
 
+static void wind_up_leaders(struct order *order)
+{
+    leading_wind_up(order->shard);
+    order_finish(order);
+}
+
 static void end_roles(struct order *order)
 {
     shard_quiesce(order->shard, &order->done);
@@ -41,6 +47,11 @@ static void note_unflushed(struct order *order)
 static void hand_over(struct broker *broker)
 {
     membership_hand_over(&broker->control);
+}
+
+static void await_amendments(struct broker *broker)
+{
+    membership_await_amendments(&broker->control);
 }
 
 static void quiesce_control(struct broker *broker)
@@ -123,6 +134,8 @@ void stop_take_step(void *argument)
         {hand_over},
         {.on_shards = stop_accepting},
         {.on_shards = finish_requests},
+        {.on_shards = wind_up_leaders},
+        {await_amendments},
         {quiesce_control},
         {.on_shards = end_roles},
         {.on_shards = store_everything},

@@ -1,6 +1,9 @@
 /*
  * Chooses a leader: one in sync; failing that an eligible one; and failing that, once all who may
  * know best have said where their logs end, the one with the longest.
+ *
+ * That is only for a partition with no leader. A leader that is still there may have acknowledged
+ * records that no follower has yet, so it is asked to hand over, and makes the change itself.
  */
 #include "internal.h"
 
@@ -22,13 +25,23 @@ bool entry_may_take_over(const struct roster *roster, const struct replica_entry
 
 struct replica_entry *find_successor(const struct review *review, bool any)
 {
-    VECTOR_EACH(entry, review->state)
-        if ((any || entry->move != REPLICA_REMOVING) && entry_may_take_over(review->roster, entry))
-            return entry;
-    return NULL;
+    struct replica_entry *best = NULL;
+    int best_cost = INT32_MAX;
+
+    VECTOR_EACH(entry, review->state) {
+        bool is_removed = entry->move == REPLICA_REMOVING;
+        int cost = 2 * is_sick(review->roster, entry->id) + is_removed;
+
+        if (cost < best_cost && (any || !is_removed) &&
+            entry_may_take_over(review->roster, entry)) {
+            best = entry;
+            best_cost = cost;
+        }
+    }
+    return best;
 }
 
-void make_leader(const struct review *review, struct replica_entry *entry)
+static void make_leader(const struct review *review, struct replica_entry *entry)
 {
     const struct cluster_member *member = roster_find(review->roster, entry->id);
     struct partition_state *state = review->state;
@@ -37,11 +50,13 @@ void make_leader(const struct review *review, struct replica_entry *entry)
     state->leader = entry->id;
     state->leader_epoch++;
     state->wants_reports = state->allows_loss = false;
+    partition_set_successor(state, NULL);
     VECTOR_EACH(each, state)
         each->report = (struct log_report){0};
 }
 
-/* The first trusted replica of a status that is alive, and if possible not stopping. */
+/* The first trusted replica of a status that is alive, and if possible neither stopping nor sick.
+ */
 static struct replica_entry *find_trusted(const struct review *review, enum replica_status status)
 {
     struct replica_entry *found = NULL;
@@ -51,7 +66,7 @@ static struct replica_entry *find_trusted(const struct review *review, enum repl
 
         if (entry->status != status || !entry_is_trusted(entry, member))
             continue;
-        if (!member->stopping)
+        if (!member->stopping && !member_is_sick(member))
             return entry;
         found = found ?: entry;
     }
@@ -125,7 +140,7 @@ void elect(const struct review *review)
     struct partition_state *state = review->state;
     bool has_isr = partition_count_status(state, REPLICA_IN_SYNC) > 0;
     struct replica_entry *chosen =
-        find_successor(review, false)
+        find_successor(review, true)
             ?: find_trusted(review, has_isr ? REPLICA_IN_SYNC : REPLICA_ELIGIBLE);
 
     /* An only copy is the longest. */
@@ -142,9 +157,12 @@ enum kafka_error controller_elect_preferred(const struct roster *roster, const s
 {
     if (state->leader == state->items[0].id && find_alive(roster, state->leader) != NULL)
         return KAFKA_ELECTION_NOT_NEEDED;
-    if (!entry_may_take_over(roster, &state->items[0]))
+    if (!entry_may_take_over(roster, &state->items[0]) || is_sick(roster, state->items[0].id))
         return KAFKA_PREFERRED_LEADER_NOT_AVAILABLE;
-    make_leader(&(struct review){roster, topic, .state = state}, &state->items[0]);
+    if (state->leader == NO_BROKER)
+        make_leader(&(struct review){roster, topic, .state = state}, &state->items[0]);
+    else
+        partition_set_successor(state, &state->items[0]);
     return KAFKA_NONE;
 }
 

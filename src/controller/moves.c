@@ -32,30 +32,37 @@ static int32_t count_in_sync_without(const struct partition_state *state, enum r
     return count;
 }
 
-/* False if the partition would be left with no leader, or with fewer in sync than it needs. */
-static bool shed(const struct review *review, enum replica_move marked)
+static bool leader_is_marked(const struct partition_state *state, enum replica_move marked)
 {
-    struct partition_state *state = review->state;
-    struct replica_entry *leader = partition_entry(state, state->leader), *successor = NULL;
+    return state->leader != NO_BROKER && partition_entry(state, state->leader)->move == marked;
+}
+
+/* False if the partition would be left with no leader, or with fewer in sync than it needs. */
+static bool may_shed(const struct review *review, enum replica_move marked)
+{
+    const struct partition_state *state = review->state;
     int32_t remaining = (int32_t)state->count - partition_count_move(state, marked);
-    bool loses_claims = false;
+    bool loses_claims = false, has_successor = false;
 
     VECTOR_EACH(entry, state) {
         loses_claims = loses_claims || (entry->move == marked && entry->status != REPLICA_OUT);
-        if (successor == NULL && entry->move != marked &&
-            entry_may_take_over(review->roster, entry))
-            successor = entry;
+        has_successor =
+            has_successor || (entry->move != marked && entry_may_take_over(review->roster, entry));
     }
-    if (loses_claims && (leader == NULL || (leader->move == marked && successor == NULL) ||
-                         count_in_sync_without(state, marked) < MIN(state->min_isr, remaining)))
+    if (!loses_claims)
+        return true;
+    if (count_in_sync_without(state, marked) < MIN(state->min_isr, remaining))
         return false;
-    if (leader != NULL && leader->move == marked)
-        make_leader(review, successor);
-    else if (remaining < (int32_t)state->count)
-        fence_dropped(state);
-    remove_marked(state, marked);
+    return state->leader != NO_BROKER && (has_successor || !leader_is_marked(state, marked));
+}
+
+static void shed(const struct review *review, enum replica_move marked)
+{
+    CHECK(!leader_is_marked(review->state, marked));
+    if (partition_count_move(review->state, marked) > 0)
+        fence_dropped(review->state);
+    remove_marked(review->state, marked);
     set_minimum(review);
-    return true;
 }
 
 void finish_move(const struct review *review)
@@ -63,18 +70,42 @@ void finish_move(const struct review *review)
     VECTOR_EACH(entry, review->state)
         if (entry->move == REPLICA_ADDING && entry->status != REPLICA_IN_SYNC)
             return;
-    if (partition_is_moving(review->state))
+    if (!partition_is_moving(review->state) || !may_shed(review, REPLICA_REMOVING))
+        return;
+    if (leader_is_marked(review->state, REPLICA_REMOVING))
+        partition_set_successor(review->state, find_successor(review, false));
+    else
         shed(review, REPLICA_REMOVING);
+}
+
+/* Turns the move into one back to the old replicas. */
+static void reverse_move(struct partition_state *state)
+{
+    int32_t ids[ENTRIES_MAX], goal = state->goal;
+    size_t count = 0;
+
+    VECTOR_EACH(entry, state)
+        if (entry->move != REPLICA_ADDING)
+            ids[count++] = entry->id;
+    controller_move(state, ids, count);
+    state->goal = goal;
 }
 
 enum kafka_error controller_cancel_move(const struct roster *roster, const struct topic *topic,
                                         struct partition_state *state)
 {
+    struct review review = {roster, topic, .state = state};
+
     if (!partition_is_moving(state))
         return KAFKA_NO_REASSIGNMENT_IN_PROGRESS;
-    return shed(&(struct review){roster, topic, .state = state}, REPLICA_ADDING)
-               ? KAFKA_NONE
-               : KAFKA_INVALID_REPLICA_ASSIGNMENT;
+    if (!may_shed(&review, REPLICA_ADDING))
+        return KAFKA_INVALID_REPLICA_ASSIGNMENT;
+    /* A new replica that already leads must hand over before it is dropped. */
+    if (leader_is_marked(state, REPLICA_ADDING))
+        reverse_move(state);
+    else
+        shed(&review, REPLICA_ADDING);
+    return KAFKA_NONE;
 }
 
 static bool is_among(int32_t id, const int32_t *ids, size_t count)

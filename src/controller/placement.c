@@ -18,27 +18,37 @@ static int32_t count_in_rack(const struct review *review, struct slice rack)
     return count;
 }
 
-static bool is_up(const struct cluster_member *member)
+/* How suitable a broker is for a new replica, from the best to the worst. */
+enum fitness { FIT, SICK, DOWN, LEAVING };
+
+static enum fitness fitness_of(const struct cluster_member *member)
 {
-    return member->alive && !member->stopping;
+    if (member->leaving)
+        return LEAVING;
+    if (!member->alive || member->stopping)
+        return DOWN;
+    return member_is_sick(member) ? SICK : FIT;
 }
 
-/* The place in the roster of the broker whose turn it is to lead, among those that could. */
+/* The place in the roster of the broker whose turn it is to lead, among the fittest. */
 static size_t find_first(const struct review *review)
 {
     const struct roster *roster = review->roster;
     size_t count = 0, turn = (uint16_t)load_i16(review->topic->id.bytes) + (size_t)review->index;
+    enum fitness best = LEAVING;
 
     VECTOR_EACH(member, roster)
-        count += is_up(member) && !member->leaving;
+        best = MIN(best, fitness_of(member));
+    VECTOR_EACH(member, roster)
+        count += fitness_of(member) == best;
     turn %= MAX(count, 1U);
     for (size_t i = 0; i < roster->count; i++)
-        if (is_up(&roster->items[i]) && !roster->items[i].leaving && turn-- == 0)
+        if (fitness_of(&roster->items[i]) == best && turn-- == 0)
             return i;
     return 0;
 }
 
-int32_t choose_broker(const struct review *review, bool must_be_alive)
+int32_t choose_broker(const struct review *review, bool must_be_fit)
 {
     const struct roster *roster = review->roster;
     /* Each lap shifts the followers, so that a dead broker's partitions go to all of the others. */
@@ -49,9 +59,10 @@ int32_t choose_broker(const struct review *review, bool must_be_alive)
     for (size_t i = 0; i < roster->count; i++) {
         size_t step = i == 0 ? 0 : 1 + (i - 1 + shift) % others;
         const struct cluster_member *member = &roster->items[(first + step) % roster->count];
-        int32_t cost = count_in_rack(review, member->rack) + (is_up(member) ? 0 : ENTRIES_MAX);
+        int32_t cost =
+            count_in_rack(review, member->rack) + (int32_t)fitness_of(member) * ENTRIES_MAX;
 
-        if (member->leaving || (must_be_alive && !is_up(member)) ||
+        if (fitness_of(member) > (must_be_fit ? FIT : DOWN) ||
             partition_entry(review->state, member->id) != NULL || cost >= best_cost)
             continue;
         best = member->id;

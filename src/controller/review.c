@@ -41,17 +41,37 @@ static bool is_stopping(const struct roster *roster, int32_t id)
     return member != NULL && member->stopping;
 }
 
-static void relieve_stopping(const struct review *review)
+/*
+ * A stopping leader hands over to any replica that can take over. A sick one hands over only to one
+ * that is not sick, so leadership stays where it is when every disk is full or slow.
+ */
+static void relieve_leader(const struct review *review)
 {
     struct partition_state *state = review->state;
-    struct replica_entry *successor = find_successor(review, true);
+    const struct roster *roster = review->roster;
+    const struct replica_entry *successor = partition_successor(state);
 
-    if (successor == NULL)
+    if (successor != NULL && entry_may_take_over(roster, successor) &&
+        !is_sick(roster, successor->id))
         return;
-    if (is_stopping(review->roster, state->leader))
-        make_leader(review, successor);
+    successor = find_successor(review, true);
+
+    bool hands_over =
+        is_stopping(roster, state->leader) ||
+        (is_sick(roster, state->leader) && successor != NULL && !is_sick(roster, successor->id));
+
+    partition_set_successor(state, hands_over ? successor : NULL);
+}
+
+static void drop_stopping_followers(const struct review *review)
+{
+    struct partition_state *state = review->state;
+
+    if (find_successor(review, true) == NULL)
+        return;
     VECTOR_EACH(entry, state)
-        if (entry->status == REPLICA_IN_SYNC && is_stopping(review->roster, entry->id) &&
+        if (entry->status == REPLICA_IN_SYNC && entry->id != state->leader &&
+            is_stopping(review->roster, entry->id) &&
             partition_count_status(state, REPLICA_IN_SYNC) > state->min_isr)
             partition_drop(state, entry);
     partition_settle(state);
@@ -69,7 +89,8 @@ void controller_review(const struct cluster_view *view, const struct topic *topi
     set_minimum(&review);
     if (state->leader == NO_BROKER)
         elect(&review);
-    relieve_stopping(&review);
+    relieve_leader(&review);
+    drop_stopping_followers(&review);
     start_move(&review);
     finish_move(&review);
     if (view->prefers_first)
@@ -88,6 +109,7 @@ bool controller_is_relieving(const struct roster *roster, const struct partition
         return false;
     VECTOR_EACH(entry, state)
         others += entry != own && find_alive(roster, entry->id) != NULL &&
-                  !is_stopping(roster, entry->id);
+                  !is_stopping(roster, entry->id) &&
+                  (entry->status == REPLICA_IN_SYNC || !is_sick(roster, entry->id));
     return others >= (state->leader == id ? 1 : state->min_isr);
 }

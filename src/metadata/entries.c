@@ -6,6 +6,9 @@
 
 enum { UUID_CHARACTERS = sizeof(struct uuid_text) - 1, PARTITION_DIGITS = 5 };
 
+static const char *const disk_condition_names[] = {
+    [DISK_HEALTHY] = "healthy", [DISK_FULL] = "full", [DISK_HUNG] = "hung", NULL};
+
 struct key key_format(const char *format, ...)
 {
     struct key key;
@@ -47,6 +50,14 @@ struct slice json_to_text(struct arena *arena, json_t *value)
     return copy;
 }
 
+int json_find_name(const char *const *names, const char *name)
+{
+    for (int i = 0; names[i] != NULL; i++)
+        if (strcmp(names[i], name) == 0)
+            return i;
+    return -1;
+}
+
 struct slice encode_cluster(struct arena *arena, const struct cluster_entry *cluster)
 {
     return json_to_text(arena,
@@ -70,9 +81,10 @@ bool decode_cluster(struct slice value, struct cluster_entry *cluster)
 struct slice encode_presence(struct arena *arena, const struct presence *presence)
 {
     return json_to_text(arena,
-                        json_pack("{s:i, s:I, s:I, s:b}", "id", presence->id, "run",
+                        json_pack("{s:i, s:I, s:I, s:b, s:s}", "id", presence->id, "run",
                                   (json_int_t)presence->run, "lease", (json_int_t)presence->lease,
-                                  "stopping", presence->stopping));
+                                  "stopping", presence->stopping, "disk",
+                                  disk_condition_names[presence->disk_condition]));
 }
 
 bool decode_presence(struct slice value, struct presence *presence)
@@ -80,10 +92,12 @@ bool decode_presence(struct slice value, struct presence *presence)
     json_t *json = json_of_text(value);
     json_int_t run = 0, lease = 0;
     int id = 0, stopping = 0;
-    bool ok = json_unpack(json, "{s:i, s:I, s:I, s:b}", "id", &id, "run", &run, "lease", &lease,
-                          "stopping", &stopping) == 0;
+    const char *disk = disk_condition_names[DISK_HEALTHY];
+    bool ok = json_unpack(json, "{s:i, s:I, s:I, s:b, s?s}", "id", &id, "run", &run, "lease",
+                          &lease, "stopping", &stopping, "disk", &disk) == 0;
 
-    *presence = (struct presence){id, run, lease, stopping};
+    *presence = (struct presence){id, run, lease, stopping,
+                                  MAX(json_find_name(disk_condition_names, disk), DISK_HEALTHY)};
     json_decref(json);
     return ok;
 }

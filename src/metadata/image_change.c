@@ -80,6 +80,7 @@ static void add_member(struct making *making, const struct store_entry *entry,
     member->alive = find_presence(making, catalog_get(making->catalog, key.text), &presence) &&
                     presence.run == member->identity.run;
     member->stopping = member->alive && presence.stopping;
+    member->disk_condition = member->alive ? presence.disk_condition : DISK_HEALTHY;
     member->lease = member->alive ? presence.lease : 0;
     roster->count++;
 }

@@ -12,6 +12,9 @@ struct slice json_to_text(struct arena *arena, json_t *value);
 json_t *json_pack_ids(const int32_t *ids, size_t count);
 int32_t *json_unpack_ids(const json_t *array, struct arena *arena, size_t *count);
 
+/* The name's place in a list that ends with NULL, or -1. */
+int json_find_name(const char *const *names, const char *name);
+
 static inline json_t *json_of_text(struct slice text)
 {
     return json_loadb((const char *)text.data, text.size, 0, NULL);

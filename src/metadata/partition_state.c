@@ -31,9 +31,9 @@ static bool entries_equal(const struct replica_entry *a, const struct replica_en
 {
     return a->id == b->id && a->status == b->status && a->move == b->move &&
            a->synced == b->synced && a->disowned == b->disowned &&
-           a->earned_by.run == b->earned_by.run && a->earned_by.disk == b->earned_by.disk &&
-           a->report.run == b->report.run && a->report.epoch == b->report.epoch &&
-           a->report.offset == b->report.offset;
+           a->is_successor == b->is_successor && a->earned_by.run == b->earned_by.run &&
+           a->earned_by.disk == b->earned_by.disk && a->report.run == b->report.run &&
+           a->report.epoch == b->report.epoch && a->report.offset == b->report.offset;
 }
 
 bool partition_state_equal(const struct partition_state *a, const struct partition_state *b)
@@ -74,6 +74,20 @@ int32_t partition_count_move(const struct partition_state *state, enum replica_m
     return count;
 }
 
+struct replica_entry *partition_successor(const struct partition_state *state)
+{
+    VECTOR_EACH(entry, state)
+        if (entry->is_successor && entry->status == REPLICA_IN_SYNC && entry->id != state->leader)
+            return entry;
+    return NULL;
+}
+
+void partition_set_successor(struct partition_state *state, const struct replica_entry *successor)
+{
+    VECTOR_EACH(entry, state)
+        entry->is_successor = entry == successor;
+}
+
 void partition_admit(struct partition_state *state, struct replica_entry *entry,
                      struct identity identity, bool synced)
 {
@@ -85,6 +99,7 @@ void partition_admit(struct partition_state *state, struct replica_entry *entry,
 void partition_drop(struct partition_state *state, struct replica_entry *entry)
 {
     entry->status = REPLICA_ELIGIBLE;
+    entry->is_successor = false;
     if (state->leader == entry->id)
         state->leader = NO_BROKER;
 }

@@ -157,6 +157,8 @@ static json_t *pack_replica(const struct replica_entry *entry)
         json_object_set_new(json, "move", json_string(move_names[entry->move]));
     if (entry->disowned)
         json_object_set_new(json, "disowned", json_true());
+    if (entry->is_successor)
+        json_object_set_new(json, "successor", json_true());
     if (entry->report.run != 0)
         json_object_set_new(json, "report",
                             json_pack("[I, i, I]", (json_int_t)entry->report.run,
@@ -182,14 +184,6 @@ struct slice encode_partition(struct arena *arena, const struct partition_state 
     return json_to_text(arena, json);
 }
 
-static int find_name(const char *const *names, const char *name)
-{
-    for (int i = 0; names[i] != NULL; i++)
-        if (strcmp(names[i], name) == 0)
-            return i;
-    return -1;
-}
-
 static bool unpack_replica(json_t *json, struct replica_entry *entry)
 {
     const char *status = "", *move = move_names[REPLICA_STAYING];
@@ -198,11 +192,13 @@ static bool unpack_replica(json_t *json, struct replica_entry *entry)
     bool ok = json_unpack(json, "{s:i, s:s, s?[I, I, b], s?s, s?b, s?[I, i, I]}", "id", &id,
                           "status", &status, "by", &run, &disk, &synced, "move", &move, "disowned",
                           &disowned, "report", &report_run, &epoch, &offset) == 0;
-    int status_number = find_name(status_names, status), move_number = find_name(move_names, move);
+    int status_number = json_find_name(status_names, status);
+    int move_number = json_find_name(move_names, move);
 
     *entry =
         (struct replica_entry){id,       MAX(status_number, 0), MAX(move_number, 0),        synced,
                                disowned, {run, disk},           {report_run, offset, epoch}};
+    entry->is_successor = json_is_true(json_object_get(json, "successor"));
     return ok && id >= 0 && status_number >= 0 && move_number >= 0;
 }
 

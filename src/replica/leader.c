@@ -2,7 +2,14 @@
 
 #include "millrace/base/vector.h"
 
-enum { UNKNOWN_OFFSET = -1 };
+enum {
+    UNKNOWN_OFFSET = -1,
+    /* A follower that has said that its disk is full or hung is not waited for as long as others.
+     */
+    SICK_LAG_MAX_MS = 500,
+    /* How long a handover holds new appends back, and how long one from a hung disk may wait. */
+    HANDOVER_PATIENCE_MS = 2000,
+};
 
 static struct follower *find_follower(const struct leader *leader, int32_t id)
 {
@@ -54,8 +61,10 @@ static void list_followers(struct leader *leader, const struct partition_state *
         const struct follower *known = find_follower(leader, state->items[i].id);
 
         if (state->items[i].id != state->leader)
-            followers[count++] =
-                known ? *known : (struct follower){state->items[i].id, .caught_up_ms = now_ms};
+            followers[count++] = known
+                                     ? *known
+                                     : (struct follower){state->items[i].id, .caught_up_ms = now_ms,
+                                                         .fetched_ms = now_ms};
     }
     free(leader->items);
     leader->items = followers;
@@ -72,6 +81,10 @@ void leader_take_state(struct leader *leader, const struct partition_state *stat
     free(leader->proposal);
     leader->state = partition_state_copy(state);
     leader->proposal = NULL;
+    if (partition_successor(state) == NULL)
+        leader->handover_ms = -1;
+    else if (leader->handover_ms < 0)
+        leader->handover_ms = now_ms;
     advance(leader);
 }
 
@@ -80,7 +93,8 @@ struct leader *leader_create(const struct partition_state *state, struct leader_
 {
     struct leader *leader = NEW(struct leader);
 
-    leader->epoch_start_offset = start.epoch_start_offset;
+    leader->epoch_start_offset = leader->acknowledged_offset = start.epoch_start_offset;
+    leader->handover_ms = -1;
     leader->end_offset = start.end_offset;
     leader->deleted_offset = start.start_offset;
     leader->high_watermark = MIN(start.high_watermark, start.end_offset);
@@ -113,6 +127,9 @@ static bool may_join(const struct leader *leader, const struct follower_fetch *f
         (entry->status == REPLICA_IN_SYNC && entry->earned_by.run == fetch->run))
         return false;
     if (fetch->start_offset < leader->deleted_offset)
+        return false;
+    /* A disk that is slow now and then would hold up the high watermark again each time. */
+    if (fetch->member->disk_condition == DISK_HUNG && !partition_is_below_minimum(leader->state))
         return false;
     /* An earlier leader may have committed anything below the epoch's start. */
     return fetch->offset >= leader->high_watermark && fetch->offset >= leader->epoch_start_offset &&
@@ -155,20 +172,102 @@ bool leader_take_fetch(struct leader *leader, const struct follower_fetch *fetch
     return joins;
 }
 
-bool leader_drop_laggards(struct leader *leader, int64_t lag_max_ms, int64_t now_ms)
+/* Adds to the proposal, which it starts if there is none. Returns the follower's entry in it. */
+static struct replica_entry *propose_drop(struct leader *leader, const struct follower *follower)
 {
-    if (leader->proposal != NULL)
-        return false;
-    VECTOR_EACH(follower, leader) {
-        if (limit_in(leader->state, follower) >= leader->end_offset ||
-            now_ms - follower->caught_up_ms <= lag_max_ms)
-            continue;
-        leader->proposal = leader->proposal ?: partition_state_copy(leader->state);
-        partition_drop(leader->proposal, partition_entry(leader->proposal, follower->id));
-    }
+    leader->proposal = leader->proposal ?: partition_state_copy(leader->state);
+
+    struct replica_entry *entry = partition_entry(leader->proposal, follower->id);
+
+    partition_drop(leader->proposal, entry);
+    return entry;
+}
+
+static bool settle_proposal(struct leader *leader)
+{
     if (leader->proposal != NULL)
         partition_settle(leader->proposal);
     return leader->proposal != NULL;
+}
+
+/* Dropping a sick follower early is of no use if writes would then be refused. */
+static int64_t lag_max_ms(const struct leader *leader, const struct follower *follower,
+                          struct lag_rules rules)
+{
+    const struct partition_state *state = leader->proposal ?: leader->state;
+    const struct cluster_member *member = roster_find(rules.roster, follower->id);
+
+    if (member != NULL && member_is_sick(member) &&
+        partition_count_status(state, REPLICA_IN_SYNC) > state->min_isr)
+        return MIN(rules.max_ms, SICK_LAG_MAX_MS);
+    return rules.max_ms;
+}
+
+bool leader_drop_laggards(struct leader *leader, struct lag_rules rules, int64_t now_ms)
+{
+    if (leader->proposal != NULL)
+        return false;
+    VECTOR_EACH(follower, leader)
+        if (limit_in(leader->state, follower) < leader->end_offset &&
+            now_ms - follower->caught_up_ms > lag_max_ms(leader, follower, rules))
+            propose_drop(leader, follower);
+    return settle_proposal(leader);
+}
+
+bool leader_holds_appends(const struct leader *leader, int64_t now_ms)
+{
+    return leader->handover_ms >= 0 && now_ms - leader->handover_ms < HANDOVER_PATIENCE_MS;
+}
+
+/* How far the ISR must have come before the leader hands over. */
+static int64_t handover_offset(const struct leader *leader, struct handover handover,
+                               int64_t now_ms)
+{
+    bool is_patient = leader_holds_appends(leader, now_ms);
+
+    /* A hung disk will commit nothing more, and may not even give the followers what it has. */
+    if (handover.is_disk_hung)
+        return is_patient ? leader->end_offset : UNKNOWN_OFFSET;
+    /* If every waiting append is answered first, no producer has to send a stored batch again. */
+    return is_patient ? handover.appended_offset : leader->acknowledged_offset;
+}
+
+bool leader_hand_over(struct leader *leader, struct handover handover, int64_t now_ms)
+{
+    if (leader->handover_ms < 0 || leader->proposal != NULL)
+        return false;
+    VECTOR_EACH(follower, leader)
+        if (limit_in(leader->state, follower) < handover_offset(leader, handover, now_ms))
+            return false;
+    leader->proposal = partition_state_copy(leader->state);
+    leader->proposal->leader = partition_successor(leader->state)->id;
+    leader->proposal->leader_epoch++;
+    partition_set_successor(leader->proposal, NULL);
+    return true;
+}
+
+bool leader_disqualify_incomplete(struct leader *leader)
+{
+    if (leader->proposal != NULL || leader->high_watermark >= leader->acknowledged_offset)
+        return false;
+    VECTOR_EACH(follower, leader) {
+        const struct replica_entry *entry = partition_entry(leader->state, follower->id);
+        bool is_complete = entry->earned_by.run == follower->run &&
+                           follower->end_offset >= leader->acknowledged_offset;
+
+        /* A disowned replica is still awaited if the leader's own copy turns out to be lost. */
+        if (entry->status != REPLICA_OUT && !entry->disowned && !is_complete)
+            propose_drop(leader, follower)->disowned = true;
+    }
+    return settle_proposal(leader);
+}
+
+bool leader_is_deserted(const struct leader *leader, int64_t since_ms)
+{
+    VECTOR_EACH(follower, leader)
+        if (limit_in(leader->state, follower) != INT64_MAX && follower->fetched_ms >= since_ms)
+            return false;
+    return partition_count_status(leader->state, REPLICA_IN_SYNC) > 1;
 }
 
 int64_t leader_clean_offset(const struct leader *leader, int64_t own_offset)

@@ -263,6 +263,15 @@ struct scrubber {
     struct timer timer;
 };
 
+struct condition {
+    int64_t checks; /* so far; they are the clock for the ages of calls to the disk */
+    struct helper_call {
+        int64_t steps;
+        int64_t began_check;
+    } helper_calls[HELPER_COUNT];
+    bool is_hung;
+};
+
 struct storage {
     struct storage_options options;
     struct loop *loop;
@@ -275,6 +284,7 @@ struct storage {
     struct producer_pool producers;
     struct cleaner cleaner;
     struct scrubber scrubber;
+    struct condition condition;
     struct durations commit_times;
     int64_t uncounted_bytes; /* by the budget */
     int64_t yielding_logs;

@@ -282,7 +282,7 @@ static enum log_room find_room(struct log *log, bool is_essential)
         return LOG_ROOM_NOW;
     }
     storage->room_wanted = true;
-    return LOG_ROOM_LATER;
+    return storage->condition.is_hung ? LOG_ROOM_DISK_HUNG : LOG_ROOM_LATER;
 }
 
 enum log_room log_room(struct log *log)

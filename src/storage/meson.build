@@ -8,6 +8,7 @@ storage_sources = files(
   'cleaner.c',
   'cleaning.c',
   'commit.c',
+  'condition.c',
   'copy_file.c',
   'cut.c',
   'epochs.c',

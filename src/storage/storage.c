@@ -24,6 +24,7 @@ void storage_start_job(struct storage *storage, enum helper helper, struct job *
 void storage_start_operation(struct storage *storage, struct disk_operation *operation)
 {
     storage->in_flight++;
+    operation->began = storage->condition.checks;
     storage->disk->start(storage->disk, operation);
 }
 

@@ -7,7 +7,15 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#pragma GCC diagnostic ignored "-Wunused-parameter" /* the blocking calls need no state */
+static struct disk *count_step(struct disk **disk)
+{
+    atomic_fetch_add(&(*disk)->call_steps, 1);
+    return *disk;
+}
+
+/* Every blocking call starts with this, which counts a step now and another as the call returns. */
+#define COUNT_CALL(disk) \
+    __attribute__((cleanup(count_step), unused)) struct disk *counted = count_step(&(disk))
 
 /* The umask narrows these. They shut others out even where a folder's default ACL overrides it. */
 enum { FILE_MODE = 0640, PRIVATE_FILE_MODE = 0600, FOLDER_MODE = 0750 };
@@ -49,6 +57,7 @@ static void close_later(struct disk *disk, int file)
 
 static int open_file(struct disk *disk, const char *path, int flags)
 {
+    COUNT_CALL(disk);
     int mode =
         O_CLOEXEC | (flags & DISK_WRITE ? O_RDWR : O_RDONLY) | (flags & DISK_CREATE ? O_CREAT : 0);
     mode_t permissions = flags & DISK_PRIVATE ? PRIVATE_FILE_MODE : FILE_MODE;
@@ -74,11 +83,13 @@ static int open_file(struct disk *disk, const char *path, int flags)
 
 static void close_file(struct disk *disk, int file)
 {
+    COUNT_CALL(disk);
     close(file);
 }
 
 static int64_t read_file(struct disk *disk, int file, void *bytes, int64_t size, int64_t position)
 {
+    COUNT_CALL(disk);
     int64_t done = 0;
 
     while (done < size) {
@@ -98,6 +109,7 @@ static int64_t read_file(struct disk *disk, int file, void *bytes, int64_t size,
 static int write_file(struct disk *disk, int file, const void *bytes, int64_t size,
                       int64_t position)
 {
+    COUNT_CALL(disk);
     for (int64_t done = 0; done < size;) {
         ssize_t count = TEMP_FAILURE_RETRY(
             pwrite(file, (const char *)bytes + done, size - done, position + done));
@@ -111,21 +123,25 @@ static int write_file(struct disk *disk, int file, const void *bytes, int64_t si
 
 static int flush_file(struct disk *disk, int file)
 {
+    COUNT_CALL(disk);
     return outcome(fdatasync(file));
 }
 
 static int allocate_file(struct disk *disk, int file, int64_t size)
 {
+    COUNT_CALL(disk);
     return outcome(fallocate(file, 0, 0, size));
 }
 
 static int truncate_file(struct disk *disk, int file, int64_t size)
 {
+    COUNT_CALL(disk);
     return outcome(ftruncate(file, size));
 }
 
 static int file_status(struct disk *disk, int file, struct disk_status *status)
 {
+    COUNT_CALL(disk);
     struct stat found;
 
     if (fstat(file, &found) < 0)
@@ -137,21 +153,25 @@ static int file_status(struct disk *disk, int file, struct disk_status *status)
 
 static int rename_path(struct disk *disk, const char *from, const char *to)
 {
+    COUNT_CALL(disk);
     return outcome(rename(from, to));
 }
 
 static int remove_path(struct disk *disk, const char *path)
 {
+    COUNT_CALL(disk);
     return outcome(remove(path));
 }
 
 static int make_folder(struct disk *disk, const char *path)
 {
+    COUNT_CALL(disk);
     return outcome(mkdir(path, FOLDER_MODE));
 }
 
 static int sync_folder(struct disk *disk, const char *path)
 {
+    COUNT_CALL(disk);
     int folder = outcome(open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
 
     if (folder < 0)
@@ -166,6 +186,7 @@ static int sync_folder(struct disk *disk, const char *path)
 static int list_folder(struct disk *disk, const char *path, void (*visit)(void *, const char *name),
                        void *argument)
 {
+    COUNT_CALL(disk);
     DIR *folder = opendir(path);
     const struct dirent *entry;
 
@@ -183,6 +204,7 @@ static int list_folder(struct disk *disk, const char *path, void (*visit)(void *
 
 static int measure_space(struct disk *disk, const char *path, struct disk_space *space)
 {
+    COUNT_CALL(disk);
     struct statvfs found;
 
     if (statvfs(path, &found) < 0)

@@ -64,6 +64,23 @@ static int32_t report(int32_t id, int32_t epoch, int64_t offset)
     return review();
 }
 
+static int32_t successor(void)
+{
+    const struct replica_entry *entry = partition_successor(partition);
+
+    return entry != NULL ? entry->id : NO_BROKER;
+}
+
+/* Does the leader's part of a handover, and returns the leader after the next review. */
+static int32_t hand_over(void)
+{
+    assert_int_not_equal(successor(), NO_BROKER);
+    partition->leader = successor();
+    partition->leader_epoch++;
+    partition_set_successor(partition, NULL);
+    return review();
+}
+
 /* Leaves broker 3 out, and brokers 1 and 2 eligible. */
 static void crash_all(void)
 {
@@ -171,8 +188,101 @@ static void a_move_grows_catches_up_and_then_shrinks(void **state)
     assert_int_equal(review(), 1);
     assert_int_equal(partition->count, 4);
     partition_admit(partition, partition_entry(partition, 4), members[4].identity, true);
-    assert_int_equal(review(), 4);
+    assert_int_equal(review(), 1);
+    assert_int_equal(partition->count, 4);
+    assert_int_equal(hand_over(), 4);
     assert_null(partition_entry(partition, 1));
+}
+
+static void a_cancelled_move_does_not_drop_a_leader_before_it_hands_over(void **state)
+{
+    (void)state;
+    controller_move(partition, (int32_t[]){4, 5, 2}, 3);
+    partition_admit(partition, partition_entry(partition, 4), members[4].identity, true);
+    assert_int_equal(crash(1), 4);
+    assert_int_equal(controller_cancel_move(&roster, &topic, partition), KAFKA_NONE);
+    assert_int_equal(review(), 4);
+    assert_int_equal(hand_over(), 2);
+    assert_int_equal(partition->count, 3);
+    assert_null(partition_entry(partition, 4));
+}
+
+static void a_stopping_leader_is_asked_to_hand_over_and_then_dropped(void **state)
+{
+    (void)state;
+    members[1].stopping = true;
+    assert_int_equal(review(), 1);
+    assert_int_equal(successor(), 2);
+    assert_int_equal(crash(2), 1);
+    assert_int_equal(successor(), 3);
+    partition_admit(partition, partition_entry(partition, 2), members[2].identity, true);
+    members[2].alive = true;
+    assert_int_equal(hand_over(), 3);
+    assert_int_equal(partition_entry(partition, 1)->status, REPLICA_OUT);
+}
+
+static void a_preferred_election_is_a_handover(void **state)
+{
+    (void)state;
+    controller_move(partition, (int32_t[]){3, 2, 1}, 3);
+    assert_int_equal(controller_elect_preferred(&roster, &topic, partition), KAFKA_NONE);
+    assert_int_equal(review(), 1);
+    assert_int_equal(hand_over(), 3);
+}
+
+static void a_sick_leader_hands_over_to_a_healthy_replica_and_gets_nothing_back(void **state)
+{
+    (void)state;
+    members[1].disk_condition = DISK_HUNG;
+    members[2].disk_condition = DISK_FULL;
+    review();
+    view.prefers_first = true;
+    assert_int_equal(hand_over(), 3);
+    assert_int_equal(successor(), NO_BROKER);
+    members[1].disk_condition = DISK_HEALTHY;
+    review();
+    assert_int_equal(hand_over(), 1);
+}
+
+static void leadership_stays_when_every_disk_is_sick(void **state)
+{
+    (void)state;
+    members[1].disk_condition = DISK_FULL;
+    review();
+    members[2].disk_condition = members[3].disk_condition = DISK_FULL;
+    assert_int_equal(review(), 1);
+    assert_int_equal(successor(), NO_BROKER);
+    members[1].stopping = true;
+    review();
+    assert_int_equal(hand_over(), 2);
+}
+
+static void a_sick_replica_is_elected_only_if_no_other_can_be(void **state)
+{
+    (void)state;
+    members[2].disk_condition = DISK_FULL;
+    assert_int_equal(crash(1), 3);
+    assert_int_equal(crash(3), 2);
+}
+
+static void a_sick_broker_gets_no_new_replica_that_another_could_take(void **state)
+{
+    int32_t led[5] = {0};
+
+    (void)state;
+    topic.placement = (struct placement){.factor = 3};
+    members[2].disk_condition = DISK_FULL;
+    for (int32_t index = 0; index < 12; index++) {
+        assert_true(controller_place(&roster, &topic, index, &draft));
+        assert_null(partition_entry(partition, 2));
+    }
+    for (int32_t id = 1; id <= 4; id++)
+        members[id].disk_condition = DISK_FULL;
+    for (int32_t index = 0; index < 12; index++) {
+        assert_true(controller_place(&roster, &topic, index, &draft));
+        led[partition->leader]++;
+    }
+    assert_memory_equal(led, ((int32_t[]){0, 3, 3, 3, 3}), sizeof(led));
 }
 
 static void a_move_never_shrinks_the_isr_below_the_minimum(void **state)
@@ -229,6 +339,13 @@ int main(void)
         TEST(lost_leases_change_nothing_while_the_controller_is_patient),
         TEST(an_unclean_election_does_not_wait_for_patience_to_end),
         TEST(a_move_grows_catches_up_and_then_shrinks),
+        TEST(a_cancelled_move_does_not_drop_a_leader_before_it_hands_over),
+        TEST(a_stopping_leader_is_asked_to_hand_over_and_then_dropped),
+        TEST(a_preferred_election_is_a_handover),
+        TEST(a_sick_leader_hands_over_to_a_healthy_replica_and_gets_nothing_back),
+        TEST(leadership_stays_when_every_disk_is_sick),
+        TEST(a_sick_replica_is_elected_only_if_no_other_can_be),
+        TEST(a_sick_broker_gets_no_new_replica_that_another_could_take),
         TEST(a_move_never_shrinks_the_isr_below_the_minimum),
         TEST(a_dropped_replica_is_fenced_though_the_leader_stays),
         TEST(the_default_minimum_rises_only_with_the_isr),

@@ -46,6 +46,12 @@ static bool fetch(int32_t id, int64_t offset)
     return fetch_in_run(id, members[id].identity.run, offset);
 }
 
+static bool drop_laggards(void)
+{
+    return leader_drop_laggards(
+        leader, (struct lag_rules){&(struct roster){members + 1, 3}, LAG_MS}, now_ms);
+}
+
 static void store(const struct partition_state *state, int64_t revision)
 {
     struct partition_draft draft;
@@ -88,8 +94,9 @@ static void a_laggard_counts_until_its_removal_is_stored(void **state)
     fetch(3, 5);
     now_ms += LAG_MS;
     fetch(2, 10);
-    assert_false(leader_drop_laggards(leader, LAG_MS, now_ms));
-    assert_true(leader_drop_laggards(leader, LAG_MS, ++now_ms));
+    assert_false(drop_laggards());
+    now_ms++;
+    assert_true(drop_laggards());
     fetch(2, 10);
     assert_int_equal(leader->high_watermark, 5);
     store(leader->proposal, 2);
@@ -104,7 +111,7 @@ static void a_follower_is_no_laggard_while_idle_or_one_fetch_behind(void **state
     now_ms += 10 * LAG_MS;
     for (int64_t end = 1; end < 10; end++, now_ms += LAG_MS / 4) {
         leader_take_commit(leader, end, now_ms);
-        assert_false(leader_drop_laggards(leader, LAG_MS, now_ms));
+        assert_false(drop_laggards());
         fetch(2, end - 1);
     }
 }
@@ -154,6 +161,108 @@ static void a_later_run_cannot_acknowledge_for_an_earlier_one(void **state)
     assert_int_equal(leader->high_watermark, 0);
 }
 
+static void name_successor(int32_t id)
+{
+    struct partition_draft draft;
+
+    partition_draft(&draft, leader->state);
+    partition_set_successor(&draft.state, partition_entry(&draft.state, id));
+    store(&draft.state, leader->state->revision + 1);
+}
+
+static bool hand_over(int64_t appended_offset, bool is_disk_hung)
+{
+    return leader_hand_over(leader, (struct handover){appended_offset, is_disk_hung}, now_ms);
+}
+
+static void a_handover_waits_until_the_isr_has_the_whole_log(void **state)
+{
+    (void)state;
+    lead(3, (struct leader_start){0, 10});
+    fetch(2, 10);
+    fetch(3, 9);
+    assert_false(hand_over(9, false));
+    name_successor(2);
+    assert_true(leader_holds_appends(leader, now_ms));
+    assert_false(hand_over(10, false));
+    fetch(3, 10);
+    assert_false(hand_over(12, false));
+    assert_true(hand_over(10, false));
+    assert_int_equal(leader->proposal->leader, 2);
+    assert_int_equal(leader->proposal->leader_epoch, 1);
+    assert_null(partition_successor(leader->proposal));
+}
+
+static void a_slow_handover_lets_appends_in_but_waits_for_what_was_acknowledged(void **state)
+{
+    (void)state;
+    lead(2, (struct leader_start){8, 10});
+    name_successor(2);
+    now_ms += 60 * 1000;
+    assert_false(leader_holds_appends(leader, now_ms));
+    fetch(2, 7);
+    assert_false(hand_over(12, false));
+    fetch(2, 8);
+    assert_true(hand_over(12, false));
+}
+
+static void a_hung_disk_holds_a_handover_up_only_briefly(void **state)
+{
+    (void)state;
+    lead(2, (struct leader_start){8, 10});
+    name_successor(2);
+    fetch(2, 7);
+    assert_false(hand_over(12, true));
+    now_ms += 60 * 1000;
+    assert_true(hand_over(12, true));
+}
+
+static void a_stopping_leader_disqualifies_replicas_that_lack_acknowledged_records(void **state)
+{
+    (void)state;
+    lead(3, (struct leader_start){0, 10});
+    fetch(2, 8);
+    fetch(3, 5);
+    assert_false(leader_disqualify_incomplete(leader));
+    leader->acknowledged_offset = 8;
+    assert_true(leader_disqualify_incomplete(leader));
+    assert_int_equal(partition_entry(leader->proposal, 2)->status, REPLICA_IN_SYNC);
+    assert_int_equal(partition_entry(leader->proposal, 3)->status, REPLICA_OUT);
+    store(leader->proposal, 2);
+    leader->acknowledged_offset = 9;
+    assert_true(leader_disqualify_incomplete(leader));
+    assert_int_equal(partition_entry(leader->proposal, 2)->status, REPLICA_ELIGIBLE);
+    assert_true(partition_entry(leader->proposal, 2)->disowned);
+}
+
+static void sick_followers_are_dropped_early_but_not_below_the_minimum(void **state)
+{
+    (void)state;
+    lead(3, (struct leader_start){0, 10});
+    members[2].disk_condition = members[3].disk_condition = DISK_HUNG;
+    now_ms += LAG_MS;
+    assert_true(drop_laggards());
+    assert_int_equal(partition_count_status(leader->proposal, REPLICA_IN_SYNC), 2);
+    store(leader->proposal, 2);
+    assert_false(drop_laggards());
+    assert_false(fetch(2, 10));
+    members[2].disk_condition = DISK_HEALTHY;
+    assert_true(fetch(2, 10));
+}
+
+static void a_leader_is_deserted_only_when_its_whole_isr_has_stopped_fetching(void **state)
+{
+    (void)state;
+    lead(3, (struct leader_start){0, 10});
+    now_ms += 100;
+    fetch(3, 10);
+    assert_false(leader_is_deserted(leader, now_ms));
+    assert_true(leader_is_deserted(leader, now_ms + 1));
+    leader_destroy(leader);
+    lead(1, (struct leader_start){0, 10});
+    assert_false(leader_is_deserted(leader, now_ms + 1));
+}
+
 int main(void)
 {
 #define TEST(name) cmocka_unit_test_teardown(name, stop_leading)
@@ -167,6 +276,12 @@ int main(void)
         TEST(a_follower_joins_at_the_epochs_start),
         TEST(a_follower_joins_only_in_its_present_run),
         TEST(a_later_run_cannot_acknowledge_for_an_earlier_one),
+        TEST(a_handover_waits_until_the_isr_has_the_whole_log),
+        TEST(a_slow_handover_lets_appends_in_but_waits_for_what_was_acknowledged),
+        TEST(a_hung_disk_holds_a_handover_up_only_briefly),
+        TEST(a_stopping_leader_disqualifies_replicas_that_lack_acknowledged_records),
+        TEST(sick_followers_are_dropped_early_but_not_below_the_minimum),
+        TEST(a_leader_is_deserted_only_when_its_whole_isr_has_stopped_fetching),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

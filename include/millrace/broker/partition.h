@@ -7,13 +7,20 @@
 
 #include <uthash.h>
 
+/* What an append waits for. */
+enum append_acks {
+    ACKS_ALL,    /* the high watermark */
+    ACKS_LEADER, /* the leader's disk; it becomes ACKS_ALL if the leader may be about to change */
+    ACKS_NONE,   /* the same, but no one will be told, so it never needs to wait for more */
+};
+
 struct partition_append {
     struct log_id id;
     uint8_t *batch; /* valid, and borrowed until `done` */
     int64_t timeout_ms;
     bool names_epoch; /* it was made from what that epoch knew, so it is refused in any other */
     int32_t leader_epoch;
-    bool leader_only; /* acks=1: it does not wait for the high watermark */
+    enum append_acks acks;
     /* It may be called before partition_append returns. */
     void (*done)(struct partition_append *append);
     /* The coordinator's word for a transactional batch. Without it, one can only continue. */
@@ -65,6 +72,9 @@ struct partition {
     int64_t tombstone_offset; /* every replica has been compacted below it */
     int64_t version;          /* differs after every change that its watches were told of */
     int64_t missed_offset;    /* the lowest deleted one that a consumer has lately asked for */
+    /* It leads, but has no lease, and no follower fetches any more. It has probably been replaced.
+     */
+    bool is_deserted;
     struct partition_counters counters;
 
     /* Private. */
@@ -84,7 +94,8 @@ struct partition {
     int64_t amended_revision;
     struct log_removal *removal; /* once the broker is to hold it no longer */
     bool is_queued_for_repair;
-    struct coordinator *coordinator; /* if it leads a partition of an internal topic */
+    struct coordinator *coordinator;      /* if it leads a partition of an internal topic */
+    struct append_list awaiting_handover; /* these are not in the log */
     struct append_list awaiting_commit;
     struct append_list awaiting_followers;
     TAILQ_HEAD(, partition_watch) watches;

@@ -81,6 +81,7 @@ struct shard { // NOLINT(clang-analyzer-optin.performance.Padding): `loop` has a
     TAILQ_HEAD(partition_list, partition) replicated; /* those that it leads, with followers */
     struct partition_list departing;
     struct timer lag_check;
+    bool is_winding_up; /* it is stopping, and will acknowledge nothing more */
     TAILQ_HEAD(, fetcher) fetchers;
     struct repairer *repairer;
     int64_t peer_count;

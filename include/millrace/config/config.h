@@ -71,7 +71,8 @@ struct config {
     size_t listener_count;
     const char **log_dirs;
     size_t log_dir_count;
-    const char *metadata_log_dir;   /* the first log folder, unless set */
+    const char *metadata_log_dir; /* the first log folder, unless set */
+    int64_t log_dir_io_timeout_ms;
     int64_t log_dir_min_free_bytes; /* -1: storage works it out from the filesystem's size */
 
     int64_t disk_budget_bytes; /* the file's; -1: none */

@@ -9,6 +9,7 @@
 
 #include "millrace/base/slice.h"
 
+#include <stdatomic.h>
 #include <sys/uio.h>
 
 /* Direct I/O takes addresses, positions and sizes in whole blocks. */
@@ -36,6 +37,9 @@ struct disk_space {
     int64_t total_bytes;
 };
 
+/* Whether a broker's disks take writes. A later value is a worse one. */
+enum disk_condition { DISK_HEALTHY, DISK_FULL, DISK_HUNG };
+
 enum disk_action { DISK_ACTION_WRITE, DISK_ACTION_FLUSH, DISK_ACTION_ALLOCATE };
 
 struct disk_operation {
@@ -46,9 +50,14 @@ struct disk_operation {
     const struct iovec *parts; /* write, which may be short */
     unsigned part_count;
     void (*done)(struct disk_operation *operation, int64_t result);
+    int64_t began; /* for the caller's own use */
 };
 
 struct disk {
+    /* Rises as each blocking call begins and as it ends, so it is odd during one. Any thread may
+     * read it. */
+    atomic_llong call_steps;
+
     /* These two never block, so a shard may call them. Only the owning thread may. */
     void (*start)(struct disk *disk, struct disk_operation *operation);
     void (*close_later)(struct disk *disk, int file);

@@ -46,6 +46,7 @@ struct presence {
     int64_t run;
     int64_t lease;
     bool stopping;
+    enum disk_condition disk_condition;
 };
 
 /* A deleted topic, until every broker has removed its files. */

@@ -34,6 +34,7 @@ struct replica_entry {
     bool disowned; /* the replica has said that it may have lost some */
     struct identity earned_by;
     struct log_report report;
+    bool is_successor; /* the leader is to hand the partition over to it */
 };
 
 struct partition_state {
@@ -66,6 +67,11 @@ bool partition_state_equal(const struct partition_state *a, const struct partiti
 struct replica_entry *partition_entry(const struct partition_state *state, int32_t id);
 int32_t partition_count_status(const struct partition_state *state, enum replica_status status);
 int32_t partition_count_move(const struct partition_state *state, enum replica_move move);
+
+/* The in-sync replica that the leader has been asked to hand over to, or NULL. */
+struct replica_entry *partition_successor(const struct partition_state *state);
+/* Asks for a handover to that replica or, with NULL, withdraws the request. */
+void partition_set_successor(struct partition_state *state, const struct replica_entry *successor);
 
 static inline bool partition_is_below_minimum(const struct partition_state *state)
 {

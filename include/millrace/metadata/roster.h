@@ -3,6 +3,7 @@
 
 #include "millrace/base/arena.h"
 #include "millrace/base/uuid.h"
+#include "millrace/io/disk.h"
 
 enum { NO_BROKER = -1, ROSTER_MAX_MEMBERS = 1000 };
 
@@ -37,8 +38,15 @@ struct cluster_member {
     /* From its leased key. */
     bool alive;
     bool stopping;
+    enum disk_condition disk_condition; /* it stays bad for a while after the disk has recovered */
     int64_t lease;
 };
+
+/* A sick broker is up, but has a disk that is full or hung. It leads only where no other can. */
+static inline bool member_is_sick(const struct cluster_member *member)
+{
+    return member->disk_condition != DISK_HEALTHY;
+}
 
 struct roster {
     struct cluster_member *items; /* in order of id */

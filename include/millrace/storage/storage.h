@@ -32,6 +32,7 @@ struct storage_options {
 
     int64_t producer_expiration_ms;
     int64_t retention_check_ms;
+    int64_t io_timeout_ms; /* a call to a disk that takes longer makes it count as hung */
     struct cleaner_options cleaner;
     int64_t scrub_bytes_per_second; /* 0: sealed segments are checked only as they are read */
     int64_t scrub_interval_ms;
@@ -53,6 +54,14 @@ struct storage *storage_create(const struct storage_options *options,
 
 /* As last measured, about a second ago. `folder` is an index into log.dirs. */
 struct disk_space storage_folder_space(const struct storage *storage, size_t folder);
+
+enum { STORAGE_CHECK_MS = 1000 };
+
+/*
+ * Call it every STORAGE_CHECK_MS. It gives the folder that is at fault, or NULL if that is not
+ * known or it is the disk budget that is full.
+ */
+enum disk_condition storage_check_condition(struct storage *storage, const struct folder **folder);
 
 struct storage_counters {
     struct durations commit_times; /* of the journal's frames, written and flushed */

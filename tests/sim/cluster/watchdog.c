@@ -111,6 +111,14 @@ void watchdog_check(struct world *world)
     }
 }
 
+static bool is_handover(const struct process *writer, const struct partition_state *old,
+                        const struct partition_state *state)
+{
+    const struct replica_entry *successor = partition_successor(old);
+
+    return old->leader == writer->place + 1 && successor != NULL && successor->id == state->leader;
+}
+
 void watchdog_check_write(struct process *writer, const struct partition_state *old,
                           const struct partition_state *state)
 {
@@ -118,12 +126,14 @@ void watchdog_check_write(struct process *writer, const struct partition_state *
     bool elects = state->leader != NO_BROKER && state->leader != old->leader;
 
     tally.elections += elects;
+    tally.handovers += is_handover(writer, old, state);
     tally.longest_log_elections += elects && old->wants_reports;
     world->has_elected_by_reports = world->has_elected_by_reports || state->wants_reports;
     tally.moves += partition_is_moving(old) && !partition_is_moving(state);
     if (state->leader_epoch < old->leader_epoch + (state->leader != old->leader))
         world_fail(world, "the leader has changed in epoch %d", old->leader_epoch);
-    if (elects && !world->plan.has_operator && etcd_controller(world) != writer->place)
+    if (elects && !world->plan.has_operator && etcd_controller(world) != writer->place &&
+        !is_handover(writer, old, state))
         world_fail(world, "broker %d has chosen a leader, and is not the controller",
                    writer->place + 1);
     VECTOR_EACH(entry, state)

@@ -1,0 +1,255 @@
+/*
+ * Decides whether this broker can do its job. Each shard checks its disks once a second, which is
+ * its heartbeat too. In a cluster the control thread reads those results, and acts on two of them:
+ *
+ * - While a shard makes no progress, the lease is not renewed. The broker then counts as dead, so
+ *   its partitions and the controller's role go to others.
+ * - While a disk is full or hung, the broker's leased key says so. The controller then has its
+ *   partitions handed over to brokers whose keys do not.
+ */
+#include "millrace/broker/health.h"
+
+#include "internal.h"
+#include "millrace/base/logger.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+enum {
+    REVIEW_MS = 500,
+    /* A sign of being cut off counts for this long. It is seen again several times a second. */
+    CUT_OFF_MS = 2000,
+    /*
+     * A disk that has recovered still counts as sick for twice log.dir.io.timeout.ms. That time
+     * doubles with each relapse, or leadership would go round brokers that are slow by turns.
+     */
+    PROBATION_TIMEOUTS = 2,
+    PROBATION_DOUBLINGS_MAX = 5,
+    RELAPSES_FORGOTTEN_MS = 10 * 60 * 1000,
+};
+
+static void check_shard(struct timer *timer)
+{
+    struct shard_health *health = CONTAINER_OF(timer, struct shard_health, check);
+    struct shard *shard = health->shard;
+    struct health *whole = &shard->broker->health;
+    const struct folder *folder;
+    enum disk_condition condition = storage_check_condition(shard->storage, &folder);
+    bool was_hung = atomic_load(&health->disk_condition) == DISK_HUNG;
+
+    atomic_store(&health->folder, folder);
+    atomic_store(&health->disk_condition, condition);
+    atomic_fetch_add(&health->heartbeats, 1);
+    if (condition == DISK_HUNG && !was_hung && atomic_fetch_add(&whole->hung_shards, 1) == 0)
+        logger_error("%s%s is hung: a call to its disk has taken more than log.dir.io.timeout.ms",
+                     folder != NULL ? "log folder " : "a log folder",
+                     folder != NULL ? folder->path : "");
+    if (condition != DISK_HUNG && was_hung && atomic_fetch_sub(&whole->hung_shards, 1) == 1)
+        logger_info("the disk answers again");
+    timer_start(shard->loop, timer, STORAGE_CHECK_MS);
+}
+
+void health_watch_shard(struct shard *shard)
+{
+    struct shard_health *health = &shard->broker->health.shards[shard->index];
+
+    health->shard = shard;
+    health->check.fire = check_shard;
+    timer_start(shard->loop, &health->check, STORAGE_CHECK_MS);
+}
+
+/* Returns the worst that any shard has found, and the folder if that shard knows which it is. */
+static enum disk_condition find_worst(const struct broker *broker, const struct folder **folder)
+{
+    enum disk_condition worst = DISK_HEALTHY;
+
+    *folder = NULL;
+    for (int64_t i = 0; i < broker->options.config->shard_count; i++) {
+        enum disk_condition condition = atomic_load(&broker->health.shards[i].disk_condition);
+
+        if (condition > worst) {
+            worst = condition;
+            *folder = atomic_load(&broker->health.shards[i].folder);
+        }
+    }
+    return worst;
+}
+
+/* Silence is counted in reviews, so a pause of the whole process is not blamed on a shard. */
+static void review_shards(struct broker *broker)
+{
+    const struct config *config = broker->options.config;
+    struct health *health = &broker->health;
+    int stuck = NO_SHARD;
+
+    for (int i = 0; i < config->shard_count; i++) {
+        struct shard_health *shard = &health->shards[i];
+        int64_t heartbeats = atomic_load(&shard->heartbeats);
+
+        shard->silent_ms = heartbeats == shard->seen_heartbeats ? shard->silent_ms + REVIEW_MS : 0;
+        shard->seen_heartbeats = heartbeats;
+        if (shard->silent_ms >=
+            STORAGE_CHECK_MS + MAX(config->session_timeout_ms, STORAGE_CHECK_MS))
+            stuck = i;
+    }
+
+    int was_stuck = atomic_exchange(&health->stuck_shard, stuck);
+
+    if (stuck != NO_SHARD && was_stuck == NO_SHARD)
+        logger_error("shard %d is stuck; letting the lease expire, so that other brokers take over",
+                     stuck);
+    if (stuck == NO_SHARD && was_stuck != NO_SHARD)
+        logger_info("shard %d runs again", was_stuck);
+}
+
+static void review_disks(struct broker *broker, int64_t now_ms)
+{
+    struct health *health = &broker->health;
+    const struct folder *folder;
+    enum disk_condition found = find_worst(broker, &folder), was = atomic_load(&health->announced);
+    int64_t probation_ms = PROBATION_TIMEOUTS * broker->options.config->log_dir_io_timeout_ms
+                           << health->relapses;
+
+    if (found != DISK_HEALTHY && was == DISK_HEALTHY) {
+        bool is_relapse = health->sick_ms >= 0 && now_ms - health->sick_ms < RELAPSES_FORGOTTEN_MS;
+
+        health->relapses = is_relapse ? MIN(health->relapses + 1, PROBATION_DOUBLINGS_MAX) : 0;
+        logger_warn("a disk is %s; handing partitions over to any healthy replicas",
+                    found == DISK_HUNG ? "hung" : "full");
+    }
+    if (found != DISK_HEALTHY)
+        health->sick_ms = now_ms;
+    else if (was == DISK_HEALTHY || now_ms - health->sick_ms < probation_ms)
+        return;
+    else
+        logger_info("the disks have been healthy for %" PRId64 " s, so this broker may lead again",
+                    probation_ms / 1000);
+    if (atomic_exchange(&health->announced, found) != found)
+        control_wake(&broker->control);
+}
+
+static bool has_healthy_peer(const struct control *control)
+{
+    VECTOR_EACH(member, control->image->roster)
+        if (member->id != control->broker->node.id && member->alive && !member_is_sick(member))
+            return true;
+    return false;
+}
+
+static void review(struct timer *timer)
+{
+    struct broker *broker = CONTAINER_OF(timer, struct broker, health.review);
+    struct health *health = &broker->health;
+    struct control *control = &broker->control;
+
+    review_shards(broker);
+    review_disks(broker, loop_now_ms(control->loop));
+    atomic_store(&health->has_healthy_peer, has_healthy_peer(control));
+    pthread_mutex_lock(&health->lock);
+    error_describe(&health->store_problem, 0, "%s", control_store_problem(control) ?: "");
+    pthread_mutex_unlock(&health->lock);
+    timer_start(control->loop, timer, REVIEW_MS);
+}
+
+bool broker_has_lease(const struct broker *broker, int64_t now_ms)
+{
+    return now_ms < atomic_load(&broker->lease_until_ms);
+}
+
+void health_note_cut_off(const struct shard *shard)
+{
+    struct broker *broker = shard->broker;
+    int64_t now_ms = loop_now_ms(shard->loop);
+
+    /* One that has only just started has yet to get its first lease. */
+    if (atomic_load(&broker->lease_until_ms) > 0 && !broker_has_lease(broker, now_ms) &&
+        atomic_exchange(&broker->health.cut_off_until_ms, now_ms + CUT_OFF_MS) <= now_ms)
+        logger_warn("this broker has no lease, and others seem to have taken its place; sending "
+                    "its clients to them");
+}
+
+bool health_is_cut_off(const struct node *node, int64_t now_ms)
+{
+    const struct broker *broker = CONTAINER_OF(node, struct broker, node);
+
+    return now_ms < atomic_load(&broker->health.cut_off_until_ms) &&
+           !broker_has_lease(broker, now_ms);
+}
+
+PRINTF_LIKE(2) static void add_problem(struct health_report *report, const char *format, ...)
+{
+    size_t size = strlen(report->problems);
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(report->problems + size, sizeof(report->problems) - size, format, arguments);
+    va_end(arguments);
+}
+
+static void report_disks(const struct broker *broker, struct health_report *report)
+{
+    const struct folder *folder;
+    enum disk_condition condition = report->disk_condition = find_worst(broker, &folder);
+
+    if (condition != DISK_HEALTHY && folder != NULL)
+        add_problem(report, "log folder %s is %s\n", folder->path,
+                    condition == DISK_HUNG ? "hung" : "full");
+    else if (condition == DISK_HUNG)
+        add_problem(report, "a log folder is hung\n");
+    else if (condition == DISK_FULL)
+        add_problem(report, "log.disk.budget.bytes is full\n");
+    else if (report->is_sick)
+        add_problem(report, "a disk has just recovered, so others lead for a while yet\n");
+    /* If there is nowhere better to go, clients must still find it, to read and to free space. */
+    if (condition == DISK_HUNG ||
+        (condition == DISK_FULL && atomic_load(&broker->health.has_healthy_peer)))
+        report->is_ready = false;
+    for (size_t i = 0; i < broker->options.config->log_dir_count; i++) {
+        if (atomic_load(&broker->options.folders[i].offline)) {
+            add_problem(report, "log folder %s is offline\n", broker->options.folders[i].path);
+            report->is_ready = false;
+        }
+    }
+}
+
+void health_report(const struct node *node, int64_t now_ms, struct health_report *report)
+{
+    struct broker *broker = node->control->broker;
+    struct health *health = &broker->health;
+    int stuck = atomic_load(&health->stuck_shard);
+    bool is_cut_off = health_is_cut_off(node, now_ms);
+
+    *report = (struct health_report){.is_ready = stuck == NO_SHARD && !is_cut_off,
+                                     .is_sick = atomic_load(&health->announced) != DISK_HEALTHY};
+    if (stuck != NO_SHARD)
+        add_problem(report, "shard %d is stuck\n", stuck);
+    if (is_cut_off)
+        add_problem(report, "it has no lease in etcd, and is sending its clients to others\n");
+    pthread_mutex_lock(&health->lock);
+    if (health->store_problem.text[0] != '\0')
+        add_problem(report, "%s\n", health->store_problem.text);
+    pthread_mutex_unlock(&health->lock);
+    report_disks(broker, report);
+}
+
+void health_init(struct health *health, int64_t shard_count)
+{
+    *health = (struct health){
+        .shards = NEW_ARRAY(struct shard_health, shard_count),
+        .review.fire = review,
+        .stuck_shard = NO_SHARD,
+        .sick_ms = -1,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+    };
+}
+
+void health_start(struct broker *broker)
+{
+    if (broker->options.store->is_shared)
+        timer_start(broker->control.loop, &broker->health.review, REVIEW_MS);
+}
+
+void health_free(struct health *health)
+{
+    free(health->shards);
+}

@@ -1,0 +1,71 @@
+/*
+ * Finds out whether a shard's disks take writes. The shard runs it, once a second.
+ *
+ * Time is counted in checks and not read from the clock, so a process that was paused does not
+ * blame its disk for the pause.
+ */
+#include "internal.h"
+
+static bool is_overdue(const struct storage *storage, int64_t began_check)
+{
+    return (storage->condition.checks - began_check - 1) * STORAGE_CHECK_MS >=
+           storage->options.io_timeout_ms;
+}
+
+static bool volume_is_hung(const struct volume *volume)
+{
+    const struct storage *storage = volume->storage;
+    const struct writer *writer;
+
+    if (volume->journal.state == DISK_BUSY && is_overdue(storage, volume->journal.operation.began))
+        return true;
+    TAILQ_FOREACH(writer, &volume->writers, link)
+        if (writer->state == DISK_BUSY && is_overdue(storage, writer->operation.began))
+            return true;
+    return false;
+}
+
+/* A job may rightly take long, so what is judged is each call that it makes to the disk. */
+static bool helper_is_hung(struct storage *storage, enum helper helper)
+{
+    struct helper_call *call = &storage->condition.helper_calls[helper];
+    int64_t steps = atomic_load(&loop_io(storage->options.helpers[helper])->disk->call_steps);
+
+    if (steps != call->steps)
+        *call = (struct helper_call){.steps = steps, .began_check = storage->condition.checks - 1};
+    return steps % 2 == 1 && is_overdue(storage, call->began_check);
+}
+
+enum disk_condition storage_check_condition(struct storage *storage, const struct folder **folder)
+{
+    enum disk_condition condition = DISK_HEALTHY;
+
+    storage->condition.checks++;
+    *folder = storage->volume_count == 1 ? storage->volumes[0].folder : NULL;
+    /* The cleaner's thread runs only when the processors are idle, so it may be slow in any call.
+     */
+    for (enum helper helper = 0; helper < HELPER_COUNT; helper++)
+        if (helper != HELPER_CLEANING && helper_is_hung(storage, helper))
+            condition = DISK_HUNG;
+    for (size_t i = 0; i < storage->volume_count; i++) {
+        const struct volume *volume = &storage->volumes[i];
+
+        if (volume->failed)
+            continue;
+        if (volume_is_hung(volume)) {
+            condition = DISK_HUNG;
+            *folder = volume->folder;
+        } else if (condition == DISK_HEALTHY && (volume->space.full || volume->stalled)) {
+            condition = DISK_FULL;
+            *folder = volume->folder;
+        }
+    }
+    if (condition == DISK_HEALTHY && atomic_load(&storage->options.budget->is_exhausted)) {
+        condition = DISK_FULL;
+        *folder = NULL;
+    }
+    if (storage->condition.is_hung != (condition == DISK_HUNG))
+        storage_room_changed(storage);
+    storage->condition.is_hung = condition == DISK_HUNG;
+    return condition;
+}
