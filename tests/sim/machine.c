@@ -29,7 +29,8 @@ static void deliver(struct io *io, int64_t timeout_ns, void (*woke)(void *), voi
     for (size_t i = 0; i < machine->flights.count;) {
         struct flight flight = machine->flights.items[i];
 
-        if (flight.thread != thread_of(io) || flight.due_ns > machine->now_ns) {
+        if (flight.thread != thread_of(io) || flight.due_ns > machine->now_ns ||
+            machine->faults.is_hung) {
             i++;
             continue;
         }
@@ -73,7 +74,7 @@ static int64_t next_turn_ns(const struct machine *machine, const struct thread *
     int64_t due_ns = loop_next_work_ns(thread->loop);
 
     VECTOR_EACH(flight, &machine->flights)
-        if (flight->thread == thread)
+        if (flight->thread == thread && !machine->faults.is_hung)
             due_ns = MIN(due_ns, flight->due_ns);
     VECTOR_EACH(happening, &machine->happenings)
         if (happening->thread == thread)

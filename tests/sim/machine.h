@@ -15,6 +15,7 @@ struct faults {
     int64_t short_write_chances;
     int64_t failed_flush_chances;
     int64_t capacity_bytes;
+    bool is_hung; /* no asynchronous operation completes */
 
     /* These break the disk's promises, to show that the tests would notice. */
     bool ignore_flushes; /* the asynchronous ones, on which acknowledgements wait */

@@ -164,8 +164,10 @@ static void calm(struct world *world)
     world->is_calm = true;
     memset(world->cut_until_ns, 0, sizeof(world->cut_until_ns));
     *etcd_faults(world) = (struct etcd_faults){0};
-    VECTOR_EACH(process, &world->processes)
+    VECTOR_EACH(process, &world->processes) {
         (*process)->paused_until_ns = (*process)->machine.calls_until_crash = 0;
+        sickness_cure(*process);
+    }
     for (int place = 0; place < world->plan.host_count; place++)
         world->hosts[place].start_ns = 0;
 }

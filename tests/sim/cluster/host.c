@@ -21,7 +21,9 @@ static void load_config(struct world *world, int place)
         "offsets.topic.num.partitions=1",
         "transaction.state.log.num.partitions=1",
         "transaction.state.log.segment.bytes=4096",
-        "replica.lag.time.max.ms=1500",
+        /* A disk must be found hung before the followers that wait for it are found to lag. */
+        world->plan.has_episodes ? "replica.lag.time.max.ms=4000" : "replica.lag.time.max.ms=1500",
+        "log.dir.io.timeout.ms=1000",
         "replica.socket.timeout.ms=1500",
         "replica.fetch.max.bytes=131072",
         "controlled.shutdown.timeout.ms=2000",
@@ -158,6 +160,7 @@ static void bury(struct process *process)
     world_note(process->world, "broker %d %s", process->place + 1,
                process->loses_power ? "loses power" : "is killed");
     process->is_dead = true;
+    sickness_cure(process);
     if (process->loses_power) {
         media_lose_power(&process->machine.wreck, &process->world->dice);
         tally.power_losses++;

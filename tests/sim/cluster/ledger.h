@@ -23,6 +23,7 @@ struct book {
     int64_t deletion_done;
     int64_t latest_offset;
     int32_t latest_epoch;
+    int64_t replicated_ns; /* when a batch with acks=all was last acknowledged */
 };
 
 struct ledger {

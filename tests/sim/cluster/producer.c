@@ -1,4 +1,4 @@
-/* An idempotent producer with acks=all, which keeps several batches in flight and never gives up.
+/* An idempotent producer which keeps several batches in flight and never gives up.
  */
 #include "client.h"
 #include "ledger.h"
@@ -14,6 +14,7 @@ struct pending {
 struct producer {
     struct client client;
     int32_t number;
+    int16_t acks;
     int64_t id;
     int32_t sequence; /* of the first pending batch */
     int64_t next_offset;
@@ -68,7 +69,7 @@ static void send_next(struct producer *producer)
     struct produce_request_partition partition = {producer->client.partition,
                                                   {.source = batch.items, .size = batch.count}};
 
-    request.acks = -1;
+    request.acks = producer->acks;
     request.timeout_ms = TIMEOUT_MS;
     request.topic_data = (struct produce_request_topic_array){
         &(struct produce_request_topic){slice_of_text(TOPIC), {&partition, 1}}, 1};
@@ -140,6 +141,8 @@ static bool take_acknowledgement(struct producer *producer,
     for (int32_t i = 0; i < count; i++)
         ledger_note(world, result->index, result->base_offset + i,
                     (struct mark_of_record){producer->number, producer->sequence + i}, true);
+    if (producer->acks == -1)
+        world->ledger->books[result->index].replicated_ns = world->now_ns;
     producer->next_offset = result->base_offset + count;
     producer->sequence += count;
     producer->sent_count--;
@@ -172,5 +175,6 @@ void producer_start(struct world *world, int32_t partition, int32_t number)
     struct producer *producer = CONTAINER_OF(client, struct producer, client);
 
     producer->number = number;
+    producer->acks = world->plan.has_acks_one && number > 0 ? 1 : -1;
     producer->id = -1;
 }

@@ -11,7 +11,12 @@
 
 enum { DEFAULT_SEEDS = 300, ENOUGH_SEEDS = 100, FAILURES_SHOWN = 5 };
 
-/* Returns how many it ran, which is none if the seeds that were asked for are of the other kind. */
+static int kind_of(uint64_t seed)
+{
+    return (seed >= FIRST_SEED_WITH_DEALS) + (seed >= FIRST_SEED_WITH_EPISODES);
+}
+
+/* Returns how many it ran, which is none if the seeds that were asked for are of another kind. */
 static uint64_t run_seeds(uint64_t usual_first, uint64_t usual_count)
 {
     uint64_t first = number_from("MILLRACE_SEED", number_from("MILLRACE_FIRST_SEED", usual_first));
@@ -20,10 +25,10 @@ static uint64_t run_seeds(uint64_t usual_first, uint64_t usual_count)
     char problem[512];
 
     tally = (struct tally){0};
-    if ((first >= FIRST_SEED_WITH_DEALS) != (usual_first >= FIRST_SEED_WITH_DEALS))
+    if (kind_of(first) != kind_of(usual_first))
         return 0;
     for (uint64_t seed = first; seed < first + count && failures < FAILURES_SHOWN; seed++) {
-        world_run(seed, problem);
+        (seed >= FIRST_SEED_WITH_EPISODES ? episodes_run : world_run)(seed, problem);
         if (problem[0] != '\0')
             print_message("MILLRACE_SEED=%" PRIu64 ": %s\n", seed, problem);
         failures += problem[0] != '\0';
@@ -58,6 +63,19 @@ static void transactions_show_whole_or_not_at_all(void **state)
                                          tally.late_refusals > 0 && tally.wipes > 0));
 }
 
+static void sick_brokers_step_aside_and_planned_changes_lose_nothing(void **state)
+{
+    uint64_t count = run_seeds(FIRST_SEED_WITH_EPISODES, DEFAULT_SEEDS / 3);
+
+    (void)state;
+    print_message("%" PRId64 " handovers, and %" PRId64
+                  " times that writes resumed during a fault\n",
+                  tally.handovers, tally.resumptions);
+    for (int sickness = 0; sickness < SICKNESS_COUNT; sickness++)
+        assert_true(count < ENOUGH_SEEDS || tally.sicknesses[sickness] > 0);
+    assert_true(count < ENOUGH_SEEDS || (tally.handovers > 0 && tally.resumptions > 0));
+}
+
 static void a_seed_replays_exactly(void **state)
 {
     char problem[512];
@@ -76,6 +94,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(transactions_show_whole_or_not_at_all),
         cmocka_unit_test(no_acknowledged_record_is_lost_and_the_cluster_heals),
+        cmocka_unit_test(sick_brokers_step_aside_and_planned_changes_lose_nothing),
         cmocka_unit_test(a_seed_replays_exactly),
     };
 

@@ -101,7 +101,7 @@ static void isolate(struct world *world, int place)
 
 static void trouble_process(struct world *world, struct process *process)
 {
-    switch (dice_between(&world->dice, 0, 3)) {
+    switch (dice_between(&world->dice, 0, 6)) {
     case 0:
         world_note(world, "broker %d is stopping", process->place + 1);
         host_stop(process);
@@ -109,6 +109,12 @@ static void trouble_process(struct world *world, struct process *process)
     case 1:
         process->loses_power = !world->plan.is_written;
         process->machine.calls_until_crash = dice_scaled(&world->dice, 1, 100);
+        break;
+    case 2:
+    case 3:
+    case 4:
+        sickness_cause(process, dice_between(&world->dice, 0, SICKNESS_COUNT - 1),
+                       until_ns(world) + SECONDS(2));
         break;
     default:
         process->paused_until_ns = until_ns(world);
@@ -135,7 +141,7 @@ static void trouble_etcd(struct world *world, int place)
 void trouble_make(struct world *world)
 {
     int place = choose_place(world);
-    int64_t kind = dice_between(&world->dice, 0, 99);
+    int64_t kind = dice_between(&world->dice, 0, 114);
 
     if (world->plan.has_rot && !world->has_rotted && dice_one_in(&world->dice, 2))
         rot_flip_bit(world, place);
@@ -150,9 +156,9 @@ void trouble_make(struct world *world)
         cut(world, (int)dice_between(&world->dice, 0, PLACES - 1), place, until_ns(world));
     } else if (kind < 52) {
         isolate(world, place);
-    } else if (kind < 72 && world->hosts[place].process != NULL) {
+    } else if (kind < 87 && world->hosts[place].process != NULL) {
         trouble_process(world, world->hosts[place].process);
-    } else if (kind >= 72) {
+    } else if (kind >= 87) {
         trouble_etcd(world, place);
     }
 }

@@ -59,7 +59,7 @@ struct process *world_add_process(struct world *world, int place, struct media m
     struct process *process = NEW(struct process);
 
     machine_init(&process->machine, &world->dice, media,
-                 (struct faults){.short_write_chances = 20, .capacity_bytes = 256 * MIB},
+                 (struct faults){.short_write_chances = 20, .capacity_bytes = DISK_CAPACITY_BYTES},
                  world->now_ns);
     process->world = world;
     process->place = place;
@@ -107,7 +107,13 @@ void world_step(struct world *world, int64_t limit_ns)
 
     limit_ns = MIN(limit_ns, etcd_tick(world));
     for (size_t i = 0; i < count; i++) {
-        const struct process *process = world->processes.items[(first + i) % count];
+        struct process *process = world->processes.items[(first + i) % count];
+
+        if (process->sick_until_ns <= world->now_ns)
+            sickness_cure(process);
+        else
+            limit_ns = MIN(limit_ns, process->sick_until_ns);
+
         int64_t due_ns = MAX(process->next_turn_ns, process->paused_until_ns);
 
         if (due_ns <= world->now_ns) {

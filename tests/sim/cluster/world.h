@@ -7,6 +7,7 @@
  *   etcd.c      the store, with its own faults          client.c    what every client shares
  *   ledger.c    what clients were told                  watchdog.c  checks inside the brokers
  *   audit.c     checks every replica at the end         deals.h     transactions
+ *   sickness.c  full and hung disks, stuck shards       episodes.c  one fault at a time
  *   script.h    steps for scripted faults
  */
 #pragma once
@@ -27,7 +28,18 @@ enum {
     PARTITIONS_MAX = 3,
     SHARDS_MAX = 2,
     FIRST_PORT = 9000,
-    FIRST_SEED_WITH_DEALS = 1000000, /* from here on, a world has transactions too */
+    FIRST_SEED_WITH_DEALS = 1000000,    /* from here on, a world has transactions too */
+    FIRST_SEED_WITH_EPISODES = 2000000, /* and from here on, it has episodes instead */
+    DISK_CAPACITY_BYTES = 256 * MIB,
+};
+
+enum sickness {
+    SICKNESS_FULL_DISK,
+    SICKNESS_HUNG_WRITES,
+    SICKNESS_HUNG_DISK,
+    SICKNESS_HUNG_HELPERS,
+    SICKNESS_STUCK_SHARD,
+    SICKNESS_COUNT,
 };
 
 /* What a seed has chosen, or a script. */
@@ -40,6 +52,9 @@ struct plan {
     bool has_operator;
     bool has_rot;
     bool has_deals;
+    bool has_episodes;
+    bool has_acks_one; /* each partition has a producer with acks=1, and none of its records may be
+                          lost */
     int64_t trouble_ns;
 };
 
@@ -55,7 +70,8 @@ struct process {
     int place;
     int64_t next_turn_ns;
     int64_t paused_until_ns;
-    bool loses_power; /* when it crashes */
+    int64_t sick_until_ns; /* 0 while it is well */
+    bool loses_power;      /* when it crashes */
     bool is_dead;
     bool is_stopping;
 
@@ -107,7 +123,8 @@ struct world {
 /* How often things have happened, over all seeds, so that a test can see that they did. */
 struct tally {
     int64_t acknowledged, elections, longest_log_elections, wipes, power_losses, flipped_bits,
-        moves, late_commits, committed, aborted, late_refusals;
+        moves, late_commits, committed, aborted, late_refusals, handovers, resumptions,
+        sicknesses[SICKNESS_COUNT];
 };
 
 extern struct tally tally;
@@ -216,6 +233,13 @@ static inline struct partition *host_partition(const struct world *world, int pl
 {
     return host_replica(world, place, TOPIC, index);
 }
+
+/* sickness.c */
+void sickness_cause(struct process *process, enum sickness sickness, int64_t until_ns);
+void sickness_cure(struct process *process);
+
+/* episodes.c: like world_run. */
+uint64_t episodes_run(uint64_t seed, char problem[512]);
 
 /* trouble.c, rot.c and audit.c */
 void trouble_make(struct world *world);
