@@ -106,6 +106,13 @@ static int64_t read_file(struct disk *disk, int file, void *bytes, int64_t size,
     return done;
 }
 
+static int inspect_file(struct disk *disk, int file, int64_t size, int64_t position,
+                        void (*visit)(void *argument, struct slice bytes), void *argument)
+{
+    COUNT_CALL(disk);
+    return mapping_inspect(disk, file, size, position, visit, argument);
+}
+
 static int write_file(struct disk *disk, int file, const void *bytes, int64_t size,
                       int64_t position)
 {
@@ -220,7 +227,7 @@ const struct disk uring_disk = {
     .open = open_file,
     .close = close_file,
     .read = read_file,
-    .inspect = mapping_inspect,
+    .inspect = inspect_file,
     .write = write_file,
     .flush = flush_file,
     .allocate = allocate_file,
