@@ -61,7 +61,11 @@ static void on_mended(struct log_mend *mend)
     struct partition *partition = partition_find(repairer->shard, repairer->queue.items[0].id);
 
     repairer->is_mending = false;
-    end_attempt(repairer, 0);
+    /* If the damage is still on record, the mend has failed. */
+    end_attempt(repairer,
+                needs_repair(partition) && log_damaged_offset(partition->log) == repairer->offset
+                    ? RETRY_MS
+                    : 0);
     if (partition != NULL)
         loop_defer(repairer->shard->loop, &partition->review);
 }

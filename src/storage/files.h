@@ -69,6 +69,13 @@ MUST_CHECK bool log_folder_empty(struct disk *disk, const char *log_path, int64_
 MUST_CHECK bool segment_files_remove(struct disk *disk, const char *log_path, int64_t base_offset,
                                      struct error *error);
 
+/* Whether the process or the kernel has run short of something, which says nothing of the disk. */
+static inline bool is_shortage(int code)
+{
+    return code == EMFILE || code == ENFILE || code == ENOMEM || code == ENOLCK || code == EAGAIN ||
+           code == EINTR;
+}
+
 static inline bool is_out_of_space(int code)
 {
     return code == ENOSPC || code == EDQUOT;

@@ -161,6 +161,11 @@ static void write_batches(struct job *job, struct loop *loop)
 
 static void conclude(const struct mending *mending, struct segment *segment)
 {
+    /* The damage stays on record, so the repair is tried again. */
+    if (!mending->succeeded && is_shortage(mending->error.code)) {
+        logger_warn_limited("%s; retrying", mending->error.text);
+        return;
+    }
     if (!mending->succeeded) {
         logger_warn("%s cannot be mended in place, so the partition needs a new copy: %s",
                     path_of(segment).text, mending->error.text);

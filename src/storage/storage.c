@@ -60,7 +60,7 @@ void volume_fail(struct volume *volume, const struct error *error)
 
 enum disk_state volume_stall_or_fail(struct volume *volume, const struct error *error)
 {
-    if (!is_out_of_space(error->code) && error->code != EMFILE && error->code != ENFILE) {
+    if (!is_out_of_space(error->code) && !is_shortage(error->code)) {
         volume_fail(volume, error);
         return DISK_IDLE;
     }

@@ -151,12 +151,15 @@ static bool gather_firsts(struct truncation_job *job, struct disk *disk,
     struct path path = segment_path(job->log->path, segment->base_offset, "log");
     struct window window = {disk, disk->open(disk, path.text, DISK_DIRECT), size, size, NULL, MIB};
 
-    if (window.file < 0)
+    if (window.file < 0) {
+        job->view.failure = window.file;
         return false;
+    }
     for (; window_batch_header(&window, position, &batch) &&
            window_batch_is_intact(&window, position, &batch);
          position += batch.size_bytes)
         producers_add_if_first(&job->firsts, &batch);
+    job->view.failure = window.failure;
     window_free(&window);
     disk->close(disk, window.file);
     return position == size;
@@ -174,12 +177,23 @@ static void measure(struct job *base, struct loop *loop)
         job->succeeded = job->succeeded && gather_firsts(job, disk, segment);
 }
 
+static void retry_measuring(struct log *log, int code)
+{
+    struct error error;
+
+    error_describe(&error, code, "cannot read %s", log->path);
+    volume_stall_or_fail(log->volume, &error);
+    log->truncation.step = TRUNCATION_SETTLING;
+}
+
 static void on_measured(struct job *base)
 {
     struct truncation_job *job = CONTAINER_OF(base, struct truncation_job, job);
     struct log *log = job->log;
 
-    if (log->removal == NULL && !job->succeeded)
+    if (log->removal == NULL && !job->succeeded && is_shortage(-job->view.failure))
+        retry_measuring(log, -job->view.failure);
+    else if (log->removal == NULL && !job->succeeded)
         give_up(log, "its segment cannot be read");
     else if (log->removal == NULL && job->summary.end_offset < log->start_offset)
         give_up(log, "it starts later");

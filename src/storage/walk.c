@@ -142,7 +142,14 @@ bool lookup_open(struct lookup *lookup, struct segment_view *view, struct disk *
                      .epochs = &view->epochs},
     };
     open_indexes(lookup);
-    return true;
+    /* An index that cannot be opened for want of descriptors or memory does not need rebuilding. */
+    for (int kind = 0; kind < INDEX_KINDS; kind++)
+        if (lookup->indexes[kind].failed && is_shortage(-lookup->indexes[kind].file))
+            lookup->window.failure = lookup->indexes[kind].file;
+    if (lookup->window.failure == 0)
+        return true;
+    lookup_close(lookup, false);
+    return false;
 }
 
 enum read_status lookup_close(struct lookup *lookup, bool found)

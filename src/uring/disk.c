@@ -20,6 +20,8 @@ static struct disk *count_step(struct disk **disk)
 /* The umask narrows these. They shut others out even where a folder's default ACL overrides it. */
 enum { FILE_MODE = 0640, PRIVATE_FILE_MODE = 0600, FOLDER_MODE = 0750 };
 
+enum { RETRY_PAUSE_MS = 20 };
+
 static int outcome(int result)
 {
     return result < 0 ? -errno : result;
@@ -51,8 +53,41 @@ static void close_later(struct disk *disk, int file)
 
     /* The last close of a deleted file frees its blocks, which is too slow for a shard. */
     io_uring_prep_close(entry, file);
-    io_uring_sqe_set_data(entry, NULL);
+    io_uring_sqe_set_data64(entry, (uint64_t)file << RING_TAG_BITS | RING_CLOSE_TAG);
     entry->flags |= IOSQE_ASYNC | IOSQE_CQE_SKIP_SUCCESS;
+}
+
+static void pause_before_retry(struct ring *ring, uint64_t user_data)
+{
+    static struct __kernel_timespec pause = {.tv_nsec = RETRY_PAUSE_MS * NS_PER_MS};
+    struct io_uring_sqe *entry = ring_entry(ring);
+
+    io_uring_prep_timeout(entry, &pause, 0, 0);
+    io_uring_sqe_set_data64(entry, user_data | RING_PAUSED_TAG);
+}
+
+void disk_take_completion(struct ring *ring, uint64_t user_data, int result)
+{
+    uint64_t rest = user_data >> RING_TAG_BITS;
+    struct disk_operation *operation =
+        (void *)(uintptr_t)(rest << RING_TAG_BITS); // NOLINT(performance-no-int-to-ptr)
+
+    if (user_data & RING_PAUSED_TAG) {
+        if (user_data & RING_DISK_TAG)
+            start(&ring->disk, operation);
+        else
+            close_later(&ring->disk, (int)rest);
+    } else if (result == -ECANCELED) {
+        /*
+         * Nothing here cancels a request, so the kernel had no thread to run it on. It never
+         * began, which makes even a flush safe to repeat. A close that was dropped would leave its
+         * file locked.
+         */
+        ring_warn_of_thread_limit(ring);
+        pause_before_retry(ring, user_data);
+    } else if (user_data & RING_DISK_TAG) {
+        operation->done(operation, result);
+    }
 }
 
 static int open_file(struct disk *disk, const char *path, int flags)

@@ -1,5 +1,7 @@
 #include "ring.h"
 
+#include "millrace/base/logger.h"
+
 #include <errno.h>
 #include <sys/random.h>
 #include <time.h>
@@ -11,6 +13,7 @@ enum {
     SHARD_COMPLETIONS = 2048,
     HELPER_ENTRIES = 4,
     KERNEL_WORKERS = 16,
+    WARNING_INTERVAL_SECONDS = 60,
 };
 
 static struct ring *ring_of(struct io *io)
@@ -64,15 +67,32 @@ struct io_uring_sqe *ring_entries(struct ring *ring, unsigned count)
     return io_uring_get_sqe(&ring->uring);
 }
 
-static void complete(uint64_t user_data, int result, unsigned flags)
+void ring_warn_of_limit(struct ring *ring, const char *message)
 {
-    void *owner =
-        (void *)(uintptr_t)(user_data & ~RING_DISK_TAG); // NOLINT(performance-no-int-to-ptr)
+    int64_t now_ns = read_clock_ns(CLOCK_MONOTONIC);
 
-    if (user_data & RING_DISK_TAG)
-        ((struct disk_operation *)owner)->done(owner, result);
-    else if (owner != NULL)
-        ((struct completion *)owner)->run(owner, result, flags);
+    if (now_ns < ring->next_warning_ns)
+        return;
+    ring->next_warning_ns = now_ns + WARNING_INTERVAL_SECONDS * NS_PER_SECOND;
+    logger_warn("%s", message);
+}
+
+void ring_warn_of_thread_limit(struct ring *ring)
+{
+    ring_warn_of_limit(
+        ring, "io_uring cannot start a worker thread, so writes may have to wait. Raise `ulimit "
+              "-u`, or TasksMax= under systemd, or the container's limit on processes");
+}
+
+static void complete(struct ring *ring, uint64_t user_data, int result, unsigned flags)
+{
+    struct completion *completion =
+        (struct completion *)(uintptr_t)user_data; // NOLINT(performance-no-int-to-ptr)
+
+    if (user_data & (RING_DISK_TAG | RING_CLOSE_TAG))
+        disk_take_completion(ring, user_data, result);
+    else if (completion != NULL)
+        completion->run(completion, result, flags);
 }
 
 static int enter(struct io_uring *uring, int64_t timeout_ns)
@@ -101,7 +121,7 @@ static void wait_for_events(struct io *io, int64_t timeout_ns, void (*woke)(void
         struct io_uring_cqe event = uring->cq.cqes[*uring->cq.khead & uring->cq.ring_mask];
 
         io_uring_cq_advance(uring, 1);
-        complete(event.user_data, event.res, event.flags);
+        complete(ring_of(io), event.user_data, event.res, event.flags);
     }
 }
 
@@ -191,6 +211,25 @@ bool ring_open(struct ring *ring, bool is_shard, struct error *error)
     return false;
 }
 
+/*
+ * The kernel runs blocking work on two pools of threads: one for files, and one for pipes and
+ * sockets. It cancels work only if a pool is empty and cannot grow, and it keeps each pool's last
+ * thread. So one request to each now means that a thread limit reached later stops nothing.
+ */
+static void start_workers(struct ring *ring)
+{
+    struct io_uring_sqe *for_files = ring_entries(ring, 2);
+    struct io_uring_sqe *for_pipes = io_uring_get_sqe(&ring->uring);
+
+    io_uring_prep_nop(for_files);
+    io_uring_prep_splice(for_pipes, -1, -1, -1, -1, 0, 0);
+    io_uring_sqe_set_data(for_files, NULL);
+    io_uring_sqe_set_data(for_pipes, NULL);
+    for_files->flags |= IOSQE_ASYNC;
+    for_pipes->flags |= IOSQE_ASYNC;
+    check_entered(io_uring_submit(&ring->uring));
+}
+
 void ring_enter(struct ring *ring, const cpu_set_t *worker_cpus)
 {
     unsigned limits[] = {KERNEL_WORKERS, KERNEL_WORKERS};
@@ -208,6 +247,7 @@ void ring_enter(struct ring *ring, const cpu_set_t *worker_cpus)
     check_entered(io_uring_submit(&ring->uring));
     CHECK(io_uring_register_iowq_aff(&ring->uring, sizeof(*worker_cpus), worker_cpus) == 0);
     CHECK(io_uring_register_iowq_max_workers(&ring->uring, limits) == 0);
+    start_workers(ring);
 }
 
 void ring_close(struct ring *ring)

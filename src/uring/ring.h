@@ -28,6 +28,7 @@ struct ring {
     bool is_abandoned; /* its thread has ended, and no other may submit */
     struct io_uring_buf_ring *lendable;
     uint8_t *lent_bytes;
+    int64_t next_warning_ns;
     VECTOR(struct pipe) spare_pipes;
     LIST_HEAD(, zero_copy) zero_copies; /* sends whose pages the kernel still reads */
 };
@@ -45,8 +46,21 @@ static inline struct io_uring_sqe *ring_entry(struct ring *ring)
     return ring_entries(ring, 1);
 }
 
-/* An entry's user data is NULL, a `struct completion`, or a disk operation with this bit set. */
-#define RING_DISK_TAG ((uint64_t)1)
+/* An entry's user data is NULL, a `struct completion`, or a value with these flags in its low bits.
+ */
+enum {
+    RING_DISK_TAG = 1 << 0,   /* the rest is a disk operation */
+    RING_CLOSE_TAG = 1 << 1,  /* the rest is a descriptor, shifted */
+    RING_PAUSED_TAG = 1 << 2, /* beside either: the entry is the pause before another attempt */
+    RING_TAG_BITS = 3,
+};
+
+/* disk.c: takes the completion of an entry that has a tag. */
+void disk_take_completion(struct ring *ring, uint64_t user_data, int result);
+
+/* Logs that the process has met a limit. A ring does so at most once a minute. */
+void ring_warn_of_limit(struct ring *ring, const char *message);
+void ring_warn_of_thread_limit(struct ring *ring);
 
 void ring_return_buffer(struct ring *ring, unsigned id);
 

@@ -12,6 +12,7 @@ enum {
     MESSAGE_MAX_BYTES = 2 * MIB,
     PIPE_BYTES = MIB,
     SPARE_PIPES = 8,
+    COPY_BYTES = 128 * KIB,
 };
 
 /* Keeps a zero-copy send's buffers until the kernel has finished with them. */
@@ -43,21 +44,41 @@ static void give_pipe_back(struct socket *socket)
     socket->piped_bytes = 0;
 }
 
-static int borrow_pipe(struct socket *socket)
+/*
+ * Past the user's quota of pipe memory, a new pipe holds 8 KiB and cannot grow. Splicing through
+ * one costs many times more than copying, so it is refused.
+ */
+static bool borrow_pipe(struct socket *socket)
 {
     struct ring *ring = socket->ring;
     int ends[2];
 
     if (ring->spare_pipes.count > 0) {
         socket->pipe = ring->spare_pipes.items[--ring->spare_pipes.count];
-        return 0;
+        return true;
     }
-    if (pipe2(ends, O_CLOEXEC) < 0)
-        return -errno;
-    /* Past a user's pipe quota the size stays as it is, which is only slower. */
-    fcntl(ends[1], F_SETPIPE_SZ, PIPE_BYTES);
-    socket->pipe = (struct pipe){ends[0], ends[1], fcntl(ends[1], F_GETPIPE_SZ)};
-    return 0;
+    if (pipe2(ends, O_CLOEXEC) == 0) {
+        struct pipe pipe = {ends[0], ends[1], fcntl(ends[1], F_SETPIPE_SZ, PIPE_BYTES)};
+
+        if (pipe.capacity_bytes > 0) {
+            socket->pipe = pipe;
+            return true;
+        }
+        close_pipe(pipe);
+    }
+    ring_warn_of_limit(
+        ring, "cannot get a pipe of 1 MiB, so some reads from disk are copied, which takes more "
+              "CPU. Raise fs.pipe-user-pages-soft, fs.pipe-max-size or `ulimit -n`");
+    return false;
+}
+
+/* For the rest of this send. Whatever is still in the pipe is read from the file again. */
+static void start_copying(struct socket *socket)
+{
+    if (socket->pipe.capacity_bytes > 0)
+        give_pipe_back(socket);
+    socket->copy = buffer_create(COPY_BYTES);
+    socket->copied = (struct piece){0};
 }
 
 static void finish(struct socket *socket, int result)
@@ -66,6 +87,8 @@ static void finish(struct socket *socket, int result)
 
     if (socket->pipe.capacity_bytes > 0)
         give_pipe_back(socket);
+    buffer_release(socket->copy);
+    socket->copy = NULL;
     socket->send = NULL;
     send->done(send, result);
 }
@@ -194,16 +217,25 @@ static void finish_splice(struct socket *socket)
     if (--socket->splices_in_flight > 0)
         return;
 
-    /* A short fill breaks the link. What it moved is drained by the next step. */
-    int drained = socket->drain_result == -ECANCELED ? 0 : socket->drain_result;
+    /*
+     * A short fill breaks the link, and what it moved is drained by the next step. Any other
+     * cancellation means that the kernel had no thread for the splice.
+     */
+    bool is_cancelled = socket->drain_result == -ECANCELED;
+    int drained = is_cancelled ? 0 : socket->drain_result;
 
     socket->piped_bytes += MAX(socket->fill_result, 0) - MAX(drained, 0);
-    if (socket->fill_result < 0)
+    if (socket->fill_result == -ECANCELED || (is_cancelled && socket->fill_result == 0)) {
+        ring_warn_of_thread_limit(socket->ring);
+        start_copying(socket);
+        send_next(socket);
+    } else if (socket->fill_result < 0) {
         finish(socket, socket->fill_result);
-    else if (drained == -EAGAIN)
+    } else if (drained == -EAGAIN) {
         wait_until_writable(socket);
-    else
+    } else {
         on_sent(&socket->sent, drained, 0);
+    }
 }
 
 static void on_filled(struct completion *completion, int result, unsigned flags)
@@ -250,22 +282,44 @@ static void send_file(struct socket *socket, const struct piece *piece)
     io_uring_sqe_set_data(entry, &socket->sent);
 }
 
-static void on_failed(struct completion *completion, int result, unsigned flags)
+static void on_copy_read(struct completion *completion, int result, unsigned flags)
+{
+    struct socket *socket = CONTAINER_OF(completion, struct socket, filled);
+
+    (void)flags;
+    socket->copied = (struct piece){.buffer = socket->copy, .size_bytes = MAX(result, 0)};
+    if (result > 0)
+        send_next(socket);
+    else
+        finish(socket, result ?: -ENODATA);
+}
+
+static void on_copy_sent(struct completion *completion, int result, unsigned flags)
 {
     struct socket *socket = CONTAINER_OF(completion, struct socket, sent);
 
-    (void)result, (void)flags;
-    finish(socket, socket->fill_result);
+    socket->copied.position += MAX(result, 0);
+    socket->copied.size_bytes -= MAX(result, 0);
+    on_sent(completion, result, flags);
 }
 
-static void fail_from_loop(struct socket *socket, int result)
+/* Needs neither a pipe nor, as the bytes are in the page cache, a kernel worker. */
+static void copy_file(struct socket *socket, const struct piece *piece)
 {
     struct io_uring_sqe *entry = ring_entry(socket->ring);
 
-    socket->fill_result = result;
-    socket->sent.run = on_failed;
-    io_uring_prep_nop(entry);
-    io_uring_sqe_set_data(entry, &socket->sent);
+    if (socket->copied.size_bytes > 0) {
+        socket->sent.run = on_copy_sent;
+        io_uring_prep_send(entry, socket->descriptor, socket->copy->data + socket->copied.position,
+                           socket->copied.size_bytes, MSG_NOSIGNAL);
+        io_uring_sqe_set_data(entry, &socket->sent);
+    } else {
+        socket->filled.run = on_copy_read;
+        io_uring_prep_read(entry, piece->file, socket->copy->data,
+                           MIN(piece->size_bytes - socket->piece_sent_bytes, COPY_BYTES),
+                           piece->position + socket->piece_sent_bytes);
+        io_uring_sqe_set_data(entry, &socket->filled);
+    }
 }
 
 static void send_next(struct socket *socket)
@@ -276,11 +330,10 @@ static void send_next(struct socket *socket)
         send_buffers(socket);
         return;
     }
-
-    int result = socket->pipe.capacity_bytes > 0 ? 0 : borrow_pipe(socket);
-
-    if (result < 0)
-        fail_from_loop(socket, result);
+    if (socket->copy == NULL && socket->pipe.capacity_bytes == 0 && !borrow_pipe(socket))
+        start_copying(socket);
+    if (socket->copy != NULL)
+        copy_file(socket, piece);
     else
         send_file(socket, piece);
 }

@@ -30,6 +30,10 @@ struct socket {
     int splices_in_flight;
     int fill_result;
     int drain_result;
+
+    /* Where it cannot be spliced, it is read into this buffer, which is NULL until then. */
+    struct buffer *copy;
+    struct piece copied; /* the part of the buffer that is yet to be sent */
 };
 
 static inline struct socket *socket_of(struct stream *stream)
