@@ -74,7 +74,7 @@ static char *find_store(const struct config *config)
         char *path = memory_format("%s/" STORE_FILE,
                                    i == 0 ? config->metadata_log_dir : config->log_dirs[i - 1]);
 
-        if (access(path, F_OK) == 0)
+        if (access(path, F_OK) == 0 || errno == EACCES)
             return path;
         free(path);
     }
@@ -94,6 +94,21 @@ static bool may_make_store(const struct host *host, const struct config *config,
                 "part of a cluster, set etcd.endpoints. To start afresh, use an empty folder",
                 folder->path);
     return folder_make(disk_of(host), config->metadata_log_dir, error);
+}
+
+/* SQLite would open a file that it cannot write, and fail only later, without naming the cause. */
+static struct store *open_embedded_store(const struct host *host, const char *path,
+                                         struct error *error)
+{
+    char *folder = memory_format("%.*s", (int)(strrchr(path, '/') - path), path);
+    char *journal = memory_format("%s-journal", path);
+    bool usable = path_check_writable(disk_of(host), folder, error) &&
+                  path_check_writable(disk_of(host), path, error) &&
+                  path_check_writable(disk_of(host), journal, error);
+
+    free(folder);
+    free(journal);
+    return usable ? sqlite_store_open(path, error) : NULL;
 }
 
 static bool set_aside(struct host *host, char *path, struct error *error)
@@ -117,7 +132,7 @@ bool host_import_store(struct host *host, const struct config *config, struct er
     if (path == NULL)
         return true;
 
-    struct store *embedded = sqlite_store_open(path, error);
+    struct store *embedded = open_embedded_store(host, path, error);
     bool ok = embedded != NULL && store_import(host->store, embedded, error);
 
     if (embedded != NULL)
@@ -142,7 +157,7 @@ static bool open_store(struct host *host, const struct config *config, struct er
         return false;
     if (path == NULL)
         path = memory_format("%s/" STORE_FILE, config->metadata_log_dir);
-    host->store = sqlite_store_open(path, error);
+    host->store = open_embedded_store(host, path, error);
     if (host->store != NULL)
         logger_info("metadata in %s", path);
     free(path);

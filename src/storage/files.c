@@ -1,5 +1,7 @@
 #include "files.h"
 
+#include "millrace/storage/folder.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -29,9 +31,43 @@ struct path journal_path(const char *folder_path, int shard, int64_t lap)
     return path_format("%s/" OWN_FOLDER "/journal-%d-%d", folder_path, shard, (int)(lap & 1));
 }
 
+static const char *cure_for(int code)
+{
+    switch (code) {
+    case EACCES:
+        return "give it and its folder to the broker's user with chown -R, and run chmod -R u+rwX";
+    case EPERM:
+        return "if lsattr shows it or its folder as immutable or append-only, run chattr -i -a";
+    default:
+        return "mount it read-write or, under systemd, add it to ReadWritePaths=";
+    }
+}
+
 bool succeeded(int64_t result, const char *verb, const char *path, struct error *error)
 {
-    return result >= 0 || error_system(error, (int)-result, "cannot %s %s", verb, path);
+    int code = (int)-result;
+
+    if (result >= 0)
+        return true;
+    if (!is_access_denied(code))
+        return error_system(error, code, "cannot %s %s", verb, path);
+    error_describe(error, 0, "cannot %s %s: %s; %s", verb, path, strerror(code), cure_for(code));
+    error->code = code;
+    return false;
+}
+
+bool path_check_writable(struct disk *disk, const char *path, struct error *error)
+{
+    int result = disk->access(disk, path, DISK_WRITE);
+
+    return result == -ENOENT || succeeded(result, "read and write", path, error);
+}
+
+bool path_check_replaceable(struct disk *disk, const char *path, struct error *error)
+{
+    /* Its own mode does not keep it from being removed, but a flag or a read-only mount does. */
+    return path_check_writable(disk, path, error) ||
+           (error->code == EACCES && disk->access(disk, path, DISK_READ) == 0);
 }
 
 static void add_name(void *names, const char *name)

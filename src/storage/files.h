@@ -36,8 +36,12 @@ MUST_CHECK bool list_names(struct disk *disk, const char *path, name_list *names
 void name_list_sort(name_list *names);
 void name_list_free(name_list *names);
 
-/* Turns a disk call's result into an error that reads "cannot <verb> <path>: <cause>". */
+/* Turns a disk call's result into an error that reads "cannot <verb> <path>: <cause>", with any
+ * cure. */
 MUST_CHECK bool succeeded(int64_t result, const char *verb, const char *path, struct error *error);
+
+/* Like path_check_writable, for a file that is only read, and removed or replaced as a whole. */
+MUST_CHECK bool path_check_replaceable(struct disk *disk, const char *path, struct error *error);
 
 MUST_CHECK bool file_read_all(struct disk *disk, const char *path, byte_vector *bytes,
                               struct error *error);
@@ -68,6 +72,11 @@ MUST_CHECK bool log_folder_empty(struct disk *disk, const char *log_path, int64_
 /* Removes a segment and its indexes. The folder is not synced. */
 MUST_CHECK bool segment_files_remove(struct disk *disk, const char *log_path, int64_t base_offset,
                                      struct error *error);
+
+static inline bool is_access_denied(int code)
+{
+    return code == EACCES || code == EPERM || code == EROFS;
+}
 
 /* Whether the process or the kernel has run short of something, which says nothing of the disk. */
 static inline bool is_shortage(int code)

@@ -2,6 +2,7 @@
 
 #include "files.h"
 #include "manifest.h"
+#include "recovering.h"
 #include "reserve.h"
 
 #include <stdio.h>
@@ -77,6 +78,28 @@ static bool look_for_checkpoints(struct folder *folder, struct disk *disk, struc
     return listed;
 }
 
+/* Without any of these the folder cannot serve at all, so the start is refused. */
+static bool check_own_files(struct disk *disk, const char *folder_path, struct error *error)
+{
+    struct path own = path_format("%s/" OWN_FOLDER, folder_path);
+    name_list names = {0};
+    bool ok = path_check_writable(disk, folder_path, error) &&
+              path_check_writable(disk, own.text, error) &&
+              list_names(disk, own.text, &names, error);
+
+    VECTOR_EACH(name, &names) {
+        struct path path = path_format("%s/%s", own.text, *name);
+        int shard;
+
+        if (parse_journal_name(*name, &shard) || strstr(*name, ".tmp") != NULL)
+            ok = ok && path_check_writable(disk, path.text, error);
+        else if (is_manifest_name(*name))
+            ok = ok && path_check_replaceable(disk, path.text, error);
+    }
+    name_list_free(&names);
+    return ok;
+}
+
 static bool check_not_kafkas(struct disk *disk, const char *path, struct error *error)
 {
     int file = disk->open(disk, path_format("%s/meta.properties", path).text, DISK_READ);
@@ -123,7 +146,7 @@ bool folder_open(struct folder *folder, struct disk *disk, const char *path, int
 {
     *folder = (struct folder){.path = memory_format("%s", path), .node_id = -1, .lock = -1};
     if (folder_make(disk, path, error) && check_not_kafkas(disk, path, error) &&
-        take_lock(folder, disk, error) &&
+        check_own_files(disk, path, error) && take_lock(folder, disk, error) &&
         folder_make(disk, path_format("%s/" OWN_FOLDER, path).text, error) &&
         read_identity(folder, disk, error) && look_for_checkpoints(folder, disk, error) &&
         measure(folder, disk, floor_bytes, error))

@@ -142,7 +142,8 @@ struct log {
     struct truncation truncation;
     int64_t damaged_segments; /* those that have a damaged_offset */
     bool incomplete;
-    bool in_checkpoints; /* it has had a record */
+    bool is_inaccessible; /* offline, though nothing of it is lost */
+    bool in_checkpoints;  /* it has had a record */
     bool folder_exists;
     byte_vector damaged_state; /* what start-up found, kept as it is while the log is offline */
 

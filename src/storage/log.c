@@ -79,7 +79,7 @@ static void restore(struct log *log, struct slice bytes)
     struct log_state state = {0};
 
     CHECK(log_state_unpack(bytes, &state, &log->producers)); /* recovery has just packed it */
-    if (state.damaged)
+    if (state.damaged || log->is_inaccessible)
         pack_bytes(&log->damaged_state, bytes);
     VECTOR_EACH(summary, &state.segments) {
         struct segment *segment = log_add_segment(log, *summary);
@@ -149,6 +149,7 @@ struct log *log_open(struct storage *storage, const struct log_options *options)
 
     log->volume = found->folder >= 0 ? &storage->volumes[found->folder] : choose_volume(storage);
     log->id = found->id;
+    log->is_inaccessible = found->is_inaccessible;
     log->path =
         memory_format("%s/%s-%d", log->volume->folder->path, found->topic, found->id.partition);
     log->config = found->config;

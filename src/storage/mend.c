@@ -101,7 +101,8 @@ void log_note_no_good_copy(struct log *log)
 
 bool log_is_incomplete(const struct log *log)
 {
-    return !log->volume->failed && (log->incomplete || log->damaged_state.count > 0);
+    return !log->volume->failed && !log->is_inaccessible &&
+           (log->incomplete || log->damaged_state.count > 0);
 }
 
 void log_accept_loss(struct log *log)

@@ -1,4 +1,5 @@
 storage_sources = files(
+  'access.c',
   'ages.c',
   'append_times.c',
   'budget.c',

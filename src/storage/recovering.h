@@ -2,6 +2,7 @@
  * Start-up, in order:
  *
  *   inventory.c  finds each log's folder and its entry in the checkpoints
+ *   access.c     finds the logs whose files the broker may not use
  *   replay.c     reads the journals, and extents.c writes what they hold into the segments
  *   settle.c     completes or discards what compaction was doing
  *   scan.c       scans each log from its recovery point, and cuts a torn tail
@@ -90,6 +91,10 @@ void segments_among(const name_list *names, offset_vector *bases);
 bool was_checkpointed(const struct recovering *run, const char *log_path, int64_t base_offset);
 /* Makes sure that the log has a folder with its id in it, having first judged `strict`. */
 MUST_CHECK bool inventory_prepare(struct recovering *run, struct candidate *candidate);
+
+/* access.c */
+/* Marks the log if it is inaccessible. False if that cannot be found out. */
+MUST_CHECK bool access_check(struct recovering *run, struct candidate *candidate);
 
 /* replay.c */
 MUST_CHECK bool replay_folder(struct recovering *run, int folder);

@@ -5,6 +5,14 @@ static bool is_stored(const struct recovered_log *log)
     return !log->deleted && log->folder >= 0;
 }
 
+static bool check_access(struct recovering *run)
+{
+    for (size_t i = 0; i < run->recovery->log_count; i++)
+        if (is_stored(run->candidates[i].log) && !access_check(run, &run->candidates[i]))
+            return false;
+    return true;
+}
+
 static bool replay_journals(struct recovering *run)
 {
     for (int folder = 0; folder < (int)run->recovery->folder_count; folder++)
@@ -137,8 +145,8 @@ bool recovery_run(struct recovery *recovery, struct error *error)
 
     recovery->run_number = 1;
 
-    bool ok = inventory_take(&run) && replay_journals(&run) && scan_logs(&run) &&
-              flush_what_is_kept(&run);
+    bool ok = inventory_take(&run) && check_access(&run) && replay_journals(&run) &&
+              scan_logs(&run) && flush_what_is_kept(&run);
 
     if (ok && recovery->choose_shards != NULL)
         recovery->choose_shards(recovery->argument, recovery);

@@ -70,12 +70,22 @@ static void collect_entries(struct replay *replay, struct unpacker entries)
     }
 }
 
+static bool apply_to_log(struct recovering *run, struct candidate *candidate)
+{
+    /* Serving the other partitions would reuse the journal, which has the only copy. */
+    if (candidate->log->is_inaccessible)
+        return error_set(run->error,
+                         "the journal holds acknowledged records for %s, which cannot be written. "
+                         "Nothing is lost: restore access as described above, and start again",
+                         candidate_path(run, candidate).text);
+    return inventory_prepare(run, candidate) && extents_apply(run, candidate);
+}
+
 /* The journal stays whole until the end, so a crash after any part only starts the replay again. */
 static void apply_collected(struct replay *replay)
 {
     VECTOR_EACH(touched, &replay->touched) {
-        replay->has_failed = replay->has_failed || !inventory_prepare(replay->run, *touched) ||
-                             !extents_apply(replay->run, *touched);
+        replay->has_failed = replay->has_failed || !apply_to_log(replay->run, *touched);
         VECTOR_EACH(extent, &(*touched)->extents)
             VECTOR_FREE(&extent->bytes);
         VECTOR_FREE(&(*touched)->extents);

@@ -437,6 +437,19 @@ static bool recover(struct scan *scan)
     return !(scan->strict || scan->damaged || scan->state.incomplete) || admit_loss(scan);
 }
 
+/* Carries the recovery point over, with any doubt about it, for the start that can scan the log. */
+static void put_off(struct scan *scan)
+{
+    const struct candidate *candidate = scan->candidate;
+    const struct found_folder *folder = &scan->run->folders[candidate->log->folder];
+
+    load_entry(scan);
+    scan->state.damaged =
+        scan->state.damaged || folder->journal_damaged ||
+        (candidate->entry.data == NULL && !(folder->has_all_manifests && candidate->has_id_file));
+    candidate->log->last_epoch = epochs_last(&scan->state.epochs);
+}
+
 bool scan_log(struct recovering *run, struct candidate *candidate)
 {
     struct scan scan = {run, candidate, candidate_path(run, candidate),
@@ -444,8 +457,12 @@ bool scan_log(struct recovering *run, struct candidate *candidate)
 
     producer_pool_init(&scan.pool, run->recovery->max_producer_states, run->recovery->run_id);
 
-    bool ok = inventory_prepare(run, candidate) && recover(&scan);
+    bool ok = true;
 
+    if (candidate->log->is_inaccessible)
+        put_off(&scan);
+    else
+        ok = inventory_prepare(run, candidate) && recover(&scan);
     if (ok)
         log_state_pack(&scan.state, &scan.producers, &candidate->log->state);
     if (scan.folder_changed)

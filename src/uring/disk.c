@@ -20,8 +20,6 @@ static struct disk *count_step(struct disk **disk)
 /* The umask narrows these. They shut others out even where a folder's default ACL overrides it. */
 enum { FILE_MODE = 0640, PRIVATE_FILE_MODE = 0600, FOLDER_MODE = 0750 };
 
-enum { RETRY_PAUSE_MS = 20 };
-
 static int outcome(int result)
 {
     return result < 0 ? -errno : result;
@@ -57,15 +55,6 @@ static void close_later(struct disk *disk, int file)
     entry->flags |= IOSQE_ASYNC | IOSQE_CQE_SKIP_SUCCESS;
 }
 
-static void pause_before_retry(struct ring *ring, uint64_t user_data)
-{
-    static struct __kernel_timespec pause = {.tv_nsec = RETRY_PAUSE_MS * NS_PER_MS};
-    struct io_uring_sqe *entry = ring_entry(ring);
-
-    io_uring_prep_timeout(entry, &pause, 0, 0);
-    io_uring_sqe_set_data64(entry, user_data | RING_PAUSED_TAG);
-}
-
 void disk_take_completion(struct ring *ring, uint64_t user_data, int result)
 {
     uint64_t rest = user_data >> RING_TAG_BITS;
@@ -83,8 +72,7 @@ void disk_take_completion(struct ring *ring, uint64_t user_data, int result)
          * began, which makes even a flush safe to repeat. A close that was dropped would leave its
          * file locked.
          */
-        ring_warn_of_thread_limit(ring);
-        pause_before_retry(ring, user_data);
+        ring_wait_for_worker(ring, user_data | RING_PAUSED_TAG);
     } else if (user_data & RING_DISK_TAG) {
         operation->done(operation, result);
     }
@@ -193,6 +181,20 @@ static int file_status(struct disk *disk, int file, struct disk_status *status)
     return 0;
 }
 
+static int access_path(struct disk *disk, const char *path, int flags)
+{
+    struct statx found;
+
+    if (statx(AT_FDCWD, path, 0, STATX_TYPE, &found) < 0)
+        return -errno;
+    if (found.stx_attributes & (STATX_ATTR_IMMUTABLE | STATX_ATTR_APPEND))
+        return -EPERM;
+
+    int mode = R_OK | (flags & DISK_WRITE ? W_OK : 0) | (S_ISDIR(found.stx_mode) ? X_OK : 0);
+
+    return outcome(faccessat(AT_FDCWD, path, mode, AT_EACCESS));
+}
+
 static int rename_path(struct disk *disk, const char *from, const char *to)
 {
     COUNT_CALL(disk);
@@ -268,6 +270,7 @@ const struct disk uring_disk = {
     .allocate = allocate_file,
     .truncate = truncate_file,
     .status = file_status,
+    .access = access_path,
     .rename = rename_path,
     .remove = remove_path,
     .make_folder = make_folder,

@@ -13,6 +13,7 @@ enum {
     SHARD_COMPLETIONS = 2048,
     HELPER_ENTRIES = 4,
     KERNEL_WORKERS = 16,
+    WORKER_RETRY_MS = 20,
     WARNING_INTERVAL_SECONDS = 60,
 };
 
@@ -77,8 +78,13 @@ void ring_warn_of_limit(struct ring *ring, const char *message)
     logger_warn("%s", message);
 }
 
-void ring_warn_of_thread_limit(struct ring *ring)
+void ring_wait_for_worker(struct ring *ring, uint64_t user_data)
 {
+    static struct __kernel_timespec pause = {.tv_nsec = WORKER_RETRY_MS * NS_PER_MS};
+    struct io_uring_sqe *entry = ring_entry(ring);
+
+    io_uring_prep_timeout(entry, &pause, 0, 0);
+    io_uring_sqe_set_data64(entry, user_data);
     ring_warn_of_limit(
         ring, "io_uring cannot start a worker thread, so writes may have to wait. Raise `ulimit "
               "-u`, or TasksMax= under systemd, or the container's limit on processes");

@@ -60,7 +60,8 @@ void disk_take_completion(struct ring *ring, uint64_t user_data, int result);
 
 /* Logs that the process has met a limit. A ring does so at most once a minute. */
 void ring_warn_of_limit(struct ring *ring, const char *message);
-void ring_warn_of_thread_limit(struct ring *ring);
+/* After a request was cancelled for want of a worker thread: completes when it is time to retry. */
+void ring_wait_for_worker(struct ring *ring, uint64_t user_data);
 
 void ring_return_buffer(struct ring *ring, unsigned id);
 

@@ -226,7 +226,6 @@ static void finish_splice(struct socket *socket)
 
     socket->piped_bytes += MAX(socket->fill_result, 0) - MAX(drained, 0);
     if (socket->fill_result == -ECANCELED || (is_cancelled && socket->fill_result == 0)) {
-        ring_warn_of_thread_limit(socket->ring);
         start_copying(socket);
         send_next(socket);
     } else if (socket->fill_result < 0) {
@@ -282,16 +281,26 @@ static void send_file(struct socket *socket, const struct piece *piece)
     io_uring_sqe_set_data(entry, &socket->sent);
 }
 
+static void on_paused(struct completion *completion, int result, unsigned flags)
+{
+    (void)result, (void)flags;
+    send_next(CONTAINER_OF(completion, struct socket, filled));
+}
+
 static void on_copy_read(struct completion *completion, int result, unsigned flags)
 {
     struct socket *socket = CONTAINER_OF(completion, struct socket, filled);
 
     (void)flags;
     socket->copied = (struct piece){.buffer = socket->copy, .size_bytes = MAX(result, 0)};
-    if (result > 0)
+    if (result == -ECANCELED) {
+        socket->filled.run = on_paused;
+        ring_wait_for_worker(socket->ring, (uintptr_t)&socket->filled);
+    } else if (result > 0) {
         send_next(socket);
-    else
+    } else {
         finish(socket, result ?: -ENODATA);
+    }
 }
 
 static void on_copy_sent(struct completion *completion, int result, unsigned flags)
@@ -303,7 +312,7 @@ static void on_copy_sent(struct completion *completion, int result, unsigned fla
     on_sent(completion, result, flags);
 }
 
-/* Needs neither a pipe nor, as the bytes are in the page cache, a kernel worker. */
+/* This needs no pipe and, on most filesystems, no kernel worker for what is in the page cache. */
 static void copy_file(struct socket *socket, const struct piece *piece)
 {
     struct io_uring_sqe *entry = ring_entry(socket->ring);

@@ -299,6 +299,12 @@ static struct inode *find_node(const struct machine *machine, const char *path)
     return node >= 0 ? machine->media.nodes.items[node] : NULL;
 }
 
+static int access_path(struct disk *disk, const char *path, int flags)
+{
+    (void)flags;
+    return find_node(enter(disk), path) != NULL ? 0 : -ENOENT;
+}
+
 static int sync_folder(struct disk *disk, const char *path)
 {
     const struct machine *machine = enter(disk);
@@ -342,6 +348,7 @@ const struct disk simulated_disk = {
     .allocate = allocate_file,
     .truncate = truncate_file,
     .status = file_status,
+    .access = access_path,
     .rename = rename_path,
     .remove = remove_path,
     .make_folder = make_folder,

@@ -5,6 +5,7 @@ unit_tests = {
   'log_writer': [base_dep],
   'loop': [simulator_dep],
   'mapping': [uring_dep],
+  'thread_limit': [uring_dep],
   'producers': [storage_dep],
   'sieve': [storage_dep],
   'outcomes': [storage_dep],

@@ -81,6 +81,11 @@ struct disk {
     int (*truncate)(struct disk *disk, int file, int64_t size);
     int (*status)(struct disk *disk, int file, struct disk_status *status);
 
+    /*
+     * Whether a file or folder could be opened with DISK_READ or DISK_WRITE. Either way it fails
+     * with -EPERM for one that is immutable or append-only.
+     */
+    int (*access)(struct disk *disk, const char *path, int flags);
     int (*rename)(struct disk *disk, const char *from, const char *to);
     /* Removes a file or an empty folder. */
     int (*remove)(struct disk *disk, const char *path);

@@ -46,3 +46,6 @@ void folder_close(struct folder *folder, struct disk *disk);
 
 /* Creates a folder and any missing parents, durably. */
 MUST_CHECK bool folder_make(struct disk *disk, const char *path, struct error *error);
+
+/* Fails, and says how to cure it, if a file or folder exists and could not be read and written. */
+MUST_CHECK bool path_check_writable(struct disk *disk, const char *path, struct error *error);

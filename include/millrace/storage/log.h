@@ -85,7 +85,7 @@ struct log_usage {
 
 struct log_usage log_usage(const struct log *log);
 
-/* True when its folder has failed, or start-up found it damaged. */
+/* True when its folder has failed, or start-up found it damaged or could not write it. */
 bool log_is_offline(const struct log *log);
 
 enum log_room {

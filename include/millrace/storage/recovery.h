@@ -29,9 +29,10 @@ struct recovered_log {
     bool deleted; /* its topic is gone, so its files are to be removed */
 
     /* Filled in by recovery, for log_open. */
-    int folder;         /* -1: nothing is stored yet */
-    byte_vector state;  /* the caller frees it */
-    int32_t last_epoch; /* of its records, or -1 */
+    int folder;           /* -1: nothing is stored yet */
+    byte_vector state;    /* the caller frees it */
+    int32_t last_epoch;   /* of its records, or -1 */
+    bool is_inaccessible; /* the broker may not use its files, so it stays offline and as it is */
     struct recent_appends recent;
     bool has_undated; /* no checkpoint had the append times of the records from this offset on */
     int64_t undated_offset;
