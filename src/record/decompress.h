@@ -10,8 +10,18 @@ enum decompress_status {
     DECOMPRESS_TOO_LARGE
 };
 
-void decompress_begin(struct decompressor *decompressor, enum batch_codec codec, struct slice input,
-                      int64_t limit_bytes);
+enum decompress_mode {
+    /*
+     * Takes whatever the codec's library does. It is for stored batches, which an earlier release
+     * may have accepted, and for old message formats, which the broker compresses afresh.
+     */
+    DECOMPRESS_LENIENT,
+    /* Takes only what the Java client and librdkafka both decode, and to the same bytes. */
+    DECOMPRESS_STRICT,
+};
+
+void decompress_begin(struct decompressor *decompressor, enum batch_codec codec,
+                      enum decompress_mode mode, struct slice input, int64_t limit_bytes);
 
 /*
  * Extends `unread`, which is empty or the tail of what the last call gave, to at least `wanted`

@@ -106,7 +106,7 @@ static bool unwrap(struct conversion *conversion, const struct old_message *wrap
     if (wrapper->format == 0 && wrapper->codec == CODEC_LZ4)
         mend_lz4_header(wrapper->record.value);
     conversion->codec = wrapper->codec;
-    decompress_begin(decompressor, wrapper->codec, wrapper->record.value,
+    decompress_begin(decompressor, wrapper->codec, DECOMPRESS_LENIENT, wrapper->record.value,
                      MIN(conversion->rules->max_decompressed_bytes, GIB / 2) -
                          conversion->result.decompressed_bytes);
 

@@ -3,7 +3,22 @@ record_dep = declare_dependency(
   dependencies: record_needs,
   link_with: static_library(
     'record',
-    files('batch.c', 'builder.c', 'compress.c', 'decompress.c', 'legacy.c', 'marker.c', 'queue.c', 'reader.c', 'validate.c'),
+    files(
+      'batch.c',
+      'builder.c',
+      'compress.c',
+      'decompress.c',
+      'legacy.c',
+      'marker.c',
+      'queue.c',
+      'reader.c',
+      'strict_gzip.c',
+      'strict_lz4.c',
+      'strict_zstd.c',
+      'validate.c',
+      'zstd_block.c',
+      'zstd_tables.c',
+    ),
     dependencies: record_needs,
   ),
 )

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "millrace/record/reader.h"
+#include "decompress.h"
 
 #define PARSE_INLINE static inline __attribute__((always_inline))
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
@@ -91,7 +91,7 @@ PARSE_INLINE bool parse_record(struct slice body, struct record *record)
 
     if (!LIKELY(body.size > 0))
         return false;
-    in.next++; /* attributes, none of them in use */
+    record->attributes = *in.next++;
     if (!LIKELY(parse_zigzag(&in, VARLONG_BYTES, &time_delta) &&
                 parse_zigzag(&in, VARINT_BYTES, &offset_delta) &&
                 parse_field(&in, true, &record->key) && parse_field(&in, true, &record->value) &&
@@ -109,6 +109,10 @@ PARSE_INLINE bool parse_record(struct slice body, struct record *record)
     }
     return in.next == in.end;
 }
+
+/* As record_reader_open, which is this with DECOMPRESS_LENIENT. */
+void reader_open(struct record_reader *reader, struct decompressor *decompressor,
+                 enum decompress_mode mode, struct slice batch, int64_t max_decompressed_bytes);
 
 /* Makes `reader->unread` start with a whole record, or sets the problem. */
 bool reader_fill_record(struct record_reader *reader);

@@ -14,8 +14,8 @@ static const char *check_header(const struct batch_header *header, size_t size)
     return NULL;
 }
 
-void record_reader_open(struct record_reader *reader, struct decompressor *decompressor,
-                        struct slice batch, int64_t max_decompressed_bytes)
+void reader_open(struct record_reader *reader, struct decompressor *decompressor,
+                 enum decompress_mode mode, struct slice batch, int64_t max_decompressed_bytes)
 {
     *reader = (struct record_reader){0};
     if (batch.size < BATCH_HEADER_BYTES) {
@@ -30,11 +30,17 @@ void record_reader_open(struct record_reader *reader, struct decompressor *decom
     reader->records_left = reader->header.record_count;
     reader->unread = slice_skip(batch, BATCH_HEADER_BYTES);
     if (batch_codec_of(&reader->header) != CODEC_NONE) {
-        decompress_begin(decompressor, batch_codec_of(&reader->header), reader->unread,
+        decompress_begin(decompressor, batch_codec_of(&reader->header), mode, reader->unread,
                          max_decompressed_bytes);
         reader->decompressor = decompressor;
         reader->unread.size = 0;
     }
+}
+
+void record_reader_open(struct record_reader *reader, struct decompressor *decompressor,
+                        struct slice batch, int64_t max_decompressed_bytes)
+{
+    reader_open(reader, decompressor, DECOMPRESS_LENIENT, batch, max_decompressed_bytes);
 }
 
 /* Tries for `wanted` unread bytes. Getting fewer is no failure: the records may just end. */

@@ -6,6 +6,9 @@
 /* The smallest message of any format. Up to the magic byte, all formats agree. */
 enum { SMALLEST_MESSAGE_BYTES = BATCH_PREFIX_BYTES + 14 };
 
+/* librdkafka refuses to read the headers of a record that has more. */
+enum { MOST_HEADERS = 100000 };
+
 /* What a walk over the records learns. Records without a timestamp count towards neither bound. */
 struct summary {
     int64_t min_timestamp;
@@ -95,6 +98,16 @@ static struct summary walk_records(struct record_reader *reader)
             reader->problem = "the records' offset deltas do not count up from 0";
             return summary;
         }
+        /* librdkafka would give this record the batch's largest timestamp, and Java its own. */
+        if (!LIKELY((record.attributes & BATCH_LOG_APPEND_TIME) == 0)) {
+            reader->problem = "a record has the LogAppendTime attribute, which is only for batches";
+            return summary;
+        }
+        if (!LIKELY(record.header_count <= MOST_HEADERS)) {
+            reader->problem =
+                "a record has more than 100,000 headers, which librdkafka cannot read";
+            return summary;
+        }
 
         int64_t timestamp = wrapping_add(reader->header.base_timestamp, record.timestamp);
 
@@ -171,7 +184,7 @@ struct batch_validation batch_validate(struct decompressor *decompressor, uint8_
 
     struct record_reader reader;
 
-    record_reader_open(&reader, decompressor, batch, rules->max_decompressed_bytes);
+    reader_open(&reader, decompressor, DECOMPRESS_STRICT, batch, rules->max_decompressed_bytes);
 
     struct summary summary = walk_records(&reader);
 

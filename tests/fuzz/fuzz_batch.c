@@ -1,14 +1,17 @@
 /*
  * An input is a byte of options and a batch. Whatever validation accepts must read back whole and
- * agree with its header. One decompressor serves every input, as on a shard.
+ * agree with its header, and whatever a strict decoder accepts must be what the codec's library
+ * makes of it too. One decompressor serves every input, as on a shard.
  */
 #include "fuzz.h"
 
+#include "../../src/record/decompress.h"
 #include "millrace/record/builder.h"
 #include "millrace/record/legacy.h"
 #include "millrace/record/validate.h"
 
 #include <isa-l/crc.h>
+#include <stdio.h>
 
 enum option {
     RESEAL = 0x01,   /* mend the length and checksum, which few mutations would get past */
@@ -72,6 +75,39 @@ static void check_accepted(struct slice batch, const struct batch_rules *rules)
     CHECK(batch_has_log_append_time(&header) == rules->log_append_time);
 }
 
+/* False unless the batch's whole payload decodes. */
+static bool decode(struct slice batch, enum decompress_mode mode, byte_vector *out)
+{
+    struct batch_header header = batch_header_read(batch.data);
+    enum decompress_status status = DECOMPRESS_MORE;
+
+    decompress_begin(decompressor, batch_codec_of(&header), mode,
+                     slice_skip(batch, BATCH_HEADER_BYTES), LIMIT_BYTES);
+    while (status == DECOMPRESS_MORE) {
+        struct slice bytes = {0};
+
+        status = decompress_fill(decompressor, &bytes, 1);
+        pack_bytes(out, bytes);
+    }
+    decompress_end(decompressor);
+    return status == DECOMPRESS_END;
+}
+
+static void compare_decoders(struct slice batch)
+{
+    struct batch_header header = batch_header_read(batch.data);
+    byte_vector strict = {0}, lenient = {0};
+
+    if (batch_codec_of(&header) == CODEC_NONE || batch_codec_of(&header) >= CODEC_COUNT)
+        return;
+    if (decode(batch, DECOMPRESS_STRICT, &strict)) {
+        CHECK(decode(batch, DECOMPRESS_LENIENT, &lenient));
+        CHECK(slice_equal(packed(&strict), packed(&lenient)));
+    }
+    VECTOR_FREE(&strict);
+    VECTOR_FREE(&lenient);
+}
+
 static void run_batch(uint8_t *batch, size_t size, int options)
 {
     struct batch_rules rules = {
@@ -90,6 +126,8 @@ static void run_batch(uint8_t *batch, size_t size, int options)
     CHECK((result.verdict == BATCH_VALID) == (result.reason == NULL));
     if (result.verdict == BATCH_VALID)
         check_accepted(slice_of(batch, size), &rules);
+    if (size >= BATCH_HEADER_BYTES)
+        compare_decoders(slice_of(batch, size));
     /* A lookup meets whatever is on the disk, so it gets the refused batches too. */
     if (batch_find_time(decompressor, slice_of(batch, size), &search) && search.found)
         CHECK(search.max_timestamp > NOW_MS);
@@ -163,6 +201,25 @@ static void add_seed(enum batch_codec codec, int options, int record_count, size
     batch_builder_free(&builder);
 }
 
+/* Text makes compressors use Huffman codes and tables of their own, which zeroes do not. */
+static void add_text_seed(enum batch_codec codec, int record_count)
+{
+    struct batch_builder builder = {0};
+    byte_vector seed = {0};
+
+    for (int i = 0; i < record_count; i++) {
+        char line[100];
+
+        snprintf(line, sizeof(line), "host=web-%d took=%d trace=%x", i % 7, i * i % 251, i * 40503);
+        batch_builder_add(&builder, &(struct new_record){.value = slice_of_text(line)});
+    }
+    VECTOR_PUSH(&seed, RESEAL);
+    batch_builder_finish(&builder, codec, BATCH_NO_PRODUCER, &seed);
+    fuzz_add_seed(packed(&seed));
+    VECTOR_FREE(&seed);
+    batch_builder_free(&builder);
+}
+
 static void add_xerial_seed(void)
 {
     const char framing[] = "\x82SNAPPY\0\0\0\0\1\0\0\0\1"
@@ -206,6 +263,8 @@ void fuzz_make_seeds(void)
         add_seed(codec, RESEAL, 1, 5);
         add_seed(codec, RESEAL | TIME_LIMITS, 8, 200);
         add_seed(codec, RESEAL | COMPRESS, 4, 20);
+        add_text_seed(codec, 15);
+        add_text_seed(codec, 150);
         if (codec != CODEC_NONE)
             add_seed(codec, RESEAL, 3, 100 * KIB); /* long enough for the window to slide */
     }

@@ -128,21 +128,43 @@ static void a_giant_record_is_refused_by_its_size(void **state)
     VECTOR_FREE(&bomb);
 }
 
-static void gzip_members_and_zstd_frames_may_split_anywhere(void **state)
+/* Compresses two records as two streams, which meet at `split`. False once that is past the end. */
+static bool build_in_two_parts(enum batch_codec codec, size_t split)
 {
-    const enum batch_codec codecs[] = {CODEC_GZIP, CODEC_ZSTD};
+    byte_vector parts = {0};
 
+    if (split >= (size_t)build(CODEC_NONE, 2, 70))
+        return false;
+    append_compressed(codec, slice_of(payload().data, split), &parts);
+    append_compressed(codec, slice_skip(payload(), split), &parts);
+    set_payload(codec, packed(&parts));
+    VECTOR_FREE(&parts);
+    return true;
+}
+
+static void zstd_frames_may_split_anywhere(void **state)
+{
     (void)state;
-    for (size_t i = 0; i < COUNT_OF(codecs); i++) {
-        for (size_t split = 1; split < (size_t)build(CODEC_NONE, 2, 70); split++) {
-            byte_vector parts = {0};
+    for (size_t split = 1; build_in_two_parts(CODEC_ZSTD, split); split++)
+        assert_valid();
+}
 
-            append_compressed(codecs[i], slice_of(payload().data, split), &parts);
-            append_compressed(codecs[i], slice_skip(payload(), split), &parts);
-            set_payload(codecs[i], packed(&parts));
-            assert_valid();
-            VECTOR_FREE(&parts);
-        }
+/* Earlier releases accepted these, so compaction and lookups may meet them. */
+static void gzip_members_are_refused_but_can_be_read_once_stored(void **state)
+{
+    (void)state;
+    for (size_t split = 1; build_in_two_parts(CODEC_GZIP, split); split++) {
+        struct record_reader reader;
+        struct record record;
+        int count = 0;
+
+        assert_refused(BATCH_INVALID_RECORD, "first gzip member");
+        record_reader_open(&reader, decompressor, packed(&batch), INT32_MAX);
+        while (record_reader_next(&reader, &record))
+            count++;
+        record_reader_close(&reader);
+        assert_null(reader.problem);
+        assert_int_equal(count, 2);
     }
 }
 
@@ -152,7 +174,7 @@ static void gzip_has_its_own_checksum(void **state)
     build(CODEC_GZIP, 20, 100);
     batch.items[batch.count - 8] ^= 1;
     reseal();
-    assert_refused(BATCH_INVALID_RECORD, "gzip stream is damaged");
+    assert_refused(BATCH_INVALID_RECORD, "gzip stream's checksum");
 }
 
 static void wrap_in_xerial(size_t block_bytes)
@@ -275,7 +297,8 @@ int main(void)
         BATCH_TEST(the_limit_is_inclusive),
         BATCH_TEST(a_bomb_is_not_followed_past_the_limit),
         BATCH_TEST(a_giant_record_is_refused_by_its_size),
-        BATCH_TEST(gzip_members_and_zstd_frames_may_split_anywhere),
+        BATCH_TEST(zstd_frames_may_split_anywhere),
+        BATCH_TEST(gzip_members_are_refused_but_can_be_read_once_stored),
         BATCH_TEST(gzip_has_its_own_checksum),
         BATCH_TEST(snappy_may_have_xerial_framing),
         BATCH_TEST(snappy_cannot_claim_an_impossible_length),

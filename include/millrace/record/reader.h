@@ -25,6 +25,7 @@ struct record {
     struct slice key;   /* may be null */
     struct slice value; /* may be null */
     int32_t header_count;
+    uint8_t attributes;   /* Kafka defines none */
     struct slice headers; /* for record_take_header */
 };
 
