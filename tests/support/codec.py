@@ -61,7 +61,7 @@ class Reader:
                 return number
 
     def zigzag(self):
-        number = self.varint()
+        number = self.varint() % 2**64
         return number >> 1 ^ -(number & 1)
 
     def skip_tags(self):

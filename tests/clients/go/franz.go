@@ -27,9 +27,14 @@ func franzPartitioner(topic string) func(*kgo.Record, int) int {
 }
 
 func (franzClient) produce(address, topic, codec string, records []*record) {
+	name, level, hasLevel := splitCodec(codec)
+	compression := franzCodecs[name]
+	if hasLevel {
+		compression = compression.WithLevel(level)
+	}
 	producer := must(kgo.NewClient(
 		kgo.SeedBrokers(address),
-		kgo.ProducerBatchCompression(franzCodecs[codec]),
+		kgo.ProducerBatchCompression(compression),
 		kgo.RecordPartitioner(kgo.BasicConsistentPartitioner(franzPartitioner)),
 	))
 	defer producer.Close()

@@ -114,6 +114,15 @@ func untilInputEnds() context.Context {
 	return running
 }
 
+// splitCodec takes a codec's name, which a colon and a level may follow.
+func splitCodec(codec string) (name string, level int, hasLevel bool) {
+	name, digits, hasLevel := strings.Cut(codec, ":")
+	if hasLevel {
+		level = must(strconv.Atoi(digits))
+	}
+	return name, level, hasLevel
+}
+
 func main() {
 	chosen, command, address, topic := clients[os.Args[1]], os.Args[2], os.Args[3], os.Args[4]
 	switch command {

@@ -42,7 +42,11 @@ func (client saramaClient) settings() *sarama.Config {
 
 func (client saramaClient) produce(address, topic, codec string, records []*record) {
 	settings := client.settings()
-	check(settings.Producer.Compression.UnmarshalText([]byte(codec)))
+	name, level, hasLevel := splitCodec(codec)
+	check(settings.Producer.Compression.UnmarshalText([]byte(name)))
+	if hasLevel {
+		settings.Producer.CompressionLevel = level
+	}
 	producer := must(sarama.NewSyncProducer([]string{address}, settings))
 	defer producer.Close()
 

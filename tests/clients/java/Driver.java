@@ -1,6 +1,7 @@
 import java.io.BufferedReader;
 import java.io.InputStreamReader;
 import java.time.Duration;
+import java.util.HashMap;
 import java.util.HexFormat;
 import java.util.List;
 import java.util.Map;
@@ -87,8 +88,12 @@ public final class Driver {
     }
 
     private static void produce(String address, String topic, String codec) throws Exception {
-        Map<String, Object> settings =
-            Map.of("bootstrap.servers", address, "compression.type", codec);
+        String[] nameAndLevel = codec.split(":");
+        Map<String, Object> settings = new HashMap<>(
+            Map.of("bootstrap.servers", address, "compression.type", nameAndLevel[0]));
+        if (nameAndLevel.length > 1) {
+            settings.put("compression." + nameAndLevel[0] + ".level", nameAndLevel[1]);
+        }
         var input = new BufferedReader(new InputStreamReader(System.in));
         var records = input.lines().map(line -> parse(topic, line)).toList();
         var bytes = new ByteArraySerializer();

@@ -7,7 +7,12 @@ from lines import HEARTBEAT_MS, POLL_MS, format_line, main, say, turns
 
 
 def produce(address, topic, codec, records):
-    settings = {"compression.type": codec or "none", "enable.idempotence": True}
+    name, _, level = (codec or "none").partition(":")
+    settings = {
+        "compression.type": name,
+        "compression.level": level or -1,
+        "enable.idempotence": True,
+    }
     producer = Producer({"bootstrap.servers": address} | settings)
     places = {}
 
