@@ -222,8 +222,7 @@ void membership_advance(struct control *control);
 void membership_hand_over(struct control *control);
 void membership_await_amendments(struct control *control);
 /* Returns the first id of the block that the change takes. */
-int64_t membership_put_producer_ids(struct control *control, struct transaction *transaction,
-                                    int64_t skipped);
+int64_t membership_put_producer_ids(struct control *control, struct transaction *transaction);
 void membership_take_producer_ids(struct control *control, int64_t first);
 
 /* restore.c: tells brokers that start with etcd.restored=true that the cluster is running. */

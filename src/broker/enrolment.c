@@ -72,7 +72,7 @@ bool enrol(struct broker *broker, struct error *error)
     transaction_put(&transaction, key_format(MEMBERS_PREFIX "%d", broker->node.id),
                     slice_of(NULL, 0), before != NULL ? before->revision : STORE_ABSENT);
 
-    int64_t first_id = membership_put_producer_ids(control, &transaction, 0);
+    int64_t first_id = membership_put_producer_ids(control, &transaction);
     bool ok = (first_id >= 0 ||
                error_set(error, "%s, entry " PRODUCER_IDS_KEY ": damaged", control->store->name)) &&
               check_id_is_free(broker, before, error) &&

@@ -163,8 +163,7 @@ void membership_plan(struct control *control, struct transaction *transaction)
             .revision = self->revision, .only_checks = true};
 }
 
-int64_t membership_put_producer_ids(struct control *control, struct transaction *transaction,
-                                    int64_t skipped)
+int64_t membership_put_producer_ids(struct control *control, struct transaction *transaction)
 {
     struct store_entry entry = catalog_get(&control->catalog, PRODUCER_IDS_KEY);
     int64_t first = 0;
@@ -172,9 +171,9 @@ int64_t membership_put_producer_ids(struct control *control, struct transaction 
     if (entry.value.data != NULL && !decode_producer_ids(entry.value, &first))
         return -1;
     transaction_put(transaction, key_format(PRODUCER_IDS_KEY),
-                    encode_producer_ids(&transaction->arena, first + skipped + PRODUCER_ID_BLOCK),
+                    encode_producer_ids(&transaction->arena, first + PRODUCER_ID_BLOCK),
                     entry.revision);
-    return first + skipped;
+    return first;
 }
 
 void membership_take_producer_ids(struct control *control, int64_t first)
@@ -201,8 +200,7 @@ void membership_plan_chores(struct control *control, struct transaction *transac
         transaction_put(transaction, key_format(MEMBERS_PREFIX "%d", self->id),
                         encode_member(&transaction->arena, &revised), self->revision);
     } else if (control->membership.producer_ids_left < PRODUCER_ID_BLOCK / 2) {
-        control->membership.asked_producer_id =
-            membership_put_producer_ids(control, transaction, 0);
+        control->membership.asked_producer_id = membership_put_producer_ids(control, transaction);
         control->writing.ended = on_producer_ids_taken;
     } else {
         tombstones_plan_receipts(control, transaction);

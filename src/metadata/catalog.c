@@ -115,8 +115,10 @@ static bool check_news(const struct catalog *catalog, const struct store_entries
 
         if (entry->value.data != NULL && strcmp(entry->key, RESTORE_KEY) == 0)
             return refuse(error, "a broker has found that etcd must be restored");
-        if (entry_has_gone_back(&known, entry) ||
-            (has_cluster && names_history && !slice_equal(known.value, entry->value)))
+        if (entry_has_gone_back(&known, entry))
+            return refuse_loss(error);
+        if (has_cluster && names_history && entry->value.data != NULL &&
+            (known.value.data == NULL || !slice_equal(known.value, entry->value)))
             return refuse_loss(error);
     }
     return true;
