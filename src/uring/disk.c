@@ -183,6 +183,7 @@ static int file_status(struct disk *disk, int file, struct disk_status *status)
 
 static int access_path(struct disk *disk, const char *path, int flags)
 {
+    COUNT_CALL(disk);
     struct statx found;
 
     if (statx(AT_FDCWD, path, 0, STATX_TYPE, &found) < 0)
