@@ -36,12 +36,23 @@ groups:
         for: 2m
         labels: { severity: page }
         annotations:
-          summary: "{{ $labels.instance }} cannot reach etcd, so nothing can fail over."
+          summary: "{{ $labels.instance }} cannot use etcd. Its /healthz says why."
       - alert: MillraceDiskFailed
         expr: millrace_log_dir_offline == 1
         labels: { severity: page }
         annotations:
           summary: "{{ $labels.dir }} on {{ $labels.instance }} is offline."
+      - alert: MillraceDiskHung
+        expr: max_over_time(millrace_disk_hung[1m]) == 1
+        labels: { severity: page }
+        annotations:
+          summary: "A disk of {{ $labels.instance }} does not answer. Its /healthz names the folder."
+      - alert: MillraceBrokerSick
+        expr: millrace_broker_sick == 1
+        for: 10m
+        labels: { severity: ticket }
+        annotations:
+          summary: "{{ $labels.instance }} leaves leading to others, as a disk is full or keeps hanging."
       - alert: MillraceDiskFull
         expr: millrace_log_dir_free_bytes <= millrace_log_dir_floor_bytes
         for: 1m

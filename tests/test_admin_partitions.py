@@ -165,11 +165,16 @@ def test_each_log_folder_reports_what_it_holds(new_broker):
     assert list(map(sizes_in, restarted)) == list(map(sizes_in, reported))
 
 
+def address_of(broker):
+    return broker.node_id, broker.host, broker.port, broker.rack
+
+
 @every_version("DescribeCluster")
 def test_the_cluster_is_described_as_in_metadata(client, version):
     cluster, metadata = client.call("DescribeCluster", version), client.call("Metadata", topics=[])
     assert cluster.error == Error.NONE
-    assert cluster.brokers == metadata.brokers
+    assert list(map(address_of, cluster.brokers)) == list(map(address_of, metadata.brokers))
+    assert version < 2 or not any(broker.is_fenced for broker in cluster.brokers)
     assert (cluster.cluster_id, cluster.controller_id) == (
         metadata.cluster_id,
         metadata.controller_id,

@@ -1,5 +1,6 @@
 #include "access.h"
 #include "handlers.h"
+#include "millrace/broker/health.h"
 
 enum { ENDPOINT_BROKERS = 1, ENDPOINT_CONTROLLERS };
 
@@ -7,6 +8,21 @@ struct describe_cluster {
     struct describe_cluster_request in;
     struct describe_cluster_response out;
 };
+
+/* The problems name paths and hosts, so they are only for those who may describe the cluster. */
+static void describe_health(struct request *request, struct describe_cluster_response *out)
+{
+    struct health_report health;
+
+    health_report(request->shard->node, loop_now_ms(request->shard->loop), &health);
+    out->refuses_writes = health.disk_condition != DISK_HEALTHY;
+    if (health.problems[0] != '\0')
+        out->problems = arena_copy(&request->arena,
+                                   slice_of_text(request_may_on_cluster(request, OPERATION_DESCRIBE)
+                                                     ? health.problems
+                                                     : "it has a problem, which only a user with "
+                                                       "Describe on the cluster may see\n"));
+}
 
 static enum step answer(struct request *request)
 {
@@ -25,15 +41,21 @@ static enum step answer(struct request *request)
         ARENA_NEW(&request->arena, struct describe_cluster_response_broker, roster->count);
     VECTOR_EACH(member, roster) {
         const struct endpoint *endpoint = request_endpoint(request, member->id);
+        bool is_fenced = endpoint == NULL;
 
+        /* A broker that is registered but has no lease is what Kafka calls fenced. */
+        if (is_fenced && describe->in.include_fenced_brokers)
+            endpoint = member_endpoint(
+                member, request_endpoint(request, request->shard->node->id)->listener);
         if (endpoint != NULL)
             brokers->items[brokers->count++] = (struct describe_cluster_response_broker){
-                member->id, endpoint->host, endpoint->port, member->rack};
+                member->id, endpoint->host, endpoint->port, member->rack, is_fenced};
     }
     describe->out.cluster_id = slice_of_text(request->shard->node->cluster_id.text);
     describe->out.controller_id = request_controller_id(request);
     if (describe->in.include_cluster_authorized_operations)
         describe->out.cluster_authorized_operations = request_cluster_operations(request);
+    describe_health(request, &describe->out);
     return STEP_REPLY;
 }
 

@@ -181,7 +181,8 @@ static void describe_brokers(struct request *request, struct metadata_response_b
 
         if (endpoint != NULL)
             out->items[out->count++] = (struct metadata_response_broker){
-                member->id, endpoint->host, endpoint->port, member->rack, member->leaving};
+                member->id,   endpoint->host,  endpoint->port,
+                member->rack, member->leaving, member_is_sick(member)};
     }
 }
 

@@ -77,7 +77,7 @@ void judge_election(struct judging *judging, struct topic_change *change)
 
     change_refuse(change, error,
                   error == KAFKA_PREFERRED_LEADER_NOT_AVAILABLE
-                      ? "its first replica is down, or not in sync"
+                      ? "its first replica is down, is not in sync, or has a full or hung disk"
                   : error == KAFKA_ELIGIBLE_LEADERS_NOT_AVAILABLE ? "none of its replicas is up"
                                                                   : NULL);
     put_if_changed(judging, change, topic, state);

@@ -1,5 +1,6 @@
 """Filesystems that a test makes for itself, so that it may fill them or shut them down."""
 
+import contextlib
 import os
 import subprocess
 from pathlib import Path
@@ -67,6 +68,16 @@ class LoopFilesystem(Filesystem):
         """Fails all further I/O and drops whatever was not synced, much as a power cut would."""
         self.assert_own()
         run("xfs_io", "-x", "-c", "shutdown", self.path)
+
+    @contextlib.contextmanager
+    def frozen(self):
+        """Every write hangs until the block ends."""
+        self.assert_own()
+        run("fsfreeze", "--freeze", self.path)
+        try:
+            yield
+        finally:
+            run("fsfreeze", "--unfreeze", self.path)
 
     def remount(self):
         self.unmount()

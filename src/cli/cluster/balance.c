@@ -72,6 +72,11 @@ static void shift(const struct balance *balance, int from, int to)
     balance->of_all[to]++;
 }
 
+static bool may_take_more(const struct balance *balance, int place)
+{
+    return !broker_at(balance, place)->is_leaving && !broker_at(balance, place)->is_sick;
+}
+
 static bool move_replica(const struct balance *balance, struct wire_int32_array *replicas,
                          int32_t *id)
 {
@@ -79,8 +84,7 @@ static bool move_replica(const struct balance *balance, struct wire_int32_array 
     struct cost least = {0};
 
     for (int to = 0; from >= 0 && to < (int)balance->survey->metadata.brokers.count; to++) {
-        if (broker_at(balance, to)->is_leaving ||
-            ids_contain(replicas, broker_at(balance, to)->node_id))
+        if (!may_take_more(balance, to) || ids_contain(replicas, broker_at(balance, to)->node_id))
             continue;
 
         struct cost cost = cost_of(balance, from, to);
@@ -105,7 +109,7 @@ static bool promote_replica(const struct balance *balance, struct wire_int32_arr
     int from = survey_find_broker(balance->survey, replicas->items[0]);
     int to = survey_find_broker(balance->survey, *id);
 
-    if (from < 0 || to < 0 || broker_at(balance, to)->is_leaving ||
+    if (from < 0 || to < 0 || !may_take_more(balance, to) ||
         !is_less(cost_of(balance, from, to), (struct cost){0}))
         return false;
     shift(balance, from, to);

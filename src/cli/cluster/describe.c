@@ -1,11 +1,15 @@
 #include "cluster.h"
 #include "millrace/record/batch.h"
 
+/* A broker with no lease is most often dead, so it is not waited for as long as the others. */
+enum { FENCED_TIMEOUT_MS = 1000 };
+
 struct report {
     struct survey *survey;
     json_t *brokers; /* rows, by id */
     json_t *ends;    /* by "topic partition broker" */
     json_t *partitions;
+    json_t *refusing; /* the brokers whose disks take no writes, by id */
 };
 
 static const char *id_key(const struct report *report, int32_t id)
@@ -33,10 +37,10 @@ static json_t *broker_row(const struct report *report, int32_t id)
 
     if (json_object_get(report->brokers, key) == NULL)
         json_object_set_new(report->brokers, key,
-                            json_pack("{s:i,s:n,s:n,s:s,s:b,s:i,s:i,s:i,s:i}", "broker", id,
+                            json_pack("{s:i,s:n,s:n,s:s,s:b,s:i,s:i,s:i,s:i,s:[]}", "broker", id,
                                       "address", "rack", "state", "down", "controller",
                                       id == report->survey->metadata.controller_id, "leaders", 0,
-                                      "replicas", 0, "in_sync", 0, "lag", 0));
+                                      "replicas", 0, "in_sync", 0, "lag", 0, "problems"));
     return json_object_get(report->brokers, key);
 }
 
@@ -71,17 +75,37 @@ static struct list_offsets_request request_ends(struct survey *survey, int32_t i
     return request;
 }
 
-static bool find_ends(const struct report *report, const struct metadata_response_broker *broker,
-                      struct error *error)
+/* Asks the broker itself, since one that has lost etcd has no other way to say so. */
+static bool find_problems(const struct report *report, int32_t id, struct slice host, int32_t port,
+                          struct remote *remote, struct error *error)
 {
     struct caller *caller = &report->survey->session->caller;
+    struct describe_cluster_request request = describe_cluster_request_defaults();
+    struct describe_cluster_response response;
+
+    if (!remote_resolve((const char *)arena_copy(&caller->arena, host).data, port, remote, error) ||
+        !caller_ask(caller, remote, API_DESCRIBE_CLUSTER, &request, &response, error))
+        return false;
+    if (response.refuses_writes)
+        json_object_set_new(report->refusing, id_key(report, id), json_true());
+
+    char *lines = (char *)arena_copy(&caller->arena, response.problems).data, *line;
+
+    while ((line = strsep(&lines, "\n")) != NULL)
+        if (line[0] != '\0')
+            json_array_append_new(json_object_get(broker_row(report, id), "problems"),
+                                  output_name(line));
+    return true;
+}
+
+static bool find_ends(const struct report *report, const struct metadata_response_broker *broker,
+                      const struct remote *remote, struct error *error)
+{
     struct list_offsets_request request = request_ends(report->survey, broker->node_id);
     struct list_offsets_response response;
-    struct remote remote;
 
-    if (!remote_resolve((const char *)arena_copy(&caller->arena, broker->host).data, broker->port,
-                        &remote, error) ||
-        !caller_ask(caller, &remote, API_LIST_OFFSETS, &request, &response, error))
+    if (!caller_ask(&report->survey->session->caller, remote, API_LIST_OFFSETS, &request, &response,
+                    error))
         return false;
     VECTOR_EACH(topic, &response.topics)
         VECTOR_EACH(answer, &topic->partitions)
@@ -98,18 +122,43 @@ static void visit_broker(const struct report *report, const struct metadata_resp
     json_t *row = broker_row(report, broker->node_id);
     struct slice address = arena_format(&report->survey->session->caller.arena, "%.*s:%d",
                                         (int)broker->host.size, broker->host.data, broker->port);
+    const char *state = broker->is_leaving ? "leaving" : "up";
+    struct remote remote;
     struct error error;
-    bool answered = find_ends(report, broker, &error);
 
-    if (!answered)
+    if (!find_problems(report, broker->node_id, broker->host, broker->port, &remote, &error) ||
+        !find_ends(report, broker, &remote, &error)) {
         output_note("broker %d: %s", broker->node_id, error.text);
+        state = "unreachable";
+    } else if (json_array_size(json_object_get(row, "problems")) > 0) {
+        state = "sick";
+    }
     json_object_set_new(row, "address", text_of(report, address));
     json_object_set_new(row, "rack",
                         broker->rack.data != NULL ? text_of(report, broker->rack) : json_null());
-    json_object_set_new(row, "state",
-                        json_string(!answered            ? "unreachable"
-                                    : broker->is_leaving ? "leaving"
-                                                         : "up"));
+    json_object_set_new(row, "state", json_string(state));
+}
+
+/* Metadata leaves these out. They are down as far as the cluster goes, but one may be running. */
+static bool visit_fenced_brokers(const struct report *report, struct error *error)
+{
+    struct link_group *links = &report->survey->session->caller.links;
+    struct describe_cluster_request request = describe_cluster_request_defaults();
+    struct describe_cluster_response response;
+    int64_t timeout_ms = links->timeout_ms;
+    struct remote remote;
+    struct error ignored;
+
+    request.include_fenced_brokers = true;
+    if (!session_ask(report->survey->session, API_DESCRIBE_CLUSTER, &request, &response, error))
+        return false;
+    links->timeout_ms = FENCED_TIMEOUT_MS;
+    VECTOR_EACH(broker, &response.brokers)
+        if (broker->is_fenced)
+            (void)find_problems(report, broker->broker_id, broker->host, broker->port, &remote,
+                                &ignored);
+    links->timeout_ms = timeout_ms;
+    return true;
 }
 
 /* Brokers are asked one after another, so a follower may seem to be ahead. That is no lag. */
@@ -153,8 +202,9 @@ static void visit_topic(const struct report *report, const struct metadata_respo
 
     VECTOR_EACH(partition, &topic->partitions) {
         json_t *lags = tally_replicas(report, topic->name, partition);
-        bool ails =
-            partition->leader_id < 0 || partition->isr_nodes.count < partition->replica_nodes.count;
+        bool ails = partition->leader_id < 0 ||
+                    partition->isr_nodes.count < partition->replica_nodes.count ||
+                    json_object_get(report->refusing, id_key(report, partition->leader_id)) != NULL;
 
         if (options->topic != NULL ? named : options->partitions || ails)
             json_array_append_new(report->partitions,
@@ -166,6 +216,21 @@ static void visit_topic(const struct report *report, const struct metadata_respo
                                             ids_to_json(&partition->isr_nodes), "lag", lags));
         json_decref(lags);
     }
+}
+
+static void print_problems(const json_t *brokers)
+{
+    bool any = false;
+
+    EACH_JSON(row, brokers) {
+        EACH_JSON(problem, json_object_get(row, "problems")) {
+            output_line("Broker %" PRId64 ": %s", number_at(row, "broker"),
+                        json_string_value(problem));
+            any = true;
+        }
+    }
+    if (any)
+        putchar('\n');
 }
 
 static void print_report(const struct report *report, bool as_json)
@@ -187,6 +252,7 @@ static void print_report(const struct report *report, bool as_json)
     } else {
         output_table(brokers, "broker address rack state controller leaders replicas in_sync lag");
         putchar('\n');
+        print_problems(brokers);
         if (json_array_size(report->partitions) > 0)
             output_table(report->partitions, "topic partition leader replicas isr lag");
         else
@@ -197,20 +263,21 @@ static void print_report(const struct report *report, bool as_json)
 
 bool survey_print(struct survey *survey, const struct cluster_options *options, struct error *error)
 {
-    struct report report = {survey, json_object(), json_object(), json_array()};
+    struct report report = {survey, json_object(), json_object(), json_array(), json_object()};
+    bool ok = visit_fenced_brokers(&report, error);
 
     VECTOR_EACH(broker, &survey->metadata.brokers)
         visit_broker(&report, broker);
     VECTOR_EACH(topic, &survey->metadata.topics)
         visit_topic(&report, topic, options);
 
-    bool ok = options->topic == NULL || json_array_size(report.partitions) > 0 ||
-              error_set(error, "topic \"%s\" does not exist", options->topic);
-
+    if (ok && options->topic != NULL && json_array_size(report.partitions) == 0)
+        ok = error_set(error, "topic \"%s\" does not exist", options->topic);
     if (ok)
         print_report(&report, options->common.json);
     json_decref(report.brokers);
     json_decref(report.ends);
+    json_decref(report.refusing);
     json_decref(report.partitions);
     return ok;
 }
