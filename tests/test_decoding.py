@@ -5,7 +5,6 @@ that the broker validated, and it accepts whatever a real producer writes.
 MILLRACE_DECODING_ROUNDS=20 runs twenty times as many seeds.
 """
 
-import gzip
 import os
 import struct
 import sys
@@ -180,6 +179,12 @@ def test_sound_streams_are_accepted_and_decoded_as_the_libraries_do(client, name
     assert not log.faults
 
 
+def gzip_in_blocks(body, memory_level):
+    """The less memory zlib has, the smaller its blocks are."""
+    deflater = zlib.compressobj(wbits=16 + 15, memLevel=memory_level)
+    return deflater.compress(body) + deflater.flush()
+
+
 def zstd_with_window(bits):
     parameters = zstandard.ZstdCompressionParameters(window_log=bits, write_checksum=True)
     return zstandard.ZstdCompressor(compression_params=parameters).compress
@@ -194,7 +199,7 @@ def test_matches_reach_back_past_records_that_are_done_with(client, topic):
     body = b"".join(encode_record(record, delta) for delta, record in enumerate(records))
     assert len(body) > 2**20
     payloads = [
-        ("gzip", gzip.compress(body, 1)),
+        *(("gzip", gzip_in_blocks(body, memory)) for memory in (1, 5, 9)),
         ("lz4", lz4.frame.compress(body, block_linked=False, content_checksum=True)),
         *(("zstd", zstd_with_window(bits)(body)) for bits in (10, 15, 18, 22)),
     ]

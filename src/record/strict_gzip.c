@@ -124,6 +124,27 @@ static const char *check_codes(struct bit_reader *in)
     return NULL;
 }
 
+/* Readies ISA-L for another stream, whose matches may reach into the output so far. */
+static void restart_inflater(struct decompressor *self)
+{
+    struct inflate_state *inflater = &self->strict_gzip->inflater;
+    size_t history = MIN((size_t)self->produced_bytes, self->history_bytes);
+
+    /*
+     * If ISA-L's own buffer holds just the history, as it does after an empty block, copying it in
+     * again would only let a batch of such blocks cost 32 KiB of copying for every ten bits.
+     */
+    if (inflater->dict_length + inflater->total_out == history &&
+        (size_t)inflater->tmp_out_valid == history) {
+        inflater->block_state = ISAL_BLOCK_NEW_HDR;
+        return;
+    }
+    CHECK(history <= self->window.count);
+    isal_inflate_init(inflater);
+    CHECK(isal_inflate_set_dict(inflater, codec_make_room(self, 0) - history, (uint32_t)history) ==
+          COMP_OK);
+}
+
 static bool begin_block(struct decompressor *self)
 {
     struct strict_gzip *gzip = self->strict_gzip;
@@ -138,13 +159,7 @@ static bool begin_block(struct decompressor *self)
         return codec_fail(self, cut_short);
     if (problem != NULL)
         return codec_fail(self, problem);
-
-    size_t history = MIN((size_t)self->produced_bytes, self->history_bytes);
-
-    CHECK(history <= self->window.count);
-    isal_inflate_init(inflater);
-    CHECK(isal_inflate_set_dict(inflater, codec_make_room(self, 0) - history, (uint32_t)history) ==
-          COMP_OK);
+    restart_inflater(self);
     /* The block's first byte goes straight into ISA-L's bit buffer, marked as the last block. */
     inflater->read_in = (self->input.data[0] >> gzip->used_bits) | 1;
     inflater->read_in_length = (int32_t)(8 - gzip->used_bits);
