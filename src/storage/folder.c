@@ -2,6 +2,7 @@
 
 #include "files.h"
 #include "manifest.h"
+#include "millrace/storage/copy_file.h"
 #include "recovering.h"
 #include "reserve.h"
 
@@ -97,7 +98,8 @@ static bool check_own_files(struct disk *disk, const char *folder_path, struct e
             ok = ok && path_check_replaceable(disk, path.text, error);
     }
     name_list_free(&names);
-    return ok;
+    return ok &&
+           path_check_replaceable(disk, path_format("%s/" COPY_FILE_PATH, folder_path).text, error);
 }
 
 static bool check_not_kafkas(struct disk *disk, const char *path, struct error *error)
