@@ -9,6 +9,7 @@ from support.batches import Record, parse_batches, values_of
 from support.broker import KIB, MIB
 from support.commands import run
 from support.errors import Error
+from support.kafka_tools import NEW, Tools
 from support.marks import millrace_only
 from support.storage import Partition
 from support.waiting import wait_until
@@ -159,6 +160,33 @@ def test_with_a_replica_a_default_consumer_gets_every_record_right(form, segment
     output = run("kcat", "-C", "-e", "-q", "-b", cluster.address, "-t", "t", with_errors=True)
     assert output.split() == values
     leader.wait_for_log(f"{segment.name} is repaired")
+
+
+@pytest.mark.full
+def test_with_a_replica_so_does_the_java_consumer(form):
+    cluster, values = replicated(form, {"segment.bytes": 210 * KIB})
+    leader = cluster.leader("t")
+    damage(leader)
+    words = f"--topic t --partition 0 --offset earliest --max-messages {COUNT}"
+    assert Tools(NEW, leader)("console-consumer", words).encode().split() == values
+    assert "is DAMAGED" in leader.log
+
+
+def test_a_new_coordinator_waits_for_the_repair_of_its_offsets(form):
+    cluster = form(2, log_scrub_bytes_per_second=0, offsets_topic_num_partitions=1)
+    cluster.create("t")
+    group = cluster.group("g")
+    cluster.await_whole("__consumer_offsets", 2)
+    group.store("t", {0: 5})
+    (heir,) = (broker for broker in cluster if broker is not group.broker)
+    heir.restart()
+    cluster.await_whole("__consumer_offsets", 2)
+    toggle(Partition(heir.data, "__consumer_offsets").files()[0], FIELDS["CRC"])
+    group.broker.stop()
+    heir.wait_for_log("is DAMAGED")
+    group.broker.start()
+    heir.wait_for_log("is repaired")
+    assert cluster.group("g").offsets() == {"t": {0: 5}}
 
 
 def test_readers_are_asked_to_retry_until_no_replica_can_help(form):
