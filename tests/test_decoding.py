@@ -158,7 +158,7 @@ def consumers():
 
 @pytest.mark.sanitize
 @pytest.mark.parametrize("fault", FAULTS)
-def test_an_undecodable_stream_is_refused_with_its_cause(client, topic, fault):
+def test_a_faulty_stream_is_refused_with_its_cause(client, topic, fault):
     case, words = FAULTS[fault]
     result = client.produce(topic, case.batch(now_ms()))
     assert result.error == Error.INVALID_RECORD
@@ -220,6 +220,17 @@ def test_consumers_decode_what_is_accepted(broker, client, name, consumers):
         f"{who}: {label}: {got}" for who in misread for label, got in misread[who].items()
     ]
     assert not log.faults, "\n".join(log.faults)
+
+
+@pytest.mark.full
+@pytest.mark.timeout(600 * ROUNDS)
+def test_java_decodes_accepted_lz4_without_its_native_library(broker, client, name, consumers):
+    """With no folder to unpack that library in, it uses a decoder that is written in Java."""
+    log = Log(client, name)
+    log.fill("lz4", range(1000 * ROUNDS))
+    program, *arguments = consumers["Java"]
+    command = [program, f"-Djava.io.tmpdir={os.devnull}", *arguments]
+    assert log.misread_by(command, broker.address) == {}
 
 
 # Java and librdkafka compress with zlib, liblz4 and libzstd, whose every level is among the seeded

@@ -22,7 +22,6 @@ enum {
     LZ4_NEEDS_DICTIONARY = 0x01,
     /* Snappy's densest element copies 64 bytes with 3. */
     SNAPPY_BEST_RATIO = 22,
-    XERIAL_MAGIC_BYTES = 8,
     XERIAL_HEADER_BYTES = 16,
 };
 
@@ -72,7 +71,7 @@ static void gzip_step(struct decompressor *self)
 /* Java clients wrap snappy blocks in the framing of the xerial library; others send one bare. */
 static void snappy_begin(struct decompressor *self)
 {
-    self->xerial = codec_input_starts_with(self, "\x82SNAPPY\0", XERIAL_MAGIC_BYTES);
+    self->xerial = codec_input_starts_with(self, "\x82SNAPPY\0", 8);
     if (!self->xerial)
         return;
     if (self->input.size < XERIAL_HEADER_BYTES)
@@ -183,27 +182,15 @@ static void zstd_step(struct decompressor *self)
         codec_fail(self, "the zstd frame is cut short");
 }
 
-/* snappy-java refuses a version below 1, which follows the magic number. */
-static void strict_snappy_begin(struct decompressor *self)
-{
-    const uint8_t *header = self->input.data;
-
-    snappy_begin(self);
-    if (self->status == DECOMPRESS_MORE && self->xerial &&
-        load_i32(header + XERIAL_MAGIC_BYTES) < 1)
-        codec_fail(self, "the snappy stream's xerial header has a version below 1");
-}
-
 static const struct codec gzip_codec = {.begin = gzip_begin, .step = gzip_step};
 static const struct codec snappy_codec = {.begin = snappy_begin, .step = snappy_step};
 static const struct codec lz4_codec = {.begin = lz4_begin, .step = lz4_step};
 static const struct codec zstd_codec = {.begin = zstd_begin, .step = zstd_step};
-static const struct codec strict_snappy_codec = {.begin = strict_snappy_begin, .step = snappy_step};
 
+/* Both consumers decode whatever libsnappy does, so snappy needs no strict decoder. */
 static const struct codec *const codecs[CODEC_COUNT][2] = {
     [CODEC_GZIP] = {[DECOMPRESS_LENIENT] = &gzip_codec, [DECOMPRESS_STRICT] = &strict_gzip_codec},
-    [CODEC_SNAPPY] =
-        {[DECOMPRESS_LENIENT] = &snappy_codec, [DECOMPRESS_STRICT] = &strict_snappy_codec},
+    [CODEC_SNAPPY] = {[DECOMPRESS_LENIENT] = &snappy_codec, [DECOMPRESS_STRICT] = &snappy_codec},
     [CODEC_LZ4] = {[DECOMPRESS_LENIENT] = &lz4_codec, [DECOMPRESS_STRICT] = &strict_lz4_codec},
     [CODEC_ZSTD] = {[DECOMPRESS_LENIENT] = &zstd_codec, [DECOMPRESS_STRICT] = &strict_zstd_codec},
 };

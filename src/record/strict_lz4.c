@@ -2,10 +2,9 @@
  * Decodes a producer's lz4 frame, on the thread that owns the decompressor.
  *
  * The Java client reads the frame with code of its own, which takes one frame of independent blocks
- * and mistakes an empty block for the end. liblz4 takes offsets of 0, and enforces the rules for
- * the end of a block on only some of its paths, so consumers differ on those by their build.
- * Finding them means walking every sequence, which is most of decoding, so this does the copies as
- * well.
+ * and mistakes an empty block for the end. Where it cannot load its native library, it also refuses
+ * malformed blocks that liblz4 takes. Finding those means walking every sequence, which is most of
+ * decoding, so this does the copies as well.
  */
 #include "codec.h"
 #include "copy.h"

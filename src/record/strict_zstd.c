@@ -2,10 +2,10 @@
  * Decodes a producer's zstd frames (RFC 8878), on the thread that owns the decompressor.
  *
  * libzstd is not used here, because it does not promise to notice damage, and each release notices
- * different kinds. Debian's takes sequences that run out of bits, reserved bits, offsets of 0 and
- * frames of its legacy formats. The one in the Java client refuses those, and decodes other damage
- * to different bytes. A check beside libzstd would have to repeat nearly all of its work, so this
- * decoder checks as it goes, and takes only frames whose meaning the RFC defines.
+ * different kinds. Debian's takes sequences that run out of bits, reserved bits and offsets of 0.
+ * The one in the Java client refuses those, and decodes other damage to different bytes. A check
+ * beside libzstd would have to repeat nearly all of its work, so this decoder checks as it goes,
+ * and takes only frames whose meaning the RFC defines.
  */
 #include "codec.h"
 #include "zstd_block.h"

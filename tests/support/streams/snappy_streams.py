@@ -93,5 +93,9 @@ def generate(random: Random) -> Case:
 
 
 FAULTS = {
-    "xerial version 0": (Case("snappy", xerial([snappy.compress(record(TEXT))], 0)), "version"),
+    # Java reads the two as one stream, but librdkafka takes the second header for a block's size.
+    "two xerial headers": (
+        Case("snappy", b"".join(xerial([snappy.compress(each)]) for each in (record(TEXT), b""))),
+        "cut short",
+    ),
 }
