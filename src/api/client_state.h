@@ -3,6 +3,7 @@
 
 #include "millrace/broker/account.h"
 #include "millrace/broker/logins.h"
+#include "millrace/shard/scheduler.h"
 
 struct request;
 
@@ -23,6 +24,7 @@ struct client_state {
     char software[SOFTWARE_BYTES];
     struct account *account;
     struct fetch_session *fetch_session;
+    struct time_share time_share;
     bool has_asked_for_leaders;
     bool has_asked_for_coordinator;
 };

@@ -13,6 +13,11 @@ enum {
     DECODE_BUDGET_BYTES = 8 * MIB,
     /* Below clients' timeouts. Whatever debt is left after it is met again by the next request. */
     THROTTLE_MAX_MS = 10 * 1000,
+    /* A produce up to this size starts ahead of all queued work, and reads no clock. */
+    SMALL_PRODUCE_BYTES = 4 * KIB,
+    /* Guesses at what a frame takes to decode, by the byte. Records are only stepped over. */
+    DECODE_NS_PER_BYTE = 8,
+    PRODUCE_BYTES_PER_NS = 16,
 };
 
 struct pending_proposal {
@@ -64,10 +69,10 @@ static void run_steps(struct request *request)
 {
     void *out = (char *)request->state + request->handler->out_offset;
 
-    while (request->pending == 0) {
+    while (request->pending == 0 && !request->task.queued) {
         enum step step = request->handler->steps[request->step](request);
 
-        CHECK(step <= STEP_AGAIN || request->pending == 0);
+        CHECK(step <= STEP_AGAIN || (request->pending == 0 && !request->task.queued));
         if (step > STEP_AGAIN)
             durations_add(&request->shard->counters.request_times[request->api - kafka_apis],
                           loop_now_ns(request->shard->loop) - request->began_ns);
@@ -100,10 +105,33 @@ enum step step_reply(struct request *request)
     return STEP_REPLY;
 }
 
+/* Runs the request's task, at once if it is small or no one else is waiting for the shard. */
+static void schedule(struct request *request)
+{
+    struct scheduler *scheduler = loop_scheduler(request->shard->loop);
+
+    if (request->exchange.pipelined && request->exchange.frame_bytes <= SMALL_PRODUCE_BYTES &&
+        !request->has_yielded)
+        scheduler_run_small(scheduler, &request->task);
+    else
+        scheduler_submit(scheduler, &request->task);
+}
+
 void request_resume(struct request *request)
 {
-    if (--request->pending == 0)
-        run_steps(request);
+    if (--request->pending == 0 && !request->task.queued)
+        schedule(request);
+}
+
+bool request_yields(struct request *request, int64_t work_ns)
+{
+    struct scheduler *scheduler = loop_scheduler(request->shard->loop);
+
+    if (!scheduler_slice_is_over(scheduler, work_ns))
+        return false;
+    request->has_yielded = true;
+    scheduler_queue(scheduler, &request->task);
+    return true;
 }
 
 static void on_slept(struct timer *timer)
@@ -232,23 +260,53 @@ static struct exchange *create(void *shard, const uint8_t *frame, size_t frame_b
     return &request->exchange;
 }
 
-static void start(struct exchange *exchange)
-{
-    struct request *request = request_of(exchange);
-
-    if (client_attach(request) &&
-        (request->client->sends_bare_tokens ? take_bare_token : decode)(request))
-        run_steps(request);
-    else
-        exchange_refuse(exchange);
-}
-
 static void hurry(struct exchange *exchange)
 {
     struct request *request = request_of(exchange);
 
-    if (request->handler->hurry != NULL)
+    request->is_hurried = request->task.queued;
+    if (!request->is_hurried && request->handler->hurry != NULL)
         request->handler->hurry(request);
+}
+
+static void go_on(struct sliced_task *task)
+{
+    struct request *request = CONTAINER_OF(task, struct request, task);
+
+    run_steps(request);
+    if (request->is_hurried && request->pending > 0)
+        hurry(&request->exchange);
+}
+
+static void begin(struct sliced_task *task)
+{
+    struct request *request = CONTAINER_OF(task, struct request, task);
+    int64_t decode_ns = task->expected_ns;
+
+    task->run = go_on;
+    task->expected_ns = 0;
+    if (!(request->client->sends_bare_tokens ? take_bare_token : decode)(request))
+        exchange_refuse(&request->exchange);
+    else if (!request_yields(request, decode_ns))
+        go_on(task);
+}
+
+static void start(struct exchange *exchange)
+{
+    struct request *request = request_of(exchange);
+    int64_t frame_bytes = (int64_t)exchange->frame_bytes;
+
+    if (!client_attach(request)) {
+        exchange_refuse(exchange);
+        return;
+    }
+    request->task = (struct sliced_task){
+        .run = begin,
+        .share = &request->client->time_share,
+        .expected_ns = exchange->pipelined ? frame_bytes / PRODUCE_BYTES_PER_NS
+                                           : frame_bytes * DECODE_NS_PER_BYTE,
+    };
+    schedule(request);
 }
 
 static void destroy(struct exchange *exchange)

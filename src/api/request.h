@@ -58,6 +58,9 @@ struct request {
     int64_t began_ns;
     size_t step;
     int64_t pending;
+    struct sliced_task task;
+    bool has_yielded;
+    bool is_hurried; /* while it was waiting for a time slice */
     struct timer sleep;
     struct proposal *proposal;
     struct group_calls *group_calls;
@@ -93,7 +96,14 @@ enum step step_reply(struct request *request);
 /* Ends one pending thing. Never call it from within a step. */
 void request_resume(struct request *request);
 
-/* Each of these is pending until it is over. A sleep of 0 lets the shard's other work go first. */
+/*
+ * For a step whose length a client chooses to call after each piece of its work, with a rough guess
+ * at the time that the piece took. True if its time slice is over: it must then return, with
+ * STEP_AGAIN if it has more to do. The shard's image may be replaced before the request goes on.
+ */
+MUST_CHECK bool request_yields(struct request *request, int64_t work_ns);
+
+/* Each of these is pending until it is over. */
 void request_sleep(struct request *request, int64_t delay_ms);
 void request_propose(struct request *request, struct proposal proposal);
 /* Ends a sleep early, if it has one. */

@@ -15,6 +15,7 @@ struct loop {
     timer_heap timers;
     struct poller *poller;
     bool stopped;
+    struct scheduler scheduler;
 };
 
 static void note_time(void *argument)
@@ -24,13 +25,14 @@ static void note_time(void *argument)
     mailbox_wake_up(&loop->mailbox);
     loop->now_ns = loop->io->monotonic_ns(loop->io);
     loop->wall_ms = loop->io->wall_ms(loop->io);
+    scheduler_begin_turn(&loop->scheduler, loop->now_ns);
 }
 
 struct loop *loop_create(struct io *io)
 {
     struct loop *loop = memory_aligned(_Alignof(struct loop), sizeof(*loop));
 
-    *loop = (struct loop){.io = io, .own_messages_end = &loop->own_messages};
+    *loop = (struct loop){.io = io, .own_messages_end = &loop->own_messages, .scheduler.io = io};
     TAILQ_INIT(&loop->tasks);
     note_time(loop);
     return loop;
@@ -39,12 +41,18 @@ struct loop *loop_create(struct io *io)
 void loop_destroy(struct loop *loop)
 {
     VECTOR_FREE(&loop->timers);
+    scheduler_free(&loop->scheduler);
     free(loop);
 }
 
 struct io *loop_io(const struct loop *loop)
 {
     return loop->io;
+}
+
+struct scheduler *loop_scheduler(struct loop *loop)
+{
+    return &loop->scheduler;
 }
 
 int64_t loop_now_ns(const struct loop *loop)
@@ -157,12 +165,20 @@ static void run_tasks(struct loop *loop)
     }
 }
 
+static bool has_messages_or_tasks(struct loop *loop)
+{
+    return loop->own_messages != NULL || !TAILQ_EMPTY(&loop->tasks) ||
+           !mailbox_is_empty(&loop->mailbox);
+}
+
 int64_t loop_next_work_ns(struct loop *loop)
 {
-    if (loop->own_messages != NULL || !TAILQ_EMPTY(&loop->tasks) ||
-        !mailbox_is_empty(&loop->mailbox))
+    if (has_messages_or_tasks(loop))
         return 0;
-    return timer_heap_next_ns(&loop->timers);
+
+    int64_t sliced_ns = scheduler_next_work_ns(&loop->scheduler, loop->now_ns);
+
+    return MIN(sliced_ns, timer_heap_next_ns(&loop->timers));
 }
 
 static int64_t sleep_time_ns(struct loop *loop)
@@ -187,11 +203,12 @@ void loop_turn(struct loop *loop, bool may_sleep)
     if (loop->poller != NULL)
         loop->poller->poll(loop->poller);
     timer_heap_fire(&loop->timers, loop->now_ns);
-    for (int round = 0; round < ROUNDS_PER_TURN && loop_next_work_ns(loop) == 0; round++) {
+    for (int round = 0; round < ROUNDS_PER_TURN && has_messages_or_tasks(loop); round++) {
         run_messages(loop, mailbox_take(&loop->mailbox));
         run_own_messages(loop);
         run_tasks(loop);
     }
+    scheduler_end_turn(&loop->scheduler, loop->now_ns);
     if (loop->poller != NULL)
         loop->poller->flush(loop->poller);
 }

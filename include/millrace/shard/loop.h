@@ -10,6 +10,7 @@
 #include "millrace/base/timers.h"
 #include "millrace/io/io.h"
 #include "millrace/shard/mailbox.h"
+#include "millrace/shard/scheduler.h"
 
 #include <sys/queue.h>
 
@@ -41,6 +42,8 @@ struct poller {
 struct loop *loop_create(struct io *io);
 void loop_destroy(struct loop *loop);
 struct io *loop_io(const struct loop *loop);
+/* For work whose length a client chooses. */
+struct scheduler *loop_scheduler(struct loop *loop);
 void loop_set_poller(struct loop *loop, struct poller *poller);
 
 /* Waits for events if it may and none is ready, then handles them. */

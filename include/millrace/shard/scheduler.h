@@ -1,0 +1,101 @@
+/*
+ * Shares one loop's time among those who have long work for it. Only that loop's thread may call
+ * it.
+ *
+ * Work runs in time slices. It reports its progress to scheduler_slice_is_over and, when that says
+ * so, saves its place, queues itself and returns. The loop handles its other events between
+ * slices. The queued share that has used the least time goes next, so a client that asks for
+ * little waits for one slice, however many others ask for much.
+ *
+ * Some work cannot stop in time. While others are using the loop, all such work is followed by a
+ * pause of twice its overrun, in which only work that keeps to its slices may run.
+ */
+#pragma once
+
+#include "millrace/base/timers.h"
+#include "millrace/io/io.h"
+
+#include <sys/queue.h>
+
+enum {
+    TIME_SLICE_NS = 250 * 1000,
+    /* The clock is read once for so much reported work. */
+    TIME_CHECK_NS = 20 * 1000,
+};
+
+/* Zero it, and set `run` and `share` before first use. `run` may free it. */
+struct sliced_task {
+    void (*run)(struct sliced_task *task);
+    struct time_share *share;
+    /* Optional: a guess at how long its next run will take, if it may be unable to stop. */
+    int64_t expected_ns;
+
+    /* Private. */
+    TAILQ_ENTRY(sliced_task) link;
+    bool queued;
+};
+
+/*
+ * One party's account of time, such as a connection's. Its tasks run in the order queued. All
+ * zeroes is a new one. It must last until its tasks have returned, and be used on one loop only.
+ */
+struct time_share {
+    /* Private. The times are virtual: they count what a share that is always queued has used. */
+    struct timer place; /* in a queue, by when its next slice is expected to end */
+    int64_t used_until_ns;
+    int64_t longest_ns; /* of its recent slices */
+    bool overruns;      /* which of the two queues it is in */
+    TAILQ_HEAD(, sliced_task) tasks;
+};
+
+/* Private, apart from the counters. */
+struct scheduler {
+    int64_t unchecked_ns; /* reported since the clock was last read */
+    struct time_share *running;
+    bool is_timing;
+    bool has_served_others; /* in this turn */
+    int64_t began_ns;
+    int64_t reported_ns;
+
+    struct io *io;
+    timer_heap queues[2]; /* by `overruns` */
+    int64_t virtual_ns;
+    int64_t turn_began_ns;
+    int64_t spent_ns; /* in this turn */
+    int64_t others_until_ns;
+    int64_t pause_until_ns;
+    int64_t cpu_ns; /* the thread's, as of the next */
+    int64_t cpu_read_ns;
+};
+
+/* Runs the task now if no one is waiting and this turn has time left, and queues it otherwise. */
+void scheduler_submit(struct scheduler *scheduler, struct sliced_task *task);
+/*
+ * For work that is nearly always tiny. It runs at once, ahead of the queue, and no clock is read
+ * unless it reports TIME_CHECK_NS of work.
+ */
+void scheduler_run_small(struct scheduler *scheduler, struct sliced_task *task);
+/* Never runs it inside the call. Queuing a queued task, or cancelling another, changes nothing. */
+void scheduler_queue(struct scheduler *scheduler, struct sliced_task *task);
+void scheduler_cancel(struct scheduler *scheduler, struct sliced_task *task);
+
+bool scheduler_check_clock(struct scheduler *scheduler);
+
+/*
+ * For a running task to call after each piece of its work, with a rough guess at the time that the
+ * piece took. The guesses only decide how often the clock is read, except where the clock stands
+ * still, as in a simulator. There they take its place.
+ */
+static inline bool scheduler_slice_is_over(struct scheduler *scheduler, int64_t work_ns)
+{
+    scheduler->unchecked_ns += work_ns;
+    return scheduler->unchecked_ns >= TIME_CHECK_NS && scheduler_check_clock(scheduler);
+}
+
+/* The rest is for the loop. */
+void scheduler_begin_turn(struct scheduler *scheduler, int64_t now_ns);
+/* Runs queued tasks for as long as this turn allows. */
+void scheduler_end_turn(struct scheduler *scheduler, int64_t now_ns);
+/* When a queued task may next run: 0 for now, INT64_MAX for never. */
+int64_t scheduler_next_work_ns(const struct scheduler *scheduler, int64_t now_ns);
+void scheduler_free(struct scheduler *scheduler);
