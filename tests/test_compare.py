@@ -1,6 +1,7 @@
 """The arithmetic, the reports and the remote runs of bench/compare."""
 
 import json
+import os
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -12,9 +13,10 @@ from support.marks import millrace_only
 
 sys.path.insert(0, str(ROOT / "bench"))
 
-from comparison import charts, goals, groups, machine, remote, report, scaling
-from comparison.contest import is_flat
+from comparison import charts, goals, groups, isolation, machine, remote, report, scaling
+from comparison.contest import Contest, is_flat
 from comparison.measure import Cost, percentiles
+from comparison.workloads import SHAPES
 
 
 def usage(wall, idle, iowait, stolen):
@@ -79,6 +81,31 @@ def test_goals_are_judged_in_their_own_direction_and_only_where_there_are_figure
         ["keyed", "mb_per_s", "kafka", "at", "least", "3", "2.00", "MISSED"],
     ]
     assert goals.table(report.rows_of("keyed", {"millrace": run(1, 200)})) == ""
+
+
+def test_isolation_is_judged_by_the_worst_that_any_load_does():
+    beside = [{"p50_ms": p50, "max_ms": worst} for p50, worst in ((1, 150), (4, 20), (2, 30))]
+    metrics = isolation.metrics_of({"p50_ms": 1, "max_ms": 2}, beside, unserved_count=0)
+    assert (metrics["loads"], metrics["missed_loads"]) == (3, 1)
+    table = goals.table(report.rows_of("isolation", {"millrace": [metrics]}))
+    assert [line.replace("|", "").split()[-3:] for line in table.splitlines()[2:]] == [
+        ["5", "4.00", "met"],
+        ["100", "150", "MISSED"],
+        ["0", "0", "met"],
+    ]
+
+
+@pytest.mark.full
+@millrace_only
+def test_a_chosen_load_is_served_beside_the_healthy_client(tmp_path, monkeypatch):
+    monkeypatch.setattr("comparison.contest.MILLRACE", MILLRACE)
+    monkeypatch.setattr(isolation, "MILLRACE", MILLRACE)
+    monkeypatch.setattr(isolation, "CHOSEN_LOAD_SECONDS", 0.5)
+    cpus = sorted(os.sched_getaffinity(0))
+    contest = Contest(tmp_path, machine.Placement(cpus, cpus), ["millrace"], [], 1, 1, 1, 1)
+    contest.loads = ["tls-handshakes", "Heartbeat"]
+    (metrics,) = isolation.run(contest, SHAPES["isolation"])["millrace"]
+    assert (metrics["loads"], metrics["unserved_loads"]) == (2, 0)
 
 
 def test_each_step_of_scaling_is_set_against_the_one_before():

@@ -11,11 +11,10 @@ from support.broker import MIB
 from support.crowded import Crowded
 from support.schema import APIS
 from support.waiting import PATIENCE_S
-from support.widest import ROWS
+from support.widest import MEMORY_BYTES, ROWS
 
 pytestmark = pytest.mark.millrace_only
 
-LIMIT_BYTES = 512 * MIB
 KILL_AT_BYTES = 3 << 30
 STEP_S = 0.1
 # A load ends once it has been served, and the peak has not risen in this many steps.
@@ -37,7 +36,7 @@ def brokers():
 @pytest.fixture
 def broker(brokers, tmp_path):
     if not brokers or not brokers[-1].process:
-        brokers.append(Crowded(tmp_path, memory_bytes=LIMIT_BYTES).start())
+        brokers.append(Crowded(tmp_path, memory_bytes=MEMORY_BYTES).start())
     return brokers[-1]
 
 
@@ -79,7 +78,7 @@ def send_until_level(broker, row):
                 f"and replies had the sizes and errors {sorted(flood.replies)[-5:]}"
             )
             flood.run_for(STEP_S)
-            broker.assert_peak_memory_below(LIMIT_BYTES * 1.1)
+            broker.assert_peak_memory_below(MEMORY_BYTES * 1.1)
             level_steps += 1
             if broker.peak_bytes() > level_bytes + 4 * MIB:
                 level_steps, level_bytes = 0, broker.peak_bytes()
@@ -104,5 +103,5 @@ def test_memory_stays_within_the_limit(broker, row, name):
         with broker.connect() as client:
             client.append(client.create(name), b"afterwards")
             assert client.values(name) == [b"afterwards"]
-        broker.assert_peak_memory_below(LIMIT_BYTES * 1.1)
+        broker.assert_peak_memory_below(MEMORY_BYTES * 1.1)
         broker.check()

@@ -59,6 +59,7 @@ class Contest:
     run_seconds: int
     warm_up_limit_seconds: int
     generator_threads: int
+    loads: list[str] = field(default_factory=list)
     workload: str = ""
     progress: str = ""
     began: float = field(default_factory=time.monotonic)

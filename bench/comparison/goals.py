@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from .isolation import GOALS_MS
 from .report import Row, figure, markdown
 
 COST, RATE = "cpu_s_per_gb", "mb_per_s"
@@ -28,7 +29,7 @@ class Goal:
         is_met = measured >= self.bound if self.is_lower_bound else measured <= self.bound
         return [
             *(self.workload, self.metric, self.column or "-"),
-            f"at {'least' if self.is_lower_bound else 'most'} {self.bound:.2g}",
+            f"at {'least' if self.is_lower_bound else 'most'} {self.bound:.3g}",
             *(figure(measured), "met" if is_met else "MISSED"),
         ]
 
@@ -54,6 +55,8 @@ GOALS = [
     Goal("latency", "p99_ms", "kafka_fsync", 1 / 2),
     Goal("replicated/bulk", COST, "kafka", 1 / 3),
     Goal("replicated/keyed", COST, "kafka", 1 / 3),
+    *(Goal("isolation", metric, None, bound) for metric, bound in GOALS_MS.items()),
+    Goal("isolation", "unserved_loads", None, 0),
     *(Goal("footprint", each, "kafka", 1 / 20) for each in ("start_ms", "restart_ms", "idle_mb")),
     *(Goal("scaling/partitions", f"growth_to_{each}", None, 1.5) for each in (1000, 10_000)),
     *(Goal("scaling/connections", f"growth_to_{each}", None, 1.5) for each in (500, 5000)),

@@ -26,6 +26,7 @@ from . import (
     footprint,
     goals,
     groups,
+    isolation,
     latency,
     machine,
     quota,
@@ -46,6 +47,7 @@ SPECIAL_RUNS = {
     "failover": failover.run,
     "latency": latency.run,
     "groups": groups.run,
+    "isolation": isolation.run,
     "footprint": footprint.run,
     "tls": tls.run,
     "quota": quota.run,
@@ -118,7 +120,7 @@ def conditions(contest: Contest, options: argparse.Namespace) -> list[str]:
     else:
         lines += local_conditions(contest, options)
     for name, shape in options.workloads.items():
-        retention = [] if name in ("footprint", "failover") else shape.retention()
+        retention = [] if name in ("footprint", "failover", "isolation") else shape.retention()
         client = stock.RUNS[name][1] if options.stock_client else shape.arguments()
         lines.append(f"{name}: {' '.join(client + retention)}")
     return lines + contest.notes
@@ -126,7 +128,7 @@ def conditions(contest: Contest, options: argparse.Namespace) -> list[str]:
 
 def uses_kafka(options: argparse.Namespace) -> bool:
     meets_kafka = any(
-        family(name) not in ("dpdk", "quota", "scaling") for name in options.workloads
+        family(name) not in ("dpdk", "isolation", "quota", "scaling") for name in options.workloads
     )
     return meets_kafka and any("kafka" in column for column in options.brokers)
 
@@ -179,6 +181,8 @@ def compare_remotely(options: argparse.Namespace) -> None:
 def compare_here(options: argparse.Namespace) -> None:
     placement = machine.Placement.halves()
     build(with_kafka=uses_kafka(options), with_dpdk="dpdk" in map(family, options.workloads))
+    if "isolation" in options.workloads:
+        subprocess.run([ROOT / "tools/packages", "test"], check=True)
     check_disk(options.dir)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
@@ -189,6 +193,7 @@ def compare_here(options: argparse.Namespace) -> None:
             *(Path(folder).resolve(), placement, options.brokers, options.override),
             *lengths(options),
             generator_threads=len(placement.generator),
+            loads=options.load,
         )
         compare(contest, options)
 

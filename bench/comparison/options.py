@@ -99,6 +99,13 @@ def parse_arguments() -> argparse.Namespace:
     add("--quick", action="store_true", help="one short run instead of three: a minute a workload")
     add("--only", action="append", choices=names, metavar="WORKLOAD", help=", ".join(names))
     add(
+        "--load",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="run only this load of `isolation`, such as tls-handshakes, or all of an API's",
+    )
+    add(
         "--brokers",
         type=column_list,
         default=list(COLUMNS),
@@ -126,7 +133,7 @@ def parse_arguments() -> argparse.Namespace:
     options = parser.parse_args()
 
     possible = possible_workloads(parser, options)
-    only = set(options.only or possible)
+    only = set(options.only or (["isolation"] if options.load else possible))
     if not only <= {*possible, *map(family, possible)}:
         parser.error(f"with these options, --only can name {', '.join(possible)}")
     options.workloads = {

@@ -73,6 +73,7 @@ SHAPES = {
     "latency": Shape(KIB, 16 * KIB, partitions=16, producers=4, consumers=1),
     "groups": Shape(KIB, 16 * KIB, partitions=16, producers=4),
     "quota": Shape(KIB, 16 * KIB, partitions=16, producers=4),
+    "isolation": Shape(100, 1, partitions=4, producers=1),
     "footprint": BULK,
     "scaling/partitions": KEYED,
     "scaling/connections": SINGLE,

@@ -128,7 +128,7 @@ class Sender:
 class Flood:
     """Connections that all send `frames`. One that the broker closes is opened again."""
 
-    def __init__(self, address, codec, frames, readers=50, non_readers=50):
+    def __init__(self, address, codec, frames, readers, non_readers):
         self.address = address
         self.codec = codec
         self.size_bytes = len(frames)

@@ -27,6 +27,8 @@ from .flood import INDEX_MARK, NUMBER_MARK, OPENING_ID, REQUEST_ID, BulkCodec, F
 from .schema import APIS
 from .security import ADMIN, MATCH, PLAIN, TOPIC
 
+MEMORY_BYTES = 512 * MIB
+
 # The limits of one request, as docs/operations.md gives them, less some room for its other fields.
 REQUEST_BYTES = 100 * MIB - 4096
 DECODED_BYTES = 8 * MIB - 4096
@@ -62,6 +64,7 @@ class Row:
     errors: tuple = ()
     may_be_refused: bool = False  # by any error, or by closing the connection
     needs: tuple = ()  # parts of the broker's state, besides those that `fields` asks for
+    senders: tuple = (50, 50)  # connections that read their replies, and ones that do not
     version: int | None = None
     listener: str = "PLAINTEXT"
     padding_bytes: int = 0  # of an unknown tagged field at the request's end
@@ -71,7 +74,7 @@ class Row:
     def id(self):
         return f"{self.api}-{self.name}"
 
-    def flood(self, broker, **counts):
+    def flood(self, broker):
         broker.need(*self.needs)
         api = APIS[self.api]
         codec = BulkCodec(api, api.newest if self.version is None else self.version)
@@ -84,7 +87,7 @@ class Row:
             api = APIS[self.opening[0]]
             opening = BulkCodec(api, api.newest).encode_request(OPENING_ID, b"", self.opening[1])
             frames = frame(opening) + frames
-        return Flood(broker.address_of(self.listener), codec, frames, **counts)
+        return Flood(broker.address_of(self.listener), codec, frames, *self.senders)
 
     def was_served(self, flood):
         if self.may_be_refused:
