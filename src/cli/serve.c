@@ -70,10 +70,18 @@ static void log_choices(const struct config *config, const struct host *host)
         free(cpus);
         cpus = longer;
     }
-    logger_info("%" PRId64 " shard%s, pinned to CPUs %s; tail cache of %" PRId64
-                " MiB; up to %" PRId64 " connections",
+    logger_info("%" PRId64 " shard%s, pinned to CPUs %s; up to %" PRId64 " connections",
                 config->shard_count, config->shard_count == 1 ? "" : "s", cpus,
-                config->cache_bytes / MIB, MIN(host->max_connections, config->max_connections));
+                MIN(host->max_connections, config->max_connections));
+    logger_info("memory.bytes is %" PRId64 " MiB: tail cache %" PRId64 ", requests %" PRId64
+                ", replies %" PRId64 ", waiting %" PRId64 ", groups %" PRId64
+                ", transactions %" PRId64 ", producers %" PRId64 ", compaction %" PRId64,
+                config->memory_bytes / MIB, config->cache_bytes / MIB,
+                config->queued_max_request_bytes / MIB, config->queued_max_reply_bytes / MIB,
+                config->queued_max_waiting_bytes / MIB, config->group_max_memory_bytes / MIB,
+                config->transaction_max_memory_bytes / MIB,
+                config->max_producer_states * PRODUCER_STATE_BYTES / MIB,
+                config->cleaner_dedupe_buffer_bytes / MIB);
     logger_info("I/O path: io_uring, with O_DIRECT writes where the filesystem has them, and %s",
                 host->dpdk != NULL ? "DPDK" : "kernel TCP");
     logger_info("durability=%s",
@@ -160,6 +168,7 @@ static bool run_broker(const struct config *config, struct host *host,
     run.ticket |= 1;
     file_modes_repair(config);
     log_choices(config, host);
+    memory_keep_within(config->memory_bytes);
 
     struct broker *broker = create_when_possible(config, host, &run, signals, error);
 

@@ -1,7 +1,7 @@
 #include "loader.h"
 #include "value.h"
 
-#define DEFAULT_QUEUED_REQUEST_BYTES (256 * MIB)
+#define DEFAULT_REQUEST_MAX_BYTES (100 * MIB)
 #define RACK_MAX_BYTES 1024
 
 static void apply_defaults(struct config *config)
@@ -160,10 +160,10 @@ static void check_combinations(struct loader *loader)
         loader_reject(loader, "num.partitions",
                       "is above max.partitions, which is %" PRId64 "; raise that too",
                       config->max_partitions);
-    if (config->queued_max_request_bytes < 0)
-        config->queued_max_request_bytes =
-            MAX(DEFAULT_QUEUED_REQUEST_BYTES, config->socket_request_max_bytes);
-    if (config->queued_max_request_bytes < config->socket_request_max_bytes)
+    if (config->socket_request_max_bytes == 0)
+        config->socket_request_max_bytes = DEFAULT_REQUEST_MAX_BYTES;
+    if (config->queued_max_request_bytes > 0 &&
+        config->queued_max_request_bytes < config->socket_request_max_bytes)
         loader_reject(loader, "queued.max.request.bytes",
                       "leaves no room for the largest request; raise it to %" PRId64
                       ", or lower socket.request.max.bytes",

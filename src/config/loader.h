@@ -81,3 +81,4 @@ void loader_resolve_host_limits(struct loader *loader);
 void loader_resolve_security(struct loader *loader);
 void loader_resolve_folders(struct loader *loader);
 void loader_resolve_shards(struct loader *loader);
+void loader_resolve_memory(struct loader *loader);

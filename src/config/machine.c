@@ -44,7 +44,26 @@ static int64_t read_limit(const char *folder, const char *name)
     return period > 0 ? (limit - 1) / period + 1 : limit;
 }
 
-void machine_apply_cgroup(struct machine *machine, const char *mount, const char *group)
+/* In cgroup v1 this covers the ancestors too, which a container cannot see. */
+static int64_t read_inherited_limit(const char *folder)
+{
+    static const char key[] = "hierarchical_memory_limit ";
+    char *path = memory_format("%s/memory.stat", folder), line[128];
+    FILE *file = fopen(path, "re");
+    int64_t limit = INT64_MAX;
+
+    free(path);
+    if (file == NULL)
+        return limit;
+    while (fgets(line, sizeof(line), file) != NULL)
+        if (strncmp(line, key, strlen(key)) == 0)
+            limit = strtoll(line + strlen(key), NULL, 10);
+    fclose(file);
+    return limit;
+}
+
+/* Applies the limits of a cgroup of either version, and those of its ancestors. */
+static void apply_cgroup(struct machine *machine, const char *mount, const char *group)
 {
     char *folder = memory_format("%s%s/", mount, group), *slash;
 
@@ -52,7 +71,7 @@ void machine_apply_cgroup(struct machine *machine, const char *mount, const char
         *slash = '\0';
 
         int64_t cpus = read_limit(folder, "cpu.max");
-        int64_t hard_bytes = read_limit(folder, "memory.max");
+        int64_t hard_bytes = MIN(read_limit(folder, "memory.max"), read_inherited_limit(folder));
         int64_t soft_bytes = read_limit(folder, "memory.high");
 
         machine->cpu_quota = MIN(machine->cpu_quota, cpus);
@@ -61,18 +80,61 @@ void machine_apply_cgroup(struct machine *machine, const char *mount, const char
     free(folder);
 }
 
-static void probe_cgroup(struct machine *machine)
+static bool list_has(const char *list, const char *word)
 {
-    static const char unified[] = "0::";
-    FILE *file = fopen("/proc/self/cgroup", "re");
+    for (const char *found = list; (found = strstr(found, word)) != NULL; found++)
+        if ((found == list || found[-1] == ',') && strchr(",\n", found[strlen(word)]) != NULL)
+            return true;
+    return false;
+}
+
+/* Finds where a hierarchy is mounted. In a container, a mount's root may be a group within it. */
+static void apply_hierarchy(struct machine *machine, const char *mounts_path, bool is_unified,
+                            const char *group)
+{
+    FILE *file = fopen(mounts_path, "re");
+    char *line = NULL, root[1024], mount[1024], type[16], options[256];
+    size_t capacity = 0;
+
+    if (file == NULL)
+        return;
+    while (getline(&line, &capacity, file) > 0) {
+        const char *rest = strstr(line, " - ");
+
+        if (rest == NULL || sscanf(line, "%*s %*s %*s %1023s %1023s", root, mount) != 2 ||
+            sscanf(rest, " - %15s %*s %255s", type, options) != 2 ||
+            strcmp(type, is_unified ? "cgroup2" : "cgroup") != 0 ||
+            (!is_unified && !list_has(options, "memory")))
+            continue;
+
+        size_t root_bytes = strcmp(root, "/") == 0 ? 0 : strlen(root);
+
+        if (strncmp(group, root, root_bytes) == 0 && strchr("/", group[root_bytes]) != NULL)
+            apply_cgroup(machine, mount, group + root_bytes);
+    }
+    free(line);
+    fclose(file);
+}
+
+void machine_apply_cgroups(struct machine *machine, const char *groups_path,
+                           const char *mounts_path)
+{
+    FILE *file = fopen(groups_path, "re");
     char line[PATH_MAX];
 
     if (file == NULL)
         return;
+    /* Each line is "number:controllers:group", and version 2 names no controllers. */
     while (fgets(line, sizeof(line), file) != NULL) {
+        char *group = line;
+
         line[strcspn(line, "\n")] = '\0';
-        if (strncmp(line, unified, strlen(unified)) == 0)
-            machine_apply_cgroup(machine, "/sys/fs/cgroup", line + strlen(unified));
+        strsep(&group, ":");
+
+        const char *controllers = strsep(&group, ":");
+
+        if (group != NULL && (controllers[0] == '\0' || list_has(controllers, "memory")))
+            apply_hierarchy(machine, mounts_path, controllers[0] == '\0', group);
     }
     fclose(file);
 }
@@ -108,7 +170,7 @@ bool machine_probe(struct machine *machine, struct arena *arena, struct error *e
         .host_name = host_name,
         .data_home = probe_data_home(arena),
     };
-    probe_cgroup(machine);
+    machine_apply_cgroups(machine, "/proc/self/cgroup", "/proc/self/mountinfo");
     if (gethostname(host_name, HOST_NAME_MAX + 1) != 0)
         return error_system(error, errno, "cannot tell this machine's name");
     return probe_cpus(machine, arena, error);

@@ -17,8 +17,12 @@ struct machine {
 
 MUST_CHECK bool machine_probe(struct machine *machine, struct arena *arena, struct error *error);
 
-/* Lowers the CPU quota and the memory to the limits of a cgroup v2 and of its ancestors. */
-void machine_apply_cgroup(struct machine *machine, const char *mount, const char *group);
+/*
+ * Lowers the CPU quota and the memory to the limits of a process's cgroups and of their ancestors,
+ * given its `cgroup` and `mountinfo` files.
+ */
+void machine_apply_cgroups(struct machine *machine, const char *groups_path,
+                           const char *mounts_path);
 
 /* config_load, for the given machine. */
 MUST_CHECK bool config_load_for(const struct machine *machine, const char *path,

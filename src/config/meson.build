@@ -13,6 +13,7 @@ config_dep = declare_dependency(
       'live.c',
       'loader.c',
       'machine.c',
+      'memory_split.c',
       'overrides.c',
       'properties.c',
       'report.c',

@@ -1,10 +1,8 @@
-/* Fits the shards, their CPUs and their cache to the machine. */
+/* Fits the shards and their CPUs to the machine. */
 #include "loader.h"
 #include "value.h"
 
 #include <ctype.h>
-
-#define CACHE_BYTES_PER_SHARD (256 * MIB)
 
 struct cpu_list {
     const int *items;
@@ -61,21 +59,6 @@ static bool parse_cpus(struct loader *loader, struct text_list ranges, struct cp
     return true;
 }
 
-static void resolve_cache(struct loader *loader)
-{
-    struct config *config = loader->config;
-    int64_t memory_bytes = loader->machine->memory_bytes;
-
-    if (config->cache_bytes == 0)
-        config->cache_bytes =
-            clamp(config->shard_count * CACHE_BYTES_PER_SHARD, MIB, memory_bytes / 4);
-    else if (config->cache_bytes > memory_bytes)
-        loader_warn(loader, "cache.bytes",
-                    "is more than the %" PRId64 " bytes of memory that "
-                    "this process may use",
-                    memory_bytes);
-}
-
 void loader_resolve_shards(struct loader *loader)
 {
     struct config *config = loader->config;
@@ -99,5 +82,5 @@ void loader_resolve_shards(struct loader *loader)
     config->shard_cpus = ARENA_NEW(&config->arena, int, (size_t)config->shard_count);
     for (size_t i = 0; i < (size_t)config->shard_count; i++)
         config->shard_cpus[i] = cpus.items[i % cpus.count];
-    resolve_cache(loader);
+    loader_resolve_memory(loader);
 }

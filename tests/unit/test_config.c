@@ -197,7 +197,7 @@ static void harmless_keys_load(void **state)
         {"compression.type=lz4", "as its producer compressed it"},
         {"default.replication.factor=3\nmin.insync.replicas=2", "there is one broker"},
         {"port=9093", "use listeners"},
-        {"cache.bytes=100000000000", "bytes of memory"},
+        {"memory.bytes=100000000000", "bytes of memory"},
         {"remote.log.storage.system.enable=false", "unused"},
         {"log.flush.interval.messages=1", "unused"},
     };

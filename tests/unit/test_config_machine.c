@@ -144,16 +144,50 @@ static void shards_take_the_cpus_in_turn(void **state)
     assert_refused("shard.count=1025", "use 1 to 1024");
 }
 
-static void the_cache_fits_the_memory(void **state)
+static int64_t budgets_bytes(void)
+{
+    return config.cache_bytes + config.queued_max_request_bytes + config.queued_max_reply_bytes +
+           config.queued_max_waiting_bytes + config.group_max_memory_bytes +
+           config.transaction_max_memory_bytes + config.cleaner_dedupe_buffer_bytes +
+           config.max_producer_states * PRODUCER_STATE_BYTES;
+}
+
+static void the_budgets_fit_the_memory(void **state)
 {
     (void)state;
     assert_loads("shard.count=2");
+    assert_int_equal(config.memory_bytes, 64 * GIB);
     assert_int_equal(config.cache_bytes, 512 * MIB);
+    assert_int_equal(config.group_max_memory_bytes, GIB);
+    assert_int_equal(config.max_producer_states, 1000000);
+    for (machine.memory_bytes = 64 * MIB; machine.memory_bytes <= 8 * GIB;
+         machine.memory_bytes *= 2) {
+        assert_loads("");
+        assert_in_range(budgets_bytes(), machine.memory_bytes / 2, machine.memory_bytes / 8 * 7);
+        assert_in_range(config.socket_request_max_bytes, MIB,
+                        config.queued_max_request_bytes / 4 * 3);
+        assert_true(machine.memory_bytes < 512 * MIB ||
+                    config.socket_request_max_bytes == 100 * MIB);
+    }
+}
+
+static void given_budgets_are_kept_or_refused(void **state)
+{
+    (void)state;
+    assert_loads("memory.bytes=1073741824\ncache.bytes=536870912");
+    assert_int_equal(config.cache_bytes, 512 * MIB);
+    assert_in_range(budgets_bytes(), 890 * MIB, 896 * MIB);
+    assert_loads("memory.bytes=536870912\nsocket.request.max.bytes=209715200");
+    assert_int_equal(config.socket_request_max_bytes, 200 * MIB);
+    assert_in_range(config.queued_max_request_bytes, 266 * MIB, 267 * MIB);
+    assert_in_range(budgets_bytes(), 440 * MIB, 448 * MIB);
+
     machine.memory_bytes = GIB;
-    assert_loads("");
-    assert_int_equal(config.cache_bytes, 256 * MIB);
-    assert_loads("cache.bytes=536870912");
-    assert_int_equal(config.cache_bytes, 512 * MIB);
+    assert_refused("cache.bytes=1073741824", "cache.bytes");
+    assert_says("does not fit in the 1073741824 bytes of memory.bytes");
+    assert_refused("socket.request.max.bytes=1073741824", "socket.request.max.bytes");
+    assert_refused("queued.max.reply.bytes=9223372036854775807", "does not fit");
+    assert_loads("cache.bytes=1073741824\nmemory.bytes=2147483648");
 }
 
 static void write_file(const char *path, const char *text)
@@ -168,20 +202,38 @@ static void write_file(const char *path, const char *text)
 static void the_tightest_cgroup_limits_apply(void **state)
 {
     (void)state;
+    write_file("groups", "0::/slice/unit\n");
+    write_file("mounts", "46 36 0:42 / . rw,relatime shared:4 - cgroup2 cgroup2 rw\n");
     assert_int_equal(mkdir("slice", 0700), 0);
     assert_int_equal(mkdir("slice/unit", 0700), 0);
     write_file("slice/unit/cpu.max", "max 100000\n");
     write_file("slice/unit/memory.max", "max\n");
-    machine_apply_cgroup(&machine, scratch, "/slice/unit");
+    machine_apply_cgroups(&machine, "groups", "mounts");
     assert_int_equal(machine.cpu_quota, INT64_MAX);
     assert_int_equal(machine.memory_bytes, 64 * GIB);
 
     write_file("slice/cpu.max", "250000 100000\n");
     write_file("slice/unit/memory.max", "2147483648\n");
     write_file("memory.high", "1073741824\n");
-    machine_apply_cgroup(&machine, scratch, "/slice/unit");
+    machine_apply_cgroups(&machine, "groups", "mounts");
     assert_int_equal(machine.cpu_quota, 3);
     assert_int_equal(machine.memory_bytes, GIB);
+}
+
+static void a_nested_group_in_a_version_1_container_applies(void **state)
+{
+    (void)state;
+    write_file("groups", "5:devices:/other\n4:blkio,memory:/docker/abc/unit\n0::/\n");
+    write_file("mounts", "41 36 0:37 / absent rw - cgroup cgroup rw,devices\n"
+                         "40 36 0:36 /docker/abc v1 rw - cgroup cgroup rw,blkio,memory\n");
+    assert_int_equal(mkdir("v1", 0700), 0);
+    assert_int_equal(mkdir("v1/unit", 0700), 0);
+    write_file("v1/memory.stat", "cache 0\nhierarchical_memory_limit 9223372036854771712\n");
+    machine_apply_cgroups(&machine, "groups", "mounts");
+    assert_int_equal(machine.memory_bytes, 64 * GIB);
+    write_file("v1/unit/memory.stat", "cache 0\nhierarchical_memory_limit 536870912\n");
+    machine_apply_cgroups(&machine, "groups", "mounts");
+    assert_int_equal(machine.memory_bytes, 512 * MIB);
 }
 
 static void assert_default_folder(const char *expected)
@@ -226,7 +278,9 @@ int main(void)
         CONFIG_TEST(folders_become_absolute),
         CONFIG_TEST(bad_folders_are_refused),
         CONFIG_TEST(shards_take_the_cpus_in_turn),
-        CONFIG_TEST(the_cache_fits_the_memory),
+        CONFIG_TEST(the_budgets_fit_the_memory),
+        CONFIG_TEST(given_budgets_are_kept_or_refused),
+        CONFIG_TEST(a_nested_group_in_a_version_1_container_applies),
         CONFIG_TEST(the_tightest_cgroup_limits_apply),
         CONFIG_TEST(the_real_machine_is_probed),
     };

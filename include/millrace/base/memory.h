@@ -17,6 +17,9 @@ void *memory_aligned(size_t alignment, size_t size) __attribute__((returns_nonnu
 void *memory_resize(void *memory, size_t size) __attribute__((returns_nonnull));
 char *memory_format(const char *format, ...) PRINTF_LIKE(1) __attribute__((returns_nonnull));
 
+/* Call it once. From then on, freed pages go back to the kernel at once when the limit is near. */
+void memory_keep_within(int64_t limit_bytes);
+
 /* Gives the calling thread an allocator arena that no other thread allocates from. */
 void memory_use_own_arena(void);
 /* For that arena. While they are wanted, the kernel fills in again what has been given back. */

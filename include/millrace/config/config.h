@@ -47,6 +47,9 @@ struct etcd_config {
     bool restored;
 };
 
+/* About what one of max.producer.states takes. */
+enum { PRODUCER_STATE_BYTES = 200 };
+
 struct config {
     int64_t node_id;  /* -1: not set */
     const char *rack; /* NULL: not set */
@@ -87,7 +90,8 @@ struct config {
     int64_t failed_login_delay_ms;
 
     int64_t shard_count;
-    int *shard_cpus;     /* the CPU of each shard */
+    int *shard_cpus; /* the CPU of each shard */
+    int64_t memory_bytes;
     int64_t cache_bytes; /* for the whole broker */
 
     struct topic_config topic; /* the file's defaults for topics; see live.h */
@@ -131,6 +135,7 @@ struct config {
     int64_t fetch_max_bytes;
     int64_t queued_max_request_bytes;
     int64_t queued_max_reply_bytes;
+    int64_t queued_max_waiting_bytes;
     int64_t message_max_decompressed_bytes;
     int64_t max_connections;
     int64_t max_connections_per_host;

@@ -1,0 +1,137 @@
+/*
+ * Divides memory.bytes among the cache and the budgets, while the settings are loaded. Settings
+ * that the operator gave are taken as they are, and the others share what is left.
+ */
+#include "loader.h"
+
+#define MEMORY_MIN_BYTES (64 * MIB)
+#define OVERHEAD_MIN_BYTES (24 * MIB)
+#define CACHE_BYTES_PER_SHARD (256 * MIB)
+#define WAITING_BYTES_PER_SHARD (128 * MIB)
+/* A part that is left to its default gets at least this much for each unit of its weight. */
+#define WEIGHT_MIN_BYTES (512 * KIB)
+
+struct part {
+    const char *key;
+    int64_t *value;
+    int64_t unit_bytes; /* the memory that 1 in the setting stands for */
+    int64_t weight;
+    int64_t most_bytes; /* its default where memory is plentiful */
+    bool is_settled;
+};
+
+static bool was_given(const struct loader *loader, const struct part *part)
+{
+    return loader_find(loader, part->key) != NULL && *part->value > 0;
+}
+
+/* Gives each unsettled part its share by weight. What one has no use for goes to the others. */
+static void share_out(struct part *parts, size_t count, int64_t left_bytes)
+{
+    for (;;) {
+        struct part *sated = NULL;
+        int64_t weights = 0;
+
+        for (struct part *part = parts; part < parts + count; part++)
+            weights += part->is_settled ? 0 : part->weight;
+        for (struct part *part = parts; part < parts + count; part++) {
+            if (part->is_settled)
+                continue;
+
+            int64_t share_bytes = left_bytes / weights * part->weight;
+
+            *part->value = MIN(share_bytes, part->most_bytes) / part->unit_bytes;
+            if (share_bytes >= part->most_bytes)
+                sated = part;
+        }
+        if (sated == NULL)
+            return;
+        sated->is_settled = true;
+        left_bytes -= sated->most_bytes;
+    }
+}
+
+static void resolve_limit(struct loader *loader)
+{
+    struct config *config = loader->config;
+    int64_t usable_bytes = loader->machine->memory_bytes;
+
+    if (config->memory_bytes == 0)
+        config->memory_bytes = MAX(usable_bytes, MEMORY_MIN_BYTES);
+    else if (config->memory_bytes > usable_bytes)
+        loader_warn(loader, "memory.bytes",
+                    "is more than the %" PRId64 " bytes of memory that this process may use",
+                    usable_bytes);
+}
+
+void loader_resolve_memory(struct loader *loader)
+{
+    struct config *config = loader->config;
+    int64_t frame_bytes = config->socket_request_max_bytes;
+    bool has_frame_limit = loader_find(loader, "socket.request.max.bytes") != NULL;
+
+    resolve_limit(loader);
+
+    struct part parts[] = {
+        {"queued.max.request.bytes", &config->queued_max_request_bytes, 1, 10,
+         MAX(256 * MIB, frame_bytes / 3 * 4 + 4)},
+        {"queued.max.reply.bytes", &config->queued_max_reply_bytes, 1, 10, 256 * MIB},
+        {"cache.bytes", &config->cache_bytes, 1, 4,
+         MIN(config->shard_count * CACHE_BYTES_PER_SHARD, config->memory_bytes / 4)},
+        {"queued.max.waiting.bytes", &config->queued_max_waiting_bytes, 1, 3,
+         config->shard_count * WAITING_BYTES_PER_SHARD},
+        {"group.max.memory.bytes", &config->group_max_memory_bytes, 1, 2, GIB},
+        {"transaction.max.memory.bytes", &config->transaction_max_memory_bytes, 1, 1, 256 * MIB},
+        {"max.producer.states", &config->max_producer_states, PRODUCER_STATE_BYTES, 1,
+         INT64_C(1000000) * PRODUCER_STATE_BYTES},
+        {"log.cleaner.dedupe.buffer.size", &config->cleaner_dedupe_buffer_bytes, 1, 1, 128 * MIB},
+    };
+    struct part *requests = &parts[0];
+    int64_t left_bytes = config->memory_bytes - MAX(config->memory_bytes / 8, OVERHEAD_MIN_BYTES);
+    int64_t least_bytes = 0, dearest_bytes = 0;
+    const char *dearest_key = "memory.bytes";
+
+    for (struct part *part = parts; part < parts + COUNT_OF(parts); part++) {
+        part->is_settled = was_given(loader, part);
+        if (!part->is_settled) {
+            least_bytes += part->weight * WEIGHT_MIN_BYTES;
+            continue;
+        }
+
+        int64_t size_bytes = MIN(*part->value, config->memory_bytes) * part->unit_bytes;
+
+        /* A quarter of this budget stays free for smaller requests, even beside the largest. */
+        if (part == requests)
+            size_bytes = MAX(size_bytes, frame_bytes + size_bytes / 4);
+        left_bytes -= size_bytes;
+        if (size_bytes > dearest_bytes) {
+            dearest_bytes = size_bytes;
+            dearest_key = part->key;
+        }
+    }
+    if (left_bytes >= least_bytes && !requests->is_settled) {
+        struct part trial[COUNT_OF(parts)];
+        int64_t needed_bytes = frame_bytes / 3 * 4 + 4;
+
+        share_out(memcpy(trial, parts, sizeof(parts)), COUNT_OF(parts), left_bytes);
+        if (*requests->value >= needed_bytes)
+            return;
+        if (!has_frame_limit) {
+            config->socket_request_max_bytes = *requests->value / 4 * 3;
+            return;
+        }
+        *requests->value = needed_bytes;
+        requests->is_settled = true;
+        left_bytes -= needed_bytes;
+        least_bytes -= requests->weight * WEIGHT_MIN_BYTES;
+        if (needed_bytes > dearest_bytes)
+            dearest_key = "socket.request.max.bytes";
+    }
+    if (left_bytes >= least_bytes)
+        share_out(parts, COUNT_OF(parts), left_bytes);
+    else
+        loader_reject(loader, dearest_key,
+                      "with the other budgets, it does not fit in the %" PRId64
+                      " bytes of memory.bytes; lower it, or raise memory.bytes",
+                      config->memory_bytes);
+}
