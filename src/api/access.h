@@ -4,6 +4,8 @@
 
 #include "request.h"
 
+enum { ACCESS_CHECK_NS = 200 };
+
 /* Kafka's bits for the operations that apply to each resource. */
 enum { TOPIC_OPERATIONS = 0xdf8, GROUP_OPERATIONS = 0xd48, CLUSTER_OPERATIONS = 0x1fa0 };
 
@@ -17,6 +19,8 @@ bool access_refuse(const struct request *request, enum operation operation, enum
 static inline bool request_may(const struct request *request, enum operation operation,
                                enum resource_type type, struct slice name)
 {
+    /* Nearly every handler asks this about each thing that a request names. */
+    progress_report(ACCESS_CHECK_NS);
     return request->client->is_unrestricted || acls_let(request, operation, type, name);
 }
 

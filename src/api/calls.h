@@ -26,6 +26,9 @@ struct shard_call {
     void (*serve)(struct shard_call *call);
     void (*serve_partition)(struct partition_call *call, struct shard *owner);
     int64_t unfinished;
+    int64_t count;
+    struct partition_call *unserved;
+    struct sliced_task task;
     /* Optional. Back on the request's shard, before the request goes on. */
     void (*returned)(struct shard_call *call);
 };
@@ -49,7 +52,10 @@ void calls_group(struct calls *calls, struct request *request, size_t group_byte
 void shard_call_send(struct shard_call *call, void (*serve)(struct shard_call *call));
 void shard_call_finish(struct shard_call *call);
 
-/* The same, for work that each partition finishes by itself, at once or later. */
+/*
+ * The same, for work that each partition finishes by itself, at once or later. The owner serves the
+ * partitions in time slices, and a connection's calls in the order sent.
+ */
 void shard_call_send_each(struct shard_call *call,
                           void (*serve)(struct partition_call *call, struct shard *owner));
 void partition_call_finish(struct partition_call *call);

@@ -102,6 +102,7 @@ void client_detach(void *argument)
     free((void *)client->principal.data);
     VECTOR_EACH(alias, &client->aliases)
         free((void *)alias->principal.data);
+    free(client->owner_shares);
     free(client);
 }
 

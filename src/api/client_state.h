@@ -25,6 +25,9 @@ struct client_state {
     struct account *account;
     struct fetch_session *fetch_session;
     struct time_share time_share;
+    /* Its share of each shard as an owner of partitions, which only that shard touches. They are
+       made for its first call that may be long. */
+    struct time_share *owner_shares;
     bool has_asked_for_leaders;
     bool has_asked_for_coordinator;
 };

@@ -390,4 +390,4 @@ static void clean_up(struct request *request)
 
 const struct handler fetch_handler = {
     HANDLER(fetch, prepare, wait_for_bytes, reserve_room, read_records, answer), .hurry = hurry,
-    .clean_up = clean_up};
+    .clean_up = clean_up, .is_never_interleaved = true};

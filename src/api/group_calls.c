@@ -21,6 +21,7 @@ struct group_calls {
 struct recallable {
     struct shard_call call;
     struct job recall;
+    bool is_recalled; /* for the owner, which may not have served every item by then */
 };
 
 static struct slice topic_name(const struct request *request)
@@ -135,15 +136,19 @@ static void serve_on_owner(struct partition_call *call, struct shard *owner)
 
     item->work.done = on_answered;
     coordinator_serve(owner, call->id, &item->work);
+    if (CONTAINER_OF(call->shard_call, struct recallable, call)->is_recalled)
+        coordinator_withdraw(&item->work);
 }
 
 /* The calls may be on their way back already. The request does not go on before this job has. */
 static void recall_on_owner(struct job *job, struct loop *loop)
 {
-    const struct shard_call *all = &CONTAINER_OF(job, struct recallable, recall)->call;
+    struct recallable *all = CONTAINER_OF(job, struct recallable, recall);
 
     (void)loop;
-    for (struct partition_call *call = all->first; call != NULL; call = call->next)
+    all->is_recalled = true;
+    for (struct partition_call *call = all->call.first; call != all->call.unserved;
+         call = call->next)
         coordinator_withdraw(&CONTAINER_OF(call, struct group_item, call)->work);
 }
 
@@ -195,6 +200,7 @@ enum step groups_collect(struct request *request)
     for (struct group_item *item = groups_first(request); item != NULL; item = item->next) {
         const struct group_call *call = &item->work.call;
 
+        progress_report_item();
         coordinator_collect(&item->work, &request->arena);
         if (call->problem != NULL)
             request_warn(request, "%s: %s, in %s \"%.*s\"", kafka_error_name(call->error),

@@ -105,6 +105,7 @@ static void describe_topic(struct request *request, const struct topic *topic,
     out->partitions =
         metadata_response_partition_array_create(&request->arena, topic->partition_count);
     for (int32_t i = 0; i < topic->partition_count; i++) {
+        progress_report_item();
         out->partitions.items[i].partition_index = i;
         describe_partition(request, topic->partitions[i].state, &out->partitions.items[i]);
     }
@@ -134,6 +135,7 @@ static void describe_asked(struct request *request)
         metadata_response_topic_array_create(&request->arena, metadata->in.topics.count);
     metadata->out.topics.count = 0;
     for (size_t i = 0; i < metadata->in.topics.count; i++) {
+        progress_report_item();
         if (metadata->repeats[i] == REPEAT_LATER)
             continue;
 

@@ -351,4 +351,4 @@ static enum step answer(struct request *request)
 
 const struct handler produce_handler = {HANDLER(produce, await_quota, prepare, validate,
                                                 look_for_open, ask_for_permits, append, answer),
-                                        .hurry = request_wake};
+                                        .hurry = request_wake, .is_never_interleaved = true};

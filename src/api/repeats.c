@@ -1,6 +1,7 @@
 #include "repeats.h"
 
 #include "millrace/base/memory.h"
+#include "millrace/base/progress.h"
 
 struct order {
     int (*compare)(const void *, const void *);
@@ -16,6 +17,7 @@ static int compare_places(const void *left, const void *right, void *order)
     const char *a = *(const char *const *)left, *b = *(const char *const *)right;
     int result = ((const struct order *)order)->compare(a, b);
 
+    progress_report_item();
     return result ? result : (a > b) - (a < b);
 }
 
@@ -31,6 +33,7 @@ enum repeat *repeats_find(struct arena *arena, const void *items, size_t count, 
     for (size_t i = 1; i < count; i++) {
         enum repeat *earlier = &repeats[(size_t)(sorted[i - 1] - first) / item_size];
 
+        progress_report_item();
         if (compare(sorted[i - 1], sorted[i]) != 0)
             continue;
         repeats[(size_t)(sorted[i] - first) / item_size] = REPEAT_LATER;

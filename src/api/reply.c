@@ -43,7 +43,7 @@ static struct layout plan(const struct wire_writer *writer, struct arena *arena)
 
 static void copy(struct layout *layout, const uint8_t *bytes, size_t size)
 {
-    memcpy(layout->buffer->data + layout->used_bytes, bytes, size);
+    progress_copy(layout->buffer->data + layout->used_bytes, bytes, size);
     layout->used_bytes += (int64_t)size;
 }
 
@@ -72,9 +72,8 @@ static void add_records(struct layout *layout, struct log_bytes *records, struct
     }
 }
 
-void request_reply(struct request *request, const void *out)
+static void reply_with(struct wire_writer *writer, struct request *request, const void *out)
 {
-    struct wire_writer *writer = &request->shard->writer;
     size_t position = 0;
 
     wire_writer_clear(writer);
@@ -94,11 +93,23 @@ void request_reply(struct request *request, const void *out)
     }
     copy(&layout, writer->bytes.items + position, writer->bytes.count - position);
     list_copied(&layout);
-    if (writer->bytes.capacity > KEPT_SCRATCH_BYTES)
-        wire_writer_free(writer);
     request->reply = layout.buffer;
     exchange_finish(&request->exchange, layout.pieces, layout.piece_count,
                     layout.held_bytes + (int64_t)request->arena.heap_bytes);
+}
+
+/* The writer leaves the shard while it is in use, since other replies may be made meanwhile. */
+void request_reply(struct request *request, const void *out)
+{
+    struct shard *shard = request->shard;
+    struct wire_writer writer = shard->writer;
+
+    shard->writer = (struct wire_writer){0};
+    reply_with(&writer, request, out);
+    if (writer.bytes.capacity > KEPT_SCRATCH_BYTES || shard->writer.bytes.capacity > 0)
+        wire_writer_free(&writer);
+    else
+        shard->writer = writer;
 }
 
 void request_reply_bare(struct request *request, struct slice bytes)

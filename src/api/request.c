@@ -18,6 +18,7 @@ enum {
     /* Guesses at what a frame takes to decode, by the byte. Records are only stepped over. */
     DECODE_NS_PER_BYTE = 8,
     PRODUCE_BYTES_PER_NS = 16,
+    ENCODED_BYTES_PER_NS = 2,
 };
 
 struct pending_proposal {
@@ -70,8 +71,11 @@ static void run_steps(struct request *request)
     void *out = (char *)request->state + request->handler->out_offset;
 
     while (request->pending == 0 && !request->task.queued) {
+        request->is_in_step = true;
+
         enum step step = request->handler->steps[request->step](request);
 
+        request->is_in_step = false;
         CHECK(step <= STEP_AGAIN || (request->pending == 0 && !request->task.queued));
         if (step > STEP_AGAIN)
             durations_add(&request->shard->counters.request_times[request->api - kafka_apis],
@@ -110,6 +114,9 @@ static void schedule(struct request *request)
 {
     struct scheduler *scheduler = loop_scheduler(request->shard->loop);
 
+    /* The memory that it holds is a sign of how long its reply will take to make. */
+    request->task.expected_ns =
+        MAX(request->task.expected_ns, (int64_t)request->arena.heap_bytes / ENCODED_BYTES_PER_NS);
     if (request->exchange.pipelined && request->exchange.frame_bytes <= SMALL_PRODUCE_BYTES &&
         !request->has_yielded)
         scheduler_run_small(scheduler, &request->task);
@@ -264,31 +271,40 @@ static void hurry(struct exchange *exchange)
 {
     struct request *request = request_of(exchange);
 
-    request->is_hurried = request->task.queued;
+    request->is_hurried = request->task.queued || request->is_running;
     if (!request->is_hurried && request->handler->hurry != NULL)
         request->handler->hurry(request);
 }
 
-static void go_on(struct sliced_task *task)
+/* Whatever is pending could complete in the loop's turn, and would find the step half done. */
+static void hear_progress(struct progress_listener *listener)
 {
-    struct request *request = CONTAINER_OF(task, struct request, task);
+    struct request *request = CONTAINER_OF(listener, struct request, listener);
+    int64_t work_ns = listener->unheard_ns;
 
-    run_steps(request);
-    if (request->is_hurried && request->pending > 0)
-        hurry(&request->exchange);
+    listener->unheard_ns = 0;
+    if (request->pending == 0 && !request->task.queued &&
+        !(request->is_in_step && request->handler->is_never_interleaved))
+        loop_interleave(request->shard->loop, work_ns);
 }
 
-static void begin(struct sliced_task *task)
+static void run_slice(struct sliced_task *task)
 {
     struct request *request = CONTAINER_OF(task, struct request, task);
-    int64_t decode_ns = task->expected_ns;
+    int64_t expected_ns = task->expected_ns;
+    bool is_decoded = request->handler != NULL;
 
-    task->run = go_on;
     task->expected_ns = 0;
-    if (!(request->client->sends_bare_tokens ? take_bare_token : decode)(request))
+    request->is_running = true;
+    progress_listener = &request->listener;
+    if (!is_decoded && !(request->client->sends_bare_tokens ? take_bare_token : decode)(request))
         exchange_refuse(&request->exchange);
-    else if (!request_yields(request, decode_ns))
-        go_on(task);
+    else if (is_decoded || !request_yields(request, expected_ns))
+        run_steps(request);
+    progress_listener = NULL;
+    request->is_running = false;
+    if (request->is_hurried && request->pending > 0)
+        hurry(&request->exchange);
 }
 
 static void start(struct exchange *exchange)
@@ -300,8 +316,9 @@ static void start(struct exchange *exchange)
         exchange_refuse(exchange);
         return;
     }
+    request->listener.hear = hear_progress;
     request->task = (struct sliced_task){
-        .run = begin,
+        .run = run_slice,
         .share = &request->client->time_share,
         .expected_ns = exchange->pipelined ? frame_bytes / PRODUCE_BYTES_PER_NS
                                            : frame_bytes * DECODE_NS_PER_BYTE,

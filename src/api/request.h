@@ -2,6 +2,10 @@
  * A request in progress, on its connection's shard. A handler is a state struct, with the decoded
  * request as `in` and the response as `out`, and named steps. The runner takes the next step once
  * nothing that the last one started is pending.
+ *
+ * A long step either returns to be run again (request_yields) or reports its progress
+ * (base/progress.h), and then the shard serves other connections inside the report. The shard's
+ * image stays the same for the whole of a step, and until the reply is encoded after the last.
  */
 #pragma once
 
@@ -31,6 +35,9 @@ struct handler {
      */
     void (*hurry)(struct request *request);
     void (*clean_up)(struct request *request);
+    /* Its steps use the shard's scratch or tables, so no other work may run in the middle of one.
+     */
+    bool is_never_interleaved;
 };
 
 #define HANDLER(state, ...)                                                                     \
@@ -59,8 +66,11 @@ struct request {
     size_t step;
     int64_t pending;
     struct sliced_task task;
+    struct progress_listener listener;
+    bool is_running;
+    bool is_in_step;
     bool has_yielded;
-    bool is_hurried; /* while it was waiting for a time slice */
+    bool is_hurried; /* while it was running, or waiting to */
     struct timer sleep;
     struct proposal *proposal;
     struct group_calls *group_calls;

@@ -1,6 +1,7 @@
 #include "millrace/base/arena.h"
 
 #include "millrace/base/memory.h"
+#include "millrace/base/progress.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -40,7 +41,7 @@ void *arena_allocate(struct arena *arena, size_t size)
 
     arena->next += size;
     arena->room_bytes -= size;
-    return memset(memory, 0, size);
+    return size > LARGEST_BLOCK_BYTES ? progress_zero(memory, size) : memset(memory, 0, size);
 }
 
 struct slice arena_copy(struct arena *arena, struct slice bytes)

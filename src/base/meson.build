@@ -24,6 +24,7 @@ base_dep = declare_dependency(
       'memory.c',
       'packing.c',
       'pages.c',
+      'progress.c',
       'timers.c',
       'uuid.c',
     ),

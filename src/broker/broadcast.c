@@ -39,16 +39,73 @@ static void on_arrived(struct message *message, struct loop *loop)
     order->broadcast->carry_out(order);
 }
 
-void broadcast(struct control *control, void (*carry_out)(struct order *order),
-               void (*then)(void *argument), void *argument)
+static void on_slice(struct sliced_task *task)
 {
-    const struct node *node = &control->broker->node;
+    struct order *order = CONTAINER_OF(task, struct order, slices);
+
+    order->broadcast->carry_out(order);
+}
+
+static void on_arrived_sliced(struct message *message, struct loop *loop)
+{
+    struct order *order = CONTAINER_OF(message, struct order, message);
+
+    order->slices =
+        (struct sliced_task){.run = on_slice, .share = &loop_scheduler(loop)->housekeeping};
+    scheduler_submit(loop_scheduler(loop), &order->slices);
+}
+
+void order_continue(struct order *order)
+{
+    scheduler_queue(loop_scheduler(order->shard->loop), &order->slices);
+}
+
+static void on_retry(struct timer *timer)
+{
+    struct order *order = CONTAINER_OF(timer, struct order, retry);
+
+    order->broadcast->carry_out(order);
+}
+
+void order_retry(struct order *order)
+{
+    order->retry.fire = on_retry;
+    timer_start(order->shard->loop, &order->retry, 0);
+}
+
+static void send_orders(struct broadcast plan,
+                        void (*arrive)(struct message *message, struct loop *loop))
+{
+    const struct node *node = &plan.control->broker->node;
     int64_t count = node->config->shard_count;
     struct broadcast *all = memory_allocate(sizeof(*all) + count * sizeof(struct order));
 
-    *all = (struct broadcast){control, carry_out, then, argument, count};
+    *all = plan;
+    all->unfinished = count;
     for (int64_t i = 0; i < count; i++) {
-        all->orders[i] = (struct order){all, node->shards[i], argument, {on_done}, {on_arrived}};
-        loop_send(control->loop, node->shards[i]->loop, &all->orders[i].message);
+        all->orders[i] = (struct order){.broadcast = all,
+                                        .shard = node->shards[i],
+                                        .argument = plan.argument,
+                                        .done.run = on_done,
+                                        .message.run = arrive};
+        loop_send(plan.control->loop, node->shards[i]->loop, &all->orders[i].message);
     }
+}
+
+void broadcast(struct control *control, void (*carry_out)(struct order *order),
+               void (*then)(void *argument), void *argument)
+{
+    send_orders(
+        (struct broadcast){
+            .control = control, .carry_out = carry_out, .then = then, .argument = argument},
+        on_arrived);
+}
+
+void broadcast_sliced(struct control *control, void (*carry_out)(struct order *order),
+                      void (*then)(void *argument), void *argument)
+{
+    send_orders(
+        (struct broadcast){
+            .control = control, .carry_out = carry_out, .then = then, .argument = argument},
+        on_arrived_sliced);
 }

@@ -86,6 +86,11 @@ struct order {
     void *argument;
     struct task done; /* the shard defers it, or calls order_finish */
     struct message message;
+    /* For an order that takes several time slices: how far it has come. */
+    struct sliced_task slices;
+    size_t topic_index;
+    int32_t partition_index;
+    struct timer retry;
 };
 
 /* broadcast.c: runs `carry_out` on every shard, and `then` on the control thread once all finish.
@@ -93,6 +98,12 @@ struct order {
 void broadcast(struct control *control, void (*carry_out)(struct order *order),
                void (*then)(void *argument), void *argument);
 void order_finish(struct order *order);
+/* Has the shard carry out the order again: in a time slice, or else in its next turn. */
+void order_continue(struct order *order);
+void order_retry(struct order *order);
+/* The same as broadcast, but `carry_out` runs in a time slice and may ask whether that is over. */
+void broadcast_sliced(struct control *control, void (*carry_out)(struct order *order),
+                      void (*then)(void *argument), void *argument);
 
 /* broker.c */
 struct connection_limits broker_connection_limits(const struct broker *broker,

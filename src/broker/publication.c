@@ -6,6 +6,9 @@
 #include "millrace/base/logger.h"
 #include "millrace/broker/logins.h"
 
+/* Guesses at the time that a shard takes over one partition. */
+enum { CHANGED_PARTITION_NS = 5000, SKIPPED_PARTITION_NS = 20 };
+
 /* One shard's part in a removal. */
 struct removal_part {
     struct log_removal logs;
@@ -189,29 +192,45 @@ static void on_published(void *argument)
 struct removal_list {
     struct control *control;
     VECTOR(struct removal *) all;
+    bool deletes_a_topic;
 };
+
+/* Counts one partition as done. If that ends the time slice, the order is queued for another. */
+static bool yields_after_partition(struct order *order, bool was_changed)
+{
+    order->partition_index++;
+    if (!scheduler_slice_is_over(loop_scheduler(order->shard->loop),
+                                 was_changed ? CHANGED_PARTITION_NS : SKIPPED_PARTITION_NS))
+        return false;
+    order_continue(order);
+    return true;
+}
 
 static void remove_partitions(struct order *order)
 {
     const struct removal_list *list = order->argument;
     struct shard *shard = order->shard;
-    bool any_deleted = false;
 
-    VECTOR_EACH(each, &list->all) {
-        const struct topic *topic = (*each)->topic;
-        struct removal_part *part = &(*each)->parts[shard->index];
+    for (; order->topic_index < list->all.count; order->topic_index++, order->partition_index = 0) {
+        const struct removal *removal = list->all.items[order->topic_index];
+        const struct topic *topic = removal->topic;
+        struct removal_part *part = &removal->parts[shard->index];
 
-        for (int32_t i = 0; i < topic->partition_count; i++) {
-            if (topic->partitions[i].shard != shard->index)
-                continue;
-            part->unfinished++;
-            partition_remove(partition_find(shard, (struct log_id){topic->id, i}), &part->logs,
-                             !(*each)->topic_is_deleted);
+        while (order->partition_index < topic->partition_count) {
+            struct log_id id = {topic->id, order->partition_index};
+            bool is_ours = topic->partitions[id.partition].shard == shard->index;
+
+            if (is_ours) {
+                part->unfinished++;
+                partition_remove(partition_find(shard, id), &part->logs,
+                                 !removal->topic_is_deleted);
+            }
+            if (yields_after_partition(order, is_ours))
+                return;
         }
-        any_deleted = any_deleted || (*each)->topic_is_deleted;
         on_log_removed(&part->logs, true);
     }
-    if (any_deleted)
+    if (list->deletes_a_topic)
         coordinators_forget_deleted_topics(shard);
     order_finish(order);
 }
@@ -233,12 +252,14 @@ static void on_image_taken(void *argument)
 
     list->control = control;
     TAILQ_FOREACH(removal, &control->removals, link) {
-        if (!removal->has_begun)
-            VECTOR_PUSH(&list->all, removal);
+        if (removal->has_begun)
+            continue;
+        VECTOR_PUSH(&list->all, removal);
+        list->deletes_a_topic = list->deletes_a_topic || removal->topic_is_deleted;
         removal->has_begun = true;
     }
     if (list->all.count > 0)
-        broadcast(control, remove_partitions, on_removals_begun, list);
+        broadcast_sliced(control, remove_partitions, on_removals_begun, list);
     else
         on_removals_begun(list);
 }
@@ -252,6 +273,11 @@ static void take_image(struct order *order)
     bool has_new_rules = shard->image->rules->version != control->image->rules->version;
     struct partition *partition;
 
+    /* A request is in the middle of a step, and is reading the old image. */
+    if (loop_is_interleaving(shard->loop)) {
+        order_retry(order);
+        return;
+    }
     shard->image = control->image;
     if (has_new_rules)
         logins_review(shard);
@@ -270,29 +296,42 @@ static void on_partitions_updated(void *control)
     broadcast(control, take_image, on_image_taken, control);
 }
 
+/* Returns whether the shard had anything to do for it. */
+static bool update_partition(struct shard *shard, const struct topic *old,
+                             const struct topic *topic, int32_t index, bool reconfigure)
+{
+    if (topic->partitions[index].shard != shard->index ||
+        (!reconfigure && topic_has_partition(old, index) &&
+         old->partitions[index].shard != NO_SHARD &&
+         old->partitions[index].state == topic->partitions[index].state))
+        return false;
+
+    struct partition *partition = partition_find(shard, (struct log_id){topic->id, index});
+
+    if (partition == NULL)
+        partition_open(shard, topic, index, NULL);
+    else
+        partition_update(partition, topic, reconfigure);
+    return true;
+}
+
 static void update_partitions(struct order *order)
 {
     const struct image_change *change = &((const struct control *)order->argument)->change;
 
-    VECTOR_EACH(each, &change->topics) {
-        const struct topic *topic = *each, *old = image_find_id(change->old, topic->id);
+    for (; order->topic_index < change->topics.count;
+         order->topic_index++, order->partition_index = 0) {
+        const struct topic *topic = change->topics.items[order->topic_index];
+        const struct topic *old = image_find_id(change->old, topic->id);
         bool reconfigure = old != NULL && (old->revision != topic->revision ||
                                            change->old->settings != change->image->settings);
 
-        for (int32_t i = 0; i < topic->partition_count; i++) {
-            if (topic->partitions[i].shard != order->shard->index ||
-                (!reconfigure && topic_has_partition(old, i) &&
-                 old->partitions[i].shard != NO_SHARD &&
-                 old->partitions[i].state == topic->partitions[i].state))
-                continue;
+        while (order->partition_index < topic->partition_count) {
+            bool was_changed =
+                update_partition(order->shard, old, topic, order->partition_index, reconfigure);
 
-            struct partition *partition =
-                partition_find(order->shard, (struct log_id){topic->id, i});
-
-            if (partition == NULL)
-                partition_open(order->shard, topic, i, NULL);
-            else
-                partition_update(partition, topic, reconfigure);
+            if (yields_after_partition(order, was_changed))
+                return;
         }
     }
     order_finish(order);
@@ -312,5 +351,5 @@ void publication_start(struct control *control)
         plan_deletion(control, *topic);
     VECTOR_EACH(topic, &change->topics)
         plan_topic(control, *topic);
-    broadcast(control, update_partitions, on_partitions_updated, control);
+    broadcast_sliced(control, update_partitions, on_partitions_updated, control);
 }

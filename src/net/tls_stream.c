@@ -28,6 +28,8 @@ struct tls_stream {
     struct loop *loop;
     SSL *session;
     struct task advance;
+    struct sliced_task handshake;
+    bool is_in_slice;
     struct tls_clues clues;
     int failure;
 
@@ -231,6 +233,22 @@ static void receive_more(struct tls_stream *self)
     self->inner->receive(self->inner, &self->inner_receive);
 }
 
+static void keep_input(struct tls_stream *self, bool input_is_lent)
+{
+    if (input_is_lent && self->input.size > 0) {
+        pack_bytes(&self->kept, self->input);
+        self->input = packed(&self->kept);
+    }
+}
+
+/* Anyone can make the broker sign, so all clients' handshakes together have one share of its time.
+ */
+static bool must_wait_for_slice(const struct tls_stream *self)
+{
+    return self->input.size > 0 && !self->is_in_slice && !SSL_is_init_finished(self->session) &&
+           SSL_is_server(self->session);
+}
+
 static void advance_receive(struct tls_stream *self, bool input_is_lent)
 {
     struct stream_receive *receive = self->receive;
@@ -239,15 +257,18 @@ static void advance_receive(struct tls_stream *self, bool input_is_lent)
     if (receive == NULL || self->is_receiving ||
         (self->sending.buffer != NULL && self->send == NULL))
         return;
+    if (must_wait_for_slice(self)) {
+        keep_input(self, input_is_lent);
+        scheduler_queue(loop_scheduler(self->loop), &self->handshake);
+        return;
+    }
+    self->is_in_slice = false;
 
     uint8_t *into = receive->into ?: lent;
     int64_t result =
         (int64_t)decrypt(self, into, receive->into != NULL ? receive->capacity : sizeof(lent));
 
-    if (input_is_lent && self->input.size > 0) {
-        pack_bytes(&self->kept, self->input);
-        self->input = packed(&self->kept);
-    }
+    keep_input(self, input_is_lent);
     if (result == 0 && self->send == NULL && flush(self))
         return;
     result = result ?: self->failure ?: self->only_shakes_hands && SSL_is_init_finished(self->session);
@@ -273,6 +294,17 @@ static void advance(struct tls_stream *self, bool input_is_lent)
 static void run_advance(struct task *task)
 {
     advance(CONTAINER_OF(task, struct tls_stream, advance), false);
+}
+
+static void run_handshake(struct sliced_task *task)
+{
+    struct tls_stream *self = CONTAINER_OF(task, struct tls_stream, handshake);
+
+    /* Its client has waited too long, or the broker is stopping. */
+    if (self->clues.was_shut_down)
+        self->input.size = 0;
+    self->is_in_slice = true;
+    advance(self, false);
 }
 
 static void on_received(struct stream_receive *receive, const uint8_t *bytes, int64_t result)
@@ -339,6 +371,7 @@ static void close_stream(struct stream *stream)
 
     CHECK(self->receive == NULL && self->send == NULL);
     loop_cancel(self->loop, &self->advance);
+    scheduler_cancel(loop_scheduler(self->loop), &self->handshake);
     self->inner->close(self->inner);
     SSL_free(self->session);
     buffer_release(self->output.buffer);
@@ -352,14 +385,15 @@ struct stream *tls_stream_wrap(struct loop *loop, struct stream *inner, SSL *ses
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     struct tls_stream *self = NEW(struct tls_stream);
 
-    *self =
-        (struct tls_stream){{inner->peer, start_receive, start_send, shut_down, close_stream, true},
-                            inner,
-                            loop,
-                            session,
-                            {run_advance},
-                            .inner_receive.done = on_received,
-                            .inner_send = {.piece_count = 1, .done = on_sent}};
+    *self = (struct tls_stream){
+        {inner->peer, start_receive, start_send, shut_down, close_stream, true},
+        inner,
+        loop,
+        session,
+        {run_advance},
+        .handshake = {.run = run_handshake, .share = &loop_scheduler(loop)->newcomers},
+        .inner_receive.done = on_received,
+        .inner_send = {.piece_count = 1, .done = on_sent}};
     pthread_once(&once, create_method);
 
     BIO *bio = BIO_new(method);

@@ -97,6 +97,7 @@ bool read_past_some_tags(struct wire_reader *reader, uint32_t count)
         if (!read_tag(reader, &tag))
             return false;
         read_tag_end(reader, end);
+        progress_report_item();
     }
     return true;
 }

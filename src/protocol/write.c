@@ -26,12 +26,14 @@ void write_string(struct wire_writer *writer, bool compact, bool nullable, struc
 
     at = compact ? put_varint(at, (uint32_t)(length + 1)) : put_int16(at, (int16_t)length);
     write_end(writer, length > 0 ? mempcpy(at, value.data, value.size) : at);
+    progress_report(length);
 }
 
 void write_bytes(struct wire_writer *writer, bool compact, bool nullable, struct slice value)
 {
     write_length(writer, compact, nullable && value.data == NULL, value.size);
-    pack_bytes(&writer->bytes, value);
+    if (value.size > 0)
+        progress_copy(pack_room(&writer->bytes, value.size), value.data, value.size);
 }
 
 size_t write_tag(struct wire_writer *writer, uint32_t tag)

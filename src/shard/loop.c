@@ -1,5 +1,7 @@
 #include "millrace/shard/loop.h"
 
+#include "millrace/base/progress.h"
+
 /* Messages and tasks beget more. After this many rounds of them, I/O gets its turn. */
 enum { ROUNDS_PER_TURN = 8 };
 
@@ -32,7 +34,8 @@ struct loop *loop_create(struct io *io)
 {
     struct loop *loop = memory_aligned(_Alignof(struct loop), sizeof(*loop));
 
-    *loop = (struct loop){.io = io, .own_messages_end = &loop->own_messages, .scheduler.io = io};
+    *loop = (struct loop){.io = io, .own_messages_end = &loop->own_messages};
+    scheduler_init(&loop->scheduler, io);
     TAILQ_INIT(&loop->tasks);
     note_time(loop);
     return loop;
@@ -176,7 +179,7 @@ int64_t loop_next_work_ns(struct loop *loop)
     if (has_messages_or_tasks(loop))
         return 0;
 
-    int64_t sliced_ns = scheduler_next_work_ns(&loop->scheduler, loop->now_ns);
+    int64_t sliced_ns = scheduler_next_work_ns(&loop->scheduler);
 
     return MIN(sliced_ns, timer_heap_next_ns(&loop->timers));
 }
@@ -208,9 +211,27 @@ void loop_turn(struct loop *loop, bool may_sleep)
         run_own_messages(loop);
         run_tasks(loop);
     }
-    scheduler_end_turn(&loop->scheduler, loop->now_ns);
+    scheduler_end_turn(&loop->scheduler);
     if (loop->poller != NULL)
         loop->poller->flush(loop->poller);
+}
+
+void loop_interleave(struct loop *loop, int64_t work_ns)
+{
+    struct progress_listener *listener = progress_listener;
+    struct task_run suspended;
+
+    if (!scheduler_suspend(&loop->scheduler, work_ns, &suspended))
+        return;
+    progress_listener = NULL;
+    loop_turn(loop, false);
+    progress_listener = listener;
+    scheduler_resume(&loop->scheduler, &suspended);
+}
+
+bool loop_is_interleaving(const struct loop *loop)
+{
+    return loop->scheduler.is_interleaving;
 }
 
 void loop_run(struct loop *loop)

@@ -14,6 +14,7 @@ enum {
     /* For this long after someone else was served, they are expected back. */
     OTHERS_NS = 1000 * NS_PER_MS,
     TURN_MAX_NS = 5 * NS_PER_MS,
+    SHORTEST_RUN_NS = 1000,
     /* The thread's CPU clock takes a system call, so it is read no more often than this. */
     CPU_READ_NS = NS_PER_MS,
 };
@@ -38,6 +39,17 @@ static bool overruns(const struct sliced_task *task)
     return MAX(task->share->longest_ns, task->expected_ns) > OVERRUN_NS;
 }
 
+/* On a loop that is busy with small requests, long work gets as much time as they took. */
+static int64_t time_to_match(int64_t others_ns)
+{
+    return clamp(others_ns, TIME_SLICE_NS, TURN_MAX_NS);
+}
+
+static int64_t weighted(const struct time_share *share, int64_t time_ns)
+{
+    return share->weight > 1 ? time_ns / share->weight : time_ns;
+}
+
 static void catch_up(const struct scheduler *scheduler, struct time_share *share)
 {
     share->used_until_ns = MAX(share->used_until_ns, scheduler->virtual_ns);
@@ -50,10 +62,11 @@ static void take_place(struct scheduler *scheduler, struct time_share *share)
     catch_up(scheduler, share);
     share->overruns = overruns(task);
     timer_heap_put(&scheduler->queues[share->overruns], &share->place,
-                   share->used_until_ns + MAX(share->longest_ns, task->expected_ns));
+                   share->used_until_ns +
+                       weighted(share, MAX(share->longest_ns, task->expected_ns)));
 }
 
-void scheduler_queue(struct scheduler *scheduler, struct sliced_task *task)
+static void enqueue(struct scheduler *scheduler, struct sliced_task *task, bool goes_first)
 {
     struct time_share *share = task->share;
 
@@ -61,11 +74,24 @@ void scheduler_queue(struct scheduler *scheduler, struct sliced_task *task)
         return;
     if (TAILQ_EMPTY(&share->tasks))
         TAILQ_INIT(&share->tasks);
-    TAILQ_INSERT_TAIL(&share->tasks, task, link);
+    if (goes_first)
+        TAILQ_INSERT_HEAD(&share->tasks, task, link);
+    else
+        TAILQ_INSERT_TAIL(&share->tasks, task, link);
     task->queued = true;
     /* A running share takes its place once it has been charged. */
-    if (!is_waiting(share) && share != scheduler->running)
+    if (!is_waiting(share) && share != scheduler->run.share)
         take_place(scheduler, share);
+}
+
+void scheduler_queue(struct scheduler *scheduler, struct sliced_task *task)
+{
+    enqueue(scheduler, task, false);
+}
+
+void scheduler_queue_first(struct scheduler *scheduler, struct sliced_task *task)
+{
+    enqueue(scheduler, task, true);
 }
 
 void scheduler_cancel(struct scheduler *scheduler, struct sliced_task *task)
@@ -80,76 +106,89 @@ void scheduler_cancel(struct scheduler *scheduler, struct sliced_task *task)
         timer_heap_remove(&scheduler->queues[share->overruns], &share->place);
 }
 
-static void begin_timing(struct scheduler *scheduler)
+static void begin_slice(struct scheduler *scheduler)
 {
-    scheduler->is_timing = true;
-    scheduler->began_ns = read_clock(scheduler);
-    scheduler->reported_ns = 0;
-    if (scheduler->began_ns - scheduler->cpu_read_ns > CPU_READ_NS) {
+    struct task_run *run = &scheduler->run;
+
+    run->is_timed = true;
+    run->began_ns = read_clock(scheduler);
+    run->reported_ns = 0;
+    if (run->began_ns - scheduler->cpu_read_ns > CPU_READ_NS) {
         scheduler->cpu_ns = scheduler->io->cpu_ns(scheduler->io);
-        scheduler->cpu_read_ns = scheduler->began_ns;
+        scheduler->cpu_read_ns = run->began_ns;
     }
 }
 
-static int64_t elapsed_ns(const struct scheduler *scheduler, int64_t now_ns)
+/* How long the present slice has lasted. */
+static int64_t slice_ns(struct task_run *run, int64_t now_ns)
 {
-    return now_ns > scheduler->began_ns ? now_ns - scheduler->began_ns
-                                        : scheduler->reported_ns + scheduler->unchecked_ns;
+    run->reported_ns += run->unchecked_ns;
+    run->unchecked_ns = 0;
+    return now_ns > run->began_ns ? now_ns - run->began_ns : run->reported_ns;
 }
 
-/* Time for which the kernel ran another thread is no one's overrun. */
-static int64_t without_preemption(const struct scheduler *scheduler, int64_t time_ns,
-                                  int64_t now_ns)
+static void end_slice(struct scheduler *scheduler, int64_t now_ns)
 {
-    if (time_ns <= OVERRUN_NS || now_ns == scheduler->began_ns)
-        return time_ns;
-    return MIN(time_ns, scheduler->io->cpu_ns(scheduler->io) - scheduler->cpu_ns);
-}
+    struct task_run *run = &scheduler->run;
+    int64_t time_ns = slice_ns(run, now_ns);
 
-static void charge(struct scheduler *scheduler, struct time_share *share)
-{
-    int64_t now_ns = read_clock(scheduler), time_ns = elapsed_ns(scheduler, now_ns);
-    int64_t used_ns = without_preemption(scheduler, time_ns, now_ns);
-
-    scheduler->is_timing = false;
     scheduler->spent_ns += time_ns;
+    /* Time in which the kernel ran another thread is not the task's. */
+    if (time_ns > OVERRUN_NS && now_ns > run->began_ns)
+        time_ns = MIN(time_ns, scheduler->io->cpu_ns(scheduler->io) - scheduler->cpu_ns);
+    run->used_ns += time_ns;
+    run->overrun_ns += MAX(time_ns - run->allowed_ns - (OVERRUN_NS - TIME_SLICE_NS), 0);
+}
+
+static void charge(struct scheduler *scheduler)
+{
+    const struct task_run *run = &scheduler->run;
+    struct time_share *share = run->share;
+    int64_t now_ns = read_clock(scheduler);
+
+    end_slice(scheduler, now_ns);
     catch_up(scheduler, share);
-    share->used_until_ns += used_ns;
-    share->longest_ns = MAX(used_ns, share->longest_ns - share->longest_ns / 8);
+    share->used_until_ns += weighted(share, run->used_ns);
+    share->longest_ns = MAX(run->used_ns, share->longest_ns - share->longest_ns / 8);
     if (share->longest_ns <= OVERRUN_NS)
         scheduler->has_served_others = true;
-    if (used_ns > OVERRUN_NS && now_ns < scheduler->others_until_ns)
+    if (run->overrun_ns > 0 && now_ns < scheduler->others_until_ns)
         scheduler->pause_until_ns =
-            now_ns + MIN(PAUSE_PER_OVERRUN * (used_ns - OVERRUN_NS), PAUSE_MAX_NS);
+            MAX(scheduler->pause_until_ns,
+                now_ns + MIN(PAUSE_PER_OVERRUN * run->overrun_ns, PAUSE_MAX_NS));
 }
 
-static void run(struct scheduler *scheduler, struct sliced_task *task)
+enum occasion { SMALL, AT_ONCE, FROM_QUEUE };
+
+static void run_task(struct scheduler *scheduler, struct sliced_task *task, enum occasion occasion)
 {
     struct time_share *share = task->share;
 
-    scheduler->running = share;
-    scheduler->unchecked_ns = 0;
+    scheduler->run = (struct task_run){
+        .share = share,
+        .may_interleave = occasion == FROM_QUEUE && !scheduler->is_interleaving,
+        .allowed_ns = TIME_SLICE_NS,
+    };
+    if (occasion != SMALL) {
+        scheduler->virtual_ns = MAX(scheduler->virtual_ns, share->used_until_ns);
+        begin_slice(scheduler);
+    }
     task->run(task);
-    scheduler->running = NULL;
-    if (scheduler->is_timing)
-        charge(scheduler, share);
+    if (scheduler->run.is_timed)
+        charge(scheduler);
+    scheduler->run.share = NULL;
     if (!TAILQ_EMPTY(&share->tasks) && !is_waiting(share))
         take_place(scheduler, share);
 }
 
-static void run_timed(struct scheduler *scheduler, struct sliced_task *task)
-{
-    begin_timing(scheduler);
-    run(scheduler, task);
-}
-
 /* The share that is to run next, if any may. */
-static struct time_share *choose(const struct scheduler *scheduler, int64_t now_ns)
+static struct time_share *choose(const struct scheduler *scheduler)
 {
     struct time_share *prompt = first_in(&scheduler->queues[false]);
     struct time_share *overrunning = first_in(&scheduler->queues[true]);
 
-    if (overrunning == NULL || now_ns < scheduler->pause_until_ns)
+    if (overrunning == NULL || scheduler->is_interleaving ||
+        scheduler->turn_began_ns < scheduler->pause_until_ns)
         return prompt;
     return prompt != NULL && prompt->place.deadline_ns <= overrunning->place.deadline_ns
                ? prompt
@@ -158,47 +197,77 @@ static struct time_share *choose(const struct scheduler *scheduler, int64_t now_
 
 static bool has_time_at_once(const struct scheduler *scheduler)
 {
-    return scheduler->spent_ns < TIME_SLICE_NS &&
-           choose(scheduler, scheduler->turn_began_ns) == NULL;
+    return scheduler->spent_ns < TIME_SLICE_NS && choose(scheduler) == NULL;
 }
 
 void scheduler_submit(struct scheduler *scheduler, struct sliced_task *task)
 {
-    if (scheduler->running != NULL || is_waiting(task->share) || overruns(task) ||
-        !has_time_at_once(scheduler)) {
+    if (scheduler->run.share == NULL && !is_waiting(task->share) && !overruns(task) &&
+        has_time_at_once(scheduler))
+        run_task(scheduler, task, AT_ONCE);
+    else
         scheduler_queue(scheduler, task);
-        return;
-    }
-    scheduler->virtual_ns = MAX(scheduler->virtual_ns, task->share->used_until_ns);
-    run_timed(scheduler, task);
 }
 
 void scheduler_run_small(struct scheduler *scheduler, struct sliced_task *task)
 {
-    scheduler->has_served_others = true;
-    if (scheduler->running != NULL)
-        scheduler_queue(scheduler, task);
+    scheduler_note_small_work(scheduler);
+    if (scheduler->run.share == NULL)
+        run_task(scheduler, task, SMALL);
     else
-        run(scheduler, task);
+        scheduler_queue(scheduler, task);
 }
 
 bool scheduler_check_clock(struct scheduler *scheduler)
 {
-    CHECK(scheduler->running != NULL);
-    if (!scheduler->is_timing) {
+    struct task_run *run = &scheduler->run;
+
+    CHECK(run->share != NULL);
+    if (!run->is_timed) {
         /* It has turned out not to be small, so it may go on only as any other work would. */
-        begin_timing(scheduler);
+        begin_slice(scheduler);
         if (!has_time_at_once(scheduler))
             return true;
     }
+    return run->used_ns + slice_ns(run, read_clock(scheduler)) >= TIME_SLICE_NS;
+}
 
-    int64_t time_ns = elapsed_ns(scheduler, read_clock(scheduler));
+bool scheduler_suspend(struct scheduler *scheduler, int64_t work_ns, struct task_run *suspended)
+{
+    struct task_run *run = &scheduler->run;
 
-    if (time_ns >= TIME_SLICE_NS)
-        return true;
-    scheduler->reported_ns += scheduler->unchecked_ns;
-    scheduler->unchecked_ns = 0;
-    return false;
+    if (!run->may_interleave)
+        return false;
+    run->unchecked_ns += work_ns;
+
+    int64_t now_ns = read_clock(scheduler);
+
+    if (slice_ns(run, now_ns) < run->allowed_ns)
+        return false;
+    end_slice(scheduler, now_ns);
+    *suspended = *run;
+    *run = (struct task_run){0};
+    scheduler->is_interleaving = true;
+    return true;
+}
+
+void scheduler_resume(struct scheduler *scheduler, const struct task_run *suspended)
+{
+    scheduler->is_interleaving = false;
+    scheduler->run = *suspended;
+    begin_slice(scheduler);
+    scheduler->run.allowed_ns = time_to_match(scheduler->run.began_ns - scheduler->turn_began_ns);
+    /* What was put off until this task returns is to run before the next one starts. */
+    scheduler->spent_ns = TURN_MAX_NS;
+}
+
+void scheduler_init(struct scheduler *scheduler, struct io *io)
+{
+    *scheduler = (struct scheduler){
+        .housekeeping.weight = COMMON_SHARE_WEIGHT,
+        .newcomers.weight = COMMON_SHARE_WEIGHT,
+        .io = io,
+    };
 }
 
 void scheduler_begin_turn(struct scheduler *scheduler, int64_t now_ns)
@@ -210,33 +279,30 @@ void scheduler_begin_turn(struct scheduler *scheduler, int64_t now_ns)
     scheduler->spent_ns = 0;
 }
 
-void scheduler_end_turn(struct scheduler *scheduler, int64_t now_ns)
+void scheduler_end_turn(struct scheduler *scheduler)
 {
-    if (choose(scheduler, now_ns) == NULL)
+    if (choose(scheduler) == NULL)
         return;
 
-    /* On a loop that is busy with small requests, the queue gets as much time as they took. */
-    int64_t others_ns = read_clock(scheduler) - now_ns - scheduler->spent_ns;
-    int64_t allowed_ns = clamp(others_ns, TIME_SLICE_NS, TURN_MAX_NS);
+    int64_t allowed_ns =
+        time_to_match(read_clock(scheduler) - scheduler->turn_began_ns - scheduler->spent_ns);
     struct time_share *share;
 
-    /* Runs that take no time are counted too, so that the turn ends where the clock stands still.
-     */
-    for (int64_t runs = 0; scheduler->spent_ns < allowed_ns && runs < allowed_ns / 1000 &&
-                           (share = choose(scheduler, now_ns)) != NULL;
-         runs++) {
+    /* Runs are counted too, so that the turn ends even where they seem to take no time. */
+    for (int64_t runs_left = allowed_ns / SHORTEST_RUN_NS;
+         runs_left > 0 && scheduler->spent_ns < allowed_ns && (share = choose(scheduler)) != NULL;
+         runs_left--) {
         struct sliced_task *task = TAILQ_FIRST(&share->tasks);
 
         scheduler_cancel(scheduler, task);
         timer_heap_remove(&scheduler->queues[share->overruns], &share->place);
-        scheduler->virtual_ns = MAX(scheduler->virtual_ns, share->used_until_ns);
-        run_timed(scheduler, task);
+        run_task(scheduler, task, FROM_QUEUE);
     }
 }
 
-int64_t scheduler_next_work_ns(const struct scheduler *scheduler, int64_t now_ns)
+int64_t scheduler_next_work_ns(const struct scheduler *scheduler)
 {
-    if (choose(scheduler, now_ns) != NULL)
+    if (choose(scheduler) != NULL || scheduler->is_interleaving)
         return 0;
     return first_in(&scheduler->queues[true]) != NULL ? scheduler->pause_until_ns : INT64_MAX;
 }

@@ -3,6 +3,7 @@
 
 #include "millrace/base/arena.h"
 #include "millrace/base/packing.h"
+#include "millrace/base/progress.h"
 
 /* Kafka's limit on a string. A longer one is refused when read, and cut when written. */
 enum { WIRE_MAX_STRING_BYTES = INT16_MAX };

@@ -48,6 +48,14 @@ void loop_set_poller(struct loop *loop, struct poller *poller);
 
 /* Waits for events if it may and none is ready, then handles them. */
 void loop_turn(struct loop *loop, bool may_sleep);
+/*
+ * For a sliced task that cannot save its place to call after each piece of its work, with a rough
+ * guess at the time that the piece took. If its slice is over, the loop takes a turn inside this
+ * call. That happens only for a task that came from the queue, and never for two at once.
+ */
+void loop_interleave(struct loop *loop, int64_t work_ns);
+/* Whether this is such a turn. What the waiting task may be reading must not be freed in it. */
+bool loop_is_interleaving(const struct loop *loop);
 /* Takes turns until loop_stop. */
 void loop_run(struct loop *loop);
 void loop_stop(struct loop *loop);

@@ -7,8 +7,10 @@
  * slices. The queued share that has used the least time goes next, so a client that asks for
  * little waits for one slice, however many others ask for much.
  *
- * Some work cannot stop in time. While others are using the loop, all such work is followed by a
- * pause of twice its overrun, in which only work that keeps to its slices may run.
+ * Work that cannot save its place may keep its stack instead, and take turns of the loop from
+ * within: see loop_interleave. Work that does neither overruns its slice. While others are using
+ * the loop, that is followed by a pause of twice the overrun. Both in such a turn and in such a
+ * pause, only shares whose recent runs were short are served.
  */
 #pragma once
 
@@ -21,6 +23,8 @@ enum {
     TIME_SLICE_NS = 250 * 1000,
     /* The clock is read once for so much reported work. */
     TIME_CHECK_NS = 20 * 1000,
+    /* For a share that serves many clients at once. */
+    COMMON_SHARE_WEIGHT = 16,
 };
 
 /* Zero it, and set `run` and `share` before first use. `run` may free it. */
@@ -40,23 +44,43 @@ struct sliced_task {
  * zeroes is a new one. It must last until its tasks have returned, and be used on one loop only.
  */
 struct time_share {
+    int weight; /* it gets as much time as this many shares; 0 means 1 */
+
     /* Private. The times are virtual: they count what a share that is always queued has used. */
     struct timer place; /* in a queue, by when its next slice is expected to end */
     int64_t used_until_ns;
-    int64_t longest_ns; /* of its recent slices */
+    int64_t longest_ns; /* of its recent runs */
     bool overruns;      /* which of the two queues it is in */
     TAILQ_HEAD(, sliced_task) tasks;
 };
 
-/* Private, apart from the counters. */
-struct scheduler {
-    int64_t unchecked_ns; /* reported since the clock was last read */
-    struct time_share *running;
-    bool is_timing;
-    bool has_served_others; /* in this turn */
-    int64_t began_ns;
-    int64_t reported_ns;
+static inline bool time_share_has_tasks(const struct time_share *share)
+{
+    return !TAILQ_EMPTY(&share->tasks);
+}
 
+/* Private: one run of a task. */
+struct task_run {
+    int64_t unchecked_ns;     /* reported since the clock was last read */
+    struct time_share *share; /* NULL between runs */
+    bool is_timed;
+    bool may_interleave; /* nothing but the loop's turn is below it on the stack */
+    int64_t began_ns;    /* the present slice */
+    int64_t reported_ns;
+    int64_t allowed_ns;
+    int64_t used_ns; /* by its earlier slices */
+    int64_t overrun_ns;
+};
+
+struct scheduler {
+    /* For the broker's own long work, and for that of connections that are not yet established. */
+    struct time_share housekeeping;
+    struct time_share newcomers;
+
+    /* Private. */
+    struct task_run run;
+    bool has_served_others; /* in this turn */
+    bool is_interleaving;
     struct io *io;
     timer_heap queues[2]; /* by `overruns` */
     int64_t virtual_ns;
@@ -77,7 +101,15 @@ void scheduler_submit(struct scheduler *scheduler, struct sliced_task *task);
 void scheduler_run_small(struct scheduler *scheduler, struct sliced_task *task);
 /* Never runs it inside the call. Queuing a queued task, or cancelling another, changes nothing. */
 void scheduler_queue(struct scheduler *scheduler, struct sliced_task *task);
+/* The same, but ahead of its share's other tasks, for one that they must not overtake. */
+void scheduler_queue_first(struct scheduler *scheduler, struct sliced_task *task);
 void scheduler_cancel(struct scheduler *scheduler, struct sliced_task *task);
+
+/* Small work has been done for a client without a task, so an overrun would hold someone up. */
+static inline void scheduler_note_small_work(struct scheduler *scheduler)
+{
+    scheduler->has_served_others = true;
+}
 
 bool scheduler_check_clock(struct scheduler *scheduler);
 
@@ -88,14 +120,18 @@ bool scheduler_check_clock(struct scheduler *scheduler);
  */
 static inline bool scheduler_slice_is_over(struct scheduler *scheduler, int64_t work_ns)
 {
-    scheduler->unchecked_ns += work_ns;
-    return scheduler->unchecked_ns >= TIME_CHECK_NS && scheduler_check_clock(scheduler);
+    scheduler->run.unchecked_ns += work_ns;
+    return scheduler->run.unchecked_ns >= TIME_CHECK_NS && scheduler_check_clock(scheduler);
 }
 
 /* The rest is for the loop. */
+void scheduler_init(struct scheduler *scheduler, struct io *io);
 void scheduler_begin_turn(struct scheduler *scheduler, int64_t now_ns);
 /* Runs queued tasks for as long as this turn allows. */
-void scheduler_end_turn(struct scheduler *scheduler, int64_t now_ns);
+void scheduler_end_turn(struct scheduler *scheduler);
+/* If the running task is due for a turn from within, this sets it aside and returns true. */
+bool scheduler_suspend(struct scheduler *scheduler, int64_t work_ns, struct task_run *suspended);
+void scheduler_resume(struct scheduler *scheduler, const struct task_run *suspended);
 /* When a queued task may next run: 0 for now, INT64_MAX for never. */
-int64_t scheduler_next_work_ns(const struct scheduler *scheduler, int64_t now_ns);
+int64_t scheduler_next_work_ns(const struct scheduler *scheduler);
 void scheduler_free(struct scheduler *scheduler);

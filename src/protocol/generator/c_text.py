@@ -2,6 +2,9 @@
 
 Lines = list[str]
 
+# A client chooses how long an array is, so every loop over one reports its progress.
+REPORT_ITEM = "progress_report_item();"
+
 
 def block(head: str, body: Lines, end: str = "}") -> Lines:
     return [f"{head} {{".lstrip(), *(f"    {line}" for line in body), end]

@@ -1,6 +1,6 @@
 """Writes the header: the structs, their defaults and the API keys."""
 
-from c_text import Lines, block, function
+from c_text import REPORT_ITEM, Lines, block, function
 from schema import Api, Field, Struct
 
 
@@ -48,7 +48,7 @@ def declare_array(member: Field) -> Lines:
     body = [f"struct {name} array = {{ARENA_NEW(arena, {item}, count), count}};"]
     if member.struct:
         fill = f"array.items[i] = {member.struct.name}_defaults();"
-        body += block("for (size_t i = 0; i < count; i++)", [fill])
+        body += block("for (size_t i = 0; i < count; i++)", [fill, REPORT_ITEM])
     return [
         *block(f"struct {name}", [f"{item} *items;", "size_t count;"], "};"),
         "",

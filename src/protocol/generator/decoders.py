@@ -1,6 +1,6 @@
 """Writes a decoder for each struct, out of the pieces in read.h."""
 
-from c_text import Lines, block, function, when
+from c_text import REPORT_ITEM, Lines, block, function, when
 from schema import FIXED_TYPES, Field, Struct
 
 
@@ -25,10 +25,11 @@ def read_field(member: Field, parent: Struct) -> Lines:
         sizes = f"(struct item_sizes){{{member.least_item_bytes}, {size}}}"
         start = f"read_array(reader, {compact}, {nullable}, {sizes}, &memory, &{place}.count)"
         item = read_item(member, f"&{place}.items[i]", compact, "false")
+        body = [*require(item, blamed), REPORT_ITEM]
         return [
             *require(start, blamed),
             f"{place}.items = memory;",
-            *block(f"for (size_t i = 0; i < {place}.count; i++)", require(item, blamed)),
+            *block(f"for (size_t i = 0; i < {place}.count; i++)", body),
         ]
     if member.struct:
         return [

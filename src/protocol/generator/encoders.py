@@ -2,7 +2,7 @@
 
 from itertools import groupby
 
-from c_text import Lines, block, both, function, when
+from c_text import REPORT_ITEM, Lines, block, both, function, when
 from schema import FIXED_TYPES, Field, Struct
 
 
@@ -39,7 +39,7 @@ def write_field(member: Field, parent: Struct) -> Lines:
         item = write_item(member, f"{value}.items[i]", compact, "false")
         return [
             f"write_length(writer, {compact}, {null}, {value}.count);",
-            *block(f"for (size_t i = 0; i < {value}.count; i++)", [item]),
+            *block(f"for (size_t i = 0; i < {value}.count; i++)", [item, REPORT_ITEM]),
         ]
     if member.struct:
         return write_struct(member.struct, value, nullable)
