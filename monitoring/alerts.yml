@@ -18,7 +18,7 @@ groups:
         for: 1m
         labels: { severity: page }
         annotations:
-          summary: "{{ $labels.topic }}-{{ $labels.partition }} has no leader."
+          summary: "{{ $labels.topic }}{{ with $labels.partition }}-{{ . }}{{ else }} has a partition that{{ end }} has no leader."
       - alert: MillraceWritesRefused
         expr: sum by (job, topic) (millrace_partition_under_min_isr) > 0
         for: 1m

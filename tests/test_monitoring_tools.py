@@ -24,10 +24,11 @@ ZOOKEEPER = ["-cp", "/usr/share/java/zookeeper.jar", "-Dzookeeper.admin.enableSe
 
 
 @pytest.fixture
-def busy_cluster(form, tmp_path):
-    cluster = form_guarded(form, tmp_path, log_disk_budget_bytes=100 * MIB)
-    cluster.append(cluster.create("logs", 3), b"a", b"b")
-    cluster.group('odd "\\ name').store("logs", {0: 1})
+def busy_cluster(form, tmp_path, request):
+    limit = getattr(request, "param", {})
+    cluster = form_guarded(form, tmp_path, log_disk_budget_bytes=100 * MIB, **limit)
+    cluster.append(cluster.create("logs", 90), b"a", b"b")
+    cluster.group('odd "\\ name').store("logs", dict.fromkeys(range(90), 0) | {0: 1})
     wait_until(
         lambda: "kafka_consumergroup_lag{" in page(cluster.leader("logs"), "/metrics")[1], "lag"
     )
@@ -50,6 +51,9 @@ def test_every_metric_is_in_the_manual_and_every_rule_has_its_metric(busy_cluste
     assert [name for name in families if f"`{name}`" not in manual] == []
 
 
+@pytest.mark.parametrize(
+    "busy_cluster", [{}, {"metrics_max_series": 100}], ids=["detailed", "summed"], indirect=True
+)
 def test_every_dashboard_query_returns_data_and_a_lost_broker_alerts(
     busy_cluster, tmp_path, cleanup
 ):

@@ -23,8 +23,20 @@ void expose_count(struct exposition *out, int64_t value);
 void expose_seconds(struct exposition *out, int64_t time_ns);
 void expose_durations(struct exposition *out, const struct durations *durations);
 
-/* metrics.c: appends them all. */
+/* metrics.c: appends those of the broker as a whole, whose number does not depend on clients. */
 void metrics_write(const struct census *census, const struct health_report *health,
                    byte_vector *text);
-/* partition_metrics.c */
-void metrics_write_partitions(struct exposition *out, const struct census *census);
+
+/* partition_metrics.c: how far the metrics of topics and groups have got. Zero is the start. */
+struct metrics_cursor {
+    size_t family;
+    bool has_begun;
+    const struct census_row *row;
+};
+
+/*
+ * Appends until the text has that size, or nothing is left. It reads only the census's tables, so
+ * the broker may have gone.
+ */
+void metrics_write_partitions(struct exposition *out, const struct census *census,
+                              struct metrics_cursor *cursor, size_t size_bytes);

@@ -1,104 +1,268 @@
-/* One request at a time, so that scrapes cost the shards one census at most. */
-#include "exposition.h"
+/*
+ * The HTTP server. One thread of its own runs it, and never waits for a shard or a client: a
+ * request that needs the shards is suspended until they have answered.
+ *
+ * Health and metrics each have one question to the shards under way at most, and all the requests
+ * that come meanwhile share its answer. A new connection is always taken, and at the limit an old
+ * one is closed for it, so nothing that scrapers do keeps health from answering.
+ */
 #include "millrace/admin/admin.h"
 #include "millrace/base/logger.h"
+#include "scrape.h"
 
 #include <errno.h>
 #include <microhttpd.h>
+#include <poll.h>
 #include <pthread.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
 
-enum { CONNECTIONS_MAX = 32, IDLE_SECONDS = 10, PATIENCE_MS = 5000 };
+enum {
+    CONNECTIONS_MAX = 64,
+    SCRAPES_MAX = 32,
+    IDLE_SECONDS = 10,
+    HEALTH_PATIENCE_MS = 5000,
+    METRICS_PATIENCE_MS = 10000,
+    /* While two snapshots are being read, a scrape shares the newer until it is this old. */
+    SHARE_MS = 5000,
+    /* The shards' answers do not end a poll(), so it is kept this short while one is due. */
+    ANSWER_POLL_MS = 1,
+    PIECE_BYTES = 16 * KIB,
+    /* The kernel would otherwise keep megabytes for each scraper that has stalled. */
+    SEND_BUFFER_BYTES = 128 * KIB,
+};
+
+enum page { PAGE_NONE, PAGE_HEALTH, PAGE_READINESS, PAGE_METRICS };
+
+struct client {
+    struct admin *admin;
+    struct MHD_Connection *connection;
+    enum page page; /* that it is being served */
+    bool is_suspended;
+    bool is_evicted;
+    int64_t deadline_ms; /* while it is suspended */
+    struct scrape scrape;
+    TAILQ_ENTRY(client) link;
+};
 
 struct admin {
     struct admin_options options;
     struct MHD_Daemon *daemon;
+    pthread_t thread;
+    int wake_fd;
 
-    pthread_mutex_t lock; /* held while the broker is being asked */
+    /* For all that follows. The server's thread holds it except while it polls. */
+    pthread_mutex_t lock;
+    pthread_cond_t answered;
     const struct node *node;
     bool is_stopping;
+    bool is_closing;
 
-    /* For the server's thread. */
     bool has_entered;
-    bool is_asking;
-    struct census *census;
+    bool asks_for_health;
+    bool asks_for_metrics;
+    bool has_resumed;
+    TAILQ_HEAD(, client) clients; /* the one that has been quiet longest is first */
+    struct snapshots snapshots;
 };
 
-struct page {
-    unsigned status;
-    const char *text;
-};
+static int64_t now_ms(const struct admin *admin)
+{
+    struct io *io = loop_io(admin->options.loop);
 
-static void on_census(struct census *census, void *argument)
+    return io->monotonic_ns(io) / NS_PER_MS;
+}
+
+static int socket_of(const struct client *client)
+{
+    return MHD_get_connection_info(client->connection, MHD_CONNECTION_INFO_CONNECTION_FD)
+        ->connect_fd;
+}
+
+static void note_activity(struct client *client)
+{
+    TAILQ_REMOVE(&client->admin->clients, client, link);
+    TAILQ_INSERT_TAIL(&client->admin->clients, client, link);
+}
+
+static void send_response(struct client *client, unsigned status, struct MHD_Response *response)
+{
+    CHECK(response != NULL);
+    MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE,
+                            "text/plain; version=0.0.4; charset=utf-8");
+    MHD_add_response_header(response, "X-Content-Type-Options", "nosniff");
+    MHD_queue_response(client->connection, status, response);
+    MHD_destroy_response(response);
+    if (client->is_suspended) {
+        MHD_resume_connection(client->connection);
+        client->admin->has_resumed = true;
+    }
+    client->is_suspended = false;
+}
+
+static void send_text(struct client *client, unsigned status, const char *text)
+{
+    send_response(
+        client, status,
+        MHD_create_response_from_buffer(strlen(text), (void *)text, MHD_RESPMEM_MUST_COPY));
+}
+
+/* The library finds the socket shut, and closes the connection in its next run. */
+static void evict(struct client *client)
+{
+    if (client->is_suspended)
+        send_text(client, MHD_HTTP_SERVICE_UNAVAILABLE, "too many requests are waiting\n");
+    client->is_evicted = true;
+    scrape_end(&client->scrape, &client->admin->snapshots);
+    shutdown(socket_of(client), SHUT_RDWR);
+}
+
+/*
+ * Before one more connection or scrape. Only a scrape makes way for a scrape, and for a connection
+ * an idle one goes first, and then one that waits for health.
+ */
+static void make_room(struct admin *admin, bool for_scrape)
+{
+    struct client *client, *scraper = NULL, *idle = NULL, *prober = NULL;
+    int count = 0, scrape_count = 0;
+
+    TAILQ_FOREACH(client, &admin->clients, link) {
+        if (client->is_evicted)
+            continue;
+        count++;
+        scrape_count += client->page == PAGE_METRICS;
+        if (client->page == PAGE_METRICS)
+            scraper = scraper ?: client;
+        else if (client->page == PAGE_NONE)
+            idle = idle ?: client;
+        else
+            prober = prober ?: client;
+    }
+
+    struct client *quietest = idle != NULL ? idle : prober;
+
+    if (for_scrape && scrape_count >= SCRAPES_MAX)
+        evict(scraper);
+    else if (!for_scrape && count >= CONNECTIONS_MAX && quietest != NULL)
+        evict(quietest);
+}
+
+static ssize_t read_metrics(void *argument, uint64_t position, char *buffer, size_t size_bytes)
+{
+    struct client *client = argument;
+
+    (void)position;
+    if (client->scrape.snapshot == NULL)
+        return MHD_CONTENT_READER_END_WITH_ERROR;
+    note_activity(client);
+    size_bytes = scrape_read(&client->scrape, buffer, size_bytes);
+    return size_bytes > 0 ? (ssize_t)size_bytes : MHD_CONTENT_READER_END_OF_STREAM;
+}
+
+static void send_metrics(struct client *client)
+{
+    scrape_begin(&client->scrape, &client->admin->snapshots);
+    send_response(client, MHD_HTTP_OK,
+                  MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, PIECE_BYTES, read_metrics,
+                                                    client, NULL));
+}
+
+static void on_metrics_census(struct census *census, void *argument)
 {
     struct admin *admin = argument;
-
-    admin->census = census;
-    admin->is_asking = false;
-}
-
-static void do_nothing(struct timer *timer)
-{
-    (void)timer;
-}
-
-static void await_census(struct admin *admin)
-{
-    struct timer deadline = {do_nothing};
-
-    loop_turn(admin->options.loop, false);
-    timer_start(admin->options.loop, &deadline, PATIENCE_MS);
-    while (admin->is_asking && timer_is_running(&deadline))
-        loop_turn(admin->options.loop, true);
-    timer_stop(admin->options.loop, &deadline);
-}
-
-/* NULL if a shard does not answer. Its answer must then come before another is asked for. */
-static const struct census *take_census(struct admin *admin, unsigned parts)
-{
-    if (!admin->has_entered)
-        admin->options.enter(admin->options.argument);
-    admin->has_entered = true;
-    await_census(admin);
-    if (admin->is_asking)
-        return NULL;
-    census_free(admin->census);
-    admin->census = NULL;
-    admin->is_asking = true;
-    census_take(admin->node, admin->options.loop, parts, on_census, admin);
-    await_census(admin);
-    return admin->census;
-}
-
-/* Both health pages name every problem. Only readiness fails for one, as no restart would cure it.
- */
-static struct page make_page(struct admin *admin, const char *path, byte_vector *body)
-{
-    bool is_metrics = strcmp(path, "/metrics") == 0, is_health = strcmp(path, "/healthz") == 0;
-
-    if (!is_metrics && !is_health && strcmp(path, "/readyz") != 0)
-        return (struct page){MHD_HTTP_NOT_FOUND, "there are /metrics, /healthz and /readyz\n"};
-    if (admin->node == NULL || admin->is_stopping)
-        return (struct page){is_health ? MHD_HTTP_OK : MHD_HTTP_SERVICE_UNAVAILABLE,
-                             admin->is_stopping ? "stopping\n" : "starting\n"};
-
-    const struct census *census =
-        take_census(admin, is_metrics ? CENSUS_PARTITIONS | CENSUS_CLUSTER : 0);
-
-    if (census == NULL)
-        return (struct page){MHD_HTTP_SERVICE_UNAVAILABLE, "a shard does not answer\n"};
-
     struct health_report health;
+    struct client *client;
 
-    health_report(admin->node, loop_now_ms(admin->options.loop), &health);
-    if (is_metrics)
-        metrics_write(census, &health, body);
-    else
-        pack_bytes(body, slice_of_text(health.problems[0] != '\0' ? health.problems : "ok\n"));
-    census_free(admin->census);
-    admin->census = NULL;
-    return (struct page){is_metrics || is_health || health.is_ready ? MHD_HTTP_OK
-                                                                    : MHD_HTTP_SERVICE_UNAVAILABLE,
-                         ""};
+    admin->asks_for_metrics = false;
+    TAILQ_FOREACH(client, &admin->clients, link) {
+        if (!client->is_suspended || client->page != PAGE_METRICS)
+            continue;
+        if (census != NULL) {
+            health_report(admin->node, now_ms(admin), &health);
+            snapshots_add(&admin->snapshots, census, &health, now_ms(admin));
+            census = NULL;
+        }
+        send_metrics(client);
+    }
+    census_free(census);
+}
+
+/* Both pages name every problem. Only readiness fails for one, as no restart would cure it. */
+static void on_health_census(struct census *census, void *argument)
+{
+    struct admin *admin = argument;
+    struct health_report health;
+    struct client *client;
+
+    admin->asks_for_health = false;
+    census_free(census);
+    TAILQ_FOREACH(client, &admin->clients, link) {
+        if (!client->is_suspended || client->page == PAGE_METRICS)
+            continue;
+        health_report(admin->node, now_ms(admin), &health);
+        send_text(client,
+                  client->page == PAGE_HEALTH || health.is_ready ? MHD_HTTP_OK
+                                                                 : MHD_HTTP_SERVICE_UNAVAILABLE,
+                  health.problems[0] != '\0' ? health.problems : "ok\n");
+    }
+}
+
+static void send_not_running(struct client *client)
+{
+    send_text(client, client->page == PAGE_HEALTH ? MHD_HTTP_OK : MHD_HTTP_SERVICE_UNAVAILABLE,
+              client->admin->is_stopping ? "stopping\n" : "starting\n");
+}
+
+static void suspend(struct client *client, int64_t patience_ms)
+{
+    client->is_suspended = true;
+    client->deadline_ms = now_ms(client->admin) + patience_ms;
+    MHD_suspend_connection(client->connection);
+}
+
+static void serve_health(struct client *client)
+{
+    struct admin *admin = client->admin;
+
+    suspend(client, HEALTH_PATIENCE_MS);
+    if (!admin->asks_for_health)
+        census_take(admin->node, admin->options.loop, 0, on_health_census, admin);
+    admin->asks_for_health = true;
+}
+
+static void serve_metrics(struct client *client)
+{
+    struct admin *admin = client->admin;
+    const struct snapshots *snapshots = &admin->snapshots;
+    struct client *other;
+
+    if (snapshots->older != NULL &&
+        now_ms(admin) - snapshot_taken_ms(snapshots->newer) < SHARE_MS) {
+        send_metrics(client);
+        return;
+    }
+    TAILQ_FOREACH(other, &admin->clients, link)
+        if (snapshots->older != NULL && other->scrape.snapshot == snapshots->older)
+            evict(other);
+    suspend(client, METRICS_PATIENCE_MS);
+    if (!admin->asks_for_metrics)
+        census_take(admin->node, admin->options.loop, CENSUS_PARTITIONS | CENSUS_CLUSTER,
+                    on_metrics_census, admin);
+    admin->asks_for_metrics = true;
+}
+
+static enum page find_page(const char *path)
+{
+    if (strcmp(path, "/metrics") == 0)
+        return PAGE_METRICS;
+    if (strcmp(path, "/healthz") == 0)
+        return PAGE_HEALTH;
+    return strcmp(path, "/readyz") == 0 ? PAGE_READINESS : PAGE_NONE;
+}
+
+static struct client *client_of(struct MHD_Connection *connection)
+{
+    return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
 }
 
 // NOLINTBEGIN(readability-non-const-parameter): the library decides
@@ -108,28 +272,146 @@ static enum MHD_Result serve(void *argument, struct MHD_Connection *connection, 
 // NOLINTEND(readability-non-const-parameter)
 {
     struct admin *admin = argument;
-    struct page page = {MHD_HTTP_METHOD_NOT_ALLOWED, "use GET\n"};
-    byte_vector body = {0};
+    struct client *client = client_of(connection);
+    enum page page = find_page(path);
 
     (void)version, (void)upload, (void)upload_bytes, (void)state;
-    pthread_mutex_lock(&admin->lock);
-    if (strcmp(method, MHD_HTTP_METHOD_GET) == 0 || strcmp(method, MHD_HTTP_METHOD_HEAD) == 0)
-        page = make_page(admin, path, &body);
-    pthread_mutex_unlock(&admin->lock);
-    pack_bytes(&body, slice_of_text(page.text));
+    /* The library calls again for the same request only if it has refused the response. */
+    if (client->is_evicted || client->page != PAGE_NONE)
+        return MHD_NO;
+    note_activity(client);
+    if (strcmp(method, MHD_HTTP_METHOD_GET) != 0 && strcmp(method, MHD_HTTP_METHOD_HEAD) != 0) {
+        send_text(client, MHD_HTTP_METHOD_NOT_ALLOWED, "use GET\n");
+        return MHD_YES;
+    }
+    if (page == PAGE_NONE) {
+        send_text(client, MHD_HTTP_NOT_FOUND, "there are /metrics, /healthz and /readyz\n");
+        return MHD_YES;
+    }
+    if (page == PAGE_METRICS)
+        make_room(admin, true);
+    client->page = page;
+    if (admin->node == NULL || admin->is_stopping) {
+        send_not_running(client);
+        return MHD_YES;
+    }
+    if (!admin->has_entered)
+        admin->options.enter(admin->options.argument);
+    admin->has_entered = true;
+    if (page == PAGE_METRICS)
+        serve_metrics(client);
+    else
+        serve_health(client);
+    return MHD_YES;
+}
 
-    struct MHD_Response *response =
-        MHD_create_response_from_buffer(body.count, body.items, MHD_RESPMEM_MUST_FREE);
+static void on_request_ended(void *argument, struct MHD_Connection *connection, void **state,
+                             enum MHD_RequestTerminationCode code)
+{
+    struct admin *admin = argument;
+    struct client *client = client_of(connection);
 
-    CHECK(response != NULL);
-    MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE,
-                            "text/plain; version=0.0.4; charset=utf-8");
-    MHD_add_response_header(response, "X-Content-Type-Options", "nosniff");
+    (void)state, (void)code;
+    scrape_end(&client->scrape, &admin->snapshots);
+    client->page = PAGE_NONE;
+}
 
-    enum MHD_Result result = MHD_queue_response(connection, page.status, response);
+static void on_connection(void *argument, struct MHD_Connection *connection, void **context,
+                          enum MHD_ConnectionNotificationCode code)
+{
+    struct admin *admin = argument;
+    struct client *client = *context;
 
-    MHD_destroy_response(response);
-    return result;
+    if (code == MHD_CONNECTION_NOTIFY_CLOSED) {
+        TAILQ_REMOVE(&admin->clients, client, link);
+        scrape_end(&client->scrape, &admin->snapshots);
+        free(client);
+        return;
+    }
+    make_room(admin, false);
+    *context = client = NEW(struct client);
+    *client = (struct client){.admin = admin, .connection = connection};
+    TAILQ_INSERT_TAIL(&admin->clients, client, link);
+    setsockopt(socket_of(client), SOL_SOCKET, SO_SNDBUF, &(int){SEND_BUFFER_BYTES}, sizeof(int));
+}
+
+/* Answers the requests that may wait no longer, and returns whether any other is waiting. */
+static bool end_waits(struct admin *admin)
+{
+    struct client *client;
+    bool is_any_waiting = false;
+
+    TAILQ_FOREACH(client, &admin->clients, link) {
+        if (client->is_suspended && admin->is_stopping)
+            send_not_running(client);
+        else if (client->is_suspended && now_ms(admin) >= client->deadline_ms)
+            send_text(client, MHD_HTTP_SERVICE_UNAVAILABLE, "a shard does not answer\n");
+        is_any_waiting = is_any_waiting || client->is_suspended;
+    }
+    return is_any_waiting;
+}
+
+static bool is_asking(const struct admin *admin)
+{
+    return admin->asks_for_health || admin->asks_for_metrics;
+}
+
+/* Does all that is due, and returns for how long nothing will be, or -1. */
+static int take_turn(struct admin *admin)
+{
+    MHD_UNSIGNED_LONG_LONG timeout_ms;
+
+    admin->has_resumed = false;
+    MHD_run(admin->daemon);
+
+    bool is_any_waiting = end_waits(admin);
+
+    if (is_asking(admin)) {
+        loop_turn(admin->options.loop, false);
+        /* A turn may leave its messages' wake-ups for the next to submit. */
+        loop_turn(admin->options.loop, false);
+        pthread_cond_signal(&admin->answered);
+    }
+    if (admin->has_resumed)
+        return 0;
+
+    int wait_ms =
+        MHD_get_timeout(admin->daemon, &timeout_ms) == MHD_YES ? (int)MIN(timeout_ms, 1000U) : -1;
+
+    if (wait_ms != 0 && (is_any_waiting || is_asking(admin)))
+        return ANSWER_POLL_MS;
+    return wait_ms;
+}
+
+static void *run(void *argument)
+{
+    struct admin *admin = argument;
+    struct pollfd events[] = {
+        {.fd = MHD_get_daemon_info(admin->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd,
+         .events = POLLIN},
+        {.fd = admin->wake_fd, .events = POLLIN},
+    };
+
+    pthread_setname_np(pthread_self(), "http");
+    for (bool is_closing = false; !is_closing;) {
+        pthread_mutex_lock(&admin->lock);
+
+        int wait_ms = take_turn(admin);
+
+        is_closing = admin->is_closing;
+        pthread_mutex_unlock(&admin->lock);
+        poll(events, COUNT_OF(events), is_closing ? 0 : wait_ms);
+    }
+    return NULL;
+}
+
+static void admin_free(struct admin *admin)
+{
+    if (admin->daemon != NULL)
+        MHD_stop_daemon(admin->daemon);
+    if (admin->wake_fd >= 0)
+        close(admin->wake_fd);
+    free(admin);
 }
 
 struct admin *admin_open(const struct admin_options *options, struct error *error)
@@ -142,18 +424,31 @@ struct admin *admin_open(const struct admin_options *options, struct error *erro
     union address address = addresses.items[0];
     struct admin *admin = NEW(struct admin);
 
-    *admin = (struct admin){*options, .lock = PTHREAD_MUTEX_INITIALIZER};
-    admin->daemon = MHD_start_daemon(MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC |
-                                         (address.any.sa_family == AF_INET6 ? MHD_USE_IPv6 : 0),
-                                     0, NULL, NULL, serve, admin, MHD_OPTION_SOCK_ADDR,
-                                     &address.any, MHD_OPTION_CONNECTION_LIMIT, CONNECTIONS_MAX,
-                                     MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS, MHD_OPTION_END);
-    if (admin->daemon == NULL) {
-        error_describe(error, errno, "cannot serve metrics on %s", address_format(address).text);
-        free(admin);
+    *admin = (struct admin){.options = *options,
+                            .wake_fd = eventfd(0, EFD_CLOEXEC),
+                            .lock = PTHREAD_MUTEX_INITIALIZER,
+                            .answered = PTHREAD_COND_INITIALIZER};
+    TAILQ_INIT(&admin->clients);
+    /* The library's own limit leaves room for evicted connections that it has yet to close. */
+    if (admin->wake_fd >= 0)
+        admin->daemon = MHD_start_daemon(
+            MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME |
+                (address.any.sa_family == AF_INET6 ? MHD_USE_IPv6 : 0),
+            0, NULL, NULL, serve, admin, MHD_OPTION_SOCK_ADDR, &address.any,
+            MHD_OPTION_CONNECTION_LIMIT, CONNECTIONS_MAX + 32, MHD_OPTION_CONNECTION_TIMEOUT,
+            IDLE_SECONDS, MHD_OPTION_NOTIFY_CONNECTION, on_connection, admin,
+            MHD_OPTION_NOTIFY_COMPLETED, on_request_ended, admin, MHD_OPTION_END);
+    if (admin->daemon != NULL)
+        address_set_port(&address,
+                         MHD_get_daemon_info(admin->daemon, MHD_DAEMON_INFO_BIND_PORT)->port);
+
+    int code = admin->daemon != NULL ? pthread_create(&admin->thread, NULL, run, admin) : errno;
+
+    if (admin->daemon == NULL || code != 0) {
+        error_describe(error, code, "cannot serve metrics on %s", address_format(address).text);
+        admin_free(admin);
         return NULL;
     }
-    address_set_port(&address, MHD_get_daemon_info(admin->daemon, MHD_DAEMON_INFO_BIND_PORT)->port);
     logger_info("metrics at http://%s/metrics", address_format(address).text);
     return admin;
 }
@@ -167,12 +462,22 @@ void admin_watch(struct admin *admin, const struct node *node)
     pthread_mutex_unlock(&admin->lock);
 }
 
+/* A census that is under way needs the shards' loops, so it is given time to end. */
 void admin_stop_watching(struct admin *admin)
 {
+    struct timespec deadline;
+    int code = 0;
+
     if (admin == NULL)
         return;
+    clock_gettime(CLOCK_MONOTONIC, &deadline);
+    deadline.tv_sec += HEALTH_PATIENCE_MS / 1000;
     pthread_mutex_lock(&admin->lock);
     admin->is_stopping = true;
+    while (is_asking(admin) && code == 0)
+        code = pthread_cond_clockwait(&admin->answered, &admin->lock, CLOCK_MONOTONIC, &deadline);
+    /* One that ends after all must not go on to ask shards that have gone. */
+    admin->asks_for_health = admin->asks_for_metrics = false;
     pthread_mutex_unlock(&admin->lock);
 }
 
@@ -180,7 +485,10 @@ void admin_close(struct admin *admin)
 {
     if (admin == NULL)
         return;
-    MHD_stop_daemon(admin->daemon);
-    census_free(admin->census);
-    free(admin);
+    pthread_mutex_lock(&admin->lock);
+    admin->is_stopping = admin->is_closing = true;
+    pthread_mutex_unlock(&admin->lock);
+    eventfd_write(admin->wake_fd, 1);
+    pthread_join(admin->thread, NULL);
+    admin_free(admin);
 }

@@ -1,4 +1,4 @@
-admin_sources = files('exposition.c', 'http.c', 'metrics.c', 'partition_metrics.c')
+admin_sources = files('exposition.c', 'http.c', 'metrics.c', 'partition_metrics.c', 'scrape.c')
 admin_needs = [broker_dep, dependency('libmicrohttpd')]
 admin_dep = declare_dependency(
   dependencies: admin_needs,

@@ -64,7 +64,7 @@ static void write_shard_load(struct exposition *out, const struct census *census
     expose_family(out, "millrace_shard_partitions", "gauge", "Replicas that the shard owns.");
     VECTOR_EACH(shard, census) {
         expose_number_label(out, "shard", shard - census->items);
-        expose_count(out, (int64_t)shard->partitions.count);
+        expose_count(out, shard->partition_count);
     }
     expose_family(out, "millrace_dpdk", "untyped", "A counter of the shard's queue pair and TCP.");
     VECTOR_EACH(shard, census) {
@@ -225,6 +225,29 @@ static void write_process(struct exposition *out)
     write_gauge(out, "process_max_fds", (int64_t)files.rlim_cur, "The limit on them.");
 }
 
+static void write_detail(struct exposition *out, const struct census *census)
+{
+    static const char *const subjects[CENSUS_SUBJECTS] = {[CENSUS_REPLICAS] = "replicas",
+                                                          [CENSUS_STATES] = "states",
+                                                          [CENSUS_GROUPS] = "groups",
+                                                          [CENSUS_OFFSETS] = "offsets"};
+
+    expose_family(out, "millrace_metrics_summed", "gauge",
+                  "1 while metrics.max.series has a set's partitions summed by topic.");
+    for (size_t i = 0; i < CENSUS_SUBJECTS; i++) {
+        if (i == CENSUS_GROUPS)
+            continue;
+        expose_label(out, "set", slice_of_text(subjects[i]));
+        expose_count(out, census->tables[i].is_summed);
+    }
+    expose_family(out, "millrace_metrics_truncated", "gauge",
+                  "1 while metrics.max.series has only some of a set's topics or groups named.");
+    for (size_t i = 0; i < CENSUS_SUBJECTS; i++) {
+        expose_label(out, "set", slice_of_text(subjects[i]));
+        expose_count(out, census->tables[i].is_truncated);
+    }
+}
+
 void metrics_write(const struct census *census, const struct health_report *health,
                    byte_vector *text)
 {
@@ -252,7 +275,9 @@ void metrics_write(const struct census *census, const struct health_report *heal
                   "Lines of the broker's own log that standard error did not take.");
     expose_count(&out, logger_dropped_lines());
     write_process(&out);
-    metrics_write_partitions(&out, census);
+    if (census->is_controller)
+        write_gauge(&out, "kafka_brokers", census->live_brokers, "Brokers that are up.");
+    write_detail(&out, census);
     VECTOR_FREE(&out.labels);
     *text = out.text;
 }

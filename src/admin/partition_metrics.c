@@ -1,149 +1,115 @@
 /*
- * The metrics of topics and groups. Those named kafka_* are kafka_exporter's, and each series of
- * them comes from one broker: a partition's leader, a group's coordinator, or the controller.
+ * The metrics of topics and groups, written a piece at a time on the HTTP server's thread. Those
+ * named kafka_* are kafka_exporter's, and each partition's part in them comes from one broker: its
+ * leader, a group's coordinator, or the controller.
+ *
+ * A sum has the name of the metric that it sums, and lacks the partition label, so a query that
+ * sums by topic or group gives the same answer either way.
  */
 #include "exposition.h"
-#include "millrace/record/batch.h"
 
-struct family {
-    const char *name, *type, *help;
+/* No topic can have this name. */
+#define OTHERS "(others)"
+
+enum form {
+    FORM_GAUGE,
+    FORM_COUNTER,   /* the others get none, since it would jump whenever they change */
+    FORM_OF_LEADER, /* only where this broker leads */
+    FORM_LEADER_ID, /* ids have no sum, so that gives only the -1 of a partition without one */
+    FORM_OF_TOPIC,
+    FORM_SECONDS,
 };
-
-enum { PARTITION_FAMILIES_OF_LEADERS = 2 };
 
 /* clang-format off */
-static const struct family partition_families[] = {
-    {"kafka_topic_partition_current_offset", "gauge", "The high watermark."},
-    {"kafka_topic_partition_oldest_offset", "gauge", "The first offset that is kept."},
-    {"millrace_partition_size_bytes", "gauge", "The size of this broker's replica."},
-    {"millrace_partition_produced_bytes_total", "counter", "Batch bytes that producers appended here."},
-    {"millrace_partition_produced_records_total", "counter", "Records that they appended."},
-    {"millrace_partition_fetched_bytes_total", "counter", "Batch bytes that consumers read here."},
-};
+static const struct family {
+    enum census_subject subject;
+    int value;
+    enum form form;
+    const char *name, *help;
+} families[] = {
+    {CENSUS_REPLICAS, REPLICAS_HIGH_WATERMARK, FORM_OF_LEADER, "kafka_topic_partition_current_offset", "The high watermark."},
+    {CENSUS_REPLICAS, REPLICAS_START_OFFSET, FORM_OF_LEADER, "kafka_topic_partition_oldest_offset", "The first offset that is kept."},
+    {CENSUS_REPLICAS, REPLICAS_SIZE_BYTES, FORM_GAUGE, "millrace_partition_size_bytes", "The size of this broker's replica."},
+    {CENSUS_REPLICAS, REPLICAS_PRODUCED_BYTES, FORM_COUNTER, "millrace_partition_produced_bytes_total", "Batch bytes that producers appended here."},
+    {CENSUS_REPLICAS, REPLICAS_PRODUCED_RECORDS, FORM_COUNTER, "millrace_partition_produced_records_total", "Records that they appended."},
+    {CENSUS_REPLICAS, REPLICAS_FETCHED_BYTES, FORM_COUNTER, "millrace_partition_fetched_bytes_total", "Batch bytes that consumers read here."},
 
-static const struct family state_families[] = {
-    {"kafka_topic_partition_leader", "gauge", "The leader's id, or -1."},
-    {"kafka_topic_partition_leader_is_preferred", "gauge", "1 if the first replica leads."},
-    {"kafka_topic_partition_replicas", "gauge", "Replicas."},
-    {"kafka_topic_partition_in_sync_replica", "gauge", "Replicas in sync."},
-    {"kafka_topic_partition_under_replicated_partition", "gauge", "1 if any is not."},
-    {"millrace_partition_under_min_isr", "gauge", "1 if so few are that acks=all is refused."},
-};
+    {CENSUS_STATES, STATES_TOPIC_PARTITIONS, FORM_OF_TOPIC, "kafka_topic_partitions", "The topic's partitions."},
+    {CENSUS_STATES, STATES_LEADER, FORM_LEADER_ID, "kafka_topic_partition_leader", "The leader's id, or -1."},
+    {CENSUS_STATES, STATES_PREFERRED_LEADER, FORM_GAUGE, "kafka_topic_partition_leader_is_preferred", "1 if the first replica leads."},
+    {CENSUS_STATES, STATES_REPLICAS, FORM_GAUGE, "kafka_topic_partition_replicas", "Replicas."},
+    {CENSUS_STATES, STATES_IN_SYNC, FORM_GAUGE, "kafka_topic_partition_in_sync_replica", "Replicas in sync."},
+    {CENSUS_STATES, STATES_UNDER_REPLICATED, FORM_GAUGE, "kafka_topic_partition_under_replicated_partition", "1 if any is not."},
+    {CENSUS_STATES, STATES_UNDER_MIN_ISR, FORM_GAUGE, "millrace_partition_under_min_isr", "1 if so few are that acks=all is refused."},
 
-static const struct family reader_families[] = {
-    {"kafka_consumergroup_current_offset", "gauge", "The committed offset."},
-    {"kafka_consumergroup_lag", "gauge", "Records past it."},
-    {"millrace_consumergroup_expired_records_total", "counter", "Records deleted before the group had read them."},
+    {CENSUS_GROUPS, GROUPS_MEMBERS, FORM_GAUGE, "kafka_consumergroup_members", "The group's members."},
+
+    {CENSUS_OFFSETS, OFFSETS_COMMITTED, FORM_GAUGE, "kafka_consumergroup_current_offset", "The committed offset."},
+    {CENSUS_OFFSETS, OFFSETS_LAG_RECORDS, FORM_GAUGE, "kafka_consumergroup_lag", "Records past it."},
+    {CENSUS_OFFSETS, OFFSETS_EXPIRED_RECORDS, FORM_COUNTER, "millrace_consumergroup_expired_records_total", "Records deleted before the group had read them."},
+    {CENSUS_OFFSETS, OFFSETS_LAG_MS, FORM_SECONDS, "millrace_consumergroup_lag_seconds", "How long the first unread record has been here."},
 };
 /* clang-format on */
 
-typedef VECTOR(const struct counted_reader *) reader_vector;
-
-static void begin(struct exposition *out, const struct family *family)
+static void write_row(struct exposition *out, const struct family *family,
+                      const struct census_item *row)
 {
-    expose_family(out, family->name, family->type, family->help);
-}
+    bool is_sum = row->partition == CENSUS_ALL_PARTITIONS;
+    int64_t value = row->values[family->value];
 
-static void label_partition(struct exposition *out, struct slice topic, int32_t index)
-{
-    expose_number_label(out, "partition", index);
-    expose_label(out, "topic", topic);
-}
-
-static void write_replicas(struct exposition *out, const struct shard_census *shard, size_t family)
-{
-    VECTOR_EACH(each, &shard->partitions) {
-        int64_t values[] = {each->high_watermark,
-                            each->start_offset,
-                            each->size_bytes,
-                            each->counters.produced_bytes,
-                            each->counters.produced_records,
-                            each->counters.fetched_bytes};
-
-        if (!each->is_led && family < PARTITION_FAMILIES_OF_LEADERS)
-            continue;
-        label_partition(out, each->topic, each->index);
-        expose_count(out, values[family]);
+    if ((family->form == FORM_OF_LEADER && row->values[REPLICAS_LED] == 0) ||
+        (family->form == FORM_OF_TOPIC && row->partition > 0))
+        return;
+    if (family->form == FORM_LEADER_ID && is_sum) {
+        if (row->values[STATES_OFFLINE] == 0)
+            return;
+        value = NO_BROKER;
     }
+    if (family->subject == CENSUS_GROUPS || family->subject == CENSUS_OFFSETS)
+        expose_label(out, "consumergroup", row->group);
+    if (!is_sum && family->form != FORM_OF_TOPIC)
+        expose_number_label(out, "partition", row->partition);
+    if (family->subject != CENSUS_GROUPS)
+        expose_label(out, "topic", row->topic);
+    if (family->form == FORM_SECONDS)
+        expose_seconds(out, value * NS_PER_MS);
+    else
+        expose_count(out, value);
 }
 
-static void write_cluster(struct exposition *out, const struct census *census)
+static void write_others(struct exposition *out, const struct family *family,
+                         const struct census_table *table)
 {
-    expose_family(out, "kafka_brokers", "gauge", "Brokers that are up.");
-    expose_count(out, census->live_brokers);
-    expose_family(out, "kafka_topic_partitions", "gauge", "The topic's partitions.");
-    VECTOR_EACH(each, &census->states) {
-        if (each->index > 0)
-            continue;
-        expose_label(out, "topic", each->topic);
-        expose_count(out, each->topic_partitions);
-    }
-    for (size_t family = 0; family < COUNT_OF(state_families); family++) {
-        begin(out, &state_families[family]);
-        VECTOR_EACH(each, &census->states) {
-            int64_t values[] = {
-                each->leader,  each->has_preferred_leader,     each->replicas,
-                each->in_sync, each->in_sync < each->replicas, each->is_below_minimum};
+    struct census_item others = table->others;
 
-            label_partition(out, each->topic, each->index);
-            expose_count(out, values[family]);
+    /* A group may have any name, so without a topic the others could be mistaken for one. */
+    if (!table->is_truncated || family->subject == CENSUS_GROUPS || family->form == FORM_COUNTER ||
+        family->form == FORM_OF_TOPIC)
+        return;
+    others.group = others.topic = slice_of_text(OTHERS);
+    others.partition = CENSUS_ALL_PARTITIONS;
+    write_row(out, family, &others);
+}
+
+void metrics_write_partitions(struct exposition *out, const struct census *census,
+                              struct metrics_cursor *cursor, size_t size_bytes)
+{
+    while (cursor->family < COUNT_OF(families) && out->text.count < size_bytes) {
+        const struct family *family = &families[cursor->family];
+        const struct census_table *table = &census->tables[family->subject];
+
+        if (!cursor->has_begun) {
+            expose_family(out, family->name, family->form == FORM_COUNTER ? "counter" : "gauge",
+                          family->help);
+            cursor->row = table->rows;
+            cursor->has_begun = true;
+        } else if (cursor->row != NULL) {
+            write_row(out, family, &cursor->row->sum);
+            cursor->row = cursor->row->hh.next;
+        } else {
+            write_others(out, family, table);
+            cursor->family++;
+            cursor->has_begun = false;
         }
     }
-}
-
-static int64_t reader_value(const struct counted_reader *reader, size_t family)
-{
-    return (int64_t[]){reader->offset, reader->lag_records, reader->expired_records}[family];
-}
-
-static void label_reader(struct exposition *out, const struct counted_reader *reader)
-{
-    expose_label(out, "consumergroup", reader->group);
-    label_partition(out, reader->topic, reader->index);
-}
-
-static void write_readers(struct exposition *out, const reader_vector *readers)
-{
-    for (size_t family = 0; family < COUNT_OF(reader_families); family++) {
-        begin(out, &reader_families[family]);
-        VECTOR_EACH(each, readers) {
-            label_reader(out, *each);
-            expose_count(out, reader_value(*each, family));
-        }
-    }
-    expose_family(out, "millrace_consumergroup_lag_seconds", "gauge",
-                  "How long the first unread record has been here.");
-    VECTOR_EACH(each, readers) {
-        label_reader(out, *each);
-        expose_seconds(out, (*each)->lag_ms * NS_PER_MS);
-    }
-}
-
-static void write_groups(struct exposition *out, const struct census *census)
-{
-    reader_vector readers = {0};
-
-    expose_family(out, "kafka_consumergroup_members", "gauge", "The group's members.");
-    VECTOR_EACH(shard, census) {
-        VECTOR_EACH(group, &shard->groups) {
-            expose_label(out, "consumergroup", group->id);
-            expose_count(out, group->members);
-        }
-        VECTOR_EACH(reader, &shard->readers)
-            VECTOR_PUSH(&readers, reader);
-    }
-    write_readers(out, &readers);
-    VECTOR_FREE(&readers);
-}
-
-void metrics_write_partitions(struct exposition *out, const struct census *census)
-{
-    for (size_t family = 0; family < COUNT_OF(partition_families); family++) {
-        begin(out, &partition_families[family]);
-        VECTOR_EACH(shard, census)
-            write_replicas(out, shard, family);
-    }
-    if (census->is_controller)
-        write_cluster(out, census);
-    write_groups(out, census);
 }

@@ -1,22 +1,14 @@
 /* The census, summed by topic, and without the topics and groups that the asker may not see. */
 #include "access.h"
 #include "handlers.h"
-#include "millrace/base/keyed_tables.h"
 #include "millrace/broker/census.h"
 
-/* A census is large, and is charged to no budget. */
-enum { CENSUSES_PER_SHARD = 2, RETRY_MS = 50 };
+enum { RETRY_MS = 50 };
 
 struct activity {
     struct describe_activity_request in;
     struct describe_activity_response out;
     struct census *census;
-};
-
-/* Finds a row of the reply by its names. */
-struct row {
-    size_t number;
-    UT_hash_handle hh;
 };
 
 static void on_census(struct census *census, void *argument)
@@ -34,89 +26,53 @@ static enum step take_census(struct request *request)
     activity->out.error_code = (int16_t)check_cluster(request, OPERATION_DESCRIBE);
     if (activity->out.error_code != KAFKA_NONE)
         return STEP_REPLY;
-    if (request->shard->census_count >= CENSUSES_PER_SHARD) {
+    if (!census_reserve(request->shard)) {
         request_sleep(request, RETRY_MS);
         return exchange_input_has_ended(&request->exchange) ? STEP_NEXT : STEP_AGAIN;
     }
-    request->shard->census_count++;
     request->pending++;
     census_take(request->shard->node, request->shard->loop,
-                CENSUS_PARTITIONS | (activity->in.with_clients ? CENSUS_CLIENTS : 0), on_census,
-                request);
+                CENSUS_PARTITIONS | CENSUS_SUMS | (activity->in.with_clients ? CENSUS_CLIENTS : 0),
+                on_census, request);
     return STEP_NEXT;
 }
 
-/* A new one takes the next number. */
-static size_t find_row(struct row **table, struct arena *arena, struct slice key, size_t *count)
+static void list_topics(struct request *request, const struct census_table *table,
+                        struct describe_activity_response_topic_array *out)
 {
-    struct row *row;
+    out->items = ARENA_NEW(&request->arena, struct describe_activity_response_topic,
+                           HASH_COUNT(table->rows));
+    for (const struct census_row *row = table->rows; row != NULL; row = row->hh.next) {
+        const int64_t *values = row->sum.values;
 
-    HASH_FIND(hh, *table, key.data, key.size, row);
-    if (row == NULL) {
-        row = ARENA_NEW(arena, struct row, 1);
-        row->number = (*count)++;
-        HASH_ADD_KEYPTR(hh, *table, arena_copy(arena, key).data, key.size, row);
+        if (request_may(request, OPERATION_DESCRIBE, RESOURCE_TOPIC, row->sum.topic))
+            out->items[out->count++] = (struct describe_activity_response_topic){
+                .name = arena_copy(&request->arena, row->sum.topic),
+                .led_partitions = values[REPLICAS_LED],
+                .size_bytes = values[REPLICAS_SIZE_BYTES],
+                .produced_bytes = values[REPLICAS_PRODUCED_BYTES],
+                .produced_records = values[REPLICAS_PRODUCED_RECORDS],
+                .fetched_bytes = values[REPLICAS_FETCHED_BYTES],
+            };
     }
-    return row->number;
 }
 
-static void sum_topics(struct request *request, const struct census *census,
-                       struct describe_activity_response_topic_array *out)
+static void list_groups(struct request *request, const struct census_table *table,
+                        struct describe_activity_response_group_array *out)
 {
-    struct row *rows = NULL;
-    size_t most = 0;
-
-    VECTOR_EACH(shard, census)
-        most += shard->partitions.count;
-    out->items = ARENA_NEW(&request->arena, struct describe_activity_response_topic, most);
-    VECTOR_EACH(shard, census) {
-        VECTOR_EACH(each, &shard->partitions) {
-            if (!request_may(request, OPERATION_DESCRIBE, RESOURCE_TOPIC, each->topic))
-                continue;
-
-            struct describe_activity_response_topic *topic =
-                &out->items[find_row(&rows, &request->arena, each->topic, &out->count)];
-
-            topic->name = each->topic;
-            topic->led_partitions += each->is_led;
-            topic->size_bytes += each->size_bytes;
-            topic->produced_bytes += each->counters.produced_bytes;
-            topic->produced_records += each->counters.produced_records;
-            topic->fetched_bytes += each->counters.fetched_bytes;
-        }
+    out->items = ARENA_NEW(&request->arena, struct describe_activity_response_group,
+                           HASH_COUNT(table->rows));
+    for (const struct census_row *row = table->rows; row != NULL; row = row->hh.next) {
+        if (request_may(request, OPERATION_DESCRIBE, RESOURCE_GROUP, row->sum.group) &&
+            request_may(request, OPERATION_DESCRIBE, RESOURCE_TOPIC, row->sum.topic))
+            out->items[out->count++] = (struct describe_activity_response_group){
+                .name = arena_copy(&request->arena, row->sum.group),
+                .topic = arena_copy(&request->arena, row->sum.topic),
+                .lag_records = row->sum.values[OFFSETS_LAG_RECORDS],
+                .lag_ms = row->sum.values[OFFSETS_LAG_MS],
+                .expired_records = row->sum.values[OFFSETS_EXPIRED_RECORDS],
+            };
     }
-    HASH_CLEAR(hh, rows);
-}
-
-static void sum_groups(struct request *request, const struct census *census,
-                       struct describe_activity_response_group_array *out)
-{
-    struct row *rows = NULL;
-    byte_vector key = {0};
-    size_t most = 0;
-
-    VECTOR_EACH(shard, census)
-        most += shard->readers.count;
-    out->items = ARENA_NEW(&request->arena, struct describe_activity_response_group, most);
-    VECTOR_EACH(shard, census) {
-        VECTOR_EACH(each, &shard->readers) {
-            if (!request_may(request, OPERATION_DESCRIBE, RESOURCE_GROUP, each->group) ||
-                !request_may(request, OPERATION_DESCRIBE, RESOURCE_TOPIC, each->topic))
-                continue;
-            key.count = 0;
-            pack_bytes(&key, slice_of(each->topic.data, each->topic.size + 1));
-            pack_bytes(&key, each->group);
-
-            struct describe_activity_response_group *group =
-                &out->items[find_row(&rows, &request->arena, packed(&key), &out->count)];
-
-            *group = (struct describe_activity_response_group){
-                each->group, each->topic, group->lag_records + each->lag_records,
-                MAX(group->lag_ms, each->lag_ms), group->expired_records + each->expired_records};
-        }
-    }
-    HASH_CLEAR(hh, rows);
-    VECTOR_FREE(&key);
 }
 
 static void list_shards(struct arena *arena, const struct census *census,
@@ -134,42 +90,47 @@ static void list_shards(struct arena *arena, const struct census *census,
         for (size_t i = 0; i < API_COUNT; i++)
             requests += durations_count(&shard->counters.request_times[i]);
         out->shards.items[out->shards.count++] = (struct describe_activity_response_shard){
-            shard->cpu_ns, shard->connections, (int64_t)shard->partitions.count, requests};
+            shard->cpu_ns, shard->connections, shard->partition_count, requests};
         VECTOR_EACH(each, &shard->clients)
-            out->clients.items[out->clients.count++] =
-                (struct describe_activity_response_client){each->serial,
-                                                           each->user,
-                                                           each->client_id,
-                                                           slice_of_text(each->host.text),
-                                                           slice_of_text(each->software),
-                                                           (int8_t)each->codec,
-                                                           each->requests,
-                                                           each->batches,
-                                                           each->produced_bytes,
-                                                           each->fetched_bytes,
-                                                           each->throttled_ns / NS_PER_MS};
+            out->clients.items[out->clients.count++] = (struct describe_activity_response_client){
+                each->serial,
+                arena_copy(arena, each->user),
+                arena_copy(arena, each->client_id),
+                arena_copy(arena, slice_of_text(each->host.text)),
+                arena_copy(arena, slice_of_text(each->software)),
+                (int8_t)each->codec,
+                each->requests,
+                each->batches,
+                each->produced_bytes,
+                each->fetched_bytes,
+                each->throttled_ns / NS_PER_MS};
     }
+}
+
+static void clean_up(struct request *request)
+{
+    struct activity *activity = request_state(request);
+
+    if (activity->census != NULL)
+        census_release(request->shard);
+    census_free(activity->census);
+    activity->census = NULL;
 }
 
 static enum step answer(struct request *request)
 {
     struct activity *activity = request_state(request);
+    const struct census *census = activity->census;
 
-    if (activity->census == NULL)
+    if (census == NULL)
         return STEP_CLOSE;
     activity->out.monotonic_ns = loop_now_ns(request->shard->loop);
-    list_shards(&request->arena, activity->census, &activity->out);
-    sum_topics(request, activity->census, &activity->out.topics);
-    sum_groups(request, activity->census, &activity->out.groups);
+    list_shards(&request->arena, census, &activity->out);
+    list_topics(request, &census->tables[CENSUS_REPLICAS], &activity->out.topics);
+    list_groups(request, &census->tables[CENSUS_OFFSETS], &activity->out.groups);
+    /* The reply has its own copies, so a client that does not read it keeps no other waiting. */
+    clean_up(request);
     return STEP_REPLY;
-}
-
-static void clean_up(struct request *request)
-{
-    const struct activity *activity = request_state(request);
-
-    request->shard->census_count -= activity->census != NULL;
-    census_free(activity->census);
 }
 
 const struct handler describe_activity_handler = {HANDLER(activity, take_census, answer),

@@ -13,7 +13,7 @@ static void on_collected(struct commits *commits)
 {
     struct list_commits *list = CONTAINER_OF(commits, struct list_commits, commits);
 
-    list->out.commits = packed(&commits->packed);
+    list->out.changes = packed(&commits->page);
     request_resume(list->request);
 }
 
@@ -28,7 +28,8 @@ static enum step ask_coordinators(struct request *request)
         return STEP_REPLY;
     }
     list->request = request;
-    list->commits = (struct commits){request->shard, list->in.replica_id, on_collected};
+    list->commits =
+        (struct commits){.home = request->shard, .cursors = list->in.cursors, .done = on_collected};
     request->pending++;
     commits_collect(&list->commits);
     return STEP_NEXT;
@@ -38,7 +39,7 @@ static void clean_up(struct request *request)
 {
     struct list_commits *list = request_state(request);
 
-    VECTOR_FREE(&list->commits.packed);
+    VECTOR_FREE(&list->commits.page);
 }
 
 const struct handler list_commits_handler = {HANDLER(list_commits, ask_coordinators, step_reply),

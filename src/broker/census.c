@@ -1,7 +1,13 @@
+/*
+ * Takes a census. The first shard waits for fresh offsets, the walk fills the tables, and then the
+ * loop that asked has every shard copy its counters.
+ */
 #include "millrace/broker/census.h"
 
-#include "coordinating.h"
+#include "census_walk.h"
 #include "reading.h"
+
+enum { CLIENT_CENSUSES_MAX = 2 };
 
 struct taking {
     struct census census;
@@ -11,60 +17,9 @@ struct taking {
     struct loop *home;
     struct message message;
     struct roll_waiter waiter;
+    struct census_walk walk;
     size_t unfinished;
 };
-
-/* Neighbours mostly share their names. */
-static struct slice keep_name(struct arena *arena, struct slice *last, struct slice name)
-{
-    if (last->data == NULL || !slice_equal(*last, name))
-        *last = arena_copy(arena, name);
-    return *last;
-}
-
-static void count_partitions(struct shard_census *out)
-{
-    struct slice topic = {0};
-
-    for (const struct partition *each = out->shard->partitions; each != NULL;
-         each = each->hh.next) {
-        int64_t start = log_offsets(each->log).start;
-
-        VECTOR_PUSH(&out->partitions,
-                    (struct counted_partition){keep_name(&out->arena, &topic, each->topic),
-                                               each->id.partition, each->leader != NULL, start,
-                                               MAX(each->high_watermark, start),
-                                               log_usage(each->log).size_bytes, each->counters});
-    }
-}
-
-static void count_readers(struct shard_census *out)
-{
-    struct slice topic = {0}, group = {0};
-
-    for (const struct reader *each = out->shard->readers; each != NULL; each = each->hh.next) {
-        const struct partition *partition = partition_find(out->shard, each->id);
-
-        if (partition != NULL && partition->leader != NULL)
-            VECTOR_PUSH(&out->readers,
-                        (struct counted_reader){keep_name(&out->arena, &group, each->group),
-                                                keep_name(&out->arena, &topic, partition->topic),
-                                                each->id.partition, each->offset, each->lag_records,
-                                                each->lag_ms, each->expired_records});
-    }
-}
-
-static void count_groups(struct shard_census *out)
-{
-    const struct coordinator *coordinator;
-
-    TAILQ_FOREACH(coordinator, &out->shard->coordinators, link)
-        for (const struct hosted_group *each = coordinator->groups; each != NULL;
-             each = each->hh.next)
-            VECTOR_PUSH(&out->groups,
-                        (struct counted_group){arena_copy(&out->arena, group_id(each->group)),
-                                               (int64_t)group_member_count(each->group)});
-}
 
 static void count_clients(struct shard_census *out)
 {
@@ -75,29 +30,7 @@ static void count_clients(struct shard_census *out)
     }
 }
 
-static void count_topic(struct census *census, const struct topic *topic,
-                        const struct roster *roster)
-{
-    struct slice name = arena_copy(&census->items[0].arena, topic->name);
-
-    for (int32_t i = 0; i < topic->partition_count; i++) {
-        const struct partition_state *state = topic->partitions[i].state;
-
-        if (state == NULL)
-            continue;
-
-        const struct cluster_member *leader = roster_find(roster, state->leader);
-
-        VECTOR_PUSH(&census->states,
-                    (struct counted_state){
-                        name, i, topic->partition_count,
-                        leader != NULL && leader->alive ? leader->id : NO_BROKER,
-                        (int32_t)state->count, partition_count_status(state, REPLICA_IN_SYNC),
-                        state->leader == state->items[0].id, partition_is_below_minimum(state)});
-    }
-}
-
-static void count_broker(struct census *census, const struct shard *shard, unsigned parts)
+static void count_broker(struct census *census, const struct shard *shard)
 {
     struct broker *broker = shard->broker;
     const struct image *image = shard->image;
@@ -109,12 +42,8 @@ static void count_broker(struct census *census, const struct shard *shard, unsig
     census->is_over_budget = atomic_load(&broker->eviction.budget.is_exhausted);
     census->store_works = !atomic_load(&broker->control.has_store_problem);
     census->is_controller = image->roster->controller_id == shard->node->id;
-    if (!census->is_controller || !(parts & CENSUS_CLUSTER))
-        return;
     VECTOR_EACH(member, image->roster)
         census->live_brokers += member->alive;
-    for (size_t i = 0; i < image->topic_count; i++)
-        count_topic(census, image->by_name[i], image->roster);
 }
 
 static void count_shard(struct job *job, struct loop *loop)
@@ -127,20 +56,16 @@ static void count_shard(struct job *job, struct loop *loop)
     out->cpu_ns = io->cpu_ns(io);
     out->connections = server_connection_count(shard->server);
     out->refused_connections = shard->acceptor != NULL ? acceptor_refusals(shard->acceptor) : 0;
+    out->partition_count = HASH_COUNT(shard->partitions);
     out->counters = shard->counters;
     out->server = server_counters(shard->server);
     out->storage = storage_counters(shard->storage);
     if (io->network->count != NULL)
         io->network->count(io->network, &out->network);
-    if (parts & CENSUS_PARTITIONS) {
-        count_partitions(out);
-        count_readers(out);
-        count_groups(out);
-    }
     if (parts & CENSUS_CLIENTS)
         count_clients(out);
     if (shard->index == 0)
-        count_broker(out->census, shard, parts);
+        count_broker(out->census, shard);
 }
 
 static void on_counted(struct job *job)
@@ -163,12 +88,21 @@ static void ask_shards(struct message *message, struct loop *loop)
     }
 }
 
+static void on_walked(struct census_walk *walk, struct loop *loop)
+{
+    struct taking *taking = CONTAINER_OF(walk, struct taking, walk);
+
+    taking->message.run = ask_shards;
+    loop_send(loop, taking->home, &taking->message);
+}
+
 static void on_readers_fresh(struct roll_waiter *waiter)
 {
     struct taking *taking = CONTAINER_OF(waiter, struct taking, waiter);
 
-    taking->message.run = ask_shards;
-    loop_send(taking->census.node->shards[0]->loop, taking->home, &taking->message);
+    taking->walk =
+        (struct census_walk){.census = &taking->census, .parts = taking->parts, .done = on_walked};
+    census_walk_start(&taking->walk);
 }
 
 static void await_readers(struct message *message, struct loop *loop)
@@ -185,15 +119,19 @@ void census_take(const struct node *node, struct loop *from, unsigned parts,
     size_t count = node->config->shard_count;
     struct taking *taking = NEW(struct taking);
 
-    *taking = (struct taking){{node, NEW_ARRAY(struct shard_census, count), count,
-                               NEW_ARRAY(struct disk_space, node->config->log_dir_count)},
-                              parts,
-                              done,
-                              argument,
-                              from,
-                              {await_readers},
-                              {on_readers_fresh},
-                              count};
+    *taking = (struct taking){
+        .census = {.node = node,
+                   .items = NEW_ARRAY(struct shard_census, count),
+                   .count = count,
+                   .spaces = NEW_ARRAY(struct disk_space, node->config->log_dir_count)},
+        .parts = parts,
+        .done = done,
+        .argument = argument,
+        .home = from,
+        .message.run = await_readers,
+        .waiter.done = on_readers_fresh,
+        .unfinished = count,
+    };
     if (parts & CENSUS_PARTITIONS)
         loop_send(from, node->shards[0]->loop, &taking->message);
     else
@@ -206,14 +144,25 @@ void census_free(struct census *census)
         return;
     VECTOR_EACH(each, census) {
         VECTOR_FREE(&each->network);
-        VECTOR_FREE(&each->partitions);
-        VECTOR_FREE(&each->readers);
-        VECTOR_FREE(&each->groups);
         VECTOR_FREE(&each->clients);
         arena_free(&each->arena);
     }
-    VECTOR_FREE(&census->states);
+    for (size_t i = 0; i < CENSUS_SUBJECTS; i++)
+        census_table_free(&census->tables[i]);
     free(census->spaces);
     free(census->items);
     free(CONTAINER_OF(census, struct taking, census));
+}
+
+bool census_reserve(const struct shard *shard)
+{
+    if (atomic_fetch_add(&shard->broker->activity_censuses, 1) < CLIENT_CENSUSES_MAX)
+        return true;
+    census_release(shard);
+    return false;
+}
+
+void census_release(const struct shard *shard)
+{
+    atomic_fetch_sub(&shard->broker->activity_censuses, 1);
 }

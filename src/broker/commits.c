@@ -1,106 +1,117 @@
-/* Visits the coordinators one at a time, so that no shard is kept long. */
+/* Fills a page with the coordinators' changes. It visits one shard after another, and runs there.
+ */
 #include "millrace/broker/commits.h"
 
-#include "internal.h"
+#include "coordinating.h"
 #include "millrace/base/bytes.h"
 
+void commit_cursor_pack(byte_vector *out, struct commit_cursor cursor)
+{
+    pack_i32(out, cursor.coordinator);
+    pack_i64(out, (int64_t)cursor.series);
+    pack_i64(out, cursor.version);
+}
+
+struct commit_cursor commit_cursor_unpack(struct unpacker *in)
+{
+    struct commit_cursor cursor;
+
+    cursor.coordinator = unpack_i32(in);
+    cursor.series = (uint64_t)unpack_i64(in);
+    cursor.version = unpack_i64(in);
+    return cursor;
+}
+
 struct packing {
-    const struct image *image;
-    struct commits *commits;
-    int32_t count;
+    byte_vector changes;
+    size_t room_bytes;
+    struct slice group_id; /* of the last change */
+    int64_t version;
 };
 
-static void pack_offset(const struct offset_record *offset, void *argument)
+static bool pack_change(const struct offset_change *change, void *argument)
 {
     struct packing *packing = argument;
-    const struct topic *topic = image_find(packing->image, offset->topic);
-    byte_vector *out = &packing->commits->packed;
+    byte_vector *out = &packing->changes;
 
-    if (!topic_has_partition(topic, offset->partition) ||
-        !uuid_equal(topic->id, offset->topic_id) ||
-        partition_entry(topic->partitions[offset->partition].state, packing->commits->broker_id) ==
-            NULL)
-        return;
-    pack_uuid(out, topic->id);
-    pack_i32(out, offset->partition);
-    pack_i64(out, offset->offset);
-    packing->count++;
-}
-
-static enum kafka_error pack_group(struct group *group, struct group_call *call,
-                                   struct group_turn *turn)
-{
-    struct packing packing = {turn->image, call->out};
-    byte_vector *out = &packing.commits->packed;
-    size_t start = out->count;
-
-    pack_i16(out, (int16_t)group_id(group).size);
-    pack_bytes(out, group_id(group));
-    pack_i32(out, 0);
-
-    size_t count_at = out->count - sizeof(int32_t);
-
-    group_visit_offsets(group, pack_offset, &packing);
-    store_i32(out->items + count_at, packing.count);
-    if (packing.count == 0)
-        out->count = start;
-    return KAFKA_NONE;
-}
-
-static void visit_next(struct message *message, struct loop *loop);
-
-static void on_answered(struct coordinator_call *call)
-{
-    struct commits *commits = CONTAINER_OF(call, struct commits, call);
-    byte_vector *out = &commits->packed;
-
-    if (call->call.error != KAFKA_NONE)
-        out->count = commits->start;
-    else
-        store_i32(out->items + commits->start + sizeof(int32_t),
-                  (int32_t)(out->count - commits->start - 2 * sizeof(int32_t)));
-    commits->message.run = visit_next;
-    loop_send(commits->owner->loop, commits->home->loop, &commits->message);
+    if (out->count > 0 && slice_equal(packing->group_id, change->group_id)) {
+        pack_i16(out, COMMIT_SAME_GROUP);
+    } else {
+        pack_i16(out, (int16_t)change->group_id.size);
+        pack_bytes(out, change->group_id);
+    }
+    pack_uuid(out, change->topic_id);
+    pack_i32(out, change->partition);
+    pack_i16(out, change->is_removal);
+    pack_i64(out, change->offset);
+    packing->group_id = change->group_id;
+    packing->version = change->version;
+    return out->count < packing->room_bytes;
 }
 
 /* A commit need not be durable to show that its records have been read. */
-static void ask_on_owner(struct message *message, struct loop *loop)
+static void pack_coordinator(byte_vector *page, struct coordinator *coordinator,
+                             struct commit_cursor cursor)
+{
+    struct io *io = loop_io(coordinator->shard->loop);
+
+    if (coordinator->first_series == 0) {
+        io->random(io, &coordinator->first_series, sizeof(coordinator->first_series));
+        coordinator->first_series = coordinator->first_series / 2 + 1;
+    }
+
+    uint64_t series = coordinator->first_series + (uint64_t)coordinator->changes.generation;
+    struct packing packing = {.room_bytes = COMMIT_PAGE_BYTES - page->count,
+                              .version = cursor.series == series ? cursor.version : 0};
+    bool is_complete =
+        offset_changes_visit(&coordinator->changes, packing.version, pack_change, &packing);
+
+    commit_cursor_pack(page, (struct commit_cursor){.coordinator = cursor.coordinator,
+                                                    .series = series,
+                                                    .version = packing.version});
+    pack_i16(page, is_complete);
+    pack_i32(page, (int32_t)packing.changes.count);
+    pack_bytes(page, packed(&packing.changes));
+    VECTOR_FREE(&packing.changes);
+}
+
+static void finish(struct message *message, struct loop *loop)
 {
     struct commits *commits = CONTAINER_OF(message, struct commits, message);
 
     (void)loop;
-    commits->start = commits->packed.count;
-    pack_i32(&commits->packed, commits->id.partition);
-    pack_i32(&commits->packed, 0);
-    commits->call =
-        (struct coordinator_call){{pack_group, .out = commits}, .needs_no_disk = true, on_answered};
-    coordinator_serve(commits->owner, commits->id, &commits->call);
+    commits->done(commits);
 }
 
-static void visit_next(struct message *message, struct loop *loop)
+static void visit_shard(struct message *message, struct loop *loop)
 {
     struct commits *commits = CONTAINER_OF(message, struct commits, message);
     const struct node *node = commits->home->node;
-    const struct topic *topic = image_find(commits->home->image, slice_of_text(OFFSETS_TOPIC));
+    const struct shard *shard = node->shards[commits->shard_index];
+    const struct topic *topic = image_find(shard->image, slice_of_text(OFFSETS_TOPIC));
+    struct unpacker in = {.rest = commits->cursors};
 
-    while (topic_has_partition(topic, ++commits->id.partition)) {
-        struct topic_partition partition = topic->partitions[commits->id.partition];
+    /* No broker sends more cursors than there are coordinators. */
+    for (int32_t left = topic != NULL ? topic->partition_count : 0;
+         left > 0 && in.rest.size >= COMMIT_CURSOR_BYTES && commits->page.count < COMMIT_PAGE_BYTES;
+         left--) {
+        struct commit_cursor cursor = commit_cursor_unpack(&in);
+        struct coordinator *coordinator = coordinator_of_groups(shard, cursor.coordinator);
 
-        if (partition.shard == NO_SHARD || partition.state == NULL ||
-            partition.state->leader != node->id)
-            continue;
-        commits->id.topic_id = topic->id;
-        commits->owner = node->shards[partition.shard];
-        message->run = ask_on_owner;
-        loop_send(loop, commits->owner->loop, message);
+        if (coordinator != NULL)
+            pack_coordinator(&commits->page, coordinator, cursor);
+    }
+    if (++commits->shard_index < node->config->shard_count &&
+        commits->page.count < COMMIT_PAGE_BYTES) {
+        loop_send(loop, node->shards[commits->shard_index]->loop, message);
         return;
     }
-    commits->done(commits);
+    message->run = finish;
+    loop_send(loop, commits->home->loop, message);
 }
 
 void commits_collect(struct commits *commits)
 {
-    commits->id.partition = -1;
-    commits->message.run = visit_next;
-    loop_send(commits->home->loop, commits->home->loop, &commits->message);
+    commits->message.run = visit_shard;
+    loop_send(commits->home->loop, commits->home->node->shards[0]->loop, &commits->message);
 }

@@ -91,6 +91,8 @@ struct coordinator {
     struct state_loader loader;
 
     struct hosted_group *groups;
+    struct offset_changes changes;
+    uint64_t first_series; /* see commits.h; it is 0 until someone asks */
     VECTOR(struct enrolled_group) enrolled;
     VECTOR(struct txn_id) unwritten_markers;
 
@@ -111,6 +113,9 @@ void coordinator_catch_up(struct coordinator *coordinator);
 void coordinator_answer(struct group_call_list *calls, enum kafka_error error);
 /* The same, once all that is queued is durable. */
 void coordinator_answer_later(struct coordinator *coordinator, struct group_call_list *calls);
+
+/* group_host.c: that partition's of the offsets topic, if it is on this shard and can answer. */
+struct coordinator *coordinator_of_groups(const struct shard *shard, int32_t index);
 
 /* txn_host.c */
 void hosted_txn_complete(struct hosted_txn *hosted);

@@ -16,6 +16,7 @@ static struct hosted_group *find_or_add(struct coordinator *coordinator, struct 
         return hosted;
     hosted = NEW(struct hosted_group);
     *hosted = (struct hosted_group){coordinator, group_create(id), .timer.fire = on_timer};
+    group_track_offsets(hosted->group, &coordinator->changes);
     HASH_ADD_KEYPTR(hh, coordinator->groups, group_id(hosted->group).data, id.size, hosted);
     return hosted;
 }
@@ -25,6 +26,7 @@ static void drop(struct hosted_group *hosted)
     struct coordinator *coordinator = hosted->coordinator;
 
     CHECK(coordinator->groups != NULL);
+    census_note_removal(coordinator->shard, hosted, hosted->hh.next);
     HASH_DEL(coordinator->groups, hosted);
     timer_stop(coordinator->shard->loop, &hosted->timer);
     coordinator->shard->group_bytes -= hosted->size_bytes;
@@ -245,8 +247,10 @@ static void drop_all(struct coordinator *coordinator)
 
     HASH_ITER(hh, coordinator->groups, hosted, next) {
         group_withdraw_all(hosted->group, &coordinator->waiting);
+        group_track_offsets(hosted->group, NULL);
         drop(hosted);
     }
+    offset_changes_free(&coordinator->changes);
     VECTOR_EACH(each, &coordinator->enrolled)
         free((void *)each->group_id.data);
     VECTOR_FREE(&coordinator->enrolled);
@@ -255,6 +259,18 @@ static void drop_all(struct coordinator *coordinator)
 
 const struct coordinator_kind group_kind = {OFFSETS_TOPIC,  "groups",      serve,  restore,
                                             restore_marker, names_unknown, resume, drop_all};
+
+struct coordinator *coordinator_of_groups(const struct shard *shard, int32_t index)
+{
+    const struct topic *topic = image_find(shard->image, slice_of_text(OFFSETS_TOPIC));
+    const struct partition *partition =
+        topic != NULL ? partition_find(shard, (struct log_id){topic->id, index}) : NULL;
+
+    if (partition == NULL || partition->coordinator == NULL || partition->is_deserted ||
+        partition->coordinator->state != COORDINATOR_READY || log_is_offline(partition->log))
+        return NULL;
+    return partition->coordinator;
+}
 
 void coordinators_forget_deleted_topics(struct shard *shard)
 {

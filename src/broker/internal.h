@@ -66,6 +66,7 @@ struct broker {
     atomic_llong group_answer_bytes; /* on their way from coordinators to requests */
     atomic_llong lease_until_ms;     /* it is sure to be registered until then */
     atomic_llong sure_until_ms;      /* and until then, it may acknowledge what only it has */
+    atomic_llong activity_censuses;  /* under way for clients */
     struct health health;
     throttle leader_throttle;
     throttle follower_throttle;
@@ -249,7 +250,12 @@ void eviction_take_settings(struct eviction *eviction, const struct live_setting
 void eviction_ask(struct task *task);
 void eviction_free(struct eviction *eviction, int64_t shard_count);
 
+/* census.c: before an item leaves a table that a census may be partway through. */
+void census_note_removal(struct shard *shard, const void *item, const void *next);
+
 /* readers.c */
+struct reader_table *readers_create(void);
+void readers_note_opening(const struct partition *partition);
 /* Works out the partition's kept_offset. */
 void readers_protect(struct partition *partition);
 void readers_free(struct shard *shard);

@@ -5,6 +5,8 @@ broker_sources = files(
   'broadcast.c',
   'broker.c',
   'census.c',
+  'census_table.c',
+  'census_walk.c',
   'commits.c',
   'control.c',
   'coordinator.c',

@@ -170,6 +170,7 @@ struct partition *partition_open(struct shard *shard, const struct topic *topic,
     TAILQ_INIT(&partition->awaiting_followers);
     TAILQ_INIT(&partition->watches);
     HASH_ADD(hh, shard->partitions, id, sizeof(partition->id), partition);
+    readers_note_opening(partition);
     take_state(partition, topic->partitions[index].state);
     partition_set_bounds(partition);
     /* At start-up the shard's thread is not running yet. */

@@ -1,3 +1,4 @@
+/* The groups' offsets in one shard's replicas, and what follows from them. That shard runs it. */
 #include "millrace/base/keyed_tables.h"
 #include "millrace/base/logger.h"
 #include "reading.h"
@@ -16,7 +17,7 @@ static struct reader *find(const struct shard *shard, struct slice key)
 {
     struct reader *reader;
 
-    HASH_FIND(hh, shard->readers, key.data, key.size, reader);
+    HASH_FIND(hh, shard->readers->readers, key.data, key.size, reader);
     return reader;
 }
 
@@ -34,17 +35,60 @@ void readers_protect(struct partition *partition)
     }
 }
 
-static struct reader *add(struct partition *partition, struct slice key,
-                          const struct reader_news *news)
+static void update_protection(struct partition *partition)
 {
-    struct reader *reader = memory_allocate(sizeof(*reader) + key.size);
+    if (partition == NULL || partition->protected_groups == NULL)
+        return;
+    readers_protect(partition);
+    partition_set_bounds(partition);
+}
 
-    *reader = (struct reader){news->id, slice_of(reader->key + sizeof(news->id), news->group.size),
-                              news->coordinator, .offset = news->offset,
-                              .counted_offset = partition->opening_start_offset};
+void readers_note_opening(const struct partition *partition)
+{
+    struct shard *shard = partition->shard;
+    struct log_id id = partition->id;
+    /* The shard still has the image from before the replica was given to it. */
+    const struct topic *topic = image_find_id(shard->image, id.topic_id);
+
+    if (topic_has_partition(topic, id.partition) && topic->partitions[id.partition].state != NULL &&
+        topic->partitions[id.partition].shard == NO_SHARD)
+        shard->readers->gained = (struct gained_replica){
+            .exists = true,
+            .id = id,
+            .old_revision = topic->partitions[id.partition].state->revision};
+}
+
+static struct reader *add(const struct partition *partition, struct slice key)
+{
+    struct reader_table *table = partition->shard->readers;
+    struct reader *reader = memory_allocate(sizeof(*reader) + key.size);
+    struct read_partition *read;
+
+    HASH_FIND(hh, table->partitions, &partition->id, sizeof(partition->id), read);
+    if (read == NULL) {
+        read = NEW(struct read_partition);
+        read->id = partition->id;
+        TAILQ_INIT(&read->readers);
+        HASH_ADD(hh, table->partitions, id, sizeof(read->id), read);
+    }
+    *reader = (struct reader){
+        .partition = read,
+        .group = slice_skip(slice_of(reader->key, key.size), sizeof(struct log_id)),
+        .counted_offset = partition->opening_start_offset,
+    };
     memcpy(reader->key, key.data, key.size);
-    HASH_ADD_KEYPTR(hh, partition->shard->readers, reader->key, key.size, reader);
+    HASH_ADD_KEYPTR(hh, table->readers, reader->key, key.size, reader);
+    TAILQ_INSERT_TAIL(&read->readers, reader, link);
     return reader;
+}
+
+static void drop(struct shard *shard, struct reader *reader)
+{
+    census_note_removal(shard, reader, reader->hh.next);
+    TAILQ_REMOVE(&reader->partition->readers, reader, link);
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see that a deletion moves the head
+    HASH_DEL(shard->readers->readers, reader);
+    free(reader);
 }
 
 /* A consumer that finds its place gone may skip ahead, and commit, between two roll calls. */
@@ -68,69 +112,140 @@ static void count_expired(struct reader *reader, const struct partition *partiti
                         SLICE_PRINT(reader->group));
 }
 
-static void measure_lag(struct reader *reader, const struct partition *partition)
+struct reader_lag reader_measure_lag(const struct reader *reader, const struct partition *partition)
 {
+    if (reader->offset < 0 || reader->offset >= partition->high_watermark)
+        return (struct reader_lag){0};
+
     int64_t next = MAX(reader->offset, log_offsets(partition->log).start);
     int64_t append_ms =
         next < partition->high_watermark ? log_append_ms_at(partition->log, next) : -1;
 
-    reader->lag_records =
-        reader->offset < 0 ? 0 : MAX(partition->high_watermark - reader->offset, 0);
-    reader->lag_ms = append_ms < 0 || reader->offset < 0
-                         ? 0
-                         : MAX(loop_wall_ms(partition->shard->loop) - append_ms, 0);
+    return (struct reader_lag){
+        .records = partition->high_watermark - reader->offset,
+        .ms = append_ms < 0 ? 0 : MAX(loop_wall_ms(partition->shard->loop) - append_ms, 0),
+    };
 }
 
-static void take_news(struct shard *shard, const struct reader_news *news, int64_t round)
+void readers_take_news(struct shard *shard, const struct reader_news *news, int64_t stamp)
 {
     struct partition *partition = partition_find(shard, news->id);
     struct slice key = make_key(shard, news->id, news->group);
+    struct reader *reader = find(shard, key);
 
-    if (partition == NULL)
-        return;
-
-    struct reader *reader = find(shard, key) ?: add(partition, key, news);
-
-    count_expired(reader, partition, news->offset);
-    reader->offset = news->offset;
-    reader->round = round;
-}
-
-static void drop(struct shard *shard, struct reader *reader)
-{
-    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see that a deletion moves the head
-    HASH_DEL(shard->readers, reader);
-    free(reader);
-}
-
-void readers_take_roll(struct shard *shard, const struct roll *roll)
-{
-    struct reader *reader, *next;
-
-    VECTOR_EACH(news, &roll->news)
-        take_news(shard, news, roll->round);
-    HASH_ITER(hh, shard->readers, reader, next) {
-        struct partition *partition = partition_find(shard, reader->id);
-        bool is_gone = reader->round != roll->round &&
-                       (size_t)reader->coordinator < roll->answered->count &&
-                       roll->answered->items[reader->coordinator];
-
-        if (partition == NULL || is_gone)
-            drop(shard, reader);
-        else
-            measure_lag(reader, partition);
-        if (partition == NULL)
-            continue;
-        partition->missed_offset = INT64_MAX;
-        readers_protect(partition);
-        partition_set_bounds(partition);
+    if (news->is_removal && reader != NULL) {
+        drop(shard, reader);
+    } else if (!news->is_removal && partition != NULL) {
+        if (reader == NULL) {
+            reader = add(partition, key);
+            reader->offset = news->offset;
+        }
+        count_expired(reader, partition, news->offset);
+        reader->partition->counted_offset =
+            MIN(reader->partition->counted_offset, reader->counted_offset);
+        reader->offset = news->offset;
+        reader->coordinator = news->coordinator;
+        reader->stamp = stamp;
     }
+    update_protection(partition);
+}
+
+/* `partition` is NULL if the shard no longer has it. */
+static void review_reader(struct reader_review *review, struct reader *reader,
+                          struct partition *partition)
+{
+    struct coordinator_progress coordinator = {0};
+
+    if ((size_t)reader->coordinator < review->coordinator_count)
+        coordinator = review->coordinators[reader->coordinator];
+    if (partition == NULL || (coordinator.is_current && reader->stamp < coordinator.first_stamp)) {
+        drop(review->shard, reader);
+        update_protection(partition);
+        return;
+    }
+    /* While its coordinator is silent, the group may have read much more than is known here. */
+    if (coordinator.is_current)
+        count_expired(reader, partition, reader->offset);
+    review->counted_offset = MIN(review->counted_offset, reader->counted_offset);
+}
+
+/* Reviews one reader of the present partition, or none if none needs it. */
+static void review_step(struct reader_review *review)
+{
+    struct read_partition *read = review->partition;
+    struct partition *partition = partition_find(review->shard, read->id);
+
+    /* Readers need a visit only if some may be gone, or if records have been deleted. */
+    if (review->reader == NULL && (partition == NULL || review->may_have_gone ||
+                                   read->counted_offset != log_offsets(partition->log).start)) {
+        review->reader = TAILQ_FIRST(&read->readers);
+        review->counted_offset = INT64_MAX;
+    }
+    if (review->reader != NULL) {
+        struct reader *reader = review->reader;
+
+        review->reader = TAILQ_NEXT(reader, link);
+        review_reader(review, reader, partition);
+        read->counted_offset = review->counted_offset;
+    }
+    if (review->reader != NULL)
+        return;
+    if (partition != NULL)
+        partition->missed_offset = INT64_MAX;
+    review->partition = read->hh.next;
+    if (TAILQ_EMPTY(&read->readers)) {
+        // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see that a deletion moves the head
+        HASH_DEL(review->shard->readers->partitions, read);
+        free(read);
+    }
+}
+
+static void review_slice(struct sliced_task *task)
+{
+    struct reader_review *review = CONTAINER_OF(task, struct reader_review, task);
+    struct reader_table *table = review->shard->readers;
+    struct scheduler *scheduler = loop_scheduler(review->shard->loop);
+
+    while (review->partition != NULL) {
+        review_step(review);
+        if (scheduler_slice_is_over(scheduler, READER_WORK_NS)) {
+            scheduler_queue(scheduler, task);
+            return;
+        }
+    }
+    review->gained = table->gained;
+    table->gained.exists = false;
+    review->done(review);
+}
+
+void readers_review(struct reader_review *review)
+{
+    review->partition = review->shard->readers->partitions;
+    review->task =
+        (struct sliced_task){.run = review_slice, .share = &review->shard->readers->share};
+    scheduler_queue(loop_scheduler(review->shard->loop), &review->task);
+}
+
+struct reader_table *readers_create(void)
+{
+    return NEW(struct reader_table);
 }
 
 void readers_free(struct shard *shard)
 {
-    struct reader *reader, *next;
+    struct reader_table *table = shard->readers;
+    struct reader *reader = table->readers;
+    struct read_partition *read = table->partitions;
 
-    HASH_ITER(hh, shard->readers, reader, next)
-        drop(shard, reader);
+    HASH_CLEAR(hh, table->readers);
+    HASH_CLEAR(hh, table->partitions);
+    for (struct reader *next; reader != NULL; reader = next) {
+        next = reader->hh.next;
+        free(reader);
+    }
+    for (struct read_partition *next; read != NULL; read = next) {
+        next = read->hh.next;
+        free(read);
+    }
+    free(table);
 }

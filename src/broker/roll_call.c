@@ -1,44 +1,70 @@
+/*
+ * Keeps the shards' readers up to date, in rounds. The first shard runs it.
+ *
+ * A round asks the broker of each coordinator for what has changed since the round before, a page
+ * at a time, and deals each page out to the shards before it asks for the next. Then every shard
+ * reviews its readers. A cursor moves only when its page has arrived, so no change is missed.
+ */
 #include "fetching.h"
 #include "millrace/broker/commits.h"
 #include "reading.h"
 
-enum {
-    INTERVAL_MS = 5000,
-    OFFSETS_PER_MS = 20, /* with more than 100,000 offsets, the interval grows */
-    FRESH_FRACTION = 10,
-    PATIENCE_MS = 1000,
+enum { INTERVAL_MS = 5000, FRESH_MS = 500, PATIENCE_MS = 1000 };
+
+/* One shard's part of a page. */
+struct delivery {
+    struct message message;
+    struct sliced_task task;
+    struct source *source;
+    struct shard *shard;
+    int64_t stamp;
+    VECTOR(struct reader_news) news;
+    size_t taken_count;
 };
 
-/* Another broker, and the connection that is kept to it. */
-struct correspondent {
+/* A broker that has coordinators, which may be this one. */
+struct source {
     struct roll_call *call;
     int32_t id;
     int64_t run;
-    struct peer *peer;
-    bool is_asked;
+    struct peer *peer; /* it is kept between rounds */
+    bool is_in_round;
+    bool awaits_peer;
+    byte_vector cursors;
+    struct commits own;
+    byte_vector page;
+    struct delivery *deliveries;
+    int64_t pending_deliveries;
 };
 
-struct dealing {
-    struct job job;
+struct followed_coordinator {
+    struct commit_cursor cursor;
+    struct source *source; /* in this round, or NULL */
+    bool is_giving_all;    /* a new series has begun, and it has yet to be current in it */
+    bool must_start_again; /* some of its changes could not be placed */
+};
+
+struct shard_review {
     struct roll_call *call;
-    struct shard *shard;
-    struct roll roll;
+    struct message message;
+    struct reader_review review;
+    struct gained_replica gained; /* until all offsets have been asked for on its account */
 };
 
 struct roll_call {
     struct shard *shard;
     struct timer next;
-    int64_t round;
-    int64_t interval_ms;
+    int64_t stamp; /* what pages are marked with; it rises whenever a series begins */
     int64_t fresh_until_ms;
-    int64_t pending; /* answers, and then shards; 0 between rounds */
+    int64_t pending; /* sources, and then shards; 0 between rounds */
     bool is_stopping;
 
-    struct commits own;
-    VECTOR(struct correspondent *) others;
-    byte_vector answers;
-    byte_vector answered;
-    struct dealing *dealings;
+    VECTOR(struct source *) sources;
+    /* Both have an item for each partition of the offsets topic. */
+    VECTOR(struct followed_coordinator) coordinators;
+    VECTOR(struct coordinator_progress) progress;
+    bool may_have_gone;
+    struct shard_review *reviews;
 
     TAILQ_HEAD(, roll_waiter) waiters;
     struct timer patience;
@@ -58,175 +84,372 @@ static void release_waiters(struct timer *timer)
 
 static void end_round(struct roll_call *call)
 {
-    VECTOR_FREE(&call->answers);
-    VECTOR_FREE(&call->answered);
-    call->fresh_until_ms = loop_now_ms(call->shard->loop) + call->interval_ms / FRESH_FRACTION;
     release_waiters(&call->patience);
-    timer_start(call->shard->loop, &call->next, call->interval_ms);
+    timer_start(call->shard->loop, &call->next, INTERVAL_MS);
 }
 
-static void take_on_shard(struct job *job, struct loop *loop)
+static void take_review(struct message *message, struct loop *loop)
 {
-    struct dealing *dealing = CONTAINER_OF(job, struct dealing, job);
+    struct shard_review *part = CONTAINER_OF(message, struct shard_review, message);
+    struct roll_call *call = part->call;
+
+    if (part->review.gained.exists)
+        part->gained = part->review.gained;
+    if (--call->pending > 0)
+        return;
+    call->fresh_until_ms = loop_now_ms(loop) + FRESH_MS;
+    end_round(call);
+}
+
+static void report_review(struct reader_review *review)
+{
+    struct shard_review *part = CONTAINER_OF(review, struct shard_review, review);
+
+    part->message.run = take_review;
+    loop_send(review->shard->loop, part->call->shard->loop, &part->message);
+}
+
+static void review_on_shard(struct message *message, struct loop *loop)
+{
+    (void)loop;
+    readers_review(&CONTAINER_OF(message, struct shard_review, message)->review);
+}
+
+/* After the last source, the shards review their readers. */
+static void count_source_done(struct roll_call *call)
+{
+    const struct node *node = call->shard->node;
+
+    if (--call->pending > 0)
+        return;
+    for (; call->pending < node->config->shard_count; call->pending++) {
+        struct shard_review *part = &call->reviews[call->pending];
+
+        part->call = call;
+        part->message.run = review_on_shard;
+        part->review = (struct reader_review){.shard = node->shards[call->pending],
+                                              .coordinators = call->progress.items,
+                                              .coordinator_count = call->progress.count,
+                                              .may_have_gone = call->may_have_gone,
+                                              .done = report_review};
+        loop_send(call->shard->loop, part->review.shard->loop, &part->message);
+    }
+}
+
+static void finish_source(struct source *source)
+{
+    source->is_in_round = false;
+    VECTOR_FREE(&source->page);
+    count_source_done(source->call);
+}
+
+static void ask(struct source *source);
+
+static void count_delivery_done(struct source *source)
+{
+    if (--source->pending_deliveries > 0)
+        return;
+    if (source->page.count >= COMMIT_PAGE_BYTES && !source->call->is_stopping)
+        ask(source);
+    else
+        finish_source(source);
+}
+
+static void on_delivered(struct message *message, struct loop *loop)
+{
+    struct delivery *delivery = CONTAINER_OF(message, struct delivery, message);
 
     (void)loop;
-    readers_take_roll(dealing->shard, &dealing->roll);
+    VECTOR_FREE(&delivery->news);
+    count_delivery_done(delivery->source);
 }
 
-static void on_taken(struct job *job)
+static void deliver_slice(struct sliced_task *task)
 {
-    struct dealing *dealing = CONTAINER_OF(job, struct dealing, job);
+    struct delivery *delivery = CONTAINER_OF(task, struct delivery, task);
+    struct loop *loop = delivery->shard->loop;
 
-    VECTOR_FREE(&dealing->roll.news);
-    if (--dealing->call->pending == 0)
-        end_round(dealing->call);
+    while (delivery->taken_count < delivery->news.count) {
+        readers_take_news(delivery->shard, &delivery->news.items[delivery->taken_count++],
+                          delivery->stamp);
+        if (scheduler_slice_is_over(loop_scheduler(loop), READER_WORK_NS)) {
+            scheduler_queue(loop_scheduler(loop), task);
+            return;
+        }
+    }
+    delivery->message.run = on_delivered;
+    loop_send(loop, delivery->source->call->shard->loop, &delivery->message);
 }
 
-static void sort_groups(struct roll_call *call, int32_t coordinator, struct unpacker in)
+static void deliver_on_shard(struct message *message, struct loop *loop)
 {
-    while (in.rest.size > 0 && !in.failed) {
-        struct reader_news news = {.group = unpack_bytes(&in, (uint16_t)unpack_i16(&in)),
-                                   coordinator};
+    struct delivery *delivery = CONTAINER_OF(message, struct delivery, message);
 
-        for (int32_t left = unpack_i32(&in); left > 0 && !in.failed; left--) {
-            news.id.topic_id = unpack_uuid(&in);
-            news.id.partition = unpack_i32(&in);
-            news.offset = unpack_i64(&in);
+    delivery->taken_count = 0;
+    delivery->task =
+        (struct sliced_task){.run = deliver_slice, .share = &delivery->shard->readers->share};
+    scheduler_queue(loop_scheduler(loop), &delivery->task);
+}
 
-            const struct topic *topic = image_find_id(call->shard->image, news.id.topic_id);
+/* Returns false if this broker may have a replica for it, but its image is too old to say where. */
+static bool route(struct source *source, const struct reader_news *news)
+{
+    const struct shard *shard = source->call->shard;
+    const struct topic *topic = image_find_id(shard->image, news->id.topic_id);
 
-            if (!in.failed && topic_has_partition(topic, news.id.partition) &&
-                topic->partitions[news.id.partition].shard != NO_SHARD)
-                VECTOR_PUSH(&call->dealings[topic->partitions[news.id.partition].shard].roll.news,
-                            news);
+    if (!topic_has_partition(topic, news->id.partition))
+        return news->is_removal;
+
+    const struct topic_partition *partition = &topic->partitions[news->id.partition];
+
+    if (partition->shard == NO_SHARD)
+        return partition->state != NULL || news->is_removal;
+    VECTOR_PUSH(&source->deliveries[partition->shard].news, *news);
+    return true;
+}
+
+/* Returns whether every change could be read and placed. */
+static bool route_changes(struct source *source, int32_t coordinator, struct slice changes)
+{
+    struct unpacker in = {.rest = changes};
+    struct reader_news news = {.coordinator = coordinator};
+    bool is_whole = true;
+
+    while (in.rest.size > 0) {
+        int16_t group_bytes = unpack_i16(&in);
+
+        if (group_bytes != COMMIT_SAME_GROUP)
+            news.group = unpack_bytes(&in, (uint16_t)group_bytes);
+        news.id.topic_id = unpack_uuid(&in);
+        news.id.partition = unpack_i32(&in);
+        news.is_removal = unpack_i16(&in) != 0;
+        news.offset = unpack_i64(&in);
+        if (in.failed)
+            return false;
+        is_whole = route(source, &news) && is_whole;
+    }
+    return is_whole;
+}
+
+static void read_page(struct source *source)
+{
+    struct roll_call *call = source->call;
+    struct unpacker in = {.rest = packed(&source->page)};
+
+    while (in.rest.size > 0) {
+        struct commit_cursor cursor = commit_cursor_unpack(&in);
+        bool is_complete = unpack_i16(&in) != 0;
+        struct slice changes = unpack_bytes(&in, (uint32_t)unpack_i32(&in));
+
+        if (in.failed || (size_t)cursor.coordinator >= call->coordinators.count ||
+            call->coordinators.items[cursor.coordinator].source != source) {
+            source->page.count = 0; /* so that it is not asked for more */
+            return;
+        }
+
+        struct followed_coordinator *followed = &call->coordinators.items[cursor.coordinator];
+        struct coordinator_progress *progress = &call->progress.items[cursor.coordinator];
+
+        if (cursor.series != followed->cursor.series) {
+            followed->is_giving_all = true;
+            progress->first_stamp = ++call->stamp;
+        }
+        followed->cursor = cursor;
+        if (!route_changes(source, cursor.coordinator, changes))
+            followed->must_start_again = true;
+        progress->is_current = is_complete;
+        if (is_complete && followed->is_giving_all) {
+            followed->is_giving_all = false;
+            call->may_have_gone = true;
         }
     }
 }
 
-static void sort_answers(struct roll_call *call)
+/* An empty page, which is what a failure gives, ends the source's part in the round. */
+static void take_page(struct source *source, struct slice page)
 {
-    const struct topic *offsets = image_find(call->shard->image, slice_of_text(OFFSETS_TOPIC));
-    struct unpacker in = {packed(&call->answers)};
-
-    memset(pack_room(&call->answered, offsets->partition_count), 0, offsets->partition_count);
-    while (in.rest.size > 0 && !in.failed) {
-        int32_t coordinator = unpack_i32(&in);
-        struct slice groups = unpack_bytes(&in, (uint32_t)unpack_i32(&in));
-
-        if (in.failed || !topic_has_partition(offsets, coordinator))
-            break;
-        call->answered.items[coordinator] = 1;
-        sort_groups(call, coordinator, (struct unpacker){groups});
-    }
-}
-
-static void note_answer(struct roll_call *call, struct slice commits)
-{
+    struct roll_call *call = source->call;
     const struct node *node = call->shard->node;
-    int64_t offset_count = 0;
 
-    pack_bytes(&call->answers, commits);
-    if (--call->pending > 0)
-        return;
-    call->round++;
-    for (int64_t i = 0; i < node->config->shard_count; i++)
-        call->dealings[i] = (struct dealing){{take_on_shard, on_taken},
-                                             call,
-                                             node->shards[i],
-                                             {call->round, .answered = &call->answered}};
-    sort_answers(call);
-    for (; call->pending < node->config->shard_count; call->pending++) {
-        struct dealing *dealing = &call->dealings[call->pending];
+    source->page.count = 0;
+    pack_bytes(&source->page, page);
+    read_page(source);
+    source->pending_deliveries = 1;
+    for (int64_t i = 0; i < node->config->shard_count; i++) {
+        struct delivery *delivery = &source->deliveries[i];
 
-        offset_count += (int64_t)dealing->roll.news.count;
-        loop_start_job(call->shard->loop, dealing->shard->loop, &dealing->job);
+        if (delivery->news.count == 0)
+            continue;
+        delivery->message.run = deliver_on_shard;
+        delivery->source = source;
+        delivery->shard = node->shards[i];
+        delivery->stamp = call->stamp;
+        source->pending_deliveries++;
+        loop_send(call->shard->loop, delivery->shard->loop, &delivery->message);
     }
-    call->interval_ms = MAX(INTERVAL_MS, offset_count / OFFSETS_PER_MS);
+    count_delivery_done(source);
 }
 
 static void hang_up(void *owner, const char *reason)
 {
-    struct correspondent *other = owner;
-    bool was_asked = other->is_asked;
+    struct source *source = owner;
+    bool was_awaited = source->awaits_peer;
 
     (void)reason; /* the fetchers report what keeps brokers apart */
-    peer_close(other->peer);
-    other->peer = NULL;
-    other->is_asked = false;
-    if (was_asked)
-        note_answer(other->call, slice_of(NULL, 0));
+    peer_close(source->peer);
+    source->peer = NULL;
+    source->awaits_peer = false;
+    if (was_awaited)
+        finish_source(source);
 }
 
 static void on_received(void *owner, struct slice frame)
 {
-    struct correspondent *other = owner;
+    struct source *source = owner;
     struct arena arena = {0};
     struct list_commits_response reply;
     bool ok = decode_peer_reply(frame, API_LIST_COMMITS, &arena, KIB, &reply);
 
-    other->is_asked = false;
-    note_answer(other->call, ok ? reply.commits : slice_of(NULL, 0));
-    peer_next(other->peer);
+    source->awaits_peer = false;
+    take_page(source, ok ? reply.changes : slice_of(NULL, 0));
+    peer_next(source->peer);
     arena_free(&arena);
-}
-
-static void ask(struct roll_call *call, const struct cluster_member *member)
-{
-    const struct node *node = call->shard->node;
-    struct correspondent *other = NULL;
-
-    VECTOR_EACH(each, &call->others)
-        other = (*each)->id == member->id ? *each : other;
-    if (other == NULL) {
-        other = NEW(struct correspondent);
-        *other = (struct correspondent){call, member->id};
-        VECTOR_PUSH(&call->others, other);
-    }
-    if (other->is_asked)
-        return;
-    if (other->run != member->identity.run)
-        hang_up(other, NULL);
-    other->run = member->identity.run;
-    other->peer =
-        other->peer
-            ?: shard_open_peer(call->shard, member->id,
-                               (struct peer_options){.owner = other, on_received, hang_up});
-    if (other->peer == NULL)
-        return;
-    other->is_asked = true;
-    call->pending++;
-    shard_ask_peer(call->shard, other->peer, API_LIST_COMMITS,
-                   &(struct list_commits_request){node->id, node->secret}, 0);
 }
 
 static void on_collected(struct commits *commits)
 {
-    note_answer(CONTAINER_OF(commits, struct roll_call, own), packed(&commits->packed));
-    VECTOR_FREE(&commits->packed);
+    byte_vector page = commits->page;
+
+    take_page(CONTAINER_OF(commits, struct source, own), packed(&page));
+    VECTOR_FREE(&page);
+}
+
+/* Asks for the next page of those of its coordinators that are not current yet. */
+static void ask(struct source *source)
+{
+    struct roll_call *call = source->call;
+    const struct node *node = call->shard->node;
+
+    source->cursors.count = 0;
+    VECTOR_EACH(followed, &call->coordinators)
+        if (followed->source == source &&
+            !call->progress.items[followed->cursor.coordinator].is_current)
+            commit_cursor_pack(&source->cursors, followed->cursor);
+    if (source->id == node->id) {
+        source->own = (struct commits){
+            .home = call->shard, .cursors = packed(&source->cursors), .done = on_collected};
+        commits_collect(&source->own);
+        return;
+    }
+    if (source->peer == NULL)
+        source->peer = shard_open_peer(
+            call->shard, source->id,
+            (struct peer_options){.owner = source, .received = on_received, .failed = hang_up});
+    if (source->peer == NULL) {
+        finish_source(source);
+        return;
+    }
+    source->awaits_peer = true;
+    shard_ask_peer(call->shard, source->peer, API_LIST_COMMITS,
+                   &(struct list_commits_request){.replica_id = node->id,
+                                                  .replica_secret = node->secret,
+                                                  .cursors = packed(&source->cursors)},
+                   0);
+}
+
+/* The broker that leads a partition of the offsets topic, or NULL if none that is up does. */
+static struct source *find_source(struct roll_call *call, const struct partition_state *state)
+{
+    const struct node *node = call->shard->node;
+    const struct cluster_member *leader =
+        roster_find(call->shard->image->roster, state != NULL ? state->leader : NO_BROKER);
+    struct source *source = NULL;
+
+    if (leader == NULL || (!leader->alive && leader->id != node->id))
+        return NULL;
+    VECTOR_EACH(each, &call->sources)
+        if ((*each)->id == leader->id)
+            source = *each;
+    if (source == NULL) {
+        source = NEW(struct source);
+        *source =
+            (struct source){.call = call,
+                            .id = leader->id,
+                            .deliveries = NEW_ARRAY(struct delivery, node->config->shard_count)};
+        VECTOR_PUSH(&call->sources, source);
+    }
+    if (source->run != leader->identity.run)
+        hang_up(source, NULL);
+    source->run = leader->identity.run;
+    source->is_in_round = true;
+    return source;
+}
+
+/*
+ * Whether a shard has gained a replica whose offsets were passed over. It counts only once this
+ * shard's image has the replica too, or they would be passed over again.
+ */
+static bool take_gains(struct roll_call *call)
+{
+    bool has_gained = false;
+
+    for (int64_t i = 0; i < call->shard->node->config->shard_count; i++) {
+        struct gained_replica *gained = &call->reviews[i].gained;
+
+        if (!gained->exists)
+            continue;
+
+        const struct topic *topic = image_find_id(call->shard->image, gained->id.topic_id);
+
+        if (topic_has_partition(topic, gained->id.partition)) {
+            const struct topic_partition *partition = &topic->partitions[gained->id.partition];
+
+            if (partition->shard == NO_SHARD && partition->state != NULL &&
+                partition->state->revision == gained->old_revision)
+                continue;
+        }
+        gained->exists = false;
+        has_gained = true;
+    }
+    return has_gained;
 }
 
 static void begin_round(struct timer *timer)
 {
     struct roll_call *call = CONTAINER_OF(timer, struct roll_call, next);
-    struct shard *shard = call->shard;
-    const struct topic *offsets = image_find(shard->image, slice_of_text(OFFSETS_TOPIC));
+    const struct topic *offsets = image_find(call->shard->image, slice_of_text(OFFSETS_TOPIC));
 
     if (offsets == NULL || call->is_stopping) {
         end_round(call);
-        call->fresh_until_ms = 0;
         return;
     }
-    call->pending = 1;
-    for (int32_t i = 0; i < offsets->partition_count; i++) {
-        const struct partition_state *state = offsets->partitions[i].state;
-        const struct cluster_member *leader =
-            roster_find(shard->image->roster, state != NULL ? state->leader : NO_BROKER);
-
-        if (leader != NULL && leader->alive && leader->id != shard->node->id)
-            ask(call, leader);
+    while (call->coordinators.count < (size_t)offsets->partition_count) {
+        VECTOR_PUSH(&call->coordinators, (struct followed_coordinator){
+                                             .cursor.coordinator = (int32_t)call->progress.count});
+        VECTOR_PUSH(&call->progress, (struct coordinator_progress){0});
     }
-    call->own = (struct commits){shard, shard->node->id, on_collected};
-    commits_collect(&call->own);
+
+    bool has_gained = take_gains(call);
+
+    call->may_have_gone = false;
+    VECTOR_EACH(followed, &call->coordinators) {
+        int32_t index = followed->cursor.coordinator;
+
+        if (has_gained || followed->must_start_again)
+            followed->cursor.series = 0;
+        followed->must_start_again = false;
+        followed->source = find_source(
+            call, topic_has_partition(offsets, index) ? offsets->partitions[index].state : NULL);
+        call->progress.items[index].is_current = false;
+    }
+    call->pending = 1;
+    VECTOR_EACH(source, &call->sources) {
+        if ((*source)->is_in_round) {
+            call->pending++;
+            ask(*source);
+        }
+    }
+    count_source_done(call);
 }
 
 void roll_call_await(struct shard *first_shard, struct roll_waiter *waiter)
@@ -249,12 +472,12 @@ struct roll_call *roll_call_create(struct shard *shard)
 {
     struct roll_call *call = NEW(struct roll_call);
 
-    *call =
-        (struct roll_call){shard,
-                           {begin_round},
-                           .interval_ms = INTERVAL_MS,
-                           .patience.fire = release_waiters,
-                           .dealings = NEW_ARRAY(struct dealing, shard->node->config->shard_count)};
+    *call = (struct roll_call){
+        .shard = shard,
+        .next.fire = begin_round,
+        .patience.fire = release_waiters,
+        .reviews = NEW_ARRAY(struct shard_review, shard->node->config->shard_count),
+    };
     TAILQ_INIT(&call->waiters);
     timer_start(shard->loop, &call->next, INTERVAL_MS);
     return call;
@@ -265,8 +488,8 @@ bool roll_call_stop(struct roll_call *call)
     if (call == NULL)
         return true;
     call->is_stopping = true;
-    VECTOR_EACH(other, &call->others)
-        hang_up(*other, NULL);
+    VECTOR_EACH(source, &call->sources)
+        hang_up(*source, NULL);
     release_waiters(&call->patience);
     return call->pending == 0;
 }
@@ -276,9 +499,14 @@ void roll_call_free(struct roll_call *call)
     if (call == NULL)
         return;
     timer_stop(call->shard->loop, &call->next);
-    VECTOR_EACH(other, &call->others)
-        free(*other);
-    VECTOR_FREE(&call->others);
-    free(call->dealings);
+    VECTOR_EACH(source, &call->sources) {
+        VECTOR_FREE(&(*source)->cursors);
+        free((*source)->deliveries);
+        free(*source);
+    }
+    VECTOR_FREE(&call->sources);
+    VECTOR_FREE(&call->coordinators);
+    VECTOR_FREE(&call->progress);
+    free(call->reviews);
     free(call);
 }

@@ -98,6 +98,7 @@ struct shard *shard_create(struct broker *broker, int index, const struct recove
         return NULL;
     }
     health_watch_shard(shard);
+    shard->readers = readers_create();
     shard->server = create_server(shard);
     shard->roll_call = index == 0 ? roll_call_create(shard) : NULL;
     shard->decompressor = decompressor_create();

@@ -178,6 +178,9 @@ const struct setting settings[] = {
     {"controller.listener.names", TEXT, .doc = "Listeners that are not opened."},
     {"metrics.listener", TEXT, .default_value = "localhost:9404",
      .doc = "The `host:port` of [metrics and health](monitoring.md) over HTTP, or empty for none."},
+    {"metrics.max.series", INTEGER(UNIT_NONE, 100, 10000000), FIELD(metrics_max_series),
+     .default_value = "100000",
+     .doc = "The most series for each of replicas, partition states and offsets. Past it they are [summed](monitoring.md#many-partitions-or-groups)."},
 
     {"ssl.keystore.location", TEXT, PER_LISTENER,
      .doc = "A PEM file of this broker's [certificate](security.md#tls), any intermediate ones, and its key."},

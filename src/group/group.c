@@ -23,6 +23,12 @@ struct group *group_create(struct slice id)
     return group;
 }
 
+void group_track_offsets(struct group *group, struct offset_changes *changes)
+{
+    CHECK(changes == NULL || group->topics == NULL);
+    group->changes = changes;
+}
+
 void group_destroy(struct group *group)
 {
     members_clear(group);

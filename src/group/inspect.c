@@ -197,11 +197,3 @@ size_t group_member_count(const struct group *group)
 {
     return HASH_COUNT(group->members);
 }
-
-void group_visit_offsets(const struct group *group,
-                         void (*visit)(const struct offset_record *, void *), void *argument)
-{
-    TABLE_EACH(topic, group->topics)
-        TABLE_EACH(committed, topic->partitions)
-            visit(&committed->stored, argument);
-}

@@ -46,7 +46,18 @@ struct member {
 struct committed {
     struct offset_record stored; /* it owns the metadata */
     int64_t stamp;               /* orders it among the group's records in the log */
+    int64_t version;             /* of its last change, or 0 if the group is not tracked */
     UT_hash_handle hh;
+};
+
+struct change_entry {
+    int64_t version;
+    enum { CHANGE_COMMIT, CHANGE_REMOVAL, CHANGE_SUPERSEDED } kind;
+    const struct committed *committed;
+    union {
+        const struct group *group;
+        struct tombstone *tombstone;
+    };
 };
 
 struct pending_offset {
@@ -89,6 +100,7 @@ struct group {
     int64_t gather_until_ms;
 
     struct committed_topic *topics;
+    struct offset_changes *changes; /* NULL if it is not tracked */
     VECTOR(struct pending_offset) pending;
     int64_t stamp;
     int64_t expiry_check_ms;
@@ -188,6 +200,10 @@ void offsets_remove(struct group *group, struct committed_topic *topic, struct c
                     struct group_turn *turn);
 void offsets_clear(struct group *group, struct group_turn *turn);
 void offsets_expire(struct group *group, struct group_turn *turn);
+
+/* offset_changes.c */
+void offset_changes_note_commit(const struct group *group, struct committed *committed);
+void offset_changes_note_removal(const struct group *group, const struct committed *committed);
 
 /* pending.c */
 void pending_add(struct group *group, int64_t producer_id, const struct offset_record *offset);

@@ -4,6 +4,7 @@ group_sources = files(
   'inspect.c',
   'join.c',
   'members.c',
+  'offset_changes.c',
   'offsets.c',
   'pending.c',
   'protocols.c',

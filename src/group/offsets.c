@@ -59,6 +59,9 @@ struct committed *offsets_set(struct group *group, const struct offset_record *o
     }
 
     struct slice metadata = committed->stored.metadata;
+    /* Idle consumers commit the same offsets again and again, and that is no news to anyone. */
+    bool is_news = committed->version == 0 || committed->stored.offset != offset->offset ||
+                   !uuid_equal(committed->stored.topic_id, offset->topic_id);
 
     if (metadata.data == NULL || !slice_equal(metadata, offset->metadata))
         text_set(&metadata, offset->metadata, &group->offset_bytes);
@@ -68,6 +71,8 @@ struct committed *offsets_set(struct group *group, const struct offset_record *o
     if (!uuid_equal(offset->topic_id, topic->checked_id))
         topic->checked_id = (struct uuid){0};
     committed->stamp = ++group->stamp;
+    if (is_news)
+        offset_changes_note_commit(group, committed);
     return committed;
 }
 
@@ -80,6 +85,7 @@ void offsets_remove(struct group *group, struct committed_topic *topic, struct c
             &(struct group_record){group->id, RECORD_OFFSET, .removed = true, committed->stored},
             turn->wall_ms);
     pending_remove(group, &committed->stored);
+    offset_changes_note_removal(group, committed);
     HASH_DELETE(hh, topic->partitions, committed);
     group->offset_bytes -= fixed_bytes(group, topic->name);
     text_set(&committed->stored.metadata, slice_of(NULL, 0), &group->offset_bytes);

@@ -14,6 +14,8 @@ unit_tests = {
   'controller': [controller_dep],
   'group': [group_dep],
   'group_seeds': [group_dep],
+  'offset_changes': [group_dep],
+  'census_table': [broker_dep],
   'decompress': [record_dep],
   'protocol': [protocol_dep],
   'protocol_round_trip': [message_samples_dep],

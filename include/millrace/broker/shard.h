@@ -58,7 +58,6 @@ struct shard { // NOLINT(clang-analyzer-optin.performance.Padding): `loop` has a
     int64_t session_partitions; /* in its connections' fetch sessions */
 
     int64_t hashing_count; /* passwords that it has given the hasher */
-    int64_t census_count;  /* under way for its clients */
 
     struct storage *storage;
     struct shard_counters counters;
@@ -93,7 +92,8 @@ struct shard { // NOLINT(clang-analyzer-optin.performance.Padding): `loop` has a
     struct account *accounts;
     TAILQ_HEAD(, account) idle_accounts;
     int64_t idle_account_count;
-    struct reader *readers;
+    struct reader_table *readers;
+    LIST_HEAD(, census_walk) census_walks;
     struct roll_call *roll_call; /* the first shard's */
     struct task budget_pressed;
     struct timer quiescing;

@@ -82,6 +82,7 @@ struct config {
 
     struct dpdk_config dpdk;
     struct metrics_config metrics;
+    int64_t metrics_max_series;
 
     struct authorizer_config authorizer;
     int64_t login_timeout_ms;

@@ -11,6 +11,7 @@
  */
 #pragma once
 
+#include "millrace/group/offset_changes.h"
 #include "millrace/group/records.h"
 #include "millrace/metadata/image.h"
 #include "millrace/protocol/errors.h"
@@ -85,9 +86,11 @@ group_service group_list;           /* a set of states, and a list of struct gro
 group_service group_delete;
 
 size_t group_member_count(const struct group *group);
-/* Calls `visit` with each committed offset. */
-void group_visit_offsets(const struct group *group,
-                         void (*visit)(const struct offset_record *, void *), void *argument);
+/*
+ * Has a new group note each change to its offsets there. NULL ends that, for a group whose list is
+ * about to be freed.
+ */
+void group_track_offsets(struct group *group, struct offset_changes *changes);
 
 /* The set of states that a filter names. An empty filter names all. */
 unsigned group_states_named(struct wire_string_array names);
