@@ -47,11 +47,14 @@ static struct topic_change consider(struct request *request,
     if (check_topic_or_cluster(request, OPERATION_CREATE, in->name) != KAFKA_NONE)
         return (struct topic_change){KAFKA_TOPIC_AUTHORIZATION_FAILED, "Authorization failed.",
                                      .name = in->name};
-    /* A client that makes sure of its topic at each start relies on this error before any other. */
-    if (image_find(request->shard->image, in->name) != NULL)
-        return (struct topic_change){KAFKA_TOPIC_ALREADY_EXISTS, .name = in->name};
     if (assigned)
         check_assignments(request, in, &change);
+    /*
+     * A client that makes sure of its topic at each start relies on this error before any other.
+     * A sound request goes on to the control thread, which knows whether the topic is still there.
+     */
+    if (change.error != KAFKA_NONE && image_find(request->shard->image, in->name) != NULL)
+        return (struct topic_change){KAFKA_TOPIC_ALREADY_EXISTS, .name = in->name};
     change.edits.items = ARENA_NEW(&request->arena, struct setting_edit, in->configs.count);
     VECTOR_EACH(config, &in->configs)
         change.edits.items[change.edits.count++] =

@@ -190,8 +190,16 @@ static bool refuse_stray(struct partition *partition, struct partition_append *a
 static void append_now(struct partition *partition, struct partition_append *append)
 {
     struct shard *shard = partition->shard;
+    enum resumption_verdict resumption = resumption_judge(partition, append->batch);
 
-    append->result = log_append(partition->log, append->batch, partition->leader_epoch);
+    if (resumption == RESUMPTION_MUST_RETRY) {
+        finish(shard, append, KAFKA_NOT_ENOUGH_REPLICAS,
+               "the topic was deleted and created again; a retry of the producer's oldest batch "
+               "will be stored");
+        return;
+    }
+    append->result = (resumption == RESUMPTION_ALLOWED ? log_append_resumed : log_append)(
+        partition->log, append->batch, partition->leader_epoch);
     append->log_start_offset = log_offsets(partition->log).start;
     if (append->result.status == APPEND_NEW) {
         partition->counters.produced_bytes +=

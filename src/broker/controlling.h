@@ -245,12 +245,16 @@ void proposals_fail(struct control *control, const struct error *error);
 void proposals_settle(struct control *control);
 
 /* A judge adds one change to the transaction, or refuses it, going by the image as it is. */
+/* The names of deleted topics are remembered by a hash with this many values. */
+enum { DELETED_NAME_HASHES = 4096 };
+
 struct judging {
     struct control *control;
     struct proposal *proposal;
     struct transaction *transaction;
     int64_t added_partitions;
     int64_t added_rules;
+    uint8_t added_deleted_names[DELETED_NAME_HASHES / NBBY]; /* a bit for each hash */
     struct live_settings *settings; /* as the changes so far leave them, or NULL */
 };
 
@@ -263,6 +267,8 @@ judge judge_decommission;                                         /* decommissio
 
 /* deletion.c */
 /* Says of each deleted topic whose files are gone from this broker that they are. */
+/* It is true of every name that was deleted, and by chance of some others. */
+bool name_may_have_been_deleted(const struct catalog *catalog, struct slice name);
 void tombstones_plan_receipts(struct control *control, struct transaction *transaction);
 /* For the controller: forgets the topics of which every broker has said so. */
 void tombstones_plan_clearing(struct control *control, struct transaction *transaction);

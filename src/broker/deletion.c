@@ -1,10 +1,41 @@
-/* Deletes topics. Each leaves a tombstone in the store until its files are gone from every broker.
+/*
+ * Deletes topics, on the control thread. Each leaves a tombstone in the store until its files are
+ * gone from every broker, and a hash of its name for good.
  */
 #include "internal.h"
+#include "millrace/base/checksum.h"
 
 static struct key key_of_tombstone(struct uuid id)
 {
     return key_format(DELETED_PREFIX "%s", uuid_format(id).text);
+}
+
+static unsigned hash_of_name(struct slice name)
+{
+    return checksum_extend(0, name) % DELETED_NAME_HASHES;
+}
+
+static struct key key_of_deleted_name(struct slice name)
+{
+    return key_format(DELETED_NAMES_PREFIX "%u", hash_of_name(name));
+}
+
+bool name_may_have_been_deleted(const struct catalog *catalog, struct slice name)
+{
+    return catalog_get(catalog, key_of_deleted_name(name).text).revision != STORE_ABSENT;
+}
+
+/* The store refuses a transaction that has the same key twice. */
+static void remember_name(struct judging *judging, struct slice name)
+{
+    unsigned hash = hash_of_name(name);
+
+    if (isset(judging->added_deleted_names, hash) ||
+        name_may_have_been_deleted(&judging->control->catalog, name))
+        return;
+    setbit(judging->added_deleted_names, hash);
+    transaction_put(judging->transaction, key_of_deleted_name(name), slice_of_text("{}"),
+                    STORE_ABSENT);
 }
 
 void judge_deletion(struct judging *judging, struct topic_change *change)
@@ -19,6 +50,7 @@ void judge_deletion(struct judging *judging, struct topic_change *change)
 
     struct key key = key_format(TOPICS_PREFIX "%s", topic->name.data);
 
+    remember_name(judging, topic->name);
     transaction_put(transaction, key, slice_of(NULL, 0),
                     catalog_get(&judging->control->catalog, key.text).revision);
     transaction_put(

@@ -209,6 +209,14 @@ void partition_remove(struct partition *partition, struct log_removal *removal, 
 void partition_continue_removal(struct partition *partition);
 void partitions_free(struct shard *shard);
 
+/* resumption.c */
+enum resumption_verdict {
+    RESUMPTION_NONE,       /* the batch is judged by its sequence, as usual */
+    RESUMPTION_MUST_RETRY, /* an earlier batch may be missing */
+    RESUMPTION_ALLOWED,    /* its producer's sequence begins with it */
+};
+enum resumption_verdict resumption_judge(struct partition *partition, const uint8_t *bytes);
+
 /* append.c */
 void appends_init(struct shard *shard);
 /* Answers those that the log or the followers have settled. */

@@ -36,6 +36,7 @@ broker_sources = files(
   'repair.c',
   'replica_ages.c',
   'restore.c',
+  'resumption.c',
   'revision.c',
   'role.c',
   'roll_call.c',

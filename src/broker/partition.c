@@ -98,6 +98,7 @@ static void take_settings(struct partition *partition, const struct topic *topic
     struct slice groups = overrides_find(topic->overrides, "retention.protected.groups");
 
     partition->config = topic->config;
+    partition->is_recreated = topic->is_recreated;
     free(partition->protected_groups);
     partition->protected_groups =
         groups.size > 0 ? memory_format("%.*s", SLICE_PRINT(groups)) : NULL;

@@ -109,6 +109,43 @@ static void judge_some(struct control *control, struct proposal *proposal,
         changes_put_next(transaction, &control->catalog, control->broker->node.id);
 }
 
+static void on_confirmed(struct control *control, int64_t outcome)
+{
+    struct proposal *proposal = TAILQ_FIRST(&control->proposals);
+
+    if (outcome > 0)
+        proposal->confirmed = proposal->judged;
+}
+
+/*
+ * This broker may not have heard yet that another has deleted a topic. So before a creation is
+ * refused, the store is asked whether the topic in its way is still there. If it is not, the check
+ * fails, and the catalog catches up as after any conflict. If the store is down, the image must do.
+ */
+static void confirm_some(struct control *control, struct proposal *proposal,
+                         struct transaction *transaction)
+{
+    if (proposal->kind != PROPOSE_CREATE_TOPICS || !control->store->is_shared ||
+        control_store_problem(control) != NULL)
+        return;
+    for (proposal->judged = proposal->confirmed; proposal->judged < proposal->changes.count &&
+                                                 transaction_has_room(transaction, control->store);
+         proposal->judged++) {
+        const struct topic_change *change = &proposal->changes.items[proposal->judged];
+
+        if (change->error != KAFKA_NONE || image_find(control->image, change->name) == NULL)
+            continue;
+
+        struct key key = key_format(TOPICS_PREFIX "%.*s", SLICE_PRINT(change->name));
+
+        transaction_put(transaction, key, slice_of(NULL, 0),
+                        catalog_get(&control->catalog, key.text).revision)
+            ->only_checks = true;
+    }
+    if (transaction->changes.count == 0)
+        proposal->confirmed = proposal->judged;
+}
+
 void proposals_plan(struct control *control, struct transaction *transaction)
 {
     struct proposal *proposal;
@@ -116,6 +153,11 @@ void proposals_plan(struct control *control, struct transaction *transaction)
     control->writing.ended = on_committed;
     while (transaction->changes.count == 0 &&
            (proposal = TAILQ_FIRST(&control->proposals)) != NULL) {
+        confirm_some(control, proposal, transaction);
+        if (transaction->changes.count > 0) {
+            control->writing.ended = on_confirmed;
+            return;
+        }
         judge_some(control, proposal, transaction);
         if (transaction->changes.count == 0)
             take_judged(control, proposal);
@@ -131,9 +173,14 @@ void proposals_fail(struct control *control, const struct error *error)
         struct slice cause =
             arena_format(&proposal->arena, "the metadata could not be stored: %s", error->text);
 
-        for (size_t i = proposal->committed; i < proposal->changes.count; i++)
-            change_refuse(&proposal->changes.items[i], KAFKA_STORAGE_ERROR,
-                          (const char *)cause.data);
+        for (size_t i = proposal->committed; i < proposal->changes.count; i++) {
+            struct topic_change *change = &proposal->changes.items[i];
+
+            if (proposal->kind == PROPOSE_CREATE_TOPICS && change->error == KAFKA_NONE &&
+                image_find(control->image, change->name) != NULL)
+                change_refuse(change, KAFKA_TOPIC_ALREADY_EXISTS, NULL);
+            change_refuse(change, KAFKA_STORAGE_ERROR, (const char *)cause.data);
+        }
         TAILQ_REMOVE(&control->proposals, proposal, link);
         answer(proposal);
     }
@@ -148,6 +195,12 @@ static bool is_settled(const struct control *control, enum proposal_kind kind,
         const struct removal *removal = removal_find(control, slice_of(NULL, 0), change->id);
 
         return removal == NULL || removal->unfinished_shards == 0;
+    }
+    if (topic != NULL && kind == PROPOSE_CREATE_TOPICS) {
+        const struct removal *namesake = removal_find(control, topic->name, topic->id);
+
+        if (namesake != NULL && namesake->unfinished_shards > 0)
+            return false;
     }
     if (topic != NULL && kind == PROPOSE_UNCLEAN_LEADERS)
         return topic->partitions[change->partition].state->leader != NO_BROKER;

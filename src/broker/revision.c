@@ -73,12 +73,18 @@ static void check_room(const struct judging *judging, struct topic_change *chang
                       "there would be more partitions than max.partitions");
 }
 
+/* A deletion that is under way is no obstacle: the new replicas open once the old files are gone.
+ */
 static void check_name(const struct control *control, struct topic_change *change)
 {
+    const struct removal *removal = removal_find(control, change->name, change->id);
+
     if (image_find(control->image, change->name) != NULL)
         change_refuse(change, KAFKA_TOPIC_ALREADY_EXISTS, NULL);
-    else if (removal_find(control, change->name, change->id) != NULL)
-        change_refuse(change, KAFKA_TOPIC_ALREADY_EXISTS, "the topic is still being deleted");
+    else if (removal != NULL && removal->has_failed)
+        change_refuse(
+            change, KAFKA_TOPIC_ALREADY_EXISTS,
+            "the deleted topic's files could not be removed; the broker's log has the cause");
     else if (catalog_get(&control->catalog,
                          key_format(TOPICS_PREFIX "%.*s", SLICE_PRINT(change->name)).text)
                  .revision)
@@ -95,6 +101,7 @@ void judge_creation(struct judging *judging, struct topic_change *change)
     struct topic_definition topic = {change->name, random_uuid(loop_io(judging->control->loop)),
                                      change->partition_count, .placement = change->placement};
 
+    topic.is_recreated = name_may_have_been_deleted(&judging->control->catalog, change->name);
     check_name(judging->control, change);
     check_room(judging, change, change->partition_count);
     if (!put_topic(judging, change, &topic))

@@ -140,5 +140,6 @@ void shard_destroy(struct shard *shard)
     decompressor_destroy(shard->decompressor);
     wire_writer_free(&shard->writer);
     free(shard->calls_by_shard);
+    free(shard->resumptions);
     free(shard);
 }

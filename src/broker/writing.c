@@ -56,6 +56,14 @@ static bool is_probe(const struct transaction *transaction)
     return transaction->changes.items[0].revision == STORE_NEVER;
 }
 
+static bool only_checks(const struct transaction *transaction)
+{
+    VECTOR_EACH(change, &transaction->changes)
+        if (!change->only_checks)
+            return false;
+    return true;
+}
+
 static void schedule_probe(struct control *control)
 {
     control->writing.wants_probe = false;
@@ -80,10 +88,13 @@ static void on_committed(struct job *job)
 
     control->watching.wants_watch = true;
     note_outcome(writing);
-    schedule_probe(control);
+    /* Checks alone do not show whether the store would take a change. */
+    if (!only_checks(&writing->transaction))
+        schedule_probe(control);
     if (writing->outcome == STORE_FAILED) {
         fail(control);
-    } else if (is_probe(&writing->transaction)) {
+    } else if (is_probe(&writing->transaction) ||
+               (writing->outcome > 0 && only_checks(&writing->transaction))) {
         finish(control);
     } else {
         writing->state = WRITING_AWAITING;

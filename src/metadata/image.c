@@ -25,6 +25,7 @@ struct topic *topic_create(const struct topic_definition *definition,
     topic->name = slice_of(memcpy((char *)topic + name_at, name.data, name.size), name.size);
     topic->id = definition->id;
     topic->revision = definition->revision;
+    topic->is_recreated = definition->is_recreated;
     topic->overrides = overrides_copy((char *)topic + overrides_at, definition->overrides);
     topic->placement = definition->placement;
     topic->placement.ids = (int32_t *)((char *)topic + ids_at);
@@ -60,8 +61,13 @@ void topic_destroy(struct topic *topic)
 
 struct topic_definition topic_definition(const struct topic *topic)
 {
-    return (struct topic_definition){topic->name,      topic->id,        topic->partition_count,
-                                     topic->overrides, topic->placement, topic->revision};
+    return (struct topic_definition){.name = topic->name,
+                                     .id = topic->id,
+                                     .partition_count = topic->partition_count,
+                                     .overrides = topic->overrides,
+                                     .placement = topic->placement,
+                                     .revision = topic->revision,
+                                     .is_recreated = topic->is_recreated};
 }
 
 bool topic_is_synced_on(const struct topic *topic, const struct cluster_member *member)

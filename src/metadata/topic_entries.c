@@ -87,6 +87,8 @@ struct slice encode_topic(struct arena *arena, const struct topic_definition *to
     json_object_update_new(json,
                            json_pack("{s:o, s:i, s:b}", "config", pack_overrides(topic->overrides),
                                      "factor", placement->factor, "grows", placement->grows));
+    if (topic->is_recreated)
+        json_object_set_new(json, "recreated", json_true());
     if (placement->id_count > 0)
         json_object_update_new(json, json_pack("{s:i, s:o}", "assigned_from", placement->first,
                                                "assigned",
@@ -107,6 +109,7 @@ bool decode_topic(struct slice value, struct arena *arena, struct topic_definiti
               json_unpack(json, "{s?i, s?b, s?i}", "factor", &placement->factor, "grows", &grows,
                           "assigned_from", &placement->first) == 0;
 
+    topic->is_recreated = json_is_true(json_object_get(json, "recreated"));
     placement->grows = grows;
     placement->ids =
         json_unpack_ids(json_object_get(json, "assigned"), arena, &placement->id_count);

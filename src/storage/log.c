@@ -402,6 +402,25 @@ void log_add_batch(struct log *log, const struct batch_header *batch, const uint
     commit_request(log);
 }
 
+bool log_knows_producer(const struct log *log, int64_t producer_id)
+{
+    return producers_place(&log->producers, producer_id) >= 0;
+}
+
+struct append log_append_resumed(struct log *log, uint8_t *bytes, int32_t leader_epoch)
+{
+    batch_assign(bytes, log_active(log)->summary.end_offset, leader_epoch);
+
+    struct batch_header batch = batch_header_read(bytes);
+
+    CHECK(!log_knows_producer(log, batch.producer_id));
+    log_add_batch(log, &batch, bytes, NULL);
+    return (struct append){.status = APPEND_NEW,
+                           .base_offset = batch.base_offset,
+                           .end_offset = batch.base_offset + batch.last_offset_delta + 1,
+                           .max_timestamp = batch.max_timestamp};
+}
+
 struct append log_append(struct log *log, uint8_t *bytes, int32_t leader_epoch)
 {
     batch_assign(bytes, log_active(log)->summary.end_offset, leader_epoch);

@@ -59,6 +59,7 @@ struct proposal {
     /* Private. */
     size_t committed; /* of its changes */
     size_t judged;
+    size_t confirmed; /* of its creations: any topic in their way has been seen in the store */
     int64_t deadline_ms;
     int64_t copy_ticket;
     struct control *control;

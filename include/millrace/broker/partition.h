@@ -75,6 +75,7 @@ struct partition {
     /* It leads, but has no lease, and no follower fetches any more. It has probably been replaced.
      */
     bool is_deserted;
+    bool is_recreated; /* as its topic is */
     struct partition_counters counters;
 
     /* Private. */

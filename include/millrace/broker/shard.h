@@ -70,6 +70,7 @@ struct shard { // NOLINT(clang-analyzer-optin.performance.Padding): `loop` has a
     TAILQ_HEAD(append_list, partition_append) awaiting_room;
     struct append_list unfinished_appends;
     int64_t unfinished_append_count;
+    struct resumption *resumptions; /* NULL until a producer resumes in a recreated topic */
     struct task take_appends;
     struct timer gathering;
     struct task room_changed;

@@ -14,6 +14,7 @@
 #define FOLDERS_PREFIX "folders/"
 #define TOPICS_PREFIX "topics/"
 #define DELETED_PREFIX "deleted-topics/"
+#define DELETED_NAMES_PREFIX "deleted-names/"
 #define PARTITIONS_PREFIX "partitions/"
 #define RULES_PREFIX "rules/"
 

@@ -41,6 +41,8 @@ struct topic_definition {
     struct overrides overrides;
     struct placement placement;
     int64_t revision;
+    /* A topic of this name may have been deleted before, so producers may come in mid-sequence. */
+    bool is_recreated;
 };
 
 /* Never changed once it is in an image. */
@@ -51,6 +53,7 @@ struct topic {
     struct overrides overrides;
     struct placement placement;
     struct topic_config config; /* the live defaults, and then its overrides */
+    bool is_recreated;
     int32_t partition_count;
     struct topic_partition partitions[];
 };

@@ -119,6 +119,9 @@ struct append {
 
 /* Gives a validated batch its offsets, in place, and copies it. It is not committed yet. */
 struct append log_append(struct log *log, uint8_t *batch, int32_t leader_epoch);
+/* The same for a producer that the log does not know, whose sequence may then begin anywhere. */
+struct append log_append_resumed(struct log *log, uint8_t *batch, int32_t leader_epoch);
+bool log_knows_producer(const struct log *log, int64_t producer_id);
 
 /*
  * Changes nothing, but hastens an append. Take each step for a group of batches before the next,

@@ -140,6 +140,8 @@ func main() {
 		}
 	case "member":
 		chosen.member(untilInputEnds(), membership{address, topic, os.Args[5], os.Args[6]})
+	case "writer":
+		writer(address, topic, os.Args[5:])
 	default:
 		log.Panicf("unknown command %s", command)
 	}
