@@ -283,6 +283,7 @@ struct storage {
 
     struct cache cache;
     struct producer_pool producers;
+    struct sliced_task producer_expiry;
     struct cleaner cleaner;
     struct scrubber scrubber;
     struct condition condition;

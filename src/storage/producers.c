@@ -10,8 +10,12 @@ enum { COUNT_BITS = 3, RUN_MAX = INT32_MAX >> COUNT_BITS };
 enum {
     FEWEST_SLOT_BITS = 2,
     WARMED_SLOTS = 2,
-    AGE_SAMPLES = 1024,
+    SPARSEST_SLOTS = 8, /* for each producer */
     EVICTED_FRACTION = 8,
+    /* Up to this limit, a whole eviction is quick enough to be done at once. */
+    SMALL_POOL_LIMIT = 4096,
+    HEAD_START_FRACTION = 32,
+    EVICTION_STEPS = 4 * HEAD_START_FRACTION,
     PRODUCER_HEADER_BYTES = 24,
     KEPT_BATCH_BYTES = 24
 };
@@ -96,47 +100,111 @@ static void make_slots(struct producers *producers)
         *find_slot(producers, producers->all.items[i].id) = i + 1;
 }
 
+static void pass_table(struct producer_sweep *sweep, const struct producers *table)
+{
+    if (sweep->table != table)
+        return;
+    sweep->table = LIST_NEXT(table, link);
+    sweep->index = 0;
+}
+
 void producers_clear(struct producers *producers)
 {
-    if (producers->slots != NULL)
+    struct producer_pool *pool = producers->pool;
+
+    if (producers->slots != NULL) {
+        pass_table(&pool->sampling, producers);
+        pass_table(&pool->eviction, producers);
+        pass_table(&pool->expiry, producers);
         LIST_REMOVE(producers, link);
-    producers->pool->count -= (int64_t)producers->all.count;
+    }
+    pool->count -= (int64_t)producers->all.count;
     VECTOR_FREE(&producers->all);
     free(producers->slots);
     producers->slots = NULL;
 }
 
-/* Forgets those last seen before a time, and up to `*ties` of those seen at it. */
-static void forget_older(struct producers *producers, int64_t time_ms, int64_t *ties)
+/* Later entries of the same run of slots move up, so that no search stops short at the gap. */
+static void empty_slot(struct producers *producers, size_t gap)
 {
-    size_t kept = 0, count = producers->all.count;
+    size_t mask = ((size_t)1 << producers->slot_bits) - 1;
+    uint32_t *slots = producers->slots;
 
-    VECTOR_EACH(producer, &producers->all)
-        if (producer->last_append_ms > time_ms ||
-            (producer->last_append_ms == time_ms && (*ties)-- <= 0))
-            producers->all.items[kept++] = *producer;
-    if (kept == count)
-        return;
-    producers->pool->count -= (int64_t)(count - kept);
-    producers->all.count = producers->all.capacity = kept;
-    producers->all.items = memory_resize(producers->all.items, kept * sizeof(struct producer));
-    if (kept > 0)
-        make_slots(producers);
-    else
-        producers_clear(producers);
+    for (size_t slot = (gap + 1) & mask; slots[slot] != 0; slot = (slot + 1) & mask) {
+        size_t first = first_slot(producers, producers->all.items[slots[slot] - 1].id);
+
+        if (((slot - first) & mask) >= ((slot - gap) & mask)) {
+            slots[gap] = slots[slot];
+            gap = slot;
+        }
+    }
+    slots[gap] = 0;
 }
 
-static void forget_in_pool(struct producer_pool *pool, int64_t time_ms, int64_t ties)
+/* The last producer takes its place. */
+static void forget(struct producers *producers, struct producer *producer)
 {
-    for (struct producers *table = LIST_FIRST(&pool->tables), *next; table != NULL; table = next) {
-        next = LIST_NEXT(table, link);
-        forget_older(table, time_ms, &ties);
+    const struct producer *last = &VECTOR_LAST(&producers->all);
+
+    empty_slot(producers, (size_t)(find_slot(producers, producer->id) - producers->slots));
+    if (producer != last) {
+        *find_slot(producers, last->id) = (uint32_t)(producer - producers->all.items) + 1;
+        *producer = *last;
+    }
+    producers->all.count--;
+    producers->pool->count--;
+}
+
+static void give_back_room(struct producers *producers)
+{
+    size_t count = producers->all.count;
+
+    if (count == 0) {
+        producers_clear(producers);
+    } else if (count <= producers->all.capacity / 2) {
+        producers->all.capacity = count;
+        producers->all.items = memory_resize(producers->all.items, count * sizeof(struct producer));
+        if (count * SPARSEST_SLOTS <= (size_t)1 << producers->slot_bits)
+            make_slots(producers);
     }
 }
 
-void producer_pool_expire(struct producer_pool *pool, int64_t before_ms)
+/* Takes up to so many steps, each over one producer or to the next table. */
+static void advance_sweep(struct producer_sweep *sweep, int64_t steps)
 {
-    forget_in_pool(pool, before_ms, 0);
+    /* One that has been moved from the table's end is among its newest, and so loses no tie. */
+    for (bool was_moved = false; steps > 0 && sweep->table != NULL; steps--) {
+        struct producers *table = sweep->table;
+
+        if (sweep->index >= table->all.count) {
+            pass_table(sweep, table);
+            give_back_room(table);
+            was_moved = false;
+            continue;
+        }
+
+        struct producer *producer = &table->all.items[sweep->index];
+
+        was_moved = producer->last_append_ms < sweep->time_ms ||
+                    (producer->last_append_ms == sweep->time_ms && !was_moved && sweep->ties-- > 0);
+        if (was_moved)
+            forget(table, producer);
+        else
+            sweep->index++;
+    }
+}
+
+void producer_pool_begin_expiry(struct producer_pool *pool, int64_t before_ms)
+{
+    if (pool->expiry.table == NULL)
+        pool->expiry =
+            (struct producer_sweep){.table = LIST_FIRST(&pool->tables), .time_ms = before_ms};
+}
+
+bool producer_pool_expire(struct producer_pool *pool, int64_t count)
+{
+    advance_sweep(&pool->expiry, count);
+    return pool->expiry.table != NULL;
 }
 
 static int compare_times(const void *a, const void *b)
@@ -145,21 +213,58 @@ static int compare_times(const void *a, const void *b)
            (*(const int64_t *)a < *(const int64_t *)b);
 }
 
-static void evict_oldest(struct producer_pool *pool)
+static void advance_sampling(struct producer_pool *pool, int64_t steps)
 {
-    size_t stride = howmany(pool->count, AGE_SAMPLES), count = 0, next = 0;
-    int64_t samples[AGE_SAMPLES];
-    const struct producers *table;
+    struct producer_sweep *sweep = &pool->sampling;
 
-    LIST_FOREACH(table, &pool->tables, link) {
-        for (; next < table->all.count; next += stride)
-            samples[count++] = table->all.items[next].last_append_ms;
-        next -= table->all.count;
+    for (; steps > 0 && sweep->table != NULL; steps--) {
+        const struct producers *table = sweep->table;
+
+        if (sweep->index >= table->all.count) {
+            sweep->index -= table->all.count;
+            sweep->table = LIST_NEXT(table, link);
+            continue;
+        }
+        if (pool->sample_count < PRODUCER_AGE_SAMPLES)
+            pool->samples[pool->sample_count++] = table->all.items[sweep->index].last_append_ms;
+        sweep->index += pool->sample_stride;
     }
-    CHECK(count > 0);
-    qsort(samples, count, sizeof(samples[0]), compare_times);
-    forget_in_pool(pool, samples[(count - 1) / EVICTED_FRACTION],
-                   howmany(pool->count, EVICTED_FRACTION));
+    if (sweep->table != NULL || pool->sample_count == 0)
+        return;
+    qsort(pool->samples, pool->sample_count, sizeof(pool->samples[0]), compare_times);
+    pool->eviction = (struct producer_sweep){
+        .table = LIST_FIRST(&pool->tables),
+        .time_ms = pool->samples[(pool->sample_count - 1) / EVICTED_FRACTION],
+        .ties = howmany(pool->count, EVICTED_FRACTION),
+    };
+}
+
+static bool is_evicting(const struct producer_pool *pool)
+{
+    return pool->sampling.table != NULL || pool->eviction.table != NULL;
+}
+
+static void advance_eviction(struct producer_pool *pool, int64_t steps)
+{
+    if (!is_evicting(pool)) {
+        pool->sampling = (struct producer_sweep){.table = LIST_FIRST(&pool->tables)};
+        pool->sample_stride = (size_t)howmany(pool->count, PRODUCER_AGE_SAMPLES);
+        pool->sample_count = 0;
+    }
+    if (pool->sampling.table != NULL)
+        advance_sampling(pool, steps);
+    advance_sweep(&pool->eviction, steps);
+}
+
+/* An eviction takes at most three steps for each producer, so the head start is enough for it. */
+static void make_room(struct producer_pool *pool)
+{
+    int64_t head_start = pool->limit > SMALL_POOL_LIMIT ? pool->limit / HEAD_START_FRACTION : 0;
+
+    if (is_evicting(pool) || (head_start > 0 && pool->count >= pool->limit - head_start))
+        advance_eviction(pool, EVICTION_STEPS);
+    while (pool->count >= pool->limit)
+        advance_eviction(pool, INT64_MAX);
 }
 
 static struct producer *find_or_add(struct producers *producers, int64_t id)
@@ -168,8 +273,7 @@ static struct producer *find_or_add(struct producers *producers, int64_t id)
 
     if (producer != NULL)
         return producer;
-    if (producers->pool->count >= producers->pool->limit)
-        evict_oldest(producers->pool);
+    make_room(producers->pool);
     producers->pool->count++;
     VECTOR_PUSH(&producers->all, (struct producer){id, .last_serial = -1});
     if (producers->slots == NULL || 2 * producers->all.count > (size_t)1 << producers->slot_bits)

@@ -8,13 +8,34 @@
 #include "millrace/record/batch.h"
 #include "millrace/storage/transactions.h"
 
-/* The producers of all of a shard's logs, under one limit. At it, the oldest eighth is forgotten.
+enum { PRODUCER_AGE_SAMPLES = 1024 };
+
+/* A walk over a pool's producers that can stop and go on. */
+struct producer_sweep {
+    struct producers *table; /* NULL once it is over */
+    size_t index;
+    /* It forgets those last seen before this time, and up to `ties` of those seen at it. */
+    int64_t time_ms;
+    int64_t ties;
+};
+
+/*
+ * The producers of all of a shard's logs, under one limit. At it, the oldest eighth is forgotten. A
+ * large pool begins on that a little sooner, and each new producer does a small part of the work.
  */
 struct producer_pool {
     LIST_HEAD(, producers) tables;
     int64_t count;
     int64_t limit;
     uint64_t hash_seed; /* so that a client cannot choose ids that collide */
+
+    /* An eviction takes samples to find how old the oldest eighth is, and then forgets those. */
+    struct producer_sweep sampling;
+    size_t sample_stride;
+    size_t sample_count;
+    int64_t samples[PRODUCER_AGE_SAMPLES];
+    struct producer_sweep eviction;
+    struct producer_sweep expiry;
 };
 
 /* Flat, because every append looks one up and every checkpoint walks them all. */
@@ -27,7 +48,10 @@ struct producers {
 };
 
 void producer_pool_init(struct producer_pool *pool, int64_t limit, uint64_t hash_seed);
-void producer_pool_expire(struct producer_pool *pool, int64_t before_ms);
+/* Begins to forget those last seen before a time, unless an earlier expiry is unfinished. */
+void producer_pool_begin_expiry(struct producer_pool *pool, int64_t before_ms);
+/* Looks at up to so many producers. Returns whether the expiry has more to do. */
+bool producer_pool_expire(struct producer_pool *pool, int64_t count);
 
 /* Two steps of log_warm. */
 void producers_warm_slot(const struct producers *producers, int64_t id);

@@ -114,6 +114,20 @@ static void tick_volume(struct volume *volume, int64_t now_ms)
     writers_release_idle(volume, now_ms - IDLE_MS);
 }
 
+static void continue_expiry(struct sliced_task *task)
+{
+    enum { PRODUCERS_AT_ONCE = 256, PRODUCER_NS = 100 };
+    struct storage *storage = CONTAINER_OF(task, struct storage, producer_expiry);
+    struct scheduler *scheduler = loop_scheduler(storage->loop);
+
+    while (producer_pool_expire(&storage->producers, PRODUCERS_AT_ONCE)) {
+        if (scheduler_slice_is_over(scheduler, (int64_t)PRODUCERS_AT_ONCE * PRODUCER_NS)) {
+            scheduler_queue(scheduler, task);
+            return;
+        }
+    }
+}
+
 static void expire_producers(struct storage *storage, int64_t now_ms)
 {
     int64_t expiration_ms = storage->options.producer_expiration_ms;
@@ -121,7 +135,8 @@ static void expire_producers(struct storage *storage, int64_t now_ms)
     if (now_ms - storage->producers_expired_ms < MIN(expiration_ms, PRODUCER_SWEEP_MS))
         return;
     storage->producers_expired_ms = now_ms;
-    producer_pool_expire(&storage->producers, loop_wall_ms(storage->loop) - expiration_ms);
+    producer_pool_begin_expiry(&storage->producers, loop_wall_ms(storage->loop) - expiration_ms);
+    scheduler_submit(loop_scheduler(storage->loop), &storage->producer_expiry);
 }
 
 static void tick(struct timer *timer)
@@ -188,6 +203,8 @@ struct storage *storage_create(const struct storage_options *options,
     storage->volumes = NEW_ARRAY(struct volume, recovery->folder_count);
     storage->tick.fire = tick;
     storage->retention.fire = check_retention;
+    storage->producer_expiry = (struct sliced_task){
+        .run = continue_expiry, .share = &loop_scheduler(storage->loop)->housekeeping};
     cleaner_init(storage);
     scrub_init(storage);
     cache_init(&storage->cache, options->cache_bytes);
@@ -251,6 +268,7 @@ void storage_stop(struct storage *storage, struct task *stopped)
 {
     storage->stopped = stopped;
     storage->stopping.fire = poll_stop;
+    scheduler_cancel(loop_scheduler(storage->loop), &storage->producer_expiry);
     timer_stop(storage->loop, &storage->tick);
     timer_stop(storage->loop, &storage->retention);
     timer_stop(storage->loop, &storage->scrubber.timer);
@@ -293,6 +311,7 @@ void storage_destroy(struct storage *storage)
 {
     CHECK(storage->in_flight == 0 && storage->cleaner.pass == NULL);
     cleaner_stop(storage);
+    scheduler_cancel(loop_scheduler(storage->loop), &storage->producer_expiry);
     timer_stop(storage->loop, &storage->tick);
     timer_stop(storage->loop, &storage->retention);
     timer_stop(storage->loop, &storage->scrubber.timer);
