@@ -147,7 +147,6 @@ static void charge(struct scheduler *scheduler)
     int64_t now_ns = read_clock(scheduler);
 
     end_slice(scheduler, now_ns);
-    catch_up(scheduler, share);
     share->used_until_ns += weighted(share, run->used_ns);
     share->longest_ns = MAX(run->used_ns, share->longest_ns - share->longest_ns / 8);
     if (share->longest_ns <= OVERRUN_NS)
@@ -169,6 +168,8 @@ static void run_task(struct scheduler *scheduler, struct sliced_task *task, enum
         .may_interleave = occasion == FROM_QUEUE && !scheduler->is_interleaving,
         .allowed_ns = TIME_SLICE_NS,
     };
+    if (occasion == AT_ONCE)
+        catch_up(scheduler, share);
     if (occasion != SMALL) {
         scheduler->virtual_ns = MAX(scheduler->virtual_ns, share->used_until_ns);
         begin_slice(scheduler);
@@ -225,6 +226,7 @@ bool scheduler_check_clock(struct scheduler *scheduler)
     CHECK(run->share != NULL);
     if (!run->is_timed) {
         /* It has turned out not to be small, so it may go on only as any other work would. */
+        catch_up(scheduler, run->share);
         begin_slice(scheduler);
         if (!has_time_at_once(scheduler))
             return true;

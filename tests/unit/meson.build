@@ -4,6 +4,7 @@ unit_tests = {
   'pages': [base_dep],
   'log_writer': [base_dep],
   'loop': [simulator_dep],
+  'scheduler': [shard_dep],
   'mapping': [uring_dep],
   'thread_limit': [uring_dep],
   'producers': [storage_dep],
