@@ -282,7 +282,7 @@ def zstd_bomb(size, window_log):
 
 
 def test_decompression_bombs_are_refused_in_bounded_memory(launch):
-    broker = launch(**TIGHT)
+    broker = launch(**TIGHT, memory_bytes=512 * MIB)
     zeroes = encode_record(Record(bytes(200 * MIB)), 0)
     bombs = [wrap(COMPRESS[codec](zeroes), codec=codec) for codec in ("gzip", "lz4")]
     bombs += [zstd_bomb(1024 * MIB, window_log=20), zstd_bomb(200 * MIB, window_log=30)]

@@ -15,7 +15,7 @@ import lz4.frame
 import pytest
 import zstandard
 
-from support.batches import COMPRESS, Batch, Record, encode_record, now_ms, old_message, wrap
+from support.batches import COMPRESS, Batch, Record, batch, encode_record, now_ms, old_message, wrap
 from support.broker import KAFKA
 from support.commands import run
 from support.errors import Error
@@ -167,8 +167,8 @@ def test_a_faulty_stream_is_refused_with_its_cause(client, topic, fault):
 
 
 def test_a_record_may_have_as_many_headers_as_librdkafka_reads(client, topic):
-    batch = record_streams.with_headers(100_000).batch(now_ms())
-    assert client.produce(topic, batch).error == Error.NONE
+    crowded = record_streams.with_headers(100_000).batch(now_ms())
+    assert client.produce(topic, crowded).error == Error.NONE
 
 
 @pytest.mark.sanitize
@@ -231,6 +231,26 @@ def test_java_decodes_accepted_lz4_without_its_native_library(broker, client, na
     program, *arguments = consumers["Java"]
     command = [program, f"-Djava.io.tmpdir={os.devnull}", *arguments]
     assert log.misread_by(command, broker.address) == {}
+
+
+@pytest.mark.full
+def test_consumers_decode_what_the_broker_compresses(broker, client, admin, name, consumers):
+    log, random = Log(client, name), Random(1)
+    levels = {"gzip": [-1, 0, 1, 9], "snappy": [], "lz4": [1, 9, 17], "zstd": [-131072, 3, 22]}
+    for codec in levels:
+        for level in levels[codec] or [None]:
+            chosen = {} if level is None else {f"compression.{codec}.level": level}
+            admin.set(log.topic, {"compression.type": codec} | chosen)
+            # The last is larger than what the broker compresses in one piece.
+            sent = [[random_value(random) for _ in range(count)] for count in (1, 3, 50)]
+            for values in [*sent, [b"%d" % number * 2**20 for number in range(5)]]:
+                plain = Batch(batch(*values, codec="gzip" if codec == "zstd" else "zstd"), 0)
+                result = client.produce(log.topic, plain.data)
+                assert result.error == Error.NONE, result
+                log.expect(f"{codec} at level {level}", result.base_offset, plain.records())
+    assert {each.codec for each in client.batches(log.topic)} == set(levels)
+    for who, command in consumers.items():
+        assert log.misread_by(command, broker.address) == {}, who
 
 
 # Java and librdkafka compress with zlib, liblz4 and libzstd, whose every level is among the seeded

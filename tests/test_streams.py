@@ -14,6 +14,7 @@ from collections import Counter
 import pytest
 
 from support.admin import Admin
+from support.batches import Record
 from support.broker import KAFKA, ROOT, Kafka, free_port
 from support.cli import Tool, properties
 from support.client import LATEST
@@ -196,7 +197,12 @@ def test_connect_copies_a_file_and_resumes_after_a_restart(launch, tmp_path):
 def test_mirror_maker_moves_topics_and_offsets_from_kafka(launch, new_broker, tmp_path):
     old, new = new_broker(Kafka).start(), launch(group_initial_rebalance_delay_ms=0)
     source, target = old.connect(), new.connect()
-    topic = source.create("logs", 2, {"retention.ms": 123_456_789, "compression.type": "gzip"})
+    topic = source.create("logs", 2, {"retention.ms": 123_456_789})
+    own = {"cleanup.policy": "compact", "compression.type": "gzip", "compression.gzip.level": "9"}
+    source.append(source.create("balances", 1, own), Record(b"12", b"ann"))
+    # One refused setting would lose them all, so every one that Kafka has must be taken.
+    every = {name: each.value for name, each in Admin(old).settings("balances").items()}
+    target.create("every-setting", configs=every)
     Transactor(old).begin(topic).write(topic, b"aborted").abort()
     lines = [b"line %d" % number for number in range(500)]
     for partition in range(2):
@@ -213,6 +219,10 @@ def test_mirror_maker_moves_topics_and_offsets_from_kafka(launch, new_broker, tm
             lambda: Group(new, "index", target).offsets() == {topic: {0: 500, 1: 500}},
             "the offsets",
         )
+        await_slowly(lambda: target.list_offset("balances", LATEST).offset == 1, "the balance")
+    assert {each.codec for each in target.batches(topic)} == {"zstd"}
+    assert [each.codec for each in target.batches("balances")] == ["gzip"]
+    assert Admin(new).own_settings("balances") == own
     assert target.values(topic, 0) == target.values(topic, 1) == lines
     assert Admin(new).own_settings(topic)["retention.ms"] == "123456789"
 

@@ -46,6 +46,7 @@ GOALS = [
     Goal("zipped/gzip", COST, "kafka", 1 / 2),
     Goal("zipped/lz4", COST, "kafka", 2 / 3),
     Goal("zipped/zstd", COST, "kafka", 2 / 3),
+    *(Goal(f"recompressed/{codec}", COST, "kafka", 1 / 2) for codec in ("gzip", "lz4", "zstd")),
     Goal("tail", COST, "kafka", 1 / 2),
     Goal("backlog", COST, "kafka", 1),
     Goal("backlog", RATE, "kafka", 1),

@@ -1,4 +1,4 @@
-"""bulk, keyed, single, zipped, tail and replicated: as fast as the broker will go."""
+"""bulk, keyed, single, zipped, recompressed, tail and replicated: as fast as the broker will go."""
 
 from . import Metrics, floor
 from .brokers import Broker

@@ -23,14 +23,18 @@ class Shape:
     consumers: int = 0
     codec: str = "none"
     payload: str = "random"
+    stored_codec: str | None = None
     segment_bytes: int | None = None
     kept_bytes: int | None = None
     replicas: int = 1
 
     def arguments(self) -> list[str]:
         mode = ["end-to-end", f"--consumers={self.consumers}"] if self.consumers else ["produce"]
+        # The generator's check knows a batch by its bytes, which recompression changes.
+        rewriting = [f"--topic-config=compression.type={self.stored_codec}", "--no-check"]
         return [
             *mode,
+            *(rewriting if self.stored_codec else []),
             f"--record-size={self.record_bytes}",
             f"--batch-size={self.batch_bytes}",
             f"--partitions={self.partitions}",
@@ -64,6 +68,9 @@ SHAPES = {
     "zipped/gzip": replace(ZIPPED, codec="gzip"),
     "zipped/lz4": replace(ZIPPED, codec="lz4"),
     "zipped/zstd": replace(ZIPPED, codec="zstd"),
+    "recompressed/gzip": replace(ZIPPED, stored_codec="gzip"),
+    "recompressed/lz4": replace(ZIPPED, stored_codec="lz4"),
+    "recompressed/zstd": replace(ZIPPED, stored_codec="zstd"),
     "tail": replace(BULK, consumers=3),
     "replicated/bulk": replace(BULK, replicas=3),
     "replicated/keyed": replace(KEYED, replicas=3),

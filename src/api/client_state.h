@@ -9,6 +9,8 @@ struct request;
 
 enum login_phase { LOGIN_AWAITED, LOGIN_UNDER_WAY, LOGIN_DONE };
 
+enum validation_thread { VALIDATE_ON_SHARD, VALIDATE_ON_VALIDATOR, VALIDATE_ON_SLOW_VALIDATOR };
+
 struct client_state {
     int64_t connected_ns; /* when its first request came */
     enum login_phase phase;
@@ -28,6 +30,7 @@ struct client_state {
     /* Its share of each shard as an owner of partitions, which only that shard touches. They are
        made for its first call that may be long. */
     struct time_share *owner_shares;
+    enum validation_thread validation_thread; /* where its next batch starts */
     bool has_asked_for_leaders;
     bool has_asked_for_coordinator;
 };

@@ -65,6 +65,7 @@ api_sources = files(
   'topic_rules.c',
   'txn_offset_commit.c',
   'unregister_broker.c',
+  'validation.c',
   'write_txn_markers.c',
 )
 api_needs = [broker_dep]

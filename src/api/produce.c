@@ -1,22 +1,34 @@
 /*
- * The connection's shard validates the batches while they are in its cache. Their owners append
- * them and answer once they are durable there or, with acks=all, below the high watermark.
+ * The connection's shard validates the batches while they are in its cache, unless they are too
+ * dear for it (see validation.h). Their owners append them and answer once they are durable there
+ * or, with acks=all, below the high watermark.
  */
 #include "access.h"
 #include "calls.h"
 #include "handlers.h"
 #include "millrace/record/legacy.h"
 #include "permits.h"
+#include "validation.h"
 
 enum {
-    /* After validating this much, let the shard's other connections have a turn. */
-    SLICE_BYTES = 4 * MIB,
-    COMPRESSED_WEIGHT = 16,
+    /* Guesses at the time that a partition takes, for sharing the shard. */
+    PARTITION_NS = 100,
+    EFFORT_PER_NS = 4,
+    /* For a whole request. It is as many records as librdkafka puts in a batch by default. */
+    RECORD_ERRORS_MAX = 10000,
+    RECORD_ERROR_BYTES = 128, /* in the response, and encoded */
+    /* A batch that has grown waits so long for memory, and is then refused. */
+    MEMORY_WAIT_MS = 10 * 1000,
+    MEMORY_RETRY_MS = 10,
+    /* A batch's readers may hold this share of memory.bytes at once, up to HELD_MAX_BYTES. */
+    HELD_SHARE = 8,
+    HELD_MAX_BYTES = 512 * MIB,
     QUOTA_WAIT_MIN_MS = 1000,
     QUOTA_WAIT_MAX_MS = 20 * 1000, /* below clients' timeouts */
     FIRST_VERSION_WITH_BATCHES = 3,
     FIRST_VERSION_WITH_STORAGE_ERROR = 4,
     FIRST_VERSION_WITH_ZSTD = 7,
+    FIRST_VERSION_WITH_RECORD_ERRORS = 8,
     FIRST_VERSION_WITH_ABORTABLE = 11,
 };
 
@@ -34,6 +46,13 @@ struct produce {
     struct calls calls;
     size_t topic_index; /* how far validation has come */
     size_t partition_index;
+    struct validation validation; /* of that partition's batch */
+    bool is_validating;
+    struct uuid validated_topic_id;
+    size_t record_error_count;
+    int64_t added_bytes;   /* reserved beyond what the frame foretold */
+    int64_t awaited_bytes; /* the size of a rewritten batch for which there was no memory */
+    int64_t spare_bytes;   /* reserved for that batch, and not yet used */
     bool is_over_quota;
     struct permits permits;
 };
@@ -45,6 +64,7 @@ static const enum kafka_error verdict_errors[] = {
     [BATCH_TOO_LARGE] = KAFKA_MESSAGE_TOO_LARGE,
     [BATCH_INVALID_TIMESTAMP] = KAFKA_INVALID_TIMESTAMP,
     [BATCH_UNSUPPORTED_COMPRESSION] = KAFKA_UNSUPPORTED_COMPRESSION_TYPE,
+    [BATCH_UNFINISHED] = KAFKA_REQUEST_TIMED_OUT,
 };
 
 static void refuse(struct produce_response_partition *out, enum kafka_error error,
@@ -99,18 +119,41 @@ static enum step prepare(struct request *request)
     return STEP_NEXT;
 }
 
+static struct compression compression_for(const struct topic_config *config)
+{
+    switch (config->compression) {
+    case TOPIC_GZIP:
+        return (struct compression){.codec = CODEC_GZIP, .level = (int)config->gzip_level};
+    case TOPIC_SNAPPY:
+        return (struct compression){.codec = CODEC_SNAPPY};
+    case TOPIC_LZ4:
+        return (struct compression){.codec = CODEC_LZ4, .level = (int)config->lz4_level};
+    case TOPIC_ZSTD:
+        return (struct compression){.codec = CODEC_ZSTD, .level = (int)config->zstd_level};
+    default:
+        return (struct compression){.codec = CODEC_NONE};
+    }
+}
+
 static struct batch_rules rules_for(const struct request *request,
                                     const struct topic_config *config)
 {
+    const struct produce *produce = request_state(request);
+    const struct config *broker = request->shard->node->config;
+    bool names_records = request_version(request) >= FIRST_VERSION_WITH_RECORD_ERRORS;
+
     return (struct batch_rules){
         .max_batch_bytes = config->max_message_bytes,
-        .max_decompressed_bytes = request->shard->node->config->message_max_decompressed_bytes,
+        .max_decompressed_bytes = broker->message_max_decompressed_bytes,
+        .max_held_bytes = MIN(broker->memory_bytes / HELD_SHARE, HELD_MAX_BYTES),
         .now_ms = loop_wall_ms(request->shard->loop),
         .timestamp_before_max_ms = config->timestamp_before_max_ms,
         .timestamp_after_max_ms = config->timestamp_after_max_ms,
         .log_append_time = config->timestamp_type == TOPIC_LOG_APPEND_TIME,
         .keys_required = config->cleanup_policy & CLEANUP_COMPACT,
         .zstd_allowed = request_version(request) >= FIRST_VERSION_WITH_ZSTD,
+        .max_record_errors = names_records ? RECORD_ERRORS_MAX - produce->record_error_count : 0,
+        .compression = compression_for(config),
     };
 }
 
@@ -142,39 +185,7 @@ static void add_item(struct request *request, const struct topic *topic, uint8_t
                                    (struct txn_id){load_i64(batch + BATCH_AT_PRODUCER_ID),
                                                    load_i16(batch + BATCH_AT_PRODUCER_EPOCH)});
     request->account->facts.batches++;
-    request->account->facts.codec = load_i16(batch + BATCH_AT_ATTRIBUTES) & BATCH_CODEC_MASK;
-    item->log_append_time = topic->config.timestamp_type == TOPIC_LOG_APPEND_TIME;
-}
-
-static int attributes_of(struct slice batch)
-{
-    return batch.size >= BATCH_HEADER_BYTES ? load_i16(batch.data + BATCH_AT_ATTRIBUTES) : 0;
-}
-
-/* The records are part of the frame, which is ours to change. */
-static struct batch_validation check_records(struct request *request, const struct topic *topic,
-                                             struct slice *records)
-{
-    struct decompressor *decompressor = request->shard->decompressor;
-    struct batch_rules rules = rules_for(request, &topic->config);
-    struct batch_validation converted = {BATCH_VALID};
-
-    if (request_version(request) < FIRST_VERSION_WITH_BATCHES && records_are_legacy(*records)) {
-        byte_vector batch = {0};
-
-        converted =
-            legacy_convert(decompressor, (uint8_t *)records->data, records->size, &rules, &batch);
-        *records = arena_copy(&request->arena, packed(&batch));
-        VECTOR_FREE(&batch);
-        if (converted.verdict != BATCH_VALID)
-            return converted;
-    }
-
-    struct batch_validation result =
-        batch_validate(decompressor, (uint8_t *)records->data, records->size, &rules);
-
-    result.decompressed_bytes += converted.decompressed_bytes * COMPRESSED_WEIGHT;
-    return result;
+    item->log_append_time = produce->validation.rules.log_append_time;
 }
 
 static bool may_write_in_transaction(const struct request *request)
@@ -184,69 +195,200 @@ static bool may_write_in_transaction(const struct request *request)
     return id.data != NULL && check_txn(request, OPERATION_WRITE, id) == KAFKA_NONE;
 }
 
-/* Returns the work done, in bytes. */
-static int64_t take_records(struct request *request, const struct topic *topic,
-                            struct slice records, struct produce_response_partition *out)
+/* False if the request cannot have this much more memory now. */
+static bool reserve_more(struct request *request, int64_t size_bytes)
 {
-    int64_t size_bytes = (int64_t)records.size;
-    struct batch_validation result = check_records(request, topic, &records);
-    int attributes = attributes_of(records);
+    struct produce *produce = request_state(request);
+    int64_t added_bytes = MAX(size_bytes - produce->spare_bytes, 0);
 
-    if (result.verdict != BATCH_VALID)
-        refuse(out, verdict_errors[result.verdict], result.reason);
-    else if ((attributes & BATCH_TRANSACTIONAL) && !may_write_in_transaction(request))
-        refuse(out, KAFKA_TRANSACTIONAL_ID_AUTHORIZATION_FAILED, NULL);
-    else
-        add_item(request, topic, (uint8_t *)records.data, out);
-    /* Compressed bytes can be made slow to decode while yielding nothing. */
-    return size_bytes * (attributes & BATCH_CODEC_MASK ? COMPRESSED_WEIGHT : 1) +
-           result.decompressed_bytes;
+    if (produce->added_bytes + added_bytes > request->shard->node->config->socket_request_max_bytes)
+        return false;
+    produce->added_bytes += added_bytes;
+    produce->spare_bytes += added_bytes - size_bytes;
+    return true;
 }
 
+static void name_bad_records(struct request *request, struct produce_response_partition *out)
+{
+    struct produce *produce = request_state(request);
+    const struct batch_validation *result = &produce->validation.result;
+
+    if (!reserve_more(request, (int64_t)result->record_errors.count * RECORD_ERROR_BYTES))
+        return;
+    produce->record_error_count += result->record_errors.count;
+    out->record_errors =
+        produce_response_record_error_array_create(&request->arena, result->record_errors.count);
+    for (size_t i = 0; i < result->record_errors.count; i++) {
+        struct record_error error = result->record_errors.items[i];
+
+        out->record_errors.items[i].batch_index = error.index;
+        out->record_errors.items[i].batch_index_error_message = slice_of_text(error.reason);
+    }
+}
+
+static bool may_wait_for_memory(const struct request *request)
+{
+    return loop_now_ns(request->shard->loop) - request->began_ns < MEMORY_WAIT_MS * NS_PER_MS &&
+           request->shard->give_up_ms == INT64_MAX;
+}
+
+static void take_valid_batch(struct request *request, const struct topic *topic,
+                             struct produce_response_partition *out)
+{
+    struct produce *produce = request_state(request);
+    const struct validation *validation = &produce->validation;
+    struct slice rewritten = packed(&validation->result.rewritten);
+    struct slice batch = validation->records;
+    /* A message of formats 0 and 1 has its one byte of attributes after its format. */
+    int attributes = validation->is_legacy ? batch.data[BATCH_AT_MAGIC + 1] & BATCH_CODEC_MASK
+                                           : load_i16(batch.data + BATCH_AT_ATTRIBUTES);
+
+    if ((attributes & BATCH_TRANSACTIONAL) && !may_write_in_transaction(request)) {
+        refuse(out, KAFKA_TRANSACTIONAL_ID_AUTHORIZATION_FAILED, NULL);
+        return;
+    }
+    if (rewritten.size > batch.size) {
+        if (!reserve_more(request, (int64_t)rewritten.size)) {
+            /* Requests that waited while they held other batches could wait for each other. */
+            if (produce->added_bytes == 0 && may_wait_for_memory(request))
+                produce->awaited_bytes = (int64_t)rewritten.size;
+            else
+                refuse(out, KAFKA_REQUEST_TIMED_OUT,
+                       "the broker has no memory for the batch in the topic's compression.type");
+            return;
+        }
+        batch = arena_copy(&request->arena, rewritten);
+    } else if (rewritten.size > 0) {
+        memcpy((uint8_t *)batch.data, rewritten.data, rewritten.size);
+    }
+    request->account->facts.codec = attributes & BATCH_CODEC_MASK;
+    add_item(request, topic, (uint8_t *)batch.data, out);
+}
+
+static bool accept_partition(const struct request *request, const struct topic *topic,
+                             enum kafka_error denial, struct produce_response_partition *out)
+{
+    if (!accept_request(request, out))
+        return false;
+    if (denial != KAFKA_NONE)
+        refuse(out, denial, NULL);
+    else if (!topic_has_partition(topic, out->index))
+        refuse(out, KAFKA_UNKNOWN_TOPIC_OR_PARTITION, NULL);
+    else if (topic_name_is_internal(topic->name))
+        refuse(out, KAFKA_INVALID_TOPIC_EXCEPTION, "only the broker writes to this topic");
+    else if (topic->partitions[out->index].shard == NO_SHARD)
+        refuse(out, KAFKA_NOT_LEADER_OR_FOLLOWER, NULL);
+    return out->error_code == KAFKA_NONE;
+}
+
+/* False if the result comes later. The records are part of the frame, which is ours to change. */
+static bool start_validation(struct request *request, const struct topic *topic,
+                             struct slice records)
+{
+    struct produce *produce = request_state(request);
+    struct validation *validation = &produce->validation;
+
+    validation->records = records;
+    validation->is_legacy =
+        request_version(request) < FIRST_VERSION_WITH_BATCHES && records_are_legacy(records);
+    validation->recompresses = topic->config.compression != TOPIC_COMPRESSION_PRODUCER;
+    validation->expects_reply = produce->in.acks != 0;
+    validation->rules = rules_for(request, &topic->config);
+    produce->validated_topic_id = topic->id;
+    produce->is_validating = true;
+    return validation_start(validation, request);
+}
+
+static void take_result(struct request *request, const struct topic *topic,
+                        struct produce_response_partition *out)
+{
+    const struct produce *produce = request_state(request);
+    const struct batch_validation *result = &produce->validation.result;
+
+    /* While the batch was away, another topic with other rules may have taken the name. */
+    if (!uuid_equal(topic->id, produce->validated_topic_id)) {
+        refuse(out, KAFKA_UNKNOWN_TOPIC_OR_PARTITION, NULL);
+    } else if (result->verdict != BATCH_VALID) {
+        refuse(out, verdict_errors[result->verdict], result->reason);
+        name_bad_records(request, out);
+    } else {
+        take_valid_batch(request, topic, out);
+    }
+}
+
+/*
+ * Returns a guess at the time that it took. If it leaves `is_validating` or `awaited_bytes` set, it
+ * must be called for the same partition again when the request goes on.
+ */
 static int64_t validate_partition(struct request *request, const struct topic *topic,
                                   enum kafka_error denial,
                                   const struct produce_request_partition *in,
                                   struct produce_response_partition *out)
 {
+    struct produce *produce = request_state(request);
+    struct batch_validation *result = &produce->validation.result;
+    int64_t effort = 0;
+
     out->index = in->index;
-    if (!accept_request(request, out))
-        return 0;
-    if (denial != KAFKA_NONE)
-        refuse(out, denial, NULL);
-    else if (!topic_has_partition(topic, in->index))
-        refuse(out, KAFKA_UNKNOWN_TOPIC_OR_PARTITION, NULL);
-    else if (topic_name_is_internal(topic->name))
-        refuse(out, KAFKA_INVALID_TOPIC_EXCEPTION, "only the broker writes to this topic");
-    else if (topic->partitions[in->index].shard == NO_SHARD)
-        refuse(out, KAFKA_NOT_LEADER_OR_FOLLOWER, NULL);
-    else
-        return take_records(request, topic, in->records.bytes, out);
-    return 0;
+    if (accept_partition(request, topic, denial, out)) {
+        if (!produce->is_validating) {
+            if (!start_validation(request, topic, in->records.bytes))
+                return 0;
+            effort = result->effort;
+        }
+        effort += (int64_t)result->rewritten.count;
+        take_result(request, topic, out);
+    }
+    produce->is_validating = false;
+    batch_validation_free(result);
+    return PARTITION_NS + effort / EFFORT_PER_NS;
+}
+
+/* True while it sleeps. The batch is not held meanwhile, so it is rewritten again afterwards. */
+static bool await_memory(struct request *request)
+{
+    struct produce *produce = request_state(request);
+
+    if (reserve_more(request, produce->awaited_bytes)) {
+        produce->spare_bytes += produce->awaited_bytes;
+    } else if (may_wait_for_memory(request)) {
+        request_sleep(request, MEMORY_RETRY_MS);
+        return true;
+    }
+    produce->awaited_bytes = 0;
+    return false;
 }
 
 static enum step validate(struct request *request)
 {
     struct produce *produce = request_state(request);
-    int64_t work_bytes = 0;
 
+    if (produce->awaited_bytes > 0 && await_memory(request))
+        return STEP_AGAIN;
     for (; produce->topic_index < produce->in.topic_data.count;
          produce->topic_index++, produce->partition_index = 0) {
         const struct produce_request_topic *in =
             &produce->in.topic_data.items[produce->topic_index];
         const struct produce_response_topic *out =
             &produce->out.responses.items[produce->topic_index];
+
+        if (produce->partition_index == in->partition_data.count)
+            continue;
+
         const struct topic *topic = image_find(request->shard->image, in->name);
         enum kafka_error denial = check_topic(request, OPERATION_WRITE, in->name);
 
         while (produce->partition_index < in->partition_data.count) {
-            size_t i = produce->partition_index++;
+            size_t i = produce->partition_index;
+            int64_t work_ns =
+                validate_partition(request, topic, denial, &in->partition_data.items[i],
+                                   &out->partition_responses.items[i]);
 
-            work_bytes += validate_partition(request, topic, denial, &in->partition_data.items[i],
-                                             &out->partition_responses.items[i]);
-            if (work_bytes >= SLICE_BYTES) {
-                request_sleep(request, 0);
+            if (produce->is_validating || produce->awaited_bytes > 0)
                 return STEP_AGAIN;
-            }
+            produce->partition_index++;
+            if (request_yields(request, work_ns))
+                return STEP_AGAIN;
         }
     }
     return STEP_NEXT;
@@ -349,6 +491,12 @@ static enum step answer(struct request *request)
     return failed ? STEP_CLOSE : STEP_NO_REPLY;
 }
 
+static void hurry(struct request *request)
+{
+    request_wake(request);
+    validation_hurry(&((struct produce *)request_state(request))->validation);
+}
+
 const struct handler produce_handler = {HANDLER(produce, await_quota, prepare, validate,
                                                 look_for_open, ask_for_permits, append, answer),
-                                        .hurry = request_wake, .is_never_interleaved = true};
+                                        .hurry = hurry, .is_never_interleaved = true};

@@ -1,5 +1,7 @@
 #include "internal.h"
 #include "millrace/base/logger.h"
+#include "millrace/record/compress.h"
+#include "millrace/record/reader.h"
 
 #include <errno.h>
 
@@ -173,6 +175,18 @@ static bool make_first_image(struct control *control, struct error *error)
     return ok || error_set(error, "%s, %s", control->store->name, cause.text);
 }
 
+static struct validator validator_create(struct loop *loop)
+{
+    return (struct validator){
+        .loop = loop, .decompressor = decompressor_create(), .compressor = compressor_create()};
+}
+
+static void validator_free(const struct validator *validator)
+{
+    decompressor_destroy(validator->decompressor);
+    compressor_destroy(validator->compressor);
+}
+
 struct broker *broker_create(const struct broker_options *options, struct error *error)
 {
     const struct config *config = options->config;
@@ -184,7 +198,11 @@ struct broker *broker_create(const struct broker_options *options, struct error 
                                  .shards = NEW_ARRAY(struct shard *, config->shard_count),
                                  .control = &broker->control,
                                  .guards = options->guards,
-                                 .hasher = options->hasher};
+                                 .hasher = options->hasher,
+                                 .validators = NEW_ARRAY(struct validator, config->shard_count),
+                                 .slow_validator = validator_create(options->slow_validator)};
+    for (int64_t i = 0; i < config->shard_count; i++)
+        broker->node.validators[i] = validator_create(options->loops[i].validator);
     broker->hosts = hosts_create(config);
     pthread_mutex_init(&broker->meters.lock, NULL);
     health_init(&broker->health, config->shard_count);
@@ -216,6 +234,10 @@ void broker_destroy(struct broker *broker)
     eviction_free(&broker->eviction, broker->options.config->shard_count);
     health_free(&broker->health);
     hosts_destroy(broker->hosts);
+    for (int64_t i = 0; i < broker->options.config->shard_count; i++)
+        validator_free(&broker->node.validators[i]);
+    validator_free(&broker->node.slow_validator);
+    free(broker->node.validators);
     free(broker->node.shards);
     free(broker->servers);
     free(broker->loop_stops);

@@ -1,4 +1,5 @@
 #include "internal.h"
+#include "millrace/record/compress.h"
 #include "millrace/record/reader.h"
 
 /* However many shards share a budget, each can hold a few full batches. */
@@ -102,6 +103,7 @@ struct shard *shard_create(struct broker *broker, int index, const struct recove
     shard->server = create_server(shard);
     shard->roll_call = index == 0 ? roll_call_create(shard) : NULL;
     shard->decompressor = decompressor_create();
+    shard->compressor = compressor_create();
     shard->calls_by_shard = NEW_ARRAY(struct shard_call *, broker->options.config->shard_count);
     return shard;
 }
@@ -138,6 +140,7 @@ void shard_destroy(struct shard *shard)
     readers_free(shard);
     accounts_free(shard);
     decompressor_destroy(shard->decompressor);
+    compressor_destroy(shard->compressor);
     wire_writer_free(&shard->writer);
     free(shard->calls_by_shard);
     free(shard->resumptions);

@@ -102,26 +102,29 @@ static void stop_loop(struct message *message, struct loop *loop)
     loop_stop(loop);
 }
 
+static void send_stop(struct broker *broker, struct loop *loop, struct message *message)
+{
+    message->run = stop_loop;
+    loop_send(broker->control.loop, loop, message);
+}
+
 static void stop_loops(struct broker *broker)
 {
     int64_t count = broker->options.config->shard_count;
     struct message *message = broker->loop_stops =
-        NEW_ARRAY(struct message, count * (1 + HELPER_COUNT) + STORE_LOOP_COUNT + 1);
+        NEW_ARRAY(struct message, count * (HELPER_COUNT + 2) + STORE_LOOP_COUNT + 2);
 
     for (const struct shard_loops *loops = broker->options.loops;
          loops < broker->options.loops + count; loops++) {
-        for (int i = 0; i <= HELPER_COUNT; i++, message++) {
-            message->run = stop_loop;
-            loop_send(broker->control.loop, i < HELPER_COUNT ? loops->helpers[i] : loops->shard,
-                      message);
-        }
+        for (int i = 0; i < HELPER_COUNT; i++)
+            send_stop(broker, loops->helpers[i], message++);
+        send_stop(broker, loops->shard, message++);
+        send_stop(broker, loops->validator, message++);
     }
-    for (int i = 0; i <= STORE_LOOP_COUNT; i++, message++) {
-        message->run = stop_loop;
-        loop_send(broker->control.loop,
-                  i < STORE_LOOP_COUNT ? broker->options.store_loops[i] : broker->options.hasher,
-                  message);
-    }
+    for (int i = 0; i < STORE_LOOP_COUNT; i++)
+        send_stop(broker, broker->options.store_loops[i], message++);
+    send_stop(broker, broker->options.hasher, message++);
+    send_stop(broker, broker->options.slow_validator, message);
     loop_stop(broker->control.loop);
 }
 

@@ -100,6 +100,7 @@ static struct broker *create_broker(const struct config *config, struct host *ho
         .store = host->store,
         .guards = &host->guards,
         .hasher = host->threads.hasher,
+        .slow_validator = host->threads.slow_validator,
         .entrances = host->entrances.items,
         .entrance_count = host->entrances.count,
         .control = host->threads.control,

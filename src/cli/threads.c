@@ -28,7 +28,8 @@ static bool add_shard(struct threads *threads, struct uring_options unpinned, in
 
     CPU_SET(cpu, &pinned.cpus);
 
-    bool ok = add_thread(threads, pinned, "shard", index, &loops->shard, error);
+    bool ok = add_thread(threads, pinned, "shard", index, &loops->shard, error) &&
+              add_thread(threads, unpinned, "validator", index, &loops->validator, error);
 
     for (int i = 0; i < HELPER_COUNT; i++) {
         unpinned.is_background = i == HELPER_CLEANING;
@@ -71,7 +72,8 @@ bool threads_create(struct threads *threads, const struct config *config, struct
         ok = ok && (threads->admin = uring_thread_create(&unpinned, error)) != NULL;
     for (int i = 0; i < config->shard_count; i++)
         ok = ok && add_shard(threads, unpinned, i, config->shard_cpus[i], error);
-    return ok;
+    unpinned.is_background = true;
+    return ok && add_thread(threads, unpinned, "slowvalid", 0, &threads->slow_validator, error);
 }
 
 bool threads_start(struct threads *threads, struct error *error)

@@ -9,6 +9,7 @@ struct threads {
     struct uring_thread *admin; /* for the HTTP server's thread to enter; NULL without one */
     struct loop *control;
     struct loop *hasher;
+    struct loop *slow_validator;
     struct loop *store_loops[STORE_LOOP_COUNT];
     struct shard_loops *loops;
     VECTOR(struct uring_thread *) all;

@@ -61,8 +61,7 @@ static void apply_setting(struct loader *loader, const struct setting *setting,
     else if (!value_parse(setting, property->value, &value, &error))
         loader_reject(loader, property->key, "%s", error.text);
     else if (!value_check_served(setting, property->value, &error))
-        (setting->only_warns ? loader_warn : loader_reject)(loader, property->key, "%s",
-                                                            error.text);
+        loader_reject(loader, property->key, "%s", error.text);
     else
         accept_setting(loader, setting, property, value);
 }

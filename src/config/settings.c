@@ -20,7 +20,6 @@
 #define PER_LISTENER .per_listener = true
 #define UNUSED(reason) .unused = true, .doc = (reason)
 
-static const char never_recompressed[] = "as in Kafka with `compression.type=producer`";
 static const char no_remote_storage[] = "as in Kafka without remote storage";
 static const char no_pools[] = "shards take the place of thread pools";
 static const char only_pem[] =
@@ -66,7 +65,7 @@ const struct setting settings[] = {
      .doc = "The bytes of log between two index entries."},
     {"message.max.bytes", "max.message.bytes", INTEGER(UNIT_BYTES, 0, INT32_MAX),
      FIELD(topic.max_message_bytes), .default_value = "1048588",
-     .doc = "The largest record batch, as it is sent."},
+     .doc = "The largest record batch, both as it is sent and as it is stored."},
     {"log.message.timestamp.type", "message.timestamp.type", CHOICE("CreateTime", "LogAppendTime"),
      FIELD(topic.timestamp_type), .default_value = "CreateTime",
      .doc = "Whether records carry the producer's time or the broker's."},
@@ -112,10 +111,17 @@ const struct setting settings[] = {
      .doc = "The share of a log that must be new before it is compacted again."},
     {"compression.type", "compression.type",
      CHOICE("producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"),
-     .default_value = "producer", .only_warns = true,
-     .only_default = "Millrace stores each batch as its producer compressed it",
-     .doc = "Batches are stored as the producer compressed them. Another value is refused for a "
-            "topic, and draws a warning in the broker's file."},
+     FIELD(topic.compression), .default_value = "producer",
+     .doc = "The codec in which batches are stored. One that arrives in another is "
+            "[recompressed](compression.md). With `producer`, none is."},
+    {"compression.gzip.level", "compression.gzip.level", INTEGER(UNIT_NONE, -1, 9),
+     FIELD(topic.gzip_level), .default_value = "-1",
+     .doc = "The level at which the broker compresses with gzip. -1 is 6, and 0 is the fastest."},
+    {"compression.lz4.level", "compression.lz4.level", INTEGER(UNIT_NONE, 1, 17),
+     FIELD(topic.lz4_level), .default_value = "9",
+     .doc = "The level for lz4. As in Kafka, 9 is the fast compressor, and any other is slower and smaller."},
+    {"compression.zstd.level", "compression.zstd.level", INTEGER(UNIT_NONE, -131072, 22),
+     FIELD(topic.zstd_level), .default_value = "3", .doc = "The level for zstd."},
 
     {"node.id", INTEGER(UNIT_NONE, 0, INT32_MAX), FIELD(node_id), .negative = "not set",
      .default_value = "-1", .doc = "The id by which clients know this broker. In a cluster, its first start needs one."},
@@ -312,8 +318,8 @@ const struct setting settings[] = {
     {"socket.request.max.bytes", INTEGER(UNIT_BYTES, 1, INT32_MAX), FIELD(socket_request_max_bytes),
      .default_doc = "100 MiB, or less if `memory.bytes` is under 512 MiB", .doc = "The largest request."},
     {"message.max.decompressed.bytes", INTEGER(UNIT_BYTES, 1, INT32_MAX),
-     FIELD(message_max_decompressed_bytes), .default_value = "67108864",
-     .doc = "The most that a compressed batch may expand to."},
+     FIELD(message_max_decompressed_bytes), .default_value = "2147483647",
+     .doc = "The most that a compressed batch may [expand to](compression.md#limits)."},
     {"fetch.max.bytes", INTEGER(UNIT_BYTES, 1024, INT32_MAX), FIELD(fetch_max_bytes),
      .default_value = "57671680",
      .doc = "The most record bytes in a fetch reply, whose first batch is sent regardless."},
@@ -383,12 +389,6 @@ const struct setting settings[] = {
      .default_value = "9223372036854775807", UNUSED(every_append)},
     {"log.segment.delete.delay.ms", "file.delete.delay.ms", INTEGER(UNIT_MS, 0, INT64_MAX),
      .default_value = "60000", UNUSED("a file is unlinked at once, and reads in progress finish")},
-    {"compression.gzip.level", "compression.gzip.level", INTEGER(UNIT_NONE, -1, 9),
-     .default_value = "-1", UNUSED(never_recompressed)},
-    {"compression.lz4.level", "compression.lz4.level", INTEGER(UNIT_NONE, 1, 17),
-     .default_value = "9", UNUSED(never_recompressed)},
-    {"compression.zstd.level", "compression.zstd.level", INTEGER(UNIT_NONE, -131072, 22),
-     .default_value = "3", UNUSED(never_recompressed)},
     {"log.local.retention.bytes", "local.retention.bytes", INTEGER(UNIT_BYTES, -2, INT64_MAX),
      .default_value = "-2", UNUSED(no_remote_storage)},
     {"log.local.retention.ms", "local.retention.ms", INTEGER(UNIT_MS, -2, INT64_MAX),

@@ -35,7 +35,6 @@ struct setting {
     const char *default_value;
     const char *default_doc;  /* describes a default that is worked out */
     const char *only_default; /* why no other value can be served */
-    bool only_warns;          /* another value in the broker's file is safe to neglect */
     bool live;                /* a running broker can change it, though no topic can */
     bool secret;              /* its value is never reported */
     bool per_listener;        /* `listener.name.NAME.` may precede it */

@@ -1,7 +1,5 @@
 #include "millrace/record/builder.h"
 
-#include "compress.h"
-
 enum { LONGEST_VARINT_BYTES = 10 };
 
 static uint64_t zigzag(int64_t value)
@@ -94,6 +92,41 @@ static void store_producer(uint8_t *batch, struct batch_producer producer)
     store_i32(batch + BATCH_AT_BASE_SEQUENCE, producer.base_sequence);
 }
 
+static void begin_compressing(struct batch_builder *builder, struct compression compression,
+                              byte_vector *out)
+{
+    builder->compressor = compressor_create();
+    compress_begin(builder->compressor, compression, out);
+}
+
+void batch_builder_compress(struct batch_builder *builder, struct compression compression)
+{
+    if (builder->compressor == NULL)
+        begin_compressing(builder, compression, &builder->compressed);
+    compress_write(builder->compressor, packed(&builder->records));
+    builder->records.count = 0;
+}
+
+static void end_compressing(struct batch_builder *builder)
+{
+    compressor_destroy(builder->compressor);
+    builder->compressor = NULL;
+    VECTOR_FREE(&builder->compressed);
+}
+
+static void pack_records(struct batch_builder *builder, enum batch_codec codec, byte_vector *out)
+{
+    if (builder->compressor == NULL && codec == CODEC_NONE) {
+        pack_bytes(out, packed(&builder->records));
+        return;
+    }
+    if (builder->compressor == NULL)
+        begin_compressing(builder, (struct compression){.codec = codec}, out);
+    compress_finish(builder->compressor, packed(&builder->records));
+    pack_bytes(out, packed(&builder->compressed));
+    end_compressing(builder);
+}
+
 /* Takes the length, the checksum and the record count from the records, not from the header. */
 static void pack_batch(struct batch_builder *builder, const struct batch_header *header,
                        byte_vector *out)
@@ -111,7 +144,7 @@ static void pack_batch(struct batch_builder *builder, const struct batch_header 
     store_i32(bytes + BATCH_AT_RECORD_COUNT, builder->record_count);
     pack_bytes(out, slice_of(bytes, sizeof(bytes)));
     if (builder->record_count > 0)
-        compress_append(batch_codec_of(header), packed(&builder->records), out);
+        pack_records(builder, batch_codec_of(header), out);
     batch_seal(out->items + start, out->count - start);
     builder->records.count = 0;
     builder->record_count = 0;
@@ -172,6 +205,7 @@ void batch_builder_finish_as(struct batch_builder *builder, const struct batch_h
 void batch_builder_free(struct batch_builder *builder)
 {
     VECTOR_FREE(&builder->records);
+    end_compressing(builder);
     builder->record_count = 0;
 }
 

@@ -26,6 +26,7 @@ struct decompressor {
     size_t history_bytes;
     int64_t produced_bytes;
     int64_t limit_bytes;
+    struct decompress_observer *observer; /* may be NULL */
 
     /* The state of each decoder. All are allocated at first use. */
     struct inflate_state *gzip;

@@ -16,6 +16,8 @@ enum {
      * for lz4's largest block, 4 MiB, which Go's producers declare however small the batch.
      */
     KEPT_BYTES = 5 * MIB,
+    /* Only zstd's levels from 20 up look further back than this. */
+    LONG_HISTORY_BYTES = 8 * MIB,
     /* What level 22 asks for, and the most that consumers accept. Only the used part is touched. */
     ZSTD_WINDOW_BITS = 27,
     LZ4_INDEPENDENT_BLOCKS = 0x20,
@@ -29,6 +31,12 @@ static void fail_too_large(struct decompressor *self)
 {
     self->status = DECOMPRESS_TOO_LARGE;
     self->problem = "the records decompress to more than the broker allows";
+}
+
+static void stop(struct decompressor *self)
+{
+    self->status = DECOMPRESS_STOPPED;
+    self->problem = "the records were not read to their end";
 }
 
 static bool exceeds_limit(const struct decompressor *self, size_t more_bytes)
@@ -110,6 +118,8 @@ static void snappy_step(struct decompressor *self)
         codec_fail(self, "a snappy block has an impossible length");
     } else if (exceeds_limit(self, size)) {
         fail_too_large(self);
+    } else if (self->observer != NULL && !self->observer->may_hold(self->observer, size)) {
+        stop(self);
     } else {
         char *out = (char *)codec_make_room(self, size);
 
@@ -224,7 +234,53 @@ void decompress_begin(struct decompressor *self, enum batch_codec codec, enum de
     self->input = input;
     self->produced_bytes = 0;
     self->limit_bytes = limit_bytes;
+    self->observer = NULL;
     self->codec->begin(self);
+}
+
+void decompress_observe(struct decompressor *self, struct decompress_observer *observer)
+{
+    self->observer = observer;
+}
+
+/* Drops what was read and is too old to copy from. Returns where the unread bytes now start. */
+static size_t slide_window(struct decompressor *self, size_t unread_bytes)
+{
+    size_t start = self->window.count - unread_bytes, history = self->history_bytes;
+    /* History is moved only once much can be dropped, or a long one would move at every step. */
+    size_t slack = history > LONG_HISTORY_BYTES ? history / 8 : history;
+
+    if (start >= history + slack) {
+        VECTOR_DROP_FIRST(&self->window, start - history);
+        return history;
+    }
+    /* Growing by steps would hold two copies of a long history. Untouched room costs nothing. */
+    if (history > LONG_HISTORY_BYTES && start > KEPT_BYTES)
+        VECTOR_RESERVE(&self->window, history + slack - start + MIB);
+    return start;
+}
+
+/* Whether the observer lets the stream go on, after a step that began at `start` in the window. */
+static bool observe_step(struct decompressor *self, size_t start)
+{
+    struct decompress_observer *observer = self->observer;
+
+    return observer->may_hold(observer, MIN(self->history_bytes, self->window.count)) &&
+           observer->take_step(observer, slice_skip(packed(&self->window), start));
+}
+
+static void step(struct decompressor *self)
+{
+    size_t start = self->window.count;
+
+    self->codec->step(self);
+
+    bool is_sound = self->status == DECOMPRESS_MORE || self->status == DECOMPRESS_END;
+
+    if (exceeds_limit(self, 0))
+        fail_too_large(self);
+    else if (is_sound && self->observer != NULL && !observe_step(self, start))
+        stop(self);
 }
 
 enum decompress_status decompress_fill(struct decompressor *self, struct slice *unread,
@@ -233,18 +289,10 @@ enum decompress_status decompress_fill(struct decompressor *self, struct slice *
     if (self->status != DECOMPRESS_MORE)
         return self->status;
 
-    size_t start = self->window.count - unread->size;
+    size_t start = slide_window(self, unread->size);
 
-    /* History is moved only once as much can be dropped, or a long one would move at every step. */
-    if (start >= 2 * self->history_bytes) {
-        VECTOR_DROP_FIRST(&self->window, start - self->history_bytes);
-        start = self->history_bytes;
-    }
-    while (self->status == DECOMPRESS_MORE && self->window.count - start < wanted) {
-        self->codec->step(self);
-        if (exceeds_limit(self, 0))
-            fail_too_large(self);
-    }
+    while (self->status == DECOMPRESS_MORE && self->window.count - start < wanted)
+        step(self);
     *unread = slice_skip(packed(&self->window), start);
     return self->status;
 }

@@ -5,11 +5,20 @@
  */
 #include "millrace/record/legacy.h"
 
-#include "decompress.h"
+#include "effort.h"
 #include "millrace/record/builder.h"
 
 #include <isa-l/crc.h>
 #include <xxhash.h>
+
+enum {
+    AT_ATTRIBUTES = BATCH_AT_MAGIC + 1,
+    LZ4_AT_FLAGS = 4,
+    /* A message is held as it was decompressed, and again as a record. */
+    HELD_COPIES = 2,
+    /* One step of ISA-L can run through any number of empty blocks, so their cost is assumed. */
+    GZIP_EFFORT_PER_BYTE = 128,
+};
 
 struct old_message {
     int format;
@@ -18,10 +27,12 @@ struct old_message {
 };
 
 struct conversion {
+    struct decompress_observer observer;
     struct decompressor *decompressor;
     const struct batch_rules *rules;
     struct batch_builder builder;
-    enum batch_codec codec;
+    struct compression compression;
+    int64_t effort_per_byte;
     struct batch_validation result;
 };
 
@@ -66,22 +77,80 @@ static bool take_message(struct conversion *conversion, struct unpacker *set,
                   "message formats 0 and 1 take only gzip, snappy and lz4");
 }
 
-/* In format 0, clients took the frame's magic number into its header's checksum too (KIP-57). */
-static void mend_lz4_header(struct slice frame)
+/*
+ * In format 0, clients took the frame's magic number into its header's checksum too (KIP-57).
+ * Returns where an lz4 frame has that checksum, or NULL if it is too short to have one.
+ */
+static uint8_t *find_lz4_checksum(struct slice frame)
 {
-    enum { AT_FLAGS = 4, HAS_SIZE = 0x08 };
-    size_t size =
-        frame.size > AT_FLAGS && (frame.data[AT_FLAGS] & HAS_SIZE) ? 2 + sizeof(int64_t) : 2;
+    enum { HAS_SIZE = 0x08 };
+    bool has_size = frame.size > LZ4_AT_FLAGS && (frame.data[LZ4_AT_FLAGS] & HAS_SIZE);
+    size_t at = LZ4_AT_FLAGS + 2 + (has_size ? sizeof(int64_t) : 0);
 
-    if (frame.size > AT_FLAGS + size)
-        ((uint8_t *)frame.data)[AT_FLAGS + size] = XXH32(frame.data + AT_FLAGS, size, 0) >> 8;
+    return frame.size > at ? (uint8_t *)frame.data + at : NULL;
 }
 
-static bool take_inner(struct conversion *conversion, const struct old_message *wrapper,
-                       struct unpacker set)
+static bool add_record(struct conversion *conversion, const struct new_record *record)
 {
+    struct batch_builder *builder = &conversion->builder;
+
+    batch_builder_add(builder, record);
+    if (builder->records.count >= COMPRESS_PIECE_BYTES)
+        batch_builder_compress(builder, conversion->compression);
+    return (int64_t)builder->compressed.count <= MIN(conversion->rules->max_batch_bytes, GIB) ||
+           refuse(conversion, BATCH_TOO_LARGE, "the messages are larger than max.message.bytes");
+}
+
+static bool may_hold(struct decompress_observer *observer, size_t size)
+{
+    struct conversion *conversion = CONTAINER_OF(observer, struct conversion, observer);
+
+    return hold_bytes(&conversion->result, conversion->rules, (int64_t)size);
+}
+
+static bool take_step(struct decompress_observer *observer, struct slice produced)
+{
+    struct conversion *conversion = CONTAINER_OF(observer, struct conversion, observer);
+
+    return spend_effort(&conversion->result, conversion->rules,
+                        STEP_EFFORT + (int64_t)produced.size * conversion->effort_per_byte);
+}
+
+/* Tries for `wanted` unread bytes. Getting fewer is no failure: the messages may just end. */
+static bool fill(struct conversion *conversion, struct slice *unread, size_t wanted)
+{
+    if (unread->size >= wanted)
+        return true;
+
+    enum decompress_status status = decompress_fill(conversion->decompressor, unread, wanted);
+
+    if (status == DECOMPRESS_DAMAGED || status == DECOMPRESS_TOO_LARGE)
+        refuse(conversion, status == DECOMPRESS_TOO_LARGE ? BATCH_TOO_LARGE : BATCH_INVALID_RECORD,
+               decompress_problem(conversion->decompressor));
+    return conversion->result.verdict == BATCH_VALID;
+}
+
+/* Makes the next message whole, unless the stream ends within it. */
+static bool fill_message(struct conversion *conversion, struct slice *unread)
+{
+    if (!fill(conversion, unread, BATCH_PREFIX_BYTES))
+        return false;
+    if (unread->size < BATCH_PREFIX_BYTES)
+        return true;
+
+    int32_t size = load_i32(unread->data + BATCH_AT_LENGTH);
+
+    return size < 0 || (may_hold(&conversion->observer, (size_t)size * HELD_COPIES) &&
+                        fill(conversion, unread, BATCH_PREFIX_BYTES + (size_t)size));
+}
+
+static bool take_inner(struct conversion *conversion, const struct old_message *wrapper)
+{
+    struct unpacker set = {0};
     struct old_message message;
 
+    if (!fill_message(conversion, &set.rest))
+        return false;
     if (set.rest.size == 0)
         return refuse(conversion, BATCH_INVALID_RECORD, "a compressed message holds none");
     while (set.rest.size > 0) {
@@ -91,7 +160,8 @@ static bool take_inner(struct conversion *conversion, const struct old_message *
             return refuse(
                 conversion, BATCH_INVALID_RECORD,
                 "a compressed message holds one that is compressed too, or of another format");
-        batch_builder_add(&conversion->builder, &message.record);
+        if (!add_record(conversion, &message.record) || !fill_message(conversion, &set.rest))
+            return false;
     }
     return true;
 }
@@ -99,48 +169,118 @@ static bool take_inner(struct conversion *conversion, const struct old_message *
 static bool unwrap(struct conversion *conversion, const struct old_message *wrapper)
 {
     struct decompressor *decompressor = conversion->decompressor;
-    struct slice inner = {0};
+    struct slice value = wrapper->record.value;
 
-    if (wrapper->record.value.size == 0)
+    if (value.size == 0)
         return refuse(conversion, BATCH_INVALID_RECORD, "a compressed message has no value");
-    if (wrapper->format == 0 && wrapper->codec == CODEC_LZ4)
-        mend_lz4_header(wrapper->record.value);
-    conversion->codec = wrapper->codec;
-    decompress_begin(decompressor, wrapper->codec, DECOMPRESS_LENIENT, wrapper->record.value,
-                     MIN(conversion->rules->max_decompressed_bytes, GIB / 2) -
-                         conversion->result.decompressed_bytes);
+    if (wrapper->codec == CODEC_GZIP && !spend_effort(&conversion->result, conversion->rules,
+                                                      (int64_t)value.size * GZIP_EFFORT_PER_BYTE))
+        return false;
 
-    enum decompress_status status = decompress_fill(decompressor, &inner, SIZE_MAX);
-    bool ok = status == DECOMPRESS_END
-                  ? take_inner(conversion, wrapper, (struct unpacker){inner})
-                  : refuse(conversion,
-                           status == DECOMPRESS_TOO_LARGE ? BATCH_TOO_LARGE : BATCH_INVALID_RECORD,
-                           decompress_problem(decompressor));
+    uint8_t *checksum =
+        wrapper->format == 0 && wrapper->codec == CODEC_LZ4 ? find_lz4_checksum(value) : NULL;
+    uint8_t sent_checksum = checksum != NULL ? *checksum : 0;
+
+    if (checksum != NULL) {
+        const uint8_t *flags = value.data + LZ4_AT_FLAGS;
+
+        *checksum = (uint8_t)(XXH32(flags, (size_t)(checksum - flags), 0) >> 8);
+    }
+    decompress_begin(decompressor, wrapper->codec, DECOMPRESS_LENIENT, value,
+                     conversion->rules->max_decompressed_bytes -
+                         conversion->result.decompressed_bytes);
+    decompress_observe(decompressor, &conversion->observer);
+
+    bool ok = take_inner(conversion, wrapper);
 
     conversion->result.decompressed_bytes += decompress_end(decompressor);
+    /* The message must still match its own checksum if it is converted again. */
+    if (checksum != NULL)
+        *checksum = sent_checksum;
     return ok;
+}
+
+/* The topic's compression or, if it has none, the codec of the set's first compressed message. */
+static struct compression choose_compression(struct unpacker set, const struct batch_rules *rules)
+{
+    if (rules->compressor != NULL)
+        return rules->compression;
+    while (set.rest.size > AT_ATTRIBUTES && !set.failed) {
+        enum batch_codec codec = set.rest.data[AT_ATTRIBUTES] & BATCH_CODEC_MASK;
+
+        if (codec != CODEC_NONE && codec < CODEC_ZSTD)
+            return (struct compression){.codec = codec};
+        unpack_i64(&set);
+        unpack_bytes(&set, (uint32_t)unpack_i32(&set));
+    }
+    return (struct compression){.codec = CODEC_NONE};
 }
 
 struct batch_validation legacy_convert(struct decompressor *decompressor, uint8_t *bytes,
                                        size_t size, const struct batch_rules *rules,
                                        byte_vector *out)
 {
-    struct conversion conversion = {decompressor, rules};
+    struct conversion conversion = {.observer = {.may_hold = may_hold, .take_step = take_step},
+                                    .decompressor = decompressor,
+                                    .rules = rules};
     struct unpacker set = {slice_of(bytes, size)};
     struct old_message message;
+
     /* No message is five times its record, so a larger set could only be refused afterwards. */
-    bool ok =
-        (int64_t)size <= MIN(5 * rules->max_batch_bytes, GIB / 2) ||
+    if ((int64_t)size > MIN(5 * rules->max_batch_bytes, GIB / 2))
         refuse(&conversion, BATCH_TOO_LARGE, "the messages are larger than max.message.bytes");
+    if (conversion.result.verdict != BATCH_VALID ||
+        !spend_effort(&conversion.result, rules, (int64_t)size))
+        return conversion.result;
+    conversion.compression = choose_compression(set, rules);
+    conversion.effort_per_byte = 1 + compression_effort(conversion.compression);
+
+    bool ok = true;
 
     while (ok && set.rest.size > 0) {
-        ok = take_message(&conversion, &set, &message) &&
-             (message.codec == CODEC_NONE || unwrap(&conversion, &message));
-        if (ok && message.codec == CODEC_NONE)
-            batch_builder_add(&conversion.builder, &message.record);
+        size_t before = set.rest.size;
+
+        if (!take_message(&conversion, &set, &message))
+            ok = false;
+        else if (message.codec != CODEC_NONE)
+            ok = unwrap(&conversion, &message);
+        else
+            ok = spend_effort(&conversion.result, rules,
+                              (int64_t)(before - set.rest.size) * conversion.effort_per_byte) &&
+                 add_record(&conversion, &message.record);
     }
-    if (ok)
-        batch_builder_finish(&conversion.builder, conversion.codec, BATCH_NO_PRODUCER, out);
+    if (ok) {
+        batch_builder_compress(&conversion.builder, conversion.compression);
+        batch_builder_finish(&conversion.builder, conversion.compression.codec, BATCH_NO_PRODUCER,
+                             out);
+    }
     batch_builder_free(&conversion.builder);
     return conversion.result;
+}
+
+struct batch_validation legacy_validate(struct decompressor *decompressor, uint8_t *bytes,
+                                        size_t size, const struct batch_rules *rules)
+{
+    byte_vector batch = {0};
+    struct batch_validation converted = legacy_convert(decompressor, bytes, size, rules, &batch);
+
+    if (converted.verdict != BATCH_VALID)
+        return converted;
+
+    /* If the batch is in zstd, that is the topic's choice and not the client's. */
+    struct batch_rules own_rules = *rules;
+
+    own_rules.zstd_allowed = true;
+
+    struct batch_validation result =
+        batch_validate(decompressor, batch.items, batch.count, &own_rules);
+
+    CHECK(result.rewritten.count == 0);
+    result.effort += converted.effort;
+    result.held_bytes = MAX(result.held_bytes, converted.held_bytes);
+    if (result.verdict == BATCH_VALID)
+        result.rewritten = batch;
+    else
+        VECTOR_FREE(&batch);
+    return result;
 }

@@ -1,4 +1,11 @@
-record_needs = [base_dep, dependency('liblz4'), dependency('libxxhash'), dependency('libzstd'), dependency('snappy')]
+record_needs = [
+  base_dep,
+  dependency('libdeflate'),
+  dependency('liblz4'),
+  dependency('libxxhash'),
+  dependency('libzstd'),
+  dependency('snappy'),
+]
 record_dep = declare_dependency(
   dependencies: record_needs,
   link_with: static_library(
@@ -12,6 +19,7 @@ record_dep = declare_dependency(
       'marker.c',
       'queue.c',
       'reader.c',
+      'skim.c',
       'strict_gzip.c',
       'strict_lz4.c',
       'strict_zstd.c',

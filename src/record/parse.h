@@ -114,8 +114,28 @@ PARSE_INLINE bool parse_record(struct slice body, struct record *record)
 void reader_open(struct record_reader *reader, struct decompressor *decompressor,
                  enum decompress_mode mode, struct slice batch, int64_t max_decompressed_bytes);
 
-/* Makes `reader->unread` start with a whole record, or sets the problem. */
-bool reader_fill_record(struct record_reader *reader);
+/* Tries for `wanted` unread bytes. Getting fewer is no failure: the records may just end. */
+bool reader_fill(struct record_reader *reader, size_t wanted);
+
+static inline bool reader_refuse(struct record_reader *reader, const char *problem)
+{
+    reader->problem = problem;
+    return false;
+}
+
+static const char record_past_the_end[] = "a record runs past the batch's end";
+static const char record_malformed[] = "a record's fields do not add up to its size";
+
+/*
+ * Consumes the `size` bytes that follow a record's size, without holding them, and checks them as
+ * parse_record does. In `reader->skimmed`, the key and the value are either null or empty.
+ */
+bool reader_skim_record(struct record_reader *reader, size_t size);
+
+enum record_fill { RECORD_FAILED, RECORD_WHOLE, RECORD_SKIMMED };
+
+/* Makes `reader->unread` start with a whole record, or skims that record, or sets the problem. */
+enum record_fill reader_fill_record(struct record_reader *reader);
 
 /* Sets the problem unless the batch ends where `reader->unread` starts. */
 void reader_expect_end(struct record_reader *reader);
@@ -129,13 +149,17 @@ PARSE_INLINE bool reader_take(struct record_reader *reader, struct cursor *in,
 
     while (!LIKELY(parse_field(in, false, &body))) {
         reader->unread = slice_of(start, (size_t)(in->end - start));
-        if (!reader_fill_record(reader))
+
+        enum record_fill fill = reader_fill_record(reader);
+
+        if (fill == RECORD_FAILED)
             return false;
         *in = cursor_over(reader->unread);
         start = in->next;
+        if (fill == RECORD_SKIMMED) {
+            *record = reader->skimmed;
+            return true;
+        }
     }
-    if (LIKELY(parse_record(body, record)))
-        return true;
-    reader->problem = "a record's fields do not add up to its size";
-    return false;
+    return LIKELY(parse_record(body, record)) || reader_refuse(reader, record_malformed);
 }

@@ -1,6 +1,10 @@
 #include "decompress.h"
 #include "parse.h"
 
+/* A reader that skims holds no record larger than this, unless its decoder yields it in one step.
+ */
+enum { SKIMMED_RECORD_BYTES = 256 * KIB };
+
 static const char *check_header(const struct batch_header *header, size_t size)
 {
     if (header->magic != BATCH_MAGIC)
@@ -43,8 +47,7 @@ void record_reader_open(struct record_reader *reader, struct decompressor *decom
     reader_open(reader, decompressor, DECOMPRESS_LENIENT, batch, max_decompressed_bytes);
 }
 
-/* Tries for `wanted` unread bytes. Getting fewer is no failure: the records may just end. */
-static bool fill(struct record_reader *reader, size_t wanted)
+bool reader_fill(struct record_reader *reader, size_t wanted)
 {
     if (reader->decompressor == NULL || reader->unread.size >= wanted)
         return true;
@@ -58,38 +61,54 @@ static bool fill(struct record_reader *reader, size_t wanted)
     return false;
 }
 
-static bool refuse(struct record_reader *reader, const char *problem)
+/* Reads the size of the next record, and of the varint that states it. Both stay unread. */
+static bool peek_size(struct record_reader *reader, size_t *prefix_bytes, size_t *size)
 {
-    reader->problem = problem;
-    return false;
-}
-
-bool reader_fill_record(struct record_reader *reader)
-{
-    if (!fill(reader, VARINT_BYTES))
+    if (!reader_fill(reader, VARINT_BYTES))
         return false;
     if (reader->unread.size == 0)
-        return refuse(reader, "the batch has fewer records than its count says");
+        return reader_refuse(reader, "the batch has fewer records than its count says");
 
     struct cursor in = cursor_over(reader->unread);
     uint64_t bits;
 
     if (!parse_zigzag(&in, VARINT_BYTES, &bits) || zigzag_to_size(bits) > INT32_MAX)
-        return refuse(reader, "a record has an impossible size");
+        return reader_refuse(reader, "a record has an impossible size");
+    *prefix_bytes = (size_t)(in.next - reader->unread.data);
+    *size = zigzag_to_size(bits);
+    return true;
+}
 
-    size_t wanted = (size_t)(in.next - reader->unread.data) + zigzag_to_size(bits);
+enum record_fill reader_fill_record(struct record_reader *reader)
+{
+    size_t prefix_bytes = 0, size = 0;
+
+    if (!peek_size(reader, &prefix_bytes, &size))
+        return RECORD_FAILED;
+
+    size_t wanted = prefix_bytes + size;
 
     /* A record that cannot fit is refused by its size alone, before any of it takes memory. */
-    if (reader->decompressor != NULL && wanted > reader->unread.size)
+    if (reader->decompressor != NULL && wanted > reader->unread.size) {
+        if (reader->max_record_bytes > 0 && (int64_t)size > reader->max_record_bytes) {
+            reader->problem = "a record decompresses to more than the broker allows for one";
+            reader->too_large = true;
+            return RECORD_FAILED;
+        }
         decompress_expect(reader->decompressor, wanted - reader->unread.size);
-    if (!fill(reader, wanted))
-        return false;
-    return reader->unread.size >= wanted || refuse(reader, "a record runs past the batch's end");
+        if (reader->skims && size > SKIMMED_RECORD_BYTES) {
+            reader->unread = slice_skip(reader->unread, prefix_bytes);
+            return reader_skim_record(reader, size) ? RECORD_SKIMMED : RECORD_FAILED;
+        }
+    }
+    if (reader_fill(reader, wanted) && reader->unread.size < wanted)
+        reader->problem = record_past_the_end;
+    return reader->problem == NULL ? RECORD_WHOLE : RECORD_FAILED;
 }
 
 void reader_expect_end(struct record_reader *reader)
 {
-    if (fill(reader, 1) && reader->unread.size > 0)
+    if (reader_fill(reader, 1) && reader->unread.size > 0)
         reader->problem = "bytes follow the last record that the batch counts";
 }
 
@@ -141,6 +160,7 @@ bool batch_find_time(struct decompressor *decompressor, struct slice batch,
 
     /* The batch met whatever limit held when it was stored, so only the format's own applies. */
     record_reader_open(&reader, decompressor, batch, INT32_MAX);
+    reader.skims = true;
     while (!search->found && record_reader_next(&reader, &record)) {
         if (record.offset < search->from_offset)
             continue;

@@ -1,6 +1,7 @@
 /* The checks run in Kafka's order, so a batch with several faults gets the error it gets there. */
 #include "millrace/record/validate.h"
 
+#include "effort.h"
 #include "parse.h"
 
 /* The smallest message of any format. Up to the magic byte, all formats agree. */
@@ -9,11 +10,18 @@ enum { SMALLEST_MESSAGE_BYTES = BATCH_PREFIX_BYTES + 14 };
 /* librdkafka refuses to read the headers of a record that has more. */
 enum { MOST_HEADERS = 100000 };
 
-/* What a walk over the records learns. Records without a timestamp count towards neither bound. */
-struct summary {
-    int64_t min_timestamp;
+/* One batch whose records are being checked. */
+struct validation {
+    struct decompress_observer observer;
+    const struct batch_rules *rules;
+    struct batch_validation result;
+    struct record_reader reader;
+    bool rewrites;
+    int64_t effort_per_byte;
+    /* The timestamps that the rules allow. If there is none, the earliest is after the latest. */
+    int64_t earliest_ms;
+    int64_t latest_ms;
     int64_t max_timestamp;
-    bool has_null_key;
 };
 
 static const struct batch_validation valid = {.verdict = BATCH_VALID};
@@ -61,138 +69,266 @@ static struct batch_validation check_envelope(const struct batch_header *header,
         return invalid("the batch's base offset is not 0");
     if (header->size_bytes > rules->max_batch_bytes)
         return refusal(BATCH_TOO_LARGE, "the batch is larger than max.message.bytes");
-    if (!batch_checksum_matches(bytes))
-        return refusal(BATCH_CORRUPT, "the batch's checksum does not match its bytes");
     return valid;
 }
 
-static struct batch_validation check_header(const struct batch_header *header)
+/* Returns the problem, or NULL. */
+static const char *check_header(const struct batch_header *header)
 {
     if (header->record_count <= 0)
-        return invalid("the batch counts no records");
+        return "the batch counts no records";
     if (header->last_offset_delta != header->record_count - 1)
-        return invalid("the batch's offset range does not match its record count");
+        return "the batch's offset range does not match its record count";
     if (batch_is_control(header))
-        return invalid("clients may not write control batches");
+        return "clients may not write control batches";
     if (batch_has_producer(header) && header->base_sequence < 0)
-        return invalid("the batch has a producer id but no sequence");
+        return "the batch has a producer id but no sequence";
     if (batch_has_producer(header) && header->producer_epoch < 0)
-        return invalid("the batch has a producer id but no producer epoch");
+        return "the batch has a producer id but no producer epoch";
     if (batch_is_transactional(header) && !batch_has_producer(header))
-        return invalid("the batch is transactional but has no producer id");
-    return valid;
+        return "the batch is transactional but has no producer id";
+    return NULL;
 }
 
-/* The broker's hottest loop. The summary means nothing if the reader has a problem afterwards. */
-static struct summary walk_records(struct record_reader *reader)
+static bool refuse(struct validation *self, enum batch_verdict verdict, const char *reason)
 {
-    struct summary summary = {.min_timestamp = INT64_MAX, .max_timestamp = BATCH_NO_TIMESTAMP};
+    self->result.verdict = verdict;
+    self->result.reason = reason;
+    return false;
+}
+
+static int64_t saturating_add(int64_t base, int64_t delta)
+{
+    int64_t sum;
+
+    if (__builtin_add_overflow(base, delta, &sum))
+        return delta < 0 ? INT64_MIN : INT64_MAX;
+    return sum;
+}
+
+static void bound_timestamps(struct validation *self, const struct batch_header *header)
+{
+    const struct batch_rules *rules = self->rules;
+
+    self->earliest_ms = INT64_MIN;
+    self->latest_ms = INT64_MAX;
+    if (rules->log_append_time) {
+        if (batch_has_log_append_time(header)) {
+            self->earliest_ms = INT64_MAX;
+            self->latest_ms = INT64_MIN;
+        }
+        return;
+    }
+    if (rules->timestamp_before_max_ms != INT64_MAX)
+        self->earliest_ms = saturating_add(rules->now_ms, -rules->timestamp_before_max_ms);
+    self->latest_ms = saturating_add(rules->now_ms, rules->timestamp_after_max_ms);
+}
+
+/* As in Kafka, the batch fails with INVALID_TIMESTAMP if any of its records does. */
+static void blame_record(struct validation *self, int64_t index, enum batch_verdict verdict,
+                         const char *reason)
+{
+    struct batch_validation *result = &self->result;
+
+    if (result->verdict == BATCH_VALID ||
+        (result->verdict == BATCH_INVALID_RECORD && verdict == BATCH_INVALID_TIMESTAMP))
+        refuse(self, verdict, reason);
+    if (result->record_errors.count < self->rules->max_record_errors)
+        VECTOR_PUSH(&result->record_errors,
+                    (struct record_error){.index = (int32_t)index, .reason = reason});
+}
+
+static void blame_timestamp(struct validation *self, int64_t index, int64_t timestamp)
+{
+    const char *reason = "a record is newer than message.timestamp.after.max.ms allows";
+
+    if (self->rules->log_append_time)
+        reason = "only the broker may set LogAppendTime";
+    else if (timestamp == BATCH_NO_TIMESTAMP)
+        return;
+    else if (timestamp < self->earliest_ms)
+        reason = "a record is older than message.timestamp.before.max.ms allows";
+    blame_record(self, index, BATCH_INVALID_TIMESTAMP, reason);
+}
+
+/* The broker's hottest loop. It goes on past a record that breaks a rule, to name the others. */
+static void walk_records(struct validation *self)
+{
+    struct record_reader *reader = &self->reader;
     struct cursor in = cursor_over(reader->unread);
+    int64_t max_timestamp = BATCH_NO_TIMESTAMP;
 
     for (int64_t index = 0; index < reader->header.record_count; index++) {
         struct record record;
 
         if (!reader_take(reader, &in, &record))
-            return summary;
+            return;
         if (!LIKELY(record.offset == index)) {
             reader->problem = "the records' offset deltas do not count up from 0";
-            return summary;
-        }
-        /* librdkafka would give this record the batch's largest timestamp, and Java its own. */
-        if (!LIKELY((record.attributes & BATCH_LOG_APPEND_TIME) == 0)) {
-            reader->problem = "a record has the LogAppendTime attribute, which is only for batches";
-            return summary;
-        }
-        if (!LIKELY(record.header_count <= MOST_HEADERS)) {
-            reader->problem =
-                "a record has more than 100,000 headers, which librdkafka cannot read";
-            return summary;
+            return;
         }
 
         int64_t timestamp = wrapping_add(reader->header.base_timestamp, record.timestamp);
 
-        summary.max_timestamp = MAX(summary.max_timestamp, timestamp);
-        if (LIKELY(timestamp != BATCH_NO_TIMESTAMP))
-            summary.min_timestamp = MIN(summary.min_timestamp, timestamp);
-        summary.has_null_key |= record.key.data == NULL;
+        max_timestamp = MAX(max_timestamp, timestamp);
+        /* librdkafka would give this record the batch's largest timestamp, and Java its own. */
+        if (!LIKELY((record.attributes & BATCH_LOG_APPEND_TIME) == 0))
+            blame_record(self, index, BATCH_INVALID_RECORD,
+                         "a record has the LogAppendTime attribute, which is only for batches");
+        else if (!LIKELY(record.header_count <= MOST_HEADERS))
+            blame_record(self, index, BATCH_INVALID_RECORD,
+                         "a record has more than 100,000 headers, which librdkafka cannot read");
+        else if (!LIKELY(record.key.data != NULL || !self->rules->keys_required))
+            blame_record(self, index, BATCH_INVALID_RECORD,
+                         "a compacted topic takes only records with a key");
+        else if (!LIKELY(timestamp >= self->earliest_ms && timestamp <= self->latest_ms))
+            blame_timestamp(self, index, timestamp);
     }
+    self->max_timestamp = max_timestamp;
     reader->unread = cursor_rest(in);
     reader_expect_end(reader);
-    return summary;
 }
 
-static bool is_further_apart(int64_t earlier, int64_t later, int64_t limit_ms)
+static bool still_fits(struct validation *self)
 {
-    return limit_ms != INT64_MAX && earlier < later &&
-           (uint64_t)later - (uint64_t)earlier > (uint64_t)limit_ms;
+    return (int64_t)self->result.rewritten.count <= self->rules->max_batch_bytes ||
+           refuse(self, BATCH_TOO_LARGE,
+                  "the batch is larger than max.message.bytes in the topic's compression.type");
 }
 
-static struct batch_validation check_records(const struct record_reader *reader,
-                                             const struct summary *summary,
-                                             const struct batch_rules *rules)
+static bool may_hold(struct decompress_observer *observer, size_t size)
 {
-    if (reader->problem != NULL)
-        return refusal(reader->too_large ? BATCH_TOO_LARGE : BATCH_INVALID_RECORD, reader->problem);
-    if (rules->log_append_time) {
-        if (batch_has_log_append_time(&reader->header))
-            return refusal(BATCH_INVALID_TIMESTAMP, "only the broker may set LogAppendTime");
-    } else if (is_further_apart(summary->min_timestamp, rules->now_ms,
-                                rules->timestamp_before_max_ms)) {
-        return refusal(BATCH_INVALID_TIMESTAMP,
-                       "a record is older than message.timestamp.before.max.ms allows");
-    } else if (is_further_apart(rules->now_ms, summary->max_timestamp,
-                                rules->timestamp_after_max_ms)) {
-        return refusal(BATCH_INVALID_TIMESTAMP,
-                       "a record is newer than message.timestamp.after.max.ms allows");
-    }
-    if (rules->keys_required && summary->has_null_key)
-        return invalid("a compacted topic takes only records with a key");
-    return valid;
+    struct validation *self = CONTAINER_OF(observer, struct validation, observer);
+
+    return hold_bytes(&self->result, self->rules, (int64_t)size);
 }
 
-static void stamp(uint8_t *batch, const struct batch_header *header, int64_t max_timestamp,
-                  bool log_append_time)
+/* The records are compressed again as they are decompressed, so that they are never all held. */
+static bool take_step(struct decompress_observer *observer, struct slice produced)
 {
-    if (header->max_timestamp == max_timestamp &&
-        batch_has_log_append_time(header) == log_append_time)
+    struct validation *self = CONTAINER_OF(observer, struct validation, observer);
+
+    if (!spend_effort(&self->result, self->rules,
+                      STEP_EFFORT + (int64_t)produced.size * self->effort_per_byte))
+        return false;
+    if (!self->rewrites || self->result.verdict != BATCH_VALID)
+        return true;
+    compress_write(self->rules->compressor, produced);
+    return still_fits(self);
+}
+
+static void check_records(struct validation *self, struct decompressor *decompressor,
+                          struct slice batch)
+{
+    struct record_reader *reader = &self->reader;
+    struct batch_validation *result = &self->result;
+
+    reader_open(reader, decompressor, DECOMPRESS_STRICT, batch,
+                self->rules->max_decompressed_bytes);
+    reader->skims = true;
+    reader->max_record_bytes = self->rules->max_held_bytes;
+    if (reader->decompressor != NULL)
+        decompress_observe(decompressor, &self->observer);
+    walk_records(self);
+    record_reader_close(reader);
+    result->decompressed_bytes = reader->decompressed_bytes;
+    if (reader->problem == NULL)
         return;
+    /* The whole batch is at fault. If the observer stopped the stream, it has given the verdict. */
+    VECTOR_FREE(&result->record_errors);
+    if (result->verdict != BATCH_UNFINISHED && result->verdict != BATCH_TOO_LARGE)
+        refuse(self, reader->too_large ? BATCH_TOO_LARGE : BATCH_INVALID_RECORD, reader->problem);
+}
 
-    int others = header->attributes & ~BATCH_LOG_APPEND_TIME;
+/* `rest` is the records of an uncompressed batch. Those of any other have been written already. */
+static void finish_rewriting(struct validation *self, struct slice rest)
+{
+    struct compressor *compressor = self->rules->compressor;
 
-    store_i16(batch + BATCH_AT_ATTRIBUTES,
-              (int16_t)(others | (log_append_time ? BATCH_LOG_APPEND_TIME : 0)));
+    for (; rest.size > COMPRESS_PIECE_BYTES; rest = slice_skip(rest, COMPRESS_PIECE_BYTES)) {
+        compress_write(compressor, slice_of(rest.data, COMPRESS_PIECE_BYTES));
+        if (!spend_effort(&self->result, self->rules, 0))
+            return;
+    }
+    compress_finish(compressor, rest);
+    still_fits(self);
+}
+
+/* Corrects the header of the batch that is to be stored, and its checksum if anything changed. */
+static void stamp(const struct validation *self, uint8_t *batch, size_t size)
+{
+    const struct batch_rules *rules = self->rules;
+    const struct batch_header *header = &self->reader.header;
+    int64_t max_timestamp = rules->log_append_time ? rules->now_ms : self->max_timestamp;
+    int attributes = header->attributes & ~BATCH_LOG_APPEND_TIME;
+
+    if (rules->log_append_time)
+        attributes |= BATCH_LOG_APPEND_TIME;
+    if (self->rewrites)
+        attributes = (attributes & ~BATCH_CODEC_MASK) | (int)rules->compression.codec;
+    if (header->max_timestamp == max_timestamp && header->attributes == attributes)
+        return;
+    store_i16(batch + BATCH_AT_ATTRIBUTES, (int16_t)attributes);
     store_i64(batch + BATCH_AT_MAX_TIMESTAMP, max_timestamp);
-    batch_seal(batch, (size_t)header->size_bytes);
+    batch_seal(batch, size);
 }
 
 struct batch_validation batch_validate(struct decompressor *decompressor, uint8_t *bytes,
                                        size_t size, const struct batch_rules *rules)
 {
     struct slice batch = slice_of(bytes, size);
-    struct batch_validation result = check_framing(batch);
+    struct validation self = {.observer = {.may_hold = may_hold, .take_step = take_step},
+                              .rules = rules,
+                              .result = check_framing(batch),
+                              .effort_per_byte = 1};
+    struct batch_validation *result = &self.result;
 
-    if (result.verdict != BATCH_VALID)
-        return result;
+    if (result->verdict != BATCH_VALID)
+        return *result;
 
     struct batch_header header = batch_header_read(bytes);
+    bool is_compressed = batch_codec_of(&header) != CODEC_NONE;
 
-    result = check_envelope(&header, batch, rules);
-    if (result.verdict == BATCH_VALID)
-        result = check_header(&header);
-    if (result.verdict != BATCH_VALID)
-        return result;
+    *result = check_envelope(&header, batch, rules);
+    self.rewrites =
+        rules->compressor != NULL && rules->compression.codec != batch_codec_of(&header);
+    if (self.rewrites)
+        self.effort_per_byte += compression_effort(rules->compression);
+    if (result->verdict != BATCH_VALID ||
+        !spend_effort(result, rules, (int64_t)size * (is_compressed ? 1 : self.effort_per_byte)))
+        return *result;
 
-    struct record_reader reader;
+    const char *problem = check_header(&header);
 
-    reader_open(&reader, decompressor, DECOMPRESS_STRICT, batch, rules->max_decompressed_bytes);
+    if (!batch_checksum_matches(batch))
+        refuse(&self, BATCH_CORRUPT, "the batch's checksum does not match its bytes");
+    else if (problem != NULL)
+        refuse(&self, BATCH_INVALID_RECORD, problem);
+    if (result->verdict != BATCH_VALID)
+        return *result;
 
-    struct summary summary = walk_records(&reader);
+    if (self.rewrites) {
+        pack_bytes(&result->rewritten, slice_of(bytes, BATCH_HEADER_BYTES));
+        compress_begin(rules->compressor, rules->compression, &result->rewritten);
+    }
+    bound_timestamps(&self, &header);
+    check_records(&self, decompressor, batch);
+    if (self.rewrites) {
+        if (result->verdict == BATCH_VALID)
+            finish_rewriting(&self, slice_skip(batch, is_compressed ? size : BATCH_HEADER_BYTES));
+        compress_end(rules->compressor);
+        bytes = result->rewritten.items;
+        size = result->rewritten.count;
+    }
+    if (result->verdict == BATCH_VALID)
+        stamp(&self, bytes, size);
+    else
+        VECTOR_FREE(&result->rewritten);
+    return *result;
+}
 
-    record_reader_close(&reader);
-    result = check_records(&reader, &summary, rules);
-    result.decompressed_bytes = reader.decompressed_bytes;
-    if (result.verdict == BATCH_VALID)
-        stamp(bytes, &header, rules->log_append_time ? rules->now_ms : summary.max_timestamp,
-              rules->log_append_time);
-    return result;
+void batch_validation_free(struct batch_validation *validation)
+{
+    VECTOR_FREE(&validation->rewritten);
+    VECTOR_FREE(&validation->record_errors);
 }

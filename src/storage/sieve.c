@@ -117,13 +117,19 @@ static const char *rebuild(struct sieve *sieve, struct slice batch, const struct
     struct batch_builder *builder = &sieve->builder;
 
     builder->base_timestamp = horizon_ms != NEVER ? horizon_ms : census->first_timestamp;
-    while (builder->record_count < census->kept && walk_next(&walk))
+    while (builder->record_count < census->kept && (int64_t)builder->compressed.count <= GIB &&
+           walk_next(&walk)) {
         if (keeps(sieve, &walk))
             batch_builder_keep(builder, &walk.header, &walk.record);
+        /* A small batch can decompress to more than there is memory for. */
+        if (builder->records.count >= COMPRESS_PIECE_BYTES)
+            batch_builder_compress(builder,
+                                   (struct compression){.codec = batch_codec_of(&walk.header)});
+    }
 
     const char *problem = walk_end(sieve, &walk);
 
-    if (problem == NULL && (int64_t)builder->records.count > GIB)
+    if (problem == NULL && (int64_t)builder->compressed.count > GIB)
         problem = "its records come to more than 1 GiB";
     sieve->rebuilt.count = 0;
     if (problem == NULL)

@@ -20,6 +20,7 @@ unit_tests = {
   'decompress': [record_dep],
   'protocol': [protocol_dep],
   'protocol_round_trip': [message_samples_dep],
+  'recompress': [record_dep],
   'record': [record_dep],
   'validate': [record_dep],
   'histogram': [load_dep],

@@ -194,7 +194,6 @@ static void harmless_keys_load(void **state)
 {
     const char *const cases[][2] = {
         {"confluent.support.metrics.enable=false", "unknown key, ignored"},
-        {"compression.type=lz4", "as its producer compressed it"},
         {"default.replication.factor=3\nmin.insync.replicas=2", "there is one broker"},
         {"port=9093", "use listeners"},
         {"memory.bytes=100000000000", "bytes of memory"},

@@ -167,7 +167,7 @@ static void refusals_name_the_fix(void **state)
         const char *name, *value, *expected;
     } cases[] = {
         {LAYER_TOPIC, "cleanup.policy", "compact,purge", "delete or compact"},
-        {LAYER_TOPIC, "compression.type", "gzip", "use producer"},
+        {LAYER_TOPIC, "compression.type", "brotli", "use producer"},
         {LAYER_TOPIC, "remote.storage.enable", "true", "no remote storage"},
         {LAYER_TOPIC, "retention.ms", "7d", "write 604800000"},
         {LAYER_TOPIC, "retention.ms", NULL, "retention.ms: a value is needed"},

@@ -21,7 +21,10 @@ static byte_vector stamp(const struct batches *batches, struct batch_producer pr
 
 static void stamped_batches_are_valid(void **state)
 {
-    struct batch_rules rules = {MIB, MIB, NOW_MS, .zstd_allowed = true};
+    struct batch_rules rules = {.max_batch_bytes = MIB,
+                                .max_decompressed_bytes = MIB,
+                                .now_ms = NOW_MS,
+                                .zstd_allowed = true};
     struct decompressor *decompressor = decompressor_create();
 
     (void)state;

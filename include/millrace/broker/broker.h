@@ -12,6 +12,7 @@
 struct shard_loops {
     struct loop *shard;
     struct loop *helpers[HELPER_COUNT];
+    struct loop *validator; /* of batches that would hold the shard too long */
 };
 
 /*
@@ -31,6 +32,7 @@ struct broker_options {
     struct loop *control;
     struct loop *store_loops[STORE_LOOP_COUNT];
     struct loop *hasher;             /* of passwords; without SASL, it may be the control loop */
+    struct loop *slow_validator;     /* of those that would hold a shard's validator too long */
     const struct shard_loops *loops; /* one for each shard */
     struct service service;          /* each shard uses itself as the context */
 

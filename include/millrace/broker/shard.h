@@ -9,6 +9,13 @@
 #include "millrace/shard/loop.h"
 #include "millrace/storage/log.h"
 
+/* A thread for batches that would hold a shard too long. Only that thread uses the two states. */
+struct validator {
+    struct loop *loop;
+    struct decompressor *decompressor;
+    struct compressor *compressor;
+};
+
 /* What never changes while the broker runs, so any thread may read it. */
 struct node {
     const struct config *config;
@@ -21,7 +28,9 @@ struct node {
     struct shard **shards;
     struct control *control;
     const struct guards *guards;
-    struct loop *hasher; /* of passwords */
+    struct loop *hasher;          /* of passwords */
+    struct validator *validators; /* one for each shard */
+    struct validator slow_validator;
 };
 
 enum { COUNTED_ERRORS = KAFKA_SHARE_SESSION_LIMIT_REACHED + 1 };
@@ -53,6 +62,7 @@ struct shard { // NOLINT(clang-analyzer-optin.performance.Padding): `loop` has a
 
     /* Scratch for whichever request is running. */
     struct decompressor *decompressor;
+    struct compressor *compressor;
     struct wire_writer writer;
     struct shard_call **calls_by_shard;
     int64_t session_partitions; /* in its connections' fetch sessions */

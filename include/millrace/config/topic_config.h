@@ -13,6 +13,16 @@ enum cleanup_policy {
 
 enum budget_policy { BUDGET_REFUSE, BUDGET_DELETE_OLDEST };
 
+/* In the order of a batch's codecs, after the first. */
+enum topic_compression {
+    TOPIC_COMPRESSION_PRODUCER,
+    TOPIC_UNCOMPRESSED,
+    TOPIC_GZIP,
+    TOPIC_SNAPPY,
+    TOPIC_LZ4,
+    TOPIC_ZSTD,
+};
+
 /* A time or a size may be as large as INT64_MAX, so compare differences rather than sums. */
 struct topic_config {
     int64_t segment_bytes;
@@ -30,6 +40,10 @@ struct topic_config {
     int64_t min_compaction_lag_ms;
     int64_t max_compaction_lag_ms;
     int64_t min_cleanable_dirty_ppm; /* parts per million */
+    int64_t gzip_level;
+    int64_t lz4_level;
+    int64_t zstd_level;
+    enum topic_compression compression;
     enum cleanup_policy cleanup_policy;
     bool preallocate;
     bool unclean_election;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "millrace/base/packing.h"
+#include "millrace/record/compress.h"
 #include "millrace/record/marker.h"
 #include "millrace/record/reader.h"
 
@@ -28,7 +29,17 @@ struct batch_builder {
     int32_t record_count;
     int64_t base_timestamp;
     int64_t max_timestamp;
+
+    /* Only once batch_builder_compress has been called: the records before those above. */
+    struct compressor *compressor;
+    byte_vector compressed;
 };
+
+/*
+ * Compresses the records so far, so that a large batch is never held whole. Every call for a batch
+ * must give the same compression, and the batch must be finished in that codec.
+ */
+void batch_builder_compress(struct batch_builder *builder, struct compression compression);
 
 void batch_builder_add(struct batch_builder *builder, const struct new_record *record);
 

@@ -10,9 +10,15 @@ static inline bool records_are_legacy(struct slice records)
 }
 
 /*
- * Checks a message set, and appends one batch with the same records and codec, which has yet to be
- * validated. It may change the set's bytes.
+ * Checks a message set, and appends one batch with the same records, which has yet to be validated.
+ * Its codec is the one that the rules ask for, or else the set's. The set's bytes may change during
+ * the call, and are as they were after it.
  */
 MUST_CHECK struct batch_validation legacy_convert(struct decompressor *decompressor, uint8_t *bytes,
                                                   size_t size, const struct batch_rules *rules,
                                                   byte_vector *out);
+
+/* As batch_validate, for a message set. A valid one is always rewritten. */
+MUST_CHECK struct batch_validation legacy_validate(struct decompressor *decompressor,
+                                                   uint8_t *bytes, size_t size,
+                                                   const struct batch_rules *rules);

@@ -39,6 +39,9 @@ struct record_reader {
     struct decompressor *decompressor; /* NULL if the batch is not compressed */
     struct slice unread;
     int32_t records_left;
+    bool skims;               /* it steps over the content of large records */
+    int64_t max_record_bytes; /* 0 for no limit */
+    struct record skimmed;
 };
 
 /* The slice starts with a batch. The checksum is the caller's business. */

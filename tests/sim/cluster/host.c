@@ -84,6 +84,7 @@ static void add_loops(struct process *process)
         process->options.store_loops[i] = process_add_loop(process, SLOW_NS);
     for (int shard = 0; shard < process->config.shard_count; shard++) {
         process->loops[shard].shard = process_add_loop(process, QUICK_NS);
+        process->loops[shard].validator = process->options.control;
         for (int i = 0; i < HELPER_COUNT; i++)
             process->loops[shard].helpers[i] = process_add_loop(process, SLOW_NS);
     }
@@ -101,6 +102,7 @@ static bool create_broker(struct process *process, struct error *error)
     CHECK(guards_open(&process->guards, &process->config, error));
     options->guards = &process->guards;
     options->hasher = options->control;
+    options->slow_validator = options->control;
     options->folders = &process->folder;
     options->store = etcd_connect(process);
     options->entrances = &process->entrance;

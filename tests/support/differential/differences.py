@@ -137,7 +137,6 @@ def is_shorter_fetch(mismatch):
 RECORDS = {
     "Served APIs": lambda m: m.api == "ApiVersions" and m.field.startswith("apis"),
     "Which error": is_other_error,
-    "Record errors": lambda m: m.field.endswith("record_errors") and m.ours == [],
     "Fields beside an error": is_beside_an_error,
     "Repeats and empty lists": lambda m: (
         m.case in ("repeat", "no partitions") and m.theirs == ABSENT
@@ -178,9 +177,6 @@ SETTINGS = {
     "Defaults among synonyms": adds_a_default,
     "Lenient values": lambda m: we_alone_accept(m) and is_leniently_read(m),
     "Small segments": lambda m: we_alone_accept(m) and asks(m, "segment.bytes", "2000"),
-    "Recompression": lambda m: (
-        we_alone_refuse(m, "INVALID_CONFIG") and asks(m, "compression.type", "gzip", "uncompressed")
-    ),
     "Unknown broker setting": lambda m: (
         is_of_broker(m)
         and we_alone_refuse(m, "INVALID_CONFIG")
