@@ -54,29 +54,27 @@ static struct outcome take_filter(struct request *request, const struct acl *fil
     return (struct outcome){KAFKA_NONE};
 }
 
-/* Each filter reads every ACL, so other work gets a turn between them. */
 static enum step find_matches(struct request *request)
 {
     struct delete_acls *deletion = request_state(request);
 
-    if (deletion->filters_done == deletion->in.filters.count) {
-        rule_changes_propose(request, &deletion->changes, false);
-        return STEP_NEXT;
+    while (deletion->filters_done < deletion->in.filters.count) {
+        struct delete_acls_response_result *out =
+            &deletion->out.filter_results.items[deletion->filters_done];
+        struct acl filter = ACL_OF(&deletion->in.filters.items[deletion->filters_done]);
+        struct outcome outcome = deletion->common.error != KAFKA_NONE
+                                     ? deletion->common
+                                     : take_filter(request, &filter, &out->matching_acls);
+
+        out->error_code = (int16_t)outcome.error;
+        out->error_message = slice_of_text(outcome.message);
+        deletion->filters_done++;
+        /* Each filter reads every ACL. */
+        if (request_yields(request, TIME_CHECK_NS))
+            return STEP_AGAIN;
     }
-
-    struct delete_acls_response_result *out =
-        &deletion->out.filter_results.items[deletion->filters_done];
-    struct acl filter = ACL_OF(&deletion->in.filters.items[deletion->filters_done]);
-    struct outcome outcome = deletion->common.error != KAFKA_NONE
-                                 ? deletion->common
-                                 : take_filter(request, &filter, &out->matching_acls);
-
-    out->error_code = (int16_t)outcome.error;
-    out->error_message = slice_of_text(outcome.message);
-    deletion->filters_done++;
-    if (deletion->common.error == KAFKA_NONE)
-        request_sleep(request, 0);
-    return STEP_AGAIN;
+    rule_changes_propose(request, &deletion->changes, false);
+    return STEP_NEXT;
 }
 
 static enum step answer(struct request *request)

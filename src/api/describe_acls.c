@@ -31,6 +31,7 @@ static void list_matches(struct request *request, const struct acl *filter,
     VECTOR_EACH(rule, &acls) {
         const struct acl *acl = &(*rule)->acl;
 
+        progress_report_item();
         if (!acl_matches_filter(acl, filter))
             continue;
         if (out->count == 0 || !is_same_resource(&VECTOR_LAST(out), acl))

@@ -94,6 +94,7 @@ static int compare_items(const void *left, const void *right)
     int order = a->usage.folder != b->usage.folder ? (int)a->usage.folder - (int)b->usage.folder
                                                    : slice_compare(a->topic, b->topic);
 
+    progress_report_item();
     return order ? order : a->call.id.partition - b->call.id.partition;
 }
 

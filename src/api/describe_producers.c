@@ -90,6 +90,7 @@ static enum step answer(struct request *request)
                     each->id,      each->epoch,       each->last_sequence,
                     each->last_ms, each->last_serial, each->open_offset};
         VECTOR_FREE(&item->found);
+        progress_report_item();
     }
     return STEP_REPLY;
 }

@@ -24,6 +24,7 @@ static struct describe_user_scram_credentials_response_result describe(struct re
             infos->items[infos->count++] = (struct describe_user_scram_credentials_response_info){
                 (int8_t)each, found->iterations};
     }
+    progress_report_item();
     if (infos->count == 0) {
         out.error_code = KAFKA_RESOURCE_NOT_FOUND;
         out.error_message =

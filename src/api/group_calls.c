@@ -80,6 +80,7 @@ struct topic_place state_place(const struct request *request, const char *topic_
 {
     const struct topic *topic = image_find(request->shard->image, slice_of_text(topic_text));
 
+    progress_report(100 + 4 * (int64_t)id.size); /* for hashing the id */
     return (struct topic_place){topic,
                                 topic != NULL ? group_partition(id, topic->partition_count) : 0};
 }

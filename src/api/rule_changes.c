@@ -2,6 +2,8 @@
 
 #include "millrace/metadata/entries.h"
 
+enum { RULE_ENCODING_NS = 5000 };
+
 /* The list is in the arena, like all that a request keeps while it waits. */
 static void make_room(struct arena *arena, struct rule_changes *changes)
 {
@@ -12,7 +14,7 @@ static void make_room(struct arena *arena, struct rule_changes *changes)
     changes->all.capacity = 2 * changes->all.capacity + 1;
     changes->all.items = ARENA_NEW(arena, struct topic_change, changes->all.capacity);
     if (old != NULL)
-        memcpy(changes->all.items, old, changes->all.count * sizeof(*old));
+        progress_copy(changes->all.items, old, changes->all.count * sizeof(*old));
 }
 
 size_t rule_changes_add(struct request *request, struct rule_changes *changes,
@@ -21,6 +23,7 @@ size_t rule_changes_add(struct request *request, struct rule_changes *changes,
     struct arena *arena = &request->arena;
     struct key key = key_of_rule(rule);
 
+    progress_report(RULE_ENCODING_NS);
     make_room(arena, changes);
     changes->all.items[changes->all.count] =
         (struct topic_change){.name = arena_copy(arena, slice_of_text(key.text)),
@@ -33,6 +36,7 @@ static int compare_places(const void *left, const void *right, void *items)
     const struct topic_change *changes = items;
     size_t a = *(const size_t *)left, b = *(const size_t *)right;
 
+    progress_report_item();
     return slice_compare(changes[a].name, changes[b].name) ?: (a < b) - (a > b);
 }
 

@@ -10,6 +10,7 @@
  */
 static inline const char *explain_file_user(struct request *request, struct slice user)
 {
+    progress_report(1000 + 4 * (int64_t)user.size); /* for hashing the name */
     VECTOR_EACH(member, request->shard->image->roster)
         if (file_users_contain(member->file_users, user))
             return (const char *)arena_format(

@@ -118,6 +118,7 @@ struct topic_change change_for_partition(const struct image *image, struct slice
     const struct topic *topic = image_find(image, name);
     struct topic_change change = {.name = name, .partition = partition};
 
+    progress_report_item();
     if (topic_has_partition(topic, partition))
         change.id = topic->id;
     else

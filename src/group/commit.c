@@ -61,6 +61,12 @@ static int64_t java_length(struct slice text)
     return MAX(units, (int64_t)howmany(text.size, 3));
 }
 
+/* No text has more units than bytes, so nearly all is passed without being read. */
+static bool is_longer_than(struct slice text, int64_t limit)
+{
+    return (int64_t)text.size > limit && java_length(text) > limit;
+}
+
 struct commit {
     struct {
         struct offset_record *items;
@@ -88,8 +94,8 @@ static void gather_topic(const struct group *group, const struct group_call *cal
             continue; /* the caller has refused it */
         if (!topic_has_partition(topic, partition->partition_index)) {
             out->partitions.items[i].error_code = KAFKA_UNKNOWN_TOPIC_OR_PARTITION;
-        } else if (java_length(partition->committed_metadata) >
-                   turn->config->offset_metadata_max_bytes) {
+        } else if (is_longer_than(partition->committed_metadata,
+                                  turn->config->offset_metadata_max_bytes)) {
             out->partitions.items[i].error_code = KAFKA_OFFSET_METADATA_TOO_LARGE;
         } else {
             const struct committed *old =

@@ -82,19 +82,21 @@ static void delete_topic_offsets(struct group *group,
                                  struct group_turn *turn)
 {
     const struct topic *known = image_find(turn->image, asked->name);
+    struct committed_topic *topic = offsets_of_topic(group, asked->name);
 
     VECTOR_EACH(partition, &asked->partitions) {
-        struct committed_topic *topic = offsets_of_topic(group, asked->name);
         struct committed *committed = offsets_find(topic, partition->partition_index);
 
         if (partition->error_code != KAFKA_NONE)
             continue; /* the caller has refused it */
-        if (!topic_has_partition(known, partition->partition_index))
+        if (!topic_has_partition(known, partition->partition_index)) {
             partition->error_code = KAFKA_UNKNOWN_TOPIC_OR_PARTITION;
-        else if (subscribed)
+        } else if (subscribed) {
             partition->error_code = KAFKA_GROUP_SUBSCRIBED_TO_TOPIC;
-        else if (committed != NULL)
+        } else if (committed != NULL) {
             offsets_remove(group, topic, committed, turn);
+            topic = offsets_of_topic(group, asked->name); /* it goes with its last offset */
+        }
     }
 }
 
@@ -169,9 +171,11 @@ unsigned group_states_named(struct wire_string_array names)
 {
     unsigned states = names.count == 0 ? ~0U : 0;
 
-    VECTOR_EACH(name, &names)
+    VECTOR_EACH(name, &names) {
         for (size_t state = 0; state < COUNT_OF(state_names); state++)
             states |= (unsigned)names_state(*name, state_names[state]) << state;
+        progress_report_item();
+    }
     return states;
 }
 
