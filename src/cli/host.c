@@ -18,6 +18,7 @@ enum {
     /* Rings, spare pipes and helpers' files, beside two journals in each folder. */
     FILES_PER_SHARD = 96,
     FILES_FOR_THE_REST = 64,
+    FILES_FOR_HTTP = 64,
 };
 
 static struct disk *disk_of(const struct host *host)
@@ -28,7 +29,7 @@ static struct disk *disk_of(const struct host *host)
 /* A quarter of the descriptors is for segments, and the rest for connections. */
 static bool share_descriptors(struct host *host, const struct config *config, struct error *error)
 {
-    int64_t fixed = FILES_FOR_THE_REST +
+    int64_t fixed = FILES_FOR_THE_REST + FILES_FOR_HTTP +
                     config->shard_count * (FILES_PER_SHARD + 2 * (int64_t)config->log_dir_count);
     struct rlimit limit;
 
