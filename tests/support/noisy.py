@@ -8,6 +8,7 @@ import argparse
 import contextlib
 import json
 import os
+import random
 import select
 import shlex
 import ssl
@@ -18,6 +19,7 @@ from pathlib import Path
 
 from .batches import batch
 from .broker import MIB, process_status
+from .client import one_partition
 from .crowded import Crowded
 from .errors import Error
 from .flood import Flood
@@ -60,6 +62,14 @@ def dear_batches(name, make_batch):
     return Row("Produce", name, lambda b: produce(b, 1, make_batch()), senders=(20, 0))
 
 
+def recompressed_batch(broker):
+    settings = {"compression.type": "gzip", "compression.gzip.level": 9}
+    with broker.connect() as client:
+        topic = client.create("recompressed", configs=settings)
+    text = bytes(random.Random(0).choices(b"abcd", k=500_000))
+    return {"topics": one_partition(topic, records=batch(text))}
+
+
 LOADS = [
     *ROWS,
     Row(
@@ -75,6 +85,7 @@ LOADS = [
         for codec, size in {"gzip": 60 * MIB, "lz4": 60 * MIB, "snappy": 20 * MIB}.items()
     ),
     dear_batches("tiny-records", lambda: batch(*[b""] * 300_000, codec="gzip")),
+    Row("Produce", "recompressed", recompressed_batch, senders=(20, 0)),
     HandshakeLoad(),
     # This one is last, since its topic stays.
     Row(

@@ -65,6 +65,8 @@ struct partition {
     struct log_id id;
     struct slice topic; /* its name */
     int32_t leader_epoch;
+    /* It leads with no lease, and no follower fetches, so it has probably been replaced. */
+    bool is_deserted;
     struct log *log;
     struct topic_config config;
     struct leader *leader;    /* NULL unless it leads */
@@ -72,10 +74,6 @@ struct partition {
     int64_t tombstone_offset; /* every replica has been compacted below it */
     int64_t version;          /* differs after every change that its watches were told of */
     int64_t missed_offset;    /* the lowest deleted one that a consumer has lately asked for */
-    /* It leads, but has no lease, and no follower fetches any more. It has probably been replaced.
-     */
-    bool is_deserted;
-    bool is_recreated; /* as its topic is */
     struct partition_counters counters;
 
     /* Private. */
@@ -83,6 +81,7 @@ struct partition {
     struct partition_state *state; /* NULL until the controller has placed it */
     bool is_listed_as_leader;      /* among the topic's throttled replicas */
     bool is_listed_as_follower;
+    bool is_recreated;      /* as its topic is */
     char *protected_groups; /* NULL if there are none */
     int64_t kept_offset;    /* for them */
     int64_t opening_start_offset;
