@@ -54,7 +54,7 @@ def stopped(broker):
 
 
 def answered_before(broker, dear, cheap, cheap_bytes):
-    """How many of `dear`, which maps sockets to bytes, got answers before `cheap` had all of its."""
+    """How many of `dear`, which maps sockets to bytes, were answered before `cheap` was done."""
     with select.epoll() as poll:
         with stopped(broker):
             for each, data in dear.items():
