@@ -1,8 +1,6 @@
 """Leaders, followers and the ISR, as brokers come and go."""
 
-import contextlib
 import shutil
-import signal
 
 import pytest
 
@@ -10,7 +8,7 @@ from support.admin import Admin
 from support.batches import Record, batch
 from support.broker import KIB, MIB
 from support.client import EARLIEST, LATEST, one_partition, only_partition
-from support.cluster import stored, wipe
+from support.cluster import paused, stored, wipe
 from support.errors import Error
 from support.marks import either_ending, millrace_only, needs_root
 from support.storage import Partition, append_values, damage_batch
@@ -19,17 +17,6 @@ from support.waiting import wait_until
 pytestmark = [millrace_only, pytest.mark.sanitize]
 
 ANY_REPLICA = -2
-
-
-@contextlib.contextmanager
-def paused(*brokers):
-    for broker in brokers:
-        broker.process.send_signal(signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        for broker in brokers:
-            broker.process.send_signal(signal.SIGCONT)
 
 
 def await_in_sync(cluster, ids):

@@ -14,7 +14,6 @@ import threading
 import pytest
 
 from support.broker import KIB, MIB, Millrace, free_port, is_free, process_status
-from support.commands import run
 from support.marks import needs_root
 from support.metrics import metric
 from support.waiting import wait_until
@@ -76,9 +75,7 @@ class File:
 
 class FileOnHungDisk(File):
     def stall(self):
-        self.filesystem.assert_own()
-        run("fsfreeze", "--freeze", self.filesystem.path)
-        self.undo.callback(run, "fsfreeze", "--unfreeze", self.filesystem.path)
+        self.undo.enter_context(self.filesystem.frozen())
 
 
 class FileOnFullDisk(File):

@@ -1,6 +1,5 @@
 """A cluster comes back from its brokers' disks, with its newest metadata, if etcd is lost."""
 
-import contextlib
 import itertools
 import os
 import shutil
@@ -11,7 +10,6 @@ import pytest
 from support.admin import EVERY_BROKER, Admin
 from support.cli import Tool
 from support.cluster import wipe
-from support.commands import run
 from support.errors import Error
 from support.marks import millrace_only
 from support.security import READ, TOPIC, acl, form_guarded, log_in
@@ -431,16 +429,6 @@ def test_the_copy_grows_by_the_changes_and_is_bounded(form):
     assert Admin(cluster[1]).setting("wide", THROTTLED).value == replica_list(4019)
 
 
-@contextlib.contextmanager
-def frozen(filesystem):
-    filesystem.assert_own()
-    run("fsfreeze", "--freeze", filesystem.path)
-    try:
-        yield
-    finally:
-        run("fsfreeze", "--unfreeze", filesystem.path)
-
-
 @full
 def test_an_answer_waits_for_the_copy_but_a_hung_disk_stops_nothing(form, ext4):
     disk, cluster = ext4(256 << 20), form(1)
@@ -449,7 +437,7 @@ def test_an_answer_waits_for_the_copy_but_a_hung_disk_stops_nothing(form, ext4):
     client = sick.start().connect()
     cluster.create("t", replicas=[1])
     Admin(sick).set("t", FOR_EVER)
-    with frozen(disk):
+    with disk.frozen():
         client.send("CreateTopics", topics=[on_broker_1("first")])
         wait_until(lambda: "first" in sick.connect().topic_names(), "the new image")
         assert client.is_silent_for(0.5)

@@ -2,6 +2,7 @@
 
 import contextlib
 import shutil
+import signal
 
 import pytest
 
@@ -170,6 +171,17 @@ class Cluster:
             return only_partition(
                 client.call("ElectLeaders", version, unclean=unclean, topics=topics)
             )
+
+
+@contextlib.contextmanager
+def paused(*brokers):
+    for broker in brokers:
+        broker.process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        for broker in brokers:
+            broker.process.send_signal(signal.SIGCONT)
 
 
 def show_log(broker):

@@ -9,6 +9,8 @@ static struct thread *helper_thread(const struct process *process, int shard, in
 /* A simulated call cannot block halfway, so the helper is stopped as if it were inside one. */
 static void block_helpers(struct process *process, bool is_blocked)
 {
+    thread_of_loop(process->options.store_loops[STORE_COPY])->blocked_until_ns =
+        is_blocked ? INT64_MAX : 0;
     for (int shard = 0; shard < process->config.shard_count; shard++) {
         for (int helper = 0; helper < HELPER_COUNT; helper++) {
             struct thread *thread = helper_thread(process, shard, helper);

@@ -92,9 +92,9 @@ static void a_seed_replays_exactly(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(sick_brokers_step_aside_and_planned_changes_lose_nothing),
         cmocka_unit_test(transactions_show_whole_or_not_at_all),
         cmocka_unit_test(no_acknowledged_record_is_lost_and_the_cluster_heals),
-        cmocka_unit_test(sick_brokers_step_aside_and_planned_changes_lose_nothing),
         cmocka_unit_test(a_seed_replays_exactly),
     };
 

@@ -292,6 +292,33 @@ static bool a_marker_comes_from_an_unknown_run(struct world *world, struct broke
     return is_refused;
 }
 
+static void hang_briefly(struct world *world, int place)
+{
+    sickness_cause(world->hosts[place].process, SICKNESS_HUNG_WRITES, world->now_ns + SECONDS(3));
+    world_wait(world, SECONDS(3) + 500 * NS_PER_MS);
+}
+
+/* Each disk hangs as soon as its broker leads, and recovers once that has handed over. */
+static bool every_disk_is_too_slow_to_lead(struct world *world, struct brokers brokers)
+{
+    enum { ROUNDS = 40 };
+    int changes = 0;
+
+    if (!script_assign(world, TOPIC, 0,
+                       PLACES_OF(brokers.first, brokers.second, brokers.controller)))
+        return false;
+    for (int round = 0; round < ROUNDS; round++) {
+        int32_t leader = etcd_partition(world, TOPIC, 0)->leader;
+
+        hang_briefly(world, leader - 1);
+        changes += round >= ROUNDS / 2 && etcd_partition(world, TOPIC, 0)->leader != leader;
+    }
+    if (changes > ROUNDS / 5)
+        world_fail(world, "the leader still changes in %d of the last %d rounds", changes,
+                   ROUNDS / 2);
+    return etcd_partition(world, TOPIC, 0)->leader_epoch > world->plan.host_count;
+}
+
 struct scenario {
     const char *name;
     bool (*script)(struct world *world, struct brokers brokers);
@@ -310,6 +337,7 @@ static struct scenario scenarios[] = {
     SCENARIO(a_follower_diverges_above_its_high_watermark),
     SCENARIO(a_batch_is_retried_before_it_is_replicated),
     SCENARIO(a_deposed_controller_elects_a_leader),
+    SCENARIO(every_disk_is_too_slow_to_lead),
     SCENARIO(a_decision_is_lost_with_its_coordinator, .has_deals = true),
     SCENARIO(a_marker_comes_from_an_unknown_run, .has_deals = true),
 };
