@@ -12,7 +12,7 @@ from support.waiting import wait_until
 pytestmark = [millrace_only, pytest.mark.sanitize]
 
 PATIENT = {"broker_session_timeout_ms": 60000, "replica_lag_time_max_ms": 60000}
-# A paused follower is still sent a reply to the fetch that it has made, so one record is not enough.
+# A paused follower is still sent a reply to its last fetch, so one record would not be enough.
 VALUES = [b"%d" % number for number in range(5)]
 
 

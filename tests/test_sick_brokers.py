@@ -196,13 +196,6 @@ def test_a_stuck_shard_costs_a_broker_its_partitions_and_the_controllers_role(tr
     assert cluster.values("t") == [b"before", b"during"]
 
 
-def cut_off(cluster, proxy):
-    proxy.answer = lambda path: HANG
-    successor = await_successor(cluster)
-    await_page(cluster[1], "/readyz", 503, "is sending its clients to others")
-    return successor
-
-
 @pytest.mark.sanitize
 def test_a_leader_that_has_lost_etcd_acknowledges_nothing_and_sends_clients_away(proxy, trio):
     cluster = trio(etcd_endpoints=proxy.url)
@@ -234,20 +227,12 @@ def test_a_leader_that_has_lost_etcd_acknowledges_nothing_and_sends_clients_away
 @pytest.mark.full
 def test_every_library_gets_past_a_broker_that_has_lost_etcd(proxy, trio):
     cluster = trio(etcd_endpoints=proxy.url)
-    cut_off(cluster, proxy)
-    failed = []
-    for library in LIBRARIES:
-        import subprocess, time
-
-        library.command
-        t = time.time()
-        try:
-            library.on(cluster[1]).produce("t", [(0, Record(b"moved"))])
-        except BaseException as e:
-            failed.append(str(e)[-200:])
-            print("FAIL")
-        print(library.variant, time.time() - t)
-    assert not failed
+    proxy.answer = lambda path: HANG
+    await_page(cluster[1], "/readyz", 503, "is sending its clients to others")
+    values = [b"%d" % number for number in range(len(LIBRARIES))]
+    for library, value in zip(LIBRARIES, values, strict=True):
+        library.on(cluster[1]).produce("t", [(0, Record(value))])
+    assert await_successor(cluster).connect().values("t") == [b"before", *values]
 
 
 def test_a_cluster_whose_etcd_is_down_keeps_serving_and_says_so(etcd, trio):

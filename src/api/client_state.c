@@ -1,6 +1,5 @@
 #include "fetch_session.h"
 #include "millrace/base/logger.h"
-#include "millrace/broker/health.h"
 
 static bool is_super_user(const struct authorizer_config *authorizer, struct slice principal)
 {
@@ -124,14 +123,6 @@ bool client_may_ask(const struct request *request)
             ? "its login is older than connections.max.reauth.ms"
             : "it has not logged in, and this listener needs SASL; check its security.protocol");
     return false;
-}
-
-bool client_is_sent_away(const struct request *request, bool *has_asked)
-{
-    bool is_repeat = *has_asked;
-
-    *has_asked = true;
-    return is_repeat && health_is_cut_off(request->shard->node, loop_now_ms(request->shard->loop));
 }
 
 struct account *client_account(const struct request *request)

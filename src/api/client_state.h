@@ -23,8 +23,7 @@ struct client_state {
     char software[SOFTWARE_BYTES];
     struct account *account;
     struct fetch_session *fetch_session;
-    bool has_asked_for_leaders;
-    bool has_asked_for_coordinator;
+    int64_t hints_until_ms; /* see leader_hint_is_refused; 0 until it first asks where to go */
 };
 
 /* Sets the request's client. False, with a warning, if its certificate gives it no name. */
@@ -37,13 +36,6 @@ void client_end_sasl(struct client_state *client);
 
 /* Whether it has come far enough to make this request. If not, it warns. */
 MUST_CHECK bool client_may_ask(const struct request *request);
-
-/*
- * For a request that asks where to go. True if its connection is to be closed instead, because this
- * broker is cut off and the answer would be out of date. A connection's first such request is still
- * answered, since the client may know of no other broker, or none may be left.
- */
-MUST_CHECK bool client_is_sent_away(const struct request *request, bool *has_asked);
 
 /* A reference to the account that the request counts in, or NULL before a login. */
 struct account *client_account(const struct request *request);

@@ -1,6 +1,7 @@
 #include "access.h"
 #include "group_calls.h"
 #include "handlers.h"
+#include "leader_hint.h"
 
 enum { KEY_GROUP, KEY_TRANSACTION };
 enum { FIRST_VERSION_WITH_KEYS = 4 };
@@ -17,7 +18,7 @@ static int32_t find_leader(const struct request *request, int key_type, struct s
     const struct partition_state *state =
         place.topic != NULL ? place.topic->partitions[place.index].state : NULL;
 
-    return state != NULL ? state->leader : NO_BROKER;
+    return leader_hint(request, state);
 }
 
 static struct find_coordinator_response_coordinator locate(const struct request *request,
@@ -52,7 +53,7 @@ static enum step create_topic(struct request *request)
 {
     const struct find_coordinator *find = request_state(request);
 
-    if (client_is_sent_away(request, &request->client->has_asked_for_coordinator))
+    if (leader_hint_is_refused(request))
         return STEP_CLOSE;
     if (find->in.key_type != KEY_GROUP && find->in.key_type != KEY_TRANSACTION)
         return STEP_NEXT;

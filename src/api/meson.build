@@ -40,6 +40,7 @@ api_sources = files(
   'incremental_alter_configs.c',
   'init_producer_id.c',
   'join_group.c',
+  'leader_hint.c',
   'leave_group.c',
   'list_commits.c',
   'list_groups.c',

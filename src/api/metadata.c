@@ -1,5 +1,6 @@
 #include "access.h"
 #include "handlers.h"
+#include "leader_hint.h"
 #include "topic_rules.h"
 
 enum { FIRST_VERSION_WITH_LOOKUP_BY_ID = 12 };
@@ -45,7 +46,7 @@ static enum step create_missing(struct request *request)
     size_t count = metadata->in.topics.count;
     bool any = false;
 
-    if (client_is_sent_away(request, &request->client->has_asked_for_leaders))
+    if (leader_hint_is_refused(request))
         return STEP_CLOSE;
     metadata->changes = changes_create(&request->arena, count);
     for (size_t i = 0; i < count; i++)
@@ -69,9 +70,10 @@ static void add_id(struct wire_int32_array *ids, int32_t id)
 static void describe_partition(struct request *request, const struct partition_state *state,
                                struct metadata_response_partition *out)
 {
-    bool has_leader = state != NULL && request_endpoint(request, state->leader) != NULL;
+    int32_t leader = leader_hint(request, state);
+    bool has_leader = request_endpoint(request, leader) != NULL;
 
-    out->leader_id = has_leader ? state->leader : NO_BROKER;
+    out->leader_id = has_leader ? leader : NO_BROKER;
     out->error_code = has_leader ? KAFKA_NONE : KAFKA_LEADER_NOT_AVAILABLE;
     if (state == NULL)
         return;

@@ -158,8 +158,7 @@ static void take_offsets(struct partition *partition, const struct fetch_respons
 static enum copy_verdict take_batch(struct partition *partition,
                                     struct fetch_response_partition *in, bool is_first)
 {
-    /* The leader has checked the first batch's offset against its index, but not one that it
-     * spliced. */
+    /* A gap inside a reply is believed only where compaction can have made one. */
     struct copy_rules rules = {log_offsets(partition->log).end, log_last_epoch(partition->log),
                                partition->leader_epoch, in->leader_log->end_offset,
                                is_first || (partition->config.cleanup_policy & CLEANUP_COMPACT)};

@@ -65,6 +65,8 @@ struct partition {
     struct log_id id;
     struct slice topic; /* its name */
     int32_t leader_epoch;
+    /* It leads with no lease, and no follower fetches, so it has probably been replaced. */
+    bool is_deserted;
     struct log *log;
     struct topic_config config;
     struct leader *leader;    /* NULL unless it leads */
@@ -72,9 +74,6 @@ struct partition {
     int64_t tombstone_offset; /* every replica has been compacted below it */
     int64_t version;          /* differs after every change that its watches were told of */
     int64_t missed_offset;    /* the lowest deleted one that a consumer has lately asked for */
-    /* It leads, but has no lease, and no follower fetches any more. It has probably been replaced.
-     */
-    bool is_deserted;
     struct partition_counters counters;
 
     /* Private. */
