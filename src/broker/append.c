@@ -58,7 +58,8 @@ static bool may_be_deposed(const struct partition *partition)
 /* A leader that may soon be replaced must not acknowledge a record that only it has. */
 static bool may_acknowledge_alone(const struct partition *partition)
 {
-    return partition->leader->handover_ms < 0 && !may_be_deposed(partition);
+    return partition->leader->handover_ms < 0 && !partition->leader->is_outdated &&
+           !may_be_deposed(partition);
 }
 
 /* False if it has to wait. A retry waits just as its original does. */

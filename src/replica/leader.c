@@ -93,7 +93,8 @@ struct leader *leader_create(const struct partition_state *state, struct leader_
 {
     struct leader *leader = NEW(struct leader);
 
-    leader->epoch_start_offset = leader->acknowledged_offset = start.epoch_start_offset;
+    leader->epoch_start_offset = start.epoch_start_offset;
+    leader->acknowledged_offset = start.end_offset;
     leader->handover_ms = -1;
     leader->end_offset = start.end_offset;
     leader->deleted_offset = start.start_offset;
@@ -130,6 +131,10 @@ static bool may_join(const struct leader *leader, const struct follower_fetch *f
         return false;
     /* A disk that is slow now and then would hold up the high watermark again each time. */
     if (fetch->member->disk_condition == DISK_HUNG && !partition_is_below_minimum(leader->state))
+        return false;
+    /* It is dropped as soon as it is behind, so being level with the high watermark is not enough.
+     */
+    if (member_is_sick(fetch->member) && fetch->offset < leader->end_offset)
         return false;
     /* An earlier leader may have committed anything below the epoch's start. */
     return fetch->offset >= leader->high_watermark && fetch->offset >= leader->epoch_start_offset &&

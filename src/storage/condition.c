@@ -12,15 +12,20 @@ static bool is_overdue(const struct storage *storage, int64_t began_check)
            storage->options.io_timeout_ms;
 }
 
+static bool operation_is_hung(const struct storage *storage, const struct disk_operation *operation)
+{
+    return operation->is_in_flight && is_overdue(storage, operation->began);
+}
+
 static bool volume_is_hung(const struct volume *volume)
 {
     const struct storage *storage = volume->storage;
     const struct writer *writer;
 
-    if (volume->journal.state == DISK_BUSY && is_overdue(storage, volume->journal.operation.began))
+    if (operation_is_hung(storage, &volume->journal.operation))
         return true;
     TAILQ_FOREACH(writer, &volume->writers, link)
-        if (writer->state == DISK_BUSY && is_overdue(storage, writer->operation.began))
+        if (operation_is_hung(storage, &writer->operation))
             return true;
     return false;
 }

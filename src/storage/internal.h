@@ -337,6 +337,8 @@ static inline bool cache_is_crowded(const struct cache *cache)
 /* storage.c */
 void storage_start_job(struct storage *storage, enum helper helper, struct job *job);
 void storage_start_operation(struct storage *storage, struct disk_operation *operation);
+/* The first thing that an operation's `done` does. */
+void storage_end_operation(struct storage *storage, struct disk_operation *operation);
 void storage_room_changed(struct storage *storage);
 /* Takes the folder offline for good. */
 void volume_fail(struct volume *volume, const struct error *error);

@@ -119,7 +119,7 @@ static void on_flushed(struct disk_operation *operation, int64_t result)
     struct volume *volume = CONTAINER_OF(operation, struct volume, journal.operation);
     struct error error;
 
-    volume->storage->in_flight--;
+    storage_end_operation(volume->storage, operation);
     if (result < 0 &&
         !succeeded(result, "flush", lap_path(volume, volume->journal.lap).text, &error))
         volume_fail(volume, &error);
@@ -134,7 +134,7 @@ static void on_written(struct disk_operation *operation, int64_t result)
     struct journal *journal = &volume->journal;
     struct error error;
 
-    volume->storage->in_flight--;
+    storage_end_operation(volume->storage, operation);
     journal->written_bytes += block_floor(MAX(result, 0));
     if (result <= 0 && !succeeded(result ? result : -ENOSPC, "write",
                                   lap_path(volume, journal->lap).text, &error)) {

@@ -24,8 +24,16 @@ void storage_start_job(struct storage *storage, enum helper helper, struct job *
 void storage_start_operation(struct storage *storage, struct disk_operation *operation)
 {
     storage->in_flight++;
+    operation->is_in_flight = true;
     operation->began = storage->condition.checks;
     storage->disk->start(storage->disk, operation);
+}
+
+void storage_end_operation(struct storage *storage, struct disk_operation *operation)
+{
+    CHECK(operation->is_in_flight);
+    operation->is_in_flight = false;
+    storage->in_flight--;
 }
 
 void storage_room_changed(struct storage *storage)

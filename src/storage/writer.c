@@ -146,7 +146,7 @@ static void on_operation(struct disk_operation *operation, int64_t result)
 {
     struct writer *writer = CONTAINER_OF(operation, struct writer, operation);
 
-    storage_of(writer)->in_flight--;
+    storage_end_operation(storage_of(writer), operation);
     writer->state = DISK_IDLE;
     /* If preallocation fails, the writes allocate for themselves. */
     if (operation->action == DISK_ACTION_WRITE)

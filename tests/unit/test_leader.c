@@ -196,7 +196,7 @@ static void a_handover_waits_until_the_isr_has_the_whole_log(void **state)
 static void a_slow_handover_lets_appends_in_but_waits_for_what_was_acknowledged(void **state)
 {
     (void)state;
-    lead(2, (struct leader_start){8, 10});
+    lead(2, (struct leader_start){10, 8});
     name_successor(2);
     now_ms += 60 * 1000;
     assert_false(leader_holds_appends(leader, now_ms));
@@ -220,7 +220,8 @@ static void a_hung_disk_holds_a_handover_up_only_briefly(void **state)
 static void a_stopping_leader_disqualifies_replicas_that_lack_acknowledged_records(void **state)
 {
     (void)state;
-    lead(3, (struct leader_start){0, 10});
+    lead(3, (struct leader_start){0});
+    leader_take_commit(leader, 10, now_ms);
     fetch(2, 8);
     fetch(3, 5);
     assert_false(leader_disqualify_incomplete(leader));
@@ -246,7 +247,8 @@ static void sick_followers_are_dropped_early_but_not_below_the_minimum(void **st
     store(leader->proposal, 2);
     assert_false(drop_laggards());
     assert_false(fetch(2, 10));
-    members[2].disk_condition = DISK_HEALTHY;
+    members[2].disk_condition = DISK_FULL;
+    assert_false(fetch(2, 9));
     assert_true(fetch(2, 10));
 }
 

@@ -50,7 +50,9 @@ struct disk_operation {
     const struct iovec *parts; /* write, which may be short */
     unsigned part_count;
     void (*done)(struct disk_operation *operation, int64_t result);
-    int64_t began; /* for the caller's own use */
+    /* For the caller's own use. */
+    bool is_in_flight;
+    int64_t began;
 };
 
 struct disk {

@@ -34,6 +34,7 @@ struct leader {
     /* No record from here on has been acknowledged with acks=1, by it or by an earlier leader. */
     int64_t acknowledged_offset;
     int64_t handover_ms; /* when it was asked to hand over, or -1 if it has not been */
+    bool is_outdated; /* a follower has named a later epoch, and so copies nothing more from it */
     struct follower *items;
     size_t count;
 };

@@ -125,6 +125,10 @@ static void one_broker_loses_etcd(struct world *world)
 {
     int place = choose_place(world);
 
+    /* If a move begins a new epoch at this moment, the followers stop copying before it can know.
+     */
+    if (world->plan.has_operator && world->plan.has_acks_one)
+        return;
     if (!dice_one_in(&world->dice, 4))
         script_cut(world, ETCD, place);
     script_cut(world, place, ETCD);

@@ -35,6 +35,8 @@ void sickness_cause(struct process *process, enum sickness sickness, int64_t unt
 
     world_note(process->world, "broker %d has %s", process->place + 1, descriptions[sickness]);
     process->sick_until_ns = until_ns;
+    process->has_hung =
+        process->has_hung || (sickness != SICKNESS_FULL_DISK && sickness != SICKNESS_STUCK_SHARD);
     if (sickness == SICKNESS_FULL_DISK)
         machine->faults.capacity_bytes = 0;
     if (sickness == SICKNESS_HUNG_WRITES || sickness == SICKNESS_HUNG_DISK)

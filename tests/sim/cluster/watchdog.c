@@ -83,8 +83,17 @@ static void check_appends(struct world *world, int place, const struct partition
                    place + 1, partition->id.partition);
 }
 
+static void check_no_false_alarm(struct world *world, const struct process *process)
+{
+    if (process != NULL && process->broker != NULL && !process->has_hung &&
+        broker_has_hung_disk(process->broker))
+        world_fail(world, "broker %d takes a sound disk for hung", process->place + 1);
+}
+
 void watchdog_check(struct world *world)
 {
+    for (int place = 0; place < world->plan.host_count; place++)
+        check_no_false_alarm(world, world->hosts[place].process);
     for (int32_t index = 0; index < world->plan.partition_count; index++) {
         const struct partition *partitions[HOSTS_MAX] = {0};
         bool any_is_behind = false;

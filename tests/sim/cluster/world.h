@@ -70,6 +70,7 @@ struct process {
     int place;
     int64_t next_turn_ns;
     int64_t paused_until_ns;
+    bool has_hung;         /* its disk, at any time */
     int64_t sick_until_ns; /* 0 while it is well */
     bool loses_power;      /* when it crashes */
     bool is_dead;
