@@ -130,7 +130,7 @@ def test_brokers_that_are_down_are_not_counted_on(form):
 
     assert "no broker that is up has all the records of only;" in fourth.failure(FLAG)
     cluster[1].connect().delete("only")
-    assert "too few brokers are up for the replicas of t;" in third.failure()
+    assert "too few brokers are up and healthy for the replicas of t;" in third.failure()
     assert columns(third.json("--dry-run", FLAG), "effect") == [("waits",)]
     assert "keeps 1 partitions until" in third.failure(FLAG)
     assert replicas(cluster, "t") == [[1, 2, 3]]

@@ -211,8 +211,9 @@ def test_a_leader_that_has_lost_etcd_acknowledges_nothing_and_sends_clients_away
 
     await_page(cluster[1], "/readyz", 503, proxy.url)
     assert metric(cluster[1], "millrace_store_reachable") == 0
-    state, problems = survey(cluster[2])[1]
-    assert (state, "no lease" in problems) == ("down", True)
+    for asked in cluster[1], cluster[2]:
+        found = survey(asked)
+        assert (found[1][0], "no lease" in found[1][1], found[2]) == ("down", True, ("up", ""))
 
     # These know of no other broker to begin with.
     run("kcat", "-P", "-b", cluster[1].address, "-t", "t", "-X", "acks=1", input=b"moved\n")
@@ -249,3 +250,16 @@ def test_a_cluster_whose_etcd_is_down_keeps_serving_and_says_so(etcd, trio):
     assert {(state, etcd.url in text) for state, text in survey(cluster[2]).values()} == {
         ("sick", True)
     }
+
+
+@pytest.mark.full
+def test_a_leader_stays_ready_and_readable_when_etcd_and_its_only_follower_are_down(cluster, etcd):
+    cluster.await_whole(cluster.create("t", replicas=[1, 2]), replicas=2)
+    cluster.append("t", b"before")
+    etcd.kill()
+    cluster[2].kill()
+    wait_until(lambda: "may have taken its place" in cluster[1].log, "the leader to be in doubt")
+    assert page(cluster[1], "/readyz")[0] == 200
+    assert run("kcat", "-C", "-q", "-c", "1", "-b", cluster[1].address, "-t", "t") == b"before\n"
+    listed = Tool("cluster", broker=cluster[3]).json()["partitions"]
+    assert [each["topic"] for each in listed] == ["t"]

@@ -15,6 +15,7 @@ static void describe_health(struct request *request, struct describe_cluster_res
     struct health_report health;
 
     health_report(request->shard->node, loop_now_ms(request->shard->loop), &health);
+    out->lacks_lease = health.lacks_lease;
     out->refuses_writes = health.disk_condition != DISK_HEALTHY;
     if (health.problems[0] != '\0')
         out->problems = arena_copy(&request->arena,

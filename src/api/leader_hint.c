@@ -3,12 +3,8 @@
 #include "millrace/base/vector.h"
 #include "millrace/broker/health.h"
 
-enum {
-    /* If its only follower has stopped fetching, that may just have died, and reads must go on. */
-    REDIRECT_MIN_IN_SYNC = 3,
-    /* A client that is starting asks several times, and may give up if it is refused so early. */
-    FIRST_QUESTIONS_MS = 500,
-};
+/* A client that is starting asks several times, and may give up if it is refused so early. */
+enum { FIRST_QUESTIONS_MS = 500 };
 
 int32_t leader_hint(const struct request *request, const struct partition_state *state)
 {
@@ -16,8 +12,8 @@ int32_t leader_hint(const struct request *request, const struct partition_state 
 
     if (state == NULL)
         return NO_BROKER;
-    if (state->leader != node->id || !health_is_cut_off(node, loop_now_ms(request->shard->loop)) ||
-        partition_count_status(state, REPLICA_IN_SYNC) < REDIRECT_MIN_IN_SYNC)
+    if (state->leader != node->id ||
+        health_cut_off(node, loop_now_ms(request->shard->loop)) != CUT_OFF_SURELY)
         return state->leader;
     /* The controller elects the first replica that is in sync. */
     VECTOR_EACH(entry, state)
@@ -33,5 +29,5 @@ bool leader_hint_is_refused(const struct request *request)
     if (request->client->hints_until_ms == 0)
         request->client->hints_until_ms = now_ms + FIRST_QUESTIONS_MS;
     return now_ms >= request->client->hints_until_ms &&
-           health_is_cut_off(request->shard->node, now_ms);
+           health_cut_off(request->shard->node, now_ms) != CUT_OFF_NO;
 }

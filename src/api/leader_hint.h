@@ -4,8 +4,8 @@
 #include "request.h"
 
 /*
- * The partition's leader, or NO_BROKER. A broker that is cut off names its likely successor in
- * place of itself, since some clients go on asking the one broker that they first reached.
+ * The partition's leader, or NO_BROKER. A broker that is surely cut off names its likely successor
+ * in place of itself, since some clients go on asking the one broker that they first reached.
  */
 int32_t leader_hint(const struct request *request, const struct partition_state *state);
 

@@ -105,7 +105,7 @@ static void take_error(struct partition *partition, const struct fetch_response_
     struct log_offsets offsets = log_offsets(partition->log);
 
     if (in->error_code == KAFKA_FENCED_LEADER_EPOCH)
-        health_note_cut_off(partition->shard);
+        health_note_cut_off(partition->shard, CUT_OFF_SURELY);
     if (in->error_code == KAFKA_OFFSET_OUT_OF_RANGE && in->log_start_offset >= 0 &&
         in->log_start_offset <= INT64_MAX / 8 &&
         (in->log_start_offset > offsets.end || offsets.first == offsets.end) &&

@@ -46,6 +46,10 @@ static void check_shard(struct timer *timer)
                      folder != NULL ? folder->path : "");
     if (condition != DISK_HUNG && was_hung && atomic_fetch_sub(&whole->hung_shards, 1) == 1)
         logger_info("the disk answers again");
+    if (condition == DISK_HUNG && shard->give_up_ms != INT64_MAX &&
+        !atomic_exchange(&whole->has_warned_of_stop, true))
+        logger_warn(
+            "the stop is waiting for the hung disk; SIGKILL is safe, and counts as a crash");
     timer_start(shard->loop, timer, STORAGE_CHECK_MS);
 }
 
@@ -156,24 +160,30 @@ bool broker_has_lease(const struct broker *broker, int64_t now_ms)
     return now_ms < atomic_load(&broker->lease_until_ms);
 }
 
-void health_note_cut_off(const struct shard *shard)
+void health_note_cut_off(const struct shard *shard, enum cut_off sign)
 {
     struct broker *broker = shard->broker;
     int64_t now_ms = loop_now_ms(shard->loop);
 
     /* One that has only just started has yet to get its first lease. */
-    if (atomic_load(&broker->lease_until_ms) > 0 && !broker_has_lease(broker, now_ms) &&
-        atomic_exchange(&broker->health.cut_off_until_ms, now_ms + CUT_OFF_MS) <= now_ms)
-        logger_warn("this broker has no lease, and others seem to have taken its place; sending "
-                    "its clients to them");
+    if (atomic_load(&broker->lease_until_ms) == 0 || broker_has_lease(broker, now_ms))
+        return;
+    if (atomic_exchange(&broker->health.cut_off_until_ms[sign], now_ms + CUT_OFF_MS) <= now_ms)
+        logger_warn(
+            "this broker has no lease, and others %s taken its place; sending its clients to them",
+            sign == CUT_OFF_SURELY ? "have" : "may have");
 }
 
-bool health_is_cut_off(const struct node *node, int64_t now_ms)
+enum cut_off health_cut_off(const struct node *node, int64_t now_ms)
 {
-    const struct broker *broker = CONTAINER_OF(node, struct broker, node);
+    const struct broker *broker = node->control->broker;
 
-    return now_ms < atomic_load(&broker->health.cut_off_until_ms) &&
-           !broker_has_lease(broker, now_ms);
+    if (broker_has_lease(broker, now_ms))
+        return CUT_OFF_NO;
+    if (now_ms < atomic_load(&broker->health.cut_off_until_ms[CUT_OFF_SURELY]))
+        return CUT_OFF_SURELY;
+    return now_ms < atomic_load(&broker->health.cut_off_until_ms[CUT_OFF_MAYBE]) ? CUT_OFF_MAYBE
+                                                                                 : CUT_OFF_NO;
 }
 
 PRINTF_LIKE(2) static void add_problem(struct health_report *report, const char *format, ...)
@@ -217,10 +227,12 @@ void health_report(const struct node *node, int64_t now_ms, struct health_report
     struct broker *broker = node->control->broker;
     struct health *health = &broker->health;
     int stuck = atomic_load(&health->stuck_shard);
-    bool is_cut_off = health_is_cut_off(node, now_ms);
+    bool is_cut_off = health_cut_off(node, now_ms) == CUT_OFF_SURELY;
 
     *report = (struct health_report){.is_ready = stuck == NO_SHARD && !is_cut_off,
-                                     .is_sick = atomic_load(&health->announced) != DISK_HEALTHY};
+                                     .is_sick = atomic_load(&health->announced) != DISK_HEALTHY,
+                                     .lacks_lease = broker->options.store->is_shared &&
+                                                    !broker_has_lease(broker, now_ms)};
     if (stuck != NO_SHARD)
         add_problem(report, "shard %d is stuck\n", stuck);
     if (is_cut_off)

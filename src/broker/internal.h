@@ -3,6 +3,7 @@
 
 #include "controlling.h"
 #include "millrace/broker/broker.h"
+#include "millrace/broker/health.h"
 #include "millrace/broker/partition.h"
 #include "millrace/net/acceptor.h"
 #include "millrace/storage/budget.h"
@@ -44,7 +45,8 @@ struct shard_health {
 struct health {
     struct shard_health *shards;
     atomic_int hung_shards;
-    atomic_llong cut_off_until_ms;
+    atomic_bool has_warned_of_stop;
+    atomic_llong cut_off_until_ms[CUT_OFF_SURELY + 1]; /* for each strength of sign */
     /* The control thread writes these, and any thread reads them. */
     atomic_int stuck_shard;                /* or NO_SHARD */
     _Atomic enum disk_condition announced; /* what its leased key is to say */
@@ -107,7 +109,7 @@ void health_start(struct broker *broker);
 void health_free(struct health *health);
 bool broker_has_lease(const struct broker *broker, int64_t now_ms);
 /* The shard has seen a sign that leaders have changed. It counts only while there is no lease. */
-void health_note_cut_off(const struct shard *shard);
+void health_note_cut_off(const struct shard *shard, enum cut_off sign);
 
 static inline bool broker_has_hung_disk(const struct broker *broker)
 {

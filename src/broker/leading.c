@@ -112,7 +112,9 @@ static void check_desertion(struct partition *partition)
         since_ms >= lease_until_ms && leader_is_deserted(partition->leader, since_ms);
     if (partition->is_deserted) {
         appends_fail(partition, KAFKA_NOT_LEADER_OR_FOLLOWER);
-        health_note_cut_off(shard);
+        health_note_cut_off(shard, partition_count_status(partition->state, REPLICA_IN_SYNC) > 2
+                                       ? CUT_OFF_SURELY
+                                       : CUT_OFF_MAYBE);
     }
     /* This wakes the partition in its followers' sessions, so that an idle one sees fetches too. */
     if (now_ms(partition) >= lease_until_ms)
@@ -159,9 +161,9 @@ static void disqualify_incomplete(struct partition *partition)
     if (broker_has_hung_disk(partition->shard->broker) ||
         !leader_disqualify_incomplete(partition->leader))
         return;
-    logger_warn_limited(
-        "%s-%d: replicas that lack its latest records may not lead until they have them",
-        partition->topic.data, partition->id.partition);
+    logger_warn_limited("%s-%d: asking that replicas which lack its latest records do not lead "
+                        "until they have them",
+                        partition->topic.data, partition->id.partition);
     amendment_send(partition, partition->leader->proposal);
 }
 

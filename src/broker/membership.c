@@ -224,6 +224,11 @@ static void end_handover(struct timer *timer)
     struct control *control = CONTAINER_OF(timer, struct control, membership.handover);
 
     timer_stop(control->loop, timer);
+    if (control->membership.awaits_amendments && control->amendments != NULL)
+        logger_warn(
+            "stopping before %s has the last changes to this broker's partitions; start this "
+            "broker before the others, or acks=1 records that only it has may be lost",
+            control->store->name);
     if (!control->membership.awaits_amendments && is_being_relieved(control))
         logger_warn("stopping with partitions that could not be handed over");
     stop_take_step(control->broker);

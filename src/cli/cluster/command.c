@@ -61,7 +61,7 @@ static bool act(struct session *session, const struct common_options *common, st
     const struct cluster_options *options = (const struct cluster_options *)common;
     struct survey survey = {session};
 
-    if (!survey_take(&survey, error))
+    if (!survey_begin(&survey, error))
         return false;
     if (options->decommission.given)
         return cluster_decommission(&survey, options, error);

@@ -1,15 +1,12 @@
 #include "cluster.h"
 #include "millrace/record/batch.h"
 
-/* A broker with no lease is most often dead, so it is not waited for as long as the others. */
-enum { FENCED_TIMEOUT_MS = 1000 };
-
 struct report {
     struct survey *survey;
     json_t *brokers; /* rows, by id */
     json_t *ends;    /* by "topic partition broker" */
     json_t *partitions;
-    json_t *refusing; /* the brokers whose disks take no writes, by id */
+    json_t *refusing; /* the brokers that take no writes or do not answer, by id */
 };
 
 static const char *id_key(const struct report *report, int32_t id)
@@ -80,11 +77,9 @@ static bool find_problems(const struct report *report, int32_t id, struct slice 
                           struct remote *remote, struct error *error)
 {
     struct caller *caller = &report->survey->session->caller;
-    struct describe_cluster_request request = describe_cluster_request_defaults();
     struct describe_cluster_response response;
 
-    if (!remote_resolve((const char *)arena_copy(&caller->arena, host).data, port, remote, error) ||
-        !caller_ask(caller, remote, API_DESCRIBE_CLUSTER, &request, &response, error))
+    if (!survey_ask_broker(report->survey, host, port, remote, &response, error))
         return false;
     if (response.refuses_writes)
         json_object_set_new(report->refusing, id_key(report, id), json_true());
@@ -130,6 +125,7 @@ static void visit_broker(const struct report *report, const struct metadata_resp
         !find_ends(report, broker, &remote, &error)) {
         output_note("broker %d: %s", broker->node_id, error.text);
         state = "unreachable";
+        json_object_set_new(report->refusing, id_key(report, broker->node_id), json_true());
     } else if (json_array_size(json_object_get(row, "problems")) > 0) {
         state = "sick";
     }
@@ -140,25 +136,19 @@ static void visit_broker(const struct report *report, const struct metadata_resp
 }
 
 /* Metadata leaves these out. They are down as far as the cluster goes, but one may be running. */
-static bool visit_fenced_brokers(const struct report *report, struct error *error)
+static void visit_fenced_brokers(const struct report *report)
 {
     struct link_group *links = &report->survey->session->caller.links;
-    struct describe_cluster_request request = describe_cluster_request_defaults();
-    struct describe_cluster_response response;
     int64_t timeout_ms = links->timeout_ms;
     struct remote remote;
     struct error ignored;
 
-    request.include_fenced_brokers = true;
-    if (!session_ask(report->survey->session, API_DESCRIBE_CLUSTER, &request, &response, error))
-        return false;
     links->timeout_ms = FENCED_TIMEOUT_MS;
-    VECTOR_EACH(broker, &response.brokers)
+    VECTOR_EACH(broker, &report->survey->registered.brokers)
         if (broker->is_fenced)
             (void)find_problems(report, broker->broker_id, broker->host, broker->port, &remote,
                                 &ignored);
     links->timeout_ms = timeout_ms;
-    return true;
 }
 
 /* Brokers are asked one after another, so a follower may seem to be ahead. That is no lag. */
@@ -195,6 +185,15 @@ static json_t *tally_replicas(const struct report *report, struct slice topic,
     return lags;
 }
 
+static bool has_refusing_replica(const struct report *report,
+                                 const struct metadata_response_partition *partition)
+{
+    VECTOR_EACH(id, &partition->replica_nodes)
+        if (json_object_get(report->refusing, id_key(report, *id)) != NULL)
+            return true;
+    return false;
+}
+
 static void visit_topic(const struct report *report, const struct metadata_response_topic *topic,
                         const struct cluster_options *options)
 {
@@ -204,7 +203,7 @@ static void visit_topic(const struct report *report, const struct metadata_respo
         json_t *lags = tally_replicas(report, topic->name, partition);
         bool ails = partition->leader_id < 0 ||
                     partition->isr_nodes.count < partition->replica_nodes.count ||
-                    json_object_get(report->refusing, id_key(report, partition->leader_id)) != NULL;
+                    has_refusing_replica(report, partition);
 
         if (options->topic != NULL ? named : options->partitions || ails)
             json_array_append_new(report->partitions,
@@ -264,15 +263,16 @@ static void print_report(const struct report *report, bool as_json)
 bool survey_print(struct survey *survey, const struct cluster_options *options, struct error *error)
 {
     struct report report = {survey, json_object(), json_object(), json_array(), json_object()};
-    bool ok = visit_fenced_brokers(&report, error);
 
+    visit_fenced_brokers(&report);
     VECTOR_EACH(broker, &survey->metadata.brokers)
         visit_broker(&report, broker);
     VECTOR_EACH(topic, &survey->metadata.topics)
         visit_topic(&report, topic, options);
 
-    if (ok && options->topic != NULL && json_array_size(report.partitions) == 0)
-        ok = error_set(error, "topic \"%s\" does not exist", options->topic);
+    bool ok = options->topic == NULL || json_array_size(report.partitions) > 0 ||
+              error_set(error, "topic \"%s\" does not exist", options->topic);
+
     if (ok)
         print_report(&report, options->common.json);
     json_decref(report.brokers);

@@ -22,6 +22,63 @@ bool survey_take(struct survey *survey, struct error *error)
     return true;
 }
 
+static struct describe_cluster_request every_broker(void)
+{
+    struct describe_cluster_request request = describe_cluster_request_defaults();
+
+    request.include_fenced_brokers = true;
+    return request;
+}
+
+bool survey_ask_broker(struct survey *survey, struct slice host, int32_t port,
+                       struct remote *remote, struct describe_cluster_response *response,
+                       struct error *error)
+{
+    struct caller *caller = &survey->session->caller;
+    struct describe_cluster_request request = every_broker();
+
+    return remote_resolve((const char *)arena_copy(&caller->arena, host).data, port, remote,
+                          error) &&
+           caller_ask(caller, remote, API_DESCRIBE_CLUSTER, &request, response, error);
+}
+
+static void turn_to_leaseholder(struct survey *survey)
+{
+    struct session *session = survey->session;
+    int64_t timeout_ms = session->caller.links.timeout_ms;
+    struct describe_cluster_response other;
+    struct remote remote;
+    struct error ignored;
+
+    session->caller.links.timeout_ms = FENCED_TIMEOUT_MS;
+    VECTOR_EACH(broker, &survey->registered.brokers) {
+        if (survey_ask_broker(survey, broker->host, broker->port, &remote, &other, &ignored) &&
+            !other.lacks_lease) {
+            session->servers.items[0] = remote;
+            break;
+        }
+    }
+    session->caller.links.timeout_ms = timeout_ms;
+}
+
+static bool list_registered(struct survey *survey, struct error *error)
+{
+    struct describe_cluster_request request = every_broker();
+
+    return survey_take(survey, error) &&
+           session_ask(survey->session, API_DESCRIBE_CLUSTER, &request, &survey->registered, error);
+}
+
+bool survey_begin(struct survey *survey, struct error *error)
+{
+    if (!list_registered(survey, error))
+        return false;
+    if (!survey->registered.lacks_lease)
+        return true;
+    turn_to_leaseholder(survey);
+    return list_registered(survey, error);
+}
+
 int survey_find_broker(const struct survey *survey, int32_t id)
 {
     const struct metadata_response_broker_array *brokers = &survey->metadata.brokers;
