@@ -53,11 +53,10 @@ def test_a_stored_password_that_the_file_overrides_is_named_at_the_start(new_bro
     users.run("--set", input=b"stored\n")
     broker.restart(**WEB_IN_FILE)
     assert "WARN  user web has a stored password" in broker.log
-    assert refusal(1) in users.failure("--delete")
+    said = users.failure("--delete")
+    assert (refusal(1) in said, "Only its stored password is deleted" in said) == (True, True)
 
     broker.restart(**dict.fromkeys(WEB_IN_FILE))
-    assert log_in(broker.connect(None), "web", "stored").error == Error.NONE
-    users.run("--delete")
     assert log_in(broker.connect(None), "web", "stored").error
 
 

@@ -3,6 +3,7 @@
 import kafka
 import pytest
 
+from support.cli import Tool
 from support.commands import run
 from support.errors import Error
 from support.kafka_tools import NEW, OLD, Tools
@@ -134,6 +135,24 @@ def test_a_cluster_replicates_over_sasl_and_shares_its_rules(form, tmp_path):
         wait_until(
             lambda b=broker: log_in(b.connect(None), "web").error != Error.NONE, "the deletion"
         )
+
+
+def test_brokers_and_commands_log_in_with_plain(form, tmp_path):
+    only_plain = {"sasl_enabled_mechanisms": PLAIN, "sasl_mechanism_inter_broker_protocol": PLAIN}
+    cluster = form(0, **only_plain)
+    authority = Authority(tmp_path / "certificates")
+    first, _ = (cluster.add(Guarded, authority=authority).start() for _ in range(2))
+    client = first.connect(mechanism=PLAIN)
+    wait_until(lambda: len(client.call("Metadata", topics=[]).brokers) == 2, "the cluster")
+    client.try_create("logs", partitions=-1, assignments=[{"brokers": [1, 2]}])
+    client.wait_for_leaders("logs")
+    client.append("logs", b"line")
+    login = ["--command-config", first.properties(mechanism=PLAIN)]
+    Tool("configs", *login, broker=first).run(
+        "--alter", "--topic=logs", "--add-config=retention.ms=-1"
+    )
+    (partition,) = Tool("cluster", *login, broker=first).json("--topic=logs")["partitions"]
+    assert sorted(partition["isr"]) == [1, 2]
 
 
 def test_brokers_know_each_other_by_their_certificates(form, tmp_path):

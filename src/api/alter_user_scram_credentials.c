@@ -42,11 +42,35 @@ static struct outcome check_edit(const struct request *request, const struct edi
     return (struct outcome){KAFKA_NONE};
 }
 
+/*
+ * A stored password that a file overrides would start to work once the user is taken out of the
+ * file, which is just what the refusal of a deletion advises. So a deletion does remove that much.
+ */
+static const char *delete_overridden(struct request *request, const struct edit *edit,
+                                     const char *refusal)
+{
+    struct alter_users *alter = request_state(request);
+    size_t before = alter->changes.all.count;
+    struct rule rule = edit->rule;
+
+    for (rule.user.mechanism = MECHANISM_SCRAM_256; rule.user.mechanism <= MECHANISM_SCRAM_512;
+         rule.user.mechanism++)
+        if (rules_find(request->shard->image->rules, &rule) != NULL)
+            rule_changes_add(request, &alter->changes, &rule, true);
+    if (alter->changes.all.count == before)
+        return refusal;
+    return (const char *)arena_format(&request->arena, "%s. Only its stored password is deleted",
+                                      refusal)
+        .data;
+}
+
 static struct outcome take_user(struct request *request, struct edit *first, const struct edit *end)
 {
     struct alter_users *alter = request_state(request);
     const char *in_file = explain_file_user(request, first->rule.user.user);
 
+    if (in_file != NULL && first->salted_password.data == NULL)
+        in_file = delete_overridden(request, first, in_file);
     if (in_file != NULL)
         return (struct outcome){KAFKA_POLICY_VIOLATION, in_file};
     for (const struct edit *edit = first; edit < end; edit++) {

@@ -57,10 +57,12 @@ struct slice arena_format(struct arena *arena, const char *format, ...)
     char *text;
 
     va_start(arguments, format);
-    CHECK(vasprintf(&text, format, arguments) >= 0);
+    int size = vasprintf(&text, format, arguments);
     va_end(arguments);
+    CHECK(size >= 0);
 
-    struct slice copy = arena_copy(arena, slice_of_text(text));
+    /* The text may hold zeroes, as a PLAIN token does. */
+    struct slice copy = arena_copy(arena, slice_of(text, (size_t)size));
 
     free(text);
     return copy;

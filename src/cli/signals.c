@@ -27,8 +27,8 @@ static bool is_tied_to_terminal(void)
 
 void signals_block(struct signals *signals)
 {
-    static const int awaited[] = {SIGTERM, SIGINT,  SIGHUP,  SIGQUIT, SIGUSR1,
-                                  SIGUSR2, SIGALRM, SIGXCPU, SIGPWR};
+    static const int awaited[] = {SIGTERM, SIGINT,  SIGHUP, SIGQUIT, SIGUSR1,  SIGUSR2,
+                                  SIGALRM, SIGXCPU, SIGPWR, SIGIO,   SIGVTALRM};
 
     sigemptyset(&signals->awaited);
     for (size_t i = 0; i < COUNT_OF(awaited); i++)

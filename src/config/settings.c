@@ -239,7 +239,7 @@ const struct setting settings[] = {
      .doc = "How often to look for segments to delete."},
     {"log.scrub.bytes.per.second", INTEGER(UNIT_BYTES, 0, INT64_MAX), FIELD(scrub_bytes_per_second),
      .default_value = "8388608",
-     .doc = "How fast sealed segments are read back to find [damage](operations.md#damage). At 0 none is, nor repaired."},
+     .doc = "How fast sealed segments are read back to find [damage](operations.md#damage). At 0, only reads find it."},
     {"log.scrub.interval.ms", INTEGER(UNIT_MS, 1, INT64_MAX), FIELD(scrub_interval_ms),
      .default_value = "86400000", .doc = "How long after one check a segment is due for the next."},
 

@@ -14,7 +14,7 @@ static const char help[] =
     "Actions:\n"
     "  --list                        show the users, or one, and their mechanisms\n"
     "  --set                         add a user, or give one a new password\n"
-    "  --delete                      remove a user; connections that are open stay so\n"
+    "  --delete                      remove a user, and close its connections\n"
     "  --user NAME                   whom the action is about\n"
     "\n"
     "With --set, the password is asked for, or is the first line of standard input:\n"
