@@ -128,6 +128,8 @@ static void skimming_agrees_with_parsing(void **state)
 
 static void a_budget_stops_validation_and_leaves_the_batch_alone(void **state)
 {
+    atomic_bool is_cancelled = true;
+
     (void)state;
     for (enum batch_codec codec = CODEC_NONE; codec < CODEC_COUNT; codec++) {
         add(NOW_MS, BYTES("key"), slice_of(content, 3 * MIB));
@@ -135,7 +137,7 @@ static void a_budget_stops_validation_and_leaves_the_batch_alone(void **state)
         rules.budget = (struct batch_budget){.effort = 2 * MIB, .held_bytes = 2 * MIB};
         assert_refused(BATCH_UNFINISHED, "stopped");
         assert_in_range(validate().decompressed_bytes, 0, 2 * MIB + 256 * KIB);
-        rules.budget = (struct batch_budget){.is_cancelled = &(atomic_bool){true}};
+        rules.budget = (struct batch_budget){.is_cancelled = &is_cancelled};
         assert_refused(BATCH_UNFINISHED, "stopped");
         rules.budget = (struct batch_budget){.effort = 8 * MIB};
         assert_valid();
