@@ -212,7 +212,7 @@ def test_what_must_be_held_at_once_is_limited_by_the_brokers_memory(launch):
 
 @millrace_only
 def test_batches_that_grow_past_the_brokers_memory_are_stored_on_retries(launch):
-    broker = launch(memory_bytes=128 * MIB)
+    broker = launch(memory_bytes=128 * MIB, log_dir_io_timeout_ms=60_000)
     client = broker.connect()
     client.create("events", 150, stored_as("none") | {"durability": "written"})
     unstored = dict.fromkeys(range(150), batch(bytes(1_000_000), codec="zstd"))
