@@ -104,4 +104,5 @@ def test_memory_stays_within_the_limit(broker, row, name):
             client.append(client.create(name), b"afterwards")
             assert client.values(name) == [b"afterwards"]
         broker.assert_peak_memory_below(MEMORY_BYTES * 1.1)
+        assert "were reserved for it" not in broker.log
         broker.check()

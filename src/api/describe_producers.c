@@ -1,21 +1,17 @@
 #include "access.h"
+#include "admission.h"
 #include "calls.h"
 #include "handlers.h"
 #include "millrace/storage/transactions.h"
 
-/* Only by naming a partition many times could a request come to more than a shard has. */
-enum { PRODUCERS_PER_SHARD_MAX = 2 * 1000 * 1000 };
+/* What each takes of the allowance, which also covers its place in the reply. */
+enum { PRODUCER_BYTES = 2 * sizeof(struct producer_facts) };
 
 struct producers_item {
     struct partition_call call;
     struct describe_producers_response_partition *out;
     producer_facts_vector found;
     struct producers_item *next;
-};
-
-struct producers_call {
-    struct shard_call call;
-    size_t count;
 };
 
 struct describe_producers {
@@ -28,15 +24,17 @@ struct describe_producers {
 static void list_on_owner(struct partition_call *call, struct shard *owner)
 {
     struct producers_item *item = CONTAINER_OF(call, struct producers_item, call);
-    size_t *count = &CONTAINER_OF(call->shard_call, struct producers_call, call)->count;
+    atomic_llong *allowance_bytes = &call->shard_call->request->allowance_left_bytes;
     const struct partition *partition = partition_find(owner, call->id);
 
-    item->out->error_code =
-        (int16_t)(*count > PRODUCERS_PER_SHARD_MAX ? KAFKA_POLICY_VIOLATION
-                                                   : partition_check_replica(partition, -1));
-    if (item->out->error_code == KAFKA_NONE)
+    item->out->error_code = (int16_t)partition_check_replica(partition, -1);
+    if (item->out->error_code == KAFKA_NONE && atomic_load(allowance_bytes) >= 0)
         log_list_producers(partition->log, &item->found);
-    *count += item->found.count;
+
+    int64_t size_bytes = (int64_t)item->found.count * PRODUCER_BYTES;
+
+    if (size_bytes > 0 && atomic_fetch_sub(allowance_bytes, size_bytes) < size_bytes)
+        VECTOR_FREE(&item->found);
     partition_call_finish(call);
 }
 
@@ -71,9 +69,7 @@ static enum step ask_owners(struct request *request)
         describe_producers_response_topic_array_create(&request->arena, describe->in.topics.count);
     for (size_t i = 0; i < describe->in.topics.count; i++)
         prepare_topic(request, &describe->in.topics.items[i], &describe->out.topics.items[i]);
-    calls_group(&describe->calls, request, sizeof(struct producers_call));
-    for (struct shard_call *call = describe->calls.groups; call != NULL; call = call->next)
-        shard_call_send_each(call, list_on_owner);
+    calls_send_each(&describe->calls, request, list_on_owner);
     return STEP_NEXT;
 }
 
@@ -89,10 +85,19 @@ static enum step answer(struct request *request)
                 (struct describe_producers_response_producer){
                     each->id,      each->epoch,       each->last_sequence,
                     each->last_ms, each->last_serial, each->open_offset};
-        VECTOR_FREE(&item->found);
         progress_report_item();
     }
     return STEP_REPLY;
 }
 
-const struct handler describe_producers_handler = {HANDLER(describe_producers, ask_owners, answer)};
+static void clean_up(struct request *request)
+{
+    const struct describe_producers *describe = request_state(request);
+
+    for (struct producers_item *item = describe->items; item != NULL; item = item->next)
+        VECTOR_FREE(&item->found);
+}
+
+const struct handler describe_producers_handler = {
+    HANDLER(describe_producers, ask_owners, admission_check_allowance, answer),
+    .clean_up = clean_up};

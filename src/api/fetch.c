@@ -3,6 +3,8 @@
  * has the owners lend their bytes. Followers are served just as consumers are.
  */
 #include "access.h"
+#include "costs.h"
+#include "fetch_park.h"
 #include "fetch_session.h"
 #include "fetch_wait.h"
 #include "handlers.h"
@@ -15,6 +17,10 @@ enum {
      */
     RESTARTS_MAX = 4,
     REPLIES_PER_QUOTA_SECOND = 4,
+    /* With more partitions, a fetch that waits in memory's shortage is parked (fetch_park.h). */
+    NARROW_COUNT = 64,
+    /* The longest that a client is held back after a fetch that had no room to wait. */
+    PAUSE_MAX_MS = 250,
 };
 
 struct fetch {
@@ -28,6 +34,8 @@ struct fetch {
     bool is_from_broker; /* so neither ACLs nor quotas apply */
     bool is_stirred;
     int restarts;
+    size_t item_count;
+    bool has_room_to_wait; /* as it is, with all its items */
 };
 
 static enum kafka_error add_item(struct request *request, const struct topic *topic,
@@ -55,6 +63,7 @@ static struct fetch_item **prepare_topic(struct request *request,
     /* Another broker may still know the name as a deleted topic's. */
     if (topic != NULL && !uuid_is_zero(in->expected_id) && !uuid_equal(in->expected_id, topic->id))
         topic = NULL;
+    fetch->item_count += in->partitions.count;
     out->topic = in->topic;
     out->partitions = fetch_response_partition_array_create(&request->arena, in->partitions.count);
     for (size_t i = 0; i < in->partitions.count; i++) {
@@ -83,6 +92,12 @@ static void on_stirred(struct request *request)
     fetch_wait_hurry(&fetch->wait);
 }
 
+static bool can_be_parked(const struct fetch *fetch)
+{
+    return fetch->session == NULL && fetch->reader.kind != READER_FOLLOWER &&
+           fetch->item_count > NARROW_COUNT;
+}
+
 static void begin_waiting(struct request *request)
 {
     struct fetch *fetch = request_state(request);
@@ -91,14 +106,24 @@ static void begin_waiting(struct request *request)
     if (fetch->session != NULL)
         fetch->in.topics = fetch_session_list(fetch->session, request, on_stirred);
     fetch->items = NULL;
-    fetch->wait = (struct fetch_wait){0};
+    fetch->item_count = 0;
+    fetch->wait =
+        (struct fetch_wait){.may_gain_partitions = fetch->session != NULL &&
+                                                   fetch_session_has_sleepers(fetch->session)};
     fetch->is_stirred = false;
     fetch->out.responses =
         fetch_response_topic_array_create(&request->arena, fetch->in.topics.count);
     for (size_t i = 0; i < fetch->in.topics.count; i++)
         link = prepare_topic(request, &fetch->in.topics.items[i], &fetch->out.responses.items[i],
                              link);
-    fetch_wait_start(&fetch->wait, request, fetch->give_up_ms - loop_now_ms(request->shard->loop),
+
+    int64_t wait_ms = fetch->give_up_ms - loop_now_ms(request->shard->loop);
+
+    fetch->has_room_to_wait =
+        wait_ms > 0 &&
+        exchange_park(&request->exchange, exchange_reserved_bytes(&request->exchange),
+                      can_be_parked(fetch) ? WAITING_IF_PLENTIFUL : WAITING_MOST);
+    fetch_wait_start(&fetch->wait, request, fetch->has_room_to_wait ? wait_ms : 0,
                      fetch->session != NULL);
 }
 
@@ -182,9 +207,40 @@ static enum step prepare(struct request *request)
                      "version to 0.11 or later");
     fetch->in.max_bytes =
         (int32_t)clamp(fetch->in.max_bytes, 0, request->shard->node->config->fetch_max_bytes);
-    fetch->give_up_ms = loop_now_ms(request->shard->loop) + fetch->in.max_wait_ms;
+    request->first_step_ms = request->first_step_ms ?: loop_now_ms(request->shard->loop);
+    fetch->give_up_ms = request->was_hurried ? 0 : request->first_step_ms + fetch->in.max_wait_ms;
     begin_waiting(request);
     return STEP_NEXT;
+}
+
+/* For a fetch that has found too little, and may not keep its items while it waits for more. */
+static enum step park_or_answer(struct request *request, int64_t missing_bytes, int64_t wait_ms)
+{
+    struct fetch *fetch = request_state(request);
+
+    if (can_be_parked(fetch) &&
+        exchange_park(&request->exchange, fetch_park_bytes(&fetch->wait, fetch->item_count),
+                      WAITING_MOST)) {
+        fetch_park(&fetch->wait, &fetch->reader, missing_bytes);
+        request_sleep(request, wait_ms);
+        return STEP_START_OVER;
+    }
+    /* The client waits instead, or it would ask again at once. */
+    exchange_pause_input(&request->exchange, MIN(wait_ms, PAUSE_MAX_MS) * NS_PER_MS);
+    return STEP_NEXT;
+}
+
+/* Listing the session's partitions again takes as much memory again. */
+static bool has_room_to_restart(struct request *request)
+{
+    const struct fetch *fetch = request_state(request);
+    int64_t size_bytes = request->reserved_bytes +
+                         (int64_t)fetch_session_awake_count(fetch->session) * FETCH_ITEM_BYTES;
+
+    if (!exchange_park(&request->exchange, size_bytes, WAITING_MOST))
+        return false;
+    request->reserved_bytes = size_bytes;
+    return true;
 }
 
 static enum step wait_for_bytes(struct request *request)
@@ -194,8 +250,15 @@ static enum step wait_for_bytes(struct request *request)
 
     if (!fetch_wait_is_over(&fetch->wait, min_bytes))
         return STEP_AGAIN;
-    if (!fetch->is_stirred || fetch_wait_has_found(&fetch->wait, min_bytes) ||
-        loop_now_ms(request->shard->loop) >= fetch->give_up_ms || fetch->restarts++ == RESTARTS_MAX)
+
+    int64_t missing_bytes = fetch_wait_missing_bytes(&fetch->wait, min_bytes);
+    int64_t wait_ms = fetch->give_up_ms - loop_now_ms(request->shard->loop);
+
+    if (missing_bytes == 0 || wait_ms <= 0)
+        return STEP_NEXT;
+    if (!fetch->has_room_to_wait)
+        return park_or_answer(request, missing_bytes, wait_ms);
+    if (!fetch->is_stirred || fetch->restarts++ == RESTARTS_MAX || !has_room_to_restart(request))
         return STEP_NEXT;
     begin_waiting(request);
     return STEP_AGAIN;
@@ -242,20 +305,27 @@ static enum step reserve_room(struct request *request)
 {
     struct fetch *fetch = request_state(request);
     int64_t readable_bytes = 0;
+    bool is_limited = false;
 
-    for (const struct fetch_item *item = fetch->items; item != NULL; item = item->next)
+    for (const struct fetch_item *item = fetch->items; item != NULL; item = item->next) {
         readable_bytes += item->backlog.readable_bytes;
+        is_limited = is_limited ||
+                     fetch_is_at_limit(item->backlog.readable_bytes, item->in->partition_max_bytes);
+    }
     if (readable_bytes == 0)
         return STEP_NEXT;
 
+    int64_t wanted = MIN(allowed_bytes(request), readable_bytes);
+    /* The first batch is sent whole, however low the reader's limits are. */
+    bool may_exceed = wanted > 0 && (is_limited || wanted < readable_bytes);
     int64_t granted =
-        exchange_reserve_reply(&request->exchange, MIN(allowed_bytes(request), readable_bytes));
+        exchange_reserve_records(&request->exchange, MAX(wanted, may_exceed ? MIB : 0));
 
     if (granted == 0 && loop_now_ms(request->shard->loop) < fetch->give_up_ms) {
         request_sleep(request, BUDGET_RETRY_MS);
         return STEP_AGAIN;
     }
-    share_out(fetch, granted);
+    share_out(fetch, MIN(granted, wanted));
     return STEP_NEXT;
 }
 

@@ -7,10 +7,7 @@ enum {
     NO_SESSION = -1,
     /* Falling asleep and waking cost two messages each, so one that is merely slow stays awake. */
     SLEEP_AFTER_MS = 400,
-    /* Of a shard's consumers together, at about 400 bytes each. Past it they go without a session.
-     */
-    PARTITIONS_MAX = 250 * 1000,
-    FOLLOWER_PARTITIONS_MAX = 4 * PARTITIONS_MAX,
+    FOLLOWER_PARTITIONS_MAX = 1000 * 1000,
 };
 
 struct entry_key {
@@ -53,6 +50,8 @@ struct fetch_session {
     int32_t id;
     int32_t next_epoch;
     bool is_follower;
+    struct server *server;
+    struct charge charge;
     struct entry *entries;
     TAILQ_HEAD(, entry) awake; /* those that were served last come last */
     size_t awake_count;
@@ -174,6 +173,11 @@ static struct entry *find(const struct fetch_session *session, struct slice topi
     return entry;
 }
 
+static int64_t entry_bytes(struct slice topic)
+{
+    return (int64_t)(sizeof(struct entry) + sizeof(int32_t) + topic.size + sizeof(struct nap));
+}
+
 static struct entry *add(struct fetch_session *session, struct slice topic, int32_t partition)
 {
     struct entry_key key;
@@ -184,7 +188,6 @@ static struct entry *add(struct fetch_session *session, struct slice topic, int3
     memcpy(entry->key, &key, size);
     entry->topic = slice_skip(slice_of(entry->key, size), sizeof(key.partition));
     HASH_ADD_KEYPTR(hh, session->entries, entry->key, size, entry);
-    session->shard->session_partitions += !session->is_follower;
     mark_awake(entry);
     return entry;
 }
@@ -194,7 +197,7 @@ static void drop(struct fetch_session *session, struct entry *entry)
     wake(entry);
     TAILQ_REMOVE(&session->awake, entry, link);
     session->awake_count--;
-    session->shard->session_partitions -= !session->is_follower;
+    server_keep(session->server, &session->charge, -entry_bytes(entry->topic), true);
     // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see that a deletion moves the head
     HASH_DEL(session->entries, entry);
     free(entry);
@@ -211,10 +214,11 @@ void fetch_session_close(struct fetch_session *session)
     free(session);
 }
 
-static bool has_room(const struct fetch_session *session)
+/* A consumer that finds no room goes without a session. */
+static bool make_room(struct fetch_session *session, struct slice topic)
 {
-    return session->is_follower ? HASH_COUNT(session->entries) < FOLLOWER_PARTITIONS_MAX
-                                : session->shard->session_partitions < PARTITIONS_MAX;
+    return (!session->is_follower || HASH_COUNT(session->entries) < FOLLOWER_PARTITIONS_MAX) &&
+           server_keep(session->server, &session->charge, entry_bytes(topic), session->is_follower);
 }
 
 static bool take_partition(struct fetch_session *session, const struct fetch_request_topic *topic,
@@ -222,7 +226,8 @@ static bool take_partition(struct fetch_session *session, const struct fetch_req
 {
     struct entry *entry = find(session, topic->topic, partition->partition);
 
-    if (topic->topic.size > TOPIC_NAME_MAX_BYTES || (entry == NULL && !has_room(session)))
+    if (topic->topic.size > TOPIC_NAME_MAX_BYTES ||
+        (entry == NULL && !make_room(session, topic->topic)))
         return false;
     entry = entry ?: add(session, topic->topic, partition->partition);
     wake(entry);
@@ -253,15 +258,17 @@ static bool take_request(struct fetch_session *session, const struct fetch_reque
     return true;
 }
 
-static struct fetch_session *create(struct shard *shard, bool is_follower)
+static struct fetch_session *create(const struct request *request, bool is_follower)
 {
+    struct shard *shard = request->shard;
     struct fetch_session *session = NEW(struct fetch_session);
     struct io *io = loop_io(shard->loop);
     uint32_t random;
 
     io->random(io, &random, sizeof(random));
-    *session = (struct fetch_session){shard, (int32_t)(random % INT32_MAX) + 1,
-                                      .is_follower = is_follower};
+    *session =
+        (struct fetch_session){shard, (int32_t)(random % INT32_MAX) + 1, .is_follower = is_follower,
+                               .server = exchange_server(&request->exchange)};
     TAILQ_INIT(&session->awake);
     return session;
 }
@@ -280,7 +287,7 @@ struct fetch_session *fetch_session_open(struct request *request, const struct f
     if (in->session_epoch == FULL_FETCH || in->session_epoch == NO_SESSION) {
         fetch_session_close(session);
         *slot = session = in->session_epoch == FULL_FETCH && (is_follower || in->topics.count > 0)
-                              ? create(request->shard, is_follower)
+                              ? create(request, is_follower)
                               : NULL;
     } else if (!is_named || in->session_epoch != session->next_epoch) {
         *error = is_named ? KAFKA_INVALID_FETCH_SESSION_EPOCH : KAFKA_FETCH_SESSION_ID_NOT_FOUND;
@@ -296,6 +303,16 @@ struct fetch_session *fetch_session_open(struct request *request, const struct f
 int32_t fetch_session_id(const struct fetch_session *session)
 {
     return session->id;
+}
+
+size_t fetch_session_awake_count(const struct fetch_session *session)
+{
+    return session->awake_count;
+}
+
+bool fetch_session_has_sleepers(const struct fetch_session *session)
+{
+    return HASH_COUNT(session->entries) > session->awake_count;
 }
 
 struct fetch_request_topic_array fetch_session_list(struct fetch_session *session,

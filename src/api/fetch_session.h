@@ -21,6 +21,8 @@ struct fetch_session *fetch_session_open(struct request *request, const struct f
 void fetch_session_close(struct fetch_session *session);
 
 int32_t fetch_session_id(const struct fetch_session *session);
+size_t fetch_session_awake_count(const struct fetch_session *session);
+bool fetch_session_has_sleepers(const struct fetch_session *session);
 
 /*
  * Lists the partitions that are awake, as a request would. `stirred` is called if another wakes

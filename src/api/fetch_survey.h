@@ -41,6 +41,12 @@ struct fetch_item {
     struct replica_ages ages;
 };
 
+/* Whether more records in a partition could add nothing to the reply. */
+static inline bool fetch_is_at_limit(int64_t likely_bytes, int32_t partition_max_bytes)
+{
+    return likely_bytes >= MAX(partition_max_bytes, 1);
+}
+
 /* Tells a leader how far its follower has come, or that a consumer has come too late. It must not
  * be called from a watch. */
 void fetch_count(struct fetch_item *item, struct partition *partition);

@@ -14,14 +14,24 @@ static void survey_again(struct fetch_group *group, struct fetch_item *item,
                          const struct partition *partition)
 {
     group->found_bytes -= item->backlog.likely_bytes;
+    group->full_count -=
+        fetch_is_at_limit(item->backlog.likely_bytes, item->in->partition_max_bytes);
     fetch_survey(item, partition);
+    group->full_count +=
+        fetch_is_at_limit(item->backlog.likely_bytes, item->in->partition_max_bytes);
     group->found_bytes += item->backlog.likely_bytes;
     group->found_urgent = group->found_urgent || item->is_urgent;
 }
 
+static bool is_full(const struct fetch_group *group)
+{
+    return group->item_count > 0 && group->full_count == group->item_count;
+}
+
 static bool has_enough(const struct fetch_group *group)
 {
-    return group->found_urgent || group->found_bytes >= group->wanted_bytes;
+    return group->found_urgent || group->found_bytes >= group->wanted_bytes ||
+           (is_full(group) && !group->was_full);
 }
 
 static void stop_watching(struct task *task)
@@ -48,8 +58,9 @@ static void on_changed(struct partition_watch *watch)
 static void watch_on_owner(struct shard_call *call)
 {
     struct fetch_group *group = group_of(call);
+    int64_t count = 0;
 
-    for (struct partition_call *each = call->first; each != NULL; each = each->next) {
+    for (struct partition_call *each = call->first; each != NULL; each = each->next, count++) {
         struct fetch_item *item = item_of(each);
         struct partition *partition = partition_find(call->owner, each->id);
 
@@ -59,6 +70,7 @@ static void watch_on_owner(struct shard_call *call)
         if (!has_enough(group))
             partition_watch(partition, &item->watch);
     }
+    group->item_count = count;
     group->watching = true;
     if (has_enough(group)) {
         loop_cancel(call->owner->loop, &group->finish);
@@ -148,6 +160,7 @@ static void send_watches(struct fetch_wait *wait, int64_t missing_bytes)
 
         group->wait = wait;
         group->away = true;
+        group->was_full = is_full(group);
         group->wanted_bytes = share == 0 ? 0 : group->found_bytes + share;
         group->finish.run = stop_watching;
         call->returned = on_returned;
@@ -155,17 +168,25 @@ static void send_watches(struct fetch_wait *wait, int64_t missing_bytes)
     }
 }
 
-bool fetch_wait_is_over(struct fetch_wait *wait, int64_t min_bytes)
+int64_t fetch_wait_missing_bytes(const struct fetch_wait *wait, int64_t min_bytes)
 {
-    int64_t found_bytes = 0;
+    bool can_gain = wait->may_gain_partitions || wait->calls.groups == NULL;
 
     for (struct shard_call *call = wait->calls.groups; call != NULL; call = call->next) {
-        found_bytes += group_of(call)->found_bytes;
-        wait->over = wait->over || group_of(call)->found_urgent;
+        if (group_of(call)->found_urgent)
+            return 0;
+        min_bytes -= group_of(call)->found_bytes;
+        can_gain = can_gain || !is_full(group_of(call));
     }
-    if (wait->calls.groups != NULL &&
-        (!wait->surveyed || (!wait->over && found_bytes < min_bytes))) {
-        send_watches(wait, min_bytes - found_bytes);
+    return can_gain ? MAX(min_bytes, 0) : 0;
+}
+
+bool fetch_wait_is_over(struct fetch_wait *wait, int64_t min_bytes)
+{
+    int64_t missing_bytes = fetch_wait_missing_bytes(wait, min_bytes);
+
+    if (wait->calls.groups != NULL && (!wait->surveyed || (!wait->over && missing_bytes > 0))) {
+        send_watches(wait, missing_bytes);
         return false;
     }
     if (wait->calls.groups == NULL && wait->may_idle && !wait->over && min_bytes > 0) {
@@ -175,14 +196,4 @@ bool fetch_wait_is_over(struct fetch_wait *wait, int64_t min_bytes)
     }
     timer_stop(wait->request->shard->loop, &wait->deadline);
     return true;
-}
-
-bool fetch_wait_has_found(const struct fetch_wait *wait, int64_t min_bytes)
-{
-    for (struct shard_call *call = wait->calls.groups; call != NULL; call = call->next) {
-        if (group_of(call)->found_urgent)
-            return true;
-        min_bytes -= group_of(call)->found_bytes;
-    }
-    return min_bytes <= 0;
 }

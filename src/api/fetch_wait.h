@@ -16,6 +16,9 @@ struct fetch_group {
     int64_t wanted_bytes;
     int64_t found_bytes;
     bool found_urgent;
+    int64_t item_count;
+    int64_t full_count; /* of items that are at their limits */
+    bool was_full;      /* all were, when it was sent */
     bool watching;
     struct task finish;
 };
@@ -29,6 +32,8 @@ struct fetch_wait {
     bool recalled;
     bool may_idle;
     bool is_idling;
+    bool
+        may_gain_partitions; /* set by the caller: others could add bytes when all these are full */
 };
 
 /* With `may_idle`, it waits even if there is no partition to watch. */
@@ -36,6 +41,6 @@ void fetch_wait_start(struct fetch_wait *wait, struct request *request, int64_t 
                       bool may_idle);
 /* True once every item is surveyed and it is time to answer. Otherwise the request is pending. */
 bool fetch_wait_is_over(struct fetch_wait *wait, int64_t min_bytes);
-/* Whether it ended with anything that the reader is waiting for. */
-bool fetch_wait_has_found(const struct fetch_wait *wait, int64_t min_bytes);
+/* How many more bytes it would be worth waiting for. */
+int64_t fetch_wait_missing_bytes(const struct fetch_wait *wait, int64_t min_bytes);
 void fetch_wait_hurry(struct fetch_wait *wait);

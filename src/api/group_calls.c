@@ -1,6 +1,7 @@
 #include "group_calls.h"
 
 #include "access.h"
+#include "admission.h"
 #include "topic_rules.h"
 
 enum {
@@ -66,6 +67,8 @@ static struct group_item *add_item(struct request *request, struct group_call ca
     struct group_item *item = ARENA_NEW(&request->arena, struct group_item, 1);
 
     item->work.call = call;
+    if (request->allowance_bytes > 0)
+        item->work.allowance_bytes = &request->allowance_left_bytes;
     arena_init(&item->work.call.arena, item->memory, sizeof(item->memory));
     if (call.error == KAFKA_NONE &&
         calls_add(&calls->calls, &item->call, state_topic(request), partition) != KAFKA_NONE)
@@ -211,5 +214,5 @@ enum step groups_collect(struct request *request)
         if (call->error == KAFKA_NETWORK_EXCEPTION)
             next = STEP_CLOSE;
     }
-    return next;
+    return next == STEP_NEXT ? admission_check_allowance(request) : next;
 }

@@ -1,5 +1,6 @@
 /* Turns a response into pieces to send: the encoded bytes, with records between them by reference.
  */
+#include "admission.h"
 #include "millrace/base/bytes.h"
 #include "millrace/storage/read.h"
 #include "request.h"
@@ -8,6 +9,8 @@ enum {
     /* Copying so few bytes costs less than listing them, and leaves their chunk free to go. */
     COPIED_MAX_BYTES = 4 * KIB,
     KEPT_SCRATCH_BYTES = MIB,
+    /* With more than this, the arena is freed before the reply is sent, if it can be. */
+    KEPT_ARENA_BYTES = 8 * KIB,
 };
 
 struct layout {
@@ -72,15 +75,37 @@ static void add_records(struct layout *layout, struct log_bytes *records, struct
     }
 }
 
+/* Only the encoded bytes are kept for a client that may be slow to read them. */
+static void finish_with_one_piece(struct request *request, int64_t size_bytes)
+{
+    request->only_piece = (struct piece){request->reply, -1, 0, size_bytes};
+    request_clear(request);
+    exchange_finish(&request->exchange, &request->only_piece, 1, size_bytes);
+}
+
 static void reply_with(struct wire_writer *writer, struct request *request, const void *out)
 {
     size_t position = 0;
+    int64_t room_bytes = request->reserved_bytes - (int64_t)request->arena.heap_bytes;
 
     wire_writer_clear(writer);
+    /* Growing step by step would copy a large reply, and leave as many freed pages behind. */
+    if (room_bytes > KEPT_SCRATCH_BYTES) {
+        VECTOR_FREE(&writer->bytes);
+        VECTOR_RESERVE(&writer->bytes, (size_t)room_bytes);
+    }
     if (!response_encode(writer, request->api, request_version(request),
                          request->header.correlation_id, out)) {
         request_warn(request, "the reply would be larger than 2 GiB");
         exchange_refuse(&request->exchange);
+        return;
+    }
+    admission_audit(request, (int64_t)(request->arena.heap_bytes + writer->bytes.count));
+    if (writer->gaps.count == 0 && writer->bytes.capacity > KEPT_SCRATCH_BYTES) {
+        request->reply = buffer_adopt(memory_resize(writer->bytes.items, writer->bytes.count),
+                                      writer->bytes.count);
+        writer->bytes = (byte_vector){0};
+        finish_with_one_piece(request, (int64_t)request->reply->capacity);
         return;
     }
 
@@ -94,8 +119,11 @@ static void reply_with(struct wire_writer *writer, struct request *request, cons
     copy(&layout, writer->bytes.items + position, writer->bytes.count - position);
     list_copied(&layout);
     request->reply = layout.buffer;
-    exchange_finish(&request->exchange, layout.pieces, layout.piece_count,
-                    layout.held_bytes + (int64_t)request->arena.heap_bytes);
+    if (layout.piece_count == 1 && request->arena.heap_bytes > KEPT_ARENA_BYTES)
+        finish_with_one_piece(request, layout.used_bytes);
+    else
+        exchange_finish(&request->exchange, layout.pieces, layout.piece_count,
+                        layout.held_bytes + (int64_t)request->arena.heap_bytes);
 }
 
 /* The writer leaves the shard while it is in use, since other replies may be made meanwhile. */
@@ -114,11 +142,8 @@ void request_reply(struct request *request, const void *out)
 
 void request_reply_bare(struct request *request, struct slice bytes)
 {
-    struct piece *piece = ARENA_NEW(&request->arena, struct piece, 1);
-
     request->reply = buffer_create(FRAME_PREFIX_BYTES + bytes.size);
-    *piece = (struct piece){request->reply, -1, 0, (int64_t)request->reply->capacity};
     store_i32(request->reply->data, (int32_t)bytes.size);
     memcpy(request->reply->data + FRAME_PREFIX_BYTES, bytes.data, bytes.size);
-    exchange_finish(&request->exchange, piece, 1, piece->size_bytes);
+    finish_with_one_piece(request, (int64_t)request->reply->capacity);
 }

@@ -1,3 +1,5 @@
+#include "admission.h"
+#include "fetch_park.h"
 #include "handlers.h"
 #include "millrace/api/api.h"
 #include "millrace/base/bytes.h"
@@ -8,7 +10,9 @@
 
 enum {
     /* With the request itself, this is one allocation that a small produce never outgrows. */
-    ALLOCATION_BYTES = 1536,
+    ALLOCATION_BYTES = 1792,
+    /* A request that sleeps for longer counts as waiting, and not as running. */
+    SHORT_SLEEP_MS = 20,
     /* Enough for about 200,000 partitions in one request. */
     DECODE_BUDGET_BYTES = 8 * MIB,
     /* Below clients' timeouts. Whatever debt is left after it is met again by the next request. */
@@ -66,6 +70,35 @@ int32_t request_controller_id(const struct request *request)
     return request_endpoint(request, id) != NULL ? id : request->shard->node->id;
 }
 
+static void init_arena(struct request *request)
+{
+    size_t used = roundup(sizeof(*request), 16);
+
+    arena_init(&request->arena, (char *)request + used, ALLOCATION_BYTES - used);
+}
+
+void request_clear(struct request *request)
+{
+    if (request->handler != NULL && request->handler->clean_up != NULL)
+        request->handler->clean_up(request);
+    arena_free(&request->arena);
+    init_arena(request);
+    request->handler = NULL;
+    request->state = NULL;
+    request->step = 0;
+    request->proposal = NULL;
+    request->group_calls = NULL;
+}
+
+static void start_over(struct request *request)
+{
+    request_clear(request);
+    request->is_hurried = request->was_hurried;
+    request->task.expected_ns = (int64_t)request->exchange.frame_bytes * DECODE_NS_PER_BYTE;
+    if (request->pending == 0)
+        scheduler_queue(loop_scheduler(request->shard->loop), &request->task);
+}
+
 static void run_steps(struct request *request)
 {
     void *out = (char *)request->state + request->handler->out_offset;
@@ -84,6 +117,9 @@ static void run_steps(struct request *request)
         case STEP_NEXT:
             request->step++;
             break;
+        case STEP_START_OVER:
+            start_over(request);
+            return;
         case STEP_AGAIN:
             break;
         case STEP_REPLY:
@@ -143,11 +179,19 @@ bool request_yields(struct request *request, int64_t work_ns)
 
 static void on_slept(struct timer *timer)
 {
-    request_resume(CONTAINER_OF(timer, struct request, sleep));
+    struct request *request = CONTAINER_OF(timer, struct request, sleep);
+
+    if (request->parked != NULL)
+        fetch_unpark(request);
+    request_resume(request);
 }
 
 void request_sleep(struct request *request, int64_t delay_ms)
 {
+    struct exchange *exchange = &request->exchange;
+
+    if (delay_ms > SHORT_SLEEP_MS)
+        exchange_park(exchange, exchange_reserved_bytes(exchange), WAITING_MOST);
     request->pending++;
     request->sleep.fire = on_slept;
     timer_start(request->shard->loop, &request->sleep, delay_ms);
@@ -190,12 +234,19 @@ void request_propose(struct request *request, struct proposal proposal)
     control_propose(request->shard, request->proposal);
 }
 
-static bool refuse_malformed(const struct request *request, const struct wire_reader *reader)
+static bool refuse(struct request *request)
 {
-    request_warn(request, "the request is malformed: %s %s", reader->field, reader->problem);
+    exchange_refuse(&request->exchange);
     return false;
 }
 
+static bool refuse_malformed(struct request *request, const struct wire_reader *reader)
+{
+    request_warn(request, "the request is malformed: %s %s", reader->field, reader->problem);
+    return refuse(request);
+}
+
+/* False if the request has been refused, or must wait for memory. */
 static bool decode(struct request *request)
 {
     struct wire_reader reader =
@@ -213,10 +264,10 @@ static bool decode(struct request *request)
     /* A client newer than we are learns our versions from the answer to its ApiVersions. */
     if (handler == NULL || (!known_version && request->header.api_key != API_API_VERSIONS)) {
         request_warn(request, "this broker does not serve that %s", handler ? "version" : "API");
-        return false;
+        return refuse(request);
     }
     if (!client_may_ask(request))
-        return false;
+        return refuse(request);
 
     char *state = arena_allocate(&request->arena, handler->state_bytes);
 
@@ -226,8 +277,8 @@ static bool decode(struct request *request)
     api->response.set_defaults(state + handler->out_offset);
     request->state = state;
     request->handler = handler;
-    request->account = client_account(request);
-    return true;
+    request->account = request->account ?: client_account(request);
+    return admission_ask(request, &reader);
 }
 
 /* After SaslHandshake 0, a frame is a token and nothing else. */
@@ -257,13 +308,12 @@ static bool claims_to_follow(const uint8_t *frame, size_t frame_bytes)
 static struct exchange *create(void *shard, const uint8_t *frame, size_t frame_bytes)
 {
     struct request *request = memory_allocate(ALLOCATION_BYTES);
-    size_t used = roundup(sizeof(*request), 16);
 
     *request =
         (struct request){.shard = shard, .began_ns = loop_now_ns(((struct shard *)shard)->loop)};
     request->exchange.pipelined = frame_bytes >= sizeof(int16_t) && load_i16(frame) == API_PRODUCE;
     request->exchange.urgent = claims_to_follow(frame, frame_bytes);
-    arena_init(&request->arena, (char *)request + used, ALLOCATION_BYTES - used);
+    init_arena(request);
     return &request->exchange;
 }
 
@@ -271,8 +321,11 @@ static void hurry(struct exchange *exchange)
 {
     struct request *request = request_of(exchange);
 
-    request->is_hurried = request->task.queued || request->is_running;
-    if (!request->is_hurried && request->handler->hurry != NULL)
+    request->was_hurried = true;
+    request->is_hurried = request->task.queued || request->is_running || request->handler == NULL;
+    if (request->handler == NULL)
+        request_wake(request);
+    else if (!request->is_hurried && request->handler->hurry != NULL)
         request->handler->hurry(request);
 }
 
@@ -297,9 +350,8 @@ static void run_slice(struct sliced_task *task)
     task->expected_ns = 0;
     request->is_running = true;
     progress_listener = &request->listener;
-    if (!is_decoded && !(request->client->sends_bare_tokens ? take_bare_token : decode)(request))
-        exchange_refuse(&request->exchange);
-    else if (is_decoded || !request_yields(request, expected_ns))
+    if (is_decoded || ((request->client->sends_bare_tokens ? take_bare_token : decode)(request) &&
+                       !request_yields(request, expected_ns)))
         run_steps(request);
     progress_listener = NULL;
     request->is_running = false;
@@ -330,12 +382,17 @@ static void destroy(struct exchange *exchange)
 {
     struct request *request = request_of(exchange);
 
-    if (request->handler != NULL && request->handler->clean_up != NULL)
-        request->handler->clean_up(request);
+    request_clear(request);
     account_release(request->account);
     buffer_release(request->reply);
-    arena_free(&request->arena);
     free(request);
 }
 
-const struct service api_service = {NULL, create, start, hurry, destroy, client_detach};
+const struct service api_service = {
+    .create = create,
+    .start = start,
+    .proceed = start,
+    .hurry = hurry,
+    .destroy = destroy,
+    .detach = client_detach,
+};

@@ -19,6 +19,7 @@ struct request;
 
 enum step {
     STEP_NEXT,
+    STEP_START_OVER, /* from the frame, once any sleep is over; nothing else may be pending */
     STEP_AGAIN,
     STEP_REPLY,
     STEP_REPLY_BARE, /* with `out`, a slice, as a frame of its own */
@@ -75,6 +76,16 @@ struct request {
     struct proposal *proposal;
     struct group_calls *group_calls;
     struct buffer *reply;
+    struct piece only_piece;
+
+    /* These outlast a start over. */
+    int64_t first_step_ms; /* a fetch's, from which its wait is counted */
+    bool was_hurried;
+    struct parked_group *parked;
+    int64_t reserved_bytes;
+    int64_t allowance_bytes; /* see admission.h */
+    int64_t needed_allowance_bytes;
+    atomic_llong allowance_left_bytes; /* for any shard; below 0 it has run out */
 };
 
 static inline void *request_state(const struct request *request)
@@ -99,6 +110,9 @@ int32_t request_controller_id(const struct request *request);
 
 /* Logs a refusal with the client's id and address, and the API and version. */
 void request_warn(const struct request *request, const char *format, ...) PRINTF_LIKE(2);
+
+/* Frees all that the handler has made, and the decoded form. Nothing may be using them. */
+void request_clear(struct request *request);
 
 /* A last step, for a handler whose owners have filled in the response. */
 enum step step_reply(struct request *request);

@@ -119,11 +119,6 @@ void alterations_propose_brokers(struct request *request, const struct alteratio
 
 enum step resources_pause(struct request *request)
 {
-    if ((int64_t)request->arena.heap_bytes > request->shard->node->config->queued_max_reply_bytes) {
-        request_warn(request,
-                     "the reply would be larger than queued.max.reply.bytes; name fewer at once");
-        return STEP_CLOSE;
-    }
     request_sleep(request, 0);
     return STEP_AGAIN;
 }

@@ -17,15 +17,22 @@ struct buffer *buffer_create(size_t capacity)
     return buffer;
 }
 
-struct buffer *buffer_create_aligned(size_t alignment, size_t capacity)
+struct buffer *buffer_adopt(uint8_t *data, size_t capacity)
 {
     /* The spare byte keeps separately allocated data from ever sitting at buffer + 1. */
     struct buffer *buffer = memory_allocate(sizeof(*buffer) + 1);
+
+    *buffer = (struct buffer){.data = data, .capacity = capacity, .references = 1};
+    return buffer;
+}
+
+struct buffer *buffer_create_aligned(size_t alignment, size_t capacity)
+{
     uint8_t *pages =
         own_pool != NULL && alignment <= PAGE_BYTES ? page_pool_take(own_pool, capacity) : NULL;
+    struct buffer *buffer = buffer_adopt(pages ?: memory_aligned(alignment, capacity), capacity);
 
-    *buffer = pages != NULL ? (struct buffer){pages, capacity, 1, own_pool}
-                            : (struct buffer){memory_aligned(alignment, capacity), capacity, 1};
+    buffer->pool = pages != NULL ? own_pool : NULL;
     return buffer;
 }
 

@@ -204,6 +204,13 @@ struct broker *broker_create(const struct broker_options *options, struct error 
     for (int64_t i = 0; i < config->shard_count; i++)
         broker->node.validators[i] = validator_create(options->loops[i].validator);
     broker->hosts = hosts_create(config);
+    broker->budgets = budgets_create((struct budget_limits){
+        .request_bytes = config->queued_max_request_bytes,
+        .reply_bytes = config->queued_max_reply_bytes,
+        .waiting_bytes = config->queued_max_waiting_bytes,
+        .max_frame_bytes = MAX(config->socket_request_max_bytes, config->login_frame_bytes),
+        .shard_count = config->shard_count,
+    });
     pthread_mutex_init(&broker->meters.lock, NULL);
     health_init(&broker->health, config->shard_count);
     eviction_init(&broker->eviction, config->shard_count);
@@ -238,6 +245,7 @@ void broker_destroy(struct broker *broker)
         validator_free(&broker->node.validators[i]);
     validator_free(&broker->node.slow_validator);
     free(broker->node.validators);
+    free(broker->budgets);
     free(broker->node.shards);
     free(broker->servers);
     free(broker->loop_stops);

@@ -19,10 +19,15 @@ void coordinator_answer_later(struct coordinator *coordinator, struct group_call
     struct group_call *call;
 
     TAILQ_FOREACH(call, calls, link) {
-        if (call->arena.heap_bytes > 0) {
+        atomic_llong *allowance_bytes = coordinator_call_of(call)->allowance_bytes;
+        int64_t size_bytes = (int64_t)call->arena.heap_bytes;
+
+        if (size_bytes > 0 && allowance_bytes != NULL) {
+            if (atomic_fetch_sub(allowance_bytes, size_bytes) < size_bytes)
+                arena_free(&call->arena);
+        } else if (size_bytes > 0) {
             coordinator_call_of(call)->charged_to = &coordinator->shard->broker->group_answer_bytes;
-            atomic_fetch_add(coordinator_call_of(call)->charged_to,
-                             (int64_t)call->arena.heap_bytes);
+            atomic_fetch_add(coordinator_call_of(call)->charged_to, size_bytes);
         }
     }
     state_writer_hold(coordinator, calls);
@@ -46,7 +51,10 @@ static void serve_or_refuse(struct coordinator *coordinator, struct coordinator_
 {
     const struct broker *broker = coordinator->shard->broker;
 
-    if (coordinator->state == COORDINATOR_CLOSED || log_is_offline(coordinator->partition->log))
+    if (call->allowance_bytes != NULL && atomic_load(call->allowance_bytes) < 0)
+        refuse(call, KAFKA_COORDINATOR_LOAD_IN_PROGRESS, NULL);
+    else if (coordinator->state == COORDINATOR_CLOSED ||
+             log_is_offline(coordinator->partition->log))
         refuse(call, KAFKA_COORDINATOR_NOT_AVAILABLE, "the partition that stores it is offline");
     else if (!call->needs_no_disk && coordinator->writer.failing)
         refuse(call, KAFKA_COORDINATOR_NOT_AVAILABLE,

@@ -73,6 +73,7 @@ struct broker {
     throttle leader_throttle;
     throttle follower_throttle;
     struct hosts *hosts;
+    struct budgets *budgets;
     struct meters meters;
     struct eviction eviction;
     struct message stop;

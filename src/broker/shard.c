@@ -2,9 +2,6 @@
 #include "millrace/record/compress.h"
 #include "millrace/record/reader.h"
 
-/* However many shards share a budget, each can hold a few full batches. */
-static const int64_t BUDGET_MIN_BYTES = 4 * MIB;
-
 enum { QUIET_POLL_MS = 1 };
 
 static void on_folder_failed(struct task *task)
@@ -57,10 +54,7 @@ static struct server *create_server(struct shard *shard)
         .loop = shard->loop,
         .service = shard->broker->options.service,
         .max_frame_bytes = config->socket_request_max_bytes,
-        .request_budget_bytes =
-            MAX(config->queued_max_request_bytes / config->shard_count, BUDGET_MIN_BYTES),
-        .reply_budget_bytes =
-            MAX(config->queued_max_reply_bytes / config->shard_count, BUDGET_MIN_BYTES),
+        .budgets = shard->broker->budgets,
         .transfer_timeout_ms = config->socket_transfer_timeout_ms,
         .idle_timeout_ms = config->connections_max_idle_ms,
         .hosts = shard->broker->hosts,

@@ -3,8 +3,6 @@
 #include "millrace/net/tls_stream.h"
 
 enum {
-    /* What a request costs before the service says more. */
-    EXCHANGE_OVERHEAD_BYTES = 2 * KIB,
     KEPT_PIECES = 16,
     /* With so many requests under way, the shard's time is scarcer than any one client's. */
     BUSY_EXCHANGES = 512,
@@ -18,26 +16,17 @@ void connection_wake(struct connection *connection)
     loop_defer(connection->server->loop, &connection->advance);
 }
 
-static void charge(struct exchange *exchange, int64_t request_bytes, int64_t reply_bytes)
-{
-    if (exchange->connection->trusted)
-        reply_bytes = 0;
-    server_charge(exchange->connection->server, request_bytes - exchange->request_bytes,
-                  reply_bytes - exchange->reply_bytes);
-    exchange->request_bytes = request_bytes;
-    exchange->reply_bytes = reply_bytes;
-}
-
-void connection_queue(struct connection *connection, uint8_t *frame, int64_t frame_bytes)
+void connection_queue(struct connection *connection)
 {
     const struct service *service = &connection->server->options.service;
-    struct exchange *exchange = service->create(service->context, frame, frame_bytes);
+    const struct intake *intake = &connection->intake;
+    struct exchange *exchange =
+        service->create(service->context, intake->frame, intake->frame_bytes);
 
     exchange->connection = connection;
-    exchange->frame = frame;
-    exchange->frame_bytes = frame_bytes;
-    exchange->request_bytes = frame_bytes; /* already charged, as it arrived */
-    exchange_charge(exchange, 0);
+    exchange->frame = intake->frame;
+    exchange->frame_bytes = intake->frame_bytes;
+    exchange->frame_charge = intake->charge;
     STAILQ_INSERT_TAIL(&connection->exchanges, exchange, link);
     connection->exchange_count++;
     connection->server->pipelined_count += exchange->pipelined;
@@ -57,6 +46,11 @@ void connection_break(struct connection *connection)
         connection->stream->shut_down(connection->stream);
     connection->broken = true;
     connection_refuse(connection);
+}
+
+struct server *exchange_server(const struct exchange *exchange)
+{
+    return exchange->connection->server;
 }
 
 size_t exchange_listener(const struct exchange *exchange)
@@ -126,31 +120,6 @@ bool exchange_input_has_ended(const struct exchange *exchange)
     return exchange->connection->input_ended;
 }
 
-void exchange_charge(struct exchange *exchange, int64_t size_bytes)
-{
-    exchange->connection->server->state_bytes += size_bytes - exchange->state_bytes;
-    exchange->state_bytes = size_bytes;
-    charge(exchange, EXCHANGE_OVERHEAD_BYTES + (int64_t)exchange->frame_bytes + size_bytes,
-           exchange->reply_bytes);
-}
-
-int64_t exchange_reserve_reply(struct exchange *exchange, int64_t wanted_bytes)
-{
-    struct server *server = exchange->connection->server;
-
-    if (exchange->connection->trusted)
-        return wanted_bytes;
-
-    /* A quarter is kept for other replies, and no one reader takes most of what is left. */
-    int64_t room = server->options.reply_budget_bytes / 4 * 3 - server->reply_bytes;
-    int64_t granted = clamp(MAX(room / 2, MIN(room, MIB)), 0, wanted_bytes);
-
-    server->replies_rationed = server->replies_rationed ||
-                               room < MIN(wanted_bytes, server->options.reply_budget_bytes / 8);
-    charge(exchange, exchange->request_bytes, exchange->reply_bytes + granted);
-    return granted;
-}
-
 void exchange_pass_turn(struct exchange *exchange)
 {
     struct connection *connection = exchange->connection;
@@ -171,8 +140,7 @@ void exchange_finish(struct exchange *exchange, const struct piece *pieces, size
     exchange->piece_count = piece_count;
     free(exchange->frame);
     exchange->frame = NULL;
-    exchange_charge(exchange, 0);
-    charge(exchange, 0, EXCHANGE_OVERHEAD_BYTES + held_bytes);
+    reservation_settle(exchange, held_bytes);
     exchange_pass_turn(exchange);
     connection_wake(exchange->connection);
 }
@@ -183,23 +151,11 @@ void exchange_refuse(struct exchange *exchange)
     exchange_finish(exchange, NULL, 0, 0);
 }
 
-static bool may_start(struct connection *connection, const struct exchange *exchange)
+static bool may_start(const struct connection *connection, const struct exchange *exchange)
 {
-    const struct server *server = connection->server;
-
-    if (connection->refused)
-        return true; /* only to be dropped */
-    if (!exchange->pipelined && exchange != STAILQ_FIRST(&connection->exchanges))
-        return false;
-    if (connection->trusted || connection->awaits_login ||
-        (exchange->urgent && exchange->frame_bytes <= SMALL_FRAME_BYTES))
-        return true;
-    /* A request may take far more memory than its frame, for its state and for its reply. */
-    if (server->reply_bytes <= server->options.reply_budget_bytes &&
-        server->state_bytes <= server->options.request_budget_bytes)
-        return true;
-    server_starve(connection);
-    return false;
+    /* Those of a refused connection start only to be dropped. */
+    return connection->refused || exchange->pipelined ||
+           exchange == STAILQ_FIRST(&connection->exchanges);
 }
 
 static void start_exchanges(struct connection *connection)
@@ -208,6 +164,8 @@ static void start_exchanges(struct connection *connection)
     struct exchange *exchange;
 
     connection->starting = true;
+    if (connection->work_wait.is_queued)
+        reservation_review(connection);
     while ((exchange = connection->unstarted) != NULL && connection->turn == NULL &&
            may_start(connection, exchange)) {
         connection->unstarted = STAILQ_NEXT(exchange, link);
@@ -235,7 +193,7 @@ static void retire_sent(struct connection *connection)
         /* Replies after a missing one would be taken for it. */
         if (exchange->last)
             connection_break(connection);
-        charge(exchange, 0, 0);
+        reservation_end(exchange);
         connection->server->options.service.destroy(exchange);
     }
     connection->pieces.count = 0;

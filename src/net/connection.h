@@ -4,10 +4,11 @@
  */
 #pragma once
 
+#include "ledger.h"
 #include "millrace/base/packing.h"
 #include "millrace/net/server.h"
 
-enum { SIZE_PREFIX_BYTES = 4, SMALL_FRAME_BYTES = 16 * KIB };
+enum { SIZE_PREFIX_BYTES = 4 };
 
 /* The frame that is arriving. */
 struct intake {
@@ -17,8 +18,11 @@ struct intake {
     int64_t frame_bytes; /* 0 until the prefix is whole */
     int64_t capacity_bytes;
     int64_t arrived_bytes;
-    int64_t arriving_ms; /* how long the client has taken over it, by the tick */
-    byte_vector unread;  /* received when there was no room to take it; one buffer at most */
+    struct charge charge; /* for the whole frame, once enough of it has come */
+    int64_t arriving_ms;  /* how long the client has taken over it, by the tick */
+    int64_t slow_ms;      /* and for how much of that it sent little */
+    int64_t last_arrived_bytes;
+    byte_vector unread; /* received when there was no room to take it; one buffer at most */
 };
 
 struct connection {
@@ -37,9 +41,8 @@ struct connection {
     bool trusted;
     bool awaits_login;
     struct timer pause;
-    TAILQ_ENTRY(connection) arriving_link;
-    TAILQ_ENTRY(connection) starved_link;
-    bool starved; /* waiting for room in a budget */
+    struct ledger_wait frame_wait;
+    struct ledger_wait work_wait; /* of the exchange that has the turn */
 
     /* In order: replies being sent, finished or running, then those yet to start. */
     STAILQ_HEAD(, exchange) exchanges;
@@ -71,16 +74,9 @@ struct server {
     struct server_options options;
     struct loop *loop;
     TAILQ_HEAD(connection_list, connection) connections;
-    struct connection_list arriving; /* oldest frame first */
-    struct connection_list starved;
     int64_t pipelined_count; /* of exchanges, until their replies have left */
-    int64_t request_bytes;
-    int64_t arriving_bytes; /* the part of that in unfinished frames */
-    int64_t state_bytes;    /* and the part that the service holds beside frames */
-    int64_t reply_bytes;
+    struct ledger ledger;
     struct server_counters counters;
-    bool replies_rationed; /* since the last tick */
-    struct task feed;
     struct timer tick;
     struct task *stopped;
     int64_t stopping_ms;
@@ -93,14 +89,23 @@ static inline const struct guard *connection_guard(const struct connection *conn
 
 /* server.c */
 void server_remove(struct connection *connection);
-/* Changes what the budgets hold. Giving back wakes those who wait. */
-void server_charge(struct server *server, int64_t request_bytes, int64_t reply_bytes);
-void server_starve(struct connection *connection);
+
+/* reservation.c */
+/* What encrypting a frame or a reply of that size takes, if the connection does. */
+int64_t connection_tls_bytes(const struct connection *connection, int64_t size_bytes);
+/* The pools that it holds any part of, with a bit for each. */
+unsigned connection_held_pools(const struct connection *connection);
+/* For a connection whose `work_wait` is queued: it may be closing, or belong in another queue. */
+void reservation_review(struct connection *connection);
+/* The frame has been freed, and the reply holds so much until it is sent. */
+void reservation_settle(struct exchange *exchange, int64_t held_bytes);
+void reservation_end(struct exchange *exchange);
 
 /* connection.c */
 void connection_advance(struct task *task);
 void connection_wake(struct connection *connection);
-void connection_queue(struct connection *connection, uint8_t *frame, int64_t frame_bytes);
+/* Takes over the frame that has arrived, and its charge. */
+void connection_queue(struct connection *connection);
 /* Reads no more, and starts nothing more. */
 void connection_refuse(struct connection *connection);
 /* That, and gives up on the replies too. */

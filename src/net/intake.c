@@ -1,7 +1,8 @@
 /*
  * Cuts a connection's bytes into frames. Small ones are copied out of the stream's lent buffer;
- * the rest of a large one is received in place. A frame's buffer grows as its bytes arrive, so a
- * size that is only claimed costs little.
+ * the rest of a large one is received in place. A frame is charged whole, so that no two can wait
+ * for each other, but only once its start has come, so that a size that is only claimed costs
+ * nothing.
  */
 #include "connection.h"
 #include "millrace/base/bytes.h"
@@ -10,10 +11,7 @@
 enum {
     MAX_EXCHANGES = 256,
     FRAME_MIN_BYTES = 8,
-    /* Up to this size, a frame that starts briskly gets its whole buffer at once and is never
-       moved. */
-    USUAL_FRAME_BYTES = 2 * MIB,
-    GROWTH_PER_BYTE = 256,
+    UNCHARGED_BYTES = 4 * KIB,
 };
 
 void intake_clear(struct connection *connection)
@@ -21,10 +19,8 @@ void intake_clear(struct connection *connection)
     struct server *server = connection->server;
     struct intake *intake = &connection->intake;
 
-    if (intake->frame_bytes > 0)
-        TAILQ_REMOVE(&server->arriving, connection, arriving_link);
-    server->arriving_bytes -= intake->capacity_bytes;
-    server_charge(server, -intake->capacity_bytes, 0);
+    ledger_cancel(&server->ledger, &connection->frame_wait);
+    ledger_release(&server->ledger, &intake->charge);
     free(intake->frame);
     *intake = (struct intake){.unread = intake->unread};
 }
@@ -35,42 +31,57 @@ void intake_end(struct connection *connection)
     connection_wake(connection);
 }
 
-static bool has_room(const struct connection *connection, int64_t extra_bytes)
+static void on_granted(struct ledger_wait *wait)
 {
-    const struct server *server = connection->server;
-    int64_t budget = server->options.request_budget_bytes,
-            frame_bytes = connection->intake.frame_bytes;
-    int64_t total = server->request_bytes + extra_bytes;
+    connection_wake(CONTAINER_OF(wait, struct connection, frame_wait));
+}
 
-    if (connection->trusted && connection->exchange_count <= 1)
+/* False if the frame must wait. The connection is woken when that may have changed. */
+static bool charge_frame(struct connection *connection)
+{
+    struct ledger *ledger = &connection->server->ledger;
+    struct intake *intake = &connection->intake;
+    struct ledger_wait *wait = &connection->frame_wait;
+    const struct exchange *first = STAILQ_FIRST(&connection->exchanges);
+    int64_t size_bytes = intake->frame_bytes + EXCHANGE_OVERHEAD_BYTES +
+                         connection_tls_bytes(connection, intake->frame_bytes);
+    enum pool_id pool = ledger_pool_for(ledger, POOL_SMALL_REQUESTS, size_bytes);
+
+    if (intake->charge.size_bytes > 0)
         return true;
-    /* Huge frames cannot crowd out usual ones, nor those a quiet client's small one. */
-    if (frame_bytes <= SMALL_FRAME_BYTES && connection->exchange_count == 0)
-        return total <= 2 * budget;
-    if (total <= (frame_bytes <= USUAL_FRAME_BYTES ? budget : budget / 2))
+    if (connection->trusted && connection->exchange_count <= 1) {
+        ledger_cancel(ledger, wait);
+        ledger_set(ledger, &intake->charge, POOL_WAITING, size_bytes);
         return true;
-    /* Unfinished frames could hold the whole budget and wait for each other, so the oldest goes on.
-     */
-    return connection == TAILQ_FIRST(&server->arriving) &&
-           server->request_bytes - server->arriving_bytes <= budget / 2;
+    }
+    /* It could not start yet, and would only keep the memory from those that can. */
+    if (first != NULL && !first->pipelined && pool == POOL_LARGE_REQUESTS)
+        return false;
+    /* The other pools hold one frame of each connection, so that none can fill them. */
+    if (first != NULL)
+        pool = POOL_LARGE_REQUESTS;
+    if (wait->is_queued && wait->pool == pool)
+        return false;
+    ledger_cancel(ledger, wait);
+    if (ledger_take(ledger, &intake->charge, pool, size_bytes))
+        return true;
+    wait->granted = on_granted;
+    ledger_await(ledger, wait, &intake->charge, pool, size_bytes);
+    return false;
 }
 
 static bool grow(struct connection *connection, int64_t bytes_at_hand)
 {
     struct intake *intake = &connection->intake;
-    int64_t needed = intake->arrived_bytes + bytes_at_hand;
-    int64_t capacity =
-        MIN(intake->frame_bytes, MAX(2 * needed, MIN(needed * GROWTH_PER_BYTE, USUAL_FRAME_BYTES)));
-    int64_t extra = capacity - intake->capacity_bytes;
+    bool is_only_begun =
+        intake->arrived_bytes + bytes_at_hand < MIN(intake->frame_bytes, UNCHARGED_BYTES);
 
-    if (!has_room(connection, extra)) {
-        server_starve(connection);
+    if (!is_only_begun && !charge_frame(connection))
         return false;
-    }
-    connection->server->arriving_bytes += extra;
-    server_charge(connection->server, extra, 0);
-    intake->frame = memory_resize(intake->frame, capacity);
-    intake->capacity_bytes = capacity;
+    /* One byte short, so that the frame's last byte always comes back here. */
+    intake->capacity_bytes =
+        is_only_begun ? MIN(intake->frame_bytes, UNCHARGED_BYTES) - 1 : intake->frame_bytes;
+    intake->frame = memory_resize(intake->frame, intake->capacity_bytes);
     return true;
 }
 
@@ -81,9 +92,7 @@ static void note_arrival(struct connection *connection, int64_t size)
     intake->arrived_bytes += size;
     if (intake->arrived_bytes < intake->frame_bytes)
         return;
-    TAILQ_REMOVE(&connection->server->arriving, connection, arriving_link);
-    connection->server->arriving_bytes -= intake->frame_bytes;
-    connection_queue(connection, intake->frame, intake->frame_bytes);
+    connection_queue(connection);
     *intake = (struct intake){.unread = intake->unread};
 }
 
@@ -132,7 +141,6 @@ static size_t take_prefix(struct connection *connection, struct slice bytes)
         return 0;
     }
     intake->frame_bytes = size;
-    TAILQ_INSERT_TAIL(&connection->server->arriving, connection, arriving_link);
     return taken;
 }
 

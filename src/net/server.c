@@ -7,42 +7,12 @@ enum {
     TICK_MS = 250,
     /* How long a connection may hold memory without progress while others wait for it. */
     PATIENCE_MS = 2000,
+    /* The same for a reply when many wait, since each of those could be as slow in its turn. */
+    CROWDED_PATIENCE_MS = 250,
+    /* A request that arrives by less than this in a tick is slow. */
+    SLOW_BYTES = 256 * KIB,
+    REPLY_POOLS = 1U << POOL_SMALL_REPLIES | 1U << POOL_USUAL_REPLIES | 1U << POOL_LARGE_REPLIES,
 };
-
-void server_charge(struct server *server, int64_t request_bytes, int64_t reply_bytes)
-{
-    server->request_bytes += request_bytes;
-    server->reply_bytes += reply_bytes;
-    if ((request_bytes < 0 || reply_bytes < 0) && !TAILQ_EMPTY(&server->starved))
-        loop_defer(server->loop, &server->feed);
-}
-
-void server_starve(struct connection *connection)
-{
-    if (!connection->starved)
-        TAILQ_INSERT_TAIL(&connection->server->starved, connection, starved_link);
-    connection->starved = true;
-}
-
-static void unstarve(struct connection *connection)
-{
-    if (connection->starved)
-        TAILQ_REMOVE(&connection->server->starved, connection, starved_link);
-    connection->starved = false;
-}
-
-/* In the order that they began to wait. Whoever still finds no room queues again. */
-static void feed(struct task *task)
-{
-    struct server *server = CONTAINER_OF(task, struct server, feed);
-
-    while (!TAILQ_EMPTY(&server->starved)) {
-        struct connection *connection = TAILQ_FIRST(&server->starved);
-
-        unstarve(connection);
-        connection_wake(connection);
-    }
-}
 
 static void evict(struct connection *connection, const char *reason)
 {
@@ -52,22 +22,20 @@ static void evict(struct connection *connection, const char *reason)
     connection_break(connection);
 }
 
-struct pressure {
-    bool from_arriving;
-    bool from_running;
-    bool from_replies;
-};
-
-static void check_arrival(struct connection *connection, struct pressure pressure)
+static void check_arrival(struct connection *connection, unsigned clogged_pools)
 {
     struct intake *intake = &connection->intake;
 
     if (intake->prefix_bytes == 0 || !connection->receiving || connection->input_ended)
         return;
     intake->arriving_ms += TICK_MS;
+    if (intake->arrived_bytes - intake->last_arrived_bytes < SLOW_BYTES)
+        intake->slow_ms += TICK_MS;
+    intake->last_arrived_bytes = intake->arrived_bytes;
     if (intake->arriving_ms > connection->server->options.transfer_timeout_ms)
         evict(connection, "a request took longer than socket.transfer.timeout.ms to arrive");
-    else if (intake->arriving_ms > PATIENCE_MS && pressure.from_arriving)
+    else if (intake->slow_ms > PATIENCE_MS && intake->charge.size_bytes > 0 &&
+             (clogged_pools & 1U << intake->charge.pool))
         evict(connection,
               "its request is arriving slowly while others wait for queued.max.request.bytes");
 }
@@ -81,13 +49,36 @@ static void check_sending(struct connection *connection, struct pressure pressur
                                  : connection->stalled_ms + TICK_MS;
     connection->last_sent_bytes = connection->send.sent_bytes;
     connection->sending_ms += TICK_MS;
-    if (connection->stalled_ms > connection->server->options.transfer_timeout_ms)
+
+    int64_t timeout_ms = connection->server->options.transfer_timeout_ms;
+    unsigned held_pools = pressure.short_pools != 0 ? connection_held_pools(connection) : 0;
+    int64_t patience_ms =
+        held_pools & pressure.crowded_pools & REPLY_POOLS ? CROWDED_PATIENCE_MS : PATIENCE_MS;
+
+    if (connection->stalled_ms > timeout_ms)
         evict(connection, "it has read nothing for socket.transfer.timeout.ms");
-    else if (pressure.from_replies &&
-             (connection->stalled_ms > PATIENCE_MS ||
-              connection->sending_ms > connection->server->options.transfer_timeout_ms))
-        evict(connection,
-              "it is not reading its reply while others wait for queued.max.reply.bytes");
+    else if ((held_pools & pressure.short_pools) && !connection->trusted &&
+             (connection->stalled_ms > patience_ms || connection->sending_ms > timeout_ms))
+        evict(connection, "it is not reading its reply while others wait for the memory");
+}
+
+/* Makes way for those who wait for memory that the connection's running requests hold. */
+static void check_running(struct connection *connection, struct pressure pressure)
+{
+    struct exchange *exchange;
+
+    if (pressure.short_pools == 0 || !(connection_held_pools(connection) & pressure.short_pools))
+        return;
+    /* Those before the turn are produces that wait for the disk or for followers. */
+    STAILQ_FOREACH(exchange, &connection->exchanges, link) {
+        if (exchange == connection->turn || exchange == connection->unstarted)
+            break;
+        if (exchange->is_overdue && !exchange->finished)
+            exchange_park(exchange, exchange_reserved_bytes(exchange), WAITING_IF_SPARE);
+        exchange->is_overdue = true;
+    }
+    if (connection->turn != NULL && connection->turn_ms > PATIENCE_MS)
+        connection->server->options.service.hurry(connection->turn);
 }
 
 static void check_login(struct connection *connection)
@@ -104,18 +95,18 @@ static void check_login(struct connection *connection)
                               : "it did not log in within connections.max.login.ms");
 }
 
-static void check_connection(struct connection *connection, struct pressure pressure)
+static void check_connection(struct connection *connection, struct pressure pressure,
+                             unsigned clogged_pools)
 {
     const struct server *server = connection->server;
 
     if (connection->age_ms <= server->options.login_timeout_ms + 2 * TICK_MS)
         check_login(connection);
-    check_arrival(connection, pressure);
+    check_arrival(connection, clogged_pools);
     check_sending(connection, pressure);
     connection->turn_ms += TICK_MS;
     connection->idle_ms += TICK_MS;
-    if (connection->turn != NULL && connection->turn_ms > PATIENCE_MS && pressure.from_running)
-        server->options.service.hurry(connection->turn);
+    check_running(connection, pressure);
 
     bool idle = connection->exchange_count == 0 && connection->receiving &&
                 server->options.idle_timeout_ms >= 0 &&
@@ -125,26 +116,36 @@ static void check_connection(struct connection *connection, struct pressure pres
         connection_break(connection);
 }
 
+/* The pools that are short because of unfinished frames, and not of a slow disk or follower. */
+static unsigned find_clogged_pools(const struct server *server, unsigned short_pools)
+{
+    int64_t arriving_bytes[POOL_COUNT] = {0};
+    const struct connection *connection;
+    unsigned pools = 0;
+
+    if (short_pools == 0)
+        return 0;
+    TAILQ_FOREACH(connection, &server->connections, link)
+        arriving_bytes[connection->intake.charge.pool] += connection->intake.charge.size_bytes;
+    for (enum pool_id pool = 0; pool < POOL_COUNT; pool++) {
+        int64_t held_bytes = server->ledger.pools[pool].held_bytes;
+
+        if (arriving_bytes[pool] > MIN(held_bytes / 2, ledger_share(&server->ledger, pool) / 4))
+            pools |= 1U << pool;
+    }
+    return pools & short_pools;
+}
+
 static void tick(struct timer *timer)
 {
     struct server *server = CONTAINER_OF(timer, struct server, tick);
-    bool starved = !TAILQ_EMPTY(&server->starved);
-    struct pressure pressure = {
-        .from_arriving =
-            starved && server->arriving_bytes > server->options.request_budget_bytes / 4,
-        .from_running = starved,
-        .from_replies = server->replies_rationed ||
-                        (starved && server->reply_bytes > server->options.reply_budget_bytes / 2),
-    };
+    struct pressure pressure = ledger_take_pressure(&server->ledger);
+    unsigned clogged_pools = find_clogged_pools(server, pressure.short_pools);
     struct connection *connection;
 
-    server->replies_rationed = false;
     server->stopping_ms += TICK_MS;
     TAILQ_FOREACH(connection, &server->connections, link)
-        check_connection(connection, pressure);
-    /* A waiting frame may have become the oldest, which frees no bytes and so wakes no one. */
-    if (starved)
-        loop_defer(server->loop, &server->feed);
+        check_connection(connection, pressure, clogged_pools);
     timer_start(server->loop, timer, TICK_MS);
 }
 
@@ -152,19 +153,24 @@ struct server *server_create(const struct server_options *options)
 {
     struct server *server = memory_aligned(_Alignof(struct server), sizeof(*server));
 
-    *server =
-        (struct server){.options = *options, .loop = options->loop, .feed = {feed}, .tick = {tick}};
+    *server = (struct server){.options = *options, .loop = options->loop, .tick = {tick}};
     TAILQ_INIT(&server->connections);
-    TAILQ_INIT(&server->arriving);
-    TAILQ_INIT(&server->starved);
+    ledger_init(&server->ledger, options->budgets, options->loop);
     return server;
 }
 
 void server_destroy(struct server *server)
 {
-    CHECK(TAILQ_EMPTY(&server->connections) && server->request_bytes == 0 &&
-          server->reply_bytes == 0);
+    CHECK(TAILQ_EMPTY(&server->connections));
+    for (enum pool_id pool = 0; pool < POOL_COUNT; pool++)
+        CHECK(server->ledger.pools[pool].held_bytes == 0);
     free(server);
+}
+
+static void report_stopped(struct server *server)
+{
+    ledger_rest(&server->ledger);
+    loop_defer(server->loop, server->stopped);
 }
 
 void server_stop(struct server *server, struct task *stopped)
@@ -176,15 +182,18 @@ void server_stop(struct server *server, struct task *stopped)
     TAILQ_FOREACH(connection, &server->connections, link)
         connection_refuse(connection);
     if (TAILQ_EMPTY(&server->connections))
-        loop_defer(server->loop, stopped);
+        report_stopped(server);
 }
 
 struct server_counters server_counters(const struct server *server)
 {
     struct server_counters counters = server->counters;
 
-    counters.request_bytes = server->request_bytes;
-    counters.reply_bytes = server->reply_bytes;
+    for (int size = 0; size < POOL_SMALL_REPLIES; size++) {
+        counters.request_bytes += server->ledger.pools[POOL_SMALL_REQUESTS + size].held_bytes;
+        counters.reply_bytes += server->ledger.pools[POOL_SMALL_REPLIES + size].held_bytes;
+    }
+    counters.waiting_bytes = server->ledger.pools[POOL_WAITING].held_bytes;
     return counters;
 }
 
@@ -231,7 +240,6 @@ void server_remove(struct connection *connection)
 {
     struct server *server = connection->server;
 
-    unstarve(connection);
     TAILQ_REMOVE(&server->connections, connection, link);
     hosts_leave(server->options.hosts, connection->stream->peer);
     atomic_fetch_sub(&server->connection_count, 1);
@@ -239,5 +247,5 @@ void server_remove(struct connection *connection)
         return;
     timer_stop(server->loop, &server->tick);
     if (server->stopped != NULL)
-        loop_defer(server->loop, server->stopped);
+        report_stopped(server);
 }

@@ -63,6 +63,7 @@ bool read_array(struct wire_reader *reader, bool compact, bool nullable, struct 
     if ((size_t)length * sizes.wire_bytes > read_bytes_left(reader))
         return read_refuse(reader, "counts more items than its bytes can hold");
     *count = (size_t)length;
+    reader->item_count += *count;
     return allocate(reader, *count * sizes.memory_bytes, items);
 }
 

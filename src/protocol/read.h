@@ -95,9 +95,11 @@ static inline bool read_sized(struct wire_reader *reader, bool compact, bool nul
 static inline bool read_string(struct wire_reader *reader, bool compact, bool nullable,
                                struct slice *value)
 {
-    return read_sized(reader, compact, nullable, sizeof(int16_t), value) &&
-           (value->size <= WIRE_MAX_STRING_BYTES ||
-            read_refuse(reader, "is longer than 32767 bytes"));
+    if (!read_sized(reader, compact, nullable, sizeof(int16_t), value))
+        return false;
+    reader->string_bytes += value->size;
+    return value->size <= WIRE_MAX_STRING_BYTES ||
+           read_refuse(reader, "is longer than 32767 bytes");
 }
 
 static inline bool read_bytes(struct wire_reader *reader, bool compact, bool nullable,

@@ -18,6 +18,8 @@ struct buffer {
 /* Both return one reference to uninitialised bytes. */
 struct buffer *buffer_create(size_t capacity);
 struct buffer *buffer_create_aligned(size_t alignment, size_t capacity);
+/* Takes over memory that free() releases. */
+struct buffer *buffer_adopt(uint8_t *data, size_t capacity);
 
 /* From now on the calling thread's aligned buffers come from the pool, while that has room. */
 void buffer_use_pool(struct page_pool *pool);

@@ -19,6 +19,11 @@ struct coordinator_call {
     txn_service *serve_txn;
     /* Instead of either service: ends a transaction in the groups of this partition. */
     const struct marker *marker;
+    /*
+     * Optional, for a call that may be repeated: the bytes left for its request's answers. Once
+     * that is below 0, they are dropped and `out` is unusable.
+     */
+    atomic_llong *allowance_bytes;
 
     /* Private. */
     struct coordinator *queued_in;

@@ -2,11 +2,12 @@
  * One shard's client connections: it cuts streams into frames, starts them in order, and sends
  * the replies in that order. Only that shard may call it, except where noted.
  *
- * Requests and replies each have a byte budget. When one is spent, reading or starting waits, and
- * connections that hold memory without making progress are closed.
+ * Memory is charged to the broker's budgets before it is used. When a pool is spent, those who need
+ * it wait, and connections that hold a part of it without making progress are closed.
  */
 #pragma once
 
+#include "millrace/net/budgets.h"
 #include "millrace/net/hosts.h"
 #include "millrace/security/guards.h"
 #include "millrace/shard/loop.h"
@@ -27,13 +28,14 @@ struct exchange {
     /* Private. */
     struct connection *connection;
     STAILQ_ENTRY(exchange) link;
-    int64_t request_bytes; /* charged to the two budgets */
-    int64_t reply_bytes;
-    int64_t state_bytes;
+    struct charge frame_charge;
+    struct charge work;
+    struct charge records;
     const struct piece *pieces;
     size_t piece_count;
     bool finished;
     bool last;
+    bool is_overdue; /* a tick has found it unfinished while memory was short */
 };
 
 struct service {
@@ -41,6 +43,8 @@ struct service {
     struct exchange *(*create)(void *context, const uint8_t *frame, size_t frame_bytes);
     /* Its turn has come. It keeps the turn until it passes it on or finishes. */
     void (*start)(struct exchange *exchange);
+    /* It now has the memory that exchange_reserve could not give it at once. */
+    void (*proceed)(struct exchange *exchange);
     /* Asks the one that has the turn to stop waiting for anything optional. */
     void (*hurry)(struct exchange *exchange);
     /* The reply has been sent or given up, or the exchange never started. */
@@ -53,8 +57,7 @@ struct server_options {
     struct loop *loop;
     struct service service;
     int64_t max_frame_bytes;
-    int64_t request_budget_bytes;
-    int64_t reply_budget_bytes;
+    struct budgets *budgets;
     int64_t transfer_timeout_ms;
     int64_t idle_timeout_ms; /* negative: none */
 
@@ -71,6 +74,7 @@ struct server_counters {
     int64_t tls_failures;
     int64_t request_bytes; /* held now */
     int64_t reply_bytes;
+    int64_t waiting_bytes;
 };
 
 struct server *server_create(const struct server_options *options);
@@ -91,6 +95,13 @@ int64_t server_connection_count(const struct server *server);
 void server_hand_over(struct server *server, struct loop *from, struct stream *stream,
                       size_t listener);
 
+/*
+ * Changes a charge to the waiting pool, for something that outlasts a request. It fails if the pool
+ * is nearly full, unless the memory is needed regardless.
+ */
+bool server_keep(struct server *server, struct charge *charge, int64_t added_bytes, bool is_needed);
+
+struct server *exchange_server(const struct exchange *exchange);
 size_t exchange_listener(const struct exchange *exchange);
 const union address *exchange_peer(const struct exchange *exchange);
 /* NULL without TLS. */
@@ -118,10 +129,34 @@ void exchange_make_last(struct exchange *exchange);
 /* The client has gone, or the server is stopping. */
 bool exchange_input_has_ended(const struct exchange *exchange);
 
-/* Sets how much memory the service holds for it, beside the frame. */
+enum room {
+    ROOM_GRANTED,
+    ROOM_LATER, /* the service must hold nothing but the frame until `proceed` is called */
+    ROOM_NEVER,
+};
+
+/* For the exchange that has the turn: sets aside memory for all its work and its encoded reply. */
+MUST_CHECK enum room exchange_reserve(struct exchange *exchange, int64_t size_bytes);
+/* The most that could ever be granted. */
+int64_t exchange_most_work_bytes(const struct exchange *exchange);
+/* Raises the reservation to this size, if that needs no waiting. */
+MUST_CHECK bool exchange_extend(struct exchange *exchange, int64_t size_bytes);
+/* Reports what the service holds beside the frame, in case that has passed the reservation. */
 void exchange_charge(struct exchange *exchange, int64_t size_bytes);
-/* Sets aside room for a reply of up to this size, and returns how much it got, perhaps none. */
-int64_t exchange_reserve_reply(struct exchange *exchange, int64_t wanted_bytes);
+void exchange_release(struct exchange *exchange);
+/* Sets aside room for up to so many bytes of records, and returns how much it got, perhaps none. */
+int64_t exchange_reserve_records(struct exchange *exchange, int64_t wanted_bytes);
+
+static inline int64_t exchange_reserved_bytes(const struct exchange *exchange)
+{
+    return exchange->work.size_bytes;
+}
+
+/*
+ * For one that is about to wait for something else than memory. Moves its frame, and a reservation
+ * of the given size, to the waiting pool. If they do not fit, nothing changes.
+ */
+bool exchange_park(struct exchange *exchange, int64_t work_bytes, enum waiting_share share);
 
 /* Lets the next pipelined exchange start. */
 void exchange_pass_turn(struct exchange *exchange);

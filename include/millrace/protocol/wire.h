@@ -22,6 +22,8 @@ struct wire_reader {
     const uint8_t *end;
     struct arena *arena;
     size_t budget_bytes; /* how much more it may take from the arena */
+    size_t item_count;   /* in all the arrays read so far */
+    size_t string_bytes; /* and in all the strings */
     /* After a failure, static text to be shown as "<field> <problem>". */
     const char *field;
     const char *problem;

@@ -1,0 +1,234 @@
+/*
+ * What an exchange holds of the budgets, on its connection's shard. Memory is always taken in one
+ * order: the frame, then the work of answering it, then any records for the reply.
+ */
+#include "connection.h"
+
+static struct ledger *ledger_of(const struct exchange *exchange)
+{
+    return &exchange->connection->server->ledger;
+}
+
+int64_t connection_tls_bytes(const struct connection *connection, int64_t size_bytes)
+{
+    return connection_guard(connection)->tls != NULL ? MIN(size_bytes, TLS_BUFFER_BYTES) : 0;
+}
+
+/* Whatever a connection sends behind its first request counts as large, so that the other pools
+ * hold one request of each. */
+static enum pool_id work_pool(const struct exchange *exchange, int64_t size_bytes)
+{
+    if (exchange != STAILQ_FIRST(&exchange->connection->exchanges))
+        return POOL_LARGE_REPLIES;
+    return ledger_pool_for(ledger_of(exchange), POOL_SMALL_REPLIES, size_bytes);
+}
+
+/* For memory that is already in use. It moves to a pool for larger things if it has become one. */
+static void overdraw(struct exchange *exchange, struct charge *charge, int64_t size_bytes)
+{
+    struct ledger *ledger = ledger_of(exchange);
+    enum pool_id pool = ledger_pool_for(ledger, POOL_SMALL_REPLIES, size_bytes);
+
+    if (exchange->connection->trusted)
+        pool = POOL_WAITING;
+    else if (charge->size_bytes > 0 && charge->pool != POOL_WAITING)
+        pool = MAX(pool, charge->pool);
+    ledger_set(ledger, charge, pool, size_bytes);
+}
+
+static void on_granted(struct ledger_wait *wait)
+{
+    struct connection *connection = CONTAINER_OF(wait, struct connection, work_wait);
+
+    connection->server->options.service.proceed(connection->turn);
+}
+
+int64_t exchange_most_work_bytes(const struct exchange *exchange)
+{
+    return ledger_limit(ledger_of(exchange), POOL_LARGE_REPLIES);
+}
+
+enum room exchange_reserve(struct exchange *exchange, int64_t size_bytes)
+{
+    struct connection *connection = exchange->connection;
+    struct ledger *ledger = ledger_of(exchange);
+    int64_t held_bytes = exchange->work.size_bytes;
+
+    if (size_bytes <= MAX(held_bytes, COVERED_WORK_BYTES))
+        return ROOM_GRANTED;
+    /* Others may be waiting for these. The last case has had its turn, and has grown a little. */
+    if (connection->trusted || (exchange->urgent && exchange->frame_bytes <= SMALL_FRAME_BYTES) ||
+        size_bytes - held_bytes <= held_bytes / 8) {
+        overdraw(exchange, &exchange->work, size_bytes);
+        return ROOM_GRANTED;
+    }
+    ledger_release(ledger, &exchange->work);
+    if (size_bytes > exchange_most_work_bytes(exchange))
+        return ROOM_NEVER;
+
+    enum pool_id pool = work_pool(exchange, size_bytes);
+
+    if (ledger_take(ledger, &exchange->work, pool, size_bytes))
+        return ROOM_GRANTED;
+    CHECK(connection->turn == exchange);
+    connection->work_wait.granted = on_granted;
+    ledger_await(ledger, &connection->work_wait, &exchange->work, pool, size_bytes);
+    return ROOM_LATER;
+}
+
+void reservation_review(struct connection *connection)
+{
+    struct ledger *ledger = &connection->server->ledger;
+    struct ledger_wait *wait = &connection->work_wait;
+    struct exchange *exchange = connection->turn;
+    enum pool_id pool = work_pool(exchange, wait->size_bytes);
+
+    if (!connection->refused && pool == wait->pool)
+        return;
+    ledger_cancel(ledger, wait);
+    if (connection->refused)
+        exchange_finish(exchange, NULL, 0, 0);
+    else
+        ledger_await(ledger, wait, &exchange->work, pool, wait->size_bytes);
+}
+
+bool exchange_extend(struct exchange *exchange, int64_t size_bytes)
+{
+    struct ledger *ledger = ledger_of(exchange);
+    struct charge *work = &exchange->work, larger = {0};
+
+    if (size_bytes <= MAX(work->size_bytes, COVERED_WORK_BYTES))
+        return true;
+
+    enum pool_id pool = work_pool(exchange, size_bytes);
+
+    if (exchange->connection->trusted) {
+        overdraw(exchange, work, size_bytes);
+    } else if (work->size_bytes > 0 && work->pool >= pool &&
+               size_bytes - work->size_bytes <= ledger_room(ledger, work->pool)) {
+        ledger_set(ledger, work, work->pool, size_bytes);
+    } else if (ledger_take(ledger, &larger, pool, size_bytes)) {
+        ledger_release(ledger, work);
+        *work = larger;
+    }
+    return work->size_bytes == size_bytes;
+}
+
+void exchange_charge(struct exchange *exchange, int64_t size_bytes)
+{
+    if (size_bytes > MAX(exchange->work.size_bytes, COVERED_WORK_BYTES))
+        overdraw(exchange, &exchange->work, size_bytes);
+}
+
+void exchange_release(struct exchange *exchange)
+{
+    ledger_release(ledger_of(exchange), &exchange->work);
+}
+
+static int64_t waiting_room(const struct ledger *ledger, enum waiting_share share)
+{
+    return ledger_room(ledger, POOL_WAITING) -
+           ledger_limit(ledger, POOL_WAITING) / WAITING_ALL * (WAITING_ALL - share);
+}
+
+static int64_t waiting_bytes(struct charge charge)
+{
+    return charge.pool == POOL_WAITING ? charge.size_bytes : 0;
+}
+
+bool exchange_park(struct exchange *exchange, int64_t work_bytes, enum waiting_share share)
+{
+    struct ledger *ledger = ledger_of(exchange);
+    struct charge *frame = &exchange->frame_charge;
+    int64_t size_bytes = frame->size_bytes + work_bytes;
+    int64_t added_bytes = size_bytes - waiting_bytes(*frame) - waiting_bytes(exchange->work);
+
+    if (size_bytes <= SMALL_CHARGE_BYTES && share != WAITING_IF_SPARE)
+        share = WAITING_ALL;
+    if (added_bytes > 0 && added_bytes > waiting_room(ledger, share) &&
+        !exchange->connection->trusted) {
+        if (share >= WAITING_MOST)
+            ledger_note_refusal(ledger, POOL_WAITING);
+        return false;
+    }
+    ledger_set(ledger, frame, POOL_WAITING, frame->size_bytes);
+    ledger_set(ledger, &exchange->work, POOL_WAITING, work_bytes);
+    return true;
+}
+
+bool server_keep(struct server *server, struct charge *charge, int64_t added_bytes, bool is_needed)
+{
+    if (added_bytes > 0 && !is_needed && added_bytes > waiting_room(&server->ledger, WAITING_MOST))
+        return false;
+    ledger_set(&server->ledger, charge, POOL_WAITING, charge->size_bytes + added_bytes);
+    return true;
+}
+
+int64_t exchange_reserve_records(struct exchange *exchange, int64_t wanted_bytes)
+{
+    struct ledger *ledger = ledger_of(exchange);
+
+    if (exchange->connection->trusted || wanted_bytes == 0)
+        return wanted_bytes;
+    /* No one reader takes most of what is left. */
+    if (wanted_bytes > MIB) {
+        int64_t room_bytes = ledger_room(ledger, POOL_LARGE_REPLIES);
+        int64_t size_bytes = MIN(wanted_bytes, room_bytes / 2);
+
+        if (room_bytes < MIN(wanted_bytes, exchange_most_work_bytes(exchange) / 8))
+            ledger_note_refusal(ledger, POOL_LARGE_REPLIES);
+        if (size_bytes > MIB &&
+            ledger_take(ledger, &exchange->records, POOL_LARGE_REPLIES, size_bytes))
+            return size_bytes;
+        wanted_bytes = MIB;
+    }
+
+    enum pool_id pool = ledger_pool_for(ledger, POOL_SMALL_REPLIES, wanted_bytes);
+
+    if (!ledger_take(ledger, &exchange->records, pool, wanted_bytes))
+        ledger_note_refusal(ledger, pool);
+    return exchange->records.size_bytes;
+}
+
+void reservation_settle(struct exchange *exchange, int64_t held_bytes)
+{
+    struct ledger *ledger = ledger_of(exchange);
+    struct charge *frame = &exchange->frame_charge, *work = &exchange->work;
+
+    ledger_set(ledger, frame, frame->pool, EXCHANGE_OVERHEAD_BYTES);
+    held_bytes += connection_tls_bytes(exchange->connection, held_bytes);
+    if (held_bytes <= COVERED_WORK_BYTES)
+        held_bytes = 0;
+    if (held_bytes < work->size_bytes)
+        ledger_set(ledger, work, work->pool, held_bytes);
+    /* What a follower is sent is bounded by its own replica.fetch.response.max.bytes. */
+    if (held_bytes > work->size_bytes && !exchange->connection->trusted)
+        overdraw(exchange, &exchange->records, held_bytes - work->size_bytes);
+    else
+        ledger_release(ledger, &exchange->records);
+}
+
+void reservation_end(struct exchange *exchange)
+{
+    struct ledger *ledger = ledger_of(exchange);
+
+    ledger_release(ledger, &exchange->frame_charge);
+    ledger_release(ledger, &exchange->work);
+    ledger_release(ledger, &exchange->records);
+}
+
+static unsigned pool_bit(struct charge charge)
+{
+    return charge.size_bytes > 0 ? 1U << charge.pool : 0;
+}
+
+unsigned connection_held_pools(const struct connection *connection)
+{
+    unsigned pools = pool_bit(connection->intake.charge);
+    const struct exchange *exchange;
+
+    STAILQ_FOREACH(exchange, &connection->exchanges, link)
+        pools |= pool_bit(exchange->frame_charge) | pool_bit(exchange->work) |
+                 pool_bit(exchange->records);
+    return pools;
+}
