@@ -29,6 +29,7 @@ static const struct {
      "Records deleted before a group had read them, over all groups."},
     {"millrace_request_memory_bytes", "gauge", AT(server.request_bytes), true, "Memory held by requests."},
     {"millrace_reply_memory_bytes", "gauge", AT(server.reply_bytes), true, "Memory held by replies."},
+    {"millrace_waiting_memory_bytes", "gauge", AT(server.waiting_bytes), true, "Memory held by fetch sessions and waiting requests."},
     {"millrace_cache_bytes", "gauge", AT(storage.cache_bytes), true, "Memory held by the tail cache."},
 };
 /* clang-format on */

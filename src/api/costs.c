@@ -130,9 +130,16 @@ static int64_t measure_session(const struct request *request, const void *messag
     const struct fetch_request *in = message;
     const struct fetch_session *session = request->client->fetch_session;
 
-    if (session == NULL || in->session_epoch <= 0)
-        return 0;
-    return (int64_t)fetch_session_awake_count(session) * FETCH_ITEM_BYTES;
+    size_t count =
+        session != NULL && in->session_epoch > 0 ? fetch_session_awake_count(session) : 0;
+    size_t listed_count = count;
+
+    /* A session lists its partitions anew, as a request would. */
+    VECTOR_EACH(topic, &in->topics)
+        listed_count += in->session_epoch >= 0 ? topic->partitions.count : 0;
+    return (int64_t)(count * FETCH_ITEM_BYTES +
+                     listed_count * (sizeof(struct fetch_request_partition) +
+                                     sizeof(struct fetch_request_topic)));
 }
 
 static int64_t measure_partitions(const struct request *request, int64_t each_bytes)
@@ -210,6 +217,16 @@ static int64_t measure_quotas(const struct request *request, const void *in)
     return measure_rules(request, RULE_QUOTA);
 }
 
+/* A request with more changes than this is refused before any is made. */
+static int64_t measure_quota_changes(const struct request *request, const void *message)
+{
+    enum { CHANGED_MAX = 10000, CHANGE_BYTES = 1280 };
+    const struct alter_client_quotas_request *in = message;
+
+    (void)request;
+    return MIN((int64_t)in->entries.count, CHANGED_MAX) * CHANGE_BYTES;
+}
+
 /* Each partition's record repeats the names of the group and the topic. */
 static int64_t measure_commit(const struct request *request, const void *message)
 {
@@ -253,9 +270,9 @@ static bool is_rejoin(const void *in)
 
 // clang-format off
 static const struct api_cost costs[] = {
-    [API_PRODUCE] = {.item_bytes = 320},
+    [API_PRODUCE] = {.item_bytes = 384},
     [API_FETCH] = {.item_bytes = FETCH_ITEM_BYTES, .measure = measure_session},
-    [API_LIST_OFFSETS] = {.item_bytes = 256},
+    [API_LIST_OFFSETS] = {.item_bytes = 304},
     [API_METADATA] = {.item_bytes = 256, .measure = measure_metadata},
     [API_OFFSET_COMMIT] = {.item_bytes = 96, .measure = measure_commit},
     [API_OFFSET_FETCH] = {.item_bytes = 72, .measure = measure_named_groups, .needs_allowance = always},
@@ -269,7 +286,7 @@ static const struct api_cost costs[] = {
     [API_DELETE_TOPICS] = {.item_bytes = 256},
     [API_DELETE_RECORDS] = {.item_bytes = 256},
     [API_OFFSET_FOR_LEADER_EPOCH] = {.item_bytes = 128},
-    [API_ADD_PARTITIONS_TO_TXN] = {.item_bytes = 40},
+    [API_ADD_PARTITIONS_TO_TXN] = {.item_bytes = 44},
     [API_WRITE_TXN_MARKERS] = {.item_bytes = 256},
     [API_TXN_OFFSET_COMMIT] = {.item_bytes = 192},
     [API_DESCRIBE_ACLS] = {.measure = measure_acls},
@@ -286,7 +303,7 @@ static const struct api_cost costs[] = {
     [API_LIST_PARTITION_REASSIGNMENTS] = {.item_bytes = 1, .measure = measure_moves},
     [API_OFFSET_DELETE] = {.item_bytes = 16},
     [API_DESCRIBE_CLIENT_QUOTAS] = {.measure = measure_quotas},
-    [API_ALTER_CLIENT_QUOTAS] = {.item_bytes = 256, .extra_copies = 2},
+    [API_ALTER_CLIENT_QUOTAS] = {.item_bytes = 144, .measure = measure_quota_changes},
     [API_DESCRIBE_USER_SCRAM_CREDENTIALS] = {.item_bytes = 144, .measure = measure_users},
     [API_ALTER_USER_SCRAM_CREDENTIALS] = {.item_bytes = 1536, .extra_copies = 2},
     [API_DESCRIBE_PRODUCERS] = {.item_bytes = 160, .needs_allowance = always},

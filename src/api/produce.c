@@ -201,8 +201,11 @@ static bool reserve_more(struct request *request, int64_t size_bytes)
     struct produce *produce = request_state(request);
     int64_t added_bytes = MAX(size_bytes - produce->spare_bytes, 0);
 
-    if (produce->added_bytes + added_bytes > request->shard->node->config->socket_request_max_bytes)
+    if (produce->added_bytes + added_bytes >
+            request->shard->node->config->socket_request_max_bytes ||
+        !exchange_extend(&request->exchange, request->reserved_bytes + added_bytes))
         return false;
+    request->reserved_bytes += added_bytes;
     produce->added_bytes += added_bytes;
     produce->spare_bytes += added_bytes - size_bytes;
     return true;

@@ -100,7 +100,7 @@ bool exchange_extend(struct exchange *exchange, int64_t size_bytes)
     if (size_bytes <= MAX(work->size_bytes, COVERED_WORK_BYTES))
         return true;
 
-    enum pool_id pool = work_pool(exchange, size_bytes);
+    enum pool_id pool = ledger_pool_for(ledger, POOL_SMALL_REPLIES, size_bytes);
 
     if (exchange->connection->trusted) {
         overdraw(exchange, work, size_bytes);

@@ -32,6 +32,7 @@ MEMORY_BYTES = 512 * MIB
 # The limits of one request, as docs/operations.md gives them, less some room for its other fields.
 REQUEST_BYTES = 100 * MIB - 4096
 DECODED_BYTES = 8 * MIB - 4096
+WORK_BYTES = 100 * MIB  # with a memory.bytes of 512 MiB
 GROUPS_NAMED = 100_000
 
 LONGEST = "x" * 32767
@@ -40,9 +41,14 @@ ABSENT = "absent" + NUMBER_MARK
 MB = 1_000_000
 
 
-def most(decoded_bytes, item):
-    """As many as one request may hold, of an item whose C struct has that size."""
-    return Many(DECODED_BYTES // decoded_bytes, item)
+def most(decoded_bytes, item, work_bytes=0):
+    """As many as one request may hold, of an item whose C struct has that size.
+
+    `work_bytes` is the API's cost for each (src/api/costs.c), where that is the tighter limit.
+    """
+    return Many(
+        min(DECODED_BYTES // decoded_bytes, WORK_BYTES // (decoded_bytes + work_bytes)), item
+    )
 
 
 def longest(item):
@@ -122,8 +128,8 @@ RECORDS = [
     Row(
         "Produce",
         "batches",
-        lambda b: {"topics": within(b.written_topic, most(24, {"records": batch(b"")}))},
-        10 * MB,
+        lambda b: {"topics": within(b.written_topic, most(24, {"records": batch(b"")}, 384))},
+        5 * MB,
     ),
     Row("Produce", "expanding", lambda b: produce(b, 4, batch(bytes(60 * MIB), codec="zstd"))),
     Row(
@@ -143,7 +149,9 @@ RECORDS = [
         "ListOffsets",
         "partitions",
         lambda b: {
-            "topics": within(b.wide_topic, most(24, {"index": INDEX_MARK, "timestamp": LATEST}))
+            "topics": within(
+                b.wide_topic, most(24, {"index": INDEX_MARK, "timestamp": LATEST}, 304)
+            )
         },
         5 * MB,
         UNKNOWN_TOPIC,
@@ -163,7 +171,7 @@ RECORDS = [
     Row(
         "DeleteRecords",
         "partitions",
-        lambda b: {"topics": within(b.wide_topic, most(16, {"offset": 0}))},
+        lambda b: {"topics": within(b.wide_topic, most(16, {"offset": 0}, 256))},
         5 * MB,
     ),
     Row(
@@ -175,8 +183,8 @@ RECORDS = [
     Row(
         "DescribeProducers",
         "partitions",
-        lambda b: {"topics": within(b.wide_topic, most(4, 0))},
-        10 * MB,
+        lambda b: {"topics": within(b.wide_topic, most(4, 0, 160))},
+        5 * MB,
     ),
     Row(
         "DescribeLogDirs",
@@ -185,7 +193,9 @@ RECORDS = [
         300_000,
         needs=("topics", "wide_topic"),
     ),
-    Row("DescribeLogDirs", "partitions", lambda b: {"topics": within(b.wide_topic, most(4, 0))}),
+    Row(
+        "DescribeLogDirs", "partitions", lambda b: {"topics": within(b.wide_topic, most(4, 0, 200))}
+    ),
 ]
 
 TOPICS = [
@@ -241,7 +251,7 @@ TOPICS = [
     Row(
         "DeleteTopics",
         "names",
-        lambda _: {"names": most(16, ABSENT)},
+        lambda _: {"names": most(16, ABSENT, 270)},
         5 * MB,
         UNKNOWN_TOPIC,
         version=5,
@@ -418,7 +428,7 @@ GROUPS = [
     Row(
         "OffsetFetch",
         "partitions",
-        lambda b: {"groups": [{"group": "absent", "topics": within(b.wide_topic, most(4, 0))}]},
+        lambda b: {"groups": [{"group": "absent", "topics": within(b.wide_topic, most(4, 0, 72))}]},
         needs=("coordinator",),
     ),
     Row("OffsetFetch", "groups", lambda b: {"groups": Many(GROUP_COUNT, {"group": b.groups})}, MB),
@@ -471,8 +481,8 @@ TRANSACTIONS = [
     Row(
         "WriteTxnMarkers",
         "partitions",
-        lambda b: {"markers": [{"topics": within(b.wide_topic, most(4, 0))}]},
-        10 * MB,
+        lambda b: {"markers": [{"topics": within(b.wide_topic, most(4, 0, 256))}]},
+        2 * MB,
         (Error.INVALID_TXN_STATE,),
     ),
     Row(
