@@ -29,6 +29,9 @@ struct shard_call {
     int64_t count;
     struct partition_call *unserved;
     struct sliced_task task;
+    int64_t partition_ns; /* a guess at the time that each takes */
+    bool is_in_slice;
+    const struct partition_call *slice_first;
     /* Optional. Back on the request's shard, before the request goes on. */
     void (*returned)(struct shard_call *call);
 };
@@ -48,14 +51,16 @@ enum kafka_error calls_add(struct calls *calls, struct partition_call *call,
 /* Groups them by owner, each group the first member of a zeroed struct of the given size. */
 void calls_group(struct calls *calls, struct request *request, size_t group_bytes);
 
-/* The call is pending until its owner has finished it. */
+/*
+ * The call is pending until its owner has finished it. The owner serves a connection's calls in the
+ * order sent, and long ones in time slices: `serve` is run until it has taken every partition.
+ */
 void shard_call_send(struct shard_call *call, void (*serve)(struct shard_call *call));
+/* For `serve`. NULL if none is left, or if the time slice is over, when `unserved` is not NULL. */
+struct partition_call *shard_call_next(struct shard_call *call);
 void shard_call_finish(struct shard_call *call);
 
-/*
- * The same, for work that each partition finishes by itself, at once or later. The owner serves the
- * partitions in time slices, and a connection's calls in the order sent.
- */
+/* The same, for work that each partition finishes by itself, at once or later. */
 void shard_call_send_each(struct shard_call *call,
                           void (*serve)(struct partition_call *call, struct shard *owner));
 void partition_call_finish(struct partition_call *call);

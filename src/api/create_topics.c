@@ -106,17 +106,18 @@ static enum step answer(struct request *request)
 {
     struct create_topics *create = request_state(request);
     struct create_topics_response_topic_array *topics = &create->out.topics;
-    size_t end = MIN(create->answered + RESOURCES_PER_TURN, create->changes.count);
 
     if (create->answered == 0) {
         *topics = create_topics_response_topic_array_create(&request->arena, create->changes.count);
         topics->count = 0;
     }
-    for (; create->answered < end; create->answered++) {
-        if (create->repeats[create->answered] == REPEAT_LATER)
+    while (create->answered < create->changes.count) {
+        size_t i = create->answered++;
+
+        if (create->repeats[i] == REPEAT_LATER)
             continue;
 
-        const struct topic_change *change = &create->changes.items[create->answered];
+        const struct topic_change *change = &create->changes.items[i];
         struct create_topics_response_topic *out = &topics->items[topics->count++];
 
         out->name = change->name;
@@ -128,8 +129,10 @@ static enum step answer(struct request *request)
                                               SLICE_PRINT(change->name));
         if (change->error == KAFKA_NONE)
             describe_created(request, change, out);
+        if (request_yields(request, RESOURCE_NS))
+            return STEP_AGAIN;
     }
-    return end == create->changes.count ? STEP_REPLY : resources_pause(request);
+    return STEP_REPLY;
 }
 
 const struct handler create_topics_handler = {HANDLER(create_topics, ask_control, answer)};

@@ -70,16 +70,20 @@ static void describe_resource(struct request *request,
 static enum step answer(struct request *request)
 {
     struct describe_configs *describe = request_state(request);
-    size_t count = describe->in.resources.count,
-           end = MIN(describe->described + RESOURCES_PER_TURN, count);
+    size_t count = describe->in.resources.count;
 
     if (describe->described == 0)
         describe->out.results =
             describe_configs_response_result_array_create(&request->arena, count);
-    for (; describe->described < end; describe->described++)
-        describe_resource(request, &describe->in.resources.items[describe->described],
-                          &describe->out.results.items[describe->described]);
-    return end == count ? STEP_REPLY : resources_pause(request);
+    while (describe->described < count) {
+        size_t i = describe->described++;
+
+        describe_resource(request, &describe->in.resources.items[i],
+                          &describe->out.results.items[i]);
+        if (request_yields(request, RESOURCE_NS))
+            return STEP_AGAIN;
+    }
+    return STEP_REPLY;
 }
 
 const struct handler describe_configs_handler = {HANDLER(describe_configs, answer)};

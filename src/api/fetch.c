@@ -458,6 +458,13 @@ static void clean_up(struct request *request)
     }
 }
 
+static bool may_use_session(const struct request *request)
+{
+    const struct fetch *fetch = request_state(request);
+
+    return fetch->in.session_epoch >= 0 || request->client->fetch_session != NULL;
+}
+
 const struct handler fetch_handler = {
     HANDLER(fetch, prepare, wait_for_bytes, reserve_room, read_records, answer), .hurry = hurry,
-    .clean_up = clean_up, .is_never_interleaved = true};
+    .clean_up = clean_up, .uses_shard_state = may_use_session};

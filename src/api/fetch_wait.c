@@ -51,16 +51,15 @@ static void on_changed(struct partition_watch *watch)
 
     survey_again(group, item, watch->partition);
     /* Deferred, so that the rest of this group commit is in the reply too. */
-    if (has_enough(group))
+    if (group->watching && has_enough(group))
         loop_defer(group->call.owner->loop, &group->finish);
 }
 
 static void watch_on_owner(struct shard_call *call)
 {
     struct fetch_group *group = group_of(call);
-    int64_t count = 0;
 
-    for (struct partition_call *each = call->first; each != NULL; each = each->next, count++) {
+    for (struct partition_call *each; (each = shard_call_next(call)) != NULL;) {
         struct fetch_item *item = item_of(each);
         struct partition *partition = partition_find(call->owner, each->id);
 
@@ -70,12 +69,12 @@ static void watch_on_owner(struct shard_call *call)
         if (!has_enough(group))
             partition_watch(partition, &item->watch);
     }
-    group->item_count = count;
+    if (call->unserved != NULL)
+        return;
+    group->item_count = call->count;
     group->watching = true;
-    if (has_enough(group)) {
-        loop_cancel(call->owner->loop, &group->finish);
+    if (has_enough(group))
         stop_watching(&group->finish);
-    }
 }
 
 /* The call may be on its way back already. It is not sent again before this job has returned. */
@@ -85,6 +84,8 @@ static void recall_on_owner(struct job *job, struct loop *loop)
 
     if (group->watching)
         loop_defer(loop, &group->finish);
+    else
+        group->wanted_bytes = 0; /* its survey may still be waiting for a time slice */
 }
 
 static void on_recalled(struct job *job)

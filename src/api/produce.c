@@ -502,4 +502,4 @@ static void hurry(struct request *request)
 
 const struct handler produce_handler = {HANDLER(produce, await_quota, prepare, validate,
                                                 look_for_open, ask_for_permits, append, answer),
-                                        .hurry = hurry, .is_never_interleaved = true};
+                                        .hurry = hurry};

@@ -145,7 +145,10 @@ enum step step_reply(struct request *request)
     return STEP_REPLY;
 }
 
-/* Runs the request's task, at once if it is small or no one else is waiting for the shard. */
+/*
+ * A small produce runs at once, and so may a larger one or a fetch if no one is waiting. Anything
+ * else runs from the queue, where it can be interleaved, since its size says little of its cost.
+ */
 static void schedule(struct request *request)
 {
     struct scheduler *scheduler = loop_scheduler(request->shard->loop);
@@ -156,8 +159,10 @@ static void schedule(struct request *request)
     if (request->exchange.pipelined && request->exchange.frame_bytes <= SMALL_PRODUCE_BYTES &&
         !request->has_yielded)
         scheduler_run_small(scheduler, &request->task);
-    else
+    else if (request->exchange.pipelined || request->header.api_key == API_FETCH)
         scheduler_submit(scheduler, &request->task);
+    else
+        scheduler_queue(scheduler, &request->task);
 }
 
 void request_resume(struct request *request)
@@ -336,8 +341,10 @@ static void hear_progress(struct progress_listener *listener)
     int64_t work_ns = listener->unheard_ns;
 
     listener->unheard_ns = 0;
-    if (request->pending == 0 && !request->task.queued &&
-        !(request->is_in_step && request->handler->is_never_interleaved))
+    if (request->pending > 0 || request->task.queued)
+        return;
+    if (!request->is_in_step || request->handler->uses_shard_state == NULL ||
+        !request->handler->uses_shard_state(request))
         loop_interleave(request->shard->loop, work_ns);
 }
 

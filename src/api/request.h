@@ -36,9 +36,9 @@ struct handler {
      */
     void (*hurry)(struct request *request);
     void (*clean_up)(struct request *request);
-    /* Its steps use the shard's scratch or tables, so no other work may run in the middle of one.
-     */
-    bool is_never_interleaved;
+    /* Optional. If it says so, the steps use what the shard's other work may change meanwhile, so
+       none of that runs in the middle of one. */
+    bool (*uses_shard_state)(const struct request *request);
 };
 
 #define HANDLER(state, ...)                                                                     \

@@ -116,9 +116,3 @@ void alterations_propose_brokers(struct request *request, const struct alteratio
 {
     propose(request, PROPOSE_SETTINGS, all->brokers, all->validate_only);
 }
-
-enum step resources_pause(struct request *request)
-{
-    request_sleep(request, 0);
-    return STEP_AGAIN;
-}

@@ -31,8 +31,5 @@ struct alterations {
 void alterations_propose_topics(struct request *request, struct alterations *alterations);
 void alterations_propose_brokers(struct request *request, const struct alterations *alterations);
 
-/* A step that describes many takes this many, and then returns what the pause does. */
-enum { RESOURCES_PER_TURN = 32 };
-
-/* Lets other work go first, or closes the connection if the reply has grown too large. */
-enum step resources_pause(struct request *request);
+/* A guess at the time that it takes to describe one resource's settings. */
+enum { RESOURCE_NS = 5000 };

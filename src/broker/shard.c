@@ -98,7 +98,6 @@ struct shard *shard_create(struct broker *broker, int index, const struct recove
     shard->roll_call = index == 0 ? roll_call_create(shard) : NULL;
     shard->decompressor = decompressor_create();
     shard->compressor = compressor_create();
-    shard->calls_by_shard = NEW_ARRAY(struct shard_call *, broker->options.config->shard_count);
     return shard;
 }
 
@@ -136,7 +135,6 @@ void shard_destroy(struct shard *shard)
     decompressor_destroy(shard->decompressor);
     compressor_destroy(shard->compressor);
     wire_writer_free(&shard->writer);
-    free(shard->calls_by_shard);
     free(shard->resumptions);
     free(shard);
 }

@@ -64,7 +64,6 @@ struct shard { // NOLINT(clang-analyzer-optin.performance.Padding): `loop` has a
     struct decompressor *decompressor;
     struct compressor *compressor;
     struct wire_writer writer;
-    struct shard_call **calls_by_shard;
 
     int64_t hashing_count; /* passwords that it has given the hasher */
 
