@@ -2,7 +2,7 @@
 
 #include "millrace/record/reader.h"
 
-void ledger_init(struct world *world)
+void ledger_start(struct world *world)
 {
     world->ledger = NEW(struct ledger);
 }

@@ -32,7 +32,7 @@ struct ledger {
     int32_t groups; /* group number n has committed the offset n */
 };
 
-void ledger_init(struct world *world);
+void ledger_start(struct world *world);
 void ledger_free(struct world *world);
 
 static inline int32_t mark_key(struct mark_of_record mark)

@@ -209,7 +209,7 @@ static uint64_t run(struct world *world, char problem[512])
                world->plan.has_operator ? ", an operator" : "", world->plan.has_rot ? ", rot" : "");
     wires_init(world);
     etcd_init(world);
-    ledger_init(world);
+    ledger_start(world);
     watchdog_init(world);
     hosts_init(world);
     media_init(&media);
