@@ -1,6 +1,7 @@
 """Other local users can read neither records nor secrets."""
 
 import os
+import shutil
 import stat
 import struct
 import subprocess
@@ -118,6 +119,24 @@ def test_a_shared_folder_stays_open_but_for_the_brokers_own(new_broker, public, 
     broker.stop()
     assert readable_by_others(shared) == others
     assert mode(shared) == before
+
+
+@as_root
+@pytest.mark.parametrize("link_owner", [0, NOBODY])
+def test_a_linked_partition_is_closed_unless_a_stranger_made_the_link(
+    new_broker, public, link_owner
+):
+    broker = new_broker()
+    fill(broker)
+    link, moved = broker.data / "logs-0", public / "moved"
+    shutil.move(link, moved)
+    link.symlink_to(moved)
+    os.lchown(link, link_owner, 0)
+    open_up(public)
+
+    assert broker.start().connect().values("logs") == [b"private"]
+    assert bool(readable_by_others(public)) == (link_owner == NOBODY)
+    assert (f"{link} links to" in broker.log) == (link_owner == NOBODY)
 
 
 def test_a_default_acl_that_overrides_the_umask_opens_nothing_to_others(new_broker):

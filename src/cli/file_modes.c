@@ -93,6 +93,42 @@ static bool restrict_entries(struct repair *repair, DIR *entries)
     return is_all_brokers;
 }
 
+/*
+ * A folder that is linked from here can be reached by its own path, so it has to be closed itself.
+ * That is done only if the link was made by the broker's user or by root.
+ */
+static void restrict_linked_folder(struct repair *repair, const char *name)
+{
+    struct stat link, target;
+
+    if (fstatat(repair->folder, name, &link, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISLNK(link.st_mode) ||
+        !is_brokers(repair->folder, name))
+        return;
+
+    int folder = openat(repair->folder, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+    if (folder < 0)
+        return;
+    if (fstat(folder, &target) == 0 && (target.st_mode & withheld) != 0) {
+        if ((link.st_uid == geteuid() || link.st_uid == 0) && target.st_uid == geteuid() &&
+            fchmod(folder, target.st_mode & ALLPERMS & ~withheld) == 0)
+            repair->changed++;
+        else
+            logger_warn_limited("other users may be able to read the folder that %s/%s links to; "
+                                "make the broker's user the owner of both",
+                                repair->path, name);
+    }
+    close(folder);
+}
+
+static void restrict_linked_folders(struct repair *repair, DIR *entries)
+{
+    rewinddir(entries);
+    for (const struct dirent *entry; (entry = readdir(entries)) != NULL;)
+        if (entry->d_type == DT_LNK || entry->d_type == DT_UNKNOWN)
+            restrict_linked_folder(repair, entry->d_name);
+}
+
 /* Others may need to enter such a folder later, even if nothing of theirs is in it now. */
 static bool is_meant_to_be_shared(const struct statx *folder)
 {
@@ -102,7 +138,7 @@ static bool is_meant_to_be_shared(const struct statx *folder)
 
 /*
  * Closing a folder closes all that is below it. So a partition costs one change however many
- * segments it has, and a log folder that is closed already need not be listed at all.
+ * segments it has, and in a log folder that is closed already only the links matter.
  */
 static void repair_folder(const char *path)
 {
@@ -120,6 +156,7 @@ static void repair_folder(const char *path)
         (own.stx_mode & withheld) != 0 && restrict_entries(&repair, entries) &&
         !is_meant_to_be_shared(&own))
         restrict_entry(&repair, ".", withheld);
+    restrict_linked_folders(&repair, entries);
     if (repair.changed > 0)
         logger_info("closed %" PRId64 " files and folders of %s to other users", repair.changed,
                     path);
