@@ -15,6 +15,7 @@ from support.errors import Error
 from support.marks import millrace_only, needs_root
 from support.storage import append_values
 from support.unprivileged import unprivileged  # noqa: F401
+from support.waiting import wait_until
 
 pytestmark = [millrace_only, needs_root("change user")]
 
@@ -60,6 +61,28 @@ def test_a_thread_limit_that_is_reached_after_the_start_stops_nothing(backlog):
     assert client.values("t") == [*values, b"next"]
     broker.stop()
     assert "worker thread" not in broker.log
+
+
+def test_under_any_thread_limit_it_either_refuses_to_start_or_works(unprivileged):  # noqa: F811
+    broker, program = unprivileged, unprivileged.program
+    refusals = []
+    for limit in range(10, 60):
+        broker.program = ["prlimit", f"--nproc={limit}", *program]
+        broker.user += 1 << 22  # The last run's threads may still count against its user.
+        run("chown", "-R", broker.user, broker.folder)
+        broker.spawn(shard_count=2)
+        wait_until(lambda: broker.process.poll() is not None or broker.is_ready(), "the start")
+        if broker.process.poll() is None:
+            break
+        assert broker.reap() == 1
+        refusals.append(broker.log)
+    assert refusals
+    assert all("ulimit -u" in log for log in refusals)
+    client = broker.connect()
+    client.create("t", partitions=4)
+    for partition in range(4):
+        assert client.append("t", bytes(200 * KIB), partition=partition) == 0
+    broker.stop()
 
 
 def test_past_the_pipe_quota_reads_are_copied_and_no_small_pipe_is_kept(backlog):

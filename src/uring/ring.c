@@ -86,8 +86,8 @@ void ring_wait_for_worker(struct ring *ring, uint64_t user_data)
     io_uring_prep_timeout(entry, &pause, 0, 0);
     io_uring_sqe_set_data64(entry, user_data);
     ring_warn_of_limit(
-        ring, "io_uring cannot start a worker thread, so writes may have to wait. Raise `ulimit "
-              "-u`, or TasksMax= under systemd, or the container's limit on processes");
+        ring,
+        "io_uring cannot start a worker thread, so writes may have to wait. " THREAD_LIMIT_CURE);
 }
 
 static void complete(struct ring *ring, uint64_t user_data, int result, unsigned flags)
@@ -217,6 +217,16 @@ bool ring_open(struct ring *ring, bool is_shard, struct error *error)
     return false;
 }
 
+static void ignore_completion(struct completion *completion, int result, unsigned flags)
+{
+    (void)completion;
+    (void)result;
+    (void)flags;
+}
+
+/* Marks the two requests that start the workers. */
+static struct completion worker_started = {.run = ignore_completion};
+
 /*
  * The kernel runs blocking work on two pools of threads: one for files, and one for pipes and
  * sockets. It cancels work only if a pool is empty and cannot grow, and it keeps each pool's last
@@ -229,8 +239,8 @@ static void start_workers(struct ring *ring)
 
     io_uring_prep_nop(for_files);
     io_uring_prep_splice(for_pipes, -1, -1, -1, -1, 0, 0);
-    io_uring_sqe_set_data(for_files, NULL);
-    io_uring_sqe_set_data(for_pipes, NULL);
+    io_uring_sqe_set_data(for_files, &worker_started);
+    io_uring_sqe_set_data(for_pipes, &worker_started);
     for_files->flags |= IOSQE_ASYNC;
     for_pipes->flags |= IOSQE_ASYNC;
     check_entered(io_uring_submit(&ring->uring));
@@ -254,6 +264,28 @@ void ring_enter(struct ring *ring, const cpu_set_t *worker_cpus)
     CHECK(io_uring_register_iowq_aff(&ring->uring, sizeof(*worker_cpus), worker_cpus) == 0);
     CHECK(io_uring_register_iowq_max_workers(&ring->uring, limits) == 0);
     start_workers(ring);
+}
+
+/* Completions are only looked at here, since those of other requests are for the loop to run. */
+bool ring_await_workers(struct ring *ring)
+{
+    struct io_uring *uring = &ring->uring;
+    unsigned started = 0;
+
+    for (unsigned seen = 0; ring->is_shard && started < 2 && seen < SHARD_COMPLETIONS; seen++) {
+        while (io_uring_cq_ready(uring) <= seen)
+            check_entered(io_uring_submit_and_wait(uring, seen + 1));
+
+        const struct io_uring_cqe *event =
+            &uring->cq.cqes[(*uring->cq.khead + seen) & uring->cq.ring_mask];
+
+        if (event->user_data != (uintptr_t)&worker_started)
+            continue;
+        if (event->res == -ECANCELED)
+            return false;
+        started++;
+    }
+    return true;
 }
 
 void ring_close(struct ring *ring)

@@ -13,6 +13,9 @@ struct completion {
     void (*run)(struct completion *completion, int result, unsigned flags);
 };
 
+#define THREAD_LIMIT_CURE \
+    "Raise `ulimit -u`, or TasksMax= under systemd, or the container's limit on processes"
+
 struct pipe {
     int read_end;
     int write_end;
@@ -36,6 +39,8 @@ struct ring {
 /* Prepares the ring on any thread; the one that will own it then calls ring_enter. */
 MUST_CHECK bool ring_open(struct ring *ring, bool is_shard, struct error *error);
 void ring_enter(struct ring *ring, const cpu_set_t *worker_cpus);
+/* Call it straight after ring_enter. False if the kernel could not start a shard's workers. */
+MUST_CHECK bool ring_await_workers(struct ring *ring);
 void ring_close(struct ring *ring);
 
 /* Entries that reach the kernel together, as a link needs. Take the rest with io_uring_get_sqe. */

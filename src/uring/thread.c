@@ -1,7 +1,9 @@
 #include "millrace/uring/uring.h"
 #include "ring.h"
 
+#include <errno.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <unistd.h>
 
 /* About a tenth of a contended CPU: little, but enough that it never stands still. */
@@ -13,6 +15,8 @@ struct uring_thread {
     struct loop *loop;
     pthread_t id;
     bool running;
+    sem_t entered; /* the new thread posts it once it has set has_workers */
+    bool has_workers;
 };
 
 struct uring_thread *uring_thread_create(const struct uring_options *options, struct error *error)
@@ -24,6 +28,7 @@ struct uring_thread *uring_thread_create(const struct uring_options *options, st
         return NULL;
     }
     thread->options = *options;
+    sem_init(&thread->entered, 0, 0);
     thread->loop = loop_create(&thread->ring.io);
     return thread;
 }
@@ -49,7 +54,10 @@ static void *run(void *argument)
 
     pthread_setname_np(pthread_self(), thread->options.name);
     uring_thread_enter(thread);
-    loop_run(thread->loop);
+    thread->has_workers = ring_await_workers(&thread->ring);
+    sem_post(&thread->entered);
+    if (thread->has_workers)
+        loop_run(thread->loop);
     thread->ring.is_abandoned = true;
     return NULL;
 }
@@ -65,7 +73,14 @@ bool uring_thread_start(struct uring_thread *thread, struct error *error)
 
     pthread_attr_destroy(&attributes);
     thread->running = code == 0;
-    return code == 0 || error_system(error, code, "cannot start thread %s", thread->options.name);
+    if (code == EAGAIN)
+        return error_set(error, "cannot start thread %s. " THREAD_LIMIT_CURE, thread->options.name);
+    if (code != 0)
+        return error_system(error, code, "cannot start thread %s", thread->options.name);
+    CHECK(TEMP_FAILURE_RETRY(sem_wait(&thread->entered)) == 0);
+    return thread->has_workers ||
+           error_set(error, "io_uring cannot start the worker threads of %s. " THREAD_LIMIT_CURE,
+                     thread->options.name);
 }
 
 void uring_thread_join(struct uring_thread *thread)
@@ -80,5 +95,6 @@ void uring_thread_destroy(struct uring_thread *thread)
     CHECK(!thread->running);
     loop_destroy(thread->loop);
     ring_close(&thread->ring);
+    sem_destroy(&thread->entered);
     free(thread);
 }

@@ -23,7 +23,10 @@ struct uring_thread *uring_thread_create(const struct uring_options *options, st
 
 struct loop *uring_thread_loop(const struct uring_thread *thread);
 
-/* Runs the loop on a new thread. Until then the creator may set timers and send it messages. */
+/*
+ * Runs the loop on a new thread. Until then the creator may set timers and send it messages.
+ * It fails for a shard that cannot get its kernel workers, which could never write.
+ */
 MUST_CHECK bool uring_thread_start(struct uring_thread *thread, struct error *error);
 
 /* Instead of a new thread, makes the calling one the loop's owner, to take turns by itself. */
