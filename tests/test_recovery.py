@@ -1,14 +1,17 @@
 """Starting from files that a crash, a disk or an operator has changed."""
 
 import random
+import shutil
 
 import pytest
 
 from support.batches import Record, batch, flip, values_of
 from support.broker import KIB
 from support.client import LATEST
+from support.commands import run
 from support.errors import Error
-from support.marks import either_ending, millrace_only
+from support.filesystem import Tmpfs
+from support.marks import either_ending, millrace_only, needs_root
 from support.storage import Partition, append_values, damage_batch, forget_recovery_points
 
 pytestmark = [millrace_only, pytest.mark.sanitize]
@@ -87,9 +90,51 @@ TORN_TAILS = {
 def test_a_torn_tail_is_cut(stopped, tail, ending):
     write_after_the_last_batch(stopped, TORN_TAILS[tail])
     client = stopped.start()
+    assert bool(stopped.partition.files(".cut")) == (b"ghost" in TORN_TAILS[tail])
     assert client.append("events", b"next") == COUNT
     stopped.values.append(b"next")
     stopped.assert_whole(stopped.broker.restart(ending))
+
+
+BAD_BATCH = batch(b"rotten" * 2000, base_offset=COUNT)
+BAD_BATCHES = {
+    "a record": flip(BAD_BATCH, -2),
+    "the offset": flip(BAD_BATCH, 2),
+    "the length": flip(BAD_BATCH, 10),
+    "zeroes": bytes(len(BAD_BATCH)),
+}
+INTACT_BATCHES = b"".join(batch(b"sound" * 20000, base_offset=COUNT + n) for n in (1, 2))
+
+
+@pytest.mark.parametrize("damage", BAD_BATCHES)
+def test_intact_batches_after_a_cut_are_kept_and_reported(stopped, damage):
+    write_after_the_last_batch(stopped, BAD_BATCHES[damage] + INTACT_BATCHES)
+    stopped.assert_whole(stopped.start())
+    stopped.broker.wait_for_log(f"ERROR.*events-0.*Offsets {COUNT} to {COUNT + 2} ")
+    kept = stopped.partition.folder / f"{COUNT:020}.log.cut"
+    assert kept.read_bytes() == BAD_BATCHES[damage] + INTACT_BATCHES
+
+
+def test_intact_batches_in_the_next_segment_count_too(stopped):
+    write_after_the_last_batch(stopped, BAD_BATCHES["a record"])
+    (stopped.partition.folder / f"{COUNT + 1:020}.log").write_bytes(INTACT_BATCHES)
+    stopped.assert_whole(stopped.start())
+    stopped.broker.wait_for_log(f"ERROR.*events-0.*Offsets {COUNT} to {COUNT + 2} ")
+    kept = [path.read_bytes() for path in stopped.partition.files(".cut")]
+    assert kept == [BAD_BATCHES["a record"], INTACT_BATCHES]
+
+
+@needs_root("mount")
+def test_with_no_room_to_keep_intact_batches_nothing_is_cut(new_broker, cleanup):
+    broker = new_broker(log_segment_bytes=32 * KIB)
+    cleanup.enter_context(Tmpfs(broker.data))
+    stopped = Stopped(broker.start())
+    write_after_the_last_batch(stopped, BAD_BATCHES["a record"] + INTACT_BATCHES)
+    (broker.data / "millrace/reserve").unlink(missing_ok=True)
+    usage = shutil.disk_usage(broker.data)
+    run("mount", "-o", f"remount,size={usage.used + 128 * KIB}", broker.data)
+    stopped.assert_offline(COUNT)
+    assert stopped.partition.files(".cut") == []
 
 
 INDEX_DAMAGE = {

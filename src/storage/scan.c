@@ -5,11 +5,16 @@
 #include "index.h"
 #include "millrace/base/logger.h"
 #include "recovering.h"
-#include "window.h"
+#include "remains.h"
 
 #include <stdio.h>
 
-enum { RECENT_MS = 3600 * 1000 };
+enum {
+    RECENT_MS = 3600 * 1000,
+    /* A copy of cut bytes leaves this much free, or 1% of a small disk, for the rest of the start.
+     */
+    SPARE_BYTES = 8 * MIB,
+};
 
 struct scan {
     struct recovering *run;
@@ -220,12 +225,81 @@ static bool is_continued(const struct scan *scan, const struct summary *summary)
                          : scan->files.items[next] == summary->end_offset);
 }
 
+/* Raises `last_offset` to that of the last intact batch in the files after this segment. */
+static bool search_later_files(struct scan *scan, const struct summary *summary,
+                               int64_t *last_offset)
+{
+    for (size_t i = files_below(scan, summary->base_offset + 1); i < scan->files.count; i++) {
+        int64_t base_offset = scan->files.items[i];
+        struct window window;
+        struct disk_status status;
+
+        if (!open_segment(scan, base_offset, &window, &status))
+            return false;
+
+        struct remains remains = remains_find(&window, 0, base_offset);
+
+        *last_offset = MAX(*last_offset, remains.last_offset);
+        if (!close_segment(scan, base_offset, &window))
+            return false;
+    }
+    return true;
+}
+
+static bool has_room_for(const struct scan *scan, int64_t size_bytes)
+{
+    struct disk *disk = scan->run->disk;
+    struct disk_space space;
+
+    return disk->space(disk, scan->path.text, &space) == 0 &&
+           space.free_bytes - size_bytes >= MIN(space.total_bytes / 100, SPARE_BYTES);
+}
+
+/* Copies what is about to be cut. If the disk is too full for that, nothing is cut. */
+static bool keep_remains(struct scan *scan, const struct summary *summary, struct window *window,
+                         struct remains remains)
+{
+    struct recovering *run = scan->run;
+    struct path kept = file_path(scan, summary->end_offset, "log.cut");
+    int64_t size_bytes = remains.end_position - summary->size_bytes;
+
+    if (size_bytes > 0) {
+        bool has_room = has_room_for(scan, size_bytes);
+
+        if (!has_room || !remains_copy(window, summary->size_bytes, remains.end_position, kept.text,
+                                       run->error)) {
+            if (has_room && run->error->code != ENOSPC && run->error->code != EDQUOT)
+                return false;
+            report_bad_batch(scan, summary);
+            return true;
+        }
+        if (!folder_sync(run->disk, scan->path.text, run->error))
+            return false;
+    }
+    logger_error("%s: cutting at byte %" PRId64 ", though intact batches follow. Offsets %" PRId64
+                 " to %" PRId64 " leave the log, and were acknowledged unless a crash tore their "
+                 "write. Their bytes are kept in the folder's .log.cut files",
+                 file_path(scan, summary->base_offset, "log").text, summary->size_bytes,
+                 summary->end_offset, remains.last_offset);
+    return true;
+}
+
 /* A torn tail cannot be told from acknowledged bytes that have rotted, so it counts as a loss. */
 static bool judge_rest(struct scan *scan, const struct summary *summary, struct window *window)
 {
     if (window->size_bytes < summary->size_bytes) {
         report_short_file(scan, summary, window->size_bytes);
         return true;
+    }
+    if (!scan->strict && !is_continued(scan, summary)) {
+        struct remains remains = remains_find(window, summary->size_bytes, summary->end_offset);
+
+        if (window->failure != 0)
+            return true; /* closing the segment reports it */
+        if (!search_later_files(scan, summary, &remains.last_offset))
+            return false;
+        if (remains.last_offset >= 0)
+            return admit_loss(scan) && keep_remains(scan, summary, window, remains);
     }
     /* Zeroes are padding or preallocation. Only strict mode needs to be sure of them all. */
     if (!scan->strict)
