@@ -19,6 +19,12 @@ groups:
         labels: { severity: page }
         annotations:
           summary: "{{ $labels.topic }}-{{ $labels.partition }} has no leader."
+      - alert: MillraceReplicaOffline
+        expr: millrace_offline_replicas > 0
+        for: 1m
+        labels: { severity: page }
+        annotations:
+          summary: "{{ $labels.instance }} cannot use the files of {{ $value }} partitions. Its log says why."
       - alert: MillraceWritesRefused
         expr: sum by (job, topic) (millrace_partition_under_min_isr) > 0
         for: 1m

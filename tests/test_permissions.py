@@ -8,9 +8,11 @@ import pytest
 
 from support.batches import batch
 from support.broker import KIB
+from support.cli import Tool
 from support.commands import run
 from support.errors import Error
 from support.marks import millrace_only, needs_root
+from support.metrics import await_metric, page
 from support.storage import Partition, append_values
 from support.unprivileged import unprivileged  # noqa: F401
 from support.waiting import wait_until
@@ -93,6 +95,53 @@ def test_only_the_partition_goes_offline_until_access_is_restored(stored):
             client.append("other", b"unharmed")
             broker.stop()
     assert_whole(broker, values)
+
+
+def test_an_offline_partition_is_a_problem_that_leaves_the_broker_ready(stored):
+    broker, _ = stored
+    broker.stop()
+    with unreadable(Partition(broker.data, "t").folder):
+        broker.start(metrics_listener="127.0.0.1:0")
+        await_metric(broker, "millrace_offline_replicas", 1)
+        problem = "1 partition is offline; the log says why"
+        assert page(broker, "/readyz") == (200, f"{problem}\n")
+        assert Tool("cluster", broker=broker).json()["brokers"][0]["problems"] == [problem]
+        assert broker.connect().delete("t").error == Error.NONE
+        await_metric(broker, "millrace_offline_replicas", 0)
+        assert page(broker, "/readyz") == (200, "ok\n")
+
+
+@pytest.mark.parametrize("fault", [unreadable, owned_by_root])
+def test_each_start_tries_again_to_remove_a_deleted_topics_folder(stored, fault):
+    broker, _ = stored
+    broker.stop()
+    folder = Partition(broker.data, "t").folder
+    with fault(folder):
+        assert broker.start().connect().delete("t").error == Error.NONE
+        for _ in range(2):
+            broker.restart().append("other", b"unharmed")
+            assert re.search("ERROR.*t-0 belongs to a deleted topic.*chown", broker.log)
+        broker.stop()
+    client = broker.start().connect()
+    assert not folder.exists()
+    assert client.append(client.create("t"), b"anew") == 0
+
+
+def test_a_new_topic_stays_out_of_the_folder_that_its_namesake_left(form):
+    cluster = form(2)
+    cluster.await_whole(cluster.create("t", replicas=[1, 2]), 2)
+    cluster.append("t", b"old")
+    cluster[1].stop()
+    partition = Partition(cluster[1].data, "t")
+    with immutable(partition.files()[0]):
+        assert cluster[2].connect().delete("t").error == Error.NONE
+        cluster.create("t", replicas=[2, 1])
+        cluster[1].start().wait_for_log("t-0 is OFFLINE until a start has removed")
+        cluster[1].stop()
+    cluster[1].start()
+    cluster.await_whole("t", 2)
+    cluster.append("t", b"new")
+    assert cluster.values("t") == [b"new"]
 
 
 def test_a_sealed_segment_need_only_be_readable(stored):

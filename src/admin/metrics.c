@@ -238,6 +238,8 @@ void metrics_write(const struct census *census, const struct health_report *heal
     write_gauge(&out, "millrace_controller", census->is_controller, "1 on the controller.");
     write_gauge(&out, "millrace_store_reachable", census->store_works,
                 "0 while etcd fails this broker's lease, reads, watch or writes.");
+    write_gauge(&out, "millrace_offline_replicas", health->offline_partitions,
+                "Partitions whose files on this broker are damaged or cannot be used.");
     write_gauge(&out, "millrace_disk_hung", health->disk_condition == DISK_HUNG,
                 "1 while a call to a disk has taken longer than log.dir.io.timeout.ms.");
     write_gauge(&out, "millrace_broker_sick", health->is_sick,

@@ -50,6 +50,8 @@ static bool start_shards(struct broker *broker, const struct recovery *recovery,
          log < recovery->logs + recovery->log_count; log++)
         if (!log->deleted)
             open_partition(broker, log);
+        else if (log->is_left_over)
+            removal_note_failure(&broker->control, slice_of_text(log->topic), log->id.topic_id);
     return true;
 }
 

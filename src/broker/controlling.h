@@ -191,6 +191,9 @@ bool watching_has_listed(struct control *control, int64_t *ticket);
 /* publication.c */
 void publication_start(struct control *control);
 /* By name or, if that is null, by id. One that has failed stays until the next start. */
+/* The start could not remove a deleted topic's files, so its tombstone stays and its name is taken.
+ */
+void removal_note_failure(struct control *control, struct slice name, struct uuid id);
 const struct removal *removal_find(const struct control *control, struct slice name,
                                    struct uuid id);
 void removals_free(struct control *control);

@@ -39,6 +39,7 @@ static void check_shard(struct timer *timer)
 
     atomic_store(&health->folder, folder);
     atomic_store(&health->disk_condition, condition);
+    atomic_store(&health->offline_partitions, storage_count_offline_logs(shard->storage));
     atomic_fetch_add(&health->heartbeats, 1);
     if (condition == DISK_HUNG && !was_hung && atomic_fetch_add(&whole->hung_shards, 1) == 0)
         logger_error("%s%s is hung: a call to its disk has taken more than log.dir.io.timeout.ms",
@@ -222,6 +223,18 @@ static void report_disks(const struct broker *broker, struct health_report *repo
     }
 }
 
+/* The broker stays ready, since clients need it for its other partitions. */
+static void report_partitions(const struct broker *broker, struct health_report *report)
+{
+    for (int64_t i = 0; i < broker->options.config->shard_count; i++)
+        report->offline_partitions += atomic_load(&broker->health.shards[i].offline_partitions);
+    if (report->offline_partitions == 1)
+        add_problem(report, "1 partition is offline; the log says why\n");
+    else if (report->offline_partitions > 1)
+        add_problem(report, "%" PRId64 " partitions are offline; the log says why\n",
+                    report->offline_partitions);
+}
+
 void health_report(const struct node *node, int64_t now_ms, struct health_report *report)
 {
     struct broker *broker = node->control->broker;
@@ -242,6 +255,7 @@ void health_report(const struct node *node, int64_t now_ms, struct health_report
         add_problem(report, "%s\n", health->store_problem.text);
     pthread_mutex_unlock(&health->lock);
     report_disks(broker, report);
+    report_partitions(broker, report);
 }
 
 void health_init(struct health *health, int64_t shard_count)

@@ -35,6 +35,7 @@ struct shard_health {
     struct timer check;
     /* The shard writes these, and any thread reads them. */
     atomic_llong heartbeats;
+    atomic_llong offline_partitions;
     _Atomic enum disk_condition disk_condition;
     const struct folder *_Atomic folder; /* that is in that condition, if it is known */
     /* The control thread's own. */

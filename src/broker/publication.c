@@ -93,6 +93,21 @@ static struct removal *removal_create(struct control *control, const struct topi
     return removal;
 }
 
+void removal_note_failure(struct control *control, struct slice name, struct uuid id)
+{
+    if (removal_find(control, slice_of(NULL, 0), id) != NULL)
+        return;
+
+    struct topic topic = {.name = name,
+                          .id = id,
+                          .partition_count = 1,
+                          .config = control->broker->options.config->topic};
+    struct removal *removal = removal_create(control, &topic, true);
+
+    removal->has_begun = removal->has_failed = true;
+    removal->unfinished_shards = 0;
+}
+
 static void add_to_removal(struct removal *removal, int32_t index,
                            const struct topic_partition *partition)
 {

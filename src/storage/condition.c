@@ -41,6 +41,16 @@ static bool helper_is_hung(struct storage *storage, enum helper helper)
     return steps % 2 == 1 && is_overdue(storage, call->began_check);
 }
 
+int64_t storage_count_offline_logs(const struct storage *storage)
+{
+    int64_t count = 0;
+
+    for (const struct volume *volume = storage->volumes;
+         volume < storage->volumes + storage->volume_count; volume++)
+        count += volume->failed ? volume->log_count : volume->damaged_log_count;
+    return count;
+}
+
 enum disk_condition storage_check_condition(struct storage *storage, const struct folder **folder)
 {
     enum disk_condition condition = DISK_HEALTHY;

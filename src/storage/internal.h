@@ -223,6 +223,7 @@ struct volume {
     struct folder *folder;
     struct log_list logs;
     int64_t log_count;
+    int64_t damaged_log_count; /* those that have a damaged_state, until they are freed */
     TAILQ_HEAD(writer_list, writer) writers;
     bool failed;
     bool stalled;
@@ -351,6 +352,8 @@ struct segment *log_find_segment(const struct log *log, int64_t offset);
 /* Neither touches a file. */
 struct segment *log_add_segment(struct log *log, struct summary summary);
 void log_drop_last_segment(struct log *log);
+/* Drops what start-up found of an offline log, if anything. */
+void log_forget_damaged_state(struct log *log);
 /* Appends a batch whose offsets follow the log's end. With no original, it is dated now. */
 void log_add_batch(struct log *log, const struct batch_header *batch, const uint8_t *bytes,
                    const struct original_spans *original);

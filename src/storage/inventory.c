@@ -117,6 +117,42 @@ static bool refuse_if_it_holds_records(struct recovering *run, const char *path)
                       path));
 }
 
+static void remove_deleted(struct recovering *run, struct candidate *candidate, int folder,
+                           const char *path)
+{
+    struct error error;
+
+    if (log_folder_remove(run->disk, path, &error))
+        return;
+    candidate->log->is_left_over = true;
+    candidate->left_in_folder = folder;
+    logger_error(
+        "%s belongs to a deleted topic, and the next start will try again to remove it: %s",
+        candidate->name, error.text);
+}
+
+void inventory_guard_leftovers(struct recovering *run)
+{
+    for (struct candidate *each = run->candidates;
+         each < run->candidates + run->recovery->log_count; each++) {
+        struct candidate *namesake = each->log->deleted ? find_by_name(run, each->name) : each;
+        struct recovered_log *log = namesake->log;
+
+        if (namesake == each)
+            continue;
+        if (!each->log->is_left_over) {
+            /* A folder whose id could not be read went to the namesake, but may be this log's. */
+            each->log->is_left_over =
+                log->is_left_over || (log->is_inaccessible && !namesake->has_id_file);
+        } else if (!log->deleted && (log->folder < 0 || log->folder == each->left_in_folder)) {
+            log->folder = each->left_in_folder;
+            log->is_inaccessible = true;
+            logger_error("%s is OFFLINE until a start has removed the deleted topic's folder",
+                         each->name);
+        }
+    }
+}
+
 static bool identify(struct recovering *run, int folder, const char *name)
 {
     const struct folder *folders = run->recovery->folders;
@@ -127,8 +163,10 @@ static bool identify(struct recovering *run, int folder, const char *name)
 
     if (candidate == NULL || strcmp(candidate->name, name) != 0)
         return refuse_if_it_holds_records(run, path.text);
-    if (candidate->log->deleted)
-        return log_folder_remove(run->disk, path.text, run->error);
+    if (candidate->log->deleted) {
+        remove_deleted(run, candidate, folder, path.text);
+        return true;
+    }
     if (candidate->log->folder >= 0)
         return error_set(run->error, "%s is in both %s and %s; move the stale copy out of log.dirs",
                          name, folders[candidate->log->folder].path, folders[folder].path);

@@ -74,13 +74,21 @@ void log_replace_segments(struct log *log, size_t first, size_t count, struct su
             (log->segments.count - first - 1) * VECTOR_ITEM_SIZE(&log->segments));
 }
 
+void log_forget_damaged_state(struct log *log)
+{
+    log->volume->damaged_log_count -= log->damaged_state.count > 0;
+    VECTOR_FREE(&log->damaged_state);
+}
+
 static void restore(struct log *log, struct slice bytes)
 {
     struct log_state state = {0};
 
     CHECK(log_state_unpack(bytes, &state, &log->producers)); /* recovery has just packed it */
-    if (state.damaged || log->is_inaccessible)
+    if (state.damaged || log->is_inaccessible) {
         pack_bytes(&log->damaged_state, bytes);
+        log->volume->damaged_log_count++;
+    }
     VECTOR_EACH(summary, &state.segments) {
         struct segment *segment = log_add_segment(log, *summary);
 
@@ -205,7 +213,7 @@ void log_free(struct log *log)
     VECTOR_EACH(segment, &log->segments)
         segment_free(*segment);
     VECTOR_FREE(&log->segments);
-    VECTOR_FREE(&log->damaged_state);
+    log_forget_damaged_state(log);
     log_resize(log, -log->size_bytes);
     VECTOR_FREE(&log->epochs);
     VECTOR_FREE(&log->ages);

@@ -6,6 +6,7 @@
  *   replay.c     reads the journals, and extents.c writes what they hold into the segments
  *   settle.c     completes or discards what compaction was doing
  *   scan.c       scans each log from its recovery point, and cuts a torn tail
+ *   remains.c    finds and keeps any intact batches after such a cut
  *   recovery.c   flushes what is kept, writes new checkpoints and retires the journals
  */
 #pragma once
@@ -27,6 +28,7 @@ struct candidate {
     char *name; /* of its folder */
     bool has_id_file;
     bool prepared;
+    int left_in_folder; /* if the log is left over */
 
     struct slice entry; /* in a checkpoint; null if there is none */
     int64_t entry_run;
@@ -83,6 +85,8 @@ static inline bool report_loss(const struct recovering *run, const struct recove
 
 /* inventory.c */
 MUST_CHECK bool inventory_take(struct recovering *run);
+/* Keeps a new topic out of a deleted namesake's folder. Access must have been checked. */
+void inventory_guard_leftovers(struct recovering *run);
 struct candidate *inventory_find(const struct recovering *run, struct log_id id);
 /* The base offsets of the .log files in a folder, in order. */
 MUST_CHECK bool list_segments(struct recovering *run, const char *log_path, offset_vector *bases);

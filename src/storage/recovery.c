@@ -10,6 +10,7 @@ static bool check_access(struct recovering *run)
     for (size_t i = 0; i < run->recovery->log_count; i++)
         if (is_stored(run->candidates[i].log) && !access_check(run, &run->candidates[i]))
             return false;
+    inventory_guard_leftovers(run);
     return true;
 }
 

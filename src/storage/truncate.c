@@ -118,7 +118,7 @@ static void forget_everything(struct log *log)
     producers_clear(&log->producers);
     outcomes_free(&log->outcomes);
     VECTOR_FREE(&log->epochs);
-    VECTOR_FREE(&log->damaged_state);
+    log_forget_damaged_state(log);
     log->start_offset = log->truncation.offset;
     log->truncation.is_recorded_as_discard = true;
     end_with(log, summary_empty(log->start_offset, log->config->index_interval_bytes));

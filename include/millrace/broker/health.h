@@ -8,8 +8,9 @@ struct health_report {
     /* False if clients would be better served by another broker, or by none. */
     bool is_ready;
     enum disk_condition disk_condition;
-    bool is_sick;     /* it has asked the controller to move leadership away from it */
-    bool lacks_lease; /* so its view of the cluster may be out of date */
+    bool is_sick;               /* it has asked the controller to move leadership away from it */
+    bool lacks_lease;           /* so its view of the cluster may be out of date */
+    int64_t offline_partitions; /* whose replica on this broker cannot be used */
     char problems[4 * sizeof(struct error)]; /* a line for each, so empty if there is none */
 };
 

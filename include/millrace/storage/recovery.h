@@ -33,6 +33,7 @@ struct recovered_log {
     byte_vector state;    /* the caller frees it */
     int32_t last_epoch;   /* of its records, or -1 */
     bool is_inaccessible; /* the broker may not use its files, so it stays offline and as it is */
+    bool is_left_over;    /* it is deleted, but its folder could not be removed */
     struct recent_appends recent;
     bool has_undated; /* no checkpoint had the append times of the records from this offset on */
     int64_t undated_offset;

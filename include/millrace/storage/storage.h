@@ -63,6 +63,9 @@ enum { STORAGE_CHECK_MS = 1000 };
  */
 enum disk_condition storage_check_condition(struct storage *storage, const struct folder **folder);
 
+/* The logs that are damaged, may not be used, or are in a folder that has failed. */
+int64_t storage_count_offline_logs(const struct storage *storage);
+
 struct storage_counters {
     struct durations commit_times; /* of the journal's frames, written and flushed */
     int64_t cache_bytes;
