@@ -1,5 +1,7 @@
 """Log folders: several, locked, full, and on a filesystem unlike the usual."""
 
+import os
+
 import pytest
 
 from support.batches import batch
@@ -135,3 +137,28 @@ def test_a_disk_that_another_program_fills_to_the_brim_loses_nothing(disk, cramp
     ballast.unlink()
     wait_until_resumed(client, "kept")
     assert cramped.restart("kill").values("kept") == [b"early"] + [VALUE] * count + [b"resumed"]
+
+
+@needs_mount
+def test_a_broker_restarts_though_another_program_takes_every_block_that_is_freed(disk, cramped):
+    reserve = disk.path / "data/millrace/reserve"
+    whole_bytes = reserve.stat().st_size
+    ballast = [disk.fill(leaving_bytes=16 * KIB)]
+    wait_until(
+        lambda: not reserve.exists() or reserve.stat().st_size < whole_bytes, "the reserve to go"
+    )
+    for _ in range(3):
+        cramped.stop()
+        ballast.append(disk.path / f"ballast-{len(ballast)}")
+        with ballast[-1].open("wb", buffering=0) as file, pytest.raises(OSError, match="No space"):
+            fill_up(file)
+        assert cramped.start().connect().values("kept") == [b"early"]
+    for each in ballast:
+        each.unlink()
+    wait_until_resumed(cramped.connect(), "kept")
+
+
+def fill_up(file):
+    os.fsync(file.fileno())  # ext4 hands freed blocks out only after a journal commit
+    while True:
+        file.write(bytes(4 * KIB))

@@ -139,7 +139,7 @@ static bool measure(struct folder *folder, struct disk *disk, int64_t floor_byte
         return false;
     folder->total_bytes = space.total_bytes;
     folder->floor_bytes = floor_bytes >= 0 ? floor_bytes : MIN(GIB, space.total_bytes / 20);
-    reserve_adjust(folder, disk);
+    reserve_release_for_start(folder, disk);
     return true;
 }
 
