@@ -27,6 +27,7 @@ static void advance(struct task *task)
     } else if (catalog_has_news(&control->catalog)) {
         publication_start(control);
     } else {
+        confirmation_advance(control);
         /* The watch goes on last, so that a stream of news cannot keep this broker from writing. */
         writing_advance(control);
         proposals_settle(control);
@@ -51,6 +52,7 @@ void control_init(struct control *control, struct broker *broker)
     proposals_init(control);
     writing_init(control);
     membership_init(control);
+    confirmation_init(control);
 }
 
 void control_start(struct control *control)
@@ -59,6 +61,7 @@ void control_start(struct control *control)
     governing_init(control);
     metadata_copy_start(control);
     membership_start(control);
+    confirmation_start(control);
     health_start(control->broker);
     control_wake(control);
 }

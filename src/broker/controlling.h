@@ -110,6 +110,13 @@ struct metadata_copy {
     struct error error;
 };
 
+struct confirmation {
+    int64_t start_revision; /* of this run's entry in the store */
+    bool trusts_leases;     /* any lease that a snapshot brought back has ended */
+    int64_t check_count;
+    struct timer check;
+};
+
 struct governing {
     VECTOR(struct uuid) unsettled; /* topics that may need a decision */
     bool reviews_all;
@@ -153,6 +160,7 @@ struct control {
     struct writing writing;
     struct membership membership;
     struct metadata_copy copy;
+    struct confirmation confirmation;
     struct governing governing;
     struct amendment *amendments;
     struct proposal_list proposals;
@@ -230,6 +238,14 @@ void membership_take_producer_ids(struct control *control, int64_t first);
 
 /* restore.c: tells brokers that start with etcd.restored=true that the cluster is running. */
 void restore_plan_admissions(struct control *control, struct transaction *transaction);
+
+/* confirmation.c */
+void confirmation_init(struct control *control);
+void confirmation_start(struct control *control);
+void confirmation_advance(struct control *control);
+void confirmation_plan(struct control *control, struct transaction *transaction);
+/* Whether the store is known to be current, at least as to who may lead this partition. */
+bool confirmation_covers(const struct control *control, const struct partition_state *state);
 
 /* amendment.c */
 void amendments_plan(struct control *control, struct transaction *transaction);

@@ -68,8 +68,21 @@ static void log_decision(const struct topic *topic, int32_t index,
             name, index, state->leader);
 }
 
-static void review_partition(const struct cluster_view *view, const struct topic *topic,
-                             int32_t index, struct transaction *transaction)
+/* The ISR is left as it is, since it says whose word the partition waits for. */
+static void depose_restarted_leader(const struct roster *roster, struct partition_state *state)
+{
+    const struct cluster_member *leader = roster_find(roster, state->leader);
+
+    if (leader == NULL || partition_entry(state, leader->id)->earned_by.run == leader->identity.run)
+        return;
+    state->leader = NO_BROKER;
+    state->leader_epoch++;
+    partition_set_successor(state, NULL);
+}
+
+static void review_partition(const struct control *control, const struct cluster_view *view,
+                             const struct topic *topic, int32_t index,
+                             struct transaction *transaction)
 {
     const struct partition_state *old = topic->partitions[index].state;
     struct partition_draft draft;
@@ -79,7 +92,11 @@ static void review_partition(const struct cluster_view *view, const struct topic
             transaction_put_partition(transaction, topic->id, index, &draft.state);
         return;
     }
-    controller_review(view, topic, index, partition_draft(&draft, old));
+    partition_draft(&draft, old);
+    if (confirmation_covers(control, old) || old->allows_loss || topic->config.unclean_election)
+        controller_review(view, topic, index, &draft.state);
+    else
+        depose_restarted_leader(view->roster, &draft.state);
     if (partition_state_equal(old, &draft.state))
         return;
     log_decision(topic, index, old, &draft.state);
@@ -99,7 +116,7 @@ static bool review_topic(struct control *control, const struct cluster_view *vie
     size_t before = transaction->changes.count;
 
     for (int32_t i = 0; topic_has_partition(topic, i) && has_room(control, transaction); i++)
-        review_partition(view, topic, i, transaction);
+        review_partition(control, view, topic, i, transaction);
     return transaction->changes.count == before && has_room(control, transaction);
 }
 

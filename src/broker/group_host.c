@@ -73,6 +73,7 @@ static void begin_turn(struct coordinator *coordinator, struct group_turn *turn)
         .wall_ms = loop_wall_ms(shard->loop),
         .room_bytes = budget_bytes - shard->group_bytes,
         .slack_bytes = budget_bytes / SLACK_FRACTION,
+        .keeps_offsets = !broker_is_confirmed(shard->broker),
         .records = &coordinator->writer.queued,
     };
     TAILQ_INIT(&turn->answered);

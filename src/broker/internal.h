@@ -69,6 +69,7 @@ struct broker {
     atomic_llong group_answer_bytes; /* on their way from coordinators to requests */
     atomic_llong lease_until_ms;     /* it is sure to be registered until then */
     atomic_llong sure_until_ms;      /* and until then, it may acknowledge what only it has */
+    atomic_bool doubts_store;        /* it may be an old snapshot; see confirmation.c */
     struct health health;
     throttle leader_throttle;
     throttle follower_throttle;
@@ -102,6 +103,9 @@ struct connection_limits broker_connection_limits(const struct broker *broker,
                                                   const struct image *image);
 /* On the control thread. */
 void broker_open_doors(struct broker *broker);
+
+/* confirmation.c: for any thread. Once true, it stays so. */
+bool broker_is_confirmed(const struct broker *broker);
 
 /* health.c */
 void health_init(struct health *health, int64_t shard_count);

@@ -6,6 +6,7 @@ broker_sources = files(
   'broker.c',
   'census.c',
   'commits.c',
+  'confirmation.c',
   'control.c',
   'coordinator.c',
   'courier.c',

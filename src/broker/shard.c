@@ -39,6 +39,7 @@ static struct storage *create_storage(struct shard *shard, const struct recovery
         .scrub_bytes_per_second =
             howmany(MIN(config->scrub_bytes_per_second, INT64_MAX / 2), config->shard_count),
         .scrub_interval_ms = config->scrub_interval_ms,
+        .keeps_everything = &shard->broker->doubts_store,
         .room_changed = &shard->room_changed,
         .budget = &shard->broker->eviction.budget,
         .budget_pressed = &shard->budget_pressed,

@@ -149,7 +149,7 @@ static void plan_probe(struct control *control, struct transaction *transaction)
 static void plan(struct control *control)
 {
     static void (*const planners[])(struct control *, struct transaction *) = {
-        membership_plan,         amendments_plan,        governing_plan,
+        membership_plan,         confirmation_plan,      amendments_plan, governing_plan,
         restore_plan_admissions, membership_plan_chores, proposals_plan};
     struct writing *writing = &control->writing;
 

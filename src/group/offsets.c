@@ -150,7 +150,7 @@ static bool has_expired(const struct group *group, const struct offset_record *o
 /* No offset expires while a member may be reading its topic. */
 void offsets_expire(struct group *group, struct group_turn *turn)
 {
-    if (group->topics == NULL || group->pending.count > 0 ||
+    if (turn->keeps_offsets || group->topics == NULL || group->pending.count > 0 ||
         (group->state != GROUP_EMPTY && group->state != GROUP_STABLE))
         return;
 

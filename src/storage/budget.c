@@ -65,7 +65,9 @@ int64_t budget_segment_bytes(const struct log *log)
 
 static int64_t spare_end(const struct log *log)
 {
-    return log->yields ? MIN(log_stable_offset(log), log->bounds.kept_offset) : 0;
+    if (!log->yields || log_keeps_everything(log))
+        return 0;
+    return MIN(log_stable_offset(log), log->bounds.kept_offset);
 }
 
 void log_list_spare(const struct log *log, int64_t wanted_bytes, spare_vector *spare)

@@ -24,7 +24,7 @@ static void back_off(struct storage *storage)
 
 static struct cleanable survey(const struct log *log)
 {
-    bool must_wait = log_is_offline(log) || log->volume->stalled ||
+    bool must_wait = log_is_offline(log) || log->volume->stalled || log_keeps_everything(log) ||
                      loop_now_ms(log->volume->storage->loop) < log->cleaning_retry_at_ms;
 
     return must_wait ? (struct cleanable){0} : cleanable_survey(log);

@@ -313,6 +313,13 @@ static inline int64_t log_readable_end(const struct log *log)
     return MIN(log->committed_offset, log->bounds.high_watermark);
 }
 
+static inline bool log_keeps_everything(const struct log *log)
+{
+    const atomic_bool *keeps_everything = log->volume->storage->options.keeps_everything;
+
+    return keeps_everything != NULL && atomic_load(keeps_everything);
+}
+
 /* Nothing may roll, remove or replace its segments now. */
 static inline bool log_is_frozen(const struct log *log)
 {

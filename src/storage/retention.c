@@ -80,7 +80,7 @@ static bool has_expired(const struct segment *segment, int64_t log_bytes)
 
     if (segment->summary.end_offset <= segment->log->start_offset)
         return true;
-    if (!(config->cleanup_policy & CLEANUP_DELETE) ||
+    if (!(config->cleanup_policy & CLEANUP_DELETE) || log_keeps_everything(segment->log) ||
         segment->summary.end_offset >
             MIN(outcomes_stable_offset(&segment->log->outcomes,
                                        segment->log->bounds.high_watermark),

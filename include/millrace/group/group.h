@@ -31,6 +31,7 @@ struct group_turn {
     int64_t wall_ms;
     int64_t room_bytes;  /* by how much the group may grow */
     int64_t slack_bytes; /* how much of that is kept for the members that it has */
+    bool keeps_offsets;  /* none may expire for now */
 
     struct batch_queue *records;
     struct group_call_list answered;

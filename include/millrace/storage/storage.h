@@ -36,6 +36,8 @@ struct storage_options {
     struct cleaner_options cleaner;
     int64_t scrub_bytes_per_second; /* 0: sealed segments are checked only as they are read */
     int64_t scrub_interval_ms;
+    /* Optional. While it is set, retention, compaction and the disk budget delete nothing. */
+    const atomic_bool *keeps_everything;
 
     /* Deferred whenever a log that answered LOG_ROOM_LATER is worth asking again. */
     struct task *room_changed;
