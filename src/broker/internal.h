@@ -35,6 +35,7 @@ struct shard_health {
     struct timer check;
     /* The shard writes these, and any thread reads them. */
     atomic_llong heartbeats;
+    atomic_llong offline_partitions;
     _Atomic enum disk_condition disk_condition;
     const struct folder *_Atomic folder; /* that is in that condition, if it is known */
     /* The control thread's own. */
@@ -69,6 +70,7 @@ struct broker {
     atomic_llong lease_until_ms;     /* it is sure to be registered until then */
     atomic_llong sure_until_ms;      /* and until then, it may acknowledge what only it has */
     atomic_llong activity_censuses;  /* under way for clients */
+    atomic_bool doubts_store;        /* it may be an old snapshot; see confirmation.c */
     struct health health;
     throttle leader_throttle;
     throttle follower_throttle;
@@ -114,6 +116,9 @@ struct connection_limits broker_connection_limits(const struct broker *broker,
                                                   const struct image *image);
 /* On the control thread. */
 void broker_open_doors(struct broker *broker);
+
+/* confirmation.c: for any thread. Once true, it stays so. */
+bool broker_is_confirmed(const struct broker *broker);
 
 /* health.c */
 void health_init(struct health *health, int64_t shard_count);

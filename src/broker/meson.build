@@ -8,6 +8,7 @@ broker_sources = files(
   'census_table.c',
   'census_walk.c',
   'commits.c',
+  'confirmation.c',
   'control.c',
   'coordinator.c',
   'courier.c',

@@ -36,6 +36,8 @@ struct storage_options {
     struct cleaner_options cleaner;
     int64_t scrub_bytes_per_second; /* 0: sealed segments are checked only as they are read */
     int64_t scrub_interval_ms;
+    /* Optional. While it is set, retention, compaction and the disk budget delete nothing. */
+    const atomic_bool *keeps_everything;
 
     /* Deferred whenever a log that answered LOG_ROOM_LATER is worth asking again. */
     struct task *room_changed;
@@ -62,6 +64,9 @@ enum { STORAGE_CHECK_MS = 1000 };
  * known or it is the disk budget that is full.
  */
 enum disk_condition storage_check_condition(struct storage *storage, const struct folder **folder);
+
+/* The logs that are damaged, may not be used, or are in a folder that has failed. */
+int64_t storage_count_offline_logs(const struct storage *storage);
 
 struct storage_counters {
     struct durations commit_times; /* of the journal's frames, written and flushed */
