@@ -38,7 +38,7 @@ static void share_out(struct part *parts, size_t count, int64_t left_bytes)
             if (part->is_settled)
                 continue;
 
-            int64_t share_bytes = left_bytes / weights * part->weight;
+            int64_t share_bytes = left_bytes / MAX(weights, 1) * part->weight;
 
             *part->value = MIN(share_bytes, part->most_bytes) / part->unit_bytes;
             if (share_bytes >= part->most_bytes)

@@ -171,6 +171,7 @@ static void start_exchanges(struct connection *connection)
         connection->unstarted = STAILQ_NEXT(exchange, link);
         connection->turn = exchange;
         connection->turn_ms = 0;
+        connection->work_wait.goes_first = false;
         if (connection->refused)
             exchange_finish(exchange, NULL, 0, 0);
         else

@@ -38,6 +38,7 @@ struct connection {
     struct stream_receive receive;
     bool receiving;
     bool input_ended;
+    bool was_reset; /* a receive has failed */
     bool trusted;
     bool awaits_login;
     struct timer pause;

@@ -171,6 +171,7 @@ static void on_received(struct stream_receive *receive, const uint8_t *bytes, in
     struct connection *connection = CONTAINER_OF(receive, struct connection, receive);
 
     connection->receiving = false;
+    connection->was_reset = result < 0;
     connection->idle_ms = 0;
     connection_wake(connection);
     if (result <= 0 && connection->stream->problem != NULL && !connection->input_ended) {

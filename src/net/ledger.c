@@ -161,7 +161,10 @@ void ledger_await(struct ledger *ledger, struct ledger_wait *wait, struct charge
     wait->pool = pool;
     wait->size_bytes = size_bytes;
     wait->charge = charge;
-    TAILQ_INSERT_TAIL(&ledger->pools[pool].waits, wait, link);
+    if (wait->goes_first)
+        TAILQ_INSERT_HEAD(&ledger->pools[pool].waits, wait, link);
+    else
+        TAILQ_INSERT_TAIL(&ledger->pools[pool].waits, wait, link);
     atomic_fetch_add(&ledger->budgets->pools[pool].waiter_count, 1);
     if (!ledger->pools[pool].has_ticket)
         take_ticket(ledger, pool);

@@ -23,6 +23,7 @@ enum {
 struct ledger_wait {
     /* Called from the loop, once the charge has been made. */
     void (*granted)(struct ledger_wait *wait);
+    bool goes_first; /* it has had a turn, and has found that it needs more */
     bool is_queued;
     enum pool_id pool;
     int64_t size_bytes;

@@ -83,6 +83,9 @@ void reservation_review(struct connection *connection)
     struct exchange *exchange = connection->turn;
     enum pool_id pool = work_pool(exchange, wait->size_bytes);
 
+    /* No one is left to read its reply. A produce may not expect one. */
+    if (connection->was_reset && !exchange->pipelined)
+        connection_refuse(connection);
     if (!connection->refused && pool == wait->pool)
         return;
     ledger_cancel(ledger, wait);
@@ -122,6 +125,8 @@ void exchange_charge(struct exchange *exchange, int64_t size_bytes)
 
 void exchange_release(struct exchange *exchange)
 {
+    /* At the back of a long queue, one that starts over several times might never be answered. */
+    exchange->connection->work_wait.goes_first = exchange->work.pool != POOL_WAITING;
     ledger_release(ledger_of(exchange), &exchange->work);
 }
 
