@@ -33,8 +33,14 @@ from support.programs import (
     java,
     pypi,
 )
-from support.streams import gzip_streams, lz4_streams, record_streams, snappy_streams, zstd_streams
-from support.streams.case import random_value, sometimes_mutate
+from support.codec_streams import (
+    gzip_streams,
+    lz4_streams,
+    record_streams,
+    snappy_streams,
+    zstd_streams,
+)
+from support.codec_streams.case import random_value, sometimes_mutate
 
 pytestmark = millrace_only
 

@@ -21,6 +21,16 @@ static int choose_place(struct world *world)
                                         : etcd_partition(world, TOPIC, 0)->leader - 1;
 }
 
+/* Whether the controller has seen the broker's present run, and the broker the latest state. */
+static bool has_taken_its_place(const struct world *world, const struct replica_entry *entry,
+                                int32_t index)
+{
+    const struct partition *replica = host_partition(world, entry->id - 1, index);
+
+    return replica != NULL && entry->earned_by.run == replica->shard->node->identity.run &&
+           replica->leader_epoch == etcd_partition(world, TOPIC, index)->leader_epoch;
+}
+
 static bool is_well(const struct world *world)
 {
     for (int place = 0; place < world->plan.host_count; place++) {
@@ -37,8 +47,11 @@ static bool is_well(const struct world *world)
 
         if (state == NULL ||
             partition_count_status(state, REPLICA_IN_SYNC) < (int32_t)state->count ||
-            state->leader == NO_BROKER)
+            state->leader == NO_BROKER || !script_leads(world, state->leader - 1, TOPIC, index))
             return false;
+        VECTOR_EACH(entry, state)
+            if (!has_taken_its_place(world, entry, index))
+                return false;
     }
     return etcd_controller(world) >= 0;
 }
