@@ -17,6 +17,14 @@ import zstandard
 
 from support.batches import COMPRESS, Batch, Record, batch, encode_record, now_ms, old_message, wrap
 from support.broker import KAFKA
+from support.codec_streams import (
+    gzip_streams,
+    lz4_streams,
+    record_streams,
+    snappy_streams,
+    zstd_streams,
+)
+from support.codec_streams.case import random_value, sometimes_mutate
 from support.commands import run
 from support.errors import Error
 from support.libraries import Library
@@ -33,14 +41,6 @@ from support.programs import (
     java,
     pypi,
 )
-from support.codec_streams import (
-    gzip_streams,
-    lz4_streams,
-    record_streams,
-    snappy_streams,
-    zstd_streams,
-)
-from support.codec_streams.case import random_value, sometimes_mutate
 
 pytestmark = millrace_only
 

@@ -350,6 +350,8 @@ def test_a_member_that_reconnects_while_its_join_waits_is_answered(group):
         newcomer.client.close()
         newcomer.connect()
         newcomer.start_join()
+        # A join on another shard could otherwise overtake this one, which would then replace it.
+        assert newcomer.client.is_silent_for(0.1)
     leader.join()
     newcomer.finish_join()
     group.distribute(leader, newcomer)
