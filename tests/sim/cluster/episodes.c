@@ -21,14 +21,22 @@ static int choose_place(struct world *world)
                                         : etcd_partition(world, TOPIC, 0)->leader - 1;
 }
 
-/* Whether the controller has seen the broker's present run, and the broker the latest state. */
-static bool has_taken_its_place(const struct world *world, const struct replica_entry *entry,
-                                int32_t index)
+/* Whether every replica is in sync in its present run, and knows who leads. */
+static bool is_whole(const struct world *world, int32_t index)
 {
-    const struct partition *replica = host_partition(world, entry->id - 1, index);
+    const struct partition_state *state = etcd_partition(world, TOPIC, index);
 
-    return replica != NULL && entry->earned_by.run == replica->shard->node->identity.run &&
-           replica->leader_epoch == etcd_partition(world, TOPIC, index)->leader_epoch;
+    if (state == NULL || state->leader == NO_BROKER)
+        return false;
+    VECTOR_EACH(entry, state) {
+        const struct partition *replica = host_partition(world, entry->id - 1, index);
+
+        if (entry->status != REPLICA_IN_SYNC || replica == NULL ||
+            replica->leader_epoch != state->leader_epoch ||
+            entry->earned_by.run != replica->shard->node->identity.run)
+            return false;
+    }
+    return true;
 }
 
 static bool is_well(const struct world *world)
@@ -42,17 +50,9 @@ static bool is_well(const struct world *world)
             atomic_load(&process->broker->sure_until_ms) <= world->now_ns / NS_PER_MS)
             return false;
     }
-    for (int32_t index = 0; index < world->plan.partition_count; index++) {
-        const struct partition_state *state = etcd_partition(world, TOPIC, index);
-
-        if (state == NULL ||
-            partition_count_status(state, REPLICA_IN_SYNC) < (int32_t)state->count ||
-            state->leader == NO_BROKER || !script_leads(world, state->leader - 1, TOPIC, index))
+    for (int32_t index = 0; index < world->plan.partition_count; index++)
+        if (!is_whole(world, index))
             return false;
-        VECTOR_EACH(entry, state)
-            if (!has_taken_its_place(world, entry, index))
-                return false;
-    }
     return etcd_controller(world) >= 0;
 }
 
@@ -158,10 +158,10 @@ static void etcd_goes_down(struct world *world)
 {
     etcd_faults(world)->down_until_ns = INT64_MAX;
     world_wait(world, SECONDS(6));
-    /* An operator's change may have reached only some of the brokers. */
-    for (int32_t index = 0; index < world->plan.partition_count && !world->plan.has_operator;
-         index++)
-        await_written(world, index, "while etcd is down for everyone");
+    /* A change that was made just before may have reached only some of the brokers. */
+    for (int32_t index = 0; index < world->plan.partition_count; index++)
+        if (is_whole(world, index))
+            await_written(world, index, "while etcd is down for everyone");
     etcd_faults(world)->down_until_ns = 0;
 }
 
