@@ -57,9 +57,8 @@ void fetch_count(struct fetch_item *item, struct partition *partition)
     if (item->reader->kind == READER_CONSUMER && partition != NULL && item->in->fetch_offset >= 0 &&
         item->in->fetch_offset < log_offsets(partition->log).start)
         partition->missed_offset = MIN(partition->missed_offset, item->in->fetch_offset);
-    if (is_follower(item) && partition != NULL && partition->leader != NULL &&
-        item->in->current_leader_epoch > partition->leader_epoch)
-        partition->leader->is_outdated = true;
+    if (is_follower(item))
+        partition_take_follower_epoch(partition, item->in->current_leader_epoch);
     if (!is_follower(item) || item->has_counted || check_reader(item, partition) != KAFKA_NONE ||
         diverges(item, partition, &shared) || !is_in_range(item, log_offsets(partition->log)))
         return;

@@ -56,6 +56,12 @@ void leading_take_commit(struct partition *partition)
     partition_notify(partition);
 }
 
+void partition_take_follower_epoch(struct partition *partition, int32_t leader_epoch)
+{
+    if (partition != NULL && partition->leader != NULL && leader_epoch > partition->leader_epoch)
+        partition->leader->is_outdated = true;
+}
+
 void partition_take_fetch(struct partition *partition, const struct follower_fetch *fetch)
 {
     bool awaits_deletion =

@@ -115,6 +115,9 @@ enum kafka_error partition_check_replica(const struct partition *partition, int3
 /* Appends in the order asked, waiting for room if need be, and then for the high watermark. */
 void partition_append(struct shard *shard, struct partition_append *append);
 
+/* A follower has fetched in this epoch, which may be news. Takes NULL too. */
+void partition_take_follower_epoch(struct partition *partition, int32_t leader_epoch);
+
 /* These two are for a leader. */
 void partition_take_fetch(struct partition *partition, const struct follower_fetch *fetch);
 void partition_ask_followers_to_delete(struct partition *partition, int64_t offset);
