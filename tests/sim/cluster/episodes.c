@@ -156,6 +156,8 @@ static void one_broker_loses_etcd(struct world *world)
 
 static void etcd_goes_down(struct world *world)
 {
+    /* A broker that has only just started must be known to the others first. */
+    world_wait(world, SECONDS(1));
     etcd_faults(world)->down_until_ns = INT64_MAX;
     world_wait(world, SECONDS(6));
     /* A change that was made just before may have reached only some of the brokers. */
