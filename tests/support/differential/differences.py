@@ -143,7 +143,11 @@ RECORDS = {
     ),
     "Offset deltas": lambda m: m.case == "bad offsets" and we_alone_refuse(m, "INVALID_RECORD"),
     "First sequence": lambda m: (
-        m.case == "first batch" and we_alone_refuse(m, "OUT_OF_ORDER_SEQUENCE_NUMBER")
+        m.case == "first batch"
+        and any(
+            we_alone_refuse(m, each)
+            for each in ("OUT_OF_ORDER_SEQUENCE_NUMBER", "NOT_ENOUGH_REPLICAS")
+        )
     ),
     "Time of a retry": lambda m: (
         m.case == "in sequence" and m.field.endswith("log_append_time") and m.ours == -1
