@@ -24,6 +24,9 @@ def pytest_addoption(parser):
         "--full", action="store_true", help="add the Java, Go and PyPI clients and long fault runs"
     )
     parser.addoption(
+        "--long", action="store_true", help="add the tests that are too long even for --full"
+    )
+    parser.addoption(
         "--oracle", action="store_true", help="prove the tests by running them on Apache Kafka"
     )
     parser.addoption(
@@ -33,8 +36,9 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     def is_wanted(item):
-        if item.get_closest_marker("full") and not config.option.full:
-            return False
+        for option in "full", "long":
+            if item.get_closest_marker(option) and not config.getoption(option):
+                return False
         return not (item.get_closest_marker("millrace_only") and config.option.oracle)
 
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])

@@ -92,7 +92,7 @@ def test_the_table_has_every_api_that_is_served(broker):
 @pytest.mark.parametrize(
     "row",
     [
-        pytest.param(row, id=row.id, marks=[pytest.mark.full] * (row.id not in QUICK))
+        pytest.param(row, id=row.id, marks=[pytest.mark.long] * (row.id not in QUICK))
         for row in ROWS
     ],
 )

@@ -17,6 +17,7 @@ struct buffer *buffer_create(size_t capacity)
     return buffer;
 }
 
+// NOLINTNEXTLINE(readability-non-const-parameter): the buffer writes to it, and frees it
 struct buffer *buffer_adopt(uint8_t *data, size_t capacity)
 {
     /* The spare byte keeps separately allocated data from ever sitting at buffer + 1. */

@@ -247,6 +247,7 @@ static void a_sick_leader_hands_over_to_a_healthy_replica_and_gets_nothing_back(
 static void leadership_stays_when_every_disk_is_sick(void **state)
 {
     (void)state;
+    controller_move(partition, (int32_t[]){2, 1, 3}, 3);
     members[1].disk_condition = DISK_FULL;
     review();
     members[2].disk_condition = members[3].disk_condition = DISK_FULL;
