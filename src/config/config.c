@@ -58,9 +58,8 @@ static void apply_setting(struct loader *loader, const struct setting *setting,
     if (property->spaces_after_backslash)
         loader_reject(loader, property->key,
                       "spaces follow the backslash, so the line is not continued; remove them");
-    else if (!value_parse(setting, property->value, &value, &error))
-        loader_reject(loader, property->key, "%s", error.text);
-    else if (!value_check_served(setting, property->value, &error))
+    else if (!value_parse(setting, property->value, &value, &error) ||
+             !value_check_served(setting, property->value, &error))
         loader_reject(loader, property->key, "%s", error.text);
     else
         accept_setting(loader, setting, property, value);
