@@ -31,8 +31,7 @@ static void on_bus_error(int number, siginfo_t *details, void *context)
 
 static void catch_bus_errors(void)
 {
-    /* With SA_NODEFER the jump has no signal mask to restore, which saves a system call a read. */
-    struct sigaction action = {.sa_sigaction = on_bus_error, .sa_flags = SA_SIGINFO | SA_NODEFER};
+    struct sigaction action = {.sa_sigaction = on_bus_error, .sa_flags = SA_SIGINFO};
 
     CHECK(sigaction(SIGBUS, &action, &earlier_action) == 0);
 }
@@ -43,7 +42,13 @@ static int visit_guarded(struct slice bytes, void (*visit)(void *, struct slice)
     sigjmp_buf here;
 
     pthread_once(&once, catch_bus_errors);
+    /* Saving the signal mask would cost every read a system call, so a fault unblocks it here. */
     if (sigsetjmp(here, 0) != 0) {
+        sigset_t bus_error;
+
+        sigemptyset(&bus_error);
+        sigaddset(&bus_error, SIGBUS);
+        pthread_sigmask(SIG_UNBLOCK, &bus_error, NULL);
         escape = NULL;
         return -EIO;
     }

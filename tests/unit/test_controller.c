@@ -295,6 +295,7 @@ static void a_move_never_shrinks_the_isr_below_the_minimum(void **state)
     partition_admit(partition, partition_entry(partition, 4), members[4].identity, true);
     review();
     assert_int_equal(partition->count, 4);
+    assert_int_equal(successor(), NO_BROKER);
 }
 
 static void a_dropped_replica_is_fenced_though_the_leader_stays(void **state)
