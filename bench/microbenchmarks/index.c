@@ -55,6 +55,8 @@ static void set_up(struct fixture *fixture, int64_t batches)
     fixture->disk = loop_io(uring_thread_loop(fixture->thread))->disk;
     *view = (struct segment_view){fixture->path, summary_empty(0, INDEX_INTERVAL_BYTES),
                                   .sealed = true, .indexes_checked = true};
+    /* Every batch is of leader epoch 0, which a read checks. */
+    VECTOR_PUSH(&view->epochs, (struct epoch_start){0});
 
     int file = fixture->disk->open(fixture->disk, segment_path(fixture->path, 0, "log").text,
                                    DISK_WRITE | DISK_CREATE);
@@ -74,6 +76,7 @@ static void tear_down(struct fixture *fixture)
     struct error error;
 
     CHECK(log_folder_remove(fixture->disk, fixture->path, &error));
+    VECTOR_FREE(&fixture->view.epochs);
     uring_thread_destroy(fixture->thread);
 }
 
