@@ -20,7 +20,7 @@ add_project_arguments(
   language: 'c',
 )
 
-headers = include_directories('include')
+headers = include_directories('include', 'src')
 subdir('src')
 subdir('tests')
 subdir('bench')

@@ -2,7 +2,7 @@
 microbenchmarks = {
   'codec': [protocol_dep],
   'index': [storage_dep, uring_dep],
-  'queue': [shard_dep],
+  'queue': [loop_dep],
   'validate': [record_dep],
 }
 

@@ -2,11 +2,11 @@
  * Uncached lookups in a real segment of 1 KiB batches, from its index files to the batch, in logs
  * that grow tenfold. The files are in the page cache, so this is the lookup's own cost.
  */
-#include "../../src/storage/files.h"
-#include "../../src/storage/lookup.h"
 #include "millrace/record/builder.h"
 #include "millrace/uring/uring.h"
 #include "shim.h"
+#include "storage/files.h"
+#include "storage/lookup.h"
 
 #include <stdio.h>
 
@@ -63,7 +63,7 @@ static void set_up(struct fixture *fixture, int64_t batches)
 
     write_batches(fixture, file, batches);
     fixture->disk->close(fixture->disk, file);
-    view->file_bytes = view->committed_bytes = view->summary.size_bytes;
+    view->file_bytes = view->durable_bytes = view->summary.size_bytes;
     for (int kind = 0; kind < INDEX_KINDS; kind++) {
         CHECK(index_write(&view->indexes[kind], fixture->disk,
                           segment_path(fixture->path, 0, index_extensions[kind]).text));

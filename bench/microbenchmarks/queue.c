@@ -13,7 +13,7 @@
 #include "shim.h"
 
 #include "millrace/base/memory.h"
-#include "millrace/shard/mailbox.h"
+#include "millrace/loop/mailbox.h"
 
 #include <pthread.h>
 #include <string.h>

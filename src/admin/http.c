@@ -167,7 +167,7 @@ static void send_metrics(struct client *client)
                                                     client, NULL));
 }
 
-static void on_metrics_census(struct census *census, void *argument)
+static void on_metrics_snapshot(struct stats_snapshot *snapshot, void *argument)
 {
     struct admin *admin = argument;
     struct health_report health;
@@ -177,25 +177,25 @@ static void on_metrics_census(struct census *census, void *argument)
     TAILQ_FOREACH(client, &admin->clients, link) {
         if (!client->is_suspended || client->page != PAGE_METRICS)
             continue;
-        if (census != NULL) {
+        if (snapshot != NULL) {
             health_report(admin->node, now_ms(admin), &health);
-            snapshots_add(&admin->snapshots, census, &health, now_ms(admin));
-            census = NULL;
+            snapshots_add(&admin->snapshots, snapshot, &health, now_ms(admin));
+            snapshot = NULL;
         }
         send_metrics(client);
     }
-    census_free(census);
+    stats_snapshot_free(snapshot);
 }
 
 /* Both pages name every problem. Only readiness fails for one, as no restart would cure it. */
-static void on_health_census(struct census *census, void *argument)
+static void on_health_snapshot(struct stats_snapshot *snapshot, void *argument)
 {
     struct admin *admin = argument;
     struct health_report health;
     struct client *client;
 
     admin->asks_for_health = false;
-    census_free(census);
+    stats_snapshot_free(snapshot);
     TAILQ_FOREACH(client, &admin->clients, link) {
         if (!client->is_suspended || client->page == PAGE_METRICS)
             continue;
@@ -226,7 +226,7 @@ static void serve_health(struct client *client)
 
     suspend(client, HEALTH_PATIENCE_MS);
     if (!admin->asks_for_health)
-        census_take(admin->node, admin->options.loop, 0, on_health_census, admin);
+        stats_snapshot_take(admin->node, admin->options.loop, 0, on_health_snapshot, admin);
     admin->asks_for_health = true;
 }
 
@@ -246,8 +246,8 @@ static void serve_metrics(struct client *client)
             evict(other);
     suspend(client, METRICS_PATIENCE_MS);
     if (!admin->asks_for_metrics)
-        census_take(admin->node, admin->options.loop, CENSUS_PARTITIONS | CENSUS_CLUSTER,
-                    on_metrics_census, admin);
+        stats_snapshot_take(admin->node, admin->options.loop, STATS_PARTITIONS | STATS_CLUSTER,
+                            on_metrics_snapshot, admin);
     admin->asks_for_metrics = true;
 }
 

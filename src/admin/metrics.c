@@ -8,7 +8,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#define AT(field) offsetof(struct shard_census, field)
+#define AT(field) offsetof(struct shard_stats, field)
 
 /* clang-format off */
 static const struct {
@@ -34,19 +34,19 @@ static const struct {
 };
 /* clang-format on */
 
-static void write_shard_numbers(struct exposition *out, const struct census *census)
+static void write_shard_numbers(struct exposition *out, const struct stats_snapshot *snapshot)
 {
     for (size_t i = 0; i < COUNT_OF(shard_numbers); i++) {
         int64_t sum = 0;
 
         expose_family(out, shard_numbers[i].name, shard_numbers[i].type, shard_numbers[i].help);
-        VECTOR_EACH(shard, census) {
+        VECTOR_EACH(shard, snapshot) {
             int64_t value = *(const int64_t *)((const char *)shard + shard_numbers[i].field);
 
             sum += value;
             if (!shard_numbers[i].by_shard)
                 continue;
-            expose_number_label(out, "shard", shard - census->items);
+            expose_number_label(out, "shard", shard - snapshot->items);
             expose_count(out, value);
         }
         if (!shard_numbers[i].by_shard)
@@ -54,30 +54,30 @@ static void write_shard_numbers(struct exposition *out, const struct census *cen
     }
 }
 
-static void write_shard_load(struct exposition *out, const struct census *census)
+static void write_shard_load(struct exposition *out, const struct stats_snapshot *snapshot)
 {
     expose_family(out, "millrace_shard_cpu_seconds_total", "counter",
                   "CPU time of the shard's thread.");
-    VECTOR_EACH(shard, census) {
-        expose_number_label(out, "shard", shard - census->items);
+    VECTOR_EACH(shard, snapshot) {
+        expose_number_label(out, "shard", shard - snapshot->items);
         expose_seconds(out, shard->cpu_ns);
     }
     expose_family(out, "millrace_shard_partitions", "gauge", "Replicas that the shard owns.");
-    VECTOR_EACH(shard, census) {
-        expose_number_label(out, "shard", shard - census->items);
+    VECTOR_EACH(shard, snapshot) {
+        expose_number_label(out, "shard", shard - snapshot->items);
         expose_count(out, shard->partition_count);
     }
     expose_family(out, "millrace_dpdk", "untyped", "A counter of the shard's queue pair and TCP.");
-    VECTOR_EACH(shard, census) {
+    VECTOR_EACH(shard, snapshot) {
         VECTOR_EACH(counter, &shard->network) {
-            expose_number_label(out, "shard", shard - census->items);
+            expose_number_label(out, "shard", shard - snapshot->items);
             expose_label(out, "counter", slice_of_text(counter->name));
             expose_count(out, counter->value);
         }
     }
 }
 
-static void write_times(struct exposition *out, const struct census *census)
+static void write_times(struct exposition *out, const struct stats_snapshot *snapshot)
 {
     struct durations commits = {0};
 
@@ -86,27 +86,27 @@ static void write_times(struct exposition *out, const struct census *census)
     for (size_t i = 0; i < API_COUNT; i++) {
         struct durations all = {0};
 
-        VECTOR_EACH(shard, census)
+        VECTOR_EACH(shard, snapshot)
             durations_merge(&all, &shard->counters.request_times[i]);
         if (durations_count(&all) == 0 && kafka_apis[i].key > API_FETCH)
             continue;
         expose_label(out, "api", slice_of_text(kafka_apis[i].name));
         expose_durations(out, &all);
     }
-    VECTOR_EACH(shard, census)
+    VECTOR_EACH(shard, snapshot)
         durations_merge(&commits, &shard->storage.commit_times);
     expose_family(out, "millrace_journal_commit_seconds", "histogram",
                   "Writing and flushing one group commit's journal frame.");
     expose_durations(out, &commits);
 }
 
-static void write_refusals(struct exposition *out, const struct census *census)
+static void write_refusals(struct exposition *out, const struct stats_snapshot *snapshot)
 {
     expose_family(out, "millrace_produce_errors_total", "counter", "Batches refused.");
     for (int code = 0; code < COUNTED_ERRORS; code++) {
         int64_t count = 0;
 
-        VECTOR_EACH(shard, census)
+        VECTOR_EACH(shard, snapshot)
             count += shard->counters.produce_errors[code];
         /* A rate needs a series that was there before, and this is the error of a full disk. */
         if (count == 0 && code != KAFKA_NOT_ENOUGH_REPLICAS)
@@ -119,7 +119,7 @@ static void write_refusals(struct exposition *out, const struct census *census)
     for (int kind = 0; kind < QUOTA_KINDS; kind++) {
         int64_t time_ns = 0;
 
-        VECTOR_EACH(shard, census)
+        VECTOR_EACH(shard, snapshot)
             time_ns += shard->counters.throttled_ns[kind];
         expose_label(out, "quota", slice_of_text(quota_kind_names[kind]));
         expose_seconds(out, time_ns);
@@ -132,7 +132,7 @@ static void write_gauge(struct exposition *out, const char *name, int64_t value,
     expose_count(out, value);
 }
 
-static void write_disks(struct exposition *out, const struct census *census)
+static void write_disks(struct exposition *out, const struct stats_snapshot *snapshot)
 {
     static const char *const families[][2] = {
         {"millrace_log_dir_size_bytes", "The size of the folder's filesystem."},
@@ -143,21 +143,21 @@ static void write_disks(struct exposition *out, const struct census *census)
 
     for (size_t family = 0; family < COUNT_OF(families); family++) {
         expose_family(out, families[family][0], "gauge", families[family][1]);
-        for (size_t i = 0; i < census->node->config->log_dir_count; i++) {
-            const struct folder *folder = &census->node->folders[i];
-            int64_t values[] = {census->spaces[i].total_bytes, census->spaces[i].free_bytes,
+        for (size_t i = 0; i < snapshot->node->config->log_dir_count; i++) {
+            const struct folder *folder = &snapshot->node->folders[i];
+            int64_t values[] = {snapshot->spaces[i].total_bytes, snapshot->spaces[i].free_bytes,
                                 folder->floor_bytes, atomic_load(&folder->offline)};
 
             expose_label(out, "dir", slice_of_text(folder->path));
             expose_count(out, values[family]);
         }
     }
-    write_gauge(out, "millrace_stored_bytes", census->used_bytes,
+    write_gauge(out, "millrace_stored_bytes", snapshot->used_bytes,
                 "Record bytes in all replicas, as the disk budget counts them.");
-    write_gauge(out, "millrace_disk_budget_exhausted", census->is_over_budget,
+    write_gauge(out, "millrace_disk_budget_exhausted", snapshot->is_over_budget,
                 "1 while the budget has produce refused.");
-    if (census->budget_bytes >= 0)
-        write_gauge(out, "millrace_disk_budget_bytes", census->budget_bytes,
+    if (snapshot->budget_bytes >= 0)
+        write_gauge(out, "millrace_disk_budget_bytes", snapshot->budget_bytes,
                     "log.disk.budget.bytes, if it is set.");
 }
 
@@ -173,10 +173,10 @@ static void write_certificates(struct exposition *out, const struct node *node)
     for (size_t family = 0; family < COUNT_OF(families); family++) {
         expose_family(out, families[family][0], "gauge", families[family][1]);
         for (size_t i = 0; i < node->config->listener_count; i++) {
-            if (node->guards->listeners[i].tls == NULL)
+            if (node->security->listeners[i].tls == NULL)
                 continue;
 
-            struct tls_status status = tls_status(node->guards->listeners[i].tls);
+            struct tls_status status = tls_status(node->security->listeners[i].tls);
 
             expose_label(out, "listener", slice_of_text(node->config->listeners[i].name));
             expose_count(out, family == 0 ? status.expiry_seconds : status.is_stale);
@@ -226,41 +226,41 @@ static void write_process(struct exposition *out)
     write_gauge(out, "process_max_fds", (int64_t)files.rlim_cur, "The limit on them.");
 }
 
-static void write_detail(struct exposition *out, const struct census *census)
+static void write_detail(struct exposition *out, const struct stats_snapshot *snapshot)
 {
-    static const char *const subjects[CENSUS_SUBJECTS] = {[CENSUS_REPLICAS] = "replicas",
-                                                          [CENSUS_STATES] = "states",
-                                                          [CENSUS_GROUPS] = "groups",
-                                                          [CENSUS_OFFSETS] = "offsets"};
+    static const char *const subjects[STATS_SUBJECTS] = {[STATS_REPLICAS] = "replicas",
+                                                         [STATS_STATES] = "states",
+                                                         [STATS_GROUPS] = "groups",
+                                                         [STATS_OFFSETS] = "offsets"};
 
     expose_family(out, "millrace_metrics_summed", "gauge",
                   "1 while metrics.max.series has a set's partitions summed by topic.");
-    for (size_t i = 0; i < CENSUS_SUBJECTS; i++) {
-        if (i == CENSUS_GROUPS)
+    for (size_t i = 0; i < STATS_SUBJECTS; i++) {
+        if (i == STATS_GROUPS)
             continue;
         expose_label(out, "set", slice_of_text(subjects[i]));
-        expose_count(out, census->tables[i].is_summed);
+        expose_count(out, snapshot->tables[i].is_summed);
     }
     expose_family(out, "millrace_metrics_truncated", "gauge",
                   "1 while metrics.max.series has only some of a set's topics or groups named.");
-    for (size_t i = 0; i < CENSUS_SUBJECTS; i++) {
+    for (size_t i = 0; i < STATS_SUBJECTS; i++) {
         expose_label(out, "set", slice_of_text(subjects[i]));
-        expose_count(out, census->tables[i].is_truncated);
+        expose_count(out, snapshot->tables[i].is_truncated);
     }
 }
 
-void metrics_write(const struct census *census, const struct health_report *health,
+void metrics_write(const struct stats_snapshot *snapshot, const struct health_report *health,
                    byte_vector *text)
 {
     struct exposition out = {*text};
 
     expose_family(&out, "millrace_info", "gauge", "Always 1.");
     expose_label(&out, "version", slice_of_text(MILLRACE_VERSION));
-    expose_label(&out, "cluster_id", slice_of_text(census->node->cluster_id.text));
-    expose_number_label(&out, "node_id", census->node->id);
+    expose_label(&out, "cluster_id", slice_of_text(snapshot->node->cluster_id.text));
+    expose_number_label(&out, "node_id", snapshot->node->id);
     expose_count(&out, 1);
-    write_gauge(&out, "millrace_controller", census->is_controller, "1 on the controller.");
-    write_gauge(&out, "millrace_store_reachable", census->store_works,
+    write_gauge(&out, "millrace_controller", snapshot->is_controller, "1 on the controller.");
+    write_gauge(&out, "millrace_store_reachable", snapshot->store_works,
                 "0 while etcd fails this broker's lease, reads, watch or writes.");
     write_gauge(&out, "millrace_offline_replicas", health->offline_partitions,
                 "Partitions whose files on this broker are damaged or cannot be used.");
@@ -268,19 +268,19 @@ void metrics_write(const struct census *census, const struct health_report *heal
                 "1 while a call to a disk has taken longer than log.dir.io.timeout.ms.");
     write_gauge(&out, "millrace_broker_sick", health->is_sick,
                 "1 while this broker has others lead, because a disk is or was just full or hung.");
-    write_shard_numbers(&out, census);
-    write_shard_load(&out, census);
-    write_times(&out, census);
-    write_refusals(&out, census);
-    write_disks(&out, census);
-    write_certificates(&out, census->node);
+    write_shard_numbers(&out, snapshot);
+    write_shard_load(&out, snapshot);
+    write_times(&out, snapshot);
+    write_refusals(&out, snapshot);
+    write_disks(&out, snapshot);
+    write_certificates(&out, snapshot->node);
     expose_family(&out, "millrace_log_lines_dropped_total", "counter",
                   "Lines of the broker's own log that standard error did not take.");
     expose_count(&out, logger_dropped_lines());
     write_process(&out);
-    if (census->is_controller)
-        write_gauge(&out, "kafka_brokers", census->live_brokers, "Brokers that are up.");
-    write_detail(&out, census);
+    if (snapshot->is_controller)
+        write_gauge(&out, "kafka_brokers", snapshot->live_brokers, "Brokers that are up.");
+    write_detail(&out, snapshot);
     VECTOR_FREE(&out.labels);
     *text = out.text;
 }

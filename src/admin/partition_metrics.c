@@ -22,39 +22,39 @@ enum form {
 
 /* clang-format off */
 static const struct family {
-    enum census_subject subject;
+    enum stats_subject subject;
     int value;
     enum form form;
     const char *name, *help;
 } families[] = {
-    {CENSUS_REPLICAS, REPLICAS_HIGH_WATERMARK, FORM_OF_LEADER, "kafka_topic_partition_current_offset", "The high watermark."},
-    {CENSUS_REPLICAS, REPLICAS_START_OFFSET, FORM_OF_LEADER, "kafka_topic_partition_oldest_offset", "The first offset that is kept."},
-    {CENSUS_REPLICAS, REPLICAS_SIZE_BYTES, FORM_GAUGE, "millrace_partition_size_bytes", "The size of this broker's replica."},
-    {CENSUS_REPLICAS, REPLICAS_PRODUCED_BYTES, FORM_COUNTER, "millrace_partition_produced_bytes_total", "Batch bytes that producers appended here."},
-    {CENSUS_REPLICAS, REPLICAS_PRODUCED_RECORDS, FORM_COUNTER, "millrace_partition_produced_records_total", "Records that they appended."},
-    {CENSUS_REPLICAS, REPLICAS_FETCHED_BYTES, FORM_COUNTER, "millrace_partition_fetched_bytes_total", "Batch bytes that consumers read here."},
+    {STATS_REPLICAS, REPLICAS_HIGH_WATERMARK, FORM_OF_LEADER, "kafka_topic_partition_current_offset", "The high watermark."},
+    {STATS_REPLICAS, REPLICAS_START_OFFSET, FORM_OF_LEADER, "kafka_topic_partition_oldest_offset", "The first offset that is kept."},
+    {STATS_REPLICAS, REPLICAS_SIZE_BYTES, FORM_GAUGE, "millrace_partition_size_bytes", "The size of this broker's replica."},
+    {STATS_REPLICAS, REPLICAS_PRODUCED_BYTES, FORM_COUNTER, "millrace_partition_produced_bytes_total", "Batch bytes that producers appended here."},
+    {STATS_REPLICAS, REPLICAS_PRODUCED_RECORDS, FORM_COUNTER, "millrace_partition_produced_records_total", "Records that they appended."},
+    {STATS_REPLICAS, REPLICAS_FETCHED_BYTES, FORM_COUNTER, "millrace_partition_fetched_bytes_total", "Batch bytes that consumers read here."},
 
-    {CENSUS_STATES, STATES_TOPIC_PARTITIONS, FORM_OF_TOPIC, "kafka_topic_partitions", "The topic's partitions."},
-    {CENSUS_STATES, STATES_LEADER, FORM_LEADER_ID, "kafka_topic_partition_leader", "The leader's id, or -1."},
-    {CENSUS_STATES, STATES_PREFERRED_LEADER, FORM_GAUGE, "kafka_topic_partition_leader_is_preferred", "1 if the first replica leads."},
-    {CENSUS_STATES, STATES_REPLICAS, FORM_GAUGE, "kafka_topic_partition_replicas", "Replicas."},
-    {CENSUS_STATES, STATES_IN_SYNC, FORM_GAUGE, "kafka_topic_partition_in_sync_replica", "Replicas in sync."},
-    {CENSUS_STATES, STATES_UNDER_REPLICATED, FORM_GAUGE, "kafka_topic_partition_under_replicated_partition", "1 if any is not."},
-    {CENSUS_STATES, STATES_UNDER_MIN_ISR, FORM_GAUGE, "millrace_partition_under_min_isr", "1 if so few are that acks=all is refused."},
+    {STATS_STATES, STATES_TOPIC_PARTITIONS, FORM_OF_TOPIC, "kafka_topic_partitions", "The topic's partitions."},
+    {STATS_STATES, STATES_LEADER, FORM_LEADER_ID, "kafka_topic_partition_leader", "The leader's id, or -1."},
+    {STATS_STATES, STATES_PREFERRED_LEADER, FORM_GAUGE, "kafka_topic_partition_leader_is_preferred", "1 if the first replica leads."},
+    {STATS_STATES, STATES_REPLICAS, FORM_GAUGE, "kafka_topic_partition_replicas", "Replicas."},
+    {STATS_STATES, STATES_IN_SYNC, FORM_GAUGE, "kafka_topic_partition_in_sync_replica", "Replicas in sync."},
+    {STATS_STATES, STATES_UNDER_REPLICATED, FORM_GAUGE, "kafka_topic_partition_under_replicated_partition", "1 if any is not."},
+    {STATS_STATES, STATES_UNDER_MIN_ISR, FORM_GAUGE, "millrace_partition_under_min_isr", "1 if so few are that acks=all is refused."},
 
-    {CENSUS_GROUPS, GROUPS_MEMBERS, FORM_GAUGE, "kafka_consumergroup_members", "The group's members."},
+    {STATS_GROUPS, GROUPS_MEMBERS, FORM_GAUGE, "kafka_consumergroup_members", "The group's members."},
 
-    {CENSUS_OFFSETS, OFFSETS_COMMITTED, FORM_GAUGE, "kafka_consumergroup_current_offset", "The committed offset."},
-    {CENSUS_OFFSETS, OFFSETS_LAG_RECORDS, FORM_GAUGE, "kafka_consumergroup_lag", "Records past it."},
-    {CENSUS_OFFSETS, OFFSETS_EXPIRED_RECORDS, FORM_COUNTER, "millrace_consumergroup_expired_records_total", "Records deleted before the group had read them."},
-    {CENSUS_OFFSETS, OFFSETS_LAG_MS, FORM_SECONDS, "millrace_consumergroup_lag_seconds", "How long the first unread record has been here."},
+    {STATS_OFFSETS, OFFSETS_COMMITTED, FORM_GAUGE, "kafka_consumergroup_current_offset", "The committed offset."},
+    {STATS_OFFSETS, OFFSETS_LAG_RECORDS, FORM_GAUGE, "kafka_consumergroup_lag", "Records past it."},
+    {STATS_OFFSETS, OFFSETS_EXPIRED_RECORDS, FORM_COUNTER, "millrace_consumergroup_expired_records_total", "Records deleted before the group had read them."},
+    {STATS_OFFSETS, OFFSETS_LAG_MS, FORM_SECONDS, "millrace_consumergroup_lag_seconds", "How long the first unread record has been here."},
 };
 /* clang-format on */
 
 static void write_row(struct exposition *out, const struct family *family,
-                      const struct census_item *row)
+                      const struct stats_item *row)
 {
-    bool is_sum = row->partition == CENSUS_ALL_PARTITIONS;
+    bool is_sum = row->partition == STATS_ALL_PARTITIONS;
     int64_t value = row->values[family->value];
 
     if ((family->form == FORM_OF_LEADER && row->values[REPLICAS_LED] == 0) ||
@@ -65,11 +65,11 @@ static void write_row(struct exposition *out, const struct family *family,
             return;
         value = NO_BROKER;
     }
-    if (family->subject == CENSUS_GROUPS || family->subject == CENSUS_OFFSETS)
+    if (family->subject == STATS_GROUPS || family->subject == STATS_OFFSETS)
         expose_label(out, "consumergroup", row->group);
     if (!is_sum && family->form != FORM_OF_TOPIC)
         expose_number_label(out, "partition", row->partition);
-    if (family->subject != CENSUS_GROUPS)
+    if (family->subject != STATS_GROUPS)
         expose_label(out, "topic", row->topic);
     if (family->form == FORM_SECONDS)
         expose_seconds(out, value * NS_PER_MS);
@@ -78,25 +78,25 @@ static void write_row(struct exposition *out, const struct family *family,
 }
 
 static void write_others(struct exposition *out, const struct family *family,
-                         const struct census_table *table)
+                         const struct stats_table *table)
 {
-    struct census_item others = table->others;
+    struct stats_item others = table->others;
 
     /* A group may have any name, so without a topic the others could be mistaken for one. */
-    if (!table->is_truncated || family->subject == CENSUS_GROUPS || family->form == FORM_COUNTER ||
+    if (!table->is_truncated || family->subject == STATS_GROUPS || family->form == FORM_COUNTER ||
         family->form == FORM_OF_TOPIC)
         return;
     others.group = others.topic = slice_of_text(OTHERS);
-    others.partition = CENSUS_ALL_PARTITIONS;
+    others.partition = STATS_ALL_PARTITIONS;
     write_row(out, family, &others);
 }
 
-void metrics_write_partitions(struct exposition *out, const struct census *census,
+void metrics_write_partitions(struct exposition *out, const struct stats_snapshot *snapshot,
                               struct metrics_cursor *cursor, size_t size_bytes)
 {
     while (cursor->family < COUNT_OF(families) && out->text.count < size_bytes) {
         const struct family *family = &families[cursor->family];
-        const struct census_table *table = &census->tables[family->subject];
+        const struct stats_table *table = &snapshot->tables[family->subject];
 
         if (!cursor->has_begun) {
             expose_family(out, family->name, family->form == FORM_COUNTER ? "counter" : "gauge",

@@ -2,20 +2,20 @@
 #include "scrape.h"
 
 struct snapshot {
-    struct census *census;
+    struct stats_snapshot *stats;
     byte_vector first_text; /* the metrics of the broker as a whole */
     int64_t taken_ms;
     int scrape_count;
 };
 
-void snapshots_add(struct snapshots *snapshots, struct census *census,
+void snapshots_add(struct snapshots *snapshots, struct stats_snapshot *stats,
                    const struct health_report *health, int64_t now_ms)
 {
     struct snapshot *snapshot = NEW(struct snapshot);
 
     CHECK(snapshots->older == NULL);
-    *snapshot = (struct snapshot){.census = census, .taken_ms = now_ms};
-    metrics_write(census, health, &snapshot->first_text);
+    *snapshot = (struct snapshot){.stats = stats, .taken_ms = now_ms};
+    metrics_write(stats, health, &snapshot->first_text);
     *snapshots = (struct snapshots){.older = snapshots->newer, .newer = snapshot};
 }
 
@@ -37,7 +37,7 @@ size_t scrape_read(struct scrape *scrape, char *buffer, size_t size_bytes)
 
     if (scrape->sent_bytes == text->count) {
         scrape->sent_bytes = text->count = 0;
-        metrics_write_partitions(&scrape->out, scrape->snapshot->census, &scrape->cursor,
+        metrics_write_partitions(&scrape->out, scrape->snapshot->stats, &scrape->cursor,
                                  size_bytes);
     }
     size_bytes = MIN(size_bytes, text->count - scrape->sent_bytes);
@@ -58,7 +58,7 @@ void scrape_end(struct scrape *scrape, struct snapshots *snapshots)
     if (snapshot == snapshots->newer)
         snapshots->newer = snapshots->older;
     snapshots->older = NULL;
-    census_free(snapshot->census);
+    stats_snapshot_free(snapshot->stats);
     VECTOR_FREE(&snapshot->first_text);
     free(snapshot);
 }

@@ -28,7 +28,7 @@ struct scrape {
  * Takes the census over, and makes it the newer one. There must be room, and a scrape must begin
  * on it at once.
  */
-void snapshots_add(struct snapshots *snapshots, struct census *census,
+void snapshots_add(struct snapshots *snapshots, struct stats_snapshot *stats,
                    const struct health_report *health, int64_t now_ms);
 int64_t snapshot_taken_ms(const struct snapshot *snapshot);
 

@@ -1,6 +1,6 @@
+#include "api/support/rule_changes.h"
 #include "handlers.h"
 #include "millrace/base/logger.h"
-#include "rule_changes.h"
 
 enum { ENTRIES_PER_REQUEST = 10000 };
 

@@ -1,5 +1,5 @@
+#include "api/support/resources.h"
 #include "handlers.h"
-#include "resources.h"
 
 struct alter_configs {
     struct alter_configs_request in;

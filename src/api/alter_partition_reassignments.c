@@ -1,11 +1,11 @@
-#include "access.h"
+#include "api/support/access.h"
+#include "api/support/topic_rules.h"
 #include "handlers.h"
-#include "topic_rules.h"
 
 struct alter_reassignments {
     struct alter_partition_reassignments_request in;
     struct alter_partition_reassignments_response out;
-    struct topic_changes changes;
+    struct metadata_changes changes;
 };
 
 static enum step ask_control(struct request *request)
@@ -20,7 +20,7 @@ static enum step ask_control(struct request *request)
         count += topic->partitions.count;
     alter->changes = changes_create(&request->arena, count);
 
-    struct topic_change *change = alter->changes.items;
+    struct metadata_change *change = alter->changes.items;
 
     VECTOR_EACH(topic, &alter->in.topics) {
         VECTOR_EACH(partition, &topic->partitions) {
@@ -38,7 +38,7 @@ static enum step ask_control(struct request *request)
 static enum step answer(struct request *request)
 {
     struct alter_reassignments *alter = request_state(request);
-    const struct topic_change *change = alter->changes.items;
+    const struct metadata_change *change = alter->changes.items;
 
     alter->out.error_message = slice_of(NULL, 0);
     alter->out.responses = alter_partition_reassignments_response_topic_array_create(

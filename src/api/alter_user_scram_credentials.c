@@ -1,8 +1,8 @@
 /* A user's changes are all refused if one of them is. */
+#include "api/support/rule_changes.h"
+#include "api/support/scram_users.h"
 #include "handlers.h"
 #include "millrace/base/logger.h"
-#include "rule_changes.h"
-#include "scram_users.h"
 
 enum { EDITS_MAX = 10000, SALT_MAX_BYTES = 1024 };
 

@@ -1,11 +1,11 @@
-#include "access.h"
+#include "api/support/access.h"
+#include "api/support/topic_rules.h"
 #include "handlers.h"
-#include "topic_rules.h"
 
 struct create_partitions {
     struct create_partitions_request in;
     struct create_partitions_response out;
-    struct topic_changes changes;
+    struct metadata_changes changes;
     enum repeat *repeats;
 };
 
@@ -22,7 +22,7 @@ static struct placement placement_like(const struct topic *topic)
 
 static void check_assignments(struct request *request,
                               const struct create_partitions_request_topic *in,
-                              const struct topic *topic, struct topic_change *change)
+                              const struct topic *topic, struct metadata_change *change)
 {
     if ((int64_t)in->assignments.count != (int64_t)in->count - topic->partition_count)
         change_refuse(change, KAFKA_INVALID_REPLICA_ASSIGNMENT,
@@ -34,17 +34,17 @@ static void check_assignments(struct request *request,
                       in->assignments.items[i].broker_ids);
 }
 
-static struct topic_change consider(struct request *request,
-                                    const struct create_partitions_request_topic *in)
+static struct metadata_change consider(struct request *request,
+                                       const struct create_partitions_request_topic *in)
 {
     const struct topic *topic = image_find(request->shard->image, in->name);
-    struct topic_change change = {.name = in->name, .partition_count = in->count};
+    struct metadata_change change = {.name = in->name, .partition_count = in->count};
 
     if (check_topic(request, OPERATION_ALTER, in->name) != KAFKA_NONE)
-        return (struct topic_change){KAFKA_TOPIC_AUTHORIZATION_FAILED, .name = in->name};
+        return (struct metadata_change){KAFKA_TOPIC_AUTHORIZATION_FAILED, .name = in->name};
     if (topic == NULL)
-        return (struct topic_change){KAFKA_UNKNOWN_TOPIC_OR_PARTITION, "there is no such topic",
-                                     .name = in->name};
+        return (struct metadata_change){KAFKA_UNKNOWN_TOPIC_OR_PARTITION, "there is no such topic",
+                                        .name = in->name};
     change.id = topic->id;
     change.placement = placement_like(topic);
     if (in->count <= topic->partition_count)
@@ -86,7 +86,7 @@ static enum step answer(struct request *request)
     *out = create_partitions_response_result_array_create(&request->arena, create->changes.count);
     out->count = 0;
     for (size_t i = 0; i < create->changes.count; i++) {
-        const struct topic_change *change = &create->changes.items[i];
+        const struct metadata_change *change = &create->changes.items[i];
 
         if (create->repeats[i] != REPEAT_LATER)
             out->items[out->count++] = (struct create_partitions_response_result){

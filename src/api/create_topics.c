@@ -1,20 +1,20 @@
-#include "access.h"
+#include "api/support/access.h"
+#include "api/support/resources.h"
+#include "api/support/topic_rules.h"
 #include "handlers.h"
-#include "resources.h"
-#include "topic_rules.h"
 
 enum { FIRST_VERSION_WITH_SETTINGS = 5 };
 
 struct create_topics {
     struct create_topics_request in;
     struct create_topics_response out;
-    struct topic_changes changes;
+    struct metadata_changes changes;
     enum repeat *repeats;
     size_t answered;
 };
 
 static void check_assignments(struct request *request, const struct create_topics_request_topic *in,
-                              struct topic_change *change)
+                              struct metadata_change *change)
 {
     bool *seen = ARENA_NEW(&request->arena, bool, in->assignments.count);
 
@@ -36,17 +36,17 @@ static void check_assignments(struct request *request, const struct create_topic
     }
 }
 
-static struct topic_change consider(struct request *request,
-                                    const struct create_topics_request_topic *in)
+static struct metadata_change consider(struct request *request,
+                                       const struct create_topics_request_topic *in)
 {
     bool assigned = in->assignments.count > 0;
-    struct topic_change change = change_for_creation(
+    struct metadata_change change = change_for_creation(
         request->shard, in->name, assigned ? (int64_t)in->assignments.count : in->num_partitions,
         assigned ? 1 : in->replication_factor);
 
     if (check_topic_or_cluster(request, OPERATION_CREATE, in->name) != KAFKA_NONE)
-        return (struct topic_change){KAFKA_TOPIC_AUTHORIZATION_FAILED, "Authorization failed.",
-                                     .name = in->name};
+        return (struct metadata_change){KAFKA_TOPIC_AUTHORIZATION_FAILED, "Authorization failed.",
+                                        .name = in->name};
     if (assigned)
         check_assignments(request, in, &change);
     /*
@@ -54,7 +54,7 @@ static struct topic_change consider(struct request *request,
      * A sound request goes on to the control thread, which knows whether the topic is still there.
      */
     if (change.error != KAFKA_NONE && image_find(request->shard->image, in->name) != NULL)
-        return (struct topic_change){KAFKA_TOPIC_ALREADY_EXISTS, .name = in->name};
+        return (struct metadata_change){KAFKA_TOPIC_ALREADY_EXISTS, .name = in->name};
     change.edits.items = ARENA_NEW(&request->arena, struct setting_edit, in->configs.count);
     VECTOR_EACH(config, &in->configs)
         change.edits.items[change.edits.count++] =
@@ -75,7 +75,7 @@ static enum step ask_control(struct request *request)
     return STEP_NEXT;
 }
 
-static void describe_created(struct request *request, const struct topic_change *change,
+static void describe_created(struct request *request, const struct metadata_change *change,
                              struct create_topics_response_topic *out)
 {
     struct setting_scope scope = {
@@ -117,7 +117,7 @@ static enum step answer(struct request *request)
         if (create->repeats[i] == REPEAT_LATER)
             continue;
 
-        const struct topic_change *change = &create->changes.items[i];
+        const struct metadata_change *change = &create->changes.items[i];
         struct create_topics_response_topic *out = &topics->items[topics->count++];
 
         out->name = change->name;

@@ -1,5 +1,5 @@
 /* UnregisterBroker with a dry run, a plan in the answer, and consent to fewer replicas. */
-#include "access.h"
+#include "api/support/access.h"
 #include "handlers.h"
 #include "millrace/broker/decommission.h"
 
@@ -7,7 +7,7 @@ struct decommission_broker {
     struct decommission_broker_request in;
     struct decommission_broker_response out;
     struct decommission decommission;
-    struct topic_change change;
+    struct metadata_change change;
 };
 
 static enum step ask_control(struct request *request)

@@ -1,5 +1,5 @@
+#include "api/support/rule_changes.h"
 #include "handlers.h"
-#include "rule_changes.h"
 
 enum { MATCHES_MAX = 10000 }; /* Kafka's limit too */
 

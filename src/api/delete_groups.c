@@ -1,6 +1,6 @@
-#include "group_calls.h"
+#include "api/support/group_calls.h"
+#include "api/support/repeats.h"
 #include "handlers.h"
-#include "repeats.h"
 
 struct delete_groups {
     struct delete_groups_request in;

@@ -1,5 +1,5 @@
-#include "access.h"
-#include "calls.h"
+#include "api/support/access.h"
+#include "api/support/calls.h"
 #include "handlers.h"
 #include "millrace/broker/partition.h"
 
@@ -7,7 +7,7 @@ enum { HIGH_WATERMARK = -1, FOLLOWERS_MAX_MS = 10 * 1000 };
 
 struct cut_item {
     struct partition_call call;
-    struct log_cut cut;
+    struct log_delete_records cut;
     int64_t start_offset;
     int32_t leader_epoch;
     int32_t timeout_ms;
@@ -53,7 +53,7 @@ static void on_deadline(struct timer *timer)
     stop_waiting(CONTAINER_OF(timer, struct cut_item, deadline), KAFKA_REQUEST_TIMED_OUT);
 }
 
-static void on_cut(struct log_cut *cut, bool stored)
+static void on_cut(struct log_delete_records *cut, bool stored)
 {
     struct cut_item *item = CONTAINER_OF(cut, struct cut_item, cut);
     struct shard *owner = item->call.shard_call->owner;

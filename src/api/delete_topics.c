@@ -1,13 +1,13 @@
-#include "access.h"
+#include "api/support/access.h"
+#include "api/support/topic_rules.h"
 #include "handlers.h"
-#include "topic_rules.h"
 
 enum { FIRST_VERSION_WITH_DELETION_DISABLED = 3 };
 
 struct delete_topics {
     struct delete_topics_request in;
     struct delete_topics_response out;
-    struct topic_changes changes;
+    struct metadata_changes changes;
     enum repeat *repeats;
 };
 
@@ -18,11 +18,11 @@ static bool may_delete(const struct request *request, struct slice name)
            check_topic_or_cluster(request, OPERATION_DELETE, name) == KAFKA_NONE;
 }
 
-static struct topic_change consider(struct request *request, struct slice name, struct uuid id)
+static struct metadata_change consider(struct request *request, struct slice name, struct uuid id)
 {
     const struct image *image = request->shard->image;
     const struct topic *topic = name.data ? image_find(image, name) : image_find_id(image, id);
-    struct topic_change change = {.id = id, .name = name};
+    struct metadata_change change = {.id = id, .name = name};
 
     if (!request->shard->node->config->delete_topic_enable)
         change_refuse(&change,
@@ -42,8 +42,8 @@ static struct topic_change consider(struct request *request, struct slice name, 
         change_refuse(&change, KAFKA_INVALID_REQUEST,
                       "every group would lose its offsets; delete the groups instead");
     else
-        change = (struct topic_change){.id = topic->id,
-                                       .name = arena_copy(&request->arena, topic->name)};
+        change = (struct metadata_change){.id = topic->id,
+                                          .name = arena_copy(&request->arena, topic->name)};
     return change;
 }
 
@@ -51,7 +51,7 @@ static enum step ask_control(struct request *request)
 {
     struct delete_topics *deletion = request_state(request);
 
-    struct topic_changes *changes = &deletion->changes;
+    struct metadata_changes *changes = &deletion->changes;
 
     *changes =
         changes_create(&request->arena, deletion->in.topics.count + deletion->in.topic_names.count);
@@ -73,7 +73,7 @@ static enum step answer(struct request *request)
     *out = delete_topics_response_topic_array_create(&request->arena, deletion->changes.count);
     out->count = 0;
     for (size_t i = 0; i < deletion->changes.count; i++) {
-        const struct topic_change *change = &deletion->changes.items[i];
+        const struct metadata_change *change = &deletion->changes.items[i];
 
         if (deletion->repeats[i] != REPEAT_LATER)
             out->items[out->count++] = (struct delete_topics_response_topic){

@@ -1,5 +1,5 @@
+#include "api/support/rule_changes.h"
 #include "handlers.h"
-#include "rule_changes.h"
 
 struct describe_acls {
     struct describe_acls_request in;

@@ -1,48 +1,49 @@
 /* The census, summed by topic, and without the topics and groups that the asker may not see. */
-#include "access.h"
+#include "api/support/access.h"
 #include "handlers.h"
-#include "millrace/broker/census.h"
+#include "millrace/broker/stats_snapshot.h"
 
 enum { RETRY_MS = 50 };
 
 struct activity {
     struct describe_activity_request in;
     struct describe_activity_response out;
-    struct census *census;
+    struct stats_snapshot *snapshot;
 };
 
-static void on_census(struct census *census, void *argument)
+static void on_snapshot(struct stats_snapshot *snapshot, void *argument)
 {
     struct request *request = argument;
 
-    ((struct activity *)request_state(request))->census = census;
+    ((struct activity *)request_state(request))->snapshot = snapshot;
     request_resume(request);
 }
 
-static enum step take_census(struct request *request)
+static enum step take_snapshot(struct request *request)
 {
     struct activity *activity = request_state(request);
 
     activity->out.error_code = (int16_t)check_cluster(request, OPERATION_DESCRIBE);
     if (activity->out.error_code != KAFKA_NONE)
         return STEP_REPLY;
-    if (!census_reserve(request->shard)) {
+    if (!stats_snapshot_reserve(request->shard)) {
         request_sleep(request, RETRY_MS);
         return exchange_input_has_ended(&request->exchange) ? STEP_NEXT : STEP_AGAIN;
     }
     request->pending++;
-    census_take(request->shard->node, request->shard->loop,
-                CENSUS_PARTITIONS | CENSUS_SUMS | (activity->in.with_clients ? CENSUS_CLIENTS : 0),
-                on_census, request);
+    stats_snapshot_take(request->shard->node, request->shard->loop,
+                        STATS_PARTITIONS | STATS_SUMS |
+                            (activity->in.with_clients ? STATS_CLIENTS : 0),
+                        on_snapshot, request);
     return STEP_NEXT;
 }
 
-static void list_topics(struct request *request, const struct census_table *table,
+static void list_topics(struct request *request, const struct stats_table *table,
                         struct describe_activity_response_topic_array *out)
 {
     out->items = ARENA_NEW(&request->arena, struct describe_activity_response_topic,
                            HASH_COUNT(table->rows));
-    for (const struct census_row *row = table->rows; row != NULL; row = row->hh.next) {
+    for (const struct stats_row *row = table->rows; row != NULL; row = row->hh.next) {
         const int64_t *values = row->sum.values;
 
         if (request_may(request, OPERATION_DESCRIBE, RESOURCE_TOPIC, row->sum.topic))
@@ -57,12 +58,12 @@ static void list_topics(struct request *request, const struct census_table *tabl
     }
 }
 
-static void list_groups(struct request *request, const struct census_table *table,
+static void list_groups(struct request *request, const struct stats_table *table,
                         struct describe_activity_response_group_array *out)
 {
     out->items = ARENA_NEW(&request->arena, struct describe_activity_response_group,
                            HASH_COUNT(table->rows));
-    for (const struct census_row *row = table->rows; row != NULL; row = row->hh.next) {
+    for (const struct stats_row *row = table->rows; row != NULL; row = row->hh.next) {
         if (request_may(request, OPERATION_DESCRIBE, RESOURCE_GROUP, row->sum.group) &&
             request_may(request, OPERATION_DESCRIBE, RESOURCE_TOPIC, row->sum.topic))
             out->items[out->count++] = (struct describe_activity_response_group){
@@ -75,16 +76,16 @@ static void list_groups(struct request *request, const struct census_table *tabl
     }
 }
 
-static void list_shards(struct arena *arena, const struct census *census,
+static void list_shards(struct arena *arena, const struct stats_snapshot *snapshot,
                         struct describe_activity_response *out)
 {
     size_t client_count = 0;
 
-    VECTOR_EACH(shard, census)
+    VECTOR_EACH(shard, snapshot)
         client_count += shard->clients.count;
-    out->shards.items = ARENA_NEW(arena, struct describe_activity_response_shard, census->count);
+    out->shards.items = ARENA_NEW(arena, struct describe_activity_response_shard, snapshot->count);
     out->clients.items = ARENA_NEW(arena, struct describe_activity_response_client, client_count);
-    VECTOR_EACH(shard, census) {
+    VECTOR_EACH(shard, snapshot) {
         int64_t requests = 0;
 
         for (size_t i = 0; i < API_COUNT; i++)
@@ -111,27 +112,27 @@ static void clean_up(struct request *request)
 {
     struct activity *activity = request_state(request);
 
-    if (activity->census != NULL)
-        census_release(request->shard);
-    census_free(activity->census);
-    activity->census = NULL;
+    if (activity->snapshot != NULL)
+        stats_snapshot_release(request->shard);
+    stats_snapshot_free(activity->snapshot);
+    activity->snapshot = NULL;
 }
 
 static enum step answer(struct request *request)
 {
     struct activity *activity = request_state(request);
-    const struct census *census = activity->census;
+    const struct stats_snapshot *snapshot = activity->snapshot;
 
-    if (census == NULL)
+    if (snapshot == NULL)
         return STEP_CLOSE;
     activity->out.monotonic_ns = loop_now_ns(request->shard->loop);
-    list_shards(&request->arena, census, &activity->out);
-    list_topics(request, &census->tables[CENSUS_REPLICAS], &activity->out.topics);
-    list_groups(request, &census->tables[CENSUS_OFFSETS], &activity->out.groups);
+    list_shards(&request->arena, snapshot, &activity->out);
+    list_topics(request, &snapshot->tables[STATS_REPLICAS], &activity->out.topics);
+    list_groups(request, &snapshot->tables[STATS_OFFSETS], &activity->out.groups);
     /* The reply has its own copies, so a client that does not read it keeps no other waiting. */
     clean_up(request);
     return STEP_REPLY;
 }
 
-const struct handler describe_activity_handler = {HANDLER(activity, take_census, answer),
+const struct handler describe_activity_handler = {HANDLER(activity, take_snapshot, answer),
                                                   .clean_up = clean_up};

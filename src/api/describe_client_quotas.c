@@ -1,4 +1,4 @@
-#include "access.h"
+#include "api/support/access.h"
 #include "handlers.h"
 
 enum { MATCH_NAME, MATCH_DEFAULT, MATCH_EITHER };

@@ -1,4 +1,4 @@
-#include "access.h"
+#include "api/support/access.h"
 #include "handlers.h"
 #include "millrace/broker/health.h"
 

@@ -1,6 +1,6 @@
+#include "api/support/repeats.h"
+#include "api/support/resources.h"
 #include "handlers.h"
-#include "repeats.h"
-#include "resources.h"
 
 #include <stdlib.h>
 
@@ -48,7 +48,7 @@ static void describe_resource(struct request *request,
                               struct describe_configs_response_result *out)
 {
     struct wire_string_array keys = in->configuration_keys;
-    struct topic_change found;
+    struct metadata_change found;
     struct setting_scope scope = resource_find(request, OPERATION_DESCRIBE_CONFIGS,
                                                in->resource_type, in->resource_name, &found);
     struct setting_report report;

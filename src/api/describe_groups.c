@@ -1,5 +1,5 @@
-#include "access.h"
-#include "group_calls.h"
+#include "api/support/access.h"
+#include "api/support/group_calls.h"
 #include "handlers.h"
 
 struct describe_groups {

@@ -1,5 +1,5 @@
-#include "access.h"
-#include "calls.h"
+#include "api/support/access.h"
+#include "api/support/calls.h"
 #include "handlers.h"
 #include "millrace/broker/partition.h"
 

@@ -1,6 +1,6 @@
-#include "access.h"
-#include "admission.h"
-#include "calls.h"
+#include "api/support/access.h"
+#include "api/support/admission.h"
+#include "api/support/calls.h"
 #include "handlers.h"
 #include "millrace/storage/transactions.h"
 

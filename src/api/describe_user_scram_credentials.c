@@ -1,7 +1,7 @@
-#include "access.h"
+#include "api/support/access.h"
+#include "api/support/repeats.h"
+#include "api/support/scram_users.h"
 #include "handlers.h"
-#include "repeats.h"
-#include "scram_users.h"
 
 struct describe_users {
     struct describe_user_scram_credentials_request in;

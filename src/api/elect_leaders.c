@@ -1,6 +1,6 @@
-#include "access.h"
+#include "api/support/access.h"
+#include "api/support/topic_rules.h"
 #include "handlers.h"
-#include "topic_rules.h"
 
 enum { ELECTION_PREFERRED, ELECTION_UNCLEAN };
 enum { PARTITIONS_MAX = 200 * 1000 }; /* that a request may name */
@@ -8,7 +8,7 @@ enum { PARTITIONS_MAX = 200 * 1000 }; /* that a request may name */
 struct elect_leaders {
     struct elect_leaders_request in;
     struct elect_leaders_response out;
-    struct topic_changes changes;
+    struct metadata_changes changes;
     enum repeat *repeats;
 };
 
@@ -26,7 +26,7 @@ static bool may_need_election(struct request *request, const struct partition_st
 }
 
 /* Returns how many there are, and fills them in if there is an array. */
-static size_t list_all(struct request *request, struct topic_change *changes)
+static size_t list_all(struct request *request, struct metadata_change *changes)
 {
     const struct image *image = request->shard->image;
     size_t count = 0;
@@ -46,7 +46,7 @@ static size_t list_all(struct request *request, struct topic_change *changes)
     return count;
 }
 
-static size_t list_asked(struct request *request, struct topic_change *changes)
+static size_t list_asked(struct request *request, struct metadata_change *changes)
 {
     const struct elect_leaders *elect = request_state(request);
     size_t count = 0;
@@ -80,7 +80,7 @@ static enum step refuse_each(struct request *request)
 static enum step ask_control(struct request *request)
 {
     struct elect_leaders *elect = request_state(request);
-    size_t (*list)(struct request *, struct topic_change *) =
+    size_t (*list)(struct request *, struct metadata_change *) =
         elect->in.topic_partitions.items == NULL ? list_all : list_asked;
     size_t count = list(request, NULL);
 
@@ -118,7 +118,7 @@ static enum step answer(struct request *request)
     topics->items =
         ARENA_NEW(&request->arena, struct elect_leaders_response_topic, elect->changes.count);
     for (size_t i = 0; i < elect->changes.count; i++) {
-        const struct topic_change *change = &elect->changes.items[i];
+        const struct metadata_change *change = &elect->changes.items[i];
 
         if (elect->repeats[i] == REPEAT_LATER)
             continue;

@@ -1,5 +1,5 @@
 /* It is answered once the decision is durable. The markers follow. */
-#include "group_calls.h"
+#include "api/support/group_calls.h"
 #include "handlers.h"
 
 enum { FIRST_VERSION_WITH_FENCED = 2 };

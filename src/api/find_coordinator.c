@@ -1,7 +1,7 @@
-#include "access.h"
-#include "group_calls.h"
+#include "api/support/access.h"
+#include "api/support/group_calls.h"
+#include "api/support/leader_hint.h"
 #include "handlers.h"
-#include "leader_hint.h"
 
 enum { KEY_GROUP, KEY_TRANSACTION };
 enum { FIRST_VERSION_WITH_KEYS = 4 };

@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "request.h"
+#include "api/support/request.h"
 
 #define HANDLERS(X)                                                         \
     X(API_PRODUCE, produce)                                                 \
@@ -53,7 +53,7 @@
     X(API_DESCRIBE_PRODUCERS, describe_producers)                           \
     X(API_DESCRIBE_TRANSACTIONS, describe_transactions)                     \
     X(API_LIST_TRANSACTIONS, list_transactions)                             \
-    X(API_RUN_ERRANDS, run_errands)                                         \
+    X(API_RUN_TXN_RPCS, run_txn_rpcs)                                       \
     X(API_DECOMMISSION_BROKER, decommission_broker)                         \
     X(API_LIST_COMMITS, list_commits)                                       \
     X(API_DESCRIBE_ACTIVITY, describe_activity)

@@ -1,5 +1,5 @@
+#include "api/support/resources.h"
 #include "handlers.h"
-#include "resources.h"
 
 struct incremental_alter_configs {
     struct incremental_alter_configs_request in;

@@ -1,4 +1,4 @@
-#include "group_calls.h"
+#include "api/support/group_calls.h"
 #include "handlers.h"
 
 enum { FIRST_VERSION_WITH_MEMBERS = 3 };

@@ -1,15 +1,15 @@
-#include "access.h"
+#include "api/support/access.h"
 #include "handlers.h"
-#include "millrace/broker/commits.h"
+#include "millrace/broker/lag_feed.h"
 
 struct list_commits {
     struct list_commits_request in;
     struct list_commits_response out;
-    struct commits commits;
+    struct lag_feed commits;
     struct request *request;
 };
 
-static void on_collected(struct commits *commits)
+static void on_collected(struct lag_feed *commits)
 {
     struct list_commits *list = CONTAINER_OF(commits, struct list_commits, commits);
 
@@ -28,10 +28,10 @@ static enum step ask_coordinators(struct request *request)
         return STEP_REPLY;
     }
     list->request = request;
-    list->commits =
-        (struct commits){.home = request->shard, .cursors = list->in.cursors, .done = on_collected};
+    list->commits = (struct lag_feed){
+        .home = request->shard, .cursors = list->in.cursors, .done = on_collected};
     request->pending++;
-    commits_collect(&list->commits);
+    lag_feed_collect(&list->commits);
     return STEP_NEXT;
 }
 

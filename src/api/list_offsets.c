@@ -1,9 +1,9 @@
-#include "access.h"
-#include "calls.h"
+#include "api/support/access.h"
+#include "api/support/calls.h"
+#include "api/support/repeats.h"
 #include "handlers.h"
 #include "millrace/storage/read.h"
 #include "millrace/storage/transactions.h"
-#include "repeats.h"
 
 enum { LATEST = -1, EARLIEST = -2, MAX_TIMESTAMP = -3, FIRST_VERSION_WITH_MAX_TIMESTAMP = 7 };
 enum { FIRST_VERSION_WITH_OFFSET_NOT_AVAILABLE = 5 };
@@ -15,7 +15,7 @@ struct offset_item {
     const struct list_offsets_request_partition *in;
     struct list_offsets_response_partition *out;
     struct log_search search;
-    struct log_cut start;
+    struct log_delete_records start;
     bool any_replica;         /* a tool asks how far this copy goes, whether or not it leads */
     int64_t end_offset;       /* what the asker may see */
     enum kafka_error not_yet; /* for a leader that does not know its high watermark yet */
@@ -67,7 +67,7 @@ static void on_searched(struct log_search *search)
     finish(item, KAFKA_NONE);
 }
 
-static void on_start_stored(struct log_cut *start, bool stored)
+static void on_start_stored(struct log_delete_records *start, bool stored)
 {
     (void)stored;
     finish(CONTAINER_OF(start, struct offset_item, start), KAFKA_NONE);
@@ -81,7 +81,7 @@ static void finish_once_start_is_durable(struct offset_item *item, struct log *l
         finish(item, KAFKA_NONE);
         return;
     }
-    item->start = (struct log_cut){
+    item->start = (struct log_delete_records){
         .offset = item->out->offset, .done = on_start_stored, .patience_ms = START_PATIENCE_MS};
     log_delete_below(log, &item->start);
 }
@@ -99,7 +99,7 @@ static void look_up_on_owner(struct partition_call *call, struct shard *owner)
         return;
     }
     item->end_offset =
-        item->any_replica ? log_offsets(partition->log).committed : partition->high_watermark;
+        item->any_replica ? log_offsets(partition->log).durable : partition->high_watermark;
     if (item->only_stable)
         item->end_offset =
             MAX(log_stable_offset(partition->log), log_offsets(partition->log).start);

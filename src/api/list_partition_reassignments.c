@@ -1,4 +1,4 @@
-#include "access.h"
+#include "api/support/access.h"
 #include "handlers.h"
 
 struct list_reassignments {

@@ -1,7 +1,7 @@
-#include "access.h"
+#include "api/support/access.h"
+#include "api/support/leader_hint.h"
+#include "api/support/topic_rules.h"
 #include "handlers.h"
-#include "leader_hint.h"
-#include "topic_rules.h"
 
 enum { FIRST_VERSION_WITH_LOOKUP_BY_ID = 12 };
 
@@ -9,18 +9,18 @@ struct metadata {
     struct metadata_request in;
     struct metadata_response out;
     /* One for each topic asked for. Only those to be created are without an error. */
-    struct topic_changes changes;
+    struct metadata_changes changes;
     enum repeat *repeats;
 };
 
-static struct topic_change consider(struct request *request,
-                                    const struct metadata_request_topic *in)
+static struct metadata_change consider(struct request *request,
+                                       const struct metadata_request_topic *in)
 {
     const struct metadata *metadata = request_state(request);
     const struct config *config = request->shard->node->config;
 
     if (!uuid_is_zero(in->topic_id) && request_version(request) >= FIRST_VERSION_WITH_LOOKUP_BY_ID)
-        return (struct topic_change){KAFKA_UNKNOWN_TOPIC_ID, .id = in->topic_id};
+        return (struct metadata_change){KAFKA_UNKNOWN_TOPIC_ID, .id = in->topic_id};
 
     bool creates = config->auto_create_topics && metadata->in.allow_auto_topic_creation &&
                    image_find(request->shard->image, in->name) == NULL;
@@ -30,14 +30,14 @@ static struct topic_change consider(struct request *request,
                                      : KAFKA_NONE;
 
     if (denial != KAFKA_NONE)
-        return (struct topic_change){denial, .name = in->name};
+        return (struct metadata_change){denial, .name = in->name};
     if (creates)
         return topic_name_is_internal(in->name)
                    ? change_for_internal_topic(request->shard, in->name, &request->arena)
                    : change_for_creation(request->shard, in->name, -1, -1);
-    return (struct topic_change){topic_name_problem(in->name) ? KAFKA_INVALID_TOPIC_EXCEPTION
-                                                              : KAFKA_UNKNOWN_TOPIC_OR_PARTITION,
-                                 .name = in->name};
+    return (struct metadata_change){topic_name_problem(in->name) ? KAFKA_INVALID_TOPIC_EXCEPTION
+                                                                 : KAFKA_UNKNOWN_TOPIC_OR_PARTITION,
+                                    .name = in->name};
 }
 
 static enum step create_missing(struct request *request)
@@ -114,7 +114,7 @@ static void describe_topic(struct request *request, const struct topic *topic,
 }
 
 static enum kafka_error error_for_missing(const struct request *request,
-                                          const struct topic_change *change)
+                                          const struct metadata_change *change)
 {
     /* It has been deleted again, or it is to be created once an older one's files are gone. */
     if (change->error == KAFKA_NONE || change->error == KAFKA_TOPIC_ALREADY_EXISTS)
@@ -141,7 +141,7 @@ static void describe_asked(struct request *request)
         if (metadata->repeats[i] == REPEAT_LATER)
             continue;
 
-        const struct topic_change *change = &metadata->changes.items[i];
+        const struct metadata_change *change = &metadata->changes.items[i];
         bool by_id = change->error == KAFKA_UNKNOWN_TOPIC_ID;
         const struct topic *topic =
             by_id ? image_find_id(image, change->id) : image_find(image, change->name);

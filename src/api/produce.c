@@ -3,12 +3,12 @@
  * dear for it (see validation.h). Their owners append them and answer once they are durable there
  * or, with acks=all, below the high watermark.
  */
-#include "access.h"
-#include "calls.h"
+#include "api/support/access.h"
+#include "api/support/calls.h"
+#include "api/support/txn_verification.h"
+#include "api/support/validation.h"
 #include "handlers.h"
 #include "millrace/record/legacy.h"
-#include "permits.h"
-#include "validation.h"
 
 enum {
     /* Guesses at the time that a partition takes, for sharing the shard. */
@@ -37,7 +37,7 @@ struct produce_item {
     struct partition_append append;
     struct produce_response_partition *out;
     bool log_append_time;
-    struct permit *permit; /* if the batch is transactional */
+    struct txn_verification *verified_txn; /* if the batch is transactional */
 };
 
 struct produce {
@@ -54,7 +54,7 @@ struct produce {
     int64_t awaited_bytes; /* the size of a rewritten batch for which there was no memory */
     int64_t spare_bytes;   /* reserved for that batch, and not yet used */
     bool is_over_quota;
-    struct permits permits;
+    struct txn_verifications verifications;
 };
 
 static const enum kafka_error verdict_errors[] = {
@@ -181,9 +181,10 @@ static void add_item(struct request *request, const struct topic *topic, uint8_t
     item->append.timeout_ms = produce->in.timeout_ms;
     item->out = out;
     if (load_i16(batch + BATCH_AT_ATTRIBUTES) & BATCH_TRANSACTIONAL)
-        item->permit = permits_add(&produce->permits, request, topic, out->index,
-                                   (struct txn_id){load_i64(batch + BATCH_AT_PRODUCER_ID),
-                                                   load_i16(batch + BATCH_AT_PRODUCER_EPOCH)});
+        item->verified_txn =
+            txn_verifications_add(&produce->verifications, request, topic, out->index,
+                                  (struct txn_id){load_i64(batch + BATCH_AT_PRODUCER_ID),
+                                                  load_i16(batch + BATCH_AT_PRODUCER_EPOCH)});
     request->account->facts.batches++;
     item->log_append_time = produce->validation.rules.log_append_time;
 }
@@ -399,15 +400,15 @@ static enum step validate(struct request *request)
 
 static enum step look_for_open(struct request *request)
 {
-    permits_look(&((struct produce *)request_state(request))->permits, request);
+    txn_verifications_look(&((struct produce *)request_state(request))->verifications, request);
     return STEP_NEXT;
 }
 
-static enum step ask_for_permits(struct request *request)
+static enum step ask_for_verifications(struct request *request)
 {
     struct produce *produce = request_state(request);
 
-    permits_ask(&produce->permits, request, produce->in.transactional_id);
+    txn_verifications_ask(&produce->verifications, request, produce->in.transactional_id);
     return STEP_NEXT;
 }
 
@@ -425,13 +426,13 @@ static void on_appended(struct partition_append *append)
     partition_call_finish(&item->call);
 }
 
-static void refuse_without_permit(const struct produce_item *item, int16_t version)
+static void refuse_unverified(const struct produce_item *item, int16_t version)
 {
-    enum kafka_error error = item->permit->error;
+    enum kafka_error error = item->verified_txn->error;
 
     if (error == KAFKA_INVALID_TXN_STATE && version >= FIRST_VERSION_WITH_ABORTABLE)
         error = KAFKA_TRANSACTION_ABORTABLE;
-    if (item->permit->is_in_doubt)
+    if (item->verified_txn->is_in_doubt)
         refuse(item->out, KAFKA_NOT_ENOUGH_REPLICAS,
                "the transaction's coordinator does not answer");
     else
@@ -444,12 +445,12 @@ static void append_on_owner(struct partition_call *call, struct shard *owner)
 
     item->append.id = call->id;
     item->append.done = on_appended;
-    if (item->permit == NULL || item->permit->error == KAFKA_NONE) {
-        item->append.permit = item->permit != NULL ? item->permit->granted : NULL;
+    if (item->verified_txn == NULL || item->verified_txn->error == KAFKA_NONE) {
+        item->append.verified_txn = item->verified_txn != NULL ? item->verified_txn->granted : NULL;
         partition_append(owner, &item->append);
         return;
     }
-    refuse_without_permit(item, request_version(call->shard_call->request));
+    refuse_unverified(item, request_version(call->shard_call->request));
     partition_call_finish(call);
 }
 
@@ -459,7 +460,7 @@ static enum step append(struct request *request)
 
     calls_send_each(&produce->calls, request, append_on_owner);
     /* The partition may not know the producer, and would take its next batch without this one. */
-    if (produce->permits.is_in_doubt)
+    if (produce->verifications.is_in_doubt)
         exchange_make_last(&request->exchange);
     /* Messages to an owner keep their order, so the next produce cannot overtake this one. */
     exchange_pass_turn(&request->exchange);
@@ -501,5 +502,6 @@ static void hurry(struct request *request)
 }
 
 const struct handler produce_handler = {HANDLER(produce, await_quota, prepare, validate,
-                                                look_for_open, ask_for_permits, append, answer),
+                                                look_for_open, ask_for_verifications, append,
+                                                answer),
                                         .hurry = hurry};

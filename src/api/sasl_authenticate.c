@@ -20,7 +20,8 @@ static void find_credential(struct request *request, struct slice user)
 {
     struct sasl_exchange *sasl = request->client->sasl;
     enum mechanism mechanism = request->client->mechanism;
-    const struct rules *tables[] = {request_guard(request)->users, request->shard->image->rules};
+    const struct rules *tables[] = {request_listener_security(request)->users,
+                                    request->shard->image->rules};
     const struct credential *found = NULL;
 
     for (size_t i = 0; i < COUNT_OF(tables); i++)

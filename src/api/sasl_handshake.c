@@ -11,7 +11,7 @@ static enum step refuse(struct request *request, enum kafka_error error)
 
     handshake->out.error_code = (int16_t)error;
     request->shard->counters.failed_logins++;
-    if (request_guard(request)->mechanisms != 0)
+    if (request_listener_security(request)->mechanisms != 0)
         exchange_make_last(&request->exchange);
     return STEP_REPLY;
 }
@@ -22,7 +22,7 @@ static enum step answer(struct request *request)
     struct sasl_handshake *handshake = request_state(request);
     struct client_state *client = request->client;
     struct wire_string_array *names = &handshake->out.mechanisms;
-    unsigned enabled = request_guard(request)->mechanisms;
+    unsigned enabled = request_listener_security(request)->mechanisms;
     enum mechanism mechanism = mechanism_named(handshake->in.mechanism);
 
     names->items = ARENA_NEW(&request->arena, struct slice, MECHANISM_END);

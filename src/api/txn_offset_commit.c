@@ -1,13 +1,13 @@
 /* To the group, this is an OffsetCommit that has a transaction. */
-#include "access.h"
-#include "group_calls.h"
+#include "api/support/access.h"
+#include "api/support/group_calls.h"
+#include "api/support/txn_verification.h"
 #include "handlers.h"
-#include "permits.h"
 
 struct txn_commit {
     struct txn_offset_commit_request in;
     struct txn_offset_commit_response out;
-    struct permits permits;
+    struct txn_verifications verifications;
     struct offset_commit_request asked;
     struct offset_commit_response given;
     enum kafka_error denial;
@@ -36,7 +36,7 @@ static void convert_topic(struct request *request, const struct txn_offset_commi
     }
 }
 
-static enum step ask_for_permit(struct request *request)
+static enum step ask_for_verification(struct request *request)
 {
     struct txn_commit *commit = request_state(request);
     const struct txn_offset_commit_request *in = &commit->in;
@@ -57,9 +57,9 @@ static enum step ask_for_permit(struct request *request)
     commit->denial = check_txn(request, OPERATION_WRITE, in->transactional_id)
                          ?: check_group(request, OPERATION_READ, in->group_id);
     if (commit->denial == KAFKA_NONE && place.topic != NULL) {
-        permits_add(&commit->permits, request, place.topic, place.index,
-                    (struct txn_id){in->producer_id, in->producer_epoch});
-        permits_ask(&commit->permits, request, in->transactional_id);
+        txn_verifications_add(&commit->verifications, request, place.topic, place.index,
+                              (struct txn_id){in->producer_id, in->producer_epoch});
+        txn_verifications_ask(&commit->verifications, request, in->transactional_id);
     }
     return STEP_NEXT;
 }
@@ -67,12 +67,13 @@ static enum step ask_for_permit(struct request *request)
 static enum step ask_group(struct request *request)
 {
     struct txn_commit *commit = request_state(request);
-    const struct permit *permit = commit->permits.first;
+    const struct txn_verification *verified_txn = commit->verifications.first;
     struct group_call call = {group_commit, commit->in.group_id, &commit->asked, &commit->given,
-                              .txn = permit != NULL ? permit->granted : NULL};
+                              .txn = verified_txn != NULL ? verified_txn->granted : NULL};
 
-    call.error =
-        permit == NULL || permit->is_in_doubt ? KAFKA_COORDINATOR_LOAD_IN_PROGRESS : permit->error;
+    call.error = verified_txn == NULL || verified_txn->is_in_doubt
+                     ? KAFKA_COORDINATOR_LOAD_IN_PROGRESS
+                     : verified_txn->error;
     groups_call(request, OPERATION_READ, call);
     return STEP_NEXT;
 }
@@ -98,7 +99,7 @@ static enum step answer(struct request *request)
     return STEP_REPLY;
 }
 
-const struct handler txn_offset_commit_handler = {HANDLER(txn_commit, groups_begin, ask_for_permit,
-                                                          ask_group, groups_send, groups_collect,
-                                                          answer),
+const struct handler txn_offset_commit_handler = {HANDLER(txn_commit, groups_begin,
+                                                          ask_for_verification, ask_group,
+                                                          groups_send, groups_collect, answer),
                                                   .hurry = groups_hurry};

@@ -1,6 +1,6 @@
 /* Decommissions a broker: its replicas are moved off it, and it is forgotten once it has stopped.
  */
-#include "access.h"
+#include "api/support/access.h"
 #include "handlers.h"
 #include "millrace/broker/decommission.h"
 
@@ -8,7 +8,7 @@ struct unregister_broker {
     struct unregister_broker_request in;
     struct unregister_broker_response out;
     struct decommission decommission;
-    struct topic_change change;
+    struct metadata_change change;
 };
 
 static enum step ask_control(struct request *request)

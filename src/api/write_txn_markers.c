@@ -1,13 +1,13 @@
 /* For `kafka-transactions.sh abort`. Brokers send each other their markers as errands. */
-#include "access.h"
-#include "calls.h"
+#include "api/support/access.h"
+#include "api/support/calls.h"
 #include "handlers.h"
-#include "millrace/broker/errand.h"
+#include "millrace/broker/txn_rpc.h"
 #include "millrace/storage/transactions.h"
 
 struct abort_item {
     struct partition_call call;
-    struct errand errand;
+    struct txn_rpc txn_rpc;
     int16_t *error;
 };
 
@@ -17,11 +17,11 @@ struct write_markers {
     struct calls calls;
 };
 
-static void on_marked(struct errand *errand)
+static void on_marked(struct txn_rpc *txn_rpc)
 {
-    struct abort_item *item = CONTAINER_OF(errand, struct abort_item, errand);
+    struct abort_item *item = CONTAINER_OF(txn_rpc, struct abort_item, txn_rpc);
 
-    *item->error = (int16_t)errand->error;
+    *item->error = (int16_t)txn_rpc->error;
     partition_call_finish(&item->call);
 }
 
@@ -30,18 +30,18 @@ static void abort_on_owner(struct partition_call *call, struct shard *owner)
 {
     struct abort_item *item = CONTAINER_OF(call, struct abort_item, call);
     const struct partition *partition = partition_find(owner, call->id);
-    struct txn_id *txn = &item->errand.marker.txn;
+    struct txn_id *txn = &item->txn_rpc.marker.txn;
 
-    item->errand.error = partition_check(partition, -1);
-    if (item->errand.error == KAFKA_NONE && log_open_epoch(partition->log, txn->producer_id) < 0)
-        item->errand.error = KAFKA_INVALID_TXN_STATE;
-    if (item->errand.error != KAFKA_NONE) {
-        on_marked(&item->errand);
+    item->txn_rpc.error = partition_check(partition, -1);
+    if (item->txn_rpc.error == KAFKA_NONE && log_open_epoch(partition->log, txn->producer_id) < 0)
+        item->txn_rpc.error = KAFKA_INVALID_TXN_STATE;
+    if (item->txn_rpc.error != KAFKA_NONE) {
+        on_marked(&item->txn_rpc);
         return;
     }
     txn->serial = sequence_after(log_last_serial(partition->log, txn->producer_id), 1);
-    item->errand.to = call->id;
-    errand_run_here(owner, &item->errand);
+    item->txn_rpc.to = call->id;
+    txn_rpc_run_here(owner, &item->txn_rpc);
 }
 
 static void prepare_topic(struct request *request,
@@ -63,9 +63,9 @@ static void prepare_topic(struct request *request,
     for (size_t i = 0; i < in->partition_indexes.count; i++) {
         struct abort_item *item = ARENA_NEW(&request->arena, struct abort_item, 1);
 
-        item->errand =
-            (struct errand){ERRAND_MARK, .marker = {{marker->producer_id, marker->producer_epoch}},
-                            .done = on_marked};
+        item->txn_rpc = (struct txn_rpc){TXN_RPC_WRITE_MARKER,
+                                         .marker = {{marker->producer_id, marker->producer_epoch}},
+                                         .done = on_marked};
         item->error = &out->partitions.items[i].error_code;
         out->partitions.items[i].partition_index = in->partition_indexes.items[i];
         *item->error = (int16_t)(refusal

@@ -91,14 +91,15 @@ static bool recover_logs(struct broker *broker, struct error *error)
                                 (int)config->shard_count,
                                 config->max_producer_states,
                                 .replay_bytes = config->cache_bytes / 2,
-                                .report_loss = enrolment_report_loss,
+                                .report_loss = registration_report_loss,
                                 .argument = broker,
                                 .choose_shards = placement_deal_recovered};
 
     io->random(io, &recovery.run_id, sizeof(recovery.run_id));
 
-    bool ok = recovery_run(&recovery, error) && enrolment_check_epochs(broker, &recovery, error) &&
-              catch_up(control, error) && start_shards(broker, &recovery, error);
+    bool ok = recovery_run(&recovery, error) &&
+              registration_check_epochs(broker, &recovery, error) && catch_up(control, error) &&
+              start_shards(broker, &recovery, error);
 
     VECTOR_EACH(log, &logs)
         VECTOR_FREE(&log->state);
@@ -121,13 +122,14 @@ const struct node *broker_node(const struct broker *broker)
 
 static void name_endpoints(struct broker *broker)
 {
-    for (size_t i = 0; i < broker->options.entrance_count; i++) {
-        struct entrance entrance = broker->options.entrances[i];
-        const struct listener_config *wanted = &broker->options.config->listeners[entrance.number];
+    for (size_t i = 0; i < broker->options.listener_socket_count; i++) {
+        struct listener_socket listener_socket = broker->options.listener_sockets[i];
+        const struct listener_config *wanted =
+            &broker->options.config->listeners[listener_socket.number];
 
-        broker->node.endpoints[entrance.number] =
-            (struct endpoint){slice_of_text(wanted->name), slice_of_text(wanted->advertised_host),
-                              wanted->advertised_port ?: address_port(entrance.listener->address)};
+        broker->node.endpoints[listener_socket.number] = (struct endpoint){
+            slice_of_text(wanted->name), slice_of_text(wanted->advertised_host),
+            wanted->advertised_port ?: address_port(listener_socket.listener->address)};
     }
 }
 
@@ -138,8 +140,8 @@ static void start_accepting(struct order *order)
     order->shard->acceptor = acceptor_create(&(struct acceptor_options){
         .loop = order->shard->loop,
         .server = order->shard->index,
-        .entrances = broker->options.entrances,
-        .entrance_count = broker->options.entrance_count,
+        .listener_sockets = broker->options.listener_sockets,
+        .listener_socket_count = broker->options.listener_socket_count,
         .servers = broker->servers,
         .server_count = broker->options.config->shard_count,
         .hosts = broker->hosts,
@@ -150,16 +152,18 @@ static void start_accepting(struct order *order)
 
 void broker_open_doors(struct broker *broker)
 {
-    for (size_t i = 0; i < broker->options.entrance_count; i++) {
-        struct entrance entrance = broker->options.entrances[i];
-        const struct endpoint *endpoint = &broker->node.endpoints[entrance.number];
+    for (size_t i = 0; i < broker->options.listener_socket_count; i++) {
+        struct listener_socket listener_socket = broker->options.listener_sockets[i];
+        const struct endpoint *endpoint = &broker->node.endpoints[listener_socket.number];
 
-        if (entrance.server > 0)
+        if (listener_socket.server > 0)
             continue;
         logger_info("%slistening on %s://%s, advertised as %s port %d",
-                    i > 0 && broker->options.entrances[i - 1].number == entrance.number ? "also "
-                                                                                        : "",
-                    endpoint->listener.data, address_format(entrance.listener->address).text,
+                    i > 0 &&
+                            broker->options.listener_sockets[i - 1].number == listener_socket.number
+                        ? "also "
+                        : "",
+                    endpoint->listener.data, address_format(listener_socket.listener->address).text,
                     endpoint->host.data, endpoint->port);
     }
     broadcast(&broker->control, start_accepting, broker->options.ready, broker->options.argument);
@@ -199,7 +203,7 @@ struct broker *broker_create(const struct broker_options *options, struct error 
                                  .folders = options->folders,
                                  .shards = NEW_ARRAY(struct shard *, config->shard_count),
                                  .control = &broker->control,
-                                 .guards = options->guards,
+                                 .security = options->security,
                                  .hasher = options->hasher,
                                  .validators = NEW_ARRAY(struct validator, config->shard_count),
                                  .slow_validator = validator_create(options->slow_validator)};
@@ -220,7 +224,7 @@ struct broker *broker_create(const struct broker_options *options, struct error 
     control_init(&broker->control, broker);
     name_endpoints(broker);
     if (!identity_settle(broker, error) || !make_first_image(&broker->control, error) ||
-        !enrol(broker, error) || !recover_logs(broker, error)) {
+        !registration_open(broker, error) || !recover_logs(broker, error)) {
         /* A restore has begun since this start did, and the next attempt takes part in it. */
         if (error->code == ESTALE && config->etcd.restored)
             error->code = EAGAIN;

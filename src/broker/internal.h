@@ -1,7 +1,7 @@
 /* What the parts of this module share. */
 #pragma once
 
-#include "controlling.h"
+#include "broker/control/internal.h"
 #include "millrace/broker/broker.h"
 #include "millrace/broker/health.h"
 #include "millrace/broker/partition.h"
@@ -69,7 +69,7 @@ struct broker {
     atomic_llong group_answer_bytes; /* on their way from coordinators to requests */
     atomic_llong lease_until_ms;     /* it is sure to be registered until then */
     atomic_llong sure_until_ms;      /* and until then, it may acknowledge what only it has */
-    atomic_llong activity_censuses;  /* under way for clients */
+    atomic_llong activity_snapshots; /* under way for clients */
     atomic_bool doubts_store;        /* it may be an old snapshot; see confirmation.c */
     struct health health;
     throttle leader_throttle;
@@ -141,7 +141,7 @@ MUST_CHECK bool identity_check_cluster(const struct broker *broker, struct uuid 
                                        struct error *error);
 bool identity_has_known_folder(const struct broker *broker);
 /* Adds what the store should know of the folders. `lost` is set if one that it knew has gone. */
-MUST_CHECK bool identity_settle_folders(struct broker *broker, struct transaction *transaction,
+MUST_CHECK bool identity_settle_folders(struct broker *broker, struct store_batch *batch,
                                         bool *lost, struct error *error);
 struct uuid random_uuid(struct io *io);
 
@@ -159,13 +159,13 @@ MUST_CHECK bool metadata_copy_read(const struct broker *broker, struct catalog *
                                    struct error *error);
 
 /* enrolment.c: tells the store of this run, and of what recovery has found. These block. */
-MUST_CHECK bool enrol(struct broker *broker, struct error *error);
-MUST_CHECK bool enrolment_report_loss(void *broker, const struct recovered_log *log,
-                                      struct error *error);
-MUST_CHECK bool enrolment_check_epochs(struct broker *broker, const struct recovery *recovery,
-                                       struct error *error);
+MUST_CHECK bool registration_open(struct broker *broker, struct error *error);
+MUST_CHECK bool registration_report_loss(void *broker, const struct recovered_log *log,
+                                         struct error *error);
+MUST_CHECK bool registration_check_epochs(struct broker *broker, const struct recovery *recovery,
+                                          struct error *error);
 /* The last word of a run. */
-void enrolment_close(struct broker *broker, int64_t lease, bool clean);
+void registration_close(struct broker *broker, int64_t lease, bool clean);
 
 /* placement.c */
 /* Gives this broker's replica of a partition to the least loaded shard, and takes it off again. */
@@ -178,7 +178,7 @@ void placement_deal_recovered(void *broker, const struct recovery *recovery);
 void stop_take_step(void *broker);
 
 /* amendment.c: has a change to a partition's state committed, unless its revision moves first. */
-void amendment_send(struct partition *partition, const struct partition_state *state);
+void alter_partition_send(struct partition *partition, const struct partition_state *state);
 
 /* coordinator.c */
 void coordinator_open(struct partition *partition);
@@ -188,13 +188,13 @@ void coordinator_close(struct partition *partition);
 void coordinators_forget_deleted_topics(struct shard *shard);
 
 /* courier.c */
-struct errand;
-void courier_take(struct shard *shard, int32_t broker_id, struct errand *errand);
+struct txn_rpc;
+void txn_rpc_sender_take(struct shard *shard, int32_t broker_id, struct txn_rpc *txn_rpc);
 /* Fails what they carry, and frees them. */
-void couriers_stop(struct shard *shard);
+void txn_rpc_senders_stop(struct shard *shard);
 
 /* errand.c: sends it home from the shard that it is on. */
-void errand_finish(struct shard *shard, struct errand *errand, enum kafka_error error);
+void txn_rpc_finish(struct shard *shard, struct txn_rpc *txn_rpc, enum kafka_error error);
 
 /* shard.c */
 struct shard *shard_create(struct broker *broker, int index, const struct recovery *recovery,
@@ -267,7 +267,7 @@ void eviction_ask(struct task *task);
 void eviction_free(struct eviction *eviction, int64_t shard_count);
 
 /* census.c: before an item leaves a table that a census may be partway through. */
-void census_note_removal(struct shard *shard, const void *item, const void *next);
+void stats_note_removal(struct shard *shard, const void *item, const void *next);
 
 /* readers.c */
 struct reader_table *readers_create(void);
@@ -277,10 +277,10 @@ void readers_protect(struct partition *partition);
 void readers_free(struct shard *shard);
 
 /* roll_call.c; the last two take NULL too. */
-struct roll_call *roll_call_create(struct shard *shard);
+struct lag_poller *lag_poller_create(struct shard *shard);
 /* True once nothing of it is in flight. */
-bool roll_call_stop(struct roll_call *call);
-void roll_call_free(struct roll_call *call);
+bool lag_poller_stop(struct lag_poller *call);
+void lag_poller_free(struct lag_poller *call);
 
 /* throttle.c */
 /* How much may pass now: none while it is in debt. */

@@ -59,7 +59,7 @@ static struct server *create_server(struct shard *shard)
         .transfer_timeout_ms = config->socket_transfer_timeout_ms,
         .idle_timeout_ms = config->connections_max_idle_ms,
         .hosts = shard->broker->hosts,
-        .guards = shard->node->guards->listeners,
+        .security = shard->node->security->listeners,
         .login_frame_bytes = config->login_frame_bytes,
         .login_timeout_ms = config->login_timeout_ms,
     };
@@ -96,7 +96,7 @@ struct shard *shard_create(struct broker *broker, int index, const struct recove
     health_watch_shard(shard);
     shard->readers = readers_create();
     shard->server = create_server(shard);
-    shard->roll_call = index == 0 ? roll_call_create(shard) : NULL;
+    shard->lag_poller = index == 0 ? lag_poller_create(shard) : NULL;
     shard->decompressor = decompressor_create();
     shard->compressor = compressor_create();
     return shard;
@@ -106,8 +106,8 @@ static void poll_quiet(struct timer *timer)
 {
     struct shard *shard = CONTAINER_OF(timer, struct shard, quiescing);
 
-    couriers_stop(shard);
-    if (roll_call_stop(shard->roll_call) && repair_stop(shard) &&
+    txn_rpc_senders_stop(shard);
+    if (lag_poller_stop(shard->lag_poller) && repair_stop(shard) &&
         TAILQ_EMPTY(&shard->coordinators) && TAILQ_EMPTY(&shard->fetchers) &&
         shard->peer_count == 0)
         loop_defer(shard->loop, shard->quiesced);
@@ -130,7 +130,7 @@ void shard_destroy(struct shard *shard)
     server_destroy(shard->server);
     storage_destroy(shard->storage);
     partitions_free(shard);
-    roll_call_free(shard->roll_call);
+    lag_poller_free(shard->lag_poller);
     readers_free(shard);
     accounts_free(shard);
     decompressor_destroy(shard->decompressor);

@@ -76,7 +76,8 @@ static void sign_off(struct job *job, struct loop *loop)
     struct broker *broker = CONTAINER_OF(job, struct broker, signing_off);
 
     (void)loop;
-    enrolment_close(broker, broker->control.membership.lease, !atomic_load(&broker->has_unflushed));
+    registration_close(broker, broker->control.membership.lease,
+                       !atomic_load(&broker->has_unflushed));
 }
 
 static void on_signed_off(struct job *job)

@@ -1,7 +1,7 @@
 /* Applies a client's edits to one layer of settings. */
 #include "layers.h"
 #include "millrace/base/packing.h"
-#include "properties.h"
+#include "millrace/config/properties.h"
 #include "value.h"
 
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* Turns layers of text into the values that the broker runs on. */
 #include "layers.h"
 #include "millrace/base/memory.h"
-#include "properties.h"
+#include "millrace/config/properties.h"
 #include "spelling.h"
 #include "value.h"
 

@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "machine.h"
-#include "properties.h"
+#include "millrace/config/machine.h"
+#include "millrace/config/properties.h"
 
 #include "millrace/base/vector.h"
 

@@ -1,4 +1,4 @@
-#include "machine.h"
+#include "millrace/config/machine.h"
 
 #include "millrace/base/memory.h"
 

@@ -1,4 +1,4 @@
-#include "properties.h"
+#include "millrace/config/properties.h"
 
 #include "millrace/base/vector.h"
 

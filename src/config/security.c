@@ -177,7 +177,7 @@ static enum mechanism choose_peer_mechanism(struct scope scope)
 
 static void keep_users(struct scope scope, const struct jaas *jaas)
 {
-    struct listener_security *security = &scope.listener->security;
+    struct listener_security_config *security = &scope.listener->security;
 
     if (jaas->users.count > FILE_USERS_MAX)
         loader_reject(scope.loader, "listeners",
@@ -217,7 +217,7 @@ static struct login resolve_users(struct scope scope, enum mechanism peer_mechan
 
 static void resolve_listener(struct scope scope, bool is_for_peers)
 {
-    struct listener_security *security = &scope.listener->security;
+    struct listener_security_config *security = &scope.listener->security;
     struct client_config client = {security->uses_tls};
 
     if (security->uses_tls)

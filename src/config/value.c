@@ -1,6 +1,6 @@
 #include "value.h"
 
-#include "properties.h"
+#include "millrace/config/properties.h"
 
 #include "millrace/base/logger.h"
 

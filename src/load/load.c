@@ -23,7 +23,7 @@ struct load *load_create(const struct load_plan *plan, const struct load_control
              random);
     load->result.topic = plan->topic != NULL ? plan->topic : load->temporary_name;
     caller_init(&load->caller,
-                (struct link_group){loop, plan->timeout_ms, plan->passport, plan->client_id},
+                (struct link_group){loop, plan->timeout_ms, plan->credentials, plan->client_id},
                 &controls->interrupted);
     load->topic = (struct topic){plan, &load->caller, slice_of_text(load->result.topic)};
     load->groups.topic = &load->topic;

@@ -1,7 +1,7 @@
 /* The topic under load: creating and deleting it, its leaders, and its offsets. */
 #pragma once
 
-#include "millrace/load/caller.h"
+#include "millrace/client/caller.h"
 #include "millrace/load/load.h"
 #include "millrace/record/builder.h"
 

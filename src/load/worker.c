@@ -101,7 +101,7 @@ void client_finish(struct client *client)
 struct worker worker_of(struct load *load, struct loop *loop)
 {
     return (struct worker){
-        load, {loop, load->plan->timeout_ms, load->plan->passport, load->plan->client_id}};
+        load, {loop, load->plan->timeout_ms, load->plan->credentials, load->plan->client_id}};
 }
 
 void worker_add(struct worker *worker, struct client *client)

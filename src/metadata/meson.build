@@ -14,8 +14,8 @@ metadata_sources = files(
   'rule_entries.c',
   'sqlite_store.c',
   'store.c',
+  'store_batch.c',
   'topic_entries.c',
-  'transaction.c',
 )
 metadata_needs = [
   security_dep,

@@ -25,7 +25,7 @@ bool store_read_cluster(struct store *store, struct cluster_entry *cluster, int6
     return ok;
 }
 
-static bool upgrade_topic(struct transaction *upgrade, struct slice value, int32_t node_id)
+static bool upgrade_topic(struct store_batch *upgrade, struct slice value, int32_t node_id)
 {
     struct replica_entry replica = {node_id, REPLICA_IN_SYNC, .earned_by = FIRST_IDENTITY};
     struct partition_state state = {&replica, 1, node_id, .min_isr = 1, .goal = DEFAULT_REPLICAS};
@@ -35,11 +35,11 @@ static bool upgrade_topic(struct transaction *upgrade, struct slice value, int32
     if (!decode_topic(value, &upgrade->arena, &topic))
         return false;
     for (int32_t i = 0; i < topic.partition_count; i++)
-        transaction_put(upgrade, key_of_partition(topic.id, i), encoded, STORE_ABSENT);
+        store_batch_put(upgrade, key_of_partition(topic.id, i), encoded, STORE_ABSENT);
     return true;
 }
 
-static bool upgrade_settings(struct transaction *upgrade, const struct store_entry *entry,
+static bool upgrade_settings(struct store_batch *upgrade, const struct store_entry *entry,
                              int32_t node_id)
 {
     struct arena *arena = &upgrade->arena;
@@ -48,14 +48,14 @@ static bool upgrade_settings(struct transaction *upgrade, const struct store_ent
     if (!decode_settings(entry->value, "broker", arena, &broker) ||
         !decode_settings(entry->value, "cluster", arena, &cluster))
         return false;
-    transaction_put(upgrade, key_format(SETTINGS_KEY), encode_settings(arena, "cluster", cluster),
+    store_batch_put(upgrade, key_format(SETTINGS_KEY), encode_settings(arena, "cluster", cluster),
                     entry->revision);
-    transaction_put(upgrade, key_format(BROKER_SETTINGS_PREFIX "%d", node_id),
+    store_batch_put(upgrade, key_format(BROKER_SETTINGS_PREFIX "%d", node_id),
                     encode_settings(arena, "broker", broker), STORE_ABSENT);
     return true;
 }
 
-static bool upgrade_entry(struct transaction *upgrade, const struct store_entry *entry,
+static bool upgrade_entry(struct store_batch *upgrade, const struct store_entry *entry,
                           int32_t node_id)
 {
     struct uuid id;
@@ -68,8 +68,8 @@ static bool upgrade_entry(struct transaction *upgrade, const struct store_entry 
         return true;
     if (!uuid_parse(slice_of_text(entry->key + strlen(FOLDERS_PREFIX)), &id))
         return false;
-    transaction_put(upgrade, key_format("%s", entry->key), slice_of(NULL, 0), entry->revision);
-    transaction_put(upgrade, key_format(FOLDERS_PREFIX "%d/%s", node_id, uuid_format(id).text),
+    store_batch_put(upgrade, key_format("%s", entry->key), slice_of(NULL, 0), entry->revision);
+    store_batch_put(upgrade, key_format(FOLDERS_PREFIX "%d/%s", node_id, uuid_format(id).text),
                     entry->value, STORE_ABSENT);
     return true;
 }
@@ -77,7 +77,7 @@ static bool upgrade_entry(struct transaction *upgrade, const struct store_entry 
 bool store_upgrade(struct store *store, struct error *error)
 {
     struct store_entries entries = {0};
-    struct transaction upgrade = {0};
+    struct store_batch upgrade = {0};
     struct cluster_entry cluster;
     int64_t revision;
 
@@ -92,14 +92,14 @@ bool store_upgrade(struct store *store, struct error *error)
         ok = ok && (upgrade_entry(&upgrade, entry, cluster.node_id) ||
                     error_set(error, "%s, entry %s: damaged", store->name, entry->key));
     cluster.version = METADATA_FORMAT;
-    transaction_put(&upgrade, key_format(CLUSTER_KEY), encode_cluster(&upgrade.arena, &cluster),
+    store_batch_put(&upgrade, key_format(CLUSTER_KEY), encode_cluster(&upgrade.arena, &cluster),
                     revision);
-    transaction_put(
+    store_batch_put(
         &upgrade, key_format(MEMBERS_PREFIX "%d", cluster.node_id),
         encode_member(&upgrade.arena, &(struct cluster_member){cluster.node_id, FIRST_IDENTITY}),
         STORE_ABSENT);
-    ok = ok && transaction_commit_at_start(&upgrade, store, error);
-    transaction_free(&upgrade);
+    ok = ok && store_batch_commit_at_start(&upgrade, store, error);
+    store_batch_free(&upgrade);
     store_entries_free(&entries);
     return ok;
 }
@@ -116,19 +116,19 @@ static bool copy_entries(struct store *shared, struct store *embedded, struct cl
 {
     struct store_entries entries = {0};
     struct catalog present = {0};
-    struct transaction copy = {0};
+    struct store_batch copy = {0};
     bool ok =
         embedded->list(embedded, "", &entries, error) && catalog_load(&present, shared, error);
 
     VECTOR_EACH(entry, &entries.all)
         if (is_imported(entry->key))
-            transaction_put(&copy, key_format("%s", entry->key), entry->value,
+            store_batch_put(&copy, key_format("%s", entry->key), entry->value,
                             catalog_get(&present, entry->key).revision);
     cluster.node_id = NO_BROKER;
-    transaction_put(&copy, key_format(CLUSTER_KEY), encode_cluster(&copy.arena, &cluster),
+    store_batch_put(&copy, key_format(CLUSTER_KEY), encode_cluster(&copy.arena, &cluster),
                     catalog_get(&present, CLUSTER_KEY).revision);
-    ok = ok && transaction_commit_at_start(&copy, shared, error);
-    transaction_free(&copy);
+    ok = ok && store_batch_commit_at_start(&copy, shared, error);
+    store_batch_free(&copy);
     catalog_free(&present);
     store_entries_free(&entries);
     return ok;
@@ -137,7 +137,7 @@ static bool copy_entries(struct store *shared, struct store *embedded, struct cl
 bool store_import(struct store *shared, struct store *embedded, struct error *error)
 {
     struct cluster_entry ours, theirs;
-    struct transaction claim = {0};
+    struct store_batch claim = {0};
     int64_t revision;
 
     if (!store_upgrade(embedded, error) || !store_read_cluster(embedded, &ours, &revision, error) ||
@@ -146,9 +146,9 @@ bool store_import(struct store *shared, struct store *embedded, struct error *er
     if (uuid_is_zero(ours.id))
         return true;
     if (revision == STORE_ABSENT) {
-        transaction_put(&claim, key_format(CLUSTER_KEY), encode_cluster(&claim.arena, &ours),
+        store_batch_put(&claim, key_format(CLUSTER_KEY), encode_cluster(&claim.arena, &ours),
                         STORE_ABSENT);
-        return transaction_commit_at_start(&claim, shared, error) &&
+        return store_batch_commit_at_start(&claim, shared, error) &&
                copy_entries(shared, embedded, ours, error);
     }
     if (!uuid_equal(ours.id, theirs.id))

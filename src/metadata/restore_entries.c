@@ -13,10 +13,10 @@ static int64_t number_in(struct slice value, const char *name)
 }
 
 /* Takes the value's reference. */
-static void put(struct transaction *transaction, const struct catalog *store, struct key key,
+static void put(struct store_batch *batch, const struct catalog *store, struct key key,
                 json_t *value)
 {
-    transaction_put(transaction, key, json_to_text(&transaction->arena, value),
+    store_batch_put(batch, key, json_to_text(&batch->arena, value),
                     catalog_get(store, key.text).revision);
 }
 
@@ -37,20 +37,20 @@ int64_t generation_first_changes(const struct catalog *catalog)
     return number_in(catalog_get(catalog, GENERATION_KEY).value, "changes");
 }
 
-void generation_put(struct transaction *transaction, const struct catalog *store,
+void generation_put(struct store_batch *batch, const struct catalog *store,
                     struct metadata_version version)
 {
-    put(transaction, store, key_format(GENERATION_KEY),
+    put(batch, store, key_format(GENERATION_KEY),
         json_pack("{s:I, s:I}", "number", (json_int_t)version.generation, "changes",
                   (json_int_t)version.changes));
 }
 
-void changes_put_next(struct transaction *transaction, const struct catalog *store, int32_t node_id)
+void changes_put_next(struct store_batch *batch, const struct catalog *store, int32_t node_id)
 {
     struct key key = key_format(CHANGES_PREFIX "%d", node_id);
     json_int_t count = number_in(catalog_get(store, key.text).value, "count") + 1;
 
-    put(transaction, store, key, json_pack("{s:I}", "count", count));
+    put(batch, store, key, json_pack("{s:I}", "count", count));
 }
 
 bool changes_exceed(const struct store_entry *entry, struct slice value)
@@ -73,10 +73,10 @@ bool marker_find(const struct catalog *store, struct restore_marker *marker)
     return found;
 }
 
-void marker_put(struct transaction *transaction, const struct catalog *store,
+void marker_put(struct store_batch *batch, const struct catalog *store,
                 struct restore_marker marker)
 {
-    put(transaction, store, key_format(RESTORE_KEY),
+    put(batch, store, key_format(RESTORE_KEY),
         json_pack("{s:s, s:i}", "cluster", uuid_format(marker.cluster_id).text, "stage",
                   (int)marker.stage));
 }
@@ -111,11 +111,11 @@ struct restore_offer offer_find(const struct catalog *store, int32_t node_id, st
     return offer;
 }
 
-void offer_put(struct transaction *transaction, const struct catalog *store, int32_t node_id,
+void offer_put(struct store_batch *batch, const struct catalog *store, int32_t node_id,
                const struct restore_offer *offer)
 {
     CHECK(offer->status == OFFER_OPEN || offer->status == OFFER_ADMITTED);
-    put(transaction, store, key_format(OFFERS_PREFIX "%d", node_id),
+    put(batch, store, key_format(OFFERS_PREFIX "%d", node_id),
         json_pack("{s:I, s:b, s:b, s:[I, I, I], s:b, s:b, s:o}", "ticket",
                   (json_int_t)offer->ticket, "admitted", offer->status == OFFER_ADMITTED,
                   "has_copy", offer->has_copy, "version", (json_int_t)offer->version.generation,

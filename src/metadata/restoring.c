@@ -164,7 +164,7 @@ static struct slice restored_value(struct arena *arena, const struct catalog *st
     return entry->value;
 }
 
-void restoring_put_entries(struct transaction *transaction, const struct catalog *store,
+void restoring_put_entries(struct store_batch *batch, const struct catalog *store,
                            const struct catalog *source)
 {
     /* A snapshot brings leases back too, and with them the keys of processes that are gone. */
@@ -174,7 +174,7 @@ void restoring_put_entries(struct transaction *transaction, const struct catalog
 
         if (is_leased || (key_is_copied(key) && strcmp(key, GENERATION_KEY) != 0 &&
                           catalog_get(source, key).value.data == NULL))
-            transaction_put(transaction, key_format("%.*s", (int)sizeof(struct key) - 1, key),
+            store_batch_put(batch, key_format("%.*s", (int)sizeof(struct key) - 1, key),
                             slice_of(NULL, 0), entry->stored.revision);
     }
     CATALOG_EACH(entry, source, "") {
@@ -184,14 +184,14 @@ void restoring_put_entries(struct transaction *transaction, const struct catalog
             continue;
 
         struct store_entry stored = catalog_get(store, key);
-        struct slice value = restored_value(&transaction->arena, store, &entry->stored);
+        struct slice value = restored_value(&batch->arena, store, &entry->stored);
 
         if (stored.value.data == NULL || !slice_equal(stored.value, value))
-            transaction_put(transaction, key_format("%s", key), value, stored.revision);
+            store_batch_put(batch, key_format("%s", key), value, stored.revision);
     }
 }
 
-void restoring_put_replica(struct transaction *transaction, const struct catalog *store,
+void restoring_put_replica(struct store_batch *batch, const struct catalog *store,
                            struct key partition, int32_t node_id)
 {
     struct store_entry stored = catalog_get(store, partition.text);
@@ -212,6 +212,5 @@ void restoring_put_replica(struct transaction *transaction, const struct catalog
             (state->count++ - place) * sizeof(*state->items));
     state->items[place] =
         (struct replica_entry){.id = node_id, .status = REPLICA_ELIGIBLE, .disowned = true};
-    transaction_put(transaction, partition, encode_partition(&transaction->arena, state),
-                    stored.revision);
+    store_batch_put(batch, partition, encode_partition(&batch->arena, state), stored.revision);
 }

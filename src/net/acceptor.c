@@ -5,12 +5,12 @@
 enum {
     RETRY_MS = 100,
     /* An accept takes one connection a turn, and a busy shard's turns are long. */
-    DOORS_PER_ENTRANCE = 16,
+    ACCEPTS_PER_LISTENER = 16,
 };
 
 struct door {
     struct acceptor *acceptor;
-    struct entrance entrance;
+    struct listener_socket listener_socket;
     struct stream_open open;
     struct timer retry;
 };
@@ -27,7 +27,7 @@ struct acceptor {
 static void accept_next(struct timer *timer)
 {
     struct door *door = CONTAINER_OF(timer, struct door, retry);
-    struct listener *listener = door->entrance.listener;
+    struct listener *listener = door->listener_socket.listener;
 
     door->acceptor->accepts_in_flight++;
     listener->accept(listener, &door->open);
@@ -66,10 +66,10 @@ static void deal(const struct door *door, struct stream *stream)
             least = options->servers[i];
         }
     }
-    if (door->entrance.listener->is_one_of_many)
+    if (door->listener_socket.listener->is_one_of_many)
         least = options->servers[options->server];
     if (admit(options, stream->peer, total)) {
-        server_hand_over(least, options->loop, stream, door->entrance.number);
+        server_hand_over(least, options->loop, stream, door->listener_socket.number);
         return;
     }
     door->acceptor->refusals++;
@@ -98,24 +98,26 @@ static void on_accepted(struct stream_open *open, struct stream *stream, int res
 
 struct acceptor *acceptor_create(const struct acceptor_options *options)
 {
-    size_t count = options->entrance_count * DOORS_PER_ENTRANCE, own_count = 0;
+    size_t count = options->listener_socket_count * ACCEPTS_PER_LISTENER, own_count = 0;
 
-    for (size_t i = 0; i < options->entrance_count; i++)
-        own_count += options->entrances[i].server == options->server ? DOORS_PER_ENTRANCE : 0;
+    for (size_t i = 0; i < options->listener_socket_count; i++)
+        own_count +=
+            options->listener_sockets[i].server == options->server ? ACCEPTS_PER_LISTENER : 0;
 
     struct acceptor *acceptor =
         memory_zeroed(1, sizeof(*acceptor) + own_count * sizeof(struct door));
 
     acceptor->options = *options;
     for (size_t i = 0; i < count; i++) {
-        struct entrance entrance = options->entrances[i / DOORS_PER_ENTRANCE];
+        struct listener_socket listener_socket =
+            options->listener_sockets[i / ACCEPTS_PER_LISTENER];
 
-        if (entrance.server != options->server)
+        if (listener_socket.server != options->server)
             continue;
 
         struct door *door = &acceptor->doors[acceptor->door_count++];
 
-        *door = (struct door){acceptor, entrance, {on_accepted}, {accept_next}};
+        *door = (struct door){acceptor, listener_socket, {on_accepted}, {accept_next}};
         timer_start(options->loop, &door->retry, 0);
     }
     return acceptor;
@@ -138,8 +140,9 @@ void acceptor_stop(struct acceptor *acceptor, struct task *stopped)
     acceptor->stopped = stopped;
     for (size_t i = 0; i < acceptor->door_count; i++)
         timer_stop(options->loop, &acceptor->doors[i].retry);
-    for (size_t i = 0; i < acceptor->door_count; i += DOORS_PER_ENTRANCE)
-        acceptor->doors[i].entrance.listener->shut_down(acceptor->doors[i].entrance.listener);
+    for (size_t i = 0; i < acceptor->door_count; i += ACCEPTS_PER_LISTENER)
+        acceptor->doors[i].listener_socket.listener->shut_down(
+            acceptor->doors[i].listener_socket.listener);
     if (acceptor->accepts_in_flight == 0)
         loop_defer(options->loop, stopped);
 }

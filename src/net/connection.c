@@ -67,8 +67,8 @@ const SSL *exchange_tls_session(const struct exchange *exchange)
 {
     const struct connection *connection = exchange->connection;
 
-    return connection_guard(connection)->tls != NULL ? tls_stream_session(connection->stream)
-                                                     : NULL;
+    return connection_security(connection)->tls != NULL ? tls_stream_session(connection->stream)
+                                                        : NULL;
 }
 
 bool exchange_sends_only_buffers(const struct exchange *exchange)

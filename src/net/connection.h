@@ -83,9 +83,10 @@ struct server {
     int64_t stopping_ms;
 };
 
-static inline const struct guard *connection_guard(const struct connection *connection)
+static inline const struct listener_security *
+connection_security(const struct connection *connection)
 {
-    return &connection->server->options.guards[connection->listener];
+    return &connection->server->options.security[connection->listener];
 }
 
 /* server.c */

@@ -28,7 +28,7 @@ struct dialling {
 
 static const struct client_config *config_of(const struct dialling *self)
 {
-    return self->dial->passport->config;
+    return self->dial->credentials->config;
 }
 
 /* `error` is NULL for a success. */
@@ -175,7 +175,7 @@ static void on_hands_shaken(struct stream_receive *receive, const uint8_t *bytes
 static void on_connected(struct stream_open *open, struct stream *stream, int result)
 {
     struct dialling *self = CONTAINER_OF(open, struct dialling, open);
-    struct tls *tls = self->is_cancelled ? NULL : self->dial->passport->tls;
+    struct tls *tls = self->is_cancelled ? NULL : self->dial->credentials->tls;
 
     self->stream = stream;
     if (stream == NULL || self->is_cancelled) {

@@ -6,8 +6,8 @@
  */
 #pragma once
 
+#include "millrace/loop/loop.h"
 #include "millrace/net/budgets.h"
-#include "millrace/shard/loop.h"
 
 enum {
     SMALL_FRAME_BYTES = 16 * KIB,

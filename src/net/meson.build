@@ -12,7 +12,7 @@ net_sources = files(
   'tls_problem.c',
   'tls_stream.c',
 )
-net_needs = [protocol_dep, security_dep, shard_dep]
+net_needs = [protocol_dep, security_dep, loop_dep]
 net_dep = declare_dependency(
   dependencies: net_needs,
   link_with: static_library('net', net_sources, dependencies: net_needs),

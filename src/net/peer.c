@@ -217,7 +217,8 @@ struct peer *peer_open(const struct peer_options *options)
     peer->advance.run = advance;
     peer->deadline.fire = on_deadline;
     peer->resolving = (struct job){resolve, on_resolved};
-    peer->dial = (struct dial){options->loop, options->resolver, options->passport, on_connected};
+    peer->dial =
+        (struct dial){options->loop, options->resolver, options->credentials, on_connected};
     peer->in_flight = 1;
     memcpy(peer->host, options->host, strlen(options->host) + 1);
     ++*options->open_count;

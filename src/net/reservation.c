@@ -11,7 +11,7 @@ static struct ledger *ledger_of(const struct exchange *exchange)
 
 int64_t connection_tls_bytes(const struct connection *connection, int64_t size_bytes)
 {
-    return connection_guard(connection)->tls != NULL ? MIN(size_bytes, TLS_BUFFER_BYTES) : 0;
+    return connection_security(connection)->tls != NULL ? MIN(size_bytes, TLS_BUFFER_BYTES) : 0;
 }
 
 /* Whatever a connection sends behind its first request counts as large, so that the other pools

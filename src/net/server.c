@@ -83,8 +83,8 @@ static void check_running(struct connection *connection, struct pressure pressur
 
 static void check_login(struct connection *connection)
 {
-    bool shakes_hands =
-        connection_guard(connection)->tls != NULL && !tls_stream_is_established(connection->stream);
+    bool shakes_hands = connection_security(connection)->tls != NULL &&
+                        !tls_stream_is_established(connection->stream);
 
     connection->age_ms += TICK_MS;
     /* The first tick may have come at once. */
@@ -207,13 +207,14 @@ static void take_over(struct message *message, struct loop *loop)
     struct connection *connection = CONTAINER_OF(message, struct connection, handed_over);
     struct server *server = connection->server;
     struct network *network = loop_io(loop)->network;
-    const struct guard *guard = connection_guard(connection);
+    const struct listener_security *security = connection_security(connection);
 
     CHECK(server->stopped == NULL); /* the acceptor stops first */
     network->adopt(network, connection->stream);
-    if (guard->tls != NULL)
-        connection->stream = tls_stream_wrap(loop, connection->stream, tls_begin(guard->tls, NULL));
-    connection->awaits_login = guard->mechanisms != 0;
+    if (security->tls != NULL)
+        connection->stream =
+            tls_stream_wrap(loop, connection->stream, tls_begin(security->tls, NULL));
+    connection->awaits_login = security->mechanisms != 0;
     server->counters.accepted++;
     if (TAILQ_EMPTY(&server->connections))
         timer_start(loop, &server->tick, TICK_MS);

@@ -156,7 +156,7 @@ static struct slice take_plaintext(struct tls_stream *self, size_t limit_bytes)
 static void encrypt_record(struct tls_stream *self)
 {
     uint8_t gathered[RECORD_BYTES];
-    struct slice record = slice_of(gathered, 0);
+    struct slice record = {.data = gathered};
 
     if (unsent_part(self).size > GATHERED_MAX_BYTES)
         record = take_plaintext(self, RECORD_BYTES);

@@ -1,7 +1,7 @@
 security_sources = files(
   'acl.c',
   'file_users.c',
-  'guards.c',
+  'listener_security.c',
   'mapping.c',
   'rules.c',
   'sasl_client.c',

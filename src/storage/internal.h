@@ -32,8 +32,8 @@ struct segment {
     struct index indexes[INDEX_KINDS];
     struct tail tail;
     struct writer *writer; /* NULL while the file holds everything and nothing new has come */
-    int64_t committed_bytes;
-    int64_t committed_max_timestamp;
+    int64_t durable_bytes;
+    int64_t durable_max_timestamp;
     int64_t earlier_max_timestamp; /* over the segments before it, so that time can be bisected */
     bool file_exists;              /* durably */
     bool sealed;                   /* trimmed and flushed, never to be written again */
@@ -129,11 +129,11 @@ struct log {
     VECTOR(struct segment *) segments; /* never empty */
     int64_t start_offset;
     int64_t start_lap; /* in which the start offset last moved, or -1 if it needs no checkpoint */
-    int64_t committed_offset;
+    int64_t durable_offset;
     int64_t size_bytes;
     int64_t roll_jitter_ms;
     struct producers producers;
-    struct outcomes outcomes;
+    struct txn_index txn_index;
     epoch_vector epochs;
     age_vector ages;
     int64_t undated_offset; /* from here on, recovery had to guess the append times; or -1 */
@@ -241,7 +241,7 @@ struct volume {
     bool opening;
     struct log_list removed;
     struct task remove;
-    TAILQ_HEAD(, log_cut) cuts;
+    TAILQ_HEAD(, log_delete_records) cuts;
     struct task answer_cuts;
     struct log_list truncating;
     struct task truncate;
@@ -311,7 +311,7 @@ static inline struct segment *log_active(const struct log *log)
 
 static inline int64_t log_readable_end(const struct log *log)
 {
-    return MIN(log->committed_offset, log->bounds.high_watermark);
+    return MIN(log->durable_offset, log->bounds.high_watermark);
 }
 
 static inline bool log_keeps_everything(const struct log *log)

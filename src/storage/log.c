@@ -8,8 +8,8 @@ static struct segment *segment_create(struct log *log, struct summary summary,
     segment->log = log;
     segment->summary = summary;
     segment->damaged_offset = -1;
-    segment->committed_bytes = summary.size_bytes;
-    segment->committed_max_timestamp = summary.max_timestamp;
+    segment->durable_bytes = summary.size_bytes;
+    segment->durable_max_timestamp = summary.max_timestamp;
     segment->earlier_max_timestamp = earlier_max_timestamp;
     for (int kind = 0; kind < INDEX_KINDS; kind++)
         segment->indexes[kind].file_bytes = summary.index_bytes[kind];
@@ -101,7 +101,7 @@ static void restore(struct log *log, struct slice bytes)
     log->incomplete = state.incomplete;
     log->stored_high_watermark = state.high_watermark;
     log->epochs = state.epochs;
-    log->outcomes = state.outcomes;
+    log->txn_index = state.txn_index;
     log->in_checkpoints = log->folder_exists = true;
     VECTOR_FREE(&state.segments);
 }
@@ -147,7 +147,7 @@ static void forget_spent_aborts(struct log *log)
     while ((*first_dirty)->sealed &&
            (*first_dirty)->summary.cleaned_offset == (*first_dirty)->summary.end_offset)
         first_dirty++;
-    outcomes_forget(&log->outcomes, (*first_dirty)->summary.cleaned_offset);
+    txn_index_forget(&log->txn_index, (*first_dirty)->summary.cleaned_offset);
 }
 
 struct log *log_open(struct storage *storage, const struct log_options *options)
@@ -173,7 +173,7 @@ struct log *log_open(struct storage *storage, const struct log_options *options)
         restore(log, packed(&found->state));
     if (log->segments.count == 0)
         add_empty_segment(log, log->start_offset);
-    log->committed_offset = log_active(log)->summary.end_offset;
+    log->durable_offset = log_active(log)->summary.end_offset;
     forget_spent_aborts(log);
     draw_roll_jitter(log);
     TAILQ_INSERT_TAIL(&log->volume->logs, log, link);
@@ -219,14 +219,14 @@ void log_free(struct log *log)
     VECTOR_FREE(&log->ages);
     VECTOR_FREE(&log->truncation.removed_bases);
     producers_clear(&log->producers);
-    outcomes_free(&log->outcomes);
+    txn_index_free(&log->txn_index);
     free(log->path);
     free(log);
 }
 
 struct log_offsets log_offsets(const struct log *log)
 {
-    return (struct log_offsets){log->start_offset, log->committed_offset,
+    return (struct log_offsets){log->start_offset, log->durable_offset,
                                 log_active(log)->summary.end_offset,
                                 log->segments.items[0]->summary.base_offset};
 }
@@ -400,7 +400,7 @@ void log_add_batch(struct log *log, const struct batch_header *batch, const uint
     add_batch(log_active(log), batch, bytes, age.first_ms);
     producers_add(&log->producers, batch, age.last_ms);
     if (batch_is_transactional(batch))
-        outcomes_add(&log->outcomes, &log->producers, batch, bytes, age.last_ms);
+        txn_index_add(&log->txn_index, &log->producers, batch, bytes, age.last_ms);
     epochs_add(&log->epochs, batch);
     log->in_checkpoints = true;
     ages_add(&log->ages, age, now_ms);

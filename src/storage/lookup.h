@@ -18,7 +18,7 @@ struct segment_view {
     struct summary summary;
     struct index indexes[INDEX_KINDS];
     epoch_vector epochs;
-    int64_t committed_bytes;
+    int64_t durable_bytes;
     int64_t file_bytes;
     piece_vector memory;  /* the bytes past those in the file */
     int64_t start_offset; /* the log's, which may fall inside the segment */

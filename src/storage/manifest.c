@@ -13,7 +13,7 @@ void log_state_free(struct log_state *state)
 {
     VECTOR_FREE(&state->segments);
     VECTOR_FREE(&state->epochs);
-    outcomes_free(&state->outcomes);
+    txn_index_free(&state->txn_index);
     *state = (struct log_state){0};
 }
 
@@ -29,10 +29,10 @@ void log_state_pack(const struct log_state *state, const struct producers *produ
     producers_pack(producers, out);
     pack_i64(out, state->high_watermark);
     epochs_pack(&state->epochs, out);
-    if (state->outcomes.open.count + state->outcomes.unsettled.count == 0 &&
-        state->outcomes.settled_offset == 0)
+    if (state->txn_index.open.count + state->txn_index.unsettled.count == 0 &&
+        state->txn_index.settled_offset == 0)
         return; /* it has never had a transaction */
-    outcomes_pack(&state->outcomes, out);
+    txn_index_pack(&state->txn_index, out);
     producers_pack_serials(producers, out);
 }
 
@@ -76,7 +76,7 @@ bool log_state_unpack(struct slice bytes, struct log_state *state, struct produc
         producers_unpack(producers, &in);
         unpack_history(&in, state);
         if (in.rest.size > 0)
-            outcomes_unpack(&state->outcomes, &in);
+            txn_index_unpack(&state->txn_index, &in);
         producers_unpack_serials(producers, &in);
     }
     return !in.failed && is_plausible(state);

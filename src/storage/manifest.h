@@ -5,8 +5,8 @@
 #pragma once
 
 #include "epochs.h"
-#include "outcomes.h"
 #include "summary.h"
+#include "txn_index.h"
 
 struct manifest_header {
     int64_t run_number; /* counts starts */
@@ -27,7 +27,7 @@ struct log_state {
     bool discarding; /* whatever files it has are to go, and it is empty */
     int64_t high_watermark;
     epoch_vector epochs;
-    struct outcomes outcomes;
+    struct txn_index txn_index;
 };
 
 void log_state_free(struct log_state *state);

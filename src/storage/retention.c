@@ -82,8 +82,8 @@ static bool has_expired(const struct segment *segment, int64_t log_bytes)
         return true;
     if (!(config->cleanup_policy & CLEANUP_DELETE) || log_keeps_everything(segment->log) ||
         segment->summary.end_offset >
-            MIN(outcomes_stable_offset(&segment->log->outcomes,
-                                       segment->log->bounds.high_watermark),
+            MIN(txn_index_stable_offset(&segment->log->txn_index,
+                                        segment->log->bounds.high_watermark),
                 segment->log->bounds.kept_offset))
         return false;
     return (config->retention_ms >= 0 && age_ms > config->retention_ms) ||
@@ -107,7 +107,7 @@ static void remove_first(struct log *log, size_t count)
 
     expiry->first_offset = first_offset;
     epochs_keep(&log->epochs, first_offset, INT64_MAX);
-    outcomes_forget(&log->outcomes, first_offset);
+    txn_index_forget(&log->txn_index, first_offset);
     if (first_offset > log->start_offset) {
         log->start_offset = first_offset;
         log->start_lap = log->volume->journal.lap;

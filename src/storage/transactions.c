@@ -4,17 +4,17 @@
 
 int64_t log_stable_offset(const struct log *log)
 {
-    return outcomes_stable_offset(&log->outcomes, log_readable_end(log));
+    return txn_index_stable_offset(&log->txn_index, log_readable_end(log));
 }
 
 int64_t log_first_open_offset(const struct log *log)
 {
-    return log->outcomes.open.count > 0 ? log->outcomes.open.items[0].first_offset : INT64_MAX;
+    return log->txn_index.open.count > 0 ? log->txn_index.open.items[0].first_offset : INT64_MAX;
 }
 
 int16_t log_open_epoch(const struct log *log, int64_t producer_id)
 {
-    const struct open_txn *open = outcomes_find_open(&log->outcomes, producer_id);
+    const struct open_txn *open = txn_index_find_open(&log->txn_index, producer_id);
 
     return (int16_t)(open != NULL ? open->epoch : -1);
 }
@@ -26,9 +26,9 @@ int32_t log_last_serial(const struct log *log, int64_t producer_id)
 
 const char *log_transaction_limit(const struct log *log)
 {
-    if (log->outcomes.open.count >= LOG_OPEN_TRANSACTIONS_MAX)
+    if (log->txn_index.open.count >= LOG_OPEN_TRANSACTIONS_MAX)
         return "the partition has 10,000 open transactions";
-    if (log->outcomes.aborted.count >= LOG_ABORTED_TRANSACTIONS_MAX)
+    if (log->txn_index.aborted.count >= LOG_ABORTED_TRANSACTIONS_MAX)
         return "the partition holds 1,000,000 aborted transactions; shorten its retention";
     return NULL;
 }
@@ -37,7 +37,7 @@ const char *log_transaction_limit(const struct log *log)
 void log_list_producers(const struct log *log, producer_facts_vector *out)
 {
     producers_list(&log->producers, out);
-    VECTOR_EACH(open, &log->outcomes.open) {
+    VECTOR_EACH(open, &log->txn_index.open) {
         int64_t place = producers_place(&log->producers, open->producer_id);
 
         if (place >= 0)

@@ -105,7 +105,7 @@ static void end_with(struct log *log, struct summary summary)
     struct segment *last = log_add_segment(log, summary);
 
     last->file_exists = true;
-    log->committed_offset = summary.end_offset;
+    log->durable_offset = summary.end_offset;
     log->in_checkpoints = true;
     await_checkpoint(log, TRUNCATION_LOWERING);
 }
@@ -116,7 +116,7 @@ static void forget_everything(struct log *log)
     while (log->segments.count > 0)
         log_drop_last_segment(log);
     producers_clear(&log->producers);
-    outcomes_free(&log->outcomes);
+    txn_index_free(&log->txn_index);
     VECTOR_FREE(&log->epochs);
     log_forget_damaged_state(log);
     log->start_offset = log->truncation.offset;
@@ -132,7 +132,7 @@ static void forget_end(struct log *log, struct summary summary, const struct pro
     }
     log_drop_last_segment(log);
     producers_truncate(&log->producers, firsts);
-    outcomes_truncate(&log->outcomes, &log->producers, summary.end_offset);
+    txn_index_truncate(&log->txn_index, &log->producers, summary.end_offset);
     epochs_keep(&log->epochs, 0, summary.end_offset);
     end_with(log, summary);
 }
@@ -197,7 +197,7 @@ static void on_measured(struct job *base)
         give_up(log, "its segment cannot be read");
     else if (log->removal == NULL && job->summary.end_offset < log->start_offset)
         give_up(log, "it starts later");
-    else if (log->removal == NULL && job->summary.end_offset < log->outcomes.settled_offset)
+    else if (log->removal == NULL && job->summary.end_offset < log->txn_index.settled_offset)
         give_up(log, "transactions have ended past there");
     else if (log->removal == NULL)
         forget_end(log, job->summary, &job->firsts);

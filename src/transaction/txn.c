@@ -165,7 +165,7 @@ enum kafka_error txn_add(struct txn *txn, struct txn_call *call, struct txn_turn
     return KAFKA_NONE;
 }
 
-enum kafka_error txn_vouch(struct txn *txn, struct txn_call *call, struct txn_turn *turn)
+enum kafka_error txn_verify_partition(struct txn *txn, struct txn_call *call, struct txn_turn *turn)
 {
     const struct txn_request *in = call->in;
     enum kafka_error error = check_producer(txn, in);

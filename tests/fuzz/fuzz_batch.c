@@ -5,10 +5,10 @@
  */
 #include "fuzz.h"
 
-#include "../../src/record/decompress.h"
 #include "millrace/record/builder.h"
 #include "millrace/record/legacy.h"
 #include "millrace/record/validate.h"
+#include "record/decompress.h"
 
 #include <isa-l/crc.h>
 #include <stdio.h>

@@ -2,12 +2,12 @@
  * Starts storage on a crashed disk that the input has edited, reads what it kept, and starts again.
  * The input is a byte of flags, then edits: a file, a kind, a position, a length and the bytes.
  */
-#include "../../src/storage/frame.h"
 #include "fuzz.h"
 #include "history.h"
 #include "millrace/base/checksum.h"
 #include "millrace/base/logger.h"
 #include "millrace/record/batch.h"
+#include "storage/frame.h"
 
 enum { LOGS = 3, BATCHES = 12, MAX_EDITS = 16, MAX_READS = 40, EDIT_HEADER_BYTES = 5 };
 enum { FLAG_FIX_CHECKSUMS = 1, CLEANING_MS = 900 };
@@ -148,8 +148,7 @@ static void read_log(struct rig *rig, struct log *log)
     struct log_offsets offsets = log_offsets(log);
     byte_vector got = {0};
 
-    CHECK(offsets.start >= 0 && offsets.start <= offsets.committed &&
-          offsets.committed == offsets.end);
+    CHECK(offsets.start >= 0 && offsets.start <= offsets.durable && offsets.durable == offsets.end);
     for (int64_t offset = offsets.start; offset < offsets.end;
          offset += 1 + (offsets.end - offsets.start) / MAX_READS) {
         got.count = 0;

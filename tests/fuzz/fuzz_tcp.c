@@ -5,8 +5,8 @@
  */
 #include "fuzz.h"
 
-#include "../../src/tcp/internal.h"
 #include "packets.h"
+#include "tcp/internal.h"
 
 enum { OURS = 0x0a000001, PEER = 0x0a000002, PORT = 9092, SLOTS = 4, STEP_BYTES = 16 };
 enum { PACKETS_PER_STEP = 64, FLOOD = 1024 };

@@ -5,7 +5,7 @@
 enum { PRODUCER_ID = 7, RETRIED_BATCHES = 5, NOISE_BYTES = 600 * KIB };
 
 struct awaited_cut {
-    struct log_cut cut;
+    struct log_delete_records cut;
     struct history *history;
     struct log_id id;
 };
@@ -51,7 +51,7 @@ static void on_changed(void *owner)
 
     if (history->rig->machine.crashed)
         return;
-    history->acknowledged_offset = log_offsets(history->log).committed;
+    history->acknowledged_offset = log_offsets(history->log).durable;
     if (history->config.durability == DURABILITY_SYNC &&
         history->acknowledged_offset > history->sync_from_offset)
         history->synced_offset = history->acknowledged_offset;
@@ -125,7 +125,7 @@ void history_reconfigure(struct history *history, struct topic_config config)
     log_reconfigure(history->log);
 }
 
-static void on_cut(struct log_cut *cut, bool stored)
+static void on_cut(struct log_delete_records *cut, bool stored)
 {
     struct awaited_cut *awaited = CONTAINER_OF(cut, struct awaited_cut, cut);
     struct history *history = awaited->history;
@@ -221,15 +221,14 @@ static const char *judge_read(const struct history *history, struct log_read rea
     if (memcmp(got.data, history_batch(history, first).data, got.size) != 0)
         return "a read returned other bytes than were appended";
     *next_offset = batches[after - 1].end_offset;
-    return *next_offset > log_offsets(history->log).committed
-               ? "a read returned uncommitted records"
-               : NULL;
+    return *next_offset > log_offsets(history->log).durable ? "a read returned uncommitted records"
+                                                            : NULL;
 }
 
 static const char *check_read(struct history *history, struct log_read read, int64_t *next_offset)
 {
     byte_vector got = {0};
-    int64_t committed = log_offsets(history->log).committed;
+    int64_t committed = log_offsets(history->log).durable;
     enum read_status status = rig_read(history->rig, history->log, read, &got);
     int64_t start = log_offsets(history->log).start;
     const char *problem =
@@ -257,10 +256,10 @@ const char *history_check_read(struct history *history)
     struct log_offsets offsets = log_offsets(history->log);
     int64_t next_offset;
 
-    if (offsets.start == offsets.committed || log_is_offline(history->log))
+    if (offsets.start == offsets.durable || log_is_offline(history->log))
         return NULL;
 
-    int64_t offset = offsets.committed - dice_scaled(dice, 1, offsets.committed - offsets.start);
+    int64_t offset = offsets.durable - dice_scaled(dice, 1, offsets.durable - offsets.start);
 
     return check_read(
         history, (struct log_read){offset, dice_scaled(dice, 1, 2 * MIB), dice_one_in(dice, 2)},
@@ -275,7 +274,7 @@ static struct time_search search_all(const struct history *history, struct log_o
     struct decompressor *decompressor = decompressor_create();
 
     for (size_t i = history_find_batch(history, offsets.start);
-         i < history_find_batch(history, offsets.committed); i++)
+         i < history_find_batch(history, offsets.durable); i++)
         CHECK(batch_find_time(decompressor, history_batch(history, i), &search));
     decompressor_destroy(decompressor);
     return search;
@@ -288,7 +287,7 @@ const char *history_check_search(struct history *history)
 
     struct dice *dice = dice_of(history);
     struct log_offsets before = log_offsets(history->log);
-    struct log_search search = {dice_between(dice, 0, 10 * before.committed + 400),
+    struct log_search search = {dice_between(dice, 0, 10 * before.durable + 400),
                                 .largest = dice_one_in(dice, 3)};
     struct time_search expected = search_all(
         history, before,
@@ -298,14 +297,14 @@ const char *history_check_search(struct history *history)
 
     struct log_offsets after = log_offsets(history->log);
 
-    if (search.found_offset >= after.committed ||
+    if (search.found_offset >= after.durable ||
         (search.found_offset >= 0 && search.found_offset < before.start))
         return "a search found a record that cannot be read";
     if (after.start != before.start || log_is_offline(history->log))
         return NULL;
     if (search.status == READ_OK && history->keyed.was_compacted)
         return survivors_judge_search(history, before, &search);
-    if (search.found_offset >= before.committed && (search.largest || !expected.found))
+    if (search.found_offset >= before.durable && (search.largest || !expected.found))
         return NULL;
     return search.status == READ_OK &&
                    search.found_offset == (expected.found ? expected.found_offset : -1)
@@ -325,7 +324,7 @@ static void forget_from(struct history *history, int64_t offset)
 
 const char *history_check_all(struct history *history)
 {
-    int64_t end = log_offsets(history->log).committed;
+    int64_t end = log_offsets(history->log).durable;
     const char *problem = NULL;
 
     /* The second time, each record is judged knowing which later ones are gone. */
@@ -345,7 +344,7 @@ const char *history_check_recovered(struct history *history, bool lost_unflushed
     if (offsets.end < (lost_unflushed ? history->synced_offset : history->acknowledged_offset))
         return "acknowledged records were lost";
     forget_from(history, offsets.end);
-    if (offsets.end != end_offset(history) || offsets.committed != offsets.end)
+    if (offsets.end != end_offset(history) || offsets.durable != offsets.end)
         return "the log does not end with a batch that was appended";
     if (offsets.start > history->lowest_start_offset)
         return "the first records were lost";

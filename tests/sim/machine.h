@@ -8,7 +8,7 @@
 #pragma once
 
 #include "media.h"
-#include "millrace/shard/loop.h"
+#include "millrace/loop/loop.h"
 
 /* Chances are "one in so many", and 0 is never. */
 struct faults {

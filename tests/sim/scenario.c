@@ -162,7 +162,7 @@ static void act(struct scenario *scenario, bool disk_fills)
     } else if (roll < 50) {
         note(scenario, history_check_read(history));
     } else if (roll < 53) {
-        int64_t committed = log_offsets(history->log).committed;
+        int64_t committed = log_offsets(history->log).durable;
 
         history_delete_below(history, committed + 1 - dice_scaled(dice, 1, committed + 1));
     } else if (roll < 59) {

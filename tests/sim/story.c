@@ -56,7 +56,7 @@ void story_append(struct story *story, int batches, int64_t size_bytes)
         assert_int_equal(log_room(log), LOG_ROOM_NOW);
         story_assert(history_append(&story->history, size_bytes));
     }
-    while (log_offsets(log).committed < log_offsets(log).end)
+    while (log_offsets(log).durable < log_offsets(log).end)
         story_wait(story, 10);
 }
 

@@ -54,7 +54,7 @@ static const char *note_missing(struct history *history, int64_t offset)
     const struct past_record *record = record_at(history, offset);
     const struct machine *machine = &history->rig->machine;
     struct keyed_history *keyed = &history->keyed;
-    bool superseded = is_superseded(history, offset, log_offsets(history->log).committed);
+    bool superseded = is_superseded(history, offset, log_offsets(history->log).durable);
 
     if (!superseded && !record->is_tombstone)
         return "a key's latest value was lost";
@@ -117,7 +117,7 @@ static const char *judge_batch(struct history *history, struct slice batch, int6
     struct batch_header header = batch_header_read(batch.data);
 
     if (!batch_checksum_matches(batch) || batch_last_offset(&header) < *offset ||
-        batch_last_offset(&header) >= log_offsets(history->log).committed)
+        batch_last_offset(&header) >= log_offsets(history->log).durable)
         return "a read returned a batch that does not belong";
 
     struct slice original = history_batch(history, history_find_batch(history, header.base_offset));
@@ -145,7 +145,7 @@ static const char *judge_batch(struct history *history, struct slice batch, int6
 }
 
 const char *survivors_judge_read(struct history *history, struct log_read read,
-                                 int64_t committed_offset, struct slice got, int64_t *next_offset)
+                                 int64_t durable_offset, struct slice got, int64_t *next_offset)
 {
     const char *problem = NULL;
 
@@ -156,7 +156,7 @@ const char *survivors_judge_read(struct history *history, struct log_read read,
 
     if ((int64_t)got.size > MAX(read.max_bytes, read.at_least_one ? first.size_bytes : 0))
         return "a read passed its limit";
-    if (first.record_count == 0 && batch_last_offset(&first) + 1 < committed_offset)
+    if (first.record_count == 0 && batch_last_offset(&first) + 1 < durable_offset)
         return "a read began with an empty batch";
     for (*next_offset = read.offset; problem == NULL && got.size > 0;) {
         size_t size = got.size >= BATCH_HEADER_BYTES ? batch_header_read(got.data).size_bytes : 0;
@@ -183,7 +183,7 @@ const char *survivors_judge_search(struct history *history, struct log_offsets o
             return "a search by time found the wrong record";
     }
     /* Every better answer must be a record that compaction removed. */
-    for (int64_t offset = offsets.start; offset < offsets.committed && problem == NULL; offset++) {
+    for (int64_t offset = offsets.start; offset < offsets.durable && problem == NULL; offset++) {
         int64_t timestamp = record_at(history, offset)->timestamp;
 
         if (!found || offset < search->found_offset ? timestamp >= wanted

@@ -15,7 +15,7 @@ void survivors_invent_key(struct history *history, struct new_record *record);
 
 /* The offsets are those from before the read or the search. */
 const char *survivors_judge_read(struct history *history, struct log_read read,
-                                 int64_t committed_offset, struct slice got, int64_t *next_offset);
+                                 int64_t durable_offset, struct slice got, int64_t *next_offset);
 const char *survivors_judge_search(struct history *history, struct log_offsets offsets,
                                    const struct log_search *search);
 

@@ -5,12 +5,12 @@
 static const int64_t FLOOR_BYTES = 4 * MIB;
 
 struct answer {
-    struct log_cut cut;
+    struct log_delete_records cut;
     int count;
     bool stored;
 };
 
-static void on_cut(struct log_cut *cut, bool stored)
+static void on_cut(struct log_delete_records *cut, bool stored)
 {
     struct answer *answer = CONTAINER_OF(cut, struct answer, cut);
 

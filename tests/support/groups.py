@@ -373,3 +373,8 @@ def group(shared_coordinator):
 def events(group, name):
     """A topic of four partitions on the group's broker."""
     return group.client.create(name, partitions=4)
+
+
+def commit_for(group, retention_ms, topic, offsets, version=4):
+    reply = group.try_commit(commit_topics(topic, offsets), version, retention_ms=retention_ms)
+    assert only_error(reply) == Error.NONE

@@ -24,6 +24,7 @@ KAFKA_OLDEST = {
     "DeleteAcls": 1,
 }
 
+full = pytest.mark.full
 millrace_only = pytest.mark.millrace_only
 either_ending = pytest.mark.parametrize("ending", ["stop", "kill"])
 

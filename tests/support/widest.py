@@ -44,7 +44,8 @@ MB = 1_000_000
 def most(decoded_bytes, item, work_bytes=0):
     """As many as one request may hold, of an item whose C struct has that size.
 
-    `work_bytes` is the API's cost for each (src/api/costs.c), where that is the tighter limit.
+    `work_bytes` is the API's cost for each (src/api/support/costs.c), where that is the tighter
+    limit.
     """
     return Many(
         min(DECODED_BYTES // decoded_bytes, WORK_BYTES // (decoded_bytes + work_bytes)), item
@@ -340,7 +341,7 @@ CLUSTER = [
     ),
     Row("DescribeActivity", "all", lambda _: {}, MB, needs=("topics", "groups")),
     Row("ListCommits", "refused", lambda _: {}, errors=NOT_A_BROKER),
-    Row("RunErrands", "errands", lambda _: {"errands": most(88, {})}, 500_000, NOT_A_BROKER),
+    Row("RunTxnRpcs", "txn_rpcs", lambda _: {"txn_rpcs": most(88, {})}, 500_000, NOT_A_BROKER),
 ]
 
 GROUPS = [

@@ -1,7 +1,7 @@
 /* Loads settings from text on an imagined machine, and keeps what was logged. */
 #pragma once
 
-#include "../../src/config/machine.h"
+#include "millrace/config/machine.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

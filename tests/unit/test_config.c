@@ -1,8 +1,8 @@
 /* What a file's keys and values mean, and what an operator is told about bad ones. */
 #include "config_fixture.h"
 
-#include "../../src/config/settings.h"
-#include "../../src/config/unserved.h"
+#include "config/settings.h"
+#include "config/unserved.h"
 
 #define HOUR_MS ((int64_t)3600000)
 

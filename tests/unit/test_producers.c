@@ -1,4 +1,4 @@
-#include "../../src/storage/producers.h"
+#include "storage/producers.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

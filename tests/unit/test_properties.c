@@ -1,4 +1,4 @@
-#include "../../src/config/properties.h"
+#include "millrace/config/properties.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -1,5 +1,5 @@
 /* The order in which a loop serves sliced work, on a clock that moves only as the work says. */
-#include "millrace/shard/loop.h"
+#include "millrace/loop/loop.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -1,5 +1,5 @@
 /* `millrace tune` on large servers, each laid out in a folder as sysfs has it. */
-#include "../../src/cli/tune/tune.h"
+#include "cli/commands/tune/tune.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

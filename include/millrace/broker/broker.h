@@ -26,9 +26,10 @@ struct broker_options {
     const struct config *config;
     struct folder *folders; /* one for each of log.dirs, open */
     struct store *store;
-    const struct guards *guards;
-    const struct entrance *entrances; /* for the config's listeners, on the first shard's network */
-    size_t entrance_count;
+    const struct broker_security *security;
+    const struct listener_socket
+        *listener_sockets; /* for the config's listeners, on the first shard's network */
+    size_t listener_socket_count;
     struct loop *control;
     struct loop *store_loops[STORE_LOOP_COUNT];
     struct loop *hasher;             /* of passwords; without SASL, it may be the control loop */

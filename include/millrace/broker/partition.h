@@ -24,7 +24,7 @@ struct partition_append {
     /* It may be called before partition_append returns. */
     void (*done)(struct partition_append *append);
     /* The coordinator's word for a transactional batch. Without it, one can only continue. */
-    const struct txn_id *permit;
+    const struct txn_id *verified_txn;
     /* The broker's own batches, one after another. With none, it only waits for the log's end. */
     bool is_own;
     size_t own_bytes;
@@ -91,7 +91,7 @@ struct partition {
     bool needs_new_copy;
     int32_t unfit_epoch; /* in which it was found unfit to serve, or -1 */
     bool has_resigned;
-    int64_t amended_revision;
+    int64_t altered_revision;
     struct log_removal *removal; /* once the broker is to hold it no longer */
     bool is_queued_for_repair;
     struct coordinator *coordinator;      /* if it leads a partition of an internal topic */

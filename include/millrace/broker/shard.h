@@ -3,10 +3,10 @@
 #pragma once
 
 #include "millrace/config/config.h"
+#include "millrace/loop/loop.h"
 #include "millrace/metadata/image.h"
 #include "millrace/protocol/api.h"
-#include "millrace/security/guards.h"
-#include "millrace/shard/loop.h"
+#include "millrace/security/listener_security.h"
 #include "millrace/storage/log.h"
 
 /* A thread for batches that would hold a shard too long. Only that thread uses the two states. */
@@ -27,7 +27,7 @@ struct node {
     const struct folder *folders;
     struct shard **shards;
     struct control *control;
-    const struct guards *guards;
+    const struct broker_security *security;
     struct loop *hasher;          /* of passwords */
     struct validator *validators; /* one for each shard */
     struct validator slow_validator;
@@ -96,14 +96,14 @@ struct shard { // NOLINT(clang-analyzer-optin.performance.Padding): `loop` has a
     TAILQ_HEAD(, coordinator) coordinators;
     int64_t group_bytes;
     int64_t txn_bytes;
-    struct courier *couriers;
+    struct txn_rpc_sender *txn_rpc_senders;
     LIST_HEAD(, stored_login) logins;
     struct account *accounts;
     TAILQ_HEAD(, account) idle_accounts;
     int64_t idle_account_count;
     struct reader_table *readers;
-    LIST_HEAD(, census_walk) census_walks;
-    struct roll_call *roll_call; /* the first shard's */
+    LIST_HEAD(, stats_walk) stats_walks;
+    struct lag_poller *lag_poller; /* the first shard's */
     struct task budget_pressed;
     struct timer quiescing;
     struct task *quiesced; /* once this is set, no partition takes a role */

@@ -20,7 +20,7 @@ struct listener_config {
     int port;                    /* 0: any free port */
     const char *advertised_host; /* never empty */
     int advertised_port;         /* 0: the port that was bound */
-    struct listener_security security;
+    struct listener_security_config security;
 };
 
 struct host_limit {

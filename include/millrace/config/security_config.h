@@ -54,7 +54,7 @@ struct client_config {
     struct login login;
 };
 
-struct listener_security {
+struct listener_security_config {
     bool uses_tls;
     struct tls_config tls;
     unsigned mechanisms; /* a bit for each; 0 without SASL */

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "millrace/config/config.h"
-#include "millrace/shard/loop.h"
+#include "millrace/loop/loop.h"
 
 struct dpdk;
 

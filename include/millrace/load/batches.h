@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "millrace/client/stamped_batch.h"
 #include "millrace/load/load.h"
 #include "millrace/record/builder.h"
 
@@ -11,12 +12,6 @@ struct batches {
     int32_t records_per_batch;
     size_t count;
     struct prepared_batch *prepared;
-};
-
-/* A batch to send: `header`, then the bytes of `whole` from BATCH_HEADER_BYTES on. */
-struct stamped_batch {
-    uint8_t header[BATCH_HEADER_BYTES];
-    struct buffer *whole;
 };
 
 struct batches batches_build(const struct load_plan *plan);

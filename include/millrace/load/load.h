@@ -26,7 +26,7 @@ struct load_plan {
     enum load_mode mode;
     const struct remote *bootstrap; /* the first that answers is used */
     size_t bootstrap_count;
-    const struct passport *passport;
+    const struct client_credentials *credentials;
     const char *client_id;
     int64_t timeout_ms; /* for any one thing that a broker should do */
 

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "millrace/metadata/transaction.h"
+#include "millrace/metadata/store_batch.h"
 
 #include <uthash.h>
 

@@ -1,6 +1,6 @@
 /*
  * What the store keeps so that it can be rebuilt from the brokers' copies of it, and the rebuilding
- * itself. src/broker/restore.c tells how brokers agree on the copy to use.
+ * itself. src/broker/control/restore.c tells how brokers agree on the copy to use.
  */
 #pragma once
 
@@ -52,18 +52,17 @@ struct restore_offer {
 struct metadata_version metadata_version_of(const struct catalog *catalog);
 /* The count of clients' changes in the copy from which the store was last restored. */
 int64_t generation_first_changes(const struct catalog *catalog);
-void generation_put(struct transaction *transaction, const struct catalog *store,
+void generation_put(struct store_batch *batch, const struct catalog *store,
                     struct metadata_version version);
 /* Adds one to a broker's count of changes. */
-void changes_put_next(struct transaction *transaction, const struct catalog *store,
-                      int32_t node_id);
+void changes_put_next(struct store_batch *batch, const struct catalog *store, int32_t node_id);
 /* Whether `entry` is a count of changes, and is higher than in `value`, which may be null. */
 bool changes_exceed(const struct store_entry *entry, struct slice value);
 bool marker_find(const struct catalog *store, struct restore_marker *marker);
-void marker_put(struct transaction *transaction, const struct catalog *store,
+void marker_put(struct store_batch *batch, const struct catalog *store,
                 struct restore_marker marker);
 struct restore_offer offer_find(const struct catalog *store, int32_t node_id, struct arena *arena);
-void offer_put(struct transaction *transaction, const struct catalog *store, int32_t node_id,
+void offer_put(struct store_batch *batch, const struct catalog *store, int32_t node_id,
                const struct restore_offer *offer);
 
 /* restoring.c */
@@ -82,8 +81,8 @@ struct restore_offer offer_describe(const struct catalog *copy, const struct cat
 bool offer_is_newer(const struct restore_offer *a, const struct restore_offer *b);
 
 /* The changes that make the store equal `source`, with every partition ready for an election. */
-void restoring_put_entries(struct transaction *transaction, const struct catalog *store,
+void restoring_put_entries(struct store_batch *batch, const struct catalog *store,
                            const struct catalog *source);
 /* Gives a broker a replica of a partition, unless it has one. */
-void restoring_put_replica(struct transaction *transaction, const struct catalog *store,
+void restoring_put_replica(struct store_batch *batch, const struct catalog *store,
                            struct key partition, int32_t node_id);

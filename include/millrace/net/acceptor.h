@@ -5,7 +5,7 @@
 #include "millrace/net/server.h"
 
 /* One address of a configured listener, which has two if its host has both IPv4 and IPv6. */
-struct entrance {
+struct listener_socket {
     struct listener *listener;
     size_t number; /* of the configured listener */
     size_t server; /* on whose loop it listens */
@@ -20,8 +20,8 @@ struct acceptor_options {
     struct loop *loop;
     size_t server; /* the loop's own, whose entrances it takes */
 
-    const struct entrance *entrances;
-    size_t entrance_count;
+    const struct listener_socket *listener_sockets;
+    size_t listener_socket_count;
     struct server **servers;
     size_t server_count;
     struct hosts *hosts;

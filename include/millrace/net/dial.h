@@ -2,15 +2,15 @@
  */
 #pragma once
 
+#include "millrace/loop/loop.h"
 #include "millrace/net/address.h"
-#include "millrace/security/guards.h"
-#include "millrace/shard/loop.h"
+#include "millrace/security/listener_security.h"
 
 /* Zero it, and set the first four. */
 struct dial {
     struct loop *loop;
     struct loop *hasher; /* one that may spend milliseconds on a password */
-    const struct passport *passport;
+    const struct client_credentials *credentials;
     /* Called once, from the loop, with a stream for the callee to close, or NULL and the cause. */
     void (*done)(struct dial *dial, struct stream *stream, const struct error *error);
 

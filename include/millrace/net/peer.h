@@ -8,7 +8,7 @@ struct peer;
 struct peer_options {
     struct loop *loop;
     struct loop *resolver; /* one that may block */
-    const struct passport *passport;
+    const struct client_credentials *credentials;
     const char *host;
     int port;
     int64_t max_frame_bytes;

@@ -7,10 +7,10 @@
  */
 #pragma once
 
+#include "millrace/loop/loop.h"
 #include "millrace/net/budgets.h"
 #include "millrace/net/hosts.h"
-#include "millrace/security/guards.h"
-#include "millrace/shard/loop.h"
+#include "millrace/security/listener_security.h"
 
 struct connection;
 struct server;
@@ -62,7 +62,7 @@ struct server_options {
     int64_t idle_timeout_ms; /* negative: none */
 
     struct hosts *hosts;
-    const struct guard *guards; /* one for each listener */
+    const struct listener_security *security; /* one for each listener */
     /* Until it has logged in, a connection gets one small request at a time, and not for long. */
     int64_t login_frame_bytes;
     int64_t login_timeout_ms;

@@ -1,8 +1,8 @@
 /* TLS over any stream, as a stream. It stays on the loop that made it. */
 #pragma once
 
+#include "millrace/loop/loop.h"
 #include "millrace/security/tls.h"
-#include "millrace/shard/loop.h"
 
 /* Takes both. The handshake happens as part of the first receive, which must end before any send.
  */

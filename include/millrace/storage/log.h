@@ -1,7 +1,7 @@
 /*
  * The records of one partition, in offset order. Only the owning shard may call it.
  *
- * Always: start_offset <= committed_offset <= end_offset. An append reserves offsets up to
+ * Always: start_offset <= durable_offset <= end_offset. An append reserves offsets up to
  * end_offset. They are committed once they meet the topic's durability, and only then readable.
  */
 #pragma once
@@ -12,7 +12,7 @@ struct log;
 
 struct log_offsets {
     int64_t start;
-    int64_t committed;
+    int64_t durable;
     int64_t end;
     int64_t first; /* of its oldest segment, where a copy of it can begin; at most `start` */
 };
@@ -45,24 +45,24 @@ void log_remove(struct log *log, struct log_removal *removal);
 /* The owner has just changed the log's config, in place. Any setting may change at any time. */
 void log_reconfigure(struct log *log);
 
-struct log_cut {
+struct log_delete_records {
     int64_t offset; /* at most the committed offset; it may fall inside a batch */
     /* Not stored: the folder failed, the log was removed, or the disk took too long. */
-    void (*done)(struct log_cut *cut, bool stored);
+    void (*done)(struct log_delete_records *cut, bool stored);
     int64_t patience_ms; /* how long the disk may take; 0 for the usual 30 s */
 
     /* Private. */
     struct log *log;
     int64_t lap;
     int64_t began_ms;
-    TAILQ_ENTRY(log_cut) link;
+    TAILQ_ENTRY(log_delete_records) link;
 };
 
 /*
  * Raises the start offset at once, and calls `done` from the loop when that start is durable.
  * An offset at or below the start changes nothing, but waits likewise.
  */
-void log_delete_below(struct log *log, struct log_cut *cut);
+void log_delete_below(struct log *log, struct log_delete_records *cut);
 /* False while a crash could take the start offset back. */
 bool log_start_is_durable(const struct log *log);
 

@@ -49,10 +49,10 @@ int64_t log_damaged_offset(const struct log *log);
 /* No other replica has a sound copy of that offset, so its readers are to get an error. */
 void log_note_no_good_copy(struct log *log);
 
-struct log_mend {
+struct segment_repair {
     struct slice batches; /* another replica's, from that offset on; borrowed until `done` */
-    void (*done)(struct log_mend *mend);
+    void (*done)(struct segment_repair *mend);
 };
 
 /* Writes them in place. If they do not fit there, the log becomes incomplete. */
-void log_mend(struct log *log, struct log_mend *mend);
+void segment_repair(struct log *log, struct segment_repair *mend);

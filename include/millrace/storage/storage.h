@@ -5,7 +5,7 @@
 #pragma once
 
 #include "millrace/base/durations.h"
-#include "millrace/shard/loop.h"
+#include "millrace/loop/loop.h"
 #include "millrace/storage/recovery.h"
 
 /* The helper threads that do a shard's blocking work, apart so that none delays another kind. */

@@ -67,9 +67,10 @@ struct txn_listing {
 };
 
 /* The first four take a txn_request. */
-txn_service txn_init;  /* out: struct txn_id */
-txn_service txn_add;   /* begins a transaction if there is none */
-txn_service txn_vouch; /* that its one partition is in the transaction; out: struct txn_id */
+txn_service txn_init; /* out: struct txn_id */
+txn_service txn_add;  /* begins a transaction if there is none */
+txn_service
+    txn_verify_partition; /* that its one partition is in the transaction; out: struct txn_id */
 txn_service txn_end;
 txn_service txn_describe; /* out: one transaction of the response */
 txn_service txn_list;     /* the request, and a list of struct txn_listing */

@@ -1,7 +1,7 @@
 /* The io interface on Linux: io_uring, kernel TCP and real files. */
 #pragma once
 
-#include "millrace/shard/loop.h"
+#include "millrace/loop/loop.h"
 
 #include <sched.h>
 

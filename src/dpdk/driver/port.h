@@ -1,7 +1,7 @@
 /* The port as DPDK knows it. Each queue pair has its own two pools, which one thread uses. */
 #pragma once
 
-#include "../driver.h"
+#include "dpdk/driver.h"
 
 #include <rte_ethdev.h>
 

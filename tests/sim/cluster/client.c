@@ -51,7 +51,7 @@ static int choose_place(const struct client *client)
 void client_ask(struct client *client, enum api_key key, const void *request)
 {
     static const struct client_config no_security;
-    static const struct passport plain = {&no_security};
+    static const struct client_credentials plain = {&no_security};
     struct world *world = client->world;
     struct wire_writer writer = {0};
     byte_vector frame = {0};

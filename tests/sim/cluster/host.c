@@ -97,16 +97,16 @@ static bool create_broker(struct process *process, struct error *error)
     union address address = {
         .v4 = {AF_INET, htons(FIRST_PORT + process->place), {htonl(INADDR_LOOPBACK)}}};
 
-    process->entrance.listener = network->listen(network, address, -1, -1, error);
+    process->listener_socket.listener = network->listen(network, address, -1, -1, error);
     options->config = &process->config;
-    CHECK(guards_open(&process->guards, &process->config, error));
-    options->guards = &process->guards;
+    CHECK(broker_security_open(&process->security, &process->config, error));
+    options->security = &process->security;
     options->hasher = options->control;
     options->slow_validator = options->control;
     options->folders = &process->folder;
     options->store = etcd_connect(process);
-    options->entrances = &process->entrance;
-    options->entrance_count = 1;
+    options->listener_sockets = &process->listener_socket;
+    options->listener_socket_count = 1;
     options->loops = process->loops;
     options->service = api_service;
     options->max_connections = options->max_open_files = 100;
@@ -198,8 +198,8 @@ bool host_tend(struct process *process)
     process->machine.calls_until_crash = 0;
     if (process->broker != NULL)
         broker_destroy(process->broker);
-    guards_close(&process->guards);
-    process->entrance.listener->close(process->entrance.listener);
+    broker_security_close(&process->security);
+    process->listener_socket.listener->close(process->listener_socket.listener);
     network_drop(process);
     process->options.store->close(process->options.store);
     folder_close(&process->folder, loop_io(process->main)->disk);

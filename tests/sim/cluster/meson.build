@@ -20,12 +20,10 @@ simulated_cluster = static_library(
     'watchdog.c',
     'world.c',
   ),
-  include_directories: '../../../src',
   dependencies: [api_dep, simulator_dep],
 )
 simulated_cluster_dep = declare_dependency(
   link_with: simulated_cluster,
-  include_directories: '../../../src',
   dependencies: [api_dep, cmocka, simulator_dep],
 )
 

@@ -338,7 +338,8 @@ struct network *network_create(struct thread *thread)
 void network_drop(struct process *process)
 {
     struct wires *wires = process->world->wires;
-    const struct door *door = CONTAINER_OF(process->entrance.listener, struct door, listener);
+    const struct door *door =
+        CONTAINER_OF(process->listener_socket.listener, struct door, listener);
 
     if (wires->doors[process->place] == door)
         wires->doors[process->place] = NULL;

@@ -6,7 +6,7 @@
  * MILLRACE_SCENARIO runs one scenario alone, MILLRACE_SEEDS says for how many seeds, and
  * MILLRACE_SEED runs one seed and tells its story.
  */
-#include "broker/coordinating.h"
+#include "broker/coordinator/internal.h"
 #include "deals.h"
 #include "ledger.h"
 #include "millrace/storage/transactions.h"
@@ -112,12 +112,12 @@ static bool a_follower_diverges_above_its_high_watermark(struct world *world,
         return false;
 
     /* The successor takes records that it cannot acknowledge, and so it is sent no more. */
-    AWAIT(world, offsets_on(world, successor).end > offsets_on(world, successor).committed);
+    AWAIT(world, offsets_on(world, successor).end > offsets_on(world, successor).durable);
     script_cut(world, successor, leader);
 
     int64_t shared_end = offsets_on(world, successor).end;
 
-    AWAIT(world, offsets_on(world, follower).committed > shared_end);
+    AWAIT(world, offsets_on(world, follower).durable > shared_end);
     script_cut(world, leader, follower);
     script_cut(world, leader, successor);
     script_heal(world, successor, leader);
@@ -173,7 +173,7 @@ static bool a_deposed_controller_elects_a_leader(struct world *world, struct bro
     if (!script_assign(world, TOPIC, 0, PLACES_OF(leader, brokers.second)))
         return false;
     /* A controller that has only just got its lease deposes no one. */
-    AWAIT(world, !timer_is_running(&control->governing.patience));
+    AWAIT(world, !timer_is_running(&control->controller.patience));
     *last_revision = etcd_revision(world);
     script_kill(world, leader);
     AWAIT(world, etcd_get(world, key_format(PRESENCE_PREFIX "%d", leader + 1).text).data == NULL);
@@ -185,10 +185,10 @@ static bool a_deposed_controller_elects_a_leader(struct world *world, struct bro
     *last_revision = down_revision;
     AWAIT(world, is_known_to_be_down(control, leader));
 
-    bool is_deceived = control->governing.is_controller;
+    bool is_deceived = control->controller.is_controller;
 
     AWAIT(world, etcd_partition(world, TOPIC, 0)->leader != leader + 1 ||
-                     !control->governing.is_controller);
+                     !control->controller.is_controller);
     return is_deceived;
 }
 

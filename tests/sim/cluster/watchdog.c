@@ -66,12 +66,12 @@ static void check_claim(struct world *world, const struct replica_entry *entry,
 
     if (entry != NULL && entry->status != REPLICA_OUT && !entry->disowned &&
         entry->earned_by.run == partition->shard->node->identity.run &&
-        log_offsets(partition->log).committed < committed)
+        log_offsets(partition->log).durable < committed)
         world_fail(world,
                    "broker %d is %s for partition %d with records up to %" PRId64 ", of %" PRId64
                    " committed",
                    entry->id, entry->status == REPLICA_IN_SYNC ? "in sync" : "eligible",
-                   partition->id.partition, log_offsets(partition->log).committed, committed);
+                   partition->id.partition, log_offsets(partition->log).durable, committed);
 }
 
 /* If the broker led again, other records could pass the offset that such a produce waits for. */
@@ -108,7 +108,7 @@ void watchdog_check(struct world *world)
         for (int place = 0; place < world->plan.host_count; place++)
             any_is_behind =
                 any_is_behind || (partitions[place] != NULL &&
-                                  log_offsets(partitions[place]->log).committed <
+                                  log_offsets(partitions[place]->log).durable <
                                       world->watchdog->chronicles[index].committed_offset);
 
         const struct partition_state *state =

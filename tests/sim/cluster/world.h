@@ -79,10 +79,10 @@ struct process {
     struct config config;
     struct loop *main;
     struct shard_loops loops[SHARDS_MAX];
-    struct guards guards;
+    struct broker_security security;
     struct broker_options options;
     struct folder folder;
-    struct entrance entrance;
+    struct listener_socket listener_socket;
     struct broker *broker;
     bool is_ready;
 };

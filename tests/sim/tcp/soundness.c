@@ -1,6 +1,6 @@
 /* What must hold of a stack between any two calls. */
-#include "../../../src/tcp/internal.h"
 #include "packets.h"
+#include "tcp/internal.h"
 
 static void check_flights(const struct sender *sender)
 {

@@ -1,8 +1,8 @@
 /* Checksums, ARP, ICMP, and what is dropped before TCP sees it. */
-#include "../../../src/tcp/sum.h"
 #include "dice.h"
 #include "millrace/base/bytes.h"
 #include "script.h"
+#include "tcp/sum.h"
 
 enum { REQUEST = 1, REPLY = 2, AT_OPERATION = 20, AT_TARGET = 38, AT_ICMP = 34 };
 

@@ -3,8 +3,8 @@
  * once and in order, and in the end nothing may be left. MILLRACE_SEEDS says how many seeds to run,
  * and MILLRACE_FIRST_SEED from which.
  */
-#include "../../../src/tcp/internal.h"
 #include "path.h"
+#include "tcp/internal.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -1,0 +1,470 @@
+/*
+ * Waits for enough bytes, shares the reply's budget among the partitions in the order asked, and
+ * has the owners lend their bytes. Followers are served just as consumers are.
+ */
+#include "api/handlers.h"
+#include "api/support/access.h"
+#include "api/support/costs.h"
+#include "park.h"
+#include "session.h"
+#include "wait.h"
+
+enum {
+    FIRST_VERSION_WITH_BATCHES = 4,
+    FIRST_VERSION_WITH_STORAGE_ERROR = 6,
+    BUDGET_RETRY_MS = 10,
+    /* How often it starts over for partitions that have woken, before it leaves them to the next.
+     */
+    RESTARTS_MAX = 4,
+    REPLIES_PER_QUOTA_SECOND = 4,
+    /* With more partitions, a fetch that waits in memory's shortage is parked (fetch_park.h). */
+    NARROW_COUNT = 64,
+    /* The longest that a client is held back after a fetch that had no room to wait. */
+    PAUSE_MAX_MS = 250,
+};
+
+struct fetch {
+    struct fetch_request in;
+    struct fetch_response out;
+    struct fetch_wait wait;
+    struct fetch_item *items;
+    int64_t give_up_ms; /* on room for the reply */
+    struct fetch_reader reader;
+    struct fetch_session *session;
+    bool is_from_broker; /* so neither ACLs nor quotas apply */
+    bool is_stirred;
+    int restarts;
+    size_t item_count;
+    bool has_room_to_wait; /* as it is, with all its items */
+};
+
+static enum kafka_error add_item(struct request *request, const struct topic *topic,
+                                 struct fetch_item *item)
+{
+    struct fetch *fetch = request_state(request);
+
+    /* Older versions need the records converted to formats 0 and 1. */
+    if (request_version(request) < FIRST_VERSION_WITH_BATCHES)
+        return KAFKA_UNSUPPORTED_VERSION;
+    return calls_add(&fetch->wait.calls, &item->call, topic, item->in->partition);
+}
+
+/* Returns the link after the topic's items. */
+static struct fetch_item **prepare_topic(struct request *request,
+                                         const struct fetch_request_topic *in,
+                                         struct fetch_response_topic *out, struct fetch_item **link)
+{
+    struct fetch *fetch = request_state(request);
+    const struct topic *topic = image_find(request->shard->image, in->topic);
+    struct fetch_item *items = ARENA_NEW(&request->arena, struct fetch_item, in->partitions.count);
+    enum kafka_error denial =
+        fetch->is_from_broker ? KAFKA_NONE : check_topic(request, OPERATION_READ, in->topic);
+
+    /* Another broker may still know the name as a deleted topic's. */
+    if (topic != NULL && !uuid_is_zero(in->expected_id) && !uuid_equal(in->expected_id, topic->id))
+        topic = NULL;
+    fetch->item_count += in->partitions.count;
+    out->topic = in->topic;
+    out->partitions = fetch_response_partition_array_create(&request->arena, in->partitions.count);
+    for (size_t i = 0; i < in->partitions.count; i++) {
+        struct fetch_item *item = *link = &items[i];
+
+        item->reader = &fetch->reader;
+        item->in = &in->partitions.items[i];
+        item->out = &out->partitions.items[i];
+        item->out->partition_index = item->in->partition;
+        item->out->high_watermark = -1;
+        item->out->error_code = (int16_t)(denial ?: add_item(request, topic, item));
+        if (fetch->in.isolation_level != READ_COMMITTED)
+            item->out->aborted_transactions.items = NULL;
+        if (item->out->error_code != KAFKA_NONE)
+            fetch->give_up_ms = 0;
+        link = &item->next;
+    }
+    return link;
+}
+
+static void on_stirred(struct request *request)
+{
+    struct fetch *fetch = request_state(request);
+
+    fetch->is_stirred = true;
+    fetch_wait_hurry(&fetch->wait);
+}
+
+static bool can_be_parked(const struct fetch *fetch)
+{
+    return fetch->session == NULL && fetch->reader.kind != READER_FOLLOWER &&
+           fetch->item_count > NARROW_COUNT;
+}
+
+static void begin_waiting(struct request *request)
+{
+    struct fetch *fetch = request_state(request);
+    struct fetch_item **link = &fetch->items;
+
+    if (fetch->session != NULL)
+        fetch->in.topics = fetch_session_list(fetch->session, request, on_stirred);
+    fetch->items = NULL;
+    fetch->item_count = 0;
+    fetch->wait =
+        (struct fetch_wait){.may_gain_partitions = fetch->session != NULL &&
+                                                   fetch_session_has_sleepers(fetch->session)};
+    fetch->is_stirred = false;
+    fetch->out.responses =
+        fetch_response_topic_array_create(&request->arena, fetch->in.topics.count);
+    for (size_t i = 0; i < fetch->in.topics.count; i++)
+        link = prepare_topic(request, &fetch->in.topics.items[i], &fetch->out.responses.items[i],
+                             link);
+
+    int64_t wait_ms = fetch->give_up_ms - loop_now_ms(request->shard->loop);
+
+    fetch->has_room_to_wait =
+        wait_ms > 0 &&
+        exchange_park(&request->exchange, exchange_reserved_bytes(&request->exchange),
+                      can_be_parked(fetch) ? WAITING_IF_PLENTIFUL : WAITING_MOST);
+    fetch_wait_start(&fetch->wait, request, fetch->has_room_to_wait ? wait_ms : 0,
+                     fetch->session != NULL);
+}
+
+/* One that is repairing a segment gives no id. */
+static bool is_any_brokers(const struct request *request, struct uuid secret)
+{
+    const struct roster *roster = request->shard->image->roster;
+
+    for (size_t i = 0; i < roster->count && !uuid_is_zero(secret); i++)
+        if (request_find_peer(request, roster->items[i].id, secret) != NULL)
+            return true;
+    return false;
+}
+
+/* A follower's fetch is an acknowledgement, so no one but that broker's present run may make it. */
+static bool identify_reader(struct request *request)
+{
+    struct fetch *fetch = request_state(request);
+    const struct fetch_request *in = &fetch->in;
+    const struct cluster_member *member =
+        request_find_peer(request, in->replica_id, in->replica_secret);
+
+    if (in->replica_id < 0) {
+        fetch->reader.kind =
+            in->replica_id == ANY_REPLICA ? READER_OF_ANY_REPLICA : READER_CONSUMER;
+        fetch->reader.reach =
+            in->isolation_level == READ_COMMITTED ? REACH_STABLE : REACH_HIGH_WATERMARK;
+        fetch->is_from_broker = is_any_brokers(request, in->replica_secret);
+        return true;
+    }
+    if (member == NULL)
+        return false;
+    fetch->reader =
+        (struct fetch_reader){READER_FOLLOWER, member->id, member->identity.run, REACH_FOLLOWER};
+    fetch->is_from_broker = true;
+    exchange_trust(&request->exchange);
+    return true;
+}
+
+/* Older versions have no place for the error but in each partition. */
+static enum step refuse_impostor(struct request *request)
+{
+    struct fetch *fetch = request_state(request);
+
+    request_warn(request, "it fetches as broker %d, and has not shown that it is",
+                 fetch->in.replica_id);
+    fetch->out.error_code = KAFKA_CLUSTER_AUTHORIZATION_FAILED;
+    fetch->out.responses =
+        fetch_response_topic_array_create(&request->arena, fetch->in.topics.count);
+    for (size_t i = 0; i < fetch->in.topics.count; i++) {
+        const struct fetch_request_topic *in = &fetch->in.topics.items[i];
+        struct fetch_response_topic *out = &fetch->out.responses.items[i];
+
+        out->topic = in->topic;
+        out->partitions =
+            fetch_response_partition_array_create(&request->arena, in->partitions.count);
+        for (size_t j = 0; j < in->partitions.count; j++) {
+            out->partitions.items[j].partition_index = in->partitions.items[j].partition;
+            out->partitions.items[j].error_code = KAFKA_CLUSTER_AUTHORIZATION_FAILED;
+            out->partitions.items[j].high_watermark = -1;
+        }
+    }
+    return STEP_REPLY;
+}
+
+static enum step prepare(struct request *request)
+{
+    struct fetch *fetch = request_state(request);
+    enum kafka_error error;
+
+    if (!identify_reader(request))
+        return refuse_impostor(request);
+    fetch->session =
+        fetch_session_open(request, &fetch->in, fetch->reader.kind == READER_FOLLOWER, &error);
+    fetch->out.error_code = (int16_t)error;
+    if (error != KAFKA_NONE)
+        return STEP_REPLY;
+    if (request_version(request) < FIRST_VERSION_WITH_BATCHES)
+        request_warn(request,
+                     "records are not converted to formats 0 and 1; set the client's Kafka "
+                     "version to 0.11 or later");
+    fetch->in.max_bytes =
+        (int32_t)clamp(fetch->in.max_bytes, 0, request->shard->node->config->fetch_max_bytes);
+    request->first_step_ms = request->first_step_ms ?: loop_now_ms(request->shard->loop);
+    fetch->give_up_ms = request->was_hurried ? 0 : request->first_step_ms + fetch->in.max_wait_ms;
+    begin_waiting(request);
+    return STEP_NEXT;
+}
+
+/* For a fetch that has found too little, and may not keep its items while it waits for more. */
+static enum step park_or_answer(struct request *request, int64_t missing_bytes, int64_t wait_ms)
+{
+    struct fetch *fetch = request_state(request);
+
+    if (can_be_parked(fetch) &&
+        exchange_park(&request->exchange, fetch_park_bytes(&fetch->wait, fetch->item_count),
+                      WAITING_MOST)) {
+        fetch_park(&fetch->wait, &fetch->reader, missing_bytes);
+        request_sleep(request, wait_ms);
+        return STEP_START_OVER;
+    }
+    /* The client waits instead, or it would ask again at once. */
+    exchange_pause_input(&request->exchange, MIN(wait_ms, PAUSE_MAX_MS) * NS_PER_MS);
+    return STEP_NEXT;
+}
+
+/* Listing the session's partitions again takes as much memory again. */
+static bool has_room_to_restart(struct request *request)
+{
+    const struct fetch *fetch = request_state(request);
+    int64_t size_bytes = request->reserved_bytes +
+                         (int64_t)fetch_session_awake_count(fetch->session) * FETCH_ITEM_BYTES;
+
+    if (!exchange_park(&request->exchange, size_bytes, WAITING_MOST))
+        return false;
+    request->reserved_bytes = size_bytes;
+    return true;
+}
+
+static enum step wait_for_bytes(struct request *request)
+{
+    struct fetch *fetch = request_state(request);
+    int64_t min_bytes = MIN(fetch->in.min_bytes, MAX(fetch->in.max_bytes, 1));
+
+    if (!fetch_wait_is_over(&fetch->wait, min_bytes))
+        return STEP_AGAIN;
+
+    int64_t missing_bytes = fetch_wait_missing_bytes(&fetch->wait, min_bytes);
+    int64_t wait_ms = fetch->give_up_ms - loop_now_ms(request->shard->loop);
+
+    if (missing_bytes == 0 || wait_ms <= 0)
+        return STEP_NEXT;
+    if (!fetch->has_room_to_wait)
+        return park_or_answer(request, missing_bytes, wait_ms);
+    if (!fetch->is_stirred || fetch->restarts++ == RESTARTS_MAX || !has_room_to_restart(request))
+        return STEP_NEXT;
+    begin_waiting(request);
+    return STEP_AGAIN;
+}
+
+static void share_out(struct fetch *fetch, int64_t budget_bytes)
+{
+    bool first = true;
+
+    for (struct fetch_item *item = fetch->items; item != NULL && budget_bytes > 0;
+         item = item->next) {
+        if (item->backlog.readable_bytes == 0)
+            continue;
+        item->wanted = true;
+        item->read.reach = fetch->reader.reach;
+        item->read.offset = item->in->fetch_offset;
+        item->read.max_bytes = MIN(item->backlog.readable_bytes, budget_bytes);
+        /* So that a consumer gets past a batch larger than its limits. */
+        item->read.at_least_one = first;
+        first = false;
+        budget_bytes -= item->read.max_bytes;
+    }
+}
+
+static int64_t quota_of(const struct request *request)
+{
+    const struct fetch *fetch = request_state(request);
+
+    return fetch->is_from_broker ? 0 : account_quota(request->account, QUOTA_FETCH);
+}
+
+/* A reader that is in debt gets nothing, and another no more than it can soon pay for. */
+static int64_t allowed_bytes(const struct request *request)
+{
+    const struct fetch *fetch = request_state(request);
+    int64_t quota = quota_of(request);
+
+    if (quota > 0 && account_debt_ns(request->account, QUOTA_FETCH) > 0)
+        return 0;
+    return clamp(fetch->in.max_bytes, 1, quota > 0 ? quota / REPLIES_PER_QUOTA_SECOND : INT64_MAX);
+}
+
+static enum step reserve_room(struct request *request)
+{
+    struct fetch *fetch = request_state(request);
+    int64_t readable_bytes = 0;
+    bool is_limited = false;
+
+    for (const struct fetch_item *item = fetch->items; item != NULL; item = item->next) {
+        readable_bytes += item->backlog.readable_bytes;
+        is_limited = is_limited ||
+                     fetch_is_at_limit(item->backlog.readable_bytes, item->in->partition_max_bytes);
+    }
+    if (readable_bytes == 0)
+        return STEP_NEXT;
+
+    int64_t wanted = MIN(allowed_bytes(request), readable_bytes);
+    /* The first batch is sent whole, however low the reader's limits are. */
+    bool may_exceed = wanted > 0 && (is_limited || wanted < readable_bytes);
+    int64_t granted =
+        exchange_reserve_records(&request->exchange, MAX(wanted, may_exceed ? MIB : 0));
+
+    if (granted == 0 && loop_now_ms(request->shard->loop) < fetch->give_up_ms) {
+        request_sleep(request, BUDGET_RETRY_MS);
+        return STEP_AGAIN;
+    }
+    share_out(fetch, MIN(granted, wanted));
+    return STEP_NEXT;
+}
+
+static void on_read(struct log_read *read)
+{
+    static const enum kafka_error errors[] = {
+        [READ_OK] = KAFKA_NONE,
+        [READ_EXPIRED] = KAFKA_OFFSET_OUT_OF_RANGE,
+        [READ_DAMAGED] = KAFKA_CORRUPT_MESSAGE,
+        [READ_REPAIRING] = KAFKA_STORAGE_ERROR, /* which clients retry */
+        [READ_FAILED] = KAFKA_STORAGE_ERROR,
+    };
+    struct fetch_item *item = CONTAINER_OF(read, struct fetch_item, read);
+    struct partition *partition = item->reader->kind == READER_CONSUMER
+                                      ? partition_find(item->call.shard_call->owner, item->call.id)
+                                      : NULL;
+
+    if (partition != NULL)
+        partition->counters.fetched_bytes += read->bytes.size_bytes;
+    if (item->is_throttled)
+        partition_throttle_spend(item->call.shard_call->owner, read->bytes.size_bytes);
+    /* A broker that wants to repair its own copy must learn that this one is no better. */
+    if (read->status == READ_REPAIRING && item->reader->kind == READER_OF_ANY_REPLICA)
+        read->status = READ_DAMAGED;
+    item->out->error_code = (int16_t)errors[read->status];
+    item->out->records =
+        (union wire_records){.source = &read->bytes, .size = read->bytes.size_bytes};
+    partition_call_finish(&item->call);
+}
+
+static void read_on_owner(struct partition_call *call, struct shard *owner)
+{
+    struct fetch_item *item = CONTAINER_OF(call, struct fetch_item, call);
+    struct partition *partition = item->wanted ? partition_find(owner, call->id) : NULL;
+
+    /* Time has passed since the survey. */
+    if (item->wanted)
+        fetch_survey(item, partition);
+    item->read.done = on_read;
+    item->read.in_memory = exchange_sends_only_buffers(&call->shard_call->request->exchange);
+    if (partition == NULL || item->backlog.readable_bytes == 0)
+        partition_call_finish(call);
+    else if (log_read_cached(partition->log, &item->read))
+        on_read(&item->read);
+    else
+        log_read_stored(partition->log, &item->read);
+}
+
+static enum step read_records(struct request *request)
+{
+    struct fetch *fetch = request_state(request);
+
+    for (struct shard_call *call = fetch->wait.calls.groups; call != NULL; call = call->next)
+        if (CONTAINER_OF(call, struct fetch_group, call)->found_bytes > 0)
+            shard_call_send_each(call, read_on_owner);
+    return STEP_NEXT;
+}
+
+/* A first batch that was larger than its share has used up those of the last partitions. */
+static int64_t trim_to_limit(const struct fetch *fetch)
+{
+    int64_t size_bytes = 0;
+
+    for (const struct fetch_item *item = fetch->items; item != NULL; item = item->next) {
+        if (size_bytes > 0 && size_bytes + item->read.bytes.size_bytes > fetch->in.max_bytes)
+            item->out->records = (union wire_records){0};
+        else
+            size_bytes += item->read.bytes.size_bytes;
+    }
+    return size_bytes;
+}
+
+static void charge(struct request *request, int64_t size_bytes)
+{
+    struct fetch *fetch = request_state(request);
+
+    request->account->facts.fetched_bytes += size_bytes;
+    if (quota_of(request) == 0)
+        return;
+    account_spend(request->account, QUOTA_FETCH, size_bytes);
+    fetch->out.throttle_time_ms = request_throttle(request, QUOTA_FETCH, 0);
+}
+
+static void list_aborted(struct arena *arena, const struct fetch_item *item)
+{
+    const aborted_vector *aborted = &item->read.bytes.aborted;
+
+    if (aborted->count == 0 || item->out->records.size == 0)
+        return;
+    item->out->aborted_transactions = fetch_response_aborted_array_create(arena, aborted->count);
+    for (size_t i = 0; i < aborted->count; i++)
+        item->out->aborted_transactions.items[i] = (struct fetch_response_aborted){
+            aborted->items[i].producer_id, aborted->items[i].first_offset};
+}
+
+static enum step answer(struct request *request)
+{
+    struct fetch *fetch = request_state(request);
+
+    charge(request, trim_to_limit(fetch));
+    for (const struct fetch_item *item = fetch->items; item != NULL; item = item->next) {
+        list_aborted(&request->arena, item);
+        if (item->out->error_code == KAFKA_STORAGE_ERROR &&
+            request_version(request) < FIRST_VERSION_WITH_STORAGE_ERROR)
+            item->out->error_code = KAFKA_NOT_LEADER_OR_FOLLOWER;
+    }
+    if (fetch->session != NULL) {
+        fetch->out.session_id = fetch_session_id(fetch->session);
+        fetch_session_finish(fetch->session, fetch->items, &fetch->out,
+                             fetch->in.session_epoch > 0);
+    }
+    return STEP_REPLY;
+}
+
+static void hurry(struct request *request)
+{
+    struct fetch *fetch = request_state(request);
+
+    fetch->give_up_ms = 0;
+    fetch_wait_hurry(&fetch->wait);
+}
+
+static void clean_up(struct request *request)
+{
+    const struct fetch *fetch = request_state(request);
+
+    for (struct fetch_item *item = fetch->items; item != NULL; item = item->next) {
+        log_bytes_release(&item->read.bytes, loop_io(request->shard->loop)->disk);
+        replica_ages_free(&item->ages);
+    }
+}
+
+static bool may_use_session(const struct request *request)
+{
+    const struct fetch *fetch = request_state(request);
+
+    return fetch->in.session_epoch >= 0 || request->client->fetch_session != NULL;
+}
+
+const struct handler fetch_handler = {
+    HANDLER(fetch, prepare, wait_for_bytes, reserve_room, read_records, answer), .hurry = hurry,
+    .clean_up = clean_up, .uses_shard_state = may_use_session};

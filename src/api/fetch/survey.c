@@ -1,0 +1,142 @@
+#include "survey.h"
+
+#include "millrace/storage/transactions.h"
+
+static bool is_follower(const struct fetch_item *item)
+{
+    return item->reader->kind == READER_FOLLOWER;
+}
+
+static enum kafka_error check_reader(const struct fetch_item *item,
+                                     const struct partition *partition)
+{
+    /* Here alone, Kafka takes any negative epoch for none. */
+    int32_t epoch = MAX(item->in->current_leader_epoch, -1);
+    enum kafka_error error = item->reader->kind == READER_OF_ANY_REPLICA
+                                 ? partition_check_replica(partition, epoch)
+                                 : partition_check(partition, epoch);
+
+    if (error == KAFKA_NONE && is_follower(item) &&
+        (epoch < 0 || partition_entry(partition->leader->state, item->reader->broker_id) == NULL))
+        return KAFKA_UNKNOWN_LEADER_EPOCH;
+    /* What was committed is still served, but a consumer that wants more must look elsewhere. */
+    if (error == KAFKA_NONE && partition->is_deserted && item->reader->kind == READER_CONSUMER &&
+        item->in->fetch_offset >= (item->reader->reach == REACH_STABLE
+                                       ? log_stable_offset(partition->log)
+                                       : partition->high_watermark))
+        return KAFKA_NOT_LEADER_OR_FOLLOWER;
+    return error;
+}
+
+/* Whether the follower's log has records that the leader's lacks, and if so the epoch they share.
+ */
+static bool diverges(const struct fetch_item *item, const struct partition *partition,
+                     struct epoch_end *shared)
+{
+    int32_t epoch = item->in->last_fetched_epoch;
+
+    if (!is_follower(item) || epoch < 0)
+        return false;
+    *shared = log_epoch_end(partition->log, epoch);
+    return shared->epoch < epoch || shared->offset < item->in->fetch_offset;
+}
+
+/* A copy begins with a whole segment, since the start may lie inside a batch. */
+static bool is_in_range(const struct fetch_item *item, struct log_offsets offsets)
+{
+    return item->in->fetch_offset >=
+               (item->reader->kind == READER_CONSUMER ? offsets.start : offsets.first) &&
+           item->in->fetch_offset <= offsets.end;
+}
+
+void fetch_count(struct fetch_item *item, struct partition *partition)
+{
+    const struct image *image = item->call.shard_call->owner->image;
+    struct epoch_end shared;
+
+    if (item->reader->kind == READER_CONSUMER && partition != NULL && item->in->fetch_offset >= 0 &&
+        item->in->fetch_offset < log_offsets(partition->log).start)
+        partition->missed_offset = MIN(partition->missed_offset, item->in->fetch_offset);
+    if (is_follower(item))
+        partition_take_follower_epoch(partition, item->in->current_leader_epoch);
+    if (!is_follower(item) || item->has_counted || check_reader(item, partition) != KAFKA_NONE ||
+        diverges(item, partition, &shared) || !is_in_range(item, log_offsets(partition->log)))
+        return;
+
+    const struct cluster_member *member = roster_find(image->roster, item->reader->broker_id);
+    const struct topic *topic = image_find_id(image, partition->id.topic_id);
+
+    item->has_counted = member != NULL && topic != NULL;
+    if (item->has_counted)
+        partition_take_fetch(partition, &(struct follower_fetch){member, item->reader->run,
+                                                                 topic_is_synced_on(topic, member),
+                                                                 item->in->fetch_offset,
+                                                                 item->in->log_start_offset,
+                                                                 item->in->clean_offset});
+    item->counted_version = partition->version;
+}
+
+static void survey_for_follower(struct fetch_item *item, const struct partition *partition)
+{
+    const struct fetch_request_partition *in = item->in;
+    int64_t room = partition_throttle_room(partition, item->reader->broker_id);
+
+    item->leader_log =
+        (struct fetch_response_log){log_offsets(partition->log).durable,
+                                    partition->tombstone_offset, partition->leader->deleted_offset};
+    item->out->leader_log = &item->leader_log;
+    item->is_urgent = partition->leader->deleted_offset > in->log_start_offset &&
+                      in->fetch_offset >= partition->leader->deleted_offset;
+    if (replica_ages_answer(&item->ages, partition, in, item->out))
+        item->is_urgent = true;
+    item->is_stale = !item->has_counted || item->counted_version != partition->version;
+    item->is_throttled = room != INT64_MAX;
+    if (room > 0)
+        item->backlog = log_backlog(partition->log, in->fetch_offset,
+                                    MIN(in->partition_max_bytes, room), REACH_FOLLOWER);
+    if (item->wanted && item->backlog.readable_bytes > 0)
+        replica_ages_describe(&item->ages, partition, in->fetch_offset, item->out);
+}
+
+static void refuse(struct fetch_item *item, enum kafka_error error)
+{
+    item->out->error_code = (int16_t)error;
+    item->out->high_watermark = item->out->last_stable_offset = item->out->log_start_offset = -1;
+    item->is_urgent = true;
+}
+
+void fetch_survey(struct fetch_item *item, const struct partition *partition)
+{
+    struct fetch_response_partition *out = item->out;
+    enum kafka_error error = check_reader(item, partition);
+    struct epoch_end shared;
+
+    item->backlog = (struct log_backlog){0};
+    out->diverging_epoch = NULL;
+    if (error != KAFKA_NONE) {
+        refuse(item, error);
+        return;
+    }
+
+    struct log_offsets offsets = log_offsets(partition->log);
+
+    item->version = partition->version;
+    out->error_code = KAFKA_NONE;
+    out->high_watermark = MAX(partition->high_watermark, offsets.start);
+    out->last_stable_offset =
+        MAX(log_stable_offset(partition->log), is_follower(item) ? 0 : offsets.start);
+    out->log_start_offset = offsets.start;
+    if (diverges(item, partition, &shared)) {
+        item->divergence = (struct fetch_response_epoch_end){shared.epoch, shared.offset};
+        out->diverging_epoch = &item->divergence;
+        item->is_urgent = true;
+    } else if (!is_in_range(item, offsets)) {
+        refuse(item, KAFKA_OFFSET_OUT_OF_RANGE);
+        out->log_start_offset = item->reader->kind == READER_CONSUMER ? -1 : offsets.first;
+    } else if (is_follower(item)) {
+        survey_for_follower(item, partition);
+    } else {
+        item->backlog = log_backlog(partition->log, item->in->fetch_offset,
+                                    item->in->partition_max_bytes, item->reader->reach);
+    }
+}

@@ -1,0 +1,81 @@
+#include "rule_changes.h"
+
+#include "millrace/metadata/entries.h"
+
+enum { RULE_ENCODING_NS = 5000 };
+
+/* The list is in the arena, like all that a request keeps while it waits. */
+static void make_room(struct arena *arena, struct rule_changes *changes)
+{
+    struct metadata_change *old = changes->all.items;
+
+    if (changes->all.count < changes->all.capacity)
+        return;
+    changes->all.capacity = 2 * changes->all.capacity + 1;
+    changes->all.items = ARENA_NEW(arena, struct metadata_change, changes->all.capacity);
+    if (old != NULL)
+        progress_copy(changes->all.items, old, changes->all.count * sizeof(*old));
+}
+
+size_t rule_changes_add(struct request *request, struct rule_changes *changes,
+                        const struct rule *rule, bool removes)
+{
+    struct arena *arena = &request->arena;
+    struct key key = key_of_rule(rule);
+
+    progress_report(RULE_ENCODING_NS);
+    make_room(arena, changes);
+    changes->all.items[changes->all.count] =
+        (struct metadata_change){.name = arena_copy(arena, slice_of_text(key.text)),
+                                 .value = removes ? slice_of(NULL, 0) : encode_rule(arena, rule)};
+    return changes->all.count++;
+}
+
+static int compare_places(const void *left, const void *right, void *items)
+{
+    const struct metadata_change *changes = items;
+    size_t a = *(const size_t *)left, b = *(const size_t *)right;
+
+    progress_report_item();
+    return slice_compare(changes[a].name, changes[b].name) ?: (a < b) - (a > b);
+}
+
+/* The store takes a key only once in a commit. */
+void rule_changes_propose(struct request *request, struct rule_changes *changes, bool validate_only)
+{
+    struct metadata_change *items = changes->all.items;
+    size_t count = changes->all.count, *order = ARENA_NEW(&request->arena, size_t, count);
+
+    changes->winners = ARENA_NEW(&request->arena, size_t, count);
+    for (size_t i = 0; i < count; i++)
+        order[i] = i;
+    qsort_r(order, count, sizeof(*order), compare_places, items);
+    for (size_t i = 0; i < count; i++) {
+        bool is_repeat = i > 0 && slice_equal(items[order[i]].name, items[order[i - 1]].name);
+
+        changes->winners[order[i]] = is_repeat ? changes->winners[order[i - 1]] : order[i];
+        if (is_repeat)
+            change_refuse(&items[order[i]], KAFKA_DUPLICATE_RESOURCE, NULL);
+    }
+    if (count > 0)
+        request_propose(request, (struct proposal){PROPOSE_RULES, {items, count}, validate_only});
+}
+
+struct outcome rule_changes_outcome(const struct rule_changes *changes, size_t first, size_t end)
+{
+    for (size_t i = first; i < end; i++) {
+        const struct metadata_change *change = &changes->all.items[changes->winners[i]];
+
+        if (change->error != KAFKA_NONE)
+            return (struct outcome){change->error, change->message};
+    }
+    return (struct outcome){KAFKA_NONE};
+}
+
+struct outcome check_acl_call(const struct request *request, enum operation operation)
+{
+    if (!request->shard->node->config->authorizer.enabled)
+        return (struct outcome){KAFKA_SECURITY_DISABLED,
+                                "No Authorizer is configured: set authorizer.class.name"};
+    return (struct outcome){check_cluster(request, operation)};
+}

@@ -1,0 +1,274 @@
+#include "acls.h"
+
+#include "cli/commands.h"
+
+#include <unistd.h>
+
+static const char help[] =
+    "Usage: millrace acls ACTION [RESOURCE]... [OPTION]...\n"
+    "Says who may do what, as kafka-acls.sh does.\n"
+    "\n"
+    "Actions:\n"
+    "  --list                        show the ACLs of the resources, or all\n"
+    "  --add                         allow or deny\n"
+    "  --remove                      take such ACLs away; with no principal, all of the "
+    "resources'\n"
+    "\n"
+    "Resources. Each may be repeated, and the name '*' is for all of its type:\n"
+    "  --topic NAME, --group NAME, --transactional-id ID, --cluster\n"
+    "  --resource-pattern-type TYPE  literal or prefixed; to find ACLs, also any or match\n"
+    "\n"
+    "Who. Each may be repeated:\n"
+    "  --allow-principal User:NAME   User:* is everyone\n"
+    "  --deny-principal User:NAME    a denial beats any allowance\n"
+    "  --allow-host IP, --deny-host IP\n"
+    "  --principal User:NAME         with --list, only these\n"
+    "\n"
+    "What (All, if none is given):\n"
+    "  --producer                    Write, Describe and Create on the topics\n"
+    "  --idempotent                  with --producer, also IdempotentWrite on the cluster\n"
+    "  --consumer                    Read and Describe on the topics, and Read on the groups\n"
+    "  --operation NAME              Read, Write, Create, Delete, Alter, Describe, ClusterAction,\n"
+    "                                DescribeConfigs, AlterConfigs or IdempotentWrite; may be "
+    "repeated\n"
+    "\n"
+    "Connection and output:\n" TOOL_CLIENT_HELP
+    "  --force                       remove without asking\n"
+    "  --json                        print JSON\n"
+    "\n"
+    "Examples:\n"
+    "  millrace acls --add --allow-principal User:shipper --producer --topic logs\n"
+    "  millrace acls --add --allow-principal User:indexer --consumer --topic logs --group index\n"
+    "  millrace acls --list --topic logs --resource-pattern-type match\n";
+
+#define AT(field) offsetof(struct acls_options, field)
+
+enum { CHANGE = ACLS_ADD | ACLS_REMOVE };
+
+static const char no_tokens[] = "there are no delegation tokens";
+
+static const struct tool_option table[] = {
+    {"list", OPTION_ACTION, 0, ACLS_LIST},
+    {"add", OPTION_ACTION, 0, ACLS_ADD},
+    {"remove", OPTION_ACTION, 0, ACLS_REMOVE},
+    {"json", OPTION_FLAG, AT(common.json)},
+    {"topic", OPTION_LIST, AT(topics)},
+    {"group", OPTION_LIST, AT(groups)},
+    {"transactional-id", OPTION_LIST, AT(transactional_ids)},
+    {"cluster", OPTION_FLAG, AT(cluster)},
+    {"resource-pattern-type", OPTION_TEXT, AT(pattern_type)},
+    {"allow-principal", OPTION_LIST, AT(allowed), CHANGE},
+    {"allow-host", OPTION_LIST, AT(allowed_hosts), CHANGE},
+    {"deny-principal", OPTION_LIST, AT(denied), CHANGE},
+    {"deny-host", OPTION_LIST, AT(denied_hosts), CHANGE},
+    {"principal", OPTION_LIST, AT(principals), ACLS_LIST},
+    {"operation", OPTION_LIST, AT(operations), CHANGE},
+    {"producer", OPTION_FLAG, AT(producer), CHANGE},
+    {"idempotent", OPTION_FLAG, AT(idempotent), CHANGE},
+    {"consumer", OPTION_FLAG, AT(consumer), CHANGE},
+    {"force", OPTION_FLAG, AT(force)},
+    {"bootstrap-controller", OPTION_UNSERVED, .text = "give a broker with --bootstrap-server"},
+    {"delegation-token", OPTION_UNSERVED, .text = no_tokens},
+    {"user-principal", OPTION_UNSERVED, .text = no_tokens},
+};
+
+static bool check_role(const struct acls_options *options, struct error *error)
+{
+    bool has_role = options->producer || options->consumer;
+
+    if (has_role && (options->operations.count > 0 || options->denied.count > 0))
+        return error_set(error,
+                         "--producer and --consumer only allow, and choose their own operations");
+    if (has_role && options->topics.count == 0)
+        return error_set(error, "--producer and --consumer need --topic");
+    if (options->consumer && options->groups.count == 0)
+        return error_set(error, "--consumer needs --group");
+    return !options->idempotent || options->producer ||
+           error_set(error, "--idempotent needs --producer");
+}
+
+static bool check(struct common_options *common, struct error *error)
+{
+    const struct acls_options *options = (struct acls_options *)common;
+    bool names_nobody = options->allowed.count + options->denied.count == 0;
+    acl_vector acls = {0};
+
+    /* Or --remove --operation Read would remove every operation. */
+    if (names_nobody && (common->action == ACLS_ADD || options->operations.count > 0 ||
+                         options->producer || options->consumer))
+        return error_set(error, "give --allow-principal or --deny-principal");
+    if ((options->allowed_hosts.count > 0 && options->allowed.count == 0) ||
+        (options->denied_hosts.count > 0 && options->denied.count == 0))
+        return error_set(
+            error, "--allow-host needs --allow-principal, and --deny-host needs --deny-principal");
+
+    bool ok = check_role(options, error) && acls_plan(options, &acls, error);
+
+    VECTOR_FREE(&acls);
+    return ok;
+}
+
+static const char *name_of(const char *const *names, int number)
+{
+    for (int i = 0; names[i] != NULL; i++)
+        if (i == number)
+            return names[i];
+    return names[0];
+}
+
+/* Filters may overlap, so `rows` is an object, in which a row is its own key. */
+static void add_row(struct session *session, json_t *rows, struct acl acl)
+{
+    json_t *row =
+        json_pack("{s:s, s:o, s:s, s:o, s:o, s:s, s:s}", "type",
+                  name_of(resource_type_names, acl.resource_type), "name",
+                  session_name(session, acl.resource), "pattern",
+                  name_of(pattern_type_names, acl.pattern_type), "principal",
+                  session_name(session, acl.principal), "host", session_name(session, acl.host),
+                  "operation", name_of(operation_names, acl.operation), "permission",
+                  name_of(permission_names, acl.permission));
+    char *key = json_dumps(row, 0);
+
+    json_object_set_new(rows, key, row);
+    free(key);
+}
+
+static void print_rows(json_t *rows, bool as_json)
+{
+    json_t *list = json_array(), *row;
+    const char *key;
+
+    json_object_foreach(rows, key, row)
+        json_array_append(list, row);
+    output_rows(list, "type name pattern principal host operation permission", as_json);
+    json_decref(list);
+}
+
+#define FIELDS_OF(acl)                                                                         \
+    (acl)->resource_type, (acl)->resource, (acl)->pattern_type, (acl)->principal, (acl)->host, \
+        (acl)->operation, (acl)->permission
+
+static bool find(struct session *session, const acl_vector *filters, json_t *rows,
+                 struct error *error)
+{
+    struct describe_acls_response found;
+
+    VECTOR_EACH(filter, filters) {
+        if (!session_ask(session, API_DESCRIBE_ACLS,
+                         &(struct describe_acls_request){FIELDS_OF(filter)}, &found, error) ||
+            !caller_accept(&session->caller, found.error_code, found.error_message, error))
+            return false;
+        VECTOR_EACH(resource, &found.resources)
+            VECTOR_EACH(acl, &resource->acls)
+                add_row(session, rows,
+                        (struct acl){resource->resource_type, resource->resource_name,
+                                     resource->pattern_type, acl->principal, acl->host,
+                                     acl->operation, acl->permission_type});
+    }
+    return true;
+}
+
+static bool add(struct session *session, const acl_vector *acls, json_t *rows, struct error *error)
+{
+    struct create_acls_request request = {
+        create_acls_request_creation_array_create(&session->caller.arena, acls->count)};
+    struct create_acls_response response;
+    bool ok = true;
+
+    for (size_t i = 0; i < acls->count; i++)
+        request.creations.items[i] =
+            (struct create_acls_request_creation){FIELDS_OF(&acls->items[i])};
+    if (!session_ask(session, API_CREATE_ACLS, &request, &response, error))
+        return false;
+    for (size_t i = 0; i < MIN(acls->count, response.results.count); i++) {
+        if (caller_accept(&session->caller, response.results.items[i].error_code,
+                          response.results.items[i].error_message, error))
+            add_row(session, rows, acls->items[i]);
+        else
+            ok = false;
+    }
+    return ok;
+}
+
+static bool remove_acls(struct session *session, const acl_vector *filters, json_t *rows,
+                        struct error *error)
+{
+    struct delete_acls_request request = {
+        delete_acls_request_filter_array_create(&session->caller.arena, filters->count)};
+    struct delete_acls_response response;
+    bool ok = true;
+
+    for (size_t i = 0; i < filters->count; i++)
+        request.filters.items[i] =
+            (struct delete_acls_request_filter){FIELDS_OF(&filters->items[i])};
+    if (!session_ask(session, API_DELETE_ACLS, &request, &response, error))
+        return false;
+    VECTOR_EACH(result, &response.filter_results) {
+        ok =
+            caller_accept(&session->caller, result->error_code, result->error_message, error) && ok;
+        VECTOR_EACH(acl, &result->matching_acls) {
+            if (caller_accept(&session->caller, acl->error_code, acl->error_message, error))
+                add_row(session, rows,
+                        (struct acl){acl->resource_type, acl->resource_name, acl->pattern_type,
+                                     acl->principal, acl->host, acl->operation,
+                                     acl->permission_type});
+            else
+                ok = false;
+        }
+    }
+    return ok && (json_object_size(rows) > 0 || error_set(error, "no ACL matches"));
+}
+
+static bool confirm(struct session *session, const acl_vector *filters, struct error *error)
+{
+    char answer[8] = "";
+
+    if (!isatty(STDIN_FILENO))
+        return error_set(error, "there is no terminal at which to ask, so --remove needs --force");
+
+    json_t *rows = json_object();
+    bool ok = find(session, filters, rows, error) &&
+              (json_object_size(rows) > 0 || error_set(error, "no ACL matches"));
+
+    print_rows(rows, false);
+    json_decref(rows);
+    if (!ok)
+        return false;
+    output_note("remove these? (y/n)");
+    return (fgets(answer, sizeof(answer), stdin) != NULL && (*answer == 'y' || *answer == 'Y')) ||
+           error_set(error, "nothing was removed");
+}
+
+static bool act(struct session *session, const struct common_options *common, struct error *error)
+{
+    const struct acls_options *options = (const struct acls_options *)common;
+    struct metadata_response cluster;
+    json_t *rows = json_object();
+    acl_vector acls = {0};
+    bool ok = acls_plan(options, &acls, error) && session_connect(session, &cluster, error) &&
+              (common->action != ACLS_REMOVE || options->force || confirm(session, &acls, error)) &&
+              (common->action == ACLS_LIST  ? find
+               : common->action == ACLS_ADD ? add
+                                            : remove_acls)(session, &acls, rows, error);
+
+    if (common->action != ACLS_LIST && !common->json && json_object_size(rows) > 0)
+        output_line("%s:", common->action == ACLS_ADD ? "Added" : "Removed");
+    if (ok || json_object_size(rows) > 0)
+        print_rows(rows, common->json);
+    json_decref(rows);
+    VECTOR_FREE(&acls);
+    return ok;
+}
+
+static bool run(struct common_options *common, struct error *error)
+{
+    return session_run(common, act, error);
+}
+
+int command_acls(int argc, char **argv)
+{
+    static const struct tool tool = {help, table, COUNT_OF(table), .check = check, .run = run};
+    struct acls_options options = {0};
+
+    return tool_main(&tool, &options.common, argc, argv);
+}

@@ -1,0 +1,82 @@
+#include "cluster.h"
+#include "cli/commands.h"
+
+static const char help[] =
+    "Usage: millrace cluster [OPTION]...\n"
+    "Shows the brokers, and each partition that lacks a leader or a replica, with its lag.\n"
+    "\n"
+    "To show more:\n"
+    "  --partitions                  every partition\n"
+    "  --topic NAME                  every partition of one topic\n"
+    "\n"
+    "To change the cluster instead:\n"
+    "  --rebalance                   spread replicas over racks and brokers, then leaders\n"
+    "  --decommission ID             move every replica off a broker, for good\n"
+    "  --allow-fewer-replicas        decommission it even if topics must lose a replica\n"
+    "  --dry-run                     only print the moves, and any refusal\n"
+    "  --throttle BYTES              copy no more than this a second to or from a broker\n"
+    "Both wait for their moves. After Ctrl-C the moves go on; run the command again to wait\n"
+    "for them, and to lift the throttle.\n"
+    "\n"
+    "Connection and output:\n" TOOL_CLIENT_HELP "  --json                        print JSON\n"
+    "\n"
+    "Examples:\n"
+    "  millrace cluster --topic logs\n"
+    "  millrace cluster --rebalance --throttle 50000000\n"
+    "  millrace cluster --decommission 3 --dry-run\n";
+
+#define AT(field) offsetof(struct cluster_options, field)
+
+static const struct tool_option table[] = {
+    {"json", OPTION_FLAG, AT(common.json)},
+    {"topic", OPTION_TEXT, AT(topic)},
+    {"partitions", OPTION_FLAG, AT(partitions)},
+    {"rebalance", OPTION_FLAG, AT(rebalance)},
+    {"dry-run", OPTION_FLAG, AT(dry_run)},
+    {"decommission", OPTION_NUMBER, AT(decommission), .least = 0, INT32_MAX},
+    {"allow-fewer-replicas", OPTION_FLAG, AT(allow_fewer_replicas)},
+    {"throttle", OPTION_NUMBER, AT(throttle), .least = 1, INT64_MAX},
+};
+
+static bool check(struct common_options *common, struct error *error)
+{
+    const struct cluster_options *options = (struct cluster_options *)common;
+    int changes = options->rebalance + options->decommission.given;
+
+    if (changes > 1)
+        return error_set(error, "give --rebalance or --decommission, not both");
+    if (changes > 0 && (options->partitions || options->topic != NULL))
+        return error_set(error, "a change is to the whole cluster; --partitions and --topic only "
+                                "choose what is shown");
+    if (options->dry_run && changes == 0)
+        return error_set(error, "--dry-run needs --rebalance or --decommission");
+    if (options->allow_fewer_replicas && !options->decommission.given)
+        return error_set(error, "--allow-fewer-replicas needs --decommission");
+    return changes > 0 || !options->throttle.given ||
+           error_set(error, "--throttle needs --rebalance or --decommission");
+}
+
+static bool act(struct session *session, const struct common_options *common, struct error *error)
+{
+    const struct cluster_options *options = (const struct cluster_options *)common;
+    struct survey survey = {session};
+
+    if (!survey_begin(&survey, error))
+        return false;
+    if (options->decommission.given)
+        return cluster_decommission(&survey, options, error);
+    return (options->rebalance ? cluster_rebalance : survey_print)(&survey, options, error);
+}
+
+static bool run(struct common_options *common, struct error *error)
+{
+    return session_run(common, act, error);
+}
+
+int command_cluster(int argc, char **argv)
+{
+    static const struct tool tool = {help, table, COUNT_OF(table), .check = check, .run = run};
+    struct cluster_options options = {0};
+
+    return tool_main(&tool, &options.common, argc, argv);
+}

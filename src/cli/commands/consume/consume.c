@@ -1,0 +1,179 @@
+#include "consume.h"
+
+#include "cli/commands.h"
+
+#include <strings.h>
+
+static const char help[] =
+    "Usage: millrace consume --topic NAME [OPTION]...\n"
+    "Prints records, one a line, until Ctrl-C, as kafka-console-consumer.sh does.\n"
+    "Bytes go unchanged to a pipe or a file. On a terminal, control characters are escaped.\n"
+    "\n"
+    "What to read:\n"
+    "  --topic NAME | --include PATTERN\n"
+    "  --from-beginning              start with the oldest record, not with the next to come\n"
+    "  --group NAME                  share the topic with the group, resume from its offsets,\n"
+    "                                and commit what has been printed\n"
+    "  --partition N [--offset N]    one partition, from an offset, earliest or latest\n"
+    "  --isolation-level LEVEL       read_committed or read_uncommitted (the latter)\n"
+    "\n"
+    "When to stop:\n"
+    "  --max-messages N              after so many records\n"
+    "  --timeout-ms MS               when none has come for so long\n"
+    "\n"
+    "What to print:\n"
+    "  --property KEY=VALUE          may be repeated, or put in --formatter-config FILE\n"
+    "      print.timestamp, print.partition, print.offset, print.headers, print.key and\n"
+    "      print.value are true or false; key.separator (a tab), line.separator,\n"
+    "      headers.separator and null.literal are text\n"
+    "  --key-deserializer CLASS, --value-deserializer CLASS\n"
+    "                                Kafka's String, ByteArray, Short, Integer or Long one\n"
+    "  --skip-message-on-error       pass over a record that it cannot read\n"
+    "  --json                        one object a line, with every field\n"
+    "\n"
+    "Connection:\n" TOOL_CLIENT_HELP
+    "  --consumer.config, --consumer-property   other names for those two\n"
+    "\n"
+    "Examples:\n"
+    "  millrace consume --topic logs --from-beginning --timeout-ms 1000\n"
+    "  millrace consume --topic users --group audit --property print.key=true\n"
+    "  millrace consume --topic logs --partition 3 --offset 1200 --max-messages 1 --json\n";
+
+#define AT(field) offsetof(struct consume_options, field)
+
+static const struct tool_option table[] = {
+    {"topic", OPTION_TEXT, AT(topic)},
+    {"include", OPTION_TEXT, AT(include)},
+    {"whitelist", OPTION_TEXT, AT(include)},
+    {"from-beginning", OPTION_FLAG, AT(from_beginning)},
+    {"group", OPTION_TEXT, AT(group)},
+    {"partition", OPTION_NUMBER, AT(partition), .most = INT32_MAX},
+    {"offset", OPTION_TEXT, AT(offset)},
+    {"isolation-level", OPTION_PROPERTY, .text = "isolation.level"},
+    {"max-messages", OPTION_NUMBER, AT(max_messages), .least = -1, INT64_MAX},
+    {"timeout-ms", OPTION_NUMBER, AT(timeout_ms), .most = INT64_MAX / 2},
+    {"property", OPTION_PAIRS, AT(style_pairs)},
+    {"formatter-property", OPTION_PAIRS, AT(style_pairs)},
+    {"formatter-config", OPTION_TEXT, AT(style_file)},
+    {"formatter", OPTION_TEXT, AT(formatter)},
+    {"key-deserializer", OPTION_TEXT, AT(style.key_class)},
+    {"value-deserializer", OPTION_TEXT, AT(style.value_class)},
+    {"skip-message-on-error", OPTION_FLAG, AT(skip_on_error)},
+    {"json", OPTION_FLAG, AT(style.json)},
+    {"consumer.config", OPTION_TEXT, AT(common.client_file)},
+    {"consumer-property", OPTION_PAIRS, AT(common.client_properties)},
+    {"enable-systest-events", OPTION_UNSERVED, .text = "it is for Kafka's own tests"},
+};
+
+static bool check_start(struct consume_options *options, struct error *error)
+{
+    const char *offset = options->offset;
+
+    options->start = options->from_beginning ? RD_KAFKA_OFFSET_BEGINNING : RD_KAFKA_OFFSET_END;
+    if (options->partition.given && (options->topic == NULL || options->group != NULL))
+        return error_set(error, "--partition needs --topic, and cannot go with --group");
+    if (offset == NULL)
+        return true;
+    if (!options->partition.given || options->from_beginning)
+        return error_set(error, "--offset needs --partition, and cannot go with --from-beginning");
+    if (strcasecmp(offset, "earliest") == 0)
+        options->start = RD_KAFKA_OFFSET_BEGINNING;
+    else if (strcasecmp(offset, "latest") != 0)
+        return tool_parse_number(offset, 0, INT64_MAX, &options->start, error) ||
+               error_wrap(error, "--offset must be earliest, latest or a number");
+    return true;
+}
+
+static bool check(struct common_options *common, struct error *error)
+{
+    struct consume_options *options = (struct consume_options *)common;
+    const char *formatter = options->formatter;
+
+    if ((options->topic != NULL) == (options->include != NULL))
+        return error_set(error, "give either --topic or --include");
+    if (options->topic != NULL && options->topic[0] == '^')
+        return error_set(error, "--topic takes a name; give a pattern with --include");
+    if (formatter != NULL && strcmp(formatter, "kafka.tools.DefaultMessageFormatter") != 0 &&
+        strcmp(formatter, "org.apache.kafka.tools.consumer.DefaultMessageFormatter") != 0)
+        return error_set(error, "--formatter %s is not supported; only the default one is",
+                         formatter);
+    return check_start(options, error) &&
+           record_style_read(&options->style, options->style_file, &options->style_pairs,
+                             &common->arena, error) &&
+           (options->include == NULL ||
+            cluster_compile_pattern(&options->pattern, options->include, error));
+}
+
+static void force(json_t *properties, const char *name, const char *value)
+{
+    json_object_del(properties, name);
+    client_default(properties, name, value);
+}
+
+static bool settle_start(struct consume_options *options, json_t *properties, struct error *error)
+{
+    const char *reset = text_at(properties, "auto.offset.reset");
+
+    if (options->from_beginning && reset != NULL && strcmp(reset, "earliest") != 0)
+        return error_set(error, "--from-beginning contradicts auto.offset.reset=%s", reset);
+    if (options->offset == NULL && reset != NULL && strcmp(reset, "earliest") == 0)
+        options->start = RD_KAFKA_OFFSET_BEGINNING;
+    /* An offset that is not in the log is a mistake to report, not a reason to go elsewhere. */
+    client_default(properties, "auto.offset.reset",
+                   options->start >= 0                           ? "error"
+                   : options->start == RD_KAFKA_OFFSET_BEGINNING ? "earliest"
+                                                                 : "latest");
+    return true;
+}
+
+static bool settle_group(const struct consume_options *options, json_t *properties, bool *in_group,
+                         struct error *error)
+{
+    const char *group = text_at(properties, "group.id");
+    const char *commits = text_at(properties, "enable.auto.commit");
+
+    if (group != NULL && options->group != NULL && strcmp(group, options->group) != 0)
+        return error_set(error, "--group contradicts group.id=%s", group);
+    if (group != NULL && options->partition.given)
+        return error_set(error, "--partition cannot go with group.id=%s", group);
+    if (commits != NULL && strcasecmp(commits, "true") != 0 && strcasecmp(commits, "false") != 0)
+        return error_set(error, "enable.auto.commit must be true or false");
+    *in_group = group != NULL || options->group != NULL;
+    /* librdkafka wants a name even from a reader that never joins or commits. */
+    client_default(properties, "group.id", options->group ? options->group : "console-consumer");
+    force(properties, "enable.auto.commit",
+          *in_group && (commits == NULL || strcasecmp(commits, "true") == 0) ? "true" : "false");
+    force(properties, "enable.auto.offset.store", "false");
+    force(properties, "enable.partition.eof", "true");
+    return true;
+}
+
+static bool run(struct common_options *common, struct error *error)
+{
+    struct consume_options *options = (struct consume_options *)common;
+    /* A waiting fetch holds up whatever else its connection has to ask. */
+    json_t *properties = json_pack("{s:s, s:s, s:s}", "check.crcs", "true", "fetch.wait.max.ms",
+                                   "100", "topic.metadata.refresh.interval.ms", "10000");
+    bool in_group = false;
+
+    if (options->include != NULL)
+        client_default(properties, "topic.blacklist", "^(" CLUSTER_INTERNAL_TOPICS ")$");
+
+    bool ok = client_read_properties(properties, common, error) &&
+              settle_start(options, properties, error) &&
+              settle_group(options, properties, &in_group, error) &&
+              consume_receive(options, properties, in_group, error);
+
+    if (options->include != NULL)
+        regfree(&options->pattern);
+    json_decref(properties);
+    return ok;
+}
+
+int command_consume(int argc, char **argv)
+{
+    static const struct tool tool = {help, table, COUNT_OF(table), .check = check, .run = run};
+    struct consume_options options = {0};
+
+    return tool_main(&tool, &options.common, argc, argv);
+}

@@ -1,0 +1,73 @@
+/* The parts of `millrace consume`. */
+#pragma once
+
+#include "cli/common/client.h"
+
+struct record_style {
+    bool timestamp, partition, offset, headers, key, value; /* which to print */
+    const char *key_separator, *line_separator, *headers_separator, *null_literal;
+    const char *key_class, *value_class, *header_class; /* deserializers; may be NULL */
+
+    int key_bytes, value_bytes, header_bytes; /* of an integer, or 0 for the bytes as they are */
+    bool json, terminal;
+};
+
+struct consume_options {
+    struct common_options common;
+    const char *topic, *include, *group, *offset, *formatter, *style_file;
+    struct optional_number partition, max_messages, timeout_ms;
+    text_vector style_pairs;
+    bool from_beginning, skip_on_error;
+    struct record_style style;
+    regex_t pattern; /* of --include */
+    int64_t start;   /* an offset or one of librdkafka's names for one, when there is no group */
+};
+
+/* The classes in `style` may be set already. */
+MUST_CHECK bool record_style_read(struct record_style *style, const char *path,
+                                  const text_vector *pairs, struct arena *arena,
+                                  struct error *error);
+/* Appends the record with its line separator, or fails and appends nothing. */
+MUST_CHECK bool record_format(const struct record_style *style, rd_kafka_message_t *message,
+                              byte_vector *out, struct error *error);
+
+struct spooled {
+    rd_kafka_message_t *message;
+    size_t end; /* of its text */
+};
+
+/*
+ * Records on their way to standard output. One becomes eligible for a commit only once all its
+ * bytes have been written. All zeroes is an empty one.
+ */
+struct spool {
+    bool commits;
+    int64_t written; /* records */
+    int failure;     /* the errno that stopped it for good, or 0 */
+    byte_vector bytes;
+    VECTOR(struct spooled) records;
+};
+
+/* Takes a message whose text has just been appended to `bytes`. */
+void spool_add(struct spool *spool, rd_kafka_message_t *message);
+/* Writes what it can, until a failure or Ctrl-C, and drops the rest. */
+void spool_flush(struct spool *spool);
+void spool_free(struct spool *spool);
+
+/* Finds the partitions to read, at the start and as more appear. */
+struct finder {
+    struct client *client;
+    const struct consume_options *options;
+    bool in_group;
+    bool found;       /* anything, so far */
+    int64_t next_ms;  /* when to look again */
+    json_t *followed; /* each topic's count of assigned partitions; NULL before the first look */
+};
+
+enum finding { FINDING_DONE, FINDING_NO_ANSWER, FINDING_REFUSED };
+
+MUST_CHECK enum finding finder_look(struct finder *finder, struct error *error);
+
+/* Prints records until the options or the user say to stop. `properties` are the client's. */
+MUST_CHECK bool consume_receive(const struct consume_options *options, json_t *properties,
+                                bool in_group, struct error *error);

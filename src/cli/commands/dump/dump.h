@@ -1,0 +1,41 @@
+/* The parts of `millrace dump`. Damage that can be stepped over goes to output_problem. */
+#pragma once
+
+#include "cli/common/tool.h"
+#include "millrace/record/reader.h"
+
+struct dump_options {
+    struct common_options common;
+    text_vector files;
+    struct optional_number max_bytes;
+    bool records, data, skip_record_metadata, offsets_decoder, verify_index_only;
+};
+
+/* Read by position and not mapped, since a running broker may shorten it. */
+struct dump_file {
+    const char *path;
+    int descriptor;
+    int64_t size_bytes;
+    int64_t base_offset; /* from its name, or -1 */
+};
+
+MUST_CHECK bool dump_file_open(struct dump_file *file, const char *path, struct error *error);
+/* All of the bytes, or a failure. */
+MUST_CHECK bool dump_file_read(const struct dump_file *file, int64_t position, void *bytes,
+                               size_t size, struct error *error);
+bool dump_file_is_zero_from(const struct dump_file *file, int64_t position);
+void dump_file_close(struct dump_file *file);
+
+/* Takes `fields`, and prints one line: Kafka's "name: value" pairs, or JSON with the type. */
+void dump_print(const struct dump_options *options, const struct dump_file *file, const char *type,
+                json_t *fields);
+/* Bytes as dump_print should get them. */
+json_t *dump_bytes(const struct dump_options *options, struct slice bytes);
+
+MUST_CHECK bool dump_log(const struct dump_options *options, const struct dump_file *file,
+                         struct error *error);
+MUST_CHECK bool dump_index(const struct dump_options *options, const struct dump_file *file,
+                           bool by_time, struct error *error);
+
+/* Whether it is a segment of Millrace's whose tail may still be in the journal. */
+bool dump_may_be_unsealed(const char *path);

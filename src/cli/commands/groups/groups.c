@@ -1,0 +1,235 @@
+#include "groups.h"
+
+#include "cli/commands.h"
+
+#include <time.h>
+
+static const char help[] =
+    "Usage: millrace groups ACTION [OPTION]...\n"
+    "Shows consumer groups and moves their offsets, as kafka-consumer-groups.sh does.\n"
+    "\n"
+    "Actions:\n"
+    "  --list [--state [LIST]]       print the names; with states; or those in such states\n"
+    "  --describe                    show each partition's offset, lag and owner\n"
+    "  --reset-offsets               plan new offsets for a group that has no members\n"
+    "  --delete-offsets              forget a group's offsets in the given topics\n"
+    "  --delete                      remove a group that has no members\n"
+    "\n"
+    "Which:\n"
+    "  --group NAME, --all-groups    the first may be repeated\n"
+    "  --topic NAME[:0,1,2]          a topic, or some of its partitions; may be repeated\n"
+    "  --all-topics                  every partition in which the group has an offset\n"
+    "\n"
+    "With --describe:\n"
+    "  --offsets | --members | --state   what to show (--offsets)\n"
+    "  --verbose                     with --members, each one's partitions\n"
+    "\n"
+    "With --reset-offsets, one of:\n"
+    "  --to-earliest, --to-latest, --to-current, --to-offset N, --shift-by N\n"
+    "  --to-datetime TIME            2024-05-01T12:00:00.000, in UTC unless +02:00 follows\n"
+    "  --by-duration PnDTnHnMnS      that long ago, such as PT15M\n"
+    "  --from-file FILE              the CSV that --export prints\n"
+    "and then:\n"
+    "  --dry-run | --execute         nothing changes without --execute\n"
+    "  --export                      print CSV\n"
+    "\n"
+    "Connection and output:\n" TOOL_CLIENT_HELP
+    "  --timeout MS                  the longest wait for an answer (30000)\n"
+    "  --json                        print JSON\n"
+    "\n"
+    "Examples:\n"
+    "  millrace groups --describe --group billing\n"
+    "  millrace groups --list --state stable,empty\n"
+    "  millrace groups --reset-offsets --group billing --topic orders --to-earliest --execute\n"
+    "  millrace groups --reset-offsets --group billing --all-topics --by-duration PT1H\n";
+
+#define AT(field) offsetof(struct groups_options, field)
+
+enum { LIST = 1, DESCRIBE = 2, RESET = 4, DELETE_OFFSETS = 8, DELETE = 16 };
+
+static const struct tool_option table[] = {
+    {"list", OPTION_ACTION, 0, LIST},
+    {"describe", OPTION_ACTION, 0, DESCRIBE},
+    {"reset-offsets", OPTION_ACTION, 0, RESET},
+    {"delete-offsets", OPTION_ACTION, 0, DELETE_OFFSETS},
+    {"delete", OPTION_ACTION, 0, DELETE},
+    {"json", OPTION_FLAG, AT(common.json)},
+    {"timeout", OPTION_PROPERTY, .text = "default.api.timeout.ms"},
+    {"group", OPTION_LIST, AT(groups), ~LIST},
+    {"all-groups", OPTION_FLAG, AT(all_groups), ~DELETE_OFFSETS},
+    {"topic", OPTION_LIST, AT(topics), RESET | DELETE_OFFSETS},
+    {"all-topics", OPTION_FLAG, AT(all_topics), RESET},
+    {"state", OPTION_OPTIONAL_TEXT, AT(state), LIST | DESCRIBE},
+    {"offsets", OPTION_FLAG, AT(offsets), DESCRIBE},
+    {"members", OPTION_FLAG, AT(members), DESCRIBE},
+    {"verbose", OPTION_FLAG, AT(verbose), DESCRIBE},
+    {"dry-run", OPTION_FLAG, AT(dry_run), RESET},
+    {"execute", OPTION_FLAG, AT(execute), RESET},
+    {"export", OPTION_FLAG, AT(export), RESET},
+    {"to-earliest", OPTION_FLAG, AT(to_earliest), RESET},
+    {"to-latest", OPTION_FLAG, AT(to_latest), RESET},
+    {"to-current", OPTION_FLAG, AT(to_current), RESET},
+    {"to-offset", OPTION_NUMBER, AT(to_offset), RESET, .most = INT64_MAX},
+    {"shift-by", OPTION_NUMBER, AT(shift_by), RESET, .least = -INT64_MAX, INT64_MAX},
+    {"to-datetime", OPTION_TEXT, AT(to_datetime), RESET},
+    {"by-duration", OPTION_TEXT, AT(by_duration), RESET},
+    {"from-file", OPTION_TEXT, AT(from_file), RESET},
+    {"type", OPTION_UNSERVED, .text = "only the classic protocol is known here"},
+    {"validate-regex", OPTION_UNSERVED, .text = "only the classic protocol is known here"},
+};
+
+static bool check_reset(struct groups_options *options, struct error *error)
+{
+    int scenarios = options->to_earliest + options->to_latest + options->to_current +
+                    options->to_offset.given + options->shift_by.given + !!options->to_datetime +
+                    !!options->by_duration + !!options->from_file;
+    struct timespec now;
+
+    if (scenarios != 1)
+        return error_set(error, "give exactly one of --to-earliest, --to-latest, --to-current, "
+                                "--to-offset, --shift-by, --to-datetime, --by-duration and "
+                                "--from-file");
+    if ((options->topics.count > 0) + options->all_topics > 1 ||
+        (options->topics.count == 0 && !options->all_topics && options->from_file == NULL))
+        return error_set(error, "give either --topic or --all-topics");
+    if (options->dry_run && options->execute)
+        return error_set(error, "give either --dry-run or --execute");
+    if (options->export && options->common.json)
+        return error_set(error, "give either --export or --json");
+    if (options->to_datetime != NULL)
+        return moment_parse_datetime(options->to_datetime, &options->time_ms, error);
+    if (options->by_duration == NULL)
+        return true;
+    if (!moment_parse_duration(options->by_duration, &options->time_ms, error))
+        return false;
+    clock_gettime(CLOCK_REALTIME, &now);
+    options->time_ms = MAX(now.tv_sec * 1000 + now.tv_nsec / NS_PER_MS - options->time_ms, 0);
+    return true;
+}
+
+/* A bit for each state that --state names, or all bits. */
+static bool parse_states(const char *text, unsigned *states, struct error *error)
+{
+    json_t *names = tool_split(text != NULL && *text != '\0' ? text : NULL, ',');
+    bool ok = true;
+
+    *states = json_array_size(names) > 0 ? 0 : ~0U;
+    EACH_JSON(name, names) {
+        int state = rd_kafka_consumer_group_state_code(json_string_value(name));
+
+        *states |= 1U << state;
+        if (state == RD_KAFKA_CONSUMER_GROUP_STATE_UNKNOWN)
+            ok = error_set(error,
+                           "--state: \"%s\" is not one of Stable, Empty, PreparingRebalance, "
+                           "CompletingRebalance and Dead",
+                           json_string_value(name));
+    }
+    json_decref(names);
+    return ok;
+}
+
+static bool check(struct common_options *common, struct error *error)
+{
+    struct groups_options *options = (struct groups_options *)common;
+    unsigned states;
+
+    if (common->action == LIST)
+        return parse_states(options->state, &states, error);
+    if (common->action == DELETE_OFFSETS)
+        return (options->groups.count == 1 && options->topics.count > 0) ||
+               error_set(error, "--delete-offsets needs one --group, and --topic");
+    if ((options->groups.count > 0) == options->all_groups)
+        return error_set(error, "give either --group or --all-groups");
+    if (options->offsets + options->members + !!options->state > 1)
+        return error_set(error, "give only one of --offsets, --members and --state");
+    if (options->state != NULL && *options->state != '\0')
+        return error_set(error, "--state takes no value with --describe");
+    return common->action != RESET || check_reset(options, error);
+}
+
+static bool list(struct client *client, const struct groups_options *options, struct error *error)
+{
+    unsigned states;
+    json_t *all =
+        parse_states(options->state, &states, error) ? groups_list_rows(client, error) : NULL;
+
+    if (all == NULL)
+        return false;
+
+    json_t *rows = json_array();
+
+    EACH_JSON(row, all) {
+        json_t *name = output_name(text_at(row, "group"));
+
+        json_object_set_new(row, "group", name);
+        if (states & 1U << rd_kafka_consumer_group_state_code(text_at(row, "state")))
+            json_array_append(rows, options->state != NULL ? row : name);
+    }
+    if (options->state != NULL || options->common.json)
+        output_rows(rows, "group state", options->common.json);
+    else
+        EACH_JSON(name, rows)
+            output_line("%s", json_string_value(name));
+    json_decref(rows);
+    json_decref(all);
+    return true;
+}
+
+/* The names are its keys, so each counts once. */
+static json_t *choose(struct client *client, const struct groups_options *options,
+                      struct error *error)
+{
+    json_t *all = options->all_groups ? groups_list_rows(client, error) : json_array();
+    json_t *names = all != NULL ? json_object() : NULL;
+
+    EACH_JSON(row, all)
+        json_object_set_nocheck(names, text_at(row, "group"), json_null());
+    VECTOR_EACH(name, &options->groups)
+        json_object_set_nocheck(names, *name, json_null());
+    json_decref(all);
+    return names;
+}
+
+static bool act(struct client *client, const struct groups_options *options, json_t *names,
+                struct error *error)
+{
+    int action = options->common.action;
+
+    if (action == DELETE)
+        return groups_run_delete(client, options, names, error);
+    if (action == DELETE_OFFSETS)
+        return groups_run_delete_offsets(client, options, error);
+
+    json_t *groups = groups_fetch_rows(client, names, error);
+    bool ok = groups != NULL && (action == RESET ? groups_run_reset : groups_run_describe)(
+                                    client, options, groups, error);
+
+    json_decref(groups);
+    return ok;
+}
+
+static bool run(struct common_options *common, struct error *error)
+{
+    const struct groups_options *options = (struct groups_options *)common;
+    struct client client = {0};
+    json_t *names = NULL;
+    bool ok = client_open_admin(&client, common, error);
+
+    if (ok && common->action == LIST) {
+        ok = list(&client, options, error);
+    } else if (ok) {
+        names = choose(&client, options, error);
+        ok = names != NULL && act(&client, options, names, error);
+    }
+    json_decref(names);
+    client_close(&client);
+    return ok;
+}
+
+int command_groups(int argc, char **argv)
+{
+    static const struct tool tool = {help, table, COUNT_OF(table), .check = check, .run = run};
+    struct groups_options options = {0};
+
+    return tool_main(&tool, &options.common, argc, argv);
+}

@@ -1,0 +1,117 @@
+#include "produce.h"
+
+#include "cli/commands.h"
+
+static const char help[] =
+    "Usage: millrace produce --topic NAME [OPTION]...\n"
+    "Writes each line of standard input as a record, as kafka-console-producer.sh does.\n"
+    "The exit status is 0 only if the broker acknowledged every line.\n"
+    "\n"
+    "Reading lines:\n"
+    "  --property KEY=VALUE          may be repeated, or put in --reader-config FILE\n"
+    "      parse.key=true            a line is KEY, key.separator (a tab), VALUE\n"
+    "      parse.headers=true        it starts with h1:v1,h2:v2 and a tab; to change those, set\n"
+    "                                headers.key.separator, headers.separator, headers.delimiter\n"
+    "      null.marker=TEXT          such a field is null, as a tombstone's value is\n"
+    "      ignore.error=true         a line without a separator is all value, and no error\n"
+    "\n"
+    "Sending:\n"
+    "  --compression-codec [NAME]    none, gzip, snappy, lz4 or zstd (none; gzip if no name)\n"
+    "  --sync                        wait for each record's acknowledgement\n"
+    "  --request-required-acks N     all, 1 or 0 (all)\n"
+    "  --timeout MS                  how long a batch waits to fill (5)\n"
+    "  --batch-size BYTES            (16384)\n"
+    "  --max-memory-bytes, --max-partition-memory-bytes, --message-send-max-retries,\n"
+    "  --retry-backoff-ms, --request-timeout-ms, --max-block-ms, --metadata-expiry-ms and\n"
+    "  --socket-buffer-size set the client properties that they do in Kafka's script.\n"
+    "\n"
+    "Connection and output:\n" TOOL_CLIENT_HELP
+    "  --producer.config, --producer-property   other names for those two\n"
+    "  --json                        print the counts at the end\n"
+    "\n"
+    "Examples:\n"
+    "  echo hello | millrace produce --topic greetings\n"
+    "  millrace produce --topic logs --compression-codec zstd < access.log\n"
+    "  millrace produce --topic users --property parse.key=true --property key.separator=:\n";
+
+#define AT(field) offsetof(struct produce_options, field)
+
+static const struct tool_option table[] = {
+    {"topic", OPTION_TEXT, AT(topic)},
+    {"json", OPTION_FLAG, AT(common.json)},
+    {"broker-list", OPTION_TEXT, AT(common.servers)},
+    {"producer.config", OPTION_TEXT, AT(common.client_file)},
+    {"producer-property", OPTION_PAIRS, AT(common.client_properties)},
+    {"property", OPTION_PAIRS, AT(style_pairs)},
+    {"reader-property", OPTION_PAIRS, AT(style_pairs)},
+    {"reader-config", OPTION_TEXT, AT(style_file)},
+    {"compression-codec", OPTION_OPTIONAL_TEXT, AT(codec)},
+    {"sync", OPTION_FLAG, AT(sync)},
+    {"request-required-acks", OPTION_PROPERTY, .text = "acks"},
+    {"timeout", OPTION_PROPERTY, .text = "linger.ms"},
+    {"batch-size", OPTION_PROPERTY, .text = "batch.size"},
+    {"max-partition-memory-bytes", OPTION_PROPERTY, .text = "batch.size"},
+    {"max-memory-bytes", OPTION_PROPERTY, .text = "buffer.memory"},
+    {"message-send-max-retries", OPTION_PROPERTY, .text = "retries"},
+    {"retry-backoff-ms", OPTION_PROPERTY, .text = "retry.backoff.ms"},
+    {"request-timeout-ms", OPTION_PROPERTY, .text = "request.timeout.ms"},
+    {"max-block-ms", OPTION_PROPERTY, .text = "max.block.ms"},
+    {"metadata-expiry-ms", OPTION_PROPERTY, .text = "metadata.max.age.ms"},
+    {"socket-buffer-size", OPTION_PROPERTY, .text = "send.buffer.bytes"},
+    {"line-reader", OPTION_UNSERVED, .text = "Java classes cannot be loaded"},
+};
+
+static bool check(struct common_options *common, struct error *error)
+{
+    struct produce_options *options = (struct produce_options *)common;
+
+    if (options->topic == NULL)
+        return error_set(error, "name the topic with --topic");
+    return line_style_read(&options->style, options->style_file, &options->style_pairs,
+                           &common->arena, error);
+}
+
+/* As in Java, a setting that rules idempotence out turns it off, unless it was asked for. */
+static void choose_idempotence(json_t *properties)
+{
+    static const char in_flight_name[] = "max.in.flight.requests.per.connection";
+    const char *acks = text_at(properties, "acks"), *retries = text_at(properties, "retries");
+    const char *in_flight = text_at(properties, in_flight_name);
+    bool possible = (strcmp(acks, "all") == 0 || strcmp(acks, "-1") == 0) &&
+                    (retries == NULL || strcmp(retries, "0") != 0) &&
+                    (in_flight == NULL || strtol(in_flight, NULL, 10) <= 5);
+
+    client_default(properties, "enable.idempotence", possible ? "true" : "false");
+    /* Otherwise a retry could reorder the lines. */
+    if (strcmp(text_at(properties, "enable.idempotence"), "true") != 0)
+        client_default(properties, in_flight_name, "1");
+}
+
+static bool run(struct common_options *common, struct error *error)
+{
+    const struct produce_options *options = (struct produce_options *)common;
+    /* Java's defaults, but the broker alone decides how large a record may be. */
+    json_t *properties = json_pack(
+        "{s:s, s:s, s:s, s:s, s:s, s:s, s:s}", "acks", "all", "partitioner", "murmur2_random",
+        "batch.size", "16384", "delivery.timeout.ms", "120000", "message.max.bytes", "100000000",
+        "queue.buffering.max.kbytes", "131072", "topic.metadata.propagation.max.ms", "3000");
+    bool ok = client_read_properties(properties, common, error);
+
+    if (options->codec != NULL)
+        json_object_set_new(properties, "compression.type",
+                            output_name(*options->codec != '\0' ? options->codec : "gzip"));
+    choose_idempotence(properties);
+    /* Each line is counted by its report. */
+    json_object_del(properties, "delivery.report.only.error");
+    ok = ok && produce_send(options, properties, error);
+    json_decref(properties);
+    return ok;
+}
+
+int command_produce(int argc, char **argv)
+{
+    static const struct tool tool = {help, table, COUNT_OF(table), .check = check, .run = run};
+    struct produce_options options = {0};
+
+    return tool_main(&tool, &options.common, argc, argv);
+}

@@ -1,0 +1,237 @@
+#include "millrace/record/batch.h"
+#include "top.h"
+
+enum { TIMEOUT_MS = 3000 };
+
+struct watched_broker {
+    int32_t id;
+    struct caller caller;
+    json_t *counters; /* as they last were, by name */
+    int64_t monotonic_ns;
+};
+
+/* One broker's answer, on its way into the view. */
+struct reading {
+    struct watch *watch;
+    const struct watched_broker *broker;
+    json_t *view;
+    json_t *counters;
+    double seconds; /* since its last answer; 0 if there was none */
+};
+
+static struct arena *arena_of(const struct reading *reading)
+{
+    return &reading->watch->session->caller.arena;
+}
+
+/* A counter that is new began at 0, and one that fell began again. */
+static int64_t growth(const struct reading *reading, struct slice row, const char *column,
+                      int64_t now)
+{
+    const char *key =
+        (const char *)arena_format(arena_of(reading), "%.*s %s", SLICE_PRINT(row), column).data;
+    int64_t before = number_at(reading->broker->counters, key);
+
+    json_object_set_new_nocheck(reading->counters, key, json_integer(now));
+    return reading->seconds == 0 ? 0 : now >= before ? now - before : now;
+}
+
+static void add(json_t *row, const char *column, int64_t amount)
+{
+    json_object_set_new(row, column, json_integer(number_at(row, column) + amount));
+}
+
+static void add_rate(const struct reading *reading, json_t *row, struct slice key,
+                     const char *column, int64_t counter)
+{
+    int64_t grown = growth(reading, key, column, counter);
+
+    add(row, column, grown > 0 ? (int64_t)((double)grown / reading->seconds + 0.5) : 0);
+}
+
+/* The table's row with the same names, which every broker and shard adds to. Takes the names. */
+static json_t *find_row(const struct reading *reading, const char *table, json_t *names)
+{
+    json_t *rows = json_object_get(reading->view, table);
+    char *key = json_dumps(names, 0);
+
+    if (json_object_get(rows, key) == NULL)
+        json_object_set(rows, key, names);
+
+    json_t *row = json_object_get(rows, key);
+
+    free(key);
+    json_decref(names);
+    return row;
+}
+
+static json_t *name(const struct reading *reading, struct slice text)
+{
+    return session_name(reading->watch->session, text);
+}
+
+static void add_shard(const struct reading *reading, int index,
+                      const struct describe_activity_response_shard *shard)
+{
+    json_t *row = find_row(reading, "shards",
+                           json_pack("{s:i, s:i}", "broker", reading->broker->id, "shard", index));
+    struct slice key = arena_format(arena_of(reading), "shard %d", index);
+
+    add_rate(reading, row, key, "cpu_percent", shard->cpu_ns / (10 * NS_PER_MS));
+    add_rate(reading, row, key, "requests/s", shard->requests);
+    add(row, "connections", shard->connections);
+    add(row, "partitions", shard->partitions);
+}
+
+static void add_topic(const struct reading *reading,
+                      const struct describe_activity_response_topic *topic)
+{
+    json_t *row =
+        find_row(reading, "topics", json_pack("{s:o}", "topic", name(reading, topic->name)));
+    struct slice key = arena_format(arena_of(reading), "topic %.*s", SLICE_PRINT(topic->name));
+
+    add(row, "partitions", topic->led_partitions);
+    add_rate(reading, row, key, "records/s", topic->produced_records);
+    add_rate(reading, row, key, "bytes_in/s", topic->produced_bytes);
+    add_rate(reading, row, key, "bytes_out/s", topic->fetched_bytes);
+    add(row, "bytes_stored", topic->size_bytes);
+}
+
+static void add_group(const struct reading *reading,
+                      const struct describe_activity_response_group *group)
+{
+    json_t *row = find_row(reading, "groups",
+                           json_pack("{s:o, s:o}", "group", name(reading, group->name), "topic",
+                                     name(reading, group->topic)));
+
+    add(row, "lag", group->lag_records);
+    add(row, "lag_seconds", MAX(group->lag_ms / 1000 - number_at(row, "lag_seconds"), 0));
+    add(row, "expired_unread", group->expired_records);
+}
+
+static void add_client(const struct reading *reading,
+                       const struct describe_activity_response_client *client)
+{
+    json_t *row =
+        find_row(reading, "clients",
+                 json_pack("{s:o, s:o, s:o}", "client_id", name(reading, client->client_id), "user",
+                           name(reading, client->user), "host", name(reading, client->host)));
+    struct slice key = arena_format(arena_of(reading), "client %" PRId64, client->serial);
+
+    if (client->software.size > 0)
+        json_object_set_new(row, "software", name(reading, client->software));
+    if (client->batches > 0 && client->codec >= CODEC_NONE && client->codec <= CODEC_ZSTD)
+        json_object_set_new(row, "codec", json_string(batch_codec_name(client->codec)));
+    add_rate(reading, row, key, "requests/s", client->requests);
+    add_rate(reading, row, key, "bytes_in/s", client->produced_bytes);
+    add_rate(reading, row, key, "bytes_out/s", client->fetched_bytes);
+    add_rate(reading, row, key, "throttled_ms/s", client->throttled_ms);
+    add(row, "batches", growth(reading, key, "batches", client->batches));
+    add(row, "bytes", growth(reading, key, "bytes", client->produced_bytes));
+    if (number_at(row, "batches") > 0)
+        json_object_set_new(row, "batch_bytes",
+                            json_integer(number_at(row, "bytes") / number_at(row, "batches")));
+}
+
+static struct watched_broker *find_broker(struct watch *watch, int32_t id)
+{
+    const struct link_group *links = &watch->session->caller.links;
+
+    VECTOR_EACH(broker, &watch->brokers)
+        if ((*broker)->id == id)
+            return *broker;
+
+    struct watched_broker *broker = NEW(struct watched_broker);
+
+    broker->id = id;
+    caller_init(&broker->caller,
+                (struct link_group){links->loop, TIMEOUT_MS, links->credentials, links->client_id},
+                NULL);
+    VECTOR_PUSH(&watch->brokers, broker);
+    return broker;
+}
+
+static bool read_broker(struct watch *watch, const struct metadata_response_broker *listed,
+                        json_t *view, struct error *error)
+{
+    struct watched_broker *broker = find_broker(watch, listed->node_id);
+    struct describe_activity_response answer;
+    struct remote remote;
+
+    arena_free(&broker->caller.arena);
+    if (!remote_resolve((const char *)arena_copy(&broker->caller.arena, listed->host).data,
+                        listed->port, &remote, error) ||
+        !caller_ask(&broker->caller, &remote, API_DESCRIBE_ACTIVITY,
+                    &(struct describe_activity_request){true}, &answer, error) ||
+        !caller_accept(&broker->caller, answer.error_code, (struct slice){0}, error))
+        return error_wrap(error, "broker %d", broker->id);
+
+    int64_t passed_ns =
+        broker->counters != NULL ? MAX(answer.monotonic_ns - broker->monotonic_ns, 0) : 0;
+    struct reading reading = {watch, broker, view, json_object(), (double)passed_ns / 1e9};
+
+    VECTOR_EACH(shard, &answer.shards)
+        add_shard(&reading, (int)(shard - answer.shards.items), shard);
+    VECTOR_EACH(topic, &answer.topics)
+        add_topic(&reading, topic);
+    VECTOR_EACH(group, &answer.groups)
+        add_group(&reading, group);
+    VECTOR_EACH(client, &answer.clients)
+        add_client(&reading, client);
+    json_decref(broker->counters);
+    broker->counters = reading.counters;
+    broker->monotonic_ns = answer.monotonic_ns;
+    return true;
+}
+
+/* Makes an array of the table, with the greatest sums of two columns first, and ties by name. */
+static void rank(json_t *view, const char *table, const char *first, const char *second)
+{
+    json_t *rows = json_array(), *row;
+    const char *key;
+
+    json_object_foreach(json_object_get(view, table), key, row) {
+        add(row, "rank", -number_at(row, first) - number_at(row, second));
+        json_object_set_new(row, "key", json_string(key));
+        json_array_append(rows, row);
+    }
+    output_sort(rows, "rank", "key");
+    EACH_JSON(ranked, rows)
+        for (const char *const *scratch = (const char *[]){"rank", "key", "batches", "bytes", NULL};
+             *scratch != NULL; scratch++)
+            json_object_del(ranked, *scratch);
+    json_object_set_new(view, table, rows);
+}
+
+json_t *watch_sample(struct watch *watch)
+{
+    json_t *view = json_pack("{s:{}, s:{}, s:{}, s:{}, s:[]}", "shards", "topics", "groups",
+                             "clients", "problems");
+    json_t *problems = json_object_get(view, "problems");
+    struct metadata_response cluster;
+    struct error error;
+
+    arena_free(&watch->session->caller.arena);
+    if (!session_connect(watch->session, &cluster, &error)) {
+        json_array_append_new(problems, output_name(error.text));
+        cluster.brokers.count = 0;
+    }
+    VECTOR_EACH(broker, &cluster.brokers)
+        if (!read_broker(watch, broker, view, &error))
+            json_array_append_new(problems, output_name(error.text));
+    rank(view, "shards", "cpu_percent", "");
+    rank(view, "topics", "bytes_in/s", "bytes_out/s");
+    rank(view, "groups", "lag", "");
+    rank(view, "clients", "bytes_in/s", "bytes_out/s");
+    return view;
+}
+
+void watch_free(struct watch *watch)
+{
+    VECTOR_EACH(broker, &watch->brokers) {
+        caller_free(&(*broker)->caller);
+        json_decref((*broker)->counters);
+        free(*broker);
+    }
+    VECTOR_FREE(&watch->brokers);
+}

@@ -1,0 +1,170 @@
+#include "topics.h"
+
+#include "cli/commands.h"
+
+static const char help[] =
+    "Usage: millrace topics ACTION [OPTION]...\n"
+    "Lists, describes, creates, grows and deletes topics, as kafka-topics.sh does.\n"
+    "\n"
+    "Actions:\n"
+    "  --list                        print the names, one a line\n"
+    "  --describe                    show settings, partitions and replicas\n"
+    "  --create                      make a topic\n"
+    "  --alter                       add partitions; `millrace configs` changes settings\n"
+    "  --delete                      remove topics, with all their records\n"
+    "\n"
+    "Which topics:\n"
+    "  --topic NAME                  if no topic has this name, a pattern such as 'logs-.*'\n"
+    "  --exclude-internal            leave out __consumer_offsets and its like\n"
+    "  --if-exists                   succeed if no topic matches\n"
+    "  --if-not-exists               with --create, succeed if the topic is there already\n"
+    "\n"
+    "With --create (the first two with --alter too):\n"
+    "  --partitions N                in all (the broker's num.partitions)\n"
+    "  --replica-assignment LIST     each partition's brokers, such as 1:2,2:3\n"
+    "  --replication-factor N        (the broker's default.replication.factor)\n"
+    "  --config KEY=VALUE            a topic setting; may be repeated\n"
+    "\n"
+    "With --describe, to show only some:\n"
+    "  --topics-with-overrides, --unavailable-partitions, --under-replicated-partitions,\n"
+    "  --under-min-isr-partitions, --at-min-isr-partitions\n"
+    "\n"
+    "Connection and output:\n" TOOL_CLIENT_HELP "  --json                        print JSON\n"
+    "\n"
+    "Examples:\n"
+    "  millrace topics --create --topic logs --partitions 6 --config retention.ms=86400000\n"
+    "  millrace topics --describe --topic logs\n"
+    "  millrace topics --alter --topic logs --partitions 12\n"
+    "  millrace topics --delete --topic 'test-.*' --if-exists\n";
+
+#define AT(field) offsetof(struct topics_options, field)
+
+enum {
+    GROWING = TOPICS_CREATE | TOPICS_ALTER,
+    MAX_PARTITIONS = 100000, /* librdkafka's limits */
+    MAX_REPLICAS = 10000,
+};
+
+static const struct tool_option table[] = {
+    {"list", OPTION_ACTION, 0, TOPICS_LIST},
+    {"describe", OPTION_ACTION, 0, TOPICS_DESCRIBE},
+    {"create", OPTION_ACTION, 0, TOPICS_CREATE},
+    {"alter", OPTION_ACTION, 0, TOPICS_ALTER},
+    {"delete", OPTION_ACTION, 0, TOPICS_DELETE},
+    {"json", OPTION_FLAG, AT(common.json)},
+    {"topic", OPTION_TEXT, AT(topic)},
+    {"exclude-internal", OPTION_FLAG, AT(exclude_internal), TOPICS_LIST | TOPICS_DESCRIBE},
+    {"if-exists", OPTION_FLAG, AT(if_exists), TOPICS_DESCRIBE | TOPICS_ALTER | TOPICS_DELETE},
+    {"if-not-exists", OPTION_FLAG, AT(if_not_exists), TOPICS_CREATE},
+    {"partitions", OPTION_NUMBER, AT(partitions), GROWING, .least = 1, MAX_PARTITIONS},
+    {"replica-assignment", OPTION_TEXT, AT(assignment), GROWING},
+    {"replication-factor", OPTION_NUMBER, AT(replication_factor), TOPICS_CREATE, .least = 1,
+     MAX_REPLICAS},
+    {"config", OPTION_PAIRS, AT(settings), GROWING},
+    {"topics-with-overrides", OPTION_FLAG, AT(with_overrides), TOPICS_DESCRIBE},
+    {"unavailable-partitions", OPTION_FLAG, AT(unavailable), TOPICS_DESCRIBE},
+    {"under-replicated-partitions", OPTION_FLAG, AT(under_replicated), TOPICS_DESCRIBE},
+    {"under-min-isr-partitions", OPTION_FLAG, AT(under_min_isr), TOPICS_DESCRIBE},
+    {"at-min-isr-partitions", OPTION_FLAG, AT(at_min_isr), TOPICS_DESCRIBE},
+    {"delete-config", OPTION_UNSERVED, .text = "use `millrace configs --alter --delete-config`"},
+    {"topic-id", OPTION_UNSERVED, .text = "name the topic with --topic"},
+    {"partition-size-limit-per-response", OPTION_UNSERVED, .text = "replies are not paged"},
+};
+
+static bool check(struct common_options *common, struct error *error)
+{
+    const struct topics_options *options = (struct topics_options *)common;
+    json_t *assignment = topics_parse_assignment(options->assignment, error);
+    int64_t assigned = (int64_t)json_array_size(assignment);
+
+    if (assignment == NULL)
+        return error_wrap(error, "--replica-assignment");
+    json_decref(assignment);
+    if (options->topic == NULL && !(common->action & (TOPICS_LIST | TOPICS_DESCRIBE)))
+        return error_set(error, "name the topic with --topic");
+    if (common->action == TOPICS_CREATE && assigned > 0 &&
+        (options->partitions.given || options->replication_factor.given))
+        return error_set(error, "--replica-assignment replaces --partitions and "
+                                "--replication-factor");
+    if (common->action != TOPICS_ALTER)
+        return true;
+    if (options->settings.count > 0)
+        return error_set(error, "to change a setting, use `millrace configs --alter --add-config`");
+    if (!options->partitions.given)
+        return error_set(error, "--alter needs --partitions");
+    return assigned == 0 || assigned == options->partitions.value ||
+           error_set(error, "--replica-assignment must list every partition, old and new");
+}
+
+/* A topic's own name means it alone, so that deleting a.b spares a-b. */
+static bool choose(json_t *chosen, json_t *topics, const struct topics_options *options,
+                   struct error *error)
+{
+    bool exact = options->topic != NULL && json_object_get(topics, options->topic) != NULL;
+    bool changing = options->common.action & (TOPICS_ALTER | TOPICS_DELETE);
+    bool skip_internal = options->exclude_internal || (changing && !exact);
+    json_t *rows, *leaders;
+    const char *name;
+    regex_t pattern;
+
+    if (!cluster_compile_pattern(&pattern, options->topic != NULL ? options->topic : ".*", error))
+        return false;
+    rows = json_array();
+    json_object_foreach(topics, name, leaders)
+        if ((exact ? strcmp(name, options->topic) : regexec(&pattern, name, 0, NULL, 0)) == 0 &&
+            !(skip_internal && cluster_topic_is_internal(name)))
+            json_array_append_new(rows, json_pack("{s:s}", "name", name));
+    regfree(&pattern);
+    output_sort(rows, "name", NULL);
+    EACH_JSON(row, rows)
+        json_array_append(chosen, json_object_get(row, "name"));
+    json_decref(rows);
+    return json_array_size(chosen) > 0 || options->topic == NULL || options->if_exists ||
+           options->common.action == TOPICS_LIST ||
+           error_set(error, "topic \"%s\" does not exist", options->topic);
+}
+
+static bool act(struct client *client, const struct topics_options *options, const json_t *names,
+                struct error *error)
+{
+    if (options->common.action == TOPICS_DESCRIBE)
+        return topics_run_describe(client, options, names, error);
+    if (options->common.action == TOPICS_ALTER && json_array_size(names) > 0)
+        return topics_run_alter(client, options, names, error);
+    if (options->common.action == TOPICS_DELETE && json_array_size(names) > 0)
+        return topics_run_delete(client, options, names, error);
+    if (options->common.json)
+        output_json(names);
+    else
+        EACH_JSON(name, names)
+            output_line("%s", json_string_value(name));
+    return true;
+}
+
+static bool run(struct common_options *common, struct error *error)
+{
+    const struct topics_options *options = (struct topics_options *)common;
+    struct client client = {0};
+    json_t *topics = NULL, *names = json_array();
+    bool ok = client_open_admin(&client, common, error);
+
+    if (ok && common->action == TOPICS_CREATE) {
+        ok = topics_run_create(&client, options, error);
+    } else if (ok) {
+        topics = cluster_leaders(&client, error);
+        ok = topics != NULL && choose(names, topics, options, error) &&
+             act(&client, options, names, error);
+    }
+    json_decref(topics);
+    json_decref(names);
+    client_close(&client);
+    return ok;
+}
+
+int command_topics(int argc, char **argv)
+{
+    static const struct tool tool = {help, table, COUNT_OF(table), .check = check, .run = run};
+    struct topics_options options = {0};
+
+    return tool_main(&tool, &options.common, argc, argv);
+}

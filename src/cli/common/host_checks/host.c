@@ -1,0 +1,144 @@
+/* What every broker needs of its host. */
+#include "internal.h"
+#include "millrace/uring/uring.h"
+
+#include <errno.h>
+#include <libgen.h>
+#include <linux/magic.h>
+#include <sys/resource.h>
+#include <sys/statfs.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+enum { AMPLE_FILES = 16384, AMPLE_FREE_PERCENT = 10 };
+
+static void check_kernel(struct checkup *checkup)
+{
+    struct utsname system;
+
+    CHECK(uname(&system) == 0);
+    if (strverscmp(system.release, "6.1") >= 0)
+        note_ok(checkup, "kernel", "Linux %s", system.release);
+    else
+        note(checkup, VERDICT_WARN, "kernel", "apt-get install linux-image-amd64 && reboot",
+             "Linux %s is older than 6.1, and will do only if its vendor has added that io_uring",
+             system.release);
+}
+
+static const char *io_uring_remedy(struct checkup *checkup, int code)
+{
+    if (code == EINVAL)
+        return "apt-get install linux-image-amd64 && reboot";
+    if (code == ENOMEM)
+        return "prlimit --pid $$ --memlock=unlimited  # under systemd: LimitMEMLOCK=infinity";
+    return checkup_read_number(checkup, "/proc/sys/kernel/io_uring_disabled", 0) != 0
+               ? "sysctl -w kernel.io_uring_disabled=0"
+               : "docker run --security-opt seccomp=unconfined ...";
+}
+
+static void check_io_uring(struct checkup *checkup)
+{
+    struct error error;
+    struct uring_thread *trial =
+        uring_thread_create(&(struct uring_options){.is_shard = true}, &error);
+
+    if (trial == NULL) {
+        note(checkup, VERDICT_FAIL, "io_uring", io_uring_remedy(checkup, error.code), "%s",
+             error.text);
+        return;
+    }
+    uring_thread_destroy(trial);
+    note_ok(checkup, "io_uring", "a shard's ring can be set up");
+}
+
+static void check_open_files(struct checkup *checkup)
+{
+    struct rlimit limit;
+
+    CHECK(getrlimit(RLIMIT_NOFILE, &limit) == 0);
+    if (limit.rlim_max >= AMPLE_FILES)
+        note_ok(checkup, "limits", "up to %ju open files", (uintmax_t)limit.rlim_max);
+    else
+        note(checkup, VERDICT_WARN, "limits",
+             "prlimit --pid $$ --nofile=1048576  # under systemd: LimitNOFILE=1048576",
+             "only %ju files may be open, and connections and segments share them",
+             (uintmax_t)limit.rlim_max);
+}
+
+/* NULL if nothing is known against it. */
+static const char *filesystem_fault(uint32_t type)
+{
+    switch (type) {
+    case TMPFS_MAGIC:
+    case RAMFS_MAGIC:
+        return "memory, so no record survives a power loss";
+    case OVERLAYFS_SUPER_MAGIC:
+        return "an overlay, which goes with its container";
+    case NFS_SUPER_MAGIC:
+    case SMB2_SUPER_MAGIC:
+    case CIFS_SUPER_MAGIC:
+    case FUSE_SUPER_MAGIC:
+    case V9FS_MAGIC:
+        return "a network or FUSE filesystem, whose flushes and locks may not hold";
+    case BTRFS_SUPER_MAGIC:
+        return "btrfs, where the journal's overwrites are copies, and slow";
+    default:
+        return NULL;
+    }
+}
+
+static void check_folder(struct checkup *checkup, const char *path)
+{
+    const char *quoted = checkup_quote(checkup, path);
+    char *existing = (char *)TEXT(checkup, "%s", path);
+    struct statfs found = {0};
+
+    /* The broker makes the folder if it must, so its nearest ancestor decides. */
+    while (statfs(existing, &found) < 0 && strcmp(existing, "/") != 0)
+        existing = dirname(existing);
+
+    const char *fault = filesystem_fault((uint32_t)found.f_type);
+    int64_t free_mib = (int64_t)(found.f_bavail * found.f_bsize / MIB);
+
+    if (access(TEXT(checkup, "%s/.", existing), W_OK | X_OK) < 0)
+        note(checkup, VERDICT_FAIL, "filesystem",
+             TEXT(checkup, "install -d -o %u %s", getuid(), quoted), "%s cannot be written: %s",
+             path, strerror(errno));
+    else if (fault != NULL)
+        note(checkup, VERDICT_WARN, "filesystem",
+             "set log.dirs to a folder on a local XFS or ext4 disk", "%s is on %s", path, fault);
+    else if (found.f_bavail * 100 < found.f_blocks * AMPLE_FREE_PERCENT)
+        note(checkup, VERDICT_WARN, "filesystem", "free some space, or lower log.retention.hours",
+             "%s has only %" PRId64 " MiB free, and produce stops near the end", path, free_mib);
+    else
+        note_ok(checkup, "filesystem", "%s has %" PRId64 " MiB free", path, free_mib);
+}
+
+static void check_governor(struct checkup *checkup, const struct config *config)
+{
+    const char *governor = "";
+
+    for (int i = 0; i < config->shard_count; i++) {
+        governor = checkup_read(
+            checkup, TEXT(checkup, "/sys/devices/system/cpu/cpu%d/cpufreq/scaling_governor",
+                          config->shard_cpus[i]));
+        if (governor[0] != '\0' && strcmp(governor, "performance") != 0) {
+            note(checkup, VERDICT_WARN, "governor",
+                 "echo performance | tee /sys/devices/system/cpu/cpu*/cpufreq/scaling_governor",
+                 "CPU %d is governed by %s, which slows a shard that has just woken",
+                 config->shard_cpus[i], governor);
+            return;
+        }
+    }
+    note_ok(checkup, "governor", "%s", governor[0] != '\0' ? governor : "the CPUs have none");
+}
+
+void doctor_check_host(struct checkup *checkup, const struct config *config)
+{
+    check_kernel(checkup);
+    check_io_uring(checkup);
+    check_open_files(checkup);
+    for (size_t i = 0; i < config->log_dir_count; i++)
+        check_folder(checkup, config->log_dirs[i]);
+    check_governor(checkup, config);
+}

@@ -1,0 +1,289 @@
+#include "index_walk.h"
+
+#include "millrace/base/logger.h"
+#include "storage/files.h"
+
+enum {
+    WALK_READ_BYTES = 8 * KIB,
+    SCAN_READ_BYTES = MIB,
+    /* Fills the part of an index that damage kept from being rebuilt. It sorts after any entry. */
+    UNKNOWN_ENTRY_BYTE = 0x7f,
+};
+
+static struct path path_of(const struct segment_view *view, const char *extension)
+{
+    return segment_path(view->log_path, view->summary.base_offset, extension);
+}
+
+static void open_indexes(struct lookup *lookup)
+{
+    for (int kind = 0; kind < INDEX_KINDS; kind++)
+        lookup->indexes[kind] =
+            index_reader_open(&lookup->view->indexes[kind], kind, lookup->disk,
+                              path_of(lookup->view, index_extensions[kind]).text);
+}
+
+static void close_indexes(struct lookup *lookup)
+{
+    for (int kind = 0; kind < INDEX_KINDS; kind++)
+        index_reader_close(&lookup->indexes[kind]);
+}
+
+/* Rewrites the part that was in the file, in place: a checkpoint may be appending after it. */
+static bool rewrite_index(struct lookup *lookup, enum index_kind kind, const struct index *rebuilt)
+{
+    struct disk *disk = lookup->disk;
+    int64_t size = lookup->view->indexes[kind].file_bytes;
+    int file = disk->open(disk, path_of(lookup->view, index_extensions[kind]).text,
+                          DISK_WRITE | DISK_CREATE);
+
+    if (file < 0)
+        return false;
+
+    uint8_t *bytes = memset(memory_allocate(size), UNKNOWN_ENTRY_BYTE, size);
+
+    if (rebuilt->pending != NULL)
+        memcpy(bytes, rebuilt->pending->data, MIN(size, rebuilt->pending_bytes));
+
+    bool written = disk->write(disk, file, bytes, size, 0) == 0;
+
+    free(bytes);
+    disk->close(disk, file);
+    return written;
+}
+
+static void index_batches(struct lookup *lookup, struct index rebuilt[INDEX_KINDS])
+{
+    const struct summary *known = &lookup->view->summary;
+    struct summary summary = summary_empty(known->base_offset, known->index_interval_bytes);
+    struct index_entries entries;
+    struct batch_header batch;
+
+    summary.indexes_gaps = known->indexes_gaps;
+    lookup->window.read_ahead_bytes = SCAN_READ_BYTES;
+    while (window_batch_header(&lookup->window, summary.size_bytes, &batch) &&
+           summary_expects(known, summary.end_offset, &batch) &&
+           summary_can_take(&summary, &batch)) {
+        entries = summary_add(&summary, &batch, 0);
+        index_add(rebuilt, &entries);
+    }
+    if (lookup->view->rolled) {
+        entries = summary_finish(&summary);
+        index_add(rebuilt, &entries);
+    }
+    lookup->window.read_ahead_bytes = WALK_READ_BYTES;
+}
+
+static void rebuild_indexes(struct lookup *lookup)
+{
+    struct segment_view *view = lookup->view;
+    struct index rebuilt[INDEX_KINDS] = {0};
+
+    logger_warn("%s: an index is missing or damaged; rebuilding both", path_of(view, "log").text);
+    close_indexes(lookup);
+    index_batches(lookup, rebuilt);
+    view->indexes_checked = lookup->window.failure == 0;
+    window_retry(&lookup->window);
+    for (int kind = 0; kind < INDEX_KINDS; kind++) {
+        view->indexes_checked =
+            view->indexes_checked && rewrite_index(lookup, kind, &rebuilt[kind]);
+        /* This lookup goes on from memory, so it works on a full disk too. */
+        index_free(&view->indexes[kind]);
+        view->indexes[kind] = rebuilt[kind];
+    }
+    open_indexes(lookup);
+}
+
+static void check_indexes(struct lookup *lookup)
+{
+    struct segment_view *view = lookup->view;
+
+    view->indexes_checked = lookup->has_checked_indexes = true;
+    for (int kind = 0; kind < INDEX_KINDS; kind++) {
+        if (!index_has_checksum(&lookup->indexes[kind], view->summary.index_checksums[kind])) {
+            rebuild_indexes(lookup);
+            return;
+        }
+    }
+}
+
+static int open_segment(const struct segment_view *view, struct disk *disk)
+{
+    struct shared_file *shared = view->shared_file;
+
+    if (shared != NULL && shared->descriptor >= 0)
+        return shared->descriptor;
+
+    /* Read-ahead in the page cache would keep zeroes where direct writes are yet to land. */
+    int flags = view->sealed ? DISK_READ : DISK_DIRECT;
+    int file = disk->open(disk, path_of(view, "log").text, shared != NULL ? DISK_IN_ORDER : flags);
+
+    if (shared != NULL)
+        shared->descriptor = MAX(file, -1);
+    return file;
+}
+
+bool lookup_open(struct lookup *lookup, struct segment_view *view, struct disk *disk)
+{
+    int file = -1;
+
+    if (view->file_bytes > 0 && (file = open_segment(view, disk)) < 0) {
+        view->failure = file;
+        return false;
+    }
+    *lookup = (struct lookup){
+        .view = view,
+        .disk = disk,
+        .window = {disk, file, view->summary.size_bytes, view->file_bytes, &view->memory,
+                   WALK_READ_BYTES},
+        .verifier = {.disk = disk,
+                     .log_path = view->log_path,
+                     .summary = &view->summary,
+                     .epochs = &view->epochs},
+    };
+    open_indexes(lookup);
+    /* An index that cannot be opened for want of descriptors or memory does not need rebuilding. */
+    for (int kind = 0; kind < INDEX_KINDS; kind++)
+        if (lookup->indexes[kind].failed && is_shortage(-lookup->indexes[kind].file))
+            lookup->window.failure = lookup->indexes[kind].file;
+    if (lookup->window.failure == 0)
+        return true;
+    lookup_close(lookup, false);
+    return false;
+}
+
+enum read_status lookup_close(struct lookup *lookup, bool found)
+{
+    close_indexes(lookup);
+    verifier_free(&lookup->verifier);
+    window_free(&lookup->window);
+    if (lookup->window.file >= 0 && lookup->view->shared_file == NULL)
+        lookup->disk->close(lookup->disk, lookup->window.file);
+    lookup->view->failure = lookup->window.failure;
+    if (found)
+        return READ_OK;
+    return window_has_met_damage(&lookup->window) ? READ_DAMAGED : READ_FAILED;
+}
+
+bool go_to_entry_before(struct lookup *lookup, size_t number)
+{
+    struct index_reader *index = &lookup->indexes[INDEX_OFFSET];
+    int64_t base_offset = lookup->view->summary.base_offset;
+    struct index_entry entry =
+        number > 0 ? index_entry(index, number - 1) : (struct index_entry){0};
+
+    lookup->position = entry.value;
+    lookup->view->damaged_offset = base_offset + entry.relative_offset;
+    if (index->failed || !window_batch_header(&lookup->window, lookup->position, &lookup->batch))
+        return false;
+    return number > 0 ? batch_last_offset(&lookup->batch) == base_offset + entry.relative_offset
+                      : verifier_check_offsets(&lookup->verifier,
+                                               (struct batch_place){.offset = base_offset},
+                                               &lookup->batch);
+}
+
+static bool go_near_offset(struct lookup *lookup, int64_t offset)
+{
+    struct index_reader *index = &lookup->indexes[INDEX_OFFSET];
+    int64_t relative_offset = offset - lookup->view->summary.base_offset;
+
+    return go_to_entry_before(lookup,
+                              FIRST_WHERE(i, index_count(index),
+                                          index_entry(index, i).relative_offset > relative_offset));
+}
+
+static bool walk_to_offset(struct lookup *lookup, int64_t offset)
+{
+    while (batch_last_offset(&lookup->batch) < offset) {
+        struct batch_header skipped = lookup->batch;
+        int64_t position = lookup->position;
+
+        if (!go_to_next_batch(lookup))
+            return false;
+        /* The offset seems to be in a gap, but the batch before may have lost its last offsets. */
+        if (lookup->batch.base_offset > offset &&
+            !window_batch_is_intact(&lookup->window, position, &skipped))
+            return false;
+    }
+    return true;
+}
+
+/* Whether a time entry agrees with the batch that it names. */
+static bool confirm_time_entry(struct lookup *lookup, size_t number)
+{
+    struct index_entry entry = index_entry(&lookup->indexes[INDEX_TIME], number);
+    int64_t offset = lookup->view->summary.base_offset + entry.relative_offset;
+
+    return go_near_offset(lookup, offset) && walk_to_offset(lookup, offset) &&
+           batch_last_offset(&lookup->batch) == offset &&
+           lookup->batch.max_timestamp == entry.value;
+}
+
+/*
+ * A time entry is made at the first offset entry after the maximum has risen. So the answer lies
+ * after the last offset entry that precedes the first time entry to reach the timestamp.
+ */
+static bool go_near_time(struct lookup *lookup, int64_t timestamp)
+{
+    struct index_reader *index = &lookup->indexes[INDEX_TIME];
+    const struct summary *summary = &lookup->view->summary;
+    size_t count = index_count(index);
+    size_t found = FIRST_WHERE(i, count, index_entry(index, i).value >= timestamp);
+    int64_t offset = found < count
+                         ? summary->base_offset + index_entry(index, found).relative_offset
+                         : summary->end_offset;
+
+    if (index->failed)
+        return false;
+    if (lookup->has_checked_indexes)
+        return go_near_offset(lookup, offset - 1);
+    /*
+     * The index may have been damaged since its check, and could then lead past the answer. So the
+     * entries on either side must match their batches, and the walk must start before the answer.
+     */
+    return (found == 0 || confirm_time_entry(lookup, found - 1)) &&
+           (found == count || confirm_time_entry(lookup, found)) &&
+           go_near_offset(lookup, offset - 1) &&
+           (lookup->position == 0 || lookup->batch.max_timestamp < timestamp ||
+            lookup->batch.record_count == 0);
+}
+
+/* An index that passed its check earlier may have been damaged since. */
+static bool go_near(struct lookup *lookup, bool (*go)(struct lookup *, int64_t), int64_t target)
+{
+    if (lookup->view->indexes_checked && go(lookup, target))
+        return true;
+    window_retry(&lookup->window);
+    check_indexes(lookup);
+    return go(lookup, target);
+}
+
+bool go_to_next_batch(struct lookup *lookup)
+{
+    int64_t offset = batch_last_offset(&lookup->batch) + 1;
+
+    lookup->position += lookup->batch.size_bytes;
+    lookup->view->damaged_offset = offset;
+    return window_batch_header(&lookup->window, lookup->position, &lookup->batch) &&
+           verifier_check_offsets(
+               &lookup->verifier,
+               (struct batch_place){.position = lookup->position, .offset = offset},
+               &lookup->batch);
+}
+
+bool lookup_check_batch(struct lookup *lookup)
+{
+    lookup->view->damaged_offset = lookup->batch.base_offset;
+    return verifier_check_epoch(&lookup->verifier, &lookup->batch) &&
+           window_batch_is_intact(&lookup->window, lookup->position, &lookup->batch);
+}
+
+bool go_to_offset(struct lookup *lookup, int64_t offset)
+{
+    return go_near(lookup, go_near_offset, offset) && walk_to_offset(lookup, offset);
+}
+
+bool go_before_time(struct lookup *lookup, int64_t timestamp)
+{
+    return go_near(lookup, go_near_time, timestamp);
+}

@@ -1,0 +1,212 @@
+#include "index_walk.h"
+#include "millrace/record/reader.h"
+
+/* Below this, a descriptor and two splices cost more than a copy. */
+enum { SPLICE_MIN_BYTES = 64 * KIB };
+
+/* The part of a read that has passed its checks. */
+struct checked_run {
+    struct lookup *lookup;
+    struct batch_place end;
+};
+
+static struct checked_run begin_run(struct lookup *lookup)
+{
+    return (struct checked_run){
+        .lookup = lookup,
+        .end = {.position = lookup->position, .offset = lookup->batch.base_offset}};
+}
+
+static void extend_run(void *argument, struct slice bytes)
+{
+    struct checked_run *run = argument;
+
+    verifier_check_run(&run->lookup->verifier, bytes, run->lookup->view->end_offset, &run->end);
+}
+
+/* Checks the batches in the page cache, from where a splice will then send the same pages. */
+static bool lend_file(struct lookup *lookup, int64_t limit, struct log_read *read)
+{
+    struct checked_run run = begin_run(lookup);
+    int64_t start = lookup->position;
+
+    /* If a page cannot be read, the batches before it are still good. */
+    lookup->disk->inspect(lookup->disk, lookup->window.file, limit - start, start, extend_run,
+                          &run);
+    if (run.end.position == start)
+        return false;
+    read->end_offset = run.end.offset;
+    read->bytes.size_bytes = run.end.position - start;
+    VECTOR_PUSH(&read->bytes.pieces,
+                (struct piece){NULL, lookup->window.file, start, read->bytes.size_bytes});
+    return true;
+}
+
+static bool lend_buffer(struct lookup *lookup, int64_t limit, struct log_read *read)
+{
+    struct window *window = &lookup->window;
+    struct checked_run run = begin_run(lookup);
+    int64_t start = lookup->position;
+    const uint8_t *bytes = window_read(window, start, limit - start);
+
+    /* The part that cannot be read may lie past the first batch. */
+    if (bytes == NULL) {
+        window_retry(window);
+        limit = batch_end(lookup);
+        bytes = window_read(window, start, limit - start);
+    }
+    if (bytes != NULL)
+        extend_run(&run, slice_of(bytes, limit - start));
+    if (run.end.position == start)
+        return false;
+    read->end_offset = run.end.offset;
+    read->bytes.size_bytes = run.end.position - start;
+    VECTOR_PUSH(&read->bytes.pieces, (struct piece){buffer_hold(window->buffer), -1,
+                                                    start - window->start, read->bytes.size_bytes});
+    return true;
+}
+
+/* Some clients fail on a reply that has batches but no record, so none starts with an empty one. */
+static bool skip_empty_batches(struct lookup *lookup)
+{
+    struct segment_view *view = lookup->view;
+
+    while (lookup->batch.record_count == 0) {
+        if (!lookup_check_batch(lookup))
+            return false;
+        if (batch_end(lookup) == view->durable_bytes) {
+            view->exhausted = view->followed;
+            break;
+        }
+        if (!go_to_next_batch(lookup))
+            return false;
+    }
+    return true;
+}
+
+/* Damage near the end offset does not matter here, since a run of batches stops there too. */
+static void stop_at_end_offset(struct lookup *lookup)
+{
+    struct segment_view *view = lookup->view;
+
+    if (view->end_offset < view->summary.end_offset && go_to_offset(lookup, view->end_offset))
+        view->durable_bytes = MIN(view->durable_bytes, lookup->position);
+    window_retry(&lookup->window);
+}
+
+static bool is_at_end(const struct lookup *lookup)
+{
+    return lookup->position >= lookup->view->durable_bytes ||
+           batch_last_offset(&lookup->batch) >= lookup->view->end_offset;
+}
+
+static bool read_batches(struct lookup *lookup, int64_t offset, struct log_read *read)
+{
+    struct segment_view *view = lookup->view;
+
+    stop_at_end_offset(lookup);
+    if (!go_to_offset(lookup, offset))
+        return false;
+    if (!is_at_end(lookup) && read->reach != REACH_FOLLOWER && !skip_empty_batches(lookup))
+        return false;
+    /* A damaged header could claim to be past the end, and keep the reader waiting for ever. */
+    if (is_at_end(lookup))
+        return lookup_check_batch(lookup);
+    if (view->exhausted || (lookup->batch.size_bytes > read->max_bytes && !read->at_least_one))
+        return true;
+
+    int64_t limit =
+        MIN(lookup->position + MAX(read->max_bytes, lookup->batch.size_bytes), view->durable_bytes);
+    bool may_splice = view->shared_file != NULL && limit - lookup->position >= SPLICE_MIN_BYTES;
+
+    /* If the file gives nothing, a plain read finds out why. */
+    view->damaged_offset = lookup->batch.base_offset;
+    return (may_splice && lend_file(lookup, limit, read)) || lend_buffer(lookup, limit, read);
+}
+
+void lookup_read(struct segment_view *view, struct disk *disk, int64_t offset,
+                 struct log_read *read)
+{
+    struct lookup lookup;
+
+    read->status = lookup_open(&lookup, view, disk)
+                       ? lookup_close(&lookup, read_batches(&lookup, offset, read))
+                       : READ_FAILED;
+}
+
+static bool search_batch(struct lookup *lookup, struct time_search *search)
+{
+    const uint8_t *bytes = window_read(&lookup->window, lookup->position, lookup->batch.size_bytes);
+    struct slice batch = slice_of(bytes, lookup->batch.size_bytes);
+    struct decompressor *decompressor = decompressor_create();
+    bool sound = bytes != NULL && batch_find_time(decompressor, batch, search);
+
+    decompressor_destroy(decompressor);
+    return sound;
+}
+
+/* From the present batch until a record is found or the committed bytes end. False on damage. */
+static bool walk_by_time(struct lookup *lookup, struct time_search *search)
+{
+    const struct batch_header *batch = &lookup->batch;
+
+    do {
+        if (!lookup_check_batch(lookup))
+            return false;
+        /* An empty batch still has the largest timestamp of the records that it had. */
+        if (batch->max_timestamp < search->timestamp && batch->base_offset >= search->from_offset &&
+            batch->record_count > 0)
+            search->max_timestamp = MAX(search->max_timestamp, batch->max_timestamp);
+        else if (!search_batch(lookup, search))
+            return false;
+        if (search->found || batch_end(lookup) >= lookup->view->durable_bytes)
+            return true;
+    } while (go_to_next_batch(lookup));
+    return false;
+}
+
+static bool search_batches(struct lookup *lookup, struct time_search *search)
+{
+    bool is_cut = search->from_offset > lookup->view->summary.base_offset;
+
+    if (!go_before_time(lookup, search->timestamp) ||
+        (lookup->batch.base_offset < search->from_offset &&
+         !go_to_offset(lookup, search->from_offset)))
+        return false;
+    /* The summary promised a record, and only a deletion excuses its absence. */
+    return walk_by_time(lookup, search) && (search->found || is_cut);
+}
+
+static bool search_segment(struct lookup *lookup, int64_t later_max_timestamp,
+                           struct log_search *out)
+{
+    struct time_search search = {lookup->view->start_offset, out->timestamp};
+
+    if (!search_batches(lookup, &search))
+        return false;
+    /* The largest was deleted, and no index knows the next largest. */
+    if (!search.found && out->largest) {
+        if (!go_to_offset(lookup, search.from_offset) || !walk_by_time(lookup, &search))
+            return false;
+        search.timestamp = MAX(search.max_timestamp, later_max_timestamp);
+        if (!search_batches(lookup, &search))
+            return false;
+    }
+    if (search.found) {
+        out->found_offset = search.found_offset;
+        out->found_timestamp = search.max_timestamp;
+        out->leader_epoch = lookup->batch.leader_epoch;
+    }
+    return true;
+}
+
+void lookup_time(struct segment_view *view, struct disk *disk, int64_t later_max_timestamp,
+                 struct log_search *search)
+{
+    struct lookup lookup;
+
+    search->status =
+        lookup_open(&lookup, view, disk)
+            ? lookup_close(&lookup, search_segment(&lookup, later_max_timestamp, search))
+            : READ_FAILED;
+}

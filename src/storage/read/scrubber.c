@@ -1,0 +1,207 @@
+/*
+ * Reads sealed segments back, at a limited rate, so that rot is found while other copies are good.
+ * Every segment is checked soon after a start, then at intervals, and at once if a read finds
+ * damage in it.
+ */
+#include "storage/files.h"
+#include "storage/internal.h"
+#include "storage/verifier.h"
+
+enum {
+    SLICE_BYTES = MIB,
+    FIRST_DELAY_MS = 2000, /* start-up has better uses for the disk */
+    RETRY_MS = 1000,
+};
+
+struct scrubbing {
+    struct job job;
+    struct log *log;
+    struct summary summary;
+    epoch_vector epochs;
+    int64_t position;
+    int64_t offset;
+    bool is_suspect;
+    enum { SLICE_SOUND, SLICE_DAMAGED, SLICE_UNREAD } verdict;
+};
+
+static struct storage *storage_of(const struct segment *segment)
+{
+    return segment->log->volume->storage;
+}
+
+static void wake_in(struct storage *storage, int64_t delay_ms)
+{
+    if (storage->stopped == NULL && !storage->scrubber.busy)
+        timer_start(storage->loop, &storage->scrubber.timer, MAX(delay_ms, 0));
+}
+
+/* Those that are due later than the ones before them simply wait for their turn. */
+static void enqueue(struct segment *segment, int64_t delay_ms, bool at_front)
+{
+    struct storage *storage = storage_of(segment);
+    struct scrubber *scrubber = &storage->scrubber;
+
+    segment->scrub_due_ms = loop_now_ms(storage->loop) + MIN(delay_ms, INT64_MAX / 4);
+    if (at_front)
+        TAILQ_INSERT_HEAD(&scrubber->queue, segment, scrub_link);
+    else
+        TAILQ_INSERT_TAIL(&scrubber->queue, segment, scrub_link);
+    if (scrubber->segment == NULL && segment == TAILQ_FIRST(&scrubber->queue))
+        wake_in(storage, delay_ms);
+}
+
+void scrub_add(struct segment *segment, bool is_old)
+{
+    struct storage *storage = storage_of(segment);
+
+    if (segment->damage_reported)
+        enqueue(segment, 0, true);
+    else
+        enqueue(segment, is_old ? FIRST_DELAY_MS : storage->options.scrub_interval_ms, is_old);
+}
+
+void scrub_remove(struct segment *segment)
+{
+    struct scrubber *scrubber = &storage_of(segment)->scrubber;
+
+    TAILQ_REMOVE(&scrubber->queue, segment, scrub_link);
+    if (scrubber->segment == segment)
+        scrubber->segment = NULL;
+}
+
+void scrub_hasten(struct segment *segment)
+{
+    struct scrubber *scrubber = &storage_of(segment)->scrubber;
+
+    if (segment->damaged_offset >= 0)
+        return;
+    if (scrubber->segment != NULL && !scrubber->segment->damage_reported)
+        scrubber->segment = NULL; /* that one can start again later */
+    TAILQ_REMOVE(&scrubber->queue, segment, scrub_link);
+    enqueue(segment, 0, true);
+}
+
+/* Directly, since the page cache may hold a good copy of a bad block. */
+static void check_slice(struct job *job, struct loop *loop)
+{
+    struct scrubbing *slice = CONTAINER_OF(job, struct scrubbing, job);
+    struct disk *disk = loop_io(loop)->disk;
+    int64_t size = slice->summary.size_bytes, end = MIN(slice->position + SLICE_BYTES, size);
+    /* Or the reverse, and then readers would go on finding damage that the disk does not have. */
+    int flags = DISK_DIRECT | (slice->is_suspect && slice->position == 0 ? DISK_EVICT : 0);
+    int file = disk->open(
+        disk, segment_path(slice->log->path, slice->summary.base_offset, "log").text, flags);
+    struct verifier verifier = {.disk = disk,
+                                .log_path = slice->log->path,
+                                .summary = &slice->summary,
+                                .epochs = &slice->epochs};
+    struct window window = {disk, file, size, size, NULL, SLICE_BYTES / 4};
+    struct batch_header batch;
+
+    slice->verdict = SLICE_UNREAD;
+    if (file < 0)
+        return;
+    while (slice->position < end &&
+           verifier_check_batch(&verifier, &window,
+                                (struct batch_place){slice->position, slice->offset}, &batch)) {
+        slice->position += batch.size_bytes;
+        slice->offset = batch_last_offset(&batch) + 1;
+    }
+    if (slice->position >= end)
+        slice->verdict = SLICE_SOUND;
+    else if (window_has_met_damage(&window))
+        slice->verdict = SLICE_DAMAGED;
+    verifier_free(&verifier);
+    window_free(&window);
+    disk->close(disk, file);
+}
+
+static void finish_segment(struct segment *segment, const struct scrubbing *slice)
+{
+    struct storage *storage = storage_of(segment);
+
+    scrub_remove(segment);
+    enqueue(segment, storage->options.scrub_interval_ms, false);
+    if (slice->verdict != SLICE_UNREAD)
+        segment_set_damage(segment, slice->verdict == SLICE_DAMAGED ? slice->offset : -1,
+                           slice->position);
+}
+
+static void on_checked(struct job *job)
+{
+    struct scrubbing *slice = CONTAINER_OF(job, struct scrubbing, job);
+    struct storage *storage = slice->log->volume->storage;
+    struct scrubber *scrubber = &storage->scrubber;
+    struct segment *segment = slice->log->removal == NULL ? scrubber->segment : NULL;
+    int64_t rate = storage->options.scrub_bytes_per_second;
+    int64_t pause_ms = slice->is_suspect ? 0 : (slice->position - scrubber->position) * 1000 / rate;
+
+    scrubber->position = slice->position;
+    scrubber->offset = slice->offset;
+    if (segment != NULL &&
+        (slice->verdict != SLICE_SOUND || slice->position >= slice->summary.size_bytes))
+        finish_segment(segment, slice);
+    scrubber->busy = false;
+    storage->in_flight--;
+    wake_in(storage, MAX(pause_ms, 1));
+    log_release(slice->log);
+    VECTOR_FREE(&slice->epochs);
+    free(slice);
+}
+
+static void start_slice(struct storage *storage)
+{
+    struct scrubber *scrubber = &storage->scrubber;
+    struct log *log = scrubber->segment->log;
+    const struct summary *summary = &scrubber->segment->summary;
+    struct scrubbing *slice = NEW(struct scrubbing);
+
+    *slice = (struct scrubbing){
+        .job = {check_slice, on_checked},
+        .log = log,
+        .summary = *summary,
+        .epochs = epochs_copy(&log->epochs, summary->base_offset, summary->end_offset),
+        .position = scrubber->position,
+        .offset = scrubber->offset,
+        .is_suspect = scrubber->segment->damage_reported,
+    };
+    scrubber->busy = true;
+    log->holds++;
+    storage_start_job(storage, HELPER_CLEANING, &slice->job);
+}
+
+static void wake(struct timer *timer)
+{
+    struct storage *storage = CONTAINER_OF(timer, struct storage, scrubber.timer);
+    struct scrubber *scrubber = &storage->scrubber;
+    struct segment *segment = scrubber->segment ?: TAILQ_FIRST(&scrubber->queue);
+
+    if (segment == NULL)
+        return;
+    /* With scrubbing turned off, a repair still needs to know where the damage starts. */
+    if (storage->options.scrub_bytes_per_second == 0 &&
+        !(segment->damage_reported && segment->log->bounds.has_peers))
+        return;
+    if (segment->scrub_due_ms > loop_now_ms(storage->loop)) {
+        wake_in(storage, segment->scrub_due_ms - loop_now_ms(storage->loop));
+    } else if (log_is_offline(segment->log)) {
+        finish_segment(segment, &(struct scrubbing){.verdict = SLICE_UNREAD});
+        wake_in(storage, 1);
+    } else if (log_is_truncating(segment->log) || segment->log->swapping ||
+               segment->log->removal != NULL) {
+        wake_in(storage, RETRY_MS);
+    } else {
+        if (scrubber->segment == NULL) {
+            scrubber->position = 0;
+            scrubber->offset = segment->summary.base_offset;
+        }
+        scrubber->segment = segment;
+        start_slice(storage);
+    }
+}
+
+void scrub_init(struct storage *storage)
+{
+    TAILQ_INIT(&storage->scrubber.queue);
+    storage->scrubber.timer.fire = wake;
+}

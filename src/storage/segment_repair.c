@@ -1,0 +1,217 @@
+/*
+ * Repairs a sealed segment in place. Below the high watermark every replica has the same bytes,
+ * unless compaction has been there, so the good ones go exactly where the bad ones were.
+ */
+#include "files.h"
+#include "internal.h"
+#include "millrace/base/logger.h"
+
+struct mending {
+    struct job job;
+    struct log *log;
+    struct segment_repair *mend;
+    int64_t base_offset;
+    int64_t position;
+    int64_t offset;
+    bool succeeded;
+    struct error error;
+};
+
+static struct path path_of(const struct segment *segment)
+{
+    return segment_path(segment->log->path, segment->summary.base_offset, "log");
+}
+
+static void report_damage(struct segment *segment, int64_t offset)
+{
+    if (!segment->damage_reported)
+        logger_error(
+            "%s is DAMAGED at offset %" PRId64 "; offsets up to %" PRId64 " may be affected. %s",
+            path_of(segment).text, offset, segment->summary.end_offset - 1,
+            segment->log->bounds.has_peers
+                ? "It will be repaired from another replica"
+                : "The file is kept, and readers get an error there until they seek past it");
+    segment->damage_reported = true;
+}
+
+void segment_found_damage(struct segment *segment, int64_t offset)
+{
+    struct log *log = segment->log;
+
+    /* The scrubber finds the exact place. If it is in this segment, it may have passed that. */
+    if (!segment->damage_reported && log->volume->storage->scrubber.segment == segment)
+        log->volume->storage->scrubber.segment = NULL;
+    report_damage(segment, offset);
+    if (segment->sealed) {
+        scrub_hasten(segment);
+    } else if (log->bounds.has_peers && !log_is_frozen(log)) {
+        /* Only a sealed segment can be mended, and readers are waiting for that. */
+        if (segment == log_active(log))
+            log_roll(log);
+        checkpoint_request(log->volume);
+    }
+}
+
+void segment_set_damage(struct segment *segment, int64_t offset, int64_t position)
+{
+    struct log *log = segment->log;
+
+    log->damaged_segments += (offset >= 0) - (segment->damaged_offset >= 0);
+    segment->damaged_offset = offset;
+    segment->damaged_position = position;
+    if (offset < 0) {
+        if (segment->damage_reported)
+            logger_info("%s is repaired: every batch in it is sound", path_of(segment).text);
+        segment->damage_reported = segment->has_no_good_copy = false;
+        return;
+    }
+    report_damage(segment, offset);
+    log->changed(log->owner);
+}
+
+static struct segment *first_damaged(const struct log *log)
+{
+    for (size_t i = 0; log->damaged_segments > 0 && i < log->segments.count; i++)
+        if (log->segments.items[i]->damaged_offset >= 0)
+            return log->segments.items[i];
+    return NULL;
+}
+
+int64_t log_damaged_offset(const struct log *log)
+{
+    const struct segment *segment = first_damaged(log);
+
+    return segment != NULL ? segment->damaged_offset : -1;
+}
+
+void log_note_no_good_copy(struct log *log)
+{
+    struct segment *first = first_damaged(log);
+
+    CHECK(first != NULL);
+    if (!first->has_no_good_copy)
+        logger_error(
+            "%s cannot be repaired, as no other replica has a sound copy of offset %" PRId64
+            ". The file is kept, and readers get an error there until they seek past it",
+            path_of(first).text, first->damaged_offset);
+    /* Repairs go in order of offset, so any later damage has to stay as well. */
+    VECTOR_EACH(segment, &log->segments)
+        (*segment)->has_no_good_copy = (*segment)->damage_reported;
+}
+
+bool log_is_incomplete(const struct log *log)
+{
+    return !log->volume->failed && !log->is_inaccessible &&
+           (log->incomplete || log->damaged_state.count > 0);
+}
+
+void log_accept_loss(struct log *log)
+{
+    if (log->incomplete)
+        checkpoint_note_change(log->volume);
+    log->incomplete = false;
+}
+
+static bool is_as_produced(const struct batch_header *batch)
+{
+    return batch->record_count == batch->last_offset_delta + 1 &&
+           !(batch->attributes & BATCH_DELETE_HORIZON);
+}
+
+/* The size of the first batches that this segment must have held from its damage on. */
+static size_t fitting_bytes(const struct segment *segment, struct slice batches)
+{
+    int64_t offset = segment->damaged_offset, size = 0;
+    int64_t room =
+        MIN(segment->summary.size_bytes - segment->damaged_position, (int64_t)batches.size);
+
+    while (!summary_is_cleaned(&segment->summary) && room - size >= BATCH_HEADER_BYTES) {
+        struct batch_header batch = batch_header_read(batches.data + size);
+
+        if (!batch_header_is_plausible(&batch) || batch.size_bytes > room - size ||
+            batch.base_offset != offset || !is_as_produced(&batch) ||
+            batch.leader_epoch != epochs_at(&segment->log->epochs, offset) ||
+            !batch_checksum_matches(slice_of(batches.data + size, batch.size_bytes)))
+            break;
+        size += batch.size_bytes;
+        offset = batch_last_offset(&batch) + 1;
+    }
+    return size;
+}
+
+static void write_batches(struct job *job, struct loop *loop)
+{
+    struct mending *mending = CONTAINER_OF(job, struct mending, job);
+    struct disk *disk = loop_io(loop)->disk;
+    struct slice bytes = mending->mend->batches;
+    struct path path = segment_path(mending->log->path, mending->base_offset, "log");
+
+    if (bytes.size == 0)
+        return;
+
+    int file = disk->open(disk, path.text, DISK_WRITE);
+
+    if (!succeeded(file, "open", path.text, &mending->error))
+        return;
+    mending->succeeded =
+        succeeded(disk->write(disk, file, bytes.data, (int64_t)bytes.size, mending->position),
+                  "write", path.text, &mending->error) &&
+        succeeded(disk->flush(disk, file), "flush", path.text, &mending->error);
+    disk->close(disk, file);
+}
+
+static void conclude(const struct mending *mending, struct segment *segment)
+{
+    /* The damage stays on record, so the repair is tried again. */
+    if (!mending->succeeded && is_shortage(mending->error.code)) {
+        logger_warn_limited("%s; retrying", mending->error.text);
+        return;
+    }
+    if (!mending->succeeded) {
+        logger_warn("%s cannot be mended in place, so the partition needs a new copy: %s",
+                    path_of(segment).text, mending->error.text);
+        segment->log->incomplete = true;
+        checkpoint_note_change(segment->log->volume);
+        return;
+    }
+    /* The scrubber has the last word, and there may be more. An index may have been rebuilt short.
+     */
+    segment->log->damaged_segments--;
+    segment->damaged_offset = -1;
+    segment->indexes_checked = segment->has_no_good_copy = false;
+    scrub_hasten(segment);
+}
+
+static void on_written(struct job *job)
+{
+    struct mending *mending = CONTAINER_OF(job, struct mending, job);
+    struct log *log = mending->log;
+    struct segment *segment = log->removal == NULL ? log_find_segment(log, mending->offset) : NULL;
+
+    log->volume->storage->in_flight--;
+    if (segment != NULL && segment->damaged_offset == mending->offset)
+        conclude(mending, segment);
+    mending->mend->done(mending->mend);
+    log_release(log);
+    free(mending);
+}
+
+void segment_repair(struct log *log, struct segment_repair *mend)
+{
+    const struct segment *segment = first_damaged(log);
+    struct mending *mending = NEW(struct mending);
+
+    CHECK(segment != NULL);
+    *mending = (struct mending){{write_batches, on_written},
+                                log,
+                                mend,
+                                segment->summary.base_offset,
+                                segment->damaged_position,
+                                segment->damaged_offset};
+    mend->batches.size = fitting_bytes(segment, mend->batches);
+    error_describe(&mending->error, 0,
+                   "compaction or deletion has made the replicas' files differ");
+    log->holds++;
+    /* On the helper that renames compacted segments, so that the file is still this segment's. */
+    storage_start_job(log->volume->storage, HELPER_READS, &mending->job);
+}

@@ -1,0 +1,201 @@
+/* Writes a volume's journal, one frame at a time. */
+#include "storage/files.h"
+#include "storage/frame.h"
+#include "storage/internal.h"
+
+enum {
+    LAP_MIN_BYTES = 256 * KIB,
+    LAP_MAX_BYTES = 128 * MIB,
+    GROWTH_MIN_BYTES = 64 * KIB,
+    GROWTH_MAX_BYTES = 2 * MIB,
+};
+
+static struct path lap_path(const struct volume *volume, int64_t lap)
+{
+    return journal_path(volume->folder->path, volume->storage->options.shard, lap);
+}
+
+static bool open_file(struct volume *volume, int which, struct error *error)
+{
+    struct disk *disk = volume->storage->disk;
+    struct journal *journal = &volume->journal;
+    struct path path = lap_path(volume, which);
+    struct disk_status status;
+
+    journal->files[which] =
+        disk->open(disk, path.text, DISK_WRITE | DISK_CREATE | DISK_DIRECT | DISK_LOCK);
+    if (!succeeded(journal->files[which], "open", path.text, error) ||
+        !succeeded(disk->status(disk, journal->files[which], &status), "measure", path.text, error))
+        return false;
+    journal->file_bytes[which] = block_floor(status.size_bytes);
+    return true;
+}
+
+bool journal_open(struct volume *volume, struct error *error)
+{
+    const struct storage *storage = volume->storage;
+    int64_t disk_bytes = MIN(volume->folder->total_bytes, budget_limit(storage));
+
+    /* A lap's bytes may stay pinned until its checkpoint, and a small disk has better uses. */
+    volume->journal = (struct journal){
+        .files = {-1, -1},
+        .lap_limit_bytes = MIN(storage->cache.limit_bytes / 2, LAP_MAX_BYTES),
+        .lap_room_bytes = disk_bytes / 64 / storage->run.shard_count,
+    };
+    return open_file(volume, 0, error) && open_file(volume, 1, error) &&
+           folder_sync(storage->disk, path_format("%s/" OWN_FOLDER, volume->folder->path).text,
+                       error);
+}
+
+void journal_close(struct volume *volume)
+{
+    struct disk *disk = volume->storage->disk;
+
+    for (int which = 0; which < 2; which++)
+        if (volume->journal.files[which] >= 0)
+            disk->close(disk, volume->journal.files[which]);
+    buffer_release(volume->journal.frame);
+}
+
+void journal_start_lap(struct journal *journal)
+{
+    CHECK(journal->state == DISK_IDLE);
+    journal->lap++;
+    journal->position = journal->flushed_position = 0;
+}
+
+int64_t journal_lap_limit(const struct volume *volume)
+{
+    const struct journal *journal = &volume->journal;
+
+    return MAX(MIN(journal->lap_limit_bytes * checkpoint_stretch(volume), journal->lap_room_bytes),
+               LAP_MIN_BYTES);
+}
+
+static int64_t frame_bytes(const struct journal *journal)
+{
+    return block_ceiling(FRAME_HEADER_BYTES + journal->entries_bytes);
+}
+
+uint8_t *journal_begin_frame(struct volume *volume, int64_t entries_bytes)
+{
+    struct journal *journal = &volume->journal;
+    int64_t used = FRAME_HEADER_BYTES + entries_bytes;
+
+    journal->began_ns = loop_now_ns(volume->storage->loop);
+    journal->entries_bytes = entries_bytes;
+    journal->write_bytes = frame_bytes(journal);
+    /* Flushing blocks that the file already has needs no metadata, so it grows ahead, in zeroes. */
+    if (journal->position + journal->write_bytes > journal->file_bytes[journal->lap & 1])
+        journal->write_bytes +=
+            block_floor(clamp(journal->position / 4, GROWTH_MIN_BYTES, GROWTH_MAX_BYTES));
+    /* The buffer is kept from frame to frame, which keeps it in the processor's cache. */
+    if (journal->frame == NULL || (int64_t)journal->frame->capacity < journal->write_bytes) {
+        buffer_release(journal->frame);
+        journal->frame = buffer_create_aligned(DISK_BLOCK_BYTES, journal->write_bytes);
+    }
+    memset(journal->frame->data + used, 0, journal->write_bytes - used);
+    return journal->frame->data + FRAME_HEADER_BYTES;
+}
+
+static void finish_frame(struct volume *volume)
+{
+    struct journal *journal = &volume->journal;
+    int64_t *file_bytes = &journal->file_bytes[journal->lap & 1];
+
+    *file_bytes = MAX(*file_bytes, journal->position + journal->write_bytes);
+    journal->position += frame_bytes(journal);
+    if (journal->needs_flush)
+        journal->flushed_position = journal->position;
+    journal->state = DISK_IDLE;
+    durations_add(&volume->storage->commit_times,
+                  loop_now_ns(volume->storage->loop) - journal->began_ns);
+    if (!volume->failed)
+        commit_frame_done(volume);
+}
+
+static void on_flushed(struct disk_operation *operation, int64_t result)
+{
+    struct volume *volume = CONTAINER_OF(operation, struct volume, journal.operation);
+    struct error error;
+
+    storage_end_operation(volume->storage, operation);
+    if (result < 0 &&
+        !succeeded(result, "flush", lap_path(volume, volume->journal.lap).text, &error))
+        volume_fail(volume, &error);
+    finish_frame(volume);
+}
+
+static void write_rest(struct volume *volume);
+
+static void on_written(struct disk_operation *operation, int64_t result)
+{
+    struct volume *volume = CONTAINER_OF(operation, struct volume, journal.operation);
+    struct journal *journal = &volume->journal;
+    struct error error;
+
+    storage_end_operation(volume->storage, operation);
+    journal->written_bytes += block_floor(MAX(result, 0));
+    if (result <= 0 && !succeeded(result ? result : -ENOSPC, "write",
+                                  lap_path(volume, journal->lap).text, &error)) {
+        journal->state = volume_stall_or_fail(volume, &error);
+    } else if (journal->written_bytes < journal->write_bytes) {
+        write_rest(volume);
+    } else if (journal->needs_flush) {
+        operation->action = DISK_ACTION_FLUSH;
+        operation->done = on_flushed;
+        storage_start_operation(volume->storage, operation);
+    } else {
+        finish_frame(volume);
+    }
+}
+
+static void write_rest(struct volume *volume)
+{
+    struct journal *journal = &volume->journal;
+
+    journal->state = DISK_BUSY;
+    journal->part = (struct iovec){journal->frame->data + journal->written_bytes,
+                                   journal->write_bytes - journal->written_bytes};
+    journal->operation = (struct disk_operation){
+        .action = DISK_ACTION_WRITE,
+        .file = journal->files[journal->lap & 1],
+        .position = journal->position + journal->written_bytes,
+        .parts = &journal->part,
+        .part_count = 1,
+        .done = on_written,
+    };
+    storage_start_operation(volume->storage, &journal->operation);
+}
+
+void journal_write_frame(struct volume *volume, bool flush)
+{
+    struct journal *journal = &volume->journal;
+
+    frame_seal(journal->frame->data, (struct frame_header){
+                                         .run_id = volume->storage->run.run_id,
+                                         .lap = journal->lap,
+                                         .position = journal->position,
+                                         .flushed_position = journal->flushed_position,
+                                         .entries_bytes = journal->entries_bytes,
+                                     });
+    journal->needs_flush = flush;
+    journal->written_bytes = 0;
+    write_rest(volume);
+}
+
+void journal_tick(struct volume *volume)
+{
+    struct journal *journal = &volume->journal;
+
+    if (journal->state == DISK_IDLE) {
+        buffer_release(journal->frame);
+        journal->frame = NULL;
+    }
+    if (journal->state != DISK_STALLED)
+        return;
+    /* On a full disk, do without the growth. */
+    journal->write_bytes = frame_bytes(journal);
+    journal->written_bytes = 0;
+    write_rest(volume);
+}

@@ -1,0 +1,326 @@
+/*
+ * Brings a segment's file up to two goals, which commits and checkpoints only ever raise: so many
+ * bytes stored, and so many flushed.
+ */
+#include "storage/files.h"
+#include "storage/internal.h"
+
+enum {
+    WRITE_MAX_BYTES = 8 * MIB,
+    /* Preallocation follows the rate: room for this many more writes like the last. */
+    PREALLOCATED_WRITES = 16,
+    PREALLOCATE_AFTER_BYTES = 128 * KIB,
+    PREALLOCATE_MAX_BYTES = 64 * MIB,
+    /* With preallocate=true, a segment is treated as if its writes were at least this large. */
+    EAGER_WRITE_BYTES = MIB,
+};
+
+struct trim {
+    struct job job;
+    struct log *log;
+    int64_t base_offset;
+    int64_t size_bytes;
+};
+
+static struct storage *storage_of(const struct writer *writer)
+{
+    return writer_volume(writer)->storage;
+}
+
+static bool has_spare_files(const struct storage *storage)
+{
+    return storage->writing_files < storage->options.max_open_files;
+}
+
+static struct writer *writer_create(struct segment *segment)
+{
+    struct volume *volume = segment->log->volume;
+    struct writer *writer = NEW(struct writer);
+    int64_t size = segment->summary.size_bytes;
+
+    *writer = (struct writer){
+        .segment = segment,
+        .file = -1,
+        /* Not needed yet, but an operator expects to see a partition that has records. */
+        .wants_file = has_spare_files(volume->storage),
+        .stored_bytes = size,
+        .flushed_bytes = size,
+        .allocated_bytes = size,
+        .store_goal = size,
+        .flush_goal = size,
+        .recovery_bytes = size,
+        .changed_lap = -1,
+        .guard_lap = -1,
+    };
+    TAILQ_INSERT_TAIL(&volume->writers, writer, link);
+    return writer;
+}
+
+struct writer *segment_touch(struct segment *segment)
+{
+    struct volume *volume = segment->log->volume;
+
+    if (segment->writer == NULL)
+        segment->writer = writer_create(segment);
+    if (segment->writer->changed_lap != volume->journal.lap)
+        volume->checkpoint.changed_writers++;
+    segment->writer->changed_lap = volume->journal.lap;
+    segment->writer->changed_ms = loop_now_ms(volume->storage->loop);
+    return segment->writer;
+}
+
+static void close_file(struct writer *writer)
+{
+    struct storage *storage = storage_of(writer);
+
+    if (writer->file < 0)
+        return;
+    storage->disk->close_later(storage->disk, writer->file);
+    storage->writing_files--;
+    writer->file = -1;
+}
+
+void writer_free(struct writer *writer)
+{
+    opener_forget(writer);
+    checkpoint_forget(writer);
+    close_file(writer);
+    TAILQ_REMOVE(&writer_volume(writer)->writers, writer, link);
+    writer->segment->writer = NULL;
+    VECTOR_FREE(&writer->parts);
+    free(writer);
+}
+
+void writer_progressed(struct writer *writer)
+{
+    const struct log *log = writer->segment->log;
+
+    if (log->volume->failed || log->removal != NULL)
+        return;
+    commit_check_round(writer->segment->log);
+    writer_advance(writer);
+}
+
+static void describe_failure(const struct writer *writer, int64_t result, const char *verb,
+                             struct error *error)
+{
+    const struct segment *segment = writer->segment;
+
+    error_describe(error, result ? (int)-result : ENOSPC, "cannot %s %s", verb,
+                   segment_path(segment->log->path, segment->summary.base_offset, "log").text);
+}
+
+static void note_written(struct writer *writer, int64_t result)
+{
+    struct storage *storage = storage_of(writer);
+    int64_t end = writer->operation.position + block_floor(result);
+    struct error error;
+
+    pieces_release(&writer->pieces);
+    if (result <= 0) {
+        describe_failure(writer, result, "write", &error);
+        writer->state = volume_stall_or_fail(writer_volume(writer), &error);
+        return;
+    }
+    writer->last_write_bytes = result;
+    writer->stored_bytes = MAX(writer->stored_bytes, MIN(end, writer->operation_end));
+    tail_mark_stored(&writer->segment->tail, &storage->cache, writer->stored_bytes,
+                     loop_now_ms(storage->loop));
+    storage_room_changed(storage);
+}
+
+static void note_flushed(struct writer *writer, int64_t result)
+{
+    struct error error;
+
+    if (result >= 0) {
+        writer->flushed_bytes = writer->operation_end;
+        return;
+    }
+    /* The kernel may have dropped the bytes, and a second flush would report success. */
+    describe_failure(writer, result, "flush", &error);
+    volume_fail(writer_volume(writer), &error);
+}
+
+static void on_operation(struct disk_operation *operation, int64_t result)
+{
+    struct writer *writer = CONTAINER_OF(operation, struct writer, operation);
+
+    storage_end_operation(storage_of(writer), operation);
+    writer->state = DISK_IDLE;
+    /* If preallocation fails, the writes allocate for themselves. */
+    if (operation->action == DISK_ACTION_WRITE)
+        note_written(writer, result);
+    else if (operation->action == DISK_ACTION_FLUSH)
+        note_flushed(writer, result);
+    writer_progressed(writer);
+    log_release(writer->segment->log);
+}
+
+static void start(struct writer *writer, struct disk_operation operation)
+{
+    writer->state = DISK_BUSY;
+    writer->segment->log->holds++;
+    writer->operation = operation;
+    writer->operation.file = writer->file;
+    writer->operation.done = on_operation;
+    storage_start_operation(storage_of(writer), &writer->operation);
+}
+
+/* The cached block is still filling, and bytes in flight must not change, so this is a copy. */
+static struct piece padded_block(const struct tail *tail, int64_t end)
+{
+    struct buffer *block = buffer_create_aligned(DISK_BLOCK_BYTES, DISK_BLOCK_BYTES);
+
+    memset(block->data, 0, DISK_BLOCK_BYTES);
+    tail_copy(tail, block_floor(end), end, block->data);
+    return (struct piece){block, -1, 0, DISK_BLOCK_BYTES};
+}
+
+static void start_write(struct writer *writer)
+{
+    const struct tail *tail = &writer->segment->tail;
+    int64_t from = block_floor(writer->stored_bytes);
+    int64_t to = MIN(writer->store_goal, from + WRITE_MAX_BYTES);
+
+    tail_lend(tail, from, block_floor(to), &writer->pieces);
+    if (to % DISK_BLOCK_BYTES != 0)
+        VECTOR_PUSH(&writer->pieces, padded_block(tail, to));
+    writer->parts.count = 0;
+    VECTOR_EACH(piece, &writer->pieces)
+        VECTOR_PUSH(&writer->parts,
+                    (struct iovec){piece->buffer->data + piece->position, piece->size_bytes});
+    writer->operation_end = to;
+    writer->allocated_bytes = MAX(writer->allocated_bytes, block_ceiling(to));
+    start(writer, (struct disk_operation){
+                      .action = DISK_ACTION_WRITE,
+                      .position = from,
+                      .parts = writer->parts.items,
+                      .part_count = writer->parts.count,
+                  });
+}
+
+static void start_flush(struct writer *writer)
+{
+    writer->operation_end = writer->stored_bytes;
+    start(writer, (struct disk_operation){.action = DISK_ACTION_FLUSH});
+}
+
+static void preallocate(struct writer *writer)
+{
+    const struct log *log = writer->segment->log;
+    int64_t usual = MAX(writer->last_write_bytes, log->config->preallocate ? EAGER_WRITE_BYTES : 0);
+    int64_t from = writer->allocated_bytes;
+    const struct storage *storage = storage_of(writer);
+    /* Together they stay a small part of the budget, which does not count them. */
+    int64_t share =
+        budget_limit(storage) / 32 / MAX(storage->writing_files * storage->run.shard_count, 1);
+    int64_t size = block_floor(MIN(MIN(usual * PREALLOCATED_WRITES, PREALLOCATE_MAX_BYTES),
+                                   MIN(budget_segment_bytes(log) - from, share)));
+
+    if (usual < PREALLOCATE_AFTER_BYTES || from - writer->stored_bytes >= 2 * usual || size <= 0 ||
+        writer->segment != log_active(log) || size > log->volume->space.allowance_bytes / 16)
+        return;
+    space_spend(log->volume, size);
+    writer->allocated_bytes += size;
+    start(writer, (struct disk_operation){
+                      .action = DISK_ACTION_ALLOCATE, .position = from, .size_bytes = size});
+}
+
+static void rest(struct writer *writer)
+{
+    const struct storage *storage = storage_of(writer);
+
+    if (storage->writing_files <= storage->options.max_open_files)
+        preallocate(writer);
+    else if (writer->flushed_bytes < writer->stored_bytes)
+        start_flush(writer); /* a failed write might not be reported through another descriptor */
+    else
+        close_file(writer);
+}
+
+void writer_advance(struct writer *writer)
+{
+    const struct segment *segment = writer->segment;
+
+    if (writer->state != DISK_IDLE || segment->log->volume->failed || segment->log->removal != NULL)
+        return;
+    if (writer->item != NULL)
+        checkpoint_check_writer(writer);
+
+    bool must_write = writer->stored_bytes < writer->store_goal;
+    bool must_flush = writer->flushed_bytes < writer->flush_goal;
+
+    if (writer->head_missing ||
+        (writer->file < 0 &&
+         (must_write || must_flush || (writer->wants_file && !segment->file_exists))))
+        opener_add(writer);
+    else if (must_flush && writer->stored_bytes >= writer->flush_goal)
+        start_flush(writer);
+    else if (must_write)
+        start_write(writer);
+    else if (writer->file >= 0)
+        rest(writer);
+}
+
+static void trim_file(struct job *job, struct loop *loop)
+{
+    struct trim *trim = CONTAINER_OF(job, struct trim, job);
+    struct error ignored;
+
+    /* Trailing zeroes are only untidy: sealing and recovery cut them too. */
+    bool trimmed =
+        file_trim(loop_io(loop)->disk, segment_path(trim->log->path, trim->base_offset, "log").text,
+                  trim->size_bytes, false, &ignored);
+
+    (void)trimmed;
+}
+
+static void on_trimmed(struct job *job)
+{
+    struct trim *trim = CONTAINER_OF(job, struct trim, job);
+
+    trim->log->volume->storage->in_flight--;
+    log_release(trim->log);
+    free(trim);
+}
+
+static void release(struct writer *writer)
+{
+    struct segment *segment = writer->segment;
+    struct storage *storage = storage_of(writer);
+
+    /* The helper that opens files does this, so it comes before any later write. */
+    if (writer->allocated_bytes > segment->summary.size_bytes) {
+        struct trim *trim = NEW(struct trim);
+
+        *trim = (struct trim){{trim_file, on_trimmed},
+                              segment->log,
+                              segment->summary.base_offset,
+                              segment->summary.size_bytes};
+        segment->log->holds++;
+        storage_start_job(storage, HELPER_OPENS, &trim->job);
+    }
+    tail_drop(&segment->tail, &storage->cache);
+    writer_free(writer);
+}
+
+bool writer_release_if_stored(struct writer *writer)
+{
+    bool stored = lap_is_retired(writer_volume(writer), writer->changed_lap) &&
+                  writer->state == DISK_IDLE && writer->segment->log->removal == NULL;
+
+    if (stored)
+        release(writer);
+    return stored;
+}
+
+void writers_release_idle(struct volume *volume, int64_t since_ms)
+{
+    for (struct writer *writer = TAILQ_FIRST(&volume->writers), *next; writer != NULL;
+         writer = next) {
+        next = TAILQ_NEXT(writer, link);
+        if (writer->changed_ms <= since_ms)
+            writer_release_if_stored(writer);
+    }
+}
