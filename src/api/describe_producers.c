@@ -5,12 +5,12 @@
 #include "millrace/storage/transactions.h"
 
 /* What each takes of the allowance, which also covers its place in the reply. */
-enum { PRODUCER_BYTES = 2 * sizeof(struct producer_facts) };
+enum { PRODUCER_BYTES = 2 * sizeof(struct active_producer) };
 
 struct producers_item {
     struct partition_call call;
     struct describe_producers_response_partition *out;
-    producer_facts_vector found;
+    active_producer_vector found;
     struct producers_item *next;
 };
 

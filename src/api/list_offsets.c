@@ -82,7 +82,7 @@ static void finish_once_start_is_durable(struct offset_item *item, struct log *l
         return;
     }
     item->start = (struct log_delete_records){
-        .offset = item->out->offset, .done = on_start_stored, .patience_ms = START_PATIENCE_MS};
+        .offset = item->out->offset, .done = on_start_stored, .timeout_ms = START_PATIENCE_MS};
     log_delete_below(log, &item->start);
 }
 

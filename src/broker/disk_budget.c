@@ -8,7 +8,7 @@
 enum { BUSY_PAUSE_MS = 20, IDLE_PAUSE_MS = 200 };
 
 struct offer {
-    struct spare_segment segment;
+    struct evictable_segment segment;
     size_t shard;
 };
 
@@ -17,19 +17,20 @@ static void list_spare(struct order *order)
     struct eviction *eviction = order->argument;
 
     for (struct partition *each = order->shard->partitions; each != NULL; each = each->hh.next)
-        log_list_spare(each->log, eviction->wanted_bytes, &eviction->by_shard[order->shard->index]);
+        log_list_evictable(each->log, eviction->wanted_bytes,
+                           &eviction->by_shard[order->shard->index]);
     order_finish(order);
 }
 
 static void give_up(struct order *order)
 {
-    spare_vector *chosen = &((struct eviction *)order->argument)->by_shard[order->shard->index];
+    evictable_vector *chosen = &((struct eviction *)order->argument)->by_shard[order->shard->index];
 
     VECTOR_EACH(segment, chosen) {
         struct partition *partition = partition_find(order->shard, segment->id);
 
         if (partition != NULL)
-            log_give_up(partition->log, segment->end_offset);
+            log_evict(partition->log, segment->end_offset);
     }
     VECTOR_FREE(chosen);
     storage_budget_changed(order->shard->storage);
@@ -59,7 +60,7 @@ static void on_given_up(void *argument)
 {
     struct eviction *eviction = argument;
 
-    if (budget_is_pressed(&eviction->budget)) {
+    if (budget_is_nearly_full(&eviction->budget)) {
         timer_start(control_of(eviction)->loop, &eviction->pause,
                     eviction->has_found ? BUSY_PAUSE_MS : IDLE_PAUSE_MS);
     } else if (eviction->has_found) {
@@ -71,8 +72,8 @@ static void on_given_up(void *argument)
 
 static int compare_offers(const void *left, const void *right)
 {
-    const struct spare_segment *a = &((const struct offer *)left)->segment,
-                               *b = &((const struct offer *)right)->segment;
+    const struct evictable_segment *a = &((const struct offer *)left)->segment,
+                                   *b = &((const struct offer *)right)->segment;
 
     return (a->first_append_ms > b->first_append_ms) - (a->first_append_ms < b->first_append_ms);
 }
@@ -117,7 +118,7 @@ static void begin_round(struct timer *timer)
     struct disk_budget *budget = &eviction->budget;
 
     eviction->wanted_bytes =
-        budget_is_pressed(budget)
+        budget_is_nearly_full(budget)
             ? atomic_load(&budget->used_bytes) - atomic_load(&budget->limit_bytes) / 10 * 9
             : 0;
     if (!control_of(eviction)->is_quiescing)
@@ -147,7 +148,7 @@ void eviction_take_settings(struct eviction *eviction, const struct live_setting
 
 void eviction_init(struct eviction *eviction, int64_t shard_count)
 {
-    eviction->by_shard = NEW_ARRAY(spare_vector, shard_count);
+    eviction->by_shard = NEW_ARRAY(evictable_vector, shard_count);
     eviction->asking.run = on_asked;
     eviction->pause.fire = begin_round;
 }

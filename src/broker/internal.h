@@ -26,7 +26,7 @@ struct eviction {
     struct timer pause;
     int64_t wanted_bytes;
     bool has_found;
-    spare_vector *by_shard;
+    evictable_vector *by_shard;
 };
 
 struct shard_health {

@@ -73,7 +73,7 @@ int64_t log_undated_offset(const struct log *log)
     return segment != NULL ? segment->summary.end_offset - 1 : -1;
 }
 
-void log_take_date(struct log *log, struct append_span original_segment)
+void log_correct_append_times(struct log *log, struct append_span original_segment)
 {
     struct segment *segment = first_undated(log);
 

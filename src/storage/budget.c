@@ -23,7 +23,7 @@ void budget_watch(struct storage *storage)
 {
     atomic_fetch_add(&storage->options.budget->used_bytes, storage->uncounted_bytes);
     storage->uncounted_bytes = 0;
-    if (budget_is_pressed(storage->options.budget))
+    if (budget_is_nearly_full(storage->options.budget))
         loop_defer(storage->loop, storage->options.budget_pressed);
 }
 
@@ -32,7 +32,7 @@ enum log_room budget_room(const struct log *log)
     struct storage *storage = log->volume->storage;
     struct disk_budget *budget = storage->options.budget;
 
-    if (budget_limit(storage) == INT64_MAX || !budget_is_pressed(budget))
+    if (budget_limit(storage) == INT64_MAX || !budget_is_nearly_full(budget))
         return LOG_ROOM_NOW;
     budget_watch(storage);
     if (atomic_load(&budget->used_bytes) < budget_limit(storage))
@@ -70,7 +70,7 @@ static int64_t spare_end(const struct log *log)
     return MIN(log_stable_offset(log), log->bounds.kept_offset);
 }
 
-void log_list_spare(const struct log *log, int64_t wanted_bytes, spare_vector *spare)
+void log_list_evictable(const struct log *log, int64_t wanted_bytes, evictable_vector *spare)
 {
     int64_t append_ms = INT64_MIN;
 
@@ -82,13 +82,13 @@ void log_list_spare(const struct log *log, int64_t wanted_bytes, spare_vector *s
         if (summary->end_offset > log->start_offset)
             append_ms = MAX(append_ms + 1, summary->first_append_ms);
         if (summary->size_bytes > 0)
-            VECTOR_PUSH(spare, (struct spare_segment){log->id, summary->end_offset,
-                                                      summary->size_bytes, append_ms});
+            VECTOR_PUSH(spare, (struct evictable_segment){log->id, summary->end_offset,
+                                                          summary->size_bytes, append_ms});
         wanted_bytes -= summary->size_bytes;
     }
 }
 
-void log_give_up(struct log *log, int64_t end_offset)
+void log_evict(struct log *log, int64_t end_offset)
 {
     if (log_is_frozen(log))
         return;

@@ -50,7 +50,7 @@ void cache_trim(struct cache *cache, int64_t stored_before_ms);
 void tail_append(struct tail *tail, struct cache *cache, struct mark mark, struct slice batch,
                  int64_t unstored_bytes);
 void tail_fill_head(struct tail *tail, struct slice head);
-/* The last four steps of log_warm, for an append at a position. */
+/* The last four steps of log_prefetch, for an append at a position. */
 void tail_warm(const struct tail *tail, int64_t position, int step);
 
 /* Unpins the chunks that lie wholly below a position. */

@@ -55,7 +55,7 @@ static bool is_out_of_time(const struct volume *volume, const struct log_delete_
 {
     int64_t waited_ms = loop_now_ms(volume->storage->loop) - cut->began_ms;
 
-    return waited_ms > (cut->patience_ms ?: PATIENCE_MS) ||
+    return waited_ms > (cut->timeout_ms ?: PATIENCE_MS) ||
            (volume->stalled &&
             (waited_ms > STALLED_PATIENCE_MS || volume->storage->stopped != NULL));
 }

@@ -3,7 +3,7 @@ storage_sources = files(
   'append_times.c',
   'budget.c',
   'cache.c',
-  'copy_file.c',
+  'metadata_file.c',
   'delete_records.c',
   'disk_condition.c',
   'epochs.c',

@@ -413,15 +413,15 @@ int32_t producers_last_serial(const struct producers *producers, int64_t id)
     return producer != NULL ? producer->last_serial : -1;
 }
 
-void producers_list(const struct producers *producers, producer_facts_vector *out)
+void producers_list(const struct producers *producers, active_producer_vector *out)
 {
     VECTOR_EACH(each, &producers->all) {
         bool has_batch = each->batches[0].base_offset >= 0;
 
         VECTOR_PUSH(
-            out, (struct producer_facts){each->id, each->epoch,
-                                         has_batch ? sequence_after(next_sequence(each), -1) : -1,
-                                         each->last_append_ms, each->last_serial, -1});
+            out, (struct active_producer){each->id, each->epoch,
+                                          has_batch ? sequence_after(next_sequence(each), -1) : -1,
+                                          each->last_append_ms, each->last_serial, -1});
     }
 }
 

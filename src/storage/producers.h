@@ -53,7 +53,7 @@ void producer_pool_begin_expiry(struct producer_pool *pool, int64_t before_ms);
 /* Looks at up to so many producers. Returns whether the expiry has more to do. */
 bool producer_pool_expire(struct producer_pool *pool, int64_t count);
 
-/* Two steps of log_warm. */
+/* Two steps of log_prefetch. */
 void producers_warm_slot(const struct producers *producers, int64_t id);
 void producers_warm(const struct producers *producers, int64_t id);
 
@@ -70,7 +70,7 @@ void producers_end_transaction(struct producers *producers, struct txn_id txn, i
 void producers_reopen_transaction(struct producers *producers, int64_t id, int32_t serial);
 int32_t producers_last_serial(const struct producers *producers, int64_t id);
 /* Into an empty vector, and where in that one of them is, or -1. */
-void producers_list(const struct producers *producers, producer_facts_vector *out);
+void producers_list(const struct producers *producers, active_producer_vector *out);
 int64_t producers_place(const struct producers *producers, int64_t id);
 void producers_clear(struct producers *producers);
 

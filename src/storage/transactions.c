@@ -34,7 +34,7 @@ const char *log_transaction_limit(const struct log *log)
 }
 
 /* An open transaction is listed even if its producer has been forgotten. */
-void log_list_producers(const struct log *log, producer_facts_vector *out)
+void log_list_producers(const struct log *log, active_producer_vector *out)
 {
     producers_list(&log->producers, out);
     VECTOR_EACH(open, &log->txn_index.open) {
@@ -43,8 +43,8 @@ void log_list_producers(const struct log *log, producer_facts_vector *out)
         if (place >= 0)
             out->items[place].open_offset = open->first_offset;
         else
-            VECTOR_PUSH(out, (struct producer_facts){open->producer_id, open->epoch, -1,
-                                                     log_append_ms_at(log, open->first_offset), -1,
-                                                     open->first_offset});
+            VECTOR_PUSH(out, (struct active_producer){open->producer_id, open->epoch, -1,
+                                                      log_append_ms_at(log, open->first_offset), -1,
+                                                      open->first_offset});
     }
 }

@@ -123,8 +123,8 @@ void txn_index_list_aborted(const struct txn_index *txn_index, int64_t offset, i
     for (size_t i = marked_below(aborted, offset);
          i < aborted->count && aborted->items[i].oldest_offset < end_offset; i++)
         if (aborted->items[i].first_offset < end_offset)
-            VECTOR_PUSH(out, (struct aborted_start){aborted->items[i].producer_id,
-                                                    aborted->items[i].first_offset});
+            VECTOR_PUSH(out, (struct aborted_txn){aborted->items[i].producer_id,
+                                                  aborted->items[i].first_offset});
 }
 
 static int compare_by_producer(const void *left, const void *right)

@@ -152,7 +152,7 @@ static void read_log(struct rig *rig, struct log *log)
     for (int64_t offset = offsets.start; offset < offsets.end;
          offset += 1 + (offsets.end - offsets.start) / MAX_READS) {
         got.count = 0;
-        if (log_backlog(log, offset, 1, REACH_HIGH_WATERMARK).readable_bytes == 0 ||
+        if (log_backlog(log, offset, 1, ISOLATION_HIGH_WATERMARK).readable_bytes == 0 ||
             rig_read(rig, log, (struct log_read){offset, 1, true}, &got) != READ_OK)
             continue;
 

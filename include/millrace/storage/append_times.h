@@ -33,4 +33,4 @@ struct original_spans {
  */
 int64_t log_undated_offset(const struct log *log);
 /* Takes the answer, from a replica whose log is known to agree with this one. */
-void log_take_date(struct log *log, struct append_span original_segment);
+void log_correct_append_times(struct log *log, struct append_span original_segment);

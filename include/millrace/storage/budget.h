@@ -12,24 +12,24 @@ struct disk_budget {
 };
 
 /* Records are given up before the cap is reached, so that producers seldom wait for that. */
-static inline bool budget_is_pressed(struct disk_budget *budget)
+static inline bool budget_is_nearly_full(struct disk_budget *budget)
 {
     return atomic_load(&budget->used_bytes) >= atomic_load(&budget->limit_bytes) / 20 * 19;
 }
 
 /* A segment that may be given up. */
-struct spare_segment {
+struct evictable_segment {
     struct log_id id;
     int64_t end_offset;
     int64_t size_bytes;
     int64_t first_append_ms; /* rises along a log; INT64_MIN if it is on its way out already */
 };
 
-typedef VECTOR(struct spare_segment) spare_vector;
+typedef VECTOR(struct evictable_segment) evictable_vector;
 
 /* The rest are for the owning shard. This lists a log's oldest, until they add up to the size. */
-void log_list_spare(const struct log *log, int64_t wanted_bytes, spare_vector *spare);
+void log_list_evictable(const struct log *log, int64_t wanted_bytes, evictable_vector *spare);
 /* Removes the segments below an offset soon, as far as they are still spare. */
-void log_give_up(struct log *log, int64_t end_offset);
+void log_evict(struct log *log, int64_t end_offset);
 /* Has the appends that are waiting tried again. */
 void storage_budget_changed(struct storage *storage);

@@ -32,14 +32,14 @@ MUST_CHECK bool folder_claim(struct folder *folder, struct disk *disk, struct uu
                              int32_t node_id, struct uuid id, struct error *error);
 
 /* A partition's folder, as its name and the id in it describe it. */
-struct log_folder {
+struct partition_folder {
     const char *topic;
     int32_t partition;
     struct uuid topic_id; /* zero if it has none */
 };
 
 MUST_CHECK bool folder_visit_logs(const struct folder *folder, struct disk *disk,
-                                  void (*visit)(void *argument, const struct log_folder *log),
+                                  void (*visit)(void *argument, const struct partition_folder *log),
                                   void *argument, struct error *error);
 
 void folder_close(struct folder *folder, struct disk *disk);

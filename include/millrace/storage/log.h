@@ -49,7 +49,7 @@ struct log_delete_records {
     int64_t offset; /* at most the committed offset; it may fall inside a batch */
     /* Not stored: the folder failed, the log was removed, or the disk took too long. */
     void (*done)(struct log_delete_records *cut, bool stored);
-    int64_t patience_ms; /* how long the disk may take; 0 for the usual 30 s */
+    int64_t timeout_ms; /* how long the disk may take; 0 for the usual 30 s */
 
     /* Private. */
     struct log *log;
@@ -127,5 +127,5 @@ bool log_knows_producer(const struct log *log, int64_t producer_id);
  * Changes nothing, but hastens an append. Take each step for a group of batches before the next,
  * and their cache misses overlap.
  */
-enum { LOG_WARM_STEPS = 7 };
-void log_warm(const struct log *log, const uint8_t *batch, int step);
+enum { LOG_PREFETCH_STEPS = 7 };
+void log_prefetch(const struct log *log, const uint8_t *batch, int step);

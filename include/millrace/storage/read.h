@@ -4,25 +4,26 @@
 #include "millrace/storage/log.h"
 
 /* How far a reader sees. */
-enum log_reach {
-    REACH_HIGH_WATERMARK,
-    REACH_STABLE,   /* read_committed */
-    REACH_FOLLOWER, /* every committed batch, empty ones too */
+enum log_isolation {
+    ISOLATION_HIGH_WATERMARK,
+    ISOLATION_LAST_STABLE, /* read_committed */
+    ISOLATION_FOLLOWER,    /* every committed batch, empty ones too */
 };
 
-struct aborted_start {
+struct aborted_txn {
     int64_t producer_id;
     int64_t first_offset;
 };
 
-typedef VECTOR(struct aborted_start) aborted_vector;
+typedef VECTOR(struct aborted_txn) aborted_vector;
 
 /* Whole batches, by reference. Any that come from a disk have been checked. All zeroes is none. */
 struct log_bytes {
     piece_vector pieces;
     int64_t size_bytes;
     struct shared_file *file; /* if the one piece is of a file */
-    aborted_vector aborted;   /* for REACH_STABLE: the transactions that the reader must drop */
+    aborted_vector
+        aborted; /* for ISOLATION_LAST_STABLE: the transactions that the reader must drop */
 };
 
 /* Any shard may call it, with its own disk. */
@@ -43,7 +44,7 @@ struct log_backlog {
 
 /* What follows an offset, which is at least the start offset. Counts no further than the limit. */
 struct log_backlog log_backlog(const struct log *log, int64_t offset, int64_t limit_bytes,
-                               enum log_reach reach);
+                               enum log_isolation isolation);
 
 struct log_read {
     int64_t offset; /* from the start offset to below the committed offset */
@@ -55,8 +56,8 @@ struct log_read {
     enum read_status status;
     struct log_bytes bytes;
 
-    enum log_reach reach; /* set by the caller */
-    int64_t end_offset;   /* private: the bytes have no record from here on */
+    enum log_isolation isolation; /* set by the caller */
+    int64_t end_offset;           /* private: the bytes have no record from here on */
 };
 
 /* Serves the read from the tail cache, without calling `done`, or returns false. */

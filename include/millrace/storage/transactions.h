@@ -25,7 +25,7 @@ static inline bool log_has_ended(const struct log *log, struct txn_id txn)
 /* Why it can take no new transaction, as static text, or NULL. */
 const char *log_transaction_limit(const struct log *log);
 
-struct producer_facts {
+struct active_producer {
     int64_t id;
     int16_t epoch;
     int32_t last_sequence;
@@ -34,6 +34,6 @@ struct producer_facts {
     int64_t open_offset; /* -1 if it has no open transaction */
 };
 
-typedef VECTOR(struct producer_facts) producer_facts_vector;
+typedef VECTOR(struct active_producer) active_producer_vector;
 
-void log_list_producers(const struct log *log, producer_facts_vector *out);
+void log_list_producers(const struct log *log, active_producer_vector *out);

@@ -149,15 +149,15 @@ static bool identify_reader(struct request *request)
     if (in->replica_id < 0) {
         fetch->reader.kind =
             in->replica_id == ANY_REPLICA ? READER_OF_ANY_REPLICA : READER_CONSUMER;
-        fetch->reader.reach =
-            in->isolation_level == READ_COMMITTED ? REACH_STABLE : REACH_HIGH_WATERMARK;
+        fetch->reader.reach = in->isolation_level == READ_COMMITTED ? ISOLATION_LAST_STABLE
+                                                                    : ISOLATION_HIGH_WATERMARK;
         fetch->is_from_broker = is_any_brokers(request, in->replica_secret);
         return true;
     }
     if (member == NULL)
         return false;
-    fetch->reader =
-        (struct fetch_reader){READER_FOLLOWER, member->id, member->identity.run, REACH_FOLLOWER};
+    fetch->reader = (struct fetch_reader){READER_FOLLOWER, member->id, member->identity.run,
+                                          ISOLATION_FOLLOWER};
     fetch->is_from_broker = true;
     exchange_trust(&request->exchange);
     return true;
@@ -273,7 +273,7 @@ static void share_out(struct fetch *fetch, int64_t budget_bytes)
         if (item->backlog.readable_bytes == 0)
             continue;
         item->wanted = true;
-        item->read.reach = fetch->reader.reach;
+        item->read.isolation = fetch->reader.reach;
         item->read.offset = item->in->fetch_offset;
         item->read.max_bytes = MIN(item->backlog.readable_bytes, budget_bytes);
         /* So that a consumer gets past a batch larger than its limits. */

@@ -21,7 +21,7 @@ static enum kafka_error check_reader(const struct fetch_item *item,
         return KAFKA_UNKNOWN_LEADER_EPOCH;
     /* What was committed is still served, but a consumer that wants more must look elsewhere. */
     if (error == KAFKA_NONE && partition->is_deserted && item->reader->kind == READER_CONSUMER &&
-        item->in->fetch_offset >= (item->reader->reach == REACH_STABLE
+        item->in->fetch_offset >= (item->reader->reach == ISOLATION_LAST_STABLE
                                        ? log_stable_offset(partition->log)
                                        : partition->high_watermark))
         return KAFKA_NOT_LEADER_OR_FOLLOWER;
@@ -93,7 +93,7 @@ static void survey_for_follower(struct fetch_item *item, const struct partition 
     item->is_throttled = room != INT64_MAX;
     if (room > 0)
         item->backlog = log_backlog(partition->log, in->fetch_offset,
-                                    MIN(in->partition_max_bytes, room), REACH_FOLLOWER);
+                                    MIN(in->partition_max_bytes, room), ISOLATION_FOLLOWER);
     if (item->wanted && item->backlog.readable_bytes > 0)
         replica_ages_describe(&item->ages, partition, in->fetch_offset, item->out);
 }

@@ -14,7 +14,7 @@ struct fetch_reader {
     } kind;
     int32_t broker_id; /* a follower's */
     int64_t run;
-    enum log_reach reach;
+    enum log_isolation reach;
 };
 
 struct fetch_item {

@@ -10,7 +10,7 @@
  */
 #include "broker/internal.h"
 #include "millrace/base/logger.h"
-#include "millrace/storage/copy_file.h"
+#include "millrace/storage/metadata_file.h"
 
 enum {
     MIN_CHANGES_BYTES = 256 * KIB, /* that are worth a new snapshot */
@@ -26,8 +26,8 @@ static void write_frame(struct job *job, struct loop *loop)
     struct metadata_copy *copy = &control->copy;
 
     copy->succeeded =
-        copy_file_write(loop_io(loop)->disk, &control->broker->options.folders[copy->folder],
-                        &copy->file_end, packed(&copy->frame), &copy->error);
+        metadata_file_write(loop_io(loop)->disk, &control->broker->options.folders[copy->folder],
+                            &copy->file_end, packed(&copy->frame), &copy->error);
 }
 
 static void pack_snapshot(struct metadata_copy *copy, const struct catalog *catalog)
@@ -169,9 +169,9 @@ static bool read_one(struct disk *disk, const struct folder *folder, struct cata
                      struct error *error)
 {
     byte_vector contents = {0};
-    bool ok = copy_file_read(disk, folder, &contents, error) &&
+    bool ok = metadata_file_read(disk, folder, &contents, error) &&
               (copy_unpack(packed(&contents), copy) ||
-               error_set(error, "%s/" COPY_FILE_PATH " is damaged", folder->path));
+               error_set(error, "%s/" METADATA_FILE_PATH " is damaged", folder->path));
 
     VECTOR_FREE(&contents);
     return ok;

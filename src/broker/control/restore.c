@@ -17,7 +17,7 @@
  */
 #include "broker/internal.h"
 #include "millrace/base/logger.h"
-#include "millrace/storage/copy_file.h"
+#include "millrace/storage/metadata_file.h"
 
 #include <errno.h>
 
@@ -144,7 +144,8 @@ static bool is_same_copy(const struct restore_offer *a, const struct restore_off
 }
 
 /* The partition whose files are in the folder of that name, if the store has its topic. */
-static bool identify_log(struct restore *restore, const struct log_folder *log, struct key *key)
+static bool identify_log(struct restore *restore, const struct partition_folder *log,
+                         struct key *key)
 {
     struct topic_definition topic;
     struct key topic_key = key_format(TOPICS_PREFIX "%.*s", TOPIC_NAME_MAX_BYTES, log->topic);
@@ -162,7 +163,7 @@ static bool identify_log(struct restore *restore, const struct log_folder *log, 
  * If this broker's own copy has the replica, the newer metadata has moved it away. If not, the
  * replica is newer than that copy, and perhaps than all: it may hold the only records.
  */
-static void claim_log(void *argument, const struct log_folder *log)
+static void claim_log(void *argument, const struct partition_folder *log)
 {
     struct restore *restore = argument;
     struct partition_draft known;
@@ -421,7 +422,7 @@ bool restore_check_store(struct broker *broker, struct error *error)
             error, "etcd was restored without the last changes to topics, settings, users or ACLs "
                    "in this broker's copy of the metadata. Make them again where they matter, as "
                    "the cluster's retention will apply to this broker's records. Then "
-                   "move " COPY_FILE_PATH " out of its log folders, and start it again");
+                   "move " METADATA_FILE_PATH " out of its log folders, and start it again");
     return true;
 }
 

@@ -109,8 +109,8 @@ static void read_next(struct timer *timer)
     } else if (!leader_knows_high_watermark(coordinator->partition->leader)) {
         /* Commits that the last coordinator answered may still lie above it. */
         timer_start(coordinator->shard->loop, timer, POLL_MS);
-    } else if (log_backlog(log, read->offset, READ_BYTES, REACH_HIGH_WATERMARK).readable_bytes ==
-               0) {
+    } else if (log_backlog(log, read->offset, READ_BYTES, ISOLATION_HIGH_WATERMARK)
+                   .readable_bytes == 0) {
         finish_when_sure(coordinator);
     } else {
         coordinator->loader.busy = true;

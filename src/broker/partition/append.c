@@ -323,9 +323,9 @@ static size_t warm_group(const struct shard *shard)
     }
     for (size_t i = 0; i < count; i++)
         __builtin_prefetch(group[i].partition->state);
-    for (int step = 0; step < LOG_WARM_STEPS; step++)
+    for (int step = 0; step < LOG_PREFETCH_STEPS; step++)
         for (size_t i = 0; i < count; i++)
-            log_warm(group[i].partition->log, group[i].batch, step);
+            log_prefetch(group[i].partition->log, group[i].batch, step);
     return seen;
 }
 

@@ -211,8 +211,8 @@ static bool take_records(struct partition *partition, struct fetch_response_part
     enum copy_verdict verdict = COPY_TAKE;
 
     if (in->undated_segment != NULL && !fetcher->has_taken_batch)
-        log_take_date(partition->log,
-                      replica_ages_to_span(in->undated_segment, fetcher->reply_wall_ms));
+        log_correct_append_times(partition->log,
+                                 replica_ages_to_span(in->undated_segment, fetcher->reply_wall_ms));
     while (in->records.bytes.size > 0 && verdict == COPY_TAKE) {
         enum log_room room = log_room(partition->log);
 

@@ -107,7 +107,7 @@ static bool read_batches(struct lookup *lookup, int64_t offset, struct log_read 
     stop_at_end_offset(lookup);
     if (!go_to_offset(lookup, offset))
         return false;
-    if (!is_at_end(lookup) && read->reach != REACH_FOLLOWER && !skip_empty_batches(lookup))
+    if (!is_at_end(lookup) && read->isolation != ISOLATION_FOLLOWER && !skip_empty_batches(lookup))
         return false;
     /* A damaged header could claim to be past the end, and keep the reader waiting for ever. */
     if (is_at_end(lookup))

@@ -35,11 +35,11 @@ static int64_t estimate_position(const struct summary *summary, int64_t offset)
     return summary->size_bytes * before / (summary->end_offset - summary->base_offset);
 }
 
-static int64_t end_for(const struct log *log, enum log_reach reach)
+static int64_t end_for(const struct log *log, enum log_isolation isolation)
 {
-    if (reach == REACH_STABLE)
+    if (isolation == ISOLATION_LAST_STABLE)
         return log_stable_offset(log);
-    return reach == REACH_FOLLOWER ? log->durable_offset : log_readable_end(log);
+    return isolation == ISOLATION_FOLLOWER ? log->durable_offset : log_readable_end(log);
 }
 
 /* Where the batches below an offset end, for a segment that has an earlier one in the cache. */
@@ -61,9 +61,9 @@ static bool is_empty_batch(const struct segment *segment, int64_t position)
 }
 
 struct log_backlog log_backlog(const struct log *log, int64_t offset, int64_t limit_bytes,
-                               enum log_reach reach)
+                               enum log_isolation isolation)
 {
-    int64_t end_offset = end_for(log, reach);
+    int64_t end_offset = end_for(log, isolation);
 
     if (offset >= end_offset)
         return (struct log_backlog){0};
@@ -108,11 +108,11 @@ bool log_read_cached(struct log *log, struct log_read *read)
     const struct segment *segment = log_find_segment(log, read->offset);
     int64_t start = find_cached(segment, read->offset);
 
-    if (start < 0 ||
-        (log->bounds.has_peers && read->reach != REACH_FOLLOWER && is_empty_batch(segment, start)))
+    if (start < 0 || (log->bounds.has_peers && read->isolation != ISOLATION_FOLLOWER &&
+                      is_empty_batch(segment, start)))
         return false;
 
-    int64_t limit = cached_end(segment, end_for(log, read->reach)), end = limit;
+    int64_t limit = cached_end(segment, end_for(log, read->isolation)), end = limit;
 
     if (end - start > read->max_bytes)
         end = tail_batch_at(&segment->tail, start + MAX(read->max_bytes, 0));
@@ -124,7 +124,7 @@ bool log_read_cached(struct log *log, struct log_read *read)
     read->status = READ_OK;
     read->bytes = (struct log_bytes){.size_bytes = end - start};
     tail_lend(&segment->tail, start, end, &read->bytes.pieces);
-    if (read->reach == REACH_STABLE && log->txn_index.aborted.count > 0)
+    if (read->isolation == ISOLATION_LAST_STABLE && log->txn_index.aborted.count > 0)
         txn_index_list_aborted(&log->txn_index, read->offset, cached_offset_at(segment, end),
                                &read->bytes.aborted);
     return true;
@@ -257,7 +257,7 @@ static void on_read(struct job *base)
         read_from(job->log, job->view.summary.end_offset, read);
     else if (job->view.exhausted)
         read->status = READ_EXPIRED;
-    else if (read->reach == REACH_STABLE && read->bytes.size_bytes > 0)
+    else if (read->isolation == ISOLATION_LAST_STABLE && read->bytes.size_bytes > 0)
         list_aborted(job->log, read);
     free_job(job);
     if (!again)
@@ -268,7 +268,7 @@ static void read_from(struct log *log, int64_t offset, struct log_read *read)
 {
     struct storage *storage = log->volume->storage;
     struct segment *segment = log_find_segment(log, offset);
-    struct read_job *job = new_job(log, segment, end_for(log, read->reach));
+    struct read_job *job = new_job(log, segment, end_for(log, read->isolation));
 
     read->bytes = (struct log_bytes){0};
     job->job = (struct job){read_stored, on_read};

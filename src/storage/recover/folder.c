@@ -1,7 +1,7 @@
 #include "millrace/storage/folder.h"
 
 #include "internal.h"
-#include "millrace/storage/copy_file.h"
+#include "millrace/storage/metadata_file.h"
 #include "storage/files.h"
 #include "storage/manifest.h"
 #include "storage/reserve.h"
@@ -98,8 +98,8 @@ static bool check_own_files(struct disk *disk, const char *folder_path, struct e
             ok = ok && path_check_replaceable(disk, path.text, error);
     }
     name_list_free(&names);
-    return ok &&
-           path_check_replaceable(disk, path_format("%s/" COPY_FILE_PATH, folder_path).text, error);
+    return ok && path_check_replaceable(
+                     disk, path_format("%s/" METADATA_FILE_PATH, folder_path).text, error);
 }
 
 static bool check_not_kafkas(struct disk *disk, const char *path, struct error *error)

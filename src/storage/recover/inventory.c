@@ -80,14 +80,14 @@ static int32_t partition_of(const char *name)
 }
 
 bool folder_visit_logs(const struct folder *folder, struct disk *disk,
-                       void (*visit)(void *argument, const struct log_folder *log), void *argument,
-                       struct error *error)
+                       void (*visit)(void *argument, const struct partition_folder *log),
+                       void *argument, struct error *error)
 {
     name_list names = {0};
     bool listed = list_names(disk, folder->path, &names, error);
 
     VECTOR_EACH(name, &names) {
-        struct log_folder log = {.topic = *name, .partition = partition_of(*name)};
+        struct partition_folder log = {.topic = *name, .partition = partition_of(*name)};
 
         if (!listed || log.partition < 0)
             continue;

@@ -21,7 +21,7 @@ static void warm_segment(const struct segment *segment)
             memory_prefetch(segment->indexes[kind].pending, 1);
 }
 
-void log_warm(const struct log *log, const uint8_t *batch, int step)
+void log_prefetch(const struct log *log, const uint8_t *batch, int step)
 {
     int64_t producer_id = load_i64(batch + BATCH_AT_PRODUCER_ID);
 

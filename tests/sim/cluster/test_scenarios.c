@@ -251,7 +251,7 @@ static bool a_decision_is_lost_with_its_coordinator(struct world *world, struct 
 /* Whether a producer that has a marker in the partition has since begun another transaction. */
 static bool has_later_transaction(const struct world *world, int place)
 {
-    producer_facts_vector producers = {0};
+    active_producer_vector producers = {0};
     bool found = false;
 
     log_list_producers(host_replica(world, place, DEALS_TOPIC, 0)->log, &producers);

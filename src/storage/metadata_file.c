@@ -5,7 +5,7 @@
  * frame, which the next real one overwrites. So a bad frame with any good header behind it was once
  * whole, and is damage. Without one it is a write that a crash cut short.
  */
-#include "millrace/storage/copy_file.h"
+#include "millrace/storage/metadata_file.h"
 
 #include "files.h"
 #include "millrace/base/checksum.h"
@@ -72,8 +72,8 @@ static bool replace(struct disk *disk, const struct folder *folder, struct slice
     return false;
 }
 
-bool copy_file_write(struct disk *disk, const struct folder *folder, int64_t *end,
-                     struct slice contents, struct error *error)
+bool metadata_file_write(struct disk *disk, const struct folder *folder, int64_t *end,
+                         struct slice contents, struct error *error)
 {
     int64_t position = *end;
     size_t frame_bytes = HEADER_BYTES + contents.size;
@@ -86,7 +86,7 @@ bool copy_file_write(struct disk *disk, const struct folder *folder, int64_t *en
     pack_frame(&bytes, *end, slice_of("", 0));
 
     bool ok = position == 0 ? replace(disk, folder, packed(&bytes), error)
-                            : append(disk, path_format("%s/" COPY_FILE_PATH, folder->path).text,
+                            : append(disk, path_format("%s/" METADATA_FILE_PATH, folder->path).text,
                                      position, slice_of(bytes.items, frame_bytes),
                                      slice_skip(packed(&bytes), frame_bytes), error);
 
@@ -150,10 +150,10 @@ static bool read_frames(struct slice file, const char *path, byte_vector *conten
     return true;
 }
 
-bool copy_file_read(struct disk *disk, const struct folder *folder, byte_vector *contents,
-                    struct error *error)
+bool metadata_file_read(struct disk *disk, const struct folder *folder, byte_vector *contents,
+                        struct error *error)
 {
-    struct path path = path_format("%s/" COPY_FILE_PATH, folder->path);
+    struct path path = path_format("%s/" METADATA_FILE_PATH, folder->path);
     byte_vector file = {0};
     bool ok = file_read_all(disk, path.text, &file, error)
                   ? read_frames(packed(&file), path.text, contents, error)
