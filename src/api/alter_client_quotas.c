@@ -16,7 +16,7 @@ static const char *read_entity(const struct alter_client_quotas_request_entry *i
 {
     *quota = (struct quota){{SCOPE_ABSENT}, {SCOPE_ABSENT}};
     VECTOR_EACH(each, &in->entity) {
-        struct quota_party *party = quota_party_of(quota, each->entity_type);
+        struct quota_entity *party = quota_entity_of(quota, each->entity_type);
         struct slice name = each->entity_name;
 
         if (party == NULL)
@@ -26,7 +26,7 @@ static const char *read_entity(const struct alter_client_quotas_request_entry *i
             return "the entity names a type twice";
         if (name.size > RULE_NAME_MAX_BYTES || !text_is_printable(name))
             return "a name is up to 1024 bytes of printable UTF-8";
-        *party = (struct quota_party){name.data != NULL ? SCOPE_NAMED : SCOPE_DEFAULT, name};
+        *party = (struct quota_entity){name.data != NULL ? SCOPE_NAMED : SCOPE_DEFAULT, name};
     }
     return in->entity.count > 0 ? NULL : "the entity is empty";
 }

@@ -13,7 +13,7 @@ static bool matches(const struct describe_client_quotas_request *in, struct quot
     size_t party_count = (quota.user.scope != SCOPE_ABSENT) + (quota.client.scope != SCOPE_ABSENT);
 
     VECTOR_EACH(component, &in->components) {
-        const struct quota_party *party = quota_party_of(&quota, component->entity_type);
+        const struct quota_entity *party = quota_entity_of(&quota, component->entity_type);
 
         if (party == NULL || party->scope == SCOPE_ABSENT ||
             (component->match_type == MATCH_DEFAULT && party->scope != SCOPE_DEFAULT) ||
@@ -35,7 +35,7 @@ static bool is_valid(const struct describe_client_quotas_request_component_array
 }
 
 static void add_party(struct describe_client_quotas_response_party_array *entity, const char *type,
-                      struct quota_party party)
+                      struct quota_entity party)
 {
     if (party.scope != SCOPE_ABSENT)
         entity->items[entity->count++] = (struct describe_client_quotas_response_party){

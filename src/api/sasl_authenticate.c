@@ -34,12 +34,12 @@ static void find_credential(struct request *request, struct slice user)
     sasl->credential =
         found != NULL
             ? *found
-            : credential_invent(&sasl->arena, user,
-                                mechanism == MECHANISM_PLAIN ? MECHANISM_SCRAM_256 : mechanism,
-                                request->shard->node->secret);
+            : credential_fake(&sasl->arena, user,
+                              mechanism == MECHANISM_PLAIN ? MECHANISM_SCRAM_256 : mechanism,
+                              request->shard->node->secret);
     sasl->credential.user = arena_copy(&sasl->arena, user);
     sasl->credential.salt = arena_copy(&sasl->arena, sasl->credential.salt);
-    sasl->is_invented = found == NULL;
+    sasl->is_fake = found == NULL;
 }
 
 static void hash(struct job *job, struct loop *loop)
@@ -119,7 +119,7 @@ static enum step take_token(struct request *request)
         state->out.auth_bytes = arena_copy(&request->arena, scram_verify(client->sasl, token));
         state->is_proved = state->out.auth_bytes.data != NULL;
     } else if (client->mechanism != MECHANISM_PLAIN &&
-               scram_read_hello(client->sasl, token, &user)) {
+               scram_read_client_first(client->sasl, token, &user)) {
         return challenge(request, user);
     } else {
         state->problem = "its token is malformed, or asks to act as another user";
@@ -135,8 +135,8 @@ static enum step judge(struct request *request)
     struct slice user = client->sasl->credential.user;
     const char *problem =
         state->problem
-            ?: client->sasl->is_invented ? "there is no such user for that mechanism"
-           : !state->is_proved           ? "the password is wrong"
+            ?: client->sasl->is_fake ? "there is no such user for that mechanism"
+           : !state->is_proved       ? "the password is wrong"
            : client->principal.data != NULL && !slice_equal(client_user(client), user)
                ? "the connection is another user's"
                : NULL;
@@ -145,8 +145,8 @@ static enum step judge(struct request *request)
         return STEP_NEXT;
     logger_warn_limited("refusing a %s login from %s%s%.*s: %s", mechanism_name(client->mechanism),
                         address_format(*exchange_peer(&request->exchange)).text,
-                        user.size > 0 && !client->sasl->is_invented ? " as " : "",
-                        SLICE_PRINT(client->sasl->is_invented ? slice_of(NULL, 0) : user), problem);
+                        user.size > 0 && !client->sasl->is_fake ? " as " : "",
+                        SLICE_PRINT(client->sasl->is_fake ? slice_of(NULL, 0) : user), problem);
     request->shard->counters.failed_logins++;
     state->out = (struct sasl_authenticate_response){
         KAFKA_SASL_AUTHENTICATION_FAILED,

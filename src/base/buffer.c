@@ -1,3 +1,7 @@
+/*
+ * A buffer's bytes are in one of three places: straight after the struct, in an allocation of their
+ * own, or in a page pool. buffer_release tells which from the pointers.
+ */
 #include "millrace/base/buffer.h"
 
 #include "millrace/base/memory.h"
@@ -13,14 +17,18 @@ struct buffer *buffer_create(size_t capacity)
 {
     struct buffer *buffer = memory_allocate(sizeof(*buffer) + capacity);
 
-    *buffer = (struct buffer){(uint8_t *)(buffer + 1), capacity, 1};
+    *buffer =
+        (struct buffer){.data = (uint8_t *)(buffer + 1), .capacity = capacity, .references = 1};
     return buffer;
 }
 
 // NOLINTNEXTLINE(readability-non-const-parameter): the buffer writes to it, and frees it
 struct buffer *buffer_adopt(uint8_t *data, size_t capacity)
 {
-    /* The spare byte keeps separately allocated data from ever sitting at buffer + 1. */
+    /*
+     * The spare byte ensures that separately allocated data is never at buffer + 1, where
+     * buffer_release would take it for inline data and leak it.
+     */
     struct buffer *buffer = memory_allocate(sizeof(*buffer) + 1);
 
     *buffer = (struct buffer){.data = data, .capacity = capacity, .references = 1};

@@ -1,3 +1,4 @@
+/* CRC-32C by ISA-L, which picks the fastest instructions that the CPU has. */
 #include "millrace/base/checksum.h"
 
 #include <isa-l/crc.h>

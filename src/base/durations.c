@@ -1,3 +1,4 @@
+/* The histogram's buckets run from 100 microseconds to 30 seconds. */
 #include "millrace/base/durations.h"
 
 const int64_t duration_bounds_us[DURATION_BOUNDS] = {

@@ -1,3 +1,4 @@
+/* Builds the text of errors, and reports a failed CHECK. Text that does not fit is truncated. */
 #include "millrace/base/error.h"
 
 #include "millrace/base/log_writer.h"

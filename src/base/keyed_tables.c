@@ -1,3 +1,4 @@
+/* The hash is SipHash, with a random key that is chosen before main runs. */
 #include "millrace/base/keyed_tables.h"
 
 #include "millrace/base/bytes.h"

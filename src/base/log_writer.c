@@ -21,7 +21,7 @@ enum {
     REPORT_RETRY_SECONDS = 1,
     /* How long a broker that is ending waits for the writer. */
     FINISH_WAIT_MS = 1000,
-    /* How long the writer then goes on without being able to write a line. */
+    /* How long a writer that is finishing may be unable to write before it exits. */
     GIVE_UP_SECONDS = 5,
 };
 
@@ -60,7 +60,10 @@ static bool write_line(struct slice line)
     return (!is_mid_line || write_all(slice_of_text("\n"))) && write_all(line);
 }
 
-/* Writes the complete lines that `text` starts with, and returns what is left. */
+/*
+ * Writes the complete lines at the start of `text`, and returns the rest. With `takes_all`, it also
+ * writes a last line that has no newline.
+ */
 static struct slice write_lines(struct slice text, bool takes_all)
 {
     while (text.size > 0) {
@@ -93,7 +96,9 @@ static void report_drops(void)
         reported = dropped;
 }
 
-/* It returns now and then without any, so that a report that could not be written is tried again.
+/*
+ * Waits for lines in the queue. It also returns after a timeout, so that a report of dropped lines
+ * that could not be written is tried again.
  */
 static void await_lines(int queue)
 {
@@ -146,9 +151,9 @@ static void on_finish_signal(int number)
 }
 
 /*
- * Every other signal is blocked or ignored. Ctrl-C and systemd signal the writer along with the
- * broker, which still has its stop to log. With SIGTTOU blocked, a terminal does not suspend the
- * writer.
+ * The writer process. It reacts only to FINISH_SIGNAL and to its own alarm: Ctrl-C and systemd
+ * signal the writer along with the broker, which still has its shutdown to log. SIGTTOU stays
+ * blocked too, so a terminal does not suspend the writer.
  */
 static _Noreturn void run_writer(int queue, pid_t broker_id)
 {
@@ -159,6 +164,7 @@ static _Noreturn void run_writer(int queue, pid_t broker_id)
     sigaction(FINISH_SIGNAL,
               &(struct sigaction){.sa_handler = on_finish_signal, .sa_flags = SA_RESTART}, NULL);
     prctl(PR_SET_PDEATHSIG, FINISH_SIGNAL);
+    /* The broker may have died before the call above took effect. */
     if (getppid() != broker_id)
         raise(FINISH_SIGNAL);
     sigemptyset(&wanted);
@@ -201,7 +207,7 @@ bool log_writer_start(struct error *error)
         close(ends[1]);
         return error_system(error, code, "cannot start the process that writes the log");
     }
-    /* The pipe has that number already if the broker was started with it closed. */
+    /* The pipe is already descriptor 2 if the broker was started with standard error closed. */
     if (ends[1] != STDERR_FILENO) {
         CHECK(dup2(ends[1], STDERR_FILENO) == STDERR_FILENO);
         close(ends[1]);
@@ -222,7 +228,10 @@ void log_writer_finish(void)
             kill(id, FINISH_SIGNAL);
         usleep(1000);
     }
-    /* Standard error works, so whatever is said during the exit, as by a sanitizer, may use it. */
+    /*
+     * The writer exited cleanly, so the real standard error does not block. Restore it for whatever
+     * is printed during the exit, such as a sanitizer's report.
+     */
     if (status == 0 && real_standard_error >= 0)
         dup2(real_standard_error, STDERR_FILENO);
 }

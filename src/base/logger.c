@@ -1,3 +1,7 @@
+/*
+ * Each line is formatted on the caller's stack and written with one write(2), so the logger needs
+ * no lock.
+ */
 #include "millrace/base/logger.h"
 
 #include <stdarg.h>
@@ -33,13 +37,14 @@ int64_t logger_dropped_lines(void)
 /* The length of the printable UTF-8 character that starts `text`, or 0. */
 static size_t printable_length(struct slice text)
 {
+    /* Lower code points are overlong encodings or, in two bytes, the C1 control characters. */
     static const uint32_t smallest[] = {[2] = 0xa0, [3] = 0x800, [4] = 0x10000};
     uint8_t lead = text.data[0];
 
     if (lead < 0x80)
         return lead >= ' ' && lead != 0x7f;
 
-    size_t length = lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : 2;
+    size_t length = 2 + (lead >= 0xe0) + (lead >= 0xf0);
     uint32_t point = lead & (0x7fU >> length);
 
     if (lead < 0xc0 || lead > 0xf4 || length > text.size)
@@ -51,6 +56,7 @@ static size_t printable_length(struct slice text)
     }
 
     bool surrogate = point >= 0xd800 && point <= 0xdfff;
+    /* Line and paragraph separators, and the controls of bidirectional text. */
     bool moves_text = (point >= 0x2028 && point <= 0x202e) || (point >= 0x2066 && point <= 0x2069);
 
     return point >= smallest[length] && point <= 0x10ffff && !surrogate && !moves_text ? length : 0;

@@ -1,3 +1,4 @@
+/* Every read goes through unpack_bytes, which holds the only bounds check. */
 #include "millrace/base/packing.h"
 
 #include "millrace/base/bytes.h"

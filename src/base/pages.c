@@ -1,3 +1,7 @@
+/*
+ * The pool is a bitmap of atomic words. Only the taking thread sets bits, so a run that it has seen
+ * to be free stays free until it marks the run as used.
+ */
 #include "millrace/base/pages.h"
 
 #include "millrace/base/memory.h"
@@ -10,8 +14,9 @@ enum { WORD_BITS = 64, SEARCH_STEPS = 256 };
 struct page_pool {
     uint8_t *region;
     size_t page_count;
+    /* The page at which the next search starts. */
     size_t cursor;
-    _Atomic uint64_t used[]; /* a bit a page */
+    _Atomic uint64_t used[]; /* one bit for each page */
 };
 
 struct page_pool *page_pool_create(void *region, size_t size_bytes)

@@ -1,3 +1,4 @@
+/* Each timer records its slot in the heap, so it can be moved or removed in logarithmic time. */
 #include "millrace/base/timers.h"
 
 static void place(timer_heap *heap, struct timer *timer, size_t slot)
@@ -6,8 +7,8 @@ static void place(timer_heap *heap, struct timer *timer, size_t slot)
     timer->slot = slot;
 }
 
-/* Puts the timer where it belongs, starting from a vacant slot. */
-static void settle(timer_heap *heap, struct timer *timer, size_t slot)
+/* Moves the timer up or down from a vacant slot until the heap is in order. */
+static void sift(timer_heap *heap, struct timer *timer, size_t slot)
 {
     struct timer **items = heap->items;
 
@@ -32,7 +33,7 @@ void timer_heap_put(timer_heap *heap, struct timer *timer, int64_t deadline_ns)
         timer->slot = heap->count;
         VECTOR_PUSH(heap, timer);
     }
-    settle(heap, timer, timer->slot);
+    sift(heap, timer, timer->slot);
 }
 
 void timer_heap_remove(timer_heap *heap, struct timer *timer)
@@ -43,7 +44,7 @@ void timer_heap_remove(timer_heap *heap, struct timer *timer)
     struct timer *last = heap->items[--heap->count];
 
     if (last != timer)
-        settle(heap, last, timer->slot);
+        sift(heap, last, timer->slot);
     timer->slot = 0;
 }
 

@@ -1,3 +1,4 @@
+/* Converts a UUID to and from unpadded base64, one bit at a time. */
 #include "millrace/base/uuid.h"
 
 enum { TEXT_LENGTH = 22, BITS = 128, BITS_PER_DIGIT = 6 };

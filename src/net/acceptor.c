@@ -66,7 +66,7 @@ static void deal(const struct door *door, struct stream *stream)
             least = options->servers[i];
         }
     }
-    if (door->listener_socket.listener->is_one_of_many)
+    if (door->listener_socket.listener->is_per_thread)
         least = options->servers[options->server];
     if (admit(options, stream->peer, total)) {
         server_hand_over(least, options->loop, stream, door->listener_socket.number);

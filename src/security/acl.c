@@ -1,3 +1,7 @@
+/*
+ * ACLs are sorted by resource type, pattern type, resource name and principal (see rules.c). So the
+ * authorizer finds those that concern a request by binary search.
+ */
 #include "millrace/base/logger.h"
 #include "millrace/base/vector.h"
 #include "millrace/security/rules.h"
@@ -32,7 +36,10 @@ static bool is_text(struct slice text, const char *expected)
     return slice_equal(text, slice_of_text(expected));
 }
 
-/* Gives its size, or 0 if it is no address. There are many ways to write one of IPv6. */
+/*
+ * Returns the size of the binary address, or 0 if the text is not an IP address. Hosts are compared
+ * in binary because one IPv6 address can be written in many ways.
+ */
 static size_t parse_address(struct slice text, struct in6_addr *address)
 {
     char copy[INET6_ADDRSTRLEN] = "";
@@ -40,9 +47,9 @@ static size_t parse_address(struct slice text, struct in6_addr *address)
     if (text.size == 0 || text.size >= sizeof(copy))
         return 0;
     memcpy(copy, text.data, text.size);
-    return inet_pton(AF_INET, copy, address) == 1    ? sizeof(struct in_addr)
-           : inet_pton(AF_INET6, copy, address) == 1 ? sizeof(*address)
-                                                     : 0;
+    if (inet_pton(AF_INET, copy, address) == 1)
+        return sizeof(struct in_addr);
+    return inet_pton(AF_INET6, copy, address) == 1 ? sizeof(*address) : 0;
 }
 
 const char *acl_filter_problem(const struct acl *filter)
@@ -77,7 +84,7 @@ const char *acl_problem(const struct acl *acl)
         return "the cluster's name is " CLUSTER_RESOURCE;
     if (memchr(acl->principal.data, ':', acl->principal.size) == NULL)
         return "a principal is written User:NAME";
-    /* Kafka takes a name or a subnet too, and then never matches it, even to deny. */
+    /* Kafka also accepts a host name or a subnet, but such an ACL never matches, even to deny. */
     if (!is_text(acl->host, "*") && parse_address(acl->host, &address) == 0)
         return "a host is an IP address, or *";
     return acl_filter_problem(acl);
@@ -109,14 +116,17 @@ bool acl_matches_filter(const struct acl *acl, const struct acl *filter)
            resource_matches(acl, filter);
 }
 
-struct question {
+struct acl_query {
     const struct rules *rules;
-    const struct subject *subject;
+    const struct requester *requester;
     enum operation operation;
     enum resource_type type;
 };
 
-/* Whoever may use or change a thing may see it. A denial implies nothing. */
+/*
+ * As in Kafka, allowing Read, Write, Delete or Alter implies Describe, and allowing AlterConfigs
+ * implies DescribeConfigs. Denying an operation implies nothing about others.
+ */
 static bool covers_operation(const struct acl *acl, enum operation operation)
 {
     if (acl->operation == OPERATION_ALL || acl->operation == (int)operation)
@@ -129,67 +139,69 @@ static bool covers_operation(const struct acl *acl, enum operation operation)
     return operation == OPERATION_DESCRIBE_CONFIGS && acl->operation == OPERATION_ALTER_CONFIGS;
 }
 
-static bool applies(const struct acl *acl, const struct question *question)
+static bool applies(const struct acl *acl, const struct acl_query *query)
 {
     struct in6_addr address;
 
-    return covers_operation(acl, question->operation) &&
+    return covers_operation(acl, query->operation) &&
            (is_text(acl->host, "*") ||
             slice_equal(slice_of(&address, parse_address(acl->host, &address)),
-                        question->subject->address));
+                        query->requester->address));
 }
 
-/* The ACL at a place, if it has that type of resource and pattern. */
-static const struct acl *acl_at(const struct question *question, size_t place,
+/* The ACL at an index, or NULL if there is none there with that resource type and pattern type. */
+static const struct acl *acl_at(const struct acl_query *query, size_t index,
                                 enum pattern_type pattern)
 {
-    const struct rule *rule = place < question->rules->count ? question->rules->items[place] : NULL;
+    const struct rule *rule = index < query->rules->count ? query->rules->items[index] : NULL;
 
-    return rule != NULL && rule->kind == RULE_ACL &&
-                   rule->acl.resource_type == (int)question->type &&
+    return rule != NULL && rule->kind == RULE_ACL && rule->acl.resource_type == (int)query->type &&
                    rule->acl.pattern_type == (int)pattern
                ? &rule->acl
                : NULL;
 }
 
-static size_t seek(const struct question *question, enum pattern_type pattern, struct slice name,
+static size_t seek(const struct acl_query *query, enum pattern_type pattern, struct slice name,
                    struct slice principal)
 {
-    return rules_seek(question->rules,
-                      &(struct rule){RULE_ACL, .acl = {question->type, name, pattern, principal}});
+    return rules_seek(query->rules, &(struct rule){.kind = RULE_ACL,
+                                                   .acl = {.resource_type = query->type,
+                                                           .resource = name,
+                                                           .pattern_type = pattern,
+                                                           .principal = principal}});
 }
 
-static enum acl_verdict judge_principal(const struct question *question, enum pattern_type pattern,
-                                        struct slice name, struct slice principal)
+static enum acl_verdict verdict_for_principal(const struct acl_query *query,
+                                              enum pattern_type pattern, struct slice name,
+                                              struct slice principal)
 {
     enum acl_verdict verdict = ACL_NOT_ALLOWED;
     const struct acl *acl;
 
-    for (size_t place = seek(question, pattern, name, principal);
-         (acl = acl_at(question, place, pattern)) != NULL && slice_equal(acl->resource, name) &&
+    for (size_t index = seek(query, pattern, name, principal);
+         (acl = acl_at(query, index, pattern)) != NULL && slice_equal(acl->resource, name) &&
          slice_equal(acl->principal, principal);
-         place++)
-        if (applies(acl, question))
+         index++)
+        if (applies(acl, query))
             verdict = acl->permission == PERMISSION_DENY || verdict == ACL_DENIED ? ACL_DENIED
                                                                                   : ACL_ALLOWED;
     return verdict;
 }
 
-static enum acl_verdict judge_pattern(const struct question *question, enum pattern_type pattern,
-                                      struct slice name)
+static enum acl_verdict verdict_for_pattern(const struct acl_query *query,
+                                            enum pattern_type pattern, struct slice name)
 {
-    const struct acl *first =
-        acl_at(question, seek(question, pattern, name, slice_of(NULL, 0)), pattern);
+    const struct acl *first = acl_at(query, seek(query, pattern, name, slice_of(NULL, 0)), pattern);
 
     if (first == NULL || !slice_equal(first->resource, name))
         return ACL_NONE_FOUND;
 
     enum acl_verdict verdict =
-        MAX(judge_principal(question, pattern, name, question->subject->principal),
-            judge_principal(question, pattern, name, slice_of_text("User:*")));
+        MAX(verdict_for_principal(query, pattern, name, query->requester->principal),
+            verdict_for_principal(query, pattern, name, slice_of_text("User:*")));
 
-    VECTOR_EACH(alias, question->subject->aliases) {
-        enum acl_verdict of_alias = judge_principal(question, pattern, name, alias->principal);
+    VECTOR_EACH(alias, query->requester->aliases) {
+        enum acl_verdict of_alias = verdict_for_principal(query, pattern, name, alias->principal);
 
         if (alias->grants || of_alias == ACL_DENIED)
             verdict = MAX(verdict, of_alias);
@@ -197,16 +209,20 @@ static enum acl_verdict judge_pattern(const struct question *question, enum patt
     return verdict;
 }
 
-/* No shorter prefix of the name is longer than what it shares with the entry before it. */
-static enum acl_verdict judge_prefixes(const struct question *question, struct slice name)
+/*
+ * Applies every prefixed ACL that matches the name, from the longest prefix to the shortest. It
+ * need not try each length: a shorter prefix that has ACLs sorts before the name, so it is also a
+ * prefix of the entry just before the name. The search skips to what those two have in common.
+ */
+static enum acl_verdict verdict_for_prefixes(const struct acl_query *query, struct slice name)
 {
     enum acl_verdict verdict = ACL_NONE_FOUND;
 
     while (name.size > 0) {
-        size_t place = seek(question, PATTERN_PREFIXED, name, slice_of(NULL, 0)), shared = 0;
-        const struct acl *before = acl_at(question, place - 1, PATTERN_PREFIXED);
+        size_t index = seek(query, PATTERN_PREFIXED, name, slice_of(NULL, 0)), shared = 0;
+        const struct acl *before = acl_at(query, index - 1, PATTERN_PREFIXED);
 
-        verdict = MAX(verdict, judge_pattern(question, PATTERN_PREFIXED, name));
+        verdict = MAX(verdict, verdict_for_pattern(query, PATTERN_PREFIXED, name));
         while (before != NULL && shared < MIN(before->resource.size, name.size - 1) &&
                before->resource.data[shared] == name.data[shared])
             shared++;
@@ -215,41 +231,46 @@ static enum acl_verdict judge_prefixes(const struct question *question, struct s
     return verdict;
 }
 
-enum acl_verdict acls_judge(const struct rules *rules, const struct subject *subject,
-                            enum operation operation, enum resource_type type, struct slice name)
+enum acl_verdict acls_authorize(const struct rules *rules, const struct requester *requester,
+                                enum operation operation, enum resource_type type,
+                                struct slice name)
 {
-    struct question question = {rules, subject, operation, type};
+    struct acl_query query = {
+        .rules = rules, .requester = requester, .operation = operation, .type = type};
 
-    return MAX(MAX(judge_pattern(&question, PATTERN_LITERAL, name),
-                   judge_pattern(&question, PATTERN_LITERAL, slice_of_text("*"))),
-               judge_prefixes(&question, name));
+    return MAX(MAX(verdict_for_pattern(&query, PATTERN_LITERAL, name),
+                   verdict_for_pattern(&query, PATTERN_LITERAL, slice_of_text("*"))),
+               verdict_for_prefixes(&query, name));
 }
 
-bool subject_is_granted_as(const struct subject *subject, struct slice principal)
+bool requester_is_granted_as(const struct requester *requester, struct slice principal)
 {
-    VECTOR_EACH(alias, subject->aliases)
+    VECTOR_EACH(alias, requester->aliases)
         if (alias->grants && slice_equal(alias->principal, principal))
             return true;
-    return slice_equal(subject->principal, principal);
+    return slice_equal(requester->principal, principal);
 }
 
-bool acls_allow_any(const struct rules *rules, const struct subject *subject,
+bool acls_allow_any(const struct rules *rules, const struct requester *requester,
                     enum operation operation, enum resource_type type)
 {
-    struct question question = {rules, subject, operation, type};
+    struct acl_query query = {
+        .rules = rules, .requester = requester, .operation = operation, .type = type};
     struct rules acls = rules_of_kind(rules, RULE_ACL);
 
-    if (judge_pattern(&question, PATTERN_LITERAL, slice_of_text("*")) == ACL_DENIED)
+    if (verdict_for_pattern(&query, PATTERN_LITERAL, slice_of_text("*")) == ACL_DENIED)
         return false;
+    /* Look for an Allow ACL whose resources no Deny ACL covers. */
     VECTOR_EACH(rule, &acls) {
         const struct acl *acl = &(*rule)->acl;
 
         if (acl->resource_type == (int)type && acl->permission == PERMISSION_ALLOW &&
-            (subject_is_granted_as(subject, acl->principal) || is_text(acl->principal, "User:*")) &&
-            applies(acl, &question) &&
+            (requester_is_granted_as(requester, acl->principal) ||
+             is_text(acl->principal, "User:*")) &&
+            applies(acl, &query) &&
             (acl->pattern_type == PATTERN_PREFIXED
-                 ? judge_prefixes(&question, acl->resource)
-                 : acls_judge(rules, subject, operation, type, acl->resource)) == ACL_ALLOWED)
+                 ? verdict_for_prefixes(&query, acl->resource)
+                 : acls_authorize(rules, requester, operation, type, acl->resource)) == ACL_ALLOWED)
             return true;
     }
     return false;

@@ -1,3 +1,7 @@
+/*
+ * The passwords in sasl.jaas.config are hashed into SCRAM credentials at start-up, so that a login
+ * checks them in the same way as stored ones.
+ */
 #include "millrace/security/listener_security.h"
 
 #include "millrace/base/vector.h"
@@ -11,10 +15,13 @@ typedef VECTOR(struct rule *) rule_vector;
 static void add_user(rule_vector *rules, struct login login, enum mechanism mechanism)
 {
     struct uuid salt;
-    struct rule rule = {RULE_USER,
-                        .user = {slice_of_text(login.user), slice_of(&salt, sizeof(salt)),
-                                 mechanism, SCRAM_MIN_ITERATIONS}};
+    struct rule rule = {.kind = RULE_USER,
+                        .user = {.user = slice_of_text(login.user),
+                                 .salt = slice_of(&salt, sizeof(salt)),
+                                 .mechanism = mechanism,
+                                 .iterations = SCRAM_MIN_ITERATIONS}};
 
+    /* If a user is listed twice, the first password counts. */
     VECTOR_EACH(other, rules)
         if (rule_compare(*other, &rule) == 0)
             return;
@@ -26,13 +33,14 @@ static void add_user(rule_vector *rules, struct login login, enum mechanism mech
     VECTOR_PUSH(rules, rule_copy(&rule));
 }
 
-static struct rules *hash_users(const struct listener_security_config *security)
+static struct rules *hash_users(const struct listener_security_config *config)
 {
     rule_vector added = {0};
 
-    VECTOR_EACH(login, &security->users) {
+    VECTOR_EACH(login, &config->users) {
+        /* This one is always needed, because PLAIN logins are checked against it too. */
         add_user(&added, *login, MECHANISM_SCRAM_256);
-        if (security->mechanisms & 1U << MECHANISM_SCRAM_512)
+        if (config->mechanisms & 1U << MECHANISM_SCRAM_512)
             add_user(&added, *login, MECHANISM_SCRAM_512);
     }
 
@@ -58,7 +66,7 @@ static bool open_listener(struct listener_security *security,
 bool broker_security_open(struct broker_security *security, const struct config *config,
                           struct error *error)
 {
-    *security = (struct broker_security){.peers = {&config->peer_client},
+    *security = (struct broker_security){.peers = {.config = &config->peer_client},
                                          .file_users = file_users_list(config)};
     for (size_t i = 0; i < config->listener_count; i++)
         if (!open_listener(&security->listeners[i], &config->listeners[i], error))

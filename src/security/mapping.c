@@ -1,3 +1,7 @@
+/*
+ * A rule is DEFAULT or RULE:pattern/replacement/, optionally followed by L or U to change the case.
+ * Patterns are compiled with PCRE2 and must match the whole subject, as in Kafka.
+ */
 #include "mapping.h"
 
 #include "millrace/base/vector.h"
@@ -30,7 +34,10 @@ static bool skip(const char **text, const char *word)
     return found;
 }
 
-/* Takes what precedes the next slash that is not escaped, and that. Null if there is none. */
+/*
+ * Consumes the text up to and including the next unescaped slash, and returns what came before the
+ * slash. Returns null if there is no such slash.
+ */
 static struct slice take_part(const char **text)
 {
     const char *start = *text, *end = start;
@@ -98,7 +105,9 @@ void mapping_destroy(struct mapping *mapping)
     free(mapping);
 }
 
-/* Java changes the case of every letter. With OpenSSL's spelling, only ASCII's were ever changed.
+/*
+ * Java changes the case of any Unicode letter. Principals from OpenSSL's spelling change only ASCII
+ * letters, so that they still match the ACLs that were stored for them.
  */
 static char *make_principal(const struct mapping_rule *rule, uint8_t *name, size_t size,
                             enum spelling spelling)
@@ -138,17 +147,17 @@ static char *apply_rule(const struct mapping_rule *rule, const char *subject,
     return make_principal(rule, name, size, spelling);
 }
 
-struct match {
+struct mapping_match {
     char *principal; /* NULL if no rule matches */
-    size_t rule;     /* the place of the first that does, or the number of rules */
+    size_t rule;     /* the index of the first rule that matches, or the number of rules */
     bool has_equals_in_value;
 };
 
-static struct match find_match(const struct mapping *mapping, const X509 *certificate,
-                               enum spelling spelling)
+static struct mapping_match find_match(const struct mapping *mapping, const X509 *certificate,
+                                       enum spelling spelling)
 {
     char *subject = subject_spell(certificate, spelling);
-    struct match match = {.has_equals_in_value = strstr(subject, "\\=") != NULL};
+    struct mapping_match match = {.has_equals_in_value = strstr(subject, "\\=") != NULL};
 
     while (match.rule < mapping->rules.count &&
            (match.principal = apply_rule(&mapping->rules.items[match.rule], subject, spelling)) ==
@@ -158,7 +167,7 @@ static struct match find_match(const struct mapping *mapping, const X509 *certif
     return match;
 }
 
-/* Takes the alias's text, and drops it if it is null or the user has that name already. */
+/* Takes ownership of the alias's text. An alias that is null or a duplicate is dropped. */
 static void add_alias(struct aliases *aliases, const char *principal, struct alias alias)
 {
     bool is_new =
@@ -175,14 +184,15 @@ static void add_alias(struct aliases *aliases, const char *principal, struct ali
 }
 
 /*
- * A rule may be written for Java's spelling or for OpenSSL's, and may be there to keep a
- * certificate from a later rule. So only the first rule that matches either spelling gives the user
- * any rights.
+ * A rule may have been written for Java's spelling of a subject or for OpenSSL's, and its purpose
+ * may be to keep a certificate from reaching a later rule. So only the first rule that matches
+ * either spelling gives the user any rights. Names from later rules become aliases that grant
+ * nothing.
  */
 char *mapping_apply(const struct mapping *mapping, const X509 *certificate, struct aliases *aliases)
 {
-    struct match java = find_match(mapping, certificate, SPELLING_JAVA);
-    struct match openssl = find_match(mapping, certificate, SPELLING_OPENSSL);
+    struct mapping_match java = find_match(mapping, certificate, SPELLING_JAVA);
+    struct mapping_match openssl = find_match(mapping, certificate, SPELLING_OPENSSL);
     char *principal = openssl.rule < java.rule ? openssl.principal : java.principal;
 
     if (principal == NULL)
@@ -201,7 +211,7 @@ char *mapping_apply(const struct mapping *mapping, const X509 *certificate, stru
                                  .used_to_grant = !grants});
     }
 
-    struct match older = find_match(mapping, certificate, SPELLING_OLDER_JAVA);
+    struct mapping_match older = find_match(mapping, certificate, SPELLING_OLDER_JAVA);
 
     add_alias(aliases, principal, (struct alias){.principal = slice_of_text(older.principal)});
     return principal;

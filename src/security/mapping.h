@@ -1,5 +1,7 @@
-/* ssl.principal.mapping.rules: from a certificate's subject to a user's name. Any thread may apply
- * it. */
+/*
+ * Applies ssl.principal.mapping.rules, which turn a certificate's subject into a user's name. A
+ * mapping never changes once it is made, so any thread may apply it.
+ */
 #pragma once
 
 #include "millrace/base/error.h"
@@ -9,9 +11,9 @@
 
 struct mapping;
 
-/* NULL on failure. */
+/* Parses the setting. Returns NULL on failure. */
 struct mapping *mapping_create(const char *rules, struct error *error);
-/* Takes NULL too. */
+/* It accepts NULL. */
 void mapping_destroy(struct mapping *mapping);
 
 /*

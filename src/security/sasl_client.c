@@ -1,28 +1,36 @@
+/* The client's side of PLAIN and SCRAM. The messages are named as in RFC 5802 §7. */
 #include "scram.h"
 
 #include <stdlib.h>
 
+/* The gs2-header: no channel binding, and no other user to act as. */
 #define HEADER "n,,"
 #define HEADER_IN_BASE64 "biws"
 
 /* Kafka's limit is far lower, but a hostile broker must not keep a client hashing for ever. */
 enum { ITERATIONS_MAX = 1000 * 1000 };
 
-static struct slice say_hello(struct sasl_exchange *exchange, const char *user, struct uuid random)
+static struct slice make_client_first(struct sasl_exchange *exchange, const char *user,
+                                      struct uuid random)
 {
     char *name = arena_allocate(&exchange->arena, 3 * strlen(user) + 1), *end = name;
 
-    for (; *user != '\0'; user++)
-        end = *user == ','   ? stpcpy(end, "=2C")
-              : *user == '=' ? stpcpy(end, "=3D")
-                             : mempcpy(end, user, 1);
+    for (; *user != '\0'; user++) {
+        if (*user == ',')
+            end = stpcpy(end, "=2C");
+        else if (*user == '=')
+            end = stpcpy(end, "=3D");
+        else
+            *end++ = *user;
+    }
     exchange->nonce = arena_format(&exchange->arena, "%s", uuid_format(random).text);
     exchange->transcript = arena_format(&exchange->arena, "n=%s,r=%s", name, exchange->nonce.data);
     return arena_format(&exchange->arena, HEADER "%s", exchange->transcript.data);
 }
 
-static struct slice prove(struct sasl_exchange *exchange, const struct client_config *config,
-                          struct slice challenge)
+/* Returns null if the server-first-message is malformed or does not extend the client's nonce. */
+static struct slice make_client_final(struct sasl_exchange *exchange,
+                                      const struct client_config *config, struct slice challenge)
 {
     struct arena *arena = &exchange->arena;
     struct credential *credential = &exchange->credential;
@@ -36,7 +44,8 @@ static struct slice prove(struct sasl_exchange *exchange, const struct client_co
         memcmp(nonce.data, exchange->nonce.data, exchange->nonce.size) != 0 || salt.size == 0 ||
         iterations < SCRAM_MIN_ITERATIONS || iterations > ITERATIONS_MAX)
         return slice_of(NULL, 0);
-    *credential = (struct credential){.salt = salt, config->mechanism, (int32_t)iterations};
+    *credential = (struct credential){
+        .salt = salt, .mechanism = config->mechanism, .iterations = (int32_t)iterations};
 
     struct scram_key salted =
         scram_salt_password(credential, slice_of_text(config->login.password));
@@ -55,7 +64,8 @@ static struct slice prove(struct sasl_exchange *exchange, const struct client_co
         base64_encode(arena, slice_of(proof.bytes, scram_key_bytes(config->mechanism))).data);
 }
 
-static bool broker_knows_password(struct sasl_exchange *exchange, struct slice token)
+/* The signature in the server-final-message proves that the broker has the user's credential. */
+static bool verify_server_final(struct sasl_exchange *exchange, struct slice token)
 {
     const struct credential *credential = &exchange->credential;
     struct scram_key expected =
@@ -76,10 +86,10 @@ enum sasl_step sasl_client_step(struct sasl_exchange *exchange, const struct cli
         *token = arena_format(&exchange->arena, "%c%s%c%s", '\0', config->login.user, '\0',
                               config->login.password);
     else if (step == 0)
-        *token = say_hello(exchange, config->login.user, random);
+        *token = make_client_first(exchange, config->login.user, random);
     else if (step == 1)
-        *token = prove(exchange, config, *token);
+        *token = make_client_final(exchange, config, *token);
     else
-        return broker_knows_password(exchange, *token) ? SASL_DONE : SASL_FAILED;
+        return verify_server_final(exchange, *token) ? SASL_DONE : SASL_FAILED;
     return token->data != NULL ? SASL_SEND : SASL_FAILED;
 }

@@ -1,3 +1,4 @@
+/* The broker's side of PLAIN and SCRAM. Every token is from a client that has not logged in yet. */
 #include "scram.h"
 
 #include <sodium.h>
@@ -22,7 +23,9 @@ bool plain_read(struct slice token, struct slice *user, struct slice *password)
            (acts_as.size == 0 || slice_equal(acts_as, *user));
 }
 
-/* §5.1. Null if an equals sign starts no escape. */
+/*
+ * Decodes "=2C" and "=3D" in a user's name (RFC 5802 §5.1). Returns null if any other "=" occurs.
+ */
 static struct slice unescape_name(struct arena *arena, struct slice name)
 {
     uint8_t *bytes = arena_allocate(arena, name.size + 1);
@@ -40,7 +43,7 @@ static struct slice unescape_name(struct arena *arena, struct slice name)
     return slice_of(bytes, size);
 }
 
-bool scram_read_hello(struct sasl_exchange *exchange, struct slice token, struct slice *user)
+bool scram_read_client_first(struct sasl_exchange *exchange, struct slice token, struct slice *user)
 {
     if (token.size == 0 || memchr(token.data, '\0', token.size) != NULL)
         return false;
@@ -55,7 +58,10 @@ bool scram_read_hello(struct sasl_exchange *exchange, struct slice token, struct
 
     exchange->nonce = scram_take_value(&rest, 'r');
     *user = unescape_name(&exchange->arena, name);
-    /* No channel binding is offered, so a client may say only that it has none, or sees none. */
+    /*
+     * The broker offers no channel binding. So the client must say "n" (it does not support it) or
+     * "y" (it does, but thinks that the server does not).
+     */
     return binding.size == 1 && (binding.data[0] == 'n' || binding.data[0] == 'y') &&
            user->size > 0 && exchange->nonce.size > 0 &&
            (acts_as.size == 0 || slice_equal(scram_take_value(&acts_as, 'a'), name));
@@ -78,7 +84,6 @@ struct slice scram_challenge(struct sasl_exchange *exchange, struct uuid random)
     return challenge;
 }
 
-/* librdkafka before 2.6.1 puts its own nonce in front a second time. */
 static bool ends_with(struct slice text, struct slice end)
 {
     return text.size >= end.size && slice_equal(slice_skip(text, text.size - end.size), end);
@@ -102,10 +107,15 @@ struct slice scram_verify(struct sasl_exchange *exchange, struct slice token)
     struct slice header = base64_decode(arena, scram_take_value(&rest, 'c'));
     struct slice proof = base64_decode(arena, scram_take_value(&last, 'p'));
 
+    /*
+     * Only the end of the nonce is compared, because librdkafka before 2.6.1 puts its own part in
+     * front a second time.
+     */
     if (!slice_equal(header, exchange->header) ||
         !ends_with(scram_take_value(&rest, 'r'), exchange->nonce) ||
         proof.size != scram_key_bytes(mechanism))
         return slice_of(NULL, 0);
+    /* RFC 5802 §3: the proof XOR the client's signature is ClientKey, whose hash is StoredKey. */
     memcpy(key.bytes, proof.data, proof.size);
     key = scram_xor(key, scram_sign(mechanism, &credential->stored_key, signed_text));
     key = scram_hash(mechanism, &key);

@@ -1,11 +1,13 @@
-/* RFC 5802 §3's keys, and §5's syntax. As in Kafka, names and passwords are not normalised. */
+/*
+ * SCRAM's keys (RFC 5802 §3) and syntax (§5). As in Kafka, names and passwords are not normalised.
+ */
 #include "scram.h"
 
 #include <openssl/evp.h>
 #include <openssl/hmac.h>
 #include <sodium.h>
 
-enum { INVENTED_SALT_BYTES = 16 };
+enum { FAKE_SALT_BYTES = 16 };
 
 static const EVP_MD *digest_of(enum mechanism mechanism)
 {
@@ -74,15 +76,17 @@ bool credential_has_password(const struct credential *credential, struct slice p
            0;
 }
 
-struct credential credential_invent(struct arena *arena, struct slice user,
-                                    enum mechanism mechanism, struct uuid secret)
+struct credential credential_fake(struct arena *arena, struct slice user, enum mechanism mechanism,
+                                  struct uuid secret)
 {
     struct scram_key key = {0};
 
     memcpy(key.bytes, &secret, sizeof(secret));
     key = scram_sign(mechanism, &key, user);
-    return (struct credential){user, arena_copy(arena, slice_of(key.bytes, INVENTED_SALT_BYTES)),
-                               mechanism, SCRAM_MIN_ITERATIONS};
+    return (struct credential){.user = user,
+                               .salt = arena_copy(arena, slice_of(key.bytes, FAKE_SALT_BYTES)),
+                               .mechanism = mechanism,
+                               .iterations = SCRAM_MIN_ITERATIONS};
 }
 
 struct slice base64_encode(struct arena *arena, struct slice bytes)

@@ -1,8 +1,9 @@
-/* What SCRAM's two sides share. */
+/* What the client's and the broker's sides of SCRAM share. Any thread may call it. */
 #pragma once
 
 #include "millrace/security/sasl.h"
 
+/* HMAC(), H() and XOR of RFC 5802 §2.2. */
 struct scram_key scram_sign(enum mechanism mechanism, const struct scram_key *key,
                             struct slice text);
 struct scram_key scram_hash(enum mechanism mechanism, const struct scram_key *key);
@@ -12,7 +13,7 @@ struct slice base64_encode(struct arena *arena, struct slice bytes);
 /* Null if it is not base64. */
 struct slice base64_decode(struct arena *arena, struct slice text);
 
-/* Takes what precedes the next comma, and that. Null if the text is used up. */
+/* Removes the next field and its comma from `text`, and returns the field. Null if none is left. */
 struct slice scram_take_field(struct slice *text);
-/* The same for "letter=value", giving the value. Null if it is another field. */
+/* Removes a field of the form "letter=value", and returns the value. Null for any other field. */
 struct slice scram_take_value(struct slice *text, char letter);

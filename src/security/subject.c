@@ -78,6 +78,7 @@ static int measure_character(struct slice bytes)
     return found == wanted && !is_surrogate ? found : -found;
 }
 
+/* Java escapes these two characters at the start and at the end of a value. */
 static bool is_blank(uint8_t byte)
 {
     return byte == ' ' || byte == '\r';
@@ -136,19 +137,22 @@ static void write_attribute(byte_vector *out, const X509_NAME_ENTRY *entry, enum
     OPENSSL_free(decoded);
 }
 
-static int part_of(const X509_NAME *name, int entry)
+static int rdn_of(const X509_NAME *name, int entry)
 {
     return X509_NAME_ENTRY_set(X509_NAME_get_entry(name, entry));
 }
 
-/* The parts go from the last to the first, but the attributes within a part keep their order. */
+/*
+ * Java writes the relative distinguished names (RDNs) from last to first, but keeps the order of
+ * the attributes within each.
+ */
 static char *spell_as_java(const X509_NAME *name, enum spelling spelling)
 {
     byte_vector out = {0};
 
     for (int end = X509_NAME_entry_count(name), first; end > 0; end = first) {
         first = end - 1;
-        while (first > 0 && part_of(name, first - 1) == part_of(name, first))
+        while (first > 0 && rdn_of(name, first - 1) == rdn_of(name, first))
             first--;
         for (int i = first; i < end; i++) {
             if (out.count > 0)

@@ -1,3 +1,7 @@
+/*
+ * A reload builds a whole new SSL_CTX and then swaps it in. OpenSSL counts references to a context,
+ * so sessions that began earlier keep the old one.
+ */
 #include "mapping.h"
 #include "millrace/base/logger.h"
 #include "millrace/base/memory.h"
@@ -12,8 +16,11 @@
 
 enum { DAY_SECONDS = 24 * 3600, WARNING_DAYS = 14 };
 
-/* It changes when a file is rewritten, or another takes its name. */
-struct stamps {
+/*
+ * Identifies the contents of the chain, key and trust files. It changes when a file is rewritten or
+ * replaced.
+ */
+struct file_versions {
     struct {
         int64_t inode, size, changed_ns;
     } files[3];
@@ -24,21 +31,22 @@ struct tls {
     enum tls_role role;
     char *label;
     struct mapping *mapping;
-    struct stamps stamps;
+    struct file_versions versions;
     int64_t warned_seconds;
 
-    pthread_mutex_t lock; /* of the rest, for as long as it takes to begin a session */
+    /* Guards the two fields below. A shard holds it only while it creates a session. */
+    pthread_mutex_t lock;
     SSL_CTX *context;
     struct tls_status status;
 };
 
-struct date {
+struct date_text {
     char text[32];
 };
 
-static struct date date_of(time_t seconds)
+static struct date_text date_of(time_t seconds)
 {
-    struct date date = {""};
+    struct date_text date = {""};
     struct tm calendar;
 
     if (gmtime_r(&seconds, &calendar) != NULL)
@@ -46,20 +54,20 @@ static struct date date_of(time_t seconds)
     return date;
 }
 
-static struct stamps take_stamps(const struct tls_config *config)
+static struct file_versions read_file_versions(const struct tls_config *config)
 {
     const char *paths[] = {config->chain.path, config->key.path, config->trust.path};
-    struct stamps stamps = {0};
+    struct file_versions versions = {0};
     struct stat file;
 
     for (size_t i = 0; i < COUNT_OF(paths); i++) {
         if (paths[i] == NULL || stat(paths[i], &file) != 0)
             continue;
-        stamps.files[i].inode = (int64_t)file.st_ino;
-        stamps.files[i].size = file.st_size;
-        stamps.files[i].changed_ns = file.st_ctim.tv_sec * NS_PER_SECOND + file.st_ctim.tv_nsec;
+        versions.files[i].inode = (int64_t)file.st_ino;
+        versions.files[i].size = file.st_size;
+        versions.files[i].changed_ns = file.st_ctim.tv_sec * NS_PER_SECOND + file.st_ctim.tv_nsec;
     }
-    return stamps;
+    return versions;
 }
 
 static void warn_of_expiry(struct tls *tls)
@@ -83,7 +91,10 @@ struct tls *tls_create(const struct tls_config *config, enum tls_role role, cons
 {
     struct tls *tls = NEW(struct tls);
 
-    *tls = (struct tls){config, role, memory_format("%s", label), .stamps = take_stamps(config),
+    *tls = (struct tls){.config = config,
+                        .role = role,
+                        .label = memory_format("%s", label),
+                        .versions = read_file_versions(config),
                         .lock = PTHREAD_MUTEX_INITIALIZER};
     tls->mapping = mapping_create(config->principal_rules ?: "DEFAULT", error);
     tls->context = tls->mapping != NULL ? tls_context_load(config, role, error) : NULL;
@@ -134,11 +145,11 @@ static void reload(struct tls *tls)
 
 void tls_refresh(struct tls *tls)
 {
-    struct stamps stamps = take_stamps(tls->config);
+    struct file_versions versions = read_file_versions(tls->config);
 
-    if (memcmp(&stamps, &tls->stamps, sizeof(stamps)) != 0)
+    if (memcmp(&versions, &tls->versions, sizeof(versions)) != 0)
         reload(tls);
-    tls->stamps = stamps;
+    tls->versions = versions;
     warn_of_expiry(tls);
 }
 
@@ -156,8 +167,10 @@ static void expect_host(SSL *session, const char *host, bool checks)
 {
     ASN1_OCTET_STRING *address = a2i_IPADDRESS(host);
 
+    /* SNI may carry a host name, but not an IP address (RFC 6066 §3). */
     if (address == NULL)
         SSL_set_tlsext_host_name(session, host);
+    /* An empty name would turn OpenSSL's check off, so it is replaced by one that cannot match. */
     if (checks)
         CHECK((address != NULL ? X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(session), host)
                                : X509_VERIFY_PARAM_set1_host(SSL_get0_param(session),

@@ -1,3 +1,7 @@
+/*
+ * Certificates and keys are PEM, from files or from the text of a setting. Each error names the
+ * file or the setting that is at fault.
+ */
 #include "tls_context.h"
 
 #include "millrace/base/packing.h"
@@ -15,6 +19,7 @@
 
 enum { PEM_LINE_BYTES = 64 };
 
+/* Describes a failure, with OpenSSL's reason if it has one. Returns false. */
 static bool explain(struct error *error, struct pem pem, const char *what)
 {
     const char *reason = ERR_reason_error_string(ERR_peek_last_error());
@@ -25,7 +30,7 @@ static bool explain(struct error *error, struct pem pem, const char *what)
     return false;
 }
 
-/* In a properties file, PEM's lines are joined by spaces or by nothing. */
+/* PEM text from a properties file has lost its line breaks. This puts them back for OpenSSL. */
 static BIO *open_text(const char *text)
 {
     BIO *lines = BIO_new(BIO_s_mem());
@@ -54,7 +59,7 @@ static BIO *open_pem(struct pem pem, struct error *error)
     return input;
 }
 
-/* NULL on failure, and never empty. */
+/* Returns at least one certificate, or NULL on failure. */
 static STACK_OF(X509) * read_certificates(struct pem pem, struct error *error)
 {
     BIO *input = open_pem(pem, error);
@@ -127,14 +132,17 @@ static bool use_trust(SSL_CTX *context, struct pem trust, struct error *error)
         X509_STORE_add_cert(SSL_CTX_get_cert_store(context), sk_X509_value(authorities, i));
         SSL_CTX_add_client_CA(context, sk_X509_value(authorities, i));
     }
-    /* As in Java, whatever is listed is trusted, though it be no root. */
+    /* As in Java, every listed certificate is trusted, even if it is not a root. */
     X509_STORE_set_flags(SSL_CTX_get_cert_store(context), X509_V_FLAG_PARTIAL_CHAIN);
     sk_X509_pop_free(authorities, X509_free);
     return authorities != NULL;
 }
 
-/* OpenSSL has a list for each version, and names of its own for those of 1.2. */
-static bool sort_suites(const char *names, byte_vector lists[2], struct error *error)
+/*
+ * Splits ssl.cipher.suites into the two lists that OpenSSL takes: lists[0] for TLS 1.2 and lists[1]
+ * for TLS 1.3. Only the standard names of 1.2 contain "_WITH_".
+ */
+static bool split_suites(const char *names, byte_vector lists[2], struct error *error)
 {
     char *copy = memory_format("%s", names), *rest = copy;
     bool ok = true;
@@ -161,7 +169,7 @@ static bool use_suites(SSL_CTX *context, const struct tls_config *config, struct
         pack_bytes(&lists[1], slice_of_text(DEFAULT_SUITES_1_3));
     }
 
-    bool ok = config->cipher_suites == NULL || sort_suites(config->cipher_suites, lists, error);
+    bool ok = config->cipher_suites == NULL || split_suites(config->cipher_suites, lists, error);
     bool has_1_2 = lists[0].count > 0 && !config->refuses_1_2,
          has_1_3 = lists[1].count > 0 && !config->refuses_1_3;
 
@@ -183,17 +191,21 @@ SSL_CTX *tls_context_load(const struct tls_config *config, enum tls_role role, s
 {
     SSL_CTX *context = SSL_CTX_new(role == TLS_SERVER ? TLS_server_method() : TLS_client_method());
     bool verifies = role == TLS_CLIENT || config->client_auth != CLIENT_AUTH_NONE;
-    bool insists = config->client_auth == CLIENT_AUTH_REQUIRED;
+    bool requires_certificate = config->client_auth == CLIENT_AUTH_REQUIRED;
 
     CHECK(context != NULL);
-    /* A resumed session would outlive the certificates that it was trusted for. */
+    /*
+     * Resumption is off, because a resumed session would stay trusted after its certificates are
+     * not.
+     */
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
     SSL_CTX_set_num_tickets(context, 0);
     SSL_CTX_set_options(context, SSL_OP_NO_TICKET | SSL_OP_NO_RENEGOTIATION |
                                      SSL_OP_CIPHER_SERVER_PREFERENCE);
     SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS);
     SSL_CTX_set_verify(context,
-                       verifies ? SSL_VERIFY_PEER | (insists ? SSL_VERIFY_FAIL_IF_NO_PEER_CERT : 0)
+                       verifies ? SSL_VERIFY_PEER |
+                                      (requires_certificate ? SSL_VERIFY_FAIL_IF_NO_PEER_CERT : 0)
                                 : SSL_VERIFY_NONE,
                        NULL);
     if (use_suites(context, config, error) &&

@@ -12,7 +12,7 @@ struct buffer {
     uint8_t *data;
     size_t capacity;
     atomic_uint references;
-    struct page_pool *pool; /* that the bytes are in, if any */
+    struct page_pool *pool; /* the pool that `data` came from, or NULL */
 };
 
 /* Both return one reference to uninitialised bytes. */
@@ -30,5 +30,5 @@ static inline struct buffer *buffer_hold(struct buffer *buffer)
     return buffer;
 }
 
-/* Takes NULL too. */
+/* Drops a reference, and frees the buffer with the last one. It accepts NULL. */
 void buffer_release(struct buffer *buffer);

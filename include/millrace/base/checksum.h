@@ -1,3 +1,4 @@
+/* CRC-32C, the checksum of Kafka's record batches and of Millrace's own files. */
 #pragma once
 
 #include "millrace/base/slice.h"

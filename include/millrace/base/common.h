@@ -20,13 +20,19 @@
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define CONTAINER_OF(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
 
-/* libc's evaluate an argument twice, so MAX(0, deadline - clock()) could be negative. */
+/*
+ * libc's MIN and MAX evaluate an argument twice, so MAX(0, deadline - clock()) could be negative.
+ * These evaluate each argument once.
+ */
 #undef MIN
 #undef MAX
 #define MIN(a, b) CHOOSE(<, a, b, __COUNTER__)
 #define MAX(a, b) CHOOSE(>, a, b, __COUNTER__)
 
-/* The number keeps nested uses from shadowing, and takes one more macro to expand. */
+/*
+ * Each use gets variables with a unique number, so that nested uses do not shadow each other. The
+ * extra macro makes the preprocessor expand __COUNTER__ before it is pasted.
+ */
 #define CHOOSE(order, a, b, number) CHOOSE_AS(order, a, b, number)
 #define CHOOSE_AS(order, a, b, n)                            \
     ({                                                       \

@@ -5,12 +5,13 @@
 
 enum { DURATION_BOUNDS = 17 };
 
+/* The inclusive upper bound of each bucket, in ascending order. */
 extern const int64_t duration_bounds_us[DURATION_BOUNDS];
 
 struct durations {
     int64_t sum_ns;
-    int64_t
-        counts[DURATION_BOUNDS + 1]; /* not cumulative; the last is for what is above them all */
+    /* One count for each bucket, not cumulative. The last is for times above every bound. */
+    int64_t counts[DURATION_BOUNDS + 1];
 };
 
 void durations_add(struct durations *durations, int64_t time_ns);

@@ -14,7 +14,7 @@ struct error {
 void error_describe(struct error *error, int code, const char *format, ...) PRINTF_LIKE(3);
 void error_prefix(struct error *error, const char *format, ...) PRINTF_LIKE(2);
 
-/* Each is false, for `return error_set(...)`. */
+/* These three evaluate to false, so that a function can end with `return error_set(...)`. */
 #define error_set(error, ...) (error_describe(error, 0, __VA_ARGS__), error_false())
 /* Appends the meaning of `code`, a positive errno value. */
 #define error_system(error, code, ...) (error_describe(error, code, __VA_ARGS__), error_false())

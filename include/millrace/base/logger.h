@@ -10,7 +10,9 @@
 #include <limits.h>
 #include <stdatomic.h>
 
-/* A pipe takes a write of up to this size whole, or not at all. Longer messages are cut. */
+/*
+ * A write to a pipe is atomic up to this size, so lines never mix. Longer messages are truncated.
+ */
 enum { LOGGER_LINE_MAX_BYTES = PIPE_BUF };
 
 enum logger_level { LOGGER_INFO, LOGGER_WARN, LOGGER_ERROR, LOGGER_SILENT };
@@ -21,7 +23,10 @@ enum logger_level { LOGGER_INFO, LOGGER_WARN, LOGGER_ERROR, LOGGER_SILENT };
 
 void logger_write(enum logger_level level, const char *format, ...) PRINTF_LIKE(2);
 
-/* Messages that clients can provoke. A thread logs 20 of each a second, and counts the rest. */
+/*
+ * Use these for messages that a client can provoke. Each thread logs up to 20 a second at each
+ * level, and only counts the rest.
+ */
 #define logger_info_limited(...) logger_write_limited(LOGGER_INFO, __VA_ARGS__)
 #define logger_warn_limited(...) logger_write_limited(LOGGER_WARN, __VA_ARGS__)
 
@@ -30,7 +35,7 @@ void logger_write_limited(enum logger_level level, const char *format, ...) PRIN
 /* Drops messages below the level. Call it before starting threads. */
 void logger_set_level(enum logger_level level);
 
-/* How many lines standard error has not taken. */
+/* The number of lines that were dropped because standard error did not accept them. */
 int64_t logger_dropped_lines(void);
 
 struct logger_setup {
@@ -38,17 +43,19 @@ struct logger_setup {
     atomic_llong *dropped_lines;
 };
 
-/* These hand the setup to another copy of the logger, as in a module. Adopt it before any logging.
+/*
+ * A shared object, such as the DPDK driver, has its own copy of the logger. Pass it the result of
+ * logger_setup, and have it call logger_adopt before it logs anything.
  */
 struct logger_setup logger_setup(void);
 void logger_adopt(struct logger_setup other);
 
-/* Makes a line of the log in `line`, with its time, its level and its newline. */
+/* Formats a line of the log in `line`, with the time, the level and a newline. */
 struct slice logger_format(char line[static LOGGER_LINE_MAX_BYTES], enum logger_level level,
                            const char *message);
 
 /* Whether the log would show it unchanged: UTF-8 with no control character. */
 bool text_is_printable(struct slice text);
 
-/* Writes `text` as the log would show it, cut to fit and terminated. Returns the length. */
+/* Writes `text` with the log's escapes, truncated to fit and terminated. Returns the length. */
 size_t logger_escape(char *out, size_t capacity, struct slice text);

@@ -7,7 +7,7 @@
 
 typedef VECTOR(uint8_t) byte_vector;
 
-/* Adds bytes for the caller to fill. */
+/* Appends `size` bytes for the caller to fill. The pointer is valid until the vector next grows. */
 uint8_t *pack_room(byte_vector *out, size_t size);
 void pack_bytes(byte_vector *out, struct slice bytes);
 void pack_i16(byte_vector *out, int16_t value);

@@ -10,7 +10,7 @@ struct timer {
     size_t slot; /* 0 while stopped */
 };
 
-/* Binary, from slot 1. All zeroes is an empty one. */
+/* A binary min-heap whose root is in slot 1. All zeroes is an empty heap. */
 typedef VECTOR(struct timer *) timer_heap;
 
 /* Putting a running timer moves it, and removing a stopped one does nothing. */
@@ -20,7 +20,7 @@ void timer_heap_remove(timer_heap *heap, struct timer *timer);
 /* Stops and fires each timer that is due, the earliest first. */
 void timer_heap_fire(timer_heap *heap, int64_t now_ns);
 
-/* INT64_MAX if it is empty. */
+/* The earliest deadline, or INT64_MAX if the heap is empty. */
 static inline int64_t timer_heap_next_ns(const timer_heap *heap)
 {
     return heap->count > 1 ? heap->items[1]->deadline_ns : INT64_MAX;

@@ -14,6 +14,7 @@
 
 #define VECTOR_ITEM_SIZE(vector) sizeof(typeof(*(vector)->items))
 
+/* Makes room for `extra` more items, and evaluates to the array. */
 #define VECTOR_RESERVE(vector, extra)                                       \
     ((vector)->items = vector_reserve((vector)->items, &(vector)->capacity, \
                                       (vector)->count + (extra), VECTOR_ITEM_SIZE(vector)))

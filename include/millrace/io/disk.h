@@ -1,9 +1,13 @@
 /*
- * Files. Results are byte counts, descriptors or 0, and a negative errno value on failure.
+ * The interface to files and folders. A result is a byte count, a descriptor or 0, or a negative
+ * errno value on failure.
  *
- * What survives a power loss: a write, allocation or truncation that had completed before a
- * successful flush of its file began, and a created, renamed or removed name whose folder was
- * synced afterwards. Anything else may be kept, dropped or torn, in any order.
+ * Two things are sure to survive a power loss:
+ * - a write, allocation or truncation that had completed before a successful flush of its file
+ *   began;
+ * - a created, renamed or removed name whose folder was synced afterwards.
+ *
+ * Anything else may be kept, dropped or torn, in any order.
  */
 #pragma once
 
@@ -22,7 +26,7 @@ enum disk_open_flags {
     DISK_DIRECT = 1 << 2,   /* bypass the page cache, if the filesystem can */
     DISK_LOCK = 1 << 3,     /* wait for the file's lock, and hold it while any write is in flight */
     DISK_TRY_LOCK = 1 << 4, /* the same, but fail with -EWOULDBLOCK instead of waiting */
-    DISK_IN_ORDER = 1 << 5, /* it will be read on and on, so read further ahead */
+    DISK_IN_ORDER = 1 << 5, /* it will be read sequentially, so read further ahead */
     DISK_EVICT = 1 << 6,    /* drop the file from the page cache, whose copy may be bad */
     DISK_PRIVATE = 1 << 7,  /* if it is created, only its owner may read it, whatever the umask */
 };
@@ -42,6 +46,7 @@ enum disk_condition { DISK_HEALTHY, DISK_FULL, DISK_HUNG };
 
 enum disk_action { DISK_ACTION_WRITE, DISK_ACTION_FLUSH, DISK_ACTION_ALLOCATE };
 
+/* An asynchronous write, flush or allocation. It must stay in place until `done` is called. */
 struct disk_operation {
     enum disk_action action;
     int file;
@@ -50,28 +55,31 @@ struct disk_operation {
     const struct iovec *parts; /* write, which may be short */
     unsigned part_count;
     void (*done)(struct disk_operation *operation, int64_t result);
-    /* For the caller's own use. */
+    /* The disk never touches these two. The caller uses them to notice an operation that hangs. */
     bool is_in_flight;
     int64_t began;
 };
 
 struct disk {
-    /* Rises as each blocking call begins and as it ends, so it is odd during one. Any thread may
-     * read it. */
+    /*
+     * Incremented as each blocking call begins and again as it ends. Any thread may read it: a
+     * value that stays odd and unchanged means that a call is stuck.
+     */
     atomic_llong call_steps;
 
-    /* These two never block, so a shard may call them. Only the owning thread may. */
+    /* These two never block, so a shard may call them. Only the thread that owns the disk may. */
     void (*start)(struct disk *disk, struct disk_operation *operation);
     void (*close_later)(struct disk *disk, int file);
 
-    /* The rest block: they are for start-up and helper threads. */
+    /* The rest block, so they are for start-up and for helper threads. */
     int (*open)(struct disk *disk, const char *path, int flags);
     void (*close)(struct disk *disk, int file);
-    /* Short only at the end of the file. */
+    /* Returns fewer bytes than `size` only at the end of the file. */
     int64_t (*read)(struct disk *disk, int file, void *bytes, int64_t size, int64_t position);
     /*
-     * Shows bytes to `visit` without copying them. If one cannot be read, `visit` is abandoned as
-     * it touches that byte, and the call fails. So it must hold nothing that only it can release.
+     * Passes a range of the file to `visit` without copying it. If a byte cannot be read, `visit`
+     * is abandoned at the moment that it touches that byte, and the call fails. So `visit` must not
+     * hold a lock or memory that only it can release.
      */
     int (*inspect)(struct disk *disk, int file, int64_t size, int64_t position,
                    void (*visit)(void *argument, struct slice bytes), void *argument);
@@ -84,8 +92,8 @@ struct disk {
     int (*status)(struct disk *disk, int file, struct disk_status *status);
 
     /*
-     * Whether a file or folder could be opened with DISK_READ or DISK_WRITE. Either way it fails
-     * with -EPERM for one that is immutable or append-only.
+     * Returns 0 if a file or folder could be opened with `flags`, which is DISK_READ or DISK_WRITE.
+     * With either flag, it fails with -EPERM for one that is immutable or append-only.
      */
     int (*access)(struct disk *disk, const char *path, int flags);
     int (*rename)(struct disk *disk, const char *from, const char *to);

@@ -16,7 +16,7 @@ struct io {
 
     int64_t (*monotonic_ns)(struct io *io);
     int64_t (*wall_ms)(struct io *io);
-    int64_t (*cpu_ns)(struct io *io); /* that the calling thread has used */
+    int64_t (*cpu_ns)(struct io *io); /* the CPU time that the calling thread has used */
     void (*random)(struct io *io, void *bytes, size_t size);
 
     /*
@@ -25,6 +25,8 @@ struct io {
      */
     void (*wait)(struct io *io, int64_t timeout_ns, void (*woke)(void *), void *argument);
 
-    /* Ends another thread's `wait`, no later than this thread's next one. */
+    /*
+     * Ends the `wait` of another thread. The wake-up may be held back until this thread next waits.
+     */
     void (*wake)(struct io *io, struct io *sleeper);
 };

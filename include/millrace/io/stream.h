@@ -1,7 +1,9 @@
 /*
- * Ordered byte streams. Nothing above this interface knows what carries them.
- * A stream belongs to one thread, and has at most one receive and one send in flight.
- * Failures are negative errno values.
+ * The interface to the network, as ordered byte streams. Code above it does not know whether the
+ * kernel, DPDK, TLS or a simulator carries them.
+ *
+ * A stream belongs to one thread, and has at most one receive and one send in flight. Failures are
+ * negative errno values.
  */
 #pragma once
 
@@ -29,8 +31,8 @@ typedef VECTOR(struct piece) piece_vector;
 
 struct stream_receive {
     /*
-     * With `into` NULL the stream lends a small buffer, valid only during `done`, so that an idle
-     * stream holds no memory.
+     * Where to put the bytes. If it is NULL, the stream lends a small buffer that is valid only
+     * during `done`, so that an idle stream holds no memory.
      */
     uint8_t *into;
     size_t capacity;
@@ -39,7 +41,9 @@ struct stream_receive {
 };
 
 struct stream_send {
-    /* The caller keeps these until `done`. The stream takes its own hold to keep a buffer longer.
+    /*
+     * The caller keeps the pieces until `done`. A stream that needs a buffer for longer takes its
+     * own reference.
      */
     const struct piece *pieces;
     size_t piece_count;
@@ -58,12 +62,11 @@ struct stream {
     /* Frees the stream. Nothing may be in flight. */
     void (*close)(struct stream *stream);
 
-    bool sends_only_buffers; /* and no part of a file */
+    bool sends_only_buffers; /* it cannot send a piece of a file */
     const char *problem;     /* why it has failed, where an errno value cannot say */
 };
 
-/* The outcome of an accept or a connect: a stream for the callee to close, or NULL and a failure.
- */
+/* An accept or a connect. `done` gets a stream that it must later close, or NULL and a failure. */
 struct stream_open {
     void (*done)(struct stream_open *open, struct stream *stream, int result);
 };
@@ -78,14 +81,15 @@ struct listener {
     void (*close)(struct listener *listener);
 
     /*
-     * It gets only those of the address's streams that the device brings to its thread, and they
-     * must stay there. So every thread that the device serves has to listen.
+     * True if the device spreads the address's connections over several threads, as RSS does. This
+     * listener then accepts only those that arrive on its own thread, and they cannot be moved to
+     * another. So every thread that the device serves needs a listener of its own.
      */
-    bool is_one_of_many;
+    bool is_per_thread;
 };
 
 struct network_counter {
-    const char *name; /* static */
+    const char *name; /* a string constant */
     int64_t value;
 };
 
@@ -96,10 +100,10 @@ struct network {
     struct listener *(*listen)(struct network *network, union address address,
                                int send_buffer_bytes, int receive_buffer_bytes,
                                struct error *error);
-    /* It ends, one way or the other, within a few seconds. */
+    /* A connect cannot be cancelled, but it succeeds or fails within a few seconds. */
     void (*connect)(struct network *network, union address address, struct stream_open *open);
     /* Takes over an idle stream from another thread's network. */
     void (*adopt)(struct network *network, struct stream *stream);
-    /* Optional. Adds what the kernel's tools cannot show. */
+    /* Appends the transport's counters. It is NULL where the kernel's own tools show them. */
     void (*count)(struct network *network, network_counters *counters);
 };

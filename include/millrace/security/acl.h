@@ -1,4 +1,7 @@
-/* Kafka's access control entries. The numbers are those of its protocol. */
+/*
+ * Kafka's access control lists (ACLs), and the authorizer that applies them. The values of the
+ * enums are those of Kafka's protocol. Every function is pure, so any thread may call it.
+ */
 #pragma once
 
 #include "millrace/base/slice.h"
@@ -6,7 +9,7 @@
 #define CLUSTER_RESOURCE "kafka-cluster"
 #define USER_PREFIX "User:"
 
-/* In a filter, each field may be ACL_ANY, or null if it is text. */
+/* In a filter, a number matches everything if it is ACL_ANY, and text does if it is null. */
 enum { ACL_ANY = 1 };
 
 enum resource_type {
@@ -55,14 +58,15 @@ extern const char *const pattern_type_names[];
 extern const char *const operation_names[];
 extern const char *const permission_names[];
 
-/* Why it cannot be stored, or used to search, or NULL. */
+/* These return the reason why an ACL or a filter is invalid, or NULL if it is valid. */
 const char *acl_problem(const struct acl *acl);
 const char *acl_filter_problem(const struct acl *filter);
 bool acl_matches_filter(const struct acl *acl, const struct acl *filter);
 
 /*
- * The other names of a certificate's user, which come from other spellings of its subject. Deny
- * ACLs and quotas apply under each of them.
+ * Java and OpenSSL format a certificate's subject differently, so one certificate can map to
+ * several principals. Those other than the main one are its aliases. Deny ACLs and quotas apply
+ * under every alias.
  */
 struct aliases {
     struct alias {
@@ -73,25 +77,33 @@ struct aliases {
     size_t count;
 };
 
-/* Who is asking. */
-struct subject {
+/* The client whose request is being authorized. */
+struct requester {
     struct slice principal; /* User:NAME */
     const struct aliases *aliases;
     struct slice address; /* 4 or 16 bytes */
 };
 
-/* Whether the subject has the rights that are given to that principal. */
-bool subject_is_granted_as(const struct subject *subject, struct slice principal);
+/* Whether the requester has the rights of that principal, as itself or through an alias. */
+bool requester_is_granted_as(const struct requester *requester, struct slice principal);
 
 struct rules;
 
+/*
+ * ACL_NONE_FOUND means that the resource has no ACL at all, and ACL_NOT_ALLOWED that it has some
+ * but none applies. When several ACLs match, the highest value wins.
+ */
 enum acl_verdict { ACL_NONE_FOUND, ACL_NOT_ALLOWED, ACL_ALLOWED, ACL_DENIED };
 
-/* Its cost is logarithmic in the number of ACLs. */
-enum acl_verdict acls_judge(const struct rules *rules, const struct subject *subject,
-                            enum operation operation, enum resource_type type, struct slice name);
-/* Whether the subject may do it to some resource of the type. */
-bool acls_allow_any(const struct rules *rules, const struct subject *subject,
+/*
+ * Applies the literal, wildcard and prefixed ACLs of a resource. The caller deals with super.users
+ * and allow.everyone.if.no.acl.found. The cost is logarithmic in the number of ACLs.
+ */
+enum acl_verdict acls_authorize(const struct rules *rules, const struct requester *requester,
+                                enum operation operation, enum resource_type type,
+                                struct slice name);
+/* Whether the operation is allowed on at least one resource of the type. It reads every ACL. */
+bool acls_allow_any(const struct rules *rules, const struct requester *requester,
                     enum operation operation, enum resource_type type);
 /* Whether any Allow ACL names the principal. It reads every ACL. */
 bool acls_allow_principal(const struct rules *rules, struct slice principal);

@@ -1,7 +1,9 @@
 /*
- * The users that a broker's sasl.jaas.config names. On that broker the file's password is the only
- * one that counts, so each broker tells the cluster who they are, and none of them can be changed
- * over the protocol. The list is text: a digest of each name in 16 hexadecimal digits, sorted.
+ * The users that are defined in a broker's sasl.jaas.config. On that broker, only the password in
+ * the file is valid for them. So each broker publishes the list of its file's users to the cluster,
+ * and their passwords cannot be changed over the protocol.
+ *
+ * The list is text: a digest of each name in 16 hexadecimal digits, sorted.
  */
 #pragma once
 

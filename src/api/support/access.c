@@ -2,19 +2,19 @@
 
 #include <sodium.h>
 
-static struct subject subject_of(const struct request *request)
+static struct requester requester_of(const struct request *request)
 {
-    return (struct subject){.principal = request->client->principal,
-                            .aliases = &request->client->aliases,
-                            .address = address_host_bytes(exchange_peer(&request->exchange))};
+    return (struct requester){.principal = request->client->principal,
+                              .aliases = &request->client->aliases,
+                              .address = address_host_bytes(exchange_peer(&request->exchange))};
 }
 
 bool acls_let(const struct request *request, enum operation operation, enum resource_type type,
               struct slice name)
 {
-    struct subject subject = subject_of(request);
+    struct requester requester = requester_of(request);
     enum acl_verdict verdict =
-        acls_judge(request->shard->image->rules, &subject, operation, type, name);
+        acls_authorize(request->shard->image->rules, &requester, operation, type, name);
 
     return verdict == ACL_ALLOWED || (verdict == ACL_NONE_FOUND &&
                                       request->shard->node->config->authorizer.allows_without_acl);
@@ -65,11 +65,11 @@ enum kafka_error check_topic_or_cluster(const struct request *request, enum oper
 
 bool request_may_on_any_topic(const struct request *request, enum operation operation)
 {
-    struct subject subject = subject_of(request);
+    struct requester requester = requester_of(request);
 
     /* No ACL can name the empty topic, so that stands for one that has none. */
     return request_may(request, operation, RESOURCE_TOPIC, slice_of_text("")) ||
-           acls_allow_any(request->shard->image->rules, &subject, operation, RESOURCE_TOPIC);
+           acls_allow_any(request->shard->image->rules, &requester, operation, RESOURCE_TOPIC);
 }
 
 int32_t request_operations(const struct request *request, int32_t bits, enum resource_type type,

@@ -177,7 +177,7 @@ static bool add_listener_socket(struct host *host, const struct config *config, 
         if (listener == NULL)
             return false;
         VECTOR_PUSH(&host->listener_sockets, (struct listener_socket){listener, number, shard});
-        if (!listener->is_one_of_many)
+        if (!listener->is_per_thread)
             break;
         address = listener->address;
     }
