@@ -26,12 +26,12 @@ static enum step ask_control(struct request *request)
         VECTOR_EACH(partition, &topic->partitions) {
             *change = change_for_partition(request->shard->image, topic->name,
                                            partition->partition_index);
-            change++->placement =
-                (struct placement){.ids = partition->replicas.items, partition->replicas.count};
+            change++->reassignment = (struct partition_reassignment){
+                .replicas = partition->replicas.items, .replica_count = partition->replicas.count};
         }
     }
     changes_refuse_repeats(&request->arena, alter->changes);
-    request_propose(request, (struct proposal){PROPOSE_MOVES, alter->changes});
+    request_propose(request, (struct proposal){PROPOSE_REASSIGNMENTS, alter->changes});
     return STEP_NEXT;
 }
 

@@ -27,10 +27,11 @@ static void check_assignments(struct request *request,
     if ((int64_t)in->assignments.count != (int64_t)in->count - topic->partition_count)
         change_refuse(change, KAFKA_INVALID_REPLICA_ASSIGNMENT,
                       "there must be one assignment for each added partition");
-    change_begin_assigning(change, &request->arena, topic->partition_count, in->assignments.count,
-                           (size_t)replica_count_of(topic->partitions[0].state));
+    change->new_partitions.placement =
+        placement_for_assignments(&request->arena, topic->partition_count, in->assignments.count,
+                                  (size_t)replica_count_of(topic->partitions[0].state));
     for (size_t i = 0; i < in->assignments.count; i++)
-        change_assign(change, request->shard->image->roster, i,
+        change_assign(change, &change->new_partitions.placement, request->shard->image->roster, i,
                       in->assignments.items[i].broker_ids);
 }
 
@@ -38,7 +39,7 @@ static struct metadata_change consider(struct request *request,
                                        const struct create_partitions_request_topic *in)
 {
     const struct topic *topic = image_find(request->shard->image, in->name);
-    struct metadata_change change = {.name = in->name, .partition_count = in->count};
+    struct metadata_change change = {.name = in->name, .new_partitions.total_count = in->count};
 
     if (check_topic(request, OPERATION_ALTER, in->name) != KAFKA_NONE)
         return (struct metadata_change){KAFKA_TOPIC_AUTHORIZATION_FAILED, .name = in->name};
@@ -46,7 +47,7 @@ static struct metadata_change consider(struct request *request,
         return (struct metadata_change){KAFKA_UNKNOWN_TOPIC_OR_PARTITION, "there is no such topic",
                                         .name = in->name};
     change.id = topic->id;
-    change.placement = placement_like(topic);
+    change.new_partitions.placement = placement_like(topic);
     if (in->count <= topic->partition_count)
         change_refuse(&change, KAFKA_INVALID_PARTITIONS,
                       (const char *)arena_format(
@@ -73,7 +74,7 @@ static enum step ask_control(struct request *request)
     for (size_t i = 0; i < create->changes.count; i++)
         create->changes.items[i] = consider(request, &create->in.topics.items[i]);
     create->repeats = changes_refuse_repeats(&request->arena, create->changes);
-    request_propose(request, (struct proposal){PROPOSE_REVISE_TOPICS, create->changes,
+    request_propose(request, (struct proposal){PROPOSE_CREATE_PARTITIONS, create->changes,
                                                create->in.validate_only});
     return STEP_NEXT;
 }

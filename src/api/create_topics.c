@@ -21,8 +21,8 @@ static void check_assignments(struct request *request, const struct create_topic
     if (in->num_partitions != -1 || in->replication_factor != -1)
         change_refuse(change, KAFKA_INVALID_REQUEST,
                       "with assignments, the partitions and the replication factor must be -1");
-    change_begin_assigning(change, &request->arena, 0, in->assignments.count,
-                           in->assignments.items[0].broker_ids.count);
+    change->creation.placement = placement_for_assignments(
+        &request->arena, 0, in->assignments.count, in->assignments.items[0].broker_ids.count);
     VECTOR_EACH(assignment, &in->assignments) {
         size_t index = (size_t)assignment->partition_index;
 
@@ -32,7 +32,8 @@ static void check_assignments(struct request *request, const struct create_topic
             return;
         }
         seen[index] = true;
-        change_assign(change, request->shard->image->roster, index, assignment->broker_ids);
+        change_assign(change, &change->creation.placement, request->shard->image->roster, index,
+                      assignment->broker_ids);
     }
 }
 
@@ -55,9 +56,10 @@ static struct metadata_change consider(struct request *request,
      */
     if (change.error != KAFKA_NONE && image_find(request->shard->image, in->name) != NULL)
         return (struct metadata_change){KAFKA_TOPIC_ALREADY_EXISTS, .name = in->name};
-    change.edits.items = ARENA_NEW(&request->arena, struct setting_edit, in->configs.count);
+    change.creation.edits.items =
+        ARENA_NEW(&request->arena, struct setting_edit, in->configs.count);
     VECTOR_EACH(config, &in->configs)
-        change.edits.items[change.edits.count++] =
+        change.creation.edits.items[change.creation.edits.count++] =
             (struct setting_edit){config->name, config->value};
     return change;
 }
@@ -78,11 +80,11 @@ static enum step ask_control(struct request *request)
 static void describe_created(struct request *request, const struct metadata_change *change,
                              struct create_topics_response_topic *out)
 {
-    struct setting_scope scope = {
-        LAYER_TOPIC, request->shard->node->config, request->shard->image->settings,
-        change->overrides,
-        .replica_count =
-            MIN(change->placement.factor, roster_count_staying(request->shard->image->roster))};
+    struct setting_scope scope = {LAYER_TOPIC, request->shard->node->config,
+                                  request->shard->image->settings, change->creation.overrides,
+                                  .replica_count =
+                                      MIN(change->creation.placement.factor,
+                                          roster_count_staying(request->shard->image->roster))};
     struct setting_report report;
 
     out->topic_id = change->id;
@@ -90,7 +92,7 @@ static void describe_created(struct request *request, const struct metadata_chan
         out->topic_config_error_code = KAFKA_TOPIC_AUTHORIZATION_FAILED;
         return;
     }
-    out->num_partitions = change->partition_count;
+    out->num_partitions = change->creation.partition_count;
     out->replication_factor = (int16_t)scope.replica_count;
     if (request_version(request) < FIRST_VERSION_WITH_SETTINGS)
         return;

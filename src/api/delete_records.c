@@ -120,9 +120,10 @@ static void prepare_topic(struct request *request, const struct delete_records_r
         item->timeout_ms = deletion->in.timeout_ms;
         item->out = &out->partitions.items[i];
         item->out->partition_index = in->partitions.items[i].partition_index;
-        item->out->error_code = (int16_t)(error
-                                              ?: calls_add(&deletion->calls, &item->call, topic,
-                                                           item->out->partition_index));
+        item->out->error_code =
+            (int16_t)(error
+                          ?: calls_add(request->shard, &deletion->calls, &item->call, topic,
+                                       item->out->partition_index));
     }
 }
 

@@ -31,13 +31,15 @@ static void measure_on_owner(struct partition_call *call, struct shard *owner)
     partition_call_finish(call);
 }
 
-static void add_item(struct describe_log_dirs *describe, struct slice name,
-                     const struct topic *topic, int32_t index)
+static void add_item(struct request *request, struct slice name, const struct topic *topic,
+                     int32_t index)
 {
+    struct describe_log_dirs *describe = request_state(request);
     struct usage_item *item = &describe->items[describe->count];
 
     item->topic = name;
-    describe->count += calls_add(&describe->calls, &item->call, topic, index) == KAFKA_NONE;
+    describe->count +=
+        calls_add(request->shard, &describe->calls, &item->call, topic, index) == KAFKA_NONE;
 }
 
 static void add_all(struct request *request)
@@ -53,7 +55,7 @@ static void add_all(struct request *request)
         struct slice name = arena_copy(&request->arena, image->by_name[i]->name);
 
         for (int32_t index = 0; index < image->by_name[i]->partition_count; index++)
-            add_item(describe, name, image->by_name[i], index);
+            add_item(request, name, image->by_name[i], index);
     }
 }
 
@@ -69,7 +71,7 @@ static void add_asked(struct request *request)
         const struct topic *topic = image_find(request->shard->image, asked->topic);
 
         VECTOR_EACH(index, &asked->partitions)
-            add_item(describe, asked->topic, topic, *index);
+            add_item(request, asked->topic, topic, *index);
     }
 }
 

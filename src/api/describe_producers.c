@@ -55,9 +55,10 @@ static void prepare_topic(struct request *request,
         *item = (struct producers_item){.out = &out->partitions.items[i], .next = describe->items};
         describe->items = item;
         item->out->partition_index = in->partition_indexes.items[i];
-        item->out->error_code = (int16_t)(denial
-                                              ?: calls_add(&describe->calls, &item->call, topic,
-                                                           item->out->partition_index));
+        item->out->error_code =
+            (int16_t)(denial
+                          ?: calls_add(request->shard, &describe->calls, &item->call, topic,
+                                       item->out->partition_index));
     }
 }
 

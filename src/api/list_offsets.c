@@ -181,8 +181,8 @@ static void prepare_topic(struct request *request, const struct list_offsets_req
         else if (item->in->timestamp < lowest_timestamp)
             item->out->error_code = KAFKA_UNSUPPORTED_VERSION;
         else
-            item->out->error_code =
-                (int16_t)calls_add(&list->calls, &item->call, topic, item->in->partition_index);
+            item->out->error_code = (int16_t)calls_add(request->shard, &list->calls, &item->call,
+                                                       topic, item->in->partition_index);
     }
 }
 

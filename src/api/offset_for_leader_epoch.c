@@ -52,7 +52,9 @@ static void prepare_topic(struct request *request,
         item->out = &out->partitions.items[i];
         item->out->partition = item->in->partition;
         item->out->error_code =
-            (int16_t)(denial ?: calls_add(&ends->calls, &item->call, topic, item->in->partition));
+            (int16_t)(denial
+                          ?: calls_add(request->shard, &ends->calls, &item->call, topic,
+                                       item->in->partition));
     }
 }
 

@@ -174,7 +174,7 @@ static void add_item(struct request *request, const struct topic *topic, uint8_t
     struct produce *produce = request_state(request);
     struct produce_item *item = ARENA_NEW(&request->arena, struct produce_item, 1);
 
-    CHECK(calls_add(&produce->calls, &item->call, topic, out->index) == KAFKA_NONE);
+    CHECK(calls_add(request->shard, &produce->calls, &item->call, topic, out->index) == KAFKA_NONE);
     if (produce->in.acks != -1)
         item->append.acks = produce->in.acks == 1 ? ACKS_LEADER : ACKS_NONE;
     item->append.batch = batch;
@@ -280,7 +280,7 @@ static bool accept_partition(const struct request *request, const struct topic *
         refuse(out, KAFKA_UNKNOWN_TOPIC_OR_PARTITION, NULL);
     else if (topic_name_is_internal(topic->name))
         refuse(out, KAFKA_INVALID_TOPIC_EXCEPTION, "only the broker writes to this topic");
-    else if (topic->partitions[out->index].shard == NO_SHARD)
+    else if (shard_owner_of(request->shard, topic, out->index) == NO_SHARD)
         refuse(out, KAFKA_NOT_LEADER_OR_FOLLOWER, NULL);
     return out->error_code == KAFKA_NONE;
 }

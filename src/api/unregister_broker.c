@@ -1,26 +1,20 @@
 /* Decommissions a broker: its replicas are moved off it, and it is forgotten once it has stopped.
  */
-#include "api/support/access.h"
+#include "api/support/decommission_call.h"
 #include "handlers.h"
-#include "millrace/broker/decommission.h"
 
 struct unregister_broker {
     struct unregister_broker_request in;
     struct unregister_broker_response out;
-    struct decommission decommission;
-    struct metadata_change change;
+    struct decommission_call call;
 };
 
 static enum step ask_control(struct request *request)
 {
     struct unregister_broker *unregister = request_state(request);
 
-    unregister->out.error_code = (int16_t)check_cluster(request, OPERATION_ALTER);
-    if (unregister->out.error_code != KAFKA_NONE)
-        return STEP_REPLY;
-    unregister->decommission.broker_id = unregister->in.broker_id;
-    unregister->change.decommission = &unregister->decommission;
-    request_propose(request, (struct proposal){PROPOSE_DECOMMISSION, {&unregister->change, 1}});
+    unregister->call.decommission.broker_id = unregister->in.broker_id;
+    decommission_call_start(request, &unregister->call, false);
     return STEP_NEXT;
 }
 
@@ -28,8 +22,8 @@ static enum step answer(struct request *request)
 {
     struct unregister_broker *unregister = request_state(request);
 
-    unregister->out.error_code = (int16_t)unregister->change.error;
-    unregister->out.error_message = slice_of_text(unregister->change.message);
+    unregister->out.error_code = (int16_t)unregister->call.change.error;
+    unregister->out.error_message = slice_of_text(unregister->call.change.message);
     return STEP_REPLY;
 }
 

@@ -69,7 +69,7 @@ static void prepare_topic(struct request *request,
         item->error = &out->partitions.items[i].error_code;
         out->partitions.items[i].partition_index = in->partition_indexes.items[i];
         *item->error = (int16_t)(refusal
-                                     ?: calls_add(&write->calls, &item->call, topic,
+                                     ?: calls_add(request->shard, &write->calls, &item->call, topic,
                                                   in->partition_indexes.items[i]));
     }
 }

@@ -1,4 +1,4 @@
-#include "internal.h"
+#include "broker/control/internal.h"
 #include "millrace/base/logger.h"
 #include "millrace/record/compress.h"
 #include "millrace/record/reader.h"
@@ -28,7 +28,7 @@ static void list_logs(struct control *control, log_vector *logs)
 
 static void open_partition(struct broker *broker, const struct recovered_log *log)
 {
-    struct control *control = &broker->control;
+    struct control *control = broker->control;
     const struct topic *topic = image_find_id(control->image, log->id.topic_id);
     const struct topic_partition *partition = &topic->partitions[log->id.partition];
 
@@ -53,7 +53,7 @@ static bool start_shards(struct broker *broker, const struct recovery *recovery,
         if (!log->deleted)
             open_partition(broker, log);
         else if (log->is_left_over)
-            removal_note_failure(&broker->control, slice_of_text(log->topic), log->id.topic_id);
+            removal_note_failure(broker->control, slice_of_text(log->topic), log->id.topic_id);
     return true;
 }
 
@@ -76,7 +76,7 @@ static bool catch_up(struct control *control, struct error *error)
 static bool recover_logs(struct broker *broker, struct error *error)
 {
     const struct config *config = broker->options.config;
-    struct control *control = &broker->control;
+    struct control *control = broker->control;
     struct io *io = loop_io(control->loop);
     log_vector logs = {0};
 
@@ -150,7 +150,7 @@ static void start_accepting(struct order *order)
     order_finish(order);
 }
 
-void broker_open_doors(struct broker *broker)
+void broker_start_accepting(struct broker *broker)
 {
     for (size_t i = 0; i < broker->options.listener_socket_count; i++) {
         struct listener_socket listener_socket = broker->options.listener_sockets[i];
@@ -166,7 +166,7 @@ void broker_open_doors(struct broker *broker)
                     endpoint->listener.data, address_format(listener_socket.listener->address).text,
                     endpoint->host.data, endpoint->port);
     }
-    broadcast(&broker->control, start_accepting, broker->options.ready, broker->options.argument);
+    broadcast(broker->control, start_accepting, broker->options.ready, broker->options.argument);
 }
 
 static bool make_first_image(struct control *control, struct error *error)
@@ -199,10 +199,11 @@ struct broker *broker_create(const struct broker_options *options, struct error 
     struct broker *broker = NEW(struct broker);
 
     broker->options = *options;
+    broker->control = NEW(struct control);
     broker->node = (struct node){.config = config,
                                  .folders = options->folders,
                                  .shards = NEW_ARRAY(struct shard *, config->shard_count),
-                                 .control = &broker->control,
+                                 .control = broker->control,
                                  .security = options->security,
                                  .hasher = options->hasher,
                                  .validators = NEW_ARRAY(struct validator, config->shard_count),
@@ -221,9 +222,9 @@ struct broker *broker_create(const struct broker_options *options, struct error 
     health_init(&broker->health, config->shard_count);
     eviction_init(&broker->eviction, config->shard_count);
     broker->servers = NEW_ARRAY(struct server *, config->shard_count);
-    control_init(&broker->control, broker);
+    control_init(broker->control, broker);
     name_endpoints(broker);
-    if (!identity_settle(broker, error) || !make_first_image(&broker->control, error) ||
+    if (!identity_settle(broker, error) || !make_first_image(broker->control, error) ||
         !registration_open(broker, error) || !recover_logs(broker, error)) {
         /* A restore has begun since this start did, and the next attempt takes part in it. */
         if (error->code == ESTALE && config->etcd.restored)
@@ -232,9 +233,9 @@ struct broker *broker_create(const struct broker_options *options, struct error 
         return NULL;
     }
     logger_info("node %d of cluster %s has %zu topics with %" PRId64 " partitions", broker->node.id,
-                broker->node.cluster_id.text, broker->control.image->topic_count,
-                broker->control.partition_count);
-    control_start(&broker->control);
+                broker->node.cluster_id.text, broker->control->image->topic_count,
+                broker->control->partition_count);
+    control_start(broker->control);
     return broker;
 }
 
@@ -243,7 +244,8 @@ void broker_destroy(struct broker *broker)
     for (int64_t i = 0; i < broker->options.config->shard_count && broker->node.shards[i] != NULL;
          i++)
         shard_destroy(broker->node.shards[i]);
-    control_free(&broker->control);
+    control_free(broker->control);
+    free(broker->control);
     eviction_free(&broker->eviction, broker->options.config->shard_count);
     health_free(&broker->health);
     hosts_destroy(broker->hosts);

@@ -2,7 +2,7 @@
  * Keeps the broker within its disk budget. While that is pressed, the control thread asks the
  * shards what may be given up, and has them give up the oldest of it.
  */
-#include "internal.h"
+#include "broker/control/internal.h"
 #include "millrace/base/logger.h"
 
 enum { BUSY_PAUSE_MS = 20, IDLE_PAUSE_MS = 200 };
@@ -39,7 +39,7 @@ static void give_up(struct order *order)
 
 static void set_exhausted(struct eviction *eviction, bool is_exhausted)
 {
-    struct disk_budget *budget = &eviction->budget;
+    struct disk_budget *budget = &CONTAINER_OF(eviction, struct broker, eviction)->disk_budget;
 
     if (atomic_exchange(&budget->is_exhausted, is_exhausted) == is_exhausted)
         return;
@@ -53,14 +53,14 @@ static void set_exhausted(struct eviction *eviction, bool is_exhausted)
 
 static struct control *control_of(struct eviction *eviction)
 {
-    return &CONTAINER_OF(eviction, struct broker, eviction)->control;
+    return CONTAINER_OF(eviction, struct broker, eviction)->control;
 }
 
 static void on_given_up(void *argument)
 {
     struct eviction *eviction = argument;
 
-    if (budget_is_nearly_full(&eviction->budget)) {
+    if (budget_is_nearly_full(&CONTAINER_OF(eviction, struct broker, eviction)->disk_budget)) {
         timer_start(control_of(eviction)->loop, &eviction->pause,
                     eviction->has_found ? BUSY_PAUSE_MS : IDLE_PAUSE_MS);
     } else if (eviction->has_found) {
@@ -104,9 +104,12 @@ static void on_listed(void *argument)
     int64_t chosen_bytes = choose(eviction, control->broker->node.config->shard_count);
 
     eviction->has_found = chosen_bytes > 0;
-    set_exhausted(eviction, !eviction->has_found && eviction->wanted_bytes > 0 &&
-                                atomic_load(&eviction->budget.used_bytes) >=
-                                    atomic_load(&eviction->budget.limit_bytes));
+    set_exhausted(
+        eviction,
+        !eviction->has_found && eviction->wanted_bytes > 0 &&
+            atomic_load(&CONTAINER_OF(eviction, struct broker, eviction)->disk_budget.used_bytes) >=
+                atomic_load(
+                    &CONTAINER_OF(eviction, struct broker, eviction)->disk_budget.limit_bytes));
     if (!control->is_quiescing)
         broadcast(control, give_up, on_given_up, eviction);
 }
@@ -115,7 +118,7 @@ static void on_listed(void *argument)
 static void begin_round(struct timer *timer)
 {
     struct eviction *eviction = CONTAINER_OF(timer, struct eviction, pause);
-    struct disk_budget *budget = &eviction->budget;
+    struct disk_budget *budget = &CONTAINER_OF(eviction, struct broker, eviction)->disk_budget;
 
     eviction->wanted_bytes =
         budget_is_nearly_full(budget)
@@ -131,18 +134,18 @@ static void on_asked(struct message *message, struct loop *loop)
     begin_round(&CONTAINER_OF(message, struct eviction, asking)->pause);
 }
 
-void eviction_ask(struct task *task)
+void disk_budget_on_pressed(struct task *task)
 {
     struct shard *shard = CONTAINER_OF(task, struct shard, budget_pressed);
     struct eviction *eviction = &shard->broker->eviction;
 
     if (!atomic_load(&eviction->is_running) && !atomic_exchange(&eviction->is_running, true))
-        loop_send(shard->loop, shard->broker->control.loop, &eviction->asking);
+        loop_send(shard->loop, shard->broker->control->loop, &eviction->asking);
 }
 
 void eviction_take_settings(struct eviction *eviction, const struct live_settings *settings)
 {
-    atomic_store(&eviction->budget.limit_bytes,
+    atomic_store(&CONTAINER_OF(eviction, struct broker, eviction)->disk_budget.limit_bytes,
                  settings->disk_budget_bytes >= 0 ? settings->disk_budget_bytes : INT64_MAX);
 }
 

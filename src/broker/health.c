@@ -9,7 +9,7 @@
  */
 #include "millrace/broker/health.h"
 
-#include "internal.h"
+#include "broker/control/internal.h"
 #include "millrace/base/logger.h"
 
 #include <stdarg.h>
@@ -130,7 +130,7 @@ static void review_disks(struct broker *broker, int64_t now_ms)
         logger_info("the disks have been healthy for %" PRId64 " s, so this broker may lead again",
                     probation_ms / 1000);
     if (atomic_exchange(&health->announced, found) != found)
-        control_wake(&broker->control);
+        control_wake(broker->control);
 }
 
 static bool has_healthy_peer(const struct control *control)
@@ -145,7 +145,7 @@ static void review(struct timer *timer)
 {
     struct broker *broker = CONTAINER_OF(timer, struct broker, health.review);
     struct health *health = &broker->health;
-    struct control *control = &broker->control;
+    struct control *control = broker->control;
 
     review_shards(broker);
     review_disks(broker, loop_now_ms(control->loop));
@@ -272,10 +272,15 @@ void health_init(struct health *health, int64_t shard_count)
 void health_start(struct broker *broker)
 {
     if (broker->options.store->is_shared)
-        timer_start(broker->control.loop, &broker->health.review, REVIEW_MS);
+        timer_start(broker->control->loop, &broker->health.review, REVIEW_MS);
 }
 
 void health_free(struct health *health)
 {
     free(health->shards);
+}
+
+bool health_has_store_problem(const struct broker *broker)
+{
+    return atomic_load(&broker->control->has_store_problem);
 }

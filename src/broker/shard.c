@@ -39,7 +39,7 @@ static struct storage *create_storage(struct shard *shard, const struct recovery
         .scrub_interval_ms = config->scrub_interval_ms,
         .keeps_everything = &shard->broker->doubts_store,
         .room_changed = &shard->room_changed,
-        .budget = &shard->broker->eviction.budget,
+        .budget = &shard->broker->disk_budget,
         .budget_pressed = &shard->budget_pressed,
         .folder_failed = &shard->folder_failed,
     };
@@ -77,10 +77,11 @@ struct shard *shard_create(struct broker *broker, int index, const struct recove
         .loop = broker->options.loops[index].shard,
         .node = &broker->node,
         .index = index,
-        .image = broker->control.image,
+        .image = control_image(broker->control),
+        .shard_map = control_shard_map(broker->control),
         .broker = broker,
         .folder_failed = {on_folder_failed},
-        .budget_pressed = {eviction_ask},
+        .budget_pressed = {disk_budget_on_pressed},
     };
     appends_init(shard);
     leading_init(shard);

@@ -1,5 +1,5 @@
 /* A clean stop. Every shard finishes a step before any starts the next. */
-#include "internal.h"
+#include "broker/control/internal.h"
 
 /* How long a stop waits for a disk that takes nothing. */
 enum { PATIENCE_MS = 2000 };
@@ -46,27 +46,27 @@ static void note_unflushed(struct order *order)
 
 static void hand_over(struct broker *broker)
 {
-    membership_hand_over(&broker->control);
+    membership_hand_over(broker->control);
 }
 
 static void await_amendments(struct broker *broker)
 {
-    membership_await_amendments(&broker->control);
+    membership_await_amendments(broker->control);
 }
 
 static void quiesce_control(struct broker *broker)
 {
-    broker->control.is_quiescing = true;
-    control_wake(&broker->control);
+    broker->control->is_quiescing = true;
+    control_wake(broker->control);
 }
 
 /* The lease has been kept until now, so that no other process could take this broker's id. */
 static void stop_renewing(struct broker *broker)
 {
-    struct membership *membership = &broker->control.membership;
+    struct membership *membership = &broker->control->membership;
 
     membership->is_leaving = true;
-    timer_stop(broker->control.loop, &membership->renew);
+    timer_stop(broker->control->loop, &membership->renew);
     if (!membership->busy)
         stop_take_step(broker);
 }
@@ -76,7 +76,7 @@ static void sign_off(struct job *job, struct loop *loop)
     struct broker *broker = CONTAINER_OF(job, struct broker, signing_off);
 
     (void)loop;
-    registration_close(broker, broker->control.membership.lease,
+    registration_close(broker, broker->control->membership.lease,
                        !atomic_load(&broker->has_unflushed));
 }
 
@@ -87,13 +87,13 @@ static void on_signed_off(struct job *job)
 
 static void leave(struct broker *broker)
 {
-    const struct membership *membership = &broker->control.membership;
+    const struct membership *membership = &broker->control->membership;
 
     broker->signing_off = (struct job){sign_off, on_signed_off};
     if (membership->is_failing || membership->is_displaced)
         stop_take_step(broker);
     else
-        loop_start_job(broker->control.loop, broker->options.store_loops[STORE_COMMITS],
+        loop_start_job(broker->control->loop, broker->options.store_loops[STORE_COMMITS],
                        &broker->signing_off);
 }
 
@@ -106,7 +106,7 @@ static void stop_loop(struct message *message, struct loop *loop)
 static void send_stop(struct broker *broker, struct loop *loop, struct message *message)
 {
     message->run = stop_loop;
-    loop_send(broker->control.loop, loop, message);
+    loop_send(broker->control->loop, loop, message);
 }
 
 static void stop_loops(struct broker *broker)
@@ -126,7 +126,7 @@ static void stop_loops(struct broker *broker)
         send_stop(broker, broker->options.store_loops[i], message++);
     send_stop(broker, broker->options.hasher, message++);
     send_stop(broker, broker->options.slow_validator, message);
-    loop_stop(broker->control.loop);
+    loop_stop(broker->control->loop);
 }
 
 void stop_take_step(void *argument)
@@ -154,7 +154,7 @@ void stop_take_step(void *argument)
     if (steps[step].on_control != NULL)
         steps[step].on_control(broker);
     else
-        broadcast(&broker->control, steps[step].on_shards, stop_take_step, broker);
+        broadcast(broker->control, steps[step].on_shards, stop_take_step, broker);
 }
 
 static void begin(struct message *message, struct loop *loop)
@@ -166,5 +166,5 @@ static void begin(struct message *message, struct loop *loop)
 void broker_stop(struct broker *broker, struct loop *from)
 {
     broker->stop.run = begin;
-    loop_send(from, broker->control.loop, &broker->stop);
+    loop_send(from, broker->control->loop, &broker->stop);
 }

@@ -46,7 +46,7 @@ static void make_leader(const struct review *review, struct replica_entry *entry
     const struct cluster_member *member = roster_find(review->roster, entry->id);
     struct partition_state *state = review->state;
 
-    partition_admit(state, entry, member->identity, topic_is_synced_on(review->topic, member));
+    partition_add_to_isr(state, entry, member->identity, topic_is_synced_on(review->topic, member));
     state->leader = entry->id;
     state->leader_epoch++;
     state->wants_reports = state->allows_loss = false;
@@ -179,8 +179,8 @@ enum kafka_error controller_allow_loss(const struct roster *roster, struct parti
         return KAFKA_ELIGIBLE_LEADERS_NOT_AVAILABLE;
     VECTOR_EACH(entry, state)
         if (entry->status == REPLICA_IN_SYNC && find_alive(roster, entry->id) == NULL)
-            partition_drop(state, entry);
-    partition_settle(state);
+            partition_remove_from_isr(state, entry);
+    partition_prune_eligible(state);
     state->allows_loss = true;
     return KAFKA_NONE;
 }

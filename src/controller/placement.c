@@ -103,13 +103,13 @@ bool controller_place(const struct roster *roster, const struct topic *topic, in
         const struct cluster_member *member = roster_find(roster, entry->id);
 
         if (member != NULL)
-            partition_admit(state, entry, member->identity, topic_is_synced_on(topic, member));
+            partition_add_to_isr(state, entry, member->identity, topic_is_synced_on(topic, member));
     }
     set_minimum(&review);
     VECTOR_EACH(entry, state)
         if (entry->status == REPLICA_IN_SYNC && find_alive(roster, entry->id) == NULL)
-            partition_drop(state, entry);
-    partition_settle(state);
+            partition_remove_from_isr(state, entry);
+    partition_prune_eligible(state);
     elect(&review);
     state->leader_epoch = 0;
     return true;

@@ -15,7 +15,7 @@ void set_minimum(const struct review *review)
         state->min_isr = (int32_t)MIN(chosen, replicas);
     else
         state->min_isr = replicas >= DEFAULT_REPLICAS && may_rise ? DEFAULT_MIN_ISR : 1;
-    partition_settle(state);
+    partition_prune_eligible(state);
 }
 
 /* A broker that has restarted with all of its records keeps its place, but never its epoch. */
@@ -24,8 +24,8 @@ static void check_member(const struct cluster_view *view, const struct review *r
 {
     const struct cluster_member *member = roster_find(view->roster, entry->id);
 
-    if (!entry_is_trusted(entry, member) || (!member->alive && !view->is_patient)) {
-        partition_drop(review->state, entry);
+    if (!entry_is_trusted(entry, member) || (!member->alive && !view->is_in_grace_period)) {
+        partition_remove_from_isr(review->state, entry);
     } else if (member->alive) {
         if (entry->earned_by.run != member->identity.run && review->state->leader == entry->id)
             review->state->leader = NO_BROKER;
@@ -73,8 +73,8 @@ static void drop_stopping_followers(const struct review *review)
         if (entry->status == REPLICA_IN_SYNC && entry->id != state->leader &&
             is_stopping(review->roster, entry->id) &&
             partition_count_status(state, REPLICA_IN_SYNC) > state->min_isr)
-            partition_drop(state, entry);
-    partition_settle(state);
+            partition_remove_from_isr(state, entry);
+    partition_prune_eligible(state);
 }
 
 void controller_review(const struct cluster_view *view, const struct topic *topic, int32_t index,
@@ -93,14 +93,14 @@ void controller_review(const struct cluster_view *view, const struct topic *topi
     drop_stopping_followers(&review);
     start_move(&review);
     finish_move(&review);
-    if (view->prefers_first)
+    if (view->elects_preferred)
         (void)controller_elect_preferred(view->roster, topic, state);
     if (state->leader != old_leader || state->leader_epoch != old_epoch)
         state->leader_epoch = old_epoch + 1;
 }
 
-bool controller_is_relieving(const struct roster *roster, const struct partition_state *state,
-                             int32_t id)
+bool controller_will_hand_over(const struct roster *roster, const struct partition_state *state,
+                               int32_t id)
 {
     const struct replica_entry *own = partition_entry(state, id);
     int32_t others = 0;

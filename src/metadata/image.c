@@ -34,9 +34,8 @@ struct topic *topic_create(const struct topic_definition *definition,
     topic->config = config;
     topic->partition_count = count;
     for (int32_t i = 0; i < count; i++) {
-        topic->partitions[i] = topic_has_partition(older, i)
-                                   ? older->partitions[i]
-                                   : (struct topic_partition){NULL, NO_SHARD};
+        topic->partitions[i] = topic_has_partition(older, i) ? older->partitions[i]
+                                                             : (struct topic_partition){NULL, -1};
         if (topic->partitions[i].state != NULL)
             topic->partitions[i].state->references++;
     }

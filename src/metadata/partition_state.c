@@ -88,15 +88,15 @@ void partition_set_successor(struct partition_state *state, const struct replica
         entry->is_successor = entry == successor;
 }
 
-void partition_admit(struct partition_state *state, struct replica_entry *entry,
-                     struct identity identity, bool synced)
+void partition_add_to_isr(struct partition_state *state, struct replica_entry *entry,
+                          struct identity identity, bool synced)
 {
     *entry = (struct replica_entry){entry->id, REPLICA_IN_SYNC, entry->move, synced,
                                     .earned_by = identity};
-    partition_settle(state);
+    partition_prune_eligible(state);
 }
 
-void partition_drop(struct partition_state *state, struct replica_entry *entry)
+void partition_remove_from_isr(struct partition_state *state, struct replica_entry *entry)
 {
     entry->status = REPLICA_ELIGIBLE;
     entry->is_successor = false;
@@ -104,7 +104,7 @@ void partition_drop(struct partition_state *state, struct replica_entry *entry)
         state->leader = NO_BROKER;
 }
 
-void partition_settle(struct partition_state *state)
+void partition_prune_eligible(struct partition_state *state)
 {
     if (partition_is_below_minimum(state))
         return;
@@ -119,8 +119,8 @@ void partition_disown(struct partition_state *state, int32_t id)
 
     if (entry->status != REPLICA_OUT) {
         entry->disowned = true;
-        partition_drop(state, entry);
-        partition_settle(state);
+        partition_remove_from_isr(state, entry);
+        partition_prune_eligible(state);
     }
     state->leader_epoch++;
 }

@@ -170,8 +170,8 @@ bool leader_take_fetch(struct leader *leader, const struct follower_fetch *fetch
 
     if (joins) {
         leader->proposal = partition_state_copy(leader->state);
-        partition_admit(leader->proposal, partition_entry(leader->proposal, follower->id),
-                        fetch->member->identity, fetch->synced);
+        partition_add_to_isr(leader->proposal, partition_entry(leader->proposal, follower->id),
+                             fetch->member->identity, fetch->synced);
     }
     advance(leader);
     return joins;
@@ -184,14 +184,14 @@ static struct replica_entry *propose_drop(struct leader *leader, const struct fo
 
     struct replica_entry *entry = partition_entry(leader->proposal, follower->id);
 
-    partition_drop(leader->proposal, entry);
+    partition_remove_from_isr(leader->proposal, entry);
     return entry;
 }
 
 static bool settle_proposal(struct leader *leader)
 {
     if (leader->proposal != NULL)
-        partition_settle(leader->proposal);
+        partition_prune_eligible(leader->proposal);
     return leader->proposal != NULL;
 }
 
@@ -228,13 +228,13 @@ bool leader_holds_appends(const struct leader *leader, int64_t now_ms)
 static int64_t handover_offset(const struct leader *leader, struct handover handover,
                                int64_t now_ms)
 {
-    bool is_patient = leader_holds_appends(leader, now_ms);
+    bool is_in_grace_period = leader_holds_appends(leader, now_ms);
 
     /* A hung disk will commit nothing more, and may not even give the followers what it has. */
     if (handover.is_disk_hung)
-        return is_patient ? leader->end_offset : UNKNOWN_OFFSET;
+        return is_in_grace_period ? leader->end_offset : UNKNOWN_OFFSET;
     /* If every waiting append is answered first, no producer has to send a stored batch again. */
-    return is_patient ? handover.appended_offset : leader->acknowledged_offset;
+    return is_in_grace_period ? handover.appended_offset : leader->acknowledged_offset;
 }
 
 bool leader_hand_over(struct leader *leader, struct handover handover, int64_t now_ms)

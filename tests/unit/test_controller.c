@@ -109,10 +109,10 @@ static void only_a_replica_dropped_below_the_minimum_may_lead(void **state)
 static void a_new_disk_inherits_no_claim(void **state)
 {
     (void)state;
-    view.is_patient = true;
+    view.is_in_grace_period = true;
     members[2].identity.disk++;
     restart(2);
-    view.is_patient = false;
+    view.is_in_grace_period = false;
     assert_int_equal(crash(1), 3);
 }
 
@@ -157,7 +157,7 @@ static void a_run_that_has_not_been_reviewed_is_not_handed_the_lead(void **state
 static void lost_leases_change_nothing_while_the_controller_is_patient(void **state)
 {
     (void)state;
-    view.is_patient = true;
+    view.is_in_grace_period = true;
     crash(2);
     crash(3);
     assert_int_equal(crash(1), 1);
@@ -169,7 +169,7 @@ static void an_unclean_election_does_not_wait_for_patience_to_end(void **state)
     (void)state;
     crash(3);
     assert_int_equal(controller_allow_loss(&roster, partition), KAFKA_ELECTION_NOT_NEEDED);
-    view.is_patient = true;
+    view.is_in_grace_period = true;
     crash(2);
     crash(1);
     restart(3);
@@ -187,7 +187,7 @@ static void a_move_grows_catches_up_and_then_shrinks(void **state)
     controller_move(partition, (int32_t[]){4, 2, 3}, 3);
     assert_int_equal(review(), 1);
     assert_int_equal(partition->count, 4);
-    partition_admit(partition, partition_entry(partition, 4), members[4].identity, true);
+    partition_add_to_isr(partition, partition_entry(partition, 4), members[4].identity, true);
     assert_int_equal(review(), 1);
     assert_int_equal(partition->count, 4);
     assert_int_equal(hand_over(), 4);
@@ -198,7 +198,7 @@ static void a_cancelled_move_does_not_drop_a_leader_before_it_hands_over(void **
 {
     (void)state;
     controller_move(partition, (int32_t[]){4, 5, 2}, 3);
-    partition_admit(partition, partition_entry(partition, 4), members[4].identity, true);
+    partition_add_to_isr(partition, partition_entry(partition, 4), members[4].identity, true);
     assert_int_equal(crash(1), 4);
     assert_int_equal(controller_cancel_move(&roster, &topic, partition), KAFKA_NONE);
     assert_int_equal(review(), 4);
@@ -215,7 +215,7 @@ static void a_stopping_leader_is_asked_to_hand_over_and_then_dropped(void **stat
     assert_int_equal(successor(), 2);
     assert_int_equal(crash(2), 1);
     assert_int_equal(successor(), 3);
-    partition_admit(partition, partition_entry(partition, 2), members[2].identity, true);
+    partition_add_to_isr(partition, partition_entry(partition, 2), members[2].identity, true);
     members[2].alive = true;
     assert_int_equal(hand_over(), 3);
     assert_int_equal(partition_entry(partition, 1)->status, REPLICA_OUT);
@@ -236,7 +236,7 @@ static void a_sick_leader_hands_over_to_a_healthy_replica_and_gets_nothing_back(
     members[1].disk_condition = DISK_HUNG;
     members[2].disk_condition = DISK_FULL;
     review();
-    view.prefers_first = true;
+    view.elects_preferred = true;
     assert_int_equal(hand_over(), 3);
     assert_int_equal(successor(), NO_BROKER);
     members[1].disk_condition = DISK_HEALTHY;
@@ -292,7 +292,7 @@ static void a_move_never_shrinks_the_isr_below_the_minimum(void **state)
     crash(3);
     controller_move(partition, (int32_t[]){4, 3}, 2);
     topic.config.min_insync_replicas = 2;
-    partition_admit(partition, partition_entry(partition, 4), members[4].identity, true);
+    partition_add_to_isr(partition, partition_entry(partition, 4), members[4].identity, true);
     review();
     assert_int_equal(partition->count, 4);
     assert_int_equal(successor(), NO_BROKER);
@@ -322,7 +322,7 @@ static void the_default_minimum_rises_only_with_the_isr(void **state)
     assert_int_equal(partition->count, 3);
     assert_int_equal(partition->min_isr, 1);
     VECTOR_EACH(entry, partition)
-        partition_admit(partition, entry, members[entry->id].identity, true);
+        partition_add_to_isr(partition, entry, members[entry->id].identity, true);
     review();
     assert_int_equal(partition->min_isr, 2);
 }

@@ -2,6 +2,7 @@
  */
 #pragma once
 
+#include "millrace/broker/shard_map.h"
 #include "millrace/config/config.h"
 #include "millrace/loop/loop.h"
 #include "millrace/metadata/image.h"
@@ -59,6 +60,7 @@ struct shard { // NOLINT(clang-analyzer-optin.performance.Padding): `loop` has a
     _Alignas(64) const struct node *node;
     int index;
     const struct image *image;
+    const struct shard_map *shard_map; /* Of that image. Both are replaced together. */
 
     /* Scratch for whichever request is running. */
     struct decompressor *decompressor;
@@ -108,3 +110,10 @@ struct shard { // NOLINT(clang-analyzer-optin.performance.Padding): `loop` has a
     struct timer quiescing;
     struct task *quiesced; /* once this is set, no partition takes a role */
 };
+
+/* Which shard owns this broker's replica, or NO_SHARD. The topic must be of `shard`'s image. */
+static inline int32_t shard_owner_of(const struct shard *shard, const struct topic *topic,
+                                     int32_t partition)
+{
+    return shard_map_owner(shard->shard_map, topic, partition);
+}

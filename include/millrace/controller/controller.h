@@ -11,8 +11,8 @@
 struct cluster_view {
     const struct roster *roster;
     /* Every lease may just have been lost at once, so a broker without one is not yet dead. */
-    bool is_patient;
-    bool prefers_first; /* leadership is to return to each partition's first replica */
+    bool is_in_grace_period;
+    bool elects_preferred; /* leadership is to return to each partition's first replica */
 };
 
 /* Drafts a new partition. False if no broker may take it. */
@@ -35,5 +35,5 @@ enum kafka_error controller_cancel_move(const struct roster *roster, const struc
 const char *replicas_problem(const struct roster *roster, const int32_t *ids, size_t count);
 
 /* Whether a broker that is stopping would do the partition a favour by waiting. */
-bool controller_is_relieving(const struct roster *roster, const struct partition_state *state,
-                             int32_t id);
+bool controller_will_hand_over(const struct roster *roster, const struct partition_state *state,
+                               int32_t id);

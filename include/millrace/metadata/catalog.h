@@ -73,7 +73,7 @@ struct store_entry catalog_get(const struct catalog *catalog, const char *key);
 /* Has the topic made anew in the next image, though nothing about it has changed in the store. */
 void catalog_touch_topic(struct catalog *catalog, struct uuid id);
 
-static inline bool catalog_has_news(const struct catalog *catalog)
+static inline bool catalog_has_changes(const struct catalog *catalog)
 {
     return catalog->changed.count > 0 || catalog->touched_topics.count > 0;
 }

@@ -14,8 +14,6 @@
 
 enum { TOPIC_NAME_MAX_BYTES = 249, TOPIC_MAX_PARTITIONS = 100000 };
 
-enum { NO_SHARD = -1 };
-
 struct topic_partition {
     struct partition_state *state; /* NULL until the controller has placed it */
     /* The one that holds this broker's replica. It is in memory only, so the count can change. */

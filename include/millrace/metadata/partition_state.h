@@ -85,12 +85,12 @@ static inline bool partition_is_moving(const struct partition_state *state)
 
 /*
  * The only two ways in and out of the ISR. Dropping the leader leaves none, in the same epoch.
- * A change that drops several must end with partition_settle, which needs to see them all.
+ * A change that drops several must end with partition_prune_eligible, which needs to see them all.
  */
-void partition_admit(struct partition_state *state, struct replica_entry *entry,
-                     struct identity identity, bool synced);
-void partition_drop(struct partition_state *state, struct replica_entry *entry);
-void partition_settle(struct partition_state *state);
+void partition_add_to_isr(struct partition_state *state, struct replica_entry *entry,
+                          struct identity identity, bool synced);
+void partition_remove_from_isr(struct partition_state *state, struct replica_entry *entry);
+void partition_prune_eligible(struct partition_state *state);
 
 /* A replica gives up its claim. The new epoch fences any fetch of its that is still on its way. */
 void partition_disown(struct partition_state *state, int32_t id);

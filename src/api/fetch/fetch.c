@@ -46,7 +46,7 @@ static enum kafka_error add_item(struct request *request, const struct topic *to
     /* Older versions need the records converted to formats 0 and 1. */
     if (request_version(request) < FIRST_VERSION_WITH_BATCHES)
         return KAFKA_UNSUPPORTED_VERSION;
-    return calls_add(&fetch->wait.calls, &item->call, topic, item->in->partition);
+    return calls_add(request->shard, &fetch->wait.calls, &item->call, topic, item->in->partition);
 }
 
 /* Returns the link after the topic's items. */

@@ -9,15 +9,19 @@ enum {
     BYTES_PER_NS = 2,
 };
 
-enum kafka_error calls_add(struct calls *calls, struct partition_call *call,
-                           const struct topic *topic, int32_t partition)
+enum kafka_error calls_add(const struct shard *shard, struct calls *calls,
+                           struct partition_call *call, const struct topic *topic,
+                           int32_t partition)
 {
     progress_report_item();
     if (!topic_has_partition(topic, partition))
         return KAFKA_UNKNOWN_TOPIC_OR_PARTITION;
-    if (topic->partitions[partition].shard == NO_SHARD)
+
+    int32_t owner = shard_owner_of(shard, topic, partition);
+
+    if (owner == NO_SHARD)
         return KAFKA_NOT_LEADER_OR_FOLLOWER;
-    *call = (struct partition_call){{topic->id, partition}, topic->partitions[partition].shard};
+    *call = (struct partition_call){{topic->id, partition}, owner};
     *(calls->last ? &calls->last->next : &calls->first) = call;
     calls->last = call;
     return KAFKA_NONE;

@@ -45,8 +45,9 @@ struct calls {
 };
 
 /* Adds a call for a partition of the topic, which may be NULL, or says why there is none. */
-enum kafka_error calls_add(struct calls *calls, struct partition_call *call,
-                           const struct topic *topic, int32_t partition);
+enum kafka_error calls_add(const struct shard *shard, struct calls *calls,
+                           struct partition_call *call, const struct topic *topic,
+                           int32_t partition);
 
 /* Groups them by owner, each group the first member of a zeroed struct of the given size. */
 void calls_group(struct calls *calls, struct request *request, size_t group_bytes);

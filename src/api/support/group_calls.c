@@ -70,8 +70,8 @@ static struct group_item *add_item(struct request *request, struct group_call ca
     if (request->allowance_bytes > 0)
         item->work.allowance_bytes = &request->allowance_left_bytes;
     arena_init(&item->work.call.arena, item->memory, sizeof(item->memory));
-    if (call.error == KAFKA_NONE &&
-        calls_add(&calls->calls, &item->call, state_topic(request), partition) != KAFKA_NONE)
+    if (call.error == KAFKA_NONE && calls_add(request->shard, &calls->calls, &item->call,
+                                              state_topic(request), partition) != KAFKA_NONE)
         item->work.call.error =
             state_topic(request) != NULL ? KAFKA_NOT_COORDINATOR : KAFKA_COORDINATOR_NOT_AVAILABLE;
     *(calls->last ? &calls->last->next : &calls->first) = item;

@@ -78,8 +78,12 @@ static void consider(struct request *request, const struct alteration *alteratio
     struct metadata_change *change = alteration->change, found;
 
     resource_find(request, OPERATION_ALTER_CONFIGS, alteration->type, alteration->name, &found);
-    *change =
-        (struct metadata_change){.id = found.id, .name = found.name, .edits = alteration->edits};
+    *change = (struct metadata_change){
+        .id = found.id,
+        .name = found.name,
+        .configs = {.edits = alteration->edits,
+                    .is_cluster_default =
+                        alteration->type == RESOURCE_BROKER && alteration->name.size == 0}};
     if (repeated)
         change_refuse(change, KAFKA_INVALID_REQUEST,
                       "the request names the resource more than once");
@@ -111,10 +115,10 @@ void alterations_propose_topics(struct request *request, struct alterations *all
         }
         consider(request, &all->items[i], repeats[i] != REPEAT_NONE);
     }
-    propose(request, PROPOSE_REVISE_TOPICS, all->topics, all->validate_only);
+    propose(request, PROPOSE_TOPIC_CONFIGS, all->topics, all->validate_only);
 }
 
 void alterations_propose_brokers(struct request *request, const struct alterations *all)
 {
-    propose(request, PROPOSE_SETTINGS, all->brokers, all->validate_only);
+    propose(request, PROPOSE_BROKER_CONFIGS, all->brokers, all->validate_only);
 }

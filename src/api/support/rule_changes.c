@@ -25,9 +25,9 @@ size_t rule_changes_add(struct request *request, struct rule_changes *changes,
 
     progress_report(RULE_ENCODING_NS);
     make_room(arena, changes);
-    changes->all.items[changes->all.count] =
-        (struct metadata_change){.name = arena_copy(arena, slice_of_text(key.text)),
-                                 .value = removes ? slice_of(NULL, 0) : encode_rule(arena, rule)};
+    changes->all.items[changes->all.count] = (struct metadata_change){
+        .rule = {.key = arena_copy(arena, slice_of_text(key.text)),
+                 .value = removes ? slice_of(NULL, 0) : encode_rule(arena, rule)}};
     return changes->all.count++;
 }
 
@@ -37,7 +37,7 @@ static int compare_places(const void *left, const void *right, void *items)
     size_t a = *(const size_t *)left, b = *(const size_t *)right;
 
     progress_report_item();
-    return slice_compare(changes[a].name, changes[b].name) ?: (a < b) - (a > b);
+    return slice_compare(changes[a].rule.key, changes[b].rule.key) ?: (a < b) - (a > b);
 }
 
 /* The store takes a key only once in a commit. */
@@ -51,7 +51,8 @@ void rule_changes_propose(struct request *request, struct rule_changes *changes,
         order[i] = i;
     qsort_r(order, count, sizeof(*order), compare_places, items);
     for (size_t i = 0; i < count; i++) {
-        bool is_repeat = i > 0 && slice_equal(items[order[i]].name, items[order[i - 1]].name);
+        bool is_repeat =
+            i > 0 && slice_equal(items[order[i]].rule.key, items[order[i - 1]].rule.key);
 
         changes->winners[order[i]] = is_repeat ? changes->winners[order[i - 1]] : order[i];
         if (is_repeat)

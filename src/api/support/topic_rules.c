@@ -18,9 +18,9 @@ static void choose_factor(struct metadata_change *change, const struct shard *sh
     int64_t factor = asked == -1 ? shard->node->config->default_replication_factor : asked;
     int32_t brokers = roster_count_staying(shard->image->roster);
 
-    change->placement = (struct placement){(int32_t)clamp(factor, 1, REPLICAS_MAX)};
+    change->creation.placement = (struct placement){(int32_t)clamp(factor, 1, REPLICAS_MAX)};
     if (asked == -1 && factor == 0)
-        change->placement = (struct placement){DEFAULT_REPLICAS, .grows = true};
+        change->creation.placement = (struct placement){DEFAULT_REPLICAS, .grows = true};
     else if (factor > brokers)
         change_refuse(change, KAFKA_INVALID_REPLICATION_FACTOR,
                       asked == -1 ? "default.replication.factor is above the number of brokers"
@@ -51,7 +51,7 @@ struct metadata_change change_for_creation(const struct shard *shard, struct sli
         change_refuse(&change, KAFKA_INVALID_PARTITIONS,
                       "a topic has from 1 to 100000 partitions, or -1 for the default");
     choose_factor(&change, shard, replication_factor);
-    change.partition_count = (int32_t)partitions;
+    change.creation.partition_count = (int32_t)partitions;
     return change;
 }
 
@@ -73,28 +73,29 @@ struct metadata_change change_for_internal_topic(const struct shard *shard, stru
 
     return (struct metadata_change){
         .name = name,
-        .partition_count = (int32_t)(is_offsets ? config->offsets_topic_partitions
-                                                : config->transaction_topic_partitions),
-        .edits = {memcpy(arena_allocate(arena, sizeof(edits)), edits, sizeof(edits)),
-                  COUNT_OF(edits)},
-        .placement = {(int32_t)MIN(config->default_replication_factor ?: DEFAULT_REPLICAS,
-                                   REPLICAS_MAX),
-                      .grows = true},
+        .creation.partition_count = (int32_t)(is_offsets ? config->offsets_topic_partitions
+                                                         : config->transaction_topic_partitions),
+        .creation.edits = {memcpy(arena_allocate(arena, sizeof(edits)), edits, sizeof(edits)),
+                           COUNT_OF(edits)},
+        .creation.placement = {(int32_t)MIN(config->default_replication_factor ?: DEFAULT_REPLICAS,
+                                            REPLICAS_MAX),
+                               .grows = true},
     };
 }
 
-void change_begin_assigning(struct metadata_change *change, struct arena *arena, int32_t first,
-                            size_t count, size_t factor)
+struct placement placement_for_assignments(struct arena *arena, int32_t first, size_t count,
+                                           size_t factor)
 {
     factor = (size_t)clamp((int64_t)factor, 1, REPLICAS_MAX);
-    change->placement = (struct placement){
-        (int32_t)factor, false, first, ARENA_NEW(arena, int32_t, count * factor), count * factor};
+    return (struct placement){.factor = (int32_t)factor,
+                              .first = first,
+                              .ids = ARENA_NEW(arena, int32_t, count * factor),
+                              .id_count = count * factor};
 }
 
-void change_assign(struct metadata_change *change, const struct roster *roster, size_t number,
-                   struct wire_int32_array broker_ids)
+void change_assign(struct metadata_change *change, const struct placement *placement,
+                   const struct roster *roster, size_t number, struct wire_int32_array broker_ids)
 {
-    const struct placement *placement = &change->placement;
     const char *problem = replicas_problem(roster, broker_ids.items, broker_ids.count);
 
     if (problem == NULL && broker_ids.count != (size_t)placement->factor)

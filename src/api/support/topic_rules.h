@@ -14,12 +14,12 @@ struct metadata_change change_for_creation(const struct shard *shard, struct sli
 struct metadata_change change_for_internal_topic(const struct shard *shard, struct slice name,
                                                  struct arena *arena);
 
-/* Gives the change room for so many partitions' replicas, chosen by hand, from `first` on. */
-void change_begin_assigning(struct metadata_change *change, struct arena *arena, int32_t first,
-                            size_t count, size_t factor);
-/* Takes those of one, counted from `first`, or refuses them. */
-void change_assign(struct metadata_change *change, const struct roster *roster, size_t number,
-                   struct wire_int32_array broker_ids);
+/* Has room for the replicas that a client assigns to `count` partitions, from `first` on. */
+struct placement placement_for_assignments(struct arena *arena, int32_t first, size_t count,
+                                           size_t factor);
+/* Fills in the replicas of one partition, counted from `first`, or refuses the change. */
+void change_assign(struct metadata_change *change, const struct placement *placement,
+                   const struct roster *roster, size_t number, struct wire_int32_array broker_ids);
 
 /* How many replicas a partition has, or will have once it has been moved. Takes NULL too. */
 int32_t replica_count_of(const struct partition_state *state);

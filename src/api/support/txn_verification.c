@@ -30,7 +30,7 @@ struct txn_verification *txn_verifications_add(struct txn_verifications *verific
         .partition = {arena_copy(&request->arena, topic->name), partition}, on_answered, request};
     verified_txn->all = verifications;
     verified_txn->next = verifications->first;
-    calls_add(&verifications->looks, &verified_txn->look, topic, partition);
+    calls_add(request->shard, &verifications->looks, &verified_txn->look, topic, partition);
     return verifications->first = verified_txn;
 }
 

@@ -3,7 +3,7 @@
  * report. One that may have been lost is sent again until the state's revision moves, by it or by
  * another.
  */
-#include "broker/internal.h"
+#include "broker/control/internal.h"
 
 struct alter_partition {
     struct log_id id;

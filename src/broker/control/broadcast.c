@@ -1,4 +1,4 @@
-#include "broker/internal.h"
+#include "broker/control/internal.h"
 
 struct broadcast {
     struct control *control;

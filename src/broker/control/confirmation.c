@@ -9,7 +9,7 @@
  * CONFIRMED_KEY has been written since this run began. Brokers that have confirmed the store write
  * that key for those that start later, and an operator may write it too.
  */
-#include "broker/internal.h"
+#include "broker/control/internal.h"
 #include "millrace/base/logger.h"
 
 #define CONFIRMED_KEY "confirmed"

@@ -1,4 +1,4 @@
-#include "broker/internal.h"
+#include "broker/control/internal.h"
 
 const struct cluster_member *control_self(const struct control *control)
 {
@@ -25,7 +25,7 @@ static void advance(struct task *task)
         return;
     if (control->is_quiescing) {
         quiesce(control);
-    } else if (catalog_has_news(&control->catalog)) {
+    } else if (catalog_has_changes(&control->catalog)) {
         image_publisher_start(control);
     } else {
         confirmation_advance(control);
@@ -77,4 +77,15 @@ void control_free(struct control *control)
     store_batch_free(&control->store_writer.batch);
     VECTOR_FREE(&control->controller.unsettled);
     free(control->weights_by_shard);
+}
+
+const struct image *control_image(const struct control *control)
+{
+    return control->image;
+}
+
+const struct shard_map *control_shard_map(const struct control *control)
+{
+    (void)control;
+    return NULL;
 }

@@ -4,7 +4,7 @@
  * on.
  */
 #include "millrace/controller/controller.h"
-#include "broker/internal.h"
+#include "broker/control/internal.h"
 #include "millrace/base/logger.h"
 
 static void review_all(struct control *control)
@@ -44,12 +44,12 @@ static struct cluster_view take_view(struct control *control)
     int64_t patience_ms = control->broker->options.config->session_timeout_ms * 3 / 2;
     int64_t left_ms =
         control->membership.steady_since_ms + patience_ms - loop_now_ms(control->loop);
-    bool is_patient = left_ms > 0 && control->store->is_shared;
+    bool is_in_grace_period = left_ms > 0 && control->store->is_shared;
 
-    if (is_patient)
+    if (is_in_grace_period)
         timer_start(control->loop, &control->controller.patience, left_ms);
-    return (struct cluster_view){control->image->roster, is_patient,
-                                 control->controller.prefers_first};
+    return (struct cluster_view){control->image->roster, is_in_grace_period,
+                                 control->controller.elects_preferred};
 }
 
 static void log_decision(const struct topic *topic, int32_t index,
@@ -146,7 +146,7 @@ static void review_topics(struct control *control, struct store_batch *batch)
             controller->unsettled.items[kept++] = *id;
     }
     controller->unsettled.count = kept;
-    controller->prefers_first = controller->prefers_first && kept > 0;
+    controller->elects_preferred = controller->elects_preferred && kept > 0;
 }
 
 static bool has_replicas(const struct image *image, int32_t id)
@@ -210,7 +210,7 @@ static void on_rebalance_due(struct timer *timer)
 {
     struct control *control = CONTAINER_OF(timer, struct control, controller.rebalance);
 
-    control->controller.prefers_first = control->controller.is_controller;
+    control->controller.elects_preferred = control->controller.is_controller;
     review_all(control);
     schedule_rebalance(control);
 }

@@ -4,7 +4,7 @@
  */
 #include "millrace/broker/decommission.h"
 
-#include "broker/internal.h"
+#include "broker/control/internal.h"
 #include "millrace/controller/decommission.h"
 
 /* A refusal names topics until it has this much of them for one cause, and counts the others. */

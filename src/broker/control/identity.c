@@ -1,5 +1,5 @@
 /* Which cluster and which broker this is, and whether its folders agree. */
-#include "broker/internal.h"
+#include "broker/control/internal.h"
 #include "millrace/base/logger.h"
 #include "millrace/metadata/migration.h"
 
@@ -64,7 +64,7 @@ static bool check_cluster(const struct broker *broker, const struct cluster_entr
 /* The broker whose data the folders hold, or NO_BROKER. Format 1 left that to the store. */
 static int32_t find_owner(const struct broker *broker, const struct folder *folder)
 {
-    const struct catalog *catalog = &broker->control.catalog;
+    const struct catalog *catalog = &broker->control->catalog;
 
     if (folder->node_id >= 0 || uuid_is_zero(folder->id))
         return folder->node_id;
@@ -119,11 +119,11 @@ bool identity_settle(struct broker *broker, struct error *error)
     if ((!store->is_shared && !store_upgrade(store, error)) ||
         !store_read_cluster(store, &cluster, &revision, error) ||
         !check_cluster(broker, &cluster, error) ||
-        !catalog_load(&broker->control.catalog, store, error) ||
+        !catalog_load(&broker->control->catalog, store, error) ||
         !settle_node_id(broker, &cluster, error) ||
         (store->is_shared && !restore_check_store(broker, error)))
         return false;
-    broker->control.catalog.node_id = broker->node.id;
+    broker->control->catalog.node_id = broker->node.id;
     if (revision == STORE_ABSENT) {
         struct store_batch batch = {0};
 
@@ -142,7 +142,7 @@ bool identity_settle(struct broker *broker, struct error *error)
 /* Whether every record that the broker held is on another too, as far as the placement goes. */
 static bool is_replaceable(const struct broker *broker)
 {
-    const struct image *image = broker->control.image;
+    const struct image *image = broker->control->image;
 
     for (size_t t = 0; t < image->topic_count; t++) {
         for (int32_t i = 0; i < image->by_name[t]->partition_count; i++) {
@@ -206,7 +206,7 @@ static bool register_folder(struct broker *broker, struct folder *folder, struct
 
     struct key key =
         key_format(FOLDERS_PREFIX "%d/%s", broker->node.id, uuid_format(folder->id).text);
-    struct store_entry known = catalog_get(&broker->control.catalog, key.text);
+    struct store_entry known = catalog_get(&broker->control->catalog, key.text);
 
     /* Not JSON, because a path need not be UTF-8. */
     if (!slice_equal(known.value, slice_of_text(folder->path)))
@@ -218,7 +218,7 @@ bool identity_has_known_folder(const struct broker *broker)
 {
     EACH_FOLDER(folder, broker)
     if (catalog_get(
-            &broker->control.catalog,
+            &broker->control->catalog,
             key_format(FOLDERS_PREFIX "%d/%s", broker->node.id, uuid_format(folder->id).text).text)
             .revision)
         return true;
@@ -231,7 +231,7 @@ bool identity_settle_folders(struct broker *broker, struct store_batch *batch, b
     struct key prefix = key_format(FOLDERS_PREFIX "%d/", broker->node.id);
     bool ok = true;
 
-    for (const struct catalog_entry *each = broker->control.catalog.entries; ok && each != NULL;
+    for (const struct catalog_entry *each = broker->control->catalog.entries; ok && each != NULL;
          each = each->hh.next) {
         bool is_gone = false;
 

@@ -2,7 +2,7 @@
  * Gives the shards a new image. Replicas are open before any shard's image names them, and leave
  * the images before they are removed, so no request reaches an owner that lacks its partition.
  */
-#include "broker/internal.h"
+#include "broker/control/internal.h"
 #include "millrace/base/logger.h"
 #include "millrace/broker/logins.h"
 

@@ -15,6 +15,7 @@
  */
 #pragma once
 
+#include "broker/internal.h"
 #include "millrace/broker/proposal.h"
 #include "millrace/metadata/restoring.h"
 
@@ -120,7 +121,7 @@ struct confirmation {
 struct controller {
     VECTOR(struct uuid) unsettled; /* topics that may need a decision */
     bool reviews_all;
-    bool prefers_first;
+    bool elects_preferred;
     bool is_controller;
     struct timer patience;
     struct timer rebalance;
@@ -190,11 +191,6 @@ const char *control_store_problem(const struct control *control);
 /* watching.c */
 void store_watcher_init(struct control *control);
 void store_watcher_advance(struct control *control);
-/*
- * For any thread to poll, with a ticket that starts as 0. True once the shards' images lack nothing
- * that the store held at the first call.
- */
-bool store_watcher_has_listed(struct control *control, int64_t *ticket);
 
 /* publication.c */
 void image_publisher_start(struct control *control);
@@ -277,12 +273,15 @@ struct judging {
     struct live_settings *settings; /* as the changes so far leave them, or NULL */
 };
 
+const struct topic *judging_find_topic(const struct judging *judging,
+                                       struct metadata_change *change);
+
 typedef void judge(struct judging *judging, struct metadata_change *change);
 
-judge judge_creation, judge_revision, judge_settings, judge_rule; /* revision.c */
-judge judge_deletion;                                             /* deletion.c */
-judge judge_move, judge_election;                                 /* reassignment.c */
-judge judge_decommission;                                         /* decommission.c */
+judge judge_creation, judge_growth, judge_revision, judge_settings, judge_rule; /* revision.c */
+judge judge_deletion;                                                           /* deletion.c */
+judge judge_move, judge_election;                                               /* reassignment.c */
+judge judge_decommission;                                                       /* decommission.c */
 
 /* deletion.c */
 /* Says of each deleted topic whose files are gone from this broker that they are. */

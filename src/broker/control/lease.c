@@ -1,5 +1,5 @@
 /* This broker's place in the cluster: its lease, the keys that hang on it, and its leaving. */
-#include "broker/internal.h"
+#include "broker/control/internal.h"
 #include "millrace/base/logger.h"
 #include "millrace/controller/controller.h"
 
@@ -212,8 +212,8 @@ static bool is_being_relieved(const struct control *control)
 
     for (size_t t = 0; t < image->topic_count; t++)
         for (int32_t i = 0; i < image->by_name[t]->partition_count; i++)
-            if (controller_is_relieving(image->roster, image->by_name[t]->partitions[i].state,
-                                        control->broker->node.id))
+            if (controller_will_hand_over(image->roster, image->by_name[t]->partitions[i].state,
+                                          control->broker->node.id))
                 return true;
     return false;
 }
@@ -289,7 +289,7 @@ void membership_advance(struct control *control)
     if (!membership->is_ready && !membership->has_begun_to_stop && self != NULL &&
         ((self->alive && !controller_is_busy(control)) || control->store_writer.is_failing)) {
         membership->is_ready = true;
-        broker_open_doors(control->broker);
+        broker_start_accepting(control->broker);
     }
     if (timer_is_running(&membership->handover) &&
         (is_cut_off || self == NULL || !self->alive || has_handed_over(control, self)))

@@ -8,7 +8,7 @@
  * the file, and the memory that a hung disk can tie up, and keeps the cost in step with the
  * changes.
  */
-#include "broker/internal.h"
+#include "broker/control/internal.h"
 #include "millrace/base/logger.h"
 #include "millrace/storage/metadata_file.h"
 

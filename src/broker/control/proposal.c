@@ -2,7 +2,7 @@
  * Takes clients' changes to the store, in order. Any broker may: each is judged against the image
  * and committed by compare-and-swap, and judged again if another broker was quicker.
  */
-#include "broker/internal.h"
+#include "broker/control/internal.h"
 
 /* How long an answer waits for new partitions' leaders, or for files to go. */
 enum { SETTLING_MS = 10 * 1000 };
@@ -63,11 +63,12 @@ void control_propose(struct shard *shard, struct proposal *proposal)
 
 static void take_judged(struct control *control, struct proposal *proposal)
 {
-    proposal->committed = proposal->judged;
-    if (proposal->committed < proposal->changes.count)
+    proposal->committed_end = proposal->planned_end;
+    if (proposal->committed_end < proposal->changes.count)
         return;
     TAILQ_REMOVE(&control->proposals, proposal, link);
     TAILQ_INSERT_TAIL(&control->settling, proposal, link);
+    proposal->awaited_end = proposal->changes.count;
     proposal->copy_ticket = 0;
     proposal->deadline_ms = loop_now_ms(control->loop) + SETTLING_MS;
 }
@@ -83,24 +84,20 @@ static void judge_some(struct control *control, struct proposal *proposal,
                        struct store_batch *batch)
 {
     static judge *const judges[] = {
-        [PROPOSE_CREATE_TOPICS] = judge_creation,
-        [PROPOSE_REVISE_TOPICS] = judge_revision,
-        [PROPOSE_DELETE_TOPICS] = judge_deletion,
-        [PROPOSE_SETTINGS] = judge_settings,
-        [PROPOSE_MOVES] = judge_move,
-        [PROPOSE_PREFERRED_LEADERS] = judge_election,
-        [PROPOSE_UNCLEAN_LEADERS] = judge_election,
-        [PROPOSE_DECOMMISSION] = judge_decommission,
-        [PROPOSE_RULES] = judge_rule,
+        [PROPOSE_CREATE_TOPICS] = judge_creation,     [PROPOSE_CREATE_PARTITIONS] = judge_growth,
+        [PROPOSE_TOPIC_CONFIGS] = judge_revision,     [PROPOSE_DELETE_TOPICS] = judge_deletion,
+        [PROPOSE_BROKER_CONFIGS] = judge_settings,    [PROPOSE_REASSIGNMENTS] = judge_move,
+        [PROPOSE_PREFERRED_LEADERS] = judge_election, [PROPOSE_UNCLEAN_LEADERS] = judge_election,
+        [PROPOSE_DECOMMISSION] = judge_decommission,  [PROPOSE_RULES] = judge_rule,
     };
     struct judging judging = {control, proposal, batch};
 
-    for (proposal->judged = proposal->committed;
-         proposal->judged < proposal->changes.count &&
+    for (proposal->planned_end = proposal->committed_end;
+         proposal->planned_end < proposal->changes.count &&
          (proposal->validate_only || store_batch_has_room(batch, control->store));
-         proposal->judged++)
-        if (proposal->changes.items[proposal->judged].error == KAFKA_NONE)
-            judges[proposal->kind](&judging, &proposal->changes.items[proposal->judged]);
+         proposal->planned_end++)
+        if (proposal->changes.items[proposal->planned_end].error == KAFKA_NONE)
+            judges[proposal->kind](&judging, &proposal->changes.items[proposal->planned_end]);
     free(judging.settings);
     if (proposal->validate_only)
         store_batch_free(batch);
@@ -114,7 +111,7 @@ static void on_confirmed(struct control *control, int64_t outcome)
     struct proposal *proposal = TAILQ_FIRST(&control->proposals);
 
     if (outcome > 0)
-        proposal->confirmed = proposal->judged;
+        proposal->checked_end = proposal->planned_end;
 }
 
 /*
@@ -128,10 +125,11 @@ static void confirm_some(struct control *control, struct proposal *proposal,
     if (proposal->kind != PROPOSE_CREATE_TOPICS || !control->store->is_shared ||
         control_store_problem(control) != NULL)
         return;
-    for (proposal->judged = proposal->confirmed;
-         proposal->judged < proposal->changes.count && store_batch_has_room(batch, control->store);
-         proposal->judged++) {
-        const struct metadata_change *change = &proposal->changes.items[proposal->judged];
+    for (proposal->planned_end = proposal->checked_end;
+         proposal->planned_end < proposal->changes.count &&
+         store_batch_has_room(batch, control->store);
+         proposal->planned_end++) {
+        const struct metadata_change *change = &proposal->changes.items[proposal->planned_end];
 
         if (change->error != KAFKA_NONE || image_find(control->image, change->name) == NULL)
             continue;
@@ -143,7 +141,7 @@ static void confirm_some(struct control *control, struct proposal *proposal,
             ->only_checks = true;
     }
     if (batch->changes.count == 0)
-        proposal->confirmed = proposal->judged;
+        proposal->checked_end = proposal->planned_end;
 }
 
 void proposals_plan(struct control *control, struct store_batch *batch)
@@ -172,7 +170,7 @@ void proposals_fail(struct control *control, const struct error *error)
         struct slice cause =
             arena_format(&proposal->arena, "the metadata could not be stored: %s", error->text);
 
-        for (size_t i = proposal->committed; i < proposal->changes.count; i++) {
+        for (size_t i = proposal->committed_end; i < proposal->changes.count; i++) {
             struct metadata_change *change = &proposal->changes.items[i];
 
             if (proposal->kind == PROPOSE_CREATE_TOPICS && change->error == KAFKA_NONE &&
@@ -205,20 +203,21 @@ static bool is_settled(const struct control *control, enum proposal_kind kind,
         return topic->partitions[change->partition].state->leader != NO_BROKER;
     if (topic != NULL && kind == PROPOSE_PREFERRED_LEADERS)
         return partition_successor(topic->partitions[change->partition].state) == NULL;
-    for (int32_t i = 0; topic_has_partition(topic, i) && change->partition_count > 0; i++)
+    for (int32_t i = 0; topic_has_partition(topic, i) &&
+                        (kind == PROPOSE_CREATE_TOPICS || kind == PROPOSE_CREATE_PARTITIONS);
+         i++)
         if (topic->partitions[i].state == NULL)
             return false;
     return true;
 }
 
-/* `committed` counts down here, over the changes that have settled. */
 static bool has_settled(const struct control *control, struct proposal *proposal)
 {
     bool gives_up = loop_now_ms(control->loop) >= proposal->deadline_ms ||
                     control->store_writer.is_failing || control->membership.has_begun_to_stop;
 
-    for (; proposal->committed > 0 && !proposal->validate_only; proposal->committed--) {
-        struct metadata_change *change = &proposal->changes.items[proposal->committed - 1];
+    for (; proposal->awaited_end > 0 && !proposal->validate_only; proposal->awaited_end--) {
+        struct metadata_change *change = &proposal->changes.items[proposal->awaited_end - 1];
 
         if (change->error != KAFKA_NONE || is_settled(control, proposal->kind, change))
             continue;

@@ -1,5 +1,5 @@
 /* Judges an operator's moves and elections. The controller carries them through. */
-#include "broker/internal.h"
+#include "broker/control/internal.h"
 #include "millrace/controller/controller.h"
 
 /* NULL if the change has been refused. */
@@ -39,7 +39,7 @@ void judge_move(struct judging *judging, struct metadata_change *change)
 {
     const struct roster *roster = judging->control->image->roster;
     const struct topic *topic = find_placed(judging, change);
-    const struct placement *wanted = &change->placement;
+    const struct partition_reassignment *wanted = &change->reassignment;
     struct partition_draft draft;
     const char *problem;
 
@@ -49,15 +49,15 @@ void judge_move(struct judging *judging, struct metadata_change *change)
     struct partition_state *state =
         partition_draft(&draft, topic->partitions[change->partition].state);
 
-    if (wanted->ids == NULL)
+    if (wanted->replicas == NULL)
         cancel_move(roster, topic, change, state);
-    else if ((problem = replicas_problem(roster, wanted->ids, wanted->id_count)) != NULL)
+    else if ((problem = replicas_problem(roster, wanted->replicas, wanted->replica_count)) != NULL)
         change_refuse(change, KAFKA_INVALID_REPLICA_ASSIGNMENT, problem);
     else if (state->count > REPLICAS_MAX)
         change_refuse(change, KAFKA_REASSIGNMENT_IN_PROGRESS,
                       "its present move must end first, or be cancelled");
     else
-        controller_move(state, wanted->ids, wanted->id_count);
+        controller_move(state, wanted->replicas, wanted->replica_count);
     put_if_changed(judging, change, topic, state);
 }
 

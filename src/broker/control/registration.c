@@ -2,7 +2,7 @@
  * What a run tells the store before it serves, and after. Others decide from this whether its
  * replicas still have what they once acknowledged, so a doubt is recorded before its cause is gone.
  */
-#include "broker/internal.h"
+#include "broker/control/internal.h"
 #include "millrace/base/logger.h"
 #include "millrace/security/file_users.h"
 
@@ -22,7 +22,7 @@ static int64_t draw_disk(const struct broker *broker)
 static bool check_id_is_free(const struct broker *broker, const struct cluster_member *before,
                              struct error *error)
 {
-    if (before == NULL && broker->control.image->roster->count >= ROSTER_MAX_MEMBERS)
+    if (before == NULL && broker->control->image->roster->count >= ROSTER_MAX_MEMBERS)
         return error_set(error, "the cluster has %d brokers, which is the most",
                          ROSTER_MAX_MEMBERS);
     if (before == NULL || !before->alive || !broker->options.store->is_shared ||
@@ -50,7 +50,7 @@ static struct cluster_member describe_run(struct broker *broker,
         .identity = node->identity,
         .clean_since_run = before != NULL && before->stopped_cleanly ? before->clean_since_run
                                                                      : node->identity.run,
-        .syncs_by_default = broker->control.image->settings->topic.durability == DURABILITY_SYNC,
+        .syncs_by_default = broker->control->image->settings->topic.durability == DURABILITY_SYNC,
         .leaving = before != NULL && before->leaving,
         .secret = node->secret,
         .rack = slice_of_text(config->rack),
@@ -64,7 +64,7 @@ static struct cluster_member describe_run(struct broker *broker,
 /* The run's entry goes first: a folder must not be forgotten before the disk is renewed. */
 bool registration_open(struct broker *broker, struct error *error)
 {
-    struct control *control = &broker->control;
+    struct control *control = broker->control;
     const struct cluster_member *before = roster_find(control->image->roster, broker->node.id);
     struct store_batch batch = {0};
     bool lost_disk = false;
@@ -188,9 +188,10 @@ bool registration_check_epochs(struct broker *broker, const struct recovery *rec
         if (log->deleted)
             continue;
 
-        const struct partition_state *state = image_find_id(broker->control.image, log->id.topic_id)
-                                                  ->partitions[log->id.partition]
-                                                  .state;
+        const struct partition_state *state =
+            image_find_id(broker->control->image, log->id.topic_id)
+                ->partitions[log->id.partition]
+                .state;
         bool is_ahead = log->last_epoch > (state != NULL ? state->leader_epoch : -1);
 
         if (is_ahead && store->is_shared && !restored) {

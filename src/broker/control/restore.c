@@ -15,7 +15,7 @@
  *
  * Every commit is fenced by the marker's revision, and every step can be repeated after a crash.
  */
-#include "broker/internal.h"
+#include "broker/control/internal.h"
 #include "millrace/base/logger.h"
 #include "millrace/storage/metadata_file.h"
 
@@ -246,7 +246,7 @@ static enum progress write_store(struct restore *restore, bool is_from_copy)
 
     /* The clock keeps it apart from a generation that only an absent broker knows of. */
     version.generation = MAX(version.generation, metadata_version_of(&restore->stored).generation);
-    version.generation = MAX(version.generation + 1, loop_wall_ms(restore->broker->control.loop));
+    version.generation = MAX(version.generation + 1, loop_wall_ms(restore->broker->control->loop));
     restoring_put_entries(&restore->batch, &restore->stored, source);
     generation_put(&restore->batch, &restore->stored, version);
     marker.stage = RESTORE_WRITTEN;
@@ -383,7 +383,7 @@ bool restore_take_part(struct broker *broker, struct error *error)
 /* The marker stops the brokers whose copies are too old for them to notice. */
 static bool refuse_older_store(struct broker *broker, struct error *error)
 {
-    const struct catalog *stored = &broker->control.catalog;
+    const struct catalog *stored = &broker->control->catalog;
     struct store_batch batch = {0};
 
     marker_put(
@@ -400,7 +400,7 @@ static bool refuse_older_store(struct broker *broker, struct error *error)
 
 bool restore_check_store(struct broker *broker, struct error *error)
 {
-    const struct catalog *stored = &broker->control.catalog;
+    const struct catalog *stored = &broker->control->catalog;
     struct catalog copy = {0};
     struct arena arena = {0};
     bool is_whole = metadata_copy_read(broker, &copy, error);

@@ -1,5 +1,5 @@
 /* Deals this broker's replicas to its shards, so that their weights add up evenly. */
-#include "broker/internal.h"
+#include "broker/control/internal.h"
 
 /* An idle replica still costs memory and checkpoints. A new one is taken to be average. */
 enum { AVERAGE_WEIGHT = 64, IDLE_WEIGHT = 4 };
@@ -56,7 +56,7 @@ static double rate_of(const struct recovered_log *log, int64_t end_ms)
  */
 void placement_deal_recovered(void *argument, const struct recovery *recovery)
 {
-    struct control *control = &((struct broker *)argument)->control;
+    struct control *control = ((struct broker *)argument)->control;
     struct weighed *all = NEW_ARRAY(struct weighed, recovery->log_count + 1), *end = all;
     int64_t end_ms = 0;
     double total = 0;

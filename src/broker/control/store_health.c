@@ -1,5 +1,5 @@
 /* Sums up whether a shared store works for this broker. The control thread runs it. */
-#include "broker/internal.h"
+#include "broker/control/internal.h"
 
 const char *control_store_problem(const struct control *control)
 {

@@ -1,5 +1,5 @@
 /* Keeps the catalog up with the store: by a watch and, since that is only a hint, by lists. */
-#include "broker/internal.h"
+#include "broker/control/internal.h"
 #include "millrace/base/logger.h"
 
 enum {
@@ -109,7 +109,7 @@ void store_watcher_advance(struct control *control)
 }
 
 /* The control loop is not woken, since its watch returns several times a second. */
-bool store_watcher_has_listed(struct control *control, int64_t *ticket)
+bool control_has_reloaded(struct control *control, int64_t *ticket)
 {
     struct store_watcher *store_watcher = &control->store_watcher;
 

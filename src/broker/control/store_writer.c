@@ -3,7 +3,7 @@
  * the catalog has learnt it from the store, so the catalog never holds a change without those
  * before.
  */
-#include "broker/internal.h"
+#include "broker/control/internal.h"
 #include "millrace/base/logger.h"
 
 enum {

@@ -1,8 +1,18 @@
 /* Judges creations, added partitions, and changes to settings and rules. */
-#include "broker/internal.h"
+#include "broker/control/internal.h"
 
 /* With the largest settings, a topic's entry then stays below what etcd takes in one request. */
 enum { ASSIGNED_REPLICAS_MAX = 100000 };
+
+const struct topic *judging_find_topic(const struct judging *judging,
+                                       struct metadata_change *change)
+{
+    const struct topic *topic = image_find_id(judging->control->image, change->id);
+
+    if (topic == NULL)
+        change_refuse(change, KAFKA_UNKNOWN_TOPIC_OR_PARTITION, "the topic has just been deleted");
+    return topic;
+}
 
 static void refuse_settings(struct judging *judging, struct metadata_change *change,
                             enum kafka_error code, const struct error *error)
@@ -12,16 +22,17 @@ static void refuse_settings(struct judging *judging, struct metadata_change *cha
         (const char *)arena_copy(&judging->proposal->arena, slice_of_text(error->text)).data);
 }
 
-/* Sets the change's overrides to what its edits make of the layer, or refuses it. */
+/* Works out what the edits make of the scope's layer of settings, or refuses the change. */
 static bool edit_layer(struct judging *judging, struct metadata_change *change,
-                       struct setting_scope scope)
+                       struct setting_scope scope, struct setting_edits edits,
+                       struct overrides *edited)
 {
     struct error error;
 
     scope.config = judging->control->broker->options.config;
 
     enum edit_verdict verdict =
-        scope_edit(&scope, change->edits, &judging->proposal->arena, &change->overrides, &error);
+        scope_edit(&scope, edits, &judging->proposal->arena, edited, &error);
 
     if (verdict != EDIT_MADE)
         refuse_settings(judging, change,
@@ -32,7 +43,7 @@ static bool edit_layer(struct judging *judging, struct metadata_change *change,
 
 /* Applies the change's edits to the definition, and stores that if it can be served. */
 static bool put_topic(struct judging *judging, struct metadata_change *change,
-                      struct topic_definition *topic)
+                      struct topic_definition *topic, struct setting_edits edits)
 {
     const struct live_settings *live = judging->control->image->settings;
     struct store_batch *batch = judging->batch;
@@ -44,9 +55,10 @@ static bool put_topic(struct judging *judging, struct metadata_change *change,
                       "at most 100000 replicas can be assigned at once");
     if (change->error != KAFKA_NONE ||
         !edit_layer(judging, change,
-                    (struct setting_scope){LAYER_TOPIC, .live = live, .topic = topic->overrides}))
+                    (struct setting_scope){LAYER_TOPIC, .live = live, .topic = topic->overrides},
+                    edits, &topic->overrides))
         return false;
-    topic->overrides = change->overrides;
+
     if (!topic_config_apply(&config, topic->overrides, &error))
         refuse_settings(judging, change, KAFKA_INVALID_CONFIG, &error);
     else if (topic_name_is_internal(topic->name) &&
@@ -98,76 +110,88 @@ static void check_name(const struct control *control, struct metadata_change *ch
 
 void judge_creation(struct judging *judging, struct metadata_change *change)
 {
-    struct topic_definition topic = {change->name, random_uuid(loop_io(judging->control->loop)),
-                                     change->partition_count, .placement = change->placement};
+    struct topic_creation *creation = &change->creation;
+    struct topic_definition topic = {
+        .name = change->name,
+        .id = random_uuid(loop_io(judging->control->loop)),
+        .partition_count = creation->partition_count,
+        .placement = creation->placement,
+        .is_recreated = name_may_have_been_deleted(&judging->control->catalog, change->name),
+    };
 
-    topic.is_recreated = name_may_have_been_deleted(&judging->control->catalog, change->name);
     check_name(judging->control, change);
-    check_room(judging, change, change->partition_count);
-    if (!put_topic(judging, change, &topic))
+    check_room(judging, change, creation->partition_count);
+    if (!put_topic(judging, change, &topic, creation->edits))
         return;
-    judging->added_partitions += change->partition_count;
+    judging->added_partitions += creation->partition_count;
+    creation->overrides = topic.overrides;
     if (!judging->proposal->validate_only)
         change->id = topic.id;
 }
 
-static void grow(const struct judging *judging, struct metadata_change *change,
-                 const struct topic *old, struct topic_definition *topic)
+void judge_growth(struct judging *judging, struct metadata_change *change)
 {
-    if (change->partition_count <= old->partition_count ||
-        (change->placement.id_count > 0 && change->placement.first != old->partition_count))
+    const struct new_partitions *wanted = &change->new_partitions;
+    const struct topic *old = judging_find_topic(judging, change);
+
+    if (old == NULL)
+        return;
+
+    struct topic_definition topic = topic_definition(old);
+    int32_t added = wanted->total_count - old->partition_count;
+
+    if (added <= 0 ||
+        (wanted->placement.id_count > 0 && wanted->placement.first != old->partition_count))
         change_refuse(change, KAFKA_INVALID_PARTITIONS,
                       "the topic has just been given that many partitions");
     else if (old->partitions[old->partition_count - 1].state == NULL)
         change_refuse(change, KAFKA_LEADER_NOT_AVAILABLE,
                       "the topic's last partitions are still being placed");
-    check_room(judging, change, change->partition_count - old->partition_count);
-    topic->partition_count = change->partition_count;
-    topic->placement = change->placement;
+    check_room(judging, change, added);
+    topic.partition_count = wanted->total_count;
+    topic.placement = wanted->placement;
+    if (put_topic(judging, change, &topic, (struct setting_edits){0}))
+        judging->added_partitions += added;
 }
 
 void judge_revision(struct judging *judging, struct metadata_change *change)
 {
-    const struct topic *old = image_find_id(judging->control->image, change->id);
+    const struct topic *old = judging_find_topic(judging, change);
 
-    if (old == NULL) {
-        change_refuse(change, KAFKA_UNKNOWN_TOPIC_OR_PARTITION, "the topic has just been deleted");
+    if (old == NULL)
         return;
-    }
 
     struct topic_definition topic = topic_definition(old);
 
-    if (change->partition_count > 0)
-        grow(judging, change, old, &topic);
-    if (put_topic(judging, change, &topic))
-        judging->added_partitions += topic.partition_count - old->partition_count;
+    put_topic(judging, change, &topic, change->configs.edits);
 }
 
 void judge_settings(struct judging *judging, struct metadata_change *change)
 {
     const struct control *control = judging->control;
     const struct live_settings *live = judging->settings ?: control->image->settings;
-    bool own = change->name.size > 0;
+    bool own = !change->configs.is_cluster_default;
+    struct overrides overrides;
     struct key key = own ? key_format(BROKER_SETTINGS_PREFIX "%d", control->broker->node.id)
                          : key_format(SETTINGS_KEY);
     struct error error;
 
     if (!edit_layer(judging, change,
-                    (struct setting_scope){own ? LAYER_BROKER : LAYER_CLUSTER, .live = live}))
+                    (struct setting_scope){own ? LAYER_BROKER : LAYER_CLUSTER, .live = live},
+                    change->configs.edits, &overrides))
         return;
 
-    struct live_settings *edited = live_settings_create(
-        control->broker->options.config, own ? change->overrides : live->broker,
-        own ? live->cluster : change->overrides, &error);
+    struct live_settings *edited =
+        live_settings_create(control->broker->options.config, own ? overrides : live->broker,
+                             own ? live->cluster : overrides, &error);
 
     if (edited == NULL) {
         refuse_settings(judging, change, KAFKA_INVALID_CONFIG, &error);
         return;
     }
-    store_batch_put(
-        judging->batch, key,
-        encode_settings(&judging->batch->arena, own ? "broker" : "cluster", change->overrides),
-        catalog_get(&control->catalog, key.text).revision);
+    store_batch_put(judging->batch, key,
+                    encode_settings(&judging->batch->arena, own ? "broker" : "cluster", overrides),
+                    catalog_get(&control->catalog, key.text).revision);
     free(judging->settings);
     judging->settings = edited;
 }
@@ -175,9 +199,9 @@ void judge_settings(struct judging *judging, struct metadata_change *change)
 void judge_rule(struct judging *judging, struct metadata_change *change)
 {
     const struct control *control = judging->control;
-    struct key key = key_format("%.*s", SLICE_PRINT(change->name));
+    struct key key = key_format("%.*s", SLICE_PRINT(change->rule.key));
     struct store_entry old = catalog_get(&control->catalog, key.text);
-    int64_t growth = (change->value.data != NULL) - (old.value.data != NULL);
+    int64_t growth = (change->rule.value.data != NULL) - (old.value.data != NULL);
 
     if (growth > 0 && (int64_t)control->image->rules->count + judging->added_rules >= RULES_MAX) {
         change_refuse(change, KAFKA_POLICY_VIOLATION,
@@ -186,7 +210,7 @@ void judge_rule(struct judging *judging, struct metadata_change *change)
     }
     judging->added_rules += growth;
     /* Even if it seems to be there already, since this copy of the store may be behind. */
-    if (change->value.data != NULL || old.value.data != NULL)
-        store_batch_put(judging->batch, key, arena_copy(&judging->batch->arena, change->value),
+    if (change->rule.value.data != NULL || old.value.data != NULL)
+        store_batch_put(judging->batch, key, arena_copy(&judging->batch->arena, change->rule.value),
                         old.revision);
 }

@@ -2,7 +2,7 @@
  * Deletes topics, on the control thread. Each leaves a tombstone in the store until its files are
  * gone from every broker, and a hash of its name for good.
  */
-#include "broker/internal.h"
+#include "broker/control/internal.h"
 #include "millrace/base/checksum.h"
 
 static struct key key_of_tombstone(struct uuid id)

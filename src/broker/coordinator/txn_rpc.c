@@ -82,14 +82,17 @@ static const struct topic_partition *find_place(const struct shard *shard, struc
 
 void txn_rpc_run_here(struct shard *shard, struct txn_rpc *txn_rpc)
 {
-    const struct topic_partition *place = find_place(shard, txn_rpc->to);
+    const struct topic *topic = image_find_id(shard->image, txn_rpc->to.topic_id);
+    int32_t owner = topic_has_partition(topic, txn_rpc->to.partition)
+                        ? shard_owner_of(shard, topic, txn_rpc->to.partition)
+                        : NO_SHARD;
 
     txn_rpc->home = shard;
-    if (place == NULL || place->shard == NO_SHARD || shard->quiesced != NULL) {
+    if (owner == NO_SHARD || shard->quiesced != NULL) {
         txn_rpc_finish(shard, txn_rpc, KAFKA_NOT_LEADER_OR_FOLLOWER);
         return;
     }
-    txn_rpc->away = shard->node->shards[place->shard];
+    txn_rpc->away = shard->node->shards[owner];
     txn_rpc->message.run = on_arrived;
     loop_send(shard->loop, txn_rpc->away->loop, &txn_rpc->message);
 }

@@ -200,11 +200,11 @@ static bool route(struct source *source, const struct reader_news *news)
     if (!topic_has_partition(topic, news->id.partition))
         return news->is_removal;
 
-    const struct topic_partition *partition = &topic->partitions[news->id.partition];
+    int32_t owner = shard_owner_of(shard, topic, news->id.partition);
 
-    if (partition->shard == NO_SHARD)
-        return partition->state != NULL || news->is_removal;
-    VECTOR_PUSH(&source->deliveries[partition->shard].news, *news);
+    if (owner == NO_SHARD)
+        return topic->partitions[news->id.partition].state != NULL || news->is_removal;
+    VECTOR_PUSH(&source->deliveries[owner].news, *news);
     return true;
 }
 
@@ -404,8 +404,8 @@ static bool take_gains(struct lag_poller *call)
         if (topic_has_partition(topic, gained->id.partition)) {
             const struct topic_partition *partition = &topic->partitions[gained->id.partition];
 
-            if (partition->shard == NO_SHARD && partition->state != NULL &&
-                partition->state->revision == gained->old_revision)
+            if (shard_owner_of(call->shard, topic, gained->id.partition) == NO_SHARD &&
+                partition->state != NULL && partition->state->revision == gained->old_revision)
                 continue;
         }
         gained->exists = false;

@@ -51,7 +51,7 @@ void readers_note_opening(const struct partition *partition)
     const struct topic *topic = image_find_id(shard->image, id.topic_id);
 
     if (topic_has_partition(topic, id.partition) && topic->partitions[id.partition].state != NULL &&
-        topic->partitions[id.partition].shard == NO_SHARD)
+        shard_owner_of(shard, topic, id.partition) == NO_SHARD)
         shard->readers->gained = (struct gained_replica){
             .exists = true,
             .id = id,

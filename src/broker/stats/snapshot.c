@@ -38,9 +38,9 @@ static void count_broker(struct stats_snapshot *snapshot, const struct shard *sh
     for (size_t i = 0; i < shard->node->config->log_dir_count; i++)
         snapshot->spaces[i] = storage_folder_space(shard->storage, i);
     snapshot->budget_bytes = image->settings->disk_budget_bytes;
-    snapshot->used_bytes = atomic_load(&broker->eviction.budget.used_bytes);
-    snapshot->is_over_budget = atomic_load(&broker->eviction.budget.is_exhausted);
-    snapshot->store_works = !atomic_load(&broker->control.has_store_problem);
+    snapshot->used_bytes = atomic_load(&broker->disk_budget.used_bytes);
+    snapshot->is_over_budget = atomic_load(&broker->disk_budget.is_exhausted);
+    snapshot->store_works = !health_has_store_problem(broker);
     snapshot->is_controller = image->roster->controller_id == shard->node->id;
     VECTOR_EACH(member, image->roster)
         snapshot->live_brokers += member->alive;

@@ -36,7 +36,7 @@ static void add_item(struct stats_walk *walk, struct stats_item item)
 
 static void count_replica(struct stats_walk *walk, const struct topic *topic, int32_t index)
 {
-    if (topic->partitions[index].shard != walk->shard->index)
+    if (shard_owner_of(walk->shard, topic, index) != walk->shard->index)
         return;
 
     const struct partition *partition =

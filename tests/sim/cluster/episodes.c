@@ -3,7 +3,7 @@
  * of it than under random faults. Writes must resume while a broker is still sick, and where no
  * broker dies or hangs, not even an acks=1 record may be lost. The ledger checks the latter.
  */
-#include "broker/internal.h"
+#include "broker/control/internal.h"
 #include "ledger.h"
 #include "millrace/broker/health.h"
 #include "script.h"
@@ -44,7 +44,7 @@ static bool is_well(const struct world *world)
     for (int place = 0; place < world->plan.host_count; place++) {
         const struct process *process = world->hosts[place].process;
         const struct cluster_member *self =
-            process != NULL && process->is_ready ? control_self(&process->broker->control) : NULL;
+            process != NULL && process->is_ready ? control_self(process->broker->control) : NULL;
 
         if (self == NULL || process->is_stopping || !self->alive || member_is_sick(self) ||
             atomic_load(&process->broker->sure_until_ms) <= world->now_ns / NS_PER_MS)

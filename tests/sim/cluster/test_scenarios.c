@@ -6,6 +6,7 @@
  * MILLRACE_SCENARIO runs one scenario alone, MILLRACE_SEEDS says for how many seeds, and
  * MILLRACE_SEED runs one seed and tells its story.
  */
+#include "broker/control/internal.h"
 #include "broker/coordinator/internal.h"
 #include "deals.h"
 #include "ledger.h"
@@ -40,7 +41,7 @@ static bool knows_topic(const struct world *world, int place)
 {
     const struct broker *broker = world->hosts[place].process->broker;
 
-    return image_find(broker->control.image, slice_of_text(TOPIC)) != NULL;
+    return image_find(broker->control->image, slice_of_text(TOPIC)) != NULL;
 }
 
 /* Returns true once offsets have been committed for a topic that the first broker does not know. */
@@ -167,7 +168,7 @@ static bool is_known_to_be_down(const struct control *control, int place)
 static bool a_deposed_controller_elects_a_leader(struct world *world, struct brokers brokers)
 {
     int leader = brokers.first;
-    const struct control *control = &world->hosts[brokers.controller].process->broker->control;
+    const struct control *control = world->hosts[brokers.controller].process->broker->control;
     int64_t *last_revision = &etcd_faults(world)->last_revision[brokers.controller];
 
     if (!script_assign(world, TOPIC, 0, PLACES_OF(leader, brokers.second)))
