@@ -1,6 +1,6 @@
 #include "history.h"
 
-#include "survivors.h"
+#include "compaction_model.h"
 
 enum { PRODUCER_ID = 7, RETRIED_BATCHES = 5, NOISE_BYTES = 600 * KIB };
 

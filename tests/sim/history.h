@@ -1,7 +1,7 @@
 /* Everything that was appended to one log, and the checks of the real log against that. */
 #pragma once
 
-#include "rig.h"
+#include "harness.h"
 
 struct past_batch {
     int64_t base_offset;

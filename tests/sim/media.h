@@ -4,10 +4,10 @@
  */
 #pragma once
 
-#include "dice.h"
 #include "millrace/base/buffer.h"
 #include "millrace/base/slice.h"
 #include "millrace/base/vector.h"
+#include "rng.h"
 
 struct content {
     int64_t size;

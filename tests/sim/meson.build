@@ -3,7 +3,15 @@ simulator_dep = declare_dependency(
   dependencies: storage_dep,
   link_with: static_library(
     'simulator',
-    files('disk.c', 'history.c', 'machine.c', 'media.c', 'rig.c', 'scenario.c', 'survivors.c'),
+    files(
+      'compaction_model.c',
+      'disk.c',
+      'harness.c',
+      'history.c',
+      'machine.c',
+      'media.c',
+      'scenario.c',
+    ),
     dependencies: storage_dep,
     build_by_default: false,
   ),
@@ -12,7 +20,7 @@ simulator_dep = declare_dependency(
 foreach name : ['compaction', 'crash_points', 'deletion', 'lookup_cost', 'storage', 'swap_points']
   program = executable(
     'test_' + name,
-    ['test_' + name + '.c', 'story.c'],
+    ['test_' + name + '.c', 'fixture.c'],
     dependencies: [cmocka, simulator_dep],
   )
   test(name, program, suite: 'simulated', timeout: 300)

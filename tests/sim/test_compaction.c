@@ -1,6 +1,6 @@
 /* When the cleaner works and when it rests. The seeded scenarios check that it loses nothing. */
+#include "fixture.h"
 #include "millrace/base/logger.h"
-#include "story.h"
 
 enum { KEYS = 40, BATCHES = 150, BATCH_BYTES = 200, MINUTE_MS = 60 * 1000 };
 

@@ -1,6 +1,6 @@
 /* Deleting records, and what goes on at the free-space floor. */
+#include "fixture.h"
 #include "millrace/base/logger.h"
-#include "story.h"
 
 static const int64_t FLOOR_BYTES = 4 * MIB;
 

@@ -2,8 +2,8 @@
  * A crash before every disk call of a few passes of compaction: a kill or a power loss, with the
  * checkpoints or without them, and then perhaps a power loss during the start that follows.
  */
+#include "fixture.h"
 #include "millrace/base/logger.h"
-#include "story.h"
 
 enum { KEYS = 40, BATCHES = 24, POWER_LOSSES = 3, CLEANING_MS = 8000 };
 

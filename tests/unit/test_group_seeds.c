@@ -1,5 +1,5 @@
 /* Seeded clients that come, go, hang up and stall, around a broker that restarts. */
-#include "../sim/dice.h"
+#include "../sim/rng.h"
 #include "group_fixture.h"
 
 enum { SEEDS = 500, STEPS = 400, CLIENTS = 6 };

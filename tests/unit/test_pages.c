@@ -1,5 +1,5 @@
 /* The pool of pages, against a model that knows who holds each. */
-#include "../sim/dice.h"
+#include "../sim/rng.h"
 #include "millrace/base/pages.h"
 
 #include <setjmp.h>

@@ -1,8 +1,8 @@
 /* Ends the faults, waits for the cluster to heal, and reads every replica whole. */
-#include "deals.h"
 #include "ledger.h"
 #include "millrace/broker/partition.h"
 #include "millrace/storage/replication.h"
+#include "txn_workload.h"
 
 /* Longer than the list that repairs a watch takes to come round, twice. */
 static const int64_t PATIENCE_NS = SECONDS(100);

@@ -1,8 +1,8 @@
 #include "client.h"
 
-#include "deals.h"
 #include "ledger.h"
 #include "millrace/base/bytes.h"
+#include "txn_workload.h"
 
 static void fail(struct client *client)
 {

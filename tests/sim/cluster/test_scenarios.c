@@ -8,10 +8,10 @@
  */
 #include "broker/control/internal.h"
 #include "broker/coordinator/internal.h"
-#include "deals.h"
 #include "ledger.h"
 #include "millrace/storage/transactions.h"
 #include "script.h"
+#include "txn_workload.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

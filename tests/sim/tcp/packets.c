@@ -1,6 +1,6 @@
 #include "packets.h"
 
-#include "../dice.h"
+#include "../rng.h"
 #include "millrace/base/bytes.h"
 
 enum { IP_AT = 14, TRANSPORT_AT = 34 };

@@ -2,9 +2,9 @@
  */
 #pragma once
 
-#include "dice.h"
 #include "millrace/base/timers.h"
 #include "packets.h"
+#include "rng.h"
 
 /* Chances are one in so many, and 0 is never. */
 struct weather {

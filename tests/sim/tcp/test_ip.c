@@ -1,6 +1,6 @@
 /* Checksums, ARP, ICMP, and what is dropped before TCP sees it. */
-#include "dice.h"
 #include "millrace/base/bytes.h"
+#include "rng.h"
 #include "script.h"
 #include "tcp/sum.h"
 

@@ -1,7 +1,7 @@
 /* One log on one shard, for tests that script what happens to it. Calls assert that all is well. */
 #pragma once
 
-#include "survivors.h"
+#include "compaction_model.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -1,6 +1,6 @@
 /* A transactional producer, which sends one request at a time. Any may be sent again much later. */
-#include "deals.h"
 #include "millrace/record/builder.h"
+#include "txn_workload.h"
 
 enum stage { MAKE_TOPIC, FIND, INIT, ADD, WRITE_0, WRITE_1, ADD_GROUP, OFFSETS, END };
 enum { TXN_TIMEOUT_MS = 6000 };

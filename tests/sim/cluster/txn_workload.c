@@ -1,4 +1,4 @@
-#include "deals.h"
+#include "txn_workload.h"
 
 #include "millrace/record/marker.h"
 #include "millrace/record/reader.h"

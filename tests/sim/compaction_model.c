@@ -1,4 +1,4 @@
-#include "survivors.h"
+#include "compaction_model.h"
 
 static const struct past_record *record_at(const struct history *history, int64_t offset)
 {

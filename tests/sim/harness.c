@@ -1,4 +1,4 @@
-#include "rig.h"
+#include "harness.h"
 
 #include "millrace/storage/budget.h"
 

@@ -1,6 +1,6 @@
 /* Chooses faults. Only those that destroy records are limited, to what the broker promises to
  * survive. */
-#include "deals.h"
+#include "txn_workload.h"
 
 static int64_t until_ns(struct world *world)
 {

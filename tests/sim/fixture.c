@@ -1,4 +1,4 @@
-#include "story.h"
+#include "fixture.h"
 
 void story_init(struct story *story, int64_t segment_bytes, int key_count)
 {
