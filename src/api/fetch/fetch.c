@@ -5,8 +5,8 @@
 #include "api/handlers.h"
 #include "api/support/access.h"
 #include "api/support/costs.h"
-#include "park.h"
 #include "session.h"
+#include "suspend.h"
 #include "wait.h"
 
 enum {
@@ -17,7 +17,7 @@ enum {
      */
     RESTARTS_MAX = 4,
     REPLIES_PER_QUOTA_SECOND = 4,
-    /* With more partitions, a fetch that waits in memory's shortage is parked (fetch_park.h). */
+    /* With more partitions, a fetch that waits in memory's shortage is suspended (suspend.h). */
     NARROW_COUNT = 64,
     /* The longest that a client is held back after a fetch that had no room to wait. */
     PAUSE_MAX_MS = 250,
@@ -32,7 +32,7 @@ struct fetch {
     struct fetch_reader reader;
     struct fetch_session *session;
     bool is_from_broker; /* so neither ACLs nor quotas apply */
-    bool is_stirred;
+    bool is_woken;
     int restarts;
     size_t item_count;
     bool has_room_to_wait; /* as it is, with all its items */
@@ -84,15 +84,15 @@ static struct fetch_item **prepare_topic(struct request *request,
     return link;
 }
 
-static void on_stirred(struct request *request)
+static void on_woken(struct request *request)
 {
     struct fetch *fetch = request_state(request);
 
-    fetch->is_stirred = true;
+    fetch->is_woken = true;
     fetch_wait_hurry(&fetch->wait);
 }
 
-static bool can_be_parked(const struct fetch *fetch)
+static bool can_be_suspended(const struct fetch *fetch)
 {
     return fetch->session == NULL && fetch->reader.kind != READER_FOLLOWER &&
            fetch->item_count > NARROW_COUNT;
@@ -104,13 +104,11 @@ static void begin_waiting(struct request *request)
     struct fetch_item **link = &fetch->items;
 
     if (fetch->session != NULL)
-        fetch->in.topics = fetch_session_list(fetch->session, request, on_stirred);
+        fetch->in.topics = fetch_session_list(fetch->session, request, on_woken);
     fetch->items = NULL;
     fetch->item_count = 0;
-    fetch->wait =
-        (struct fetch_wait){.may_gain_partitions = fetch->session != NULL &&
-                                                   fetch_session_has_sleepers(fetch->session)};
-    fetch->is_stirred = false;
+    fetch->wait = (struct fetch_wait){0};
+    fetch->is_woken = false;
     fetch->out.responses =
         fetch_response_topic_array_create(&request->arena, fetch->in.topics.count);
     for (size_t i = 0; i < fetch->in.topics.count; i++)
@@ -122,9 +120,15 @@ static void begin_waiting(struct request *request)
     fetch->has_room_to_wait =
         wait_ms > 0 &&
         exchange_park(&request->exchange, exchange_reserved_bytes(&request->exchange),
-                      can_be_parked(fetch) ? WAITING_IF_PLENTIFUL : WAITING_MOST);
-    fetch_wait_start(&fetch->wait, request, fetch->has_room_to_wait ? wait_ms : 0,
-                     fetch->session != NULL);
+                      can_be_suspended(fetch) ? WAITING_IF_PLENTIFUL : WAITING_MOST);
+    fetch_wait_start(&fetch->wait, request,
+                     (struct fetch_wait_options){
+                         .max_wait_ms = fetch->has_room_to_wait ? wait_ms : 0,
+                         .min_bytes = MIN(fetch->in.min_bytes, MAX(fetch->in.max_bytes, 1)),
+                         .may_idle = fetch->session != NULL,
+                         .may_gain_partitions = fetch->session != NULL &&
+                                                fetch_session_has_idle_partitions(fetch->session),
+                     });
 }
 
 /* One that is repairing a segment gives no id. */
@@ -214,14 +218,14 @@ static enum step prepare(struct request *request)
 }
 
 /* For a fetch that has found too little, and may not keep its items while it waits for more. */
-static enum step park_or_answer(struct request *request, int64_t missing_bytes, int64_t wait_ms)
+static enum step suspend_or_answer(struct request *request, int64_t missing_bytes, int64_t wait_ms)
 {
     struct fetch *fetch = request_state(request);
 
-    if (can_be_parked(fetch) &&
-        exchange_park(&request->exchange, fetch_park_bytes(&fetch->wait, fetch->item_count),
+    if (can_be_suspended(fetch) &&
+        exchange_park(&request->exchange, fetch_suspension_bytes(&fetch->wait, fetch->item_count),
                       WAITING_MOST)) {
-        fetch_park(&fetch->wait, &fetch->reader, missing_bytes);
+        fetch_suspend(&fetch->wait, &fetch->reader, missing_bytes);
         request_sleep(request, wait_ms);
         return STEP_START_OVER;
     }
@@ -235,7 +239,7 @@ static bool has_room_to_restart(struct request *request)
 {
     const struct fetch *fetch = request_state(request);
     int64_t size_bytes = request->reserved_bytes +
-                         (int64_t)fetch_session_awake_count(fetch->session) * FETCH_ITEM_BYTES;
+                         (int64_t)fetch_session_active_count(fetch->session) * FETCH_ITEM_BYTES;
 
     if (!exchange_park(&request->exchange, size_bytes, WAITING_MOST))
         return false;
@@ -246,19 +250,18 @@ static bool has_room_to_restart(struct request *request)
 static enum step wait_for_bytes(struct request *request)
 {
     struct fetch *fetch = request_state(request);
-    int64_t min_bytes = MIN(fetch->in.min_bytes, MAX(fetch->in.max_bytes, 1));
 
-    if (!fetch_wait_is_over(&fetch->wait, min_bytes))
+    if (!fetch_wait_is_over(&fetch->wait))
         return STEP_AGAIN;
 
-    int64_t missing_bytes = fetch_wait_missing_bytes(&fetch->wait, min_bytes);
+    int64_t missing_bytes = fetch_wait_missing_bytes(&fetch->wait);
     int64_t wait_ms = fetch->give_up_ms - loop_now_ms(request->shard->loop);
 
     if (missing_bytes == 0 || wait_ms <= 0)
         return STEP_NEXT;
     if (!fetch->has_room_to_wait)
-        return park_or_answer(request, missing_bytes, wait_ms);
-    if (!fetch->is_stirred || fetch->restarts++ == RESTARTS_MAX || !has_room_to_restart(request))
+        return suspend_or_answer(request, missing_bytes, wait_ms);
+    if (!fetch->is_woken || fetch->restarts++ == RESTARTS_MAX || !has_room_to_restart(request))
         return STEP_NEXT;
     begin_waiting(request);
     return STEP_AGAIN;
@@ -378,8 +381,8 @@ static enum step read_records(struct request *request)
 {
     struct fetch *fetch = request_state(request);
 
-    for (struct shard_call *call = fetch->wait.calls.groups; call != NULL; call = call->next)
-        if (CONTAINER_OF(call, struct fetch_group, call)->found_bytes > 0)
+    for (struct shard_call *call = fetch->wait.calls.shard_calls; call != NULL; call = call->next)
+        if (fetch_call_of(call)->found_bytes > 0)
             shard_call_send_each(call, read_on_owner);
     return STEP_NEXT;
 }

@@ -1,37 +1,40 @@
 /*
- * Fetch sessions (KIP-227): a reader names only the partitions that it has moved in, and hears only
- * of those that have changed. A session belongs to its connection.
+ * Fetch sessions (KIP-227). A reader names only the partitions whose position has changed, and the
+ * reply lists only those that have news. Unlike in Kafka, a session belongs to its connection and
+ * ends with it, so only that connection's shard may call these functions.
  *
- * A partition in which nothing has happened for a while falls asleep: it leaves a watch with its
- * owner, and costs a fetch nothing until that wakes it.
+ * A partition of a session is active or idle. Every fetch looks at the active ones. A partition
+ * that has had no news for a while becomes idle: it leaves a watch with its owner, and costs a
+ * fetch nothing until it changes or a request names it.
+ *
+ * api/fetch.h declares the functions that are also used outside this folder.
  */
 #pragma once
 
+#include "api/fetch.h"
 #include "survey.h"
 
-struct fetch_session;
-
 /*
- * Applies the request to the connection's session, which it may create or close. Returns the
- * session in force, or NULL; `error` is for the reply as a whole.
+ * Applies the request to the connection's session, which it may create or close. It returns the
+ * session that this fetch uses, or NULL for none. `error` is for the reply as a whole.
  */
 struct fetch_session *fetch_session_open(struct request *request, const struct fetch_request *in,
                                          bool is_follower, enum kafka_error *error);
-/* Takes NULL too. */
-void fetch_session_close(struct fetch_session *session);
 
 int32_t fetch_session_id(const struct fetch_session *session);
-size_t fetch_session_awake_count(const struct fetch_session *session);
-bool fetch_session_has_sleepers(const struct fetch_session *session);
+bool fetch_session_has_idle_partitions(const struct fetch_session *session);
 
 /*
- * Lists the partitions that are awake, as a request would. `stirred` is called if another wakes
- * before the reply is made.
+ * Lists the active partitions in the form of a request's topics, in the request's arena. Until
+ * fetch_session_finish, `woken` is called whenever an idle partition changes and becomes active.
  */
 struct fetch_request_topic_array fetch_session_list(struct fetch_session *session,
                                                     struct request *request,
-                                                    void (*stirred)(struct request *request));
+                                                    void (*woken)(struct request *request));
 
-/* Takes the items that were made from the last list, and leaves in the reply only what is news. */
+/*
+ * Records what the reader is about to be told. `items` must have been made from the last list, in
+ * its order. If the fetch is incremental, partitions without news are removed from `out`.
+ */
 void fetch_session_finish(struct fetch_session *session, const struct fetch_item *items,
                           struct fetch_response *out, bool is_incremental);

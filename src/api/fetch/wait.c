@@ -1,200 +1,212 @@
+/* The first half of this file runs on the partitions' owners, and the rest on the request's shard.
+ */
 #include "wait.h"
-
-static struct fetch_group *group_of(struct shard_call *call)
-{
-    return CONTAINER_OF(call, struct fetch_group, call);
-}
 
 static struct fetch_item *item_of(struct partition_call *call)
 {
     return CONTAINER_OF(call, struct fetch_item, call);
 }
 
-static void survey_again(struct fetch_group *group, struct fetch_item *item,
-                         const struct partition *partition)
+/* Replaces the item's contribution to its call's totals. */
+static void update_totals(struct fetch_call *call, struct fetch_item *item,
+                          const struct partition *partition)
 {
-    group->found_bytes -= item->backlog.likely_bytes;
-    group->full_count -=
-        fetch_is_at_limit(item->backlog.likely_bytes, item->in->partition_max_bytes);
+    int32_t max_bytes = item->in->partition_max_bytes;
+
+    call->found_bytes -= item->backlog.likely_bytes;
+    call->full_count -= fetch_is_at_limit(item->backlog.likely_bytes, max_bytes);
     fetch_survey(item, partition);
-    group->full_count +=
-        fetch_is_at_limit(item->backlog.likely_bytes, item->in->partition_max_bytes);
-    group->found_bytes += item->backlog.likely_bytes;
-    group->found_urgent = group->found_urgent || item->is_urgent;
+    call->full_count += fetch_is_at_limit(item->backlog.likely_bytes, max_bytes);
+    call->found_bytes += item->backlog.likely_bytes;
+    call->found_urgent = call->found_urgent || item->is_urgent;
 }
 
-static bool is_full(const struct fetch_group *group)
+static bool is_full(const struct fetch_call *call)
 {
-    return group->item_count > 0 && group->full_count == group->item_count;
+    return call->item_count > 0 && call->full_count == call->item_count;
 }
 
-static bool has_enough(const struct fetch_group *group)
+/*
+ * A call that becomes full can never gain its share, so it returns to report that. One that was
+ * already full stays, or the rounds would spin while the other owners wait for records.
+ */
+static bool has_enough(const struct fetch_call *call)
 {
-    return group->found_urgent || group->found_bytes >= group->wanted_bytes ||
-           (is_full(group) && !group->was_full);
+    return call->found_urgent || call->found_bytes >= call->wanted_bytes ||
+           (is_full(call) && !call->was_full);
 }
 
 static void stop_watching(struct task *task)
 {
-    struct fetch_group *group = CONTAINER_OF(task, struct fetch_group, finish);
+    struct fetch_call *call = CONTAINER_OF(task, struct fetch_call, finish);
 
-    for (struct partition_call *call = group->call.first; call != NULL; call = call->next)
-        partition_unwatch(&item_of(call)->watch);
-    group->watching = false;
-    shard_call_finish(&group->call);
+    for (struct partition_call *each = call->base.call.first; each != NULL; each = each->next)
+        partition_unwatch(&item_of(each)->watch);
+    call->is_watching = false;
+    shard_call_finish(&call->base.call);
 }
 
 static void on_changed(struct partition_watch *watch)
 {
     struct fetch_item *item = CONTAINER_OF(watch, struct fetch_item, watch);
-    struct fetch_group *group = group_of(item->call.shard_call);
+    struct fetch_call *call = fetch_call_of(item->call.shard_call);
 
-    survey_again(group, item, watch->partition);
-    /* Deferred, so that the rest of this group commit is in the reply too. */
-    if (group->watching && has_enough(group))
-        loop_defer(group->call.owner->loop, &group->finish);
+    update_totals(call, item, watch->partition);
+    /* Leaving is deferred so that the other partitions of this group commit are in the reply too.
+     */
+    if (call->is_watching && has_enough(call))
+        loop_defer(call->base.call.owner->loop, &call->finish);
 }
 
-static void watch_on_owner(struct shard_call *call)
+static void watch_on_owner(struct shard_call *shard_call)
 {
-    struct fetch_group *group = group_of(call);
+    struct fetch_call *call = fetch_call_of(shard_call);
 
-    for (struct partition_call *each; (each = shard_call_next(call)) != NULL;) {
+    for (struct partition_call *each; (each = shard_call_next(shard_call)) != NULL;) {
         struct fetch_item *item = item_of(each);
-        struct partition *partition = partition_find(call->owner, each->id);
+        struct partition *partition = partition_find(shard_call->owner, each->id);
 
         fetch_count(item, partition);
-        survey_again(group, item, partition);
+        update_totals(call, item, partition);
         item->watch.changed = on_changed;
-        if (!has_enough(group))
+        /* A partition that is NULL has an error, which is urgent, so it is never watched. */
+        if (!has_enough(call))
             partition_watch(partition, &item->watch);
     }
-    if (call->unserved != NULL)
+    if (shard_call->unserved != NULL)
         return;
-    group->item_count = call->count;
-    group->watching = true;
-    if (has_enough(group))
-        stop_watching(&group->finish);
+    call->item_count = shard_call->count;
+    call->is_watching = true;
+    if (has_enough(call))
+        stop_watching(&call->finish);
 }
 
-/* The call may be on its way back already. It is not sent again before this job has returned. */
-static void recall_on_owner(struct job *job, struct loop *loop)
+static void withdraw_on_owner(struct shard_call *shard_call)
 {
-    struct fetch_group *group = CONTAINER_OF(job, struct fetch_group, recall);
+    struct fetch_call *call = fetch_call_of(shard_call);
 
-    if (group->watching)
-        loop_defer(loop, &group->finish);
+    /* A call that is still queued for a time slice will leave when its items have their status. */
+    if (call->is_watching)
+        loop_defer(shard_call->owner->loop, &call->finish);
     else
-        group->wanted_bytes = 0; /* its survey may still be waiting for a time slice */
-}
-
-static void on_recalled(struct job *job)
-{
-    request_resume(CONTAINER_OF(job, struct fetch_group, recall)->call.request);
-}
-
-static void recall_all(struct fetch_wait *wait)
-{
-    if (wait->recalled)
-        return;
-    wait->recalled = true;
-    for (struct shard_call *call = wait->calls.groups; call != NULL; call = call->next) {
-        struct fetch_group *group = group_of(call);
-
-        if (!group->away)
-            continue;
-        group->recall = (struct job){recall_on_owner, on_recalled};
-        wait->request->pending++;
-        loop_start_job(wait->request->shard->loop, call->owner->loop, &group->recall);
-    }
+        call->wanted_bytes = 0;
 }
 
 static void on_returned(struct shard_call *call)
 {
-    struct fetch_group *group = group_of(call);
+    struct fetch_wait *wait = fetch_call_of(call)->wait;
 
-    group->away = false;
-    call->returned = NULL;
-    recall_all(group->wait);
+    call->returned = NULL; /* the handler sends the same call again, to read the records */
+    if (wait->state == WAIT_WATCHING) {
+        wait->state = WAIT_COLLECTING;
+        calls_recall(&wait->calls, withdraw_on_owner);
+    }
 }
 
 void fetch_wait_hurry(struct fetch_wait *wait)
 {
-    wait->over = true;
-    recall_all(wait);
-    if (wait->is_idling)
+    switch (wait->state) {
+    case WAIT_WATCHING:
+        wait->state = WAIT_OVER;
+        calls_recall(&wait->calls, withdraw_on_owner);
+        break;
+    case WAIT_COLLECTING:
+        wait->state = WAIT_OVER;
+        break;
+    case WAIT_IDLE:
+        /* The timer resumes the request, so that its next step never runs inside this call. */
         timer_start(wait->request->shard->loop, &wait->deadline, 0);
+        break;
+    case WAIT_OVER:
+        break;
+    }
 }
 
 static void on_deadline(struct timer *timer)
 {
     struct fetch_wait *wait = CONTAINER_OF(timer, struct fetch_wait, deadline);
-    bool was_idling = wait->is_idling;
 
-    wait->is_idling = false;
-    fetch_wait_hurry(wait);
-    if (was_idling)
+    if (wait->state == WAIT_IDLE) {
+        wait->state = WAIT_OVER;
         request_resume(wait->request);
+    } else {
+        fetch_wait_hurry(wait);
+    }
 }
 
-void fetch_wait_start(struct fetch_wait *wait, struct request *request, int64_t max_wait_ms,
-                      bool may_idle)
+/*
+ * The total cannot grow by `missing_bytes` unless at least one owner gains an equal share of them,
+ * so that share is what each waits for. With none missing, the calls come straight back.
+ */
+static void start_round(struct fetch_wait *wait, int64_t missing_bytes)
 {
-    calls_group(&wait->calls, request, sizeof(struct fetch_group));
+    for (struct shard_call *each = wait->calls.shard_calls; each != NULL; each = each->next) {
+        struct fetch_call *call = fetch_call_of(each);
+        int64_t share_bytes = howmany(missing_bytes, wait->calls.shard_call_count);
+
+        call->wait = wait;
+        call->was_full = is_full(call);
+        call->wanted_bytes = share_bytes == 0 ? 0 : call->found_bytes + share_bytes;
+        call->finish.run = stop_watching;
+        each->returned = on_returned;
+        shard_call_send(each, watch_on_owner);
+    }
+}
+
+void fetch_wait_start(struct fetch_wait *wait, struct request *request,
+                      struct fetch_wait_options options)
+{
+    CHECK(wait->state == WAIT_OVER && wait->calls.shard_calls == NULL);
+    calls_split_by_shard(&wait->calls, request, sizeof(struct fetch_call));
     wait->request = request;
-    wait->over = wait->over || max_wait_ms <= 0;
-    wait->may_idle = may_idle;
+    wait->options = options;
+
+    bool has_partitions = wait->calls.shard_calls != NULL;
+
+    if (options.max_wait_ms <= 0 || options.min_bytes <= 0 ||
+        (!has_partitions && !options.may_idle)) {
+        start_round(wait, 0);
+        return;
+    }
     wait->deadline.fire = on_deadline;
-    timer_start(request->shard->loop, &wait->deadline, MAX(max_wait_ms, 0));
-}
-
-static void send_watches(struct fetch_wait *wait, int64_t missing_bytes)
-{
-    /* For the whole to be enough, at least one owner must gain its share. */
-    int64_t share =
-        wait->over || missing_bytes <= 0 ? 0 : howmany(missing_bytes, wait->calls.group_count);
-
-    wait->surveyed = true;
-    wait->recalled = share == 0; /* they all come straight back */
-    for (struct shard_call *call = wait->calls.groups; call != NULL; call = call->next) {
-        struct fetch_group *group = group_of(call);
-
-        group->wait = wait;
-        group->away = true;
-        group->was_full = is_full(group);
-        group->wanted_bytes = share == 0 ? 0 : group->found_bytes + share;
-        group->finish.run = stop_watching;
-        call->returned = on_returned;
-        shard_call_send(call, watch_on_owner);
+    timer_start(request->shard->loop, &wait->deadline, options.max_wait_ms);
+    if (has_partitions) {
+        wait->state = WAIT_WATCHING;
+        start_round(wait, options.min_bytes);
+    } else {
+        wait->state = WAIT_IDLE;
+        request->pending++;
     }
 }
 
-int64_t fetch_wait_missing_bytes(const struct fetch_wait *wait, int64_t min_bytes)
+int64_t fetch_wait_missing_bytes(const struct fetch_wait *wait)
 {
-    bool can_gain = wait->may_gain_partitions || wait->calls.groups == NULL;
+    int64_t missing_bytes = wait->options.min_bytes;
+    bool can_gain = wait->options.may_gain_partitions || wait->calls.shard_calls == NULL;
 
-    for (struct shard_call *call = wait->calls.groups; call != NULL; call = call->next) {
-        if (group_of(call)->found_urgent)
+    for (struct shard_call *each = wait->calls.shard_calls; each != NULL; each = each->next) {
+        const struct fetch_call *call = fetch_call_of(each);
+
+        if (call->found_urgent)
             return 0;
-        min_bytes -= group_of(call)->found_bytes;
-        can_gain = can_gain || !is_full(group_of(call));
+        missing_bytes -= call->found_bytes;
+        can_gain = can_gain || !is_full(call);
     }
-    return can_gain ? MAX(min_bytes, 0) : 0;
+    return can_gain ? MAX(missing_bytes, 0) : 0;
 }
 
-bool fetch_wait_is_over(struct fetch_wait *wait, int64_t min_bytes)
+bool fetch_wait_is_over(struct fetch_wait *wait)
 {
-    int64_t missing_bytes = fetch_wait_missing_bytes(wait, min_bytes);
+    CHECK(wait->state == WAIT_COLLECTING || wait->state == WAIT_OVER);
 
-    if (wait->calls.groups != NULL && (!wait->surveyed || (!wait->over && missing_bytes > 0))) {
-        send_watches(wait, missing_bytes);
+    int64_t missing_bytes = fetch_wait_missing_bytes(wait);
+
+    if (wait->state == WAIT_COLLECTING && missing_bytes > 0) {
+        wait->state = WAIT_WATCHING;
+        start_round(wait, missing_bytes);
         return false;
     }
-    if (wait->calls.groups == NULL && wait->may_idle && !wait->over && min_bytes > 0) {
-        wait->is_idling = true;
-        wait->request->pending++;
-        return false;
-    }
+    wait->state = WAIT_OVER;
     timer_stop(wait->request->shard->loop, &wait->deadline);
     return true;
 }

@@ -1,10 +1,14 @@
+/*
+ * An owner serves a small produce or fetch as soon as its message arrives. Any other call is queued
+ * with the owner's scheduler, and charged to its connection's share of that shard's time.
+ */
 #include "calls.h"
 
 enum {
-    /* A produce or a fetch of up to so many of an owner's partitions is served as it arrives. */
+    /* A call is small if it has at most so many partitions, and its request so many bytes. */
     SMALL_CALL_PARTITIONS = 64,
     SMALL_CALL_BYTES = 2 * MIB,
-    /* A guess that errs high, since some calls list a whole group. */
+    /* The estimate for one partition is high, since some calls list a whole consumer group. */
     PARTITION_CALL_NS = 5000,
     BYTES_PER_NS = 2,
 };
@@ -21,27 +25,27 @@ enum kafka_error calls_add(const struct shard *shard, struct calls *calls,
 
     if (owner == NO_SHARD)
         return KAFKA_NOT_LEADER_OR_FOLLOWER;
-    *call = (struct partition_call){{topic->id, partition}, owner};
+    *call = (struct partition_call){.id = {topic->id, partition}, .owner = owner};
     *(calls->last ? &calls->last->next : &calls->first) = call;
     calls->last = call;
     return KAFKA_NONE;
 }
 
-static struct shard_call *add_group(struct calls *calls, struct request *request, int32_t owner,
-                                    size_t group_bytes)
+static struct shard_call *add_shard_call(struct calls *calls, struct request *request,
+                                         int32_t owner, size_t call_bytes)
 {
-    struct shard_call *group = arena_allocate(&request->arena, group_bytes);
+    struct shard_call *call = arena_allocate(&request->arena, call_bytes);
 
-    group->request = request;
-    group->owner = request->shard->node->shards[owner];
-    group->end = &group->first;
-    group->next = calls->groups;
-    calls->groups = group;
-    calls->group_count++;
-    return group;
+    call->request = request;
+    call->owner = request->shard->node->shards[owner];
+    call->end = &call->first;
+    call->next = calls->shard_calls;
+    calls->shard_calls = call;
+    calls->shard_call_count++;
+    return call;
 }
 
-void calls_group(struct calls *calls, struct request *request, size_t group_bytes)
+void calls_split_by_shard(struct calls *calls, struct request *request, size_t call_bytes)
 {
     struct shard_call *by_shard[CONFIG_MAX_SHARDS];
 
@@ -51,7 +55,7 @@ void calls_group(struct calls *calls, struct request *request, size_t group_byte
 
         calls->first = call->next;
         if (by_shard[call->owner] == NULL)
-            by_shard[call->owner] = add_group(calls, request, call->owner, group_bytes);
+            by_shard[call->owner] = add_shard_call(calls, request, call->owner, call_bytes);
         call->shard_call = by_shard[call->owner];
         call->next = NULL;
         *call->shard_call->end = call;
@@ -67,6 +71,7 @@ static void on_returned(struct message *message, struct loop *loop)
     struct shard_call *call = CONTAINER_OF(message, struct shard_call, message);
 
     (void)loop;
+    call->may_recall = false;
     if (call->returned != NULL)
         call->returned(call);
     request_resume(call->request);
@@ -83,11 +88,15 @@ void shard_call_finish(struct shard_call *call)
 {
     struct loop *loop = call->owner->loop;
 
+    CHECK(loop_is_current(loop));
     if (!call->is_in_slice) {
         send_back(&call->message, loop);
         return;
     }
-    /* It may not leave yet: its connection could close before its share has been charged. */
+    /*
+     * The scheduler charges the connection's share when this slice ends. If the call left now, the
+     * connection could close and free that share first, so it leaves by a message to this loop.
+     */
     call->message.run = send_back;
     loop_send(loop, loop, &call->message);
 }
@@ -99,6 +108,7 @@ struct partition_call *shard_call_next(struct shard_call *call)
 
     if (next == NULL)
         return NULL;
+    /* Each slice serves at least one partition, so that the call always makes progress. */
     if (call->is_in_slice && next != call->slice_first &&
         scheduler_slice_is_over(scheduler, call->partition_ns)) {
         scheduler_queue_first(scheduler, &call->task);
@@ -148,6 +158,8 @@ void shard_call_send(struct shard_call *call, void (*serve)(struct shard_call *c
     struct request *request = call->request;
     struct client_state *client = request->client;
 
+    CHECK(loop_is_current(request->shard->loop));
+    /* Most connections make only small calls, and never need shares on the owners. */
     if (client->owner_shares == NULL && !is_small(call))
         client->owner_shares =
             NEW_ARRAY(struct time_share, request->shard->node->config->shard_count);
@@ -158,6 +170,7 @@ void shard_call_send(struct shard_call *call, void (*serve)(struct shard_call *c
             PARTITION_CALL_NS + (int64_t)request->exchange.frame_bytes / call->count / BYTES_PER_NS;
     }
     call->serve = serve;
+    call->may_recall = true;
     call->message.run = on_arrived;
     request->pending++;
     loop_send(request->shard->loop, call->owner->loop, &call->message);
@@ -185,7 +198,7 @@ static void serve_each(struct shard_call *call)
 void shard_call_send_each(struct shard_call *call,
                           void (*serve)(struct partition_call *call, struct shard *owner))
 {
-    /* One more than there are partitions, so that it cannot leave before the last has begun. */
+    /* serve_each drops the extra count, so the call cannot leave while that is still using it. */
     call->unfinished = call->count + 1;
     call->serve_partition = serve;
     shard_call_send(call, serve_each);
@@ -194,7 +207,35 @@ void shard_call_send_each(struct shard_call *call,
 void calls_send_each(struct calls *calls, struct request *request,
                      void (*serve)(struct partition_call *call, struct shard *owner))
 {
-    calls_group(calls, request, sizeof(struct shard_call));
-    for (struct shard_call *group = calls->groups; group != NULL; group = group->next)
-        shard_call_send_each(group, serve);
+    calls_split_by_shard(calls, request, sizeof(struct shard_call));
+    for (struct shard_call *call = calls->shard_calls; call != NULL; call = call->next)
+        shard_call_send_each(call, serve);
+}
+
+static void recall_on_owner(struct job *job, struct loop *loop)
+{
+    struct recallable_call *recallable = CONTAINER_OF(job, struct recallable_call, recall);
+
+    (void)loop;
+    recallable->withdraw(&recallable->call);
+}
+
+static void on_recalled(struct job *job)
+{
+    request_resume(CONTAINER_OF(job, struct recallable_call, recall)->call.request);
+}
+
+void calls_recall(struct calls *calls, void (*withdraw)(struct shard_call *call))
+{
+    for (struct shard_call *call = calls->shard_calls; call != NULL; call = call->next) {
+        struct recallable_call *recallable = CONTAINER_OF(call, struct recallable_call, call);
+
+        if (!call->may_recall)
+            continue;
+        call->may_recall = false;
+        recallable->withdraw = withdraw;
+        recallable->recall = (struct job){.work = recall_on_owner, .done = on_recalled};
+        call->request->pending++;
+        loop_start_job(call->request->shard->loop, call->owner->loop, &recallable->recall);
+    }
 }

@@ -1,5 +1,8 @@
-#include "api/fetch/session.h"
+#include "client_state.h"
+
+#include "api/fetch.h"
 #include "millrace/base/logger.h"
+#include "request.h"
 
 static bool is_super_user(const struct authorizer_config *authorizer, struct slice principal)
 {

@@ -4,7 +4,7 @@
  */
 #include "costs.h"
 
-#include "api/fetch/session.h"
+#include "api/fetch.h"
 #include "millrace/base/progress.h"
 #include "resources.h"
 
@@ -131,7 +131,7 @@ static int64_t measure_session(const struct request *request, const void *messag
     const struct fetch_session *session = request->client->fetch_session;
 
     size_t count =
-        session != NULL && in->session_epoch > 0 ? fetch_session_awake_count(session) : 0;
+        session != NULL && in->session_epoch > 0 ? fetch_session_active_count(session) : 0;
     size_t listed_count = count;
 
     /* A session lists its partitions anew, as a request would. */

@@ -15,13 +15,11 @@ struct group_calls {
     struct calls calls;
     struct group_item *first;
     struct group_item *last;
-    bool away;
     bool hurried;
 };
 
-struct recallable {
-    struct shard_call call;
-    struct job recall;
+struct coordinator_shard_call {
+    struct recallable_call base;
     bool is_recalled; /* for the owner, which may not have served every item by then */
 };
 
@@ -140,38 +138,15 @@ static void serve_on_owner(struct partition_call *call, struct shard *owner)
 
     item->work.done = on_answered;
     coordinator_serve(owner, call->id, &item->work);
-    if (CONTAINER_OF(call->shard_call, struct recallable, call)->is_recalled)
+    if (CONTAINER_OF(call->shard_call, struct coordinator_shard_call, base.call)->is_recalled)
         coordinator_withdraw(&item->work);
 }
 
-/* The calls may be on their way back already. The request does not go on before this job has. */
-static void recall_on_owner(struct job *job, struct loop *loop)
+static void withdraw_on_owner(struct shard_call *all)
 {
-    struct recallable *all = CONTAINER_OF(job, struct recallable, recall);
-
-    (void)loop;
-    all->is_recalled = true;
-    for (struct partition_call *call = all->call.first; call != all->call.unserved;
-         call = call->next)
+    CONTAINER_OF(all, struct coordinator_shard_call, base.call)->is_recalled = true;
+    for (struct partition_call *call = all->first; call != all->unserved; call = call->next)
         coordinator_withdraw(&CONTAINER_OF(call, struct group_item, call)->work);
-}
-
-static void on_recalled(struct job *job)
-{
-    request_resume(CONTAINER_OF(job, struct recallable, recall)->call.request);
-}
-
-static void recall(struct request *request)
-{
-    request->group_calls->away = false;
-    for (struct shard_call *call = request->group_calls->calls.groups; call != NULL;
-         call = call->next) {
-        struct job *job = &CONTAINER_OF(call, struct recallable, call)->recall;
-
-        *job = (struct job){recall_on_owner, on_recalled};
-        request->pending++;
-        loop_start_job(request->shard->loop, call->owner->loop, job);
-    }
 }
 
 void groups_hurry(struct request *request)
@@ -180,20 +155,18 @@ void groups_hurry(struct request *request)
         request->exchange.frame_bytes <= SMALL_FRAME_BYTES)
         return;
     request->group_calls->hurried = true;
-    if (request->group_calls->away)
-        recall(request);
+    calls_recall(&request->group_calls->calls, withdraw_on_owner);
 }
 
 enum step groups_send(struct request *request)
 {
     struct group_calls *calls = request->group_calls;
 
-    calls_group(&calls->calls, request, sizeof(struct recallable));
-    for (struct shard_call *call = calls->calls.groups; call != NULL; call = call->next)
+    calls_split_by_shard(&calls->calls, request, sizeof(struct coordinator_shard_call));
+    for (struct shard_call *call = calls->calls.shard_calls; call != NULL; call = call->next)
         shard_call_send_each(call, serve_on_owner);
-    calls->away = true;
     if (calls->hurried)
-        recall(request);
+        calls_recall(&calls->calls, withdraw_on_owner);
     return STEP_NEXT;
 }
 

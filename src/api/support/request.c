@@ -1,5 +1,5 @@
 #include "admission.h"
-#include "api/fetch/park.h"
+#include "api/fetch.h"
 #include "api/handlers.h"
 #include "millrace/api/api.h"
 #include "millrace/base/bytes.h"
@@ -186,8 +186,8 @@ static void on_slept(struct timer *timer)
 {
     struct request *request = CONTAINER_OF(timer, struct request, sleep);
 
-    if (request->parked != NULL)
-        fetch_unpark(request);
+    if (request->suspended_calls != NULL)
+        fetch_end_suspension(request);
     request_resume(request);
 }
 

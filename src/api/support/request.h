@@ -81,7 +81,7 @@ struct request {
     /* These outlast a start over. */
     int64_t first_step_ms; /* a fetch's, from which its wait is counted */
     bool was_hurried;
-    struct parked_group *parked;
+    struct suspended_call *suspended_calls;
     int64_t reserved_bytes;
     int64_t allowance_bytes; /* see admission.h */
     int64_t needed_allowance_bytes;
