@@ -1,5 +1,8 @@
-/* Loads the driver, and sets up and takes down the port's memory and lanes. */
-#include "lane.h"
+/*
+ * Loads the driver, and sets up and takes down the port, its memory region and its queues. The main
+ * thread runs this, before the loops start and after they have stopped.
+ */
+#include "queue.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -17,12 +20,12 @@ enum {
 /* Long enough for one retransmission. */
 static const int64_t LINGER_NS = 500 * NS_PER_MS;
 
-static const struct driver *loaded_driver;
+static const struct dpdk_driver *loaded_driver;
 
 bool dpdk_load(struct error *error)
 {
     void *module = dlopen(DRIVER_FILE, RTLD_NOW | RTLD_GLOBAL);
-    const struct driver *driver = module != NULL ? dlsym(module, DRIVER_SYMBOL) : NULL;
+    const struct dpdk_driver *driver = module != NULL ? dlsym(module, DRIVER_SYMBOL) : NULL;
 
     if (driver == NULL)
         return error_set(error, "this installation has no DPDK (%s)", dlerror());
@@ -72,51 +75,54 @@ static bool map_region(struct dpdk *dpdk, const struct dpdk_options *options, st
 static void use_share(struct message *message, struct loop *loop)
 {
     (void)loop;
-    buffer_use_pool(CONTAINER_OF(message, struct share, entering)->pool);
+    buffer_use_pool(CONTAINER_OF(message, struct region_share, entering)->pool);
 }
 
 static void share_region(struct dpdk *dpdk, const struct dpdk_options *options)
 {
     uint8_t *next = (uint8_t *)dpdk->region.data;
 
+    /* The messages are inside the items, so the array must not move once one has been sent. */
     VECTOR_RESERVE(&dpdk->shares, options->share_count);
     for (size_t i = 0; i < options->share_count; next += share_bytes(&options->shares[i++])) {
         struct page_pool *pool = page_pool_create(next, share_bytes(&options->shares[i]));
 
-        VECTOR_PUSH(&dpdk->shares, (struct share){{use_share}, pool});
+        VECTOR_PUSH(&dpdk->shares,
+                    (struct region_share){.entering = {.run = use_share}, .pool = pool});
         loop_send(options->caller, options->shares[i].loop, &VECTOR_LAST(&dpdk->shares).entering);
     }
 }
 
-static void start_lanes(struct dpdk *dpdk, const struct dpdk_options *options,
-                        struct tcp_device device)
+static void start_queues(struct dpdk *dpdk, const struct dpdk_options *options,
+                         struct tcp_device device)
 {
     const struct dpdk_config *config = dpdk->config;
     struct io *io = loop_io(options->caller);
-    struct tcp_options stack = {device,
-                                config->address,
-                                config->netmask,
-                                config->gateway,
-                                RECEIVE_BUDGET_BYTES,
-                                SEND_BUDGET_BYTES,
+    struct tcp_options stack = {.device = device,
+                                .address = config->address,
+                                .netmask = config->netmask,
+                                .gateway = config->gateway,
+                                .receive_budget_bytes = RECEIVE_BUDGET_BYTES,
+                                .send_budget_bytes = SEND_BUDGET_BYTES,
                                 .owner_of = dpdk->driver->owner_of,
                                 .context = dpdk->port};
 
-    dpdk->lane_count = options->loop_count;
-    dpdk->lanes = memory_aligned(_Alignof(struct lane), dpdk->lane_count * sizeof(struct lane));
-    for (; stack.number < dpdk->lane_count; stack.number++) {
-        struct lane *lane = &dpdk->lanes[stack.number];
+    dpdk->queue_count = options->loop_count;
+    dpdk->queues =
+        memory_aligned(_Alignof(struct dpdk_queue), dpdk->queue_count * sizeof(struct dpdk_queue));
+    for (; stack.number < dpdk->queue_count; stack.number++) {
+        struct dpdk_queue *queue = &dpdk->queues[stack.number];
 
         io->random(io, stack.secret, sizeof(stack.secret));
-        *lane = (struct lane){
+        *queue = (struct dpdk_queue){
             .dpdk = dpdk,
             .number = stack.number,
             .loop = options->loops[stack.number],
-            .queue = dpdk->driver->queue(dpdk->port, stack.number),
+            .port_queue = dpdk->driver->queue(dpdk->port, stack.number),
             .stack = tcp_create(&stack, io->monotonic_ns(io)),
-            .outgoing = NEW_ARRAY(byte_vector, dpdk->lane_count),
+            .outgoing = NEW_ARRAY(byte_vector, dpdk->queue_count),
         };
-        lane_start(lane, options->caller);
+        queue_start(queue, options->caller);
     }
 }
 
@@ -127,7 +133,7 @@ static void release(struct dpdk *dpdk)
     VECTOR_FREE(&dpdk->shares);
     if (dpdk->region.data != NULL)
         munmap((void *)dpdk->region.data, dpdk->region.size);
-    free(dpdk->lanes);
+    free(dpdk->queues);
     free(dpdk);
 }
 
@@ -137,9 +143,12 @@ struct dpdk *dpdk_open(const struct dpdk_options *options, struct error *error)
     struct port_facts facts = {0};
 
     if (dpdk_load(error) && map_region(dpdk, options, error)) {
-        struct port_request request = {options->config, options->loop_count,
-                                       dpdk_pool_bytes(options->config, options->loop_count),
-                                       dpdk->region, logger_setup()};
+        struct port_request request = {.config = options->config,
+                                       .queue_count = options->loop_count,
+                                       .pool_bytes =
+                                           dpdk_pool_bytes(options->config, options->loop_count),
+                                       .region = dpdk->region,
+                                       .logger = logger_setup()};
 
         dpdk->port = loaded_driver->open(&request, &facts, error);
     }
@@ -152,14 +161,14 @@ struct dpdk *dpdk_open(const struct dpdk_options *options, struct error *error)
     dpdk->carries_connects = options->carries_connects;
     if (facts.sends_by_reference)
         share_region(dpdk, options);
-    start_lanes(dpdk, options, facts.device);
+    start_queues(dpdk, options, facts.device);
     return dpdk;
 }
 
 void dpdk_report(struct dpdk *dpdk)
 {
-    for (int i = 0; i < dpdk->lane_count; i++)
-        atomic_store(&dpdk->lanes[i].wants_report, true);
+    for (int i = 0; i < dpdk->queue_count; i++)
+        atomic_store(&dpdk->queues[i].wants_report, true);
 }
 
 static int64_t clock_ns(void)
@@ -174,22 +183,26 @@ static bool linger_once(struct dpdk *dpdk)
 {
     bool is_lingering = false;
 
-    for (struct lane *lane = dpdk->lanes; lane < dpdk->lanes + dpdk->lane_count; lane++) {
-        lane_linger(lane, clock_ns());
-        is_lingering |= tcp_is_lingering(lane->stack);
+    for (struct dpdk_queue *queue = dpdk->queues; queue < dpdk->queues + dpdk->queue_count;
+         queue++) {
+        queue_linger(queue, clock_ns());
+        is_lingering |= tcp_is_lingering(queue->stack);
     }
     return is_lingering;
 }
 
-/* No kernel is left to finish the connections, so their last replies and FINs must arrive now. */
+/*
+ * With sockets, the kernel would finish closing connections after the process has exited. Here
+ * nothing will, so their last replies and FINs must be delivered now.
+ */
 static void finish_connections(struct dpdk *dpdk)
 {
-    for (int i = 0; i < dpdk->lane_count; i++)
-        streams_abandon(&dpdk->lanes[i]);
+    for (int i = 0; i < dpdk->queue_count; i++)
+        streams_abandon(&dpdk->queues[i]);
     for (int64_t end_ns = clock_ns() + LINGER_NS; linger_once(dpdk) && clock_ns() < end_ns;)
         usleep(LINGER_PAUSE_US);
-    for (int i = 0; i < dpdk->lane_count; i++)
-        tcp_stop_lingering(dpdk->lanes[i].stack);
+    for (int i = 0; i < dpdk->queue_count; i++)
+        tcp_stop_lingering(dpdk->queues[i].stack);
     linger_once(dpdk);
 }
 
@@ -198,11 +211,12 @@ void dpdk_close(struct dpdk *dpdk)
     size_t held_bytes = 0;
 
     finish_connections(dpdk);
-    for (struct lane *lane = dpdk->lanes; lane < dpdk->lanes + dpdk->lane_count; lane++) {
-        handover_take(lane);
-        report_counters(lane);
-        tcp_destroy(lane->stack);
-        free(lane->outgoing);
+    for (struct dpdk_queue *queue = dpdk->queues; queue < dpdk->queues + dpdk->queue_count;
+         queue++) {
+        handover_take(queue);
+        report_counters(queue);
+        tcp_destroy(queue->stack);
+        free(queue->outgoing);
     }
 
     int64_t mbufs = dpdk->driver->close(dpdk->port);

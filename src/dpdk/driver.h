@@ -1,6 +1,6 @@
 /*
- * All that calls DPDK is in a module that is loaded on demand, so that a broker which does not use
- * it neither needs its libraries nor pays for them. This is what the module offers.
+ * The interface to the driver: a shared object that holds all the code that calls DPDK. It is
+ * loaded on demand, so a broker that does not use DPDK needs none of its libraries.
  */
 #pragma once
 
@@ -12,7 +12,7 @@
 #define DRIVER_SYMBOL "millrace_dpdk_driver"
 
 enum {
-    /* For each queue and direction: more than its ring, a burst and the cache can hold. */
+    /* The mbufs in each pool. That is more than a ring, a burst and the pool's cache can hold. */
     POOL_MBUFS = 4095,
     MBUF_MIN_ROOM_BYTES = 2048,
     MBUF_OVERHEAD_BYTES = 512,
@@ -33,13 +33,14 @@ struct port_request {
     const struct dpdk_config *config;
     int queue_count;
     int64_t pool_bytes;
-    struct slice region;        /* that buffers are sent from; untouched so far */
+    struct slice region;        /* the memory that buffers are sent from, not yet touched */
     struct logger_setup logger; /* the module has a logger of its own */
 };
 
+/* What the device turned out to support. */
 struct port_facts {
     struct tcp_device device;
-    bool sends_by_reference;
+    bool sends_by_reference; /* it can read the region, so buffers there are not copied */
 };
 
 /* The last three are the whole port's, and are given with the first queue's. */
@@ -62,27 +63,30 @@ struct queue_counters {
 
 typedef bool packet_source(struct tcp_stack *stack, struct tcp_packet *packet);
 
-struct driver {
+struct dpdk_driver {
     const char *version;
 
-    /* Logs what the device does. Returns NULL on failure. */
+    /* Starts the EAL and the port, and logs the offloads in use. Returns NULL on failure. */
     struct port *(*open)(const struct port_request *request, struct port_facts *facts,
                          struct error *error);
-    /* Returns the number of mbufs that did not come back. */
+    /* Returns the number of mbufs that were never returned to their pools. */
     int64_t (*close)(struct port *port);
     struct port_queue *(*queue)(struct port *port, int number);
-    /* The queue that the device would choose. Any thread may ask. */
+    /* The queue that RSS chooses for a flow. Any thread may call it. */
     int (*owner_of)(const void *port, struct tcp_flow flow);
 
-    /* The rest are for the thread that has the queue, which first calls this. */
+    /* The rest are only for the thread that owns the queue, which must call `enter` first. */
     void (*enter)(void);
-    /* The frames are valid until the next call. */
+    /* Receives one burst. The frames are valid until the next call. */
     size_t (*receive)(struct port_queue *queue, const struct tcp_frame **frames);
-    /* Asks for packets while it has room for them. Returns how many the device took. */
+    /* Sends one burst of packets from `source`. Returns how many the device accepted. */
     size_t (*transmit)(struct port_queue *queue, packet_source *source, struct tcp_stack *stack,
                        int64_t now_ns);
     bool (*has_unsent)(const struct port_queue *queue);
-    /* Frees what the device has sent. While it is busy, it does that by itself. */
+    /*
+     * Frees the mbufs that the device has sent. A busy queue does that as it transmits, but an idle
+     * one would hold their buffers indefinitely.
+     */
     void (*reclaim)(struct port_queue *queue);
     struct queue_counters (*counters)(const struct port_queue *queue);
 };

@@ -1,8 +1,8 @@
 dpdk_sources = files(
   'dpdk.c',
   'handover.c',
-  'lane.c',
   'network.c',
+  'queue.c',
   'report.c',
   'stream.c',
 )

@@ -1,26 +1,29 @@
-/* A lane as its loop's network: the port's address is served here, and any other by the kernel. */
-#include "lane.h"
+/*
+ * A queue as its loop's `struct network`. It serves the port's address itself, and passes every
+ * other address on to the kernel's network.
+ */
+#include "queue.h"
 
 #include "millrace/net/address.h"
 
 #include <errno.h>
 
-struct lane_listener {
+struct dpdk_listener {
     struct listener listener;
-    struct lane *lane;
+    struct dpdk_queue *queue;
     struct tcp_listener *tcp; /* NULL once it is shut down */
     VECTOR(struct stream_open *) accepts;
-    LIST_ENTRY(lane_listener) link;
+    LIST_ENTRY(dpdk_listener) link;
 };
 
-static struct lane *lane_of(struct network *network)
+static struct dpdk_queue *queue_of(struct network *network)
 {
-    return CONTAINER_OF(network, struct lane, network);
+    return CONTAINER_OF(network, struct dpdk_queue, network);
 }
 
-static struct lane_listener *self_of(struct listener *listener)
+static struct dpdk_listener *self_of(struct listener *listener)
 {
-    return CONTAINER_OF(listener, struct lane_listener, listener);
+    return CONTAINER_OF(listener, struct dpdk_listener, listener);
 }
 
 /* 0 if it is not IPv4. */
@@ -34,7 +37,7 @@ static void start_accept(struct listener *listener, struct stream_open *open)
     VECTOR_PUSH(&self_of(listener)->accepts, open);
 }
 
-static void serve_accepts(struct lane_listener *self)
+static void serve_accepts(struct dpdk_listener *self)
 {
     while (self->accepts.count > 0) {
         struct tcp_connection *connection = self->tcp != NULL ? tcp_accept(self->tcp) : NULL;
@@ -45,23 +48,23 @@ static void serve_accepts(struct lane_listener *self)
         struct stream_open *open = self->accepts.items[--self->accepts.count];
 
         if (connection != NULL)
-            open->done(open, stream_wrap(self->lane, connection), 0);
+            open->done(open, stream_wrap(self->queue, connection), 0);
         else
             open->done(open, NULL, -ECANCELED);
     }
 }
 
-void network_accept_waiting(struct lane *lane)
+void network_accept_waiting(struct dpdk_queue *queue)
 {
-    struct lane_listener *listener;
+    struct dpdk_listener *listener;
 
-    LIST_FOREACH(listener, &lane->listeners, link)
+    LIST_FOREACH(listener, &queue->listeners, link)
         serve_accepts(listener);
 }
 
 static void stop_listening(struct listener *listener)
 {
-    struct lane_listener *self = self_of(listener);
+    struct dpdk_listener *self = self_of(listener);
 
     if (self->tcp != NULL)
         tcp_stop_listening(self->tcp);
@@ -70,7 +73,7 @@ static void stop_listening(struct listener *listener)
 
 static void close_listener(struct listener *listener)
 {
-    struct lane_listener *self = self_of(listener);
+    struct dpdk_listener *self = self_of(listener);
 
     stop_listening(listener);
     LIST_REMOVE(self, link);
@@ -82,56 +85,65 @@ static struct listener *start_listening(struct network *network, union address a
                                         int send_buffer_bytes, int receive_buffer_bytes,
                                         struct error *error)
 {
-    struct lane *lane = lane_of(network);
+    struct dpdk_queue *queue = queue_of(network);
 
-    if (host_of(address) != lane->dpdk->config->address)
-        return lane->kernel->listen(lane->kernel, address, send_buffer_bytes, receive_buffer_bytes,
-                                    error);
+    if (host_of(address) != queue->dpdk->config->address)
+        return queue->kernel->listen(queue->kernel, address, send_buffer_bytes,
+                                     receive_buffer_bytes, error);
 
     struct tcp_listener *tcp =
-        tcp_listen(lane->stack, address_port(address),
-                   (struct tcp_limits){send_buffer_bytes, receive_buffer_bytes});
+        tcp_listen(queue->stack, address_port(address),
+                   (struct tcp_limits){.send_bytes = send_buffer_bytes,
+                                       .receive_bytes = receive_buffer_bytes});
 
     if (tcp == NULL) {
         error_describe(error, EADDRINUSE, "cannot listen on %s", address_format(address).text);
         return NULL;
     }
 
-    struct lane_listener *self = NEW(struct lane_listener);
+    struct dpdk_listener *self = NEW(struct dpdk_listener);
 
     address_set_port(&address, tcp_listener_port(tcp));
-    self->listener = (struct listener){address, start_accept, stop_listening, close_listener, true};
-    self->lane = lane;
+    self->listener = (struct listener){.address = address,
+                                       .accept = start_accept,
+                                       .shut_down = stop_listening,
+                                       .close = close_listener,
+                                       .is_per_thread = true};
+    self->queue = queue;
     self->tcp = tcp;
-    LIST_INSERT_HEAD(&lane->listeners, self, link);
+    LIST_INSERT_HEAD(&queue->listeners, self, link);
     return &self->listener;
 }
 
 static void start_connect(struct network *network, union address address, struct stream_open *open)
 {
-    struct lane *lane = lane_of(network);
+    struct dpdk_queue *queue = queue_of(network);
 
-    if (lane->dpdk->carries_connects && tcp_can_reach(lane->stack, host_of(address)))
-        stream_connect(lane, tcp_connect(lane->stack, host_of(address), address_port(address)),
+    if (queue->dpdk->carries_connects && tcp_can_reach(queue->stack, host_of(address)))
+        stream_connect(queue, tcp_connect(queue->stack, host_of(address), address_port(address)),
                        open);
     else
-        lane->kernel->connect(lane->kernel, address, open);
+        queue->kernel->connect(queue->kernel, address, open);
 }
 
 static void adopt(struct network *network, struct stream *stream)
 {
-    struct lane *lane = lane_of(network), *owner = stream_lane(stream);
+    struct dpdk_queue *queue = queue_of(network), *owner = stream_queue(stream);
 
-    CHECK(owner == NULL || owner == lane);
+    /* RSS ties a connection to its queue, so only a kernel socket can move between threads. */
+    CHECK(owner == NULL || owner == queue);
     if (owner == NULL)
-        lane->kernel->adopt(lane->kernel, stream);
+        queue->kernel->adopt(queue->kernel, stream);
 }
 
-void network_install(struct lane *lane)
+void network_install(struct dpdk_queue *queue)
 {
-    struct io *io = loop_io(lane->loop);
+    struct io *io = loop_io(queue->loop);
 
-    lane->kernel = io->network;
-    lane->network = (struct network){start_listening, start_connect, adopt, lane_count};
-    io->network = &lane->network;
+    queue->kernel = io->network;
+    queue->network = (struct network){.listen = start_listening,
+                                      .connect = start_connect,
+                                      .adopt = adopt,
+                                      .count = report_collect_counters};
+    io->network = &queue->network;
 }

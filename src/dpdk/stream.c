@@ -1,31 +1,32 @@
 /*
- * A TCP connection as a stream. A send is done once its last byte has left, and from then on the
- * stack holds only what is in flight: a peer that stops reading pins the caller's budget, not ours.
+ * A TCP connection as a stream. A send completes only once its last byte has been transmitted, so
+ * the stack holds nothing afterwards but what is in flight. If a peer stops reading, its replies
+ * therefore stay charged to the caller's memory budget, and do not pile up here.
  */
-#include "lane.h"
+#include "queue.h"
 
 #include <errno.h>
 
-struct lane_stream {
+struct dpdk_stream {
     struct stream stream;
-    struct lane *lane;
+    struct dpdk_queue *queue;
     struct tcp_connection *connection;
-    struct task advance; /* for what can complete without news */
+    struct task advance; /* for what can complete without an event from the stack */
     struct stream_open *opening;
     struct stream_receive *receive;
     struct stream_send *send;
     int64_t send_bytes;
-    bool send_is_cut;
+    bool send_is_truncated; /* a shutdown discarded some of the send's bytes */
     bool is_shut_down;
-    LIST_ENTRY(lane_stream) link;
+    LIST_ENTRY(dpdk_stream) link;
 };
 
-static struct lane_stream *self_of(struct stream *stream)
+static struct dpdk_stream *self_of(struct stream *stream)
 {
-    return CONTAINER_OF(stream, struct lane_stream, stream);
+    return CONTAINER_OF(stream, struct dpdk_stream, stream);
 }
 
-static bool can_complete_receive(const struct lane_stream *self)
+static bool can_complete_receive(const struct dpdk_stream *self)
 {
     struct tcp_status status = tcp_status(self->connection);
 
@@ -35,17 +36,18 @@ static bool can_complete_receive(const struct lane_stream *self)
 
 static void start_receive(struct stream *stream, struct stream_receive *receive)
 {
-    struct lane_stream *self = self_of(stream);
+    struct dpdk_stream *self = self_of(stream);
 
+    CHECK(loop_is_current(self->queue->loop));
     CHECK(self->receive == NULL);
     self->receive = receive;
     if (receive->into != NULL)
         tcp_fill(self->connection, receive->into, receive->capacity);
     if (can_complete_receive(self))
-        loop_defer(self->lane->loop, &self->advance);
+        loop_defer(self->queue->loop, &self->advance);
 }
 
-static void complete_receive(struct lane_stream *self)
+static void complete_receive(struct dpdk_stream *self)
 {
     struct stream_receive *receive = self->receive;
     struct slice bytes = receive->into != NULL
@@ -59,26 +61,27 @@ static void complete_receive(struct lane_stream *self)
 
 static void start_send(struct stream *stream, struct stream_send *send)
 {
-    struct lane_stream *self = self_of(stream);
+    struct dpdk_stream *self = self_of(stream);
 
+    CHECK(loop_is_current(self->queue->loop));
     CHECK(self->send == NULL);
     self->send = send;
     self->send_bytes = send->sent_bytes = 0;
-    self->send_is_cut = self->is_shut_down;
+    self->send_is_truncated = self->is_shut_down;
     for (size_t i = 0; i < send->piece_count; i++) {
         CHECK(send->pieces[i].buffer != NULL);
         tcp_send(self->connection, send->pieces[i]);
         self->send_bytes += send->pieces[i].size_bytes;
     }
     if (self->is_shut_down || tcp_status(self->connection).failure != 0)
-        loop_defer(self->lane->loop, &self->advance);
+        loop_defer(self->queue->loop, &self->advance);
 }
 
-static void advance_send(struct lane_stream *self)
+static void advance_send(struct dpdk_stream *self)
 {
     struct stream_send *send = self->send;
     struct tcp_status status = tcp_status(self->connection);
-    int failure = self->send_is_cut ? -EPIPE : status.failure;
+    int failure = self->send_is_truncated ? -EPIPE : status.failure;
 
     if (failure == 0)
         send->sent_bytes = self->send_bytes - status.unsent_bytes;
@@ -90,15 +93,15 @@ static void advance_send(struct lane_stream *self)
 
 static void shut_down(struct stream *stream)
 {
-    struct lane_stream *self = self_of(stream);
+    struct dpdk_stream *self = self_of(stream);
 
     self->is_shut_down = true;
-    self->send_is_cut |= tcp_status(self->connection).unsent_bytes > 0;
+    self->send_is_truncated |= tcp_status(self->connection).unsent_bytes > 0;
     tcp_end_output(self->connection);
-    loop_defer(self->lane->loop, &self->advance);
+    loop_defer(self->queue->loop, &self->advance);
 }
 
-static void release(struct lane_stream *self)
+static void release(struct dpdk_stream *self)
 {
     tcp_close(self->connection);
     LIST_REMOVE(self, link);
@@ -107,14 +110,15 @@ static void release(struct lane_stream *self)
 
 static void close_stream(struct stream *stream)
 {
-    struct lane_stream *self = self_of(stream);
+    struct dpdk_stream *self = self_of(stream);
 
+    CHECK(loop_is_current(self->queue->loop));
     CHECK(self->receive == NULL && self->send == NULL);
-    loop_cancel(self->lane->loop, &self->advance);
+    loop_cancel(self->queue->loop, &self->advance);
     release(self);
 }
 
-static void advance_opening(struct lane_stream *self)
+static void advance_opening(struct dpdk_stream *self)
 {
     struct stream_open *open = self->opening;
     struct tcp_status status = tcp_status(self->connection);
@@ -127,9 +131,12 @@ static void advance_opening(struct lane_stream *self)
     open->done(open, status.failure != 0 ? NULL : &self->stream, status.failure);
 }
 
-void stream_advance(struct lane_stream *stream)
+void stream_advance(struct dpdk_stream *stream)
 {
-    /* A completion may close the stream, but not while the other is in flight. */
+    /*
+     * The receive's callback may free the stream, but only if no send is in flight. So this is read
+     * first, and the stream is touched afterwards only if it was sending.
+     */
     bool is_sending = stream->send != NULL;
 
     if (stream->opening != NULL) {
@@ -144,37 +151,45 @@ void stream_advance(struct lane_stream *stream)
 
 static void run_advance(struct task *task)
 {
-    stream_advance(CONTAINER_OF(task, struct lane_stream, advance));
+    stream_advance(CONTAINER_OF(task, struct dpdk_stream, advance));
 }
 
-struct stream *stream_wrap(struct lane *lane, struct tcp_connection *connection)
+struct stream *stream_wrap(struct dpdk_queue *queue, struct tcp_connection *connection)
 {
-    struct lane_stream *self = NEW(struct lane_stream);
+    struct dpdk_stream *self = NEW(struct dpdk_stream);
     struct tcp_flow flow = tcp_status(connection).flow;
-    union address peer = {.v4 = {AF_INET, htons(flow.remote_port), {htonl(flow.remote_address)}}};
+    union address peer = {.v4 = {.sin_family = AF_INET,
+                                 .sin_port = htons(flow.remote_port),
+                                 .sin_addr = {htonl(flow.remote_address)}}};
 
-    self->stream = (struct stream){peer, start_receive, start_send, shut_down, close_stream, true};
-    self->lane = lane;
+    self->stream = (struct stream){.peer = peer,
+                                   .receive = start_receive,
+                                   .send = start_send,
+                                   .shut_down = shut_down,
+                                   .close = close_stream,
+                                   .sends_only_buffers = true};
+    self->queue = queue;
     self->connection = connection;
     self->advance.run = run_advance;
-    LIST_INSERT_HEAD(&lane->streams, self, link);
+    LIST_INSERT_HEAD(&queue->streams, self, link);
     tcp_set_user(connection, self);
     return &self->stream;
 }
 
-struct lane *stream_lane(struct stream *stream)
+struct dpdk_queue *stream_queue(struct stream *stream)
 {
-    return stream->close == close_stream ? self_of(stream)->lane : NULL;
+    return stream->close == close_stream ? self_of(stream)->queue : NULL;
 }
 
-void stream_connect(struct lane *lane, struct tcp_connection *connection, struct stream_open *open)
+void stream_connect(struct dpdk_queue *queue, struct tcp_connection *connection,
+                    struct stream_open *open)
 {
-    self_of(stream_wrap(lane, connection))->opening = open;
+    self_of(stream_wrap(queue, connection))->opening = open;
 }
 
-void streams_abandon(struct lane *lane)
+void streams_abandon(struct dpdk_queue *queue)
 {
-    for (struct lane_stream *each = LIST_FIRST(&lane->streams), *next; each != NULL; each = next) {
+    for (struct dpdk_stream *each = LIST_FIRST(&queue->streams), *next; each != NULL; each = next) {
         next = LIST_NEXT(each, link);
         release(each);
     }

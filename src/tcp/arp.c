@@ -1,4 +1,4 @@
-/* Finds next hops, and answers for this host's address (RFC 826). */
+/* ARP (RFC 826): finds the MAC addresses of next hops, and answers requests for this host's. */
 #include "internal.h"
 
 enum {
@@ -14,18 +14,18 @@ enum {
 };
 
 static const int64_t ANNOUNCE_INTERVAL_NS = 2 * NS_PER_SECOND;
-/* RFC 1122 §2.3.2.1: entries go out of date, and requests must not flood. */
-static const int64_t FRESH_NS = 30 * NS_PER_SECOND;
+/* RFC 1122 §2.3.2.1: entries must expire, and requests must be limited in rate. */
+static const int64_t ENTRY_LIFE_NS = 30 * NS_PER_SECOND;
 static const int64_t ASK_INTERVAL_NS = NS_PER_SECOND;
 
 /* Ethernet and IPv4, and the lengths of their addresses. */
 static const uint8_t preamble[] = {0, 1, 8, 0, TCP_MAC_BYTES, 4};
-static const uint8_t everyone[TCP_MAC_BYTES] = {0xff, 0xff, 0xff, 0xff, 0xff, 0xff};
+static const uint8_t broadcast_mac[TCP_MAC_BYTES] = {0xff, 0xff, 0xff, 0xff, 0xff, 0xff};
 
 static void send_message(struct tcp_stack *stack, int operation, const uint8_t *mac,
                          uint32_t target)
 {
-    uint8_t *frame = stack_add_notice(stack, ETHERNET_MIN_FRAME_BYTES);
+    uint8_t *frame = stack_add_control_frame(stack, ETHERNET_MIN_FRAME_BYTES);
 
     if (frame == NULL)
         return;
@@ -41,12 +41,12 @@ static void send_message(struct tcp_stack *stack, int operation, const uint8_t *
     store_i32(message + AT_TARGET, (int32_t)target);
 }
 
-/* RFC 5227 §2.3: neighbours may remember another device for this address. */
+/* RFC 5227 §2.3: announce the address, since other hosts may have cached an older MAC for it. */
 void arp_announce(struct timer *timer)
 {
     struct tcp_stack *stack = CONTAINER_OF(timer, struct tcp_stack, announcement);
 
-    send_message(stack, REQUEST, everyone, stack->options.address);
+    send_message(stack, REQUEST, broadcast_mac, stack->options.address);
     if (++stack->announcements < ANNOUNCEMENTS)
         timer_heap_put(&stack->timers, timer, stack->now_ns + ANNOUNCE_INTERVAL_NS);
 }
@@ -59,23 +59,23 @@ static struct neighbour *find(const struct tcp_stack *stack, uint32_t address)
     return neighbour;
 }
 
-void arp_suppose(struct neighbour *neighbour, const uint8_t *mac)
+void arp_assume(struct neighbour *neighbour, const uint8_t *mac)
 {
     struct tcp_connection *user;
 
     if (neighbour->is_known)
         return;
     TAILQ_FOREACH(user, &neighbour->users, neighbour_link)
-        tcb_wake(user);
+        tcb_request_output(user);
     memcpy(neighbour->mac, mac, TCP_MAC_BYTES);
     neighbour->is_known = true;
 }
 
 static void learn(struct tcp_stack *stack, struct neighbour *neighbour, const uint8_t *mac)
 {
-    arp_suppose(neighbour, mac);
+    arp_assume(neighbour, mac);
     memcpy(neighbour->mac, mac, TCP_MAC_BYTES);
-    neighbour->ask_ns = stack->now_ns + FRESH_NS;
+    neighbour->ask_ns = stack->now_ns + ENTRY_LIFE_NS;
 }
 
 int arp_input(struct tcp_stack *stack, const struct tcp_frame *frame)
@@ -92,7 +92,7 @@ int arp_input(struct tcp_stack *stack, const struct tcp_frame *frame)
     uint32_t sender = load_u32(message.data + AT_SENDER);
     struct neighbour *neighbour = find(stack, sender);
 
-    /* RFC 5227 §2.4 */
+    /* RFC 5227 §2.4: another device that claims our address is a conflict. */
     if (sender == stack->options.address) {
         stack->counters.address_conflicts +=
             memcmp(mac, stack->options.device.mac, TCP_MAC_BYTES) != 0;
@@ -101,6 +101,7 @@ int arp_input(struct tcp_stack *stack, const struct tcp_frame *frame)
     /* RFC 826, "Packet Reception": any message corrects an entry that exists. */
     if (neighbour != NULL)
         learn(stack, neighbour, mac);
+    /* The stack that got the frame from the device has already answered it. */
     if (frame->is_handed_over)
         return TCP_TAKEN;
     if (load_u16(message.data + AT_OPERATION) == REQUEST &&
@@ -133,7 +134,7 @@ void arp_attach(struct tcp_connection *connection, const uint8_t *likely_mac)
         HASH_ADD(hh, stack->neighbours, address, sizeof(address), neighbour);
     }
     if (likely_mac != NULL)
-        arp_suppose(neighbour, likely_mac);
+        arp_assume(neighbour, likely_mac);
     TAILQ_INSERT_TAIL(&neighbour->users, connection, neighbour_link);
     connection->neighbour = neighbour;
 }
@@ -160,13 +161,15 @@ const uint8_t *arp_next_hop(struct tcp_connection *connection)
     if (stack->now_ns >= neighbour->ask_ns) {
         neighbour->asked_ns = stack->now_ns;
         neighbour->ask_ns = stack->now_ns + ASK_INTERVAL_NS;
-        send_message(stack, REQUEST, everyone, neighbour->address);
+        send_message(stack, REQUEST, broadcast_mac, neighbour->address);
     }
     return neighbour->is_known ? neighbour->mac : NULL;
 }
 
-/* RFC 1122 §2.3.2.1, (4): TCP's failures are a hint that the next hop has changed. */
-void arp_doubt(struct tcp_connection *connection)
+/*
+ * RFC 1122 §2.3.2.1, (4): a retransmission hints that the next hop's MAC has changed, so ask soon.
+ */
+void arp_refresh_soon(struct tcp_connection *connection)
 {
     struct neighbour *neighbour = connection->neighbour;
 

@@ -6,92 +6,98 @@
 static const double C = 0.4, BETA = 0.7; /* RFC 9438 §5.1, §4.6 */
 
 /* RFC 6928 §2 */
-static int64_t initial_window(const struct sender *sender)
+static int64_t initial_window(const struct tcp_sender *sender)
 {
     return clamp(14600, 2 * sender->mss, 10 * sender->mss);
 }
 
-void cubic_init(struct sender *sender)
+void cubic_init(struct tcp_sender *sender)
 {
-    sender->cubic = (struct cubic){.window = initial_window(sender), .threshold = NEVER};
+    sender->cubic = (struct cubic){.cwnd = initial_window(sender), .ssthresh = NEVER};
 }
 
-/* RFC 5681 §4.1: after a silence, what was known of the path is old. */
-void cubic_restart(struct sender *sender)
+/*
+ * RFC 5681 §4.1: after an idle period cwnd no longer reflects the path, so slow start begins again.
+ */
+void cubic_restart(struct tcp_sender *sender)
 {
     struct cubic *cubic = &sender->cubic;
 
-    cubic->threshold = MAX(cubic->threshold, cubic->window / 4 * 3); /* RFC 2861 §3.1 */
-    cubic->window = MIN(cubic->window, initial_window(sender));
+    cubic->ssthresh = MAX(cubic->ssthresh, cubic->cwnd / 4 * 3); /* RFC 2861 §3.1 */
+    cubic->cwnd = MIN(cubic->cwnd, initial_window(sender));
     cubic->epoch_ns = 0;
 }
 
 /* RFC 9438 §4.2 */
-static void begin_epoch(struct sender *sender, int64_t now_ns)
+static void begin_epoch(struct tcp_sender *sender, int64_t now_ns)
 {
     struct cubic *cubic = &sender->cubic;
 
     cubic->epoch_ns = now_ns;
-    cubic->reno_window = (double)cubic->window;
-    cubic->peak = fmax(cubic->peak, (double)cubic->window);
-    cubic->seconds_to_peak = cbrt((cubic->peak - (double)cubic->window) / sender->mss / C);
+    cubic->w_est = (double)cubic->cwnd;
+    cubic->w_max = fmax(cubic->w_max, (double)cubic->cwnd);
+    cubic->seconds_to_w_max = cbrt((cubic->w_max - (double)cubic->cwnd) / sender->mss / C);
 }
 
-static double curve_at(const struct sender *sender, int64_t time_ns)
+/* W_cubic(t) of RFC 9438 §4.2. */
+static double curve_at(const struct tcp_sender *sender, int64_t time_ns)
 {
     const struct cubic *cubic = &sender->cubic;
-    double t = (double)(time_ns - cubic->epoch_ns) / NS_PER_SECOND - cubic->seconds_to_peak;
+    double t = (double)(time_ns - cubic->epoch_ns) / NS_PER_SECOND - cubic->seconds_to_w_max;
 
-    return C * t * t * t * sender->mss + cubic->peak;
+    return C * t * t * t * sender->mss + cubic->w_max;
 }
 
-static void avoid_congestion(struct sender *sender, double delivered_bytes, int64_t now_ns)
+static void avoid_congestion(struct tcp_sender *sender, double delivered_bytes, int64_t now_ns)
 {
     struct cubic *cubic = &sender->cubic;
-    double window = (double)cubic->window;
+    double window = (double)cubic->cwnd;
 
     if (cubic->epoch_ns == 0)
         begin_epoch(sender, now_ns);
 
     /* RFC 9438 §4.3: never slower than Reno would be. */
-    double alpha = cubic->reno_window >= cubic->prior_window ? 1 : 3 * (1 - BETA) / (1 + BETA);
+    double alpha = cubic->w_est >= cubic->cwnd_prior ? 1 : 3 * (1 - BETA) / (1 + BETA);
     /* RFC 9438 §4.4, §4.5 */
-    double target = fmin(curve_at(sender, now_ns + sender->round_trips.smoothed_ns), 1.5 * window);
+    double target = fmin(curve_at(sender, now_ns + sender->rtt.srtt_ns), 1.5 * window);
 
-    cubic->reno_window += alpha * sender->mss * delivered_bytes / window;
-    if (curve_at(sender, now_ns) < cubic->reno_window)
-        cubic->owed_growth = fmax(cubic->reno_window - window, 0);
+    cubic->w_est += alpha * sender->mss * delivered_bytes / window;
+    if (curve_at(sender, now_ns) < cubic->w_est)
+        cubic->owed_growth = fmax(cubic->w_est - window, 0);
     else
         cubic->owed_growth += fmax(target - window, 0) * fmin(delivered_bytes / window, 1);
-    cubic->window += (int64_t)cubic->owed_growth;
+    cubic->cwnd += (int64_t)cubic->owed_growth;
     cubic->owed_growth -= floor(cubic->owed_growth);
 }
 
-void cubic_grow(struct sender *sender, int64_t delivered_bytes, int64_t now_ns)
+void cubic_grow(struct tcp_sender *sender, int64_t delivered_bytes, int64_t now_ns)
 {
     struct cubic *cubic = &sender->cubic;
 
-    /* RFC 9438 §5.8: a window that is not in use does not grow, and its curve waits. */
-    if (sender->acknowledged - delivered_bytes >= sender->limited_until) {
+    /* RFC 9438 §5.8: cwnd grows only while it is what limits sending. A new epoch starts later. */
+    if (sender->snd_una - delivered_bytes >= sender->limited_until) {
         cubic->epoch_ns = 0;
         return;
     }
-    /* Bytes are counted, not acknowledgements (RFC 3465 §2.1), for peers coalesce many segments. */
-    if (cubic->window < cubic->threshold)
-        cubic->window = MIN(cubic->window + delivered_bytes, cubic->threshold);
+    /* Slow start counts bytes, not ACKs (RFC 3465 §2.1), since one ACK may cover many segments. */
+    if (cubic->cwnd < cubic->ssthresh)
+        cubic->cwnd = MIN(cubic->cwnd + delivered_bytes, cubic->ssthresh);
     else
         avoid_congestion(sender, (double)delivered_bytes, now_ns);
-    cubic->window = MIN(cubic->window, MAX(sender->limit_bytes, 2 * sender->mss));
+    cubic->cwnd = MIN(cubic->cwnd, MAX(sender->limit_bytes, 2 * sender->mss));
 }
 
-/* RFC 9438 §4.6, and §4.7: a flow whose peak is falling gives way to newer ones. */
-void cubic_reduce(struct sender *sender)
+/*
+ * Multiplicative decrease (RFC 9438 §4.6). With fast convergence (§4.7), a flow whose W_max is
+ * falling lowers it further, to leave bandwidth for newer flows.
+ */
+void cubic_reduce(struct tcp_sender *sender)
 {
     struct cubic *cubic = &sender->cubic;
-    double window = (double)cubic->window;
+    double window = (double)cubic->cwnd;
 
-    cubic->peak = window < cubic->peak ? window * (1 + BETA) / 2 : window;
-    cubic->prior_window = window;
-    cubic->window = cubic->threshold = MAX((int64_t)(window * BETA), 2 * sender->mss);
+    cubic->w_max = window < cubic->w_max ? window * (1 + BETA) / 2 : window;
+    cubic->cwnd_prior = window;
+    cubic->cwnd = cubic->ssthresh = MAX((int64_t)(window * BETA), 2 * sender->mss);
     cubic->epoch_ns = 0;
 }

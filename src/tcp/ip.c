@@ -1,7 +1,7 @@
 /* IPv4 for a host with one address. It never fragments, and so it does not reassemble. */
 #include "internal.h"
 
-enum { VERSION = 4, DONT_FRAGMENT = 0x4000, FRAGMENT_BITS = 0x3fff, LIFETIME_HOPS = 64 };
+enum { VERSION = 4, DONT_FRAGMENT = 0x4000, FRAGMENT_BITS = 0x3fff, DEFAULT_TTL = 64 };
 
 void ethernet_write(const struct tcp_stack *stack, uint8_t *out, const uint8_t *mac, int type)
 {
@@ -18,14 +18,17 @@ void ip_write(const struct tcp_stack *stack, uint8_t *out, const uint8_t *mac, u
     ethernet_write(stack, out, mac, TYPE_IPV4);
     ip[0] = VERSION << 4 | IP_BYTES / 4;
     store_i16(ip + IP_AT_LENGTH, (int16_t)(IP_BYTES + payload_bytes));
-    /* RFC 1191 §2; such a packet needs no identification (RFC 6864 §4.1). */
+    /*
+     * Don't Fragment, for path MTU discovery (RFC 1191 §2). Such a packet needs no identification
+     * field (RFC 6864 §4.1).
+     */
     store_i16(ip + IP_AT_FRAGMENT, DONT_FRAGMENT);
-    ip[IP_AT_LIFETIME] = LIFETIME_HOPS;
+    ip[IP_AT_TTL] = DEFAULT_TTL;
     ip[IP_AT_PROTOCOL] = protocol;
     store_i32(ip + IP_AT_SOURCE, (int32_t)stack->options.address);
     store_i32(ip + IP_AT_DESTINATION, (int32_t)address);
     if (with_checksum)
-        store_i16(ip + IP_AT_CHECKSUM, (int16_t)sum_of(slice_of(ip, IP_BYTES)));
+        store_i16(ip + IP_AT_CHECKSUM, (int16_t)inet_sum_of(slice_of(ip, IP_BYTES)));
 }
 
 /* RFC 1122 §3.2.1.3; a subnet of two has no broadcast address (RFC 3021 §2). */
@@ -39,10 +42,10 @@ bool ip_is_host(const struct tcp_stack *stack, uint32_t address)
            address != INADDR_BROADCAST && !is_broadcast && address != options->address;
 }
 
-void sum_add_payload(struct sum *sum, struct payload payload)
+void inet_sum_add_payload(struct inet_sum *sum, struct payload payload)
 {
     while (payload.size_bytes > 0)
-        sum_add(sum, payload_take(&payload, SIZE_MAX));
+        inet_sum_add(sum, payload_take(&payload, SIZE_MAX));
 }
 
 static size_t frame_bytes(const struct tcp_frame *frame)
@@ -75,7 +78,7 @@ bool ip_read(struct tcp_stack *stack, const struct tcp_frame *frame, struct data
         ETHERNET_BYTES + size > frame_bytes(frame))
         return drop(&counters->dropped_malformed);
     /* RFC 1122 §3.2.1.2 */
-    if (!frame->is_verified && sum_of(slice_of(ip.data, header_bytes)) != 0)
+    if (!frame->is_verified && inet_sum_of(slice_of(ip.data, header_bytes)) != 0)
         return drop(&counters->dropped_checksum);
     if (load_u32(ip.data + IP_AT_DESTINATION) != stack->options.address ||
         (load_u16(ip.data + IP_AT_FRAGMENT) & FRAGMENT_BITS) != 0)
@@ -87,7 +90,9 @@ bool ip_read(struct tcp_stack *stack, const struct tcp_frame *frame, struct data
         .source_mac = frame->parts[0].data + ETHERNET_AT_SOURCE,
         .source = source,
         .protocol = ip.data[IP_AT_PROTOCOL],
-        .payload = {frame->parts, ETHERNET_BYTES + header_bytes, size - header_bytes},
+        .payload = {.parts = frame->parts,
+                    .skipped_bytes = ETHERNET_BYTES + header_bytes,
+                    .size_bytes = size - header_bytes},
         .front = slice_of(ip.data + header_bytes, MIN(ip.size, size) - header_bytes),
     };
     return true;

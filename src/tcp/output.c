@@ -1,32 +1,37 @@
-/* What each connection sends next. Connections take turns, so that bulk delays no small reply. */
+/*
+ * Chooses and builds the next segment of each connection. Connections take turns of 64 KiB, so a
+ * bulk transfer does not delay another connection's small reply.
+ */
 #include "internal.h"
 
 #include <errno.h>
 
-enum { TURN_BYTES = 64 * KIB, PRESSED_LIMIT_BYTES = 64 * KIB };
+enum { TURN_BYTES = 64 * KIB, OVER_BUDGET_LIMIT_BYTES = 64 * KIB };
 
-/* RFC 9293 §3.7.1; options come out of the segment (RFC 6691 §2). */
+/* RFC 9293 §3.7.1. The MSS does not count options, so the payload shrinks by them (RFC 6691 §2). */
 void output_set_mss(struct tcp_connection *connection, int path_mtu)
 {
-    struct sender *sender = &connection->sender;
+    struct tcp_sender *sender = &connection->sender;
     int mtu = MIN(path_mtu, connection->stack->options.device.mtu);
 
-    sender->mss = MIN(sender->peer_mss, mtu - IP_BYTES - SEGMENT_BYTES) -
+    sender->mss = MIN(sender->peer_mss, mtu - IP_BYTES - TCP_HEADER_BYTES) -
                   (connection->has_timestamps ? TIMESTAMPS_BYTES : 0);
 }
 
 void output_acknowledge(struct tcp_connection *connection)
 {
     connection->owes_ack = true;
-    tcb_wake(connection);
+    tcb_request_output(connection);
 }
 
-struct segment output_header(const struct tcp_connection *connection, int64_t position, int flags)
+struct tcp_segment output_header(const struct tcp_connection *connection, int64_t position,
+                                 int flags)
 {
-    return (struct segment){
+    return (struct tcp_segment){
         .flow = connection->flow,
         .sequence = connection->send_base + (uint32_t)position,
-        .acknowledgement = connection->receive_base + (uint32_t)inbox_expected(&connection->inbox),
+        .acknowledgement =
+            connection->receive_base + (uint32_t)receiver_rcv_nxt(&connection->receiver),
         .flags = flags,
         .has_timestamps = connection->has_timestamps,
         .timestamp = timestamp_now(connection->stack, connection->timestamp_base),
@@ -34,23 +39,24 @@ struct segment output_header(const struct tcp_connection *connection, int64_t po
     };
 }
 
-struct segment output_syn(const struct tcp_connection *connection)
+struct tcp_segment output_syn(const struct tcp_connection *connection)
 {
-    struct segment syn =
+    struct tcp_segment syn =
         output_header(connection, -1, connection->state == SYN_SENT ? SYN : SYN | ACK);
 
-    syn.window = (uint16_t)connection->inbox.edge;
-    syn.offer =
-        (struct offer){connection->stack->options.device.mtu - IP_BYTES - SEGMENT_BYTES,
-                       connection->has_scale ? connection->inbox.scale : -1, connection->has_sack};
+    syn.window = (uint16_t)connection->receiver.right_edge;
+    syn.syn_options = (struct syn_options){
+        .mss = connection->stack->options.device.mtu - IP_BYTES - TCP_HEADER_BYTES,
+        .scale = connection->has_scale ? connection->receiver.scale : -1,
+        .has_sack = connection->has_sack};
     return syn;
 }
 
 /* The bytes that the congestion window has room for, in whole segments (RFC 6675 §5, step C). */
 static int64_t congestion_room(const struct tcp_connection *connection, int64_t wanted_bytes)
 {
-    const struct sender *sender = &connection->sender;
-    int64_t pipe = recovery_pipe_bytes(connection), room = sender->cubic.window - pipe;
+    const struct tcp_sender *sender = &connection->sender;
+    int64_t pipe = recovery_pipe_bytes(connection), room = sender->cubic.cwnd - pipe;
 
     if (room >= wanted_bytes)
         return wanted_bytes;
@@ -59,98 +65,104 @@ static int64_t congestion_room(const struct tcp_connection *connection, int64_t 
     return room - room % sender->mss;
 }
 
-static int64_t flight_limit(const struct tcp_connection *connection)
+static int64_t flight_size_limit(const struct tcp_connection *connection)
 {
     const struct tcp_stack *stack = connection->stack;
 
     return stack->unacknowledged_bytes < stack->options.send_budget_bytes
                ? connection->sender.limit_bytes
-               : MIN(connection->sender.limit_bytes, PRESSED_LIMIT_BYTES);
+               : MIN(connection->sender.limit_bytes, OVER_BUDGET_LIMIT_BYTES);
 }
 
-/* How much that has never been sent may go now. */
+/* How many bytes of new data may be sent now. */
 static int64_t new_bytes(struct tcp_connection *connection, int64_t largest_bytes)
 {
-    struct sender *sender = &connection->sender;
-    int64_t unsent = sender->backlog.end - sender->sent;
+    struct tcp_sender *sender = &connection->sender;
+    int64_t unsent = sender->send_buffer.end - sender->snd_nxt;
     int64_t usable =
-        MIN(sender->window_end, sender->acknowledged + flight_limit(connection)) - sender->sent;
+        MIN(sender->window_end, sender->snd_una + flight_size_limit(connection)) - sender->snd_nxt;
     int64_t wanted = MIN(MIN(unsent, usable), largest_bytes);
 
-    /* RFC 9293 §3.8.6.2.1, without Nagle's wait: a broker's replies are whole when they come. */
+    /*
+     * Avoid silly windows (RFC 9293 §3.8.6.2.1). Nagle's algorithm is left out, because a broker
+     * writes each reply whole.
+     */
     if (wanted <= 0 ||
         (wanted < MIN(unsent, sender->mss) &&
          wanted < MIN(sender->largest_window, sender->limit_bytes) / 2 && !sender->may_send_small))
         return 0;
-    if (sender->sent == sender->acknowledged &&
-        connection->stack->now_ns - sender->sent_ns > recovery_timeout_ns(sender, 0))
+    if (sender->snd_nxt == sender->snd_una &&
+        connection->stack->now_ns - sender->sent_ns > recovery_rto_ns(sender, 0))
         cubic_restart(sender);
 
     int64_t allowed = congestion_room(connection, wanted);
 
     if (allowed < wanted)
-        sender->limited_until = sender->sent + allowed;
+        sender->limited_until = sender->snd_nxt + allowed;
     return allowed;
 }
 
-/* RFC 6675 §4: what was lost goes first. A range that passes the backlog's end has the FIN. */
-static struct range next_range(struct tcp_connection *connection)
+/*
+ * NextSeg() of RFC 6675 §4: lost bytes go before new ones. A range that ends one past the send
+ * buffer includes the FIN.
+ */
+static struct tcp_range next_range(struct tcp_connection *connection)
 {
-    struct sender *sender = &connection->sender;
-    int cut_bytes = connection->stack->options.device.max_cut_bytes;
-    int64_t largest = cut_bytes > sender->mss ? cut_bytes - cut_bytes % sender->mss : sender->mss;
+    struct tcp_sender *sender = &connection->sender;
+    int tso_bytes = connection->stack->options.device.max_tso_bytes;
+    int64_t largest = tso_bytes > sender->mss ? tso_bytes - tso_bytes % sender->mss : sender->mss;
 
-    if (sender->flights.lost_bytes > 0) {
-        struct range lost = flights_first_lost(&sender->flights);
+    if (sender->scoreboard.lost_bytes > 0) {
+        struct tcp_range lost = scoreboard_first_lost(&sender->scoreboard);
         int64_t wanted = MIN(lost.end - lost.start, largest);
 
-        sender->limited_until = sender->sent;
-        return (struct range){lost.start, lost.start + congestion_room(connection, wanted)};
+        sender->limited_until = sender->snd_nxt;
+        return (struct tcp_range){lost.start, lost.start + congestion_room(connection, wanted)};
     }
 
-    int64_t end = sender->sent + new_bytes(connection, largest);
+    int64_t end = sender->snd_nxt + new_bytes(connection, largest);
 
-    return (struct range){sender->sent,
-                          end + (end == sender->backlog.end && output_has_ended(connection))};
+    return (struct tcp_range){
+        sender->snd_nxt, end + (end == sender->send_buffer.end && output_has_ended(connection))};
 }
 
-static struct segment send_range(struct tcp_connection *connection, struct range range,
-                                 struct tcp_packet *packet)
+static struct tcp_segment send_range(struct tcp_connection *connection, struct tcp_range range,
+                                     struct tcp_packet *packet)
 {
-    struct sender *sender = &connection->sender;
-    struct range bytes = {range.start, MIN(range.end, sender->backlog.end)};
-    int64_t end =
-        backlog_lend(&sender->backlog, bytes, connection->stack->options.device.max_parts, packet);
+    struct tcp_sender *sender = &connection->sender;
+    struct tcp_range bytes = {range.start, MIN(range.end, sender->send_buffer.end)};
+    int64_t end = send_buffer_lend(&sender->send_buffer, bytes,
+                                   connection->stack->options.device.max_parts, packet);
     bool has_fin = end == bytes.end && range.end > bytes.end;
-    bool is_last = end == sender->backlog.end;
+    bool is_last = end == sender->send_buffer.end;
 
-    if (range.start >= sender->sent)
-        tcb_tell(connection);
+    if (range.start >= sender->snd_nxt)
+        tcb_notify_user(connection);
     if (end - range.start > sender->mss)
         packet->segment_bytes = sender->mss;
     connection->stack->turn_bytes += end - range.start;
     sender->may_send_small = false;
     sender->probes = 0;
     connection->deadlines_ns[DEADLINE_WINDOW_PROBE] = NEVER;
-    recovery_note_sent(connection, (struct range){range.start, end + has_fin});
-    /* RFC 9293 §3.9.1.2 */
+    recovery_note_sent(connection, (struct tcp_range){range.start, end + has_fin});
+    /* RFC 9293 §3.9.1.2: the segment that empties the send buffer has PSH. */
     return output_header(connection, range.start, ACK | (is_last ? PSH : 0) | (has_fin ? FIN : 0));
 }
 
-/* RFC 9293 §3.8.6.1: the news of an open window may be lost, so a shut one is asked after. */
-static void watch_window(struct tcp_connection *connection)
+/* RFC 9293 §3.8.6.1: the ACK that reopens a zero window may be lost, so start the persist timer. */
+static void start_persist_timer(struct tcp_connection *connection)
 {
-    const struct sender *sender = &connection->sender;
+    const struct tcp_sender *sender = &connection->sender;
 
-    if (sender->sent < sender->backlog.end && sender->sent == sender->acknowledged &&
+    if (sender->snd_nxt < sender->send_buffer.end && sender->snd_nxt == sender->snd_una &&
         connection->deadlines_ns[DEADLINE_WINDOW_PROBE] == NEVER)
         tcb_set_deadline(connection, DEADLINE_WINDOW_PROBE,
-                         connection->stack->now_ns + recovery_timeout_ns(sender, sender->probes));
+                         connection->stack->now_ns + recovery_rto_ns(sender, sender->probes));
 }
 
 void output_probe_window(struct tcp_connection *connection)
 {
-    struct sender *sender = &connection->sender;
+    struct tcp_sender *sender = &connection->sender;
 
     if (sender->probes == 0)
         sender->recovery.stalled_ns = connection->stack->now_ns;
@@ -161,61 +173,61 @@ void output_probe_window(struct tcp_connection *connection)
     }
     sender->probes = MIN(sender->probes + 1, UINT8_MAX);
     sender->may_send_small = true; /* RFC 9293 §3.8.6.2.1, (4) */
-    connection->owes_probe = sender->window_end <= sender->sent;
+    connection->owes_probe = sender->window_end <= sender->snd_nxt;
     connection->stack->counters.window_probes += connection->owes_probe;
-    tcb_wake(connection);
+    tcb_request_output(connection);
 }
 
 static bool has_sacks(const struct tcp_connection *connection)
 {
-    const struct inbox *inbox = &connection->inbox;
+    const struct tcp_receiver *receiver = &connection->receiver;
 
     return connection->has_sack &&
-           (inbox->islands.count > 0 || inbox->duplicate.end > inbox->duplicate.start);
+           (receiver->blocks.count > 0 || receiver->duplicate.end > receiver->duplicate.start);
 }
 
-static struct segment make_bare_ack(struct tcp_connection *connection)
+static struct tcp_segment make_bare_ack(struct tcp_connection *connection)
 {
-    const struct sender *sender = &connection->sender;
-    /* The peer would not hear one from beyond a window that it has shrunk. */
-    int64_t position = sender->sent > sender->backlog.end
-                           ? sender->sent
-                           : clamp(sender->window_end, sender->acknowledged, sender->sent);
-    struct segment ack = output_header(connection, position, ACK);
+    const struct tcp_sender *sender = &connection->sender;
+    /* A peer that has shrunk its window would discard an ACK from beyond its new edge. */
+    int64_t position = sender->snd_nxt > sender->send_buffer.end
+                           ? sender->snd_nxt
+                           : clamp(sender->window_end, sender->snd_una, sender->snd_nxt);
+    struct tcp_segment ack = output_header(connection, position, ACK);
 
     if (has_sacks(connection))
-        inbox_list_sacks(connection, &ack);
+        receiver_list_sacks(connection, &ack);
     return ack;
 }
 
-static bool choose_segment(struct tcp_connection *connection, struct segment *segment,
+static bool choose_segment(struct tcp_connection *connection, struct tcp_segment *segment,
                            struct tcp_packet *packet)
 {
     /* SACK blocks go alone, so that a segment of data always has room for its full size. */
     bool ack_goes_first = connection->owes_ack && has_sacks(connection);
-    struct range range = ack_goes_first ? (struct range){0} : next_range(connection);
+    struct tcp_range range = ack_goes_first ? (struct tcp_range){0} : next_range(connection);
 
     if (range.end > range.start) {
         *segment = send_range(connection, range, packet);
     } else if (connection->owes_ack) {
         *segment = make_bare_ack(connection);
     } else if (connection->owes_probe) {
-        /* RFC 9293 §3.8.4: an old sequence number draws an acknowledgement. */
-        *segment = output_header(connection, connection->sender.acknowledged - 1, ACK);
+        /* RFC 9293 §3.8.4: an old sequence number makes the peer send an ACK. */
+        *segment = output_header(connection, connection->sender.snd_una - 1, ACK);
         connection->owes_probe = false;
     } else {
-        watch_window(connection);
+        start_persist_timer(connection);
         return false;
     }
-    segment->window = inbox_advertise(connection);
-    connection->acknowledged_input = inbox_expected(&connection->inbox);
+    segment->window = receiver_advertise(connection);
+    connection->last_ack_sent = receiver_rcv_nxt(&connection->receiver);
     connection->owes_ack = false;
     connection->deadlines_ns[DEADLINE_ACK] = NEVER;
     return true;
 }
 
-/* Before it is open, whatever a connection owes is said by its SYN. */
-static bool choose_syn(struct tcp_connection *connection, struct segment *segment)
+/* During the handshake, any ACK that is owed is sent by repeating the SYN or SYN-ACK. */
+static bool choose_syn(struct tcp_connection *connection, struct tcp_segment *segment)
 {
     if (!connection->owes_syn && !connection->owes_ack)
         return false;
@@ -229,7 +241,7 @@ static bool make_packet(struct tcp_connection *connection, struct tcp_packet *pa
 {
     struct tcp_stack *stack = connection->stack;
     const uint8_t *mac = arp_next_hop(connection);
-    struct segment segment;
+    struct tcp_segment segment;
 
     if (mac == NULL || !(is_opening(connection) ? choose_syn(connection, &segment)
                                                 : choose_segment(connection, &segment, packet)))
@@ -250,33 +262,36 @@ static bool take_turns(struct tcp_stack *stack, struct tcp_packet *packet)
         first->wants_output = false;
         stack->turn_bytes = 0;
         if (!has_turn)
-            tcb_wake(first);
+            tcb_request_output(first);
     }
     return false;
 }
 
-static bool take_notice(struct tcp_stack *stack, struct tcp_packet *packet)
+static bool take_control_frame(struct tcp_stack *stack, struct tcp_packet *packet)
 {
-    struct notice *notice = stack->lent_notice = STAILQ_FIRST(&stack->notices);
+    struct control_frame *frame = stack->lent_control_frame = STAILQ_FIRST(&stack->control_frames);
 
-    if (notice == NULL)
+    if (frame == NULL)
         return false;
-    STAILQ_REMOVE_HEAD(&stack->notices, link);
-    stack->notice_bytes -= notice->size_bytes;
-    packet->head = slice_of(notice->bytes, notice->size_bytes);
+    STAILQ_REMOVE_HEAD(&stack->control_frames, link);
+    stack->control_frame_bytes -= frame->size_bytes;
+    packet->head = slice_of(frame->bytes, frame->size_bytes);
     return true;
 }
 
 bool tcp_output(struct tcp_stack *stack, struct tcp_packet *packet)
 {
-    free(stack->lent_notice);
-    stack->lent_notice = NULL;
+    free(stack->lent_control_frame);
+    stack->lent_control_frame = NULL;
     packet->part_count = packet->segment_bytes = 0;
     packet->lacks_checksums = false;
 
-    /* They alternate, so that a flood of pings cannot starve connections, nor bulk starve ARP. */
-    bool found = (stack->counters.packets_out % 2 == 0 && take_notice(stack, packet)) ||
-                 take_turns(stack, packet) || take_notice(stack, packet);
+    /*
+     * Control frames and connections alternate, so that a flood of pings cannot starve the
+     * connections, and a bulk transfer cannot starve ARP.
+     */
+    bool found = (stack->counters.packets_out % 2 == 0 && take_control_frame(stack, packet)) ||
+                 take_turns(stack, packet) || take_control_frame(stack, packet);
 
     stack->counters.packets_out += found;
     return found;
@@ -284,5 +299,5 @@ bool tcp_output(struct tcp_stack *stack, struct tcp_packet *packet)
 
 bool tcp_may_have_output(const struct tcp_stack *stack)
 {
-    return !TAILQ_EMPTY(&stack->senders) || !STAILQ_EMPTY(&stack->notices);
+    return !TAILQ_EMPTY(&stack->senders) || !STAILQ_EMPTY(&stack->control_frames);
 }

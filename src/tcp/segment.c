@@ -11,7 +11,7 @@ enum {
     AT_CHECKSUM = 16,
 
     OPTION_END = 0,
-    OPTION_PADDING = 1,
+    OPTION_NOP = 1,
     OPTION_MSS = 2,
     OPTION_SCALE = 3,
     OPTION_SACK_PERMITTED = 4,
@@ -22,8 +22,8 @@ enum {
     DEFAULT_MSS = 536, /* RFC 9293 §3.7.1 */
 };
 
-/* RFC 9293 §3.1: one that is unknown is skipped. */
-static void read_option(struct segment *segment, uint8_t kind, struct slice value)
+/* RFC 9293 §3.1: an unknown option is skipped. */
+static void read_option(struct tcp_segment *segment, uint8_t kind, struct slice value)
 {
     if (kind == OPTION_TIMESTAMPS && value.size == 8) {
         segment->has_timestamps = true;
@@ -36,20 +36,20 @@ static void read_option(struct segment *segment, uint8_t kind, struct slice valu
             value = slice_skip(value, SACK_BYTES);
         }
     } else if (kind == OPTION_MSS && value.size == 2) {
-        segment->offer.mss = load_u16(value.data);
+        segment->syn_options.mss = load_u16(value.data);
     } else if (kind == OPTION_SCALE && value.size == 1) {
-        segment->offer.scale = MIN(value.data[0], SCALE_MAX); /* RFC 7323 §2.3 */
+        segment->syn_options.scale = MIN(value.data[0], SCALE_MAX); /* RFC 7323 §2.3 */
     } else if (kind == OPTION_SACK_PERMITTED && value.size == 0) {
-        segment->offer.has_sack = true;
+        segment->syn_options.has_sack = true;
     }
 }
 
-static bool read_options(struct segment *segment, struct slice options)
+static bool read_options(struct tcp_segment *segment, struct slice options)
 {
     for (size_t size; options.size > 0 && options.data[0] != OPTION_END;
          options = slice_skip(options, size)) {
         size = 1;
-        if (options.data[0] == OPTION_PADDING)
+        if (options.data[0] == OPTION_NOP)
             continue;
         size = options.size > 1 ? options.data[1] : 0;
         if (size < 2 || size > options.size)
@@ -59,42 +59,44 @@ static bool read_options(struct segment *segment, struct slice options)
     return true;
 }
 
-bool segment_read(const struct datagram *datagram, struct segment *segment)
+bool segment_read(const struct datagram *datagram, struct tcp_segment *segment)
 {
     const uint8_t *header = datagram->front.data;
-    size_t size = datagram->front.size < SEGMENT_BYTES ? 0 : (header[AT_HEADER_WORDS] >> 4) * 4;
+    size_t size = datagram->front.size < TCP_HEADER_BYTES ? 0 : (header[AT_HEADER_WORDS] >> 4) * 4;
 
-    if (size < SEGMENT_BYTES || size > datagram->front.size)
+    if (size < TCP_HEADER_BYTES || size > datagram->front.size)
         return false;
-    segment->flow = (struct tcp_flow){datagram->source, load_u16(header),
-                                      load_u16(header + AT_DESTINATION_PORT)};
+    segment->flow = (struct tcp_flow){.remote_address = datagram->source,
+                                      .remote_port = load_u16(header),
+                                      .local_port = load_u16(header + AT_DESTINATION_PORT)};
     segment->sequence = load_u32(header + AT_SEQUENCE);
     segment->acknowledgement = load_u32(header + AT_ACKNOWLEDGEMENT);
     segment->flags = header[AT_FLAGS];
     segment->window = load_u16(header + AT_WINDOW);
-    segment->offer = (struct offer){DEFAULT_MSS, -1, false};
+    segment->syn_options = (struct syn_options){.mss = DEFAULT_MSS, .scale = -1};
     segment->has_timestamps = false;
     segment->timestamp = segment->echo = 0;
     segment->sack_count = 0;
     segment->source_mac = datagram->source_mac;
     segment->payload = payload_skip(datagram->payload, size);
-    return read_options(segment, slice_of(header + SEGMENT_BYTES, size - SEGMENT_BYTES));
+    return read_options(segment, slice_of(header + TCP_HEADER_BYTES, size - TCP_HEADER_BYTES));
 }
 
 /* The pseudo-header of RFC 9293 §3.1, which sums the same in both directions. */
-static struct sum start_sum(const struct tcp_stack *stack, uint32_t remote_address, size_t size)
+static struct inet_sum start_sum(const struct tcp_stack *stack, uint32_t remote_address,
+                                 size_t size)
 {
-    return (struct sum){(uint64_t)__builtin_bswap32(stack->options.address) +
-                        __builtin_bswap32(remote_address) +
-                        __builtin_bswap32(IPPROTO_TCP << 16 | (uint32_t)size)};
+    return (struct inet_sum){.total = (uint64_t)__builtin_bswap32(stack->options.address) +
+                                      __builtin_bswap32(remote_address) +
+                                      __builtin_bswap32(IPPROTO_TCP << 16 | (uint32_t)size)};
 }
 
-bool segment_is_intact(const struct tcp_stack *stack, const struct datagram *datagram)
+bool segment_checksum_matches(const struct tcp_stack *stack, const struct datagram *datagram)
 {
-    struct sum sum = start_sum(stack, datagram->source, datagram->payload.size_bytes);
+    struct inet_sum sum = start_sum(stack, datagram->source, datagram->payload.size_bytes);
 
-    sum_add_payload(&sum, datagram->payload);
-    return sum_finish(sum) == 0;
+    inet_sum_add_payload(&sum, datagram->payload);
+    return inet_sum_finish(sum) == 0;
 }
 
 static uint8_t *put_word(uint8_t *out, uint32_t word)
@@ -104,50 +106,49 @@ static uint8_t *put_word(uint8_t *out, uint32_t word)
 }
 
 /* An option's kind and length, after two bytes of padding. */
-static uint8_t *put_heading(uint8_t *out, int kind, int value_bytes)
+static uint8_t *put_option_header(uint8_t *out, int kind, int value_bytes)
 {
-    return put_word(out,
-                    OPTION_PADDING << 24 | OPTION_PADDING << 16 | kind << 8 | (2 + value_bytes));
+    return put_word(out, OPTION_NOP << 24 | OPTION_NOP << 16 | kind << 8 | (2 + value_bytes));
 }
 
-static uint8_t *write_offer(const struct offer *offer, uint8_t *out)
+static uint8_t *write_syn_options(const struct syn_options *syn_options, uint8_t *out)
 {
-    out = put_word(out, OPTION_MSS << 24 | 4 << 16 | offer->mss);
-    if (offer->scale >= 0)
-        out = put_word(out, OPTION_PADDING << 24 | OPTION_SCALE << 16 | 3 << 8 | offer->scale);
-    return offer->has_sack ? put_heading(out, OPTION_SACK_PERMITTED, 0) : out;
+    out = put_word(out, OPTION_MSS << 24 | 4 << 16 | syn_options->mss);
+    if (syn_options->scale >= 0)
+        out = put_word(out, OPTION_NOP << 24 | OPTION_SCALE << 16 | 3 << 8 | syn_options->scale);
+    return syn_options->has_sack ? put_option_header(out, OPTION_SACK_PERMITTED, 0) : out;
 }
 
-static uint8_t *write_options(const struct segment *segment, uint8_t *out)
+static uint8_t *write_options(const struct tcp_segment *segment, uint8_t *out)
 {
     if (segment->flags & SYN)
-        out = write_offer(&segment->offer, out);
+        out = write_syn_options(&segment->syn_options, out);
     if (segment->has_timestamps) {
-        out = put_word(put_heading(out, OPTION_TIMESTAMPS, 8), segment->timestamp);
+        out = put_word(put_option_header(out, OPTION_TIMESTAMPS, 8), segment->timestamp);
         out = put_word(out, segment->echo);
     }
     if (segment->sack_count > 0)
-        out = put_heading(out, OPTION_SACK, segment->sack_count * SACK_BYTES);
+        out = put_option_header(out, OPTION_SACK, segment->sack_count * SACK_BYTES);
     for (int i = 0; i < segment->sack_count; i++)
         out = put_word(put_word(out, segment->sacks[i].start), segment->sacks[i].end);
     return out;
 }
 
-static void fill_checksum(struct sum sum, uint8_t *header, size_t header_bytes,
+static void fill_checksum(struct inet_sum sum, uint8_t *header, size_t header_bytes,
                           const struct tcp_packet *packet)
 {
-    sum_add(&sum, slice_of(header, header_bytes));
+    inet_sum_add(&sum, slice_of(header, header_bytes));
     for (const struct piece *part = packet->parts; part < packet->parts + packet->part_count;
          part++)
-        sum_add(&sum, slice_of(part->buffer->data + part->position, part->size_bytes));
-    store_i16(header + AT_CHECKSUM, (int16_t)sum_finish(sum));
+        inet_sum_add(&sum, slice_of(part->buffer->data + part->position, part->size_bytes));
+    store_i16(header + AT_CHECKSUM, (int16_t)inet_sum_finish(sum));
 }
 
-void segment_write(const struct tcp_stack *stack, const struct segment *segment, const uint8_t *mac,
-                   uint8_t *out, struct tcp_packet *packet)
+void segment_write(const struct tcp_stack *stack, const struct tcp_segment *segment,
+                   const uint8_t *mac, uint8_t *out, struct tcp_packet *packet)
 {
-    uint8_t *header = memset(out + ETHERNET_BYTES + IP_BYTES, 0, SEGMENT_BYTES);
-    size_t header_bytes = write_options(segment, header + SEGMENT_BYTES) - header;
+    uint8_t *header = memset(out + ETHERNET_BYTES + IP_BYTES, 0, TCP_HEADER_BYTES);
+    size_t header_bytes = write_options(segment, header + TCP_HEADER_BYTES) - header;
     size_t size = header_bytes;
     uint32_t address = segment->flow.remote_address;
 

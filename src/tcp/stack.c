@@ -1,9 +1,12 @@
-/* A stack as a whole: who gets a frame, and the frames that belong to no connection. */
+/*
+ * The stack as a whole: it dispatches each frame to ARP, ICMP or a connection, and queues the
+ * frames that belong to no connection.
+ */
 #include "internal.h"
 
 #include <sodium/crypto_shorthash.h>
 
-enum { NOTICES_MAX_BYTES = MIB, SPARE_PAGES = 256 };
+enum { CONTROL_FRAMES_MAX_BYTES = MIB, SPARE_PAGES = 256 };
 
 _Static_assert(TCP_SECRET_BYTES == crypto_shorthash_KEYBYTES, "the secret is SipHash's key");
 
@@ -14,20 +17,21 @@ struct tcp_stack *tcp_create(const struct tcp_options *options, int64_t now_ns)
     stack->options = *options;
     stack->now_ns = now_ns;
     TAILQ_INIT(&stack->orphans.connections);
-    TAILQ_INIT(&stack->dead.connections);
-    TAILQ_INIT(&stack->news);
+    TAILQ_INIT(&stack->to_free.connections);
+    TAILQ_INIT(&stack->events);
     TAILQ_INIT(&stack->senders);
-    STAILQ_INIT(&stack->notices);
+    STAILQ_INIT(&stack->control_frames);
     stack->announcement.fire = arp_announce;
+    /* The stacks share one address, so only the first announces it. */
     if (options->number == 0)
         timer_heap_put(&stack->timers, &stack->announcement, now_ns);
     return stack;
 }
 
-static void bury_the_dead(struct tcp_stack *stack)
+static void free_closed_connections(struct tcp_stack *stack)
 {
-    while (stack->dead.count > 0)
-        tcb_free(TAILQ_FIRST(&stack->dead.connections));
+    while (stack->to_free.count > 0)
+        tcb_free(TAILQ_FIRST(&stack->to_free.connections));
 }
 
 void tcp_destroy(struct tcp_stack *stack)
@@ -36,12 +40,12 @@ void tcp_destroy(struct tcp_stack *stack)
 
     while (stack->orphans.count > 0)
         tcb_end(TAILQ_FIRST(&stack->orphans.connections), 0);
-    bury_the_dead(stack);
+    free_closed_connections(stack);
     CHECK(LIST_EMPTY(&stack->listeners) && stack->connections == NULL && stack->held_bytes == 0 &&
           stack->unacknowledged_bytes == 0);
     while (tcp_output(stack, &unsent))
         continue;
-    inbox_trim_spares(stack, 0);
+    receiver_trim_spares(stack, 0);
     VECTOR_FREE(&stack->spare_pages);
     VECTOR_FREE(&stack->timers);
     free(stack);
@@ -60,8 +64,8 @@ void tcp_set_time(struct tcp_stack *stack, int64_t now_ns)
 void tcp_run_timers(struct tcp_stack *stack)
 {
     timer_heap_fire(&stack->timers, stack->now_ns);
-    bury_the_dead(stack);
-    inbox_trim_spares(stack, SPARE_PAGES);
+    free_closed_connections(stack);
+    receiver_trim_spares(stack, SPARE_PAGES);
 }
 
 int64_t tcp_next_timer_ns(const struct tcp_stack *stack)
@@ -69,7 +73,7 @@ int64_t tcp_next_timer_ns(const struct tcp_stack *stack)
     return timer_heap_next_ns(&stack->timers);
 }
 
-uint32_t stack_hash(const struct tcp_stack *stack, enum purpose purpose, struct tcp_flow flow,
+uint32_t stack_hash(const struct tcp_stack *stack, enum hash_purpose purpose, struct tcp_flow flow,
                     uint64_t extra)
 {
     const uint64_t words[] = {purpose,
@@ -84,7 +88,7 @@ uint32_t stack_hash(const struct tcp_stack *stack, enum purpose purpose, struct 
 
 struct tcp_connection *stack_find(struct tcp_stack *stack, struct tcp_flow flow)
 {
-    /* Bulk comes in runs. */
+    /* Consecutive segments are often of one flow, so the last lookup is cached. */
     if (stack->last_found == NULL || memcmp(&stack->last_found->flow, &flow, sizeof(flow)) != 0)
         HASH_FIND(hh, stack->connections, &flow, sizeof(flow), stack->last_found);
     return stack->last_found;
@@ -97,29 +101,30 @@ int stack_owner(const struct tcp_stack *stack, struct tcp_flow flow)
     return options->owner_of != NULL ? options->owner_of(options->context, flow) : options->number;
 }
 
-uint8_t *stack_add_notice(struct tcp_stack *stack, size_t size_bytes)
+uint8_t *stack_add_control_frame(struct tcp_stack *stack, size_t size_bytes)
 {
-    if (stack->notice_bytes + size_bytes > NOTICES_MAX_BYTES) {
+    if (stack->control_frame_bytes + size_bytes > CONTROL_FRAMES_MAX_BYTES) {
         stack->counters.dropped_no_room++;
         return NULL;
     }
 
-    struct notice *notice = memory_zeroed(1, sizeof(*notice) + size_bytes);
+    struct control_frame *frame = memory_zeroed(1, sizeof(*frame) + size_bytes);
 
-    notice->size_bytes = size_bytes;
-    stack->notice_bytes += size_bytes;
-    STAILQ_INSERT_TAIL(&stack->notices, notice, link);
-    return notice->bytes;
+    frame->size_bytes = size_bytes;
+    stack->control_frame_bytes += size_bytes;
+    STAILQ_INSERT_TAIL(&stack->control_frames, frame, link);
+    return frame->bytes;
 }
 
-void stack_send_segment(struct tcp_stack *stack, const struct segment *segment, const uint8_t *mac)
+void stack_send_segment(struct tcp_stack *stack, const struct tcp_segment *segment,
+                        const uint8_t *mac)
 {
     uint8_t headers[HEADERS_MAX_BYTES];
     struct tcp_packet packet = {0};
 
     segment_write(stack, segment, mac, headers, &packet);
 
-    uint8_t *frame = stack_add_notice(stack, packet.head.size);
+    uint8_t *frame = stack_add_control_frame(stack, packet.head.size);
 
     if (frame != NULL)
         memcpy(frame, headers, packet.head.size);
@@ -127,9 +132,10 @@ void stack_send_segment(struct tcp_stack *stack, const struct segment *segment, 
 }
 
 /* RFC 9293 §3.10.7.1 */
-void stack_refuse(struct tcp_stack *stack, const struct segment *segment)
+void stack_send_reset(struct tcp_stack *stack, const struct tcp_segment *segment)
 {
-    struct segment reset = {segment->flow, segment->acknowledgement, .flags = RST};
+    struct tcp_segment reset = {
+        .flow = segment->flow, .sequence = segment->acknowledgement, .flags = RST};
 
     if (segment->flags & RST)
         return;
@@ -144,7 +150,7 @@ void stack_refuse(struct tcp_stack *stack, const struct segment *segment)
 
 static int take_segment(struct tcp_stack *stack, const struct datagram *datagram)
 {
-    struct segment segment;
+    struct tcp_segment segment;
 
     if (!segment_read(datagram, &segment)) {
         stack->counters.dropped_malformed++;
@@ -156,14 +162,14 @@ static int take_segment(struct tcp_stack *stack, const struct datagram *datagram
 
     if (owner != stack->options.number)
         return owner;
-    if (!datagram->frame->is_verified && !segment_is_intact(stack, datagram))
+    if (!datagram->frame->is_verified && !segment_checksum_matches(stack, datagram))
         stack->counters.dropped_checksum++;
     else if (connection == NULL)
-        opening_without_connection(stack, &segment);
+        handshake_without_connection(stack, &segment);
     else if (connection->state == SYN_SENT)
-        opening_in_syn_sent(connection, &segment);
-    else if (arrival_process(connection, &segment))
-        return TCP_URGENT;
+        handshake_in_syn_sent(connection, &segment);
+    else if (input_segment(connection, &segment))
+        return TCP_NEEDS_ACK;
     return TCP_TAKEN;
 }
 
@@ -186,7 +192,7 @@ int tcp_input(struct tcp_stack *stack, const struct tcp_frame *frame)
     const uint8_t *bytes = frame->parts[0].data;
 
     stack->counters.packets_in += !frame->is_handed_over;
-    /* An answer to a group's address would reach all of it. */
+    /* A multicast source address is invalid, and a reply to it would reach the whole group. */
     if (frame->parts[0].size < ETHERNET_BYTES || (bytes[ETHERNET_AT_SOURCE] & 1) != 0) {
         stack->counters.dropped_malformed++;
         return TCP_TAKEN;
@@ -202,20 +208,20 @@ int tcp_input(struct tcp_stack *stack, const struct tcp_frame *frame)
     return TCP_TAKEN;
 }
 
-void *tcp_next_news(struct tcp_stack *stack)
+void *tcp_next_event(struct tcp_stack *stack)
 {
-    struct tcp_connection *connection = TAILQ_FIRST(&stack->news);
+    struct tcp_connection *connection = TAILQ_FIRST(&stack->events);
 
     if (connection == NULL)
         return NULL;
-    TAILQ_REMOVE(&stack->news, connection, news_link);
-    connection->has_news = false;
+    TAILQ_REMOVE(&stack->events, connection, event_link);
+    connection->has_event = false;
     return connection->user;
 }
 
-bool tcp_has_news(const struct tcp_stack *stack)
+bool tcp_has_events(const struct tcp_stack *stack)
 {
-    return !TAILQ_EMPTY(&stack->news);
+    return !TAILQ_EMPTY(&stack->events);
 }
 
 bool tcp_is_lingering(const struct tcp_stack *stack)

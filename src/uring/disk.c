@@ -1,3 +1,7 @@
+/*
+ * The disk interface on real files. `start` and `close_later` go through the calling shard's ring.
+ * The other calls are plain blocking system calls, for helper threads and for start-up.
+ */
 #include "ring.h"
 
 #include <dirent.h>
@@ -13,11 +17,11 @@ static struct disk *count_step(struct disk **disk)
     return *disk;
 }
 
-/* Every blocking call starts with this, which counts a step now and another as the call returns. */
+/* Every blocking call starts with this. It increments call_steps now, and again on return. */
 #define COUNT_CALL(disk) \
     __attribute__((cleanup(count_step), unused)) struct disk *counted = count_step(&(disk))
 
-/* The umask narrows these. They shut others out even where a folder's default ACL overrides it. */
+/* The umask may narrow these. They deny other users even where a default ACL replaces the umask. */
 enum { FILE_MODE = 0640, PRIVATE_FILE_MODE = 0600, FOLDER_MODE = 0750 };
 
 static int outcome(int result)
@@ -61,6 +65,7 @@ void disk_take_completion(struct ring *ring, uint64_t user_data, int result)
     struct disk_operation *operation =
         (void *)(uintptr_t)(rest << RING_TAG_BITS); // NOLINT(performance-no-int-to-ptr)
 
+    /* The pause after a cancelled attempt is over, so submit the same request again. */
     if (user_data & RING_PAUSED_TAG) {
         if (user_data & RING_DISK_TAG)
             start(&ring->disk, operation);
@@ -86,6 +91,7 @@ static int open_file(struct disk *disk, const char *path, int flags)
     mode_t permissions = flags & DISK_PRIVATE ? PRIVATE_FILE_MODE : FILE_MODE;
     int file = outcome(open(path, mode | (flags & DISK_DIRECT ? O_DIRECT : 0), permissions));
 
+    /* The filesystem does not support O_DIRECT, so use the page cache. */
     if (file == -EINVAL && (flags & DISK_DIRECT))
         file = outcome(open(path, mode, permissions));
     if (file >= 0 && (flags & DISK_IN_ORDER))
@@ -122,7 +128,10 @@ static int64_t read_file(struct disk *disk, int file, void *bytes, int64_t size,
         if (count < 0)
             return -errno;
         done += count;
-        /* A read that an error cuts short ends on a block boundary; the next one reports it. */
+        /*
+         * Stop at the end of the file. A short read that ends on a block boundary may instead have
+         * met an I/O error, which only another read will report.
+         */
         if (count == 0 || (position + done) % DISK_BLOCK_BYTES != 0)
             break;
     }

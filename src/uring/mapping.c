@@ -16,10 +16,13 @@ enum {
     HUGE_READ_MIN_BYTES = 256 * KIB,
 };
 
-static _Thread_local sigjmp_buf *volatile escape; /* set while this thread is in a mapping */
+static _Thread_local sigjmp_buf *volatile escape; /* set while this thread reads a mapping */
 static struct sigaction earlier_action;
 
-/* A page may be evicted after it was mapped and then fail to read, or its file may be truncated. */
+/*
+ * Reading a mapping raises SIGBUS if the disk fails or the file has been truncated. Any other
+ * SIGBUS goes to the handler that was installed before.
+ */
 static void on_bus_error(int number, siginfo_t *details, void *context)
 {
     (void)context;

@@ -1,3 +1,7 @@
+/*
+ * Sets up a thread's io_uring and implements `struct io` on it. A shard's ring carries its disk and
+ * network I/O, and has a pool of provided buffers for receives. Other threads' rings are small.
+ */
 #include "ring.h"
 
 #include "millrace/base/logger.h"
@@ -7,8 +11,7 @@
 #include <time.h>
 
 enum {
-    /* Ring memory counts against RLIMIT_MEMLOCK, so it is kept small; the kernel queues overflow.
-     */
+    /* A ring counts against RLIMIT_MEMLOCK, so it is small. The kernel queues any overflow. */
     SHARD_ENTRIES = 256,
     SHARD_COMPLETIONS = 2048,
     HELPER_ENTRIES = 4,
@@ -87,7 +90,7 @@ void ring_wait_for_worker(struct ring *ring, uint64_t user_data)
     io_uring_sqe_set_data64(entry, user_data);
     ring_warn_of_limit(
         ring,
-        "io_uring cannot start a worker thread, so writes may have to wait. " THREAD_LIMIT_CURE);
+        "io_uring cannot start a worker thread, so writes may have to wait. " THREAD_LIMIT_ADVICE);
 }
 
 static void complete(struct ring *ring, uint64_t user_data, int result, unsigned flags)
@@ -103,10 +106,14 @@ static void complete(struct ring *ring, uint64_t user_data, int result, unsigned
 
 static int enter(struct io_uring *uring, int64_t timeout_ns)
 {
-    struct __kernel_timespec timeout = {timeout_ns / NS_PER_SECOND, timeout_ns % NS_PER_SECOND};
+    struct __kernel_timespec timeout = {.tv_sec = timeout_ns / NS_PER_SECOND,
+                                        .tv_nsec = timeout_ns % NS_PER_SECOND};
     struct io_uring_cqe *first;
 
-    /* A polling shard asks all the time. The kernel raises a flag when it has something. */
+    /*
+     * A shard that polls DPDK comes here constantly. Skip the system call if there is nothing to
+     * submit, and the kernel has not flagged any work.
+     */
     if (timeout_ns == 0 && io_uring_sq_ready(uring) == 0 &&
         !(IO_URING_READ_ONCE(*uring->sq.kflags) & (IORING_SQ_TASKRUN | IORING_SQ_CQ_OVERFLOW)))
         return 0;
@@ -139,7 +146,7 @@ static void wake(struct io *io, struct io *sleeper)
     io_uring_prep_msg_ring(entry, ring_of(sleeper)->uring.ring_fd, 0, 0, 0);
     io_uring_sqe_set_data(entry, NULL);
     entry->flags |= IOSQE_CQE_SKIP_SUCCESS;
-    /* A shard's next wait is moments away. Any other thread may be about to block. */
+    /* A shard will submit this at its next wait, in a moment. Another thread may block first. */
     if (!ring->is_shard)
         check_entered(io_uring_submit(&ring->uring));
 }
@@ -151,7 +158,7 @@ void ring_return_buffer(struct ring *ring, unsigned id)
     io_uring_buf_ring_advance(ring->lendable, 1);
 }
 
-static int offer_buffers(struct ring *ring)
+static int register_buffers(struct ring *ring)
 {
     size_t table_bytes = LENT_BUFFER_COUNT * sizeof(struct io_uring_buf);
 
@@ -198,8 +205,14 @@ bool ring_open(struct ring *ring, bool is_shard, struct error *error)
     };
 
     *ring = (struct ring){
-        .io = {&ring->disk, &ring->network, monotonic_ns, wall_ms, cpu_ns, fill_random,
-               wait_for_events, wake},
+        .io = {.disk = &ring->disk,
+               .network = &ring->network,
+               .monotonic_ns = monotonic_ns,
+               .wall_ms = wall_ms,
+               .cpu_ns = cpu_ns,
+               .random = fill_random,
+               .wait = wait_for_events,
+               .wake = wake},
         .disk = uring_disk,
         .network = uring_network,
         .is_shard = is_shard,
@@ -208,7 +221,7 @@ bool ring_open(struct ring *ring, bool is_shard, struct error *error)
     int result = io_uring_queue_init_params(is_shard ? SHARD_ENTRIES : HELPER_ENTRIES, &ring->uring,
                                             &parameters);
 
-    if (result == 0 && is_shard && (result = offer_buffers(ring)) < 0)
+    if (result == 0 && is_shard && (result = register_buffers(ring)) < 0)
         ring_close(ring);
     if (result == 0)
         return true;
@@ -266,7 +279,7 @@ void ring_enter(struct ring *ring, const cpu_set_t *worker_cpus)
     start_workers(ring);
 }
 
-/* Completions are only looked at here, since those of other requests are for the loop to run. */
+/* This peeks at completions without consuming them, since the others are for the loop to run. */
 bool ring_await_workers(struct ring *ring)
 {
     struct io_uring *uring = &ring->uring;

@@ -1,4 +1,7 @@
-/* One thread's io_uring, and what the parts of this backend share. */
+/*
+ * One thread's io_uring, and what the files of this backend share. Once ring_enter has been called,
+ * only that thread may use the ring.
+ */
 #pragma once
 
 #include "millrace/base/vector.h"
@@ -7,13 +10,15 @@
 #include <liburing.h>
 #include <sys/queue.h>
 
+/* A shard's provided buffers. The kernel picks one for each receive that brings no buffer. */
 enum { LENT_BUFFER_GROUP = 0, LENT_BUFFER_COUNT = 128, LENT_BUFFER_BYTES = 16 * KIB };
 
+/* Embedded in whatever waits for a request. `run` gets the result and flags of its CQE. */
 struct completion {
     void (*run)(struct completion *completion, int result, unsigned flags);
 };
 
-#define THREAD_LIMIT_CURE \
+#define THREAD_LIMIT_ADVICE \
     "Raise `ulimit -u`, or TasksMax= under systemd, or the container's limit on processes"
 
 struct pipe {
@@ -43,7 +48,10 @@ void ring_enter(struct ring *ring, const cpu_set_t *worker_cpus);
 MUST_CHECK bool ring_await_workers(struct ring *ring);
 void ring_close(struct ring *ring);
 
-/* Entries that reach the kernel together, as a link needs. Take the rest with io_uring_get_sqe. */
+/*
+ * Returns the first of `count` SQEs that will be submitted together, as linked requests must be.
+ * Take the others with io_uring_get_sqe.
+ */
 struct io_uring_sqe *ring_entries(struct ring *ring, unsigned count);
 
 static inline struct io_uring_sqe *ring_entry(struct ring *ring)
@@ -51,12 +59,11 @@ static inline struct io_uring_sqe *ring_entry(struct ring *ring)
     return ring_entries(ring, 1);
 }
 
-/* An entry's user data is NULL, a `struct completion`, or a value with these flags in its low bits.
- */
+/* An SQE's user data is NULL, a `struct completion`, or a value with these tags in its low bits. */
 enum {
     RING_DISK_TAG = 1 << 0,   /* the rest is a disk operation */
     RING_CLOSE_TAG = 1 << 1,  /* the rest is a descriptor, shifted */
-    RING_PAUSED_TAG = 1 << 2, /* beside either: the entry is the pause before another attempt */
+    RING_PAUSED_TAG = 1 << 2, /* with either: this is the pause before another attempt */
     RING_TAG_BITS = 3,
 };
 
@@ -65,9 +72,13 @@ void disk_take_completion(struct ring *ring, uint64_t user_data, int result);
 
 /* Logs that the process has met a limit. A ring does so at most once a minute. */
 void ring_warn_of_limit(struct ring *ring, const char *message);
-/* After a request was cancelled for want of a worker thread: completes when it is time to retry. */
+/*
+ * Starts a short timeout, which completes with `user_data`. Call it when the kernel has cancelled a
+ * request for lack of a worker thread, and retry the request on that completion.
+ */
 void ring_wait_for_worker(struct ring *ring, uint64_t user_data);
 
+/* Gives a provided buffer back to the kernel. */
 void ring_return_buffer(struct ring *ring, unsigned id);
 
 int mapping_inspect(struct disk *disk, int file, int64_t size, int64_t position,
@@ -75,4 +86,5 @@ int mapping_inspect(struct disk *disk, int file, int64_t size, int64_t position,
 
 extern const struct disk uring_disk;
 extern const struct network uring_network;
+/* Frees the spare pipes, and the buffers of unfinished zero-copy sends, once the ring is closed. */
 void send_release_resources(struct ring *ring);

@@ -1,4 +1,8 @@
-/* Sends a list of pieces: runs of buffers in one message each, and files by splice. */
+/*
+ * Sends a list of pieces on a socket, one step at a time. Consecutive buffers go in one message,
+ * with zero copy if it is large. A piece of a file is spliced through a pipe. If there is no pipe
+ * or no kernel worker for that, the file is read into a buffer and sent from there.
+ */
 #include "socket.h"
 
 #include <errno.h>
@@ -36,6 +40,7 @@ static void give_pipe_back(struct socket *socket)
 {
     struct ring *ring = socket->ring;
 
+    /* A pipe that still holds bytes cannot be used for another socket. */
     if (socket->piped_bytes == 0 && ring->spare_pipes.count < SPARE_PIPES)
         VECTOR_PUSH(&ring->spare_pipes, socket->pipe);
     else
@@ -58,7 +63,9 @@ static bool borrow_pipe(struct socket *socket)
         return true;
     }
     if (pipe2(ends, O_CLOEXEC) == 0) {
-        struct pipe pipe = {ends[0], ends[1], fcntl(ends[1], F_SETPIPE_SZ, PIPE_BYTES)};
+        struct pipe pipe = {.read_end = ends[0],
+                            .write_end = ends[1],
+                            .capacity_bytes = fcntl(ends[1], F_SETPIPE_SZ, PIPE_BYTES)};
 
         if (pipe.capacity_bytes > 0) {
             socket->pipe = pipe;
@@ -72,7 +79,9 @@ static bool borrow_pipe(struct socket *socket)
     return false;
 }
 
-/* For the rest of this send. Whatever is still in the pipe is read from the file again. */
+/*
+ * Switches the rest of this send from splicing to copying. Bytes left in the pipe are read again.
+ */
 static void start_copying(struct socket *socket)
 {
     if (socket->pipe.capacity_bytes > 0)
@@ -124,7 +133,7 @@ static void zero_copy_free(struct zero_copy *zero_copy)
     free(zero_copy);
 }
 
-/* Fires with the result and then, if that says more is to come, when the pages are free. */
+/* Runs first with the send's result. If that has F_MORE, it runs again when the pages are free. */
 static void on_zero_copy(struct completion *completion, int result, unsigned flags)
 {
     struct zero_copy *zero_copy = CONTAINER_OF(completion, struct zero_copy, completion);
@@ -134,6 +143,7 @@ static void on_zero_copy(struct completion *completion, int result, unsigned fla
         zero_copy_free(zero_copy);
     if (flags & IORING_CQE_F_NOTIF)
         return;
+    /* The kernel could not pin the pages, so send the same bytes again by copying. */
     if (result == -ENOMEM || result == -ENOBUFS) {
         socket->must_copy = true;
         result = 0;
@@ -147,8 +157,8 @@ static struct completion *hold_buffers(struct socket *socket)
     struct zero_copy *zero_copy =
         memory_allocate(sizeof(*zero_copy) + count * sizeof(struct buffer *));
 
-    *zero_copy =
-        (struct zero_copy){.completion = {on_zero_copy}, .socket = socket, .buffer_count = count};
+    *zero_copy = (struct zero_copy){
+        .completion = {.run = on_zero_copy}, .socket = socket, .buffer_count = count};
     for (size_t i = 0; i < count; i++)
         zero_copy->buffers[i] = buffer_hold(socket->send->pieces[socket->piece_index + i].buffer);
     LIST_INSERT_HEAD(&socket->ring->zero_copies, zero_copy, link);
@@ -186,7 +196,7 @@ static void send_buffers(struct socket *socket)
 
     socket->sent.run = on_sent;
     socket->message = (struct msghdr){.msg_iov = parts, .msg_iovlen = socket->parts.count};
-    /* On loopback the kernel copies whatever it is asked. */
+    /* On loopback the kernel copies the bytes anyway, so zero copy would gain nothing. */
     if (size >= ZERO_COPY_MIN_BYTES && !socket->is_loopback && !socket->must_copy) {
         io_uring_prep_sendmsg_zc(entry, socket->descriptor, &socket->message, flags);
         completion = hold_buffers(socket);
@@ -255,7 +265,9 @@ static void on_drained(struct completion *completion, int result, unsigned flags
     finish_splice(socket);
 }
 
-/* Fills the pipe if it is empty, and drains it. Linked, the two need one kernel worker's wake-up.
+/*
+ * Splices from the file to the pipe, if that is empty, and from the pipe to the socket. The two
+ * requests are linked, so that together they wake a kernel worker only once.
  */
 static void send_file(struct socket *socket, const struct piece *piece)
 {
@@ -312,7 +324,10 @@ static void on_copy_sent(struct completion *completion, int result, unsigned fla
     on_sent(completion, result, flags);
 }
 
-/* This needs no pipe and, on most filesystems, no kernel worker for what is in the page cache. */
+/*
+ * The fallback for send_file. It needs no pipe and, on most filesystems, no kernel worker for bytes
+ * that are in the page cache.
+ */
 static void copy_file(struct socket *socket, const struct piece *piece)
 {
     struct io_uring_sqe *entry = ring_entry(socket->ring);

@@ -1,3 +1,6 @@
+/*
+ * The network interface on kernel TCP: listeners, accepts, connects and receives. send.c has sends.
+ */
 #include "socket.h"
 
 #include "millrace/net/address.h"
@@ -14,7 +17,7 @@ struct kernel_listener {
     int descriptor;
 };
 
-struct accepting {
+struct pending_accept {
     struct completion completion;
     struct ring *ring;
     struct stream_open *open;
@@ -58,7 +61,7 @@ static void on_received(struct completion *completion, int result, unsigned flag
     unsigned id = flags >> IORING_CQE_BUFFER_SHIFT;
     bool lent = flags & IORING_CQE_F_BUFFER;
 
-    /* Every lent buffer is back by the time that this is submitted. */
+    /* The provided buffers ran out. All will have been returned before this retry is submitted. */
     if (result == -ENOBUFS) {
         submit_receive(socket);
         return;
@@ -99,7 +102,11 @@ static struct socket *socket_create(struct ring *ring, int descriptor, union add
 {
     struct socket *socket = NEW(struct socket);
 
-    socket->stream = (struct stream){peer, start_receive, socket_send, shut_down, close_stream};
+    socket->stream = (struct stream){.peer = peer,
+                                     .receive = start_receive,
+                                     .send = socket_send,
+                                     .shut_down = shut_down,
+                                     .close = close_stream};
     socket->ring = ring;
     socket->descriptor = descriptor;
     socket->is_loopback = address_is_loopback(peer);
@@ -142,11 +149,15 @@ static void start_connect(struct network *network, union address address, struct
     struct socket *socket = socket_create(ring_of(network), open_socket(address), address);
     struct io_uring_sqe *entry = ring_entry(socket->ring);
 
-    /* A host that is gone is given up in seconds, not minutes, since nothing can cancel this. */
+    /*
+     * Nothing can cancel a connect, so make it fail in seconds, not minutes, if the host is gone.
+     */
     set_option(socket->descriptor, IPPROTO_TCP, TCP_SYNCNT, 1);
     socket->opening = open;
     socket->connected.run = on_connected;
-    /* If there is no socket this fails too, and so reports that from the loop. */
+    /*
+     * If the socket could not be opened, this fails too, so the callback still runs from the loop.
+     */
     io_uring_prep_connect(entry, socket->descriptor, &socket->stream.peer.any, sizeof(address));
     io_uring_sqe_set_data(entry, &socket->connected);
 }
@@ -158,29 +169,33 @@ static struct kernel_listener *listener_of(struct listener *listener)
 
 static void on_accepted(struct completion *completion, int result, unsigned flags)
 {
-    struct accepting *accepting = CONTAINER_OF(completion, struct accepting, completion);
+    struct pending_accept *pending = CONTAINER_OF(completion, struct pending_accept, completion);
     struct stream *stream =
-        result >= 0 ? &socket_create(accepting->ring, result, accepting->peer)->stream : NULL;
+        result >= 0 ? &socket_create(pending->ring, result, pending->peer)->stream : NULL;
 
     (void)flags;
-    /* Loopback has no queue to spare. Pacing it, as BBR does, takes a timer for every packet. */
+    /*
+     * BBR would pace this connection with a timer for every packet, which loopback does not need.
+     */
     if (stream != NULL && socket_of(stream)->is_loopback)
         setsockopt(result, IPPROTO_TCP, TCP_CONGESTION, "reno", sizeof("reno"));
-    accepting->open->done(accepting->open, stream, MIN(result, 0));
-    free(accepting);
+    pending->open->done(pending->open, stream, MIN(result, 0));
+    free(pending);
 }
 
 static void start_accept(struct listener *listener, struct stream_open *open)
 {
     struct kernel_listener *self = listener_of(listener);
-    struct accepting *accepting = NEW(struct accepting);
+    struct pending_accept *pending = NEW(struct pending_accept);
     struct io_uring_sqe *entry = ring_entry(self->ring);
 
-    *accepting =
-        (struct accepting){{on_accepted}, self->ring, open, .peer_size = sizeof(union address)};
-    io_uring_prep_accept(entry, self->descriptor, &accepting->peer.any, &accepting->peer_size,
+    *pending = (struct pending_accept){.completion = {.run = on_accepted},
+                                       .ring = self->ring,
+                                       .open = open,
+                                       .peer_size = sizeof(union address)};
+    io_uring_prep_accept(entry, self->descriptor, &pending->peer.any, &pending->peer_size,
                          SOCKET_FLAGS);
-    io_uring_sqe_set_data(entry, &accepting->completion);
+    io_uring_sqe_set_data(entry, &pending->completion);
 }
 
 static void stop_listening(struct listener *listener)
@@ -194,8 +209,10 @@ static void close_listener(struct listener *listener)
     free(listener_of(listener));
 }
 
-/* The kernel tears a killed process's ring down in the background, and until then it holds the
- * port. */
+/*
+ * Retries for about a second. The kernel tears down a killed process's ring in the background, and
+ * the port stays bound until it has finished.
+ */
 static int bind_when_free(int descriptor, union address *address)
 {
     socklen_t size = sizeof(*address);
@@ -239,10 +256,14 @@ static struct listener *start_listening(struct network *network, union address a
 
     struct kernel_listener *self = NEW(struct kernel_listener);
 
-    self->listener = (struct listener){address, start_accept, stop_listening, close_listener};
+    self->listener = (struct listener){.address = address,
+                                       .accept = start_accept,
+                                       .shut_down = stop_listening,
+                                       .close = close_listener};
     self->ring = ring_of(network);
     self->descriptor = descriptor;
     return &self->listener;
 }
 
-const struct network uring_network = {start_listening, start_connect, adopt};
+const struct network uring_network = {
+    .listen = start_listening, .connect = start_connect, .adopt = adopt};

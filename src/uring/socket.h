@@ -14,6 +14,7 @@ struct socket {
     struct stream_receive *receive;
     struct completion received;
 
+    /* The send in flight, and how far it has got. */
     struct stream_send *send;
     size_t piece_index;
     int64_t piece_sent_bytes;
@@ -25,13 +26,13 @@ struct socket {
     /* A file piece goes through a pipe, which is held only until the send ends. */
     struct pipe pipe;
     int64_t piped_bytes;
-    struct completion filled;
+    struct completion filled; /* of the splice from the file, or of the read into `copy` */
     struct completion writable;
     int splices_in_flight;
     int fill_result;
     int drain_result;
 
-    /* Where it cannot be spliced, it is read into this buffer, which is NULL until then. */
+    /* If a file cannot be spliced, it is read into this buffer, which is NULL until then. */
     struct buffer *copy;
     struct piece copied; /* the part of the buffer that is yet to be sent */
 };

@@ -1,3 +1,7 @@
+/*
+ * Pairs a ring with a loop and a thread. The creating thread sets the ring up, disabled, and the
+ * thread that will run the loop enables it, and so becomes its single issuer.
+ */
 #include "millrace/uring/uring.h"
 #include "ring.h"
 
@@ -42,7 +46,7 @@ void uring_thread_enter(struct uring_thread *thread)
 {
     if (thread->options.is_shard || thread->options.is_background)
         memory_use_own_arena();
-    /* On Linux this is the calling thread's alone, and its disk priority follows. */
+    /* On Linux, nice affects only the calling thread, and lowers its disk priority too. */
     if (thread->options.is_background)
         (void)!nice(BACKGROUND_NICENESS);
     ring_enter(&thread->ring, &thread->options.worker_cpus);
@@ -74,12 +78,13 @@ bool uring_thread_start(struct uring_thread *thread, struct error *error)
     pthread_attr_destroy(&attributes);
     thread->running = code == 0;
     if (code == EAGAIN)
-        return error_set(error, "cannot start thread %s. " THREAD_LIMIT_CURE, thread->options.name);
+        return error_set(error, "cannot start thread %s. " THREAD_LIMIT_ADVICE,
+                         thread->options.name);
     if (code != 0)
         return error_system(error, code, "cannot start thread %s", thread->options.name);
     CHECK(TEMP_FAILURE_RETRY(sem_wait(&thread->entered)) == 0);
     return thread->has_workers ||
-           error_set(error, "io_uring cannot start the worker threads of %s. " THREAD_LIMIT_CURE,
+           error_set(error, "io_uring cannot start the worker threads of %s. " THREAD_LIMIT_ADVICE,
                      thread->options.name);
 }
 

@@ -63,8 +63,8 @@ static void arrive(bool is_verified, size_t cut)
 static void write_segment(const struct slot *slot, const uint8_t *step)
 {
     const struct tcp_connection *known = stack_find(stack, slot->flow);
-    int64_t position = (known != NULL ? inbox_expected(&known->inbox) : 0) + spread(step + 2);
-    uint32_t acknowledged = known != NULL ? known->send_base + (uint32_t)known->sender.acknowledged
+    int64_t position = (known != NULL ? receiver_rcv_nxt(&known->receiver) : 0) + spread(step + 2);
+    uint32_t acknowledged = known != NULL ? known->send_base + (uint32_t)known->sender.snd_una
                                           : slot->last.sequence + 1;
     struct packet packet = {
         .flags = step[1],
@@ -95,7 +95,7 @@ static void write_segment(const struct slot *slot, const uint8_t *step)
     packet_encode(&packet, &frame);
 }
 
-static void write_complaint(const struct slot *slot, const uint8_t *step)
+static void write_icmp(const struct slot *slot, const uint8_t *step)
 {
     struct packet quoted = slot->last;
     byte_vector original = {0};
@@ -197,7 +197,7 @@ static void take_step(const uint8_t *step, struct slice *rest)
         arrive(step[2] & 1, step[3]);
         break;
     case STEP_ICMP:
-        write_complaint(slot, step);
+        write_icmp(slot, step);
         arrive(false, 0);
         break;
     case STEP_ARP:
@@ -217,9 +217,9 @@ static void take_step(const uint8_t *step, struct slice *rest)
     }
     /* One bit holds the output back, as a full device would. */
     take_output(kind == STEP_OUTPUT ? step[1] : step[0] & 0x20 ? 0 : PACKETS_PER_STEP);
-    while (tcp_next_news(stack) != NULL)
+    while (tcp_next_event(stack) != NULL)
         continue;
-    check_soundness(stack);
+    check_invariants(stack);
 }
 
 static void begin(uint8_t choices)
@@ -227,7 +227,7 @@ static void begin(uint8_t choices)
     struct tcp_options options = {
         .device = {.mtu = choices & 1 ? 9000 : 1500,
                    .max_parts = choices & 2 ? 1 : TCP_PARTS_MAX,
-                   .max_cut_bytes = choices & 4 ? 64000 : 0},
+                   .max_tso_bytes = choices & 4 ? 64000 : 0},
         .address = OURS,
         .netmask = 0xffffff00,
         .receive_budget_bytes = choices & 8 ? 32 * KIB : 64 * MIB,

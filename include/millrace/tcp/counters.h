@@ -1,4 +1,4 @@
-/* What a stack counts, from its start. docs/dpdk.md explains each. */
+/* What a TCP stack has counted since it was created. docs/dpdk.md explains each counter. */
 #pragma once
 
 #include "millrace/base/common.h"

@@ -1,4 +1,7 @@
-/* The io interface on Linux: io_uring, kernel TCP and real files. */
+/*
+ * The io interface on Linux: io_uring, kernel TCP and real files. Each thread has a ring of its
+ * own, and the kernel refuses submissions to it from any other thread.
+ */
 #pragma once
 
 #include "millrace/loop/loop.h"
@@ -12,7 +15,10 @@ struct uring_options {
     char name[16];
     /* Does file and network I/O through the ring, and gets an allocator arena. */
     bool is_shard;
-    /* Runs at a low priority, and so gets an arena too, lest others wait for its locks. */
+    /*
+     * Runs at a low priority. It gets its own allocator arena too, so that no other thread waits
+     * for a lock that it holds.
+     */
     bool is_background;
     cpu_set_t cpus;        /* where the thread may run */
     cpu_set_t worker_cpus; /* where the kernel's workers for its ring may run */
@@ -24,16 +30,17 @@ struct uring_thread *uring_thread_create(const struct uring_options *options, st
 struct loop *uring_thread_loop(const struct uring_thread *thread);
 
 /*
- * Runs the loop on a new thread. Until then the creator may set timers and send it messages.
- * It fails for a shard that cannot get its kernel workers, which could never write.
+ * Runs the loop on a new thread. Until then, the creator may set its timers and send it messages.
+ * For a shard, this fails if the kernel cannot start the ring's worker threads, without which the
+ * shard could never write.
  */
 MUST_CHECK bool uring_thread_start(struct uring_thread *thread, struct error *error);
 
-/* Instead of a new thread, makes the calling one the loop's owner, to take turns by itself. */
+/* Makes the calling thread the loop's owner, in place of a new thread. The caller runs the loop. */
 void uring_thread_enter(struct uring_thread *thread);
 
 /* Waits until the loop has stopped, if it was started. */
 void uring_thread_join(struct uring_thread *thread);
 
-/* Only after every thread that may wake this one has been joined. */
+/* Call it only after every thread that might wake this one has been joined. */
 void uring_thread_destroy(struct uring_thread *thread);

@@ -1,4 +1,7 @@
-/* Starts DPDK's environment as a library: no threads of its own to run us, and no shared files. */
+/*
+ * Starts DPDK's environment abstraction layer (EAL) as a plain library, with no worker lcores and
+ * no files shared with other processes. DPDK's log goes to the broker's.
+ */
 #include "port.h"
 
 #include "millrace/base/arena.h"
@@ -10,8 +13,11 @@
 
 typedef VECTOR(const char *) argument_vector;
 
-/* The first error that DPDK has logged on this thread in this step, which is usually the cause. */
-static _Thread_local char complaint[256];
+/*
+ * The first error that DPDK has logged on this thread since eal_forget_errors. It is usually the
+ * cause of a failure.
+ */
+static _Thread_local char first_error[256];
 
 static ssize_t write_log(void *cookie, const char *text, size_t size)
 {
@@ -21,21 +27,21 @@ static ssize_t write_log(void *cookie, const char *text, size_t size)
     while (length > 0 && text[length - 1] == '\n')
         length--;
     logger_info_limited("DPDK says: %.*s", length, text);
-    if (complaint[0] == '\0' && rte_log_cur_msg_loglevel() <= (int)RTE_LOG_ERR)
-        snprintf(complaint, sizeof(complaint), "%.*s", length, text);
+    if (first_error[0] == '\0' && rte_log_cur_msg_loglevel() <= (int)RTE_LOG_ERR)
+        snprintf(first_error, sizeof(first_error), "%.*s", length, text);
     return (ssize_t)size;
 }
 
-void eal_forget_complaints(void)
+void eal_forget_errors(void)
 {
-    complaint[0] = '\0';
+    first_error[0] = '\0';
 }
 
 bool eal_explain(struct error *error, int code, const char *what)
 {
-    if (complaint[0] == '\0')
+    if (first_error[0] == '\0')
         return error_set(error, "cannot %s: %s", what, rte_strerror(abs(code)));
-    return error_set(error, "cannot %s; DPDK says \"%s\"", what, complaint);
+    return error_set(error, "cannot %s; DPDK says \"%s\"", what, first_error);
 }
 
 static void add_device(argument_vector *arguments, const struct port_request *request,
@@ -86,7 +92,10 @@ bool eal_start(const struct port_request *request, struct error *error)
     for (size_t i = 0; i < config->eal_argument_count; i++)
         VECTOR_PUSH(&arguments, config->eal_arguments[i]);
     VECTOR_PUSH(&arguments, NULL);
-    /* net_tap has a signal sent for each packet, and this one instead if too many are pending. */
+    /*
+     * net_tap has the kernel send a real-time signal for each packet. If too many are pending, the
+     * kernel sends SIGIO instead, which would kill the process.
+     */
     signal(SIGIO, SIG_IGN);
     logger_adopt(request->logger);
     rte_openlog_stream(fopencookie(NULL, "w", (cookie_io_functions_t){.write = write_log}));

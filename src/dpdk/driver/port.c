@@ -1,4 +1,4 @@
-/* Finds the device, takes from it what it can do, and starts and stops it. */
+/* Finds the device, chooses its offloads and RSS, and starts and stops the port. */
 #include "port.h"
 
 #include "millrace/base/logger.h"
@@ -13,7 +13,7 @@ enum {
     RECEIVE_RING = 2048,
     SEND_RING = 1024,
     POOL_CACHE = 256,
-    CUT_MAX_BYTES = 64000, /* leaves the headers room in an IP packet */
+    TSO_MAX_BYTES = 64000, /* leaves the headers room in an IP packet */
     RSS_KEY_BYTES = 40,
     RSS_TABLE_ENTRIES = 128,
     LINK_ATTEMPTS = 500,
@@ -21,7 +21,7 @@ enum {
 };
 
 #define SEND_CHECKSUMS (RTE_ETH_TX_OFFLOAD_IPV4_CKSUM | RTE_ETH_TX_OFFLOAD_TCP_CKSUM)
-#define COALESCING (RTE_ETH_RX_OFFLOAD_TCP_LRO | RTE_ETH_RX_OFFLOAD_SCATTER)
+#define LRO_OFFLOADS (RTE_ETH_RX_OFFLOAD_TCP_LRO | RTE_ETH_RX_OFFLOAD_SCATTER)
 
 static bool has_all(uint64_t flags, uint64_t wanted)
 {
@@ -54,22 +54,24 @@ static void choose_offloads(struct port *port)
     if (can_send & RTE_ETH_TX_OFFLOAD_TCP_CKSUM)
         *sending |= can_send & (SEND_CHECKSUMS | (*sending != 0 ? RTE_ETH_TX_OFFLOAD_TCP_TSO : 0));
     *receiving = can_receive & (RTE_ETH_RX_OFFLOAD_IPV4_CKSUM | RTE_ETH_RX_OFFLOAD_TCP_CKSUM);
-    if (has_all(can_receive, COALESCING | RTE_ETH_RX_OFFLOAD_TCP_CKSUM)) {
-        *receiving |= COALESCING;
+    if (has_all(can_receive, LRO_OFFLOADS | RTE_ETH_RX_OFFLOAD_TCP_CKSUM)) {
+        *receiving |= LRO_OFFLOADS;
         port->settings.rxmode.max_lro_pkt_size =
             MIN(port->info.max_lro_pkt_size, (uint32_t)UINT16_MAX);
     }
 }
 
-static void choose_spreading(struct port *port)
+static void choose_rss(struct port *port)
 {
     if (port->queue_count == 1 || port->info.hash_key_size > RSS_KEY_MAX_BYTES ||
         !(port->info.flow_type_rss_offloads & RTE_ETH_RSS_NONFRAG_IPV4_TCP))
         return;
     port->settings.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
-    port->settings.rx_adv_conf.rss_conf = (struct rte_eth_rss_conf){
-        port->rss_key, port->info.hash_key_size ?: RSS_KEY_BYTES,
-        port->info.flow_type_rss_offloads & (RTE_ETH_RSS_IPV4 | RTE_ETH_RSS_NONFRAG_IPV4_TCP)};
+    port->settings.rx_adv_conf.rss_conf =
+        (struct rte_eth_rss_conf){.rss_key = port->rss_key,
+                                  .rss_key_len = port->info.hash_key_size ?: RSS_KEY_BYTES,
+                                  .rss_hf = port->info.flow_type_rss_offloads &
+                                            (RTE_ETH_RSS_IPV4 | RTE_ETH_RSS_NONFRAG_IPV4_TCP)};
 }
 
 static int owner_of(const void *argument, struct tcp_flow flow)
@@ -84,7 +86,10 @@ static int owner_of(const void *argument, struct tcp_flow flow)
                  (port->info.reta_size ?: RSS_TABLE_ENTRIES) % port->queue_count);
 }
 
-/* A device that spreads flows in any other way only makes lanes hand more frames over. */
+/*
+ * Makes the redirection table match owner_of. If the device refuses, nothing breaks: frames that
+ * arrive on the wrong queue are handed over.
+ */
 static void set_rss_table(const struct port *port)
 {
     int size = port->info.reta_size;
@@ -105,13 +110,15 @@ static bool configure(struct port *port, const struct dpdk_config *config, struc
 {
     port->settings.rxmode.mtu = config->mtu;
     port->settings.txmode.offloads = port->info.tx_offload_capa & RTE_ETH_TX_OFFLOAD_MULTI_SEGS;
-    /* The key repeats every two bytes, so both ends of a link that pairs its queues choose alike.
+    /*
+     * A key that repeats every two bytes makes RSS symmetric. So where a link joins queue to queue,
+     * both ends choose the same one for a flow.
      */
     for (int i = 0; i < RSS_KEY_MAX_BYTES; i++)
         port->rss_key[i] = i % 2 == 0 ? 0x6d : 0x5a;
-    /* What net_tap offers is software too, and goes wrong on odd lengths and full segments. */
+    /* net_tap emulates its offloads in software, and corrupts odd lengths and full segments. */
     if (strcmp(port->info.driver_name, "net_tap") != 0) {
-        choose_spreading(port);
+        choose_rss(port);
         if (config->offloads)
             choose_offloads(port);
     }
@@ -129,8 +136,9 @@ static bool configure(struct port *port, const struct dpdk_config *config, struc
 static struct rte_mempool *create_pool(const struct port_queue *queue, const char *role,
                                        const struct dpdk_config *config, uint16_t private_bytes)
 {
-    struct rte_pktmbuf_pool_private layout = {RTE_PKTMBUF_HEADROOM + mbuf_room_bytes(config),
-                                              RTE_ALIGN(private_bytes, RTE_MBUF_PRIV_ALIGN)};
+    struct rte_pktmbuf_pool_private layout = {
+        .mbuf_data_room_size = RTE_PKTMBUF_HEADROOM + mbuf_room_bytes(config),
+        .mbuf_priv_size = RTE_ALIGN(private_bytes, RTE_MBUF_PRIV_ALIGN)};
     /* Without huge pages no device does DMA, and an mbuf may span pages. */
     unsigned flags = rte_eal_has_hugepages() ? 0 : RTE_MEMPOOL_F_NO_IOVA_CONTIG;
     char name[RTE_MEMPOOL_NAMESIZE];
@@ -158,15 +166,23 @@ static bool open_queue(struct port *port, uint16_t number, const struct dpdk_con
     if (queue->receive_pool == NULL || queue->send_pool == NULL)
         return eal_explain(error, rte_errno, "allocate mbufs on the device's NUMA node");
 
-    int result = rte_eth_dev_adjust_nb_rx_tx_desc(port->id, &receive_ring, &send_ring) ?:
-                 rte_eth_rx_queue_setup(port->id, number, receive_ring, node, NULL, queue->receive_pool) ?:
-                 rte_eth_tx_queue_setup(port->id, number, send_ring, node, NULL);
+    int result = rte_eth_dev_adjust_nb_rx_tx_desc(port->id, &receive_ring, &send_ring);
 
+    if (result == 0)
+        result =
+            rte_eth_rx_queue_setup(port->id, number, receive_ring, node, NULL, queue->receive_pool);
+    if (result == 0)
+        result = rte_eth_tx_queue_setup(port->id, number, send_ring, node, NULL);
     return result == 0 || eal_explain(error, result, "set up a queue pair");
 }
 
-/* Only behind an IOMMU can the device read ordinary pages, by their virtual addresses. */
-static bool lend_region(struct port *port, const struct port_request *request, struct error *error)
+/*
+ * Registers the region for DMA. A device can read ordinary pages by their virtual addresses only
+ * behind an IOMMU, and needs multi-segment mbufs to attach them. Otherwise this succeeds without
+ * registering anything, and bytes are copied.
+ */
+static bool register_region(struct port *port, const struct port_request *request,
+                            struct error *error)
 {
     struct slice region = request->region;
     void *start = (void *)region.data;
@@ -191,22 +207,25 @@ static bool lend_region(struct port *port, const struct port_request *request, s
     return true;
 }
 
-/* A packet takes an mbuf for its headers, one a part, and one for each roomful that is copied. */
+/*
+ * Derives TCP's limits from the longest chain of mbufs that the device accepts. A packet needs one
+ * mbuf for its headers, one for each part, and one for each mbuf's worth of copied bytes.
+ */
 static struct tcp_device describe(struct port *port, const struct dpdk_config *config)
 {
     const struct rte_eth_desc_lim *limits = &port->info.tx_desc_lim;
     uint64_t offloads = port->settings.txmode.offloads;
     int longest = MIN(limits->nb_seg_max ?: CHAIN_MAX, CHAIN_MAX);
     int parts = (int)clamp(MIN(limits->nb_mtu_seg_max ?: longest, longest) - 2, 1, TCP_PARTS_MAX);
-    int64_t cut_bytes = clamp((longest - 1 - parts) * mbuf_room_bytes(config), 0, CUT_MAX_BYTES);
+    int64_t tso_bytes = clamp((longest - 1 - parts) * mbuf_room_bytes(config), 0, TSO_MAX_BYTES);
     struct tcp_device device = {
         .mtu = (int)config->mtu,
         .max_parts = parts,
         .fills_checksums = offloads & RTE_ETH_TX_OFFLOAD_TCP_CKSUM,
-        .max_cut_bytes = offloads & RTE_ETH_TX_OFFLOAD_TCP_TSO ? (int)cut_bytes : 0,
+        .max_tso_bytes = offloads & RTE_ETH_TX_OFFLOAD_TCP_TSO ? (int)tso_bytes : 0,
     };
 
-    port->longest_chain = device.max_cut_bytes > 0 ? longest : 1 + parts;
+    port->longest_chain = device.max_tso_bytes > 0 ? longest : 1 + parts;
     struct rte_ether_addr mac;
 
     rte_eth_macaddr_get(port->id, &mac);
@@ -218,7 +237,7 @@ static void await_link(const struct port *port, const struct dpdk_config *config
 {
     struct rte_eth_link link = {0};
 
-    /* A virtual device's is up at once, or whenever its peer comes. */
+    /* A virtual device's link is up at once, or only when its peer starts, so do not wait. */
     if (!config->uses_pci)
         return;
     for (int attempt = 0; attempt < LINK_ATTEMPTS; attempt++, usleep(LINK_PAUSE_US))
@@ -241,20 +260,20 @@ static void log_facts(const struct port *port, const struct dpdk_config *config,
                 mac[5], port->queue_count, port->queue_count == 1 ? "" : "s", facts->device.mtu,
                 DONE_BY(port->settings.rxmode.mq_mode == RTE_ETH_MQ_RX_RSS),
                 DONE_BY(receiving & RTE_ETH_RX_OFFLOAD_TCP_CKSUM),
-                DONE_BY(facts->device.fills_checksums), DONE_BY(facts->device.max_cut_bytes > 0),
+                DONE_BY(facts->device.fills_checksums), DONE_BY(facts->device.max_tso_bytes > 0),
                 DONE_BY(receiving & RTE_ETH_RX_OFFLOAD_TCP_LRO),
                 facts->sends_by_reference ? "sent by reference" : "copied to be sent");
 }
 
 static bool start(struct port *port, const struct port_request *request, struct error *error)
 {
-    eal_forget_complaints();
+    eal_forget_errors();
 
     bool ok = configure(port, request->config, error);
 
     for (int i = 0; i < port->queue_count; i++)
         ok = ok && open_queue(port, i, request->config, error);
-    if (!ok || !lend_region(port, request, error))
+    if (!ok || !register_region(port, request, error))
         return false;
 
     int result = rte_eth_dev_start(port->id);
@@ -316,7 +335,8 @@ static struct port *open_port(const struct port_request *request, struct port_fa
         close_port(port);
         return NULL;
     }
-    *facts = (struct port_facts){describe(port, request->config), port->region.size > 0};
+    *facts = (struct port_facts){.device = describe(port, request->config),
+                                 .sends_by_reference = port->region.size > 0};
     log_facts(port, request->config, facts);
     return port;
 }
@@ -326,7 +346,10 @@ static struct port_queue *queue_of(struct port *port, int number)
     return &port->queues[number];
 }
 
-/* That gives the thread a cache in each pool. Past DPDK's limit on threads, it does without. */
+/*
+ * Registering gives the thread an lcore id, and so a cache in each pool. Past DPDK's limit on
+ * lcores it fails, and the thread works without the caches.
+ */
 static void enter(void)
 {
     if (rte_lcore_id() == LCORE_ID_ANY)
@@ -347,16 +370,16 @@ static struct queue_counters count(const struct port_queue *queue)
     return counters;
 }
 
-__attribute__((visibility("default"))) const struct driver millrace_dpdk_driver = {
+__attribute__((visibility("default"))) const struct dpdk_driver millrace_dpdk_driver = {
     .version = MILLRACE_VERSION,
     .open = open_port,
     .close = close_port,
     .queue = queue_of,
     .owner_of = owner_of,
     .enter = enter,
-    .receive = queue_receive,
-    .transmit = queue_transmit,
-    .has_unsent = queue_has_unsent,
-    .reclaim = queue_reclaim,
+    .receive = port_queue_receive,
+    .transmit = port_queue_transmit,
+    .has_unsent = port_queue_has_unsent,
+    .reclaim = port_queue_reclaim,
     .counters = count,
 };

@@ -7,7 +7,7 @@
 
 enum {
     BURST = 32,
-    /* Coalescing makes packets of up to 64 KiB. */
+    /* The longest chain of mbufs. Large receive offload (LRO) makes packets of up to 64 KiB. */
     CHAIN_MAX = 48,
     SPARES_MAX = 2 * CHAIN_MAX,
     RSS_KEY_MAX_BYTES = 64,
@@ -26,7 +26,8 @@ struct port_queue { // NOLINT(clang-analyzer-optin.performance.Padding): it star
     struct slice parts[BURST * CHAIN_MAX];
 
     struct rte_mempool *send_pool;
-    struct rte_mbuf *spares[SPARES_MAX]; /* taken ahead, so that no packet is left half made */
+    /* Allocated in advance, so that building a packet cannot fail halfway. */
+    struct rte_mbuf *spares[SPARES_MAX];
     int spare_count;
     struct rte_mbuf *unsent[BURST];
     uint16_t unsent_count;
@@ -40,7 +41,7 @@ struct port {
     struct rte_eth_dev_info info;
     struct rte_eth_conf settings;
     uint8_t rss_key[RSS_KEY_MAX_BYTES] __attribute__((aligned(4)));
-    int longest_chain;   /* of mbufs, that one packet may need */
+    int longest_chain;   /* the most mbufs that one packet may need */
     struct slice region; /* empty unless the device may read it */
     int queue_count;
     struct port_queue queues[];
@@ -48,16 +49,16 @@ struct port {
 
 /* eal.c */
 MUST_CHECK bool eal_start(const struct port_request *request, struct error *error);
-/* Drivers log errors that they then live with. */
-void eal_forget_complaints(void);
+/* Forgets what DPDK has logged so far, since drivers also log errors that they recover from. */
+void eal_forget_errors(void);
 /* Describes a failure, with what DPDK has logged of it. Returns false. */
 bool eal_explain(struct error *error, int code, const char *what);
 
 /* receive.c */
-size_t queue_receive(struct port_queue *queue, const struct tcp_frame **frames);
+size_t port_queue_receive(struct port_queue *queue, const struct tcp_frame **frames);
 
 /* transmit.c */
-size_t queue_transmit(struct port_queue *queue, packet_source *source, struct tcp_stack *stack,
-                      int64_t now_ns);
-bool queue_has_unsent(const struct port_queue *queue);
-void queue_reclaim(struct port_queue *queue);
+size_t port_queue_transmit(struct port_queue *queue, packet_source *source, struct tcp_stack *stack,
+                           int64_t now_ns);
+bool port_queue_has_unsent(const struct port_queue *queue);
+void port_queue_reclaim(struct port_queue *queue);

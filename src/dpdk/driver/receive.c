@@ -1,17 +1,20 @@
-/* Lends a burst of mbufs as frames. */
+/*
+ * Receives a burst of mbufs and presents them as frames, without a copy. The mbufs are freed by the
+ * next call.
+ */
 #include "port.h"
 
-/* Where the device has not vouched for a checksum, software decides. */
+/* If the device has not verified a checksum, the stack does so in software. */
 static bool is_verified(const struct rte_mbuf *mbuf)
 {
     uint64_t transport = mbuf->ol_flags & RTE_MBUF_F_RX_L4_CKSUM_MASK;
 
-    /* NONE means that the bytes are sound, though the field is not, as after coalescing. */
+    /* NONE means that the data is intact although the checksum field is wrong, as after LRO. */
     return (mbuf->ol_flags & RTE_MBUF_F_RX_IP_CKSUM_MASK) != RTE_MBUF_F_RX_IP_CKSUM_BAD &&
            (transport == RTE_MBUF_F_RX_L4_CKSUM_GOOD || transport == RTE_MBUF_F_RX_L4_CKSUM_NONE);
 }
 
-size_t queue_receive(struct port_queue *queue, const struct tcp_frame **frames)
+size_t port_queue_receive(struct port_queue *queue, const struct tcp_frame **frames)
 {
     struct slice *part = queue->parts;
 
@@ -23,7 +26,7 @@ size_t queue_receive(struct port_queue *queue, const struct tcp_frame **frames)
         const struct rte_mbuf *mbuf = queue->received[i];
 
         rte_prefetch0(rte_pktmbuf_mtod(mbuf, void *));
-        *frame = (struct tcp_frame){part, 0, is_verified(mbuf)};
+        *frame = (struct tcp_frame){.parts = part, .is_verified = is_verified(mbuf)};
         /* A longer chain is cut short, and so is dropped as malformed. */
         for (; mbuf != NULL && frame->part_count < CHAIN_MAX;
              mbuf = mbuf->next, frame->part_count++)

@@ -7,16 +7,19 @@
 /* Below this, a copy costs less than another mbuf and descriptor. */
 enum { ATTACHED_MIN_BYTES = 512 };
 
-/* A link that is down takes nothing, and what waits for it grows stale. TCP will send it again. */
+/*
+ * Packets that the device has refused for this long, as when its link is down, are dropped. TCP
+ * retransmits them.
+ */
 static const int64_t BLOCKED_MAX_NS = 250 * NS_PER_MS;
 
-struct chain {
+struct mbuf_chain {
     struct port_queue *queue;
     struct rte_mbuf *first;
     struct rte_mbuf *last;
 };
 
-static struct rte_mbuf *extend(struct chain *chain)
+static struct rte_mbuf *extend(struct mbuf_chain *chain)
 {
     CHECK(chain->queue->spare_count > 0);
 
@@ -31,7 +34,7 @@ static struct rte_mbuf *extend(struct chain *chain)
     return chain->last = mbuf;
 }
 
-static void copy(struct chain *chain, struct slice bytes)
+static void copy(struct mbuf_chain *chain, struct slice bytes)
 {
     while (bytes.size > 0) {
         struct rte_mbuf *mbuf = chain->last;
@@ -54,15 +57,16 @@ static void release_buffer(void *bytes, void *buffer)
     buffer_release(buffer);
 }
 
-static void attach(struct chain *chain, struct buffer *buffer, struct slice bytes)
+static void attach(struct mbuf_chain *chain, struct buffer *buffer, struct slice bytes)
 {
     struct slice region = chain->queue->port->region;
     struct rte_mbuf *mbuf = extend(chain);
     struct rte_mbuf_ext_shared_info *hold = rte_mbuf_to_priv(mbuf);
 
-    /* A virtual device would read any memory, and so hide what a real one faults on. */
+    /* A real device faults outside the region. A virtual one would hide that bug, so check. */
     CHECK(bytes.data >= region.data && bytes.data + bytes.size <= region.data + region.size);
-    *hold = (struct rte_mbuf_ext_shared_info){release_buffer, buffer_hold(buffer), 1};
+    *hold = (struct rte_mbuf_ext_shared_info){
+        .free_cb = release_buffer, .fcb_opaque = buffer_hold(buffer), .refcnt = 1};
     rte_pktmbuf_attach_extbuf(mbuf, (void *)bytes.data, (uintptr_t)bytes.data, bytes.size, hold);
     mbuf->data_len = bytes.size;
     chain->first->pkt_len += bytes.size;
@@ -79,7 +83,7 @@ static void ask_for_offloads(const struct port *port, struct rte_mbuf *mbuf,
     mbuf->tso_segsz = packet->segment_bytes;
     mbuf->ol_flags |= RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_TCP_CKSUM |
                       (packet->segment_bytes > 0 ? RTE_MBUF_F_TX_TCP_SEG : 0);
-    /* virtio and vmxnet3 do TCP's checksum alone. */
+    /* virtio and vmxnet3 offload the TCP checksum, but not the IP one. */
     if (port->settings.txmode.offloads & RTE_ETH_TX_OFFLOAD_IPV4_CKSUM)
         mbuf->ol_flags |= RTE_MBUF_F_TX_IP_CKSUM;
     else
@@ -88,7 +92,7 @@ static void ask_for_offloads(const struct port *port, struct rte_mbuf *mbuf,
 
 static struct rte_mbuf *build(struct port_queue *queue, const struct tcp_packet *packet)
 {
-    struct chain chain = {queue};
+    struct mbuf_chain chain = {.queue = queue};
 
     extend(&chain);
     copy(&chain, packet->head);
@@ -119,7 +123,7 @@ static bool has_spares(struct port_queue *queue)
         return true;
     }
     queue->counters.pool_empty++;
-    queue_reclaim(queue);
+    port_queue_reclaim(queue);
     return false;
 }
 
@@ -156,8 +160,8 @@ static void note_blocked(struct port_queue *queue, int64_t now_ns)
     queue->blocked_ns = 0;
 }
 
-size_t queue_transmit(struct port_queue *queue, packet_source *source, struct tcp_stack *stack,
-                      int64_t now_ns)
+size_t port_queue_transmit(struct port_queue *queue, packet_source *source, struct tcp_stack *stack,
+                           int64_t now_ns)
 {
     gather(queue, source, stack);
     if (queue->unsent_count == 0)
@@ -176,12 +180,12 @@ size_t queue_transmit(struct port_queue *queue, packet_source *source, struct tc
     return count;
 }
 
-bool queue_has_unsent(const struct port_queue *queue)
+bool port_queue_has_unsent(const struct port_queue *queue)
 {
     return queue->unsent_count > 0;
 }
 
-void queue_reclaim(struct port_queue *queue)
+void port_queue_reclaim(struct port_queue *queue)
 {
     rte_eth_tx_done_cleanup(queue->port_id, queue->number, 0);
 }

@@ -3,7 +3,7 @@ tcp_peer_dep = declare_dependency(
   dependencies: tcp_dep,
   link_with: static_library(
     'tcp_peer',
-    files('packets.c', 'soundness.c'),
+    files('packets.c', 'invariants.c'),
     dependencies: tcp_dep,
     build_by_default: false,
   ),

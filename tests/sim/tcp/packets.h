@@ -52,4 +52,4 @@ enum { PATTERN_PERIOD = 1000003 };
 struct buffer *pattern(void);
 
 /* soundness.c: checks a stack's own bookkeeping. */
-void check_soundness(const struct tcp_stack *stack);
+void check_invariants(const struct tcp_stack *stack);

@@ -61,7 +61,7 @@ void pass(int64_t time_ns)
         script.now_ns = clamp(tcp_next_timer_ns(script.stack), script.now_ns, end_ns);
         tcp_set_time(script.stack, script.now_ns);
         tcp_run_timers(script.stack);
-        check_soundness(script.stack);
+        check_invariants(script.stack);
     }
 }
 
@@ -83,7 +83,7 @@ int arrive_frame(void)
     struct slice whole = packed(&script.frame);
     int verdict = tcp_input(script.stack, &(struct tcp_frame){&whole, 1});
 
-    check_soundness(script.stack);
+    check_invariants(script.stack);
     return verdict;
 }
 
@@ -116,7 +116,7 @@ bool next_frame(void)
         return false;
     frame_of(&packet, &script.frame);
     assert_true(packet.lacks_checksums || frame_is_intact(packed(&script.frame)));
-    check_soundness(script.stack);
+    check_invariants(script.stack);
     return true;
 }
 
@@ -176,7 +176,7 @@ void establish(int options)
     script.connection = tcp_accept(script.listener);
     assert_non_null(script.connection);
     tcp_set_user(script.connection, &script);
-    assert_ptr_equal(tcp_next_news(script.stack), &script);
+    assert_ptr_equal(tcp_next_event(script.stack), &script);
     SILENCE();
 }
 

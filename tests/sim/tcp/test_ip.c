@@ -2,7 +2,7 @@
 #include "millrace/base/bytes.h"
 #include "rng.h"
 #include "script.h"
-#include "tcp/sum.h"
+#include "tcp/inet_sum.h"
 
 enum { REQUEST = 1, REPLY = 2, AT_OPERATION = 20, AT_TARGET = 38, AT_ICMP = 34 };
 
@@ -39,19 +39,19 @@ static void the_checksum_is_right_in_any_pieces(void **state)
     struct dice dice = {1};
 
     (void)state;
-    assert_int_equal(sum_of(slice_of(example, sizeof(example))),
+    assert_int_equal(inet_sum_of(slice_of(example, sizeof(example))),
                      (uint16_t)~0xddf2); /* RFC 1071 §3 */
     for (int round = 0; round < 2000; round++) {
         const uint8_t *bytes =
             round % 8 ? pattern()->data + round : memset(ones, 0xff, sizeof(ones));
         struct slice whole = slice_of(bytes, dice_scaled(&dice, 1, UINT16_MAX));
-        struct sum sum = {0};
+        struct inet_sum sum = {0};
 
         for (size_t done = 0, size; done < whole.size; done += size) {
             size = dice_between(&dice, 1, (int64_t)(whole.size - done));
-            sum_add(&sum, slice_of(bytes + done, size));
+            inet_sum_add(&sum, slice_of(bytes + done, size));
         }
-        assert_int_equal(sum_finish(sum), plain_checksum(whole, 0));
+        assert_int_equal(inet_sum_finish(sum), plain_checksum(whole, 0));
     }
 }
 

@@ -139,7 +139,7 @@ static void a_connect_is_refused_or_times_out(void **state)
     connect_to_peer();
     pass(4 * SECONDS);
     assert_int_equal(STATUS.failure, -ETIMEDOUT);
-    assert_ptr_equal(tcp_next_news(script.stack), &script);
+    assert_ptr_equal(tcp_next_event(script.stack), &script);
 }
 
 static void both_sides_may_open_at_once(void **state)

@@ -46,7 +46,7 @@ static void gaps_are_reported_latest_first_and_then_filled(void **state)
     (void)state;
     establish(WITH_ALL);
     for (uint32_t at = 1000; at <= 7000; at += 2000)
-        assert_int_equal(IN(A, at, 0, MSS), TCP_URGENT);
+        assert_int_equal(IN(A, at, 0, MSS), TCP_NEEDS_ACK);
     assert_sacks(OUT(A, 0, 0, 0), 3, (struct sack[]){{7000, 8000}, {5000, 6000}, {3000, 4000}});
     IN(A, 1900, 0, 1200);
     assert_sacks(OUT(A, 0, 0, 0), 3, (struct sack[]){{1000, 4000}, {7000, 8000}, {5000, 6000}});

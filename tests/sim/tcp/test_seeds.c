@@ -63,8 +63,8 @@ static void create_host(struct world *world, int host)
 
     options.device.mtu = dice_one_in(dice, 3) ? (int)dice_between(dice, 576, 9000) : 1500;
     options.device.max_parts = (int)dice_between(dice, 1, TCP_PARTS_MAX);
-    options.device.max_cut_bytes = (int)maybe(dice, 3, 2000, 64000);
-    options.device.fills_checksums = options.device.max_cut_bytes > 0 || dice_one_in(dice, 2);
+    options.device.max_tso_bytes = (int)maybe(dice, 3, 2000, 64000);
+    options.device.fills_checksums = options.device.max_tso_bytes > 0 || dice_one_in(dice, 2);
     options.receive_budget_bytes = maybe(dice, 6, 64 * KIB, MIB) ?: 64 * MIB;
     options.send_budget_bytes = maybe(dice, 6, 64 * KIB, MIB) ?: 64 * MIB;
     mac_of(options.address, options.device.mac);
@@ -212,7 +212,7 @@ static bool is_open(struct world *world, struct end *end)
     if (end->connection == NULL || tcp_status(end->connection).is_opening)
         return false;
     /* A connect has only seconds, which a storm may waste. */
-    if (!end->has_opened && end->listener == NULL && end->connection->sender.cubic.window == 0) {
+    if (!end->has_opened && end->listener == NULL && end->connection->sender.cubic.cwnd == 0) {
         tcp_close(end->connection);
         connect_end(world, end);
         return false;
@@ -233,7 +233,7 @@ static void act(struct world *world, struct end *end)
     if (end->read_bytes >= end->leaves_at_bytes || status.failure != 0 ||
         (status.input_has_ended && end->has_ended_output &&
          world->now_ns >= end->stalled_until_ns &&
-         (end->connection->sender.acknowledged > end->total_bytes || end->may_fail ||
+         (end->connection->sender.snd_una > end->total_bytes || end->may_fail ||
           world->now_ns - world->start_ns >= STORM_NS)))
         finish(world, end);
 }
@@ -249,7 +249,7 @@ static void transmit(struct world *world, int host)
                             world->ends[each->flow.local_port - FIRST_PORT + 1].total_bytes);
     while (!dice_one_in(&world->dice, world->device_stalls) && tcp_output(stack, &packet))
         path_send(&world->paths[host], &packet);
-    check_soundness(stack);
+    check_invariants(stack);
 }
 
 static void change_weather(struct world *world, struct path *path)

@@ -49,7 +49,7 @@ static void a_device_that_cuts_gets_whole_segments_in_few_parts(void **state)
     struct tcp_packet packet;
 
     (void)state;
-    script.options.device.max_cut_bytes = 4500;
+    script.options.device.max_tso_bytes = 4500;
     script.options.device.max_parts = 2;
     restart((struct tcp_limits){-1, -1});
     establish(PLAIN);

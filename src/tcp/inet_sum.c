@@ -1,10 +1,11 @@
-#include "sum.h"
+/* Sums 64 bytes at a time with vector instructions, for devices that do not offload checksums. */
+#include "inet_sum.h"
 
 #include <endian.h>
 
 typedef uint32_t lanes __attribute__((vector_size(16)));
 
-/* An IP packet is shorter, so no lane's half can overflow. */
+/* Up to this size, a lane's sum of 16-bit words cannot overflow. Every IP packet is shorter. */
 enum { RUN_MAX_BYTES = 128 * KIB };
 
 static uint16_t fold(uint64_t total)
@@ -15,7 +16,10 @@ static uint16_t fold(uint64_t total)
     return (uint16_t)(total + (total >> 16));
 }
 
-/* Lanes may wrap, because the sum of their low halves follows from that of their high ones. */
+/*
+ * Each 32-bit lane holds two 16-bit words. `whole` sums the lanes and may wrap, while `high` sums
+ * only their upper words. Subtracting gives the exact sum of the lower words, with no masking.
+ */
 static uint64_t add_blocks(const uint8_t *bytes, size_t count)
 {
     lanes whole = {0}, high = {0};
@@ -38,7 +42,7 @@ static uint64_t add_blocks(const uint8_t *bytes, size_t count)
 }
 
 /* RFC 1071 §2(B): words may be added in either byte order, and an odd start swaps the result. */
-void sum_add(struct sum *sum, struct slice bytes)
+void inet_sum_add(struct inet_sum *sum, struct slice bytes)
 {
     size_t blocks = bytes.size / (4 * sizeof(lanes)), done = blocks * 4 * sizeof(lanes);
     uint64_t total = blocks > 0 ? add_blocks(bytes.data, blocks) : 0;
@@ -54,7 +58,7 @@ void sum_add(struct sum *sum, struct slice bytes)
     sum->is_odd ^= bytes.size % 2;
 }
 
-uint16_t sum_finish(struct sum sum)
+uint16_t inet_sum_finish(struct inet_sum sum)
 {
     return __builtin_bswap16((uint16_t)~fold(sum.total));
 }
