@@ -219,6 +219,15 @@ void scheduler_run_small(struct scheduler *scheduler, struct sliced_task *task)
         scheduler_queue(scheduler, task);
 }
 
+void scheduler_charge(struct scheduler *scheduler, int64_t time_ns)
+{
+    struct time_share *share = scheduler->run.share;
+
+    CHECK(share != NULL);
+    share->used_until_ns += weighted(share, time_ns);
+    scheduler->spent_ns += time_ns;
+}
+
 bool scheduler_check_clock(struct scheduler *scheduler)
 {
     struct task_run *run = &scheduler->run;

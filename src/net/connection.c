@@ -203,10 +203,8 @@ static void retire_sent(struct connection *connection)
     connection->idle_ms = 0;
 }
 
-static void on_sent(struct stream_send *send, int result)
+void connection_take_send_result(struct connection *connection, int result)
 {
-    struct connection *connection = CONTAINER_OF(send, struct connection, send);
-
     if (result < 0)
         connection_break(connection);
     retire_sent(connection);
@@ -275,10 +273,8 @@ static void send_replies(struct connection *connection)
             break;
     }
     if (connection->pieces.count > 0) {
-        connection->send = (struct stream_send){connection->pieces.items, connection->pieces.count,
-                                                .done = on_sent};
         connection->last_sent_bytes = connection->sending_ms = connection->stalled_ms = 0;
-        connection->stream->send(connection->stream, &connection->send);
+        transfer_send(connection);
     } else if (connection->sending_count > 0) {
         retire_sent(connection);
         connection_wake(connection);

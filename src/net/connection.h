@@ -25,6 +25,19 @@ struct intake {
     byte_vector unread; /* received when there was no room to take it; one buffer at most */
 };
 
+/* The receive and the send that a connection has under way, or queued. See transfer.c. */
+struct transfers {
+    struct time_share share;
+    struct sliced_task receive_task;
+    int64_t recent_receive_bytes;
+
+    struct sliced_task send_task;
+    struct stream_send send; /* one part of the connection's pieces */
+    int64_t part_bytes;
+    int64_t earlier_parts_bytes;
+    struct piece rest; /* of the part's last piece, if that has been cut */
+};
+
 struct connection {
     struct server *server;
     struct stream *stream;
@@ -53,7 +66,7 @@ struct connection {
     bool starting;
     bool refused; /* start no more */
 
-    struct stream_send send;
+    struct transfers transfers;
     piece_vector pieces;
     size_t sending_count;
     struct timer linger;
@@ -112,6 +125,20 @@ void connection_queue(struct connection *connection);
 void connection_refuse(struct connection *connection);
 /* That, and gives up on the replies too. */
 void connection_break(struct connection *connection);
+
+/* Every reply that was being sent has gone, or the send has failed with a negative errno value. */
+void connection_take_send_result(struct connection *connection, int result);
+
+/* transfer.c */
+void transfers_init(struct transfers *transfers);
+/* Starts the connection's `receive`, perhaps in a later turn and with a smaller capacity. */
+void transfer_receive(struct connection *connection);
+/* Reports the size of each receive into the caller's own buffer. */
+void transfer_note_received(struct connection *connection, int64_t size_bytes);
+/* Sends all of the connection's `pieces`, and may change them. */
+void transfer_send(struct connection *connection);
+/* How much of them has gone so far. */
+int64_t transfer_sent_bytes(const struct connection *connection);
 
 /* intake.c */
 void intake_advance(struct connection *connection);

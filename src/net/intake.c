@@ -180,12 +180,14 @@ static void on_received(struct stream_receive *receive, const uint8_t *bytes, in
                             connection->stream->problem);
         connection->server->counters.tls_failures++;
     }
-    if (result <= 0 || connection->input_ended)
+    if (result <= 0 || connection->input_ended) {
         intake_end(connection);
-    else if (receive->into != NULL)
+    } else if (receive->into != NULL) {
+        transfer_note_received(connection, result);
         note_arrival(connection, result);
-    else
+    } else {
         pack_bytes(&connection->intake.unread, take(connection, slice_of(bytes, result)));
+    }
 }
 
 static void start_receive(struct connection *connection)
@@ -200,7 +202,7 @@ static void start_receive(struct connection *connection)
         connection->receive.capacity = room;
     }
     connection->receiving = true;
-    connection->stream->receive(connection->stream, &connection->receive);
+    transfer_receive(connection);
 }
 
 void intake_advance(struct connection *connection)

@@ -11,6 +11,7 @@ net_sources = files(
   'server.c',
   'tls_problem.c',
   'tls_stream.c',
+  'transfer.c',
 )
 net_needs = [protocol_dep, security_dep, loop_dep]
 net_dep = declare_dependency(

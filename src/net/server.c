@@ -28,6 +28,9 @@ static void check_arrival(struct connection *connection, unsigned clogged_pools)
 
     if (intake->prefix_bytes == 0 || !connection->receiving || connection->input_ended)
         return;
+    /* Time for which the shard itself keeps a transfer waiting is not held against the client. */
+    if (connection->transfers.receive_task.queued)
+        return;
     intake->arriving_ms += TICK_MS;
     if (intake->arrived_bytes - intake->last_arrived_bytes < SLOW_BYTES)
         intake->slow_ms += TICK_MS;
@@ -42,12 +45,15 @@ static void check_arrival(struct connection *connection, unsigned clogged_pools)
 
 static void check_sending(struct connection *connection, struct pressure pressure)
 {
-    if (connection->sending_count == 0 || connection->broken)
+    if (connection->sending_count == 0 || connection->broken ||
+        connection->transfers.send_task.queued)
         return;
-    connection->stalled_ms = connection->send.sent_bytes > connection->last_sent_bytes
-                                 ? 0
-                                 : connection->stalled_ms + TICK_MS;
-    connection->last_sent_bytes = connection->send.sent_bytes;
+
+    int64_t sent_bytes = transfer_sent_bytes(connection);
+
+    connection->stalled_ms =
+        sent_bytes > connection->last_sent_bytes ? 0 : connection->stalled_ms + TICK_MS;
+    connection->last_sent_bytes = sent_bytes;
     connection->sending_ms += TICK_MS;
 
     int64_t timeout_ms = connection->server->options.transfer_timeout_ms;
@@ -233,6 +239,7 @@ void server_hand_over(struct server *server, struct loop *from, struct stream *s
     connection->handed_over.run = take_over;
     connection->advance.run = connection_advance;
     STAILQ_INIT(&connection->exchanges);
+    transfers_init(&connection->transfers);
     atomic_fetch_add(&server->connection_count, 1);
     loop_send(from, server->loop, &connection->handed_over);
 }

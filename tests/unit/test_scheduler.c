@@ -165,6 +165,33 @@ static void an_idle_share_saves_nothing_up_and_weights_count(void **state)
     finish(&early);
 }
 
+static void start_transfer(struct sliced_task *task)
+{
+    CONTAINER_OF(task, struct worker, task)->left_ns = 0;
+    scheduler_charge(scheduler(), TIME_SLICE_NS);
+}
+
+static void work_that_is_left_to_the_kernel_counts_against_the_turn(void **state)
+{
+    struct worker movers[DEAR_COUNT] = {0};
+
+    (void)state;
+    for (int i = 0; i < DEAR_COUNT; i++) {
+        give(&movers[i], YIELDS, 1);
+        movers[i].task.run = start_transfer;
+        scheduler_submit(scheduler(), &movers[i].task);
+    }
+    for (int started = 1; started <= DEAR_COUNT; started++) {
+        int left = 0;
+
+        for (int i = 0; i < DEAR_COUNT; i++)
+            left += movers[i].left_ns > 0;
+        assert_int_equal(left, DEAR_COUNT - started);
+        if (left > 0)
+            loop_turn(world.loop, true);
+    }
+}
+
 static void small_work_reads_no_clock_and_long_work_is_stopped(void **state)
 {
     struct worker dear = {0}, small = {0};
@@ -257,6 +284,7 @@ int main(void)
         TEST(a_cheap_one_goes_before_a_hundred_dear_ones),
         TEST(so_it_does_where_the_clock_stands_still),
         TEST(an_idle_share_saves_nothing_up_and_weights_count),
+        TEST(work_that_is_left_to_the_kernel_counts_against_the_turn),
         TEST(small_work_reads_no_clock_and_long_work_is_stopped),
         TEST(an_overrun_is_paid_for_only_while_others_are_served),
         TEST(time_taken_by_the_kernel_is_no_overrun),

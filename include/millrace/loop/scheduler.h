@@ -111,6 +111,12 @@ static inline void scheduler_note_small_work(struct scheduler *scheduler)
     scheduler->has_served_others = true;
 }
 
+/*
+ * For a running task that has started work which the kernel will do in this thread, after the turn.
+ * The guess at its time counts against the task's share, and against the turn.
+ */
+void scheduler_charge(struct scheduler *scheduler, int64_t time_ns);
+
 bool scheduler_check_clock(struct scheduler *scheduler);
 
 /*
