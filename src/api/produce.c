@@ -463,7 +463,7 @@ static enum step append(struct request *request)
     if (produce->verifications.is_in_doubt)
         exchange_make_last(&request->exchange);
     /* Messages to an owner keep their order, so the next produce cannot overtake this one. */
-    exchange_pass_turn(&request->exchange);
+    exchange_start_next(&request->exchange);
     return STEP_NEXT;
 }
 

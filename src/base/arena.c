@@ -1,3 +1,4 @@
+/* An arena hands out parts of blocks that grow with it. One thread at a time may use each arena. */
 #include "millrace/base/arena.h"
 
 #include "millrace/base/memory.h"

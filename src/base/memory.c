@@ -1,3 +1,8 @@
+/*
+ * Allocation, and the tuning of jemalloc: an arena for each shard, huge pages for the cache, and a
+ * thread that returns freed pages when resident memory nears memory.bytes. Builds with a sanitizer
+ * use its allocator, and have none of that tuning. Any thread may allocate.
+ */
 #include "millrace/base/memory.h"
 
 #include "millrace/base/log_writer.h"
@@ -23,7 +28,10 @@
 const char *malloc_conf = "background_thread:true,max_background_threads:1,narenas:1,"
                           "dirty_decay_ms:5000";
 
-/* An arena grows in ever larger steps, and never unmaps one. The first are for small things. */
+/*
+ * jemalloc grows an arena by ever larger mappings, and never unmaps one. The first few are small
+ * and are left with ordinary pages.
+ */
 enum { HUGE_STEP_BYTES = 4 * MIB, STEPS_MAX = 128 };
 
 static const extent_hooks_t *plain_hooks;

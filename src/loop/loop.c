@@ -1,14 +1,15 @@
+/* The event loop. Each instance is run by one thread, and other threads touch only its mailbox. */
 #include "millrace/loop/loop.h"
 
 #include "millrace/base/progress.h"
 
-/* Messages and tasks beget more. After this many rounds of them, I/O gets its turn. */
+/* Messages and tasks can queue more of their kind. After this many rounds, the loop checks I/O. */
 enum { ROUNDS_PER_TURN = 8 };
 
 struct loop {
     struct mailbox mailbox;
     _Alignas(64) struct io *io;
-    /* Off the line above, which other threads read to wake this one. */
+    /* Other threads read `io` to wake this one, so what changes often is on another cache line. */
     _Alignas(64) int64_t now_ns;
     int64_t wall_ms;
     struct message *own_messages;
@@ -72,6 +73,7 @@ int64_t loop_wall_ms(const struct loop *loop)
 
 void loop_send(struct loop *from, struct loop *to, struct message *message)
 {
+    CHECK(loop_is_current(from));
     if (from == to) {
         message->next = NULL;
         *to->own_messages_end = message;
@@ -107,6 +109,7 @@ void loop_start_job(struct loop *from, struct loop *to, struct job *job)
 
 void loop_defer(struct loop *loop, struct task *task)
 {
+    CHECK(loop_is_current(loop));
     if (!task->queued)
         TAILQ_INSERT_TAIL(&loop->tasks, task, link);
     task->queued = true;
@@ -121,7 +124,11 @@ void loop_cancel(struct loop *loop, struct task *task)
 
 void timer_start_at(struct loop *loop, struct timer *timer, int64_t deadline_ns)
 {
-    /* Never in the past, or a timer that restarts itself could hold the turn for ever. */
+    CHECK(loop_is_current(loop));
+    /*
+     * The deadline is never in the past, or a timer that restarts itself could fire for ever in one
+     * turn.
+     */
     timer_heap_put(&loop->timers, timer, MAX(deadline_ns, loop->now_ns + 1));
 }
 
@@ -155,7 +162,10 @@ static void run_own_messages(struct loop *loop)
     run_messages(loop, messages);
 }
 
-/* Runs the tasks queued so far. A marker, not a count, because a task may cancel another. */
+/*
+ * Runs the tasks that are queued so far. A marker shows where they end, since a count would go
+ * wrong when one task cancels another.
+ */
 static void run_tasks(struct loop *loop)
 {
     struct task marker = {0};

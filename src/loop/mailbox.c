@@ -1,3 +1,7 @@
+/*
+ * The mailbox is a stack that any thread pushes onto. The receiver takes the whole stack at once,
+ * and reverses it to get the messages in the order sent.
+ */
 #include "millrace/loop/mailbox.h"
 
 /*

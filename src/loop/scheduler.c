@@ -11,7 +11,9 @@ enum {
     OVERRUN_NS = 2 * TIME_SLICE_NS,
     PAUSE_PER_OVERRUN = 2,
     PAUSE_MAX_NS = 200 * NS_PER_MS,
-    /* For this long after someone else was served, they are expected back. */
+    /*
+     * For this long after a short run or a small request, the loop counts as being used by others.
+     */
     OTHERS_NS = 1000 * NS_PER_MS,
     TURN_MAX_NS = 5 * NS_PER_MS,
     SHORTEST_RUN_NS = 1000,
@@ -50,11 +52,13 @@ static int64_t weighted(const struct time_share *share, int64_t time_ns)
     return share->weight > 1 ? time_ns / share->weight : time_ns;
 }
 
+/* A share that has been idle gets no credit for that time. */
 static void catch_up(const struct scheduler *scheduler, struct time_share *share)
 {
     share->used_until_ns = MAX(share->used_until_ns, scheduler->virtual_ns);
 }
 
+/* Queues the share by the virtual time at which its next run is expected to end. */
 static void take_place(struct scheduler *scheduler, struct time_share *share)
 {
     const struct sliced_task *task = TAILQ_FIRST(&share->tasks);
@@ -140,6 +144,10 @@ static void end_slice(struct scheduler *scheduler, int64_t now_ns)
     run->overrun_ns += MAX(time_ns - run->allowed_ns - (OVERRUN_NS - TIME_SLICE_NS), 0);
 }
 
+/*
+ * Charges a finished run to its share, and starts a pause if it overran while others wanted the
+ * loop.
+ */
 static void charge(struct scheduler *scheduler)
 {
     const struct task_run *run = &scheduler->run;
@@ -268,7 +276,10 @@ void scheduler_resume(struct scheduler *scheduler, const struct task_run *suspen
     scheduler->run = *suspended;
     begin_slice(scheduler);
     scheduler->run.allowed_ns = time_to_match(scheduler->run.began_ns - scheduler->turn_began_ns);
-    /* What was put off until this task returns is to run before the next one starts. */
+    /*
+     * This ends the outer turn as soon as the task returns. Work that had to wait for that, such as
+     * taking a new metadata image, then runs before the next long task starts.
+     */
     scheduler->spent_ns = TURN_MAX_NS;
 }
 
@@ -276,7 +287,7 @@ void scheduler_init(struct scheduler *scheduler, struct io *io)
 {
     *scheduler = (struct scheduler){
         .housekeeping.weight = COMMON_SHARE_WEIGHT,
-        .newcomers.weight = COMMON_SHARE_WEIGHT,
+        .handshakes.weight = COMMON_SHARE_WEIGHT,
         .io = io,
     };
 }

@@ -1,14 +1,17 @@
+/* Keeps several accepts in flight on each of a loop's listening sockets. It runs on that loop. */
 #include "millrace/net/acceptor.h"
 
 #include "millrace/base/logger.h"
 
 enum {
     RETRY_MS = 100,
-    /* An accept takes one connection a turn, and a busy shard's turns are long. */
+    /*
+     * One accept takes one connection in each turn of the loop, which is too few on a busy shard.
+     */
     ACCEPTS_PER_LISTENER = 16,
 };
 
-struct door {
+struct accept_slot {
     struct acceptor *acceptor;
     struct listener_socket listener_socket;
     struct stream_open open;
@@ -20,17 +23,17 @@ struct acceptor {
     struct task *stopped;
     int64_t refusals;
     size_t accepts_in_flight;
-    size_t door_count;
-    struct door doors[];
+    size_t slot_count;
+    struct accept_slot slots[];
 };
 
 static void accept_next(struct timer *timer)
 {
-    struct door *door = CONTAINER_OF(timer, struct door, retry);
-    struct listener *listener = door->listener_socket.listener;
+    struct accept_slot *slot = CONTAINER_OF(timer, struct accept_slot, retry);
+    struct listener *listener = slot->listener_socket.listener;
 
-    door->acceptor->accepts_in_flight++;
-    listener->accept(listener, &door->open);
+    slot->acceptor->accepts_in_flight++;
+    listener->accept(listener, &slot->open);
 }
 
 static bool admit(const struct acceptor_options *options, union address peer, int64_t open_count)
@@ -51,9 +54,9 @@ static bool admit(const struct acceptor_options *options, union address peer, in
     return false;
 }
 
-static void deal(const struct door *door, struct stream *stream)
+static void assign_to_server(const struct accept_slot *slot, struct stream *stream)
 {
-    const struct acceptor_options *options = &door->acceptor->options;
+    const struct acceptor_options *options = &slot->acceptor->options;
     struct server *least = NULL;
     int64_t total = 0, fewest = INT64_MAX;
 
@@ -66,20 +69,20 @@ static void deal(const struct door *door, struct stream *stream)
             least = options->servers[i];
         }
     }
-    if (door->listener_socket.listener->is_per_thread)
+    if (slot->listener_socket.listener->is_per_thread)
         least = options->servers[options->server];
     if (admit(options, stream->peer, total)) {
-        server_hand_over(least, options->loop, stream, door->listener_socket.number);
+        server_hand_over(least, options->loop, stream, slot->listener_socket.number);
         return;
     }
-    door->acceptor->refusals++;
+    slot->acceptor->refusals++;
     stream->close(stream);
 }
 
 static void on_accepted(struct stream_open *open, struct stream *stream, int result)
 {
-    struct door *door = CONTAINER_OF(open, struct door, open);
-    struct acceptor *acceptor = door->acceptor;
+    struct accept_slot *slot = CONTAINER_OF(open, struct accept_slot, open);
+    struct acceptor *acceptor = slot->acceptor;
 
     acceptor->accepts_in_flight--;
     if (acceptor->stopped != NULL) {
@@ -88,11 +91,11 @@ static void on_accepted(struct stream_open *open, struct stream *stream, int res
         if (acceptor->accepts_in_flight == 0)
             loop_defer(acceptor->options.loop, acceptor->stopped);
     } else if (stream != NULL) {
-        deal(door, stream);
-        accept_next(&door->retry);
+        assign_to_server(slot, stream);
+        accept_next(&slot->retry);
     } else {
         logger_warn_limited("cannot accept a connection: %s", strerror(-result));
-        timer_start(acceptor->options.loop, &door->retry, RETRY_MS);
+        timer_start(acceptor->options.loop, &slot->retry, RETRY_MS);
     }
 }
 
@@ -105,7 +108,7 @@ struct acceptor *acceptor_create(const struct acceptor_options *options)
             options->listener_sockets[i].server == options->server ? ACCEPTS_PER_LISTENER : 0;
 
     struct acceptor *acceptor =
-        memory_zeroed(1, sizeof(*acceptor) + own_count * sizeof(struct door));
+        memory_zeroed(1, sizeof(*acceptor) + own_count * sizeof(struct accept_slot));
 
     acceptor->options = *options;
     for (size_t i = 0; i < count; i++) {
@@ -115,10 +118,15 @@ struct acceptor *acceptor_create(const struct acceptor_options *options)
         if (listener_socket.server != options->server)
             continue;
 
-        struct door *door = &acceptor->doors[acceptor->door_count++];
+        struct accept_slot *slot = &acceptor->slots[acceptor->slot_count++];
 
-        *door = (struct door){acceptor, listener_socket, {on_accepted}, {accept_next}};
-        timer_start(options->loop, &door->retry, 0);
+        *slot = (struct accept_slot){
+            .acceptor = acceptor,
+            .listener_socket = listener_socket,
+            .open.done = on_accepted,
+            .retry.fire = accept_next,
+        };
+        timer_start(options->loop, &slot->retry, 0);
     }
     return acceptor;
 }
@@ -138,11 +146,11 @@ void acceptor_stop(struct acceptor *acceptor, struct task *stopped)
     const struct acceptor_options *options = &acceptor->options;
 
     acceptor->stopped = stopped;
-    for (size_t i = 0; i < acceptor->door_count; i++)
-        timer_stop(options->loop, &acceptor->doors[i].retry);
-    for (size_t i = 0; i < acceptor->door_count; i += ACCEPTS_PER_LISTENER)
-        acceptor->doors[i].listener_socket.listener->shut_down(
-            acceptor->doors[i].listener_socket.listener);
+    for (size_t i = 0; i < acceptor->slot_count; i++)
+        timer_stop(options->loop, &acceptor->slots[i].retry);
+    for (size_t i = 0; i < acceptor->slot_count; i += ACCEPTS_PER_LISTENER)
+        acceptor->slots[i].listener_socket.listener->shut_down(
+            acceptor->slots[i].listener_socket.listener);
     if (acceptor->accepts_in_flight == 0)
         loop_defer(options->loop, stopped);
 }

@@ -1,3 +1,4 @@
+/* Wraps getaddrinfo and inet_ntop. It keeps no state, so any thread may run it. */
 #include "millrace/net/address.h"
 
 #include "millrace/base/memory.h"
@@ -104,7 +105,7 @@ bool address_is_loopback(union address address)
            (IN6_IS_ADDR_V4MAPPED(v6) && v6->s6_addr[12] == IN_LOOPBACKNET);
 }
 
-/* Takes HOST, HOST:PORT or [IPV6]:PORT, and cuts it up. */
+/* Takes HOST, HOST:PORT or [IPV6]:PORT, and overwrites the separators in it. */
 static bool resolve_server(char *server, struct remote *remote, struct error *error)
 {
     char *bracket = server[0] == '[' ? strchr(server, ']') : NULL;

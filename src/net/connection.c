@@ -1,10 +1,15 @@
+/*
+ * Starts a connection's requests in order, and sends their replies in the same order. It runs on
+ * the connection's shard. Requests that arrived whole are served even if the client has gone, since
+ * a producer with acks=0 may leave at once.
+ */
 #include "connection.h"
 
 #include "millrace/net/tls_stream.h"
 
 enum {
     KEPT_PIECES = 16,
-    /* With so many requests under way, the shard's time is scarcer than any one client's. */
+    /* With this many produce requests in hand, batching saves more time than it adds. */
     BUSY_EXCHANGES = 512,
     /* About what the smallest produce costs a shard. */
     EXCHANGE_NS = 2500,
@@ -120,13 +125,13 @@ bool exchange_input_has_ended(const struct exchange *exchange)
     return exchange->connection->input_ended;
 }
 
-void exchange_pass_turn(struct exchange *exchange)
+void exchange_start_next(struct exchange *exchange)
 {
     struct connection *connection = exchange->connection;
 
-    if (connection->turn != exchange)
+    if (connection->current != exchange)
         return;
-    connection->turn = NULL;
+    connection->current = NULL;
     if (connection->unstarted != NULL && !connection->starting)
         connection_wake(connection);
 }
@@ -134,14 +139,14 @@ void exchange_pass_turn(struct exchange *exchange)
 void exchange_finish(struct exchange *exchange, const struct piece *pieces, size_t piece_count,
                      int64_t held_bytes)
 {
-    CHECK(!exchange->finished);
+    CHECK(loop_is_current(exchange->connection->server->loop) && !exchange->finished);
     exchange->finished = true;
     exchange->pieces = pieces;
     exchange->piece_count = piece_count;
     free(exchange->frame);
     exchange->frame = NULL;
-    reservation_settle(exchange, held_bytes);
-    exchange_pass_turn(exchange);
+    reservation_keep_reply(exchange, held_bytes);
+    exchange_start_next(exchange);
     connection_wake(exchange->connection);
 }
 
@@ -153,7 +158,7 @@ void exchange_refuse(struct exchange *exchange)
 
 static bool may_start(const struct connection *connection, const struct exchange *exchange)
 {
-    /* Those of a refused connection start only to be dropped. */
+    /* A refused connection's exchanges start only so that they can be dropped. */
     return connection->refused || exchange->pipelined ||
            exchange == STAILQ_FIRST(&connection->exchanges);
 }
@@ -166,11 +171,11 @@ static void start_exchanges(struct connection *connection)
     connection->starting = true;
     if (connection->work_wait.is_queued)
         reservation_review(connection);
-    while ((exchange = connection->unstarted) != NULL && connection->turn == NULL &&
+    while ((exchange = connection->unstarted) != NULL && connection->current == NULL &&
            may_start(connection, exchange)) {
         connection->unstarted = STAILQ_NEXT(exchange, link);
-        connection->turn = exchange;
-        connection->turn_ms = 0;
+        connection->current = exchange;
+        connection->current_ms = 0;
         connection->work_wait.goes_first = false;
         if (connection->refused)
             exchange_finish(exchange, NULL, 0, 0);
@@ -178,9 +183,9 @@ static void start_exchanges(struct connection *connection)
             service->start(exchange);
     }
     connection->starting = false;
-    if (connection->turn != NULL &&
+    if (connection->current != NULL &&
         (connection->input_ended || (connection->trusted && connection->unstarted != NULL)))
-        service->hurry(connection->turn);
+        service->hurry(connection->current);
 }
 
 static void retire_sent(struct connection *connection)
@@ -191,7 +196,10 @@ static void retire_sent(struct connection *connection)
         STAILQ_REMOVE_HEAD(&connection->exchanges, link);
         connection->exchange_count--;
         connection->server->pipelined_count -= exchange->pipelined;
-        /* Replies after a missing one would be taken for it. */
+        /*
+         * A client would take any later reply for the one that is missing, so the connection must
+         * close.
+         */
         if (exchange->last)
             connection_break(connection);
         reservation_end(exchange);
@@ -303,7 +311,7 @@ void connection_advance(struct task *task)
     intake_advance(connection);
     start_exchanges(connection);
     send_replies(connection);
-    /* Requests that arrived whole are served after the client has gone: with acks=0, it may. */
+    /* The connection closes only once all the requests that arrived whole have been served. */
     if (!connection->input_ended || connection->exchange_count > 0)
         return;
     if (!connection->receiving)

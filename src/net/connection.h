@@ -1,12 +1,15 @@
 /*
- * A connection's state. Events only note what happened and defer `advance`, which then does all
- * that can be done: takes frames (intake.c), starts and answers them (connection.c), or closes.
+ * The state of a shard's server and of its connections. Only that shard touches it.
+ *
+ * An event only notes what happened and defers the connection's `advance` task. That task then does
+ * all that can be done: it takes frames in (intake.c), starts them and sends their replies
+ * (connection.c), or closes the connection.
  */
 #pragma once
 
-#include "ledger.h"
 #include "millrace/base/packing.h"
 #include "millrace/net/server.h"
+#include "shard_budget.h"
 
 enum { SIZE_PREFIX_BYTES = 4 };
 
@@ -19,10 +22,11 @@ struct intake {
     int64_t capacity_bytes;
     int64_t arrived_bytes;
     struct charge charge; /* for the whole frame, once enough of it has come */
-    int64_t arriving_ms;  /* how long the client has taken over it, by the tick */
+    int64_t arriving_ms;  /* how long it has been arriving, counted in the server's ticks */
     int64_t slow_ms;      /* and for how much of that it sent little */
     int64_t last_arrived_bytes;
-    byte_vector unread; /* received when there was no room to take it; one buffer at most */
+    /* bytes that came when there was no memory for them; at most one receive's */
+    byte_vector unread;
 };
 
 /* The receive and the send that a connection has under way, or queued. See transfer.c. */
@@ -55,30 +59,33 @@ struct connection {
     bool trusted;
     bool awaits_login;
     struct timer pause;
-    struct ledger_wait frame_wait;
-    struct ledger_wait work_wait; /* of the exchange that has the turn */
+    struct budget_wait frame_wait;
+    struct budget_wait work_wait; /* of the current exchange */
 
-    /* In order: replies being sent, finished or running, then those yet to start. */
+    /*
+     * The exchanges in the order received: first those whose replies are being sent, then those
+     * that are finished or running, and last those that have yet to start.
+     */
     STAILQ_HEAD(, exchange) exchanges;
     size_t exchange_count;
     struct exchange *unstarted;
-    struct exchange *turn;
+    struct exchange *current;
     bool starting;
-    bool refused; /* start no more */
+    bool refused; /* no more exchanges start */
 
     struct transfers transfers;
     piece_vector pieces;
     size_t sending_count;
     struct timer linger;
     bool has_lingered;
-    bool broken; /* send no more */
+    bool broken; /* no more replies are sent */
 
-    /* Kept by the tick. */
+    /* The server's tick keeps these, to find connections that are idle or too slow. */
     int64_t last_sent_bytes;
     int64_t sending_ms;
     int64_t stalled_ms;
     int64_t idle_ms;
-    int64_t turn_ms;
+    int64_t current_ms;
     int64_t age_ms;
 };
 
@@ -89,7 +96,7 @@ struct server {
     struct loop *loop;
     TAILQ_HEAD(connection_list, connection) connections;
     int64_t pipelined_count; /* of exchanges, until their replies have left */
-    struct ledger ledger;
+    struct shard_budget budget;
     struct server_counters counters;
     struct timer tick;
     struct task *stopped;
@@ -106,24 +113,27 @@ connection_security(const struct connection *connection)
 void server_remove(struct connection *connection);
 
 /* reservation.c */
-/* What encrypting a frame or a reply of that size takes, if the connection does. */
+/* The memory that TLS needs for a frame or a reply of that size, or 0 without TLS. */
 int64_t connection_tls_bytes(const struct connection *connection, int64_t size_bytes);
-/* The pools that it holds any part of, with a bit for each. */
+/* The pools of which the connection holds any part, with a bit for each. */
 unsigned connection_held_pools(const struct connection *connection);
-/* For a connection whose `work_wait` is queued: it may be closing, or belong in another queue. */
+/*
+ * For a connection whose current exchange waits for memory. It ends the wait if the client has
+ * gone, and moves it to another pool's queue if the exchange has become the connection's first.
+ */
 void reservation_review(struct connection *connection);
-/* The frame has been freed, and the reply holds so much until it is sent. */
-void reservation_settle(struct exchange *exchange, int64_t held_bytes);
+/* The exchange has finished. This releases all but what its reply holds until it is sent. */
+void reservation_keep_reply(struct exchange *exchange, int64_t held_bytes);
 void reservation_end(struct exchange *exchange);
 
 /* connection.c */
 void connection_advance(struct task *task);
 void connection_wake(struct connection *connection);
-/* Takes over the frame that has arrived, and its charge. */
+/* Makes an exchange of the frame that has arrived, which takes over the frame and its charge. */
 void connection_queue(struct connection *connection);
 /* Reads no more, and starts nothing more. */
 void connection_refuse(struct connection *connection);
-/* That, and gives up on the replies too. */
+/* Does the same, and also drops the replies that have not been sent. */
 void connection_break(struct connection *connection);
 
 /* Every reply that was being sent has gone, or the send has failed with a negative errno value. */

@@ -1,3 +1,8 @@
+/*
+ * The steps of opening a connection: TCP, then the TLS handshake, then SaslHandshake and as many
+ * SaslAuthenticate requests as the mechanism needs. It runs on the caller's loop, except that each
+ * SASL token is computed on the hasher's.
+ */
 #include "millrace/net/dial.h"
 
 #include "millrace/base/bytes.h"
@@ -6,7 +11,7 @@
 
 enum { REPLY_MAX_BYTES = 64 * KIB, HANDSHAKE_VERSION = 1, AUTHENTICATE_VERSION = 0 };
 
-struct dialling {
+struct dial_state {
     struct dial *dial;
     struct remote remote;
     struct stream_open open;
@@ -19,20 +24,20 @@ struct dialling {
     struct stream_receive receive;
     byte_vector reply;
 
-    struct job thinking;
+    struct job token_job;
     struct sasl_exchange sasl;
     struct uuid random;
     struct slice token;
     enum sasl_step step;
 };
 
-static const struct client_config *config_of(const struct dialling *self)
+static const struct client_config *config_of(const struct dial_state *self)
 {
     return self->dial->credentials->config;
 }
 
 /* `error` is NULL for a success. */
-static void finish(struct dialling *self, const struct error *error)
+static void finish(struct dial_state *self, const struct error *error)
 {
     struct dial *dial = self->dial;
     struct stream *stream = error == NULL ? self->stream : NULL;
@@ -46,7 +51,7 @@ static void finish(struct dialling *self, const struct error *error)
     dial->done(dial, stream, error);
 }
 
-static void fail(struct dialling *self, int64_t result, const char *text)
+static void fail(struct dial_state *self, int64_t result, const char *text)
 {
     const char *problem = self->stream != NULL ? self->stream->problem : NULL;
     struct error error;
@@ -55,7 +60,7 @@ static void fail(struct dialling *self, int64_t result, const char *text)
     finish(self, &error);
 }
 
-static void ask(struct dialling *self, enum api_key key, int16_t version, const void *request)
+static void ask(struct dial_state *self, enum api_key key, int16_t version, const void *request)
 {
     struct wire_writer writer = {0};
 
@@ -69,17 +74,17 @@ static void ask(struct dialling *self, enum api_key key, int16_t version, const 
     self->stream->send(self->stream, &self->send);
 }
 
-static void think(struct job *job, struct loop *loop)
+static void compute_token(struct job *job, struct loop *loop)
 {
-    struct dialling *self = CONTAINER_OF(job, struct dialling, thinking);
+    struct dial_state *self = CONTAINER_OF(job, struct dial_state, token_job);
 
     (void)loop;
     self->step = sasl_client_step(&self->sasl, config_of(self), self->random, &self->token);
 }
 
-static void on_thought(struct job *job)
+static void on_token_computed(struct job *job)
 {
-    struct dialling *self = CONTAINER_OF(job, struct dialling, thinking);
+    struct dial_state *self = CONTAINER_OF(job, struct dial_state, token_job);
 
     if (self->step == SASL_SEND)
         ask(self, API_SASL_AUTHENTICATE, AUTHENTICATE_VERSION,
@@ -90,7 +95,7 @@ static void on_thought(struct job *job)
         fail(self, 0, "it did not prove that it knows the password");
 }
 
-static bool check_reply(struct dialling *self, struct error *error)
+static bool check_reply(struct dial_state *self, struct error *error)
 {
     struct wire_reader reader = wire_reader_of(slice_skip(packed(&self->reply), FRAME_PREFIX_BYTES),
                                                &self->sasl.arena, REPLY_MAX_BYTES);
@@ -115,7 +120,7 @@ static bool check_reply(struct dialling *self, struct error *error)
 
 static void on_received(struct stream_receive *receive, const uint8_t *bytes, int64_t result)
 {
-    struct dialling *self = CONTAINER_OF(receive, struct dialling, receive);
+    struct dial_state *self = CONTAINER_OF(receive, struct dial_state, receive);
     struct error error;
 
     if (result <= 0) {
@@ -133,13 +138,13 @@ static void on_received(struct stream_receive *receive, const uint8_t *bytes, in
     else if (!check_reply(self, &error))
         finish(self, &error);
     else
-        loop_start_job(self->dial->loop, self->dial->hasher, &self->thinking);
+        loop_start_job(self->dial->loop, self->dial->hasher, &self->token_job);
 }
 
-/* After a failure too, since what the broker said last may tell why. */
+/* It reads the reply even if the send failed, since the broker's last words may give the cause. */
 static void on_sent(struct stream_send *send, int result)
 {
-    struct dialling *self = CONTAINER_OF(send, struct dialling, send);
+    struct dial_state *self = CONTAINER_OF(send, struct dial_state, send);
 
     (void)result;
     buffer_release(self->request.buffer);
@@ -147,7 +152,7 @@ static void on_sent(struct stream_send *send, int result)
     self->stream->receive(self->stream, &self->receive);
 }
 
-static void log_in(struct dialling *self)
+static void log_in(struct dial_state *self)
 {
     struct io *io = loop_io(self->dial->loop);
 
@@ -161,9 +166,9 @@ static void log_in(struct dialling *self)
             slice_of_text(mechanism_name(config_of(self)->mechanism))});
 }
 
-static void on_hands_shaken(struct stream_receive *receive, const uint8_t *bytes, int64_t result)
+static void on_handshake_done(struct stream_receive *receive, const uint8_t *bytes, int64_t result)
 {
-    struct dialling *self = CONTAINER_OF(receive, struct dialling, receive);
+    struct dial_state *self = CONTAINER_OF(receive, struct dial_state, receive);
 
     (void)bytes;
     if (result > 0)
@@ -174,7 +179,7 @@ static void on_hands_shaken(struct stream_receive *receive, const uint8_t *bytes
 
 static void on_connected(struct stream_open *open, struct stream *stream, int result)
 {
-    struct dialling *self = CONTAINER_OF(open, struct dialling, open);
+    struct dial_state *self = CONTAINER_OF(open, struct dial_state, open);
     struct tls *tls = self->is_cancelled ? NULL : self->dial->credentials->tls;
 
     self->stream = stream;
@@ -184,7 +189,7 @@ static void on_connected(struct stream_open *open, struct stream *stream, int re
         log_in(self);
     } else {
         self->stream = tls_stream_wrap(self->dial->loop, stream, tls_begin(tls, self->remote.host));
-        self->receive.done = on_hands_shaken;
+        self->receive.done = on_handshake_done;
         tls_stream_shake_hands(self->stream, &self->receive);
     }
 }
@@ -192,19 +197,21 @@ static void on_connected(struct stream_open *open, struct stream *stream, int re
 void dial_start(struct dial *dial, const struct remote *remote)
 {
     struct network *network = loop_io(dial->loop)->network;
-    struct dialling *self = dial->state = NEW(struct dialling);
+    struct dial_state *self = dial->state = NEW(struct dial_state);
 
-    *self = (struct dialling){dial,
-                              *remote,
-                              {on_connected},
-                              .send = {&self->request, 1, .done = on_sent},
-                              .thinking = {think, on_thought}};
+    *self = (struct dial_state){
+        .dial = dial,
+        .remote = *remote,
+        .open.done = on_connected,
+        .send = {.pieces = &self->request, .piece_count = 1, .done = on_sent},
+        .token_job = {.work = compute_token, .done = on_token_computed},
+    };
     network->connect(network, remote->address, &self->open);
 }
 
 bool dial_cancel(struct dial *dial)
 {
-    struct dialling *self = dial->state;
+    struct dial_state *self = dial->state;
 
     if (self->stream != NULL && !self->is_cancelled)
         self->stream->shut_down(self->stream);

@@ -1,3 +1,4 @@
+/* A hash table from IP address to connection count, under one lock. Any thread may run it. */
 #include "millrace/net/hosts.h"
 
 #include "millrace/base/keyed_tables.h"

@@ -1,8 +1,10 @@
 /*
- * Cuts a connection's bytes into frames. Small ones are copied out of the stream's lent buffer;
- * the rest of a large one is received in place. A frame is charged whole, so that no two can wait
- * for each other, but only once its start has come, so that a size that is only claimed costs
- * nothing.
+ * Cuts a connection's bytes into frames, on its shard. Small frames are copied out of the buffer
+ * that the stream lends, and the rest of a large frame is received in place.
+ *
+ * A frame is charged to the request budget whole, so that two half-received frames cannot wait for
+ * each other's memory. It is charged only once its first 4 KiB have come, so that a client cannot
+ * hold memory just by sending a size.
  */
 #include "connection.h"
 #include "millrace/base/bytes.h"
@@ -19,8 +21,8 @@ void intake_clear(struct connection *connection)
     struct server *server = connection->server;
     struct intake *intake = &connection->intake;
 
-    ledger_cancel(&server->ledger, &connection->frame_wait);
-    ledger_release(&server->ledger, &intake->charge);
+    shard_budget_cancel(&server->budget, &connection->frame_wait);
+    shard_budget_release(&server->budget, &intake->charge);
     free(intake->frame);
     *intake = (struct intake){.unread = intake->unread};
 }
@@ -31,7 +33,7 @@ void intake_end(struct connection *connection)
     connection_wake(connection);
 }
 
-static void on_granted(struct ledger_wait *wait)
+static void on_granted(struct budget_wait *wait)
 {
     connection_wake(CONTAINER_OF(wait, struct connection, frame_wait));
 }
@@ -39,34 +41,40 @@ static void on_granted(struct ledger_wait *wait)
 /* False if the frame must wait. The connection is woken when that may have changed. */
 static bool charge_frame(struct connection *connection)
 {
-    struct ledger *ledger = &connection->server->ledger;
+    struct shard_budget *budget = &connection->server->budget;
     struct intake *intake = &connection->intake;
-    struct ledger_wait *wait = &connection->frame_wait;
+    struct budget_wait *wait = &connection->frame_wait;
     const struct exchange *first = STAILQ_FIRST(&connection->exchanges);
     int64_t size_bytes = intake->frame_bytes + EXCHANGE_OVERHEAD_BYTES +
                          connection_tls_bytes(connection, intake->frame_bytes);
-    enum pool_id pool = ledger_pool_for(ledger, POOL_SMALL_REQUESTS, size_bytes);
+    enum pool_id pool = shard_budget_pool_for(budget, POOL_SMALL_REQUESTS, size_bytes);
 
     if (intake->charge.size_bytes > 0)
         return true;
     if (connection->trusted && connection->exchange_count <= 1) {
-        ledger_cancel(ledger, wait);
-        ledger_set(ledger, &intake->charge, POOL_WAITING, size_bytes);
+        shard_budget_cancel(budget, wait);
+        shard_budget_set(budget, &intake->charge, POOL_WAITING, size_bytes);
         return true;
     }
-    /* It could not start yet, and would only keep the memory from those that can. */
+    /*
+     * A large frame behind a request that runs alone could not start yet, so charging it would only
+     * keep the memory from frames that can.
+     */
     if (first != NULL && !first->pipelined && pool == POOL_LARGE_REQUESTS)
         return false;
-    /* The other pools hold one frame of each connection, so that none can fill them. */
+    /*
+     * The small and usual pools hold only the first frame of each connection, so that one client
+     * cannot fill them by pipelining.
+     */
     if (first != NULL)
         pool = POOL_LARGE_REQUESTS;
     if (wait->is_queued && wait->pool == pool)
         return false;
-    ledger_cancel(ledger, wait);
-    if (ledger_take(ledger, &intake->charge, pool, size_bytes))
+    shard_budget_cancel(budget, wait);
+    if (shard_budget_take(budget, &intake->charge, pool, size_bytes))
         return true;
     wait->granted = on_granted;
-    ledger_await(ledger, wait, &intake->charge, pool, size_bytes);
+    shard_budget_await(budget, wait, &intake->charge, pool, size_bytes);
     return false;
 }
 
@@ -78,7 +86,10 @@ static bool grow(struct connection *connection, int64_t bytes_at_hand)
 
     if (!is_only_begun && !charge_frame(connection))
         return false;
-    /* One byte short, so that the frame's last byte always comes back here. */
+    /*
+     * An uncharged buffer is one byte too small, so that every frame comes back here to be charged
+     * before it is complete.
+     */
     intake->capacity_bytes =
         is_only_begun ? MIN(intake->frame_bytes, UNCHARGED_BYTES) - 1 : intake->frame_bytes;
     intake->frame = memory_resize(intake->frame, intake->capacity_bytes);
@@ -113,7 +124,10 @@ static void refuse_size(struct connection *connection, int64_t size)
     intake_end(connection);
 }
 
-/* An old client sends its login as bare tokens, which may be tiny. */
+/*
+ * Before a login, a frame may be tiny, because clients that use SaslHandshake version 0 send bare
+ * tokens.
+ */
 static bool may_have_size(const struct connection *connection, int64_t size)
 {
     const struct server_options *options = &connection->server->options;
@@ -156,7 +170,7 @@ static size_t take_body(struct connection *connection, struct slice bytes)
     return taken;
 }
 
-/* Returns what it had no room for. */
+/* Takes as many of the bytes as there is memory for, and returns the rest. */
 static struct slice take(struct connection *connection, struct slice bytes)
 {
     for (size_t taken = 1; taken > 0 && bytes.size > 0 && !connection->input_ended;
@@ -195,7 +209,10 @@ static void start_receive(struct connection *connection)
     const struct intake *intake = &connection->intake;
     int64_t room = intake->capacity_bytes - intake->arrived_bytes;
 
-    /* A lent buffer may bring the next frames too, so it also serves for the last of this one. */
+    /*
+     * When little of the frame is left, a lent buffer is better, because the same receive can then
+     * bring the next frames too.
+     */
     connection->receive = (struct stream_receive){.done = on_received};
     if (room >= SMALL_FRAME_BYTES) {
         connection->receive.into = intake->frame + intake->arrived_bytes;

@@ -1,9 +1,14 @@
+/*
+ * Resolves a broker's name, connects, and then moves frames, on the owner's loop. Events defer
+ * `advance`, which starts whatever I/O is due. A closed peer frees itself once nothing is in
+ * flight.
+ */
 #include "millrace/net/peer.h"
 
 #include "millrace/base/bytes.h"
 #include "millrace/base/packing.h"
 
-/* A large buffer is kept from frame to frame, but not by a peer that has gone quiet. */
+/* The frame's buffer is reused, but is freed after a few small frames in a row. */
 enum { QUIET_FRAME_BYTES = KIB, QUIET_FRAMES = 4 };
 
 struct peer {
@@ -146,12 +151,12 @@ static void on_received(struct stream_receive *receive, const uint8_t *bytes, in
     peer->receiving = false;
     wake(peer);
     if (result <= 0 || peer->closed || peer->failed) {
-        fail(peer, peer->stream->problem
-                       ?: result < 0 ? strerror((int)-result)
-                                     : "it closed the connection");
+        const char *cause = result < 0 ? strerror((int)-result) : "it closed the connection";
+
+        fail(peer, peer->stream->problem ?: cause);
         return;
     }
-    /* A large reply on a slow link is no silence. */
+    /* The deadline starts again with each receive, so that a large reply may cross a slow link. */
     timer_start(peer->options.loop, &peer->deadline, peer->timeout_ms);
     if (peer->frame_bytes == 0 && (peer->prefix_bytes += result) == sizeof(peer->prefix))
         begin_frame(peer);
@@ -173,7 +178,7 @@ static void start_receive(struct peer *peer)
     peer->stream->receive(peer->stream, &peer->receive);
 }
 
-static void wind_down(struct peer *peer)
+static void shut_down_or_free(struct peer *peer)
 {
     timer_stop(peer->options.loop, &peer->deadline);
     if (peer->dial.state != NULL)
@@ -198,7 +203,7 @@ static void advance(struct task *task)
     bool awaits_reply = peer->replies_due > 0 && !peer->is_lent;
 
     if (peer->closed || peer->failed) {
-        wind_down(peer);
+        shut_down_or_free(peer);
         return;
     }
     if (awaits_reply && !timer_is_running(&peer->deadline))
@@ -216,9 +221,13 @@ struct peer *peer_open(const struct peer_options *options)
     peer->options = *options;
     peer->advance.run = advance;
     peer->deadline.fire = on_deadline;
-    peer->resolving = (struct job){resolve, on_resolved};
-    peer->dial =
-        (struct dial){options->loop, options->resolver, options->credentials, on_connected};
+    peer->resolving = (struct job){.work = resolve, .done = on_resolved};
+    peer->dial = (struct dial){
+        .loop = options->loop,
+        .hasher = options->resolver,
+        .credentials = options->credentials,
+        .done = on_connected,
+    };
     peer->in_flight = 1;
     memcpy(peer->host, options->host, strlen(options->host) + 1);
     ++*options->open_count;

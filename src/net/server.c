@@ -1,4 +1,8 @@
-/* A shard's connections as a whole: their budgets, their deadlines, and who goes under pressure. */
+/*
+ * A shard's connections as a whole. A timer on the shard checks each of them four times a second.
+ * It closes those that have passed a deadline, and those that hold memory without making progress
+ * while others wait for it.
+ */
 #include "connection.h"
 #include "millrace/base/logger.h"
 #include "millrace/net/tls_stream.h"
@@ -6,9 +10,12 @@
 enum {
     TICK_MS = 250,
     /* How long a connection may hold memory without progress while others wait for it. */
-    PATIENCE_MS = 2000,
-    /* The same for a reply when many wait, since each of those could be as slow in its turn. */
-    CROWDED_PATIENCE_MS = 250,
+    STALL_MS = 2000,
+    /*
+     * The limit for an unread reply is shorter when many wait, since each of those might stall in
+     * its turn, and the last would then wait for all of them.
+     */
+    CROWDED_STALL_MS = 250,
     /* A request that arrives by less than this in a tick is slow. */
     SLOW_BYTES = 256 * KIB,
     REPLY_POOLS = 1U << POOL_SMALL_REPLIES | 1U << POOL_USUAL_REPLIES | 1U << POOL_LARGE_REPLIES,
@@ -37,13 +44,13 @@ static void check_arrival(struct connection *connection, unsigned clogged_pools)
     intake->last_arrived_bytes = intake->arrived_bytes;
     if (intake->arriving_ms > connection->server->options.transfer_timeout_ms)
         evict(connection, "a request took longer than socket.transfer.timeout.ms to arrive");
-    else if (intake->slow_ms > PATIENCE_MS && intake->charge.size_bytes > 0 &&
+    else if (intake->slow_ms > STALL_MS && intake->charge.size_bytes > 0 &&
              (clogged_pools & 1U << intake->charge.pool))
         evict(connection,
               "its request is arriving slowly while others wait for queued.max.request.bytes");
 }
 
-static void check_sending(struct connection *connection, struct pressure pressure)
+static void check_sending(struct connection *connection, struct memory_pressure pressure)
 {
     if (connection->sending_count == 0 || connection->broken ||
         connection->transfers.send_task.queued)
@@ -58,33 +65,36 @@ static void check_sending(struct connection *connection, struct pressure pressur
 
     int64_t timeout_ms = connection->server->options.transfer_timeout_ms;
     unsigned held_pools = pressure.short_pools != 0 ? connection_held_pools(connection) : 0;
-    int64_t patience_ms =
-        held_pools & pressure.crowded_pools & REPLY_POOLS ? CROWDED_PATIENCE_MS : PATIENCE_MS;
+    int64_t stall_ms =
+        held_pools & pressure.crowded_pools & REPLY_POOLS ? CROWDED_STALL_MS : STALL_MS;
 
     if (connection->stalled_ms > timeout_ms)
         evict(connection, "it has read nothing for socket.transfer.timeout.ms");
     else if ((held_pools & pressure.short_pools) && !connection->trusted &&
-             (connection->stalled_ms > patience_ms || connection->sending_ms > timeout_ms))
+             (connection->stalled_ms > stall_ms || connection->sending_ms > timeout_ms))
         evict(connection, "it is not reading its reply while others wait for the memory");
 }
 
 /* Makes way for those who wait for memory that the connection's running requests hold. */
-static void check_running(struct connection *connection, struct pressure pressure)
+static void check_running(struct connection *connection, struct memory_pressure pressure)
 {
     struct exchange *exchange;
 
     if (pressure.short_pools == 0 || !(connection_held_pools(connection) & pressure.short_pools))
         return;
-    /* Those before the turn are produces that wait for the disk or for followers. */
+    /*
+     * The exchanges before the current one are produces that wait for the disk or for followers.
+     * One that is still there at a second tick moves to the waiting pool.
+     */
     STAILQ_FOREACH(exchange, &connection->exchanges, link) {
-        if (exchange == connection->turn || exchange == connection->unstarted)
+        if (exchange == connection->current || exchange == connection->unstarted)
             break;
         if (exchange->is_overdue && !exchange->finished)
             exchange_park(exchange, exchange_reserved_bytes(exchange), WAITING_IF_SPARE);
         exchange->is_overdue = true;
     }
-    if (connection->turn != NULL && connection->turn_ms > PATIENCE_MS)
-        connection->server->options.service.hurry(connection->turn);
+    if (connection->current != NULL && connection->current_ms > STALL_MS)
+        connection->server->options.service.hurry(connection->current);
 }
 
 static void check_login(struct connection *connection)
@@ -93,7 +103,9 @@ static void check_login(struct connection *connection)
                         !tls_stream_is_established(connection->stream);
 
     connection->age_ms += TICK_MS;
-    /* The first tick may have come at once. */
+    /*
+     * The connection's first tick may have come just after it opened, so that one does not count.
+     */
     if ((connection->awaits_login || shakes_hands) && !connection->input_ended &&
         connection->age_ms - TICK_MS >= connection->server->options.login_timeout_ms)
         evict(connection, shakes_hands
@@ -101,7 +113,7 @@ static void check_login(struct connection *connection)
                               : "it did not log in within connections.max.login.ms");
 }
 
-static void check_connection(struct connection *connection, struct pressure pressure,
+static void check_connection(struct connection *connection, struct memory_pressure pressure,
                              unsigned clogged_pools)
 {
     const struct server *server = connection->server;
@@ -110,7 +122,7 @@ static void check_connection(struct connection *connection, struct pressure pres
         check_login(connection);
     check_arrival(connection, clogged_pools);
     check_sending(connection, pressure);
-    connection->turn_ms += TICK_MS;
+    connection->current_ms += TICK_MS;
     connection->idle_ms += TICK_MS;
     check_running(connection, pressure);
 
@@ -118,7 +130,7 @@ static void check_connection(struct connection *connection, struct pressure pres
                 server->options.idle_timeout_ms >= 0 &&
                 connection->idle_ms > server->options.idle_timeout_ms;
 
-    if (idle || (server->stopped != NULL && server->stopping_ms > PATIENCE_MS))
+    if (idle || (server->stopped != NULL && server->stopping_ms > STALL_MS))
         connection_break(connection);
 }
 
@@ -134,9 +146,10 @@ static unsigned find_clogged_pools(const struct server *server, unsigned short_p
     TAILQ_FOREACH(connection, &server->connections, link)
         arriving_bytes[connection->intake.charge.pool] += connection->intake.charge.size_bytes;
     for (enum pool_id pool = 0; pool < POOL_COUNT; pool++) {
-        int64_t held_bytes = server->ledger.pools[pool].held_bytes;
+        int64_t held_bytes = server->budget.pools[pool].held_bytes;
 
-        if (arriving_bytes[pool] > MIN(held_bytes / 2, ledger_share(&server->ledger, pool) / 4))
+        if (arriving_bytes[pool] >
+            MIN(held_bytes / 2, shard_budget_even_share(&server->budget, pool) / 4))
             pools |= 1U << pool;
     }
     return pools & short_pools;
@@ -145,7 +158,7 @@ static unsigned find_clogged_pools(const struct server *server, unsigned short_p
 static void tick(struct timer *timer)
 {
     struct server *server = CONTAINER_OF(timer, struct server, tick);
-    struct pressure pressure = ledger_take_pressure(&server->ledger);
+    struct memory_pressure pressure = shard_budget_take_pressure(&server->budget);
     unsigned clogged_pools = find_clogged_pools(server, pressure.short_pools);
     struct connection *connection;
 
@@ -161,7 +174,7 @@ struct server *server_create(const struct server_options *options)
 
     *server = (struct server){.options = *options, .loop = options->loop, .tick = {tick}};
     TAILQ_INIT(&server->connections);
-    ledger_init(&server->ledger, options->budgets, options->loop);
+    shard_budget_init(&server->budget, options->budgets, options->loop);
     return server;
 }
 
@@ -169,13 +182,13 @@ void server_destroy(struct server *server)
 {
     CHECK(TAILQ_EMPTY(&server->connections));
     for (enum pool_id pool = 0; pool < POOL_COUNT; pool++)
-        CHECK(server->ledger.pools[pool].held_bytes == 0);
+        CHECK(server->budget.pools[pool].held_bytes == 0);
     free(server);
 }
 
 static void report_stopped(struct server *server)
 {
-    ledger_rest(&server->ledger);
+    shard_budget_stop(&server->budget);
     loop_defer(server->loop, server->stopped);
 }
 
@@ -196,10 +209,10 @@ struct server_counters server_counters(const struct server *server)
     struct server_counters counters = server->counters;
 
     for (int size = 0; size < POOL_SMALL_REPLIES; size++) {
-        counters.request_bytes += server->ledger.pools[POOL_SMALL_REQUESTS + size].held_bytes;
-        counters.reply_bytes += server->ledger.pools[POOL_SMALL_REPLIES + size].held_bytes;
+        counters.request_bytes += server->budget.pools[POOL_SMALL_REQUESTS + size].held_bytes;
+        counters.reply_bytes += server->budget.pools[POOL_SMALL_REPLIES + size].held_bytes;
     }
-    counters.waiting_bytes = server->ledger.pools[POOL_WAITING].held_bytes;
+    counters.waiting_bytes = server->budget.pools[POOL_WAITING].held_bytes;
     return counters;
 }
 
@@ -215,7 +228,7 @@ static void take_over(struct message *message, struct loop *loop)
     struct network *network = loop_io(loop)->network;
     const struct listener_security *security = connection_security(connection);
 
-    CHECK(server->stopped == NULL); /* the acceptor stops first */
+    CHECK(server->stopped == NULL); /* The acceptor stops before the servers do. */
     network->adopt(network, connection->stream);
     if (security->tls != NULL)
         connection->stream =

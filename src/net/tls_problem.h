@@ -1,10 +1,13 @@
-/* Says why a TLS session failed, in words that tell an operator what to mend. */
+/*
+ * Says why a TLS session failed, in words that tell an operator what to mend. It runs on the loop
+ * that owns the session.
+ */
 #pragma once
 
 #include "millrace/security/tls.h"
 
-/* All zeroes is none. */
-struct tls_clues {
+/* What has been seen of a session that may explain its failure. It starts as all zeroes. */
+struct tls_diagnosis {
     bool has_heard;
     bool heard_plain_text;
     bool was_shut_down;
@@ -12,14 +15,16 @@ struct tls_clues {
     char *text;
 };
 
-/* The clues must last as long as the session. */
-void tls_gather_clues(struct tls_clues *clues, SSL *session);
-void tls_note_input(struct tls_clues *clues, struct slice bytes);
+/* The diagnosis must last as long as the session. */
+void tls_diagnosis_attach(struct tls_diagnosis *diagnosis, SSL *session);
+void tls_note_input(struct tls_diagnosis *diagnosis, struct slice bytes);
 
-/* The text lasts as long as the clues. The first reads OpenSSL's errors. */
-const char *tls_explain_failure(struct tls_clues *clues, const SSL *session);
-/* For a peer that left in the handshake. NULL if that is nothing to mention, as with a port check.
+/* Reads OpenSSL's error queue. The text lasts as long as the diagnosis. */
+const char *tls_explain_failure(struct tls_diagnosis *diagnosis, const SSL *session);
+/*
+ * For a peer that left during the handshake. It returns NULL if that is not worth logging, as when
+ * a load balancer only checks the port.
  */
-const char *tls_explain_departure(const struct tls_clues *clues, const SSL *session);
+const char *tls_explain_departure(const struct tls_diagnosis *diagnosis, const SSL *session);
 
-void tls_clues_free(struct tls_clues *clues);
+void tls_diagnosis_free(struct tls_diagnosis *diagnosis);

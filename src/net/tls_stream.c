@@ -1,6 +1,7 @@
 /*
- * OpenSSL reads from what has arrived and writes to a buffer, and never waits. Every operation on
- * the inner stream belongs to one on this, so that nothing is in flight when the owner closes it.
+ * TLS over an inner stream, on that stream's loop. OpenSSL reads from the bytes that have arrived
+ * and writes to a buffer, so it never blocks. The inner stream has an operation in flight only
+ * while this stream has one, so nothing is in flight when the owner closes it.
  */
 #include "millrace/net/tls_stream.h"
 
@@ -30,7 +31,7 @@ struct tls_stream {
     struct task advance;
     struct sliced_task handshake;
     bool is_in_slice;
-    struct tls_clues clues;
+    struct tls_diagnosis diagnosis;
     int failure;
 
     struct stream_receive *receive;
@@ -116,7 +117,7 @@ static void note_result(struct tls_stream *self, int result)
         self->input_has_ended = true;
     } else if (code != SSL_ERROR_NONE && code != SSL_ERROR_WANT_READ) {
         self->failure = -EPROTO;
-        self->stream.problem = tls_explain_failure(&self->clues, self->session);
+        self->stream.problem = tls_explain_failure(&self->diagnosis, self->session);
     }
     ERR_clear_error();
 }
@@ -215,7 +216,10 @@ static size_t decrypt(struct tls_stream *self, uint8_t *into, size_t capacity)
     return size;
 }
 
-/* The rest of a large frame is worth a buffer. Between frames, a connection holds none. */
+/*
+ * The rest of a large frame is received into a buffer of the stream's own. Between frames it
+ * borrows the inner stream's, so that an idle connection holds none.
+ */
 static void receive_more(struct tls_stream *self)
 {
     size_t wanted = self->receive->into != NULL ? self->receive->capacity : 0;
@@ -241,7 +245,9 @@ static void keep_input(struct tls_stream *self, bool input_is_lent)
     }
 }
 
-/* Anyone can make the broker sign, so all clients' handshakes together have one share of its time.
+/*
+ * Anyone who can connect can make the broker compute a signature. So all clients' handshakes queue
+ * in one share of the shard's time.
  */
 static bool must_wait_for_slice(const struct tls_stream *self)
 {
@@ -271,7 +277,10 @@ static void advance_receive(struct tls_stream *self, bool input_is_lent)
     keep_input(self, input_is_lent);
     if (result == 0 && self->send == NULL && flush(self))
         return;
-    result = result ?: self->failure ?: self->only_shakes_hands && SSL_is_init_finished(self->session);
+    if (result == 0)
+        result = self->failure;
+    if (result == 0 && self->only_shakes_hands && SSL_is_init_finished(self->session))
+        result = 1;
     if (result == 0 && !self->input_has_ended) {
         receive_more(self);
         return;
@@ -283,7 +292,10 @@ static void advance_receive(struct tls_stream *self, bool input_is_lent)
 
 static void advance(struct tls_stream *self, bool input_is_lent)
 {
-    /* A completion may close the stream, but not while the other is in flight. */
+    /*
+     * A receive's completion may close the stream, but only if no send is in flight. So this is
+     * read first.
+     */
     bool is_sending = self->send != NULL;
 
     advance_receive(self, input_is_lent);
@@ -300,8 +312,8 @@ static void run_handshake(struct sliced_task *task)
 {
     struct tls_stream *self = CONTAINER_OF(task, struct tls_stream, handshake);
 
-    /* Its client has waited too long, or the broker is stopping. */
-    if (self->clues.was_shut_down)
+    /* The connection has been shut down meanwhile, so the handshake is not worth computing. */
+    if (self->diagnosis.was_shut_down)
         self->input.size = 0;
     self->is_in_slice = true;
     advance(self, false);
@@ -313,12 +325,12 @@ static void on_received(struct stream_receive *receive, const uint8_t *bytes, in
 
     self->is_receiving = false;
     self->input = slice_of(bytes, MAX(result, 0));
-    tls_note_input(&self->clues, self->input);
+    tls_note_input(&self->diagnosis, self->input);
     self->input_has_ended = result <= 0;
     if (result < 0)
         self->failure = (int)result;
     if (result <= 0 && !SSL_is_init_finished(self->session))
-        self->stream.problem = tls_explain_departure(&self->clues, self->session);
+        self->stream.problem = tls_explain_departure(&self->diagnosis, self->session);
     advance(self, receive->into == NULL);
 }
 
@@ -361,7 +373,7 @@ static void start_send(struct stream *stream, struct stream_send *send)
 /* No close_notify is sent: every frame carries its length, so none can be cut short unnoticed. */
 static void shut_down(struct stream *stream)
 {
-    self_of(stream)->clues.was_shut_down = true;
+    self_of(stream)->diagnosis.was_shut_down = true;
     self_of(stream)->inner->shut_down(self_of(stream)->inner);
 }
 
@@ -376,7 +388,7 @@ static void close_stream(struct stream *stream)
     SSL_free(self->session);
     buffer_release(self->output.buffer);
     VECTOR_FREE(&self->kept);
-    tls_clues_free(&self->clues);
+    tls_diagnosis_free(&self->diagnosis);
     free(self);
 }
 
@@ -386,12 +398,17 @@ struct stream *tls_stream_wrap(struct loop *loop, struct stream *inner, SSL *ses
     struct tls_stream *self = NEW(struct tls_stream);
 
     *self = (struct tls_stream){
-        {inner->peer, start_receive, start_send, shut_down, close_stream, true},
-        inner,
-        loop,
-        session,
-        {run_advance},
-        .handshake = {.run = run_handshake, .share = &loop_scheduler(loop)->newcomers},
+        .stream = {.peer = inner->peer,
+                   .receive = start_receive,
+                   .send = start_send,
+                   .shut_down = shut_down,
+                   .close = close_stream,
+                   .sends_only_buffers = true},
+        .inner = inner,
+        .loop = loop,
+        .session = session,
+        .advance.run = run_advance,
+        .handshake = {.run = run_handshake, .share = &loop_scheduler(loop)->handshakes},
         .inner_receive.done = on_received,
         .inner_send = {.piece_count = 1, .done = on_sent}};
     pthread_once(&once, create_method);
@@ -402,7 +419,7 @@ struct stream *tls_stream_wrap(struct loop *loop, struct stream *inner, SSL *ses
     BIO_set_data(bio, self);
     BIO_set_init(bio, 1);
     SSL_set_bio(session, bio, bio);
-    tls_gather_clues(&self->clues, session);
+    tls_diagnosis_attach(&self->diagnosis, session);
     return &self->stream;
 }
 

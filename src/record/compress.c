@@ -16,8 +16,9 @@
 enum {
     /* More than this, held back or in zstd's tables, is not kept for the next batch. */
     KEPT_BYTES = 2 * MIB,
-    /* The level that zlib, and so Kafka, takes -1 for. */
-    GZIP_USUAL_LEVEL = 6,
+    /* Kafka's default is zlib's level 6. This level of libdeflate comes within 3% of its size. */
+    GZIP_DEFAULT_LEVEL = 5,
+    GZIP_FAST_LEVEL_MAX = 6,
     /* Kafka uses lz4's fast compressor at its default level, and the thorough one at all others. */
     LZ4_FAST_LEVEL = 9,
     XERIAL_BLOCK_BYTES = 64 * KIB,
@@ -60,7 +61,7 @@ static void copy_piece(struct compressor *self, struct slice bytes, bool is_last
 /* libdeflate has zlib's levels, and their sizes in less time, but it takes only whole streams. */
 static void gzip_whole(struct compressor *self, struct slice bytes)
 {
-    int level = self->compression.level < 0 ? GZIP_USUAL_LEVEL : self->compression.level;
+    int level = self->compression.level < 0 ? GZIP_DEFAULT_LEVEL : self->compression.level;
 
     if (self->gzip_level != level) {
         libdeflate_free_compressor(self->gzip);
@@ -289,7 +290,7 @@ int64_t compression_effort(struct compression compression)
 
     switch (compression.codec) {
     case CODEC_GZIP:
-        return level > GZIP_USUAL_LEVEL ? 64 : 16;
+        return level > GZIP_FAST_LEVEL_MAX ? 64 : 16;
     case CODEC_SNAPPY:
         return 2;
     case CODEC_LZ4:

@@ -22,7 +22,10 @@ void memory_keep_within(int64_t limit_bytes);
 
 /* Gives the calling thread an allocator arena that no other thread allocates from. */
 void memory_use_own_arena(void);
-/* For that arena. While they are wanted, the kernel fills in again what has been given back. */
+/*
+ * Switches huge pages on or off for that arena. They should be off when little is in use, because
+ * the kernel would otherwise fill the freed parts of each huge page in again.
+ */
 void memory_use_huge_pages(bool is_wanted);
 
 /* Always inlined, or GCC takes it for a function without effects and drops its calls. */

@@ -1,9 +1,11 @@
 /*
- * One thread's event loop: messages from other loops, timers, and tasks deferred to the end of the
- * turn. Shards, the control thread and helpers are all loops; only the last two may block.
+ * One thread's event loop. Shards, the control thread and helpers each run one, and only helpers
+ * may block. In each turn it waits for I/O and handles the completions, fires the timers that are
+ * due, runs messages from other loops and deferred tasks, and then gives time slices to long work
+ * (scheduler.h).
  *
- * Every function is for the loop's own thread. Messages, timers and tasks are caller-owned, so
- * the loop allocates nothing for them and whoever owns them bounds their number.
+ * Only the loop's own thread may call these functions. Callers own their messages, timers and
+ * tasks, so the loop allocates nothing for them, and each owner must bound their number.
  */
 #pragma once
 
@@ -31,7 +33,7 @@ struct job {
     struct loop *home;
 };
 
-/* A device that cannot end a wait, and so is asked in every turn. */
+/* A device that raises no event, such as DPDK's, and so must be polled in every turn. */
 struct poller {
     void (*poll)(struct poller *poller);  /* after the wait */
     void (*flush)(struct poller *poller); /* at the turn's end */
@@ -54,7 +56,7 @@ static inline bool loop_is_current(const struct loop *loop)
 struct loop *loop_create(struct io *io);
 void loop_destroy(struct loop *loop);
 struct io *loop_io(const struct loop *loop);
-/* For work whose length a client chooses. */
+/* The scheduler is for work whose length a client chooses. */
 struct scheduler *loop_scheduler(struct loop *loop);
 void loop_set_poller(struct loop *loop, struct poller *poller);
 
@@ -66,7 +68,10 @@ void loop_turn(struct loop *loop, bool may_sleep);
  * call. That happens only for a task that came from the queue, and never for two at once.
  */
 void loop_interleave(struct loop *loop, int64_t work_ns);
-/* Whether this is such a turn. What the waiting task may be reading must not be freed in it. */
+/*
+ * Whether this turn runs inside loop_interleave. If so, it must free nothing that the suspended
+ * task may be reading, such as the metadata image.
+ */
 bool loop_is_interleaving(const struct loop *loop);
 /* Takes turns until loop_stop. */
 void loop_run(struct loop *loop);

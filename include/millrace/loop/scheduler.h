@@ -73,22 +73,22 @@ struct task_run {
 };
 
 struct scheduler {
-    /* For the broker's own long work, and for that of connections that are not yet established. */
+    /* These shares are for the broker's own long work, and for all clients' TLS handshakes. */
     struct time_share housekeeping;
-    struct time_share newcomers;
+    struct time_share handshakes;
 
     /* Private. */
     struct task_run run;
     bool has_served_others; /* in this turn */
     bool is_interleaving;
     struct io *io;
-    timer_heap queues[2]; /* by `overruns` */
+    timer_heap queues[2]; /* for shares whose runs are short, and for those that overrun */
     int64_t virtual_ns;
     int64_t turn_began_ns;
     int64_t spent_ns; /* in this turn */
     int64_t others_until_ns;
     int64_t pause_until_ns;
-    int64_t cpu_ns; /* the thread's, as of the next */
+    int64_t cpu_ns; /* the thread's CPU time, as of `cpu_read_ns` */
     int64_t cpu_read_ns;
 };
 
@@ -105,7 +105,10 @@ void scheduler_queue(struct scheduler *scheduler, struct sliced_task *task);
 void scheduler_queue_first(struct scheduler *scheduler, struct sliced_task *task);
 void scheduler_cancel(struct scheduler *scheduler, struct sliced_task *task);
 
-/* Small work has been done for a client without a task, so an overrun would hold someone up. */
+/*
+ * Notes that a client has been served without a task. While that happens, the loop pauses after an
+ * overrun, since it would otherwise keep such clients waiting.
+ */
 static inline void scheduler_note_small_work(struct scheduler *scheduler)
 {
     scheduler->has_served_others = true;
@@ -135,7 +138,10 @@ void scheduler_init(struct scheduler *scheduler, struct io *io);
 void scheduler_begin_turn(struct scheduler *scheduler, int64_t now_ns);
 /* Runs queued tasks for as long as this turn allows. */
 void scheduler_end_turn(struct scheduler *scheduler);
-/* If the running task is due for a turn from within, this sets it aside and returns true. */
+/*
+ * If the running task's slice is over and it may be interleaved, this saves its run and returns
+ * true. The loop then takes a turn, and calls scheduler_resume.
+ */
 bool scheduler_suspend(struct scheduler *scheduler, int64_t work_ns, struct task_run *suspended);
 void scheduler_resume(struct scheduler *scheduler, const struct task_run *suspended);
 /* When a queued task may next run: 0 for now, INT64_MAX for never. */

@@ -1,4 +1,7 @@
-/* Between socket addresses and their text. */
+/*
+ * Resolves host names to socket addresses, and formats addresses. Any thread may call these, but a
+ * shard must not call those that resolve, because they block.
+ */
 #pragma once
 
 #include "millrace/base/slice.h"
@@ -9,16 +12,16 @@ struct address_text {
     char text[INET6_ADDRSTRLEN + sizeof("[]:65535")];
 };
 
-/* The first IPv4 address of a host, and its first IPv6 one, in that order. It has one or both. */
+/* A host's first IPv4 address and its first IPv6 address, in that order. One may be missing. */
 struct addresses {
     union address items[2];
     size_t count;
 };
 
-/* Blocks. An empty host means every interface. */
+/* An empty host means every interface. */
 MUST_CHECK bool address_resolve_both(const char *host, int port, struct addresses *addresses,
                                      struct error *error);
-/* The first of those. */
+/* Gives the host's IPv4 address if it has one, and otherwise its IPv6 address. */
 MUST_CHECK bool address_resolve(const char *host, int port, union address *address,
                                 struct error *error);
 
@@ -33,13 +36,16 @@ MUST_CHECK bool remote_resolve(const char *host, int port, struct remote *remote
 
 typedef VECTOR(struct remote) remote_vector;
 
-/* Adds those of a list such as "a,b:9093,[::1]:9092" that resolve. Fails if none does. */
+/*
+ * Takes a list such as "a,b:9093,[::1]:9092", and adds the servers that resolve. It fails only if
+ * none does.
+ */
 MUST_CHECK bool remote_resolve_list(const char *list, remote_vector *remotes, struct error *error);
 
 struct address_text address_format(union address address);
-/* Without the port or brackets. */
+/* Formats the host alone, without the port or brackets. */
 struct address_text address_format_host(union address address);
-/* Its 4 or 16 bytes. */
+/* The 4 or 16 bytes of the IP address. */
 struct slice address_host_bytes(const union address *address);
 int address_port(union address address);
 void address_set_port(union address *address, int port);

@@ -25,10 +25,13 @@ struct charge {
     enum pool_id pool;
 };
 
-/* How full the waiting pool may become on someone's account, in eighths. */
+/*
+ * How full the waiting pool may become, in eighths, before an exchange is refused a place in it.
+ * Those that have another way to wait are refused first.
+ */
 enum waiting_share {
-    WAITING_IF_PLENTIFUL = 1, /* it has a cheaper way to wait */
-    WAITING_IF_SPARE = 4,     /* it can stay where it is */
+    WAITING_IF_PLENTIFUL = 1, /* for a fetch that could drop its decoded form instead */
+    WAITING_IF_SPARE = 4,     /* for a request that could stay in its present pool */
     WAITING_MOST = 7,
     WAITING_ALL = 8,
 };
@@ -41,5 +44,5 @@ struct budget_limits {
     int64_t shard_count;
 };
 
-/* Release them with free(), after the servers that use them. */
+/* Release the result with free(), after destroying the servers that use it. */
 struct budgets *budgets_create(struct budget_limits limits);

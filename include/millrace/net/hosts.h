@@ -1,4 +1,7 @@
-/* How many connections each address has open, on all shards together. Any thread may call it. */
+/*
+ * Counts the connections that each IP address has open on all shards, for max.connections.per.ip.
+ * Any thread may call it. It takes a lock, but only as a connection opens or closes.
+ */
 #pragma once
 
 #include "millrace/config/config.h"
@@ -11,6 +14,9 @@ struct hosts *hosts_create(const struct config *config);
 /* Takes NULL too. */
 void hosts_destroy(struct hosts *hosts);
 
-/* Counts a connection, unless its address has `limit` already. An override replaces the limit. */
+/*
+ * Counts a connection, unless its address has `limit` already. If the address has an override, that
+ * is used instead, and is returned in `limit`.
+ */
 MUST_CHECK bool hosts_enter(struct hosts *hosts, union address address, int64_t *limit);
 void hosts_leave(struct hosts *hosts, union address address);

@@ -1,4 +1,7 @@
-/* A connection that this process makes to a broker: frames out, and one frame back for each. */
+/*
+ * A broker's connection to another broker. It sends request frames, and receives one reply frame
+ * for each, in order. Only the loop that opened it may call it. It does not reconnect.
+ */
 #pragma once
 
 #include "millrace/net/dial.h"
@@ -7,23 +10,27 @@ struct peer;
 
 struct peer_options {
     struct loop *loop;
-    struct loop *resolver; /* one that may block */
+    struct loop *resolver; /* a loop that may block, for resolving the host's name */
     const struct client_credentials *credentials;
     const char *host;
     int port;
     int64_t max_frame_bytes;
-    int64_t *open_count; /* counts it until nothing of it is left in flight */
+    /* is one higher until the peer has been closed and all its I/O has ended */
+    int64_t *open_count;
 
     void *owner;
-    /* The frame has no size prefix. It stays, and no other comes, until peer_next. */
+    /* The frame has no size prefix. It stays valid, and no other is received, until peer_next. */
     void (*received)(void *owner, struct slice frame);
-    /* At most once. The owner has yet to close it. */
+    /* Called at most once. The owner must still close the peer. */
     void (*failed)(void *owner, const char *reason);
 };
 
 struct peer *peer_open(const struct peer_options *options);
 
-/* Copies a whole frame. The peer fails unless its reply has arrived within the time. */
+/*
+ * Copies a whole frame and sends it. The peer fails if, while the reply is due, no byte of it
+ * arrives for the given time.
+ */
 void peer_send(struct peer *peer, struct slice frame, int64_t timeout_ms);
 void peer_next(struct peer *peer);
 

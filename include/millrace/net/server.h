@@ -1,9 +1,14 @@
 /*
- * One shard's client connections: it cuts streams into frames, starts them in order, and sends
- * the replies in that order. Only that shard may call it, except where noted.
+ * One shard's client connections. The server cuts each stream into frames, has the service (the
+ * Kafka API) run them in order, and sends the replies in that order. Only that shard may call it,
+ * except where noted.
  *
- * Memory is charged to the broker's budgets before it is used. When a pool is spent, those who need
- * it wait, and connections that hold a part of it without making progress are closed.
+ * One exchange of a connection is its current one, and the next cannot start until that has
+ * finished or has called exchange_start_next.
+ *
+ * Memory is charged to the broker's budgets (budgets.h) before it is used. When a pool is full,
+ * those who need it wait, and connections that hold a part of it without making progress are
+ * closed.
  */
 #pragma once
 
@@ -19,9 +24,14 @@ struct server;
 struct exchange {
     uint8_t *frame; /* without the size prefix; the service may change it, until it finishes */
     size_t frame_bytes;
-    /* Set by `create`: it may start while earlier ones like it are unfinished. Others run alone. */
+    /*
+     * The service's `create` sets this if the exchange may start before earlier replies have been
+     * sent, as a produce may. Any other exchange runs alone.
+     */
     bool pipelined;
-    /* Set by `create`: it claims to be a follower's, so if it is small it never waits for memory.
+    /*
+     * `create` sets this if the request claims to be a follower's fetch. If it is small, it then
+     * never waits for memory, because the produces that hold the memory may be waiting for it.
      */
     bool urgent;
 
@@ -41,11 +51,14 @@ struct exchange {
 struct service {
     void *context;
     struct exchange *(*create)(void *context, const uint8_t *frame, size_t frame_bytes);
-    /* Its turn has come. It keeps the turn until it passes it on or finishes. */
+    /* The exchange has become its connection's current one. */
     void (*start)(struct exchange *exchange);
     /* It now has the memory that exchange_reserve could not give it at once. */
     void (*proceed)(struct exchange *exchange);
-    /* Asks the one that has the turn to stop waiting for anything optional. */
+    /*
+     * Asks the current exchange to stop waiting for anything optional, such as the end of a long
+     * poll, because its client has gone or its memory is needed. It may be called many times.
+     */
     void (*hurry)(struct exchange *exchange);
     /* The reply has been sent or given up, or the exchange never started. */
     void (*destroy)(struct exchange *exchange);
@@ -59,7 +72,7 @@ struct server_options {
     int64_t max_frame_bytes;
     struct budgets *budgets;
     int64_t transfer_timeout_ms;
-    int64_t idle_timeout_ms; /* negative: none */
+    int64_t idle_timeout_ms; /* A negative value means no limit. */
 
     struct hosts *hosts;
     const struct listener_security *security; /* one for each listener */
@@ -85,19 +98,23 @@ void server_destroy(struct server *server);
 
 struct server_counters server_counters(const struct server *server);
 /*
- * 0 unless very many pipelined requests are under way, and then about how long they will keep the
- * shard. Putting work off for so long, to do more of it at once, delays no one by much.
+ * Estimates how long the shard needs for the produce requests that it has in hand, or returns 0
+ * unless there are very many. Work may be put off for that long, to be done in a larger batch,
+ * without delaying anyone by much.
  */
 int64_t server_backlog_ns(const struct server *server);
 
-/* Any loop may call these two. `listener` is the number that exchange_listener will give. */
+/*
+ * Any loop may call these two. The second gives the server a newly accepted stream, and `listener`
+ * is the index of the configured listener that it came through.
+ */
 int64_t server_connection_count(const struct server *server);
 void server_hand_over(struct server *server, struct loop *from, struct stream *stream,
                       size_t listener);
 
 /*
- * Changes a charge to the waiting pool, for something that outlasts a request. It fails if the pool
- * is nearly full, unless the memory is needed regardless.
+ * Adds to a charge in the waiting pool, or takes from it, for memory that outlasts a request, such
+ * as a fetch session. Growth fails if the pool is nearly full, unless `is_needed` is set.
  */
 bool server_keep(struct server *server, struct charge *charge, int64_t added_bytes, bool is_needed);
 
@@ -112,30 +129,32 @@ bool exchange_sends_only_buffers(const struct exchange *exchange);
 void **exchange_attachment(const struct exchange *exchange);
 
 /*
- * The connection is a follower's. Waiting produces may fill the budgets, and only its fetches can
- * complete them, so from now on it is bounded by its one request at a time instead. A request that
- * it sends behind another hurries that one.
+ * Marks the connection as a follower's. Produces that wait for replication may fill the budgets,
+ * and only a follower's fetches can complete them. So this connection never waits for memory, and
+ * is bounded by having one request at a time. If it sends a second request, the first is hurried.
  */
 void exchange_trust(struct exchange *exchange);
 
-/* The connection has logged in. */
+/* Lifts the limits that apply to a connection until it has logged in. */
 void exchange_admit(struct exchange *exchange);
-/* Reads nothing more from the connection for a while, so that its client waits, and not memory.
- * Returns by how much that lengthens its pause. */
+/*
+ * Reads nothing more from the connection for the given time, so that a throttled client's requests
+ * wait in its socket and not in the broker. Returns by how much that lengthens any earlier pause.
+ */
 int64_t exchange_pause_input(struct exchange *exchange, int64_t time_ns);
 /* The connection closes once this one's reply is sent. */
 void exchange_make_last(struct exchange *exchange);
 
-/* The client has gone, or the server is stopping. */
+/* Whether the client has gone, or the server is stopping. */
 bool exchange_input_has_ended(const struct exchange *exchange);
 
 enum room {
     ROOM_GRANTED,
     ROOM_LATER, /* the service must hold nothing but the frame until `proceed` is called */
-    ROOM_NEVER,
+    ROOM_NEVER, /* it is more than the whole pool */
 };
 
-/* For the exchange that has the turn: sets aside memory for all its work and its encoded reply. */
+/* Sets aside memory for all of the current exchange's work, and for its encoded reply. */
 MUST_CHECK enum room exchange_reserve(struct exchange *exchange, int64_t size_bytes);
 /* The most that could ever be granted. */
 int64_t exchange_most_work_bytes(const struct exchange *exchange);
@@ -153,14 +172,18 @@ static inline int64_t exchange_reserved_bytes(const struct exchange *exchange)
 }
 
 /*
- * For one that is about to wait for something else than memory. Moves its frame, and a reservation
- * of the given size, to the waiting pool. If they do not fit, nothing changes.
+ * For an exchange that is about to wait for something other than memory, such as records. It moves
+ * the frame, and a reservation of the given size, to the waiting pool, so that running requests are
+ * not kept from their memory. If they do not fit, it returns false and nothing changes.
  */
 bool exchange_park(struct exchange *exchange, int64_t work_bytes, enum waiting_share share);
 
-/* Lets the next pipelined exchange start. */
-void exchange_pass_turn(struct exchange *exchange);
-/* The pieces, of which there may be none, are borrowed until `destroy` and pin `held_bytes`. */
+/* Lets the connection's next produce start, although this one has not finished. */
+void exchange_start_next(struct exchange *exchange);
+/*
+ * Gives the reply, which may have no pieces, and frees the frame. The pieces are borrowed until
+ * `destroy`, and `held_bytes` is the memory that they keep in use until then.
+ */
 void exchange_finish(struct exchange *exchange, const struct piece *pieces, size_t piece_count,
                      int64_t held_bytes);
 /* Finishes with no reply, and closes the connection once the earlier replies are sent. */

@@ -1,3 +1,4 @@
+/* Reserves a decoded request's memory, on the request's shard. */
 #include "admission.h"
 
 #include "costs.h"
@@ -5,7 +6,7 @@
 
 enum {
     FIRST_ALLOWANCE_BYTES = 8 * KIB,
-    /* An answer is also listed in the response, and encoded. */
+    /* An answer is also listed in the response and encoded, so 9/4 of an allowance is reserved. */
     RESERVED_QUARTERS = 9,
 };
 
@@ -38,7 +39,10 @@ bool admission_ask(struct request *request, const struct wire_reader *reader)
 
         if (needed_bytes > most_bytes)
             return refuse(request, with_allowance(cost.size_bytes, needed_bytes));
-        /* The owners stopped when it ran out, so the need that they found may be far from all. */
+        /*
+         * The other shards stopped answering when the allowance ran out, so the real need may be
+         * well above the one that they found.
+         */
         request->allowance_bytes =
             clamp(3 * needed_bytes, FIRST_ALLOWANCE_BYTES, MAX(most_bytes, FIRST_ALLOWANCE_BYTES));
         atomic_store(&request->allowance_left_bytes, request->allowance_bytes);

@@ -13,7 +13,10 @@
 /* False if the request has been refused, or is waiting. The reader is the one that decoded it. */
 MUST_CHECK bool admission_ask(struct request *request, const struct wire_reader *reader);
 
-/* For the step after the owners have answered: the step to return. */
+/*
+ * For the step after the other shards have answered. It returns STEP_NEXT, or STEP_START_OVER if
+ * the allowance ran out.
+ */
 enum step admission_check_allowance(struct request *request);
 
 /* Logs a request whose work and encoded reply have come to far more than was reserved. */

@@ -1,4 +1,6 @@
-/* Turns a response into pieces to send: the encoded bytes, with records between them by reference.
+/*
+ * Turns a response into pieces to send, on the request's shard. The pieces are the encoded bytes,
+ * with any records between them by reference, so large records are never copied.
  */
 #include "admission.h"
 #include "millrace/base/bytes.h"
@@ -13,7 +15,7 @@ enum {
     KEPT_ARENA_BYTES = 8 * KIB,
 };
 
-struct layout {
+struct reply_layout {
     struct buffer *buffer;
     int64_t used_bytes;
     int64_t listed_bytes; /* of the used ones, those that a piece covers */
@@ -27,7 +29,7 @@ static bool is_copied(const struct log_bytes *records)
     return records->size_bytes <= COPIED_MAX_BYTES && records->pieces.items[0].buffer != NULL;
 }
 
-static struct layout plan(const struct wire_writer *writer, struct arena *arena)
+static struct reply_layout plan(const struct wire_writer *writer, struct arena *arena)
 {
     size_t size = writer->bytes.count, piece_count = 1;
 
@@ -39,18 +41,18 @@ static struct layout plan(const struct wire_writer *writer, struct arena *arena)
         else
             piece_count += records->pieces.count + 1;
     }
-    return (struct layout){.buffer = buffer_create(size),
-                           .pieces = ARENA_NEW(arena, struct piece, piece_count),
-                           .held_bytes = (int64_t)size};
+    return (struct reply_layout){.buffer = buffer_create(size),
+                                 .pieces = ARENA_NEW(arena, struct piece, piece_count),
+                                 .held_bytes = (int64_t)size};
 }
 
-static void copy(struct layout *layout, const uint8_t *bytes, size_t size)
+static void copy(struct reply_layout *layout, const uint8_t *bytes, size_t size)
 {
     progress_copy(layout->buffer->data + layout->used_bytes, bytes, size);
     layout->used_bytes += (int64_t)size;
 }
 
-static void list_copied(struct layout *layout)
+static void list_copied(struct reply_layout *layout)
 {
     if (layout->used_bytes > layout->listed_bytes)
         layout->pieces[layout->piece_count++] = (struct piece){
@@ -58,7 +60,7 @@ static void list_copied(struct layout *layout)
     layout->listed_bytes = layout->used_bytes;
 }
 
-static void add_records(struct layout *layout, struct log_bytes *records, struct disk *disk)
+static void add_records(struct reply_layout *layout, struct log_bytes *records, struct disk *disk)
 {
     if (is_copied(records)) {
         VECTOR_EACH(piece, &records->pieces)
@@ -109,7 +111,7 @@ static void reply_with(struct wire_writer *writer, struct request *request, cons
         return;
     }
 
-    struct layout layout = plan(writer, &request->arena);
+    struct reply_layout layout = plan(writer, &request->arena);
 
     VECTOR_EACH(gap, &writer->gaps) {
         copy(&layout, writer->bytes.items + position, gap->position - position);

@@ -1,3 +1,7 @@
+/*
+ * Runs requests on their connection's shard: decodes each frame, reserves its memory, and takes its
+ * handler's steps in time slices until one replies. This is the service that net/server.h calls.
+ */
 #include "admission.h"
 #include "api/fetch.h"
 #include "api/handlers.h"
@@ -15,7 +19,10 @@ enum {
     SHORT_SLEEP_MS = 20,
     /* Enough for about 200,000 partitions in one request. */
     DECODE_BUDGET_BYTES = 8 * MIB,
-    /* Below clients' timeouts. Whatever debt is left after it is met again by the next request. */
+    /*
+     * This is below clients' timeouts. Any quota debt that remains delays the client's next
+     * request.
+     */
     THROTTLE_MAX_MS = 10 * 1000,
     /* A produce up to this size starts ahead of all queued work, and reads no clock. */
     SMALL_PRODUCE_BYTES = 4 * KIB,
@@ -266,7 +273,10 @@ static bool decode(struct request *request)
 
     bool known_version = handler != NULL && kafka_api_has_version(api, request_version(request));
 
-    /* A client newer than we are learns our versions from the answer to its ApiVersions. */
+    /*
+     * A newer client learns this broker's versions from the answer to its ApiVersions, so that
+     * request is answered in any version.
+     */
     if (handler == NULL || (!known_version && request->header.api_key != API_API_VERSIONS)) {
         request_warn(request, "this broker does not serve that %s", handler ? "version" : "API");
         return refuse(request);
@@ -295,7 +305,10 @@ static bool take_bare_token(struct request *request)
     return true;
 }
 
-/* A fetch that makes this claim falsely is refused, so it gains nothing by it. */
+/*
+ * Looks, before decoding, for a Fetch with a replica id. The handler refuses one that does not come
+ * from a broker, so a client gains nothing by making the claim.
+ */
 static bool claims_to_follow(const uint8_t *frame, size_t frame_bytes)
 {
     enum { AT_VERSION = 2, AT_CLIENT_ID = 8, FOLLOWERS_VERSION = 12 };
@@ -334,7 +347,10 @@ static void hurry(struct exchange *exchange)
         request->handler->hurry(request);
 }
 
-/* Whatever is pending could complete in the loop's turn, and would find the step half done. */
+/*
+ * Lets the shard take a turn inside a long step. That is unsafe while the request has anything
+ * pending, which could complete in that turn and find the step half done.
+ */
 static void hear_progress(struct progress_listener *listener)
 {
     struct request *request = CONTAINER_OF(listener, struct request, listener);

@@ -32,12 +32,16 @@ struct handler {
     size_t in_offset;
     size_t out_offset;
     enum step (*const *steps)(struct request *request);
-    /* Both are optional. The first is to end a long wait; the second runs once the reply is sent.
+    /*
+     * Both are optional. `hurry` ends a long wait early. `clean_up` releases what the handler holds
+     * outside the arena, once the reply no longer needs it.
      */
     void (*hurry)(struct request *request);
     void (*clean_up)(struct request *request);
-    /* Optional. If it says so, the steps use what the shard's other work may change meanwhile, so
-       none of that runs in the middle of one. */
+    /*
+     * Optional. It returns true if the steps use state that the shard's other work may change. The
+     * shard then takes no turn in the middle of a step.
+     */
     bool (*uses_shard_state)(const struct request *request);
 };
 
@@ -71,7 +75,7 @@ struct request {
     bool is_running;
     bool is_in_step;
     bool has_yielded;
-    bool is_hurried; /* while it was running, or waiting to */
+    bool is_hurried; /* it was asked to hurry while it was running or queued */
     struct timer sleep;
     struct proposal *proposal;
     struct group_calls *group_calls;
@@ -106,7 +110,10 @@ request_listener_security(const struct request *request)
 
 /* Where a client on this connection's listener finds a broker. NULL if it is down, or has none. */
 const struct endpoint *request_endpoint(const struct request *request, int32_t broker_id);
-/* One that is up. Any broker takes what clients send to the controller. */
+/*
+ * The controller if it is up, and otherwise this broker. Any broker serves the requests that
+ * clients send to the controller.
+ */
 int32_t request_controller_id(const struct request *request);
 
 /* Logs a refusal with the client's id and address, and the API and version. */
@@ -118,7 +125,10 @@ void request_clear(struct request *request);
 /* A last step, for a handler whose owners have filled in the response. */
 enum step step_reply(struct request *request);
 
-/* Ends one pending thing. Never call it from within a step. */
+/*
+ * Reports that one pending operation has ended. After the last, the next step runs. Never call it
+ * from within a step.
+ */
 void request_resume(struct request *request);
 
 /*
@@ -128,15 +138,15 @@ void request_resume(struct request *request);
  */
 MUST_CHECK bool request_yields(struct request *request, int64_t work_ns);
 
-/* Each of these is pending until it is over. */
+/* Each of these starts an operation that is pending until it ends. */
 void request_sleep(struct request *request, int64_t delay_ms);
 void request_propose(struct request *request, struct proposal proposal);
 /* Ends a sleep early, if it has one. */
 void request_wake(struct request *request);
 
 /*
- * For a client in debt to its quota: stops reading from it for that long, and returns the time that
- * the reply is to give, if that leaves after `wait_ns`.
+ * For a client that is over its quota. It stops reading from the connection until the debt is paid,
+ * and returns the reply's throttle_time_ms, given that the reply leaves after `wait_ns`.
  */
 int32_t request_throttle(struct request *request, enum quota_kind kind, int64_t wait_ns);
 
