@@ -1,3 +1,7 @@
+/*
+ * AlterClientQuotas sets and removes quotas for users, client ids or both (KIP-546). Unlike in
+ * Kafka, the only quotas are producer_byte_rate and consumer_byte_rate, and IP addresses have none.
+ */
 #include "api/support/rule_changes.h"
 #include "handlers.h"
 #include "millrace/base/logger.h"
@@ -8,29 +12,31 @@ struct alter_quotas {
     struct alter_client_quotas_request in;
     struct alter_client_quotas_response out;
     struct rule_changes changes;
-    size_t *change_ends; /* for each entry */
+    size_t *change_ends; /* for each entry, the index after its last change */
 };
 
+/* Fills in whom the quota is for. It returns what is wrong with the entry's entity, or NULL. */
 static const char *read_entity(const struct alter_client_quotas_request_entry *in,
                                struct quota *quota)
 {
     *quota = (struct quota){{SCOPE_ABSENT}, {SCOPE_ABSENT}};
     VECTOR_EACH(each, &in->entity) {
-        struct quota_entity *party = quota_entity_of(quota, each->entity_type);
+        struct quota_entity *entity = quota_entity_of(quota, each->entity_type);
         struct slice name = each->entity_name;
 
-        if (party == NULL)
+        if (entity == NULL)
             return "only a user and a client-id have quotas; for an address, set "
                    "max.connections.per.ip";
-        if (party->scope != SCOPE_ABSENT)
+        if (entity->scope != SCOPE_ABSENT)
             return "the entity names a type twice";
         if (name.size > RULE_NAME_MAX_BYTES || !text_is_printable(name))
             return "a name is up to 1024 bytes of printable UTF-8";
-        *party = (struct quota_entity){name.data != NULL ? SCOPE_NAMED : SCOPE_DEFAULT, name};
+        *entity = (struct quota_entity){name.data != NULL ? SCOPE_NAMED : SCOPE_DEFAULT, name};
     }
     return in->entity.count > 0 ? NULL : "the entity is empty";
 }
 
+/* Returns QUOTA_KINDS for an unknown name. */
 static enum quota_kind kind_named(struct slice name)
 {
     enum quota_kind kind = 0;
@@ -51,6 +57,7 @@ static const char *check_ops(const struct alter_client_quotas_request_entry *in)
             return "the quotas are producer_byte_rate and consumer_byte_rate";
         if (seen & 1U << kind)
             return "a quota is named twice";
+        /* The test is negated so that it also refuses NaN. */
         if (!op->remove && !(op->value >= 1 && op->value <= 0x1p63))
             return "a quota is 1 or more bytes a second";
         seen |= 1U << kind;
@@ -58,8 +65,8 @@ static const char *check_ops(const struct alter_client_quotas_request_entry *in)
     return NULL;
 }
 
-static struct outcome take_entry(struct request *request,
-                                 const struct alter_client_quotas_request_entry *in)
+static struct outcome add_changes_for_entry(struct request *request,
+                                            const struct alter_client_quotas_request_entry *in)
 {
     struct alter_quotas *alter = request_state(request);
     struct rule rule = {RULE_QUOTA};
@@ -76,7 +83,7 @@ static struct outcome take_entry(struct request *request,
     return (struct outcome){KAFKA_NONE};
 }
 
-static enum step ask_control(struct request *request)
+static enum step propose(struct request *request)
 {
     struct alter_quotas *alter = request_state(request);
     struct outcome common = {check_cluster(request, OPERATION_ALTER_CONFIGS)};
@@ -90,7 +97,8 @@ static enum step ask_control(struct request *request)
     for (size_t i = 0; i < count; i++) {
         const struct alter_client_quotas_request_entry *in = &alter->in.entries.items[i];
         struct alter_client_quotas_response_entry *out = &alter->out.entries.items[i];
-        struct outcome outcome = common.error != KAFKA_NONE ? common : take_entry(request, in);
+        struct outcome outcome =
+            common.error != KAFKA_NONE ? common : add_changes_for_entry(request, in);
 
         *out = (struct alter_client_quotas_response_entry){
             (int16_t)outcome.error, slice_of_text(outcome.message),
@@ -120,4 +128,4 @@ static enum step answer(struct request *request)
     return STEP_REPLY;
 }
 
-const struct handler alter_client_quotas_handler = {HANDLER(alter_quotas, ask_control, answer)};
+const struct handler alter_client_quotas_handler = {HANDLER(alter_quotas, propose, answer)};

@@ -1,3 +1,8 @@
+/*
+ * AlterConfigs replaces all the dynamic settings of topics or brokers, so a setting that the
+ * request leaves out loses its override. Unlike in Kafka, an unknown broker setting is refused, and
+ * a bad broker value is INVALID_CONFIG. support/resources.c does the work.
+ */
 #include "api/support/resources.h"
 #include "handlers.h"
 

@@ -1,3 +1,8 @@
+/*
+ * AlterPartitionReassignments starts moving partitions to other replicas, or cancels a move if the
+ * list of replicas is null (KIP-455). The control thread validates the replicas. The reply does not
+ * wait for the data to be copied.
+ */
 #include "api/support/access.h"
 #include "api/support/topic_rules.h"
 #include "handlers.h"
@@ -8,7 +13,7 @@ struct alter_reassignments {
     struct metadata_changes changes;
 };
 
-static enum step ask_control(struct request *request)
+static enum step propose(struct request *request)
 {
     struct alter_reassignments *alter = request_state(request);
     size_t count = 0;
@@ -57,4 +62,4 @@ static enum step answer(struct request *request)
 }
 
 const struct handler alter_partition_reassignments_handler = {
-    HANDLER(alter_reassignments, ask_control, answer)};
+    HANDLER(alter_reassignments, propose, answer)};

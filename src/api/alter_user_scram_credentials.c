@@ -1,4 +1,8 @@
-/* A user's changes are all refused if one of them is. */
+/*
+ * AlterUserScramCredentials stores and deletes SCRAM credentials (KIP-554). The reply has one
+ * result for each user, and if one of a user's edits is invalid, none is made. Unlike in Kafka, a
+ * user that any broker's sasl.jaas.config defines is refused with POLICY_VIOLATION.
+ */
 #include "api/support/rule_changes.h"
 #include "api/support/scram_users.h"
 #include "handlers.h"
@@ -6,7 +10,7 @@
 
 enum { EDITS_MAX = 10000, SALT_MAX_BYTES = 1024 };
 
-struct edit {
+struct credential_edit {
     struct rule rule;
     struct slice salted_password; /* null for a deletion */
 };
@@ -15,10 +19,10 @@ struct alter_users {
     struct alter_user_scram_credentials_request in;
     struct alter_user_scram_credentials_response out;
     struct rule_changes changes;
-    size_t *change_ends; /* for each result */
+    size_t *change_ends; /* for each result, the index after its last change */
 };
 
-static struct outcome check_edit(const struct request *request, const struct edit *edit)
+static struct outcome check_edit(const struct request *request, const struct credential_edit *edit)
 {
     const struct credential *user = &edit->rule.user;
 
@@ -43,10 +47,11 @@ static struct outcome check_edit(const struct request *request, const struct edi
 }
 
 /*
- * A stored password that a file overrides would start to work once the user is taken out of the
- * file, which is just what the refusal of a deletion advises. So a deletion does remove that much.
+ * Deleting a user of the settings file is refused, with the advice to remove it from the file. A
+ * stored password that the file was hiding would then start to work. So any stored credentials are
+ * deleted despite the refusal. This returns the refusal's message, extended to say so.
  */
-static const char *delete_overridden(struct request *request, const struct edit *edit,
+static const char *delete_overridden(struct request *request, const struct credential_edit *edit,
                                      const char *refusal)
 {
     struct alter_users *alter = request_state(request);
@@ -64,7 +69,9 @@ static const char *delete_overridden(struct request *request, const struct edit 
         .data;
 }
 
-static struct outcome take_user(struct request *request, struct edit *first, const struct edit *end)
+/* The edits in [first, end) are all those of one user, sorted. */
+static struct outcome add_changes_for_user(struct request *request, struct credential_edit *first,
+                                           const struct credential_edit *end)
 {
     struct alter_users *alter = request_state(request);
     const char *in_file = explain_file_user(request, first->rule.user.user);
@@ -73,7 +80,7 @@ static struct outcome take_user(struct request *request, struct edit *first, con
         in_file = delete_overridden(request, first, in_file);
     if (in_file != NULL)
         return (struct outcome){KAFKA_POLICY_VIOLATION, in_file};
-    for (const struct edit *edit = first; edit < end; edit++) {
+    for (const struct credential_edit *edit = first; edit < end; edit++) {
         struct outcome outcome = check_edit(request, edit);
 
         if (outcome.error != KAFKA_NONE)
@@ -82,7 +89,7 @@ static struct outcome take_user(struct request *request, struct edit *first, con
             return (struct outcome){KAFKA_DUPLICATE_RESOURCE,
                                     "the request names a credential more than once"};
     }
-    for (struct edit *edit = first; edit < end; edit++) {
+    for (struct credential_edit *edit = first; edit < end; edit++) {
         struct scram_key salted = {0};
 
         if (edit->salted_password.data != NULL) {
@@ -99,24 +106,25 @@ static int compare_edits(const void *a, const void *b)
     return rule_compare(a, b);
 }
 
-static struct edit *sort_edits(struct arena *arena,
-                               const struct alter_user_scram_credentials_request *in, size_t count)
+/* Merges the deletions and upsertions into one array, in which each user's edits are neighbours. */
+static struct credential_edit *
+sort_edits(struct arena *arena, const struct alter_user_scram_credentials_request *in, size_t count)
 {
-    struct edit *edits = ARENA_NEW(arena, struct edit, count), *next = edits;
+    struct credential_edit *edits = ARENA_NEW(arena, struct credential_edit, count), *next = edits;
 
     VECTOR_EACH(each, &in->deletions)
-        *next++ =
-            (struct edit){{RULE_USER, .user = {each->name, .mechanism = (uint8_t)each->mechanism}}};
+        *next++ = (struct credential_edit){
+            {RULE_USER, .user = {each->name, .mechanism = (uint8_t)each->mechanism}}};
     VECTOR_EACH(each, &in->upsertions)
-        *next++ =
-            (struct edit){{RULE_USER, .user = {each->name, each->salt, (uint8_t)each->mechanism,
-                                               each->iterations}},
-                          each->salted_password.data ? each->salted_password : slice_of_text("")};
+        *next++ = (struct credential_edit){
+            {RULE_USER,
+             .user = {each->name, each->salt, (uint8_t)each->mechanism, each->iterations}},
+            each->salted_password.data ? each->salted_password : slice_of_text("")};
     qsort(edits, count, sizeof(*edits), compare_edits);
     return edits;
 }
 
-static enum step ask_control(struct request *request)
+static enum step propose(struct request *request)
 {
     struct alter_users *alter = request_state(request);
     struct alter_user_scram_credentials_response_result_array *out = &alter->out.results;
@@ -128,17 +136,17 @@ static enum step ask_control(struct request *request)
         return STEP_CLOSE;
     }
 
-    struct edit *edits = sort_edits(&request->arena, &alter->in, count);
+    struct credential_edit *edits = sort_edits(&request->arena, &alter->in, count);
 
     out->items =
         ARENA_NEW(&request->arena, struct alter_user_scram_credentials_response_result, count);
     alter->change_ends = ARENA_NEW(&request->arena, size_t, count);
-    for (struct edit *first = edits, *end = first; first < edits + count; first = end) {
+    for (struct credential_edit *first = edits, *end = first; first < edits + count; first = end) {
         while (end < edits + count && slice_equal(end->rule.user.user, first->rule.user.user))
             end++;
 
         struct outcome outcome =
-            common.error != KAFKA_NONE ? common : take_user(request, first, end);
+            common.error != KAFKA_NONE ? common : add_changes_for_user(request, first, end);
 
         alter->change_ends[out->count] = alter->changes.all.count;
         out->items[out->count++] = (struct alter_user_scram_credentials_response_result){
@@ -164,5 +172,4 @@ static enum step answer(struct request *request)
     return STEP_REPLY;
 }
 
-const struct handler alter_user_scram_credentials_handler = {
-    HANDLER(alter_users, ask_control, answer)};
+const struct handler alter_user_scram_credentials_handler = {HANDLER(alter_users, propose, answer)};

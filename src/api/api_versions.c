@@ -1,3 +1,8 @@
+/*
+ * ApiVersions lists the APIs and versions that this broker serves, and records the name and version
+ * of the client's software (KIP-511). Millrace's own APIs are listed only to its own tools, which
+ * it knows by their client id.
+ */
 #include "handlers.h"
 
 #include <ctype.h>
@@ -10,7 +15,10 @@ struct api_versions {
     struct api_versions_response out;
 };
 
-/* Kafka's rule: letters and digits, with dots and dashes between them. */
+/*
+ * Kafka's rule for a software name or version: letters and digits, with dots and dashes between
+ * them.
+ */
 static bool is_plain_word(struct slice word)
 {
     for (size_t i = 0; i < word.size; i++) {
@@ -37,7 +45,7 @@ static enum step answer(struct request *request)
     struct api_versions_response_api_array *keys = &versions->out.api_keys;
     bool is_own_tool = slice_equal(request->header.client_id, slice_of_text(OWN_CLIENT_ID));
 
-    /* Version 0 is the one layout that every client can read. */
+    /* A newer client is answered in version 0, which every client can read, and then asks again. */
     if (!kafka_api_has_version(request->api, request_version(request))) {
         request->header.api_version = 0;
         versions->out.error_code = KAFKA_UNSUPPORTED_VERSION;

@@ -1,3 +1,7 @@
+/*
+ * CreateAcls stores ACLs, and answers once they are in force on this broker. Unlike in Kafka, an
+ * ACL's host must be an IP address or `*`.
+ */
 #include "api/support/rule_changes.h"
 #include "handlers.h"
 
@@ -9,7 +13,7 @@ struct create_acls {
     struct rule_changes changes;
 };
 
-static enum step ask_control(struct request *request)
+static enum step propose(struct request *request)
 {
     struct create_acls *create = request_state(request);
     struct outcome common = check_acl_call(request, OPERATION_ALTER);
@@ -40,6 +44,7 @@ static enum step answer(struct request *request)
     size_t next = 0;
 
     VECTOR_EACH(result, &create->out.results) {
+        /* Only the valid ACLs were proposed, with one change each. */
         if (result->error_code != KAFKA_NONE)
             continue;
 
@@ -52,4 +57,4 @@ static enum step answer(struct request *request)
     return STEP_REPLY;
 }
 
-const struct handler create_acls_handler = {HANDLER(create_acls, ask_control, answer)};
+const struct handler create_acls_handler = {HANDLER(create_acls, propose, answer)};

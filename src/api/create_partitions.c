@@ -1,3 +1,7 @@
+/*
+ * CreatePartitions adds partitions to topics. Unlike in Kafka, the internal topics cannot grow,
+ * because groups and transactional ids are placed by their number of partitions.
+ */
 #include "api/support/access.h"
 #include "api/support/topic_rules.h"
 #include "handlers.h"
@@ -9,7 +13,10 @@ struct create_partitions {
     enum repeat *repeats;
 };
 
-/* New partitions are like the first, as in Kafka. */
+/*
+ * New partitions get the replication factor of partition 0, as in Kafka. If that one is still to
+ * gain replicas as brokers join, so are they.
+ */
 static struct placement placement_like(const struct topic *topic)
 {
     const struct partition_state *first = topic->partitions[0].state;
@@ -35,8 +42,8 @@ static void check_assignments(struct request *request,
                       in->assignments.items[i].broker_ids);
 }
 
-static struct metadata_change consider(struct request *request,
-                                       const struct create_partitions_request_topic *in)
+static struct metadata_change prepare_change(struct request *request,
+                                             const struct create_partitions_request_topic *in)
 {
     const struct topic *topic = image_find(request->shard->image, in->name);
     struct metadata_change change = {.name = in->name, .new_partitions.total_count = in->count};
@@ -66,13 +73,13 @@ static struct metadata_change consider(struct request *request,
     return change;
 }
 
-static enum step ask_control(struct request *request)
+static enum step propose(struct request *request)
 {
     struct create_partitions *create = request_state(request);
 
     create->changes = changes_create(&request->arena, create->in.topics.count);
     for (size_t i = 0; i < create->changes.count; i++)
-        create->changes.items[i] = consider(request, &create->in.topics.items[i]);
+        create->changes.items[i] = prepare_change(request, &create->in.topics.items[i]);
     create->repeats = changes_refuse_repeats(&request->arena, create->changes);
     request_propose(request, (struct proposal){PROPOSE_CREATE_PARTITIONS, create->changes,
                                                create->in.validate_only});
@@ -96,4 +103,4 @@ static enum step answer(struct request *request)
     return STEP_REPLY;
 }
 
-const struct handler create_partitions_handler = {HANDLER(create_partitions, ask_control, answer)};
+const struct handler create_partitions_handler = {HANDLER(create_partitions, propose, answer)};

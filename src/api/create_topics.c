@@ -1,3 +1,8 @@
+/*
+ * CreateTopics creates topics, and answers once they are open on this broker's shards. Unlike in
+ * Kafka, a partition has at most 16 replicas, the names of the internal topics are reserved, and
+ * validate_only returns no topic id.
+ */
 #include "api/support/access.h"
 #include "api/support/resources.h"
 #include "api/support/topic_rules.h"
@@ -10,7 +15,7 @@ struct create_topics {
     struct create_topics_response out;
     struct metadata_changes changes;
     enum repeat *repeats;
-    size_t answered;
+    size_t answered; /* changes so far, since the last step may yield */
 };
 
 static void check_assignments(struct request *request, const struct create_topics_request_topic *in,
@@ -37,8 +42,8 @@ static void check_assignments(struct request *request, const struct create_topic
     }
 }
 
-static struct metadata_change consider(struct request *request,
-                                       const struct create_topics_request_topic *in)
+static struct metadata_change prepare_change(struct request *request,
+                                             const struct create_topics_request_topic *in)
 {
     bool assigned = in->assignments.count > 0;
     struct metadata_change change = change_for_creation(
@@ -51,8 +56,9 @@ static struct metadata_change consider(struct request *request,
     if (assigned)
         check_assignments(request, in, &change);
     /*
-     * A client that makes sure of its topic at each start relies on this error before any other.
-     * A sound request goes on to the control thread, which knows whether the topic is still there.
+     * A client that creates its topic at every start ignores TOPIC_ALREADY_EXISTS, so that error
+     * takes precedence. A valid request goes on to the control thread, which knows whether the
+     * topic still exists.
      */
     if (change.error != KAFKA_NONE && image_find(request->shard->image, in->name) != NULL)
         return (struct metadata_change){KAFKA_TOPIC_ALREADY_EXISTS, .name = in->name};
@@ -64,13 +70,13 @@ static struct metadata_change consider(struct request *request,
     return change;
 }
 
-static enum step ask_control(struct request *request)
+static enum step propose(struct request *request)
 {
     struct create_topics *create = request_state(request);
 
     create->changes = changes_create(&request->arena, create->in.topics.count);
     for (size_t i = 0; i < create->changes.count; i++)
-        create->changes.items[i] = consider(request, &create->in.topics.items[i]);
+        create->changes.items[i] = prepare_change(request, &create->in.topics.items[i]);
     create->repeats = changes_refuse_repeats(&request->arena, create->changes);
     request_propose(request, (struct proposal){PROPOSE_CREATE_TOPICS, create->changes,
                                                create->in.validate_only});
@@ -125,7 +131,7 @@ static enum step answer(struct request *request)
         out->name = change->name;
         out->error_code = (int16_t)change->error;
         out->error_message = slice_of_text(change->message);
-        /* In Kafka's words, which scripts look for in the output of its tools. */
+        /* This is Kafka's wording, which scripts look for in the output of its tools. */
         if (change->error == KAFKA_TOPIC_ALREADY_EXISTS && change->message == NULL)
             out->error_message = arena_format(&request->arena, "Topic '%.*s' already exists.",
                                               SLICE_PRINT(change->name));
@@ -137,4 +143,4 @@ static enum step answer(struct request *request)
     return STEP_REPLY;
 }
 
-const struct handler create_topics_handler = {HANDLER(create_topics, ask_control, answer)};
+const struct handler create_topics_handler = {HANDLER(create_topics, propose, answer)};

@@ -1,4 +1,7 @@
-/* UnregisterBroker with a dry run, a plan in the answer, and consent to fewer replicas. */
+/*
+ * DecommissionBroker is Millrace's own API, for `millrace cluster --decommission`. It is
+ * UnregisterBroker with a dry run, a plan in the reply, and a way to accept fewer replicas.
+ */
 #include "api/support/decommission_call.h"
 #include "handlers.h"
 
@@ -8,7 +11,7 @@ struct decommission_broker {
     struct decommission_call call;
 };
 
-static enum step ask_control(struct request *request)
+static enum step propose(struct request *request)
 {
     struct decommission_broker *self = request_state(request);
 
@@ -28,5 +31,4 @@ static enum step answer(struct request *request)
     return STEP_REPLY;
 }
 
-const struct handler decommission_broker_handler = {
-    HANDLER(decommission_broker, ask_control, answer)};
+const struct handler decommission_broker_handler = {HANDLER(decommission_broker, propose, answer)};

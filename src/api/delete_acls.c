@@ -1,3 +1,7 @@
+/*
+ * DeleteAcls deletes the ACLs that match any of the request's filters, and lists them. The filters
+ * are matched against the shard's image, and the control thread is given only the matches.
+ */
 #include "api/support/rule_changes.h"
 #include "handlers.h"
 
@@ -6,7 +10,7 @@ enum { MATCHES_MAX = 10000 }; /* Kafka's limit too */
 struct delete_acls {
     struct delete_acls_request in;
     struct delete_acls_response out;
-    struct outcome common;
+    struct outcome common; /* an error here applies to every filter */
     size_t filters_done;
     struct rule_changes changes;
 };
@@ -21,8 +25,9 @@ static enum step prepare(struct request *request)
     return STEP_NEXT;
 }
 
-static struct outcome take_filter(struct request *request, const struct acl *filter,
-                                  struct delete_acls_response_acl_array *matches)
+/* The matches are copied, since the image may be replaced before the reply is encoded. */
+static struct outcome delete_matches(struct request *request, const struct acl *filter,
+                                     struct delete_acls_response_acl_array *matches)
 {
     struct delete_acls *deletion = request_state(request);
     struct rules acls = rules_of_kind(request->shard->image->rules, RULE_ACL);
@@ -64,12 +69,12 @@ static enum step find_matches(struct request *request)
         struct acl filter = ACL_OF(&deletion->in.filters.items[deletion->filters_done]);
         struct outcome outcome = deletion->common.error != KAFKA_NONE
                                      ? deletion->common
-                                     : take_filter(request, &filter, &out->matching_acls);
+                                     : delete_matches(request, &filter, &out->matching_acls);
 
         out->error_code = (int16_t)outcome.error;
         out->error_message = slice_of_text(outcome.message);
         deletion->filters_done++;
-        /* Each filter reads every ACL. */
+        /* Each filter reads every ACL, so the time slice is checked after each. */
         if (request_yields(request, TIME_CHECK_NS))
             return STEP_AGAIN;
     }

@@ -1,17 +1,26 @@
+/*
+ * DeleteRecords raises the start offset of partitions. It answers once the new start is durable on
+ * the leader and on every follower that could be elected, since the records would otherwise come
+ * back with the next leader. Unlike in Kafka, it waits at most 10 s for followers, removes the
+ * segments at once, and refuses the internal topics.
+ */
 #include "api/support/access.h"
 #include "api/support/calls.h"
 #include "handlers.h"
 #include "millrace/broker/partition.h"
 
-enum { HIGH_WATERMARK = -1, FOLLOWERS_MAX_MS = 10 * 1000 };
+enum {
+    HIGH_WATERMARK = -1, /* as the offset in a request */
+    FOLLOWER_WAIT_MAX_MS = 10 * 1000,
+};
 
-struct cut_item {
+struct deletion_item {
     struct partition_call call;
-    struct log_delete_records cut;
+    struct log_delete_records deletion;
     int64_t start_offset;
     int32_t leader_epoch;
     int32_t timeout_ms;
-    struct partition_watch watch; /* on the followers */
+    struct partition_watch watch; /* for the followers' progress */
     struct timer deadline;
     struct delete_records_response_partition *out;
 };
@@ -22,40 +31,40 @@ struct delete_records {
     struct calls calls;
 };
 
-static void finish(struct cut_item *item, enum kafka_error error)
+static void finish(struct deletion_item *item, enum kafka_error error)
 {
     item->out->error_code = (int16_t)error;
     item->out->low_watermark = error == KAFKA_NONE ? item->start_offset : -1;
     partition_call_finish(&item->call);
 }
 
-static void stop_waiting(struct cut_item *item, enum kafka_error error)
+static void stop_waiting(struct deletion_item *item, enum kafka_error error)
 {
     partition_unwatch(&item->watch);
     timer_stop(item->call.shard_call->owner->loop, &item->deadline);
     finish(item, error);
 }
 
-/* Otherwise the records could come back with the next leader. */
+/* Runs at each change of the partition. That is NULL if it has been deleted or moved away. */
 static void check_followers(struct partition_watch *watch)
 {
-    struct cut_item *item = CONTAINER_OF(watch, struct cut_item, watch);
+    struct deletion_item *item = CONTAINER_OF(watch, struct deletion_item, watch);
     const struct partition *partition = watch->partition;
 
     if (partition_check(partition, item->leader_epoch) != KAFKA_NONE)
         stop_waiting(item, KAFKA_NOT_LEADER_OR_FOLLOWER);
-    else if (leader_followers_start_offset(partition->leader) >= item->cut.offset)
+    else if (leader_followers_start_offset(partition->leader) >= item->deletion.offset)
         stop_waiting(item, KAFKA_NONE);
 }
 
 static void on_deadline(struct timer *timer)
 {
-    stop_waiting(CONTAINER_OF(timer, struct cut_item, deadline), KAFKA_REQUEST_TIMED_OUT);
+    stop_waiting(CONTAINER_OF(timer, struct deletion_item, deadline), KAFKA_REQUEST_TIMED_OUT);
 }
 
-static void on_cut(struct log_delete_records *cut, bool stored)
+static void on_deleted(struct log_delete_records *deletion, bool stored)
 {
-    struct cut_item *item = CONTAINER_OF(cut, struct cut_item, cut);
+    struct deletion_item *item = CONTAINER_OF(deletion, struct deletion_item, deletion);
     struct shard *owner = item->call.shard_call->owner;
     struct partition *partition = partition_find(owner, item->call.id);
 
@@ -65,12 +74,12 @@ static void on_cut(struct log_delete_records *cut, bool stored)
     }
     item->watch.changed = check_followers;
     item->deadline.fire = on_deadline;
-    timer_start(owner->loop, &item->deadline, clamp(item->timeout_ms, 0, FOLLOWERS_MAX_MS));
+    timer_start(owner->loop, &item->deadline, clamp(item->timeout_ms, 0, FOLLOWER_WAIT_MAX_MS));
     partition_watch(partition, &item->watch);
     check_followers(&item->watch);
 }
 
-static enum kafka_error check(const struct partition *partition, int64_t offset)
+static enum kafka_error check_deletion(const struct partition *partition, int64_t offset)
 {
     enum kafka_error error = partition_check(partition, -1);
 
@@ -82,23 +91,23 @@ static enum kafka_error check(const struct partition *partition, int64_t offset)
                                                                          : KAFKA_NONE;
 }
 
-static void cut_on_owner(struct partition_call *call, struct shard *owner)
+static void delete_on_owner(struct partition_call *call, struct shard *owner)
 {
-    struct cut_item *item = CONTAINER_OF(call, struct cut_item, call);
+    struct deletion_item *item = CONTAINER_OF(call, struct deletion_item, call);
     struct partition *partition = partition_find(owner, call->id);
-    enum kafka_error error = check(partition, item->cut.offset);
+    enum kafka_error error = check_deletion(partition, item->deletion.offset);
 
     if (error != KAFKA_NONE) {
         finish(item, error);
         return;
     }
-    if (item->cut.offset == HIGH_WATERMARK)
-        item->cut.offset = partition->high_watermark;
-    item->start_offset = MAX(item->cut.offset, log_offsets(partition->log).start);
-    item->cut.done = on_cut;
+    if (item->deletion.offset == HIGH_WATERMARK)
+        item->deletion.offset = partition->high_watermark;
+    item->start_offset = MAX(item->deletion.offset, log_offsets(partition->log).start);
+    item->deletion.done = on_deleted;
     item->leader_epoch = partition->leader_epoch;
-    log_delete_below(partition->log, &item->cut);
-    partition_ask_followers_to_delete(partition, item->cut.offset);
+    log_delete_below(partition->log, &item->deletion);
+    partition_ask_followers_to_delete(partition, item->deletion.offset);
 }
 
 static void prepare_topic(struct request *request, const struct delete_records_request_topic *in,
@@ -114,9 +123,9 @@ static void prepare_topic(struct request *request, const struct delete_records_r
     out->partitions =
         delete_records_response_partition_array_create(&request->arena, in->partitions.count);
     for (size_t i = 0; i < in->partitions.count; i++) {
-        struct cut_item *item = ARENA_NEW(&request->arena, struct cut_item, 1);
+        struct deletion_item *item = ARENA_NEW(&request->arena, struct deletion_item, 1);
 
-        item->cut.offset = in->partitions.items[i].offset;
+        item->deletion.offset = in->partitions.items[i].offset;
         item->timeout_ms = deletion->in.timeout_ms;
         item->out = &out->partitions.items[i];
         item->out->partition_index = in->partitions.items[i].partition_index;
@@ -135,7 +144,7 @@ static enum step ask_owners(struct request *request)
         delete_records_response_topic_array_create(&request->arena, deletion->in.topics.count);
     for (size_t i = 0; i < deletion->in.topics.count; i++)
         prepare_topic(request, &deletion->in.topics.items[i], &deletion->out.topics.items[i]);
-    calls_send_each(&deletion->calls, request, cut_on_owner);
+    calls_send_each(&deletion->calls, request, delete_on_owner);
     return STEP_NEXT;
 }
 

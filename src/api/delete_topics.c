@@ -1,3 +1,7 @@
+/*
+ * DeleteTopics deletes topics, by name or by id, and answers once this broker's files of them are
+ * gone. Unlike in Kafka, the internal topics cannot be deleted.
+ */
 #include "api/support/access.h"
 #include "api/support/topic_rules.h"
 #include "handlers.h"
@@ -11,14 +15,15 @@ struct delete_topics {
     enum repeat *repeats;
 };
 
-/* An id that names no topic has no name, and reveals nothing. */
+/* The name is null for an id that matches no topic. Saying so reveals nothing, so it is allowed. */
 static bool may_delete(const struct request *request, struct slice name)
 {
     return name.data == NULL ||
            check_topic_or_cluster(request, OPERATION_DELETE, name) == KAFKA_NONE;
 }
 
-static struct metadata_change consider(struct request *request, struct slice name, struct uuid id)
+static struct metadata_change prepare_change(struct request *request, struct slice name,
+                                             struct uuid id)
 {
     const struct image *image = request->shard->image;
     const struct topic *topic = name.data ? image_find(image, name) : image_find_id(image, id);
@@ -47,19 +52,18 @@ static struct metadata_change consider(struct request *request, struct slice nam
     return change;
 }
 
-static enum step ask_control(struct request *request)
+static enum step propose(struct request *request)
 {
     struct delete_topics *deletion = request_state(request);
-
     struct metadata_changes *changes = &deletion->changes;
 
     *changes =
         changes_create(&request->arena, deletion->in.topics.count + deletion->in.topic_names.count);
     changes->count = 0;
     VECTOR_EACH(topic, &deletion->in.topics)
-        changes->items[changes->count++] = consider(request, topic->name, topic->topic_id);
+        changes->items[changes->count++] = prepare_change(request, topic->name, topic->topic_id);
     VECTOR_EACH(name, &deletion->in.topic_names)
-        changes->items[changes->count++] = consider(request, *name, (struct uuid){0});
+        changes->items[changes->count++] = prepare_change(request, *name, (struct uuid){0});
     deletion->repeats = changes_refuse_repeats(&request->arena, *changes);
     request_propose(request, (struct proposal){PROPOSE_DELETE_TOPICS, *changes});
     return STEP_NEXT;
@@ -82,4 +86,4 @@ static enum step answer(struct request *request)
     return STEP_REPLY;
 }
 
-const struct handler delete_topics_handler = {HANDLER(delete_topics, ask_control, answer)};
+const struct handler delete_topics_handler = {HANDLER(delete_topics, propose, answer)};

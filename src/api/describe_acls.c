@@ -1,3 +1,4 @@
+/* DescribeAcls lists the ACLs that match a filter, by resource, from the shard's image. */
 #include "api/support/rule_changes.h"
 #include "handlers.h"
 
@@ -14,7 +15,7 @@ static bool is_same_resource(const struct describe_acls_response_resource *resou
            slice_equal(resource->resource_name, acl->resource);
 }
 
-/* The table is sorted by resource. */
+/* The table of rules is sorted, so each resource's ACLs are neighbours. */
 static void list_matches(struct request *request, const struct acl *filter,
                          struct describe_acls_response_resource_array *out)
 {

@@ -1,4 +1,8 @@
-/* The census, summed by topic, and without the topics and groups that the asker may not see. */
+/*
+ * DescribeActivity is Millrace's own API, for `millrace top`. It returns a snapshot of this
+ * broker's statistics by shard, topic, group and client, without the topics and groups that the
+ * client may not describe.
+ */
 #include "api/support/access.h"
 #include "handlers.h"
 #include "millrace/broker/stats_snapshot.h"
@@ -26,6 +30,10 @@ static enum step take_snapshot(struct request *request)
     activity->out.error_code = (int16_t)check_cluster(request, OPERATION_DESCRIBE);
     if (activity->out.error_code != KAFKA_NONE)
         return STEP_REPLY;
+    /*
+     * The number of snapshots is limited, so it retries until there is room. If the client has
+     * gone, the next step finds no snapshot and closes the connection.
+     */
     if (!stats_snapshot_reserve(request->shard)) {
         request_sleep(request, RETRY_MS);
         return exchange_input_has_ended(&request->exchange) ? STEP_NEXT : STEP_AGAIN;
@@ -129,7 +137,10 @@ static enum step answer(struct request *request)
     list_shards(&request->arena, snapshot, &activity->out);
     list_topics(request, &snapshot->tables[STATS_REPLICAS], &activity->out.topics);
     list_groups(request, &snapshot->tables[STATS_OFFSETS], &activity->out.groups);
-    /* The reply has its own copies, so a client that does not read it keeps no other waiting. */
+    /*
+     * The reply has its own copies. Releasing the snapshot now means that a client that never reads
+     * the reply cannot keep others from taking one.
+     */
     clean_up(request);
     return STEP_REPLY;
 }

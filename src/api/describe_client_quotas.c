@@ -1,6 +1,11 @@
+/*
+ * DescribeClientQuotas lists the quotas whose entities match a filter, from the shard's image
+ * (KIP-546). Only users and client ids have quotas, so a filter on any other type matches nothing.
+ */
 #include "api/support/access.h"
 #include "handlers.h"
 
+/* A component's match_type. The last matches any name, and the default too. */
 enum { MATCH_NAME, MATCH_DEFAULT, MATCH_EITHER };
 
 struct describe_quotas {
@@ -10,18 +15,18 @@ struct describe_quotas {
 
 static bool matches(const struct describe_client_quotas_request *in, struct quota quota)
 {
-    size_t party_count = (quota.user.scope != SCOPE_ABSENT) + (quota.client.scope != SCOPE_ABSENT);
+    size_t entity_count = (quota.user.scope != SCOPE_ABSENT) + (quota.client.scope != SCOPE_ABSENT);
 
     VECTOR_EACH(component, &in->components) {
-        const struct quota_entity *party = quota_entity_of(&quota, component->entity_type);
+        const struct quota_entity *entity = quota_entity_of(&quota, component->entity_type);
 
-        if (party == NULL || party->scope == SCOPE_ABSENT ||
-            (component->match_type == MATCH_DEFAULT && party->scope != SCOPE_DEFAULT) ||
+        if (entity == NULL || entity->scope == SCOPE_ABSENT ||
+            (component->match_type == MATCH_DEFAULT && entity->scope != SCOPE_DEFAULT) ||
             (component->match_type == MATCH_NAME &&
-             (party->scope != SCOPE_NAMED || !slice_equal(party->name, component->match))))
+             (entity->scope != SCOPE_NAMED || !slice_equal(entity->name, component->match))))
             return false;
     }
-    return !in->strict || party_count == in->components.count;
+    return !in->strict || entity_count == in->components.count;
 }
 
 static bool is_valid(const struct describe_client_quotas_request_component_array *components)
@@ -34,12 +39,12 @@ static bool is_valid(const struct describe_client_quotas_request_component_array
     return components->count <= 2;
 }
 
-static void add_party(struct describe_client_quotas_response_party_array *entity, const char *type,
-                      struct quota_entity party)
+static void add_entity(struct describe_client_quotas_response_party_array *entities,
+                       const char *type, struct quota_entity entity)
 {
-    if (party.scope != SCOPE_ABSENT)
-        entity->items[entity->count++] = (struct describe_client_quotas_response_party){
-            slice_of_text(type), party.scope == SCOPE_NAMED ? party.name : slice_of(NULL, 0)};
+    if (entity.scope != SCOPE_ABSENT)
+        entities->items[entities->count++] = (struct describe_client_quotas_response_party){
+            slice_of_text(type), entity.scope == SCOPE_NAMED ? entity.name : slice_of(NULL, 0)};
 }
 
 static struct describe_client_quotas_response_entry begin_entry(struct arena *arena,
@@ -49,12 +54,12 @@ static struct describe_client_quotas_response_entry begin_entry(struct arena *ar
         {ARENA_NEW(arena, struct describe_client_quotas_response_party, 2)},
         {ARENA_NEW(arena, struct describe_client_quotas_response_value, QUOTA_KINDS)}};
 
-    add_party(&entry.entity, QUOTA_USER, quota->user);
-    add_party(&entry.entity, QUOTA_CLIENT, quota->client);
+    add_entity(&entry.entity, QUOTA_USER, quota->user);
+    add_entity(&entry.entity, QUOTA_CLIENT, quota->client);
     return entry;
 }
 
-/* An entity's quotas are neighbours in the table. */
+/* An entity's quotas are neighbours in the table, and share one entry of the reply. */
 static void list_matches(struct request *request, struct describe_quotas *describe)
 {
     struct rules quotas = rules_of_kind(request->shard->image->rules, RULE_QUOTA);
@@ -68,6 +73,7 @@ static void list_matches(struct request *request, struct describe_quotas *descri
 
         if (!matches(&describe->in, *quota))
             continue;
+        /* With the kinds made equal, the comparison says whether the entity is the same. */
         last.quota.kind = quota->kind;
         if (out->count == 0 || rule_compare(&last, *rule) != 0)
             out->items[out->count++] = begin_entry(&request->arena, quota);

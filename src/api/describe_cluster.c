@@ -1,3 +1,8 @@
+/*
+ * DescribeCluster gives the cluster's id, its brokers and its controller (KIP-700). Millrace adds
+ * tagged fields about the health of the broker that answers. There are no separate controller
+ * nodes, so a request for their endpoints is refused.
+ */
 #include "api/support/access.h"
 #include "handlers.h"
 #include "millrace/broker/health.h"
@@ -9,7 +14,7 @@ struct describe_cluster {
     struct describe_cluster_response out;
 };
 
-/* The problems name paths and hosts, so they are only for those who may describe the cluster. */
+/* The problems name paths and hosts, so only a client that may describe the cluster sees them. */
 static void describe_health(struct request *request, struct describe_cluster_response *out)
 {
     struct health_report health;

@@ -1,3 +1,8 @@
+/*
+ * DescribeConfigs lists the settings of topics, of this broker, or the defaults for all brokers,
+ * with the source of each value. The settings are Millrace's own set, which is smaller than
+ * Kafka's. Other types of resource, such as loggers, are refused.
+ */
 #include "api/support/repeats.h"
 #include "api/support/resources.h"
 #include "handlers.h"
@@ -7,10 +12,10 @@
 struct describe_configs {
     struct describe_configs_request in;
     struct describe_configs_response out;
-    size_t described;
+    size_t described; /* resources so far, since the step may yield */
 };
 
-/* The keys are sorted. */
+/* `keys` must be sorted. An empty or null list asks for every setting. */
 static bool is_wanted(struct wire_string_array keys, const char *name)
 {
     struct slice key = slice_of_text(name);

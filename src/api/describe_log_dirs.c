@@ -1,3 +1,8 @@
+/*
+ * DescribeLogDirs gives the space in each of this broker's log directories, and the size of the
+ * replicas in them. Each owner measures its own partitions. A partition that this broker does not
+ * hold is left out. No replica is reported as a future one, or as lagging.
+ */
 #include "api/support/access.h"
 #include "api/support/calls.h"
 #include "handlers.h"
@@ -100,7 +105,10 @@ static int compare_items(const void *left, const void *right)
     return order ? order : a->call.id.partition - b->call.id.partition;
 }
 
-/* Sorted, each folder's topics and each topic's partitions are runs in one array. */
+/*
+ * After sorting, a directory's topics are consecutive, and so are a topic's partitions. So all
+ * directories can share one array of topics and one of partitions.
+ */
 static void list_partitions(struct request *request)
 {
     struct describe_log_dirs *describe = request_state(request);

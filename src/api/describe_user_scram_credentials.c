@@ -1,3 +1,8 @@
+/*
+ * DescribeUserScramCredentials lists the mechanisms and iteration counts of some or all stored
+ * users (KIP-554). A user that only a settings file defines is not found, with a message that says
+ * where it is defined.
+ */
 #include "api/support/access.h"
 #include "api/support/repeats.h"
 #include "api/support/scram_users.h"
@@ -64,6 +69,7 @@ static enum step answer(struct request *request)
     out->items = ARENA_NEW(&request->arena, struct describe_user_scram_credentials_response_result,
                            state->in.users.count ?: users.count);
     describe_asked(request, out);
+    /* An empty list asks for all users. One user's credentials are neighbours in the table. */
     for (size_t i = 0; i < users.count && state->in.users.count == 0; i++)
         if (out->count == 0 || !slice_equal(VECTOR_LAST(out).user, users.items[i]->user.user))
             out->items[out->count++] = describe(request, users.items[i]->user.user);

@@ -1,3 +1,8 @@
+/*
+ * ElectLeaders asks for a preferred or an unclean election in the partitions that it names
+ * (KIP-460). With a null list, it takes every partition that seems to need one in the shard's
+ * image. Unlike Kafka's, an unclean election prefers the replica with the longest log.
+ */
 #include "api/support/access.h"
 #include "api/support/topic_rules.h"
 #include "handlers.h"
@@ -25,7 +30,7 @@ static bool may_need_election(struct request *request, const struct partition_st
            (elect->in.election_type == ELECTION_PREFERRED && leader->id != state->items[0].id);
 }
 
-/* Returns how many there are, and fills them in if there is an array. */
+/* This and list_asked return the number of changes, and fill them in unless `changes` is NULL. */
 static size_t list_all(struct request *request, struct metadata_change *changes)
 {
     const struct image *image = request->shard->image;
@@ -59,7 +64,7 @@ static size_t list_asked(struct request *request, struct metadata_change *change
     return count;
 }
 
-/* Version 0 has no place for an error but with a partition. */
+/* Version 0 has no top-level error code, so the error is repeated for each partition. */
 static enum step refuse_each(struct request *request)
 {
     struct elect_leaders *elect = request_state(request);
@@ -77,7 +82,7 @@ static enum step refuse_each(struct request *request)
     return STEP_NEXT;
 }
 
-static enum step ask_control(struct request *request)
+static enum step propose(struct request *request)
 {
     struct elect_leaders *elect = request_state(request);
     size_t (*list)(struct request *, struct metadata_change *) =
@@ -98,6 +103,7 @@ static enum step ask_control(struct request *request)
     elect->changes = changes_create(&request->arena, count);
     list(request, elect->changes.items);
     elect->repeats = changes_find_repeats(&request->arena, elect->changes);
+    /* A proposal may name a partition only once. The reply leaves the repeats out. */
     for (size_t i = 0; i < count; i++)
         if (elect->repeats[i] == REPEAT_LATER)
             change_refuse(&elect->changes.items[i], KAFKA_INVALID_REQUEST, NULL);
@@ -132,4 +138,4 @@ static enum step answer(struct request *request)
     return STEP_REPLY;
 }
 
-const struct handler elect_leaders_handler = {HANDLER(elect_leaders, ask_control, answer)};
+const struct handler elect_leaders_handler = {HANDLER(elect_leaders, propose, answer)};

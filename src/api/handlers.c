@@ -1,3 +1,4 @@
+/* Finds the handler for an API key. Any thread may call it. */
 #include "handlers.h"
 
 #define HANDLER_CASE(key, name) \

@@ -1,4 +1,16 @@
-/* The APIs that are served, each in the file of its name. ApiVersions advertises all but our own.
+/*
+ * The APIs that this broker serves. Each has a handler in the file of its name, except for Fetch,
+ * which has the folder fetch/. To add one, write its schema in src/protocol/schema/ and its
+ * handler, list it here and in meson.build, and give its memory cost in support/costs.c.
+ *
+ * A handler's steps run on the shard of the request's connection (see support/request.h). Functions
+ * whose names end in `_on_owner`, and the callbacks that they set, run on the shard that owns a
+ * partition (see support/calls.h). A handler that changes metadata checks what it can against its
+ * shard's image, and then proposes the change to the control thread. Any broker can do that, so no
+ * request is forwarded to the controller.
+ *
+ * Each handler's file opens with its main differences from Kafka. docs/differences.md lists them
+ * all.
  */
 #pragma once
 
@@ -61,4 +73,5 @@
 #define DECLARE_HANDLER(key, name) extern const struct handler name##_handler;
 HANDLERS(DECLARE_HANDLER)
 
+/* For the frames that follow SaslHandshake version 0, which are SASL tokens with no header. */
 extern const struct handler bare_token_handler;

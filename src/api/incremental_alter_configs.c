@@ -1,3 +1,8 @@
+/*
+ * IncrementalAlterConfigs sets, deletes, appends to or subtracts from single settings of topics or
+ * brokers (KIP-339). Unlike in Kafka, an unknown broker setting is refused, and so is deleting one
+ * that cannot change at run time. support/resources.c does the work.
+ */
 #include "api/support/resources.h"
 #include "handlers.h"
 

@@ -1,3 +1,12 @@
+/*
+ * ListOffsets finds a partition's earliest offset, its latest, the first at or after a timestamp,
+ * or that of the largest timestamp. A new leader that does not know its high watermark yet answers
+ * with a retriable error where the result depends on it, so that the latest offset never goes back
+ * (KIP-207).
+ *
+ * Unlike in Kafka, the search for the largest timestamp skips records that DeleteRecords has
+ * deleted.
+ */
 #include "api/support/access.h"
 #include "api/support/calls.h"
 #include "api/support/repeats.h"
@@ -7,8 +16,8 @@
 
 enum { LATEST = -1, EARLIEST = -2, MAX_TIMESTAMP = -3, FIRST_VERSION_WITH_MAX_TIMESTAMP = 7 };
 enum { FIRST_VERSION_WITH_OFFSET_NOT_AVAILABLE = 5 };
-/* Past this, a reader is better served by a start that may not last than by none. */
-enum { START_PATIENCE_MS = 2000 };
+/* If the disk takes longer than this, the start offset is returned although it is not durable. */
+enum { START_TIMEOUT_MS = 2000 };
 
 struct offset_item {
     struct partition_call call;
@@ -16,14 +25,14 @@ struct offset_item {
     struct list_offsets_response_partition *out;
     struct log_search search;
     struct log_delete_records start;
-    bool any_replica;         /* a tool asks how far this copy goes, whether or not it leads */
-    int64_t end_offset;       /* what the asker may see */
-    enum kafka_error not_yet; /* for a leader that does not know its high watermark yet */
-    bool knows_end;
-    bool only_stable;
+    bool any_replica;   /* a tool asks about this replica, whether or not it is the leader */
+    int64_t end_offset; /* the client may see only the records below it */
+    bool knows_end;     /* false on a new leader, until it knows its high watermark */
+    enum kafka_error unknown_end_error;
+    bool only_stable; /* read_committed */
 };
 
-struct place {
+struct named_partition {
     struct slice topic;
     int32_t index;
 };
@@ -39,6 +48,7 @@ static void finish(struct offset_item *item, enum kafka_error error)
     struct list_offsets_response_partition *out = item->out;
 
     out->error_code = (int16_t)error;
+    /* Version 0 returns a list of offsets. This one has at most one. */
     out->old_style_offsets.items = &out->offset;
     out->old_style_offsets.count = out->offset >= 0 && item->in->max_num_offsets > 0;
     partition_call_finish(&item->call);
@@ -58,7 +68,7 @@ static void on_searched(struct log_search *search)
         return;
     }
     if (search->found_offset < 0 || search->found_offset >= item->end_offset) {
-        finish(item, item->knows_end ? KAFKA_NONE : item->not_yet);
+        finish(item, item->knows_end ? KAFKA_NONE : item->unknown_end_error);
         return;
     }
     item->out->offset = search->found_offset;
@@ -73,7 +83,9 @@ static void on_start_stored(struct log_delete_records *start, bool stored)
     finish(CONTAINER_OF(start, struct offset_item, start), KAFKA_NONE);
 }
 
-/* Retention raises the start before it removes the files, and a crash in between would undo that.
+/*
+ * Retention raises the start offset before it removes the files, and a crash in between would lower
+ * it again. So the answer waits for the start to be stored, by deleting the records below it.
  */
 static void finish_once_start_is_durable(struct offset_item *item, struct log *log)
 {
@@ -82,7 +94,7 @@ static void finish_once_start_is_durable(struct offset_item *item, struct log *l
         return;
     }
     item->start = (struct log_delete_records){
-        .offset = item->out->offset, .done = on_start_stored, .timeout_ms = START_PATIENCE_MS};
+        .offset = item->out->offset, .done = on_start_stored, .timeout_ms = START_TIMEOUT_MS};
     log_delete_below(log, &item->start);
 }
 
@@ -111,7 +123,7 @@ static void look_up_on_owner(struct partition_call *call, struct shard *owner)
                                       : partition->leader_epoch;
         finish_once_start_is_durable(item, partition->log);
     } else if (timestamp < 0 && !item->knows_end) {
-        finish(item, item->not_yet);
+        finish(item, item->unknown_end_error);
     } else if (timestamp == LATEST) {
         item->out->offset = item->end_offset;
         item->out->leader_epoch = partition->leader_epoch;
@@ -124,26 +136,29 @@ static void look_up_on_owner(struct partition_call *call, struct shard *owner)
     }
 }
 
-static int compare_places(const void *left, const void *right)
+static int compare_partitions(const void *left, const void *right)
 {
-    const struct place *a = left, *b = right;
+    const struct named_partition *a = left, *b = right;
 
     return a->index != b->index ? (a->index > b->index) - (a->index < b->index)
                                 : slice_compare(a->topic, b->topic);
 }
 
-/* One for each partition of the request, in its order. */
+/*
+ * Returns an entry for each partition that the request names, across its topics and in its order.
+ */
 static enum repeat *find_repeats(struct arena *arena, const struct list_offsets_request *in)
 {
-    VECTOR(struct place) places = {0};
+    VECTOR(struct named_partition) partitions_named = {0};
 
     VECTOR_EACH(topic, &in->topics)
         VECTOR_EACH(partition, &topic->partitions)
-            VECTOR_PUSH(&places, (struct place){topic->name, partition->partition_index});
+            VECTOR_PUSH(&partitions_named,
+                        (struct named_partition){topic->name, partition->partition_index});
 
-    enum repeat *repeats = REPEATS_FIND(arena, &places, compare_places);
+    enum repeat *repeats = REPEATS_FIND(arena, &partitions_named, compare_partitions);
 
-    VECTOR_FREE(&places);
+    VECTOR_FREE(&partitions_named);
     return repeats;
 }
 
@@ -169,14 +184,15 @@ static void prepare_topic(struct request *request, const struct list_offsets_req
         item->in = &in->partitions.items[i];
         item->any_replica = list->in.replica_id == ANY_REPLICA;
         item->only_stable = !item->any_replica && list->in.isolation_level == READ_COMMITTED;
-        item->not_yet = request_version(request) >= FIRST_VERSION_WITH_OFFSET_NOT_AVAILABLE
-                            ? KAFKA_OFFSET_NOT_AVAILABLE
-                            : KAFKA_LEADER_NOT_AVAILABLE;
+        item->unknown_end_error =
+            request_version(request) >= FIRST_VERSION_WITH_OFFSET_NOT_AVAILABLE
+                ? KAFKA_OFFSET_NOT_AVAILABLE
+                : KAFKA_LEADER_NOT_AVAILABLE;
         item->out = &out->partitions.items[out->partitions.count++];
         item->out->partition_index = item->in->partition_index;
         if (denial != KAFKA_NONE)
             item->out->error_code = (int16_t)denial;
-        else if (repeats[i] == REPEAT_FIRST) /* a client could not tell two answers apart */
+        else if (repeats[i] == REPEAT_FIRST) /* it is answered once, with this error, as in Kafka */
             item->out->error_code = KAFKA_INVALID_REQUEST;
         else if (item->in->timestamp < lowest_timestamp)
             item->out->error_code = KAFKA_UNSUPPORTED_VERSION;

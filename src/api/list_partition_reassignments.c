@@ -1,3 +1,7 @@
+/*
+ * ListPartitionReassignments lists the reassignments in progress, for some partitions or for all
+ * (KIP-455). Any broker answers from its own image, where Kafka asks the controller.
+ */
 #include "api/support/access.h"
 #include "handlers.h"
 
@@ -30,14 +34,16 @@ describe(struct arena *arena, const struct topic *topic, int32_t index)
     return out;
 }
 
-/* With `asked` NULL, all of its partitions. */
+/* Adds those partitions in `asked` that are being reassigned. NULL asks for all of the topic. */
 static void add_topic(struct request *request, const struct topic *topic,
                       const struct wire_int32_array *asked)
 {
     struct list_reassignments *list = request_state(request);
-    size_t count = topic == NULL   ? 0
-                   : asked != NULL ? asked->count
-                                   : (size_t)topic->partition_count;
+
+    if (topic == NULL)
+        return;
+
+    size_t count = asked != NULL ? asked->count : (size_t)topic->partition_count;
     struct list_partition_reassignments_response_partition_array moving = {0};
 
     for (size_t i = 0; i < count; i++) {

@@ -1,3 +1,11 @@
+/*
+ * Metadata describes the live brokers, and the partitions of some or all topics, from the shard's
+ * image. It first creates missing topics, if the request and auto.create.topics.enable allow it.
+ *
+ * Unlike Kafka, it waits for such a creation and answers with the new topic. A broker that is cut
+ * off from the cluster may name another leader, or close the connection (see
+ * support/leader_hint.h).
+ */
 #include "api/support/access.h"
 #include "api/support/leader_hint.h"
 #include "api/support/topic_rules.h"
@@ -8,13 +16,17 @@ enum { FIRST_VERSION_WITH_LOOKUP_BY_ID = 12 };
 struct metadata {
     struct metadata_request in;
     struct metadata_response out;
-    /* One for each topic asked for. Only those to be created are without an error. */
+    /*
+     * One for each topic that the request names. Those to be created have no error. The others have
+     * the error to return if the topic is not found, which also keeps them from being created.
+     * UNKNOWN_TOPIC_ID marks a lookup by id.
+     */
     struct metadata_changes changes;
     enum repeat *repeats;
 };
 
-static struct metadata_change consider(struct request *request,
-                                       const struct metadata_request_topic *in)
+static struct metadata_change prepare_change(struct request *request,
+                                             const struct metadata_request_topic *in)
 {
     const struct metadata *metadata = request_state(request);
     const struct config *config = request->shard->node->config;
@@ -24,11 +36,10 @@ static struct metadata_change consider(struct request *request,
 
     bool creates = config->auto_create_topics && metadata->in.allow_auto_topic_creation &&
                    image_find(request->shard->image, in->name) == NULL;
-    enum kafka_error denial = check_topic(request, OPERATION_DESCRIBE, in->name)
-                                  ?: creates
-                                     ? check_topic_or_cluster(request, OPERATION_CREATE, in->name)
-                                     : KAFKA_NONE;
+    enum kafka_error denial = check_topic(request, OPERATION_DESCRIBE, in->name);
 
+    if (denial == KAFKA_NONE && creates)
+        denial = check_topic_or_cluster(request, OPERATION_CREATE, in->name);
     if (denial != KAFKA_NONE)
         return (struct metadata_change){denial, .name = in->name};
     if (creates)
@@ -50,9 +61,10 @@ static enum step create_missing(struct request *request)
         return STEP_CLOSE;
     metadata->changes = changes_create(&request->arena, count);
     for (size_t i = 0; i < count; i++)
-        metadata->changes.items[i] = consider(request, &metadata->in.topics.items[i]);
+        metadata->changes.items[i] = prepare_change(request, &metadata->in.topics.items[i]);
     metadata->repeats = changes_find_repeats(&request->arena, metadata->changes);
     for (size_t i = 0; i < count; i++) {
+        /* A proposal may create a topic only once. The reply leaves the repeats out. */
         if (metadata->repeats[i] == REPEAT_LATER)
             change_refuse(&metadata->changes.items[i], KAFKA_INVALID_REQUEST, NULL);
         any = any || metadata->changes.items[i].error == KAFKA_NONE;
@@ -113,18 +125,23 @@ static void describe_topic(struct request *request, const struct topic *topic,
     }
 }
 
+/* The error for a topic that is not in the image, or that the client may not see. */
 static enum kafka_error error_for_missing(const struct request *request,
                                           const struct metadata_change *change)
 {
-    /* It has been deleted again, or it is to be created once an older one's files are gone. */
+    /*
+     * The topic was created and has been deleted again, or it cannot be created until the files of
+     * an older one with its name are gone. The client should retry.
+     */
     if (change->error == KAFKA_NONE || change->error == KAFKA_TOPIC_ALREADY_EXISTS)
         return KAFKA_LEADER_NOT_AVAILABLE;
+    /* The name is reserved, so the topic is not created. */
     if (change->error == KAFKA_INVALID_REQUEST)
         return KAFKA_UNKNOWN_TOPIC_OR_PARTITION;
     if (change->message != NULL)
         request_warn(request, "cannot create topic \"%.*s\": %s", SLICE_PRINT(change->name),
                      change->message);
-    /* The store is down, and this is an error that every client retries. */
+    /* The metadata store is down. LEADER_NOT_AVAILABLE is an error that every client retries. */
     return change->error == KAFKA_STORAGE_ERROR ? KAFKA_LEADER_NOT_AVAILABLE : change->error;
 }
 

@@ -1,3 +1,8 @@
+/*
+ * OffsetForLeaderEpoch gives the offset at which a leader epoch ended. Consumers use it to detect
+ * that the log was truncated (KIP-320). Millrace's followers do not: they learn where their log
+ * diverges from the reply to Fetch.
+ */
 #include "api/support/access.h"
 #include "api/support/calls.h"
 #include "handlers.h"
@@ -24,7 +29,7 @@ static void look_up_on_owner(struct partition_call *call, struct shard *owner)
         item->in->leader_epoch <= partition->leader_epoch) {
         struct epoch_end end = log_epoch_end(partition->log, item->in->leader_epoch);
 
-        /* The present epoch may have no record yet. */
+        /* The log knows only epochs that have records, and the current one may have none yet. */
         item->out->leader_epoch =
             item->in->leader_epoch == partition->leader_epoch ? partition->leader_epoch : end.epoch;
         item->out->end_offset = MAX(end.offset, log_offsets(partition->log).start);

@@ -1,7 +1,14 @@
 /*
- * The connection's shard validates the batches while they are in its cache, unless they are too
- * dear for it (see validation.h). Their owners append them and answer once they are durable there
- * or, with acks=all, below the high watermark.
+ * Produce appends one record batch to each partition that it names.
+ *
+ * The connection's shard validates the batches while they are in its CPU's cache, unless that would
+ * take too long (see support/validation.h). A transactional batch is then verified with its
+ * coordinator if need be (KIP-890). Finally each partition's owner appends its batch, and answers
+ * once that is durable or, with acks=all, below the high watermark. The connection's next Produce
+ * starts as soon as this one's batches have been sent to their owners.
+ *
+ * Unlike Kafka, it refuses any batch that a consumer could not decode, and it delays a client that
+ * is over its quota before the append, not only after it.
  */
 #include "api/support/access.h"
 #include "api/support/calls.h"
@@ -11,18 +18,19 @@
 #include "millrace/record/legacy.h"
 
 enum {
-    /* Guesses at the time that a partition takes, for sharing the shard. */
+    /* These estimate the time that validating a partition takes, for request_yields. */
     PARTITION_NS = 100,
     EFFORT_PER_NS = 4,
-    /* For a whole request. It is as many records as librdkafka puts in a batch by default. */
+    /* The most bad records that one reply names. It is librdkafka's default for a batch. */
     RECORD_ERRORS_MAX = 10000,
     RECORD_ERROR_BYTES = 128, /* in the response, and encoded */
-    /* A batch that has grown waits so long for memory, and is then refused. */
+    /* A batch that recompression has enlarged waits this long for memory, and is then refused. */
     MEMORY_WAIT_MS = 10 * 1000,
     MEMORY_RETRY_MS = 10,
-    /* A batch's readers may hold this share of memory.bytes at once, up to HELD_MAX_BYTES. */
+    /* Reading one batch may hold memory.bytes / HELD_SHARE at once, up to HELD_MAX_BYTES. */
     HELD_SHARE = 8,
     HELD_MAX_BYTES = 512 * MIB,
+    /* A request may wait for its quota as long as its timeout_ms, kept between these two. */
     QUOTA_WAIT_MIN_MS = 1000,
     QUOTA_WAIT_MAX_MS = 20 * 1000, /* below clients' timeouts */
     FIRST_VERSION_WITH_BATCHES = 3,
@@ -44,13 +52,14 @@ struct produce {
     struct produce_request in;
     struct produce_response out;
     struct calls calls;
-    size_t topic_index; /* how far validation has come */
+    /* Validation may yield or wait, so these record the partition that it has reached. */
+    size_t topic_index;
     size_t partition_index;
     struct validation validation; /* of that partition's batch */
-    bool is_validating;
+    bool is_validating;           /* the batch is with a validator thread, or has just come back */
     struct uuid validated_topic_id;
     size_t record_error_count;
-    int64_t added_bytes;   /* reserved beyond what the frame foretold */
+    int64_t added_bytes;   /* reserved by reserve_more, beyond the request's first reservation */
     int64_t awaited_bytes; /* the size of a rewritten batch for which there was no memory */
     int64_t spare_bytes;   /* reserved for that batch, and not yet used */
     bool is_over_quota;
@@ -76,8 +85,10 @@ static void refuse(struct produce_response_partition *out, enum kafka_error erro
 }
 
 /*
- * Waits until those who share its quota have paid for what they sent before. If that would take so
- * long that the client would send it again, it is refused, and costs nothing.
+ * Sleeps until the clients that share this quota have paid off their earlier bytes. If that would
+ * take so long that the client would time out and send the request again, every partition is
+ * refused instead, and the bytes are not charged. With acks=0 the client would not hear of a
+ * refusal, so it always waits.
  */
 static enum step await_quota(struct request *request)
 {
@@ -196,7 +207,10 @@ static bool may_write_in_transaction(const struct request *request)
     return id.data != NULL && check_txn(request, OPERATION_WRITE, id) == KAFKA_NONE;
 }
 
-/* False if the request cannot have this much more memory now. */
+/*
+ * Adds to the request's reservation, using any spare bytes first. It returns false if the memory
+ * cannot be had now.
+ */
 static bool reserve_more(struct request *request, int64_t size_bytes)
 {
     struct produce *produce = request_state(request);
@@ -212,7 +226,8 @@ static bool reserve_more(struct request *request, int64_t size_bytes)
     return true;
 }
 
-static void name_bad_records(struct request *request, struct produce_response_partition *out)
+/* Fills in record_errors (KIP-467). They are optional, so they are left out if memory is short. */
+static void list_record_errors(struct request *request, struct produce_response_partition *out)
 {
     struct produce *produce = request_state(request);
     const struct batch_validation *result = &produce->validation.result;
@@ -230,20 +245,25 @@ static void name_bad_records(struct request *request, struct produce_response_pa
     }
 }
 
+/* A broker that is stopping does not wait. */
 static bool may_wait_for_memory(const struct request *request)
 {
     return loop_now_ns(request->shard->loop) - request->began_ns < MEMORY_WAIT_MS * NS_PER_MS &&
            request->shard->give_up_ms == INT64_MAX;
 }
 
-static void take_valid_batch(struct request *request, const struct topic *topic,
-                             struct produce_response_partition *out)
+/*
+ * Queues a valid batch for its owner. If validation rewrote it and it did not grow, the new bytes
+ * overwrite the old in the frame. If it grew, it needs more memory, and may set awaited_bytes.
+ */
+static void queue_valid_batch(struct request *request, const struct topic *topic,
+                              struct produce_response_partition *out)
 {
     struct produce *produce = request_state(request);
     const struct validation *validation = &produce->validation;
     struct slice rewritten = packed(&validation->result.rewritten);
     struct slice batch = validation->records;
-    /* A message of formats 0 and 1 has its one byte of attributes after its format. */
+    /* A message in format 0 or 1 has one byte of attributes, just after its magic byte. */
     int attributes = validation->is_legacy ? batch.data[BATCH_AT_MAGIC + 1] & BATCH_CODEC_MASK
                                            : load_i16(batch.data + BATCH_AT_ATTRIBUTES);
 
@@ -253,7 +273,9 @@ static void take_valid_batch(struct request *request, const struct topic *topic,
     }
     if (rewritten.size > batch.size) {
         if (!reserve_more(request, (int64_t)rewritten.size)) {
-            /* Requests that waited while they held other batches could wait for each other. */
+            /*
+             * Only a request that holds no extra memory may wait, or two could wait for each other.
+             */
             if (produce->added_bytes == 0 && may_wait_for_memory(request))
                 produce->awaited_bytes = (int64_t)rewritten.size;
             else
@@ -269,6 +291,9 @@ static void take_valid_batch(struct request *request, const struct topic *topic,
     add_item(request, topic, (uint8_t *)batch.data, out);
 }
 
+/*
+ * Makes the checks that do not need the batch. If one fails, it sets the error and returns false.
+ */
 static bool accept_partition(const struct request *request, const struct topic *topic,
                              enum kafka_error denial, struct produce_response_partition *out)
 {
@@ -285,7 +310,10 @@ static bool accept_partition(const struct request *request, const struct topic *
     return out->error_code == KAFKA_NONE;
 }
 
-/* False if the result comes later. The records are part of the frame, which is ours to change. */
+/*
+ * Returns false if the batch has gone to a validator thread, and the request is pending. The
+ * records are part of the frame, which the handler may change.
+ */
 static bool start_validation(struct request *request, const struct topic *topic,
                              struct slice records)
 {
@@ -303,26 +331,28 @@ static bool start_validation(struct request *request, const struct topic *topic,
     return validation_start(validation, request);
 }
 
-static void take_result(struct request *request, const struct topic *topic,
-                        struct produce_response_partition *out)
+static void apply_validation(struct request *request, const struct topic *topic,
+                             struct produce_response_partition *out)
 {
     const struct produce *produce = request_state(request);
     const struct batch_validation *result = &produce->validation.result;
 
-    /* While the batch was away, another topic with other rules may have taken the name. */
+    /*
+     * While the batch was with a validator, the topic may have been recreated with other settings.
+     */
     if (!uuid_equal(topic->id, produce->validated_topic_id)) {
         refuse(out, KAFKA_UNKNOWN_TOPIC_OR_PARTITION, NULL);
     } else if (result->verdict != BATCH_VALID) {
         refuse(out, verdict_errors[result->verdict], result->reason);
-        name_bad_records(request, out);
+        list_record_errors(request, out);
     } else {
-        take_valid_batch(request, topic, out);
+        queue_valid_batch(request, topic, out);
     }
 }
 
 /*
- * Returns a guess at the time that it took. If it leaves `is_validating` or `awaited_bytes` set, it
- * must be called for the same partition again when the request goes on.
+ * Returns an estimate of the time that it took. If it leaves `is_validating` or `awaited_bytes`
+ * set, it must be called for the same partition again when the request resumes.
  */
 static int64_t validate_partition(struct request *request, const struct topic *topic,
                                   enum kafka_error denial,
@@ -341,14 +371,17 @@ static int64_t validate_partition(struct request *request, const struct topic *t
             effort = result->effort;
         }
         effort += (int64_t)result->rewritten.count;
-        take_result(request, topic, out);
+        apply_validation(request, topic, out);
     }
     produce->is_validating = false;
     batch_validation_free(result);
     return PARTITION_NS + effort / EFFORT_PER_NS;
 }
 
-/* True while it sleeps. The batch is not held meanwhile, so it is rewritten again afterwards. */
+/*
+ * Reserves room for an enlarged batch, and returns true if it has gone to sleep to try again. The
+ * rewritten batch is not kept meanwhile, so it is validated and rewritten again afterwards.
+ */
 static bool await_memory(struct request *request)
 {
     struct produce *produce = request_state(request);
@@ -459,7 +492,11 @@ static enum step append(struct request *request)
     struct produce *produce = request_state(request);
 
     calls_send_each(&produce->calls, request, append_on_owner);
-    /* The partition may not know the producer, and would take its next batch without this one. */
+    /*
+     * A batch was refused with a retriable error, because its coordinator did not answer. A
+     * partition that does not know the producer yet would accept the next batch out of order, so
+     * the connection closes before any later request runs.
+     */
     if (produce->verifications.is_in_doubt)
         exchange_make_last(&request->exchange);
     /* Messages to an owner keep their order, so the next produce cannot overtake this one. */
@@ -476,7 +513,10 @@ static enum step answer(struct request *request)
         VECTOR_EACH(out, &topic->partition_responses) {
             if (out->error_code == KAFKA_NONE)
                 continue;
-            /* After a change of leader, every client is told so once. */
+            /*
+             * Only the first failure is logged. NOT_LEADER_OR_FOLLOWER is routine after a change of
+             * leader, and check_topic has already logged a denial.
+             */
             if (!failed && out->error_code != KAFKA_NOT_LEADER_OR_FOLLOWER &&
                 out->error_code != KAFKA_TOPIC_AUTHORIZATION_FAILED)
                 request_warn(request, "%.*s-%d: %s%s%.*s", SLICE_PRINT(topic->name), out->index,
@@ -491,7 +531,9 @@ static enum step answer(struct request *request)
     }
     if (produce->in.acks != 0)
         return STEP_REPLY;
-    /* A closed connection is the only way to tell such a client to look at the metadata again. */
+    /*
+     * With acks=0, closing the connection is the only way to make the client refresh its metadata.
+     */
     return failed ? STEP_CLOSE : STEP_NO_REPLY;
 }
 

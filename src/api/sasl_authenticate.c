@@ -1,8 +1,20 @@
-/* The log says why a login failed. The client is told only that it did, and after a pause. */
+/*
+ * SaslAuthenticate carries the tokens of a login: one for PLAIN, and two for SCRAM. After
+ * SaslHandshake version 0 the tokens come as bare frames, which bare_token_handler serves with the
+ * same steps. Unlike in Kafka, a user from the settings file or from the store may use any
+ * mechanism that is enabled.
+ *
+ * Only the log says why a login failed. The client is told just that it did, after a delay, and an
+ * unknown user goes through the same steps as a known one. A PLAIN password is hashed on the hasher
+ * thread, since that takes milliseconds.
+ */
 #include "handlers.h"
 #include "millrace/base/logger.h"
 
-/* Of one shard. At about 2 ms each, more could not be done before their deadlines. */
+/*
+ * The most passwords that one shard queues for the hasher. At about 2 ms each, more could not be
+ * checked before their logins time out.
+ */
 enum { HASHING_MAX = 1024 };
 
 struct authenticate {
@@ -15,7 +27,11 @@ struct authenticate {
     const char *problem;
 };
 
-/* A user that the listener's settings name hides a stored one. */
+/*
+ * Copies the user's credential into the SASL exchange, or a fake one if there is none. A user in
+ * the listener's settings takes precedence over a stored one. PLAIN can use either SCRAM
+ * credential.
+ */
 static void find_credential(struct request *request, struct slice user)
 {
     struct sasl_exchange *sasl = request->client->sasl;
@@ -28,6 +44,7 @@ static void find_credential(struct request *request, struct slice user)
         for (enum mechanism each = MECHANISM_SCRAM_256; each <= MECHANISM_SCRAM_512; each++)
             if (found == NULL && (each == mechanism || mechanism == MECHANISM_PLAIN))
                 found = rules_find_credential(tables[i], user, each);
+    /* A login with a stored credential is revoked if that credential is deleted. */
     if (found != NULL &&
         found == rules_find_credential(request->shard->image->rules, user, found->mechanism))
         login_rely_on(&request->client->login, request->shard, found);
@@ -42,7 +59,7 @@ static void find_credential(struct request *request, struct slice user)
     sasl->is_fake = found == NULL;
 }
 
-static void hash(struct job *job, struct loop *loop)
+static void hash_on_hasher(struct job *job, struct loop *loop)
 {
     struct authenticate *state = CONTAINER_OF(job, struct authenticate, hashing);
 
@@ -63,20 +80,21 @@ static enum step check_plain(struct request *request, struct slice user)
 {
     struct authenticate *state = request_state(request);
 
-    /* Clients give up on a refusal, but they come back after this. */
+    /* Clients treat a failed login as fatal, but they retry after a closed connection. */
     if (request->shard->hashing_count >= HASHING_MAX) {
         request_warn(request, "%d passwords are waiting to be checked", HASHING_MAX);
         return STEP_CLOSE;
     }
     find_credential(request, user);
     state->request = request;
-    state->hashing = (struct job){hash, on_hashed};
+    state->hashing = (struct job){hash_on_hasher, on_hashed};
     request->shard->hashing_count++;
     request->pending++;
     loop_start_job(request->shard->loop, request->shard->node->hasher, &state->hashing);
     return STEP_NEXT;
 }
 
+/* A bare token has no field for an error, so a failure closes the connection instead. */
 static enum step reply(const struct request *request, bool is_bare)
 {
     struct authenticate *state = request_state(request);
@@ -99,7 +117,7 @@ static enum step challenge(struct request *request, struct slice user)
     return reply(request, request->client->sends_bare_tokens);
 }
 
-static enum step take_token(struct request *request)
+static enum step process_token(struct request *request)
 {
     struct authenticate *state = request_state(request);
     struct client_state *client = request->client;
@@ -127,19 +145,30 @@ static enum step take_token(struct request *request)
     return STEP_NEXT;
 }
 
-/* A name that is unknown is not logged, since it is often a password in the wrong place. */
-static enum step judge(struct request *request)
+/* Returns why the login fails, for the log, or NULL if it succeeds. */
+static const char *login_problem(const struct authenticate *state,
+                                 const struct client_state *client)
+{
+    if (state->problem != NULL)
+        return state->problem;
+    if (client->sasl->is_fake)
+        return "there is no such user for that mechanism";
+    if (!state->is_proved)
+        return "the password is wrong";
+    /* A client that logs in again must be the same user. */
+    if (client->principal.data != NULL &&
+        !slice_equal(client_user(client), client->sasl->credential.user))
+        return "the connection is another user's";
+    return NULL;
+}
+
+/* An unknown user's name is not logged, since it is often a password typed in the wrong place. */
+static enum step check_login(struct request *request)
 {
     struct authenticate *state = request_state(request);
     const struct client_state *client = request->client;
     struct slice user = client->sasl->credential.user;
-    const char *problem =
-        state->problem
-            ?: client->sasl->is_fake ? "there is no such user for that mechanism"
-           : !state->is_proved       ? "the password is wrong"
-           : client->principal.data != NULL && !slice_equal(client_user(client), user)
-               ? "the connection is another user's"
-               : NULL;
+    const char *problem = login_problem(state, client);
 
     if (problem == NULL)
         return STEP_NEXT;
@@ -172,10 +201,10 @@ static enum step answer(struct request *request)
     return reply(request, is_bare);
 }
 
-const struct handler sasl_authenticate_handler = {HANDLER(authenticate, take_token, judge, answer),
-                                                  .hurry = request_wake};
+const struct handler sasl_authenticate_handler = {
+    HANDLER(authenticate, process_token, check_login, answer), .hurry = request_wake};
 
-static enum step take_frame(struct request *request)
+static enum step use_frame_as_token(struct request *request)
 {
     struct authenticate *state = request_state(request);
 
@@ -185,5 +214,6 @@ static enum step take_frame(struct request *request)
 
 const struct handler bare_token_handler = {
     sizeof(struct authenticate), .out_offset = offsetof(struct authenticate, out.auth_bytes),
-    .steps = (enum step(*const[])(struct request *)){take_frame, take_token, judge, answer},
+    .steps = (enum step(*const[])(struct request *)){use_frame_as_token, process_token, check_login,
+                                                     answer},
     .hurry = request_wake};

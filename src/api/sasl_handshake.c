@@ -1,3 +1,8 @@
+/*
+ * SaslHandshake selects the mechanism for a login, and lists those that the listener enables. From
+ * version 1 a client that has logged in may start another login, so that its connection outlasts
+ * connections.max.reauth.ms (KIP-368). PLAIN and SCRAM are the only mechanisms.
+ */
 #include "handlers.h"
 
 struct sasl_handshake {
@@ -11,12 +16,12 @@ static enum step refuse(struct request *request, enum kafka_error error)
 
     handshake->out.error_code = (int16_t)error;
     request->shard->counters.failed_logins++;
+    /* On a listener without SASL the connection is still usable, so it stays open. */
     if (request_listener_security(request)->mechanisms != 0)
         exchange_make_last(&request->exchange);
     return STEP_REPLY;
 }
 
-/* A client may log in again, to outlast connections.max.reauth.ms (KIP-368). */
 static enum step answer(struct request *request)
 {
     struct sasl_handshake *handshake = request_state(request);

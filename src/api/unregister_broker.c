@@ -1,4 +1,7 @@
-/* Decommissions a broker: its replicas are moved off it, and it is forgotten once it has stopped.
+/*
+ * UnregisterBroker decommissions a broker. Kafka forgets the broker at once. Millrace first moves
+ * its replicas elsewhere, and forgets it once it has stopped. The request is refused if a topic
+ * would lose a replica.
  */
 #include "api/support/decommission_call.h"
 #include "handlers.h"
@@ -9,7 +12,7 @@ struct unregister_broker {
     struct decommission_call call;
 };
 
-static enum step ask_control(struct request *request)
+static enum step propose(struct request *request)
 {
     struct unregister_broker *unregister = request_state(request);
 
@@ -27,4 +30,4 @@ static enum step answer(struct request *request)
     return STEP_REPLY;
 }
 
-const struct handler unregister_broker_handler = {HANDLER(unregister_broker, ask_control, answer)};
+const struct handler unregister_broker_handler = {HANDLER(unregister_broker, propose, answer)};

@@ -1,3 +1,4 @@
+/* The name of each error code and whether it is retriable, in a table indexed by the code. */
 #include "millrace/protocol/errors.h"
 
 struct error_row {

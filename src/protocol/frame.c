@@ -1,3 +1,7 @@
+/*
+ * The size prefix and the headers of requests and responses. The generated codec handles the
+ * bodies.
+ */
 #include "millrace/protocol/api.h"
 
 #include "read.h"
@@ -13,7 +17,10 @@ static bool request_header_has_tags(const struct kafka_api *api, int16_t version
     return version >= api->first_flexible_version;
 }
 
-/* A client reads the answer to ApiVersions before it knows what the broker speaks. */
+/*
+ * A client reads the response to ApiVersions before it knows the broker's versions, so that
+ * response always has the old header.
+ */
 static bool response_header_has_tags(const struct kafka_api *api, int16_t version)
 {
     return version >= api->first_flexible_version && api->key != API_API_VERSIONS;
@@ -63,6 +70,7 @@ static struct frame_start begin_frame(struct wire_writer *writer)
     return start;
 }
 
+/* Fills in the size prefix. If the frame is too large, it removes the frame and returns false. */
 static bool end_frame(struct wire_writer *writer, struct frame_start start)
 {
     size_t size = writer->bytes.count - start.position - FRAME_PREFIX_BYTES;

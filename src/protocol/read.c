@@ -1,3 +1,7 @@
+/*
+ * The parts of read.h that are too rare or too long to inline. Every count comes from the network,
+ * so it is checked against the bytes left and the memory budget before anything is allocated.
+ */
 #include "read.h"
 
 #include "millrace/protocol/messages.h"

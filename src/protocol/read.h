@@ -1,14 +1,17 @@
 /*
- * The pieces that generated decoders are made of. One that fails sets the reader's problem, and its
- * caller names the field. `compact` selects the encoding of flexible versions.
+ * The functions from which the generated decoders are built. One that fails returns false and sets
+ * the reader's `problem`, and its caller then names the field with read_blame. `compact` selects
+ * the encoding of flexible versions (KIP-482), and `classic_bytes` is the size of a length in the
+ * others.
  */
 #pragma once
 
 #include "millrace/base/bytes.h"
 #include "millrace/protocol/wire.h"
 
-/* Both return false. The innermost field keeps the blame. */
+/* Records what is wrong with the input, and returns false. */
 bool read_refuse(struct wire_reader *reader, const char *problem) __attribute__((cold));
+/* Records which field was being read, unless a field within it already has, and returns false. */
 bool read_blame(struct wire_reader *reader, const char *field) __attribute__((cold));
 
 bool read_long_varint(struct wire_reader *reader, uint32_t *value);
@@ -66,7 +69,7 @@ static inline bool read_varint(struct wire_reader *reader, uint32_t *value)
     return true;
 }
 
-/* The length of a string, of bytes or of an array. Negative means null. */
+/* Reads the length of a string, of bytes or of an array. A negative one means null. */
 static inline bool read_length(struct wire_reader *reader, bool compact, bool nullable,
                                size_t classic_bytes, int64_t *length)
 {
@@ -114,7 +117,7 @@ static inline bool read_records(struct wire_reader *reader, bool compact, bool n
     return read_bytes(reader, compact, nullable, &value->bytes);
 }
 
-/* What an item of an array takes, at least on the wire and exactly in memory. */
+/* The least that an array's item takes on the wire, and exactly what it takes in memory. */
 struct item_sizes {
     size_t wire_bytes;
     size_t memory_bytes;
@@ -137,6 +140,7 @@ static inline void read_tag_end(struct wire_reader *reader, const uint8_t *end)
     reader->end = end;
 }
 
+/* Skips so many tagged fields. */
 bool read_past_some_tags(struct wire_reader *reader, uint32_t count);
 
 /* Skips the tagged fields of a struct that has no known ones. */

@@ -1,3 +1,4 @@
+/* The parts of write.h that are too rare or too long to inline. */
 #include "write.h"
 
 void write_grow(struct wire_writer *writer, size_t size)
@@ -21,7 +22,8 @@ void write_string(struct wire_writer *writer, bool compact, bool nullable, struc
     if (value.data != NULL)
         value = cut_to_fit(value);
 
-    int32_t length = value.data ? (int32_t)value.size : nullable ? -1 : 0;
+    int32_t null_length = nullable ? -1 : 0;
+    int32_t length = value.data != NULL ? (int32_t)value.size : null_length;
     uint8_t *at = write_begin(writer, LONGEST_LENGTH_BYTES + (size_t)MAX(length, 0));
 
     at = compact ? put_varint(at, (uint32_t)(length + 1)) : put_int16(at, (int16_t)length);
@@ -42,7 +44,9 @@ size_t write_tag(struct wire_writer *writer, uint32_t tag)
     return writer->bytes.count;
 }
 
-/* The size comes first and varies in length, so the value moves. The schema keeps gaps out of it.
+/*
+ * A tagged field's size precedes its value and is a varint, so the value is moved to make room for
+ * it. That would misplace a gap, which is why the schema allows no records in a tagged field.
  */
 void write_tag_end(struct wire_writer *writer, size_t start)
 {

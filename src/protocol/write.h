@@ -1,6 +1,7 @@
 /*
- * The pieces that generated encoders are made of. A run of fixed-size fields takes one write_begin,
- * a put for each, and one write_end. `compact` selects the encoding of flexible versions.
+ * The functions from which the generated encoders are built. A run of fixed-size fields takes one
+ * write_begin, a put for each, and one write_end. `compact` selects the encoding of flexible
+ * versions.
  */
 #pragma once
 
@@ -11,7 +12,9 @@ enum { LONGEST_LENGTH_BYTES = 5 };
 
 void write_grow(struct wire_writer *writer, size_t size) __attribute__((cold));
 
-/* Returns where to put up to `size` bytes. */
+/*
+ * Makes room for up to `size` bytes, and returns where they go. write_end says how many were put.
+ */
 static inline uint8_t *write_begin(struct wire_writer *writer, size_t size)
 {
     if (size > writer->bytes.capacity - writer->bytes.count)
@@ -63,7 +66,10 @@ static inline void write_varint(struct wire_writer *writer, uint32_t value)
     write_end(writer, put_varint(write_begin(writer, LONGEST_LENGTH_BYTES), value));
 }
 
-/* The length of bytes or of an array. One that overflows is caught by the frame's own size. */
+/*
+ * Writes the length of bytes or of an array. One that overflows needs no check here, since its
+ * whole frame is then too large and is refused.
+ */
 static inline void write_length(struct wire_writer *writer, bool compact, bool null, size_t length)
 {
     uint8_t *at = write_begin(writer, LONGEST_LENGTH_BYTES);

@@ -4,7 +4,7 @@
 #include "millrace/protocol/errors.h"
 #include "millrace/protocol/messages.h"
 
-/* The body of a request or response. `message` is its struct, and the version is a known one. */
+/* The codec for a request's or a response's body. The version must be one that the API has. */
 struct message_codec {
     size_t size_bytes;
     void (*set_defaults)(void *message);
@@ -66,7 +66,7 @@ enum { FIRST_OWN_API = 10000 };
 
 enum { READ_COMMITTED = 1 }; /* an isolation level */
 
-/* As a replica id: any replica is to answer, whether or not it leads. */
+/* A replica id that asks any replica to answer, leader or not. Kafka's DEBUGGING_REPLICA_ID. */
 enum { ANY_REPLICA = -2 };
-/* As a timestamp in ListOffsets. */
+/* The timestamps with which ListOffsets asks for the end and the start of a log. */
 enum { OFFSET_LATEST = -1, OFFSET_EARLIEST = -2 };

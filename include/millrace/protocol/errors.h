@@ -147,6 +147,6 @@ enum kafka_error {
     KAFKA_ERRORS(KAFKA_ERROR_CONSTANT) KAFKA_STORAGE_ERROR = KAFKA_KAFKA_STORAGE_ERROR
 };
 
-/* Both take any code that a peer may send. An unknown one is "UNKNOWN_ERROR_CODE", and final. */
+/* Both accept any code. An unknown one is named "UNKNOWN_ERROR_CODE", and is not retriable. */
 const char *kafka_error_name(int code);
 bool kafka_error_is_retriable(int code);

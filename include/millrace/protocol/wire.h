@@ -1,11 +1,15 @@
-/* What the codec reads from and writes to. */
+/*
+ * The reader and the writer that the codec works on. The codec has no state of its own, so any
+ * thread may use it with a reader or a writer that it owns. Decoded strings, bytes and records
+ * point into the frame, and arrays are allocated in the reader's arena.
+ */
 #pragma once
 
 #include "millrace/base/arena.h"
 #include "millrace/base/packing.h"
 #include "millrace/base/progress.h"
 
-/* Kafka's limit on a string. A longer one is refused when read, and cut when written. */
+/* Kafka's limit on a string. A longer one is refused when read, and truncated when written. */
 enum { WIRE_MAX_STRING_BYTES = INT16_MAX };
 
 /* A `records` field. The codec never copies its bytes, and never writes it as null. */
@@ -23,7 +27,7 @@ struct wire_reader {
     struct arena *arena;
     size_t budget_bytes; /* how much more it may take from the arena */
     size_t item_count;   /* in all the arrays read so far */
-    size_t string_bytes; /* and in all the strings */
+    size_t string_bytes; /* in all the strings read so far */
     /* After a failure, static text to be shown as "<field> <problem>". */
     const char *field;
     const char *problem;
@@ -38,7 +42,9 @@ static inline struct wire_reader wire_reader_of(struct slice frame, struct arena
     return (struct wire_reader){start, start + frame.size, arena, budget_bytes};
 }
 
-/* Record bytes that belong before bytes.items[position], and that the caller sends from `source`.
+/*
+ * A place where the writer has left record bytes out, so that they are never copied. The caller
+ * sends them from `source`, just before bytes.items[position].
  */
 struct wire_gap {
     size_t position;
@@ -46,7 +52,7 @@ struct wire_gap {
     void *source;
 };
 
-/* Encoding appends to it, so it can gather several frames. All zeroes is an empty one. */
+/* Encoding appends to it, so it can hold several frames. A zeroed struct is empty. */
 struct wire_writer {
     byte_vector bytes;
     VECTOR(struct wire_gap) gaps; /* in order of position */
@@ -61,5 +67,8 @@ static inline void wire_writer_clear(struct wire_writer *writer)
 
 void wire_writer_free(struct wire_writer *writer);
 
-/* Appends what was written to `out` in one piece, if every gap's source is the bytes themselves. */
+/*
+ * Appends everything written to `out`, with the gaps filled. Every gap's `source` must point
+ * directly at its bytes.
+ */
 void wire_writer_flatten(const struct wire_writer *writer, byte_vector *out);

@@ -1,3 +1,7 @@
+/*
+ * The ACLs are matched in security/. This file supplies the client's identity, applies
+ * allow.everyone.if.no.acl.found, and chooses the error codes.
+ */
 #include "access.h"
 
 #include <sodium.h>
@@ -9,8 +13,8 @@ static struct requester requester_of(const struct request *request)
                               .address = address_host_bytes(exchange_peer(&request->exchange))};
 }
 
-bool acls_let(const struct request *request, enum operation operation, enum resource_type type,
-              struct slice name)
+bool request_acls_allow(const struct request *request, enum operation operation,
+                        enum resource_type type, struct slice name)
 {
     struct requester requester = requester_of(request);
     enum acl_verdict verdict =
@@ -67,7 +71,7 @@ bool request_may_on_any_topic(const struct request *request, enum operation oper
 {
     struct requester requester = requester_of(request);
 
-    /* No ACL can name the empty topic, so that stands for one that has none. */
+    /* No ACL can name the empty topic, so it stands for any topic without ACLs of its own. */
     return request_may(request, operation, RESOURCE_TOPIC, slice_of_text("")) ||
            acls_allow_any(request->shard->image->rules, &requester, operation, RESOURCE_TOPIC);
 }
@@ -94,6 +98,7 @@ const struct cluster_member *request_find_peer(const struct request *request, in
 {
     const struct cluster_member *member = roster_find(request->shard->image->roster, broker_id);
 
+    /* The comparison takes constant time, so that its timing reveals nothing of the secret. */
     return member != NULL && member->id != request->shard->node->id &&
                    !uuid_is_zero(member->secret) &&
                    sodium_memcmp(&secret, &member->secret, sizeof(secret)) == 0

@@ -1,3 +1,7 @@
+/*
+ * A client's principal comes from SASL if the listener has it, or else from its TLS certificate.
+ * With neither, it is User:ANONYMOUS.
+ */
 #include "client_state.h"
 
 #include "api/fetch.h"
@@ -37,6 +41,10 @@ void client_log_in(struct request *request, struct slice user)
     exchange_admit(&request->exchange);
 }
 
+/*
+ * Earlier versions mapped some certificates to another principal. This tells the operator if
+ * super.users or an ACL still grants rights to that one.
+ */
 static void warn_of_lost_rights(const struct request *request)
 {
     const struct shard *shard = request->shard;
@@ -52,7 +60,7 @@ static void warn_of_lost_rights(const struct request *request)
                 request->client->principal.data, alias->principal.data);
 }
 
-static bool know_by_certificate(struct request *request)
+static bool log_in_without_sasl(struct request *request)
 {
     const SSL *session = exchange_tls_session(&request->exchange);
     struct error error;
@@ -81,7 +89,7 @@ bool client_attach(struct request *request)
         return true;
     request->client = *slot = NEW(struct client_state);
     request->client->connected_ns = loop_now_ns(request->shard->loop);
-    return request_listener_security(request)->mechanisms != 0 || know_by_certificate(request);
+    return request_listener_security(request)->mechanisms != 0 || log_in_without_sasl(request);
 }
 
 void client_end_sasl(struct client_state *client)
@@ -138,6 +146,7 @@ struct account *client_account(const struct request *request)
 
     if (client->principal.data == NULL)
         return NULL;
+    /* The client id is in each request's header, so it can change within a connection. */
     if (client->account == NULL || !slice_equal(client->account->facts.client_id, id)) {
         account_release(client->account);
         client->account = account_open(request->shard, client_user(client), &client->aliases, id,

@@ -1,10 +1,11 @@
+/* A broker that is cut off cannot read the metadata store, so it guesses from its last image. */
 #include "leader_hint.h"
 
 #include "millrace/base/vector.h"
 #include "millrace/broker/health.h"
 
-/* A client that is starting asks several times, and may give up if it is refused so early. */
-enum { FIRST_QUESTIONS_MS = 500 };
+/* A client asks several times as it starts, and may give up if it is refused within this time. */
+enum { GRACE_MS = 500 };
 
 int32_t leader_hint(const struct request *request, const struct partition_state *state)
 {
@@ -27,7 +28,7 @@ bool leader_hint_is_refused(const struct request *request)
     int64_t now_ms = loop_now_ms(request->shard->loop);
 
     if (request->client->hints_until_ms == 0)
-        request->client->hints_until_ms = now_ms + FIRST_QUESTIONS_MS;
+        request->client->hints_until_ms = now_ms + GRACE_MS;
     return now_ms >= request->client->hints_until_ms &&
            health_cut_off(request->shard->node, now_ms) != CUT_OFF_NO;
 }

@@ -1,9 +1,13 @@
+/*
+ * Sorts pointers to the items, so that equal items become neighbours and the request keeps its
+ * order.
+ */
 #include "repeats.h"
 
 #include "millrace/base/memory.h"
 #include "millrace/base/progress.h"
 
-struct order {
+struct item_order {
     int (*compare)(const void *, const void *);
 };
 
@@ -12,10 +16,11 @@ int repeats_compare_names(const void *a, const void *b)
     return slice_compare(*(const struct slice *)a, *(const struct slice *)b);
 }
 
-static int compare_places(const void *left, const void *right, void *order)
+/* Equal items are ordered by their position, so the first in the request comes first. */
+static int compare_pointers(const void *left, const void *right, void *order)
 {
     const char *a = *(const char *const *)left, *b = *(const char *const *)right;
-    int result = ((const struct order *)order)->compare(a, b);
+    int result = ((const struct item_order *)order)->compare(a, b);
 
     progress_report_item();
     return result ? result : (a > b) - (a < b);
@@ -29,7 +34,7 @@ enum repeat *repeats_find(struct arena *arena, const void *items, size_t count, 
 
     for (size_t i = 0; i < count; i++)
         sorted[i] = first + i * item_size;
-    qsort_r(sorted, count, sizeof(const char *), compare_places, &(struct order){compare});
+    qsort_r(sorted, count, sizeof(const char *), compare_pointers, &(struct item_order){compare});
     for (size_t i = 1; i < count; i++) {
         enum repeat *earlier = &repeats[(size_t)(sorted[i - 1] - first) / item_size];
 

@@ -1,3 +1,7 @@
+/*
+ * Only the form of an edit is checked here. The control thread validates its name and value,
+ * against the latest settings.
+ */
 #include "resources.h"
 
 #include "access.h"
@@ -73,7 +77,8 @@ static int compare_resources(const void *left, const void *right)
     return a->type != b->type ? a->type - b->type : slice_compare(a->name, b->name);
 }
 
-static void consider(struct request *request, const struct alteration *alteration, bool repeated)
+static void prepare_change(struct request *request, const struct alteration *alteration,
+                           bool repeated)
 {
     struct metadata_change *change = alteration->change, found;
 
@@ -88,6 +93,7 @@ static void consider(struct request *request, const struct alteration *alteratio
         change_refuse(change, KAFKA_INVALID_REQUEST,
                       "the request names the resource more than once");
     check_edits(&request->arena, alteration->edits, change);
+    /* A change keeps its first error, so a malformed request is reported before a failed lookup. */
     change_refuse(change, found.error, found.message);
 }
 
@@ -102,10 +108,12 @@ void alterations_propose_topics(struct request *request, struct alterations *all
 {
     enum repeat *repeats = REPEATS_FIND(&request->arena, all, compare_resources);
 
+    /*
+     * The two proposals share one array. Topics fill it from the front, and brokers from the back.
+     */
     all->topics = changes_create(&request->arena, all->count);
     all->topics.count = 0;
     all->brokers = (struct metadata_changes){all->topics.items + all->count};
-    /* One array: topics fill it from the front, and the others from the back. */
     for (size_t i = 0; i < all->count; i++) {
         if (all->items[i].type == RESOURCE_TOPIC) {
             all->items[i].change = &all->topics.items[all->topics.count++];
@@ -113,7 +121,7 @@ void alterations_propose_topics(struct request *request, struct alterations *all
             all->items[i].change = --all->brokers.items;
             all->brokers.count++;
         }
-        consider(request, &all->items[i], repeats[i] != REPEAT_NONE);
+        prepare_change(request, &all->items[i], repeats[i] != REPEAT_NONE);
     }
     propose(request, PROPOSE_TOPIC_CONFIGS, all->topics, all->validate_only);
 }

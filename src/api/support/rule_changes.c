@@ -1,10 +1,14 @@
+/*
+ * Rules are encoded here, on the shard, so the control thread gets only the store's keys and
+ * values.
+ */
 #include "rule_changes.h"
 
 #include "millrace/metadata/entries.h"
 
 enum { RULE_ENCODING_NS = 5000 };
 
-/* The list is in the arena, like all that a request keeps while it waits. */
+/* The list grows in the arena, so that it is charged to the request and freed with it. */
 static void make_room(struct arena *arena, struct rule_changes *changes)
 {
     struct metadata_change *old = changes->all.items;
@@ -31,7 +35,8 @@ size_t rule_changes_add(struct request *request, struct rule_changes *changes,
     return changes->all.count++;
 }
 
-static int compare_places(const void *left, const void *right, void *items)
+/* Orders changes by key and, for one key, the last in the request first. */
+static int compare_indexes(const void *left, const void *right, void *items)
 {
     const struct metadata_change *changes = items;
     size_t a = *(const size_t *)left, b = *(const size_t *)right;
@@ -40,21 +45,24 @@ static int compare_places(const void *left, const void *right, void *items)
     return slice_compare(changes[a].rule.key, changes[b].rule.key) ?: (a < b) - (a > b);
 }
 
-/* The store takes a key only once in a commit. */
 void rule_changes_propose(struct request *request, struct rule_changes *changes, bool validate_only)
 {
     struct metadata_change *items = changes->all.items;
     size_t count = changes->all.count, *order = ARENA_NEW(&request->arena, size_t, count);
 
-    changes->winners = ARENA_NEW(&request->arena, size_t, count);
+    changes->applied = ARENA_NEW(&request->arena, size_t, count);
     for (size_t i = 0; i < count; i++)
         order[i] = i;
-    qsort_r(order, count, sizeof(*order), compare_places, items);
+    qsort_r(order, count, sizeof(*order), compare_indexes, items);
     for (size_t i = 0; i < count; i++) {
         bool is_repeat =
             i > 0 && slice_equal(items[order[i]].rule.key, items[order[i - 1]].rule.key);
 
-        changes->winners[order[i]] = is_repeat ? changes->winners[order[i - 1]] : order[i];
+        changes->applied[order[i]] = is_repeat ? changes->applied[order[i - 1]] : order[i];
+        /*
+         * The store accepts a key only once in a commit. This error only makes the control thread
+         * skip the change; the client gets the outcome of the one that is applied.
+         */
         if (is_repeat)
             change_refuse(&items[order[i]], KAFKA_DUPLICATE_RESOURCE, NULL);
     }
@@ -65,7 +73,7 @@ void rule_changes_propose(struct request *request, struct rule_changes *changes,
 struct outcome rule_changes_outcome(const struct rule_changes *changes, size_t first, size_t end)
 {
     for (size_t i = first; i < end; i++) {
-        const struct metadata_change *change = &changes->all.items[changes->winners[i]];
+        const struct metadata_change *change = &changes->all.items[changes->applied[i]];
 
         if (change->error != KAFKA_NONE)
             return (struct outcome){change->error, change->message};

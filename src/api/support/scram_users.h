@@ -1,12 +1,12 @@
-/* What the two calls about SCRAM credentials share. Shards run it. */
+/* What the two APIs for SCRAM credentials share. It runs on the request's shard. */
 #pragma once
 
 #include "millrace/security/file_users.h"
 #include "request.h"
 
 /*
- * Returns a message for the client if the settings file of any broker names the user, and otherwise
- * NULL. A broker that is down counts, since it would take the file's password when it came back.
+ * Returns a message for the client if any broker's settings file defines the user, and otherwise
+ * NULL. A broker that is down counts too, since it would use the file's password when it came back.
  */
 static inline const char *explain_file_user(struct request *request, struct slice user)
 {

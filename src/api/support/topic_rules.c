@@ -1,10 +1,11 @@
+/* The checks use the shard's image, which may be a little behind the control thread's. */
 #include "topic_rules.h"
 
 #include "millrace/controller/controller.h"
 
 #include <inttypes.h>
 
-/* A client that created one of these would fix its partitions and settings wrongly for good. */
+/* Clients may not create these, since a wrong partition count could never be corrected. */
 static const char *const reserved_names[] = {OFFSETS_TOPIC, TRANSACTIONS_TOPIC,
                                              "__cluster_metadata"};
 
@@ -19,6 +20,7 @@ static void choose_factor(struct metadata_change *change, const struct shard *sh
     int32_t brokers = roster_count_staying(shard->image->roster);
 
     change->creation.placement = (struct placement){(int32_t)clamp(factor, 1, REPLICAS_MAX)};
+    /* With no factor from the client or the settings, the topic gains replicas as brokers join. */
     if (asked == -1 && factor == 0)
         change->creation.placement = (struct placement){DEFAULT_REPLICAS, .grows = true};
     else if (factor > brokers)
@@ -55,7 +57,6 @@ struct metadata_change change_for_creation(const struct shard *shard, struct sli
     return change;
 }
 
-/* It always makes do with the brokers that there are, since clients could not work without it. */
 struct metadata_change change_for_internal_topic(const struct shard *shard, struct slice name,
                                                  struct arena *arena)
 {
@@ -133,7 +134,11 @@ static int compare_changes(const void *left, const void *right)
     const struct metadata_change *a = left, *b = right;
     int order = slice_compare(a->name, b->name);
 
-    return order ?: memcmp(&a->id, &b->id, sizeof(a->id)) ?: (a->partition > b->partition) - (a->partition < b->partition);
+    if (order == 0)
+        order = memcmp(&a->id, &b->id, sizeof(a->id));
+    if (order == 0)
+        order = (a->partition > b->partition) - (a->partition < b->partition);
+    return order;
 }
 
 enum repeat *changes_find_repeats(struct arena *arena, struct metadata_changes changes)

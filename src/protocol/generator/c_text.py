@@ -1,4 +1,4 @@
-"""Builds C as lists of lines."""
+"""Builds C source as lists of lines. Conditions are C expressions, such as "version >= 3"."""
 
 Lines = list[str]
 
@@ -15,7 +15,7 @@ def function(signature: str, body: Lines) -> Lines:
 
 
 def when(condition: str, body: Lines) -> Lines:
-    """An `if`, or less where the condition is a constant."""
+    """An `if`. A constant condition gives just the body, or nothing."""
     if condition == "false" or not body:
         return []
     return body if condition == "true" else block(f"if ({condition})", body)

@@ -19,7 +19,7 @@ def declare_field(member: Field, parent: Struct) -> str:
 
 
 def initialiser(member: Field) -> str | None:
-    """None where the default is all zeroes."""
+    """The C initialiser for a field's default, or None if that is all zeroes."""
     if member.default == "null":
         return None
     if member.is_array:

@@ -1,10 +1,11 @@
-"""Writes a decoder for each struct, out of the pieces in read.h."""
+"""Writes a decoder for each struct, from the functions in read.h."""
 
 from c_text import REPORT_ITEM, Lines, block, function, when
 from schema import FIXED_TYPES, Field, Struct
 
 
 def require(call: str, blamed: str) -> Lines:
+    """Makes the decoder fail, naming the field `blamed`, if the call returns false."""
     return [f"if (!{call})", f'    return read_blame(reader, "{blamed}");']
 
 
@@ -41,6 +42,7 @@ def read_field(member: Field, parent: Struct) -> Lines:
 
 
 def read_tags(struct: Struct) -> Lines:
+    """Reads the tagged fields that the struct knows, and skips any others."""
     blamed = f"{struct.name}.tags"
     if not struct.tagged:
         return require("read_past_tags(reader)", blamed)

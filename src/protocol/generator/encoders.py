@@ -1,4 +1,4 @@
-"""Writes an encoder for each struct, out of the pieces in write.h."""
+"""Writes an encoder for each struct, from the functions in write.h."""
 
 from itertools import groupby
 
@@ -22,6 +22,7 @@ def write_item(member: Field, value: str, compact: str, nullable: str) -> str:
 
 
 def write_struct(struct: Struct, pointer: str, nullable: str) -> Lines:
+    """A NULL pointer is written as null if the version allows it, and otherwise as defaults."""
     encode = [
         f"struct {struct.name} defaults = {struct.name}_defaults();",
         f"encode_{struct.name}(writer, version, {pointer} ? {pointer} : &defaults);",
@@ -56,6 +57,7 @@ def write_fixed_run(members: list[Field], parent: Struct) -> Lines:
 
 
 def differs_from_default(member: Field) -> str:
+    """The C condition for writing a tagged field. One that has its default is left out."""
     value = f"in->{member.name}"
     if member.is_fixed and member.type == "uuid":
         return f"!uuid_is_zero({value})"

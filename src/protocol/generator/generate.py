@@ -56,6 +56,7 @@ def source(apis: list[Api]) -> Lines:
 
 
 def dependency_rule(target: Path, inputs: list[Path]) -> str:
+    """A depfile in Make's syntax, which tells the build when to run the generator again."""
     target_name, *names = (str(path).replace(" ", "\\ ") for path in [target, *inputs])
     return f"{target_name}: {' '.join(names)}\n"
 

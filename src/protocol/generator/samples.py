@@ -1,7 +1,7 @@
 """Writes seeded, well-formed messages for every API and version, as C, for tests and fuzzers.
 
-It shares only the schema with the codec, so each checks the other. Every message is in the one
-form that an encoder gives, so decoding and encoding must bring back the same bytes.
+It shares only the schema with the codec, so each checks the other. Every message is in the
+canonical form that an encoder writes, so decoding and encoding it must give the same bytes.
 """
 
 import argparse

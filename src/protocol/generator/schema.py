@@ -1,4 +1,4 @@
-"""Reads the schema: one file an API, named after it, such as list_offsets.schema.
+"""Reads the schema: one file for each API, named after it, such as list_offsets.schema.
 
     key 2
     versions 0-7
@@ -101,7 +101,7 @@ class Field:
 
     @property
     def least_item_bytes(self) -> int:
-        """A lower bound on the wire, in any version."""
+        """A lower bound on an item's size on the wire, which holds in every version."""
         if self.struct:
             always = (f for f in self.struct.untagged if f.versions == self.versions)
             return max(1, sum(f.least_item_bytes if f.is_fixed else 1 for f in always))
@@ -126,7 +126,7 @@ class Struct:
         return sorted((f for f in self.fields if f.tag is not None), key=lambda f: f.tag or 0)
 
     def with_descendants(self) -> Iterator[Struct]:
-        """Each struct comes after those that it uses."""
+        """Yields the structs that this one uses and then itself, as C must declare them."""
         for member in self.fields:
             if member.struct:
                 yield from member.struct.with_descendants()
@@ -200,7 +200,7 @@ def parse_field(words: list[str], parent: Struct, message: Struct) -> Field:
 
 
 class Parser:
-    """Takes the lines of one file in turn."""
+    """Parses one file, a line at a time. `open_structs` has a struct for each level of indent."""
 
     def __init__(self, name: str) -> None:
         self.name = name
