@@ -19,7 +19,7 @@ struct alter_quotas {
 static const char *read_entity(const struct alter_client_quotas_request_entry *in,
                                struct quota *quota)
 {
-    *quota = (struct quota){{SCOPE_ABSENT}, {SCOPE_ABSENT}};
+    *quota = (struct quota){.user = {.scope = SCOPE_ABSENT}, .client = {.scope = SCOPE_ABSENT}};
     VECTOR_EACH(each, &in->entity) {
         struct quota_entity *entity = quota_entity_of(quota, each->entity_type);
         struct slice name = each->entity_name;
@@ -31,7 +31,8 @@ static const char *read_entity(const struct alter_client_quotas_request_entry *i
             return "the entity names a type twice";
         if (name.size > RULE_NAME_MAX_BYTES || !text_is_printable(name))
             return "a name is up to 1024 bytes of printable UTF-8";
-        *entity = (struct quota_entity){name.data != NULL ? SCOPE_NAMED : SCOPE_DEFAULT, name};
+        *entity = (struct quota_entity){.scope = name.data != NULL ? SCOPE_NAMED : SCOPE_DEFAULT,
+                                        .name = name};
     }
     return in->entity.count > 0 ? NULL : "the entity is empty";
 }
@@ -69,29 +70,29 @@ static struct outcome add_changes_for_entry(struct request *request,
                                             const struct alter_client_quotas_request_entry *in)
 {
     struct alter_quotas *alter = request_state(request);
-    struct rule rule = {RULE_QUOTA};
+    struct rule rule = {.kind = RULE_QUOTA};
     const char *problem = read_entity(in, &rule.quota) ?: check_ops(in);
 
     if (problem != NULL)
-        return (struct outcome){KAFKA_INVALID_REQUEST, problem};
+        return (struct outcome){.error = KAFKA_INVALID_REQUEST, .message = problem};
     VECTOR_EACH(op, &in->ops) {
         rule.quota.kind = kind_named(op->key);
         rule.quota.bytes_per_second =
             op->remove || op->value >= 0x1p63 ? INT64_MAX : (int64_t)op->value;
         rule_changes_add(request, &alter->changes, &rule, op->remove);
     }
-    return (struct outcome){KAFKA_NONE};
+    return (struct outcome){.error = KAFKA_NONE};
 }
 
 static enum step propose(struct request *request)
 {
     struct alter_quotas *alter = request_state(request);
-    struct outcome common = {check_cluster(request, OPERATION_ALTER_CONFIGS)};
+    struct outcome common = {.error = check_cluster(request, OPERATION_ALTER_CONFIGS)};
     size_t count = alter->in.entries.count;
 
     if (common.error == KAFKA_NONE && count > ENTRIES_PER_REQUEST)
-        common =
-            (struct outcome){KAFKA_POLICY_VIOLATION, "a request may change at most 10000 entities"};
+        common = (struct outcome){.error = KAFKA_POLICY_VIOLATION,
+                                  .message = "a request may change at most 10000 entities"};
     alter->out.entries = alter_client_quotas_response_entry_array_create(&request->arena, count);
     alter->change_ends = ARENA_NEW(&request->arena, size_t, count);
     for (size_t i = 0; i < count; i++) {
@@ -101,11 +102,14 @@ static enum step propose(struct request *request)
             common.error != KAFKA_NONE ? common : add_changes_for_entry(request, in);
 
         *out = (struct alter_client_quotas_response_entry){
-            (int16_t)outcome.error, slice_of_text(outcome.message),
-            alter_client_quotas_response_party_array_create(&request->arena, in->entity.count)};
+            .error_code = (int16_t)outcome.error,
+            .error_message = slice_of_text(outcome.message),
+            .entity =
+                alter_client_quotas_response_party_array_create(&request->arena, in->entity.count)};
         for (size_t j = 0; j < in->entity.count; j++)
             out->entity.items[j] = (struct alter_client_quotas_response_party){
-                in->entity.items[j].entity_type, in->entity.items[j].entity_name};
+                .entity_type = in->entity.items[j].entity_type,
+                .entity_name = in->entity.items[j].entity_name};
         alter->change_ends[i] = alter->changes.all.count;
     }
     rule_changes_propose(request, &alter->changes, alter->in.validate_only);

@@ -36,7 +36,8 @@ static enum step propose(struct request *request)
         }
     }
     changes_refuse_repeats(&request->arena, alter->changes);
-    request_propose(request, (struct proposal){PROPOSE_REASSIGNMENTS, alter->changes});
+    request_propose(request,
+                    (struct proposal){.kind = PROPOSE_REASSIGNMENTS, .changes = alter->changes});
     return STEP_NEXT;
 }
 
@@ -56,7 +57,9 @@ static enum step answer(struct request *request)
             &request->arena, alter->in.topics.items[i].partitions.count);
         for (size_t j = 0; j < out->partitions.count; j++, change++)
             out->partitions.items[j] = (struct alter_partition_reassignments_response_partition){
-                change->partition, (int16_t)change->error, slice_of_text(change->message)};
+                .partition_index = change->partition,
+                .error_code = (int16_t)change->error,
+                .error_message = slice_of_text(change->message)};
     }
     return STEP_REPLY;
 }

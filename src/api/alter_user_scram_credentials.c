@@ -28,22 +28,24 @@ static struct outcome check_edit(const struct request *request, const struct cre
 
     if (user->user.size == 0 || user->user.size > RULE_NAME_MAX_BYTES ||
         !text_is_printable(user->user))
-        return (struct outcome){KAFKA_UNACCEPTABLE_CREDENTIAL,
-                                "a user's name is 1 to 1024 bytes of printable UTF-8"};
+        return (struct outcome){.error = KAFKA_UNACCEPTABLE_CREDENTIAL,
+                                .message = "a user's name is 1 to 1024 bytes of printable UTF-8"};
     if (user->mechanism != MECHANISM_SCRAM_256 && user->mechanism != MECHANISM_SCRAM_512)
-        return (struct outcome){KAFKA_UNSUPPORTED_SASL_MECHANISM, "the mechanism is unknown"};
+        return (struct outcome){.error = KAFKA_UNSUPPORTED_SASL_MECHANISM,
+                                .message = "the mechanism is unknown"};
     if (edit->salted_password.data == NULL)
         return rules_find(request->shard->image->rules, &edit->rule) != NULL
-                   ? (struct outcome){KAFKA_NONE}
-                   : (struct outcome){KAFKA_RESOURCE_NOT_FOUND, "there is no such credential"};
+                   ? (struct outcome){.error = KAFKA_NONE}
+                   : (struct outcome){.error = KAFKA_RESOURCE_NOT_FOUND,
+                                      .message = "there is no such credential"};
     if (user->iterations < SCRAM_MIN_ITERATIONS || user->iterations > SCRAM_MAX_ITERATIONS)
-        return (struct outcome){KAFKA_UNACCEPTABLE_CREDENTIAL,
-                                "iterations must be from 4096 to 16384"};
+        return (struct outcome){.error = KAFKA_UNACCEPTABLE_CREDENTIAL,
+                                .message = "iterations must be from 4096 to 16384"};
     if (user->salt.size == 0 || user->salt.size > SALT_MAX_BYTES ||
         edit->salted_password.size != scram_key_bytes(user->mechanism))
-        return (struct outcome){KAFKA_UNACCEPTABLE_CREDENTIAL,
-                                "the salt or the salted password has a wrong size"};
-    return (struct outcome){KAFKA_NONE};
+        return (struct outcome){.error = KAFKA_UNACCEPTABLE_CREDENTIAL,
+                                .message = "the salt or the salted password has a wrong size"};
+    return (struct outcome){.error = KAFKA_NONE};
 }
 
 /*
@@ -79,15 +81,15 @@ static struct outcome add_changes_for_user(struct request *request, struct crede
     if (in_file != NULL && first->salted_password.data == NULL)
         in_file = delete_overridden(request, first, in_file);
     if (in_file != NULL)
-        return (struct outcome){KAFKA_POLICY_VIOLATION, in_file};
+        return (struct outcome){.error = KAFKA_POLICY_VIOLATION, .message = in_file};
     for (const struct credential_edit *edit = first; edit < end; edit++) {
         struct outcome outcome = check_edit(request, edit);
 
         if (outcome.error != KAFKA_NONE)
             return outcome;
         if (edit > first && rule_compare(&edit[-1].rule, &edit->rule) == 0)
-            return (struct outcome){KAFKA_DUPLICATE_RESOURCE,
-                                    "the request names a credential more than once"};
+            return (struct outcome){.error = KAFKA_DUPLICATE_RESOURCE,
+                                    .message = "the request names a credential more than once"};
     }
     for (struct credential_edit *edit = first; edit < end; edit++) {
         struct scram_key salted = {0};
@@ -98,7 +100,7 @@ static struct outcome add_changes_for_user(struct request *request, struct crede
         }
         rule_changes_add(request, &alter->changes, &edit->rule, edit->salted_password.data == NULL);
     }
-    return (struct outcome){KAFKA_NONE};
+    return (struct outcome){.error = KAFKA_NONE};
 }
 
 static int compare_edits(const void *a, const void *b)
@@ -114,12 +116,14 @@ sort_edits(struct arena *arena, const struct alter_user_scram_credentials_reques
 
     VECTOR_EACH(each, &in->deletions)
         *next++ = (struct credential_edit){
-            {RULE_USER, .user = {each->name, .mechanism = (uint8_t)each->mechanism}}};
+            .rule = {.kind = RULE_USER,
+                     .user = {each->name, .mechanism = (uint8_t)each->mechanism}}};
     VECTOR_EACH(each, &in->upsertions)
         *next++ = (struct credential_edit){
-            {RULE_USER,
-             .user = {each->name, each->salt, (uint8_t)each->mechanism, each->iterations}},
-            each->salted_password.data ? each->salted_password : slice_of_text("")};
+            .rule = {.kind = RULE_USER,
+                     .user = {each->name, each->salt, (uint8_t)each->mechanism, each->iterations}},
+            .salted_password =
+                each->salted_password.data ? each->salted_password : slice_of_text("")};
     qsort(edits, count, sizeof(*edits), compare_edits);
     return edits;
 }
@@ -129,7 +133,7 @@ static enum step propose(struct request *request)
     struct alter_users *alter = request_state(request);
     struct alter_user_scram_credentials_response_result_array *out = &alter->out.results;
     size_t count = alter->in.deletions.count + alter->in.upsertions.count;
-    struct outcome common = {check_cluster(request, OPERATION_ALTER)};
+    struct outcome common = {.error = check_cluster(request, OPERATION_ALTER)};
 
     if (count > EDITS_MAX) {
         request_warn(request, "it changes more than %d credentials", EDITS_MAX);
@@ -150,7 +154,9 @@ static enum step propose(struct request *request)
 
         alter->change_ends[out->count] = alter->changes.all.count;
         out->items[out->count++] = (struct alter_user_scram_credentials_response_result){
-            first->rule.user.user, (int16_t)outcome.error, slice_of_text(outcome.message)};
+            .user = first->rule.user.user,
+            .error_code = (int16_t)outcome.error,
+            .error_message = slice_of_text(outcome.message)};
     }
     rule_changes_propose(request, &alter->changes, false);
     return STEP_NEXT;

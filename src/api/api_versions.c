@@ -63,8 +63,10 @@ static enum step answer(struct request *request)
     keys->count = 0;
     for (const struct kafka_api *api = kafka_apis; api < kafka_apis + API_COUNT; api++)
         if (handler_find(api->key) != NULL && ((int)api->key < FIRST_OWN_API || is_own_tool))
-            keys->items[keys->count++] = (struct api_versions_response_api){
-                (int16_t)api->key, api->min_version, api->max_version};
+            keys->items[keys->count++] =
+                (struct api_versions_response_api){.api_key = (int16_t)api->key,
+                                                   .min_version = api->min_version,
+                                                   .max_version = api->max_version};
     return STEP_REPLY;
 }
 

@@ -19,18 +19,19 @@ static enum step propose(struct request *request)
     struct outcome common = check_acl_call(request, OPERATION_ALTER);
 
     if (common.error == KAFKA_NONE && create->in.creations.count > CREATIONS_MAX)
-        common =
-            (struct outcome){KAFKA_POLICY_VIOLATION, "a request may create at most 10000 ACLs"};
+        common = (struct outcome){.error = KAFKA_POLICY_VIOLATION,
+                                  .message = "a request may create at most 10000 ACLs"};
     create->out.results =
         create_acls_response_result_array_create(&request->arena, create->in.creations.count);
     for (size_t i = 0; i < create->in.creations.count; i++) {
-        struct rule rule = {RULE_ACL, .acl = ACL_OF(&create->in.creations.items[i])};
+        struct rule rule = {.kind = RULE_ACL, .acl = ACL_OF(&create->in.creations.items[i])};
         const char *problem = common.error == KAFKA_NONE ? acl_problem(&rule.acl) : NULL;
         struct outcome outcome =
-            problem != NULL ? (struct outcome){KAFKA_INVALID_REQUEST, problem} : common;
+            problem != NULL ? (struct outcome){.error = KAFKA_INVALID_REQUEST, .message = problem}
+                            : common;
 
         create->out.results.items[i] = (struct create_acls_response_result){
-            (int16_t)outcome.error, slice_of_text(outcome.message)};
+            .error_code = (int16_t)outcome.error, .error_message = slice_of_text(outcome.message)};
         if (outcome.error == KAFKA_NONE)
             rule_changes_add(request, &create->changes, &rule, false);
     }
@@ -50,8 +51,8 @@ static enum step answer(struct request *request)
 
         struct outcome outcome = rule_changes_outcome(&create->changes, next, next + 1);
 
-        *result = (struct create_acls_response_result){(int16_t)outcome.error,
-                                                       slice_of_text(outcome.message)};
+        *result = (struct create_acls_response_result){
+            .error_code = (int16_t)outcome.error, .error_message = slice_of_text(outcome.message)};
         next++;
     }
     return STEP_REPLY;

@@ -22,8 +22,10 @@ static struct placement placement_like(const struct topic *topic)
     const struct partition_state *first = topic->partitions[0].state;
 
     if (first == NULL)
-        return (struct placement){topic->placement.factor, topic->placement.grows};
-    return (struct placement){MIN(MAX(replica_count_of(first), first->goal), REPLICAS_MAX),
+        return (struct placement){.factor = topic->placement.factor,
+                                  .grows = topic->placement.grows};
+    return (struct placement){.factor =
+                                  MIN(MAX(replica_count_of(first), first->goal), REPLICAS_MAX),
                               .grows = first->goal > 0};
 }
 
@@ -49,9 +51,11 @@ static struct metadata_change prepare_change(struct request *request,
     struct metadata_change change = {.name = in->name, .new_partitions.total_count = in->count};
 
     if (check_topic(request, OPERATION_ALTER, in->name) != KAFKA_NONE)
-        return (struct metadata_change){KAFKA_TOPIC_AUTHORIZATION_FAILED, .name = in->name};
+        return (struct metadata_change){.error = KAFKA_TOPIC_AUTHORIZATION_FAILED,
+                                        .name = in->name};
     if (topic == NULL)
-        return (struct metadata_change){KAFKA_UNKNOWN_TOPIC_OR_PARTITION, "there is no such topic",
+        return (struct metadata_change){.error = KAFKA_UNKNOWN_TOPIC_OR_PARTITION,
+                                        .message = "there is no such topic",
                                         .name = in->name};
     change.id = topic->id;
     change.new_partitions.placement = placement_like(topic);
@@ -81,8 +85,9 @@ static enum step propose(struct request *request)
     for (size_t i = 0; i < create->changes.count; i++)
         create->changes.items[i] = prepare_change(request, &create->in.topics.items[i]);
     create->repeats = changes_refuse_repeats(&request->arena, create->changes);
-    request_propose(request, (struct proposal){PROPOSE_CREATE_PARTITIONS, create->changes,
-                                               create->in.validate_only});
+    request_propose(request, (struct proposal){.kind = PROPOSE_CREATE_PARTITIONS,
+                                               .changes = create->changes,
+                                               .validate_only = create->in.validate_only});
     return STEP_NEXT;
 }
 
@@ -98,7 +103,9 @@ static enum step answer(struct request *request)
 
         if (create->repeats[i] != REPEAT_LATER)
             out->items[out->count++] = (struct create_partitions_response_result){
-                change->name, (int16_t)change->error, slice_of_text(change->message)};
+                .name = change->name,
+                .error_code = (int16_t)change->error,
+                .error_message = slice_of_text(change->message)};
     }
     return STEP_REPLY;
 }

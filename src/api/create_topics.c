@@ -51,7 +51,8 @@ static struct metadata_change prepare_change(struct request *request,
         assigned ? 1 : in->replication_factor);
 
     if (check_topic_or_cluster(request, OPERATION_CREATE, in->name) != KAFKA_NONE)
-        return (struct metadata_change){KAFKA_TOPIC_AUTHORIZATION_FAILED, "Authorization failed.",
+        return (struct metadata_change){.error = KAFKA_TOPIC_AUTHORIZATION_FAILED,
+                                        .message = "Authorization failed.",
                                         .name = in->name};
     if (assigned)
         check_assignments(request, in, &change);
@@ -61,12 +62,12 @@ static struct metadata_change prepare_change(struct request *request,
      * topic still exists.
      */
     if (change.error != KAFKA_NONE && image_find(request->shard->image, in->name) != NULL)
-        return (struct metadata_change){KAFKA_TOPIC_ALREADY_EXISTS, .name = in->name};
+        return (struct metadata_change){.error = KAFKA_TOPIC_ALREADY_EXISTS, .name = in->name};
     change.creation.edits.items =
         ARENA_NEW(&request->arena, struct setting_edit, in->configs.count);
     VECTOR_EACH(config, &in->configs)
         change.creation.edits.items[change.creation.edits.count++] =
-            (struct setting_edit){config->name, config->value};
+            (struct setting_edit){.name = config->name, .value = config->value};
     return change;
 }
 
@@ -78,16 +79,19 @@ static enum step propose(struct request *request)
     for (size_t i = 0; i < create->changes.count; i++)
         create->changes.items[i] = prepare_change(request, &create->in.topics.items[i]);
     create->repeats = changes_refuse_repeats(&request->arena, create->changes);
-    request_propose(request, (struct proposal){PROPOSE_CREATE_TOPICS, create->changes,
-                                               create->in.validate_only});
+    request_propose(request, (struct proposal){.kind = PROPOSE_CREATE_TOPICS,
+                                               .changes = create->changes,
+                                               .validate_only = create->in.validate_only});
     return STEP_NEXT;
 }
 
 static void describe_created(struct request *request, const struct metadata_change *change,
                              struct create_topics_response_topic *out)
 {
-    struct setting_scope scope = {LAYER_TOPIC, request->shard->node->config,
-                                  request->shard->image->settings, change->creation.overrides,
+    struct setting_scope scope = {.layer = LAYER_TOPIC,
+                                  .config = request->shard->node->config,
+                                  .live = request->shard->image->settings,
+                                  .topic = change->creation.overrides,
                                   .replica_count =
                                       MIN(change->creation.placement.factor,
                                           roster_count_staying(request->shard->image->roster))};
@@ -105,9 +109,10 @@ static void describe_created(struct request *request, const struct metadata_chan
     out->configs.items = ARENA_NEW(&request->arena, struct create_topics_response_config,
                                    scope_setting_count(&scope));
     for (size_t cursor = 0; scope_report(&scope, &cursor, &request->arena, &report);)
-        out->configs.items[out->configs.count++] = (struct create_topics_response_config){
-            slice_of_text(report.in_force.name), report.in_force.value,
-            .config_source = (int8_t)report.in_force.layer};
+        out->configs.items[out->configs.count++] =
+            (struct create_topics_response_config){.name = slice_of_text(report.in_force.name),
+                                                   .value = report.in_force.value,
+                                                   .config_source = (int8_t)report.in_force.layer};
 }
 
 static enum step answer(struct request *request)

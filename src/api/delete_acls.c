@@ -35,11 +35,13 @@ static struct outcome delete_matches(struct request *request, const struct acl *
     size_t count = 0;
 
     if (acl_filter_problem(filter) != NULL)
-        return (struct outcome){KAFKA_INVALID_REQUEST, acl_filter_problem(filter)};
+        return (struct outcome){.error = KAFKA_INVALID_REQUEST,
+                                .message = acl_filter_problem(filter)};
     VECTOR_EACH(rule, &acls)
         count += acl_matches_filter(&(*rule)->acl, filter);
     if (deletion->changes.all.count + count > MATCHES_MAX)
-        return (struct outcome){KAFKA_POLICY_VIOLATION, "a request may delete at most 10000 ACLs"};
+        return (struct outcome){.error = KAFKA_POLICY_VIOLATION,
+                                .message = "a request may delete at most 10000 ACLs"};
     matches->items = ARENA_NEW(arena, struct delete_acls_response_acl, count);
     VECTOR_EACH(rule, &acls) {
         const struct acl *acl = &(*rule)->acl;
@@ -49,14 +51,14 @@ static struct outcome delete_matches(struct request *request, const struct acl *
         rule_changes_add(request, &deletion->changes, *rule, true);
         matches->items[matches->count++] =
             (struct delete_acls_response_acl){.resource_type = acl->resource_type,
-                                              arena_copy(arena, acl->resource),
-                                              acl->pattern_type,
-                                              arena_copy(arena, acl->principal),
-                                              arena_copy(arena, acl->host),
-                                              acl->operation,
-                                              acl->permission};
+                                              .resource_name = arena_copy(arena, acl->resource),
+                                              .pattern_type = acl->pattern_type,
+                                              .principal = arena_copy(arena, acl->principal),
+                                              .host = arena_copy(arena, acl->host),
+                                              .operation = acl->operation,
+                                              .permission_type = acl->permission};
     }
-    return (struct outcome){KAFKA_NONE};
+    return (struct outcome){.error = KAFKA_NONE};
 }
 
 static enum step find_matches(struct request *request)

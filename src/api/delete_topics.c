@@ -65,7 +65,7 @@ static enum step propose(struct request *request)
     VECTOR_EACH(name, &deletion->in.topic_names)
         changes->items[changes->count++] = prepare_change(request, *name, (struct uuid){0});
     deletion->repeats = changes_refuse_repeats(&request->arena, *changes);
-    request_propose(request, (struct proposal){PROPOSE_DELETE_TOPICS, *changes});
+    request_propose(request, (struct proposal){.kind = PROPOSE_DELETE_TOPICS, .changes = *changes});
     return STEP_NEXT;
 }
 
@@ -81,7 +81,10 @@ static enum step answer(struct request *request)
 
         if (deletion->repeats[i] != REPEAT_LATER)
             out->items[out->count++] = (struct delete_topics_response_topic){
-                change->name, change->id, (int16_t)change->error, slice_of_text(change->message)};
+                .name = change->name,
+                .topic_id = change->id,
+                .error_code = (int16_t)change->error,
+                .error_message = slice_of_text(change->message)};
     }
     return STEP_REPLY;
 }

@@ -36,10 +36,15 @@ static void list_matches(struct request *request, const struct acl *filter,
         if (!acl_matches_filter(acl, filter))
             continue;
         if (out->count == 0 || !is_same_resource(&VECTOR_LAST(out), acl))
-            out->items[out->count++] = (struct describe_acls_response_resource){
-                acl->resource_type, acl->resource, acl->pattern_type, {next}};
-        *next++ = (struct describe_acls_response_acl){acl->principal, acl->host, acl->operation,
-                                                      acl->permission};
+            out->items[out->count++] =
+                (struct describe_acls_response_resource){.resource_type = acl->resource_type,
+                                                         .resource_name = acl->resource,
+                                                         .pattern_type = acl->pattern_type,
+                                                         .acls = {.items = next}};
+        *next++ = (struct describe_acls_response_acl){.principal = acl->principal,
+                                                      .host = acl->host,
+                                                      .operation = acl->operation,
+                                                      .permission_type = acl->permission};
         VECTOR_LAST(out).acls.count++;
     }
 }
@@ -51,7 +56,8 @@ static enum step answer(struct request *request)
     struct acl filter = ACL_OF(&describe->in);
 
     if (outcome.error == KAFKA_NONE && acl_filter_problem(&filter) != NULL)
-        outcome = (struct outcome){KAFKA_INVALID_REQUEST, acl_filter_problem(&filter)};
+        outcome = (struct outcome){.error = KAFKA_INVALID_REQUEST,
+                                   .message = acl_filter_problem(&filter)};
     describe->out.error_code = (int16_t)outcome.error;
     describe->out.error_message = slice_of_text(outcome.message);
     if (outcome.error == KAFKA_NONE)

@@ -98,21 +98,24 @@ static void list_shards(struct arena *arena, const struct stats_snapshot *snapsh
 
         for (size_t i = 0; i < API_COUNT; i++)
             requests += durations_count(&shard->counters.request_times[i]);
-        out->shards.items[out->shards.count++] = (struct describe_activity_response_shard){
-            shard->cpu_ns, shard->connections, shard->partition_count, requests};
+        out->shards.items[out->shards.count++] =
+            (struct describe_activity_response_shard){.cpu_ns = shard->cpu_ns,
+                                                      .connections = shard->connections,
+                                                      .partitions = shard->partition_count,
+                                                      .requests = requests};
         VECTOR_EACH(each, &shard->clients)
             out->clients.items[out->clients.count++] = (struct describe_activity_response_client){
-                each->serial,
-                arena_copy(arena, each->user),
-                arena_copy(arena, each->client_id),
-                arena_copy(arena, slice_of_text(each->host.text)),
-                arena_copy(arena, slice_of_text(each->software)),
-                (int8_t)each->codec,
-                each->requests,
-                each->batches,
-                each->produced_bytes,
-                each->fetched_bytes,
-                each->throttled_ns / NS_PER_MS};
+                .serial = each->serial,
+                .user = arena_copy(arena, each->user),
+                .client_id = arena_copy(arena, each->client_id),
+                .host = arena_copy(arena, slice_of_text(each->host.text)),
+                .software = arena_copy(arena, slice_of_text(each->software)),
+                .codec = (int8_t)each->codec,
+                .requests = each->requests,
+                .batches = each->batches,
+                .produced_bytes = each->produced_bytes,
+                .fetched_bytes = each->fetched_bytes,
+                .throttled_ms = each->throttled_ns / NS_PER_MS};
     }
 }
 

@@ -44,15 +44,17 @@ static void add_entity(struct describe_client_quotas_response_party_array *entit
 {
     if (entity.scope != SCOPE_ABSENT)
         entities->items[entities->count++] = (struct describe_client_quotas_response_party){
-            slice_of_text(type), entity.scope == SCOPE_NAMED ? entity.name : slice_of(NULL, 0)};
+            .entity_type = slice_of_text(type),
+            .entity_name = entity.scope == SCOPE_NAMED ? entity.name : slice_of(NULL, 0)};
 }
 
 static struct describe_client_quotas_response_entry begin_entry(struct arena *arena,
                                                                 const struct quota *quota)
 {
     struct describe_client_quotas_response_entry entry = {
-        {ARENA_NEW(arena, struct describe_client_quotas_response_party, 2)},
-        {ARENA_NEW(arena, struct describe_client_quotas_response_value, QUOTA_KINDS)}};
+        .entity = {.items = ARENA_NEW(arena, struct describe_client_quotas_response_party, 2)},
+        .values = {
+            .items = ARENA_NEW(arena, struct describe_client_quotas_response_value, QUOTA_KINDS)}};
 
     add_entity(&entry.entity, QUOTA_USER, quota->user);
     add_entity(&entry.entity, QUOTA_CLIENT, quota->client);
@@ -64,7 +66,7 @@ static void list_matches(struct request *request, struct describe_quotas *descri
 {
     struct rules quotas = rules_of_kind(request->shard->image->rules, RULE_QUOTA);
     struct describe_client_quotas_response_entry_array *out = &describe->out.entries;
-    struct rule last = {RULE_QUOTA};
+    struct rule last = {.kind = RULE_QUOTA};
 
     out->items =
         ARENA_NEW(&request->arena, struct describe_client_quotas_response_entry, quotas.count);
@@ -82,7 +84,8 @@ static void list_matches(struct request *request, struct describe_quotas *descri
         struct describe_client_quotas_response_value_array *values = &VECTOR_LAST(out).values;
 
         values->items[values->count++] = (struct describe_client_quotas_response_value){
-            slice_of_text(quota_kind_names[quota->kind]), (double)quota->bytes_per_second};
+            .key = slice_of_text(quota_kind_names[quota->kind]),
+            .value = (double)quota->bytes_per_second};
     }
 }
 

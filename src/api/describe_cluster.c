@@ -54,8 +54,12 @@ static enum step answer(struct request *request)
             endpoint = member_endpoint(
                 member, request_endpoint(request, request->shard->node->id)->listener);
         if (endpoint != NULL)
-            brokers->items[brokers->count++] = (struct describe_cluster_response_broker){
-                member->id, endpoint->host, endpoint->port, member->rack, is_fenced};
+            brokers->items[brokers->count++] =
+                (struct describe_cluster_response_broker){.broker_id = member->id,
+                                                          .host = endpoint->host,
+                                                          .port = endpoint->port,
+                                                          .rack = member->rack,
+                                                          .is_fenced = is_fenced};
     }
     describe->out.cluster_id = slice_of_text(request->shard->node->cluster_id.text);
     describe->out.controller_id = request_controller_id(request);

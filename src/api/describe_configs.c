@@ -43,8 +43,9 @@ static struct describe_configs_response_config describe_setting(struct request *
 
     for (size_t i = 0; i < out.synonyms.count; i++)
         out.synonyms.items[i] = (struct describe_configs_response_synonym){
-            slice_of_text(report->sources[i].name), report->sources[i].value,
-            (int8_t)report->sources[i].layer};
+            .name = slice_of_text(report->sources[i].name),
+            .value = report->sources[i].value,
+            .source = (int8_t)report->sources[i].layer};
     return out;
 }
 
@@ -59,8 +60,10 @@ static void describe_resource(struct request *request,
     struct setting_report report;
 
     *out = (struct describe_configs_response_result){
-        (int16_t)found.error, slice_of_text(found.message ? found.message : ""), in->resource_type,
-        in->resource_name};
+        .error_code = (int16_t)found.error,
+        .error_message = slice_of_text(found.message ? found.message : ""),
+        .resource_type = in->resource_type,
+        .resource_name = in->resource_name};
     if (found.error != KAFKA_NONE)
         return;
     if (keys.count > 0)

@@ -129,11 +129,12 @@ static void list_partitions(struct request *request)
             folder->topics.items = topic;
         if (folder->topics.count == 0 ||
             !slice_equal(VECTOR_LAST(&folder->topics).name, item->topic)) {
-            *topic++ = (struct describe_log_dirs_response_topic){item->topic, {partition}};
+            *topic++ = (struct describe_log_dirs_response_topic){
+                .name = item->topic, .partitions = {.items = partition}};
             folder->topics.count++;
         }
-        *partition++ = (struct describe_log_dirs_response_partition){item->call.id.partition,
-                                                                     item->usage.size_bytes};
+        *partition++ = (struct describe_log_dirs_response_partition){
+            .partition_index = item->call.id.partition, .partition_size = item->usage.size_bytes};
         VECTOR_LAST(&folder->topics).partitions.count++;
     }
 }

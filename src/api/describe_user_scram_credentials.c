@@ -16,7 +16,7 @@ struct describe_users {
 static struct describe_user_scram_credentials_response_result describe(struct request *request,
                                                                        struct slice user)
 {
-    struct describe_user_scram_credentials_response_result out = {user};
+    struct describe_user_scram_credentials_response_result out = {.user = user};
     struct describe_user_scram_credentials_response_info_array *infos = &out.credential_infos;
 
     infos->items =
@@ -27,7 +27,7 @@ static struct describe_user_scram_credentials_response_result describe(struct re
 
         if (found != NULL)
             infos->items[infos->count++] = (struct describe_user_scram_credentials_response_info){
-                (int8_t)each, found->iterations};
+                .mechanism = (int8_t)each, .iterations = found->iterations};
     }
     progress_report_item();
     if (infos->count == 0) {
@@ -51,8 +51,9 @@ static void describe_asked(struct request *request,
             out->items[out->count++] = describe(request, user);
         else if (repeats[i] == REPEAT_FIRST)
             out->items[out->count++] = (struct describe_user_scram_credentials_response_result){
-                user, KAFKA_DUPLICATE_RESOURCE,
-                slice_of_text("the request names the user more than once")};
+                .user = user,
+                .error_code = KAFKA_DUPLICATE_RESOURCE,
+                .error_message = slice_of_text("the request names the user more than once")};
     }
 }
 

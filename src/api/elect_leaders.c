@@ -107,10 +107,10 @@ static enum step propose(struct request *request)
     for (size_t i = 0; i < count; i++)
         if (elect->repeats[i] == REPEAT_LATER)
             change_refuse(&elect->changes.items[i], KAFKA_INVALID_REQUEST, NULL);
-    request_propose(request, (struct proposal){elect->in.election_type == ELECTION_UNCLEAN
-                                                   ? PROPOSE_UNCLEAN_LEADERS
-                                                   : PROPOSE_PREFERRED_LEADERS,
-                                               elect->changes});
+    request_propose(request, (struct proposal){.kind = elect->in.election_type == ELECTION_UNCLEAN
+                                                           ? PROPOSE_UNCLEAN_LEADERS
+                                                           : PROPOSE_PREFERRED_LEADERS,
+                                               .changes = elect->changes});
     return STEP_NEXT;
 }
 
@@ -129,10 +129,12 @@ static enum step answer(struct request *request)
         if (elect->repeats[i] == REPEAT_LATER)
             continue;
         if (topics->count == 0 || !slice_equal(VECTOR_LAST(topics).topic, change->name))
-            topics->items[topics->count++] =
-                (struct elect_leaders_response_topic){change->name, {next}};
-        *next++ = (struct elect_leaders_response_partition){
-            change->partition, (int16_t)change->error, slice_of_text(change->message)};
+            topics->items[topics->count++] = (struct elect_leaders_response_topic){
+                .topic = change->name, .partition_result = {.items = next}};
+        *next++ = (struct elect_leaders_response_partition){.partition_id = change->partition,
+                                                            .error_code = (int16_t)change->error,
+                                                            .error_message =
+                                                                slice_of_text(change->message)};
         VECTOR_LAST(topics).partition_result.count++;
     }
     return STEP_REPLY;

@@ -15,12 +15,14 @@ struct incremental_alter_configs {
 static struct setting_edits edits_of(struct arena *arena,
                                      const struct incremental_alter_configs_request_resource *in)
 {
-    struct setting_edits edits = {ARENA_NEW(arena, struct setting_edit, in->configs.count),
+    struct setting_edits edits = {.items = ARENA_NEW(arena, struct setting_edit, in->configs.count),
                                   .replace_all = false};
 
     VECTOR_EACH(config, &in->configs)
-        edits.items[edits.count++] = (struct setting_edit){
-            config->name, config->value, (enum edit_action)config->config_operation};
+        edits.items[edits.count++] =
+            (struct setting_edit){.name = config->name,
+                                  .value = config->value,
+                                  .action = (enum edit_action)config->config_operation};
     return edits;
 }
 
@@ -31,8 +33,10 @@ static enum step alter_topics(struct request *request)
     alter->all.items = ARENA_NEW(&request->arena, struct alteration, alter->in.resources.count);
     alter->all.validate_only = alter->in.validate_only;
     VECTOR_EACH(in, &alter->in.resources)
-        alter->all.items[alter->all.count++] = (struct alteration){
-            in->resource_type, in->resource_name, edits_of(&request->arena, in)};
+        alter->all.items[alter->all.count++] =
+            (struct alteration){.type = in->resource_type,
+                                .name = in->resource_name,
+                                .edits = edits_of(&request->arena, in)};
     alterations_propose_topics(request, &alter->all);
     return STEP_NEXT;
 }
@@ -55,8 +59,10 @@ static enum step answer(struct request *request)
         const struct alteration *each = &alter->all.items[i];
 
         alter->out.responses.items[i] = (struct incremental_alter_configs_response_result){
-            (int16_t)each->change->error, slice_of_text(each->change->message), each->type,
-            each->name};
+            .error_code = (int16_t)each->change->error,
+            .error_message = slice_of_text(each->change->message),
+            .resource_type = each->type,
+            .resource_name = each->name};
     }
     return STEP_REPLY;
 }

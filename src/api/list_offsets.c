@@ -154,7 +154,8 @@ static enum repeat *find_repeats(struct arena *arena, const struct list_offsets_
     VECTOR_EACH(topic, &in->topics)
         VECTOR_EACH(partition, &topic->partitions)
             VECTOR_PUSH(&partitions_named,
-                        (struct named_partition){topic->name, partition->partition_index});
+                        (struct named_partition){.topic = topic->name,
+                                                 .index = partition->partition_index});
 
     enum repeat *repeats = REPEATS_FIND(arena, &partitions_named, compare_partitions);
 

@@ -22,7 +22,10 @@ describe(struct arena *arena, const struct topic *topic, int32_t index)
     const struct partition_state *state = topic->partitions[index].state;
     int32_t *ids = ARENA_NEW(arena, int32_t, 3 * state->count);
     struct list_partition_reassignments_response_partition out = {
-        index, {ids}, {ids + state->count}, {ids + 2 * state->count}};
+        .partition_index = index,
+        .replicas = {.items = ids},
+        .adding_replicas = {.items = ids + state->count},
+        .removing_replicas = {.items = ids + 2 * state->count}};
 
     VECTOR_EACH(entry, state) {
         out.replicas.items[out.replicas.count++] = entry->id;
@@ -58,7 +61,8 @@ static void add_topic(struct request *request, const struct topic *topic,
     }
     if (moving.count > 0)
         list->out.topics.items[list->out.topics.count++] =
-            (struct list_partition_reassignments_response_topic){topic->name, moving};
+            (struct list_partition_reassignments_response_topic){.name = topic->name,
+                                                                 .partitions = moving};
 }
 
 static enum step answer(struct request *request)

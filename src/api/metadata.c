@@ -32,7 +32,7 @@ static struct metadata_change prepare_change(struct request *request,
     const struct config *config = request->shard->node->config;
 
     if (!uuid_is_zero(in->topic_id) && request_version(request) >= FIRST_VERSION_WITH_LOOKUP_BY_ID)
-        return (struct metadata_change){KAFKA_UNKNOWN_TOPIC_ID, .id = in->topic_id};
+        return (struct metadata_change){.error = KAFKA_UNKNOWN_TOPIC_ID, .id = in->topic_id};
 
     bool creates = config->auto_create_topics && metadata->in.allow_auto_topic_creation &&
                    image_find(request->shard->image, in->name) == NULL;
@@ -41,13 +41,14 @@ static struct metadata_change prepare_change(struct request *request,
     if (denial == KAFKA_NONE && creates)
         denial = check_topic_or_cluster(request, OPERATION_CREATE, in->name);
     if (denial != KAFKA_NONE)
-        return (struct metadata_change){denial, .name = in->name};
+        return (struct metadata_change){.error = denial, .name = in->name};
     if (creates)
         return topic_name_is_internal(in->name)
                    ? change_for_internal_topic(request->shard, in->name, &request->arena)
                    : change_for_creation(request->shard, in->name, -1, -1);
-    return (struct metadata_change){topic_name_problem(in->name) ? KAFKA_INVALID_TOPIC_EXCEPTION
-                                                                 : KAFKA_UNKNOWN_TOPIC_OR_PARTITION,
+    return (struct metadata_change){.error = topic_name_problem(in->name)
+                                                 ? KAFKA_INVALID_TOPIC_EXCEPTION
+                                                 : KAFKA_UNKNOWN_TOPIC_OR_PARTITION,
                                     .name = in->name};
 }
 
@@ -70,7 +71,8 @@ static enum step create_missing(struct request *request)
         any = any || metadata->changes.items[i].error == KAFKA_NONE;
     }
     if (any)
-        request_propose(request, (struct proposal){PROPOSE_CREATE_TOPICS, metadata->changes});
+        request_propose(request, (struct proposal){.kind = PROPOSE_CREATE_TOPICS,
+                                                   .changes = metadata->changes});
     return STEP_NEXT;
 }
 
@@ -201,9 +203,13 @@ static void describe_brokers(struct request *request, struct metadata_response_b
         const struct endpoint *endpoint = request_endpoint(request, member->id);
 
         if (endpoint != NULL)
-            out->items[out->count++] = (struct metadata_response_broker){
-                member->id,   endpoint->host,  endpoint->port,
-                member->rack, member->leaving, member_is_sick(member)};
+            out->items[out->count++] =
+                (struct metadata_response_broker){.node_id = member->id,
+                                                  .host = endpoint->host,
+                                                  .port = endpoint->port,
+                                                  .rack = member->rack,
+                                                  .is_leaving = member->leaving,
+                                                  .is_sick = member_is_sick(member)};
     }
 }
 

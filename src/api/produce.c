@@ -192,10 +192,10 @@ static void add_item(struct request *request, const struct topic *topic, uint8_t
     item->append.timeout_ms = produce->in.timeout_ms;
     item->out = out;
     if (load_i16(batch + BATCH_AT_ATTRIBUTES) & BATCH_TRANSACTIONAL)
-        item->verified_txn =
-            txn_verifications_add(&produce->verifications, request, topic, out->index,
-                                  (struct txn_id){load_i64(batch + BATCH_AT_PRODUCER_ID),
-                                                  load_i16(batch + BATCH_AT_PRODUCER_EPOCH)});
+        item->verified_txn = txn_verifications_add(
+            &produce->verifications, request, topic, out->index,
+            (struct txn_id){.producer_id = load_i64(batch + BATCH_AT_PRODUCER_ID),
+                            .epoch = load_i16(batch + BATCH_AT_PRODUCER_EPOCH)});
     request->account->facts.batches++;
     item->log_append_time = produce->validation.rules.log_append_time;
 }

@@ -87,7 +87,7 @@ static enum step check_plain(struct request *request, struct slice user)
     }
     find_credential(request, user);
     state->request = request;
-    state->hashing = (struct job){hash_on_hasher, on_hashed};
+    state->hashing = (struct job){.work = hash_on_hasher, .done = on_hashed};
     request->shard->hashing_count++;
     request->pending++;
     loop_start_job(request->shard->loop, request->shard->node->hasher, &state->hashing);
@@ -178,8 +178,8 @@ static enum step check_login(struct request *request)
                         SLICE_PRINT(client->sasl->is_fake ? slice_of(NULL, 0) : user), problem);
     request->shard->counters.failed_logins++;
     state->out = (struct sasl_authenticate_response){
-        KAFKA_SASL_AUTHENTICATION_FAILED,
-        slice_of_text("Authentication failed: Invalid username or password")};
+        .error_code = KAFKA_SASL_AUTHENTICATION_FAILED,
+        .error_message = slice_of_text("Authentication failed: Invalid username or password")};
     request_sleep(request, request->shard->node->config->failed_login_delay_ms);
     return STEP_NEXT;
 }
@@ -213,7 +213,8 @@ static enum step use_frame_as_token(struct request *request)
 }
 
 const struct handler bare_token_handler = {
-    sizeof(struct authenticate), .out_offset = offsetof(struct authenticate, out.auth_bytes),
+    .state_bytes = sizeof(struct authenticate),
+    .out_offset = offsetof(struct authenticate, out.auth_bytes),
     .steps = (enum step(*const[])(struct request *)){use_frame_as_token, process_token, check_login,
                                                      answer},
     .hurry = request_wake};

@@ -14,7 +14,9 @@ static struct error_row find_row(int code)
 {
     size_t index = (size_t)((int64_t)code - KAFKA_UNKNOWN_SERVER_ERROR);
 
-    return index < COUNT_OF(rows) ? rows[index] : (struct error_row){"UNKNOWN_ERROR_CODE", false};
+    return index < COUNT_OF(rows)
+               ? rows[index]
+               : (struct error_row){.name = "UNKNOWN_ERROR_CODE", .retriable = false};
 }
 
 const char *kafka_error_name(int code)

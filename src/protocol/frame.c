@@ -64,7 +64,7 @@ bool response_decode(struct wire_reader *reader, const struct kafka_api *api, in
 
 static struct frame_start begin_frame(struct wire_writer *writer)
 {
-    struct frame_start start = {writer->bytes.count, writer->gaps.count};
+    struct frame_start start = {.position = writer->bytes.count, .gap_count = writer->gaps.count};
 
     write_end(writer, write_begin(writer, FRAME_PREFIX_BYTES) + FRAME_PREFIX_BYTES);
     return start;

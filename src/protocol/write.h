@@ -85,8 +85,9 @@ static inline void write_records(struct wire_writer *writer, bool compact, union
 {
     write_length(writer, compact, false, value.size);
     if (value.size > 0)
-        VECTOR_PUSH(&writer->gaps,
-                    (struct wire_gap){writer->bytes.count, value.size, value.source});
+        VECTOR_PUSH(&writer->gaps, (struct wire_gap){.position = writer->bytes.count,
+                                                     .size = value.size,
+                                                     .source = value.source});
 }
 
 /* A tagged field's value goes between these two. The second takes what the first returns. */

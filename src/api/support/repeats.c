@@ -34,7 +34,8 @@ enum repeat *repeats_find(struct arena *arena, const void *items, size_t count, 
 
     for (size_t i = 0; i < count; i++)
         sorted[i] = first + i * item_size;
-    qsort_r(sorted, count, sizeof(const char *), compare_pointers, &(struct item_order){compare});
+    qsort_r(sorted, count, sizeof(const char *), compare_pointers,
+            &(struct item_order){.compare = compare});
     for (size_t i = 1; i < count; i++) {
         enum repeat *earlier = &repeats[(size_t)(sorted[i - 1] - first) / item_size];
 

@@ -30,15 +30,18 @@ struct setting_scope resource_find(const struct request *request, enum operation
                                    int8_t type, struct slice name, struct metadata_change *change)
 {
     const struct node *node = request->shard->node;
-    struct setting_scope scope = {
-        LAYER_TOPIC, node->config, request->shard->image->settings, .node_id = node->id,
-        .replica_count = roster_count_staying(request->shard->image->roster)};
+    struct setting_scope scope = {.layer = LAYER_TOPIC,
+                                  .config = node->config,
+                                  .live = request->shard->image->settings,
+                                  .node_id = node->id,
+                                  .replica_count =
+                                      roster_count_staying(request->shard->image->roster)};
     char own_name[16];
 
-    *change =
-        (struct metadata_change){type == RESOURCE_TOPIC ? check_topic(request, operation, name)
-                                                        : check_cluster(request, operation),
-                                 .name = name};
+    *change = (struct metadata_change){.error = type == RESOURCE_TOPIC
+                                                    ? check_topic(request, operation, name)
+                                                    : check_cluster(request, operation),
+                                       .name = name};
     if (change->error != KAFKA_NONE)
         return scope;
     if (type == RESOURCE_TOPIC) {
@@ -101,7 +104,9 @@ static void propose(struct request *request, enum proposal_kind kind,
                     struct metadata_changes changes, bool validate_only)
 {
     if (changes.count > 0)
-        request_propose(request, (struct proposal){kind, changes, validate_only});
+        request_propose(
+            request,
+            (struct proposal){.kind = kind, .changes = changes, .validate_only = validate_only});
 }
 
 void alterations_propose_topics(struct request *request, struct alterations *all)
@@ -113,7 +118,7 @@ void alterations_propose_topics(struct request *request, struct alterations *all
      */
     all->topics = changes_create(&request->arena, all->count);
     all->topics.count = 0;
-    all->brokers = (struct metadata_changes){all->topics.items + all->count};
+    all->brokers = (struct metadata_changes){.items = all->topics.items + all->count};
     for (size_t i = 0; i < all->count; i++) {
         if (all->items[i].type == RESOURCE_TOPIC) {
             all->items[i].change = &all->topics.items[all->topics.count++];

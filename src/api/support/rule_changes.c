@@ -67,7 +67,9 @@ void rule_changes_propose(struct request *request, struct rule_changes *changes,
             change_refuse(&items[order[i]], KAFKA_DUPLICATE_RESOURCE, NULL);
     }
     if (count > 0)
-        request_propose(request, (struct proposal){PROPOSE_RULES, {items, count}, validate_only});
+        request_propose(request, (struct proposal){.kind = PROPOSE_RULES,
+                                                   .changes = {.items = items, .count = count},
+                                                   .validate_only = validate_only});
 }
 
 struct outcome rule_changes_outcome(const struct rule_changes *changes, size_t first, size_t end)
@@ -76,15 +78,16 @@ struct outcome rule_changes_outcome(const struct rule_changes *changes, size_t f
         const struct metadata_change *change = &changes->all.items[changes->applied[i]];
 
         if (change->error != KAFKA_NONE)
-            return (struct outcome){change->error, change->message};
+            return (struct outcome){.error = change->error, .message = change->message};
     }
-    return (struct outcome){KAFKA_NONE};
+    return (struct outcome){.error = KAFKA_NONE};
 }
 
 struct outcome check_acl_call(const struct request *request, enum operation operation)
 {
     if (!request->shard->node->config->authorizer.enabled)
-        return (struct outcome){KAFKA_SECURITY_DISABLED,
-                                "No Authorizer is configured: set authorizer.class.name"};
-    return (struct outcome){check_cluster(request, operation)};
+        return (struct outcome){.error = KAFKA_SECURITY_DISABLED,
+                                .message =
+                                    "No Authorizer is configured: set authorizer.class.name"};
+    return (struct outcome){.error = check_cluster(request, operation)};
 }

@@ -11,7 +11,8 @@ static const char *const reserved_names[] = {OFFSETS_TOPIC, TRANSACTIONS_TOPIC,
 
 struct metadata_changes changes_create(struct arena *arena, size_t count)
 {
-    return (struct metadata_changes){ARENA_NEW(arena, struct metadata_change, count), count};
+    return (struct metadata_changes){.items = ARENA_NEW(arena, struct metadata_change, count),
+                                     .count = count};
 }
 
 static void choose_factor(struct metadata_change *change, const struct shard *shard, int64_t asked)
@@ -19,10 +20,11 @@ static void choose_factor(struct metadata_change *change, const struct shard *sh
     int64_t factor = asked == -1 ? shard->node->config->default_replication_factor : asked;
     int32_t brokers = roster_count_staying(shard->image->roster);
 
-    change->creation.placement = (struct placement){(int32_t)clamp(factor, 1, REPLICAS_MAX)};
+    change->creation.placement =
+        (struct placement){.factor = (int32_t)clamp(factor, 1, REPLICAS_MAX)};
     /* With no factor from the client or the settings, the topic gains replicas as brokers join. */
     if (asked == -1 && factor == 0)
-        change->creation.placement = (struct placement){DEFAULT_REPLICAS, .grows = true};
+        change->creation.placement = (struct placement){.factor = DEFAULT_REPLICAS, .grows = true};
     else if (factor > brokers)
         change_refuse(change, KAFKA_INVALID_REPLICATION_FACTOR,
                       asked == -1 ? "default.replication.factor is above the number of brokers"
