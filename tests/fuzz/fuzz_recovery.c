@@ -19,30 +19,35 @@ struct file {
     char *name;
 };
 
-static const struct rig_options options = {1, 1, MIB, 4, .cleaner = {true, 100, KIB, INT64_MAX}};
+static const struct harness_options options = {.shard_count = 1,
+                                               .folder_count = 1,
+                                               .cache_bytes = MIB,
+                                               .max_open_files = 4,
+                                               .cleaner = {true, 100, KIB, INT64_MAX}};
 static const struct faults faults = {.capacity_bytes = 8 * MIB};
 static struct history logs[LOGS];
 static struct media crashed;
 static VECTOR(struct file) files;
 
-static bool start(struct rig *rig, struct dice *dice, struct media media)
+static bool start(struct harness *harness, struct rng *rng, struct media media)
 {
-    machine_init(&rig->machine, dice, media, faults, 0);
-    return history_start(logs, LOGS, rig, options);
+    machine_init(&harness->machine, rng, media, faults, 0);
+    return history_start(logs, LOGS, harness, options);
 }
 
-static void append_batches(struct rig *rig, struct history *history, int count, int64_t pause_ms)
+static void append_batches(struct harness *harness, struct history *history, int count,
+                           int64_t pause_ms)
 {
     for (int i = 0; i < count; i++) {
         CHECK(history_append(history, 300) == NULL);
-        rig_wait(rig, pause_ms * NS_PER_MS);
+        harness_wait(harness, pause_ms * NS_PER_MS);
     }
 }
 
 /* Until a swap that follows an earlier one is committed, and its draft not yet renamed. */
-static void run_into_a_swap(struct rig *rig, struct history *history)
+static void run_into_a_swap(struct harness *harness, struct history *history)
 {
-    const struct media *media = &rig->machine.media;
+    const struct media *media = &harness->machine.media;
     const char *name;
     int folder, before = media_find(media, "/a/c-0/compaction.state", &folder, &name);
 
@@ -50,7 +55,7 @@ static void run_into_a_swap(struct rig *rig, struct history *history)
     history->config.min_compaction_lag_ms = 0;
     history_reconfigure(history, history->config);
     while (media_find(media, "/a/c-0/compaction.state", &folder, &name) == before)
-        machine_step(&rig->machine, INT64_MAX);
+        machine_step(&harness->machine, INT64_MAX);
     CHECK(media_count_names(media, ".cleaning") > 0);
 }
 
@@ -60,8 +65,8 @@ static void run_into_a_swap(struct rig *rig, struct history *history)
  */
 static void make_crashed_disk(void)
 {
-    struct dice dice = {1};
-    struct rig rig;
+    struct rng rng = {1};
+    struct harness harness;
 
     logger_set_level(LOGGER_SILENT);
     for (int i = 0; i < LOGS; i++)
@@ -69,17 +74,17 @@ static void make_crashed_disk(void)
     logs[2].config.cleanup_policy = CLEANUP_COMPACT;
     logs[2].keyed.key_count = 8;
     media_init(&crashed);
-    CHECK(start(&rig, &dice, crashed));
-    append_batches(&rig, &logs[2], BATCHES, 1000);
+    CHECK(start(&harness, &rng, crashed));
+    append_batches(&harness, &logs[2], BATCHES, 1000);
     logs[2].config.min_compaction_lag_ms = INT64_MAX;
     history_reconfigure(&logs[2], logs[2].config);
-    append_batches(&rig, &logs[2], 2 * BATCHES, 100);
-    append_batches(&rig, &logs[0], BATCHES, 1000);
-    append_batches(&rig, &logs[0], 2, 50);
-    append_batches(&rig, &logs[1], 3, 50);
-    run_into_a_swap(&rig, &logs[2]);
-    machine_crash(&rig.machine);
-    crashed = rig_stop(&rig);
+    append_batches(&harness, &logs[2], 2 * BATCHES, 100);
+    append_batches(&harness, &logs[0], BATCHES, 1000);
+    append_batches(&harness, &logs[0], 2, 50);
+    append_batches(&harness, &logs[1], 3, 50);
+    run_into_a_swap(&harness, &logs[2]);
+    machine_crash(&harness.machine);
+    crashed = harness_stop(&harness);
     for (int folder = 0; folder < (int)crashed.nodes.count; folder++)
         VECTOR_EACH(name, &crashed.nodes.items[folder]->names)
             if (!crashed.nodes.items[name->node]->is_folder && strcmp(name->text, "reserve") != 0)
@@ -143,7 +148,7 @@ static void apply_edits(struct media *media, struct slice input, bool fix)
 }
 
 /* Whatever is served has a good checksum, and holds or follows the offset asked for. */
-static void read_log(struct rig *rig, struct log *log)
+static void read_log(struct harness *harness, struct log *log)
 {
     struct log_offsets offsets = log_offsets(log);
     byte_vector got = {0};
@@ -153,23 +158,23 @@ static void read_log(struct rig *rig, struct log *log)
          offset += 1 + (offsets.end - offsets.start) / MAX_READS) {
         got.count = 0;
         if (log_backlog(log, offset, 1, ISOLATION_HIGH_WATERMARK).readable_bytes == 0 ||
-            rig_read(rig, log, (struct log_read){offset, 1, true}, &got) != READ_OK)
+            harness_read(harness, log, (struct log_read){offset, 1, true}, &got) != READ_OK)
             continue;
 
         struct batch_header batch = batch_header_read(got.items);
 
         CHECK(batch_checksum_matches(packed(&got)) && batch_last_offset(&batch) >= offset);
     }
-    rig_search(rig, log, (struct log_search){150});
-    rig_search(rig, log, (struct log_search){.largest = true});
+    harness_search(harness, log, (struct log_search){150});
+    harness_search(harness, log, (struct log_search){.largest = true});
     VECTOR_FREE(&got);
 }
 
 void fuzz_run(struct slice input)
 {
-    struct dice dice = {2};
+    struct rng rng = {2};
     int64_t ends[LOGS];
-    struct rig rig;
+    struct harness harness;
 
     if (files.count == 0)
         make_crashed_disk();
@@ -179,25 +184,25 @@ void fuzz_run(struct slice input)
     if (input.size > 0)
         apply_edits(&media, slice_skip(input, 1), input.data[0] & FLAG_FIX_CHECKSUMS);
 
-    bool started = start(&rig, &dice, media);
+    bool started = start(&harness, &rng, media);
 
     for (int i = 0; i < LOGS && started; i++) {
         ends[i] = log_is_offline(logs[i].log) ? -1 : log_offsets(logs[i].log).end;
         CHECK(input.size > EDIT_HEADER_BYTES ||
               ends[i] == VECTOR_LAST(&logs[i].batches).end_offset);
         if (ends[i] >= 0)
-            read_log(&rig, logs[i].log);
+            read_log(&harness, logs[i].log);
     }
     if (started)
-        rig_wait(&rig, CLEANING_MS * NS_PER_MS);
-    media = rig_stop(&rig);
+        harness_wait(&harness, CLEANING_MS * NS_PER_MS);
+    media = harness_stop(&harness);
     /* What one start kept, the next keeps too. */
     if (started) {
-        CHECK(start(&rig, &dice, media));
+        CHECK(start(&harness, &rng, media));
         for (int i = 0; i < LOGS; i++)
             CHECK(ends[i] < 0 ||
                   (!log_is_offline(logs[i].log) && log_offsets(logs[i].log).end == ends[i]));
-        media = rig_stop(&rig);
+        media = harness_stop(&harness);
     }
     media_free(&media);
 }

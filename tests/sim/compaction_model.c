@@ -1,3 +1,7 @@
+/*
+ * Compares what a compacted log returns with the original batches, record by record. Each offset
+ * that is skipped must be one that compaction was allowed to remove.
+ */
 #include "compaction_model.h"
 
 static const struct past_record *record_at(const struct history *history, int64_t offset)
@@ -6,7 +10,7 @@ static const struct past_record *record_at(const struct history *history, int64_
     return &history->keyed.records.items[offset];
 }
 
-void survivors_note_config(struct history *history)
+void compaction_model_note_config(struct history *history)
 {
     struct keyed_history *keyed = &history->keyed;
     int64_t retention_ms = history->config.delete_retention_ms;
@@ -20,22 +24,22 @@ void survivors_note_config(struct history *history)
     keyed->was_compacted = true;
 }
 
-void survivors_invent_key(struct history *history, struct new_record *record)
+void compaction_model_choose_key(struct history *history, struct new_record *record)
 {
     static const uint8_t zeroes[HISTORY_MAX_KEYS];
     static const struct record_header header = {{zeroes, 2}, {zeroes, 3}};
-    struct machine *machine = &history->rig->machine;
-    struct dice *dice = machine->dice;
+    struct machine *machine = &history->harness->machine;
+    struct rng *rng = machine->rng;
     struct past_record past = {
-        dice_one_in(dice, 20) ? NO_KEY : (int)dice_scaled(dice, 1, history->keyed.key_count) - 1,
-        dice_one_in(dice, 4), record->timestamp, machine_wall_ms(machine)};
+        rng_one_in(rng, 20) ? NO_KEY : (int)rng_scaled(rng, 1, history->keyed.key_count) - 1,
+        rng_one_in(rng, 4), record->timestamp, machine_wall_ms(machine)};
 
     if (past.key != NO_KEY)
         record->key = slice_of(zeroes, past.key);
     if (past.is_tombstone)
         record->value = slice_of(NULL, 0);
     record->headers = &header;
-    record->header_count = dice_one_in(dice, 3);
+    record->header_count = rng_one_in(rng, 3);
     VECTOR_PUSH(&history->keyed.records, past);
 }
 
@@ -52,7 +56,7 @@ static bool is_superseded(const struct history *history, int64_t offset, int64_t
 static const char *note_missing(struct history *history, int64_t offset)
 {
     const struct past_record *record = record_at(history, offset);
-    const struct machine *machine = &history->rig->machine;
+    const struct machine *machine = &history->harness->machine;
     struct keyed_history *keyed = &history->keyed;
     bool superseded = is_superseded(history, offset, log_offsets(history->log).durable);
 
@@ -82,9 +86,9 @@ static bool is_same_field(struct slice a, struct slice b)
     return (a.data == NULL) == (b.data == NULL) && slice_equal(a, b);
 }
 
-/* Reads on in the original batch as far as the record. */
-static const char *judge_record(const struct history *history, struct record_reader *originals,
-                                const struct record *record)
+/* Advances through the original batch to the record's offset, and compares the two records. */
+static const char *verify_record(const struct history *history, struct record_reader *originals,
+                                 const struct record *record)
 {
     struct record original;
 
@@ -112,7 +116,7 @@ static bool is_same_batch(const struct batch_header *batch, struct batch_header 
            (batch->record_count == 0 || batch_codec_of(batch) == batch_codec_of(&original));
 }
 
-static const char *judge_batch(struct history *history, struct slice batch, int64_t *offset)
+static const char *verify_batch(struct history *history, struct slice batch, int64_t *offset)
 {
     struct batch_header header = batch_header_read(batch.data);
 
@@ -133,7 +137,7 @@ static const char *judge_batch(struct history *history, struct slice batch, int6
     record_reader_open(&reader, decompressors[0], batch, INT32_MAX);
     record_reader_open(&originals, decompressors[1], original, INT32_MAX);
     while (problem == NULL && record_reader_next(&reader, &record)) {
-        problem = judge_record(history, &originals, &record)
+        problem = verify_record(history, &originals, &record)
                       ?: note_missing_up_to(history, offset, record.offset);
         *offset = MAX(*offset, record.offset + 1);
     }
@@ -141,11 +145,14 @@ static const char *judge_batch(struct history *history, struct slice batch, int6
     record_reader_close(&originals);
     decompressor_destroy(decompressors[0]);
     decompressor_destroy(decompressors[1]);
-    return problem ?: reader.problem ?: note_missing_up_to(history, offset, batch_last_offset(&header) + 1);
+    if (problem == NULL)
+        problem = reader.problem;
+    return problem ?: note_missing_up_to(history, offset, batch_last_offset(&header) + 1);
 }
 
-const char *survivors_judge_read(struct history *history, struct log_read read,
-                                 int64_t durable_offset, struct slice got, int64_t *next_offset)
+const char *compaction_model_check_read(struct history *history, struct log_read read,
+                                        int64_t durable_offset, struct slice got,
+                                        int64_t *next_offset)
 {
     const char *problem = NULL;
 
@@ -163,14 +170,14 @@ const char *survivors_judge_read(struct history *history, struct log_read read,
 
         if (size < BATCH_HEADER_BYTES || size > got.size)
             return "a read did not end with a whole batch";
-        problem = judge_batch(history, slice_of(got.data, size), next_offset);
+        problem = verify_batch(history, slice_of(got.data, size), next_offset);
         got = slice_skip(got, size);
     }
     return problem;
 }
 
-const char *survivors_judge_search(struct history *history, struct log_offsets offsets,
-                                   const struct log_search *search)
+const char *compaction_model_check_search(struct history *history, struct log_offsets offsets,
+                                          const struct log_search *search)
 {
     bool found = search->found_offset >= 0;
     int64_t wanted = search->largest ? search->found_timestamp : search->timestamp;
@@ -193,7 +200,7 @@ const char *survivors_judge_search(struct history *history, struct log_offsets o
     return problem;
 }
 
-int64_t survivors_count_stale(const struct history *history, int64_t end_offset)
+int64_t compaction_model_count_stale(const struct history *history, int64_t end_offset)
 {
     int64_t count = 0;
 

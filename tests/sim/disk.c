@@ -5,6 +5,7 @@
 
 enum { FASTEST_NS = 20 * 1000, SLOWEST_NS = 20 * 1000 * 1000 };
 
+/* Every call starts here, which is where a crash that was scheduled happens. */
 static struct machine *enter(struct disk *disk)
 {
     struct machine *machine = CONTAINER_OF(disk, struct thread, disk)->machine;
@@ -65,7 +66,7 @@ static int write_bytes(struct machine *machine, struct inode *file, const void *
 
 static int flush_node(struct machine *machine, struct inode *file, int64_t sequence)
 {
-    bool fails = dice_one_in(machine->dice, machine->faults.failed_flush_chances);
+    bool fails = rng_one_in(machine->rng, machine->faults.failed_flush_chances);
 
     machine->failed_flushes += fails;
     media_flush(&machine->media, file, sequence, fails);
@@ -94,52 +95,54 @@ static struct buffer *gather(const struct machine *machine, const struct disk_op
 static void start(struct disk *disk, struct disk_operation *operation)
 {
     struct machine *machine = enter(disk);
-    struct flight flight = {
+    struct disk_request request = {
         .operation = operation,
         .thread = CONTAINER_OF(disk, struct thread, disk),
         .node = descriptor_of(machine, operation->file)->node,
-        .due_ns = machine->now_ns + dice_scaled(machine->dice, FASTEST_NS, SLOWEST_NS),
+        .due_ns = machine->now_ns + rng_scaled(machine->rng, FASTEST_NS, SLOWEST_NS),
         .sequence = machine->media.sequence,
         .bytes = operation->action == DISK_ACTION_WRITE ? gather(machine, operation) : NULL,
     };
 
-    /* Writes in flight never overlap, and each holds its file's lock. */
-    VECTOR_EACH(other, &machine->flights)
-        CHECK(other->node != flight.node || other->bytes == NULL || flight.bytes == NULL);
+    /* A file may have only one write in flight, and must be locked while it has. */
+    VECTOR_EACH(other, &machine->disk_requests)
+        CHECK(other->node != request.node || other->bytes == NULL || request.bytes == NULL);
     CHECK(descriptor_of(machine, operation->file)->flags & DISK_LOCK);
-    VECTOR_PUSH(&machine->flights, flight);
+    VECTOR_PUSH(&machine->disk_requests, request);
 }
 
-static int64_t complete_write(struct machine *machine, struct inode *file, struct flight flight)
+static int64_t complete_write(struct machine *machine, struct inode *file,
+                              struct disk_request request)
 {
-    struct buffer *now = gather(machine, flight.operation);
+    struct buffer *now = gather(machine, request.operation);
     int64_t size = (int64_t)now->capacity;
 
-    CHECK(memcmp(now->data, flight.bytes->data, size) == 0); /* nor do they change */
-    if (dice_one_in(machine->dice, machine->faults.short_write_chances))
-        size = block_ceiling(dice_between(machine->dice, 1, size));
+    /* The bytes of a write must not change while it is in flight. */
+    CHECK(memcmp(now->data, request.bytes->data, size) == 0);
+    if (rng_one_in(machine->rng, machine->faults.short_write_chances))
+        size = block_ceiling(rng_between(machine->rng, 1, size));
 
-    int result = write_bytes(machine, file, now->data, size, flight.operation->position);
+    int result = write_bytes(machine, file, now->data, size, request.operation->position);
 
     buffer_release(now);
-    buffer_release(flight.bytes);
+    buffer_release(request.bytes);
     return result < 0 ? result : size;
 }
 
-void disk_complete(struct machine *machine, struct flight flight)
+void disk_complete(struct machine *machine, struct disk_request request)
 {
-    struct disk_operation *operation = flight.operation;
+    struct disk_operation *operation = request.operation;
     struct inode *file = node_of(machine, operation->file);
     int64_t result = 0;
 
     if (operation->action == DISK_ACTION_WRITE)
-        result = complete_write(machine, file, flight);
+        result = complete_write(machine, file, request);
     else if (operation->action == DISK_ACTION_ALLOCATE)
         result = change_file(
             machine, file,
             (struct change){CHANGE_ALLOCATE, operation->position + operation->size_bytes});
     else if (!machine->faults.ignore_flushes)
-        result = flush_node(machine, file, flight.sequence);
+        result = flush_node(machine, file, request.sequence);
     operation->done(operation, result);
 }
 
@@ -158,8 +161,8 @@ static int add_descriptor(struct machine *machine, struct descriptor descriptor)
 /* The page cache must never see a segment that is being written directly. */
 static void check_not_being_written(const struct machine *machine, int node, int flags)
 {
-    VECTOR_EACH(flight, &machine->flights)
-        CHECK(flight->node != node || flight->bytes == NULL || (flags & DISK_DIRECT));
+    VECTOR_EACH(request, &machine->disk_requests)
+        CHECK(request->node != node || request->bytes == NULL || (flags & DISK_DIRECT));
 }
 
 static int open_file(struct disk *disk, const char *path, int flags)
@@ -177,7 +180,7 @@ static int open_file(struct disk *disk, const char *path, int flags)
     if (machine->media.nodes.items[node]->is_folder)
         return -EISDIR;
     if ((flags & DISK_LOCK) && !machine->faults.ignore_locks)
-        media_land_orphans(&machine->media, machine->media.nodes.items[node]);
+        media_apply_orphaned_writes(&machine->media, machine->media.nodes.items[node]);
     check_not_being_written(machine, node, flags);
     return add_descriptor(machine, (struct descriptor){node, flags, strstr(name, ".log.") != NULL});
 }

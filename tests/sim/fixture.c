@@ -1,74 +1,82 @@
+/* The fixture always uses seed 1, so a scripted test behaves the same in every run. */
 #include "fixture.h"
 
-void story_init(struct story *story, int64_t segment_bytes, int key_count)
+void fixture_init(struct fixture *fixture, int64_t segment_bytes, int key_count)
 {
-    *story = (struct story){
-        .dice = {1},
-        .options = {1, 1, MIB, 4, .cleaner = {true, 100, MIB, INT64_MAX}},
+    *fixture = (struct fixture){
+        .rng = {1},
+        .options = {.shard_count = 1,
+                    .folder_count = 1,
+                    .cache_bytes = MIB,
+                    .max_open_files = 4,
+                    .cleaner = {true, 100, MIB, INT64_MAX}},
         .faults = {.capacity_bytes = 64 * MIB},
-        .history = {{{{1}}}, "t", history_config(segment_bytes, 256), .keyed = {key_count}},
+        .history = {.id = {.topic_id = {{1}}},
+                    .topic = "t",
+                    .config = history_config(segment_bytes, 256),
+                    .keyed = {key_count}},
     };
 }
 
-void story_begin(struct story *story)
+void fixture_begin(struct fixture *fixture)
 {
     struct media media;
 
     media_init(&media);
-    story_start(story, media, 0);
+    fixture_start(fixture, media, 0);
 }
 
-void story_start(struct story *story, struct media media, int64_t calls_until_crash)
+void fixture_start(struct fixture *fixture, struct media media, int64_t calls_until_crash)
 {
-    struct machine *machine = &story->rig.machine;
+    struct machine *machine = &fixture->harness.machine;
 
-    machine_init(machine, &story->dice, media, story->faults, machine->now_ns);
+    machine_init(machine, &fixture->rng, media, fixture->faults, machine->now_ns);
     machine->calls_until_crash = calls_until_crash;
-    assert_true(history_start(&story->history, 1, &story->rig, story->options));
+    assert_true(history_start(&fixture->history, 1, &fixture->harness, fixture->options));
 }
 
-void story_end(struct story *story)
+void fixture_end(struct fixture *fixture)
 {
-    struct media media = rig_stop(&story->rig);
+    struct media media = harness_stop(&fixture->harness);
 
     media_free(&media);
-    history_free(&story->history);
+    history_free(&fixture->history);
 }
 
-void story_assert(const char *problem)
+void fixture_assert(const char *problem)
 {
     if (problem != NULL)
         fail_msg("%s", problem);
 }
 
-void story_wait(struct story *story, int64_t duration_ms)
+void fixture_wait(struct fixture *fixture, int64_t duration_ms)
 {
-    rig_wait(&story->rig, duration_ms * NS_PER_MS);
+    harness_wait(&fixture->harness, duration_ms * NS_PER_MS);
 }
 
-void story_append(struct story *story, int batches, int64_t size_bytes)
+void fixture_append(struct fixture *fixture, int batches, int64_t size_bytes)
 {
-    struct log *log = story->history.log;
+    struct log *log = fixture->history.log;
 
     for (int i = 0; i < batches; i++) {
         while (log_room(log) == LOG_ROOM_LATER)
-            story_wait(story, 10);
+            fixture_wait(fixture, 10);
         assert_int_equal(log_room(log), LOG_ROOM_NOW);
-        story_assert(history_append(&story->history, size_bytes));
+        fixture_assert(history_append(&fixture->history, size_bytes));
     }
     while (log_offsets(log).durable < log_offsets(log).end)
-        story_wait(story, 10);
+        fixture_wait(fixture, 10);
 }
 
-void story_leave_free(struct story *story, int64_t free_bytes)
+void fixture_leave_free(struct fixture *fixture, int64_t free_bytes)
 {
-    struct machine *machine = &story->rig.machine;
+    struct machine *machine = &fixture->harness.machine;
 
     machine->faults.capacity_bytes = machine->media.used_bytes + free_bytes;
-    story_wait(story, 2000);
+    fixture_wait(fixture, 2000);
 }
 
-int story_count_files(const struct story *story, const char *suffix)
+int fixture_count_files(const struct fixture *fixture, const char *suffix)
 {
-    return media_count_names(&story->rig.machine.media, suffix);
+    return media_count_names(&fixture->harness.machine.media, suffix);
 }

@@ -1,4 +1,7 @@
-/* One log on one shard, for tests that script what happens to it. Calls assert that all is well. */
+/*
+ * One log on one shard, for tests that script what happens to it. Each call asserts that it
+ * succeeded.
+ */
 #pragma once
 
 #include "compaction_model.h"
@@ -8,26 +11,28 @@
 
 #include <cmocka.h>
 
-#define STORY_LOG_PATH "/a/t-0"
+#define FIXTURE_LOG_PATH "/a/t-0"
 
-struct story {
-    struct dice dice;
-    struct rig rig;
-    struct rig_options options;
+struct fixture {
+    struct rng rng;
+    struct harness harness;
+    struct harness_options options;
     struct faults faults;
     struct history history;
 };
 
 /* Sets the defaults, which the caller may change before it begins. `key_count` may be 0. */
-void story_init(struct story *story, int64_t segment_bytes, int key_count);
-void story_begin(struct story *story);
-void story_start(struct story *story, struct media media, int64_t calls_until_crash);
-void story_end(struct story *story);
+void fixture_init(struct fixture *fixture, int64_t segment_bytes, int key_count);
+/* Starts on an empty disk. */
+void fixture_begin(struct fixture *fixture);
+/* Starts on the given media. The machine crashes at that disk call, unless the number is 0. */
+void fixture_start(struct fixture *fixture, struct media media, int64_t calls_until_crash);
+void fixture_end(struct fixture *fixture);
 
-void story_assert(const char *problem);
-void story_wait(struct story *story, int64_t duration_ms);
-/* Waits until they are committed. */
-void story_append(struct story *story, int batches, int64_t size_bytes);
-/* Leaves so much of the disk free, and waits until that is noticed. */
-void story_leave_free(struct story *story, int64_t free_bytes);
-int story_count_files(const struct story *story, const char *suffix);
+void fixture_assert(const char *problem);
+void fixture_wait(struct fixture *fixture, int64_t duration_ms);
+/* Appends batches, and waits until they are durable. */
+void fixture_append(struct fixture *fixture, int batches, int64_t size_bytes);
+/* Shrinks the disk to leave this much free, and waits until storage has noticed. */
+void fixture_leave_free(struct fixture *fixture, int64_t free_bytes);
+int fixture_count_files(const struct fixture *fixture, const char *suffix);

@@ -1,10 +1,14 @@
+/*
+ * Gives each shard a loop and its helpers, as the broker does, and turns storage's asynchronous
+ * calls into ones that wait.
+ */
 #include "harness.h"
 
 #include "millrace/storage/budget.h"
 
 static const int64_t SHARD_SLOWNESS_NS = NS_PER_MS / 10;
 static const int64_t HELPER_SLOWNESS_NS = 30 * NS_PER_MS;
-static const int64_t PATIENCE_NS = 600 * (1000 * NS_PER_MS);
+static const int64_t TIMEOUT_NS = 600 * (1000 * NS_PER_MS);
 
 struct awaited {
     struct log_read read;
@@ -19,16 +23,16 @@ static void ignore(struct task *task)
 
 static void on_stopped(struct task *task)
 {
-    CONTAINER_OF(task, struct rig_shard, stopped)->running = false;
+    CONTAINER_OF(task, struct harness_shard, stopped)->running = false;
 }
 
-static bool start_shard(struct rig *rig, struct rig_options options,
+static bool start_shard(struct harness *harness, struct harness_options options,
                         const struct recovery *recovery, int index)
 {
-    struct rig_shard *shard = &rig->shards[index];
+    struct harness_shard *shard = &harness->shards[index];
 
-    *shard = (struct rig_shard){machine_add_loop(&rig->machine, SHARD_SLOWNESS_NS),
-                                .ignored = {ignore}, .stopped = {on_stopped}};
+    *shard = (struct harness_shard){machine_add_loop(&harness->machine, SHARD_SLOWNESS_NS),
+                                    .ignored = {ignore}, .stopped = {on_stopped}};
 
     static struct disk_budget unlimited = {INT64_MAX};
     struct storage_options storage = {
@@ -47,56 +51,56 @@ static bool start_shard(struct rig *rig, struct rig_options options,
     };
 
     for (int i = 0; i < HELPER_COUNT; i++)
-        storage.helpers[i] = machine_add_loop(&rig->machine, HELPER_SLOWNESS_NS);
-    shard->storage = storage_create(&storage, recovery, &rig->error);
+        storage.helpers[i] = machine_add_loop(&harness->machine, HELPER_SLOWNESS_NS);
+    shard->storage = storage_create(&storage, recovery, &harness->error);
     shard->running = shard->storage != NULL;
     return shard->running;
 }
 
-bool rig_start(struct rig *rig, struct rig_options options, struct recovered_log *logs,
-               size_t log_count)
+bool harness_start(struct harness *harness, struct harness_options options,
+                   struct recovered_log *logs, size_t log_count)
 {
-    static const char *const paths[RIG_MAX_FOLDERS] = {"/a", "/b"};
+    static const char *const paths[HARNESS_MAX_FOLDERS] = {"/a", "/b"};
 
-    *rig = (struct rig){.machine = rig->machine};
-    rig->disk = loop_io(machine_add_loop(&rig->machine, SHARD_SLOWNESS_NS))->disk;
-    for (; rig->folder_count < options.folder_count; rig->folder_count++) {
-        struct folder *folder = &rig->folders[rig->folder_count];
+    *harness = (struct harness){.machine = harness->machine};
+    harness->disk = loop_io(machine_add_loop(&harness->machine, SHARD_SLOWNESS_NS))->disk;
+    for (; harness->folder_count < options.folder_count; harness->folder_count++) {
+        struct folder *folder = &harness->folders[harness->folder_count];
 
-        if (!folder_open(folder, rig->disk, paths[rig->folder_count], options.floor_bytes,
-                         &rig->error))
+        if (!folder_open(folder, harness->disk, paths[harness->folder_count], options.floor_bytes,
+                         &harness->error))
             return false;
     }
 
-    struct recovery recovery = {rig->disk,
-                                rig->folders,
-                                rig->folder_count,
+    struct recovery recovery = {harness->disk,
+                                harness->folders,
+                                harness->folder_count,
                                 logs,
                                 log_count,
                                 options.shard_count,
                                 1000,
-                                (int64_t)dice_next(rig->machine.dice),
+                                (int64_t)rng_next(harness->machine.rng),
                                 options.cache_bytes / 2};
-    bool ok = recovery_run(&recovery, &rig->error);
+    bool ok = recovery_run(&recovery, &harness->error);
 
     for (int i = 0; i < options.shard_count; i++)
-        ok = ok && start_shard(rig, options, &recovery, i);
+        ok = ok && start_shard(harness, options, &recovery, i);
     return ok;
 }
 
-void rig_wait(struct rig *rig, int64_t duration_ns)
+void harness_wait(struct harness *harness, int64_t duration_ns)
 {
-    for (int64_t end_ns = rig->machine.now_ns + duration_ns; rig->machine.now_ns < end_ns;)
-        machine_step(&rig->machine, end_ns);
+    for (int64_t end_ns = harness->machine.now_ns + duration_ns; harness->machine.now_ns < end_ns;)
+        machine_step(&harness->machine, end_ns);
 }
 
-static void run_while(struct rig *rig, const bool *flag, bool value)
+static void run_while(struct harness *harness, const bool *flag, bool value)
 {
-    int64_t limit_ns = rig->machine.now_ns + PATIENCE_NS;
+    int64_t limit_ns = harness->machine.now_ns + TIMEOUT_NS;
 
     while (*flag == value) {
-        CHECK(rig->machine.now_ns < limit_ns);
-        machine_step(&rig->machine, limit_ns);
+        CHECK(harness->machine.now_ns < limit_ns);
+        machine_step(&harness->machine, limit_ns);
     }
 }
 
@@ -105,29 +109,30 @@ static void on_read(struct log_read *read)
     CONTAINER_OF(read, struct awaited, read)->done = true;
 }
 
-static void copy_piece(struct rig *rig, const struct piece *piece, byte_vector *out)
+static void copy_piece(struct harness *harness, const struct piece *piece, byte_vector *out)
 {
     if (piece->buffer != NULL) {
         pack_bytes(out, slice_of(piece->buffer->data + piece->position, piece->size_bytes));
         return;
     }
     VECTOR_RESERVE(out, piece->size_bytes);
-    out->count += rig->disk->read(rig->disk, piece->file, out->items + out->count,
-                                  piece->size_bytes, piece->position);
+    out->count += harness->disk->read(harness->disk, piece->file, out->items + out->count,
+                                      piece->size_bytes, piece->position);
 }
 
-enum read_status rig_read(struct rig *rig, struct log *log, struct log_read read, byte_vector *out)
+enum read_status harness_read(struct harness *harness, struct log *log, struct log_read read,
+                              byte_vector *out)
 {
     struct awaited awaited = {read};
 
     awaited.read.done = on_read;
     if (!log_read_cached(log, &awaited.read)) {
         log_read_stored(log, &awaited.read);
-        run_while(rig, &awaited.done, false);
+        run_while(harness, &awaited.done, false);
     }
     VECTOR_EACH(piece, &awaited.read.bytes.pieces)
-        copy_piece(rig, piece, out);
-    log_bytes_release(&awaited.read.bytes, rig->disk);
+        copy_piece(harness, piece, out);
+    log_bytes_release(&awaited.read.bytes, harness->disk);
     return awaited.read.status;
 }
 
@@ -136,25 +141,25 @@ static void on_searched(struct log_search *search)
     CONTAINER_OF(search, struct awaited, search)->done = true;
 }
 
-struct log_search rig_search(struct rig *rig, struct log *log, struct log_search search)
+struct log_search harness_search(struct harness *harness, struct log *log, struct log_search search)
 {
     struct awaited awaited = {.search = search};
 
     awaited.search.done = on_searched;
     log_search(log, &awaited.search);
-    run_while(rig, &awaited.done, false);
+    run_while(harness, &awaited.done, false);
     return awaited.search;
 }
 
-struct media rig_stop(struct rig *rig)
+struct media harness_stop(struct harness *harness)
 {
-    for (struct rig_shard *shard = rig->shards;
-         shard < rig->shards + RIG_MAX_SHARDS && shard->storage != NULL; shard++) {
+    for (struct harness_shard *shard = harness->shards;
+         shard < harness->shards + HARNESS_MAX_SHARDS && shard->storage != NULL; shard++) {
         storage_stop(shard->storage, &shard->stopped);
-        run_while(rig, &shard->running, true);
+        run_while(harness, &shard->running, true);
         storage_destroy(shard->storage);
     }
-    for (size_t i = 0; i < rig->folder_count; i++)
-        folder_close(&rig->folders[i], rig->disk);
-    return machine_finish(&rig->machine);
+    for (size_t i = 0; i < harness->folder_count; i++)
+        folder_close(&harness->folders[i], harness->disk);
+    return machine_finish(&harness->machine);
 }

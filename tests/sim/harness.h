@@ -1,12 +1,15 @@
-/* The real storage module on a simulated machine, from start-up to a stop: one run of a process. */
+/*
+ * Runs the real storage module on a simulated machine. One harness_start and harness_stop stand for
+ * one run of a broker's process.
+ */
 #pragma once
 
 #include "machine.h"
 #include "millrace/storage/read.h"
 
-enum { RIG_MAX_SHARDS = 3, RIG_MAX_FOLDERS = 2 };
+enum { HARNESS_MAX_SHARDS = 3, HARNESS_MAX_FOLDERS = 2 };
 
-struct rig_options {
+struct harness_options {
     int shard_count;
     size_t folder_count;
     int64_t cache_bytes;
@@ -15,7 +18,7 @@ struct rig_options {
     struct cleaner_options cleaner;
 };
 
-struct rig_shard {
+struct harness_shard {
     struct loop *loop;
     struct storage *storage;
     struct task ignored;
@@ -23,24 +26,28 @@ struct rig_shard {
     bool running;
 };
 
-struct rig {
+struct harness {
     struct machine machine;
     struct disk *disk;
-    struct folder folders[RIG_MAX_FOLDERS];
+    struct folder folders[HARNESS_MAX_FOLDERS];
     size_t folder_count;
-    struct rig_shard shards[RIG_MAX_SHARDS];
+    struct harness_shard shards[HARNESS_MAX_SHARDS];
     struct error error;
 };
 
-/* The machine must be ready. It recovers the logs, and leaves opening them to the caller. */
-MUST_CHECK bool rig_start(struct rig *rig, struct rig_options options, struct recovered_log *logs,
-                          size_t log_count);
+/*
+ * Runs recovery and starts the shards' storage. Call machine_init first. The caller opens the logs.
+ */
+MUST_CHECK bool harness_start(struct harness *harness, struct harness_options options,
+                              struct recovered_log *logs, size_t log_count);
 
-void rig_wait(struct rig *rig, int64_t duration_ns);
+void harness_wait(struct harness *harness, int64_t duration_ns);
 
-/* Both run the machine until they are done. The bytes are appended to `out`. */
-enum read_status rig_read(struct rig *rig, struct log *log, struct log_read read, byte_vector *out);
-struct log_search rig_search(struct rig *rig, struct log *log, struct log_search search);
+/* Both run the machine until the operation has completed. A read appends its bytes to `out`. */
+enum read_status harness_read(struct harness *harness, struct log *log, struct log_read read,
+                              byte_vector *out);
+struct log_search harness_search(struct harness *harness, struct log *log,
+                                 struct log_search search);
 
-/* Stops cleanly, whether or not it started, and returns what machine_finish does. */
-struct media rig_stop(struct rig *rig);
+/* Stops cleanly, even after a failed start, and returns the media as machine_finish does. */
+struct media harness_stop(struct harness *harness);

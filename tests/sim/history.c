@@ -1,11 +1,15 @@
+/*
+ * Without compaction, a read must return exactly the bytes that were appended. Logs that may have
+ * been compacted are checked by compaction_model.c.
+ */
 #include "history.h"
 
 #include "compaction_model.h"
 
-enum { PRODUCER_ID = 7, RETRIED_BATCHES = 5, NOISE_BYTES = 600 * KIB };
+enum { PRODUCER_ID = 7, RETRIED_BATCHES = 5, RANDOM_BYTES = 600 * KIB };
 
-struct awaited_cut {
-    struct log_delete_records cut;
+struct pending_deletion {
+    struct log_delete_records deletion;
     struct history *history;
     struct log_id id;
 };
@@ -24,9 +28,9 @@ struct topic_config history_config(int64_t segment_bytes, int64_t index_interval
     };
 }
 
-static struct dice *dice_of(const struct history *history)
+static struct rng *rng_of(const struct history *history)
 {
-    return history->rig->machine.dice;
+    return history->harness->machine.rng;
 }
 
 static int64_t end_offset(const struct history *history)
@@ -49,7 +53,7 @@ static void on_changed(void *owner)
 {
     struct history *history = owner;
 
-    if (history->rig->machine.crashed)
+    if (history->harness->machine.crashed)
         return;
     history->acknowledged_offset = log_offsets(history->log).durable;
     if (history->config.durability == DURABILITY_SYNC &&
@@ -57,16 +61,17 @@ static void on_changed(void *owner)
         history->synced_offset = history->acknowledged_offset;
 }
 
-void history_open(struct history *history, struct rig *rig, const struct recovered_log *found)
+void history_open(struct history *history, struct harness *harness,
+                  const struct recovered_log *found)
 {
-    history->rig = rig;
-    survivors_note_config(history);
-    history->log = log_open(rig->shards[found->shard].storage,
+    history->harness = harness;
+    compaction_model_note_config(history);
+    history->log = log_open(harness->shards[found->shard].storage,
                             &(struct log_options){found, on_changed, history, history->essential});
 }
 
-bool history_start(struct history *histories, size_t count, struct rig *rig,
-                   struct rig_options options)
+bool history_start(struct history *histories, size_t count, struct harness *harness,
+                   struct harness_options options)
 {
     struct recovered_log *found = NEW_ARRAY(struct recovered_log, count);
 
@@ -74,11 +79,11 @@ bool history_start(struct history *histories, size_t count, struct rig *rig,
         found[i] =
             (struct recovered_log){histories[i].id, histories[i].topic, &histories[i].config};
 
-    bool started = rig_start(rig, options, found, count);
+    bool started = harness_start(harness, options, found, count);
 
     for (size_t i = 0; i < count; i++) {
         if (started)
-            history_open(&histories[i], rig, &found[i]);
+            history_open(&histories[i], harness, &found[i]);
         VECTOR_FREE(&found[i].state);
     }
     free(found);
@@ -92,19 +97,19 @@ void history_free(struct history *history)
     VECTOR_FREE(&history->keyed.records);
 }
 
-static struct slice noise(struct dice *dice, int64_t size)
+static struct slice random_bytes(struct rng *rng, int64_t size)
 {
-    static uint8_t bytes[NOISE_BYTES];
+    static uint8_t bytes[RANDOM_BYTES];
 
     if (load_i64(bytes) == 0)
-        dice_fill(&(struct dice){1}, bytes, sizeof(bytes));
-    return slice_of(bytes + dice_between(dice, 0, NOISE_BYTES - size), size);
+        rng_fill(&(struct rng){1}, bytes, sizeof(bytes));
+    return slice_of(bytes + rng_between(rng, 0, RANDOM_BYTES - size), size);
 }
 
-/* A retention limit lets the start move up to the last batch that leaves so many bytes after it. */
+/* Works out how far retention.bytes may move the log's start, and allows it that far. */
 static void allow_retention(struct history *history)
 {
-    /* A batch grows a little when it gets a delete horizon. */
+    /* A compacted batch grows when it gets a delete horizon, so a log with keys gets a margin. */
     int64_t limit = history->config.retention_bytes >> (history->keyed.key_count > 0);
     const struct past_batch *batches = history->batches.items;
     size_t kept = FIRST_WHERE(i, history->batches.count,
@@ -120,52 +125,52 @@ void history_reconfigure(struct history *history, struct topic_config config)
     if (history->config.durability != DURABILITY_SYNC)
         history->sync_from_offset = end_offset(history);
     history->config = config;
-    survivors_note_config(history);
+    compaction_model_note_config(history);
     allow_retention(history);
     log_reconfigure(history->log);
 }
 
-static void on_cut(struct log_delete_records *cut, bool stored)
+static void on_deleted(struct log_delete_records *deletion, bool stored)
 {
-    struct awaited_cut *awaited = CONTAINER_OF(cut, struct awaited_cut, cut);
+    struct pending_deletion *awaited = CONTAINER_OF(deletion, struct pending_deletion, deletion);
     struct history *history = awaited->history;
 
     if (stored) {
         CHECK(memcmp(&history->id, &awaited->id, sizeof(history->id)) == 0);
-        if (!history->rig->machine.crashed)
-            history->stored_start_offset = MAX(history->stored_start_offset, cut->offset);
+        if (!history->harness->machine.crashed)
+            history->stored_start_offset = MAX(history->stored_start_offset, deletion->offset);
     }
     free(awaited);
 }
 
 void history_delete_below(struct history *history, int64_t offset)
 {
-    struct awaited_cut *awaited = NEW(struct awaited_cut);
+    struct pending_deletion *awaited = NEW(struct pending_deletion);
 
-    *awaited = (struct awaited_cut){{offset, on_cut}, history, history->id};
+    *awaited = (struct pending_deletion){{offset, on_deleted}, history, history->id};
     history->lowest_start_offset = MAX(history->lowest_start_offset, offset);
-    log_delete_below(history->log, &awaited->cut);
+    log_delete_below(history->log, &awaited->deletion);
     CHECK(log_offsets(history->log).start >= offset || log_is_offline(history->log));
 }
 
 const char *history_append(struct history *history, int64_t size_bytes)
 {
-    struct dice *dice = dice_of(history);
+    struct rng *rng = rng_of(history);
     struct past_batch batch = {end_offset(history), .position = history->bytes.count};
-    int64_t records = dice_between(dice, 1, 4);
+    int64_t records = rng_between(rng, 1, 4);
     bool keyed = history->keyed.key_count > 0;
     struct batch_builder builder = {0};
 
-    /* Timestamps mostly rise, with stragglers. */
+    /* Timestamps mostly rise, but some are out of order. */
     for (int64_t i = 0; i < records; i++) {
-        struct new_record record = {10 * batch.base_offset + dice_scaled(dice, 1, 300),
-                                    .value = noise(dice, size_bytes / records)};
+        struct new_record record = {10 * batch.base_offset + rng_scaled(rng, 1, 300),
+                                    .value = random_bytes(rng, size_bytes / records)};
 
         if (keyed)
-            survivors_invent_key(history, &record);
+            compaction_model_choose_key(history, &record);
         batch_builder_add(&builder, &record);
     }
-    batch_builder_finish(&builder, keyed ? dice_between(dice, 0, CODEC_COUNT - 1) : CODEC_NONE,
+    batch_builder_finish(&builder, keyed ? rng_between(rng, 0, CODEC_COUNT - 1) : CODEC_NONE,
                          (struct batch_producer){PRODUCER_ID, 0, (int32_t)batch.base_offset},
                          &history->bytes);
     batch_builder_free(&builder);
@@ -188,7 +193,7 @@ const char *history_check_retry(struct history *history)
     if (count == 0 || log_room(history->log) != LOG_ROOM_NOW)
         return NULL;
 
-    size_t number = dice_between(dice_of(history), MAX(count - RETRIED_BATCHES, 0), count - 1);
+    size_t number = rng_between(rng_of(history), MAX(count - RETRIED_BATCHES, 0), count - 1);
     byte_vector copy = {0};
 
     pack_bytes(&copy, history_batch(history, number));
@@ -202,8 +207,8 @@ const char *history_check_retry(struct history *history)
                : "a retry was not recognised";
 }
 
-static const char *judge_read(const struct history *history, struct log_read read, struct slice got,
-                              int64_t *next_offset)
+static const char *verify_read(const struct history *history, struct log_read read,
+                               struct slice got, int64_t *next_offset)
 {
     size_t first = history_find_batch(history, read.offset);
     const struct past_batch *batches = history->batches.items;
@@ -229,13 +234,13 @@ static const char *check_read(struct history *history, struct log_read read, int
 {
     byte_vector got = {0};
     int64_t committed = log_offsets(history->log).durable;
-    enum read_status status = rig_read(history->rig, history->log, read, &got);
+    enum read_status status = harness_read(history->harness, history->log, read, &got);
     int64_t start = log_offsets(history->log).start;
     const char *problem =
         status != READ_OK ? "a read failed"
         : history->keyed.was_compacted
-            ? survivors_judge_read(history, read, committed, packed(&got), next_offset)
-            : judge_read(history, read, packed(&got), next_offset);
+            ? compaction_model_check_read(history, read, committed, packed(&got), next_offset)
+            : verify_read(history, read, packed(&got), next_offset);
 
     VECTOR_FREE(&got);
     if (start > history->lowest_start_offset)
@@ -252,21 +257,21 @@ static const char *check_read(struct history *history, struct log_read read, int
 
 const char *history_check_read(struct history *history)
 {
-    struct dice *dice = dice_of(history);
+    struct rng *rng = rng_of(history);
     struct log_offsets offsets = log_offsets(history->log);
     int64_t next_offset;
 
     if (offsets.start == offsets.durable || log_is_offline(history->log))
         return NULL;
 
-    int64_t offset = offsets.durable - dice_scaled(dice, 1, offsets.durable - offsets.start);
+    int64_t offset = offsets.durable - rng_scaled(rng, 1, offsets.durable - offsets.start);
 
-    return check_read(
-        history, (struct log_read){offset, dice_scaled(dice, 1, 2 * MIB), dice_one_in(dice, 2)},
-        &next_offset);
+    return check_read(history,
+                      (struct log_read){offset, rng_scaled(rng, 1, 2 * MIB), rng_one_in(rng, 2)},
+                      &next_offset);
 }
 
-/* By reading every committed record. */
+/* Finds the right answer to a search by time, by reading every durable record of the model. */
 static struct time_search search_all(const struct history *history, struct log_offsets offsets,
                                      int64_t timestamp)
 {
@@ -285,15 +290,15 @@ const char *history_check_search(struct history *history)
     if (log_is_offline(history->log))
         return NULL;
 
-    struct dice *dice = dice_of(history);
+    struct rng *rng = rng_of(history);
     struct log_offsets before = log_offsets(history->log);
-    struct log_search search = {dice_between(dice, 0, 10 * before.durable + 400),
-                                .largest = dice_one_in(dice, 3)};
+    struct log_search search = {rng_between(rng, 0, 10 * before.durable + 400),
+                                .largest = rng_one_in(rng, 3)};
     struct time_search expected = search_all(
         history, before,
         search.largest ? search_all(history, before, INT64_MAX).max_timestamp : search.timestamp);
 
-    search = rig_search(history->rig, history->log, search);
+    search = harness_search(history->harness, history->log, search);
 
     struct log_offsets after = log_offsets(history->log);
 
@@ -303,7 +308,7 @@ const char *history_check_search(struct history *history)
     if (after.start != before.start || log_is_offline(history->log))
         return NULL;
     if (search.status == READ_OK && history->keyed.was_compacted)
-        return survivors_judge_search(history, before, &search);
+        return compaction_model_check_search(history, before, &search);
     if (search.found_offset >= before.durable && (search.largest || !expected.found))
         return NULL;
     return search.status == READ_OK &&
@@ -327,7 +332,10 @@ const char *history_check_all(struct history *history)
     int64_t end = log_offsets(history->log).durable;
     const char *problem = NULL;
 
-    /* The second time, each record is judged knowing which later ones are gone. */
+    /*
+     * A compacted log is read twice. The first pass finds which records are gone, and the second
+     * checks that no earlier record of the same key is still there.
+     */
     for (int round = 0; round <= history->keyed.was_compacted; round++)
         for (int64_t offset = 0;
              problem == NULL && (offset = MAX(offset, log_offsets(history->log).start)) < end;)
@@ -350,7 +358,7 @@ const char *history_check_recovered(struct history *history, bool lost_unflushed
         return "the first records were lost";
     if (offsets.start < history->stored_start_offset)
         return "deleted records came back";
-    /* Readers may have seen them. */
+    /* Readers may now see everything that was recovered, so none of it may be lost again. */
     history->acknowledged_offset = history->synced_offset = history->sync_from_offset = offsets.end;
     return history_check_all(history);
 }

@@ -1,4 +1,7 @@
-/* Everything that was appended to one log, and the checks of the real log against that. */
+/*
+ * A model of one log: everything that was appended to it and acknowledged. The checks compare the
+ * real log with it. A history outlives the runs of the harness.
+ */
 #pragma once
 
 #include "harness.h"
@@ -19,13 +22,13 @@ struct past_record {
     int64_t append_ms;
 };
 
-/* What compaction may have done to a log with keys, and what it was seen to do. */
+/* What compaction may have removed from a log with keys, and what it has been seen to remove. */
 struct keyed_history {
     int key_count; /* 0: the log has no keys, and must never be compacted */
     bool was_compacted;
     int64_t shortest_delete_retention_ms;
     VECTOR(struct past_record) records; /* by offset */
-    /* A key's records go oldest first, so all below these are gone for good. */
+    /* For each key: its records below this offset have been removed, and must never reappear. */
     int64_t gone_below[HISTORY_MAX_KEYS + 1];
     int64_t removed_tombstones;
 };
@@ -39,24 +42,25 @@ struct history {
     int64_t acknowledged_offset;
     int64_t synced_offset;       /* acknowledged under durability=sync */
     int64_t sync_from_offset;    /* appends before it were made under durability=written */
-    int64_t lowest_start_offset; /* retention and cuts may have gone this far, and no further */
-    int64_t stored_start_offset; /* a cut was confirmed */
+    int64_t lowest_start_offset; /* how far retention and DeleteRecords may have moved the start */
+    int64_t stored_start_offset; /* the highest DeleteRecords that storage has confirmed */
     bool essential;
     struct keyed_history keyed;
 
-    struct rig *rig;
+    struct harness *harness;
     struct log *log; /* in this run, or NULL */
 };
 
-/* Keeps everything, and rolls by size alone. */
+/* A topic config that keeps every record, and rolls segments by size alone. */
 struct topic_config history_config(int64_t segment_bytes, int64_t index_interval_bytes);
 
 /* Each check returns what is wrong, or NULL. */
 
-void history_open(struct history *history, struct rig *rig, const struct recovered_log *found);
-/* Starts the rig on its machine, and opens each history's log on the first shard. */
-MUST_CHECK bool history_start(struct history *histories, size_t count, struct rig *rig,
-                              struct rig_options options);
+void history_open(struct history *history, struct harness *harness,
+                  const struct recovered_log *found);
+/* Starts the harness on its machine, and opens each history's log on the first shard. */
+MUST_CHECK bool history_start(struct history *histories, size_t count, struct harness *harness,
+                              struct harness_options options);
 void history_free(struct history *history);
 
 /* The number of the batch that holds an offset, and a batch's bytes by its number. */
@@ -64,10 +68,10 @@ size_t history_find_batch(const struct history *history, int64_t offset);
 struct slice history_batch(const struct history *history, size_t number);
 
 void history_reconfigure(struct history *history, struct topic_config config);
-/* Does not wait for the answer. */
+/* Deletes the records below an offset, and does not wait for the confirmation. */
 void history_delete_below(struct history *history, int64_t offset);
 
-/* The log must have room. */
+/* Appends a random batch. The log must have room for it. */
 const char *history_append(struct history *history, int64_t size_bytes);
 /* Sends one of the last few batches again, as a producer that had no answer does. */
 const char *history_check_retry(struct history *history);
@@ -75,6 +79,9 @@ const char *history_check_read(struct history *history);
 const char *history_check_all(struct history *history);
 const char *history_check_search(struct history *history);
 
-/* After a start: nothing acknowledged is gone, and all that is there was appended, in that order.
+/*
+ * Checks a log after a restart: nothing that was acknowledged is missing, and all that is there was
+ * appended, in that order. With `lost_unflushed`, what was acknowledged under durability=written
+ * may be missing.
  */
 const char *history_check_recovered(struct history *history, bool lost_unflushed);

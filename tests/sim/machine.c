@@ -1,3 +1,4 @@
+/* Schedules the simulated threads. Time passes only between turns, when no thread is due. */
 #include "machine.h"
 
 static struct thread *thread_of(struct io *io)
@@ -17,7 +18,7 @@ static int64_t wall_ms(struct io *io)
 
 static void fill_random(struct io *io, void *bytes, size_t size)
 {
-    dice_fill(thread_of(io)->machine->dice, bytes, size);
+    rng_fill(thread_of(io)->machine->rng, bytes, size);
 }
 
 static void deliver(struct io *io, int64_t timeout_ns, void (*woke)(void *), void *argument)
@@ -26,26 +27,27 @@ static void deliver(struct io *io, int64_t timeout_ns, void (*woke)(void *), voi
 
     (void)timeout_ns;
     woke(argument);
-    for (size_t i = 0; i < machine->flights.count;) {
-        struct flight flight = machine->flights.items[i];
+    for (size_t i = 0; i < machine->disk_requests.count;) {
+        struct disk_request request = machine->disk_requests.items[i];
 
-        if (flight.thread != thread_of(io) || flight.due_ns > machine->now_ns ||
+        if (request.thread != thread_of(io) || request.due_ns > machine->now_ns ||
             machine->faults.is_hung) {
             i++;
             continue;
         }
-        machine->flights.items[i] = machine->flights.items[--machine->flights.count];
-        disk_complete(machine, flight);
+        machine->disk_requests.items[i] =
+            machine->disk_requests.items[--machine->disk_requests.count];
+        disk_complete(machine, request);
     }
-    for (size_t i = 0; i < machine->happenings.count;) {
-        struct happening happening = machine->happenings.items[i];
+    for (size_t i = 0; i < machine->events.count;) {
+        struct scheduled_event event = machine->events.items[i];
 
-        if (happening.thread != thread_of(io) || happening.due_ns > machine->now_ns) {
+        if (event.thread != thread_of(io) || event.due_ns > machine->now_ns) {
             i++;
             continue;
         }
-        machine->happenings.items[i] = machine->happenings.items[--machine->happenings.count];
-        happening.run(happening.argument);
+        machine->events.items[i] = machine->events.items[--machine->events.count];
+        event.run(event.argument);
     }
 }
 
@@ -59,8 +61,13 @@ struct loop *machine_add_loop(struct machine *machine, int64_t slowness_ns)
 {
     struct thread *thread = NEW(struct thread);
 
-    thread->io = (struct io){&thread->disk, NULL,        monotonic_ns, wall_ms,
-                             monotonic_ns,  fill_random, deliver,      wake};
+    thread->io = (struct io){.disk = &thread->disk,
+                             .monotonic_ns = monotonic_ns,
+                             .wall_ms = wall_ms,
+                             .cpu_ns = monotonic_ns,
+                             .random = fill_random,
+                             .wait = deliver,
+                             .wake = wake};
     thread->disk = simulated_disk;
     thread->machine = machine;
     thread->slowness_ns = slowness_ns;
@@ -73,12 +80,12 @@ static int64_t next_turn_ns(const struct machine *machine, const struct thread *
 {
     int64_t due_ns = loop_next_work_ns(thread->loop);
 
-    VECTOR_EACH(flight, &machine->flights)
-        if (flight->thread == thread && !machine->faults.is_hung)
-            due_ns = MIN(due_ns, flight->due_ns);
-    VECTOR_EACH(happening, &machine->happenings)
-        if (happening->thread == thread)
-            due_ns = MIN(due_ns, happening->due_ns);
+    VECTOR_EACH(request, &machine->disk_requests)
+        if (request->thread == thread && !machine->faults.is_hung)
+            due_ns = MIN(due_ns, request->due_ns);
+    VECTOR_EACH(event, &machine->events)
+        if (event->thread == thread)
+            due_ns = MIN(due_ns, event->due_ns);
     return loop_is_stopped(thread->loop)
                ? INT64_MAX
                : MAX(due_ns, MAX(thread->busy_until_ns, thread->blocked_until_ns));
@@ -86,8 +93,7 @@ static int64_t next_turn_ns(const struct machine *machine, const struct thread *
 
 struct thread *machine_take_turn(struct machine *machine)
 {
-    size_t count = machine->threads.count,
-           first = dice_between(machine->dice, 0, (int64_t)count - 1);
+    size_t count = machine->threads.count, first = rng_between(machine->rng, 0, (int64_t)count - 1);
 
     for (size_t i = 0; i < count; i++) {
         struct thread *thread = machine->threads.items[(first + i) % count];
@@ -95,7 +101,7 @@ struct thread *machine_take_turn(struct machine *machine)
         if (next_turn_ns(machine, thread) <= machine->now_ns) {
             loop_turn(thread->loop, false);
             thread->busy_until_ns =
-                machine->now_ns + dice_scaled(machine->dice, 1000, thread->slowness_ns);
+                machine->now_ns + rng_scaled(machine->rng, 1000, thread->slowness_ns);
             return thread;
         }
     }
@@ -122,25 +128,26 @@ void machine_crash(struct machine *machine)
     if (machine->crashed)
         return;
     machine->crashed = true;
-    machine->wreck = media_copy(&machine->media);
+    machine->crash_image = media_copy(&machine->media);
     /* A write in flight outlives its process. */
-    VECTOR_EACH(flight, &machine->flights)
-        if (flight->bytes != NULL)
-            VECTOR_PUSH(&machine->wreck.nodes.items[flight->node]->orphans,
-                        (struct change){CHANGE_WRITE, flight->operation->position,
-                                        buffer_hold(flight->bytes)});
+    VECTOR_EACH(request, &machine->disk_requests)
+        if (request->bytes != NULL)
+            VECTOR_PUSH(&machine->crash_image.nodes.items[request->node]->orphaned_writes,
+                        (struct change){CHANGE_WRITE, request->operation->position,
+                                        buffer_hold(request->bytes)});
+    /* Clear the faults, so that the loops can stop cleanly. */
     machine->faults = (struct faults){.capacity_bytes = 64 * GIB};
 }
 
-void machine_init(struct machine *machine, struct dice *dice, struct media media,
+void machine_init(struct machine *machine, struct rng *rng, struct media media,
                   struct faults faults, int64_t now_ns)
 {
-    *machine = (struct machine){dice, media, faults, now_ns};
+    *machine = (struct machine){.rng = rng, .media = media, .faults = faults, .now_ns = now_ns};
 }
 
 struct media machine_finish(struct machine *machine)
 {
-    CHECK(machine->flights.count == 0);
+    CHECK(machine->disk_requests.count == 0);
     VECTOR_EACH(descriptor, &machine->descriptors)
         CHECK(descriptor->node < 0);
     VECTOR_EACH(thread, &machine->threads) {
@@ -149,10 +156,10 @@ struct media machine_finish(struct machine *machine)
     }
     VECTOR_FREE(&machine->threads);
     VECTOR_FREE(&machine->descriptors);
-    VECTOR_FREE(&machine->flights);
-    VECTOR_FREE(&machine->happenings);
+    VECTOR_FREE(&machine->disk_requests);
+    VECTOR_FREE(&machine->events);
     if (!machine->crashed)
         return machine->media;
     media_free(&machine->media);
-    return machine->wreck;
+    return machine->crash_image;
 }

@@ -1,16 +1,17 @@
 /*
- * A simulated machine: the io interface over simulated media, and any number of loops that one
- * thread runs in a seeded order on a simulated clock. It checks the disk's contract as it goes.
+ * A simulated machine. It implements the io interface over simulated media, and runs any number of
+ * loops in one real thread, in a seeded order and on a simulated clock. It also checks that the
+ * code under test keeps to the disk interface's rules.
  *
- * A crash takes a copy of the media at that instant. The loops run on, against the original, so
- * that they can be stopped and freed; whatever they do after the crash does not count.
+ * A crash saves a copy of the media at that instant: the crash image. The loops run on against the
+ * original, so that they can be stopped and freed. Nothing that they do after the crash counts.
  */
 #pragma once
 
 #include "media.h"
 #include "millrace/loop/loop.h"
 
-/* Chances are "one in so many", and 0 is never. */
+/* A chance of n means once in n times, and 0 means never. */
 struct faults {
     int64_t short_write_chances;
     int64_t failed_flush_chances;
@@ -18,35 +19,37 @@ struct faults {
     bool is_hung; /* no asynchronous operation completes */
 
     /* These break the disk's promises, to show that the tests would notice. */
-    bool ignore_flushes; /* the asynchronous ones, on which acknowledgements wait */
+    bool ignore_flushes; /* asynchronous flushes, which acknowledgements wait for */
     bool ignore_folder_syncs;
     bool ignore_locks;
     bool ignore_draft_flushes; /* of the files that compaction swaps in */
 };
 
 struct descriptor {
-    int node; /* -1: free */
+    int node; /* the inode's number, or -1 if the descriptor is free */
     int flags;
-    bool is_draft;
+    bool is_draft; /* a segment that compaction is writing */
 };
 
-struct flight {
+/* An asynchronous disk operation that is in flight. */
+struct disk_request {
     struct disk_operation *operation;
     struct thread *thread;
     int node;
     int64_t due_ns;
-    int64_t sequence;     /* the latest change when it began */
+    int64_t sequence;     /* of the latest change when it began; a flush covers no later one */
     struct buffer *bytes; /* a write's, as they were when it began */
 };
 
 /* Anything else that is to complete on a thread, such as a receive. */
-struct happening {
+struct scheduled_event {
     struct thread *thread;
     int64_t due_ns;
     void (*run)(void *argument);
     void *argument;
 };
 
+/* A simulated thread, which runs one loop. */
 struct thread {
     struct io io;
     struct disk disk;
@@ -58,18 +61,18 @@ struct thread {
 };
 
 struct machine {
-    struct dice *dice;
+    struct rng *rng;
     struct media media;
     struct faults faults;
     int64_t now_ns;
     VECTOR(struct thread *) threads;
     VECTOR(struct descriptor) descriptors;
-    VECTOR(struct flight) flights;
-    VECTOR(struct happening) happenings;
+    VECTOR(struct disk_request) disk_requests;
+    VECTOR(struct scheduled_event) events;
 
     int64_t calls_until_crash; /* counts disk calls; 0 is never */
     bool crashed;
-    struct media wreck;
+    struct media crash_image;
 
     int64_t failed_flushes;
     int64_t refused_writes;
@@ -78,17 +81,20 @@ struct machine {
     int64_t read_bytes;
 };
 
-/* Takes the media. */
-void machine_init(struct machine *machine, struct dice *dice, struct media media,
+/* Takes ownership of the media. */
+void machine_init(struct machine *machine, struct rng *rng, struct media media,
                   struct faults faults, int64_t now_ns);
-/* Returns the media: as they were at the crash, if there was one. */
+/* Frees the machine and returns its media, or the crash image if it has crashed. */
 struct media machine_finish(struct machine *machine);
 
 /* After each turn the loop is busy for up to `slowness_ns`. */
 struct loop *machine_add_loop(struct machine *machine, int64_t slowness_ns);
 /* Gives one loop a turn, or moves the clock to the next event, but not past the limit. */
 void machine_step(struct machine *machine, int64_t limit_ns);
-/* For several machines on one clock: a turn if a loop is due, or NULL; and when the next one is. */
+/*
+ * These two let several machines share a clock. The first gives a turn to one thread that is due,
+ * and returns it, or NULL if none is. The second says when the next one will be due.
+ */
 struct thread *machine_take_turn(struct machine *machine);
 int64_t machine_next_turn_ns(const struct machine *machine);
 void machine_crash(struct machine *machine);
@@ -100,4 +106,4 @@ static inline int64_t machine_wall_ms(const struct machine *machine)
 
 /* disk.c */
 extern const struct disk simulated_disk;
-void disk_complete(struct machine *machine, struct flight flight);
+void disk_complete(struct machine *machine, struct disk_request request);

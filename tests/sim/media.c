@@ -1,3 +1,6 @@
+/*
+ * Contents are lists of 4 KiB blocks that are copied on write, so a snapshot of the media is cheap.
+ */
 #include "media.h"
 
 #include "millrace/io/disk.h"
@@ -85,19 +88,19 @@ static void apply(struct content *content, const struct change *change)
         memset(own_block(content, size) + size % BLOCK, 0, BLOCK - size % BLOCK);
 }
 
-/* A few sectors stay as they were, and a few hold neither the old bytes nor the new. */
-static void apply_torn(struct content *content, const struct change *change, struct dice *dice)
+/* A torn write: some sectors keep their old bytes, and some get garbage. */
+static void apply_torn(struct content *content, const struct change *change, struct rng *rng)
 {
-    int64_t size = (int64_t)change->bytes->capacity, chances = dice_scaled(dice, 2, 200);
+    int64_t size = (int64_t)change->bytes->capacity, chances = rng_scaled(rng, 2, 200);
 
     for (int64_t at = 0; at < size; at += SECTOR) {
         uint8_t sector[SECTOR];
         int64_t step = MIN(size - at, SECTOR);
 
         memcpy(sector, change->bytes->data + at, step);
-        if (dice_one_in(dice, at == 0 ? 2 : chances))
-            dice_fill(dice, sector, step);
-        if (!dice_one_in(dice, chances))
+        if (rng_one_in(rng, at == 0 ? 2 : chances))
+            rng_fill(rng, sector, step);
+        if (!rng_one_in(rng, chances))
             content_write(content, sector, step, change->position + at);
     }
 }
@@ -135,11 +138,11 @@ void media_change(struct media *media, struct inode *file, struct change change)
     media->used_bytes += space_of(file);
 }
 
-void media_land_orphans(struct media *media, struct inode *file)
+void media_apply_orphaned_writes(struct media *media, struct inode *file)
 {
-    VECTOR_EACH(change, &file->orphans)
+    VECTOR_EACH(change, &file->orphaned_writes)
         media_change(media, file, *change);
-    file->orphans.count = 0;
+    file->orphaned_writes.count = 0;
 }
 
 void media_flush(struct media *media, struct inode *file, int64_t sequence, bool lose)
@@ -292,18 +295,18 @@ void media_rename(struct media *media, int folder, const char *from, const char 
                  (struct name){(char *)to, find_name(&parent->names, slice_of_text(from))->node});
 }
 
-static void lose_file_changes(struct inode *file, struct dice *dice)
+static void lose_file_changes(struct inode *file, struct rng *rng)
 {
     change_vector *changes = &file->changes;
 
     while (changes->count > 0) {
-        size_t chosen = dice_between(dice, 0, (int64_t)changes->count - 1);
+        size_t chosen = rng_between(rng, 0, (int64_t)changes->count - 1);
         struct change change = changes->items[chosen];
 
         changes->items[chosen] = changes->items[--changes->count];
-        if (change.kind == CHANGE_WRITE && dice_one_in(dice, 3))
-            apply_torn(&file->durable_content, &change, dice);
-        else if (dice_one_in(dice, 2))
+        if (change.kind == CHANGE_WRITE && rng_one_in(rng, 3))
+            apply_torn(&file->durable_content, &change, rng);
+        else if (rng_one_in(rng, 2))
             apply(&file->durable_content, &change);
         buffer_release(change.bytes);
     }
@@ -311,16 +314,17 @@ static void lose_file_changes(struct inode *file, struct dice *dice)
     file->content = content_copy(&file->durable_content);
 }
 
-static void lose_name_changes(struct inode *folder, struct dice *dice)
+static void lose_name_changes(struct inode *folder, struct rng *rng)
 {
     VECTOR_EACH(change, &folder->name_changes)
-        if (dice_one_in(dice, 2))
+        if (rng_one_in(rng, 2))
             apply_names(&folder->durable_names, change);
     forget_name_changes(folder);
     names_free(&folder->names);
     folder->names = names_copy(&folder->durable_names);
 }
 
+/* Recounts the space in use, by walking the files that can still be reached from the root. */
 static void count_space(struct media *media)
 {
     VECTOR(struct inode *) reached = {0};
@@ -340,12 +344,12 @@ static void count_space(struct media *media)
     VECTOR_FREE(&reached);
 }
 
-void media_lose_power(struct media *media, struct dice *dice)
+void media_lose_power(struct media *media, struct rng *rng)
 {
     VECTOR_EACH(node, &media->nodes) {
-        media_land_orphans(media, *node);
-        lose_file_changes(*node, dice);
-        lose_name_changes(*node, dice);
+        media_apply_orphaned_writes(media, *node);
+        lose_file_changes(*node, rng);
+        lose_name_changes(*node, rng);
     }
     count_space(media);
 }
@@ -361,7 +365,7 @@ static struct inode *node_copy(const struct inode *node)
         .content = content_copy(&node->content),
         .durable_content = content_copy(&node->durable_content),
         .changes = changes_copy(&node->changes),
-        .orphans = changes_copy(&node->orphans),
+        .orphaned_writes = changes_copy(&node->orphaned_writes),
         .names = names_copy(&node->names),
         .durable_names = names_copy(&node->durable_names),
     };
@@ -393,9 +397,9 @@ void media_free(struct media *media)
         content_free(&node->content);
         content_free(&node->durable_content);
         changes_drop_first(&node->changes, node->changes.count);
-        changes_drop_first(&node->orphans, node->orphans.count);
+        changes_drop_first(&node->orphaned_writes, node->orphaned_writes.count);
         VECTOR_FREE(&node->changes);
-        VECTOR_FREE(&node->orphans);
+        VECTOR_FREE(&node->orphaned_writes);
         names_free(&node->names);
         names_free(&node->durable_names);
         forget_name_changes(node);

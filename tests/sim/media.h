@@ -1,6 +1,7 @@
 /*
- * A simulated filesystem's contents. Each file and folder has what reads see, what is durable, and
- * the changes between the two. A power loss keeps, drops or tears each of those, in any order.
+ * The contents of a simulated filesystem. Each file and folder has a current state, which reads
+ * see, a durable state, and the list of changes between the two. A flush or a folder sync makes
+ * changes durable. A power loss keeps, drops or tears each of the others, in any order.
  */
 #pragma once
 
@@ -18,7 +19,7 @@ enum change_kind { CHANGE_WRITE, CHANGE_TRUNCATE, CHANGE_ALLOCATE };
 
 struct change {
     enum change_kind kind;
-    int64_t position; /* for the other two kinds, the size */
+    int64_t position; /* of a write; for a truncation or an allocation, the new size */
     struct buffer *bytes;
     int64_t sequence;
 };
@@ -28,7 +29,9 @@ struct name {
     int node; /* -1 removes the name */
 };
 
-/* Atomic: a rename is two names. */
+/*
+ * An atomic change to a folder. A rename uses both entries: it removes one name and adds another.
+ */
 struct name_change {
     struct name names[2];
 };
@@ -43,7 +46,7 @@ struct inode {
 
     struct content content, durable_content;
     change_vector changes;
-    change_vector orphans; /* a killed process's writes, still in flight */
+    change_vector orphaned_writes; /* a killed process's writes, still in flight */
 
     name_vector names, durable_names;
     VECTOR(struct name_change) name_changes;
@@ -59,9 +62,12 @@ void media_init(struct media *media);
 void media_free(struct media *media);
 /* The same names and bytes with the same changes pending. */
 struct media media_copy(const struct media *media);
-void media_lose_power(struct media *media, struct dice *dice);
+void media_lose_power(struct media *media, struct rng *rng);
 
-/* Each gives a node's number, or -1. `folder` and `name` get the path's two parts. */
+/*
+ * Both return an inode's number. media_find returns -1 if the path does not exist, and sets
+ * `folder` to the number of its parent and `name` to its last component.
+ */
 int media_find(const struct media *media, const char *path, int *folder, const char **name);
 int media_create(struct media *media, int folder, const char *name, bool is_folder);
 /* How many names, in any folder, end in a suffix. */
@@ -70,9 +76,10 @@ int media_count_names(const struct media *media, const char *suffix);
 void media_rename(struct media *media, int folder, const char *from, const char *to);
 void media_sync_folder(struct inode *folder);
 
-/* Takes the change's reference to its bytes. */
+/* Applies a change that is not yet durable. It takes over the change's reference to its bytes. */
 void media_change(struct media *media, struct inode *file, struct change change);
-void media_land_orphans(struct media *media, struct inode *file);
+/* Applies the writes that a killed process had left in flight. */
+void media_apply_orphaned_writes(struct media *media, struct inode *file);
 /* Makes the changes up to a sequence number durable or, as a failed flush may, loses them. */
 void media_flush(struct media *media, struct inode *file, int64_t sequence, bool lose);
 int64_t content_read(const struct content *content, uint8_t *bytes, int64_t size, int64_t position);

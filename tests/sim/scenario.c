@@ -1,3 +1,7 @@
+/*
+ * Every choice comes from the seed: the logs' configs, the shard count and cache size of each run,
+ * the actions, and the disk call at which a run crashes.
+ */
 #include "scenario.h"
 
 #include "history.h"
@@ -9,8 +13,11 @@ enum { MAX_LOGS = 6, RUNS = 5, MAX_ACTIONS = 150, LARGE_BATCH_BYTES = 400 * KIB 
 static const int64_t CAPACITY_BYTES = 256 * MIB;
 static const int64_t SECOND_NS = 1000 * NS_PER_MS;
 
-/* A deleted log, kept as the broker's metadata keeps it until the files are gone. */
-struct tombstone {
+/*
+ * A log that is being deleted. Like the broker's metadata, the test remembers it until its files
+ * are gone.
+ */
+struct deleted_log {
     struct log_removal removal;
     struct scenario *scenario;
     struct log_id id;
@@ -18,73 +25,78 @@ struct tombstone {
 };
 
 struct scenario {
-    struct dice dice;
+    struct rng rng;
     struct faults sabotage;
     struct tally *tally;
     struct media media;
     int64_t now_ns;
-    struct rig rig;
-    struct rig_options options;
+    struct harness harness;
+    struct harness_options options;
     size_t log_count;
     struct history logs[MAX_LOGS];
-    struct tombstone tombstones[MAX_LOGS];
+    struct deleted_log deleted[MAX_LOGS];
     int64_t largest_batch_bytes;
-    bool lost_unflushed; /* since the last whole start, which durability=written allows for */
+    /*
+     * Unflushed writes may have been lost since the last complete start. Only durability=written
+     * may lose acknowledged records to that.
+     */
+    bool lost_unflushed;
     const char *problem;
 };
 
-static void note(struct scenario *scenario, const char *problem)
+/* Records the first problem. Whatever is seen after a crash does not count. */
+static void note_problem(struct scenario *scenario, const char *problem)
 {
-    if (scenario->problem == NULL && !scenario->rig.machine.crashed)
+    if (scenario->problem == NULL && !scenario->harness.machine.crashed)
         scenario->problem = problem;
 }
 
-static struct topic_config invent_config(struct dice *dice, bool keyed)
+static struct topic_config random_config(struct rng *rng, bool keyed)
 {
-    struct topic_config config = history_config(dice_scaled(dice, 2 * KIB, 8 * MIB), 0);
+    struct topic_config config = history_config(rng_scaled(rng, 2 * KIB, 8 * MIB), 0);
 
-    config.index_interval_bytes = dice_scaled(dice, 1, 64 * KIB);
-    config.segment_ms = dice_one_in(dice, 4) ? 2000 : INT64_MAX;
-    config.retention_bytes = dice_one_in(dice, 4) ? dice_scaled(dice, KIB, MIB) : -1;
-    config.durability = dice_one_in(dice, 4) ? DURABILITY_WRITTEN : DURABILITY_SYNC;
-    config.segment_index_bytes = dice_one_in(dice, 8) ? dice_scaled(dice, 4, 200) : MIB;
-    config.preallocate = dice_one_in(dice, 8);
+    config.index_interval_bytes = rng_scaled(rng, 1, 64 * KIB);
+    config.segment_ms = rng_one_in(rng, 4) ? 2000 : INT64_MAX;
+    config.retention_bytes = rng_one_in(rng, 4) ? rng_scaled(rng, KIB, MIB) : -1;
+    config.durability = rng_one_in(rng, 4) ? DURABILITY_WRITTEN : DURABILITY_SYNC;
+    config.segment_index_bytes = rng_one_in(rng, 8) ? rng_scaled(rng, 4, 200) : MIB;
+    config.preallocate = rng_one_in(rng, 8);
     if (!keyed)
         return config;
-    config.segment_bytes = dice_scaled(dice, KIB, MIB);
-    if (!dice_one_in(dice, 5))
-        config.cleanup_policy = CLEANUP_COMPACT | (dice_one_in(dice, 2) ? CLEANUP_DELETE : 0);
-    config.delete_retention_ms = dice_scaled(dice, 1, 20000) - 1;
-    config.min_compaction_lag_ms = dice_one_in(dice, 5) ? 1500 : 0;
-    config.max_compaction_lag_ms = dice_one_in(dice, 2) ? dice_scaled(dice, 20, 5000) : INT64_MAX;
-    config.min_cleanable_dirty_ppm = dice_one_in(dice, 2) ? 0 : 500000;
+    config.segment_bytes = rng_scaled(rng, KIB, MIB);
+    if (!rng_one_in(rng, 5))
+        config.cleanup_policy = CLEANUP_COMPACT | (rng_one_in(rng, 2) ? CLEANUP_DELETE : 0);
+    config.delete_retention_ms = rng_scaled(rng, 1, 20000) - 1;
+    config.min_compaction_lag_ms = rng_one_in(rng, 5) ? 1500 : 0;
+    config.max_compaction_lag_ms = rng_one_in(rng, 2) ? rng_scaled(rng, 20, 5000) : INT64_MAX;
+    config.min_cleanable_dirty_ppm = rng_one_in(rng, 2) ? 0 : 500000;
     return config;
 }
 
-static void invent_log(struct scenario *scenario, size_t index)
+static void create_random_log(struct scenario *scenario, size_t index)
 {
-    struct dice *dice = &scenario->dice;
+    struct rng *rng = &scenario->rng;
     struct history *history = &scenario->logs[index];
-    bool keyed = dice_one_in(dice, 2);
+    bool keyed = rng_one_in(rng, 2);
 
     history_free(history);
-    *history = (struct history){.config = invent_config(dice, keyed)};
-    history->keyed.key_count = keyed ? (int)dice_scaled(dice, 1, HISTORY_MAX_KEYS) : 0;
-    history->essential = dice_one_in(dice, 4);
-    dice_fill(dice, &history->id.topic_id, sizeof(struct uuid));
+    *history = (struct history){.config = random_config(rng, keyed)};
+    history->keyed.key_count = keyed ? (int)rng_scaled(rng, 1, HISTORY_MAX_KEYS) : 0;
+    history->essential = rng_one_in(rng, 4);
+    rng_fill(rng, &history->id.topic_id, sizeof(struct uuid));
     snprintf(history->topic, sizeof(history->topic), "t%c", (int)('0' + index));
 }
 
 static struct recovered_log describe(struct scenario *scenario, size_t index)
 {
     struct history *history = &scenario->logs[index];
-    bool deleted = scenario->tombstones[index].present;
+    bool deleted = scenario->deleted[index].present;
 
     return (struct recovered_log){
-        .id = deleted ? scenario->tombstones[index].id : history->id,
+        .id = deleted ? scenario->deleted[index].id : history->id,
         .topic = history->topic,
         .config = &history->config,
-        .shard = (int)dice_between(&scenario->dice, 0, scenario->options.shard_count - 1),
+        .shard = (int)rng_between(&scenario->rng, 0, scenario->options.shard_count - 1),
         .deleted = deleted,
         .folder = -1,
     };
@@ -92,127 +104,128 @@ static struct recovered_log describe(struct scenario *scenario, size_t index)
 
 static void on_removed(struct log_removal *removal, bool removed)
 {
-    struct tombstone *tombstone = CONTAINER_OF(removal, struct tombstone, removal);
+    struct deleted_log *deleted_log = CONTAINER_OF(removal, struct deleted_log, removal);
 
-    if (removed && !tombstone->scenario->rig.machine.crashed)
-        tombstone->present = false;
+    if (removed && !deleted_log->scenario->harness.machine.crashed)
+        deleted_log->present = false;
 }
 
 /* The next log of that name has a new id, and opens once the files of this one are gone. */
 static void delete_log(struct scenario *scenario, size_t index)
 {
-    struct tombstone *tombstone = &scenario->tombstones[index];
+    struct deleted_log *deleted_log = &scenario->deleted[index];
 
-    *tombstone = (struct tombstone){{on_removed}, scenario, scenario->logs[index].id, true};
-    log_remove(scenario->logs[index].log, &tombstone->removal);
-    invent_log(scenario, index);
+    *deleted_log = (struct deleted_log){{on_removed}, scenario, scenario->logs[index].id, true};
+    log_remove(scenario->logs[index].log, &deleted_log->removal);
+    create_random_log(scenario, index);
     scenario->tally->deleted_logs++;
 }
 
 static void append_some(struct scenario *scenario, struct history *history)
 {
-    struct dice *dice = &scenario->dice;
+    struct rng *rng = &scenario->rng;
 
-    for (int64_t left = dice_scaled(dice, 1, 4); left > 0; left--) {
+    for (int64_t left = rng_scaled(rng, 1, 4); left > 0; left--) {
         enum log_room room = log_room(history->log);
 
         scenario->tally->refused_appends += room == LOG_ROOM_DISK_FULL;
         if (room == LOG_ROOM_NOW)
-            note(scenario,
-                 history_append(
-                     history,
-                     dice_scaled(dice, dice_one_in(dice, 2) ? 1 : scenario->largest_batch_bytes / 8,
-                                 scenario->largest_batch_bytes)));
+            note_problem(
+                scenario,
+                history_append(
+                    history,
+                    rng_scaled(rng, rng_one_in(rng, 2) ? 1 : scenario->largest_batch_bytes / 8,
+                               scenario->largest_batch_bytes)));
     }
 }
 
-/* Something else takes all of the disk or nearly all, or gives it back. */
+/* Acts as another program that fills the disk, or nearly does, or that frees it again. */
 static void change_capacity(struct scenario *scenario)
 {
-    struct machine *machine = &scenario->rig.machine;
-    int64_t left = dice_one_in(&scenario->dice, 2) ? 0 : dice_scaled(&scenario->dice, 1, 2 * MIB);
+    struct machine *machine = &scenario->harness.machine;
+    int64_t left = rng_one_in(&scenario->rng, 2) ? 0 : rng_scaled(&scenario->rng, 1, 2 * MIB);
 
     machine->faults.capacity_bytes = machine->faults.capacity_bytes == CAPACITY_BYTES
                                          ? machine->media.used_bytes + left
                                          : CAPACITY_BYTES;
 }
 
+/* Does one random thing to one random log, and then lets a little time pass. */
 static void act(struct scenario *scenario, bool disk_fills)
 {
-    struct dice *dice = &scenario->dice;
-    size_t index = dice_between(dice, 0, (int64_t)scenario->log_count - 1);
+    struct rng *rng = &scenario->rng;
+    size_t index = rng_between(rng, 0, (int64_t)scenario->log_count - 1);
     struct history *history = &scenario->logs[index];
-    int64_t roll = dice_between(dice, 0, 199);
+    int64_t roll = rng_between(rng, 0, 199);
 
     if (history->log == NULL) {
         struct recovered_log fresh = describe(scenario, index);
 
         if (!fresh.deleted)
-            history_open(history, &scenario->rig, &fresh);
+            history_open(history, &scenario->harness, &fresh);
     } else if (roll == 0) {
         delete_log(scenario, index);
     } else if (roll < 4) {
-        rig_wait(&scenario->rig, dice_scaled(dice, 1, 30) * SECOND_NS);
+        harness_wait(&scenario->harness, rng_scaled(rng, 1, 30) * SECOND_NS);
     } else if (roll < 10 && disk_fills) {
         change_capacity(scenario);
     } else if (roll < 20) {
-        note(scenario, history_check_retry(history));
+        note_problem(scenario, history_check_retry(history));
     } else if (roll < 30) {
-        note(scenario, history_check_search(history));
+        note_problem(scenario, history_check_search(history));
     } else if (roll < 50) {
-        note(scenario, history_check_read(history));
+        note_problem(scenario, history_check_read(history));
     } else if (roll < 53) {
         int64_t committed = log_offsets(history->log).durable;
 
-        history_delete_below(history, committed + 1 - dice_scaled(dice, 1, committed + 1));
+        history_delete_below(history, committed + 1 - rng_scaled(rng, 1, committed + 1));
     } else if (roll < 59) {
-        history_reconfigure(history, invent_config(dice, history->keyed.key_count > 0));
+        history_reconfigure(history, random_config(rng, history->keyed.key_count > 0));
     } else {
         append_some(scenario, history);
     }
-    rig_wait(&scenario->rig, dice_scaled(dice, 1000, 40 * NS_PER_MS));
+    harness_wait(&scenario->harness, rng_scaled(rng, 1000, 40 * NS_PER_MS));
 }
 
 static void open_logs(struct scenario *scenario, const struct recovered_log *found)
 {
     for (size_t i = 0; i < scenario->log_count; i++) {
-        scenario->tombstones[i].present = false;
+        scenario->deleted[i].present = false;
         if (!found[i].deleted)
-            history_open(&scenario->logs[i], &scenario->rig, &found[i]);
+            history_open(&scenario->logs[i], &scenario->harness, &found[i]);
     }
     for (struct history *history = scenario->logs; history < scenario->logs + scenario->log_count;
          history++)
         if (history->log != NULL)
-            note(scenario, history_check_recovered(history, scenario->lost_unflushed));
+            note_problem(scenario, history_check_recovered(history, scenario->lost_unflushed));
     scenario->lost_unflushed = false;
 }
 
 /* False if the start was cut short, by a crash or by a flush that failed. */
 static bool start(struct scenario *scenario, bool with_faults)
 {
-    struct dice *dice = &scenario->dice;
-    struct machine *machine = &scenario->rig.machine;
+    struct rng *rng = &scenario->rng;
+    struct machine *machine = &scenario->harness.machine;
     struct faults faults = scenario->sabotage;
     struct recovered_log found[MAX_LOGS];
 
-    scenario->options.shard_count = (int)dice_between(dice, 1, RIG_MAX_SHARDS);
-    scenario->options.cache_bytes = dice_scaled(dice, 16 * KIB, 16 * MIB);
-    scenario->options.max_open_files = dice_scaled(dice, 1, 16);
+    scenario->options.shard_count = (int)rng_between(rng, 1, HARNESS_MAX_SHARDS);
+    scenario->options.cache_bytes = rng_scaled(rng, 16 * KIB, 16 * MIB);
+    scenario->options.max_open_files = rng_scaled(rng, 1, 16);
     scenario->options.cleaner = (struct cleaner_options){
-        true, dice_scaled(dice, 20, 1000), dice_scaled(dice, 40, 4 * KIB),
-        dice_one_in(dice, 2) ? INT64_MAX : dice_scaled(dice, 16 * KIB, 16 * MIB)};
+        true, rng_scaled(rng, 20, 1000), rng_scaled(rng, 40, 4 * KIB),
+        rng_one_in(rng, 2) ? INT64_MAX : rng_scaled(rng, 16 * KIB, 16 * MIB)};
     faults.capacity_bytes = CAPACITY_BYTES;
-    faults.failed_flush_chances = with_faults && dice_one_in(dice, 20) ? 20 : 0;
-    machine_init(machine, dice, scenario->media, faults, scenario->now_ns);
-    machine->calls_until_crash =
-        with_faults && dice_one_in(dice, 4) ? dice_between(dice, 1, 300) : 0;
+    faults.failed_flush_chances = with_faults && rng_one_in(rng, 20) ? 20 : 0;
+    machine_init(machine, rng, scenario->media, faults, scenario->now_ns);
+    machine->calls_until_crash = with_faults && rng_one_in(rng, 4) ? rng_between(rng, 1, 300) : 0;
     for (size_t i = 0; i < scenario->log_count; i++)
         found[i] = describe(scenario, i);
 
-    bool started = rig_start(&scenario->rig, scenario->options, found, scenario->log_count);
+    bool started = harness_start(&scenario->harness, scenario->options, found, scenario->log_count);
 
     if (!started && machine->failed_flushes == 0)
-        note(scenario, "a start failed");
+        note_problem(scenario, "a start failed");
     scenario->tally->crashes_in_recovery += machine->crashed;
     machine->calls_until_crash = machine->faults.failed_flush_chances = 0;
     if (started && !machine->crashed)
@@ -224,16 +237,16 @@ static bool start(struct scenario *scenario, bool with_faults)
 
 static void stop(struct scenario *scenario)
 {
-    struct machine *machine = &scenario->rig.machine;
+    struct machine *machine = &scenario->harness.machine;
 
     for (struct history *history = scenario->logs; history < scenario->logs + scenario->log_count;
          history++) {
         scenario->tally->expired_logs +=
             history->log != NULL && log_offsets(history->log).start > 0;
         scenario->tally->logs_without_tombstones += history->keyed.removed_tombstones > 0;
-        scenario->tally->cut_logs += history->stored_start_offset > 0;
+        scenario->tally->logs_with_deleted_records += history->stored_start_offset > 0;
     }
-    scenario->media = rig_stop(&scenario->rig);
+    scenario->media = harness_stop(&scenario->harness);
     scenario->tally->crashes_while_cleaning += media_count_names(&scenario->media, ".cleaning") > 0;
     scenario->now_ns = machine->now_ns + SECOND_NS;
     scenario->tally->failed_flushes += machine->failed_flushes;
@@ -241,29 +254,29 @@ static void stop(struct scenario *scenario)
     scenario->lost_unflushed = scenario->lost_unflushed || machine->failed_flushes > 0;
     for (size_t i = 0; i < scenario->log_count; i++)
         scenario->logs[i].log = NULL;
-    if (dice_one_in(&scenario->dice, 3)) {
+    if (rng_one_in(&scenario->rng, 3)) {
         scenario->tally->kills += machine->crashed;
         return;
     }
-    media_lose_power(&scenario->media, &scenario->dice);
+    media_lose_power(&scenario->media, &scenario->rng);
     scenario->tally->power_losses++;
     scenario->lost_unflushed = true;
 }
 
 static void run_with_faults(struct scenario *scenario)
 {
-    struct dice *dice = &scenario->dice;
-    struct machine *machine = &scenario->rig.machine;
-    bool disk_fills = dice_one_in(dice, 5);
+    struct rng *rng = &scenario->rng;
+    struct machine *machine = &scenario->harness.machine;
+    bool disk_fills = rng_one_in(rng, 5);
 
     if (start(scenario, true)) {
-        machine->faults.short_write_chances = dice_one_in(dice, 3) ? 4 : 0;
-        machine->faults.failed_flush_chances = dice_one_in(dice, 6) ? 60 : 0;
-        machine->calls_until_crash = dice_scaled(dice, 20, 3000);
-        for (int64_t left = dice_between(dice, 1, MAX_ACTIONS);
+        machine->faults.short_write_chances = rng_one_in(rng, 3) ? 4 : 0;
+        machine->faults.failed_flush_chances = rng_one_in(rng, 6) ? 60 : 0;
+        machine->calls_until_crash = rng_scaled(rng, 20, 3000);
+        for (int64_t left = rng_between(rng, 1, MAX_ACTIONS);
              left > 0 && !machine->crashed && scenario->problem == NULL; left--)
             act(scenario, disk_fills);
-        if (!dice_one_in(dice, 6))
+        if (!rng_one_in(rng, 6))
             machine_crash(machine);
     }
     stop(scenario);
@@ -272,16 +285,16 @@ static void run_with_faults(struct scenario *scenario)
 static void check_progress(struct scenario *scenario, struct history *history)
 {
     for (int waits = 0; waits < 100 && log_room(history->log) != LOG_ROOM_NOW; waits++)
-        rig_wait(&scenario->rig, SECOND_NS / 10);
-    note(scenario, log_room(history->log) == LOG_ROOM_NOW
-                       ? history_append(history, LARGE_BATCH_BYTES)
-                       : "appends did not resume");
+        harness_wait(&scenario->harness, SECOND_NS / 10);
+    note_problem(scenario, log_room(history->log) == LOG_ROOM_NOW
+                               ? history_append(history, LARGE_BATCH_BYTES)
+                               : "appends did not resume");
     for (int waits = 0; waits < 100 && history->acknowledged_offset < log_offsets(history->log).end;
          waits++)
-        rig_wait(&scenario->rig, SECOND_NS / 10);
+        harness_wait(&scenario->harness, SECOND_NS / 10);
     if (history->acknowledged_offset < log_offsets(history->log).end)
-        note(scenario, "an append was never committed");
-    note(scenario, history_check_all(history));
+        note_problem(scenario, "an append was never committed");
+    note_problem(scenario, history_check_all(history));
     scenario->tally->acknowledged_batches += (int64_t)history->batches.count;
 }
 
@@ -291,7 +304,7 @@ static void run_to_the_end(struct scenario *scenario)
     if (start(scenario, false)) {
         for (int left = MAX_ACTIONS / 5; left > 0 && scenario->problem == NULL; left--)
             act(scenario, true);
-        scenario->rig.machine.faults.capacity_bytes = CAPACITY_BYTES;
+        scenario->harness.machine.faults.capacity_bytes = CAPACITY_BYTES;
         for (struct history *history = scenario->logs;
              history < scenario->logs + scenario->log_count; history++)
             if (history->log != NULL && scenario->problem == NULL)
@@ -302,17 +315,17 @@ static void run_to_the_end(struct scenario *scenario)
 
 const char *scenario_run(uint64_t seed, struct faults sabotage, struct tally *tally)
 {
-    struct scenario scenario = {{seed}, sabotage, tally};
-    struct dice *dice = &scenario.dice;
+    struct scenario scenario = {.rng = {seed}, .sabotage = sabotage, .tally = tally};
+    struct rng *rng = &scenario.rng;
 
     media_init(&scenario.media);
-    scenario.options.folder_count = dice_between(dice, 1, RIG_MAX_FOLDERS);
-    scenario.options.floor_bytes = dice_one_in(dice, 2) ? 0 : MIB;
-    scenario.log_count = dice_between(dice, 1, MAX_LOGS);
+    scenario.options.folder_count = rng_between(rng, 1, HARNESS_MAX_FOLDERS);
+    scenario.options.floor_bytes = rng_one_in(rng, 2) ? 0 : MIB;
+    scenario.log_count = rng_between(rng, 1, MAX_LOGS);
     scenario.largest_batch_bytes =
-        dice_one_in(dice, 2) ? LARGE_BATCH_BYTES : dice_scaled(dice, 64, 64 * KIB);
+        rng_one_in(rng, 2) ? LARGE_BATCH_BYTES : rng_scaled(rng, 64, 64 * KIB);
     for (size_t i = 0; i < scenario.log_count; i++)
-        invent_log(&scenario, i);
+        create_random_log(&scenario, i);
     for (int run = 0; run < RUNS && scenario.problem == NULL; run++)
         run_with_faults(&scenario);
     if (scenario.problem == NULL)

@@ -1,6 +1,7 @@
 /*
- * One seed's story: a few logs under load through several runs, each ended by a power loss, a kill
- * or a clean stop, with faults along the way. The last run has none, and must make progress.
+ * The randomised test of storage. One seed puts a few logs under load through several runs of the
+ * process, with disk faults along the way. Each run ends in a power loss, a kill or a clean stop.
+ * In the last run only the disk fills, and the logs must make progress once it has room again.
  */
 #pragma once
 
@@ -16,11 +17,14 @@ struct tally {
     int64_t refused_writes;
     int64_t refused_appends;
     int64_t expired_logs;
-    int64_t cut_logs;
+    int64_t logs_with_deleted_records;
     int64_t logs_without_tombstones;
     int64_t crashes_while_cleaning;
     int64_t deleted_logs;
 };
 
-/* Returns what went wrong, or NULL. Of `sabotage`, only the broken promises count. */
+/*
+ * Returns what went wrong, or NULL. `sabotage` may set the `ignore_` faults, which break the disk's
+ * promises, to show that the checks notice.
+ */
 const char *scenario_run(uint64_t seed, struct faults sabotage, struct tally *tally);

@@ -13,86 +13,90 @@
 
 enum { POWER_LOSSES = 12, BATCH_BYTES = 1000 };
 
-struct story {
-    struct dice dice;
-    struct rig rig;
+struct trial {
+    struct rng rng;
+    struct harness harness;
     struct history history;
     int checked;
 };
 
-static void start(struct story *story, struct media media, int64_t calls_until_crash)
+static void start(struct trial *trial, struct media media, int64_t calls_until_crash)
 {
-    machine_init(&story->rig.machine, &story->dice, media,
+    machine_init(&trial->harness.machine, &trial->rng, media,
                  (struct faults){.capacity_bytes = 8 * MIB}, 0);
-    story->rig.machine.calls_until_crash = calls_until_crash;
-    assert_true(history_start(&story->history, 1, &story->rig, (struct rig_options){1, 1, MIB, 4}));
+    trial->harness.machine.calls_until_crash = calls_until_crash;
+    assert_true(history_start(
+        &trial->history, 1, &trial->harness,
+        (struct harness_options){
+            .shard_count = 1, .folder_count = 1, .cache_bytes = MIB, .max_open_files = 4}));
 }
 
-static void append(struct story *story)
+static void append(struct trial *trial)
 {
-    assert_null(history_append(&story->history, BATCH_BYTES));
-    rig_wait(&story->rig, 200 * NS_PER_MS);
+    assert_null(history_append(&trial->history, BATCH_BYTES));
+    harness_wait(&trial->harness, 200 * NS_PER_MS);
 }
 
-static void check_power_losses(struct story *story, const struct media *wreck)
+static void check_power_losses(struct trial *trial, const struct media *crash_image)
 {
-    const struct history before = story->history;
+    const struct history before = trial->history;
 
-    for (int i = 0; i < POWER_LOSSES; i++, story->checked++) {
-        struct media media = media_copy(wreck);
+    for (int i = 0; i < POWER_LOSSES; i++, trial->checked++) {
+        struct media media = media_copy(crash_image);
 
-        media_lose_power(&media, &story->dice);
-        start(story, media, 0);
+        media_lose_power(&media, &trial->rng);
+        start(trial, media, 0);
 
-        const char *problem = history_check_recovered(&story->history, false);
+        const char *problem = history_check_recovered(&trial->history, false);
 
-        media = rig_stop(&story->rig);
+        media = harness_stop(&trial->harness);
         media_free(&media);
-        story->history = before;
+        trial->history = before;
         if (problem != NULL)
             fail_msg("%s", problem);
     }
 }
 
-static void check_every_start(struct story *story, const struct media *killed)
+static void check_every_start(struct trial *trial, const struct media *killed)
 {
     bool crashed = true;
 
     for (int64_t calls = 1; crashed; calls++) {
-        start(story, media_copy(killed), calls);
-        crashed = story->rig.machine.crashed;
+        start(trial, media_copy(killed), calls);
+        crashed = trial->harness.machine.crashed;
 
-        struct media wreck = rig_stop(&story->rig);
+        struct media crash_image = harness_stop(&trial->harness);
 
-        check_power_losses(story, &wreck);
-        media_free(&wreck);
+        check_power_losses(trial, &crash_image);
+        media_free(&crash_image);
     }
 }
 
 static void check_every_kill(int earlier_batches)
 {
-    struct story story = {{1}};
+    struct trial trial = {{1}};
     bool killed = true;
 
     for (int64_t calls = 1; killed; calls++) {
         struct media media;
 
-        story.history = (struct history){{{{1}}}, "t", history_config(MIB, 4096)};
+        trial.history = (struct history){
+            .id = {.topic_id = {{1}}}, .topic = "t", .config = history_config(MIB, 4096)};
         media_init(&media);
-        start(&story, media, 0);
+        start(&trial, media, 0);
         for (int i = 0; i < earlier_batches; i++)
-            append(&story);
-        start(&story, rig_stop(&story.rig), 0);
-        story.rig.machine.calls_until_crash = calls;
-        append(&story);
-        killed = story.rig.machine.crashed;
-        machine_crash(&story.rig.machine);
-        media = rig_stop(&story.rig);
-        check_every_start(&story, &media);
+            append(&trial);
+        start(&trial, harness_stop(&trial.harness), 0);
+        trial.harness.machine.calls_until_crash = calls;
+        append(&trial);
+        killed = trial.harness.machine.crashed;
+        machine_crash(&trial.harness.machine);
+        media = harness_stop(&trial.harness);
+        check_every_start(&trial, &media);
         media_free(&media);
-        history_free(&story.history);
+        history_free(&trial.history);
     }
-    assert_true(story.checked > 100 * POWER_LOSSES);
+    assert_true(trial.checked > 100 * POWER_LOSSES);
 }
 
 static void a_new_log_stays_online(void **state)

@@ -1,31 +1,34 @@
-/* Deleting records, and what goes on at the free-space floor. */
+/*
+ * DeleteRecords, retention, rolling and preallocation, and what happens when free space falls to
+ * the floor that log.dir.min.free.bytes sets.
+ */
 #include "fixture.h"
 #include "millrace/base/logger.h"
 
 static const int64_t FLOOR_BYTES = 4 * MIB;
 
 struct answer {
-    struct log_delete_records cut;
+    struct log_delete_records deletion;
     int count;
     bool stored;
 };
 
-static void on_cut(struct log_delete_records *cut, bool stored)
+static void on_deleted(struct log_delete_records *deletion, bool stored)
 {
-    struct answer *answer = CONTAINER_OF(cut, struct answer, cut);
+    struct answer *answer = CONTAINER_OF(deletion, struct answer, deletion);
 
     answer->count++;
     answer->stored = stored;
 }
 
-static void begin_with_a_megabyte(struct story *story, bool essential)
+static void begin_with_a_megabyte(struct fixture *fixture, bool essential)
 {
-    story_init(story, 256 * KIB, 0);
-    story->options.floor_bytes = FLOOR_BYTES;
-    story->history.essential = essential;
-    story_begin(story);
-    story_append(story, 100, 10 * KIB);
-    story_wait(story, 3000);
+    fixture_init(fixture, 256 * KIB, 0);
+    fixture->options.floor_bytes = FLOOR_BYTES;
+    fixture->history.essential = essential;
+    fixture_begin(fixture);
+    fixture_append(fixture, 100, 10 * KIB);
+    fixture_wait(fixture, 3000);
 }
 
 static void deleting_everything_frees_a_full_disk(void **state)
@@ -34,119 +37,119 @@ static void deleting_everything_frees_a_full_disk(void **state)
 
     (void)state;
     for (size_t i = 0; i < COUNT_OF(free_bytes); i++) {
-        struct story story;
+        struct fixture fixture;
 
-        begin_with_a_megabyte(&story, false);
-        story_leave_free(&story, free_bytes[i]);
+        begin_with_a_megabyte(&fixture, false);
+        fixture_leave_free(&fixture, free_bytes[i]);
 
-        struct log *log = story.history.log;
+        struct log *log = fixture.history.log;
         int64_t end = log_offsets(log).end;
 
         assert_int_equal(log_room(log), LOG_ROOM_DISK_FULL);
-        history_delete_below(&story.history, end);
-        story_wait(&story, 3000);
-        assert_int_equal(story.history.stored_start_offset, end);
+        history_delete_below(&fixture.history, end);
+        fixture_wait(&fixture, 3000);
+        assert_int_equal(fixture.history.stored_start_offset, end);
         assert_int_equal(log_usage(log).size_bytes, 0);
-        assert_int_equal(story_count_files(&story, ".log"), 1);
-        assert_true(storage_folder_space(story.rig.shards[0].storage, 0).free_bytes >
+        assert_int_equal(fixture_count_files(&fixture, ".log"), 1);
+        assert_true(storage_folder_space(fixture.harness.shards[0].storage, 0).free_bytes >
                     free_bytes[i] + 900 * KIB);
-        story_end(&story);
+        fixture_end(&fixture);
     }
 }
 
 static void a_cut_that_cannot_be_stored_is_answered_once(void **state)
 {
-    struct answer answer = {{1, on_cut}};
-    struct story story;
+    struct answer answer = {{1, on_deleted}};
+    struct fixture fixture;
 
     (void)state;
-    begin_with_a_megabyte(&story, false);
-    story.rig.machine.faults.capacity_bytes = 0;
-    log_delete_below(story.history.log, &answer.cut);
+    begin_with_a_megabyte(&fixture, false);
+    fixture.harness.machine.faults.capacity_bytes = 0;
+    log_delete_below(fixture.history.log, &answer.deletion);
     assert_int_equal(answer.count, 0);
-    story_wait(&story, 5000);
+    fixture_wait(&fixture, 5000);
     assert_int_equal(answer.count, 1);
-    story_end(&story);
+    fixture_end(&fixture);
     assert_true(answer.count == 1 && !answer.stored);
 }
 
 static void an_essential_log_goes_on_down_to_half_of_the_floor(void **state)
 {
-    struct story story;
+    struct fixture fixture;
 
     (void)state;
-    begin_with_a_megabyte(&story, true);
-    story_leave_free(&story, FLOOR_BYTES);
+    begin_with_a_megabyte(&fixture, true);
+    fixture_leave_free(&fixture, FLOOR_BYTES);
     for (int refusals = 0; refusals < 5; refusals++) {
-        while (log_room(story.history.log) != LOG_ROOM_DISK_FULL)
-            story_append(&story, 1, 10 * KIB);
-        story_wait(&story, 2000);
+        while (log_room(fixture.history.log) != LOG_ROOM_DISK_FULL)
+            fixture_append(&fixture, 1, 10 * KIB);
+        fixture_wait(&fixture, 2000);
     }
-    assert_in_range(storage_folder_space(story.rig.shards[0].storage, 0).free_bytes,
+    assert_in_range(storage_folder_space(fixture.harness.shards[0].storage, 0).free_bytes,
                     FLOOR_BYTES * 3 / 8, FLOOR_BYTES * 5 / 8);
-    assert_int_equal(story.rig.machine.refused_writes, 0);
-    story_end(&story);
+    assert_int_equal(fixture.harness.machine.refused_writes, 0);
+    fixture_end(&fixture);
 }
 
 static void retention_needs_the_delete_policy(void **state)
 {
-    struct story story;
+    struct fixture fixture;
 
     (void)state;
-    begin_with_a_megabyte(&story, false);
+    begin_with_a_megabyte(&fixture, false);
 
-    struct topic_config config = story.history.config;
+    struct topic_config config = fixture.history.config;
 
     config.retention_ms = config.retention_bytes = 1;
     config.cleanup_policy = 0;
-    history_reconfigure(&story.history, config);
-    story_wait(&story, 5000);
-    assert_int_equal(log_offsets(story.history.log).start, 0);
+    history_reconfigure(&fixture.history, config);
+    fixture_wait(&fixture, 5000);
+    assert_int_equal(log_offsets(fixture.history.log).start, 0);
     config.cleanup_policy = CLEANUP_DELETE;
-    history_reconfigure(&story.history, config);
-    story_wait(&story, 5000);
-    assert_int_equal(log_usage(story.history.log).size_bytes, 0);
-    story_end(&story);
+    history_reconfigure(&fixture.history, config);
+    fixture_wait(&fixture, 5000);
+    assert_int_equal(log_usage(fixture.history.log).size_bytes, 0);
+    fixture_end(&fixture);
 }
 
 static void a_full_index_rolls_its_segment(void **state)
 {
-    struct story story;
+    struct fixture fixture;
 
     (void)state;
-    story_init(&story, GIB, 0);
-    story.history.config.segment_index_bytes = 60;
-    story_begin(&story);
-    story_append(&story, 60, KIB);
-    story_wait(&story, 3000);
-    assert_in_range(story_count_files(&story, ".log"), 60 / 8, 60 / 5);
+    fixture_init(&fixture, GIB, 0);
+    fixture.history.config.segment_index_bytes = 60;
+    fixture_begin(&fixture);
+    fixture_append(&fixture, 60, KIB);
+    fixture_wait(&fixture, 3000);
+    assert_in_range(fixture_count_files(&fixture, ".log"), 60 / 8, 60 / 5);
 
-    const struct media *media = &story.rig.machine.media;
+    const struct media *media = &fixture.harness.machine.media;
 
     VECTOR_EACH(folder, &media->nodes)
         VECTOR_EACH(name, &(*folder)->names)
             if (strstr(name->text, "index") != NULL)
                 assert_in_range(media->nodes.items[name->node]->content.size, 0, 60);
-    story_end(&story);
+    fixture_end(&fixture);
 }
 
 static void preallocation_can_start_with_the_first_write(void **state)
 {
     (void)state;
     for (int eager = 0; eager < 2; eager++) {
-        struct story story;
+        struct fixture fixture;
 
-        story_init(&story, 8 * MIB, 0);
-        story.faults.capacity_bytes = 4 * GIB;
-        story.history.config.preallocate = eager;
-        story_begin(&story);
+        fixture_init(&fixture, 8 * MIB, 0);
+        fixture.faults.capacity_bytes = 4 * GIB;
+        fixture.history.config.preallocate = eager;
+        fixture_begin(&fixture);
 
-        int64_t before = story.rig.machine.media.used_bytes;
+        int64_t before = fixture.harness.machine.media.used_bytes;
 
-        story_append(&story, 1, 100);
-        story_wait(&story, 3000);
-        assert_int_equal((story.rig.machine.media.used_bytes - before) / MIB, eager ? 8 : 0);
-        story_end(&story);
+        fixture_append(&fixture, 1, 100);
+        fixture_wait(&fixture, 3000);
+        assert_int_equal((fixture.harness.machine.media.used_bytes - before) / MIB, eager ? 8 : 0);
+        fixture_end(&fixture);
     }
 }
 

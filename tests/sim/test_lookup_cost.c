@@ -1,4 +1,7 @@
-/* What an uncached lookup reads from the disk, counted, in a log and in one ten times as long. */
+/*
+ * Counts the disk reads of an uncached lookup, which must hardly grow when the log is ten times as
+ * long.
+ */
 #include "history.h"
 #include "millrace/base/logger.h"
 
@@ -14,10 +17,14 @@ struct cost {
     int64_t bytes;
 };
 
-static void start(struct rig *rig, struct dice *dice, struct media media, struct history *history)
+static void start(struct harness *harness, struct rng *rng, struct media media,
+                  struct history *history)
 {
-    machine_init(&rig->machine, dice, media, (struct faults){.capacity_bytes = GIB}, 0);
-    assert_true(history_start(history, 1, rig, (struct rig_options){1, 1, 64 * MIB, 4}));
+    machine_init(&harness->machine, rng, media, (struct faults){.capacity_bytes = GIB}, 0);
+    assert_true(history_start(
+        history, 1, harness,
+        (struct harness_options){
+            .shard_count = 1, .folder_count = 1, .cache_bytes = 64 * MIB, .max_open_files = 4}));
 }
 
 static void look_up(struct history *history, int64_t offset, bool by_time)
@@ -25,38 +32,38 @@ static void look_up(struct history *history, int64_t offset, bool by_time)
     byte_vector bytes = {0};
 
     if (by_time)
-        assert_true(
-            rig_search(history->rig, history->log, (struct log_search){10 * offset}).found_offset >=
-            0);
+        assert_true(harness_search(history->harness, history->log, (struct log_search){10 * offset})
+                        .found_offset >= 0);
     else
-        assert_int_equal(
-            rig_read(history->rig, history->log, (struct log_read){offset, 1, true}, &bytes),
-            READ_OK);
+        assert_int_equal(harness_read(history->harness, history->log,
+                                      (struct log_read){offset, 1, true}, &bytes),
+                         READ_OK);
     VECTOR_FREE(&bytes);
 }
 
 static struct cost measure(int batches, int64_t segment_bytes, bool by_time)
 {
-    struct history history = {{{{1}}}, "t", history_config(segment_bytes, 4096)};
-    struct dice dice = {1};
+    struct history history = {
+        .id = {.topic_id = {{1}}}, .topic = "t", .config = history_config(segment_bytes, 4096)};
+    struct rng rng = {1};
     struct media media;
-    struct rig rig;
+    struct harness harness;
 
     media_init(&media);
-    start(&rig, &dice, media, &history);
+    start(&harness, &rng, media, &history);
     for (int i = 0; i < batches; i++)
         assert_null(history_append(&history, BATCH_BYTES));
-    start(&rig, &dice, rig_stop(&rig), &history);
+    start(&harness, &rng, harness_stop(&harness), &history);
     /* The first pass includes each index's one check against its checksum. */
     for (int pass = 0; pass < 2; pass++) {
-        rig.machine.reads = rig.machine.read_bytes = 0;
+        harness.machine.reads = harness.machine.read_bytes = 0;
         for (int i = 0; i < LOOKUPS; i++)
             look_up(&history, log_offsets(history.log).end * i / LOOKUPS, by_time);
     }
 
-    struct cost cost = {rig.machine.reads, rig.machine.read_bytes};
+    struct cost cost = {harness.machine.reads, harness.machine.read_bytes};
 
-    media = rig_stop(&rig);
+    media = harness_stop(&harness);
     media_free(&media);
     history_free(&history);
     return cost;

@@ -42,8 +42,9 @@ static void no_acknowledged_record_is_lost(void **state)
     if (count >= SEEDS_TO_REACH_EVERYTHING)
         assert_true(tally.power_losses && tally.kills && tally.crashes_in_recovery &&
                     tally.failed_flushes && tally.refused_writes && tally.refused_appends &&
-                    tally.expired_logs && tally.cut_logs && tally.logs_without_tombstones &&
-                    tally.crashes_while_cleaning && tally.deleted_logs);
+                    tally.expired_logs && tally.logs_with_deleted_records &&
+                    tally.logs_without_tombstones && tally.crashes_while_cleaning &&
+                    tally.deleted_logs);
 }
 
 static void assert_noticed(struct faults sabotage)

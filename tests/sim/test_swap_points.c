@@ -1,6 +1,7 @@
 /*
- * A crash before every disk call of a few passes of compaction: a kill or a power loss, with the
- * checkpoints or without them, and then perhaps a power loss during the start that follows.
+ * Crashes before each disk call of a few passes of compaction. Each crash is tried as a kill and as
+ * a power loss, with the checkpoint files and without them. If it leaves a half-written segment,
+ * the start that follows is also interrupted by power losses.
  */
 #include "fixture.h"
 #include "millrace/base/logger.h"
@@ -8,36 +9,39 @@
 enum { KEYS = 40, BATCHES = 24, POWER_LOSSES = 3, CLEANING_MS = 8000 };
 
 struct trial {
-    struct story story;
+    struct fixture fixture;
     struct faults sabotage;
     int64_t starts;
     const char *problem;
 };
 
-/* The journal still holds these segments' first bytes, in a lap that a checkpoint has retired. */
+/*
+ * Compacts a log and crashes at the given disk call. The journal still holds the segments' original
+ * bytes, in a lap that a checkpoint has retired, so recovery must not replay them.
+ */
 static struct media crash_while_cleaning(struct trial *trial, int64_t calls, bool *crashed)
 {
-    struct story *story = &trial->story;
+    struct fixture *fixture = &trial->fixture;
 
-    story_init(story, 2 * KIB, KEYS);
-    story->faults.ignore_draft_flushes = trial->sabotage.ignore_draft_flushes;
-    story_begin(story);
-    story_append(story, BATCHES, 150);
-    story_wait(story, 3000);
+    fixture_init(fixture, 2 * KIB, KEYS);
+    fixture->faults.ignore_draft_flushes = trial->sabotage.ignore_draft_flushes;
+    fixture_begin(fixture);
+    fixture_append(fixture, BATCHES, 150);
+    fixture_wait(fixture, 3000);
 
-    struct topic_config config = story->history.config;
+    struct topic_config config = fixture->history.config;
 
     config.cleanup_policy = CLEANUP_COMPACT;
     config.max_compaction_lag_ms = 1;
-    history_reconfigure(&story->history, config);
-    story->rig.machine.calls_until_crash = calls;
-    for (int ms = 0; ms < CLEANING_MS && !story->rig.machine.crashed; ms += 100) {
-        story_wait(story, 100);
+    history_reconfigure(&fixture->history, config);
+    fixture->harness.machine.calls_until_crash = calls;
+    for (int ms = 0; ms < CLEANING_MS && !fixture->harness.machine.crashed; ms += 100) {
+        fixture_wait(fixture, 100);
         if (ms == CLEANING_MS / 2 || ms + 100 == CLEANING_MS)
-            story_assert(history_check_all(&story->history));
+            fixture_assert(history_check_all(&fixture->history));
     }
-    *crashed = story->rig.machine.crashed;
-    return rig_stop(&story->rig);
+    *crashed = fixture->harness.machine.crashed;
+    return harness_stop(&fixture->harness);
 }
 
 static void remove_checkpoints(struct media *media)
@@ -56,11 +60,11 @@ static void remove_checkpoints(struct media *media)
     media_sync_folder(node);
 }
 
-static const char *check_log(struct story *story, bool to_the_end)
+static const char *check_log(struct fixture *fixture, bool to_the_end)
 {
-    struct history *history = &story->history;
+    struct history *history = &fixture->history;
 
-    if (story_count_files(story, ".cleaning") > 0)
+    if (fixture_count_files(fixture, ".cleaning") > 0)
         return "a draft was left behind";
 
     const char *problem = history_check_recovered(history, true);
@@ -69,63 +73,67 @@ static const char *check_log(struct story *story, bool to_the_end)
         problem = problem ?: history_check_retry(history);
     if (problem != NULL || !to_the_end)
         return problem;
-    story_wait(story, CLEANING_MS);
-    return history_check_all(history)
-               ?: survivors_count_stale(history, log_offsets(history->log).end - 1) > 0
-                  ? "the cleaning was never finished"
-                  : NULL;
+    fixture_wait(fixture, CLEANING_MS);
+    problem = history_check_all(history);
+    if (problem == NULL &&
+        compaction_model_count_stale(history, log_offsets(history->log).end - 1) > 0)
+        return "the cleaning was never finished";
+    return problem;
 }
 
-/* Takes the media. What one outcome shows to be gone says nothing of another. */
+/*
+ * Starts on the media, checks the log, and frees them. The model is restored afterwards, because a
+ * record that is gone in one outcome of a crash may be present in another.
+ */
 static void check_start(struct trial *trial, struct media media, bool to_the_end)
 {
-    struct story *story = &trial->story;
-    const struct history before = story->history;
+    struct fixture *fixture = &trial->fixture;
+    const struct history before = fixture->history;
 
-    story_start(story, media, 0);
-    trial->problem = trial->problem ?: check_log(story, to_the_end);
+    fixture_start(fixture, media, 0);
+    trial->problem = trial->problem ?: check_log(fixture, to_the_end);
     trial->starts++;
-    media = rig_stop(&story->rig);
+    media = harness_stop(&fixture->harness);
     media_free(&media);
-    story->history = before;
+    fixture->history = before;
 }
 
-static struct media after_power_loss(struct trial *trial, const struct media *wreck)
+static struct media after_power_loss(struct trial *trial, const struct media *crash_image)
 {
-    struct media media = media_copy(wreck);
+    struct media media = media_copy(crash_image);
 
-    media_lose_power(&media, &trial->story.dice);
+    media_lose_power(&media, &trial->fixture.rng);
     return media;
 }
 
-static void check_interrupted_starts(struct trial *trial, const struct media *wreck)
+static void check_interrupted_starts(struct trial *trial, const struct media *crash_image)
 {
-    struct story *story = &trial->story;
+    struct fixture *fixture = &trial->fixture;
     bool crashed = true;
 
-    for (int64_t calls = 1; crashed; calls += dice_between(&story->dice, 1, 4)) {
-        story_start(story, media_copy(wreck), calls);
-        crashed = story->rig.machine.crashed;
-        machine_crash(&story->rig.machine);
+    for (int64_t calls = 1; crashed; calls += rng_between(&fixture->rng, 1, 4)) {
+        fixture_start(fixture, media_copy(crash_image), calls);
+        crashed = fixture->harness.machine.crashed;
+        machine_crash(&fixture->harness.machine);
 
-        struct media second = rig_stop(&story->rig);
+        struct media second = harness_stop(&fixture->harness);
 
         check_start(trial, after_power_loss(trial, &second), false);
         media_free(&second);
     }
 }
 
-static void check_wreck(struct trial *trial, const struct media *wreck)
+static void check_crash_image(struct trial *trial, const struct media *crash_image)
 {
     for (int i = 0; i < 2 * (1 + POWER_LOSSES); i++) {
-        struct media media = i < 2 ? media_copy(wreck) : after_power_loss(trial, wreck);
+        struct media media = i < 2 ? media_copy(crash_image) : after_power_loss(trial, crash_image);
 
         if (i % 2 == 1)
             remove_checkpoints(&media);
         check_start(trial, media, i / 2 == 1);
     }
-    if (media_count_names(wreck, ".cleaning") > 0)
-        check_interrupted_starts(trial, wreck);
+    if (media_count_names(crash_image, ".cleaning") > 0)
+        check_interrupted_starts(trial, crash_image);
 }
 
 static void check_every_point(struct trial *trial)
@@ -133,12 +141,12 @@ static void check_every_point(struct trial *trial)
     bool crashed = true;
 
     for (int64_t calls = 1; crashed && trial->problem == NULL; calls++) {
-        struct media wreck = crash_while_cleaning(trial, calls, &crashed);
+        struct media crash_image = crash_while_cleaning(trial, calls, &crashed);
 
-        CHECK(crashed || trial->story.history.keyed.removed_tombstones > 0);
-        check_wreck(trial, &wreck);
-        media_free(&wreck);
-        history_free(&trial->story.history);
+        CHECK(crashed || trial->fixture.history.keyed.removed_tombstones > 0);
+        check_crash_image(trial, &crash_image);
+        media_free(&crash_image);
+        history_free(&trial->fixture.history);
     }
 }
 
@@ -148,7 +156,7 @@ static void a_swap_is_completed_or_discarded(void **state)
 
     (void)state;
     check_every_point(&trial);
-    story_assert(trial.problem);
+    fixture_assert(trial.problem);
     print_message("%" PRId64 " starts\n", trial.starts);
     assert_true(trial.starts > 1000);
 }

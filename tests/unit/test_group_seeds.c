@@ -59,17 +59,16 @@ static void try_commit(const struct client *client, int32_t partition, int64_t o
     offsets[partition] = offset;
 }
 
-static void disturb(struct dice *dice, struct client *client)
+static void disturb(struct rng *rng, struct client *client)
 {
-    int64_t choice = dice_between(dice, 0, 99);
+    int64_t choice = rng_between(rng, 0, 99);
 
     if (choice < 60) {
         carry_on(client);
     } else if (choice < 72) {
-        try_commit(client, (int32_t)dice_between(dice, 0, PARTITIONS - 1),
-                   dice_between(dice, 0, 1000));
+        try_commit(client, (int32_t)rng_between(rng, 0, PARTITIONS - 1), rng_between(rng, 0, 1000));
     } else if (choice < 86) {
-        pass(dice_scaled(dice, 1, SESSION_MS));
+        pass(rng_scaled(rng, 1, SESSION_MS));
     } else if (choice < 98) {
         hang_up(client);
         if (choice < 89)
@@ -102,7 +101,7 @@ static void everyone_settles(void)
 static void offsets_hold_and_groups_settle(void **state)
 {
     for (uint64_t seed = 0; seed < SEEDS; seed++) {
-        struct dice dice = {seed};
+        struct rng rng = {seed};
 
         open_world(state);
         memset(clients, 0, sizeof(clients));
@@ -110,7 +109,7 @@ static void offsets_hold_and_groups_settle(void **state)
         clients[0].instance_id = "first";
         clients[1].instance_id = "second";
         for (int step = 0; step < STEPS && world.now_ms < RETENTION_MS - SESSION_MS; step++)
-            disturb(&dice, &clients[dice_between(&dice, 0, CLIENTS - 1)]);
+            disturb(&rng, &clients[rng_between(&rng, 0, CLIENTS - 1)]);
         everyone_settles();
         pass(2 * (int64_t)RETENTION_MS);
         restart();

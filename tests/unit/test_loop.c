@@ -35,22 +35,22 @@ static void note_firing(struct timer *timer)
 static void timers_fire_on_time_however_they_were_moved(void **state)
 {
     static struct probe probes[TIMERS];
-    struct dice dice = {1};
+    struct rng rng = {1};
     struct machine machine;
     struct media media;
 
     (void)state;
     media_init(&media);
-    machine_init(&machine, &dice, media, (struct faults){0}, 0);
+    machine_init(&machine, &rng, media, (struct faults){0}, 0);
 
     struct loop *loop = machine_add_loop(&machine, 1000);
 
     for (int i = 0; i < 5 * TIMERS; i++) {
-        struct probe *probe = &probes[dice_between(&dice, 0, TIMERS - 1)];
+        struct probe *probe = &probes[rng_between(&rng, 0, TIMERS - 1)];
 
         probe->timer.fire = note_firing;
         probe->loop = loop;
-        probe->wanted_ns = dice_one_in(&dice, 4) ? 0 : dice_between(&dice, 1, 100) * NS_PER_MS;
+        probe->wanted_ns = rng_one_in(&rng, 4) ? 0 : rng_between(&rng, 1, 100) * NS_PER_MS;
         if (probe->wanted_ns > 0)
             timer_start_at(loop, &probe->timer, probe->wanted_ns);
         else

@@ -41,20 +41,20 @@ static void runs_never_overlap_and_room_is_found(void **state)
 {
     struct page_pool *pool = page_pool_create(region, sizeof(region));
     struct run runs[HOLDERS] = {0};
-    struct dice dice = {1};
+    struct rng rng = {1};
     bool held[PAGES] = {0};
     size_t used_bytes = 0;
 
     (void)state;
     for (int step = 0; step < 20000; step++) {
-        struct run *run = &runs[dice_between(&dice, 0, HOLDERS - 1)];
+        struct run *run = &runs[rng_between(&rng, 0, HOLDERS - 1)];
 
         if (run->pages != NULL) {
             mark(held, *run, false);
             page_pool_give(pool, run->pages, run->size_bytes);
             used_bytes -= roundup(run->size_bytes, PAGE_BYTES);
         }
-        run->size_bytes = dice_between(&dice, 1, 150 * PAGE_BYTES);
+        run->size_bytes = rng_between(&rng, 1, 150 * PAGE_BYTES);
         run->pages = page_pool_take(pool, run->size_bytes);
         assert_int_equal(run->pages != NULL, has_room(held, run->size_bytes));
         if (run->pages != NULL) {

@@ -1,3 +1,6 @@
+/*
+ * Clients use the broker's own peer connections and codec, always with each API's latest version.
+ */
 #include "client.h"
 
 #include "ledger.h"
@@ -36,16 +39,16 @@ static void on_received(void *owner, struct slice frame)
     arena_free(&client->arena);
 }
 
-static int choose_place(const struct client *client)
+static int choose_node(const struct client *client)
 {
     struct world *world = client->world;
     const struct partition_state *state = etcd_partition(world, client->topic, client->partition);
 
-    if (client->fixed_place >= 0)
-        return client->fixed_place;
-    if (state != NULL && state->leader != NO_BROKER && !dice_one_in(&world->dice, 5))
+    if (client->fixed_node >= 0)
+        return client->fixed_node;
+    if (state != NULL && state->leader != NO_BROKER && !rng_one_in(&world->rng, 5))
         return state->leader - 1;
-    return (int)dice_between(&world->dice, 0, world->plan.host_count - 1);
+    return (int)rng_between(&world->rng, 0, world->plan.host_count - 1);
 }
 
 void client_ask(struct client *client, enum api_key key, const void *request)
@@ -57,11 +60,11 @@ void client_ask(struct client *client, enum api_key key, const void *request)
     byte_vector frame = {0};
 
     if (client->peer == NULL)
-        client->place = choose_place(client);
+        client->node = choose_node(client);
     if (client->peer == NULL)
         client->peer =
             peer_open(&(struct peer_options){world->clients->main, world->clients->main, &plain,
-                                             "127.0.0.1", FIRST_PORT + client->place, 64 * MIB,
+                                             "127.0.0.1", FIRST_PORT + client->node, 64 * MIB,
                                              &world->peer_count, client, on_received, on_failed});
     CHECK(request_encode(
         &writer, &(struct request_header){(int16_t)key, kafka_api_find(key)->max_version, key},
@@ -79,7 +82,7 @@ void client_ask_fetch(struct client *client, int64_t offset, struct fetch_reques
 
     partition.partition = client->partition;
     partition.fetch_offset = offset;
-    partition.partition_max_bytes = (int32_t)dice_scaled(&client->world->dice, 10 * KIB, MIB);
+    partition.partition_max_bytes = (int32_t)rng_scaled(&client->world->rng, 10 * KIB, MIB);
     request->topics = (struct fetch_request_topic_array){&topic, offset >= 0};
     client_ask(client, API_FETCH, request);
     request->topics = (struct fetch_request_topic_array){0};
@@ -88,7 +91,7 @@ void client_ask_fetch(struct client *client, int64_t offset, struct fetch_reques
 void client_pause(struct client *client, int64_t most_ms)
 {
     timer_start(client->world->clients->main, &client->timer,
-                dice_scaled(&client->world->dice, 1 + most_ms / 50, most_ms));
+                rng_scaled(&client->world->rng, 1 + most_ms / 50, most_ms));
 }
 
 static void on_timer(struct timer *timer)
@@ -117,8 +120,8 @@ void clients_start(struct world *world)
 {
     operator_start(world);
     committer_start(world);
-    if (world->plan.has_deals)
-        deals_start(world);
+    if (world->plan.has_transactions)
+        txn_workload_start(world);
     for (int32_t partition = 0; partition < world->plan.partition_count; partition++) {
         readers_start(world, partition);
         for (int32_t number = 0; number < PRODUCERS; number++)
@@ -146,7 +149,7 @@ void clients_stop(struct world *world)
 
 void clients_free(struct world *world)
 {
-    deals_free(world);
+    txn_workload_free(world);
     VECTOR_EACH(client, &world->all_clients)
         free(*client);
     VECTOR_FREE(&world->all_clients);

@@ -1,4 +1,6 @@
-/* The store, as etcd behaves: revisions, leases and watches, and replies that come late or never.
+/*
+ * A simulated etcd behind the store interface. It has revisions, leases and watches, and under
+ * faults its requests and replies come late or never.
  */
 #include "world.h"
 
@@ -14,6 +16,9 @@ struct record {
     struct partition_draft *partition; /* decoded, if it is one */
 };
 
+/*
+ * A negative end_ns marks a lease that can no longer be renewed. It expires at the absolute value.
+ */
 struct lease {
     int64_t id;
     int64_t end_ns;
@@ -41,14 +46,14 @@ struct connection {
     struct process *process;
 };
 
-static size_t place_of(const struct etcd *etcd, const char *key)
+static size_t index_of(const struct etcd *etcd, const char *key)
 {
     return FIRST_WHERE(i, etcd->records.count, strcmp(etcd->records.items[i].entry.key, key) >= 0);
 }
 
 static struct record *find(const struct etcd *etcd, const char *key)
 {
-    size_t at = place_of(etcd, key);
+    size_t at = index_of(etcd, key);
 
     return at < etcd->records.count && strcmp(etcd->records.items[at].entry.key, key) == 0
                ? &etcd->records.items[at]
@@ -99,8 +104,8 @@ static struct lease *find_lease(const struct etcd *etcd, int64_t id)
 
 static void wake_watchers(struct world *world)
 {
-    for (int place = 0; place < world->plan.host_count; place++) {
-        struct process *process = world->hosts[place].process;
+    for (int node = 0; node < world->plan.host_count; node++) {
+        struct process *process = world->hosts[node].process;
 
         if (process != NULL) {
             thread_of_loop(process->options.store_loops[STORE_READS])->blocked_until_ns = 0;
@@ -121,7 +126,7 @@ static void put(struct world *world, const struct store_change *change, struct p
     struct partition_draft *partition = NULL;
 
     if (record == NULL) {
-        size_t at = place_of(etcd, change->key);
+        size_t at = index_of(etcd, change->key);
 
         VECTOR_PUSH(&etcd->records, (struct record){0});
         record = etcd->records.items + at;
@@ -129,13 +134,13 @@ static void put(struct world *world, const struct store_change *change, struct p
         *record = (struct record){0};
     }
     world_note(world, "  %s = %.*s (by %d)", entry.key, SLICE_PRINT(entry.value),
-               writer ? writer->place + 1 : 0);
+               writer ? writer->node + 1 : 0);
     if (key_has_prefix(entry.key, PARTITIONS_PREFIX) && entry.value.data != NULL) {
         partition = ARENA_NEW(&etcd->arena, struct partition_draft, 1);
         if (!decode_partition(entry.value, partition))
             world_fail(world, "%s was written as %s", entry.key, entry.value.data);
         else if (writer != NULL && record->partition != NULL)
-            watchdog_check_write(writer, &record->partition->state, &partition->state);
+            invariants_check_write(writer, &record->partition->state, &partition->state);
     }
     VECTOR_PUSH(&etcd->history, entry);
     entry.revision = entry.value.data != NULL ? entry.revision : STORE_ABSENT;
@@ -178,8 +183,7 @@ static void expire(struct world *world, struct lease *lease)
 void etcd_expire_all(struct world *world)
 {
     VECTOR_EACH(lease, &world->etcd->leases)
-        lease->end_ns =
-            -world->now_ns - dice_between(&world->dice, 1, 20 * NS_PER_MS); /* past renewing */
+        lease->end_ns = -world->now_ns - rng_between(&world->rng, 1, 20 * NS_PER_MS);
 }
 
 int64_t etcd_tick(struct world *world)
@@ -217,7 +221,7 @@ static struct process *caller_of(struct store *store)
 
 static bool is_flaky(struct world *world, int64_t chances)
 {
-    return world->etcd->faults.flaky_until_ns > world->now_ns && dice_one_in(&world->dice, chances);
+    return world->etcd->faults.flaky_until_ns > world->now_ns && rng_one_in(&world->rng, chances);
 }
 
 static bool time_out(struct process *process, enum store_loop loop, struct error *error)
@@ -228,24 +232,28 @@ static bool time_out(struct process *process, enum store_loop loop, struct error
     return false;
 }
 
-static bool hears(const struct process *process)
+/* Whether a request from the process reaches etcd. */
+static bool request_arrives(const struct process *process)
 {
     const struct world *world = process->world;
 
     return !process->machine.crashed && world->etcd->faults.down_until_ns <= world->now_ns &&
-           !world_is_cut(world, process->place, ETCD);
+           !world_is_cut(world, process->node, ETCD);
 }
 
-/* The reply is a message to the control thread, so holding that up delays it. */
-static bool replies(struct process *process, enum store_loop loop, struct error *error)
+/*
+ * Whether etcd's reply reaches the process. A late reply is simulated by blocking the control
+ * thread, which is where the reply goes.
+ */
+static bool reply_arrives(struct process *process, enum store_loop loop, struct error *error)
 {
     struct world *world = process->world;
 
-    if (!hears(process) || world_is_cut(world, ETCD, process->place) || is_flaky(world, 6))
+    if (!request_arrives(process) || world_is_cut(world, ETCD, process->node) || is_flaky(world, 6))
         return time_out(process, loop, error);
     if (is_flaky(world, 6))
         thread_of_loop(process->options.control)->blocked_until_ns =
-            world->now_ns + dice_scaled(&world->dice, 10 * NS_PER_MS, SECONDS(3));
+            world->now_ns + rng_scaled(&world->rng, 10 * NS_PER_MS, SECONDS(3));
     return true;
 }
 
@@ -254,7 +262,7 @@ static bool list(struct store *store, const char *prefix, struct store_entries *
 {
     const struct etcd *etcd = caller_of(store)->world->etcd;
 
-    if (!replies(caller_of(store), STORE_READS, error))
+    if (!reply_arrives(caller_of(store), STORE_READS, error))
         return false;
     VECTOR_EACH(record, &etcd->records)
         if (record->entry.value.data != NULL && key_has_prefix(record->entry.key, prefix))
@@ -266,7 +274,7 @@ static bool list(struct store *store, const char *prefix, struct store_entries *
 static void delay(struct world *world, const struct store_change *changes, size_t count)
 {
     struct request request = {
-        .count = count, .due_ns = world->now_ns + dice_scaled(&world->dice, NS_PER_MS, SECONDS(4))};
+        .count = count, .due_ns = world->now_ns + rng_scaled(&world->rng, NS_PER_MS, SECONDS(4))};
     struct arena *arena = &world->etcd->arena;
 
     for (size_t i = 0; i < count; i++) {
@@ -286,14 +294,14 @@ static int64_t commit(struct store *store, const struct store_change *changes, s
     int64_t outcome = STORE_FAILED;
 
     CHECK(count <= MAX_CHANGES);
-    if (hears(process) && is_flaky(process->world, 4))
+    if (request_arrives(process) && is_flaky(process->world, 4))
         delay(process->world, changes, count);
-    else if (hears(process))
+    else if (request_arrives(process))
         outcome = apply(process->world, changes, count, process);
     if (outcome == STORE_FAILED)
         time_out(process, STORE_COMMITS, error);
-    return outcome != STORE_FAILED && replies(process, STORE_COMMITS, error) ? outcome
-                                                                             : STORE_FAILED;
+    return outcome != STORE_FAILED && reply_arrives(process, STORE_COMMITS, error) ? outcome
+                                                                                   : STORE_FAILED;
 }
 
 static bool watch(struct store *store, int64_t revision, struct store_entries *entries,
@@ -303,10 +311,10 @@ static bool watch(struct store *store, int64_t revision, struct store_entries *e
     struct world *world = process->world;
     const struct etcd *etcd = world->etcd;
     size_t at = FIRST_WHERE(i, etcd->history.count, etcd->history.items[i].revision > revision);
-    bool is_silent = !hears(process) || world_is_cut(world, ETCD, process->place) ||
-                     etcd->faults.silent_until_ns[process->place] > world->now_ns;
-    const char *skipped_key = etcd->faults.skipped_key[process->place];
-    int64_t last_revision = etcd->faults.last_revision[process->place];
+    bool is_silent = !request_arrives(process) || world_is_cut(world, ETCD, process->node) ||
+                     etcd->faults.silent_until_ns[process->node] > world->now_ns;
+    const char *skipped_key = etcd->faults.skipped_key[process->node];
+    int64_t last_revision = etcd->faults.last_revision[process->node];
 
     if (is_flaky(world, 20))
         return time_out(process, STORE_READS, error);
@@ -315,7 +323,7 @@ static bool watch(struct store *store, int64_t revision, struct store_entries *e
         if (last_revision != 0 && etcd->history.items[at].revision > last_revision)
             break;
         if (etcd->history.items[at].revision != entries->revision)
-            is_lost = etcd->faults.lossy_until_ns > world->now_ns && dice_one_in(&world->dice, 3);
+            is_lost = etcd->faults.lossy_until_ns > world->now_ns && rng_one_in(&world->rng, 3);
         entries->revision = etcd->history.items[at].revision;
         if (!is_lost &&
             (skipped_key == NULL || strcmp(etcd->history.items[at].key, skipped_key) != 0))
@@ -333,13 +341,13 @@ static bool renew_lease(struct store *store, int64_t *id, int64_t life_ms, struc
     struct etcd *etcd = process->world->etcd;
     struct lease *lease = find_lease(etcd, *id);
 
-    if (hears(process) && lease == NULL) {
+    if (request_arrives(process) && lease == NULL) {
         VECTOR_PUSH(&etcd->leases, (struct lease){++etcd->last_lease});
         lease = &VECTOR_LAST(&etcd->leases);
     }
-    if (hears(process) && lease->end_ns >= 0)
+    if (request_arrives(process) && lease->end_ns >= 0)
         lease->end_ns = process->world->now_ns + life_ms * NS_PER_MS;
-    if (!replies(process, STORE_LEASES, error))
+    if (!reply_arrives(process, STORE_LEASES, error))
         return false;
     CHECK(lease != NULL);
     *id = lease->id;
@@ -351,9 +359,9 @@ static bool revoke_lease(struct store *store, int64_t id, struct error *error)
     struct process *process = caller_of(store);
     struct lease *lease = find_lease(process->world->etcd, id);
 
-    if (hears(process) && lease != NULL)
+    if (request_arrives(process) && lease != NULL)
         expire(process->world, lease);
-    return replies(process, STORE_LEASES, error);
+    return reply_arrives(process, STORE_LEASES, error);
 }
 
 static void close_store(struct store *store)

@@ -6,7 +6,10 @@ static struct thread *helper_thread(const struct process *process, int shard, in
     return thread_of_loop(process->loops[shard].helpers[helper]);
 }
 
-/* A simulated call cannot block halfway, so the helper is stopped as if it were inside one. */
+/*
+ * A simulated disk call cannot block halfway. So the helper is given no turns, and its call_steps
+ * is made odd, as if it were inside a call.
+ */
 static void block_helpers(struct process *process, bool is_blocked)
 {
     thread_of_loop(process->options.store_loops[STORE_COPY])->blocked_until_ns =
@@ -21,39 +24,39 @@ static void block_helpers(struct process *process, bool is_blocked)
     }
 }
 
-void sickness_cause(struct process *process, enum sickness sickness, int64_t until_ns)
+void health_fault_start(struct process *process, enum health_fault fault, int64_t until_ns)
 {
-    static const char *const descriptions[SICKNESS_COUNT] = {
-        [SICKNESS_FULL_DISK] = "a full disk",
-        [SICKNESS_HUNG_WRITES] = "a disk that hangs on writes",
-        [SICKNESS_HUNG_DISK] = "a disk that hangs on every call",
-        [SICKNESS_HUNG_HELPERS] = "a disk that hangs on its helpers' calls",
-        [SICKNESS_STUCK_SHARD] = "a stuck shard",
+    static const char *const descriptions[HEALTH_FAULT_COUNT] = {
+        [FAULT_FULL_DISK] = "a full disk",
+        [FAULT_HUNG_WRITES] = "a disk that hangs on writes",
+        [FAULT_HUNG_DISK] = "a disk that hangs on every call",
+        [FAULT_HUNG_HELPERS] = "a disk that hangs on its helpers' calls",
+        [FAULT_STUCK_SHARD] = "a stuck shard",
     };
     struct machine *machine = &process->machine;
-    int64_t shard = dice_between(machine->dice, 0, process->config.shard_count - 1);
+    int64_t shard = rng_between(machine->rng, 0, process->config.shard_count - 1);
 
-    world_note(process->world, "broker %d has %s", process->place + 1, descriptions[sickness]);
-    process->sick_until_ns = until_ns;
+    world_note(process->world, "broker %d has %s", process->node + 1, descriptions[fault]);
+    process->health_fault_until_ns = until_ns;
     process->has_hung =
-        process->has_hung || (sickness != SICKNESS_FULL_DISK && sickness != SICKNESS_STUCK_SHARD);
-    if (sickness == SICKNESS_FULL_DISK)
+        process->has_hung || (fault != FAULT_FULL_DISK && fault != FAULT_STUCK_SHARD);
+    if (fault == FAULT_FULL_DISK)
         machine->faults.capacity_bytes = 0;
-    if (sickness == SICKNESS_HUNG_WRITES || sickness == SICKNESS_HUNG_DISK)
+    if (fault == FAULT_HUNG_WRITES || fault == FAULT_HUNG_DISK)
         machine->faults.is_hung = true;
-    if (sickness == SICKNESS_HUNG_HELPERS || sickness == SICKNESS_HUNG_DISK)
+    if (fault == FAULT_HUNG_HELPERS || fault == FAULT_HUNG_DISK)
         block_helpers(process, true);
-    if (sickness == SICKNESS_STUCK_SHARD)
+    if (fault == FAULT_STUCK_SHARD)
         thread_of_loop(process->loops[shard].shard)->blocked_until_ns = INT64_MAX;
-    tally.sicknesses[sickness]++;
+    tally.health_faults[fault]++;
 }
 
-void sickness_cure(struct process *process)
+void health_fault_end(struct process *process)
 {
-    if (process->sick_until_ns == 0)
+    if (process->health_fault_until_ns == 0)
         return;
-    world_note(process->world, "broker %d is well again", process->place + 1);
-    process->sick_until_ns = process->next_turn_ns = 0;
+    world_note(process->world, "broker %d is well again", process->node + 1);
+    process->health_fault_until_ns = process->next_turn_ns = 0;
     process->machine.faults.capacity_bytes = DISK_CAPACITY_BYTES;
     process->machine.faults.is_hung = false;
     block_helpers(process, false);

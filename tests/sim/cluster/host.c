@@ -1,3 +1,7 @@
+/*
+ * Starts, stops and crashes real brokers on simulated machines. A host's disk outlives its
+ * processes, and a host that is down restarts after a random delay.
+ */
 #include "millrace/api/api.h"
 #include "world.h"
 
@@ -5,10 +9,10 @@
 
 static const int64_t QUICK_NS = NS_PER_MS / 10, SLOW_NS = 10 * NS_PER_MS;
 
-static void load_config(struct world *world, int place)
+static void load_config(struct world *world, int node)
 {
-    char *id = memory_format("node.id=%d", place + 1);
-    char *listener = memory_format("listeners=PLAINTEXT://127.0.0.1:%d", FIRST_PORT + place);
+    char *id = memory_format("node.id=%d", node + 1);
+    char *listener = memory_format("listeners=PLAINTEXT://127.0.0.1:%d", FIRST_PORT + node);
     const char *overrides[] = {
         id,
         listener,
@@ -22,7 +26,8 @@ static void load_config(struct world *world, int place)
         "transaction.state.log.num.partitions=1",
         "transaction.state.log.segment.bytes=4096",
         /* A disk must be found hung before the followers that wait for it are found to lag. */
-        world->plan.has_episodes ? "replica.lag.time.max.ms=4000" : "replica.lag.time.max.ms=1500",
+        world->plan.has_single_faults ? "replica.lag.time.max.ms=4000"
+                                      : "replica.lag.time.max.ms=1500",
         "log.dir.io.timeout.ms=1000",
         "replica.socket.timeout.ms=1500",
         "replica.fetch.max.bytes=131072",
@@ -34,32 +39,32 @@ static void load_config(struct world *world, int place)
         "log.cleaner.min.cleanable.ratio=0.01",
         "log.retention.check.interval.ms=2000",
         "log.scrub.interval.ms=3000",
-        world->plan.has_rot ? "log.scrub.bytes.per.second=8388608"
-                            : "log.scrub.bytes.per.second=100000",
-        world->plan.is_written ? "durability=written" : "durability=sync",
+        world->plan.has_corruption ? "log.scrub.bytes.per.second=8388608"
+                                   : "log.scrub.bytes.per.second=100000",
+        world->plan.has_durability_written ? "durability=written" : "durability=sync",
     };
     struct error error;
 
-    CHECK(config_load(NULL, overrides, COUNT_OF(overrides), &world->hosts[place].config, &error));
+    CHECK(config_load(NULL, overrides, COUNT_OF(overrides), &world->hosts[node].config, &error));
     free(id);
     free(listener);
 }
 
 void hosts_init(struct world *world)
 {
-    for (int place = 0; place < world->plan.host_count; place++) {
-        load_config(world, place);
-        media_init(&world->hosts[place].media);
-        if (world->plan.factor == -1 && place > 0)
-            world->hosts[place].start_ns = dice_between(&world->dice, 0, world->plan.trouble_ns);
+    for (int node = 0; node < world->plan.host_count; node++) {
+        load_config(world, node);
+        media_init(&world->hosts[node].media);
+        if (world->plan.replication_factor == -1 && node > 0)
+            world->hosts[node].start_ns = rng_between(&world->rng, 0, world->plan.faults_end_ns);
     }
 }
 
 void hosts_free(struct world *world)
 {
-    for (int place = 0; place < world->plan.host_count; place++) {
-        config_free(&world->hosts[place].config);
-        media_free(&world->hosts[place].media);
+    for (int node = 0; node < world->plan.host_count; node++) {
+        config_free(&world->hosts[node].config);
+        media_free(&world->hosts[node].media);
     }
 }
 
@@ -73,7 +78,7 @@ static void on_failed(void *argument)
     struct process *process = argument;
 
     if (!process->machine.crashed)
-        world_fail(process->world, "broker %d gave up", process->place + 1);
+        world_fail(process->world, "broker %d gave up", process->node + 1);
 }
 
 static void add_loops(struct process *process)
@@ -95,7 +100,7 @@ static bool create_broker(struct process *process, struct error *error)
     struct broker_options *options = &process->options;
     struct network *network = loop_io(process->loops[0].shard)->network;
     union address address = {
-        .v4 = {AF_INET, htons(FIRST_PORT + process->place), {htonl(INADDR_LOOPBACK)}}};
+        .v4 = {AF_INET, htons(FIRST_PORT + process->node), {htonl(INADDR_LOOPBACK)}}};
 
     process->listener_socket.listener = network->listen(network, address, -1, -1, error);
     options->config = &process->config;
@@ -117,24 +122,24 @@ static bool create_broker(struct process *process, struct error *error)
            (process->broker = broker_create(options, error)) != NULL;
 }
 
-void host_start(struct world *world, int place)
+void host_start(struct world *world, int node)
 {
-    struct host *host = &world->hosts[place];
-    struct process *process = host->process = world_add_process(world, place, host->media);
+    struct host *host = &world->hosts[node];
+    struct process *process = host->process = world_add_process(world, node, host->media);
     struct error error;
 
-    world_note(world, "broker %d starts", place + 1);
+    world_note(world, "broker %d starts", node + 1);
     process->config = host->config;
-    process->config.shard_count = dice_between(&world->dice, 1, SHARDS_MAX);
-    if (world->script == NULL && !world->is_calm && world->now_ns > 0 &&
-        dice_one_in(&world->dice, 6))
-        process->machine.calls_until_crash = dice_scaled(&world->dice, 10, 2000);
+    process->config.shard_count = rng_between(&world->rng, 1, SHARDS_MAX);
+    if (world->script == NULL && !world->faults_have_ended && world->now_ns > 0 &&
+        rng_one_in(&world->rng, 6))
+        process->machine.calls_until_crash = rng_scaled(&world->rng, 10, 2000);
     add_loops(process);
     if (create_broker(process, &error))
         return;
-    world_note(world, "broker %d cannot start: %s", place + 1, error.text);
+    world_note(world, "broker %d cannot start: %s", node + 1, error.text);
     if (error.code != EAGAIN && error.code != EBUSY && !process->machine.crashed)
-        world_fail(world, "broker %d cannot start: %s", place + 1, error.text);
+        world_fail(world, "broker %d cannot start: %s", node + 1, error.text);
 }
 
 void host_stop(struct process *process)
@@ -145,30 +150,32 @@ void host_stop(struct process *process)
     process->next_turn_ns = process->paused_until_ns = 0;
 }
 
-static void leave_media(struct process *process, struct media media)
+static void return_media(struct process *process, struct media media)
 {
     struct world *world = process->world;
-    struct host *host = &world->hosts[process->place];
+    struct host *host = &world->hosts[process->node];
 
     host->process = NULL;
     host->media = media;
     if (host->start_ns != INT64_MAX)
-        host->start_ns = world->now_ns + dice_scaled(&world->dice, 20 * NS_PER_MS,
-                                                     world->is_calm ? SECONDS(1) : SECONDS(6));
+        host->start_ns =
+            world->now_ns + rng_scaled(&world->rng, 20 * NS_PER_MS,
+                                       world->faults_have_ended ? SECONDS(1) : SECONDS(6));
 }
 
-static void bury(struct process *process)
+/* Gives the host its crash image, and stops the crashed process in the background. */
+static void handle_crash(struct process *process)
 {
-    world_note(process->world, "broker %d %s", process->place + 1,
+    world_note(process->world, "broker %d %s", process->node + 1,
                process->loses_power ? "loses power" : "is killed");
     process->is_dead = true;
-    sickness_cure(process);
+    health_fault_end(process);
     if (process->loses_power) {
-        media_lose_power(&process->machine.wreck, &process->world->dice);
+        media_lose_power(&process->machine.crash_image, &process->world->rng);
         tally.power_losses++;
     }
-    leave_media(process, process->machine.wreck);
-    media_init(&process->machine.wreck);
+    return_media(process, process->machine.crash_image);
+    media_init(&process->machine.crash_image);
     network_drop(process);
     host_stop(process);
 }
@@ -177,7 +184,7 @@ void host_crash(struct process *process, bool loses_power)
 {
     process->loses_power = loses_power;
     machine_crash(&process->machine);
-    bury(process);
+    handle_crash(process);
 }
 
 static bool has_stopped(const struct process *process)
@@ -189,10 +196,10 @@ static bool has_stopped(const struct process *process)
     return true;
 }
 
-bool host_tend(struct process *process)
+bool host_after_turn(struct process *process)
 {
     if (process->machine.crashed && !process->is_dead)
-        bury(process);
+        handle_crash(process);
     if (!has_stopped(process))
         return true;
     process->machine.calls_until_crash = 0;
@@ -209,7 +216,7 @@ bool host_tend(struct process *process)
     if (process->is_dead)
         media_free(&media);
     else
-        leave_media(process, media);
+        return_media(process, media);
     free(process);
     return false;
 }

@@ -1,3 +1,4 @@
+/* Checks that an offset always holds the same record, whichever broker reports it and whenever. */
 #include "ledger.h"
 
 #include "millrace/record/reader.h"
@@ -10,45 +11,44 @@ void ledger_start(struct world *world)
 void ledger_free(struct world *world)
 {
     for (int i = 0; i < PARTITIONS_MAX; i++)
-        VECTOR_FREE(&world->ledger->books[i].pages);
+        VECTOR_FREE(&world->ledger->partitions[i].entries);
     VECTOR_FREE(&world->ledger->producer_ids);
     free(world->ledger);
 }
 
-void ledger_note(struct world *world, int32_t partition, int64_t offset, struct mark_of_record mark,
+void ledger_note(struct world *world, int32_t partition, int64_t offset, struct record_id id,
                  bool acknowledged)
 {
-    struct book *book = &world->ledger->books[partition];
+    struct partition_ledger *ledger = &world->ledger->partitions[partition];
 
     if (offset < 0 || offset > 1000000) {
         world_fail(world, "a record of partition %d is said to be at offset %" PRId64, partition,
                    offset);
         return;
     }
-    while ((int64_t)book->pages.count <= offset)
-        VECTOR_PUSH(&book->pages, (struct page){0});
+    while ((int64_t)ledger->entries.count <= offset)
+        VECTOR_PUSH(&ledger->entries, (struct ledger_entry){0});
 
-    struct page *page = &book->pages.items[offset];
+    struct ledger_entry *entry = &ledger->entries.items[offset];
 
-    if (page->is_known && memcmp(&page->mark, &mark, sizeof(mark)) != 0)
-        world_fail(world,
-                   "offset %" PRId64 " of partition %d was %s as %d/%d, and is now %s as %d/%d",
-                   offset, partition, page->is_acknowledged ? "acknowledged" : "read",
-                   page->mark.producer, page->mark.sequence, acknowledged ? "acknowledged" : "read",
-                   mark.producer, mark.sequence);
-    *page = (struct page){true, page->is_acknowledged || acknowledged, mark};
+    if (entry->is_known && memcmp(&entry->id, &id, sizeof(id)) != 0)
+        world_fail(
+            world, "offset %" PRId64 " of partition %d was %s as %d/%d, and is now %s as %d/%d",
+            offset, partition, entry->is_acknowledged ? "acknowledged" : "read", entry->id.producer,
+            entry->id.sequence, acknowledged ? "acknowledged" : "read", id.producer, id.sequence);
+    *entry = (struct ledger_entry){true, entry->is_acknowledged || acknowledged, id};
     tally.acknowledged += acknowledged;
 }
 
-static struct mark_of_record mark_of(const struct record *record)
+static struct record_id record_id_of(const struct record *record)
 {
     struct slice headers = record->headers;
     struct record_header header;
-    struct mark_of_record mark = {-1};
+    struct record_id id = {-1};
 
-    if (record_take_header(&headers, &header) && header.value.size == sizeof(mark))
-        memcpy(&mark, header.value.data, sizeof(mark));
-    return mark;
+    if (record_take_header(&headers, &header) && header.value.size == sizeof(id))
+        memcpy(&id, header.value.data, sizeof(id));
+    return id;
 }
 
 int64_t ledger_read(struct world *world, int32_t partition, int64_t offset, struct slice batches,
@@ -61,7 +61,7 @@ int64_t ledger_read(struct world *world, int32_t partition, int64_t offset, stru
 
         if (!batch_header_is_plausible(&batch) || batch.size_bytes > (int64_t)batches.size ||
             !batch_checksum_matches(slice_of(batches.data, batch.size_bytes))) {
-            if (!world->has_rotted)
+            if (!world->has_flipped_bit)
                 world_fail(world, "partition %d has a bad batch at offset %" PRId64, partition,
                            offset);
             break;
@@ -70,7 +70,7 @@ int64_t ledger_read(struct world *world, int32_t partition, int64_t offset, stru
         while (record_reader_next(&reader, &record)) {
             if (record.offset < offset)
                 continue;
-            ledger_note(world, partition, record.offset, mark_of(&record), false);
+            ledger_note(world, partition, record.offset, record_id_of(&record), false);
             if (visit != NULL)
                 visit(argument, record.offset);
         }

@@ -1,51 +1,55 @@
-/* All that clients have been told. Anything that contradicts it, then or later, fails the world. */
+/*
+ * A record of everything that clients have been told, by acknowledgements and by fetches. Anything
+ * that contradicts it, then or later, fails the seed.
+ */
 #pragma once
 
 #include "world.h"
 
 enum { PRODUCERS = 2 /* for each partition */, KEYS = 6 /* of each, in a compacted topic */ };
 
-/* Which record it is. It is written in the record's one header, since a tombstone has no value. */
-struct mark_of_record {
+/* Identifies a record. It is stored in the record's only header, since a tombstone has no value. */
+struct record_id {
     int32_t producer;
     int32_t sequence;
 };
 
-struct page {
+/* What is known of one offset. */
+struct ledger_entry {
     bool is_known;
     bool is_acknowledged;
-    struct mark_of_record mark;
+    struct record_id id;
 };
 
-struct book {
-    VECTOR(struct page) pages; /* by offset */
-    int64_t deletion_asked;
-    int64_t deletion_done;
-    int64_t latest_offset;
+struct partition_ledger {
+    VECTOR(struct ledger_entry) entries; /* by offset */
+    int64_t deletion_asked;              /* the highest offset sent in a DeleteRecords */
+    int64_t deletion_done;               /* the highest that was confirmed */
+    int64_t latest_offset;               /* the highest that ListOffsets has returned */
     int32_t latest_epoch;
     int64_t replicated_ns; /* when a batch with acks=all was last acknowledged */
 };
 
 struct ledger {
-    struct book books[PARTITIONS_MAX];
+    struct partition_ledger partitions[PARTITIONS_MAX];
     VECTOR(int64_t) producer_ids;
-    int32_t groups; /* group number n has committed the offset n */
+    int32_t groups; /* how many groups have committed; group n commits the offset n */
 };
 
 void ledger_start(struct world *world);
 void ledger_free(struct world *world);
 
-static inline int32_t mark_key(struct mark_of_record mark)
+static inline int32_t record_id_key(struct record_id id)
 {
-    return mark.producer * KEYS + (int32_t)((uint32_t)mark.sequence * 2654435761U >> 16) % KEYS;
+    return id.producer * KEYS + (int32_t)((uint32_t)id.sequence * 2654435761U >> 16) % KEYS;
 }
 
-static inline bool mark_is_tombstone(const struct world *world, struct mark_of_record mark)
+static inline bool record_id_is_tombstone(const struct world *world, struct record_id id)
 {
-    return world->plan.is_compacted && mark.sequence % 3 == 1;
+    return world->plan.is_compacted && id.sequence % 3 == 1;
 }
 
-void ledger_note(struct world *world, int32_t partition, int64_t offset, struct mark_of_record mark,
+void ledger_note(struct world *world, int32_t partition, int64_t offset, struct record_id id,
                  bool acknowledged);
 
 /*

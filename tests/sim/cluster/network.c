@@ -1,4 +1,7 @@
-/* Streams between processes. What is sent across a cut waits for it to heal, as with TCP. */
+/*
+ * Simulated streams between processes, with random delays. A cut blocks one direction between two
+ * nodes. As with TCP, what is sent across a cut is delivered once it heals.
+ */
 #include "world.h"
 
 #include <errno.h>
@@ -13,12 +16,13 @@ struct chunk {
     size_t taken;
 };
 
-struct end {
+/* One end of a connection. */
+struct sim_stream {
     struct stream stream;
     struct world *world;
     struct thread *thread; /* NULL once it is closed */
-    int place;
-    struct end *other;
+    int node;
+    struct sim_stream *other;
     VECTOR(struct chunk) inbound;
     struct stream_receive *receive;
     bool is_polling;
@@ -27,47 +31,48 @@ struct end {
     bool is_shut_down;
 };
 
-struct door {
+struct sim_listener {
     struct listener listener;
     struct thread *thread; /* NULL once it is closed */
-    int place;
+    int node;
     VECTOR(struct stream_open *) accepts;
-    VECTOR(struct end *) arrivals;
+    VECTOR(struct sim_stream *) backlog;
     bool is_shut_down;
 };
 
-struct plug {
+/* One thread's `struct network`. */
+struct thread_network {
     struct network network;
     struct thread *thread;
 };
 
 struct connecting {
     struct thread *thread;
-    int place;
+    int node;
     struct stream_open *open;
     int tries;
 };
 
-/* Everything stays until the world ends, so that nothing in flight can dangle. */
-struct wires {
-    VECTOR(struct end *) ends;
+/* Nothing is freed until the world ends, so a scheduled event never holds a dangling pointer. */
+struct sim_network {
+    VECTOR(struct sim_stream *) ends;
     VECTOR(void *) others;
-    struct door *doors[HOSTS_MAX];
+    struct sim_listener *listeners[HOSTS_MAX];
 };
 
-static struct end *end_of(struct stream *stream)
+static struct sim_stream *end_of(struct stream *stream)
 {
-    return CONTAINER_OF(stream, struct end, stream);
+    return CONTAINER_OF(stream, struct sim_stream, stream);
 }
 
 static int64_t soon_ns(struct world *world)
 {
-    return world->now_ns + dice_scaled(&world->dice, FASTEST_NS, SLOWEST_NS);
+    return world->now_ns + rng_scaled(&world->rng, FASTEST_NS, SLOWEST_NS);
 }
 
 static void poll_end(void *argument);
 
-static void poll_at(struct end *end, int64_t due_ns)
+static void poll_at(struct sim_stream *end, int64_t due_ns)
 {
     if (end->receive == NULL || end->is_polling)
         return;
@@ -75,7 +80,7 @@ static void poll_at(struct end *end, int64_t due_ns)
     process_schedule(end->thread, due_ns, poll_end, end);
 }
 
-static void deliver(struct end *end)
+static void deliver(struct sim_stream *end)
 {
     struct stream_receive *receive = end->receive;
     struct chunk *chunk = end->inbound.items;
@@ -102,11 +107,11 @@ static void deliver(struct end *end)
 
 static void poll_end(void *argument)
 {
-    struct end *end = argument;
+    struct sim_stream *end = argument;
     struct world *world = end->world;
 
     end->is_polling = false;
-    if (!end->is_shut_down && world_is_cut(world, end->other->place, end->place))
+    if (!end->is_shut_down && world_is_cut(world, end->other->node, end->node))
         poll_at(end, world->now_ns + RETRY_NS);
     else if (!end->is_shut_down && end->inbound.count > 0 &&
              end->inbound.items[0].due_ns > world->now_ns)
@@ -115,22 +120,22 @@ static void poll_end(void *argument)
         deliver(end);
 }
 
-static void transmit(struct end *from, struct buffer *bytes)
+static void transmit(struct sim_stream *from, struct buffer *bytes)
 {
-    struct end *to = from->other;
+    struct sim_stream *to = from->other;
 
     VECTOR_PUSH(&to->inbound, (struct chunk){soon_ns(from->world), bytes});
     poll_at(to, VECTOR_LAST(&to->inbound).due_ns);
 }
 
-static bool is_silenced(const struct end *end)
+static bool is_silenced(const struct sim_stream *end)
 {
     return end->is_shut_down || process_of(end->thread)->machine.crashed;
 }
 
 static void start_receive(struct stream *stream, struct stream_receive *receive)
 {
-    struct end *end = end_of(stream);
+    struct sim_stream *end = end_of(stream);
 
     CHECK(end->receive == NULL);
     end->receive = receive;
@@ -139,7 +144,7 @@ static void start_receive(struct stream *stream, struct stream_receive *receive)
 }
 
 /* NULL if a file has become too short. */
-static struct buffer *gather(const struct end *end, const struct stream_send *send)
+static struct buffer *gather(const struct sim_stream *end, const struct stream_send *send)
 {
     const struct piece *last = send->pieces + send->piece_count;
     struct disk *disk = &end->thread->disk;
@@ -165,7 +170,7 @@ static struct buffer *gather(const struct end *end, const struct stream_send *se
 
 static void finish_send(void *argument)
 {
-    struct end *end = argument;
+    struct sim_stream *end = argument;
     struct stream_send *send = end->send;
 
     end->send = NULL;
@@ -174,7 +179,7 @@ static void finish_send(void *argument)
 
 static void start_send(struct stream *stream, struct stream_send *send)
 {
-    struct end *end = end_of(stream);
+    struct sim_stream *end = end_of(stream);
     struct buffer *bytes = gather(end, send);
 
     CHECK(end->send == NULL);
@@ -189,7 +194,7 @@ static void start_send(struct stream *stream, struct stream_send *send)
 
 static void shut_down(struct stream *stream)
 {
-    struct end *end = end_of(stream);
+    struct sim_stream *end = end_of(stream);
 
     if (!is_silenced(end))
         transmit(end, NULL);
@@ -199,53 +204,59 @@ static void shut_down(struct stream *stream)
 
 static void close_stream(struct stream *stream)
 {
-    struct end *end = end_of(stream);
+    struct sim_stream *end = end_of(stream);
 
     CHECK(end->receive == NULL && end->send == NULL);
     shut_down(stream);
     end->thread = NULL;
 }
 
-static struct end *end_create(struct thread *thread)
+static struct sim_stream *end_create(struct thread *thread)
 {
     struct process *process = process_of(thread);
-    struct end *end = NEW(struct end);
+    struct sim_stream *end = NEW(struct sim_stream);
 
-    *end = (struct end){{{.v4 = {AF_INET}}, start_receive, start_send, shut_down, close_stream},
-                        process->world,
-                        thread,
-                        process->place};
-    VECTOR_PUSH(&process->world->wires->ends, end);
+    *end = (struct sim_stream){.stream = {.peer = {.v4 = {.sin_family = AF_INET}},
+                                          .receive = start_receive,
+                                          .send = start_send,
+                                          .shut_down = shut_down,
+                                          .close = close_stream},
+                               .world = process->world,
+                               .thread = thread,
+                               .node = process->node};
+    VECTOR_PUSH(&process->world->network->ends, end);
     return end;
 }
 
-static void serve_door(void *argument)
+static void serve_accepts(void *argument)
 {
-    struct door *door = argument;
+    struct sim_listener *listening = argument;
 
-    while (door->accepts.count > 0 && (door->is_shut_down || door->arrivals.count > 0)) {
-        struct stream_open *open = door->accepts.items[--door->accepts.count];
-        struct end *end = door->is_shut_down ? NULL : door->arrivals.items[--door->arrivals.count];
+    while (listening->accepts.count > 0 &&
+           (listening->is_shut_down || listening->backlog.count > 0)) {
+        struct stream_open *open = listening->accepts.items[--listening->accepts.count];
+        struct sim_stream *end =
+            listening->is_shut_down ? NULL : listening->backlog.items[--listening->backlog.count];
 
         open->done(open, end != NULL ? &end->stream : NULL, end != NULL ? 0 : -EINVAL);
     }
 }
 
-static void knock(struct door *door)
+static void schedule_accepts(struct sim_listener *listening)
 {
-    if (door->accepts.count > 0 && (door->is_shut_down || door->arrivals.count > 0))
-        process_schedule(door->thread, process_of(door->thread)->world->now_ns + 1, serve_door,
-                         door);
+    if (listening->accepts.count > 0 && (listening->is_shut_down || listening->backlog.count > 0))
+        process_schedule(listening->thread, process_of(listening->thread)->world->now_ns + 1,
+                         serve_accepts, listening);
 }
 
-static struct stream *join(struct thread *thread, struct door *door)
+static struct stream *join(struct thread *thread, struct sim_listener *listening)
 {
-    struct end *near = end_create(thread), *far = end_create(door->thread);
+    struct sim_stream *near = end_create(thread), *far = end_create(listening->thread);
 
     near->other = far;
     far->other = near;
-    VECTOR_PUSH(&door->arrivals, far);
-    knock(door);
+    VECTOR_PUSH(&listening->backlog, far);
+    schedule_accepts(listening);
     return &near->stream;
 }
 
@@ -254,97 +265,104 @@ static void try_connect(void *argument)
     struct connecting *connecting = argument;
     struct process *process = process_of(connecting->thread);
     struct world *world = process->world;
-    struct door *door = world->wires->doors[connecting->place];
-    bool is_cut = world_is_cut(world, process->place, connecting->place) ||
-                  world_is_cut(world, connecting->place, process->place);
+    struct sim_listener *listening = world->network->listeners[connecting->node];
+    bool is_cut = world_is_cut(world, process->node, connecting->node) ||
+                  world_is_cut(world, connecting->node, process->node);
     struct stream_open *open = connecting->open;
 
     if (is_cut && connecting->tries++ < 2)
         process_schedule(connecting->thread, world->now_ns + SECONDS(1), try_connect, connecting);
-    else if (is_cut || door == NULL || door->is_shut_down || process->machine.crashed)
+    else if (is_cut || listening == NULL || listening->is_shut_down || process->machine.crashed)
         open->done(open, NULL, is_cut ? -ETIMEDOUT : -ECONNREFUSED);
     else
-        open->done(open, join(connecting->thread, door), 0);
+        open->done(open, join(connecting->thread, listening), 0);
 }
 
 static void start_connect(struct network *network, union address address, struct stream_open *open)
 {
-    struct thread *thread = CONTAINER_OF(network, struct plug, network)->thread;
+    struct thread *thread = CONTAINER_OF(network, struct thread_network, network)->thread;
     struct world *world = process_of(thread)->world;
     struct connecting *connecting = NEW(struct connecting);
 
     *connecting = (struct connecting){thread, ntohs(address.v4.sin_port) - FIRST_PORT, open};
-    VECTOR_PUSH(&world->wires->others, connecting);
+    VECTOR_PUSH(&world->network->others, connecting);
     process_schedule(thread, soon_ns(world), try_connect, connecting);
 }
 
 static void start_accept(struct listener *listener, struct stream_open *open)
 {
-    struct door *door = CONTAINER_OF(listener, struct door, listener);
+    struct sim_listener *listening = CONTAINER_OF(listener, struct sim_listener, listener);
 
-    VECTOR_PUSH(&door->accepts, open);
-    knock(door);
+    VECTOR_PUSH(&listening->accepts, open);
+    schedule_accepts(listening);
 }
 
 static void stop_listening(struct listener *listener)
 {
-    struct door *door = CONTAINER_OF(listener, struct door, listener);
+    struct sim_listener *listening = CONTAINER_OF(listener, struct sim_listener, listener);
 
-    door->is_shut_down = true;
-    knock(door);
+    listening->is_shut_down = true;
+    schedule_accepts(listening);
 }
 
-static void close_door(struct listener *listener)
+static void close_listener(struct listener *listener)
 {
-    struct door *door = CONTAINER_OF(listener, struct door, listener);
+    struct sim_listener *listening = CONTAINER_OF(listener, struct sim_listener, listener);
 
-    CHECK(door->accepts.count == 0);
-    door->is_shut_down = true;
-    VECTOR_EACH(end, &door->arrivals)
+    CHECK(listening->accepts.count == 0);
+    listening->is_shut_down = true;
+    VECTOR_EACH(end, &listening->backlog)
         close_stream(&(*end)->stream);
-    VECTOR_FREE(&door->arrivals);
-    VECTOR_FREE(&door->accepts);
+    VECTOR_FREE(&listening->backlog);
+    VECTOR_FREE(&listening->accepts);
 }
 
 static struct listener *start_listening(struct network *network, union address address,
                                         int send_buffer_bytes, int receive_buffer_bytes,
                                         struct error *error)
 {
-    struct thread *thread = CONTAINER_OF(network, struct plug, network)->thread;
+    struct thread *thread = CONTAINER_OF(network, struct thread_network, network)->thread;
     struct process *process = process_of(thread);
-    struct door *door = process->world->wires->doors[process->place] = NEW(struct door);
+    struct sim_listener *listening = process->world->network->listeners[process->node] =
+        NEW(struct sim_listener);
 
     (void)send_buffer_bytes, (void)receive_buffer_bytes, (void)error;
-    *door =
-        (struct door){{address, start_accept, stop_listening, close_door}, thread, process->place};
-    VECTOR_PUSH(&process->world->wires->others, door);
-    return &door->listener;
+    *listening = (struct sim_listener){.listener = {.address = address,
+                                                    .accept = start_accept,
+                                                    .shut_down = stop_listening,
+                                                    .close = close_listener},
+                                       .thread = thread,
+                                       .node = process->node};
+    VECTOR_PUSH(&process->world->network->others, listening);
+    return &listening->listener;
 }
 
 static void adopt(struct network *network, struct stream *stream)
 {
-    end_of(stream)->thread = CONTAINER_OF(network, struct plug, network)->thread;
+    end_of(stream)->thread = CONTAINER_OF(network, struct thread_network, network)->thread;
 }
 
 struct network *network_create(struct thread *thread)
 {
-    struct plug *plug = NEW(struct plug);
+    struct thread_network *self = NEW(struct thread_network);
 
-    *plug = (struct plug){{start_listening, start_connect, adopt}, thread};
-    VECTOR_PUSH(&process_of(thread)->world->wires->others, plug);
-    return &plug->network;
+    *self = (struct thread_network){
+        .network = {.listen = start_listening, .connect = start_connect, .adopt = adopt},
+        .thread = thread};
+    VECTOR_PUSH(&process_of(thread)->world->network->others, self);
+    return &self->network;
 }
 
 void network_drop(struct process *process)
 {
-    struct wires *wires = process->world->wires;
-    const struct door *door =
-        CONTAINER_OF(process->listener_socket.listener, struct door, listener);
+    struct sim_network *network = process->world->network;
+    const struct sim_listener *listening =
+        CONTAINER_OF(process->listener_socket.listener, struct sim_listener, listener);
 
-    if (wires->doors[process->place] == door)
-        wires->doors[process->place] = NULL;
-    VECTOR_EACH(each, &wires->ends) {
-        struct end *end = *each;
+    if (network->listeners[process->node] == listening)
+        network->listeners[process->node] = NULL;
+    VECTOR_EACH(each, &network->ends) {
+        struct sim_stream *end = *each;
 
         if (end->thread == NULL || end->is_shut_down || process_of(end->thread) != process)
             continue;
@@ -355,25 +373,25 @@ void network_drop(struct process *process)
     }
 }
 
-void wires_init(struct world *world)
+void network_init(struct world *world)
 {
-    world->wires = NEW(struct wires);
+    world->network = NEW(struct sim_network);
 }
 
-void wires_free(struct world *world)
+void network_free(struct world *world)
 {
-    struct wires *wires = world->wires;
+    struct sim_network *network = world->network;
 
-    VECTOR_EACH(end, &wires->ends) {
+    VECTOR_EACH(end, &network->ends) {
         CHECK((*end)->thread == NULL);
         VECTOR_EACH(chunk, &(*end)->inbound)
             buffer_release(chunk->bytes);
         VECTOR_FREE(&(*end)->inbound);
         free(*end);
     }
-    VECTOR_EACH(other, &wires->others)
+    VECTOR_EACH(other, &network->others)
         free(*other);
-    VECTOR_FREE(&wires->ends);
-    VECTOR_FREE(&wires->others);
-    free(wires);
+    VECTOR_FREE(&network->ends);
+    VECTOR_FREE(&network->others);
+    free(network);
 }

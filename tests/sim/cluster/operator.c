@@ -1,5 +1,7 @@
-/* Creates the topic and then, if the seed has an operator, moves replicas, elects and deletes
- * records. */
+/*
+ * An admin client. It creates the topic and then, if the plan has an operator, reassigns
+ * partitions, elects leaders and deletes records at random.
+ */
 #include "client.h"
 #include "ledger.h"
 
@@ -25,7 +27,7 @@ static void create_topic(struct admin *self)
 
     topic.name = slice_of_text(TOPIC);
     topic.num_partitions = plan->partition_count;
-    topic.replication_factor = (int16_t)plan->factor;
+    topic.replication_factor = (int16_t)plan->replication_factor;
     topic.configs = (struct create_topics_request_config_array){&policy, plan->is_compacted};
     request.topics = (struct create_topics_request_topic_array){&topic, 1};
     ask(self, API_CREATE_TOPICS, &request);
@@ -35,8 +37,9 @@ static void move(struct admin *self)
 {
     struct world *world = self->client.world;
     int32_t ids[HOSTS_MAX] = {1, 2, 3, 4};
-    size_t count =
-        world->plan.is_written || world->plan.has_rot ? 3 : dice_between(&world->dice, 2, 3);
+    size_t count = world->plan.has_durability_written || world->plan.has_corruption
+                       ? 3
+                       : rng_between(&world->rng, 2, 3);
     struct alter_partition_reassignments_request_partition partition = {self->client.partition,
                                                                         {ids, count}};
     struct alter_partition_reassignments_request request = {
@@ -45,40 +48,44 @@ static void move(struct admin *self)
                    1}};
 
     for (int i = 1; i < world->plan.host_count; i++) {
-        int64_t other = dice_between(&world->dice, 0, i);
+        int64_t other = rng_between(&world->rng, 0, i);
         int32_t id = ids[i];
 
         ids[i] = ids[other];
         ids[other] = id;
     }
-    if (dice_one_in(&world->dice, 5))
+    if (rng_one_in(&world->rng, 5))
         partition.replicas = (struct wire_int32_array){0};
     ask(self, API_ALTER_PARTITION_REASSIGNMENTS, &request);
 }
 
-/* It spares each producer's last batches, without which a new copy could not tell a retry. */
-static int64_t choose_deletion(struct world *world, const struct book *book)
+/*
+ * Chooses an offset that keeps each producer's last batches. Without them, a replica that is copied
+ * anew could not recognise a retry.
+ */
+static int64_t choose_deletion(struct world *world, const struct partition_ledger *ledger)
 {
-    int64_t offset = MIN(book->latest_offset, (int64_t)book->pages.count);
+    int64_t offset = MIN(ledger->latest_offset, (int64_t)ledger->entries.count);
     int counts[PRODUCERS] = {0};
 
     while (offset > 0 && MIN(counts[0], counts[1]) < 24)
-        if (book->pages.items[--offset].is_acknowledged)
-            counts[book->pages.items[offset].mark.producer]++;
-    return dice_between(&world->dice, MIN(book->deletion_asked, offset), offset);
+        if (ledger->entries.items[--offset].is_acknowledged)
+            counts[ledger->entries.items[offset].id.producer]++;
+    return rng_between(&world->rng, MIN(ledger->deletion_asked, offset), offset);
 }
 
 static void delete_records(struct admin *self)
 {
-    struct book *book = &self->client.world->ledger->books[self->client.partition];
-    struct delete_records_request_partition partition = {self->client.partition,
-                                                         choose_deletion(self->client.world, book)};
+    struct partition_ledger *ledger =
+        &self->client.world->ledger->partitions[self->client.partition];
+    struct delete_records_request_partition partition = {
+        self->client.partition, choose_deletion(self->client.world, ledger)};
     struct delete_records_request request = {
         {&(struct delete_records_request_topic){slice_of_text(TOPIC), {&partition, 1}}, 1},
         TIMEOUT_MS};
 
     self->deletion = partition.offset;
-    book->deletion_asked = MAX(book->deletion_asked, partition.offset);
+    ledger->deletion_asked = MAX(ledger->deletion_asked, partition.offset);
     ask(self, API_DELETE_RECORDS, &request);
 }
 
@@ -86,11 +93,11 @@ static void act(struct client *client)
 {
     struct admin *self = CONTAINER_OF(client, struct admin, client);
     struct world *world = client->world;
-    int64_t kind = dice_between(&world->dice, 0, 50);
+    int64_t kind = rng_between(&world->rng, 0, 50);
 
     if (etcd_get(world, TOPICS_PREFIX TOPIC).data == NULL)
         create_topic(self);
-    else if (!world->plan.has_operator || world->is_calm)
+    else if (!world->plan.has_operator || world->faults_have_ended)
         client->is_done = true;
     else if (kind > 5)
         client_pause(client, 400);
@@ -105,19 +112,21 @@ static void act(struct client *client)
 static bool take(struct client *client, void *response)
 {
     struct admin *self = CONTAINER_OF(client, struct admin, client);
-    struct book *book = &client->world->ledger->books[client->partition];
+    struct partition_ledger *ledger = &client->world->ledger->partitions[client->partition];
 
     if (self->asked == API_DELETE_RECORDS && ((struct delete_records_response *)response)
                                                      ->topics.items[0]
                                                      .partitions.items[0]
                                                      .error_code == KAFKA_NONE)
-        book->deletion_done = MAX(book->deletion_done, self->deletion);
+        ledger->deletion_done = MAX(ledger->deletion_done, self->deletion);
     client->partition =
-        (int32_t)dice_between(&client->world->dice, 0, client->world->plan.partition_count - 1);
+        (int32_t)rng_between(&client->world->rng, 0, client->world->plan.partition_count - 1);
     return false;
 }
 
 void operator_start(struct world *world)
 {
-    client_create(world, sizeof(struct admin), (struct client){NULL, TOPIC, 0, -1, act, take});
+    client_create(world, sizeof(struct admin),
+                  (struct client){
+                      .topic = TOPIC, .partition = 0, .fixed_node = -1, .act = act, .take = take});
 }

@@ -1,5 +1,4 @@
-/* An idempotent producer which keeps several batches in flight and never gives up.
- */
+/* An idempotent producer that keeps several batches in flight, and retries until they succeed. */
 #include "client.h"
 #include "ledger.h"
 #include "millrace/record/builder.h"
@@ -21,8 +20,8 @@ struct producer {
     struct pending pending[IN_FLIGHT_MAX];
     size_t pending_count;
     size_t sent_count;
-    int32_t sent_epoch;  /* the store's, when the first of those was sent */
-    bool has_last_batch; /* one that was made after the faults had stopped */
+    int32_t sent_epoch;  /* the leader epoch when the first of the sent batches went */
+    bool has_last_batch; /* it has made a batch since the faults ended */
 };
 
 static void build(const struct producer *producer, struct pending pending, int32_t sequence,
@@ -33,16 +32,16 @@ static void build(const struct producer *producer, struct pending pending, int32
     struct batch_builder builder = {0};
 
     for (int32_t i = 0; i < pending.record_count; i++) {
-        struct mark_of_record mark = {producer->number, sequence + i};
-        int32_t key = mark_key(mark);
+        struct record_id id = {producer->number, sequence + i};
+        int32_t key = record_id_key(id);
 
         batch_builder_add(
             &builder,
             &(struct new_record){
                 machine_wall_ms(&world->clients->machine), slice_of(&key, sizeof(key)),
-                mark_is_tombstone(world, mark) ? slice_of(NULL, 0)
-                                               : slice_of(value, pending.value_bytes),
-                &(struct record_header){slice_of_text("mark"), slice_of(&mark, sizeof(mark))}, 1});
+                record_id_is_tombstone(world, id) ? slice_of(NULL, 0)
+                                                  : slice_of(value, pending.value_bytes),
+                &(struct record_header){slice_of_text("mark"), slice_of(&id, sizeof(id))}, 1});
     }
     batch_builder_finish(&builder, CODEC_NONE, (struct batch_producer){producer->id, 0, sequence},
                          out);
@@ -53,7 +52,7 @@ static int32_t epoch_if_it_leads(const struct client *client)
 {
     const struct partition_state *state = etcd_partition(client->world, TOPIC, client->partition);
 
-    return state != NULL && state->leader == client->place + 1 ? state->leader_epoch : -1;
+    return state != NULL && state->leader == client->node + 1 ? state->leader_epoch : -1;
 }
 
 static void send_next(struct producer *producer)
@@ -82,7 +81,7 @@ static void send_next(struct producer *producer)
 static void act(struct client *client)
 {
     struct producer *producer = CONTAINER_OF(client, struct producer, client);
-    struct dice *dice = &client->world->dice;
+    struct rng *rng = &client->world->rng;
 
     if (producer->id < 0) {
         struct init_producer_id_request request = init_producer_id_request_defaults();
@@ -91,20 +90,22 @@ static void act(struct client *client)
         client_ask(client, API_INIT_PRODUCER_ID, &request);
         return;
     }
-    /* A partition takes any sequence from a producer that it has not heard of, so the first goes
-     * alone. */
+    /*
+     * A partition accepts any sequence from a producer that it does not know, so a later batch
+     * could overtake the first. The first is therefore sent alone.
+     */
     if (producer->pending_count < (producer->sequence == 0 ? 1 : IN_FLIGHT_MAX) &&
         !producer->has_last_batch) {
         int32_t value_bytes =
-            (int32_t)dice_scaled(dice, 16, dice_one_in(dice, 30) ? VALUE_MAX_BYTES : 4 * KIB);
+            (int32_t)rng_scaled(rng, 16, rng_one_in(rng, 30) ? VALUE_MAX_BYTES : 4 * KIB);
 
         producer->pending[producer->pending_count++] =
-            (struct pending){(int32_t)dice_between(dice, 1, 4), value_bytes};
-        producer->has_last_batch = client->world->is_calm;
+            (struct pending){(int32_t)rng_between(rng, 1, 4), value_bytes};
+        producer->has_last_batch = client->world->faults_have_ended;
     }
     while (producer->sent_count < producer->pending_count)
         send_next(producer);
-    client_pause(client, dice_one_in(dice, 40) ? 4000 : 500);
+    client_pause(client, rng_one_in(rng, 40) ? 4000 : 500);
 }
 
 static bool take_id(struct producer *producer, const struct init_producer_id_response *response)
@@ -127,7 +128,10 @@ static bool take_acknowledgement(struct producer *producer,
     struct world *world = producer->client.world;
     int32_t count = producer->pending[0].record_count;
 
-    /* Only a leader that does not know that it is deposed may lack the earlier batches. */
+    /*
+     * OUT_OF_ORDER_SEQUENCE_NUMBER is legitimate only from a deposed leader, which may lack the
+     * earlier batches. And a failed produce must not report an offset.
+     */
     if ((result->error_code == KAFKA_OUT_OF_ORDER_SEQUENCE_NUMBER && producer->sent_epoch >= 0 &&
          producer->sent_epoch == epoch_if_it_leads(&producer->client)) ||
         (result->error_code != KAFKA_NONE && result->base_offset != -1))
@@ -140,9 +144,9 @@ static bool take_acknowledgement(struct producer *producer,
                    producer->sequence, producer->number, result->index);
     for (int32_t i = 0; i < count; i++)
         ledger_note(world, result->index, result->base_offset + i,
-                    (struct mark_of_record){producer->number, producer->sequence + i}, true);
+                    (struct record_id){producer->number, producer->sequence + i}, true);
     if (producer->acks == -1)
-        world->ledger->books[result->index].replicated_ns = world->now_ns;
+        world->ledger->partitions[result->index].replicated_ns = world->now_ns;
     producer->next_offset = result->base_offset + count;
     producer->sequence += count;
     producer->sent_count--;
@@ -169,9 +173,13 @@ static void reset(struct client *client)
 
 void producer_start(struct world *world, int32_t partition, int32_t number)
 {
-    struct client *client =
-        client_create(world, sizeof(struct producer),
-                      (struct client){NULL, TOPIC, partition, -1, act, take, reset});
+    struct client *client = client_create(world, sizeof(struct producer),
+                                          (struct client){.topic = TOPIC,
+                                                          .partition = partition,
+                                                          .fixed_node = -1,
+                                                          .act = act,
+                                                          .take = take,
+                                                          .reset = reset});
     struct producer *producer = CONTAINER_OF(client, struct producer, client);
 
     producer->number = number;

@@ -1,12 +1,14 @@
-/* A consumer in a fetch session, a client that asks for the latest offset, and one that commits
- * offsets. */
+/*
+ * Three clients: a consumer that uses a fetch session, one that checks that the latest offset never
+ * falls, and one that commits offsets.
+ */
 #include "client.h"
 #include "ledger.h"
 
 struct consumer {
     struct client client;
     int64_t offset;
-    int64_t told_offset; /* what the session has */
+    int64_t told_offset; /* the fetch offset that the broker's session holds */
     struct fetch_request request;
 };
 
@@ -15,7 +17,7 @@ static void consume(struct client *client)
     struct consumer *consumer = CONTAINER_OF(client, struct consumer, client);
 
     consumer->offset =
-        MAX(consumer->offset, client->world->ledger->books[client->partition].deletion_asked);
+        MAX(consumer->offset, client->world->ledger->partitions[client->partition].deletion_asked);
     client_ask_fetch(client, consumer->offset != consumer->told_offset ? consumer->offset : -1,
                      &consumer->request);
     consumer->told_offset = consumer->offset;
@@ -55,8 +57,8 @@ static bool take_records(struct client *client, void *argument)
     consumer->request.session_id = response->session_id;
     consumer->request.session_epoch++;
     client->is_done =
-        world->is_calm &&
-        consumer->offset >= (int64_t)world->ledger->books[client->partition].pages.count;
+        world->faults_have_ended &&
+        consumer->offset >= (int64_t)world->ledger->partitions[client->partition].entries.count;
     client_pause(client, 200);
     return true;
 }
@@ -83,34 +85,41 @@ static void ask_latest(struct client *client)
     client_ask(client, API_LIST_OFFSETS, &request);
 }
 
-/* A leader that has been deposed without knowing it answers too, and a client can tell by its
- * epoch. */
+/* A deposed leader may answer too. As a real client would, this ignores an older leader epoch. */
 static bool take_latest(struct client *client, void *response)
 {
     const struct list_offsets_response_partition *result =
         ((struct list_offsets_response *)response)->topics.items[0].partitions.items;
-    struct book *book = &client->world->ledger->books[client->partition];
+    struct partition_ledger *ledger = &client->world->ledger->partitions[client->partition];
 
-    if (result->error_code != KAFKA_NONE || result->leader_epoch < book->latest_epoch)
+    if (result->error_code != KAFKA_NONE || result->leader_epoch < ledger->latest_epoch)
         return false;
-    if (result->offset < book->latest_offset)
+    if (result->offset < ledger->latest_offset)
         world_fail(client->world,
                    "the latest offset of partition %d has fallen from %" PRId64 " to %" PRId64,
-                   client->partition, book->latest_offset, result->offset);
-    book->latest_offset = result->offset;
-    book->latest_epoch = result->leader_epoch;
-    client->is_done = client->world->is_calm;
+                   client->partition, ledger->latest_offset, result->offset);
+    ledger->latest_offset = result->offset;
+    ledger->latest_epoch = result->leader_epoch;
+    client->is_done = client->world->faults_have_ended;
     client_pause(client, 300);
     return true;
 }
 
 void readers_start(struct world *world, int32_t partition)
 {
-    end_session(client_create(
-        world, sizeof(struct consumer),
-        (struct client){NULL, TOPIC, partition, -1, consume, take_records, end_session}));
+    end_session(client_create(world, sizeof(struct consumer),
+                              (struct client){.topic = TOPIC,
+                                              .partition = partition,
+                                              .fixed_node = -1,
+                                              .act = consume,
+                                              .take = take_records,
+                                              .reset = end_session}));
     client_create(world, sizeof(struct client),
-                  (struct client){NULL, TOPIC, partition, -1, ask_latest, take_latest});
+                  (struct client){.topic = TOPIC,
+                                  .partition = partition,
+                                  .fixed_node = -1,
+                                  .act = ask_latest,
+                                  .take = take_latest});
 }
 
 /* Each commit is for a group of its own, so that a late repeat of one cannot undo another. */
@@ -135,7 +144,7 @@ static bool take_commit(struct client *client, void *response)
             .error_code != KAFKA_NONE)
         return false;
     client->world->ledger->groups++;
-    client->is_done = client->world->is_calm;
+    client->is_done = client->world->faults_have_ended;
     client_pause(client, 2000);
     return true;
 }
@@ -143,5 +152,9 @@ static bool take_commit(struct client *client, void *response)
 void committer_start(struct world *world)
 {
     client_create(world, sizeof(struct client),
-                  (struct client){NULL, OFFSETS_TOPIC, 0, -1, commit, take_commit});
+                  (struct client){.topic = OFFSETS_TOPIC,
+                                  .partition = 0,
+                                  .fixed_node = -1,
+                                  .act = commit,
+                                  .take = take_commit});
 }

@@ -7,37 +7,37 @@
 /* A client that asks for one reassignment, until that is accepted. */
 struct mover {
     struct client client;
-    struct places places;
+    struct node_list nodes;
 };
 
-bool script_leads(const struct world *world, int place, const char *topic, int32_t index)
+bool script_leads(const struct world *world, int node, const char *topic, int32_t index)
 {
     const struct partition_state *state = etcd_partition(world, topic, index);
-    const struct partition *replica = host_replica(world, place, topic, index);
+    const struct partition *replica = host_replica(world, node, topic, index);
 
-    return state != NULL && state->leader == place + 1 && replica != NULL &&
+    return state != NULL && state->leader == node + 1 && replica != NULL &&
            replica->leader != NULL && replica->leader_epoch == state->leader_epoch;
 }
 
-bool script_is_in_sync(const struct world *world, int place, const char *topic, int32_t index)
+bool script_is_in_sync(const struct world *world, int node, const char *topic, int32_t index)
 {
     const struct replica_entry *entry =
-        partition_entry(etcd_partition(world, topic, index), place + 1);
+        partition_entry(etcd_partition(world, topic, index), node + 1);
 
     return entry != NULL && entry->status == REPLICA_IN_SYNC;
 }
 
 static void ask_to_move(struct client *client)
 {
-    const struct places *places = &CONTAINER_OF(client, struct mover, client)->places;
+    const struct node_list *nodes = &CONTAINER_OF(client, struct mover, client)->nodes;
     int32_t ids[HOSTS_MAX];
     struct alter_partition_reassignments_request_partition partition = {
-        .partition_index = client->partition, .replicas = {ids, places->count}};
+        .partition_index = client->partition, .replicas = {ids, nodes->count}};
     struct alter_partition_reassignments_request_topic topic = {
         .name = slice_of_text(client->topic), .partitions = {&partition, 1}};
 
-    for (size_t i = 0; i < places->count; i++)
-        ids[i] = places->items[i] + 1;
+    for (size_t i = 0; i < nodes->count; i++)
+        ids[i] = nodes->items[i] + 1;
     client_ask(client, API_ALTER_PARTITION_REASSIGNMENTS,
                &(struct alter_partition_reassignments_request){.topics = {&topic, 1}});
 }
@@ -51,35 +51,35 @@ static bool take_answer(struct client *client, void *argument)
     return client->is_done;
 }
 
-void script_move(struct world *world, const char *topic, int32_t index, struct places places)
+void script_move(struct world *world, const char *topic, int32_t index, struct node_list nodes)
 {
     struct client *client = client_create(world, sizeof(struct mover),
                                           (struct client){.topic = topic,
                                                           .partition = index,
-                                                          .fixed_place = etcd_controller(world),
+                                                          .fixed_node = etcd_controller(world),
                                                           .act = ask_to_move,
                                                           .take = take_answer});
 
-    CONTAINER_OF(client, struct mover, client)->places = places;
+    CONTAINER_OF(client, struct mover, client)->nodes = nodes;
 }
 
 static bool is_assigned(const struct world *world, const char *topic, int32_t index,
-                        struct places places)
+                        struct node_list nodes)
 {
     const struct partition_state *state = etcd_partition(world, topic, index);
 
-    if (state->count != places.count || partition_is_moving(state))
+    if (state->count != nodes.count || partition_is_moving(state))
         return false;
-    for (size_t i = 0; i < places.count; i++)
-        if (state->items[i].id != places.items[i] + 1 || state->items[i].status != REPLICA_IN_SYNC)
+    for (size_t i = 0; i < nodes.count; i++)
+        if (state->items[i].id != nodes.items[i] + 1 || state->items[i].status != REPLICA_IN_SYNC)
             return false;
-    return script_leads(world, places.items[0], topic, index);
+    return script_leads(world, nodes.items[0], topic, index);
 }
 
-bool script_assign(struct world *world, const char *topic, int32_t index, struct places places)
+bool script_assign(struct world *world, const char *topic, int32_t index, struct node_list nodes)
 {
     /* A move keeps a leader that stays, so the chosen leader is first made the only replica. */
-    struct places steps[] = {PLACES_OF(places.items[0]), places};
+    struct node_list steps[] = {NODES_OF(nodes.items[0]), nodes};
 
     AWAIT(world, etcd_partition(world, topic, index) != NULL);
     for (size_t i = 0; i < COUNT_OF(steps); i++) {
@@ -98,14 +98,14 @@ void script_cut(struct world *world, int from, int to)
 
 void script_cut_clients(struct world *world)
 {
-    for (int place = 0; place < world->plan.host_count; place++)
-        script_cut(world, CLIENTS, place);
+    for (int node = 0; node < world->plan.host_count; node++)
+        script_cut(world, CLIENTS, node);
 }
 
-void script_kill(struct world *world, int place)
+void script_kill(struct world *world, int node)
 {
-    host_crash(world->hosts[place].process, false);
-    world->hosts[place].start_ns = INT64_MAX;
+    host_crash(world->hosts[node].process, false);
+    world->hosts[node].start_ns = INT64_MAX;
 }
 
 void script_heal(struct world *world, int from, int to)
@@ -114,7 +114,7 @@ void script_heal(struct world *world, int from, int to)
     world->cut_until_ns[from][to] = 0;
 }
 
-void script_restart(struct world *world, int place)
+void script_restart(struct world *world, int node)
 {
-    world->hosts[place].start_ns = world->now_ns;
+    world->hosts[node].start_ns = world->now_ns;
 }

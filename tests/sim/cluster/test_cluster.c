@@ -1,6 +1,6 @@
 /*
  * Runs seeds of the simulated cluster. MILLRACE_SEEDS says how many, and MILLRACE_FIRST_SEED from
- * which. MILLRACE_SEED runs one alone, and tells its story.
+ * which. MILLRACE_SEED runs one seed alone, and prints what happens in it.
  */
 #include "world.h"
 
@@ -13,7 +13,7 @@ enum { DEFAULT_SEEDS = 300, ENOUGH_SEEDS = 100, FAILURES_SHOWN = 5 };
 
 static int kind_of(uint64_t seed)
 {
-    return (seed >= FIRST_SEED_WITH_DEALS) + (seed >= FIRST_SEED_WITH_EPISODES);
+    return (seed >= FIRST_SEED_WITH_TRANSACTIONS) + (seed >= FIRST_SEED_WITH_SINGLE_FAULTS);
 }
 
 /* Returns how many it ran, which is none if the seeds that were asked for are of another kind. */
@@ -28,7 +28,7 @@ static uint64_t run_seeds(uint64_t usual_first, uint64_t usual_count)
     if (kind_of(first) != kind_of(usual_first))
         return 0;
     for (uint64_t seed = first; seed < first + count && failures < FAILURES_SHOWN; seed++) {
-        (seed >= FIRST_SEED_WITH_EPISODES ? episodes_run : world_run)(seed, problem);
+        (seed >= FIRST_SEED_WITH_SINGLE_FAULTS ? single_faults_run : world_run)(seed, problem);
         if (problem[0] != '\0')
             print_message("MILLRACE_SEED=%" PRIu64 ": %s\n", seed, problem);
         failures += problem[0] != '\0';
@@ -53,7 +53,7 @@ static void no_acknowledged_record_is_lost_and_the_cluster_heals(void **state)
 
 static void transactions_show_whole_or_not_at_all(void **state)
 {
-    uint64_t count = run_seeds(FIRST_SEED_WITH_DEALS, DEFAULT_SEEDS / 2);
+    uint64_t count = run_seeds(FIRST_SEED_WITH_TRANSACTIONS, DEFAULT_SEEDS / 2);
 
     (void)state;
     print_message("%" PRId64 " transactions committed, %" PRId64 " aborted, %" PRId64
@@ -65,14 +65,14 @@ static void transactions_show_whole_or_not_at_all(void **state)
 
 static void sick_brokers_step_aside_and_planned_changes_lose_nothing(void **state)
 {
-    uint64_t count = run_seeds(FIRST_SEED_WITH_EPISODES, DEFAULT_SEEDS / 3);
+    uint64_t count = run_seeds(FIRST_SEED_WITH_SINGLE_FAULTS, DEFAULT_SEEDS / 3);
 
     (void)state;
     print_message("%" PRId64 " handovers, and %" PRId64
                   " times that writes resumed during a fault\n",
                   tally.handovers, tally.resumptions);
-    for (int sickness = 0; sickness < SICKNESS_COUNT; sickness++)
-        assert_true(count < ENOUGH_SEEDS || tally.sicknesses[sickness] > 0);
+    for (int fault = 0; fault < HEALTH_FAULT_COUNT; fault++)
+        assert_true(count < ENOUGH_SEEDS || tally.health_faults[fault] > 0);
     assert_true(count < ENOUGH_SEEDS || (tally.handovers > 0 && tally.resumptions > 0));
 }
 

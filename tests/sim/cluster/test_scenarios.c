@@ -4,7 +4,7 @@
  * whether it did, and the usual audit follows. tests/guards.toml names the guard that each needs.
  *
  * MILLRACE_SCENARIO runs one scenario alone, MILLRACE_SEEDS says for how many seeds, and
- * MILLRACE_SEED runs one seed and tells its story.
+ * MILLRACE_SEED runs one seed and prints what happens in it.
  */
 #include "broker/control/internal.h"
 #include "broker/coordinator/internal.h"
@@ -20,26 +20,26 @@
 
 enum { DEFAULT_SEEDS = 10 };
 
-/* The three brokers' places. No script disturbs the controller, unless it is about that. */
+/* The three brokers' nodes. A script leaves the controller alone unless that is its subject. */
 struct brokers {
     int controller;
     int first;
     int second;
 };
 
-static struct log_offsets offsets_on(const struct world *world, int place)
+static struct log_offsets offsets_on(const struct world *world, int node)
 {
-    return log_offsets(host_partition(world, place, 0)->log);
+    return log_offsets(host_partition(world, node, 0)->log);
 }
 
-static int64_t high_watermark_on(const struct world *world, int place)
+static int64_t high_watermark_on(const struct world *world, int node)
 {
-    return host_partition(world, place, 0)->high_watermark;
+    return host_partition(world, node, 0)->high_watermark;
 }
 
-static bool knows_topic(const struct world *world, int place)
+static bool knows_topic(const struct world *world, int node)
 {
-    const struct broker *broker = world->hosts[place].process->broker;
+    const struct broker *broker = world->hosts[node].process->broker;
 
     return image_find(broker->control->image, slice_of_text(TOPIC)) != NULL;
 }
@@ -50,14 +50,17 @@ static bool hide_topic(struct world *world, struct brokers brokers)
     etcd_faults(world)->skipped_key[brokers.first] = TOPICS_PREFIX TOPIC;
     /* It would notice the gap if a client had it create the topic. */
     script_cut(world, CLIENTS, brokers.first);
-    if (!script_assign(world, OFFSETS_TOPIC, 0, PLACES_OF(brokers.second)))
+    if (!script_assign(world, OFFSETS_TOPIC, 0, NODES_OF(brokers.second)))
         return false;
     AWAIT(world, world->ledger->groups > 0);
     script_heal(world, CLIENTS, brokers.first);
     return !knows_topic(world, brokers.first);
 }
 
-/* Nothing writes the topic's key again, so only a list can tell the broker of its replica. */
+/*
+ * The topic's key is never written again, so the broker can learn of its replica only by listing
+ * the store.
+ */
 static bool a_watch_skips_a_topic(struct world *world, struct brokers brokers)
 {
     return hide_topic(world, brokers);
@@ -67,25 +70,28 @@ static bool a_watch_skips_a_topic(struct world *world, struct brokers brokers)
 static bool a_new_coordinator_has_not_heard_of_a_topic(struct world *world, struct brokers brokers)
 {
     if (!hide_topic(world, brokers) ||
-        !script_assign(world, OFFSETS_TOPIC, 0, PLACES_OF(brokers.first)))
+        !script_assign(world, OFFSETS_TOPIC, 0, NODES_OF(brokers.first)))
         return false;
     AWAIT(world, host_replica(world, brokers.first, OFFSETS_TOPIC, 0)->coordinator->state ==
                      COORDINATOR_READY);
     return true;
 }
 
-/* It deletes its copy when it learns of the first move, so it must not be in sync by then. */
+/*
+ * A broker whose watch lags is removed from a partition and added again. It deletes its copy when
+ * it finally learns of the removal, so it must not have joined the ISR by then.
+ */
 static bool a_lagging_broker_is_dropped_and_added_again(struct world *world, struct brokers brokers)
 {
     int leader = brokers.first, laggard = brokers.second;
-    struct places all = PLACES_OF(leader, brokers.controller, laggard);
+    struct node_list all = NODES_OF(leader, brokers.controller, laggard);
     int64_t *last_revision = &etcd_faults(world)->last_revision[laggard];
 
     if (!script_assign(world, TOPIC, 0, all))
         return false;
     AWAIT(world, high_watermark_on(world, leader) > 0);
     *last_revision = etcd_revision(world);
-    script_move(world, TOPIC, 0, PLACES_OF(leader, brokers.controller));
+    script_move(world, TOPIC, 0, NODES_OF(leader, brokers.controller));
     AWAIT(world, partition_entry(etcd_partition(world, TOPIC, 0), laggard + 1) == NULL);
 
     int64_t dropped_revision = etcd_revision(world);
@@ -109,7 +115,7 @@ static bool a_follower_diverges_above_its_high_watermark(struct world *world,
 {
     int leader = brokers.first, successor = brokers.second, follower = brokers.controller;
 
-    if (!script_assign(world, TOPIC, 0, PLACES_OF(leader, successor, follower)))
+    if (!script_assign(world, TOPIC, 0, NODES_OF(leader, successor, follower)))
         return false;
 
     /* The successor takes records that it cannot acknowledge, and so it is sent no more. */
@@ -143,7 +149,7 @@ static bool a_batch_is_retried_before_it_is_replicated(struct world *world, stru
 {
     int leader = brokers.first;
 
-    if (!script_assign(world, TOPIC, 0, PLACES_OF(leader, brokers.second, brokers.controller)))
+    if (!script_assign(world, TOPIC, 0, NODES_OF(leader, brokers.second, brokers.controller)))
         return false;
     script_cut(world, leader, brokers.second);
     script_cut(world, leader, brokers.controller);
@@ -159,9 +165,9 @@ static bool a_batch_is_retried_before_it_is_replicated(struct world *world, stru
     return has_retried;
 }
 
-static bool is_known_to_be_down(const struct control *control, int place)
+static bool is_known_to_be_down(const struct control *control, int node)
 {
-    return !roster_find(control->image->roster, place + 1)->alive;
+    return !roster_find(control->image->roster, node + 1)->alive;
 }
 
 /* The controller learns that a leader is down, but not that its own lease has ended since. */
@@ -171,7 +177,7 @@ static bool a_deposed_controller_elects_a_leader(struct world *world, struct bro
     const struct control *control = world->hosts[brokers.controller].process->broker->control;
     int64_t *last_revision = &etcd_faults(world)->last_revision[brokers.controller];
 
-    if (!script_assign(world, TOPIC, 0, PLACES_OF(leader, brokers.second)))
+    if (!script_assign(world, TOPIC, 0, NODES_OF(leader, brokers.second)))
         return false;
     /* A controller that has only just got its lease deposes no one. */
     AWAIT(world, !timer_is_running(&control->controller.patience));
@@ -186,22 +192,23 @@ static bool a_deposed_controller_elects_a_leader(struct world *world, struct bro
     *last_revision = down_revision;
     AWAIT(world, is_known_to_be_down(control, leader));
 
-    bool is_deceived = control->controller.is_controller;
+    bool believes_it_is_controller = control->controller.is_controller;
 
     AWAIT(world, etcd_partition(world, TOPIC, 0)->leader != leader + 1 ||
                      !control->controller.is_controller);
-    return is_deceived;
+    return believes_it_is_controller;
 }
 
-static bool has_open_transaction(const struct world *world, int place, int32_t index)
+static bool has_open_transaction(const struct world *world, int node, int32_t index)
 {
-    return log_first_open_offset(host_replica(world, place, DEALS_TOPIC, index)->log) != INT64_MAX;
+    return log_first_open_offset(host_replica(world, node, TXN_DATA_TOPIC, index)->log) !=
+           INT64_MAX;
 }
 
 /* A transaction that this broker, as coordinator, has decided and not yet completed, or NULL. */
-static const struct txn *ending_transaction(const struct world *world, int place)
+static const struct txn *ending_transaction(const struct world *world, int node)
 {
-    const struct partition *partition = host_replica(world, place, TRANSACTIONS_TOPIC, 0);
+    const struct partition *partition = host_replica(world, node, TRANSACTIONS_TOPIC, 0);
 
     if (partition == NULL || partition->coordinator == NULL)
         return NULL;
@@ -226,9 +233,9 @@ static bool a_decision_is_lost_with_its_coordinator(struct world *world, struct 
     int coordinator = brokers.first, successor = brokers.second;
 
     /* The coordinator's markers will be able to reach one partition, and not the other. */
-    if (!script_assign(world, DEALS_TOPIC, 0, PLACES_OF(brokers.controller)) ||
-        !script_assign(world, DEALS_TOPIC, 1, PLACES_OF(successor)) ||
-        !script_assign(world, TRANSACTIONS_TOPIC, 0, PLACES_OF(coordinator, successor)))
+    if (!script_assign(world, TXN_DATA_TOPIC, 0, NODES_OF(brokers.controller)) ||
+        !script_assign(world, TXN_DATA_TOPIC, 1, NODES_OF(successor)) ||
+        !script_assign(world, TRANSACTIONS_TOPIC, 0, NODES_OF(coordinator, successor)))
         return false;
     AWAIT(world, ending_transaction(world, coordinator) == NULL);
     AWAIT(world,
@@ -250,12 +257,12 @@ static bool a_decision_is_lost_with_its_coordinator(struct world *world, struct 
 }
 
 /* Whether a producer that has a marker in the partition has since begun another transaction. */
-static bool has_later_transaction(const struct world *world, int place)
+static bool has_later_transaction(const struct world *world, int node)
 {
     active_producer_vector producers = {0};
     bool found = false;
 
-    log_list_producers(host_replica(world, place, DEALS_TOPIC, 0)->log, &producers);
+    log_list_producers(host_replica(world, node, TXN_DATA_TOPIC, 0)->log, &producers);
     VECTOR_EACH(producer, &producers)
         found = found || (producer->last_serial >= 0 && producer->open_offset >= 0);
     VECTOR_FREE(&producers);
@@ -270,9 +277,9 @@ static bool a_marker_comes_from_an_unknown_run(struct world *world, struct broke
 {
     int coordinator = brokers.first, leader = brokers.second;
 
-    if (!script_assign(world, DEALS_TOPIC, 0, PLACES_OF(leader)) ||
-        !script_assign(world, DEALS_TOPIC, 1, PLACES_OF(brokers.controller)) ||
-        !script_assign(world, TRANSACTIONS_TOPIC, 0, PLACES_OF(coordinator)))
+    if (!script_assign(world, TXN_DATA_TOPIC, 0, NODES_OF(leader)) ||
+        !script_assign(world, TXN_DATA_TOPIC, 1, NODES_OF(brokers.controller)) ||
+        !script_assign(world, TRANSACTIONS_TOPIC, 0, NODES_OF(coordinator)))
         return false;
     AWAIT(world,
           has_later_transaction(world, leader) && ending_transaction(world, coordinator) == NULL);
@@ -293,9 +300,9 @@ static bool a_marker_comes_from_an_unknown_run(struct world *world, struct broke
     return is_refused;
 }
 
-static void hang_briefly(struct world *world, int place)
+static void hang_briefly(struct world *world, int node)
 {
-    sickness_cause(world->hosts[place].process, SICKNESS_HUNG_WRITES, world->now_ns + SECONDS(3));
+    health_fault_start(world->hosts[node].process, FAULT_HUNG_WRITES, world->now_ns + SECONDS(3));
     world_wait(world, SECONDS(3) + 500 * NS_PER_MS);
 }
 
@@ -306,7 +313,7 @@ static bool every_disk_is_too_slow_to_lead(struct world *world, struct brokers b
     int changes = 0;
 
     if (!script_assign(world, TOPIC, 0,
-                       PLACES_OF(brokers.first, brokers.second, brokers.controller)))
+                       NODES_OF(brokers.first, brokers.second, brokers.controller)))
         return false;
     for (int round = 0; round < ROUNDS; round++) {
         int32_t leader = etcd_partition(world, TOPIC, 0)->leader;
@@ -323,7 +330,7 @@ static bool every_disk_is_too_slow_to_lead(struct world *world, struct brokers b
 struct scenario {
     const char *name;
     bool (*script)(struct world *world, struct brokers brokers);
-    bool has_deals;
+    bool has_transactions;
 };
 
 #define SCENARIO(function, ...)                            \
@@ -339,8 +346,8 @@ static struct scenario scenarios[] = {
     SCENARIO(a_batch_is_retried_before_it_is_replicated),
     SCENARIO(a_deposed_controller_elects_a_leader),
     SCENARIO(every_disk_is_too_slow_to_lead),
-    SCENARIO(a_decision_is_lost_with_its_coordinator, .has_deals = true),
-    SCENARIO(a_marker_comes_from_an_unknown_run, .has_deals = true),
+    SCENARIO(a_decision_is_lost_with_its_coordinator, .has_transactions = true),
+    SCENARIO(a_marker_comes_from_an_unknown_run, .has_transactions = true),
 };
 
 static const struct scenario *playing;
@@ -363,8 +370,10 @@ static void run_scenario(void **state)
     playing = *state;
     reached_count = 0;
 
-    struct plan plan = {
-        .host_count = 3, .partition_count = 1, .factor = 3, .has_deals = playing->has_deals};
+    struct plan plan = {.host_count = 3,
+                        .partition_count = 1,
+                        .replication_factor = 3,
+                        .has_transactions = playing->has_transactions};
     uint64_t first = number_from("MILLRACE_SEED", 1);
     uint64_t count = is_verbose ? 1 : number_from("MILLRACE_SEEDS", DEFAULT_SEEDS);
     int failures = 0;

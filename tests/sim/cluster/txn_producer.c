@@ -1,31 +1,35 @@
-/* A transactional producer, which sends one request at a time. Any may be sent again much later. */
+/*
+ * A transactional producer that sends one request at a time. To imitate requests that the network
+ * delays, it sometimes clones itself, and the clone sends the same request up to 5 s later.
+ */
 #include "millrace/record/builder.h"
 #include "txn_workload.h"
 
 enum stage { MAKE_TOPIC, FIND, INIT, ADD, WRITE_0, WRITE_1, ADD_GROUP, OFFSETS, END };
 enum { TXN_TIMEOUT_MS = 6000 };
 
-struct stance {
-    int dealer;
+/* All that is needed to build the producer's next request. */
+struct txn_producer_state {
+    int producer;
     enum stage stage;
     int64_t id; /* -1 for a new instance */
     int16_t epoch;
-    int32_t sequences[DEAL_PARTITIONS];
-    int32_t deal;
+    int32_t sequences[TXN_PARTITIONS];
+    int32_t txn;
     bool commits;
 };
 
-struct dealer {
+struct txn_producer {
     struct client client;
-    struct stance now;
-    bool is_late;         /* it sends its one request, and is gone */
+    struct txn_producer_state now;
+    bool is_late;         /* a clone, which sends one request and ends */
     bool has_sent;        /* in this stage */
-    bool needs_new_epoch; /* a write or an EndTxn of this one may still be on its way */
+    bool needs_new_epoch; /* a request of this epoch may still be on its way */
     bool is_last;
-    bool is_fenced; /* a late one, for sure */
+    bool is_fenced; /* a clone whose epoch has certainly been replaced */
 };
 
-static void aim(struct client *client, const char *topic, int32_t partition)
+static void set_target(struct client *client, const char *topic, int32_t partition)
 {
     if (strcmp(client->topic, topic) != 0 || client->partition != partition) {
         peer_close(client->peer);
@@ -42,18 +46,19 @@ static void make_topic(struct client *client)
         {slice_of_text("segment.bytes"), slice_of_text("2048")},
         {slice_of_text("cleanup.policy"),
          slice_of_text(plan->is_compacted ? "compact" : "delete")}};
-    struct create_topics_request_topic topic = {slice_of_text(DEALS_TOPIC), DEAL_PARTITIONS,
-                                                (int16_t)plan->factor,
+    struct create_topics_request_topic topic = {slice_of_text(TXN_DATA_TOPIC), TXN_PARTITIONS,
+                                                (int16_t)plan->replication_factor,
                                                 .configs = {configs, COUNT_OF(configs)}};
 
     client_ask(client, API_CREATE_TOPICS, &(struct create_topics_request){{&topic, 1}});
 }
 
-static void write_record(struct client *client, const struct stance *now, struct slice name)
+static void write_record(struct client *client, const struct txn_producer_state *now,
+                         struct slice name)
 {
     int32_t index = (int32_t)now->stage - WRITE_0,
-            key = deal_is_replaced(client->world, now->deal) ? -1 : now->deal;
-    int32_t value[100] = {now->deal};
+            key = txn_shares_key(client->world, now->txn) ? -1 : now->txn;
+    int32_t value[100] = {now->txn};
     struct batch_builder builder = {0};
     byte_vector batch = {0};
 
@@ -68,36 +73,38 @@ static void write_record(struct client *client, const struct stance *now, struct
     struct produce_request_partition partition = {index,
                                                   {.source = batch.items, .size = batch.count}};
 
-    aim(client, DEALS_TOPIC, index);
+    set_target(client, TXN_DATA_TOPIC, index);
     client_ask(
         client, API_PRODUCE,
         &(struct produce_request){
             name,
             -1,
             TIMEOUT_MS,
-            {&(struct produce_request_topic){slice_of_text(DEALS_TOPIC), {&partition, 1}}, 1}});
+            {&(struct produce_request_topic){slice_of_text(TXN_DATA_TOPIC), {&partition, 1}}, 1}});
     batch_builder_free(&builder);
     VECTOR_FREE(&batch);
 }
 
-static void commit_offset(struct client *client, const struct stance *now, struct slice name)
+static void commit_offset(struct client *client, const struct txn_producer_state *now,
+                          struct slice name)
 {
     struct txn_offset_commit_request_topic topic = {
-        slice_of_text(DEALS_TOPIC),
-        {&(struct txn_offset_commit_request_partition){0, now->deal, -1}, 1}};
+        slice_of_text(TXN_DATA_TOPIC),
+        {&(struct txn_offset_commit_request_partition){0, now->txn, -1}, 1}};
 
-    aim(client, OFFSETS_TOPIC, 0);
+    set_target(client, OFFSETS_TOPIC, 0);
     client_ask(client, API_TXN_OFFSET_COMMIT,
                &(struct txn_offset_commit_request){name, name, now->id, now->epoch, -1,
                                                    .topics = {&topic, 1}});
 }
 
-static void ask_coordinator(struct client *client, const struct stance *now, struct slice name)
+static void ask_coordinator(struct client *client, const struct txn_producer_state *now,
+                            struct slice name)
 {
-    struct add_partitions_to_txn_request_topic both = {slice_of_text(DEALS_TOPIC),
-                                                       {(int32_t[]){0, 1}, DEAL_PARTITIONS}};
+    struct add_partitions_to_txn_request_topic both = {slice_of_text(TXN_DATA_TOPIC),
+                                                       {(int32_t[]){0, 1}, TXN_PARTITIONS}};
 
-    aim(client, TRANSACTIONS_TOPIC, 0);
+    set_target(client, TRANSACTIONS_TOPIC, 0);
     if (now->stage == MAKE_TOPIC)
         make_topic(client);
     else if (now->stage == FIND)
@@ -119,64 +126,68 @@ static void ask_coordinator(struct client *client, const struct stance *now, str
                    &(struct end_txn_request){name, now->id, now->epoch, now->commits});
 }
 
-static struct dealer *create(struct world *world, struct stance stance);
+static struct txn_producer *create(struct world *world, struct txn_producer_state state);
 
-static struct dealer *send_late(struct world *world, struct stance stance)
+static struct txn_producer *send_late(struct world *world, struct txn_producer_state state)
 {
-    struct dealer *late = create(world, stance);
+    struct txn_producer *late = create(world, state);
 
     late->is_late = true;
     client_pause(&late->client, 5000);
     return late;
 }
 
-static void enter(struct dealer *dealer, enum stage stage)
+static void enter(struct txn_producer *producer, enum stage stage)
 {
-    struct world *world = dealer->client.world;
+    struct world *world = producer->client.world;
 
-    dealer->now.stage = stage;
-    dealer->has_sent = false;
+    producer->now.stage = stage;
+    producer->has_sent = false;
     if (stage == ADD) {
-        dealer->is_last = world->is_calm;
-        dealer->now.deal = (int32_t)world->deals->all.count;
-        dealer->now.commits = world->is_calm || !dice_one_in(&world->dice, 3);
-        VECTOR_PUSH(&world->deals->all, (struct deal){dealer->now.dealer});
+        producer->is_last = world->faults_have_ended;
+        producer->now.txn = (int32_t)world->txn_workload->all.count;
+        producer->now.commits = world->faults_have_ended || !rng_one_in(&world->rng, 3);
+        VECTOR_PUSH(&world->txn_workload->all, (struct test_txn){producer->now.producer});
     }
 }
 
-/* A late offset would land in the next transaction of its epoch, so it is given up like a write. */
-static void make_mischief(struct dealer *dealer)
+/*
+ * Sometimes sends a late copy of the next request, and may then abort or start a new instance. A
+ * late offset commit would land in the next transaction of the same epoch, so it forces a new
+ * epoch.
+ */
+static void maybe_send_late_copy(struct txn_producer *producer)
 {
-    struct world *world = dealer->client.world;
-    enum stage stage = dealer->now.stage;
+    struct world *world = producer->client.world;
+    enum stage stage = producer->now.stage;
     bool is_write = stage == WRITE_0 || stage == WRITE_1;
 
-    if (world->is_calm || stage < ADD || stage == END || !dice_one_in(&world->dice, 10))
+    if (world->faults_have_ended || stage < ADD || stage == END || !rng_one_in(&world->rng, 10))
         return;
-    send_late(world, dealer->now);
-    dealer->needs_new_epoch |= stage == OFFSETS;
-    if ((is_write || stage == OFFSETS) && dice_one_in(&world->dice, 2)) {
-        dealer->needs_new_epoch = true;
-        dealer->now.commits = false;
-        enter(dealer, END);
-    } else if (dice_one_in(&world->dice, 3)) {
-        dealer->now.id = -1;
-        enter(dealer, INIT);
+    send_late(world, producer->now);
+    producer->needs_new_epoch |= stage == OFFSETS;
+    if ((is_write || stage == OFFSETS) && rng_one_in(&world->rng, 2)) {
+        producer->needs_new_epoch = true;
+        producer->now.commits = false;
+        enter(producer, END);
+    } else if (rng_one_in(&world->rng, 3)) {
+        producer->now.id = -1;
+        enter(producer, INIT);
     }
 }
 
 static void act(struct client *client)
 {
-    struct dealer *dealer = CONTAINER_OF(client, struct dealer, client);
-    const struct stance *now = &dealer->now;
-    struct slice name = arena_format(&client->arena, "d%d", now->dealer);
+    struct txn_producer *producer = CONTAINER_OF(client, struct txn_producer, client);
+    const struct txn_producer_state *now = &producer->now;
+    struct slice name = arena_format(&client->arena, "d%d", now->producer);
 
-    if (!dealer->is_late)
-        make_mischief(dealer);
-    dealer->needs_new_epoch |= dealer->has_sent && now->stage >= OFFSETS;
-    dealer->has_sent = true;
-    if (now->stage == END && now->commits && !dealer->is_fenced)
-        client->world->deals->all.items[now->deal].fate = DEAL_MAY_BE_COMMITTED;
+    if (!producer->is_late)
+        maybe_send_late_copy(producer);
+    producer->needs_new_epoch |= producer->has_sent && now->stage >= OFFSETS;
+    producer->has_sent = true;
+    if (now->stage == END && now->commits && !producer->is_fenced)
+        client->world->txn_workload->all.items[now->txn].outcome = OUTCOME_UNKNOWN;
     if (now->stage == WRITE_0 || now->stage == WRITE_1)
         write_record(client, now, name);
     else if (now->stage == OFFSETS)
@@ -185,9 +196,9 @@ static void act(struct client *client)
         ask_coordinator(client, now, name);
 }
 
-static void retire(struct client *client)
+static void finish(struct client *client)
 {
-    client->world->deals->busy_count -= !client->is_done;
+    client->world->txn_workload->busy_count -= !client->is_done;
     client->is_done = true;
 }
 
@@ -224,73 +235,79 @@ static enum kafka_error error_of(enum stage stage, const void *response)
     }
 }
 
-/* The instance that it has replaced goes on, in a transaction that it believes to be open. */
-static void take_epoch(struct dealer *dealer, const struct init_producer_id_response *given)
+/* Takes a new epoch. A clone plays the zombie: the old instance, which must now be fenced. */
+static void take_epoch(struct txn_producer *producer, const struct init_producer_id_response *given)
 {
-    struct world *world = dealer->client.world;
-    struct stance zombie = dealer->now;
+    struct world *world = producer->client.world;
+    struct txn_producer_state zombie = producer->now;
 
     zombie.id = given->producer_id;
-    dealer->now =
-        (struct stance){dealer->now.dealer, INIT, given->producer_id, given->producer_epoch};
-    dealer->needs_new_epoch = false;
-    if (given->producer_epoch == 0 || world->is_calm || world->deals->all.count == 0)
+    producer->now = (struct txn_producer_state){producer->now.producer, INIT, given->producer_id,
+                                                given->producer_epoch};
+    producer->needs_new_epoch = false;
+    if (given->producer_epoch == 0 || world->faults_have_ended ||
+        world->txn_workload->all.count == 0)
         return;
-    zombie.stage = (enum stage)dice_between(&world->dice, ADD, END);
+    zombie.stage = (enum stage)rng_between(&world->rng, ADD, END);
     zombie.commits = true;
-    zombie.deal = (int32_t)world->deals->all.count;
-    VECTOR_PUSH(&world->deals->all, (struct deal){zombie.dealer});
+    zombie.txn = (int32_t)world->txn_workload->all.count;
+    VECTOR_PUSH(&world->txn_workload->all, (struct test_txn){zombie.producer});
     send_late(world, zombie)->is_fenced = true;
 }
 
-static void take_success(struct dealer *dealer, const void *response)
+static void take_success(struct txn_producer *producer, const void *response)
 {
-    struct deals *deals = dealer->client.world->deals;
-    struct stance *now = &dealer->now;
+    struct txn_workload *txn_workload = producer->client.world->txn_workload;
+    struct txn_producer_state *now = &producer->now;
     enum stage next = now->stage + 1;
 
     if (now->stage == INIT) {
-        take_epoch(dealer, response);
+        take_epoch(producer, response);
     } else if (now->stage == WRITE_0 || now->stage == WRITE_1) {
         const struct produce_response_partition *out = ((const struct produce_response *)response)
                                                            ->responses.items[0]
                                                            .partition_responses.items;
 
         now->sequences[out->index]++;
-        deals->end_offsets[out->index] = MAX(deals->end_offsets[out->index], out->base_offset + 1);
+        txn_workload->end_offsets[out->index] =
+            MAX(txn_workload->end_offsets[out->index], out->base_offset + 1);
     } else if (now->stage == END) {
-        deals->all.items[now->deal].fate = now->commits ? DEAL_COMMITTED : DEAL_NOT_COMMITTED;
+        txn_workload->all.items[now->txn].outcome =
+            now->commits ? OUTCOME_COMMITTED : OUTCOME_NOT_COMMITTED;
         *(now->commits ? &tally.committed : &tally.aborted) += 1;
-        next = dealer->needs_new_epoch ? INIT : ADD;
-        if (dealer->is_last) {
-            retire(&dealer->client);
+        next = producer->needs_new_epoch ? INIT : ADD;
+        if (producer->is_last) {
+            finish(&producer->client);
             return;
         }
     }
-    enter(dealer, next);
+    enter(producer, next);
 }
 
 static bool take(struct client *client, void *response)
 {
-    struct dealer *dealer = CONTAINER_OF(client, struct dealer, client);
-    enum kafka_error error = error_of(dealer->now.stage, response);
+    struct txn_producer *producer = CONTAINER_OF(client, struct txn_producer, client);
+    enum kafka_error error = error_of(producer->now.stage, response);
     bool is_fatal = error == KAFKA_PRODUCER_FENCED || error == KAFKA_INVALID_PRODUCER_EPOCH ||
                     error == KAFKA_INVALID_TXN_STATE;
 
-    if (dealer->is_late) {
+    if (producer->is_late) {
         tally.late_refusals += is_fatal;
-        /* A write may pass for a retry of an old one. The readers would see it if it were stored.
+        /*
+         * A zombie's write may succeed as a duplicate of an old one. If it were stored, the
+         * consumers would catch it.
          */
-        if (dealer->is_fenced && error == KAFKA_NONE && dealer->now.stage != WRITE_0 &&
-            dealer->now.stage != WRITE_1)
-            world_fail(client->world, "a fenced producer succeeded in stage %d", dealer->now.stage);
+        if (producer->is_fenced && error == KAFKA_NONE && producer->now.stage != WRITE_0 &&
+            producer->now.stage != WRITE_1)
+            world_fail(client->world, "a fenced producer succeeded in stage %d",
+                       producer->now.stage);
         return false;
     }
     if (error == KAFKA_NONE || error == KAFKA_TOPIC_ALREADY_EXISTS) {
-        take_success(dealer, response);
+        take_success(producer, response);
     } else if (is_fatal) {
-        dealer->now.id = -1;
-        enter(dealer, INIT);
+        producer->now.id = -1;
+        enter(producer, INIT);
     } else {
         return false;
     }
@@ -300,23 +317,27 @@ static bool take(struct client *client, void *response)
 
 static void reset(struct client *client)
 {
-    if (CONTAINER_OF(client, struct dealer, client)->is_late)
-        retire(client);
+    if (CONTAINER_OF(client, struct txn_producer, client)->is_late)
+        finish(client);
 }
 
-static struct dealer *create(struct world *world, struct stance stance)
+static struct txn_producer *create(struct world *world, struct txn_producer_state state)
 {
-    struct client *client =
-        client_create(world, sizeof(struct dealer),
-                      (struct client){NULL, TRANSACTIONS_TOPIC, 0, -1, act, take, reset});
+    struct client *client = client_create(world, sizeof(struct txn_producer),
+                                          (struct client){.topic = TRANSACTIONS_TOPIC,
+                                                          .partition = 0,
+                                                          .fixed_node = -1,
+                                                          .act = act,
+                                                          .take = take,
+                                                          .reset = reset});
 
-    world->deals->busy_count++;
-    CONTAINER_OF(client, struct dealer, client)->now = stance;
-    return CONTAINER_OF(client, struct dealer, client);
+    world->txn_workload->busy_count++;
+    CONTAINER_OF(client, struct txn_producer, client)->now = state;
+    return CONTAINER_OF(client, struct txn_producer, client);
 }
 
-void dealers_start(struct world *world)
+void txn_producers_start(struct world *world)
 {
-    for (int number = 0; number < DEALERS; number++)
-        create(world, (struct stance){number, MAKE_TOPIC, -1});
+    for (int number = 0; number < TXN_PRODUCERS; number++)
+        create(world, (struct txn_producer_state){number, MAKE_TOPIC, -1});
 }

@@ -1,9 +1,13 @@
+/*
+ * read_committed consumers of the transactions' topic. They must never see an aborted record, and
+ * on their last pass they must see each committed transaction in both partitions.
+ */
 #include "txn_workload.h"
 
 #include "millrace/record/marker.h"
 #include "millrace/record/reader.h"
 
-/* It reads from the start again now and then, and a last time once the dealers have finished. */
+/* It starts again from offset 0 now and then, and a last time once the producers have finished. */
 struct reader {
     struct client client;
     int64_t offset;
@@ -17,8 +21,9 @@ static void fetch(struct client *client)
     struct world *world = client->world;
     struct fetch_request request = fetch_request_defaults();
 
-    if (!reader->is_last_pass && (world->deals->busy_count == 0 || dice_one_in(&world->dice, 30))) {
-        reader->is_last_pass = world->deals->busy_count == 0;
+    if (!reader->is_last_pass &&
+        (world->txn_workload->busy_count == 0 || rng_one_in(&world->rng, 30))) {
+        reader->is_last_pass = world->txn_workload->busy_count == 0;
         reader->offset = 0;
         reader->seen.count = 0;
     }
@@ -26,22 +31,25 @@ static void fetch(struct client *client)
     client_ask_fetch(client, reader->offset, &request);
 }
 
-static void take_deal(struct reader *reader, int32_t number)
+static void take_txn_record(struct reader *reader, int32_t number)
 {
     struct world *world = reader->client.world;
-    struct deal *deal = &world->deals->all.items[number];
+    struct test_txn *txn = &world->txn_workload->all.items[number];
 
-    if (deal->fate == DEAL_NOT_COMMITTED)
+    if (txn->outcome == OUTCOME_NOT_COMMITTED)
         world_fail(world, "a record of transaction %d was read, and no one had committed that",
                    number);
     VECTOR_EACH(seen, &reader->seen)
         if (*seen == number)
             world_fail(world, "a record of transaction %d was read twice", number);
     VECTOR_PUSH(&reader->seen, number);
-    deal->is_seen[reader->client.partition] |= reader->is_last_pass;
+    txn->is_seen[reader->client.partition] |= reader->is_last_pass;
 }
 
-/* As a consumer does: a listed transaction lasts from its first offset to its producer's abort. */
+/*
+ * Filters as a consumer does: an aborted transaction runs from its first offset to its producer's
+ * next abort marker.
+ */
 static void take_batch(struct reader *reader, struct slice bytes,
                        struct fetch_response_aborted_array *aborted)
 {
@@ -61,7 +69,7 @@ static void take_batch(struct reader *reader, struct slice bytes,
     }
     record_reader_open(&records, NULL, bytes, INT32_MAX);
     if (!is_aborted && !batch_is_control(&batch) && record_reader_next(&records, &record))
-        take_deal(reader, *(int32_t *)memcpy(&number, record.value.data, sizeof(number)));
+        take_txn_record(reader, *(int32_t *)memcpy(&number, record.value.data, sizeof(number)));
     record_reader_close(&records);
     reader->offset = batch_last_offset(&batch) + 1;
 }
@@ -77,27 +85,27 @@ static bool take_records(struct client *client, void *response)
     for (struct slice rest = in->records.bytes; rest.size > 0;
          rest = slice_skip(rest, batch_header_read(rest.data).size_bytes))
         take_batch(reader, rest, &in->aborted_transactions);
-    /* It never gets there if a transaction hangs. */
+    /* A hanging transaction would hold the last stable offset back, so this would never be true. */
     client->is_done = reader->is_last_pass && reader->offset == in->high_watermark &&
-                      reader->offset >= client->world->deals->end_offsets[client->partition];
+                      reader->offset >= client->world->txn_workload->end_offsets[client->partition];
     client_pause(client, 200);
     return in->records.bytes.size > 0 || !reader->is_last_pass;
 }
 
 static void fetch_offsets(struct client *client)
 {
-    struct offset_fetch_request_topic topic = {slice_of_text(DEALS_TOPIC), {(int32_t[]){0}, 1}};
-    struct offset_fetch_request_group groups[DEALERS];
+    struct offset_fetch_request_topic topic = {slice_of_text(TXN_DATA_TOPIC), {(int32_t[]){0}, 1}};
+    struct offset_fetch_request_group groups[TXN_PRODUCERS];
 
-    for (int i = 0; i < DEALERS; i++)
+    for (int i = 0; i < TXN_PRODUCERS; i++)
         groups[i] = (struct offset_fetch_request_group){arena_format(&client->arena, "d%d", i),
                                                         {&topic, 1}};
-    if (client->world->deals->busy_count > 0)
+    if (client->world->txn_workload->busy_count > 0)
         client_pause(client, 1000);
     else
-        client_ask(
-            client, API_OFFSET_FETCH,
-            &(struct offset_fetch_request){.groups = {groups, DEALERS}, .require_stable = true});
+        client_ask(client, API_OFFSET_FETCH,
+                   &(struct offset_fetch_request){.groups = {groups, TXN_PRODUCERS},
+                                                  .require_stable = true});
 }
 
 static bool take_offsets(struct client *client, void *response)
@@ -105,67 +113,75 @@ static bool take_offsets(struct client *client, void *response)
     const struct offset_fetch_response_group *groups =
         ((struct offset_fetch_response *)response)->groups.items;
 
-    for (int i = 0; i < DEALERS; i++) {
+    for (int i = 0; i < TXN_PRODUCERS; i++) {
         if (groups[i].error_code != KAFKA_NONE ||
             groups[i].topics.items[0].partitions.items[0].error_code != KAFKA_NONE)
             return false;
-        client->world->deals->offsets[i] =
+        client->world->txn_workload->offsets[i] =
             groups[i].topics.items[0].partitions.items[0].committed_offset;
     }
     return client->is_done = true;
 }
 
-void deals_start(struct world *world)
+void txn_workload_start(struct world *world)
 {
-    world->deals = NEW(struct deals);
-    dealers_start(world);
-    for (int32_t index = 0; index < DEAL_PARTITIONS; index++)
+    world->txn_workload = NEW(struct txn_workload);
+    txn_producers_start(world);
+    for (int32_t index = 0; index < TXN_PARTITIONS; index++)
         client_create(world, sizeof(struct reader),
-                      (struct client){NULL, DEALS_TOPIC, index, -1, fetch, take_records});
+                      (struct client){.topic = TXN_DATA_TOPIC,
+                                      .partition = index,
+                                      .fixed_node = -1,
+                                      .act = fetch,
+                                      .take = take_records});
     client_create(world, sizeof(struct client),
-                  (struct client){NULL, OFFSETS_TOPIC, 0, -1, fetch_offsets, take_offsets});
+                  (struct client){.topic = OFFSETS_TOPIC,
+                                  .partition = 0,
+                                  .fixed_node = -1,
+                                  .act = fetch_offsets,
+                                  .take = take_offsets});
 }
 
-void deals_audit(struct world *world)
+void txn_workload_audit(struct world *world)
 {
-    int64_t last_committed[DEALERS] = {0};
+    int64_t last_committed[TXN_PRODUCERS] = {0};
 
-    VECTOR_EACH(deal, &world->deals->all) {
-        int32_t number = (int32_t)(deal - world->deals->all.items);
+    VECTOR_EACH(txn, &world->txn_workload->all) {
+        int32_t number = (int32_t)(txn - world->txn_workload->all.items);
 
-        if (deal->fate == DEAL_COMMITTED)
-            last_committed[deal->dealer] = number;
-        if (deal_is_replaced(world, number))
+        if (txn->outcome == OUTCOME_COMMITTED)
+            last_committed[txn->producer] = number;
+        if (txn_shares_key(world, number))
             continue;
-        if (deal->is_seen[0] != deal->is_seen[1])
+        if (txn->is_seen[0] != txn->is_seen[1])
             world_fail(world, "transaction %d shows in one partition only", number);
-        if (deal->fate == DEAL_COMMITTED && !deal->is_seen[0])
+        if (txn->outcome == OUTCOME_COMMITTED && !txn->is_seen[0])
             world_fail(world, "transaction %d was committed, and is missing", number);
     }
-    if (memcmp(last_committed, world->deals->offsets, sizeof(last_committed)) != 0)
+    if (memcmp(last_committed, world->txn_workload->offsets, sizeof(last_committed)) != 0)
         world_fail(world, "a group's offset is not that of its last committed transaction");
 }
 
-bool deals_all(const struct world *world, int place,
-               bool (*holds)(const struct world *, const struct partition_state *, int place))
+bool txn_workload_all(const struct world *world, int node,
+                      bool (*holds)(const struct world *, const struct partition_state *, int node))
 {
-    for (int32_t i = 0; world->deals != NULL && i <= DEAL_PARTITIONS; i++) {
-        const struct partition_state *state = i < DEAL_PARTITIONS
-                                                  ? etcd_partition(world, DEALS_TOPIC, i)
+    for (int32_t i = 0; world->txn_workload != NULL && i <= TXN_PARTITIONS; i++) {
+        const struct partition_state *state = i < TXN_PARTITIONS
+                                                  ? etcd_partition(world, TXN_DATA_TOPIC, i)
                                                   : etcd_partition(world, TRANSACTIONS_TOPIC, 0);
 
-        if (state == NULL || !holds(world, state, place))
+        if (state == NULL || !holds(world, state, node))
             return false;
     }
     return true;
 }
 
-void deals_free(struct world *world)
+void txn_workload_free(struct world *world)
 {
     VECTOR_EACH(client, &world->all_clients)
         if ((*client)->act == fetch)
             VECTOR_FREE(&CONTAINER_OF(*client, struct reader, client)->seen);
-    if (world->deals != NULL)
-        VECTOR_FREE(&world->deals->all);
-    free(world->deals);
+    if (world->txn_workload != NULL)
+        VECTOR_FREE(&world->txn_workload->all);
+    free(world->txn_workload);
 }

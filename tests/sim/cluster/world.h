@@ -1,14 +1,19 @@
 /*
- * A whole cluster in one thread, from a seed: real brokers on simulated machines, with a simulated
- * network and etcd between them, and clients that speak Kafka's protocol.
+ * A whole cluster in one thread, from a seed: real brokers on simulated machines, a simulated
+ * network and etcd between them, and clients that speak Kafka's protocol. That is called a world. A
+ * run of it has faults for a while, then heals, and then audits every replica.
  *
- *   host.c      starts, stops and crashes brokers       trouble.c   chooses the faults
- *   network.c   streams, with one-way partitions        rot.c       flips bits
- *   etcd.c      the store, with its own faults          client.c    what every client shares
- *   ledger.c    what clients were told                  watchdog.c  checks inside the brokers
- *   audit.c     checks every replica at the end         deals.h     transactions
- *   sickness.c  full and hung disks, stuck shards       episodes.c  one fault at a time
- *   script.h    steps for scripted faults
+ * The parties on the network are called nodes, and are numbered: first the brokers' hosts, then the
+ * clients, and then etcd.
+ *
+ * The files:
+ * - world.c runs a seed, host.c starts, stops and crashes brokers, and network.c and etcd.c connect
+ *   them.
+ * - random_faults.c, single_faults.c and script.h are the three ways of choosing faults.
+ *   corruption.c flips bits on disk, and health_faults.c fills or hangs disks and stalls shards.
+ * - client.h is the base of the clients: producer.c, readers.c, operator.c and txn_workload.h.
+ * - ledger.h records what clients were told, invariants.c checks inside the brokers as they run,
+ *   and audit.c reads every replica at the end.
  */
 #pragma once
 
@@ -21,58 +26,61 @@
 
 enum {
     HOSTS_MAX = 4,
-    /* The other two ends that a partition can cut. */
+    /* The two nodes that are not brokers' hosts. */
     CLIENTS = HOSTS_MAX,
     ETCD,
-    PLACES,
+    NODE_COUNT,
     PARTITIONS_MAX = 3,
     SHARDS_MAX = 2,
     FIRST_PORT = 9000,
-    FIRST_SEED_WITH_DEALS = 1000000,    /* from here on, a world has transactions too */
-    FIRST_SEED_WITH_EPISODES = 2000000, /* and from here on, it has episodes instead */
+    FIRST_SEED_WITH_TRANSACTIONS = 1000000,  /* from here on, a seed has transactions too */
+    FIRST_SEED_WITH_SINGLE_FAULTS = 2000000, /* from here on, it has one fault at a time */
     DISK_CAPACITY_BYTES = 256 * MIB,
 };
 
-enum sickness {
-    SICKNESS_FULL_DISK,
-    SICKNESS_HUNG_WRITES,
-    SICKNESS_HUNG_DISK,
-    SICKNESS_HUNG_HELPERS,
-    SICKNESS_STUCK_SHARD,
-    SICKNESS_COUNT,
+enum health_fault {
+    FAULT_FULL_DISK,
+    FAULT_HUNG_WRITES,
+    FAULT_HUNG_DISK,
+    FAULT_HUNG_HELPERS,
+    FAULT_STUCK_SHARD,
+    HEALTH_FAULT_COUNT,
 };
 
-/* What a seed has chosen, or a script. */
+/* The shape of the cluster and its workload, as chosen by a seed or by a script. */
 struct plan {
     int host_count;
     int partition_count;
-    int factor; /* -1: it grows, and the last brokers join late */
-    bool is_written;
+    int replication_factor; /* with -1 it grows, and the last brokers join late */
+    bool has_durability_written;
     bool is_compacted;
-    bool has_operator;
-    bool has_rot;
-    bool has_deals;
-    bool has_episodes;
-    bool has_acks_one; /* each partition has a producer with acks=1, and none of its records may be
-                          lost */
-    int64_t trouble_ns;
+    bool has_operator; /* a client reassigns, elects leaders and deletes records */
+    bool has_corruption;
+    bool has_transactions;
+    bool has_single_faults;
+    /* Each partition has a producer with acks=1, and none of its records may be lost. */
+    bool has_acks_one;
+    int64_t faults_end_ns; /* how long the random faults go on */
 };
 
 struct world;
 
-/* Makes a world's faults in place of the dice. The audit follows when it returns. */
+/* Injects a world's faults, in place of random ones. The audit follows when it returns. */
 typedef void world_script(struct world *world);
 
-/* One run of a program. After a crash it is cut off, and stops unseen so that it can be freed. */
+/*
+ * One run of a broker, or the process that holds all the clients. A process that has crashed is cut
+ * off from the network and its disk, and is then stopped cleanly so that it can be freed.
+ */
 struct process {
     struct machine machine;
     struct world *world;
-    int place;
+    int node;
     int64_t next_turn_ns;
     int64_t paused_until_ns;
-    bool has_hung;         /* its disk, at any time */
-    int64_t sick_until_ns; /* 0 while it is well */
-    bool loses_power;      /* when it crashes */
+    bool has_hung;                 /* its disk has hung at some time */
+    int64_t health_fault_until_ns; /* when its health fault ends, or 0 if it has none */
+    bool loses_power;              /* when it crashes */
     bool is_dead;
     bool is_stopping;
 
@@ -87,10 +95,10 @@ struct process {
     bool is_ready;
 };
 
-/* A machine that a broker runs on. Its broker's id is its place plus one. */
+/* A machine that a broker runs on. The broker's id is the node's number plus one. */
 struct host {
     struct config config;
-    struct process *process; /* NULL while it is down, and then the media are here */
+    struct process *process; /* NULL while it is down; `media` then holds its disk */
     struct media media;
     int64_t start_ns;
     int64_t lost_run; /* this run and those before it have lost acknowledged records */
@@ -98,26 +106,26 @@ struct host {
 
 struct world {
     uint64_t seed;
-    struct dice dice;
+    struct rng rng;
     struct plan plan;
-    world_script *script; /* NULL if the dice choose the faults */
+    world_script *script; /* NULL if the faults are random */
     int64_t now_ns;
-    uint64_t trace; /* a digest of every turn, to show that a seed replays */
-    bool is_calm;
+    uint64_t trace;         /* a digest of every turn, to show that a seed replays */
+    bool faults_have_ended; /* the faults have ended, and clients finish their work */
     char problem[512];
 
     struct host hosts[HOSTS_MAX];
     struct process *clients;
     VECTOR(struct process *) processes;
-    int64_t cut_until_ns[PLACES][PLACES]; /* from, to */
-    struct wires *wires;
+    int64_t cut_until_ns[NODE_COUNT][NODE_COUNT]; /* from, to */
+    struct sim_network *network;
     struct etcd *etcd;
     struct ledger *ledger;
-    struct watchdog *watchdog;
-    struct deals *deals; /* NULL without transactions */
+    struct invariants *invariants;
+    struct txn_workload *txn_workload; /* NULL without transactions */
     VECTOR(struct client *) all_clients;
     int64_t peer_count;
-    bool has_rotted;
+    bool has_flipped_bit;
     bool has_elected_by_reports;
 };
 
@@ -125,28 +133,28 @@ struct world {
 struct tally {
     int64_t acknowledged, elections, longest_log_elections, wipes, power_losses, flipped_bits,
         moves, late_commits, committed, aborted, late_refusals, handovers, resumptions,
-        sicknesses[SICKNESS_COUNT];
+        health_faults[HEALTH_FAULT_COUNT];
 };
 
 extern struct tally tally;
 extern bool is_verbose;
 
 /* world.c */
-/* Called once. It sets `is_verbose` if MILLRACE_SEED is set, and has an abort name its seed. */
+/* Call it once. It sets `is_verbose` if MILLRACE_SEED is set, and makes an abort print its seed. */
 void worlds_init(void);
-/* The value of an environment variable. */
+/* The value of an environment variable, or `otherwise` if it is not set. */
 uint64_t number_from(const char *variable, uint64_t otherwise);
-/* Returns the trace. `problem` is empty if all was well. */
+/* Runs one seed with random faults, and returns its trace. `problem` is empty if all was well. */
 uint64_t world_run(uint64_t seed, char problem[512]);
-/* The same with a given plan and faults. The seed still chooses every delay, and what clients do.
- */
+/* Runs one seed with a given plan and script. The seed still chooses delays and what clients do. */
 uint64_t world_run_script(uint64_t seed, struct plan plan, world_script *script, char problem[512]);
+/* world_fail records the first failure. world_note prints a line, but only for MILLRACE_SEED. */
 void world_fail(struct world *world, const char *format, ...) PRINTF_LIKE(2);
 void world_note(const struct world *world, const char *format, ...) PRINTF_LIKE(2);
 void world_wait(struct world *world, int64_t duration_ns);
 /* Gives one thread a turn, or moves the clock to the next event, but not past the limit. */
 void world_step(struct world *world, int64_t limit_ns);
-struct process *world_add_process(struct world *world, int place, struct media media);
+struct process *world_add_process(struct world *world, int node, struct media media);
 struct loop *process_add_loop(struct process *process, int64_t slowness_ns);
 void process_schedule(struct thread *thread, int64_t due_ns, void (*run)(void *), void *argument);
 
@@ -180,27 +188,29 @@ static inline bool world_is_cut(const struct world *world, int from, int to)
 /* host.c */
 void hosts_init(struct world *world);
 void hosts_free(struct world *world);
-void host_start(struct world *world, int place);
+void host_start(struct world *world, int node);
 void host_stop(struct process *process);
 void host_crash(struct process *process, bool loses_power);
-/* After each of its turns. False once it has been freed. */
-bool host_tend(struct process *process);
+/*
+ * Call it after each turn. It deals with a crash, and returns false once it has freed the process.
+ */
+bool host_after_turn(struct process *process);
 
 /* network.c */
 struct network *network_create(struct thread *thread);
-/* Its connections are reset or, after a power loss, fall silent. */
+/* Closes a process's connections. After a power loss, their peers are not told. */
 void network_drop(struct process *process);
-void wires_init(struct world *world);
-void wires_free(struct world *world);
+void network_init(struct world *world);
+void network_free(struct world *world);
 
 /* etcd.c */
 struct etcd_faults {
     int64_t down_until_ns;
     int64_t flaky_until_ns;             /* replies are lost and late, and so are requests */
     int64_t lossy_until_ns;             /* watches skip changes */
-    int64_t silent_until_ns[HOSTS_MAX]; /* that broker's watch */
+    int64_t silent_until_ns[HOSTS_MAX]; /* that broker's watch reports nothing */
 
-    /* These are for scripts. Each is of one broker's watch, and is off while it is zero. */
+    /* These are for scripts. Each affects one broker's watch, and is off while it is zero. */
     const char *skipped_key[HOSTS_MAX]; /* it reports no change to this key */
     int64_t last_revision[HOSTS_MAX];   /* it reports nothing later */
 };
@@ -209,40 +219,40 @@ void etcd_init(struct world *world);
 void etcd_free(struct world *world);
 struct store *etcd_connect(struct process *process);
 struct etcd_faults *etcd_faults(const struct world *world);
-/* Ends leases and lands late requests. Returns when it is next needed. */
+/* Expires leases and applies delayed requests. Returns when it must next be called. */
 int64_t etcd_tick(struct world *world);
 void etcd_expire_all(struct world *world);
-/* As they are in the store now. NULL if there is none. */
+/* These two read the store as it is now. They return null if there is no such key or partition. */
 struct slice etcd_get(const struct world *world, const char *key);
 const struct partition_state *etcd_partition(const struct world *world, const char *topic,
                                              int32_t index);
-/* The controller's place, or -1 while there is none. */
+/* The controller's node, or -1 while there is none. */
 int etcd_controller(const struct world *world);
 int64_t etcd_revision(const struct world *world);
 
-/* watchdog.c */
-void watchdog_init(struct world *world);
-void watchdog_free(struct world *world);
-void watchdog_check(struct world *world);
-void watchdog_check_write(struct process *writer, const struct partition_state *old,
-                          const struct partition_state *state);
+/* invariants.c */
+void invariants_init(struct world *world);
+void invariants_free(struct world *world);
+void invariants_check(struct world *world);
+void invariants_check_write(struct process *writer, const struct partition_state *old,
+                            const struct partition_state *state);
 /* NULL if that broker is down, or has no such replica. */
-struct partition *host_replica(const struct world *world, int place, const char *topic,
+struct partition *host_replica(const struct world *world, int node, const char *topic,
                                int32_t index);
 
-static inline struct partition *host_partition(const struct world *world, int place, int32_t index)
+static inline struct partition *host_partition(const struct world *world, int node, int32_t index)
 {
-    return host_replica(world, place, TOPIC, index);
+    return host_replica(world, node, TOPIC, index);
 }
 
-/* sickness.c */
-void sickness_cause(struct process *process, enum sickness sickness, int64_t until_ns);
-void sickness_cure(struct process *process);
+/* health_faults.c */
+void health_fault_start(struct process *process, enum health_fault fault, int64_t until_ns);
+void health_fault_end(struct process *process);
 
-/* episodes.c: like world_run. */
-uint64_t episodes_run(uint64_t seed, char problem[512]);
+/* single_faults.c: like world_run, but with one fault at a time. */
+uint64_t single_faults_run(uint64_t seed, char problem[512]);
 
-/* trouble.c, rot.c and audit.c */
-void trouble_make(struct world *world);
-void rot_flip_bit(struct world *world, int place);
+/* random_faults.c, corruption.c and audit.c */
+void random_faults_inject(struct world *world);
+void corruption_flip_bit(struct world *world, int node);
 void audit_run(struct world *world);

@@ -1,4 +1,4 @@
-/* What must hold of a stack between any two calls. */
+/* The invariants that a stack must keep between any two calls. */
 #include "packets.h"
 #include "tcp/internal.h"
 
@@ -31,7 +31,7 @@ static void check_receiver(const struct tcp_receiver *receiver)
     CHECK(position <= receiver->right_edge);
 }
 
-/* Whatever is unfinished has something that will move it on. */
+/* A connection with unfinished work must have a timer or pending output, or it would hang. */
 static void check_liveness(const struct tcp_connection *connection)
 {
     const struct tcp_sender *sender = &connection->sender;

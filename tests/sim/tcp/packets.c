@@ -1,3 +1,7 @@
+/*
+ * A second, plain implementation of the wire formats, so that the stack is not tested against
+ * itself.
+ */
 #include "packets.h"
 
 #include "../rng.h"
@@ -67,7 +71,7 @@ static void end_ip(byte_vector *frame, size_t checksum_at)
               (int16_t)transport_checksum(packed(frame)));
 }
 
-/* Unlike the stack's, they are not aligned. */
+/* Unlike the stack, this does not align options, so the parser is tested on unaligned ones. */
 static void put_options(byte_vector *frame, const struct packet *packet)
 {
     int sacks = packet->sack_count;
@@ -194,7 +198,7 @@ struct buffer *pattern(void)
 
     if (made == NULL) {
         made = buffer_create(2 * PATTERN_PERIOD);
-        dice_fill(&(struct dice){1}, made->data, PATTERN_PERIOD);
+        rng_fill(&(struct rng){1}, made->data, PATTERN_PERIOD);
         memcpy(made->data + PATTERN_PERIOD, made->data, PATTERN_PERIOD);
     }
     return made;

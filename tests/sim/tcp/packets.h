@@ -4,6 +4,7 @@
 #include "millrace/base/packing.h"
 #include "millrace/tcp/tcp.h"
 
+/* The flags FIN, SYN, RST, PSH and ACK, short enough for a script to read like a packet trace. */
 enum { F = 0x01, S = 0x02, R = 0x04, P = 0x08, A = 0x10, NO_SCALE = 0xff };
 
 struct sack {
@@ -46,10 +47,13 @@ bool packet_decode(struct slice frame, struct packet *packet);
 bool frame_is_intact(struct slice frame);
 bool frame_is_arp(struct slice frame);
 
-/* Stream bytes depend on their position, with a period that no size or wrap shares. */
+/*
+ * A stream's bytes follow from their position. The period is a prime, so that it never lines up
+ * with a segment size or a wrap of the sequence numbers.
+ */
 enum { PATTERN_PERIOD = 1000003 };
-/* Two periods, so that a run of up to one can start anywhere. */
+/* The pattern twice over, so that a run of up to one period can start anywhere in the first. */
 struct buffer *pattern(void);
 
-/* soundness.c: checks a stack's own bookkeeping. */
+/* invariants.c: checks a stack's internal state. */
 void check_invariants(const struct tcp_stack *stack);

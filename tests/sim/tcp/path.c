@@ -1,8 +1,12 @@
+/*
+ * Segments each packet as a device with TSO would, and then loses, duplicates, damages and delays
+ * the frames. A frame above the path's MTU is answered by ICMP.
+ */
 #include "path.h"
 
 enum { ROUTER = 0x0a0000fe, ETHERNET_BYTES = 14, HEADERS_MAX_BYTES = 94 };
 
-struct traveller {
+struct frame_in_flight {
     struct timer timer;
     struct path *path;
     size_t size;
@@ -11,16 +15,16 @@ struct traveller {
 
 static void deliver(struct timer *timer)
 {
-    struct traveller *frame = CONTAINER_OF(timer, struct traveller, timer);
+    struct frame_in_flight *frame = CONTAINER_OF(timer, struct frame_in_flight, timer);
     struct path *path = frame->path;
     struct slice parts[3] = {slice_of(frame->bytes, frame->size)};
     size_t count = 1;
 
-    /* As a device that scatters would. */
+    /* Sometimes split the frame into parts, as a device does with a chain of mbufs. */
     for (; count < COUNT_OF(parts) && parts[count - 1].size > HEADERS_MAX_BYTES &&
-           dice_one_in(path->dice, 4);
+           rng_one_in(path->rng, 4);
          count++) {
-        size_t cut = dice_between(path->dice, HEADERS_MAX_BYTES, (int64_t)parts[count - 1].size);
+        size_t cut = rng_between(path->rng, HEADERS_MAX_BYTES, (int64_t)parts[count - 1].size);
 
         parts[count] = slice_skip(parts[count - 1], cut);
         parts[count - 1].size = cut;
@@ -29,54 +33,54 @@ static void deliver(struct timer *timer)
     free(frame);
 }
 
-static void launch(struct path *path, struct slice bytes)
+static void schedule_delivery(struct path *path, struct slice bytes)
 {
-    const struct weather *weather = &path->weather;
-    struct traveller *frame = memory_allocate(sizeof(*frame) + bytes.size);
-    int64_t delay_ns = weather->delay_ns + dice_between(path->dice, 0, weather->jitter_ns);
+    const struct path_faults *faults = &path->faults;
+    struct frame_in_flight *frame = memory_allocate(sizeof(*frame) + bytes.size);
+    int64_t delay_ns = faults->delay_ns + rng_between(path->rng, 0, faults->jitter_ns);
 
-    *frame = (struct traveller){{deliver}, path, bytes.size};
+    *frame = (struct frame_in_flight){{deliver}, path, bytes.size};
     memcpy(frame->bytes, bytes.data, bytes.size);
-    /* Ethernet's own checksum would guard its header, and ARP. */
-    if (!frame_is_arp(bytes) && dice_one_in(path->dice, weather->damage))
-        frame->bytes[dice_between(path->dice, ETHERNET_BYTES, (int64_t)bytes.size - 1)] ^=
-            1 << dice_between(path->dice, 0, 7);
-    if (dice_one_in(path->dice, weather->straggling))
-        delay_ns += dice_scaled(path->dice, NS_PER_MS, NS_PER_SECOND);
+    /* The Ethernet header and ARP are never damaged, since only Ethernet's CRC protects them. */
+    if (!frame_is_arp(bytes) && rng_one_in(path->rng, faults->damage))
+        frame->bytes[rng_between(path->rng, ETHERNET_BYTES, (int64_t)bytes.size - 1)] ^=
+            1 << rng_between(path->rng, 0, 7);
+    if (rng_one_in(path->rng, faults->long_delay))
+        delay_ns += rng_scaled(path->rng, NS_PER_MS, NS_PER_SECOND);
     /* Frames that leave together stay in order, unless there is jitter. */
     path->clear_ns = MAX(path->clear_ns + 1, *path->now_ns);
     timer_heap_put(path->frames, &frame->timer, path->clear_ns + delay_ns);
 }
 
-static void travel(struct path *path, struct slice frame, uint32_t sender)
+static void send_frame(struct path *path, struct slice frame, uint32_t sender)
 {
-    const struct weather *weather = &path->weather;
+    const struct path_faults *faults = &path->faults;
 
-    if (*path->now_ns < path->dark_until_ns || dice_one_in(path->dice, weather->loss))
+    if (*path->now_ns < path->outage_until_ns || rng_one_in(path->rng, faults->loss))
         return;
-    if (frame.size > (size_t)ETHERNET_BYTES + weather->mtu) {
-        byte_vector complaint = {0};
+    if (frame.size > (size_t)ETHERNET_BYTES + faults->mtu) {
+        byte_vector icmp = {0};
 
-        icmp_encode(ROUTER, sender, 3, 4, weather->mtu, slice_of(frame.data + ETHERNET_BYTES, 28),
-                    &complaint);
-        launch(path->back, packed(&complaint));
-        VECTOR_FREE(&complaint);
+        icmp_encode(ROUTER, sender, 3, 4, faults->mtu, slice_of(frame.data + ETHERNET_BYTES, 28),
+                    &icmp);
+        schedule_delivery(path->back, packed(&icmp));
+        VECTOR_FREE(&icmp);
         return;
     }
-    launch(path, frame);
-    if (dice_one_in(path->dice, weather->duplication))
-        launch(path, frame);
+    schedule_delivery(path, frame);
+    if (rng_one_in(path->rng, faults->duplication))
+        schedule_delivery(path, frame);
 }
 
-static void cut_and_send(struct path *path, struct packet whole, size_t segment_bytes)
+static void segment_and_send(struct path *path, struct packet whole, size_t segment_bytes)
 {
     byte_vector frame = {0};
     size_t done = 0;
 
     if (whole.flags & S) {
-        whole.allows_sack &= !path->weather.strips_sack;
-        whole.has_scale &= !path->weather.strips_scale;
-        whole.timestamp = path->weather.strips_timestamps ? 0 : whole.timestamp;
+        whole.allows_sack &= !path->faults.strips_sack;
+        whole.has_scale &= !path->faults.strips_scale;
+        whole.timestamp = path->faults.strips_timestamps ? 0 : whole.timestamp;
     }
     do {
         struct packet part = whole;
@@ -90,7 +94,7 @@ static void cut_and_send(struct path *path, struct packet whole, size_t segment_
         path->digest = path->digest * 31 + part.sequence + part.ack + part.size + *path->now_ns;
         packet_encode(&part, &frame);
         CHECK(frame.count <= (size_t)ETHERNET_BYTES + path->device_mtu);
-        travel(path, packed(&frame), whole.from);
+        send_frame(path, packed(&frame), whole.from);
     } while (done < whole.size);
     VECTOR_FREE(&frame);
 }
@@ -103,9 +107,9 @@ void path_send(struct path *path, const struct tcp_packet *packet)
     frame_of(packet, &frame);
     CHECK(packet->lacks_checksums || frame_is_intact(packed(&frame)));
     if (packet_decode(packed(&frame), &whole))
-        cut_and_send(path, whole,
-                     packet->segment_bytes > 0 ? (size_t)packet->segment_bytes : SIZE_MAX);
+        segment_and_send(path, whole,
+                         packet->segment_bytes > 0 ? (size_t)packet->segment_bytes : SIZE_MAX);
     else
-        travel(path, packed(&frame), 0);
+        send_frame(path, packed(&frame), 0);
     VECTOR_FREE(&frame);
 }

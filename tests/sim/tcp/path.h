@@ -1,4 +1,6 @@
-/* One direction between two stacks: the sender's device, a bad network, and the receiver's device.
+/*
+ * One direction between two stacks: the sender's device, a faulty network, and the receiver's
+ * device.
  */
 #pragma once
 
@@ -6,10 +8,10 @@
 #include "packets.h"
 #include "rng.h"
 
-/* Chances are one in so many, and 0 is never. */
-struct weather {
+/* The network's faults. A chance of n means once in n frames, and 0 means never. */
+struct path_faults {
     int64_t delay_ns, jitter_ns;
-    int64_t loss, duplication, damage, straggling;
+    int64_t loss, duplication, damage, long_delay;
     int mtu;
     bool strips_sack, strips_timestamps, strips_scale;
 };
@@ -17,13 +19,13 @@ struct weather {
 struct path {
     struct tcp_stack *to;
     struct path *back;
-    struct weather weather;
-    struct dice *dice;
+    struct path_faults faults;
+    struct rng *rng;
     timer_heap *frames; /* in flight */
     const int64_t *now_ns;
     int device_mtu;
     int64_t clear_ns;
-    int64_t dark_until_ns;
+    int64_t outage_until_ns;
     uint64_t digest; /* of all that was sent */
     int64_t wraps;
 };

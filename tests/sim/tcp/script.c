@@ -1,3 +1,7 @@
+/*
+ * Converts between a script's relative sequence numbers and real ones, and checks the stack's
+ * invariants after every step.
+ */
 #include "script.h"
 
 struct script script;

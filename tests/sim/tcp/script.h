@@ -48,15 +48,19 @@ void pass(int64_t time_ns);
 /* Passes time until the stack has a segment to send, and returns that and how long it took. */
 struct packet await_segment(int64_t *waited_ns);
 
-/* A window of 0 is a large one, and SHUT is none. Returns the stack's verdict. */
+/*
+ * Gives the stack a segment, and returns what tcp_input does. A window of 0 stands for a large one,
+ * and SHUT for a zero window.
+ */
 int arrive(struct packet packet);
 #define IN(...) arrive((struct packet){__VA_ARGS__})
 int arrive_frame(void);
 
 bool next_frame(void);
-/* Both pass over ARP. */
+/* Both skip frames that are not TCP, such as ARP. */
 bool next_segment(struct packet *packet);
 int count_segments(void);
+/* Asserts what the stack sends next. SILENCE asserts that it sends nothing. */
 #define OUT(flags, sequence, ack, size) \
     expect_segment(flags, sequence, ack, size, __FILE__, __LINE__)
 struct packet expect_segment(int flags, uint32_t sequence, uint32_t ack, size_t size,
@@ -67,6 +71,7 @@ struct packet expect_segment(int flags, uint32_t sequence, uint32_t ack, size_t 
 enum { PLAIN = 0, WITH_SACK = 1, WITH_TIMESTAMPS = 2, WITH_SCALE = 4, WITH_ALL = 7 };
 void establish(int options);
 
+/* Queues the next bytes of the pattern for sending. */
 void give(int64_t size_bytes);
 /* Reads all there is, checks it, and returns its size. */
 int64_t read_all(void);

@@ -21,8 +21,8 @@ static void expect_arp(int operation, uint32_t target)
     assert_int_equal(load_i32(script.frame.items + AT_TARGET), target);
 }
 
-/* Of the last frame that the stack sent, with its sequence number moved. */
-static int complain(int code, int mtu, uint32_t shift)
+/* Sends an ICMP error that quotes the stack's last frame, with its sequence number shifted. */
+static int arrive_icmp_error(int code, int mtu, uint32_t shift)
 {
     uint8_t quoted[28];
 
@@ -36,7 +36,7 @@ static void the_checksum_is_right_in_any_pieces(void **state)
 {
     static const uint8_t example[] = {0x00, 0x01, 0xf2, 0x03, 0xf4, 0xf5, 0xf6, 0xf7};
     static uint8_t ones[UINT16_MAX];
-    struct dice dice = {1};
+    struct rng rng = {1};
 
     (void)state;
     assert_int_equal(inet_sum_of(slice_of(example, sizeof(example))),
@@ -44,11 +44,11 @@ static void the_checksum_is_right_in_any_pieces(void **state)
     for (int round = 0; round < 2000; round++) {
         const uint8_t *bytes =
             round % 8 ? pattern()->data + round : memset(ones, 0xff, sizeof(ones));
-        struct slice whole = slice_of(bytes, dice_scaled(&dice, 1, UINT16_MAX));
+        struct slice whole = slice_of(bytes, rng_scaled(&rng, 1, UINT16_MAX));
         struct inet_sum sum = {0};
 
         for (size_t done = 0, size; done < whole.size; done += size) {
-            size = dice_between(&dice, 1, (int64_t)(whole.size - done));
+            size = rng_between(&rng, 1, (int64_t)(whole.size - done));
             inet_sum_add(&sum, slice_of(bytes + done, size));
         }
         assert_int_equal(inet_sum_finish(sum), plain_checksum(whole, 0));
@@ -79,7 +79,7 @@ static void another_subnet_is_reached_through_the_gateway(void **state)
     arrive_arp(REPLY, ROUTER, other_mac, OURS);
     OUT(S, -1, 0, 0);
     assert_memory_equal(script.frame.items, other_mac, TCP_MAC_BYTES);
-    complain(1, 0, 0);
+    arrive_icmp_error(1, 0, 0);
     assert_int_equal(STATUS.failure, -EHOSTUNREACH);
 }
 
@@ -146,13 +146,13 @@ static void a_narrow_path_gets_smaller_segments_for_ten_minutes(void **state)
     establish(WITH_SACK);
     give(MSS);
     OUT(A, 0, 0, MSS);
-    complain(4, 840, 0);
+    arrive_icmp_error(4, 840, 0);
     OUT(A, 0, 0, 800);
     OUT(A, 800, 0, 200);
-    complain(4, 68, 0);
+    arrive_icmp_error(4, 68, 0);
     OUT(A, 0, 0, 536);
     OUT(A, 536, 0, 464);
-    complain(4, 1400, 0);
+    arrive_icmp_error(4, 1400, 0);
     SILENCE();
     assert_int_equal(counters()->fast_recoveries, 0);
     IN(A, 0, MSS);
@@ -167,11 +167,11 @@ static void a_complaint_that_quotes_nothing_in_flight_is_ignored(void **state)
     establish(PLAIN);
     give(MSS);
     OUT(A, 0, 0, MSS);
-    complain(4, 840, MSS);
+    arrive_icmp_error(4, 840, MSS);
     SILENCE();
     give(MSS);
     OUT(A, MSS, 0, MSS);
-    complain(3, 0, 0);
+    arrive_icmp_error(3, 0, 0);
     assert_int_equal(STATUS.failure, 0);
 }
 
@@ -192,7 +192,7 @@ static void a_flow_goes_to_the_stack_that_owns_it(void **state)
     packet_encode(
         &(struct packet){A, .from = OURS, .to = PEER, .from_port = PORT, .to_port = 40002},
         &script.frame);
-    assert_int_equal(complain(4, 840, 0), (40002 + PORT) % 3);
+    assert_int_equal(arrive_icmp_error(4, 840, 0), (40002 + PORT) % 3);
     for (int i = 0; i < 20; i++) {
         struct tcp_connection *connection = tcp_connect(script.stack, PEER, PORT);
 

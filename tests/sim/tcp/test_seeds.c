@@ -14,9 +14,11 @@
 
 enum { PAIRS_MAX = 4, FIRST_PORT = 9000, DEFAULT_SEEDS = 1000, FILL_MAX_BYTES = 100000 };
 
-/* After this the network behaves, so that no loss of luck outlasts TCP's patience. */
-static const int64_t STORM_NS = 40 * NS_PER_SECOND;
-static const int64_t PATIENCE_NS = 3600 * NS_PER_SECOND;
+/*
+ * After this the network stops losing frames, so that bad luck cannot make a connection time out.
+ */
+static const int64_t FAULTS_END_NS = 40 * NS_PER_SECOND;
+static const int64_t RUN_LIMIT_NS = 3 * 3600 * NS_PER_SECOND;
 
 struct end {
     struct tcp_connection *connection;
@@ -33,7 +35,7 @@ struct end {
 
 struct world {
     uint64_t seed;
-    struct dice dice;
+    struct rng rng;
     int64_t start_ns, now_ns;
     timer_heap frames;
     struct tcp_stack *stacks[2];
@@ -51,46 +53,46 @@ static uint32_t address_of(int host)
     return 0x0a000001 + host;
 }
 
-static int64_t maybe(struct dice *dice, int64_t chances, int64_t low, int64_t high)
+static int64_t maybe(struct rng *rng, int64_t chances, int64_t low, int64_t high)
 {
-    return dice_one_in(dice, chances) ? dice_scaled(dice, low, high) : 0;
+    return rng_one_in(rng, chances) ? rng_scaled(rng, low, high) : 0;
 }
 
 static void create_host(struct world *world, int host)
 {
-    struct dice *dice = &world->dice;
+    struct rng *rng = &world->rng;
     struct tcp_options options = {.address = address_of(host), .netmask = 0xffffff00};
 
-    options.device.mtu = dice_one_in(dice, 3) ? (int)dice_between(dice, 576, 9000) : 1500;
-    options.device.max_parts = (int)dice_between(dice, 1, TCP_PARTS_MAX);
-    options.device.max_tso_bytes = (int)maybe(dice, 3, 2000, 64000);
-    options.device.fills_checksums = options.device.max_tso_bytes > 0 || dice_one_in(dice, 2);
-    options.receive_budget_bytes = maybe(dice, 6, 64 * KIB, MIB) ?: 64 * MIB;
-    options.send_budget_bytes = maybe(dice, 6, 64 * KIB, MIB) ?: 64 * MIB;
+    options.device.mtu = rng_one_in(rng, 3) ? (int)rng_between(rng, 576, 9000) : 1500;
+    options.device.max_parts = (int)rng_between(rng, 1, TCP_PARTS_MAX);
+    options.device.max_tso_bytes = (int)maybe(rng, 3, 2000, 64000);
+    options.device.fills_checksums = options.device.max_tso_bytes > 0 || rng_one_in(rng, 2);
+    options.receive_budget_bytes = maybe(rng, 6, 64 * KIB, MIB) ?: 64 * MIB;
+    options.send_budget_bytes = maybe(rng, 6, 64 * KIB, MIB) ?: 64 * MIB;
     mac_of(options.address, options.device.mac);
-    dice_fill(dice, options.secret, sizeof(options.secret));
+    rng_fill(rng, options.secret, sizeof(options.secret));
     world->stacks[host] = tcp_create(&options, world->now_ns);
 }
 
 static void create_paths(struct world *world)
 {
-    struct dice *dice = &world->dice;
-    struct weather weather = {.delay_ns = dice_scaled(dice, 5 * NS_PER_US, 50 * NS_PER_MS)};
+    struct rng *rng = &world->rng;
+    struct path_faults faults = {.delay_ns = rng_scaled(rng, 5 * NS_PER_US, 50 * NS_PER_MS)};
 
-    weather.mtu = (int)maybe(dice, 5, 576, 1500) ?: 9000;
-    weather.strips_sack = dice_one_in(dice, 4);
-    weather.strips_timestamps = dice_one_in(dice, 4);
-    weather.strips_scale = dice_one_in(dice, 4);
+    faults.mtu = (int)maybe(rng, 5, 576, 1500) ?: 9000;
+    faults.strips_sack = rng_one_in(rng, 4);
+    faults.strips_timestamps = rng_one_in(rng, 4);
+    faults.strips_scale = rng_one_in(rng, 4);
     for (int host = 0; host < 2; host++) {
-        weather.jitter_ns = maybe(dice, 3, NS_PER_US, 2 * weather.delay_ns);
-        weather.loss = maybe(dice, 1 + host, 5, 1000);
-        weather.duplication = maybe(dice, 3, 3, 200);
-        weather.damage = maybe(dice, 3, 20, 1000);
-        weather.straggling = maybe(dice, 3, 20, 1000);
+        faults.jitter_ns = maybe(rng, 3, NS_PER_US, 2 * faults.delay_ns);
+        faults.loss = maybe(rng, 1 + host, 5, 1000);
+        faults.duplication = maybe(rng, 3, 3, 200);
+        faults.damage = maybe(rng, 3, 20, 1000);
+        faults.long_delay = maybe(rng, 3, 20, 1000);
         world->paths[host] = (struct path){world->stacks[!host],
                                            &world->paths[!host],
-                                           weather,
-                                           dice,
+                                           faults,
+                                           rng,
                                            &world->frames,
                                            &world->now_ns,
                                            world->stacks[host]->options.device.mtu};
@@ -101,8 +103,8 @@ static void create_paths(struct world *world)
 static void start_near_wrap(struct world *world, struct tcp_connection *connection,
                             int64_t total_bytes)
 {
-    if (!dice_one_in(&world->dice, 4))
-        connection->send_base = -(uint32_t)dice_between(&world->dice, 0, total_bytes + 1);
+    if (!rng_one_in(&world->rng, 4))
+        connection->send_base = -(uint32_t)rng_between(&world->rng, 0, total_bytes + 1);
 }
 
 static void connect_end(struct world *world, struct end *end)
@@ -114,20 +116,20 @@ static void connect_end(struct world *world, struct end *end)
 
 static void create_pair(struct world *world)
 {
-    struct dice *dice = &world->dice;
+    struct rng *rng = &world->rng;
     struct end *pair = &world->ends[world->end_count];
-    int client = (int)dice_between(dice, 0, 1);
-    struct tcp_limits limits = {maybe(dice, 4, 4 * KIB, MIB) ?: -1};
+    int client = (int)rng_between(rng, 0, 1);
+    struct tcp_limits limits = {maybe(rng, 4, 4 * KIB, MIB) ?: -1};
 
-    limits.receive_bytes = maybe(dice, 3, 4 * KIB, MIB) ?: -1;
+    limits.receive_bytes = maybe(rng, 3, 4 * KIB, MIB) ?: -1;
     for (int i = 0; i < 2; i++) {
         pair[i] =
             (struct end){.other = &pair[!i], .host = client ^ i, .leaves_at_bytes = INT64_MAX};
-        pair[i].total_bytes = dice_one_in(dice, 8) ? 0 : dice_scaled(dice, 1000, 2 * MIB);
-        pair[i].stalls = maybe(dice, 3, 20, 1000);
+        pair[i].total_bytes = rng_one_in(rng, 8) ? 0 : rng_scaled(rng, 1000, 2 * MIB);
+        pair[i].stalls = maybe(rng, 3, 20, 1000);
     }
-    if (dice_one_in(dice, 8)) {
-        pair[client].leaves_at_bytes = dice_between(dice, 0, pair[!client].total_bytes);
+    if (rng_one_in(rng, 8)) {
+        pair[client].leaves_at_bytes = rng_between(rng, 0, pair[!client].total_bytes);
         pair[0].may_fail = pair[1].may_fail = true;
     }
     pair[1].listener = tcp_listen(world->stacks[!client], FIRST_PORT + world->end_count, limits);
@@ -158,8 +160,8 @@ static void read_some(struct world *world, struct end *end)
             return;
         if (end->fill != NULL) {
             end_fill(world, end);
-        } else if (dice_one_in(&world->dice, 3)) {
-            size_t size = dice_scaled(&world->dice, 1, FILL_MAX_BYTES);
+        } else if (rng_one_in(&world->rng, 3)) {
+            size_t size = rng_scaled(&world->rng, 1, FILL_MAX_BYTES);
 
             tcp_fill(end->connection, end->fill = memory_allocate(size), size);
         } else if (tcp_status(end->connection).has_input) {
@@ -167,9 +169,9 @@ static void read_some(struct world *world, struct end *end)
         } else {
             return;
         }
-        if (world->now_ns - world->start_ns < STORM_NS && dice_one_in(&world->dice, end->stalls))
+        if (world->now_ns - world->start_ns < FAULTS_END_NS && rng_one_in(&world->rng, end->stalls))
             end->stalled_until_ns =
-                world->now_ns + dice_scaled(&world->dice, NS_PER_MS, 30 * NS_PER_SECOND);
+                world->now_ns + rng_scaled(&world->rng, NS_PER_MS, 30 * NS_PER_SECOND);
     }
 }
 
@@ -181,9 +183,9 @@ static void write_some(struct world *world, struct end *end)
         tcp_end_output(end->connection);
         end->has_ended_output = true;
     }
-    for (int64_t count = dice_scaled(&world->dice, 1, 20); count > 0; count--) {
+    for (int64_t count = rng_scaled(&world->rng, 1, 20); count > 0; count--) {
         int64_t size =
-            MIN(dice_scaled(&world->dice, 1, 256 * KIB), end->total_bytes - end->given_bytes);
+            MIN(rng_scaled(&world->rng, 1, 256 * KIB), end->total_bytes - end->given_bytes);
 
         tcp_send(end->connection,
                  (struct piece){pattern(), -1, end->given_bytes % PATTERN_PERIOD, size});
@@ -211,7 +213,7 @@ static bool is_open(struct world *world, struct end *end)
         end->connection = tcp_accept(end->listener);
     if (end->connection == NULL || tcp_status(end->connection).is_opening)
         return false;
-    /* A connect has only seconds, which a storm may waste. */
+    /* A connect times out within seconds, which losses may use up. Then try again. */
     if (!end->has_opened && end->listener == NULL && end->connection->sender.cubic.cwnd == 0) {
         tcp_close(end->connection);
         connect_end(world, end);
@@ -234,7 +236,7 @@ static void act(struct world *world, struct end *end)
         (status.input_has_ended && end->has_ended_output &&
          world->now_ns >= end->stalled_until_ns &&
          (end->connection->sender.snd_una > end->total_bytes || end->may_fail ||
-          world->now_ns - world->start_ns >= STORM_NS)))
+          world->now_ns - world->start_ns >= FAULTS_END_NS)))
         finish(world, end);
 }
 
@@ -247,20 +249,20 @@ static void transmit(struct world *world, int host)
         if (each->state == SYN_RECEIVED && each->sender.sent_ns == 0)
             start_near_wrap(world, each,
                             world->ends[each->flow.local_port - FIRST_PORT + 1].total_bytes);
-    while (!dice_one_in(&world->dice, world->device_stalls) && tcp_output(stack, &packet))
+    while (!rng_one_in(&world->rng, world->device_stalls) && tcp_output(stack, &packet))
         path_send(&world->paths[host], &packet);
     check_invariants(stack);
 }
 
-static void change_weather(struct world *world, struct path *path)
+static void update_faults(struct world *world, struct path *path)
 {
-    struct weather *weather = &path->weather;
+    struct path_faults *faults = &path->faults;
 
-    if (world->now_ns - world->start_ns >= STORM_NS)
-        weather->loss = weather->damage = weather->straggling = 0;
-    else if (weather->loss > 0 && dice_one_in(&world->dice, 3000))
-        path->dark_until_ns =
-            world->now_ns + dice_scaled(&world->dice, NS_PER_MS, 5 * NS_PER_SECOND);
+    if (world->now_ns - world->start_ns >= FAULTS_END_NS)
+        faults->loss = faults->damage = faults->long_delay = 0;
+    else if (faults->loss > 0 && rng_one_in(&world->rng, 3000))
+        path->outage_until_ns =
+            world->now_ns + rng_scaled(&world->rng, NS_PER_MS, 5 * NS_PER_SECOND);
 }
 
 /* Returns when there is next something to do. */
@@ -279,7 +281,7 @@ static int64_t step(struct world *world)
             next_ns = MIN(next_ns, end->stalled_until_ns);
     }
     for (int host = 0; host < 2; host++) {
-        change_weather(world, &world->paths[host]);
+        update_faults(world, &world->paths[host]);
         transmit(world, host);
         next_ns = MIN(next_ns, tcp_may_have_output(world->stacks[host])
                                    ? world->now_ns + 10 * NS_PER_US
@@ -313,18 +315,18 @@ static uint64_t run(uint64_t seed)
 {
     struct world world = {seed, {seed}};
 
-    world.now_ns = world.start_ns = dice_between(&world.dice, NS_PER_SECOND, INT64_MAX / 4);
-    world.device_stalls = maybe(&world.dice, 3, 2, 50);
+    world.now_ns = world.start_ns = rng_between(&world.rng, NS_PER_SECOND, INT64_MAX / 4);
+    world.device_stalls = maybe(&world.rng, 3, 2, 50);
     create_host(&world, 0);
     create_host(&world, 1);
     create_paths(&world);
-    for (int64_t pairs = dice_between(&world.dice, 1, PAIRS_MAX); pairs > 0; pairs--)
+    for (int64_t pairs = rng_between(&world.rng, 1, PAIRS_MAX); pairs > 0; pairs--)
         create_pair(&world);
     /* A device is polled, so frames that are close together are seen at once. */
     for (int64_t next_ns; (next_ns = step(&world)) != NEVER;) {
-        world.now_ns = MAX(next_ns, world.now_ns) + dice_scaled(&world.dice, 1, 20 * NS_PER_US);
+        world.now_ns = MAX(next_ns, world.now_ns) + rng_scaled(&world.rng, 1, 20 * NS_PER_US);
         /* Only keep-alive can tell a side that the other has left, if the reset was lost. */
-        if (world.now_ns - world.start_ns > 3 * PATIENCE_NS)
+        if (world.now_ns - world.start_ns > RUN_LIMIT_NS)
             fail_msg("seed %" PRIu64 ": it never ends", seed);
     }
     clean_up(&world);
@@ -360,7 +362,7 @@ static void a_seed_replays_exactly(void **state)
     assert_int_not_equal(run(7), run(8));
 }
 
-/* Straight from one to the other, as devices that cut and coalesce would. */
+/* Passes packets directly from one stack to the other, as devices with TSO and LRO would. */
 static void pass_directly(struct tcp_stack *from, struct tcp_stack *to)
 {
     for (struct tcp_packet packet; tcp_output(from, &packet);) {
