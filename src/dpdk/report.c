@@ -16,7 +16,8 @@ void report_collect_counters(struct network *network, network_counters *counters
     const struct tcp_counters *tcp = tcp_counters(queue->stack);
     struct queue_counters device = queue->dpdk->driver->counters(queue->port_queue);
 
-#define ADD(name, value) VECTOR_PUSH(counters, (struct network_counter){#name, value});
+#define ADD(label, count) \
+    VECTOR_PUSH(counters, (struct network_counter){.name = #label, .value = (count)});
 #define ADD_TCP(name) ADD(name, tcp->name)
 #define ADD_QUEUE(name) ADD(name, device.name)
     TCP_COUNTERS(ADD_TCP)

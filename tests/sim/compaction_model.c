@@ -27,12 +27,14 @@ void compaction_model_note_config(struct history *history)
 void compaction_model_choose_key(struct history *history, struct new_record *record)
 {
     static const uint8_t zeroes[HISTORY_MAX_KEYS];
-    static const struct record_header header = {{zeroes, 2}, {zeroes, 3}};
+    static const struct record_header header = {.key = {zeroes, 2}, .value = {zeroes, 3}};
     struct machine *machine = &history->harness->machine;
     struct rng *rng = machine->rng;
     struct past_record past = {
-        rng_one_in(rng, 20) ? NO_KEY : (int)rng_scaled(rng, 1, history->keyed.key_count) - 1,
-        rng_one_in(rng, 4), record->timestamp, machine_wall_ms(machine)};
+        .key = rng_one_in(rng, 20) ? NO_KEY : (int)rng_scaled(rng, 1, history->keyed.key_count) - 1,
+        .is_tombstone = rng_one_in(rng, 4),
+        .timestamp = record->timestamp,
+        .append_ms = machine_wall_ms(machine)};
 
     if (past.key != NO_KEY)
         record->key = slice_of(zeroes, past.key);

@@ -61,7 +61,8 @@ static int write_bytes(struct machine *machine, struct inode *file, const void *
 
     if (size > 0)
         memcpy(copy->data, bytes, size);
-    return change_file(machine, file, (struct change){CHANGE_WRITE, position, copy});
+    return change_file(machine, file,
+                       (struct change){.kind = CHANGE_WRITE, .position = position, .bytes = copy});
 }
 
 static int flush_node(struct machine *machine, struct inode *file, int64_t sequence)
@@ -138,9 +139,10 @@ void disk_complete(struct machine *machine, struct disk_request request)
     if (operation->action == DISK_ACTION_WRITE)
         result = complete_write(machine, file, request);
     else if (operation->action == DISK_ACTION_ALLOCATE)
-        result = change_file(
-            machine, file,
-            (struct change){CHANGE_ALLOCATE, operation->position + operation->size_bytes});
+        result =
+            change_file(machine, file,
+                        (struct change){.kind = CHANGE_ALLOCATE,
+                                        .position = operation->position + operation->size_bytes});
     else if (!machine->faults.ignore_flushes)
         result = flush_node(machine, file, request.sequence);
     operation->done(operation, result);
@@ -182,7 +184,9 @@ static int open_file(struct disk *disk, const char *path, int flags)
     if ((flags & DISK_LOCK) && !machine->faults.ignore_locks)
         media_apply_orphaned_writes(&machine->media, machine->media.nodes.items[node]);
     check_not_being_written(machine, node, flags);
-    return add_descriptor(machine, (struct descriptor){node, flags, strstr(name, ".log.") != NULL});
+    return add_descriptor(machine, (struct descriptor){.node = node,
+                                                       .flags = flags,
+                                                       .is_draft = strstr(name, ".log.") != NULL});
 }
 
 static void close_file(struct disk *disk, int file)
@@ -234,21 +238,24 @@ static int allocate_file(struct disk *disk, int file, int64_t size)
 {
     struct machine *machine = enter(disk);
 
-    return change_file(machine, node_of(machine, file), (struct change){CHANGE_ALLOCATE, size});
+    return change_file(machine, node_of(machine, file),
+                       (struct change){.kind = CHANGE_ALLOCATE, .position = size});
 }
 
 static int truncate_file(struct disk *disk, int file, int64_t size)
 {
     struct machine *machine = enter(disk);
 
-    return change_file(machine, node_of(machine, file), (struct change){CHANGE_TRUNCATE, size});
+    return change_file(machine, node_of(machine, file),
+                       (struct change){.kind = CHANGE_TRUNCATE, .position = size});
 }
 
 static int file_status(struct disk *disk, int file, struct disk_status *status)
 {
     const struct inode *node = node_of(enter(disk), file);
 
-    *status = (struct disk_status){node->content.size, node->modified_ms};
+    *status =
+        (struct disk_status){.size_bytes = node->content.size, .modified_ms = node->modified_ms};
     return 0;
 }
 
@@ -335,7 +342,8 @@ static int measure_space(struct disk *disk, const char *path, struct disk_space 
     const struct machine *machine = enter(disk);
 
     (void)path;
-    *space = (struct disk_space){free_bytes(machine), machine->faults.capacity_bytes};
+    *space = (struct disk_space){.free_bytes = free_bytes(machine),
+                                 .total_bytes = machine->faults.capacity_bytes};
     return 0;
 }
 

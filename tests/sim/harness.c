@@ -31,10 +31,11 @@ static bool start_shard(struct harness *harness, struct harness_options options,
 {
     struct harness_shard *shard = &harness->shards[index];
 
-    *shard = (struct harness_shard){machine_add_loop(&harness->machine, SHARD_SLOWNESS_NS),
-                                    .ignored = {ignore}, .stopped = {on_stopped}};
+    *shard = (struct harness_shard){.loop = machine_add_loop(&harness->machine, SHARD_SLOWNESS_NS),
+                                    .ignored = {ignore},
+                                    .stopped = {on_stopped}};
 
-    static struct disk_budget unlimited = {INT64_MAX};
+    static struct disk_budget unlimited = {.limit_bytes = INT64_MAX};
     struct storage_options storage = {
         .loop = shard->loop,
         .shard = index,
@@ -72,15 +73,15 @@ bool harness_start(struct harness *harness, struct harness_options options,
             return false;
     }
 
-    struct recovery recovery = {harness->disk,
-                                harness->folders,
-                                harness->folder_count,
-                                logs,
-                                log_count,
-                                options.shard_count,
-                                1000,
-                                (int64_t)rng_next(harness->machine.rng),
-                                options.cache_bytes / 2};
+    struct recovery recovery = {.disk = harness->disk,
+                                .folders = harness->folders,
+                                .folder_count = harness->folder_count,
+                                .logs = logs,
+                                .log_count = log_count,
+                                .shard_count = options.shard_count,
+                                .max_producer_states = 1000,
+                                .run_id = (int64_t)rng_next(harness->machine.rng),
+                                .replay_bytes = options.cache_bytes / 2};
     bool ok = recovery_run(&recovery, &harness->error);
 
     for (int i = 0; i < options.shard_count; i++)
@@ -123,7 +124,7 @@ static void copy_piece(struct harness *harness, const struct piece *piece, byte_
 enum read_status harness_read(struct harness *harness, struct log *log, struct log_read read,
                               byte_vector *out)
 {
-    struct awaited awaited = {read};
+    struct awaited awaited = {.read = read};
 
     awaited.read.done = on_read;
     if (!log_read_cached(log, &awaited.read)) {

@@ -67,7 +67,10 @@ void history_open(struct history *history, struct harness *harness,
     history->harness = harness;
     compaction_model_note_config(history);
     history->log = log_open(harness->shards[found->shard].storage,
-                            &(struct log_options){found, on_changed, history, history->essential});
+                            &(struct log_options){.found = found,
+                                                  .changed = on_changed,
+                                                  .owner = history,
+                                                  .essential = history->essential});
 }
 
 bool history_start(struct history *histories, size_t count, struct harness *harness,
@@ -76,8 +79,8 @@ bool history_start(struct history *histories, size_t count, struct harness *harn
     struct recovered_log *found = NEW_ARRAY(struct recovered_log, count);
 
     for (size_t i = 0; i < count; i++)
-        found[i] =
-            (struct recovered_log){histories[i].id, histories[i].topic, &histories[i].config};
+        found[i] = (struct recovered_log){
+            .id = histories[i].id, .topic = histories[i].topic, .config = &histories[i].config};
 
     bool started = harness_start(harness, options, found, count);
 
@@ -147,7 +150,8 @@ void history_delete_below(struct history *history, int64_t offset)
 {
     struct pending_deletion *awaited = NEW(struct pending_deletion);
 
-    *awaited = (struct pending_deletion){{offset, on_deleted}, history, history->id};
+    *awaited = (struct pending_deletion){
+        .deletion = {offset, on_deleted}, .history = history, .id = history->id};
     history->lowest_start_offset = MAX(history->lowest_start_offset, offset);
     log_delete_below(history->log, &awaited->deletion);
     CHECK(log_offsets(history->log).start >= offset || log_is_offline(history->log));
@@ -156,14 +160,15 @@ void history_delete_below(struct history *history, int64_t offset)
 const char *history_append(struct history *history, int64_t size_bytes)
 {
     struct rng *rng = rng_of(history);
-    struct past_batch batch = {end_offset(history), .position = history->bytes.count};
+    struct past_batch batch = {.base_offset = end_offset(history),
+                               .position = history->bytes.count};
     int64_t records = rng_between(rng, 1, 4);
     bool keyed = history->keyed.key_count > 0;
     struct batch_builder builder = {0};
 
     /* Timestamps mostly rise, but some are out of order. */
     for (int64_t i = 0; i < records; i++) {
-        struct new_record record = {10 * batch.base_offset + rng_scaled(rng, 1, 300),
+        struct new_record record = {.timestamp = 10 * batch.base_offset + rng_scaled(rng, 1, 300),
                                     .value = random_bytes(rng, size_bytes / records)};
 
         if (keyed)
@@ -171,7 +176,9 @@ const char *history_append(struct history *history, int64_t size_bytes)
         batch_builder_add(&builder, &record);
     }
     batch_builder_finish(&builder, keyed ? rng_between(rng, 0, CODEC_COUNT - 1) : CODEC_NONE,
-                         (struct batch_producer){PRODUCER_ID, 0, (int32_t)batch.base_offset},
+                         (struct batch_producer){.id = PRODUCER_ID,
+                                                 .epoch = 0,
+                                                 .base_sequence = (int32_t)batch.base_offset},
                          &history->bytes);
     batch_builder_free(&builder);
     batch.end_offset = batch.base_offset + records;
@@ -267,7 +274,9 @@ const char *history_check_read(struct history *history)
     int64_t offset = offsets.durable - rng_scaled(rng, 1, offsets.durable - offsets.start);
 
     return check_read(history,
-                      (struct log_read){offset, rng_scaled(rng, 1, 2 * MIB), rng_one_in(rng, 2)},
+                      (struct log_read){.offset = offset,
+                                        .max_bytes = rng_scaled(rng, 1, 2 * MIB),
+                                        .at_least_one = rng_one_in(rng, 2)},
                       &next_offset);
 }
 
@@ -275,7 +284,7 @@ const char *history_check_read(struct history *history)
 static struct time_search search_all(const struct history *history, struct log_offsets offsets,
                                      int64_t timestamp)
 {
-    struct time_search search = {offsets.start, timestamp};
+    struct time_search search = {.from_offset = offsets.start, .timestamp = timestamp};
     struct decompressor *decompressor = decompressor_create();
 
     for (size_t i = history_find_batch(history, offsets.start);
@@ -292,7 +301,7 @@ const char *history_check_search(struct history *history)
 
     struct rng *rng = rng_of(history);
     struct log_offsets before = log_offsets(history->log);
-    struct log_search search = {rng_between(rng, 0, 10 * before.durable + 400),
+    struct log_search search = {.timestamp = rng_between(rng, 0, 10 * before.durable + 400),
                                 .largest = rng_one_in(rng, 3)};
     struct time_search expected = search_all(
         history, before,
@@ -339,7 +348,10 @@ const char *history_check_all(struct history *history)
     for (int round = 0; round <= history->keyed.was_compacted; round++)
         for (int64_t offset = 0;
              problem == NULL && (offset = MAX(offset, log_offsets(history->log).start)) < end;)
-            problem = check_read(history, (struct log_read){offset, MIB, true}, &offset);
+            problem = check_read(
+                history,
+                (struct log_read){.offset = offset, .max_bytes = MIB, .at_least_one = true},
+                &offset);
     return problem;
 }
 

@@ -133,8 +133,9 @@ void machine_crash(struct machine *machine)
     VECTOR_EACH(request, &machine->disk_requests)
         if (request->bytes != NULL)
             VECTOR_PUSH(&machine->crash_image.nodes.items[request->node]->orphaned_writes,
-                        (struct change){CHANGE_WRITE, request->operation->position,
-                                        buffer_hold(request->bytes)});
+                        (struct change){.kind = CHANGE_WRITE,
+                                        .position = request->operation->position,
+                                        .bytes = buffer_hold(request->bytes)});
     /* Clear the faults, so that the loops can stop cleanly. */
     machine->faults = (struct faults){.capacity_bytes = 64 * GIB};
 }

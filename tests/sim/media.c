@@ -24,7 +24,7 @@ static void content_free(struct content *content)
 
 static struct content content_copy(const struct content *content)
 {
-    struct content copy = {content->size};
+    struct content copy = {.size = content->size};
 
     VECTOR_EACH(block, &content->blocks)
         VECTOR_PUSH(&copy.blocks, *block ? buffer_hold(*block) : NULL);
@@ -172,7 +172,8 @@ static struct name *find_name(const name_vector *names, struct slice text)
 
 static struct name name_copy(struct name name)
 {
-    return (struct name){name.text ? memory_format("%s", name.text) : NULL, name.node};
+    return (struct name){.text = name.text ? memory_format("%s", name.text) : NULL,
+                         .node = name.node};
 }
 
 static void apply_names(name_vector *names, const struct name_change *change)
@@ -217,7 +218,8 @@ static void forget_name_changes(struct inode *folder)
 
 static void add_name_change(struct inode *folder, struct name first, struct name second)
 {
-    VECTOR_PUSH(&folder->name_changes, (struct name_change){{name_copy(first), name_copy(second)}});
+    VECTOR_PUSH(&folder->name_changes,
+                (struct name_change){.names = {name_copy(first), name_copy(second)}});
 }
 
 void media_sync_folder(struct inode *folder)
@@ -278,7 +280,8 @@ int media_create(struct media *media, int folder, const char *name, bool is_fold
 {
     int node = add_node(media, is_folder);
 
-    change_names(media->nodes.items[folder], (struct name){(char *)name, node}, (struct name){0});
+    change_names(media->nodes.items[folder], (struct name){.text = (char *)name, .node = node},
+                 (struct name){0});
     return node;
 }
 
@@ -291,8 +294,9 @@ void media_rename(struct media *media, int folder, const char *from, const char 
         media->used_bytes -= space_of(media->nodes.items[lost->node]);
         media->nodes.items[lost->node]->links = 0;
     }
-    change_names(parent, (struct name){(char *)from, -1},
-                 (struct name){(char *)to, find_name(&parent->names, slice_of_text(from))->node});
+    change_names(parent, (struct name){.text = (char *)from, .node = -1},
+                 (struct name){.text = (char *)to,
+                               .node = find_name(&parent->names, slice_of_text(from))->node});
 }
 
 static void lose_file_changes(struct inode *file, struct rng *rng)

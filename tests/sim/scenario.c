@@ -115,7 +115,10 @@ static void delete_log(struct scenario *scenario, size_t index)
 {
     struct deleted_log *deleted_log = &scenario->deleted[index];
 
-    *deleted_log = (struct deleted_log){{on_removed}, scenario, scenario->logs[index].id, true};
+    *deleted_log = (struct deleted_log){.removal = {on_removed},
+                                        .scenario = scenario,
+                                        .id = scenario->logs[index].id,
+                                        .present = true};
     log_remove(scenario->logs[index].log, &deleted_log->removal);
     create_random_log(scenario, index);
     scenario->tally->deleted_logs++;
@@ -213,8 +216,11 @@ static bool start(struct scenario *scenario, bool with_faults)
     scenario->options.cache_bytes = rng_scaled(rng, 16 * KIB, 16 * MIB);
     scenario->options.max_open_files = rng_scaled(rng, 1, 16);
     scenario->options.cleaner = (struct cleaner_options){
-        true, rng_scaled(rng, 20, 1000), rng_scaled(rng, 40, 4 * KIB),
-        rng_one_in(rng, 2) ? INT64_MAX : rng_scaled(rng, 16 * KIB, 16 * MIB)};
+        .enabled = true,
+        .backoff_ms = rng_scaled(rng, 20, 1000),
+        .map_bytes = rng_scaled(rng, 40, 4 * KIB),
+        .max_bytes_per_second =
+            rng_one_in(rng, 2) ? INT64_MAX : rng_scaled(rng, 16 * KIB, 16 * MIB)};
     faults.capacity_bytes = CAPACITY_BYTES;
     faults.failed_flush_chances = with_faults && rng_one_in(rng, 20) ? 20 : 0;
     machine_init(machine, rng, scenario->media, faults, scenario->now_ns);

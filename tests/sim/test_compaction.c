@@ -198,7 +198,8 @@ static void a_damaged_batch_leaves_the_log_as_it_was(void **state)
         node = media_find(media, FIXTURE_LOG_PATH "/00000000000000000000.log", &folder, &name);
 
     memset(junk->data, 0x55, junk->capacity);
-    media_change(media, media->nodes.items[node], (struct change){CHANGE_WRITE, 4000, junk});
+    media_change(media, media->nodes.items[node],
+                 (struct change){.kind = CHANGE_WRITE, .position = 4000, .bytes = junk});
     history_reconfigure(&fixture.history, config);
     assert_in_range(reads_in(&fixture, 10 * MINUTE_MS), 1, 12);
     assert_int_equal(size_bytes(&fixture), size);

@@ -74,7 +74,7 @@ static void check_every_start(struct trial *trial, const struct media *killed)
 
 static void check_every_kill(int earlier_batches)
 {
-    struct trial trial = {{1}};
+    struct trial trial = {.rng = {1}};
     bool killed = true;
 
     for (int64_t calls = 1; killed; calls++) {

@@ -59,7 +59,7 @@ static void deleting_everything_frees_a_full_disk(void **state)
 
 static void a_cut_that_cannot_be_stored_is_answered_once(void **state)
 {
-    struct answer answer = {{1, on_deleted}};
+    struct answer answer = {.deletion = {1, on_deleted}};
     struct fixture fixture;
 
     (void)state;

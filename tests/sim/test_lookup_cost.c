@@ -32,12 +32,15 @@ static void look_up(struct history *history, int64_t offset, bool by_time)
     byte_vector bytes = {0};
 
     if (by_time)
-        assert_true(harness_search(history->harness, history->log, (struct log_search){10 * offset})
+        assert_true(harness_search(history->harness, history->log,
+                                   (struct log_search){.timestamp = 10 * offset})
                         .found_offset >= 0);
     else
-        assert_int_equal(harness_read(history->harness, history->log,
-                                      (struct log_read){offset, 1, true}, &bytes),
-                         READ_OK);
+        assert_int_equal(
+            harness_read(history->harness, history->log,
+                         (struct log_read){.offset = offset, .max_bytes = 1, .at_least_one = true},
+                         &bytes),
+            READ_OK);
     VECTOR_FREE(&bytes);
 }
 
@@ -61,7 +64,7 @@ static struct cost measure(int batches, int64_t segment_bytes, bool by_time)
             look_up(&history, log_offsets(history.log).end * i / LOOKUPS, by_time);
     }
 
-    struct cost cost = {harness.machine.reads, harness.machine.read_bytes};
+    struct cost cost = {.reads = harness.machine.reads, .bytes = harness.machine.read_bytes};
 
     media = harness_stop(&harness);
     media_free(&media);

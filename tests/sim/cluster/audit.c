@@ -110,8 +110,8 @@ static void read_groups(struct client *client)
     request.groups =
         offset_fetch_request_group_array_create(&client->arena, client->world->ledger->groups);
     for (size_t i = 0; i < request.groups.count; i++)
-        request.groups.items[i] =
-            (struct offset_fetch_request_group){arena_format(&client->arena, "g%zu", i)};
+        request.groups.items[i] = (struct offset_fetch_request_group){
+            .group_id = arena_format(&client->arena, "g%zu", i)};
     client_ask(client, API_OFFSET_FETCH, &request);
 }
 

@@ -54,7 +54,7 @@ static int choose_node(const struct client *client)
 void client_ask(struct client *client, enum api_key key, const void *request)
 {
     static const struct client_config no_security;
-    static const struct client_credentials plain = {&no_security};
+    static const struct client_credentials plain = {.config = &no_security};
     struct world *world = client->world;
     struct wire_writer writer = {0};
     byte_vector frame = {0};
@@ -62,13 +62,21 @@ void client_ask(struct client *client, enum api_key key, const void *request)
     if (client->peer == NULL)
         client->node = choose_node(client);
     if (client->peer == NULL)
-        client->peer =
-            peer_open(&(struct peer_options){world->clients->main, world->clients->main, &plain,
-                                             "127.0.0.1", FIRST_PORT + client->node, 64 * MIB,
-                                             &world->peer_count, client, on_received, on_failed});
-    CHECK(request_encode(
-        &writer, &(struct request_header){(int16_t)key, kafka_api_find(key)->max_version, key},
-        request));
+        client->peer = peer_open(&(struct peer_options){.loop = world->clients->main,
+                                                        .resolver = world->clients->main,
+                                                        .credentials = &plain,
+                                                        .host = "127.0.0.1",
+                                                        .port = FIRST_PORT + client->node,
+                                                        .max_frame_bytes = 64 * MIB,
+                                                        .open_count = &world->peer_count,
+                                                        .owner = client,
+                                                        .received = on_received,
+                                                        .failed = on_failed});
+    CHECK(request_encode(&writer,
+                         &(struct request_header){.api_key = (int16_t)key,
+                                                  .api_version = kafka_api_find(key)->max_version,
+                                                  .correlation_id = key},
+                         request));
     wire_writer_flatten(&writer, &frame);
     peer_send(client->peer, packed(&frame), TIMEOUT_MS + 500);
     VECTOR_FREE(&frame);
@@ -78,12 +86,13 @@ void client_ask(struct client *client, enum api_key key, const void *request)
 void client_ask_fetch(struct client *client, int64_t offset, struct fetch_request *request)
 {
     struct fetch_request_partition partition = fetch_request_partition_defaults();
-    struct fetch_request_topic topic = {slice_of_text(client->topic), {&partition, 1}};
+    struct fetch_request_topic topic = {.topic = slice_of_text(client->topic),
+                                        .partitions = {&partition, 1}};
 
     partition.partition = client->partition;
     partition.fetch_offset = offset;
     partition.partition_max_bytes = (int32_t)rng_scaled(&client->world->rng, 10 * KIB, MIB);
-    request->topics = (struct fetch_request_topic_array){&topic, offset >= 0};
+    request->topics = (struct fetch_request_topic_array){.items = &topic, .count = offset >= 0};
     client_ask(client, API_FETCH, request);
     request->topics = (struct fetch_request_topic_array){0};
 }

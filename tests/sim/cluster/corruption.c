@@ -18,7 +18,8 @@ static void flip(struct world *world, struct media *media, const struct segment 
 
     CHECK(content_read(&file->content, byte->data, 1, position) == 1);
     byte->data[0] ^= 1 << rng_between(&world->rng, 0, 7);
-    media_change(media, file, (struct change){CHANGE_WRITE, position, byte});
+    media_change(media, file,
+                 (struct change){.kind = CHANGE_WRITE, .position = position, .bytes = byte});
     media_flush(media, file, media->sequence, false);
     world_note(world, "a bit flips at byte %" PRId64 " of %s", position, path.text);
     world->has_flipped_bit = true;

@@ -120,9 +120,10 @@ static void put(struct world *world, const struct store_change *change, struct p
     struct etcd *etcd = world->etcd;
     struct record *record = find(etcd, change->key);
     struct store_entry entry = {
-        (const char *)arena_copy(&etcd->arena, slice_of_text(change->key)).data,
-        change->value.data != NULL ? arena_copy(&etcd->arena, change->value) : change->value,
-        etcd->revision};
+        .key = (const char *)arena_copy(&etcd->arena, slice_of_text(change->key)).data,
+        .value =
+            change->value.data != NULL ? arena_copy(&etcd->arena, change->value) : change->value,
+        .revision = etcd->revision};
     struct partition_draft *partition = NULL;
 
     if (record == NULL) {
@@ -144,7 +145,7 @@ static void put(struct world *world, const struct store_change *change, struct p
     }
     VECTOR_PUSH(&etcd->history, entry);
     entry.revision = entry.value.data != NULL ? entry.revision : STORE_ABSENT;
-    *record = (struct record){entry, change->lease, partition};
+    *record = (struct record){.entry = entry, .lease = change->lease, .partition = partition};
 }
 
 static int64_t apply(struct world *world, const struct store_change *changes, size_t count,
@@ -175,7 +176,7 @@ static void expire(struct world *world, struct lease *lease)
     etcd->revision++;
     VECTOR_EACH(record, &etcd->records)
         if (record->lease == lease->id)
-            put(world, &(struct store_change){record->entry.key}, NULL);
+            put(world, &(struct store_change){.key = record->entry.key}, NULL);
     *lease = etcd->leases.items[--etcd->leases.count];
     wake_watchers(world);
 }
@@ -342,7 +343,7 @@ static bool renew_lease(struct store *store, int64_t *id, int64_t life_ms, struc
     struct lease *lease = find_lease(etcd, *id);
 
     if (request_arrives(process) && lease == NULL) {
-        VECTOR_PUSH(&etcd->leases, (struct lease){++etcd->last_lease});
+        VECTOR_PUSH(&etcd->leases, (struct lease){.id = ++etcd->last_lease});
         lease = &VECTOR_LAST(&etcd->leases);
     }
     if (request_arrives(process) && lease->end_ns >= 0)
@@ -373,9 +374,9 @@ struct store *etcd_connect(struct process *process)
 {
     struct connection *connection = NEW(struct connection);
 
-    *connection = (struct connection){
-        {"etcd", true, MAX_CHANGES, list, commit, watch, renew_lease, revoke_lease, close_store},
-        process};
+    *connection = (struct connection){.store = {"etcd", true, MAX_CHANGES, list, commit, watch,
+                                                renew_lease, revoke_lease, close_store},
+                                      .process = process};
     return &connection->store;
 }
 

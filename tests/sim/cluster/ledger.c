@@ -36,7 +36,8 @@ void ledger_note(struct world *world, int32_t partition, int64_t offset, struct 
             world, "offset %" PRId64 " of partition %d was %s as %d/%d, and is now %s as %d/%d",
             offset, partition, entry->is_acknowledged ? "acknowledged" : "read", entry->id.producer,
             entry->id.sequence, acknowledged ? "acknowledged" : "read", id.producer, id.sequence);
-    *entry = (struct ledger_entry){true, entry->is_acknowledged || acknowledged, id};
+    *entry = (struct ledger_entry){
+        .is_known = true, .is_acknowledged = entry->is_acknowledged || acknowledged, .id = id};
     tally.acknowledged += acknowledged;
 }
 
@@ -44,7 +45,7 @@ static struct record_id record_id_of(const struct record *record)
 {
     struct slice headers = record->headers;
     struct record_header header;
-    struct record_id id = {-1};
+    struct record_id id = {.producer = -1};
 
     if (record_take_header(&headers, &header) && header.value.size == sizeof(id))
         memcpy(&id, header.value.data, sizeof(id));

@@ -124,7 +124,7 @@ static void transmit(struct sim_stream *from, struct buffer *bytes)
 {
     struct sim_stream *to = from->other;
 
-    VECTOR_PUSH(&to->inbound, (struct chunk){soon_ns(from->world), bytes});
+    VECTOR_PUSH(&to->inbound, (struct chunk){.due_ns = soon_ns(from->world), .bytes = bytes});
     poll_at(to, VECTOR_LAST(&to->inbound).due_ns);
 }
 
@@ -284,7 +284,8 @@ static void start_connect(struct network *network, union address address, struct
     struct world *world = process_of(thread)->world;
     struct connecting *connecting = NEW(struct connecting);
 
-    *connecting = (struct connecting){thread, ntohs(address.v4.sin_port) - FIRST_PORT, open};
+    *connecting = (struct connecting){
+        .thread = thread, .node = ntohs(address.v4.sin_port) - FIRST_PORT, .open = open};
     VECTOR_PUSH(&world->network->others, connecting);
     process_schedule(thread, soon_ns(world), try_connect, connecting);
 }

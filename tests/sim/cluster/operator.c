@@ -22,14 +22,15 @@ static void create_topic(struct admin *self)
     const struct plan *plan = &self->client.world->plan;
     struct create_topics_request request = create_topics_request_defaults();
     struct create_topics_request_topic topic = create_topics_request_topic_defaults();
-    struct create_topics_request_config policy = {slice_of_text("cleanup.policy"),
-                                                  slice_of_text("compact")};
+    struct create_topics_request_config policy = {.name = slice_of_text("cleanup.policy"),
+                                                  .value = slice_of_text("compact")};
 
     topic.name = slice_of_text(TOPIC);
     topic.num_partitions = plan->partition_count;
     topic.replication_factor = (int16_t)plan->replication_factor;
-    topic.configs = (struct create_topics_request_config_array){&policy, plan->is_compacted};
-    request.topics = (struct create_topics_request_topic_array){&topic, 1};
+    topic.configs =
+        (struct create_topics_request_config_array){.items = &policy, .count = plan->is_compacted};
+    request.topics = (struct create_topics_request_topic_array){.items = &topic, .count = 1};
     ask(self, API_CREATE_TOPICS, &request);
 }
 
@@ -40,11 +41,11 @@ static void move(struct admin *self)
     size_t count = world->plan.has_durability_written || world->plan.has_corruption
                        ? 3
                        : rng_between(&world->rng, 2, 3);
-    struct alter_partition_reassignments_request_partition partition = {self->client.partition,
-                                                                        {ids, count}};
+    struct alter_partition_reassignments_request_partition partition = {
+        .partition_index = self->client.partition, .replicas = {ids, count}};
     struct alter_partition_reassignments_request request = {
-        .topics = {&(struct alter_partition_reassignments_request_topic){slice_of_text(TOPIC),
-                                                                         {&partition, 1}},
+        .topics = {&(struct alter_partition_reassignments_request_topic){
+                       .name = slice_of_text(TOPIC), .partitions = {&partition, 1}},
                    1}};
 
     for (int i = 1; i < world->plan.host_count; i++) {
@@ -79,10 +80,13 @@ static void delete_records(struct admin *self)
     struct partition_ledger *ledger =
         &self->client.world->ledger->partitions[self->client.partition];
     struct delete_records_request_partition partition = {
-        self->client.partition, choose_deletion(self->client.world, ledger)};
+        .partition_index = self->client.partition,
+        .offset = choose_deletion(self->client.world, ledger)};
     struct delete_records_request request = {
-        {&(struct delete_records_request_topic){slice_of_text(TOPIC), {&partition, 1}}, 1},
-        TIMEOUT_MS};
+        .topics = {&(struct delete_records_request_topic){.name = slice_of_text(TOPIC),
+                                                          .partitions = {&partition, 1}},
+                   1},
+        .timeout_ms = TIMEOUT_MS};
 
     self->deletion = partition.offset;
     ledger->deletion_asked = MAX(ledger->deletion_asked, partition.offset);

@@ -32,19 +32,23 @@ static void build(const struct producer *producer, struct pending pending, int32
     struct batch_builder builder = {0};
 
     for (int32_t i = 0; i < pending.record_count; i++) {
-        struct record_id id = {producer->number, sequence + i};
+        struct record_id id = {.producer = producer->number, .sequence = sequence + i};
         int32_t key = record_id_key(id);
 
         batch_builder_add(
             &builder,
             &(struct new_record){
-                machine_wall_ms(&world->clients->machine), slice_of(&key, sizeof(key)),
-                record_id_is_tombstone(world, id) ? slice_of(NULL, 0)
-                                                  : slice_of(value, pending.value_bytes),
-                &(struct record_header){slice_of_text("mark"), slice_of(&id, sizeof(id))}, 1});
+                .timestamp = machine_wall_ms(&world->clients->machine),
+                .key = slice_of(&key, sizeof(key)),
+                .value = record_id_is_tombstone(world, id) ? slice_of(NULL, 0)
+                                                           : slice_of(value, pending.value_bytes),
+                .headers = &(struct record_header){.key = slice_of_text("mark"),
+                                                   .value = slice_of(&id, sizeof(id))},
+                .header_count = 1});
     }
-    batch_builder_finish(&builder, CODEC_NONE, (struct batch_producer){producer->id, 0, sequence},
-                         out);
+    batch_builder_finish(
+        &builder, CODEC_NONE,
+        (struct batch_producer){.id = producer->id, .epoch = 0, .base_sequence = sequence}, out);
     batch_builder_free(&builder);
 }
 
@@ -65,13 +69,16 @@ static void send_next(struct producer *producer)
         sequence += producer->pending[i].record_count;
     build(producer, producer->pending[producer->sent_count++], sequence, &batch);
 
-    struct produce_request_partition partition = {producer->client.partition,
-                                                  {.source = batch.items, .size = batch.count}};
+    struct produce_request_partition partition = {
+        .index = producer->client.partition,
+        .records = {.source = batch.items, .size = batch.count}};
 
     request.acks = producer->acks;
     request.timeout_ms = TIMEOUT_MS;
     request.topic_data = (struct produce_request_topic_array){
-        &(struct produce_request_topic){slice_of_text(TOPIC), {&partition, 1}}, 1};
+        .items = &(struct produce_request_topic){.name = slice_of_text(TOPIC),
+                                                 .partition_data = {&partition, 1}},
+        .count = 1};
     client_ask(&producer->client, API_PRODUCE, &request);
     if (producer->sent_count == 1)
         producer->sent_epoch = epoch_if_it_leads(&producer->client);
@@ -99,8 +106,8 @@ static void act(struct client *client)
         int32_t value_bytes =
             (int32_t)rng_scaled(rng, 16, rng_one_in(rng, 30) ? VALUE_MAX_BYTES : 4 * KIB);
 
-        producer->pending[producer->pending_count++] =
-            (struct pending){(int32_t)rng_between(rng, 1, 4), value_bytes};
+        producer->pending[producer->pending_count++] = (struct pending){
+            .record_count = (int32_t)rng_between(rng, 1, 4), .value_bytes = value_bytes};
         producer->has_last_batch = client->world->faults_have_ended;
     }
     while (producer->sent_count < producer->pending_count)
@@ -143,8 +150,10 @@ static bool take_acknowledgement(struct producer *producer,
         world_fail(world, "sequence %d of producer %d in partition %d is out of order",
                    producer->sequence, producer->number, result->index);
     for (int32_t i = 0; i < count; i++)
-        ledger_note(world, result->index, result->base_offset + i,
-                    (struct record_id){producer->number, producer->sequence + i}, true);
+        ledger_note(
+            world, result->index, result->base_offset + i,
+            (struct record_id){.producer = producer->number, .sequence = producer->sequence + i},
+            true);
     if (producer->acks == -1)
         world->ledger->partitions[result->index].replicated_ns = world->now_ns;
     producer->next_offset = result->base_offset + count;

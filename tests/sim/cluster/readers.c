@@ -77,11 +77,14 @@ static void end_session(struct client *client)
 static void ask_latest(struct client *client)
 {
     struct list_offsets_request request = list_offsets_request_defaults();
-    struct list_offsets_request_partition partition = {client->partition, -1, -1};
+    struct list_offsets_request_partition partition = {
+        .partition_index = client->partition, .current_leader_epoch = -1, .timestamp = -1};
 
     request.replica_id = -1;
     request.topics = (struct list_offsets_request_topic_array){
-        &(struct list_offsets_request_topic){slice_of_text(TOPIC), {&partition, 1}}, 1};
+        .items = &(struct list_offsets_request_topic){.name = slice_of_text(TOPIC),
+                                                      .partitions = {&partition, 1}},
+        .count = 1};
     client_ask(client, API_LIST_OFFSETS, &request);
 }
 
@@ -132,7 +135,9 @@ static void commit(struct client *client)
     partition.committed_offset = number;
     request.group_id = arena_format(&client->arena, "g%d", number);
     request.topics = (struct offset_commit_request_topic_array){
-        &(struct offset_commit_request_topic){slice_of_text(TOPIC), {&partition, 1}}, 1};
+        .items = &(struct offset_commit_request_topic){.name = slice_of_text(TOPIC),
+                                                       .partitions = {&partition, 1}},
+        .count = 1};
     client_ask(client, API_OFFSET_COMMIT, &request);
 }
 

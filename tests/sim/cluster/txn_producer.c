@@ -46,11 +46,13 @@ static void make_topic(struct client *client)
         {slice_of_text("segment.bytes"), slice_of_text("2048")},
         {slice_of_text("cleanup.policy"),
          slice_of_text(plan->is_compacted ? "compact" : "delete")}};
-    struct create_topics_request_topic topic = {slice_of_text(TXN_DATA_TOPIC), TXN_PARTITIONS,
-                                                (int16_t)plan->replication_factor,
+    struct create_topics_request_topic topic = {.name = slice_of_text(TXN_DATA_TOPIC),
+                                                .num_partitions = TXN_PARTITIONS,
+                                                .replication_factor =
+                                                    (int16_t)plan->replication_factor,
                                                 .configs = {configs, COUNT_OF(configs)}};
 
-    client_ask(client, API_CREATE_TOPICS, &(struct create_topics_request){{&topic, 1}});
+    client_ask(client, API_CREATE_TOPICS, &(struct create_topics_request){.topics = {&topic, 1}});
 }
 
 static void write_record(struct client *client, const struct txn_producer_state *now,
@@ -63,24 +65,28 @@ static void write_record(struct client *client, const struct txn_producer_state 
     byte_vector batch = {0};
 
     batch_builder_add(&builder, &(struct new_record){
-                                    machine_wall_ms(&client->world->clients->machine),
-                                    slice_of(&key, sizeof(key)), slice_of(value, sizeof(value))});
-    batch_builder_finish(
-        &builder, CODEC_NONE,
-        (struct batch_producer){now->id, now->epoch, now->sequences[index], BATCH_TRANSACTIONAL},
-        &batch);
+                                    .timestamp = machine_wall_ms(&client->world->clients->machine),
+                                    .key = slice_of(&key, sizeof(key)),
+                                    .value = slice_of(value, sizeof(value))});
+    batch_builder_finish(&builder, CODEC_NONE,
+                         (struct batch_producer){.id = now->id,
+                                                 .epoch = now->epoch,
+                                                 .base_sequence = now->sequences[index],
+                                                 .attributes = BATCH_TRANSACTIONAL},
+                         &batch);
 
-    struct produce_request_partition partition = {index,
-                                                  {.source = batch.items, .size = batch.count}};
+    struct produce_request_partition partition = {
+        .index = index, .records = {.source = batch.items, .size = batch.count}};
 
     set_target(client, TXN_DATA_TOPIC, index);
-    client_ask(
-        client, API_PRODUCE,
-        &(struct produce_request){
-            name,
-            -1,
-            TIMEOUT_MS,
-            {&(struct produce_request_topic){slice_of_text(TXN_DATA_TOPIC), {&partition, 1}}, 1}});
+    client_ask(client, API_PRODUCE,
+               &(struct produce_request){.transactional_id = name,
+                                         .acks = -1,
+                                         .timeout_ms = TIMEOUT_MS,
+                                         .topic_data = {&(struct produce_request_topic){
+                                                            .name = slice_of_text(TXN_DATA_TOPIC),
+                                                            .partition_data = {&partition, 1}},
+                                                        1}});
     batch_builder_free(&builder);
     VECTOR_FREE(&batch);
 }
@@ -89,20 +95,27 @@ static void commit_offset(struct client *client, const struct txn_producer_state
                           struct slice name)
 {
     struct txn_offset_commit_request_topic topic = {
-        slice_of_text(TXN_DATA_TOPIC),
-        {&(struct txn_offset_commit_request_partition){0, now->txn, -1}, 1}};
+        .name = slice_of_text(TXN_DATA_TOPIC),
+        .partitions = {&(struct txn_offset_commit_request_partition){.partition_index = 0,
+                                                                     .committed_offset = now->txn,
+                                                                     .committed_leader_epoch = -1},
+                       1}};
 
     set_target(client, OFFSETS_TOPIC, 0);
     client_ask(client, API_TXN_OFFSET_COMMIT,
-               &(struct txn_offset_commit_request){name, name, now->id, now->epoch, -1,
+               &(struct txn_offset_commit_request){.transactional_id = name,
+                                                   .group_id = name,
+                                                   .producer_id = now->id,
+                                                   .producer_epoch = now->epoch,
+                                                   .generation_id = -1,
                                                    .topics = {&topic, 1}});
 }
 
 static void ask_coordinator(struct client *client, const struct txn_producer_state *now,
                             struct slice name)
 {
-    struct add_partitions_to_txn_request_topic both = {slice_of_text(TXN_DATA_TOPIC),
-                                                       {(int32_t[]){0, 1}, TXN_PARTITIONS}};
+    struct add_partitions_to_txn_request_topic both = {
+        .name = slice_of_text(TXN_DATA_TOPIC), .partitions = {(int32_t[]){0, 1}, TXN_PARTITIONS}};
 
     set_target(client, TRANSACTIONS_TOPIC, 0);
     if (now->stage == MAKE_TOPIC)
@@ -113,17 +126,29 @@ static void ask_coordinator(struct client *client, const struct txn_producer_sta
             &(struct find_coordinator_request){.key_type = 1, .coordinator_keys = {&name, 1}});
     else if (now->stage == INIT)
         client_ask(client, API_INIT_PRODUCER_ID,
-                   &(struct init_producer_id_request){name, TXN_TIMEOUT_MS, now->id,
-                                                      (int16_t)(now->id < 0 ? -1 : now->epoch)});
+                   &(struct init_producer_id_request){
+                       .transactional_id = name,
+                       .transaction_timeout_ms = TXN_TIMEOUT_MS,
+                       .producer_id = now->id,
+                       .producer_epoch = (int16_t)(now->id < 0 ? -1 : now->epoch)});
     else if (now->stage == ADD)
         client_ask(client, API_ADD_PARTITIONS_TO_TXN,
-                   &(struct add_partitions_to_txn_request){name, now->id, now->epoch, {&both, 1}});
+                   &(struct add_partitions_to_txn_request){.transactional_id = name,
+                                                           .producer_id = now->id,
+                                                           .producer_epoch = now->epoch,
+                                                           .topics = {&both, 1}});
     else if (now->stage == ADD_GROUP)
         client_ask(client, API_ADD_OFFSETS_TO_TXN,
-                   &(struct add_offsets_to_txn_request){name, now->id, now->epoch, name});
+                   &(struct add_offsets_to_txn_request){.transactional_id = name,
+                                                        .producer_id = now->id,
+                                                        .producer_epoch = now->epoch,
+                                                        .group_id = name});
     else
         client_ask(client, API_END_TXN,
-                   &(struct end_txn_request){name, now->id, now->epoch, now->commits});
+                   &(struct end_txn_request){.transactional_id = name,
+                                             .producer_id = now->id,
+                                             .producer_epoch = now->epoch,
+                                             .committed = now->commits});
 }
 
 static struct txn_producer *create(struct world *world, struct txn_producer_state state);
@@ -147,7 +172,8 @@ static void enter(struct txn_producer *producer, enum stage stage)
         producer->is_last = world->faults_have_ended;
         producer->now.txn = (int32_t)world->txn_workload->all.count;
         producer->now.commits = world->faults_have_ended || !rng_one_in(&world->rng, 3);
-        VECTOR_PUSH(&world->txn_workload->all, (struct test_txn){producer->now.producer});
+        VECTOR_PUSH(&world->txn_workload->all,
+                    (struct test_txn){.producer = producer->now.producer});
     }
 }
 
@@ -242,8 +268,10 @@ static void take_epoch(struct txn_producer *producer, const struct init_producer
     struct txn_producer_state zombie = producer->now;
 
     zombie.id = given->producer_id;
-    producer->now = (struct txn_producer_state){producer->now.producer, INIT, given->producer_id,
-                                                given->producer_epoch};
+    producer->now = (struct txn_producer_state){.producer = producer->now.producer,
+                                                .stage = INIT,
+                                                .id = given->producer_id,
+                                                .epoch = given->producer_epoch};
     producer->needs_new_epoch = false;
     if (given->producer_epoch == 0 || world->faults_have_ended ||
         world->txn_workload->all.count == 0)
@@ -251,7 +279,7 @@ static void take_epoch(struct txn_producer *producer, const struct init_producer
     zombie.stage = (enum stage)rng_between(&world->rng, ADD, END);
     zombie.commits = true;
     zombie.txn = (int32_t)world->txn_workload->all.count;
-    VECTOR_PUSH(&world->txn_workload->all, (struct test_txn){zombie.producer});
+    VECTOR_PUSH(&world->txn_workload->all, (struct test_txn){.producer = zombie.producer});
     send_late(world, zombie)->is_fenced = true;
 }
 
@@ -339,5 +367,6 @@ static struct txn_producer *create(struct world *world, struct txn_producer_stat
 void txn_producers_start(struct world *world)
 {
     for (int number = 0; number < TXN_PRODUCERS; number++)
-        create(world, (struct txn_producer_state){number, MAKE_TOPIC, -1});
+        create(world,
+               (struct txn_producer_state){.producer = number, .stage = MAKE_TOPIC, .id = -1});
 }

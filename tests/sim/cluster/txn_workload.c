@@ -94,12 +94,13 @@ static bool take_records(struct client *client, void *response)
 
 static void fetch_offsets(struct client *client)
 {
-    struct offset_fetch_request_topic topic = {slice_of_text(TXN_DATA_TOPIC), {(int32_t[]){0}, 1}};
+    struct offset_fetch_request_topic topic = {.name = slice_of_text(TXN_DATA_TOPIC),
+                                               .partition_indexes = {(int32_t[]){0}, 1}};
     struct offset_fetch_request_group groups[TXN_PRODUCERS];
 
     for (int i = 0; i < TXN_PRODUCERS; i++)
-        groups[i] = (struct offset_fetch_request_group){arena_format(&client->arena, "d%d", i),
-                                                        {&topic, 1}};
+        groups[i] = (struct offset_fetch_request_group){
+            .group_id = arena_format(&client->arena, "d%d", i), .topics = {&topic, 1}};
     if (client->world->txn_workload->busy_count > 0)
         client_pause(client, 1000);
     else

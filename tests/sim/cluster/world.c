@@ -81,7 +81,9 @@ struct loop *process_add_loop(struct process *process, int64_t slowness_ns)
 
 void process_schedule(struct thread *thread, int64_t due_ns, void (*run)(void *), void *argument)
 {
-    VECTOR_PUSH(&thread->machine->events, (struct scheduled_event){thread, due_ns, run, argument});
+    VECTOR_PUSH(&thread->machine->events,
+                (struct scheduled_event){
+                    .thread = thread, .due_ns = due_ns, .run = run, .argument = argument});
     process_of(thread)->next_turn_ns = MIN(process_of(thread)->next_turn_ns, due_ns);
 }
 

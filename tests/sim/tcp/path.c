@@ -29,7 +29,7 @@ static void deliver(struct timer *timer)
         parts[count] = slice_skip(parts[count - 1], cut);
         parts[count - 1].size = cut;
     }
-    tcp_input(path->to, &(struct tcp_frame){parts, count});
+    tcp_input(path->to, &(struct tcp_frame){.parts = parts, .part_count = count});
     free(frame);
 }
 
@@ -39,7 +39,7 @@ static void schedule_delivery(struct path *path, struct slice bytes)
     struct frame_in_flight *frame = memory_allocate(sizeof(*frame) + bytes.size);
     int64_t delay_ns = faults->delay_ns + rng_between(path->rng, 0, faults->jitter_ns);
 
-    *frame = (struct frame_in_flight){{deliver}, path, bytes.size};
+    *frame = (struct frame_in_flight){.timer = {deliver}, .path = path, .size = bytes.size};
     memcpy(frame->bytes, bytes.data, bytes.size);
     /* The Ethernet header and ARP are never damaged, since only Ethernet's CRC protects them. */
     if (!frame_is_arp(bytes) && rng_one_in(path->rng, faults->damage))

@@ -42,7 +42,7 @@ int script_begin(void **state)
         .peer_base = -2500U,
     };
     mac_of(OURS, script.options.device.mac);
-    restart((struct tcp_limits){-1, -1});
+    restart((struct tcp_limits){.send_bytes = -1, .receive_bytes = -1});
     return 0;
 }
 
@@ -85,7 +85,7 @@ struct packet await_segment(int64_t *waited_ns)
 int arrive_frame(void)
 {
     struct slice whole = packed(&script.frame);
-    int verdict = tcp_input(script.stack, &(struct tcp_frame){&whole, 1});
+    int verdict = tcp_input(script.stack, &(struct tcp_frame){.parts = &whole, .part_count = 1});
 
     check_invariants(script.stack);
     return verdict;
@@ -186,8 +186,10 @@ void establish(int options)
 
 void give(int64_t size_bytes)
 {
-    tcp_send(script.connection,
-             (struct piece){pattern(), -1, script.given_bytes % PATTERN_PERIOD, size_bytes});
+    tcp_send(script.connection, (struct piece){.buffer = pattern(),
+                                               .file = -1,
+                                               .position = script.given_bytes % PATTERN_PERIOD,
+                                               .size_bytes = size_bytes});
     script.given_bytes += size_bytes;
 }
 

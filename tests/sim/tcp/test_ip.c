@@ -87,7 +87,7 @@ static void without_a_gateway_it_is_not_reached(void **state)
 {
     (void)state;
     script.options.gateway = 0;
-    restart((struct tcp_limits){-1, -1});
+    restart((struct tcp_limits){.send_bytes = -1, .receive_bytes = -1});
     script.peer = 0x0b000001;
     script.connection = tcp_connect(script.stack, script.peer, PORT);
     assert_int_equal(STATUS.failure, -ENETUNREACH);
@@ -185,12 +185,12 @@ static void a_flow_goes_to_the_stack_that_owns_it(void **state)
 {
     (void)state;
     script.options.owner_of = owner_by_port;
-    restart((struct tcp_limits){-1, -1});
+    restart((struct tcp_limits){.send_bytes = -1, .receive_bytes = -1});
     script.peer_port = 40001;
     assert_int_equal(IN(S, -1U), (40001 + PORT) % 3);
     SILENCE();
     packet_encode(
-        &(struct packet){A, .from = OURS, .to = PEER, .from_port = PORT, .to_port = 40002},
+        &(struct packet){.flags = A, .from = OURS, .to = PEER, .from_port = PORT, .to_port = 40002},
         &script.frame);
     assert_int_equal(arrive_icmp_error(4, 840, 0), (40002 + PORT) % 3);
     for (int i = 0; i < 20; i++) {
@@ -203,8 +203,13 @@ static void a_flow_goes_to_the_stack_that_owns_it(void **state)
 
 static void no_damaged_frame_is_answered(void **state)
 {
-    struct packet syn = {S,          .size = 3,    .mss = MSS,        .from = PEER,
-                         .to = OURS, .to_port = 1, .bytes = other_mac};
+    struct packet syn = {.flags = S,
+                         .size = 3,
+                         .mss = MSS,
+                         .from = PEER,
+                         .to = OURS,
+                         .to_port = 1,
+                         .bytes = other_mac};
 
     (void)state;
     packet_encode(&syn, &script.frame);

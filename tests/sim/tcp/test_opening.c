@@ -14,14 +14,14 @@ static void connect_to_peer(void)
 
 static void flood(int count)
 {
-    struct packet syn = {S, .from = HOST(9), .to = OURS, .to_port = PORT};
+    struct packet syn = {.flags = S, .from = HOST(9), .to = OURS, .to_port = PORT};
 
     for (syn.from_port = 1; syn.from_port <= count; syn.from_port++) {
         packet_encode(&syn, &script.frame);
 
         struct slice whole = packed(&script.frame);
 
-        tcp_input(script.stack, &(struct tcp_frame){&whole, 1});
+        tcp_input(script.stack, &(struct tcp_frame){.parts = &whole, .part_count = 1});
     }
     for (struct tcp_packet unsent; tcp_output(script.stack, &unsent);)
         continue;
@@ -55,7 +55,7 @@ static void sequence_numbers_follow_the_flow_the_secret_and_the_clock(void **sta
     for (int i = 0; i < 4; i++) {
         script.peer_port += i == 1;
         script.options.secret[0] += i == 2;
-        restart((struct tcp_limits){-1, -1});
+        restart((struct tcp_limits){.send_bytes = -1, .receive_bytes = -1});
         pass(i == 3 ? 4 * MS : 0);
         IN(S, -1U);
         OUT(S | A, -1, 0, 0);

@@ -81,7 +81,7 @@ static void a_waiting_reader_gets_bytes_in_place_and_the_rest_is_kept(void **sta
 static void a_full_window_shuts_and_reading_opens_it(void **state)
 {
     (void)state;
-    restart((struct tcp_limits){-1, 5000});
+    restart((struct tcp_limits){.send_bytes = -1, .receive_bytes = 5000});
     establish(PLAIN);
     IN(A, 0, 0, 6000);
     assert_int_equal(OUT(A, 0, 5000, 0).window, 0);
@@ -119,7 +119,7 @@ static void past_the_budget_only_what_the_reader_needs_is_kept(void **state)
 {
     (void)state;
     script.options.receive_budget_bytes = 32 * KIB;
-    restart((struct tcp_limits){-1, -1});
+    restart((struct tcp_limits){.send_bytes = -1, .receive_bytes = -1});
     establish(WITH_SACK);
     IN(A, 20000, 0, 20000);
     IN(A, 50000, 0, MSS);

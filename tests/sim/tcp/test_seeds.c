@@ -89,13 +89,13 @@ static void create_paths(struct world *world)
         faults.duplication = maybe(rng, 3, 3, 200);
         faults.damage = maybe(rng, 3, 20, 1000);
         faults.long_delay = maybe(rng, 3, 20, 1000);
-        world->paths[host] = (struct path){world->stacks[!host],
-                                           &world->paths[!host],
-                                           faults,
-                                           rng,
-                                           &world->frames,
-                                           &world->now_ns,
-                                           world->stacks[host]->options.device.mtu};
+        world->paths[host] = (struct path){.to = world->stacks[!host],
+                                           .back = &world->paths[!host],
+                                           .faults = faults,
+                                           .rng = rng,
+                                           .frames = &world->frames,
+                                           .now_ns = &world->now_ns,
+                                           .device_mtu = world->stacks[host]->options.device.mtu};
     }
 }
 
@@ -119,7 +119,7 @@ static void create_pair(struct world *world)
     struct rng *rng = &world->rng;
     struct end *pair = &world->ends[world->end_count];
     int client = (int)rng_between(rng, 0, 1);
-    struct tcp_limits limits = {maybe(rng, 4, 4 * KIB, MIB) ?: -1};
+    struct tcp_limits limits = {.send_bytes = maybe(rng, 4, 4 * KIB, MIB) ?: -1};
 
     limits.receive_bytes = maybe(rng, 3, 4 * KIB, MIB) ?: -1;
     for (int i = 0; i < 2; i++) {
@@ -187,8 +187,10 @@ static void write_some(struct world *world, struct end *end)
         int64_t size =
             MIN(rng_scaled(&world->rng, 1, 256 * KIB), end->total_bytes - end->given_bytes);
 
-        tcp_send(end->connection,
-                 (struct piece){pattern(), -1, end->given_bytes % PATTERN_PERIOD, size});
+        tcp_send(end->connection, (struct piece){.buffer = pattern(),
+                                                 .file = -1,
+                                                 .position = end->given_bytes % PATTERN_PERIOD,
+                                                 .size_bytes = size});
         end->given_bytes += size;
     }
 }
@@ -313,7 +315,7 @@ static void clean_up(struct world *world)
 /* Returns a digest of all that was sent. */
 static uint64_t run(uint64_t seed)
 {
-    struct world world = {seed, {seed}};
+    struct world world = {.seed = seed, .rng = {seed}};
 
     world.now_ns = world.start_ns = rng_between(&world.rng, NS_PER_SECOND, INT64_MAX / 4);
     world.device_stalls = maybe(&world.rng, 3, 2, 50);
@@ -371,7 +373,9 @@ static void pass_directly(struct tcp_stack *from, struct tcp_stack *to)
         for (int i = 0; i < packet.part_count; i++)
             parts[1 + i] = slice_of(packet.parts[i].buffer->data + packet.parts[i].position,
                                     packet.parts[i].size_bytes);
-        tcp_input(to, &(struct tcp_frame){parts, 1 + packet.part_count, true});
+        tcp_input(to, &(struct tcp_frame){.parts = parts,
+                                          .part_count = 1 + packet.part_count,
+                                          .is_verified = true});
     }
 }
 
@@ -382,25 +386,28 @@ static void a_stream_outlasts_the_whole_sequence_space(void **state)
 
     (void)state;
     for (int host = 0; host < 2; host++) {
-        struct tcp_options options = {{{0}, 1500, TCP_PARTS_MAX, true, 64000},
-                                      address_of(host),
-                                      0xffffff00,
-                                      0,
-                                      64 * MIB,
-                                      64 * MIB};
+        struct tcp_options options = {.device = {{0}, 1500, TCP_PARTS_MAX, true, 64000},
+                                      .address = address_of(host),
+                                      .netmask = 0xffffff00,
+                                      .gateway = 0,
+                                      .receive_budget_bytes = 64 * MIB,
+                                      .send_budget_bytes = 64 * MIB};
 
         mac_of(options.address, options.device.mac);
         world.stacks[host] = tcp_create(&options, world.now_ns);
     }
 
-    struct tcp_listener *listener =
-        tcp_listen(world.stacks[1], FIRST_PORT, (struct tcp_limits){-1, -1});
+    struct tcp_listener *listener = tcp_listen(
+        world.stacks[1], FIRST_PORT, (struct tcp_limits){.send_bytes = -1, .receive_bytes = -1});
     struct tcp_connection *writer = tcp_connect(world.stacks[0], address_of(1), FIRST_PORT);
 
     for (int rounds = 0; reader.read_bytes < 4 * GIB + 100 * MIB; rounds++) {
         assert_true(rounds < 10000);
         if (tcp_status(writer).unsent_bytes == 0)
-            tcp_send(writer, (struct piece){pattern(), -1, 0, PATTERN_PERIOD});
+            tcp_send(writer, (struct piece){.buffer = pattern(),
+                                            .file = -1,
+                                            .position = 0,
+                                            .size_bytes = PATTERN_PERIOD});
         pass_directly(world.stacks[0], world.stacks[1]);
         reader.connection = reader.connection ?: tcp_accept(listener);
         while (reader.connection != NULL && tcp_status(reader.connection).has_input)

@@ -51,7 +51,7 @@ static void a_device_that_cuts_gets_whole_segments_in_few_parts(void **state)
     (void)state;
     script.options.device.max_tso_bytes = 4500;
     script.options.device.max_parts = 2;
-    restart((struct tcp_limits){-1, -1});
+    restart((struct tcp_limits){.send_bytes = -1, .receive_bytes = -1});
     establish(PLAIN);
     give(4100);
     give(100);
@@ -229,7 +229,7 @@ static void past_the_budget_little_may_be_in_flight(void **state)
 
     (void)state;
     script.options.send_budget_bytes = 100 * MSS;
-    restart((struct tcp_limits){-1, -1});
+    restart((struct tcp_limits){.send_bytes = -1, .receive_bytes = -1});
     establish(WITH_SCALE);
     assert_int_equal(run_rounds(&acknowledged, 8, 10 * MS), 100);
 }
