@@ -34,11 +34,11 @@ struct outcome rule_changes_outcome(const struct rule_changes *changes, size_t f
 struct outcome check_acl_call(const struct request *request, enum operation operation);
 
 /* Converts an ACL or a filter from a request. All three ACL APIs give the fields the same names. */
-#define ACL_OF(in)                                                   \
-    ((struct acl){.resource_type = (in)->resource_type,              \
-                  .resource =.resource = (in)->resource_name,        \
-                  .pattern_type =.pattern_type = (in)->pattern_type, \
-                  .principal =.principal = (in)->principal,          \
-                  .host =.host = (in)->host,                         \
-                  .operation =.operation = (in)->operation,          \
-                  .permission =.permission = (in)->permission_type})
+#define ACL_OF(in)                                      \
+    ((struct acl){.resource_type = (in)->resource_type, \
+                  .resource = (in)->resource_name,      \
+                  .pattern_type = (in)->pattern_type,   \
+                  .principal = (in)->principal,         \
+                  .host = (in)->host,                   \
+                  .operation = (in)->operation,         \
+                  .permission = (in)->permission_type})
