@@ -35,8 +35,8 @@ static void note_software(struct request *request, const struct api_versions_req
 {
     snprintf(request->client->software, SOFTWARE_BYTES, "%.*s %.*s",
              SLICE_PRINT(in->client_software_name), SLICE_PRINT(in->client_software_version));
-    if (request->account != NULL)
-        memcpy(request->account->facts.software, request->client->software, SOFTWARE_BYTES);
+    if (request->quota_client != NULL)
+        memcpy(request->quota_client->stats.software, request->client->software, SOFTWARE_BYTES);
 }
 
 static enum step answer(struct request *request)

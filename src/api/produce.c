@@ -93,19 +93,19 @@ static void refuse(struct produce_response_partition *out, enum kafka_error erro
 static enum step await_quota(struct request *request)
 {
     struct produce *produce = request_state(request);
-    struct account *account = request->account;
+    struct quota_client *quota_client = request->quota_client;
     int64_t size_bytes = (int64_t)request->exchange.frame_bytes;
 
-    account->facts.produced_bytes += size_bytes;
-    if (account_quota(account, QUOTA_PRODUCE) == 0)
+    quota_client->stats.produced_bytes += size_bytes;
+    if (quota_client_rate(quota_client, QUOTA_PRODUCE) == 0)
         return STEP_NEXT;
     produce->is_over_quota =
         produce->in.acks != 0 &&
-        account_debt_ns(account, QUOTA_PRODUCE) / NS_PER_MS >
+        quota_client_debt_ns(quota_client, QUOTA_PRODUCE) / NS_PER_MS >
             clamp(produce->in.timeout_ms, QUOTA_WAIT_MIN_MS, QUOTA_WAIT_MAX_MS);
 
     int64_t wait_ns =
-        produce->is_over_quota ? 0 : account_spend(account, QUOTA_PRODUCE, size_bytes);
+        produce->is_over_quota ? 0 : quota_client_spend(quota_client, QUOTA_PRODUCE, size_bytes);
 
     produce->out.throttle_time_ms = request_throttle(request, QUOTA_PRODUCE, wait_ns);
     if (wait_ns > 0)
@@ -196,7 +196,7 @@ static void add_item(struct request *request, const struct topic *topic, uint8_t
             &produce->verifications, request, topic, out->index,
             (struct txn_id){.producer_id = load_i64(batch + BATCH_AT_PRODUCER_ID),
                             .epoch = load_i16(batch + BATCH_AT_PRODUCER_EPOCH)});
-    request->account->facts.batches++;
+    request->quota_client->stats.batches++;
     item->log_append_time = produce->validation.rules.log_append_time;
 }
 
@@ -287,7 +287,7 @@ static void queue_valid_batch(struct request *request, const struct topic *topic
     } else if (rewritten.size > 0) {
         memcpy((uint8_t *)batch.data, rewritten.data, rewritten.size);
     }
-    request->account->facts.codec = attributes & BATCH_CODEC_MASK;
+    request->quota_client->stats.codec = attributes & BATCH_CODEC_MASK;
     add_item(request, topic, (uint8_t *)batch.data, out);
 }
 

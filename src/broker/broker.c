@@ -46,7 +46,7 @@ static bool start_shards(struct broker *broker, const struct recovery *recovery,
         broker->node.shards[i] = shard_create(broker, i, recovery, error);
         if (broker->node.shards[i] == NULL)
             return false;
-        broker->servers[i] = broker->node.shards[i]->server;
+        broker->servers[i] = shard_private(broker->node.shards[i])->server;
     }
     for (const struct recovered_log *log = recovery->logs;
          log < recovery->logs + recovery->log_count; log++)
@@ -135,9 +135,9 @@ static void name_endpoints(struct broker *broker)
 
 static void start_accepting(struct order *order)
 {
-    struct broker *broker = order->shard->broker;
+    struct broker *broker = shard_broker(order->shard);
 
-    order->shard->acceptor = acceptor_create(&(struct acceptor_options){
+    shard_private(order->shard)->acceptor = acceptor_create(&(struct acceptor_options){
         .loop = order->shard->loop,
         .server = order->shard->index,
         .listener_sockets = broker->options.listener_sockets,
@@ -218,7 +218,7 @@ struct broker *broker_create(const struct broker_options *options, struct error 
         .max_frame_bytes = MAX(config->socket_request_max_bytes, config->login_frame_bytes),
         .shard_count = config->shard_count,
     });
-    pthread_mutex_init(&broker->meters.lock, NULL);
+    pthread_mutex_init(&broker->quota_buckets.lock, NULL);
     health_init(&broker->health, config->shard_count);
     eviction_init(&broker->eviction, config->shard_count);
     broker->servers = NEW_ARRAY(struct server *, config->shard_count);

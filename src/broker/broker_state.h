@@ -5,17 +5,10 @@
 #include "millrace/metadata/catalog.h"
 #include "millrace/storage/budget.h"
 #include "millrace/storage/recovery.h"
+#include "partitions.h"
+#include "quota_tables.h"
 
 #include <pthread.h>
-
-/* A rate that all shards share. It holds the time up to which the rate has been spent. */
-typedef atomic_llong throttle;
-
-/* The quotas in use. The lock is taken only as a client comes or goes, or the rules change. */
-struct meters {
-    pthread_mutex_t lock;
-    struct meter *table;
-};
 
 struct eviction {
     atomic_bool is_running; /* whoever sets it sends the message */
@@ -69,11 +62,11 @@ struct broker {
     atomic_llong activity_snapshots; /* under way for clients */
     atomic_bool doubts_store;        /* it may be an old snapshot; see confirmation.c */
     struct health health;
-    throttle leader_throttle;
-    throttle follower_throttle;
+    struct replication_throttle leader_throttle;
+    struct replication_throttle follower_throttle;
     struct hosts *hosts;
     struct budgets *budgets;
-    struct meters meters;
+    struct quota_buckets quota_buckets;
     struct disk_budget disk_budget;
     struct eviction eviction;
     struct message stop;

@@ -16,7 +16,8 @@ static void list_spare(struct order *order)
 {
     struct eviction *eviction = order->argument;
 
-    for (struct partition *each = order->shard->partitions; each != NULL; each = each->hh.next)
+    for (struct partition *each = partitions_first(order->shard); each != NULL;
+         each = partitions_next(each))
         log_list_evictable(each->log, eviction->wanted_bytes,
                            &eviction->by_shard[order->shard->index]);
     order_finish(order);
@@ -136,11 +137,11 @@ static void on_asked(struct message *message, struct loop *loop)
 
 void disk_budget_on_pressed(struct task *task)
 {
-    struct shard *shard = CONTAINER_OF(task, struct shard, budget_pressed);
-    struct eviction *eviction = &shard->broker->eviction;
+    struct shard *shard = &CONTAINER_OF(task, struct shard_private, budget_pressed)->shard;
+    struct eviction *eviction = &shard_broker(shard)->eviction;
 
     if (!atomic_load(&eviction->is_running) && !atomic_exchange(&eviction->is_running, true))
-        loop_send(shard->loop, shard->broker->control->loop, &eviction->asking);
+        loop_send(shard->loop, shard_broker(shard)->control->loop, &eviction->asking);
 }
 
 void eviction_take_settings(struct eviction *eviction, const struct live_settings *settings)

@@ -32,7 +32,7 @@ static void check_shard(struct timer *timer)
 {
     struct shard_health *health = CONTAINER_OF(timer, struct shard_health, check);
     struct shard *shard = health->shard;
-    struct health *whole = &shard->broker->health;
+    struct health *whole = &shard_broker(shard)->health;
     const struct folder *folder;
     enum disk_condition condition = storage_check_condition(shard->storage, &folder);
     bool was_hung = atomic_load(&health->disk_condition) == DISK_HUNG;
@@ -56,7 +56,7 @@ static void check_shard(struct timer *timer)
 
 void health_watch_shard(struct shard *shard)
 {
-    struct shard_health *health = &shard->broker->health.shards[shard->index];
+    struct shard_health *health = &shard_broker(shard)->health.shards[shard->index];
 
     health->shard = shard;
     health->check.fire = check_shard;
@@ -163,7 +163,7 @@ bool broker_has_lease(const struct broker *broker, int64_t now_ms)
 
 void health_note_cut_off(const struct shard *shard, enum cut_off sign)
 {
-    struct broker *broker = shard->broker;
+    struct broker *broker = shard_broker(shard);
     int64_t now_ms = loop_now_ms(shard->loop);
 
     /* One that has only just started has yet to get its first lease. */

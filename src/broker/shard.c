@@ -1,13 +1,17 @@
+/* Assembles a shard from its parts, and takes it apart again when the broker stops. */
+#include "coordinators.h"
 #include "internal.h"
 #include "millrace/record/compress.h"
 #include "millrace/record/reader.h"
+#include "stats.h"
 
-enum { QUIET_POLL_MS = 1 };
+enum { QUIESCE_POLL_MS = 1 };
 
+/* The broker carries on as long as any of its log folders works. */
 static void on_folder_failed(struct task *task)
 {
     const struct broker_options *options =
-        &CONTAINER_OF(task, struct shard, folder_failed)->broker->options;
+        &CONTAINER_OF(task, struct shard_private, folder_failed)->broker->options;
 
     for (size_t i = 0; i < options->config->log_dir_count; i++)
         if (!atomic_load(&options->folders[i].offline))
@@ -15,10 +19,16 @@ static void on_folder_failed(struct task *task)
     options->failed(options->argument);
 }
 
+static void on_room_changed(struct task *task)
+{
+    partitions_take_room(&CONTAINER_OF(task, struct shard_private, room_changed)->shard);
+}
+
+/* Each shard's storage gets an equal part of the broker's limits. */
 static struct storage *create_storage(struct shard *shard, const struct recovery *recovery,
                                       struct error *error)
 {
-    const struct broker_options *broker = &shard->broker->options;
+    const struct broker_options *broker = &shard_broker(shard)->options;
     const struct config *config = broker->config;
     int64_t files = broker->max_open_files / config->shard_count;
     struct storage_options options = {
@@ -26,7 +36,7 @@ static struct storage *create_storage(struct shard *shard, const struct recovery
         .shard = shard->index,
         .cache_bytes = config->cache_bytes / config->shard_count,
         .max_open_files = MAX(files / 2, 1),
-        .max_sending_files = files / 6, /* with the two ends of a pipe each */
+        .max_sending_files = files / 6, /* each also needs the two ends of a pipe */
         .max_producer_states = config->max_producer_states / config->shard_count,
         .producer_expiration_ms = config->producer_id_expiration_ms,
         .retention_check_ms = config->retention_check_interval_ms,
@@ -37,11 +47,11 @@ static struct storage *create_storage(struct shard *shard, const struct recovery
         .scrub_bytes_per_second =
             howmany(MIN(config->scrub_bytes_per_second, INT64_MAX / 2), config->shard_count),
         .scrub_interval_ms = config->scrub_interval_ms,
-        .keeps_everything = &shard->broker->doubts_store,
-        .room_changed = &shard->room_changed,
-        .budget = &shard->broker->disk_budget,
-        .budget_pressed = &shard->budget_pressed,
-        .folder_failed = &shard->folder_failed,
+        .keeps_everything = &shard_broker(shard)->doubts_store,
+        .room_changed = &shard_private(shard)->room_changed,
+        .budget = &shard_broker(shard)->disk_budget,
+        .budget_pressed = &shard_private(shard)->budget_pressed,
+        .folder_failed = &shard_private(shard)->folder_failed,
     };
 
     memcpy(options.helpers, broker->loops[shard->index].helpers, sizeof(options.helpers));
@@ -53,12 +63,12 @@ static struct server *create_server(struct shard *shard)
     const struct config *config = shard->node->config;
     struct server_options options = {
         .loop = shard->loop,
-        .service = shard->broker->options.service,
+        .service = shard_broker(shard)->options.service,
         .max_frame_bytes = config->socket_request_max_bytes,
-        .budgets = shard->broker->budgets,
+        .budgets = shard_broker(shard)->budgets,
         .transfer_timeout_ms = config->socket_transfer_timeout_ms,
         .idle_timeout_ms = config->connections_max_idle_ms,
-        .hosts = shard->broker->hosts,
+        .hosts = shard_broker(shard)->hosts,
         .security = shard->node->security->listeners,
         .login_frame_bytes = config->login_frame_bytes,
         .login_timeout_ms = config->login_timeout_ms,
@@ -71,72 +81,75 @@ static struct server *create_server(struct shard *shard)
 struct shard *shard_create(struct broker *broker, int index, const struct recovery *recovery,
                            struct error *error)
 {
-    struct shard *shard = memory_aligned(_Alignof(struct shard), sizeof(*shard));
+    struct shard_private *private =
+        memory_aligned(_Alignof(struct shard_private), sizeof(*private));
+    struct shard *shard = &private->shard;
 
-    *shard = (struct shard){
-        .loop = broker->options.loops[index].shard,
-        .node = &broker->node,
-        .index = index,
-        .image = control_image(broker->control),
-        .shard_map = control_shard_map(broker->control),
+    *private = (struct shard_private){
+        .shard = {.loop = broker->options.loops[index].shard,
+                  .node = &broker->node,
+                  .index = index,
+                  .image = control_image(broker->control),
+                  .shard_map = control_shard_map(broker->control),
+                  .give_up_ms = INT64_MAX},
         .broker = broker,
-        .folder_failed = {on_folder_failed},
-        .budget_pressed = {disk_budget_on_pressed},
+        .room_changed.run = on_room_changed,
+        .budget_pressed.run = disk_budget_on_pressed,
+        .folder_failed.run = on_folder_failed,
     };
-    appends_init(shard);
-    leading_init(shard);
-    TAILQ_INIT(&shard->departing);
-    TAILQ_INIT(&shard->fetchers);
-    TAILQ_INIT(&shard->coordinators);
-    TAILQ_INIT(&shard->idle_accounts);
     shard->storage = create_storage(shard, recovery, error);
     if (shard->storage == NULL) {
-        free(shard);
+        free(private);
         return NULL;
     }
     health_watch_shard(shard);
-    shard->readers = readers_create();
-    shard->server = create_server(shard);
-    shard->lag_poller = index == 0 ? lag_poller_create(shard) : NULL;
+    private->partitions = partitions_create(shard);
+    private->coordinators = coordinators_create();
+    private->quota_clients = quota_clients_create();
+    private->server = create_server(shard);
+    private->stats = stats_create(shard);
     shard->decompressor = decompressor_create();
     shard->compressor = compressor_create();
     return shard;
 }
 
-static void poll_quiet(struct timer *timer)
+static void on_quiesce_poll(struct timer *timer)
 {
-    struct shard *shard = CONTAINER_OF(timer, struct shard, quiescing);
+    struct shard_private *private = CONTAINER_OF(timer, struct shard_private, quiesce_poll);
+    struct shard *shard = &private->shard;
+    bool have_coordinators_stopped = coordinators_stop(shard);
 
-    txn_rpc_senders_stop(shard);
-    if (lag_poller_stop(shard->lag_poller) && repair_stop(shard) &&
-        TAILQ_EMPTY(&shard->coordinators) && TAILQ_EMPTY(&shard->fetchers) &&
-        shard->peer_count == 0)
-        loop_defer(shard->loop, shard->quiesced);
+    if (stats_stop(shard) && partitions_stop(shard) && have_coordinators_stopped &&
+        private->peer_count == 0)
+        loop_defer(shard->loop, private->quiesced);
     else
-        timer_start(shard->loop, timer, QUIET_POLL_MS);
+        timer_start(shard->loop, timer, QUIESCE_POLL_MS);
 }
 
 void shard_quiesce(struct shard *shard, struct task *done)
 {
-    shard->quiesced = done;
-    for (struct partition *each = shard->partitions; each != NULL; each = each->hh.next)
-        partition_review(each);
-    shard->quiescing.fire = poll_quiet;
-    timer_start(shard->loop, &shard->quiescing, 0);
+    struct shard_private *private = shard_private(shard);
+
+    CHECK(loop_is_current(shard->loop) && !shard_is_quiescing(shard));
+    private->quiesced = done;
+    partitions_end_roles(shard);
+    private->quiesce_poll.fire = on_quiesce_poll;
+    timer_start(shard->loop, &private->quiesce_poll, 0);
 }
 
 void shard_destroy(struct shard *shard)
 {
-    free(shard->acceptor);
-    server_destroy(shard->server);
+    struct shard_private *private = shard_private(shard);
+
+    free(private->acceptor);
+    server_destroy(private->server);
     storage_destroy(shard->storage);
-    partitions_free(shard);
-    lag_poller_free(shard->lag_poller);
-    readers_free(shard);
-    accounts_free(shard);
+    partitions_destroy(shard);
+    coordinators_destroy(shard);
+    stats_destroy(shard);
+    quota_clients_destroy(shard);
     decompressor_destroy(shard->decompressor);
     compressor_destroy(shard->compressor);
     wire_writer_free(&shard->writer);
-    free(shard->resumptions);
-    free(shard);
+    free(private);
 }

@@ -6,8 +6,8 @@ enum { PATIENCE_MS = 2000 };
 
 static void stop_accepting(struct order *order)
 {
-    if (order->shard->acceptor != NULL)
-        acceptor_stop(order->shard->acceptor, &order->done);
+    if (shard_private(order->shard)->acceptor != NULL)
+        acceptor_stop(shard_private(order->shard)->acceptor, &order->done);
     else
         order_finish(order);
 }
@@ -18,12 +18,12 @@ static void finish_requests(struct order *order)
     struct shard *shard = order->shard;
 
     shard->give_up_ms = loop_now_ms(shard->loop) + PATIENCE_MS;
-    server_stop(shard->server, &order->done);
+    server_stop(shard_private(shard)->server, &order->done);
 }
 
 static void wind_up_leaders(struct order *order)
 {
-    leading_wind_up(order->shard);
+    partitions_prepare_to_stop(order->shard);
     order_finish(order);
 }
 
@@ -40,7 +40,7 @@ static void store_everything(struct order *order)
 static void note_unflushed(struct order *order)
 {
     if (!storage_is_flushed(order->shard->storage))
-        atomic_store(&order->shard->broker->has_unflushed, true);
+        atomic_store(&shard_broker(order->shard)->has_unflushed, true);
     order_finish(order);
 }
 

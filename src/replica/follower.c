@@ -1,8 +1,11 @@
 #include "millrace/replica/follower.h"
 
-/* The checksum covers neither the offset nor the epoch, so those must fit what is known. */
-enum copy_verdict follower_judge_batch(const struct copy_rules *rules, struct slice bytes,
-                                       size_t *size)
+/*
+ * A batch's checksum covers neither its base offset nor its leader epoch. So those two are
+ * checked against what is known of the two logs.
+ */
+enum copy_result follower_check_batch(const struct copy_rules *rules, struct slice bytes,
+                                      size_t *size)
 {
     if (bytes.size < BATCH_HEADER_BYTES)
         return COPY_ASK_AGAIN;
@@ -17,8 +20,9 @@ enum copy_verdict follower_judge_batch(const struct copy_rules *rules, struct sl
         return COPY_DAMAGED;
     if (batch.base_offset != rules->end_offset && !rules->allows_gap)
         return COPY_ASK_AGAIN;
+    /* An empty batch, which compaction leaves, has no records that could be stored twice. */
     if (batch.base_offset < rules->end_offset && batch.record_count > 0)
         return COPY_MISALIGNED;
     *size = batch.size_bytes;
-    return COPY_TAKE;
+    return COPY_APPEND;
 }

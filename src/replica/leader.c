@@ -1,14 +1,16 @@
+/* The invariants that comments cite by number are those of docs/replication.md. */
 #include "millrace/replica/leader.h"
 
 #include "millrace/base/vector.h"
 
 enum {
     UNKNOWN_OFFSET = -1,
-    /* A follower that has said that its disk is full or hung is not waited for as long as others.
-     */
+    /* The limit on lag for a follower whose broker has said that its disk is full or hung. */
     SICK_LAG_MAX_MS = 500,
-    /* How long a handover holds new appends back, and how long one from a hung disk may wait. */
-    HANDOVER_PATIENCE_MS = 2000,
+    /*
+     * For this long, a handover holds new appends back and waits for the ISR to have the whole log.
+     */
+    HANDOVER_GRACE_MS = 2000,
 };
 
 static struct follower *find_follower(const struct leader *leader, int32_t id)
@@ -19,8 +21,12 @@ static struct follower *find_follower(const struct leader *leader, int32_t id)
     return NULL;
 }
 
-/* How far a state lets the high watermark go for this follower's sake. */
-static int64_t limit_in(const struct partition_state *state, const struct follower *follower)
+/*
+ * Returns how far the follower lets the high watermark go, if `state` has the ISR. One outside
+ * the ISR sets no limit. One in it counts only through the process that earned its place, since
+ * a later process may have lost records (invariant 9). The state may be NULL.
+ */
+static int64_t acknowledged_in(const struct partition_state *state, const struct follower *follower)
 {
     const struct replica_entry *entry = partition_entry(state, follower->id);
 
@@ -29,24 +35,41 @@ static int64_t limit_in(const struct partition_state *state, const struct follow
     return entry->earned_by.run == follower->run ? follower->end_offset : UNKNOWN_OFFSET;
 }
 
-static void advance(struct leader *leader)
+static void check_invariants(const struct leader *leader)
 {
-    int64_t limit = leader->end_offset;
+    /* Invariant 2: the leader's own copy counts only as far as it is durable. */
+    CHECK(leader->high_watermark <= leader->durable_offset);
+    /* Invariant 3: a proposal is kept exactly as long as it could still be stored. */
+    CHECK(leader->proposal == NULL || leader->proposal->revision == leader->state->revision);
+}
 
+/*
+ * A follower that a proposal adds counts already, and one that it removes counts still, since the
+ * leader cannot know when the store takes the proposal (invariant 3).
+ */
+static void advance_high_watermark(struct leader *leader)
+{
+    int64_t limit = leader->durable_offset;
+
+    check_invariants(leader);
+    /* Replicas outside the ISR may be eligible now, and must keep every committed record. */
     if (partition_is_below_minimum(leader->state))
         return;
     VECTOR_EACH(follower, leader) {
-        limit = MIN(limit, limit_in(leader->state, follower));
-        limit = MIN(limit, limit_in(leader->proposal, follower));
+        limit = MIN(limit, acknowledged_in(leader->state, follower));
+        limit = MIN(limit, acknowledged_in(leader->proposal, follower));
     }
     leader->high_watermark = MAX(leader->high_watermark, limit);
 }
 
-/* Time spent with nothing to fetch, or outside the ISR, is no lag. */
-static void excuse_those_not_behind(struct leader *leader, int64_t now_ms)
+/*
+ * Call it before the durable offset or the ISR changes. Time that a follower has spent with
+ * nothing to fetch, or outside the ISR, does not count as lag.
+ */
+static void mark_caught_up(struct leader *leader, int64_t now_ms)
 {
     VECTOR_EACH(follower, leader)
-        if (limit_in(leader->state, follower) >= leader->end_offset)
+        if (acknowledged_in(leader->state, follower) >= leader->durable_offset)
             follower->caught_up_ms = now_ms;
 }
 
@@ -57,14 +80,17 @@ static void list_followers(struct leader *leader, const struct partition_state *
         state->count > 1 ? NEW_ARRAY(struct follower, state->count - 1) : NULL;
     size_t count = 0;
 
+    CHECK(partition_entry(state, state->leader) != NULL);
     for (size_t i = 0; followers != NULL && i < state->count; i++) {
         const struct follower *known = find_follower(leader, state->items[i].id);
 
-        if (state->items[i].id != state->leader)
-            followers[count++] = known
-                                     ? *known
-                                     : (struct follower){state->items[i].id, .caught_up_ms = now_ms,
-                                                         .fetched_ms = now_ms};
+        if (state->items[i].id == state->leader)
+            continue;
+        if (known != NULL)
+            followers[count++] = *known;
+        else
+            followers[count++] = (struct follower){
+                .id = state->items[i].id, .caught_up_ms = now_ms, .fetched_ms = now_ms};
     }
     free(leader->items);
     leader->items = followers;
@@ -75,7 +101,10 @@ void leader_take_state(struct leader *leader, const struct partition_state *stat
 {
     if (leader->state != NULL && leader->state->revision == state->revision)
         return;
-    excuse_those_not_behind(leader, now_ms);
+    /* All that is known of the followers holds only within one epoch. */
+    CHECK(leader->state == NULL || (state->leader_epoch == leader->state->leader_epoch &&
+                                    state->leader == leader->state->leader));
+    mark_caught_up(leader, now_ms);
     list_followers(leader, state, now_ms);
     free(leader->state);
     free(leader->proposal);
@@ -85,7 +114,7 @@ void leader_take_state(struct leader *leader, const struct partition_state *stat
         leader->handover_ms = -1;
     else if (leader->handover_ms < 0)
         leader->handover_ms = now_ms;
-    advance(leader);
+    advance_high_watermark(leader);
 }
 
 struct leader *leader_create(const struct partition_state *state, struct leader_start start,
@@ -94,11 +123,11 @@ struct leader *leader_create(const struct partition_state *state, struct leader_
     struct leader *leader = NEW(struct leader);
 
     leader->epoch_start_offset = start.epoch_start_offset;
-    leader->acknowledged_offset = start.end_offset;
+    leader->acknowledged_offset = start.durable_offset;
     leader->handover_ms = -1;
-    leader->end_offset = start.end_offset;
+    leader->durable_offset = start.durable_offset;
     leader->deleted_offset = start.start_offset;
-    leader->high_watermark = MIN(start.high_watermark, start.end_offset);
+    leader->high_watermark = MIN(start.high_watermark, start.durable_offset);
     leader_take_state(leader, state, now_ms);
     return leader;
 }
@@ -113,11 +142,21 @@ void leader_destroy(struct leader *leader)
     free(leader);
 }
 
-void leader_take_commit(struct leader *leader, int64_t end_offset, int64_t now_ms)
+void leader_take_durable_offset(struct leader *leader, int64_t durable_offset, int64_t now_ms)
 {
-    excuse_those_not_behind(leader, now_ms);
-    leader->end_offset = end_offset;
-    advance(leader);
+    /* Invariant 1: only followers truncate. */
+    CHECK(durable_offset >= leader->durable_offset);
+    mark_caught_up(leader, now_ms);
+    leader->durable_offset = durable_offset;
+    advance_high_watermark(leader);
+}
+
+/* Only one proposal may be outstanding, since the high watermark has to allow for each. */
+static struct partition_state *begin_proposal(struct leader *leader)
+{
+    CHECK(leader->proposal == NULL);
+    leader->proposal = partition_state_copy(leader->state);
+    return leader->proposal;
 }
 
 static bool may_join(const struct leader *leader, const struct follower_fetch *fetch)
@@ -129,14 +168,22 @@ static bool may_join(const struct leader *leader, const struct follower_fetch *f
         return false;
     if (fetch->start_offset < leader->deleted_offset)
         return false;
-    /* A disk that is slow now and then would hold up the high watermark again each time. */
+    /*
+     * A disk that hangs now and then would hold up the high watermark again each time. That is
+     * worth it only if writes are being refused without this replica.
+     */
     if (fetch->member->disk_condition == DISK_HUNG && !partition_is_below_minimum(leader->state))
         return false;
-    /* It is dropped as soon as it is behind, so being level with the high watermark is not enough.
+    /*
+     * A replica with a full or hung disk is removed again as soon as it lags. So it must have the
+     * whole log, and not only what is below the high watermark.
      */
-    if (member_is_sick(fetch->member) && fetch->offset < leader->end_offset)
+    if (member_is_sick(fetch->member) && fetch->offset < leader->durable_offset)
         return false;
-    /* An earlier leader may have committed anything below the epoch's start. */
+    /*
+     * Invariant 4. The high watermark alone is not enough, because an earlier leader may have
+     * committed anything below the epoch's start.
+     */
     return fetch->offset >= leader->high_watermark && fetch->offset >= leader->epoch_start_offset &&
            fetch->run == fetch->member->identity.run && fetch->member->alive &&
            !fetch->member->stopping;
@@ -145,8 +192,11 @@ static bool may_join(const struct leader *leader, const struct follower_fetch *f
 static void note_progress(const struct leader *leader, struct follower *follower,
                           const struct follower_fetch *fetch, int64_t now_ms)
 {
-    /* Under a steady stream it is never level, but it has what there was when it last asked. */
-    if (fetch->offset >= leader->end_offset)
+    /*
+     * Under a steady stream of appends a follower never reaches the end. If it has what the leader
+     * had at its previous fetch, then it was caught up as of that time.
+     */
+    if (fetch->offset >= leader->durable_offset)
         follower->caught_up_ms = now_ms;
     else if (follower->run == fetch->run && fetch->offset >= follower->leader_end_offset)
         follower->caught_up_ms = MAX(follower->caught_up_ms, follower->fetched_ms);
@@ -155,13 +205,14 @@ static void note_progress(const struct leader *leader, struct follower *follower
     follower->start_offset = fetch->start_offset;
     follower->clean_offset = fetch->clean_offset;
     follower->fetched_ms = now_ms;
-    follower->leader_end_offset = leader->end_offset;
+    follower->leader_end_offset = leader->durable_offset;
 }
 
 bool leader_take_fetch(struct leader *leader, const struct follower_fetch *fetch, int64_t now_ms)
 {
     struct follower *follower = find_follower(leader, fetch->member->id);
 
+    /* A fetch from an earlier process can arrive late, and says nothing of the present one. */
     if (follower == NULL || fetch->run < follower->run)
         return false;
     note_progress(leader, follower, fetch, now_ms);
@@ -169,18 +220,21 @@ bool leader_take_fetch(struct leader *leader, const struct follower_fetch *fetch
     bool joins = may_join(leader, fetch);
 
     if (joins) {
-        leader->proposal = partition_state_copy(leader->state);
+        begin_proposal(leader);
         partition_add_to_isr(leader->proposal, partition_entry(leader->proposal, follower->id),
                              fetch->member->identity, fetch->synced);
     }
-    advance(leader);
+    advance_high_watermark(leader);
+    /* Invariant 4: a follower has every committed record from the moment that it is proposed. */
+    CHECK(!joins || follower->end_offset >= leader->high_watermark);
     return joins;
 }
 
-/* Adds to the proposal, which it starts if there is none. Returns the follower's entry in it. */
-static struct replica_entry *propose_drop(struct leader *leader, const struct follower *follower)
+/* Adds to the proposal, or begins one. Returns the follower's entry in it. */
+static struct replica_entry *propose_removal(struct leader *leader, const struct follower *follower)
 {
-    leader->proposal = leader->proposal ?: partition_state_copy(leader->state);
+    if (leader->proposal == NULL)
+        begin_proposal(leader);
 
     struct replica_entry *entry = partition_entry(leader->proposal, follower->id);
 
@@ -188,14 +242,15 @@ static struct replica_entry *propose_drop(struct leader *leader, const struct fo
     return entry;
 }
 
-static bool settle_proposal(struct leader *leader)
+/* Returns whether any removal has been proposed. */
+static bool finish_removals(struct leader *leader)
 {
     if (leader->proposal != NULL)
         partition_prune_eligible(leader->proposal);
     return leader->proposal != NULL;
 }
 
-/* Dropping a sick follower early is of no use if writes would then be refused. */
+/* A follower with a full or hung disk is removed early, unless writes would then be refused. */
 static int64_t lag_max_ms(const struct leader *leader, const struct follower *follower,
                           struct lag_rules rules)
 {
@@ -208,32 +263,38 @@ static int64_t lag_max_ms(const struct leader *leader, const struct follower *fo
     return rules.max_ms;
 }
 
-bool leader_drop_laggards(struct leader *leader, struct lag_rules rules, int64_t now_ms)
+bool leader_shrink_isr(struct leader *leader, struct lag_rules rules, int64_t now_ms)
 {
     if (leader->proposal != NULL)
         return false;
     VECTOR_EACH(follower, leader)
-        if (limit_in(leader->state, follower) < leader->end_offset &&
+        if (acknowledged_in(leader->state, follower) < leader->durable_offset &&
             now_ms - follower->caught_up_ms > lag_max_ms(leader, follower, rules))
-            propose_drop(leader, follower);
-    return settle_proposal(leader);
+            propose_removal(leader, follower);
+    return finish_removals(leader);
 }
 
 bool leader_holds_appends(const struct leader *leader, int64_t now_ms)
 {
-    return leader->handover_ms >= 0 && now_ms - leader->handover_ms < HANDOVER_PATIENCE_MS;
+    return leader->handover_ms >= 0 && now_ms - leader->handover_ms < HANDOVER_GRACE_MS;
 }
 
-/* How far the ISR must have come before the leader hands over. */
+/* Returns the offset that the whole ISR must have reached before the leader hands over. */
 static int64_t handover_offset(const struct leader *leader, struct handover handover,
                                int64_t now_ms)
 {
     bool is_in_grace_period = leader_holds_appends(leader, now_ms);
 
-    /* A hung disk will commit nothing more, and may not even give the followers what it has. */
+    /*
+     * A hung disk makes nothing more durable, and may not even give the followers what it has. So
+     * after the grace period the leader hands over regardless.
+     */
     if (handover.is_disk_hung)
-        return is_in_grace_period ? leader->end_offset : UNKNOWN_OFFSET;
-    /* If every waiting append is answered first, no producer has to send a stored batch again. */
+        return is_in_grace_period ? leader->durable_offset : UNKNOWN_OFFSET;
+    /*
+     * It is best if every waiting append is answered first, since no producer then has to retry.
+     * After the grace period, it is enough that no acknowledged record is lost (invariant 16).
+     */
     return is_in_grace_period ? handover.appended_offset : leader->acknowledged_offset;
 }
 
@@ -242,12 +303,16 @@ bool leader_hand_over(struct leader *leader, struct handover handover, int64_t n
     if (leader->handover_ms < 0 || leader->proposal != NULL)
         return false;
     VECTOR_EACH(follower, leader)
-        if (limit_in(leader->state, follower) < handover_offset(leader, handover, now_ms))
+        if (acknowledged_in(leader->state, follower) < handover_offset(leader, handover, now_ms))
             return false;
-    leader->proposal = partition_state_copy(leader->state);
-    leader->proposal->leader = partition_successor(leader->state)->id;
-    leader->proposal->leader_epoch++;
-    partition_set_successor(leader->proposal, NULL);
+
+    const struct replica_entry *successor = partition_successor(leader->state);
+    struct partition_state *proposal = begin_proposal(leader);
+
+    CHECK(successor != NULL);
+    proposal->leader = successor->id;
+    proposal->leader_epoch++;
+    partition_set_successor(proposal, NULL);
     return true;
 }
 
@@ -260,17 +325,19 @@ bool leader_disqualify_incomplete(struct leader *leader)
         bool is_complete = entry->earned_by.run == follower->run &&
                            follower->end_offset >= leader->acknowledged_offset;
 
-        /* A disowned replica is still awaited if the leader's own copy turns out to be lost. */
+        /* Marking it as disowned keeps it as a last resort, in case the leader's own copy is lost.
+         */
         if (entry->status != REPLICA_OUT && !entry->disowned && !is_complete)
-            propose_drop(leader, follower)->disowned = true;
+            propose_removal(leader, follower)->disowned = true;
     }
-    return settle_proposal(leader);
+    return finish_removals(leader);
 }
 
-bool leader_is_deserted(const struct leader *leader, int64_t since_ms)
+bool leader_is_isolated(const struct leader *leader, int64_t since_ms)
 {
     VECTOR_EACH(follower, leader)
-        if (limit_in(leader->state, follower) != INT64_MAX && follower->fetched_ms >= since_ms)
+        if (acknowledged_in(leader->state, follower) != INT64_MAX &&
+            follower->fetched_ms >= since_ms)
             return false;
     return partition_count_status(leader->state, REPLICA_IN_SYNC) > 1;
 }
@@ -288,7 +355,7 @@ int64_t leader_followers_start_offset(const struct leader *leader)
 
     VECTOR_EACH(follower, leader)
         if (partition_entry(leader->state, follower->id)->status != REPLICA_OUT ||
-            limit_in(leader->proposal, follower) != INT64_MAX)
+            acknowledged_in(leader->proposal, follower) != INT64_MAX)
             least = MIN(least, follower->start_offset);
     return least;
 }

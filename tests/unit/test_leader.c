@@ -48,8 +48,8 @@ static bool fetch(int32_t id, int64_t offset)
 
 static bool drop_laggards(void)
 {
-    return leader_drop_laggards(
-        leader, (struct lag_rules){&(struct roster){members + 1, 3}, LAG_MS}, now_ms);
+    return leader_shrink_isr(leader, (struct lag_rules){&(struct roster){members + 1, 3}, LAG_MS},
+                             now_ms);
 }
 
 static void store(const struct partition_state *state, int64_t revision)
@@ -110,7 +110,7 @@ static void a_follower_is_no_laggard_while_idle_or_one_fetch_behind(void **state
     fetch(2, 0);
     now_ms += 10 * LAG_MS;
     for (int64_t end = 1; end < 10; end++, now_ms += LAG_MS / 4) {
-        leader_take_commit(leader, end, now_ms);
+        leader_take_durable_offset(leader, end, now_ms);
         assert_false(drop_laggards());
         fetch(2, end - 1);
     }
@@ -221,7 +221,7 @@ static void a_stopping_leader_disqualifies_replicas_that_lack_acknowledged_recor
 {
     (void)state;
     lead(3, (struct leader_start){0});
-    leader_take_commit(leader, 10, now_ms);
+    leader_take_durable_offset(leader, 10, now_ms);
     fetch(2, 8);
     fetch(3, 5);
     assert_false(leader_disqualify_incomplete(leader));
@@ -258,11 +258,11 @@ static void a_leader_is_deserted_only_when_its_whole_isr_has_stopped_fetching(vo
     lead(3, (struct leader_start){0, 10});
     now_ms += 100;
     fetch(3, 10);
-    assert_false(leader_is_deserted(leader, now_ms));
-    assert_true(leader_is_deserted(leader, now_ms + 1));
+    assert_false(leader_is_isolated(leader, now_ms));
+    assert_true(leader_is_isolated(leader, now_ms + 1));
     leader_destroy(leader);
     lead(1, (struct leader_start){0, 10});
-    assert_false(leader_is_deserted(leader, now_ms + 1));
+    assert_false(leader_is_isolated(leader, now_ms + 1));
 }
 
 int main(void)

@@ -6,7 +6,7 @@
 
 #include "millrace/broker/shard.h"
 
-/* All zero, it relies on no stored credential. */
+/* A connection's login. While it is all zeroes, it relies on no stored credential. */
 struct stored_login {
     bool is_revoked;
 
@@ -16,10 +16,8 @@ struct stored_login {
     LIST_ENTRY(stored_login) link;
 };
 
-/* From now on the login is revoked if this credential is deleted. A new password leaves it be. */
+/* From now on, deleting this credential revokes the login. Changing its password does not. */
 void login_rely_on(struct stored_login *login, struct shard *shard,
                    const struct credential *credential);
+/* Call it before the login's memory is freed. It does nothing if no credential is relied on. */
 void login_end(struct stored_login *login);
-
-/* After the shard's image has gained new rules. */
-void logins_review(struct shard *shard);

@@ -1,35 +1,93 @@
-/* A partition on the shard that owns it, and what waits for it. Only that shard may call these. */
+/*
+ * This broker's replica of a partition, as request handlers see it. One shard owns it, and only
+ * that shard may read it or call these functions. A partition can be deleted or moved away between
+ * any two turns of the loop, so keep its id over a wait, and not the pointer.
+ */
 #pragma once
 
 #include "millrace/broker/shard.h"
 #include "millrace/protocol/errors.h"
 #include "millrace/replica/leader.h"
 
-#include <uthash.h>
-
-/* What an append waits for. */
-enum append_acks {
-    ACKS_ALL,    /* the high watermark */
-    ACKS_LEADER, /* the leader's disk; it becomes ACKS_ALL if the leader may be about to change */
-    ACKS_NONE,   /* the same, but no one will be told, so it never needs to wait for more */
+/* Totals since the replica was opened. */
+struct partition_counters {
+    int64_t produced_bytes;
+    int64_t produced_records;
+    int64_t fetched_bytes; /* by consumers, and not by followers */
 };
 
+/* Code outside src/broker/partition changes only `missed_offset` and `counters`. */
+struct partition {
+    struct log_id id;
+    struct slice topic; /* the name, followed by a NUL */
+    struct shard *shard;
+    /* A copy of its replicas, leader and ISR. It is NULL until the controller has assigned them. */
+    struct partition_state *state;
+    int32_t leader_epoch;
+    /*
+     * This broker leads, but it has no lease and its followers have stopped fetching. It has
+     * probably been replaced, so it sends its clients away.
+     */
+    bool is_isolated;
+    struct log *log;
+    struct topic_config config;
+    struct leader *leader;  /* NULL unless this broker leads */
+    int64_t high_watermark; /* consumers see the records below it */
+    /* Every replica has been compacted up to here, so tombstones below it may be removed. */
+    int64_t tombstone_offset;
+    /* It takes a new value whenever the watches are called. Compare it to detect a change. */
+    int64_t version;
+    /* The lowest deleted offset that a consumer has recently asked for, or INT64_MAX. */
+    int64_t missed_offset;
+    struct partition_counters counters;
+};
+
+/* Returns NULL if the topic has been deleted, or the replica has been moved away. */
+struct partition *partition_find(const struct shard *shard, struct log_id id);
+
+/*
+ * Returns the error for a client that expects this broker to lead in the given epoch, or
+ * KAFKA_NONE. An epoch of -1 matches any. The partition may be NULL.
+ */
+enum kafka_error partition_check(const struct partition *partition, int32_t leader_epoch);
+/* The same, for a client that is content with a follower. */
+enum kafka_error partition_check_replica(const struct partition *partition, int32_t leader_epoch);
+
+/* What an append waits for before it is done. */
+enum append_acks {
+    /* The high watermark must pass it. */
+    ACKS_ALL,
+    /* It must be durable here. This becomes ACKS_ALL if the leader may be about to change. */
+    ACKS_LEADER,
+    /* It must be durable here. The producer gets no reply, so this never becomes ACKS_ALL. */
+    ACKS_NONE,
+};
+
+/* One write to a partition that this broker leads. The caller owns it, and zeroes it first. */
 struct partition_append {
     struct log_id id;
-    uint8_t *batch; /* valid, and borrowed until `done` */
+    uint8_t *batch; /* already validated, and borrowed until `done` */
     int64_t timeout_ms;
-    bool names_epoch; /* it was made from what that epoch knew, so it is refused in any other */
+    /* If this is set, the append is refused unless the leader epoch is still `leader_epoch`. */
+    bool names_epoch;
     int32_t leader_epoch;
     enum append_acks acks;
-    /* It may be called before partition_append returns. */
+    /* Called exactly once, possibly before partition_append returns. */
     void (*done)(struct partition_append *append);
-    /* The coordinator's word for a transactional batch. Without it, one can only continue. */
+    /*
+     * The transaction that the coordinator has verified for this batch (KIP-890). Without it, a
+     * transactional batch is accepted only if its transaction is already open in the partition.
+     */
     const struct txn_id *verified_txn;
-    /* The broker's own batches, one after another. With none, it only waits for the log's end. */
+    /*
+     * Set for the broker's own records and markers. `batch` then holds `own_bytes` of consecutive
+     * batches. With 0 bytes, the append only waits for what is already in the log.
+     */
     bool is_own;
     size_t own_bytes;
 
-    bool has_landed; /* its own batches are in the log, whatever the error */
+    /* The outcome. */
+    bool has_landed; /* the broker's own batches are in the log, even if there is an error */
     enum kafka_error error;
     const char *message; /* static text, or NULL */
     struct append result;
@@ -42,89 +100,24 @@ struct partition_append {
     TAILQ_ENTRY(partition_append) shard_link;
 };
 
+/*
+ * Appends the batch as soon as the log has room, and then waits as `acks` says. Appends to one
+ * partition reach its log in the order of these calls.
+ */
+void partition_append(struct shard *shard, struct partition_append *append);
+
+/* For DeleteRecords on the leader: the followers are to delete the records below the offset too. */
+void partition_ask_followers_to_delete(struct partition *partition, int64_t offset);
+
+/* A caller-owned subscription to changes of a partition's offsets, leader or ISR. */
 struct partition_watch {
-    /* NULL while it watches nothing, as after its partition is deleted. */
+    /* NULL while it watches nothing, which is also the case once the partition is removed. */
     struct partition *partition;
-    /* Something about the partition has changed. It may only read, and end its own watch. */
+    /* It must not change the partition, and may end no watch but its own. */
     void (*changed)(struct partition_watch *watch);
     TAILQ_ENTRY(partition_watch) link;
 };
 
-/* A follower's side. */
-struct following {
-    struct fetcher *fetcher;
-    struct partition_list *queue; /* the one of the fetcher's that it is on */
-    TAILQ_ENTRY(partition) link;
-    bool in_session;
-    bool is_cutting;
-    int64_t stored_start_offset; /* what it has told the leader that it has deleted for good */
-    int64_t told_clean_offset;
-};
-
-struct partition {
-    struct log_id id;
-    struct slice topic; /* its name */
-    int32_t leader_epoch;
-    /* It leads with no lease, and no follower fetches, so it has probably been replaced. */
-    bool is_deserted;
-    struct log *log;
-    struct topic_config config;
-    struct leader *leader;    /* NULL unless it leads */
-    int64_t high_watermark;   /* consumers see the records below it */
-    int64_t tombstone_offset; /* every replica has been compacted below it */
-    int64_t version;          /* differs after every change that its watches were told of */
-    int64_t missed_offset;    /* the lowest deleted one that a consumer has lately asked for */
-    struct partition_counters counters;
-
-    /* Private. */
-    struct shard *shard;
-    struct partition_state *state; /* NULL until the controller has placed it */
-    bool is_listed_as_leader;      /* among the topic's throttled replicas */
-    bool is_listed_as_follower;
-    bool is_recreated;      /* as its topic is */
-    char *protected_groups; /* NULL if there are none */
-    int64_t kept_offset;    /* for them */
-    int64_t opening_start_offset;
-    struct following following;
-    struct task review;
-    bool waits_for_log;
-    bool needs_new_copy;
-    int32_t unfit_epoch; /* in which it was found unfit to serve, or -1 */
-    bool has_resigned;
-    int64_t altered_revision;
-    struct log_removal *removal; /* once the broker is to hold it no longer */
-    bool is_queued_for_repair;
-    struct coordinator *coordinator;      /* if it leads a partition of an internal topic */
-    struct append_list awaiting_handover; /* these are not in the log */
-    struct append_list awaiting_commit;
-    struct append_list awaiting_followers;
-    TAILQ_HEAD(, partition_watch) watches;
-    struct partition_list *list; /* the one of its shard's that it is on, if any */
-    TAILQ_ENTRY(partition) link;
-    UT_hash_handle hh;
-};
-
-/* NULL if its topic has been deleted, or it has been moved away. */
-struct partition *partition_find(const struct shard *shard, struct log_id id);
-
-/* Why a client that believes in this leader epoch (-1: any) cannot be served. Takes NULL too. */
-enum kafka_error partition_check(const struct partition *partition, int32_t leader_epoch);
-/* The same for one that will read from a follower too. */
-enum kafka_error partition_check_replica(const struct partition *partition, int32_t leader_epoch);
-
-/* Appends in the order asked, waiting for room if need be, and then for the high watermark. */
-void partition_append(struct shard *shard, struct partition_append *append);
-
-/* A follower has fetched in this epoch, which may be news. Takes NULL too. */
-void partition_take_follower_epoch(struct partition *partition, int32_t leader_epoch);
-
-/* These two are for a leader. */
-void partition_take_fetch(struct partition *partition, const struct follower_fetch *fetch);
-void partition_ask_followers_to_delete(struct partition *partition, int64_t offset);
-
-/* How much a leader may send a follower now: INT64_MAX if that one is not throttled. */
-int64_t partition_throttle_room(const struct partition *partition, int32_t follower_id);
-void partition_throttle_spend(const struct shard *shard, int64_t size_bytes);
-
 void partition_watch(struct partition *partition, struct partition_watch *watch);
+/* Does nothing if the watch has already ended. */
 void partition_unwatch(struct partition_watch *watch);

@@ -16,7 +16,11 @@ struct replica_ages {
     VECTOR(struct fetch_response_age_span) records_spans;
 };
 
-/* On a leader: answers the follower's undated offset, and returns whether it had an answer. */
+/*
+ * On a leader. A follower that had to guess a segment's append times in recovery names an
+ * offset in it, as `undated_offset`. This adds the true ages to the reply, and returns whether
+ * it could.
+ */
 bool replica_ages_answer(struct replica_ages *ages, const struct partition *partition,
                          const struct fetch_request_partition *in,
                          struct fetch_response_partition *out);

@@ -1,4 +1,7 @@
-/* One pinned thread's part of the broker: the connections dealt to it and the partitions it owns.
+/*
+ * A shard is one pinned thread's part of the broker: the connections that it serves and the
+ * partitions that it owns. This header has what request handlers may use. The rest of a shard's
+ * state is private to src/broker.
  */
 #pragma once
 
@@ -10,105 +13,66 @@
 #include "millrace/security/listener_security.h"
 #include "millrace/storage/log.h"
 
-/* A thread for batches that would hold a shard too long. Only that thread uses the two states. */
+/*
+ * A thread that validates the batches which would take a shard too long. Only that thread may use
+ * the decompressor and the compressor.
+ */
 struct validator {
     struct loop *loop;
     struct decompressor *decompressor;
     struct compressor *compressor;
 };
 
-/* What never changes while the broker runs, so any thread may read it. */
+/* The facts about this broker that never change while it runs, so any thread may read them. */
 struct node {
     const struct config *config;
     int32_t id;
     struct identity identity;
-    struct uuid secret;
+    struct uuid secret; /* proves to other brokers that a request comes from this process */
     struct uuid_text cluster_id;
     struct endpoint endpoints[CONFIG_MAX_LISTENERS]; /* as advertised, for each listener */
-    const struct folder *folders;
+    const struct folder *folders;                    /* one for each of log.dirs */
     struct shard **shards;
     struct control *control;
     const struct broker_security *security;
-    struct loop *hasher;          /* of passwords */
-    struct validator *validators; /* one for each shard */
-    struct validator slow_validator;
+    struct loop *hasher;             /* the thread that hashes passwords */
+    struct validator *validators;    /* one for each shard */
+    struct validator slow_validator; /* for batches that would hold up even those too long */
 };
 
 enum { COUNTED_ERRORS = KAFKA_SHARE_SESSION_LIMIT_REACHED + 1 };
 
-/* Both count from the start. */
+/* Totals since the broker started. Other threads see them only in a stats snapshot. */
 struct shard_counters {
     struct durations request_times[API_COUNT]; /* in the order of kafka_apis */
-    int64_t produce_errors[COUNTED_ERRORS];
+    int64_t produce_errors[COUNTED_ERRORS];    /* by Kafka error code */
     int64_t throttled_ns[QUOTA_KINDS];
     int64_t logins;
     int64_t failed_logins;
-    int64_t denials;
-    int64_t expired_records;
-    int64_t accounts;
+    int64_t denials;         /* operations that ACLs refused */
+    int64_t expired_records; /* deleted before a group had read them */
 };
 
-struct partition_counters {
-    int64_t produced_bytes;
-    int64_t produced_records;
-    int64_t fetched_bytes; /* by consumers */
-};
-
-/* Other threads may read `loop`, and nothing else. */
+/* Other threads may read `loop`, to send the shard a message, and nothing else. */
 struct shard { // NOLINT(clang-analyzer-optin.performance.Padding): `loop` has a cache line alone
     struct loop *loop;
     _Alignas(64) const struct node *node;
     int index;
+    /* The metadata. The control thread replaces it, so do not keep pointers into it over a wait. */
     const struct image *image;
-    const struct shard_map *shard_map; /* Of that image. Both are replaced together. */
+    const struct shard_map *shard_map; /* it belongs to that image, and is replaced with it */
+    /* INT64_MAX until the broker begins to stop. After that, no append waits past this time. */
+    int64_t give_up_ms;
 
-    /* Scratch for whichever request is running. */
+    /* Scratch space for whichever request is running. */
     struct decompressor *decompressor;
     struct compressor *compressor;
     struct wire_writer writer;
 
-    int64_t hashing_count; /* passwords that it has given the hasher */
+    int64_t hashing_count; /* how many of its passwords the hasher has yet to finish */
 
     struct storage *storage;
     struct shard_counters counters;
-
-    /* For this module alone. */
-    struct broker *broker;
-    struct server *server;
-    struct acceptor *acceptor; /* NULL until the broker is ready */
-    struct partition *partitions;
-    TAILQ_HEAD(append_list, partition_append) awaiting_room;
-    struct append_list unfinished_appends;
-    int64_t unfinished_append_count;
-    struct resumption *resumptions; /* NULL until a producer resumes in a recreated topic */
-    struct task take_appends;
-    struct timer gathering;
-    struct task room_changed;
-    struct task folder_failed;
-    struct timer append_deadlines;
-    int64_t give_up_ms;                               /* when stopping, no append waits past this */
-    int64_t changes;                                  /* to its partitions, so far */
-    TAILQ_HEAD(partition_list, partition) replicated; /* those that it leads, with followers */
-    struct partition_list departing;
-    struct timer lag_check;
-    bool is_winding_up; /* it is stopping, and will acknowledge nothing more */
-    TAILQ_HEAD(, fetcher) fetchers;
-    struct repairer *repairer;
-    int64_t peer_count;
-    TAILQ_HEAD(, coordinator) coordinators;
-    int64_t group_bytes;
-    int64_t txn_bytes;
-    struct txn_rpc_sender *txn_rpc_senders;
-    LIST_HEAD(, stored_login) logins;
-    struct account *accounts;
-    TAILQ_HEAD(, account) idle_accounts;
-    int64_t idle_account_count;
-    struct reader_table *readers;
-    LIST_HEAD(, stats_walk) stats_walks;
-    struct lag_poller *lag_poller; /* the first shard's */
-    struct task budget_pressed;
-    struct timer quiescing;
-    struct task *quiesced; /* once this is set, no partition takes a role */
 };
 
 /* Which shard owns this broker's replica, or NO_SHARD. The topic must be of `shard`'s image. */

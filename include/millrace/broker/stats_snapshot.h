@@ -1,18 +1,19 @@
 /*
- * A copy of what the shards know, for metrics and `millrace top`. Its size follows
+ * A copy of what the shards know, for metrics and `millrace top`. Its tables are limited by
  * metrics.max.series, however many partitions and groups there are.
  */
 #pragma once
 
-#include "millrace/broker/account.h"
+#include "millrace/broker/quota.h"
 #include "millrace/broker/stats_table.h"
 #include "millrace/net/server.h"
 
+/* A snapshot has a table for each of these. A table that is full keeps the highest ranks. */
 enum stats_subject {
-    STATS_REPLICAS, /* on this broker, ranked by their traffic */
-    STATS_STATES,   /* of all partitions if this is the controller, ranked by their trouble */
-    STATS_GROUPS,   /* that this broker coordinates, ranked by their members */
-    STATS_OFFSETS,  /* of groups in the partitions that this broker leads, ranked by their lag */
+    STATS_REPLICAS, /* this broker's replicas, ranked by their traffic */
+    STATS_STATES,   /* on the controller, every partition's state, the least healthy first */
+    STATS_GROUPS,   /* the groups that it coordinates, ranked by their members */
+    STATS_OFFSETS,  /* committed offsets in the partitions that it leads, ranked by lag */
     STATS_SUBJECTS,
 };
 
@@ -35,7 +36,7 @@ enum {
     STATES_IN_SYNC,
     STATES_UNDER_REPLICATED,
     STATES_UNDER_MIN_ISR,
-    STATES_TOPIC_PARTITIONS, /* not summed */
+    STATES_TOPIC_PARTITIONS, /* a row has the maximum, and not the sum */
 };
 
 enum { GROUPS_MEMBERS };
@@ -43,7 +44,7 @@ enum { GROUPS_MEMBERS };
 enum {
     OFFSETS_COMMITTED,
     OFFSETS_LAG_RECORDS,
-    OFFSETS_LAG_MS, /* the greatest */
+    OFFSETS_LAG_MS, /* a row has the maximum, and not the sum */
     OFFSETS_EXPIRED_RECORDS,
 };
 
@@ -56,7 +57,7 @@ struct shard_stats {
     struct server_counters server;
     struct storage_counters storage;
     network_counters network;
-    VECTOR(struct account_facts) clients;
+    client_stats_vector clients;
 
     /* Private. */
     struct stats_snapshot *snapshot;
@@ -65,22 +66,25 @@ struct shard_stats {
     struct arena arena;
 };
 
-/* With none of these, a census has only the counters, and shows that every shard answers. */
+/*
+ * What a snapshot is to include. With none of these, it has only the counters, which is enough
+ * to show that every shard answers.
+ */
 enum stats_part {
-    STATS_PARTITIONS = 1 << 0, /* replicas and offsets */
+    STATS_PARTITIONS = 1 << 0, /* the tables of replicas and offsets */
     STATS_CLIENTS = 1 << 1,
-    STATS_CLUSTER = 1 << 2, /* states and groups */
-    STATS_SUMS = 1 << 3,    /* no row is for a single partition, even if they would fit */
+    STATS_CLUSTER = 1 << 2, /* with STATS_PARTITIONS, the tables of states and groups too */
+    STATS_SUMS = 1 << 3,    /* the tables sum each topic, even if its partitions would fit */
 };
 
 struct stats_snapshot {
     const struct node *node;
-    struct shard_stats *items;
+    struct shard_stats *items; /* one for each shard */
     size_t count;
     struct stats_table tables[STATS_SUBJECTS];
 
     struct disk_space *spaces; /* one for each log folder */
-    int64_t budget_bytes;      /* -1: none */
+    int64_t budget_bytes;      /* -1 if there is no disk budget */
     int64_t used_bytes;
     bool is_over_budget;
     bool store_works;
@@ -88,13 +92,19 @@ struct stats_snapshot {
     int64_t live_brokers;
 };
 
-/* Any loop may call it, until the broker is told to stop. `done` gets one to free, on that loop. */
+/*
+ * Any loop may call it until the broker is told to stop. `parts` is a set of stats_part. `done`
+ * is called on the same loop, and must free the snapshot.
+ */
 void stats_snapshot_take(const struct node *node, struct loop *from, unsigned parts,
                          void (*done)(struct stats_snapshot *snapshot, void *argument),
                          void *argument);
-/* Takes NULL too. */
+/* The snapshot may be NULL. */
 void stats_snapshot_free(struct stats_snapshot *snapshot);
 
-/* Clients may have only two under way in the whole broker. This takes a place, if one is free. */
+/*
+ * Snapshots take memory and time, so only two may be in progress for Kafka clients in the whole
+ * broker. This takes one of those places, and returns false if none is free.
+ */
 MUST_CHECK bool stats_snapshot_reserve(const struct shard *shard);
 void stats_snapshot_release(const struct shard *shard);

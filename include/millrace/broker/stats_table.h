@@ -15,7 +15,7 @@
 enum {
     STATS_VALUES = 8,
     STATS_ALL_PARTITIONS = -1,
-    /* A row counts once more against the limit for each so many bytes in its names. */
+    /* A row counts as one more against the limit for each this many bytes in its names. */
     STATS_NAME_BYTES = 256,
 };
 
@@ -33,26 +33,27 @@ struct stats_row {
     uint8_t key[];
 };
 
-/* Zero it, and set the first three. */
+/* Zero it, and set the first three fields. */
 struct stats_table {
     int64_t max_rows;
-    unsigned maximum_values; /* a bit for each value of which a row has the greatest, not the sum */
-    bool is_summed;          /* it may be set from the start */
+    unsigned maximum_values; /* a bit for each value of which a row keeps the maximum */
+    bool is_summed;          /* rows are for whole topics; the table sets it if it has to */
 
-    bool is_truncated;
+    bool is_truncated; /* only the rows of the highest rank are left */
     struct stats_row *rows;
-    struct stats_item others; /* if it is truncated */
+    struct stats_item others; /* the sum of the items that have no row */
 
     /* Private. */
     enum { STATS_FILLING, STATS_OVERFLOWED, STATS_RECOUNTING, STATS_COMPLETE } state;
-    int64_t weight;
-    int64_t dropped_rank;
-    struct stats_row *last;
+    int64_t weight;         /* what its rows count for against `max_rows` */
+    int64_t dropped_rank;   /* the highest of any row that was dropped */
+    struct stats_row *last; /* the one found last */
     byte_vector key;
 };
 
-/* False if the rest of this pass is of no use to it. */
+/* Returns false if the rest of this pass is of no use to the table. */
 bool stats_table_wants_items(const struct stats_table *table);
+/* The item's names are copied. */
 void stats_table_add(struct stats_table *table, struct stats_item item);
 /* Returns whether it is complete. If not, it needs all the items again. */
 bool stats_table_end_pass(struct stats_table *table);

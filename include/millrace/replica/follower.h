@@ -1,4 +1,4 @@
-/* What a follower will take from its leader. Pure. */
+/* Decides whether a follower may append a batch that its leader has sent. It has no state. */
 #pragma once
 
 #include "millrace/record/batch.h"
@@ -9,16 +9,16 @@ struct copy_rules {
     int32_t last_epoch;
     int32_t leader_epoch;
     int64_t leader_end_offset;
-    bool allows_gap;
+    bool allows_gap; /* the batch need not start exactly at `end_offset` */
 };
 
-enum copy_verdict {
-    COPY_TAKE,
-    COPY_ASK_AGAIN, /* the bytes end here, or this batch is believed only as the first of a reply */
-    COPY_DAMAGED,
-    COPY_MISALIGNED, /* it has records on both sides of the follower's end */
+enum copy_result {
+    COPY_APPEND,
+    COPY_ASK_AGAIN,  /* the bytes end here, or there is a gap that the rules do not allow */
+    COPY_DAMAGED,    /* its checksum fails, or its offsets or epoch are impossible */
+    COPY_MISALIGNED, /* it has records both below and above the follower's end offset */
 };
 
-/* Judges the first batch of the bytes, and gives its size if it is to be taken. */
-enum copy_verdict follower_judge_batch(const struct copy_rules *rules, struct slice bytes,
-                                       size_t *size);
+/* Checks the first batch in the bytes. If it is to be appended, `size` is set to its size. */
+enum copy_result follower_check_batch(const struct copy_rules *rules, struct slice bytes,
+                                      size_t *size);

@@ -290,7 +290,7 @@ static int64_t quota_of(const struct request *request)
 {
     const struct fetch *fetch = request_state(request);
 
-    return fetch->is_from_broker ? 0 : account_quota(request->account, QUOTA_FETCH);
+    return fetch->is_from_broker ? 0 : quota_client_rate(request->quota_client, QUOTA_FETCH);
 }
 
 /* A reader that is in debt gets nothing, and another no more than it can soon pay for. */
@@ -299,7 +299,7 @@ static int64_t allowed_bytes(const struct request *request)
     const struct fetch *fetch = request_state(request);
     int64_t quota = quota_of(request);
 
-    if (quota > 0 && account_debt_ns(request->account, QUOTA_FETCH) > 0)
+    if (quota > 0 && quota_client_debt_ns(request->quota_client, QUOTA_FETCH) > 0)
         return 0;
     return clamp(fetch->in.max_bytes, 1, quota > 0 ? quota / REPLIES_PER_QUOTA_SECOND : INT64_MAX);
 }
@@ -405,10 +405,10 @@ static void charge(struct request *request, int64_t size_bytes)
 {
     struct fetch *fetch = request_state(request);
 
-    request->account->facts.fetched_bytes += size_bytes;
+    request->quota_client->stats.fetched_bytes += size_bytes;
     if (quota_of(request) == 0)
         return;
-    account_spend(request->account, QUOTA_FETCH, size_bytes);
+    quota_client_spend(request->quota_client, QUOTA_FETCH, size_bytes);
     fetch->out.throttle_time_ms = request_throttle(request, QUOTA_FETCH, 0);
 }
 

@@ -10,17 +10,17 @@ static bool is_follower(const struct fetch_item *item)
 static enum kafka_error check_reader(const struct fetch_item *item,
                                      const struct partition *partition)
 {
-    /* Here alone, Kafka takes any negative epoch for none. */
+    if (is_follower(item))
+        return partition_check_follower(partition, item->reader->broker_id, item->in);
+
+    /* In a fetch, Kafka takes any negative epoch to mean none. */
     int32_t epoch = MAX(item->in->current_leader_epoch, -1);
     enum kafka_error error = item->reader->kind == READER_OF_ANY_REPLICA
                                  ? partition_check_replica(partition, epoch)
                                  : partition_check(partition, epoch);
 
-    if (error == KAFKA_NONE && is_follower(item) &&
-        (epoch < 0 || partition_entry(partition->leader->state, item->reader->broker_id) == NULL))
-        return KAFKA_UNKNOWN_LEADER_EPOCH;
     /* What was committed is still served, but a consumer that wants more must look elsewhere. */
-    if (error == KAFKA_NONE && partition->is_deserted && item->reader->kind == READER_CONSUMER &&
+    if (error == KAFKA_NONE && partition->is_isolated && item->reader->kind == READER_CONSUMER &&
         item->in->fetch_offset >= (item->reader->reach == ISOLATION_LAST_STABLE
                                        ? log_stable_offset(partition->log)
                                        : partition->high_watermark))
@@ -28,52 +28,28 @@ static enum kafka_error check_reader(const struct fetch_item *item,
     return error;
 }
 
-/* Whether the follower's log has records that the leader's lacks, and if so the epoch they share.
- */
-static bool diverges(const struct fetch_item *item, const struct partition *partition,
-                     struct epoch_end *shared)
+static bool is_in_range(const struct fetch_item *item, const struct partition *partition,
+                        struct log_offsets offsets)
 {
-    int32_t epoch = item->in->last_fetched_epoch;
+    int64_t offset = item->in->fetch_offset;
 
-    if (!is_follower(item) || epoch < 0)
-        return false;
-    *shared = log_epoch_end(partition->log, epoch);
-    return shared->epoch < epoch || shared->offset < item->in->fetch_offset;
-}
-
-/* A copy begins with a whole segment, since the start may lie inside a batch. */
-static bool is_in_range(const struct fetch_item *item, struct log_offsets offsets)
-{
-    return item->in->fetch_offset >=
-               (item->reader->kind == READER_CONSUMER ? offsets.start : offsets.first) &&
-           item->in->fetch_offset <= offsets.end;
+    if (item->reader->kind != READER_CONSUMER)
+        return partition_replica_offset_is_in_range(partition, offset);
+    return offset >= offsets.start && offset <= offsets.end;
 }
 
 void fetch_count(struct fetch_item *item, struct partition *partition)
 {
-    const struct image *image = item->call.shard_call->owner->image;
-    struct epoch_end shared;
+    const struct fetch_reader *reader = item->reader;
 
-    if (item->reader->kind == READER_CONSUMER && partition != NULL && item->in->fetch_offset >= 0 &&
+    if (reader->kind == READER_CONSUMER && partition != NULL && item->in->fetch_offset >= 0 &&
         item->in->fetch_offset < log_offsets(partition->log).start)
         partition->missed_offset = MIN(partition->missed_offset, item->in->fetch_offset);
-    if (is_follower(item))
-        partition_take_follower_epoch(partition, item->in->current_leader_epoch);
-    if (!is_follower(item) || item->has_counted || check_reader(item, partition) != KAFKA_NONE ||
-        diverges(item, partition, &shared) || !is_in_range(item, log_offsets(partition->log)))
-        return;
-
-    const struct cluster_member *member = roster_find(image->roster, item->reader->broker_id);
-    const struct topic *topic = image_find_id(image, partition->id.topic_id);
-
-    item->has_counted = member != NULL && topic != NULL;
-    if (item->has_counted)
-        partition_take_fetch(partition, &(struct follower_fetch){member, item->reader->run,
-                                                                 topic_is_synced_on(topic, member),
-                                                                 item->in->fetch_offset,
-                                                                 item->in->log_start_offset,
-                                                                 item->in->clean_offset});
-    item->counted_version = partition->version;
+    if (is_follower(item) && !item->has_counted &&
+        partition_record_follower_fetch(partition, reader->broker_id, reader->run, item->in)) {
+        item->has_counted = true;
+        item->counted_version = partition->version;
+    }
 }
 
 static void survey_for_follower(struct fetch_item *item, const struct partition *partition)
@@ -126,11 +102,11 @@ void fetch_survey(struct fetch_item *item, const struct partition *partition)
     out->last_stable_offset =
         MAX(log_stable_offset(partition->log), is_follower(item) ? 0 : offsets.start);
     out->log_start_offset = offsets.start;
-    if (diverges(item, partition, &shared)) {
+    if (is_follower(item) && partition_follower_diverges(partition, item->in, &shared)) {
         item->divergence = (struct fetch_response_epoch_end){shared.epoch, shared.offset};
         out->diverging_epoch = &item->divergence;
         item->is_urgent = true;
-    } else if (!is_in_range(item, offsets)) {
+    } else if (!is_in_range(item, partition, offsets)) {
         refuse(item, KAFKA_OFFSET_OUT_OF_RANGE);
         out->log_start_offset = item->reader->kind == READER_CONSUMER ? -1 : offsets.first;
     } else if (is_follower(item)) {

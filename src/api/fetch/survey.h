@@ -2,6 +2,7 @@
 #pragma once
 
 #include "api/support/calls.h"
+#include "millrace/broker/follower_fetch.h"
 #include "millrace/broker/replica_ages.h"
 #include "millrace/storage/read.h"
 

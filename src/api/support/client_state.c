@@ -108,7 +108,7 @@ void client_detach(void *argument)
     client_end_sasl(client);
     login_end(&client->login);
     fetch_session_close(client->fetch_session);
-    account_release(client->account);
+    quota_client_release(client->quota_client);
     free((void *)client->principal.data);
     VECTOR_EACH(alias, &client->aliases)
         free((void *)alias->principal.data);
@@ -137,23 +137,23 @@ bool client_may_ask(const struct request *request)
     return false;
 }
 
-struct account *client_account(const struct request *request)
+struct quota_client *client_hold_quotas(const struct request *request)
 {
     struct client_state *client = request->client;
-    struct slice id =
-        slice_of(request->header.client_id.data,
-                 MIN(request->header.client_id.size, (size_t)ACCOUNT_CLIENT_ID_BYTES));
+    struct slice id = slice_of(request->header.client_id.data,
+                               MIN(request->header.client_id.size, (size_t)QUOTA_CLIENT_ID_BYTES));
 
     if (client->principal.data == NULL)
         return NULL;
     /* The client id is in each request's header, so it can change within a connection. */
-    if (client->account == NULL || !slice_equal(client->account->facts.client_id, id)) {
-        account_release(client->account);
-        client->account = account_open(request->shard, client_user(client), &client->aliases, id,
-                                       *exchange_peer(&request->exchange));
+    if (client->quota_client == NULL || !slice_equal(client->quota_client->stats.client_id, id)) {
+        quota_client_release(client->quota_client);
+        client->quota_client =
+            quota_client_open(request->shard, client_user(client), &client->aliases, id,
+                              *exchange_peer(&request->exchange));
         if (client->software[0] != '\0')
-            memcpy(client->account->facts.software, client->software, SOFTWARE_BYTES);
+            memcpy(client->quota_client->stats.software, client->software, SOFTWARE_BYTES);
     }
-    client->account->facts.requests++;
-    return account_hold(client->account);
+    client->quota_client->stats.requests++;
+    return quota_client_hold(client->quota_client);
 }

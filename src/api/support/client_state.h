@@ -5,8 +5,8 @@
  */
 #pragma once
 
-#include "millrace/broker/account.h"
 #include "millrace/broker/logins.h"
+#include "millrace/broker/quota.h"
 #include "millrace/loop/scheduler.h"
 
 struct request;
@@ -28,7 +28,7 @@ struct client_state {
     struct aliases aliases;
     bool is_unrestricted;          /* there is no authorizer, or the client is a super user */
     char software[SOFTWARE_BYTES]; /* the name and version that it gave in ApiVersions */
-    struct account *account;
+    struct quota_client *quota_client;
     struct fetch_session *fetch_session;
     struct time_share time_share;
     /*
@@ -64,7 +64,7 @@ MUST_CHECK bool client_may_ask(const struct request *request);
  * Counts the request in the account for its user, client id and host, and returns a reference that
  * the caller must release. It returns NULL before the first login.
  */
-struct account *client_account(const struct request *request);
+struct quota_client *client_hold_quotas(const struct request *request);
 
 /* The principal without its "User:" prefix. */
 static inline struct slice client_user(const struct client_state *client)

@@ -217,12 +217,12 @@ void request_wake(struct request *request)
 
 int32_t request_throttle(struct request *request, enum quota_kind kind, int64_t wait_ns)
 {
-    int64_t time_ns =
-        clamp(account_debt_ns(request->account, kind) - wait_ns, 0, THROTTLE_MAX_MS * NS_PER_MS);
+    int64_t time_ns = clamp(quota_client_debt_ns(request->quota_client, kind) - wait_ns, 0,
+                            THROTTLE_MAX_MS * NS_PER_MS);
     int64_t added_ns =
         wait_ns + time_ns > 0 ? exchange_pause_input(&request->exchange, wait_ns + time_ns) : 0;
 
-    request->account->facts.throttled_ns += added_ns;
+    request->quota_client->stats.throttled_ns += added_ns;
     request->shard->counters.throttled_ns[kind] += added_ns;
     return (int32_t)howmany(time_ns, NS_PER_MS);
 }
@@ -292,7 +292,7 @@ static bool decode(struct request *request)
     api->response.set_defaults(state + handler->out_offset);
     request->state = state;
     request->handler = handler;
-    request->account = request->account ?: client_account(request);
+    request->quota_client = request->quota_client ?: client_hold_quotas(request);
     return admission_ask(request, &reader);
 }
 
@@ -406,7 +406,7 @@ static void destroy(struct exchange *exchange)
     struct request *request = request_of(exchange);
 
     request_clear(request);
-    account_release(request->account);
+    quota_client_release(request->quota_client);
     buffer_release(request->reply);
     free(request);
 }

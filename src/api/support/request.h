@@ -62,7 +62,7 @@ struct request {
     struct request_header header;
     void *state;
     struct client_state *client;
-    struct account *account; /* NULL before a login */
+    struct quota_client *quota_client; /* NULL before a login */
 
     /* For the runner. */
     const struct kafka_api *api;

@@ -3,8 +3,8 @@
  * the images before they are removed, so no request reaches an owner that lacks its partition.
  */
 #include "broker/control/internal.h"
+#include "broker/coordinators.h"
 #include "millrace/base/logger.h"
-#include "millrace/broker/logins.h"
 
 /* Guesses at the time that a shard takes over one partition. */
 enum { CHANGED_PARTITION_NS = 5000, SKIPPED_PARTITION_NS = 20 };
@@ -286,7 +286,6 @@ static void take_image(struct order *order)
     struct shard *shard = order->shard;
     bool has_new_roster = shard->image->roster != control->image->roster;
     bool has_new_rules = shard->image->rules->version != control->image->rules->version;
-    struct partition *partition;
 
     /* A request is in the middle of a step, and is reading the old image. */
     if (loop_is_interleaving(shard->loop)) {
@@ -296,13 +295,11 @@ static void take_image(struct order *order)
     shard->image = control->image;
     if (has_new_rules)
         logins_review(shard);
-    if (shard->acceptor != NULL)
-        acceptor_set_limits(shard->acceptor, broker_connection_limits(shard->broker, shard->image));
-    if (has_new_roster) {
-        TAILQ_FOREACH(partition, &shard->replicated, link)
-            partition_notify(partition);
-        fetchers_wake(shard);
-    }
+    if (shard_private(shard)->acceptor != NULL)
+        acceptor_set_limits(shard_private(shard)->acceptor,
+                            broker_connection_limits(shard_broker(shard), shard->image));
+    if (has_new_roster)
+        partitions_take_roster(shard);
     order_finish(order);
 }
 

@@ -26,7 +26,8 @@ void coordinator_answer_later(struct coordinator *coordinator, struct group_call
             if (atomic_fetch_sub(allowance_bytes, size_bytes) < size_bytes)
                 arena_free(&call->arena);
         } else if (size_bytes > 0) {
-            coordinator_call_of(call)->charged_to = &coordinator->shard->broker->group_answer_bytes;
+            coordinator_call_of(call)->charged_to =
+                &shard_broker(coordinator->shard)->group_answer_bytes;
             atomic_fetch_add(coordinator_call_of(call)->charged_to, size_bytes);
         }
     }
@@ -49,7 +50,7 @@ static void refuse(struct coordinator_call *call, enum kafka_error error, const 
 
 static void serve_or_refuse(struct coordinator *coordinator, struct coordinator_call *call)
 {
-    const struct broker *broker = coordinator->shard->broker;
+    const struct broker *broker = shard_broker(coordinator->shard);
 
     if (call->allowance_bytes != NULL && atomic_load(call->allowance_bytes) < 0)
         refuse(call, KAFKA_COORDINATOR_LOAD_IN_PROGRESS, NULL);
@@ -77,7 +78,7 @@ void coordinator_serve(struct shard *shard, struct log_id id, struct coordinator
 {
     const struct partition *partition = partition_find(shard, id);
     struct coordinator *coordinator =
-        partition != NULL && !partition->is_deserted ? partition->coordinator : NULL;
+        partition != NULL && !partition->is_isolated ? partition_coordinator(partition) : NULL;
 
     if (coordinator != NULL && (coordinator->kind == &txn_kind) != (call->serve_txn != NULL))
         coordinator = NULL;
@@ -140,14 +141,15 @@ static void free_if_idle(struct task *task)
     timer_stop(loop, &coordinator->writer.retry);
     loop_cancel(loop, &coordinator->writer.advance);
     state_writer_free(&coordinator->writer);
-    TAILQ_REMOVE(&coordinator->shard->coordinators, coordinator, link);
+    TAILQ_REMOVE(&coordinators_of(coordinator->shard)->all, coordinator, link);
     free(coordinator);
 }
 
 void coordinator_open(struct partition *partition)
 {
-    struct coordinator *coordinator = partition->coordinator = NEW(struct coordinator);
+    struct coordinator *coordinator = NEW(struct coordinator);
 
+    partition_set_coordinator(partition, coordinator);
     coordinator->kind =
         slice_equal(partition->topic, slice_of_text(OFFSETS_TOPIC)) ? &group_kind : &txn_kind;
     coordinator->shard = partition->shard;
@@ -155,7 +157,7 @@ void coordinator_open(struct partition *partition)
     coordinator->id = partition->id;
     coordinator->free.run = free_if_idle;
     TAILQ_INIT(&coordinator->waiting);
-    TAILQ_INSERT_TAIL(&partition->shard->coordinators, coordinator, link);
+    TAILQ_INSERT_TAIL(&coordinators_of(partition->shard)->all, coordinator, link);
     state_writer_init(&coordinator->writer);
     state_loader_start(coordinator);
 }
@@ -163,7 +165,7 @@ void coordinator_open(struct partition *partition)
 /* Whatever is not written yet was promised to no one. */
 void coordinator_close(struct partition *partition)
 {
-    struct coordinator *coordinator = partition->coordinator;
+    struct coordinator *coordinator = partition_coordinator(partition);
 
     coordinator->kind->drop_all(coordinator);
     TAILQ_CONCAT(&coordinator->waiting, &coordinator->writer.writing_calls, link);
@@ -171,6 +173,6 @@ void coordinator_close(struct partition *partition)
     coordinator_answer(&coordinator->waiting, KAFKA_NOT_COORDINATOR);
     coordinator->state = COORDINATOR_CLOSED;
     coordinator->partition = NULL;
-    partition->coordinator = NULL;
+    partition_set_coordinator(partition, NULL);
     loop_defer(coordinator->shard->loop, &coordinator->free);
 }

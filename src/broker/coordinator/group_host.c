@@ -1,3 +1,4 @@
+#include "broker/stats.h"
 #include "internal.h"
 #include "millrace/base/keyed_tables.h"
 #include "millrace/base/logger.h"
@@ -29,7 +30,7 @@ static void drop(struct hosted_group *hosted)
     stats_note_removal(coordinator->shard, hosted, hosted->hh.next);
     HASH_DEL(coordinator->groups, hosted);
     timer_stop(coordinator->shard->loop, &hosted->timer);
-    coordinator->shard->group_bytes -= hosted->size_bytes;
+    coordinators_of(coordinator->shard)->group_bytes -= hosted->size_bytes;
     group_destroy(hosted->group);
     free(hosted);
 }
@@ -54,7 +55,7 @@ static void settle(struct hosted_group *hosted)
     int64_t size_bytes = group_size_bytes(hosted->group), wake_ms = group_wake_ms(hosted->group);
 
     log_rebalance(hosted);
-    shard->group_bytes += size_bytes - hosted->size_bytes;
+    coordinators_of(shard)->group_bytes += size_bytes - hosted->size_bytes;
     hosted->size_bytes = size_bytes;
     if (group_is_dead(hosted->group))
         drop(hosted);
@@ -73,9 +74,9 @@ static void begin_turn(struct coordinator *coordinator, struct group_turn *turn)
         .image = shard->image,
         .now_ms = loop_now_ms(shard->loop),
         .wall_ms = loop_wall_ms(shard->loop),
-        .room_bytes = budget_bytes - shard->group_bytes,
+        .room_bytes = budget_bytes - coordinators_of(shard)->group_bytes,
         .slack_bytes = budget_bytes / SLACK_FRACTION,
-        .keeps_offsets = !broker_is_confirmed(shard->broker),
+        .keeps_offsets = !broker_is_confirmed(shard_broker(shard)),
         .records = &coordinator->writer.queued,
     };
     TAILQ_INIT(&turn->answered);
@@ -267,17 +268,18 @@ struct coordinator *coordinator_of_groups(const struct shard *shard, int32_t ind
     const struct partition *partition =
         topic != NULL ? partition_find(shard, (struct log_id){topic->id, index}) : NULL;
 
-    if (partition == NULL || partition->coordinator == NULL || partition->is_deserted ||
-        partition->coordinator->state != COORDINATOR_READY || log_is_offline(partition->log))
+    if (partition == NULL || partition_coordinator(partition) == NULL || partition->is_isolated ||
+        partition_coordinator(partition)->state != COORDINATOR_READY ||
+        log_is_offline(partition->log))
         return NULL;
-    return partition->coordinator;
+    return partition_coordinator(partition);
 }
 
 void coordinators_forget_deleted_topics(struct shard *shard)
 {
     struct coordinator *coordinator;
 
-    TAILQ_FOREACH(coordinator, &shard->coordinators, link)
+    TAILQ_FOREACH(coordinator, &coordinators_of(shard)->all, link)
         if (coordinator->state == COORDINATOR_READY)
             visit_groups(coordinator, group_forget_deleted_topics);
 }

@@ -9,6 +9,7 @@
  */
 #pragma once
 
+#include "broker/coordinators.h"
 #include "broker/internal.h"
 #include "millrace/broker/coordinator.h"
 #include "millrace/storage/read.h"
@@ -100,6 +101,19 @@ struct coordinator {
     int64_t marking_count;
 };
 
+/* What one shard keeps for all its coordinators. */
+struct shard_coordinators {
+    TAILQ_HEAD(, coordinator) all;
+    int64_t group_bytes; /* the memory of all its groups */
+    int64_t txn_bytes;   /* and of all its transactional ids */
+    struct txn_rpc_sender *txn_rpc_senders;
+};
+
+static inline struct shard_coordinators *coordinators_of(const struct shard *shard)
+{
+    return shard_private(shard)->coordinators;
+}
+
 static inline struct coordinator_call *coordinator_call_of(struct group_call *call)
 {
     return CONTAINER_OF(call, struct coordinator_call, call);
@@ -134,3 +148,12 @@ void state_writer_free(struct state_writer *writer);
 
 /* state_loader.c */
 void state_loader_start(struct coordinator *coordinator);
+
+/* txn_rpc.c: sends it back to its home shard from the one that it is on. */
+struct txn_rpc;
+void txn_rpc_finish(struct shard *shard, struct txn_rpc *txn_rpc, enum kafka_error error);
+
+/* txn_rpc_sender.c */
+void txn_rpc_sender_take(struct shard *shard, int32_t broker_id, struct txn_rpc *txn_rpc);
+/* Fails the RPCs of all the shard's senders, and frees the senders. */
+void txn_rpc_senders_stop(struct shard *shard);

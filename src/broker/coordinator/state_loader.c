@@ -86,7 +86,7 @@ static void finish_when_sure(struct coordinator *coordinator)
     bool has_doubt = loader->list_ticket != 0 || coordinator->kind->names_unknown(coordinator);
 
     if (has_doubt &&
-        !control_has_reloaded(coordinator->shard->broker->control, &loader->list_ticket))
+        !control_has_reloaded(shard_broker(coordinator->shard)->control, &loader->list_ticket))
         timer_start(coordinator->shard->loop, &loader->next, POLL_MS);
     else
         coordinator_finish_loading(coordinator, true);

@@ -31,7 +31,7 @@ static void drop(struct hosted_txn *hosted)
     TAILQ_CONCAT(&coordinator->waiting, &hosted->parked, link);
     marking_abandon(hosted->marking);
     timer_stop(coordinator->shard->loop, &hosted->timer);
-    coordinator->shard->txn_bytes -= hosted->size_bytes;
+    coordinators_of(coordinator->shard)->txn_bytes -= hosted->size_bytes;
     txn_destroy(hosted->txn);
     free(hosted);
 }
@@ -43,7 +43,7 @@ static void settle(struct hosted_txn *hosted)
     int64_t size_bytes = txn_size_bytes(hosted->txn);
     int64_t wait_ms = txn_wake_ms(hosted->txn, shard->node->config) - loop_wall_ms(shard->loop);
 
-    shard->txn_bytes += size_bytes - hosted->size_bytes;
+    coordinators_of(shard)->txn_bytes += size_bytes - hosted->size_bytes;
     hosted->size_bytes = size_bytes;
     if (txn_is_dead(hosted->txn))
         drop(hosted);
@@ -62,7 +62,7 @@ static struct txn_turn begin_turn(struct coordinator *coordinator)
 
     return (struct txn_turn){config, loop_wall_ms(shard->loop),
                              config->transaction_max_memory_bytes / config->shard_count -
-                                 shard->txn_bytes,
+                                 coordinators_of(shard)->txn_bytes,
                              &coordinator->writer.queued};
 }
 

@@ -1,6 +1,6 @@
 #include "millrace/broker/txn_rpc.h"
 
-#include "broker/internal.h"
+#include "internal.h"
 
 enum { MARKER_TIMEOUT_MS = 2000 };
 
@@ -88,7 +88,7 @@ void txn_rpc_run_here(struct shard *shard, struct txn_rpc *txn_rpc)
                         : NO_SHARD;
 
     txn_rpc->home = shard;
-    if (owner == NO_SHARD || shard->quiesced != NULL) {
+    if (owner == NO_SHARD || shard_is_quiescing(shard)) {
         txn_rpc_finish(shard, txn_rpc, KAFKA_NOT_LEADER_OR_FOLLOWER);
         return;
     }
@@ -103,7 +103,7 @@ void txn_rpc_send(struct shard *shard, struct txn_rpc *txn_rpc)
     int32_t leader = place != NULL && place->state != NULL ? place->state->leader : NO_BROKER;
 
     txn_rpc->home = shard;
-    if (leader == NO_BROKER || leader == shard->node->id || shard->quiesced != NULL)
+    if (leader == NO_BROKER || leader == shard->node->id || shard_is_quiescing(shard))
         txn_rpc_run_here(shard, txn_rpc);
     else
         txn_rpc_sender_take(shard, leader, txn_rpc);

@@ -1,75 +1,67 @@
 /*
- * A shard's following of one leader: one connection, one fetch session, and one fetch at a time.
- * A fetch names only the partitions that have moved, and its offsets are their acknowledgements, so
- * it is sent once what the last one brought is durable.
+ * A fetcher copies all of one shard's partitions that have the same leader. It has one connection
+ * and one fetch session (KIP-227), and sends one fetch at a time. A fetch's offsets acknowledge the
+ * records below them, so the next is sent only when the last one's records are durable.
  *
- *   fetcher.c    the connection, and which partitions to ask about
- *   following.c  what a reply does to a partition
+ * This header joins fetcher.c, which runs the connection and the session, to follower.c, which
+ * applies a reply to one partition.
  */
 #pragma once
 
-#include "broker/internal.h"
-#include "millrace/net/peer.h"
-#include "millrace/protocol/api.h"
-
-#define PEER_CLIENT_ID "millrace-replica"
+#include "broker/peer_client.h"
+#include "internal.h"
 
 struct fetcher {
     struct shard *shard;
-    int32_t leader_id;
     TAILQ_ENTRY(fetcher) link;
-    struct task advance;
+    struct task advance; /* every event defers this, which then does whatever is due */
 
-    /* Each of its partitions is on one of these. */
-    struct partition_list quiet;   /* the session has its offsets */
-    struct partition_list moved;   /* to be named in the next fetch */
-    struct partition_list storing; /* until what it was sent is durable */
-    struct partition_list resting; /* after an error, or for the throttle */
+    /* Each of its partitions is on exactly one of these lists. */
+    struct partition_list unchanged; /* the leader's session has their current offsets */
+    struct partition_list changed;   /* the next fetch will name them */
+    struct partition_list storing;   /* what they were sent is not durable yet */
+    struct partition_list delayed;   /* out of the session, after an error or for the throttle */
+    struct timer storing_deadline;
+    struct timer delay;
+    int64_t delay_ms;
+
+    /* The partitions that the next fetch will remove from the session. */
     VECTOR(struct fetch_request_forgotten_topic) forgotten;
     struct arena forgotten_arena;
-    struct timer storing_deadline;
-    struct timer rest;
-    int64_t rest_ms;
 
-    struct peer *peer;
-    int64_t leader_run; /* that it connected to, or failed to */
+    struct peer_client client; /* to the leader */
     struct timer reconnect;
     int64_t reconnect_ms;
-    int32_t session_id;
+    int32_t session_id; /* 0 until the leader has created the session */
     int32_t session_epoch;
-    bool is_fetching;
-    bool has_newcomers; /* that a waiting fetch does not know of */
-    bool has_nudged;
+    bool is_fetching;           /* from sending a fetch until its reply has been applied */
+    bool has_new_partitions;    /* some were added that the fetch in flight does not cover */
+    bool has_interrupted_fetch; /* the leader has been asked to answer that fetch at once */
 
-    /* The reply that is being taken, which may have to wait for room. */
+    /* The reply that is being applied. That pauses whenever the storage has no room. */
     bool has_reply;
     struct fetch_response reply;
-    int64_t reply_wall_ms; /* when it came */
-    struct arena reply_arena;
-    size_t topic_index;
+    int64_t reply_wall_ms; /* when it arrived */
+    size_t topic_index;    /* these two say where to resume */
     size_t partition_index;
-    bool has_taken_batch; /* of that partition */
+    bool has_taken_batch; /* a batch of that partition has been looked at already */
 };
 
 /* fetcher.c */
-void following_enqueue(struct partition *partition, struct partition_list *queue);
-/* Takes it out of the session for a while. */
-void following_rest(struct partition *partition);
-/* A connection to a broker, or NULL if the image does not say where it is. */
-struct peer *shard_open_peer(struct shard *shard, int32_t broker_id, struct peer_options options);
-/* Encodes a request, and sends it. */
-void shard_ask_peer(struct shard *shard, struct peer *peer, enum api_key key, const void *request,
-                    int64_t wait_ms);
-MUST_CHECK bool decode_peer_reply(struct slice frame, enum api_key key, struct arena *arena,
-                                  size_t max_bytes, void *reply);
-MUST_CHECK bool fetch_reply_decode(struct slice frame, struct arena *arena,
-                                   struct fetch_response *reply);
 
-/* following.c */
-/* False if it is not to be fetched now. */
-MUST_CHECK bool following_describe(struct partition *partition,
-                                   struct fetch_request_partition *out);
-/* False if it must wait for room, and then the records that it has taken are gone from the reply.
+/* Moves a partition to one of its fetcher's lists, or to none, and wakes the fetcher. */
+void fetcher_move_partition(struct partition *partition, struct partition_list *queue);
+/* Takes a partition out of the session, and tries it again after a backoff. */
+void fetcher_delay_partition(struct partition *partition);
+
+/* follower.c */
+
+/* Fills in the partition's part of a fetch. Returns false if it must not be fetched now. */
+MUST_CHECK bool partition_follower_build_fetch(struct partition *partition,
+                                               struct fetch_request_partition *out);
+/*
+ * Applies the partition's part of a reply. Returns false if the storage has no room. The batches
+ * appended so far have then been removed from `in`, so call it again with the same argument.
  */
-MUST_CHECK bool following_take_reply(struct partition *partition,
-                                     struct fetch_response_partition *in);
+MUST_CHECK bool partition_follower_take_reply(struct partition *partition,
+                                              struct fetch_response_partition *in);

@@ -1,16 +1,23 @@
-/* Drives a leader's state machine, and carries out what follows from it. */
-#include "broker/internal.h"
+/*
+ * Connects a partition that this broker leads to the state machine in millrace/replica/leader.h. It
+ * runs on the owning shard. The machine is told of durable writes, fetches, new states and the
+ * time. In turn, its high watermark finishes appends and wakes fetches, and its proposals go to the
+ * control thread to be stored.
+ */
+#include "broker/coordinators.h"
+#include "internal.h"
 #include "millrace/base/logger.h"
 #include "millrace/storage/replication.h"
 
 #include <stdio.h>
 
 enum {
+    /* How often the ISR is checked within replica.lag.time.max.ms, and the interval's limits. */
     CHECKS_PER_LAG = 8,
     CHECK_MIN_MS = 10,
     CHECK_MAX_MS = 500,
-    /* A follower that has not fetched for this much longer than a fetch may wait has stopped. */
-    DESERTION_MS = 1500,
+    /* A follower counts as having stopped once its next fetch is this much overdue. */
+    FETCH_OVERDUE_MS = 1500,
 };
 
 static int64_t now_ms(const struct partition *partition)
@@ -18,8 +25,13 @@ static int64_t now_ms(const struct partition *partition)
     return loop_now_ms(partition->shard->loop);
 }
 
-/* Returns whether anything has moved. */
-static bool take_offsets(struct partition *partition)
+static bool has_hung_disk(const struct shard *shard)
+{
+    return broker_has_hung_disk(shard_broker(shard));
+}
+
+/* Copies the high watermark and the tombstone offset, and returns whether either has moved. */
+static bool update_offsets(struct partition *partition)
 {
     const struct leader *leader = partition->leader;
     int64_t tombstone_offset = partition->tombstone_offset;
@@ -30,6 +42,9 @@ static bool take_offsets(struct partition *partition)
     if (partition->high_watermark == leader->high_watermark &&
         partition->tombstone_offset == tombstone_offset)
         return false;
+    /* Invariant 2: the leader's own copy counts only as far as it is durable. */
+    CHECK(leader->high_watermark <= log_offsets(partition->log).durable ||
+          log_is_truncating(partition->log));
     partition->high_watermark = leader->high_watermark;
     partition->tombstone_offset = tombstone_offset;
     partition_set_bounds(partition);
@@ -42,35 +57,39 @@ static void try_to_hand_over(struct partition *partition)
         return;
 
     struct handover handover = {.appended_offset = log_offsets(partition->log).end,
-                                .is_disk_hung = broker_has_hung_disk(partition->shard->broker)};
+                                .is_disk_hung = has_hung_disk(partition->shard)};
 
     if (leader_hand_over(partition->leader, handover, now_ms(partition)))
         alter_partition_send(partition, partition->leader->proposal);
 }
 
-void leading_take_commit(struct partition *partition)
+void partition_leader_take_log_change(struct partition *partition)
 {
-    leader_take_commit(partition->leader, log_offsets(partition->log).durable, now_ms(partition));
-    take_offsets(partition);
+    /*
+     * A leader's log is truncating only if its folder failed while it was truncating as a follower.
+     * It is then offline, and its durable offset may still fall.
+     */
+    if (!log_is_truncating(partition->log))
+        leader_take_durable_offset(partition->leader, log_offsets(partition->log).durable,
+                                   now_ms(partition));
+    update_offsets(partition);
     appends_check(partition);
     partition_notify(partition);
 }
 
-void partition_take_follower_epoch(struct partition *partition, int32_t leader_epoch)
+void partition_leader_take_fetch(struct partition *partition, const struct follower_fetch *fetch)
 {
-    if (partition != NULL && partition->leader != NULL && leader_epoch > partition->leader_epoch)
-        partition->leader->is_outdated = true;
-}
-
-void partition_take_fetch(struct partition *partition, const struct follower_fetch *fetch)
-{
+    /* A DeleteRecords request watches for the followers' log start offsets to rise. */
     bool awaits_deletion =
         partition->leader->deleted_offset > leader_followers_start_offset(partition->leader);
 
+    CHECK(loop_is_current(partition->shard->loop));
+    /* Invariant 1: the fetch was checked against the epoch that the state machine is for. */
+    CHECK(partition->leader->state->leader_epoch == partition->leader_epoch);
     if (leader_take_fetch(partition->leader, fetch, now_ms(partition)))
         alter_partition_send(partition, partition->leader->proposal);
     try_to_hand_over(partition);
-    if (take_offsets(partition) || awaits_deletion) {
+    if (update_offsets(partition) || awaits_deletion) {
         appends_check(partition);
         partition_notify(partition);
     }
@@ -78,24 +97,28 @@ void partition_take_fetch(struct partition *partition, const struct follower_fet
 
 void partition_ask_followers_to_delete(struct partition *partition, int64_t offset)
 {
+    CHECK(loop_is_current(partition->shard->loop));
     partition->leader->deleted_offset = MAX(partition->leader->deleted_offset, offset);
     partition_notify(partition);
 }
 
-static void schedule_lag_check(struct shard *shard)
+static void schedule_isr_check(struct shard *shard)
 {
-    if (!TAILQ_EMPTY(&shard->replicated) && !timer_is_running(&shard->lag_check))
-        timer_start(shard->loop, &shard->lag_check,
+    struct shard_partitions *partitions = partitions_of(shard);
+
+    if (!TAILQ_EMPTY(&partitions->replicated) && !timer_is_running(&partitions->isr_check))
+        timer_start(shard->loop, &partitions->isr_check,
                     clamp(shard->node->config->replica_lag_max_ms / CHECKS_PER_LAG, CHECK_MIN_MS,
                           CHECK_MAX_MS));
 }
 
-static void drop_laggards(struct partition *partition)
+static void shrink_isr(struct partition *partition)
 {
     const struct shard *shard = partition->shard;
-    struct lag_rules rules = {shard->image->roster, shard->node->config->replica_lag_max_ms};
+    struct lag_rules rules = {.roster = shard->image->roster,
+                              .max_ms = shard->node->config->replica_lag_max_ms};
 
-    if (!leader_drop_laggards(partition->leader, rules, now_ms(partition)))
+    if (!leader_shrink_isr(partition->leader, rules, now_ms(partition)))
         return;
     logger_warn_limited("%s-%d: a follower is behind, and has been for longer than "
                         "replica.lag.time.max.ms or has a full or hung disk",
@@ -104,45 +127,56 @@ static void drop_laggards(struct partition *partition)
 }
 
 /*
- * A broker with no lease cannot tell whether etcd is down for everyone, or it has been replaced.
- * Its followers can: they go on fetching in the first case, and stop in the second.
+ * A broker with no lease cannot tell whether etcd is down for everyone, or it alone is cut off and
+ * has been replaced. Its followers show which: they go on fetching in the first case, and stop in
+ * the second (invariant 17).
  */
-static void check_desertion(struct partition *partition)
+static void check_isolation(struct partition *partition)
 {
     const struct shard *shard = partition->shard;
-    int64_t lease_until_ms = atomic_load(&shard->broker->lease_until_ms);
+    int64_t lease_until_ms = atomic_load(&shard_broker(shard)->lease_until_ms);
     int64_t since_ms =
-        now_ms(partition) - DESERTION_MS - shard->node->config->replica_fetch_wait_ms;
+        now_ms(partition) - FETCH_OVERDUE_MS - shard->node->config->replica_fetch_wait_ms;
 
-    partition->is_deserted =
-        since_ms >= lease_until_ms && leader_is_deserted(partition->leader, since_ms);
-    if (partition->is_deserted) {
+    partition->is_isolated =
+        since_ms >= lease_until_ms && leader_is_isolated(partition->leader, since_ms);
+    if (partition->is_isolated) {
         appends_fail(partition, KAFKA_NOT_LEADER_OR_FOLLOWER);
+        /* One silent follower may simply have died, but several at once are unlikely to have. */
         health_note_cut_off(shard, partition_count_status(partition->state, REPLICA_IN_SYNC) > 2
                                        ? CUT_OFF_SURELY
                                        : CUT_OFF_MAYBE);
     }
-    /* This wakes the partition in its followers' sessions, so that an idle one sees fetches too. */
+    /*
+     * A fetch session skips its idle partitions. Waking this one makes the followers' fetches reach
+     * it, so that it does not take them for silent.
+     */
     if (now_ms(partition) >= lease_until_ms)
         partition_notify(partition);
 }
 
-static void check_lag(struct timer *timer)
+static void on_isr_check(struct timer *timer)
 {
-    struct shard *shard = CONTAINER_OF(timer, struct shard, lag_check);
-    struct partition *partition;
+    struct shard_partitions *partitions = CONTAINER_OF(timer, struct shard_partitions, isr_check);
+    struct partition_private *each;
 
-    TAILQ_FOREACH(partition, &shard->replicated, link) {
-        /* Followers that cannot read from a hung disk are the ones that must take over from it. */
-        if (!broker_has_hung_disk(shard->broker))
-            drop_laggards(partition);
-        check_desertion(partition);
+    TAILQ_FOREACH(each, &partitions->replicated, link) {
+        struct partition *partition = &each->partition;
+
+        /*
+         * If this broker's disk is hung, the followers lag because they cannot read from it. They
+         * must stay in the ISR, since one of them has to take over.
+         */
+        if (!has_hung_disk(partitions->shard))
+            shrink_isr(partition);
+        check_isolation(partition);
+        /* A handover's conditions relax with time, and so does its hold on new appends. */
         if (partition->leader->handover_ms >= 0) {
             try_to_hand_over(partition);
             appends_check(partition);
         }
     }
-    schedule_lag_check(shard);
+    schedule_isr_check(partitions->shard);
 }
 
 static void log_isr(const struct partition *partition)
@@ -159,13 +193,13 @@ static void log_isr(const struct partition *partition)
 }
 
 /*
- * A leader that stops with no successor may have acks=1 records that its followers lack. Were one
- * of those elected, they would be lost, so the partition has to wait for this broker to return.
+ * A leader that stops with no successor may have acks=1 records that its followers lack. If one of
+ * those were elected, the records would be lost. So they are made ineligible, even though the
+ * partition may then have to wait for this broker to return (invariant 16).
  */
 static void disqualify_incomplete(struct partition *partition)
 {
-    if (broker_has_hung_disk(partition->shard->broker) ||
-        !leader_disqualify_incomplete(partition->leader))
+    if (has_hung_disk(partition->shard) || !leader_disqualify_incomplete(partition->leader))
         return;
     logger_warn_limited("%s-%d: asking that replicas which lack its latest records do not lead "
                         "until they have them",
@@ -173,65 +207,73 @@ static void disqualify_incomplete(struct partition *partition)
     alter_partition_send(partition, partition->leader->proposal);
 }
 
-void leading_wind_up(struct shard *shard)
+void partitions_prepare_to_stop(struct shard *shard)
 {
-    struct partition *partition;
+    struct partition_private *each;
 
-    shard->is_winding_up = true;
-    TAILQ_FOREACH(partition, &shard->replicated, link)
-        disqualify_incomplete(partition);
+    CHECK(loop_is_current(shard->loop));
+    partitions_of(shard)->is_preparing_to_stop = true;
+    TAILQ_FOREACH(each, &partitions_of(shard)->replicated, link)
+        disqualify_incomplete(&each->partition);
 }
 
-static void settle(struct partition *partition)
+/* A new state ends any proposal, and may have other replicas, another ISR, or a successor. */
+static void act_on_state(struct partition *partition)
 {
-    partition->is_deserted = false;
+    struct shard_partitions *partitions = partitions_of(partition->shard);
+
+    partition->is_isolated = false;
     try_to_hand_over(partition);
-    if (partition->shard->is_winding_up)
+    if (partitions->is_preparing_to_stop)
         disqualify_incomplete(partition);
-    partition_enlist(partition,
-                     partition->leader->count > 0 ? &partition->shard->replicated : NULL);
-    schedule_lag_check(partition->shard);
-    take_offsets(partition);
+    partition_move_to_list(partition,
+                           partition->leader->count > 0 ? &partitions->replicated : NULL);
+    schedule_isr_check(partition->shard);
+    update_offsets(partition);
     appends_check(partition);
 }
 
-void leading_take_state(struct partition *partition)
+void partition_leader_take_state(struct partition *partition)
 {
     if (partition_count_status(partition->leader->state, REPLICA_IN_SYNC) !=
         partition_count_status(partition->state, REPLICA_IN_SYNC))
         log_isr(partition);
     leader_take_state(partition->leader, partition->state, now_ms(partition));
-    settle(partition);
+    act_on_state(partition);
 }
 
-void leading_begin(struct partition *partition)
+void partition_leader_begin(struct partition *partition)
 {
     struct log_offsets offsets = log_offsets(partition->log);
-    struct leader_start start = {offsets.end, offsets.durable,
-                                 MAX(partition->high_watermark, offsets.start), offsets.start};
+    struct leader_start start = {.epoch_start_offset = offsets.end,
+                                 .durable_offset = offsets.durable,
+                                 .high_watermark = MAX(partition->high_watermark, offsets.start),
+                                 .start_offset = offsets.start};
 
+    /* Invariant 8: no append from an earlier epoch may be acknowledged in this one. */
+    CHECK(partition->leader == NULL && !appends_are_waiting(partition));
     partition->leader = leader_create(partition->state, start, now_ms(partition));
     if (partition->state->count > 1 && partition->leader_epoch > 0)
         log_isr(partition);
-    settle(partition);
+    act_on_state(partition);
     if (topic_name_is_internal(partition->topic))
         coordinator_open(partition);
 }
 
-/* What waits belongs to the epoch: a later leader may put other records at the same offsets. */
-void leading_end(struct partition *partition, enum kafka_error reason)
+void partition_leader_end(struct partition *partition, enum kafka_error reason)
 {
-    if (partition->coordinator != NULL)
+    if (partition_coordinator(partition) != NULL)
         coordinator_close(partition);
+    /* A later leader may put other records at the offsets that these appends are waiting for. */
     appends_fail(partition, reason);
     leader_destroy(partition->leader);
     partition->leader = NULL;
-    partition->is_deserted = false;
-    partition_enlist(partition, NULL);
+    partition->is_isolated = false;
+    partition_move_to_list(partition, NULL);
 }
 
-void leading_init(struct shard *shard)
+void partition_leaders_init(struct shard_partitions *partitions)
 {
-    TAILQ_INIT(&shard->replicated);
-    shard->lag_check.fire = check_lag;
+    TAILQ_INIT(&partitions->replicated);
+    partitions->isr_check.fire = on_isr_check;
 }

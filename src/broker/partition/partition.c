@@ -1,12 +1,38 @@
-#include "broker/internal.h"
+/*
+ * The life cycle of a shard's replicas. The control thread has a replica opened before any image
+ * names this shard as its owner, and removed only after none does.
+ */
+#include "broker/stats.h"
+#include "internal.h"
 #include "millrace/storage/replication.h"
+
+static struct partition *partition_or_null(struct partition_private *private)
+{
+    return private != NULL ? &private->partition : NULL;
+}
 
 struct partition *partition_find(const struct shard *shard, struct log_id id)
 {
-    struct partition *partition;
+    struct partition_private *found;
 
-    HASH_FIND(hh, shard->partitions, &id, sizeof(id), partition);
-    return partition;
+    CHECK(loop_is_current(shard->loop));
+    HASH_FIND(hh, partitions_of(shard)->by_id, &id, sizeof(id), found);
+    return partition_or_null(found);
+}
+
+struct partition *partitions_first(const struct shard *shard)
+{
+    return partition_or_null(partitions_of(shard)->by_id);
+}
+
+struct partition *partitions_next(const struct partition *partition)
+{
+    return partition_or_null(private_of(partition)->hh.next);
+}
+
+int64_t partitions_count(const struct shard *shard)
+{
+    return HASH_COUNT(partitions_of(shard)->by_id);
 }
 
 enum kafka_error partition_check_replica(const struct partition *partition, int32_t leader_epoch)
@@ -28,48 +54,86 @@ enum kafka_error partition_check(const struct partition *partition, int32_t lead
     return error == KAFKA_NONE && partition->leader == NULL ? KAFKA_NOT_LEADER_OR_FOLLOWER : error;
 }
 
+struct coordinator *partition_coordinator(const struct partition *partition)
+{
+    return private_of(partition)->coordinator;
+}
+
+void partition_set_coordinator(struct partition *partition, struct coordinator *coordinator)
+{
+    CHECK(partition->leader != NULL);
+    private_of(partition)->coordinator = coordinator;
+}
+
+int64_t partition_opening_start_offset(const struct partition *partition)
+{
+    return private_of(partition)->opening_start_offset;
+}
+
 void partition_watch(struct partition *partition, struct partition_watch *watch)
 {
+    CHECK(loop_is_current(partition->shard->loop));
     watch->partition = partition;
-    TAILQ_INSERT_TAIL(&partition->watches, watch, link);
+    TAILQ_INSERT_TAIL(&private_of(partition)->watches, watch, link);
 }
 
 void partition_unwatch(struct partition_watch *watch)
 {
-    if (watch->partition != NULL)
-        TAILQ_REMOVE(&watch->partition->watches, watch, link);
+    if (watch->partition == NULL)
+        return;
+    CHECK(loop_is_current(watch->partition->shard->loop));
+    TAILQ_REMOVE(&private_of(watch->partition)->watches, watch, link);
     watch->partition = NULL;
 }
 
 void partition_notify(struct partition *partition)
 {
-    partition->version = ++partition->shard->changes;
-    for (struct partition_watch *watch = TAILQ_FIRST(&partition->watches), *next; watch != NULL;
-         watch = next) {
+    partition->version = ++partitions_of(partition->shard)->last_version;
+    for (struct partition_watch *watch = TAILQ_FIRST(&private_of(partition)->watches), *next;
+         watch != NULL; watch = next) {
         next = TAILQ_NEXT(watch, link);
         watch->changed(watch);
     }
 }
 
-void partition_enlist(struct partition *partition, struct partition_list *list)
+void partition_move_to_list(struct partition *partition, struct partition_list *list)
 {
-    if (partition->list != NULL)
-        TAILQ_REMOVE(partition->list, partition, link);
+    struct partition_private *private = private_of(partition);
+
+    if (private->list != NULL)
+        TAILQ_REMOVE(private->list, private, link);
     if (list != NULL)
-        TAILQ_INSERT_TAIL(list, partition, link);
-    partition->list = list;
+        TAILQ_INSERT_TAIL(list, private, link);
+    private->list = list;
 }
 
 void partition_set_bounds(struct partition *partition)
 {
-    bool is_alone =
-        partition->state != NULL && partition->state->count == 1 && partition->leader != NULL;
+    size_t replica_count = partition->state != NULL ? partition->state->count : 0;
+    /* With no other replica, a tombstone has no one to wait for. */
+    bool is_alone = replica_count == 1 && partition->leader != NULL;
 
     log_set_bounds(partition->log,
                    (struct log_bounds){
-                       partition->high_watermark,
-                       is_alone ? INT64_MAX : partition->tombstone_offset, partition->kept_offset,
-                       .has_peers = partition->state != NULL && partition->state->count > 1});
+                       .high_watermark = partition->high_watermark,
+                       .tombstone_offset = is_alone ? INT64_MAX : partition->tombstone_offset,
+                       .kept_offset = private_of(partition)->kept_offset,
+                       .has_peers = replica_count > 1,
+                   });
+}
+
+static void find_kept_offset(struct partition_private *private)
+{
+    private->kept_offset =
+        lag_table_lowest_offset(&private->partition, slice_of_text(private->protected_groups));
+}
+
+void partition_update_protection(struct partition *partition)
+{
+    if (private_of(partition)->protected_groups == NULL)
+        return;
+    find_kept_offset(private_of(partition));
+    partition_set_bounds(partition);
 }
 
 static void on_log_changed(void *owner)
@@ -78,34 +142,34 @@ static void on_log_changed(void *owner)
     const struct log *log = partition->log;
 
     if (partition->leader != NULL)
-        leading_take_commit(partition);
-    else if (partition->following.fetcher != NULL)
-        following_take_commit(partition);
-    /* Deferred, since the log is in the middle of something. */
-    if (partition->waits_for_log || log_is_offline(log) || log_is_incomplete(log) ||
+        partition_leader_take_log_change(partition);
+    else if (fetch_state_of(partition)->fetcher != NULL)
+        partition_follower_take_log_change(partition);
+    /* A change of role may discard or free the log, which must not happen inside its callback. */
+    if (role_of(partition)->waits_for_log || log_is_offline(log) || log_is_incomplete(log) ||
         log_damaged_offset(log) >= 0)
-        loop_defer(partition->shard->loop, &partition->review);
+        loop_defer(partition->shard->loop, &role_of(partition)->update);
 }
 
-static void on_review(struct task *task)
+static void on_update_role(struct task *task)
 {
-    partition_review(CONTAINER_OF(task, struct partition, review));
+    partition_update_role(&CONTAINER_OF(task, struct partition_private, role.update)->partition);
 }
 
 static void take_settings(struct partition *partition, const struct topic *topic)
 {
+    struct partition_private *private = private_of(partition);
     int32_t index = partition->id.partition, id = partition->shard->node->id;
     struct slice groups = overrides_find(topic->overrides, "retention.protected.groups");
 
     partition->config = topic->config;
-    partition->is_recreated = topic->is_recreated;
-    free(partition->protected_groups);
-    partition->protected_groups =
-        groups.size > 0 ? memory_format("%.*s", SLICE_PRINT(groups)) : NULL;
-    readers_protect(partition);
-    partition->is_listed_as_leader = replica_list_has(
+    private->is_recreated = topic->is_recreated;
+    free(private->protected_groups);
+    private->protected_groups = groups.size > 0 ? memory_format("%.*s", SLICE_PRINT(groups)) : NULL;
+    find_kept_offset(private);
+    private->is_throttled_as_leader = replica_list_has(
         overrides_find(topic->overrides, "leader.replication.throttled.replicas"), index, id);
-    partition->is_listed_as_follower = replica_list_has(
+    private->is_throttled_as_follower = replica_list_has(
         overrides_find(topic->overrides, "follower.replication.throttled.replicas"), index, id);
 }
 
@@ -123,10 +187,13 @@ static void take_state(struct partition *partition, const struct partition_state
     if (state == NULL ||
         (partition->state != NULL && partition->state->revision == state->revision))
         return;
-    /* It may be left from an earlier stay, since when tombstones that it lacks may have gone. */
+    /*
+     * A replica that is being added may have records from an earlier assignment. The others have
+     * not kept tombstones for it since then, so a compacted log could bring deleted keys back.
+     */
     if (is_being_added(state, id) && !is_being_added(partition->state, id) &&
         (partition->config.cleanup_policy & CLEANUP_COMPACT) && log_offsets(partition->log).end > 0)
-        partition->needs_new_copy = true;
+        role_of(partition)->needs_new_copy = true;
     free(partition->state);
     partition->state = partition_state_copy(state);
 }
@@ -139,103 +206,164 @@ void partition_update(struct partition *partition, const struct topic *topic, bo
         log_reconfigure(partition->log);
     }
     take_state(partition, topic->partitions[partition->id.partition].state);
-    partition_review(partition);
+    partition_update_role(partition);
 }
 
 struct partition *partition_open(struct shard *shard, const struct topic *topic, int32_t index,
                                  const struct recovered_log *found)
 {
-    struct partition *partition = memory_zeroed(1, sizeof(*partition) + topic->name.size + 1);
-    struct recovered_log stored = found ? *found
-                                        : (struct recovered_log){{topic->id, index},
-                                                                 (const char *)topic->name.data,
-                                                                 .folder = -1};
+    struct partition_private *private = memory_zeroed(1, sizeof(*private) + topic->name.size + 1);
+    struct partition *partition = &private->partition;
+    struct recovered_log stored = {
+        .id = {topic->id, index}, .topic = (const char *)topic->name.data, .folder = -1};
 
+    CHECK(partition_find(shard, stored.id) == NULL);
+    if (found != NULL)
+        stored = *found;
     partition->id = stored.id;
     partition->topic =
-        slice_of(memcpy(partition + 1, topic->name.data, topic->name.size), topic->name.size);
-    partition->leader_epoch = partition->unfit_epoch = -1;
+        slice_of(memcpy(private + 1, topic->name.data, topic->name.size), topic->name.size);
     partition->shard = shard;
-    partition->review.run = on_review;
-    take_settings(partition, topic);
-    stored.config = &partition->config;
-    partition->log = log_open(
-        shard->storage, &(struct log_options){&stored, on_log_changed, partition,
-                                              .essential = topic_name_is_internal(topic->name)});
-    partition->high_watermark = log_stored_high_watermark(partition->log);
-    partition->opening_start_offset = log_offsets(partition->log).start;
-    partition->following.stored_start_offset = partition->opening_start_offset;
+    partition->leader_epoch = -1;
     partition->missed_offset = INT64_MAX;
-    TAILQ_INIT(&partition->awaiting_handover);
-    TAILQ_INIT(&partition->awaiting_commit);
-    TAILQ_INIT(&partition->awaiting_followers);
-    TAILQ_INIT(&partition->watches);
-    HASH_ADD(hh, shard->partitions, id, sizeof(partition->id), partition);
-    readers_note_opening(partition);
+    private->role = (struct partition_role){.update.run = on_update_role, .unfit_epoch = -1};
+    TAILQ_INIT(&private->appends.awaiting_handover);
+    TAILQ_INIT(&private->appends.awaiting_disk);
+    TAILQ_INIT(&private->appends.awaiting_followers);
+    TAILQ_INIT(&private->watches);
+    take_settings(partition, topic);
+
+    stored.config = &partition->config;
+    partition->log = log_open(shard->storage, &(struct log_options){
+                                                  .found = &stored,
+                                                  .changed = on_log_changed,
+                                                  .owner = partition,
+                                                  .essential = topic_name_is_internal(topic->name),
+                                              });
+    partition->high_watermark = log_stored_high_watermark(partition->log);
+    private->opening_start_offset = log_offsets(partition->log).start;
+    private->fetch.stored_start_offset = private->opening_start_offset;
+
+    HASH_ADD(hh, partitions_of(shard)->by_id, partition.id, sizeof(partition->id), private);
+    lag_table_note_opening(partition);
     take_state(partition, topic->partitions[index].state);
     partition_set_bounds(partition);
-    /* At start-up the shard's thread is not running yet. */
+    /* At start-up the shard's thread is not running yet, so the role waits for its first turn. */
     if (found != NULL)
-        loop_defer(shard->loop, &partition->review);
+        loop_defer(shard->loop, &private->role.update);
     else
-        partition_review(partition);
+        partition_update_role(partition);
     return partition;
 }
 
-static void partition_free(struct partition *partition)
+static void partition_free(struct partition_private *private)
 {
-    loop_cancel(partition->shard->loop, &partition->review);
-    partition_enlist(partition, NULL);
-    free(partition->protected_groups);
-    free(partition->state);
-    free(partition);
+    loop_cancel(private->partition.shard->loop, &private->role.update);
+    partition_move_to_list(&private->partition, NULL);
+    free(private->protected_groups);
+    free(private->partition.state);
+    free(private);
 }
 
 void partition_continue_removal(struct partition *partition)
 {
+    struct partition_role *role = role_of(partition);
     struct log *log = partition->log;
     bool may_discard = !log_is_offline(log) || log_is_incomplete(log);
 
-    if (partition->needs_new_copy && may_discard && !log_is_truncating(log)) {
-        partition->needs_new_copy = false;
+    if (role->needs_new_copy && may_discard && !log_is_truncating(log)) {
+        role->needs_new_copy = false;
         if (log_offsets(log).end > 0 || log_is_offline(log))
             log_discard(log, 0);
     }
-    if (partition->waits_for_log && may_discard && log_is_truncating(log))
+    /* on_log_changed brings us back here when the truncation or the discard has ended. */
+    if (role->waits_for_log && may_discard && log_is_truncating(log))
         return;
-    log_remove(log, partition->removal);
-    partition_free(partition);
+    log_remove(log, private_of(partition)->removal);
+    partition_free(private_of(partition));
 }
 
-/* One that may return is discarded first, or the journal could replay its records into the next. */
 void partition_remove(struct partition *partition, struct log_removal *removal, bool may_return)
 {
+    struct shard_partitions *partitions = partitions_of(partition->shard);
+    struct partition_private *private = private_of(partition);
     struct partition_watch *watch;
 
-    HASH_DEL(partition->shard->partitions, partition);
-    partition_stand_aside(partition, may_return ? KAFKA_NOT_LEADER_OR_FOLLOWER
-                                                : KAFKA_UNKNOWN_TOPIC_OR_PARTITION);
-    while ((watch = TAILQ_FIRST(&partition->watches)) != NULL) {
+    CHECK(loop_is_current(partition->shard->loop) && private->removal == NULL);
+    HASH_DEL(partitions->by_id, private);
+    partition_end_role(partition, may_return ? KAFKA_NOT_LEADER_OR_FOLLOWER
+                                             : KAFKA_UNKNOWN_TOPIC_OR_PARTITION);
+    CHECK(!appends_are_waiting(partition));
+    while ((watch = TAILQ_FIRST(&private->watches)) != NULL) {
         partition_unwatch(watch);
         watch->changed(watch);
     }
-    partition->removal = removal;
-    partition->needs_new_copy = partition->waits_for_log = may_return;
-    partition_enlist(partition, &partition->shard->departing);
+    private->removal = removal;
+    /*
+     * A replica that returns has the same id. So its log is discarded before it is removed, or
+     * recovery could replay its old records from the journal into the new log.
+     */
+    private->role.needs_new_copy = private->role.waits_for_log = may_return;
+    partition_move_to_list(partition, &partitions->removed);
     partition_continue_removal(partition);
 }
 
-void partitions_free(struct shard *shard)
+struct shard_partitions *partitions_create(struct shard *shard)
 {
-    struct partition *partition = shard->partitions, *next;
+    struct shard_partitions *partitions = NEW(struct shard_partitions);
 
-    HASH_CLEAR(hh, shard->partitions);
-    for (; partition != NULL; partition = next) {
-        next = partition->hh.next;
-        partition_free(partition);
+    partitions->shard = shard;
+    appends_init(&partitions->appends);
+    partition_leaders_init(partitions);
+    TAILQ_INIT(&partitions->removed);
+    TAILQ_INIT(&partitions->fetchers);
+    return partitions;
+}
+
+void partitions_take_roster(struct shard *shard)
+{
+    struct partition_private *each;
+
+    /* A follower may have been kept out of the ISR only because it was not known to be alive. */
+    TAILQ_FOREACH(each, &partitions_of(shard)->replicated, link)
+        partition_notify(&each->partition);
+    /* A leader may have restarted, or have a new address. */
+    fetchers_wake(shard);
+}
+
+void partitions_take_room(struct shard *shard)
+{
+    fetchers_wake(shard);
+    appends_run_queue(shard);
+}
+
+void partitions_end_roles(struct shard *shard)
+{
+    CHECK(shard_is_quiescing(shard));
+    for (struct partition *each = partitions_first(shard); each != NULL;
+         each = partitions_next(each))
+        partition_update_role(each);
+}
+
+bool partitions_stop(struct shard *shard)
+{
+    return repair_stop(shard) && TAILQ_EMPTY(&partitions_of(shard)->fetchers);
+}
+
+void partitions_destroy(struct shard *shard)
+{
+    struct shard_partitions *partitions = partitions_of(shard);
+    struct partition_private *each = partitions->by_id, *next;
+
+    HASH_CLEAR(hh, partitions->by_id);
+    for (; each != NULL; each = next) {
+        next = each->hh.next;
+        partition_free(each);
     }
-    for (partition = TAILQ_FIRST(&shard->departing); partition != NULL; partition = next) {
-        next = TAILQ_NEXT(partition, link);
-        partition_free(partition);
+    for (each = TAILQ_FIRST(&partitions->removed); each != NULL; each = next) {
+        next = TAILQ_NEXT(each, link);
+        partition_free(each);
     }
+    free(partitions->resumptions);
+    free(partitions);
 }

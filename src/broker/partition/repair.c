@@ -1,29 +1,34 @@
-/* Asks other replicas, in turn, for the batches that a damaged segment needs. One at a time a
- * shard. */
-#include "fetcher.h"
+/*
+ * Repairs a damaged segment with batches from another replica, which may be a leader or a follower.
+ * Each shard has one queue of damaged partitions, and makes one attempt at a time. An attempt asks
+ * one replica, on a connection of its own, and the partition's next attempt asks the next replica.
+ */
+#include "broker/peer_client.h"
+#include "internal.h"
 #include "millrace/storage/replication.h"
 
 enum { RETRY_MS = 1000 };
 
-struct repair {
+struct queued_repair {
     struct log_id id;
     size_t attempts;
-    int refusals; /* how many replicas in a row have had no sound copy */
+    int refusals; /* how many replicas in a row have had no good copy */
 };
 
 struct repairer {
     struct shard *shard;
-    VECTOR(struct repair) queue;
-    struct timer next;
+    VECTOR(struct queued_repair) queue;
+    struct timer next_attempt;
 
-    struct peer *peer; /* while the first in the queue is being seen to */
-    int32_t peer_id;
+    /* The attempt in progress, which is for the first partition in the queue. */
+    struct peer_client client;
+    struct fetch_response reply;
     int64_t offset;
-    struct arena arena;
-    struct segment_repair mend;
-    bool is_mending;
+    struct segment_repair write;
+    bool is_writing; /* the storage has borrowed the reply's batches */
 };
 
+/* The partition may be NULL. A log that is incomplete gets a whole new copy instead. */
 static bool needs_repair(const struct partition *partition)
 {
     return partition_check_replica(partition, -1) == KAFKA_NONE &&
@@ -31,173 +36,192 @@ static bool needs_repair(const struct partition *partition)
            partition->state->count > 1;
 }
 
-/* It goes to the back, so that one for which no replica answers holds up no other. */
-static void end_attempt(struct repairer *repairer, int64_t delay_ms)
+static bool is_still_damaged(const struct repairer *repairer, const struct partition *partition)
 {
-    struct repair repair = repairer->queue.items[0];
-
-    peer_close(repairer->peer);
-    repairer->peer = NULL;
-    arena_free(&repairer->arena);
-    VECTOR_DROP_FIRST(&repairer->queue, 1);
-    VECTOR_PUSH(&repairer->queue, repair);
-    timer_start(repairer->shard->loop, &repairer->next, delay_ms);
+    return needs_repair(partition) && log_damaged_offset(partition->log) == repairer->offset;
 }
 
-static void on_failed(void *owner, const char *reason)
+/* The partition goes to the back, so that one for which no replica answers holds up no other. */
+static void end_attempt(struct repairer *repairer, int64_t delay_ms)
 {
-    struct repairer *repairer = owner;
+    struct queued_repair repair = repairer->queue.items[0];
 
-    (void)reason;
-    if (repairer->is_mending)
-        return;
+    CHECK(!repairer->is_writing);
+    peer_client_close(&repairer->client);
+    VECTOR_DROP_FIRST(&repairer->queue, 1);
+    VECTOR_PUSH(&repairer->queue, repair);
+    timer_start(repairer->shard->loop, &repairer->next_attempt, delay_ms);
+}
+
+/* Nothing was learnt about that replica's copy, so the run of refusals is broken. */
+static void fail_attempt(struct repairer *repairer)
+{
     repairer->queue.items[0].refusals = 0;
     end_attempt(repairer, RETRY_MS);
 }
 
-static void on_mended(struct segment_repair *mend)
+static void on_failed(struct peer_client *client, const char *reason)
 {
-    struct repairer *repairer = CONTAINER_OF(mend, struct repairer, mend);
+    struct repairer *repairer = CONTAINER_OF(client, struct repairer, client);
+
+    (void)reason;
+    /* Closing the client would free the batches that are being written. */
+    if (!repairer->is_writing)
+        fail_attempt(repairer);
+}
+
+static void on_written(struct segment_repair *write)
+{
+    struct repairer *repairer = CONTAINER_OF(write, struct repairer, write);
     struct partition *partition = partition_find(repairer->shard, repairer->queue.items[0].id);
 
-    repairer->is_mending = false;
-    /* If the damage is still on record, the mend has failed. */
-    end_attempt(repairer,
-                needs_repair(partition) && log_damaged_offset(partition->log) == repairer->offset
-                    ? RETRY_MS
-                    : 0);
+    repairer->is_writing = false;
+    end_attempt(repairer, is_still_damaged(repairer, partition) ? RETRY_MS : 0);
     if (partition != NULL)
-        loop_defer(repairer->shard->loop, &partition->review);
+        loop_defer(repairer->shard->loop, &role_of(partition)->update);
 }
 
-/* NULL if the reply is malformed. */
-static const struct fetch_response_partition *find_answer(struct slice frame, struct arena *arena)
-{
-    struct fetch_response reply;
-
-    if (!fetch_reply_decode(frame, arena, &reply) || reply.responses.count != 1 ||
-        reply.responses.items[0].partitions.count != 1)
-        return NULL;
-    return reply.responses.items[0].partitions.items;
-}
-
-/* Whether asking this replica again is unlikely to help. */
+/* For an answer with no batches: whether asking this replica again is unlikely to help. */
 static bool has_no_good_copy(const struct repairer *repairer, const struct partition *partition,
                              const struct fetch_response_partition *answer)
 {
-    const struct replica_entry *entry = partition_entry(partition->state, repairer->peer_id);
+    const struct replica_entry *entry =
+        partition_entry(partition->state, repairer->client.broker_id);
     bool is_behind =
         answer->error_code == KAFKA_NONE || answer->error_code == KAFKA_OFFSET_OUT_OF_RANGE;
 
-    /* One that is in sync has the batch, and will send it when its high watermark has risen. */
+    /* A replica that is in sync has the batch, and will send it once its high watermark rises. */
     return answer->error_code == KAFKA_CORRUPT_MESSAGE ||
            (is_behind && entry != NULL && entry->status == REPLICA_OUT);
 }
 
-static void on_received(void *owner, struct slice frame)
+static void on_replied(struct peer_client *client)
 {
-    struct repairer *repairer = owner;
-    struct repair *repair = &repairer->queue.items[0];
+    struct repairer *repairer = CONTAINER_OF(client, struct repairer, client);
+    struct queued_repair *repair = &repairer->queue.items[0];
     struct partition *partition = partition_find(repairer->shard, repair->id);
-    const struct fetch_response_partition *answer = find_answer(frame, &repairer->arena);
-    int refusals = repair->refusals;
+    const struct fetch_response *reply = &repairer->reply;
 
-    repair->refusals = 0;
-    if (answer == NULL || !needs_repair(partition) ||
-        log_damaged_offset(partition->log) != repairer->offset) {
-        end_attempt(repairer, RETRY_MS);
+    if (reply->responses.count != 1 || reply->responses.items[0].partitions.count != 1 ||
+        !is_still_damaged(repairer, partition)) {
+        fail_attempt(repairer);
         return;
     }
-    /* If it has deleted the batches, the mend fails and asks for a new copy. */
-    if (answer->records.bytes.size == 0 && answer->log_start_offset <= repairer->offset) {
-        if (has_no_good_copy(repairer, partition, answer))
-            repair->refusals = MIN(refusals + 1, (int)partition->state->count - 1);
-        if (repair->refusals == (int)partition->state->count - 1)
+
+    const struct fetch_response_partition *answer = reply->responses.items[0].partitions.items;
+    int other_count = (int)partition->state->count - 1;
+
+    /*
+     * If the replica has deleted the batches, the repair goes ahead without any. It then fails and
+     * marks the log incomplete, which leads to a new copy.
+     */
+    if (answer->records.bytes.size > 0 || answer->log_start_offset > repairer->offset) {
+        repair->refusals = 0;
+        repairer->write =
+            (struct segment_repair){.batches = answer->records.bytes, .done = on_written};
+        repairer->is_writing = true;
+        segment_repair(partition->log, &repairer->write);
+    } else if (has_no_good_copy(repairer, partition, answer)) {
+        repair->refusals = MIN(repair->refusals + 1, other_count);
+        if (repair->refusals == other_count)
             log_note_no_good_copy(partition->log);
         end_attempt(repairer, RETRY_MS);
-        return;
+    } else {
+        fail_attempt(repairer);
     }
-    repairer->mend = (struct segment_repair){answer->records.bytes, on_mended};
-    repairer->is_mending = true;
-    segment_repair(partition->log, &repairer->mend);
 }
 
-/* The other replica sends only what is below its high watermark, and checks it first. */
-static void ask(struct repairer *repairer, const struct partition *partition)
+/* The other replica sends only batches that are below its high watermark, and checks them first. */
+static void ask_next_replica(struct repairer *repairer, const struct partition *partition)
 {
     const struct partition_state *state = partition->state;
-    struct repair *repair = &repairer->queue.items[0];
-    const struct replica_entry *other = &state->items[repair->attempts++ % state->count];
+    const struct node *node = repairer->shard->node;
+    int32_t other_id = state->items[repairer->queue.items[0].attempts++ % state->count].id;
     struct fetch_request request = fetch_request_defaults();
     struct fetch_request_partition wanted = fetch_request_partition_defaults();
 
-    if (other->id != repairer->shard->node->id)
-        repairer->peer =
-            shard_open_peer(repairer->shard, other->id,
-                            (struct peer_options){.owner = repairer, on_received, on_failed});
-    if (repairer->peer == NULL) {
-        if (other->id != repairer->shard->node->id)
-            on_failed(repairer, "it is not running");
-        else
-            timer_start(repairer->shard->loop, &repairer->next, 0);
+    if (other_id == node->id) {
+        timer_start(repairer->shard->loop, &repairer->next_attempt, 0);
         return;
     }
-    repairer->peer_id = other->id;
+    CHECK(!peer_client_is_open(&repairer->client));
+    repairer->client.broker_id = other_id;
+    if (!peer_client_open(&repairer->client)) {
+        fail_attempt(repairer);
+        return;
+    }
     wanted.partition = partition->id.partition;
     wanted.fetch_offset = repairer->offset = log_damaged_offset(partition->log);
     wanted.partition_max_bytes = request.max_bytes = MIB;
     request.replica_id = ANY_REPLICA;
-    request.replica_secret = repairer->shard->node->secret;
+    request.replica_secret = node->secret;
     request.topics.items =
-        &(struct fetch_request_topic){partition->topic, {&wanted, 1}, partition->id.topic_id};
+        &(struct fetch_request_topic){.topic = partition->topic,
+                                      .partitions = {.items = &wanted, .count = 1},
+                                      .expected_id = partition->id.topic_id};
     request.topics.count = 1;
-    shard_ask_peer(repairer->shard, repairer->peer, API_FETCH, &request, 0);
+    peer_client_send(&repairer->client, API_FETCH, &request, 0);
 }
 
-static void take_next(struct timer *timer)
+static void on_next_attempt(struct timer *timer)
 {
-    struct repairer *repairer = CONTAINER_OF(timer, struct repairer, next);
+    struct repairer *repairer = CONTAINER_OF(timer, struct repairer, next_attempt);
 
     while (repairer->queue.count > 0) {
         struct partition *partition = partition_find(repairer->shard, repairer->queue.items[0].id);
 
         if (needs_repair(partition)) {
-            ask(repairer, partition);
+            ask_next_replica(repairer, partition);
             return;
         }
         if (partition != NULL)
-            partition->is_queued_for_repair = false;
+            private_of(partition)->is_queued_for_repair = false;
         VECTOR_DROP_FIRST(&repairer->queue, 1);
     }
 }
 
+static struct repairer *repairer_create(struct shard *shard)
+{
+    struct repairer *repairer = NEW(struct repairer);
+
+    *repairer = (struct repairer){
+        .shard = shard,
+        .next_attempt.fire = on_next_attempt,
+        .client = {.shard = shard,
+                   .api = API_FETCH,
+                   .reply = &repairer->reply,
+                   .replied = on_replied,
+                   .failed = on_failed},
+    };
+    return repairer;
+}
+
 void repair_request(struct partition *partition)
 {
-    struct shard *shard = partition->shard;
+    struct shard_partitions *partitions = partitions_of(partition->shard);
 
-    if (partition->is_queued_for_repair)
+    if (private_of(partition)->is_queued_for_repair)
         return;
-    if (shard->repairer == NULL) {
-        shard->repairer = NEW(struct repairer);
-        *shard->repairer = (struct repairer){shard, .next.fire = take_next};
-    }
-    partition->is_queued_for_repair = true;
-    VECTOR_PUSH(&shard->repairer->queue, (struct repair){.id = partition->id});
-    if (shard->repairer->queue.count == 1)
-        timer_start(shard->loop, &shard->repairer->next, 0);
+    if (partitions->repairer == NULL)
+        partitions->repairer = repairer_create(partition->shard);
+    private_of(partition)->is_queued_for_repair = true;
+    VECTOR_PUSH(&partitions->repairer->queue, (struct queued_repair){.id = partition->id});
+    if (partitions->repairer->queue.count == 1)
+        timer_start(partition->shard->loop, &partitions->repairer->next_attempt, 0);
 }
 
 bool repair_stop(struct shard *shard)
 {
-    struct repairer *repairer = shard->repairer;
+    struct repairer *repairer = partitions_of(shard)->repairer;
 
-    if (repairer == NULL || repairer->is_mending)
-        return repairer == NULL;
-    peer_close(repairer->peer);
-    timer_stop(shard->loop, &repairer->next);
-    arena_free(&repairer->arena);
+    if (repairer == NULL)
+        return true;
+    if (repairer->is_writing)
+        return false;
+    peer_client_close(&repairer->client);
+    timer_stop(shard->loop, &repairer->next_attempt);
     VECTOR_FREE(&repairer->queue);
     free(repairer);
-    shard->repairer = NULL;
+    partitions_of(shard)->repairer = NULL;
     return true;
 }

@@ -1,6 +1,5 @@
+/* Converts between a log's append times and the ages in a fetch's reply. */
 #include "millrace/broker/replica_ages.h"
-
-#include "broker/internal.h"
 
 /* Younger records are sent without their age, so that following the tail costs nothing more. */
 enum { NEW_RECORD_MS = 2000 };
@@ -41,7 +40,7 @@ void replica_ages_describe(struct replica_ages *ages, const struct partition *pa
         !log_segment_span(partition->log, offset, &segment))
         return;
 
-    /* A follower's read never goes on into the next segment. */
+    /* One read for a follower stays within a segment, so the spans to its end are enough. */
     ages->records_spans.count = 0;
     do
         VECTOR_PUSH(&ages->records_spans, to_ages(span, now_ms(partition)));
@@ -58,7 +57,7 @@ void replica_ages_free(struct replica_ages *ages)
     VECTOR_FREE(&ages->records_spans);
 }
 
-/* An age is negative if the leader's clock has been set back. */
+/* The ages are clamped, because one is negative if the leader's clock has been set back. */
 struct append_span replica_ages_to_span(const struct fetch_response_age_span *span,
                                         int64_t received_ms)
 {

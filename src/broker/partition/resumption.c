@@ -12,14 +12,14 @@
  * oldest unacknowledged batch. When the lowest sequence that has been seen comes a second time,
  * nothing can be missing before it.
  */
-#include "broker/internal.h"
+#include "internal.h"
 #include "millrace/base/keyed_tables.h"
 #include "millrace/record/batch.h"
 
 enum {
     SLOTS = 16384,
     /* A producer that has not retried after this long may lose its slot to another. */
-    PATIENCE_MS = 5000,
+    SLOT_EXPIRY_MS = 5000,
 };
 
 /* It has no padding, so that it can be hashed and compared as bytes. */
@@ -30,17 +30,22 @@ struct resumption_key {
     int64_t producer_id;
 };
 
+/*
+ * A producer that has been refused once. It is a slot in a hash table of fixed size, with no
+ * chains.
+ */
 struct resumption {
     struct resumption_key key;
     int64_t expiry_ms;
     int32_t lowest_sequence; /* 0 in a free slot */
 };
 
-enum resumption_verdict resumption_judge(struct partition *partition, const uint8_t *bytes)
+enum resumption_result resumption_check(struct partition *partition, const uint8_t *bytes)
 {
     struct shard *shard = partition->shard;
+    struct shard_partitions *partitions = partitions_of(shard);
 
-    if (!partition->is_recreated)
+    if (!private_of(partition)->is_recreated)
         return RESUMPTION_NONE;
 
     struct batch_header batch = batch_header_read(bytes);
@@ -48,14 +53,15 @@ enum resumption_verdict resumption_judge(struct partition *partition, const uint
     if (!batch_has_producer(&batch) || batch.base_sequence <= 0 ||
         log_knows_producer(partition->log, batch.producer_id))
         return RESUMPTION_NONE;
-    if (shard->resumptions == NULL)
-        shard->resumptions = NEW_ARRAY(struct resumption, SLOTS);
+    if (partitions->resumptions == NULL)
+        partitions->resumptions = NEW_ARRAY(struct resumption, SLOTS);
 
     struct resumption_key key = {.topic_id = partition->id.topic_id,
                                  .partition = partition->id.partition,
                                  .epoch = batch.producer_epoch,
                                  .producer_id = batch.producer_id};
-    struct resumption *slot = &shard->resumptions[keyed_hash(slice_of(&key, sizeof(key))) % SLOTS];
+    struct resumption *slot =
+        &partitions->resumptions[keyed_hash(slice_of(&key, sizeof(key))) % SLOTS];
     bool is_free = slot->lowest_sequence == 0;
     bool is_own = !is_free && memcmp(&slot->key, &key, sizeof(key)) == 0;
     int64_t now_ms = loop_now_ms(shard->loop);
@@ -64,9 +70,13 @@ enum resumption_verdict resumption_judge(struct partition *partition, const uint
         slot->lowest_sequence = 0;
         return RESUMPTION_ALLOWED;
     }
-    /* One whose slot is taken gets it at a later retry, since the holder is retrying too. */
+    /*
+     * If another producer holds the slot, this one gets it at a later retry. The holder frees it
+     * when its own retry arrives, or else it expires.
+     */
     if (is_own ? batch.base_sequence < slot->lowest_sequence : is_free || now_ms >= slot->expiry_ms)
-        *slot = (struct resumption){
-            .key = key, .expiry_ms = now_ms + PATIENCE_MS, .lowest_sequence = batch.base_sequence};
+        *slot = (struct resumption){.key = key,
+                                    .expiry_ms = now_ms + SLOT_EXPIRY_MS,
+                                    .lowest_sequence = batch.base_sequence};
     return RESUMPTION_MUST_RETRY;
 }

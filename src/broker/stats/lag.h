@@ -1,40 +1,45 @@
 /*
- * How far each group has read this broker's replicas: for lag, for retention.protected.groups, and
- * to notice records that expire unread. Offsets are with the coordinators, which may be on any
- * broker.
+ * How far each group has read this broker's replicas. That gives consumer lag, lets retention wait
+ * for retention.protected.groups, and shows when records expire unread. The committed offsets are
+ * with the group coordinators, which may be on any broker, so each broker keeps a copy of those
+ * that concern its own replicas.
  *
- *   commits.c    packs what has changed at this broker's coordinators, for itself or for another
- *   roll_call.c  on the first shard, asks every broker now and then, and deals the changes out
- *   readers.c    on each shard, keeps the offsets beside the partitions
+ *   lag_feed.c    packs the offsets that have changed at this broker's coordinators, for any broker
+ *   lag_poller.c  on the first shard, polls every broker's feed and sends each change to its shard
+ *   lag_table.c   on each shard, keeps the offsets for that shard's partitions
  */
 #pragma once
 
-#include "broker/internal.h"
+#include "broker/partitions.h"
 
-/* One group's place in one partition, as its coordinator last gave it. */
-struct reader {
-    struct read_partition *partition;
+#include <uthash.h>
+
+/* One group's committed offset in one partition, as its coordinator last reported it. */
+struct lag_entry {
+    struct lag_partition *partition;
     struct slice group;
     int32_t coordinator; /* a partition of the offsets topic */
-    int64_t stamp;       /* of the page that last had it */
+    int64_t stamp;       /* of the last page that had it; see lag_progress */
     int64_t offset;
-    /* What expired below this has been counted, or was not this broker's to count. */
+    /* Records that expired below this offset have been counted, or were another broker's to count.
+     */
     int64_t counted_offset;
     int64_t expired_records;
-    TAILQ_ENTRY(reader) link;
+    TAILQ_ENTRY(lag_entry) link;
     UT_hash_handle hh;
-    uint8_t key[];
+    uint8_t key[]; /* the partition's id, and then the group's */
 };
 
-/* The readers of one partition. It outlasts the partition until the end of the next round. */
-struct read_partition {
+/* The entries of one partition. If the partition is removed, the next sweep drops them. */
+struct lag_partition {
     struct log_id id;
-    int64_t counted_offset; /* no reader's is lower */
-    TAILQ_HEAD(, reader) readers;
+    int64_t counted_offset; /* no entry's is lower */
+    TAILQ_HEAD(, lag_entry) entries;
     UT_hash_handle hh;
 };
 
-struct reader_news {
+/* A commit, or the removal of a committed offset. */
+struct lag_change {
     struct log_id id;
     struct slice group;
     int32_t coordinator;
@@ -42,67 +47,80 @@ struct reader_news {
     int64_t offset;
 };
 
-/* What a round has found out about one coordinator. */
-struct coordinator_progress {
+/* What a round of polling has found out about one coordinator. */
+struct lag_progress {
     bool is_current; /* it has given all its changes in this round */
-    /* Of the first page of its series. Once it is current, a reader with a lower one is gone. */
+    /*
+     * The stamp of the page with which it last began to list all its offsets. Once it is current,
+     * an entry with a lower stamp was not in that listing, so its offset no longer exists.
+     */
     int64_t first_stamp;
 };
 
-/* A replica that was on other brokers only, so that commits for it were passed over. */
+/* A replica that has been moved here. Its offsets were ignored while it was only on other brokers.
+ */
 struct gained_replica {
     bool exists;
     struct log_id id;
-    int64_t old_revision; /* of its state before */
+    int64_t old_revision; /* of the partition's state before the move */
 };
 
-/* One shard's part in the end of a round. Set the first five. */
-struct reader_review {
+struct lag_table {
+    struct lag_entry *entries;
+    struct lag_partition *partitions;
+    struct gained_replica gained; /* the latest since the last sweep */
+};
+
+/* One shard's pass over its table at the end of a round. Zero it, and set the first five fields. */
+struct lag_sweep {
     struct shard *shard;
-    const struct coordinator_progress *coordinators;
+    const struct lag_progress *coordinators;
     size_t coordinator_count;
-    bool may_have_gone; /* some coordinator has just finished giving all its offsets */
-    void (*done)(struct reader_review *review); /* on the shard */
-    struct gained_replica gained;               /* the last one since the review before */
+    bool has_full_listing; /* some coordinator has just finished listing all its offsets */
+    void (*done)(struct lag_sweep *sweep); /* called on that shard */
+    struct gained_replica gained;          /* the outcome: what the table had noted */
 
     /* Private. */
     struct sliced_task task;
-    struct read_partition *partition;
-    struct reader *reader;  /* the partition's next, or NULL before its first */
-    int64_t counted_offset; /* the lowest among those before it */
+    struct lag_partition *partition;
+    struct lag_entry *entry; /* the partition's next entry, or NULL before its first */
+    int64_t counted_offset;  /* the lowest among the entries before that one */
 };
 
-struct reader_table {
-    struct reader *readers;
-    struct read_partition *partitions;
-    struct gained_replica gained;
-    struct time_share share; /* for all the shard's work on readers, and on censuses */
-};
+/* Roughly the time that it takes to add, change or visit an entry. */
+enum { LAG_ENTRY_WORK_NS = 300 };
 
-/* Roughly what it takes to add, change or visit a reader. */
-enum { READER_WORK_NS = 300 };
+/* lag_table.c; only the table's shard may call these. */
 
-/* readers.c */
-void readers_take_news(struct shard *shard, const struct reader_news *news, int64_t stamp);
+/* A commit for a partition that the shard does not own is ignored. */
+void lag_table_apply(struct shard *shard, const struct lag_change *change, int64_t stamp);
 /*
- * Drops the readers that are gone, and counts the records that have expired unread, in time slices.
- * The shard must be given no news until it is done.
+ * Drops the entries whose offsets or partitions are gone, and counts the records that have expired
+ * unread. It works in time slices, and no change may be applied until it is done.
  */
-void readers_review(struct reader_review *review);
+void lag_table_sweep(struct lag_sweep *sweep);
+void lag_table_free(struct lag_table *table);
 
-struct reader_lag {
-    int64_t records;
-    int64_t ms;
+struct lag {
+    int64_t records; /* from the committed offset to the high watermark */
+    int64_t ms;      /* since the first of those that is still stored was appended */
 };
 
-struct reader_lag reader_measure_lag(const struct reader *reader,
-                                     const struct partition *partition);
+struct lag lag_measure(const struct lag_entry *entry, const struct partition *partition);
 
-/* roll_call.c */
+/* lag_poller.c; only the first shard may call these. */
+
 struct lag_waiter {
-    /* Called when the readers are fresh, or after a second, whichever is first. */
     void (*done)(struct lag_waiter *waiter);
     TAILQ_ENTRY(lag_waiter) link;
 };
 
-void lag_poller_await(struct shard *first_shard, struct lag_waiter *waiter);
+struct lag_poller *lag_poller_create(struct shard *shard);
+/*
+ * Calls `done` when the shards' tables are fresh, or after a second at most. If they are fresh
+ * already, it does so before it returns.
+ */
+void lag_poller_await(struct lag_poller *poller, struct lag_waiter *waiter);
+/* Call it until it returns true, which means that no round is in progress. */
+bool lag_poller_stop(struct lag_poller *poller);
+void lag_poller_destroy(struct lag_poller *poller);

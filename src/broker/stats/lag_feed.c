@@ -1,20 +1,23 @@
-/* Fills a page with the coordinators' changes. It visits one shard after another, and runs there.
+/*
+ * Fills a page with the changes at this broker's coordinators. The feed is a message that goes
+ * from one shard to the next, and is added to on each, until the page is full or all are
+ * visited.
  */
 #include "millrace/broker/lag_feed.h"
 
-#include "broker/coordinator/internal.h"
+#include "broker/coordinators.h"
 #include "millrace/base/bytes.h"
 
-void commit_cursor_pack(byte_vector *out, struct commit_cursor cursor)
+void lag_cursor_pack(byte_vector *out, struct lag_cursor cursor)
 {
     pack_i32(out, cursor.coordinator);
     pack_i64(out, (int64_t)cursor.series);
     pack_i64(out, cursor.version);
 }
 
-struct commit_cursor commit_cursor_unpack(struct unpacker *in)
+struct lag_cursor lag_cursor_unpack(struct unpacker *in)
 {
-    struct commit_cursor cursor;
+    struct lag_cursor cursor;
 
     cursor.coordinator = unpack_i32(in);
     cursor.series = (uint64_t)unpack_i64(in);
@@ -22,20 +25,21 @@ struct commit_cursor commit_cursor_unpack(struct unpacker *in)
     return cursor;
 }
 
-struct packing {
+struct change_packer {
     byte_vector changes;
     size_t room_bytes;
     struct slice group_id; /* of the last change */
     int64_t version;
 };
 
+/* Returns whether there is room for another. */
 static bool pack_change(const struct offset_change *change, void *argument)
 {
-    struct packing *packing = argument;
-    byte_vector *out = &packing->changes;
+    struct change_packer *packer = argument;
+    byte_vector *out = &packer->changes;
 
-    if (out->count > 0 && slice_equal(packing->group_id, change->group_id)) {
-        pack_i16(out, COMMIT_SAME_GROUP);
+    if (out->count > 0 && slice_equal(packer->group_id, change->group_id)) {
+        pack_i16(out, LAG_SAME_GROUP);
     } else {
         pack_i16(out, (int16_t)change->group_id.size);
         pack_bytes(out, change->group_id);
@@ -44,74 +48,68 @@ static bool pack_change(const struct offset_change *change, void *argument)
     pack_i32(out, change->partition);
     pack_i16(out, change->is_removal);
     pack_i64(out, change->offset);
-    packing->group_id = change->group_id;
-    packing->version = change->version;
-    return out->count < packing->room_bytes;
+    packer->group_id = change->group_id;
+    packer->version = change->version;
+    return out->count < packer->room_bytes;
 }
 
-/* A commit need not be durable to show that its records have been read. */
-static void pack_coordinator(byte_vector *page, struct coordinator *coordinator,
-                             struct commit_cursor cursor)
+/*
+ * Packs nothing unless the cursor's coordinator is on this shard. Commits that are not durable yet
+ * are included, since they show just as well that the records have been read.
+ */
+static void pack_coordinator(byte_vector *page, const struct shard *shard, struct lag_cursor cursor)
 {
-    struct io *io = loop_io(coordinator->shard->loop);
+    uint64_t series;
+    const struct offset_changes *changes =
+        coordinator_offset_changes(shard, cursor.coordinator, &series);
 
-    if (coordinator->first_series == 0) {
-        io->random(io, &coordinator->first_series, sizeof(coordinator->first_series));
-        coordinator->first_series = coordinator->first_series / 2 + 1;
-    }
+    if (changes == NULL)
+        return;
 
-    uint64_t series = coordinator->first_series + (uint64_t)coordinator->changes.generation;
-    struct packing packing = {.room_bytes = COMMIT_PAGE_BYTES - page->count,
-                              .version = cursor.series == series ? cursor.version : 0};
-    bool is_complete =
-        offset_changes_visit(&coordinator->changes, packing.version, pack_change, &packing);
+    struct change_packer packer = {.room_bytes = LAG_PAGE_BYTES - page->count,
+                                   .version = cursor.series == series ? cursor.version : 0};
+    bool is_complete = offset_changes_visit(changes, packer.version, pack_change, &packer);
 
-    commit_cursor_pack(page, (struct commit_cursor){.coordinator = cursor.coordinator,
-                                                    .series = series,
-                                                    .version = packing.version});
+    lag_cursor_pack(page, (struct lag_cursor){.coordinator = cursor.coordinator,
+                                              .series = series,
+                                              .version = packer.version});
     pack_i16(page, is_complete);
-    pack_i32(page, (int32_t)packing.changes.count);
-    pack_bytes(page, packed(&packing.changes));
-    VECTOR_FREE(&packing.changes);
+    pack_i32(page, (int32_t)packer.changes.count);
+    pack_bytes(page, packed(&packer.changes));
+    VECTOR_FREE(&packer.changes);
 }
 
 static void finish(struct message *message, struct loop *loop)
 {
-    struct lag_feed *commits = CONTAINER_OF(message, struct lag_feed, message);
+    struct lag_feed *feed = CONTAINER_OF(message, struct lag_feed, message);
 
     (void)loop;
-    commits->done(commits);
+    feed->done(feed);
 }
 
 static void visit_shard(struct message *message, struct loop *loop)
 {
-    struct lag_feed *commits = CONTAINER_OF(message, struct lag_feed, message);
-    const struct node *node = commits->home->node;
-    const struct shard *shard = node->shards[commits->shard_index];
+    struct lag_feed *feed = CONTAINER_OF(message, struct lag_feed, message);
+    const struct node *node = feed->home->node;
+    const struct shard *shard = node->shards[feed->shard_index];
     const struct topic *topic = image_find(shard->image, slice_of_text(OFFSETS_TOPIC));
-    struct unpacker in = {.rest = commits->cursors};
+    struct unpacker in = {.rest = feed->cursors};
 
-    /* No broker sends more cursors than there are coordinators. */
+    /* A broker sends one cursor for each coordinator at most, so any further ones are ignored. */
     for (int32_t left = topic != NULL ? topic->partition_count : 0;
-         left > 0 && in.rest.size >= COMMIT_CURSOR_BYTES && commits->page.count < COMMIT_PAGE_BYTES;
-         left--) {
-        struct commit_cursor cursor = commit_cursor_unpack(&in);
-        struct coordinator *coordinator = coordinator_of_groups(shard, cursor.coordinator);
-
-        if (coordinator != NULL)
-            pack_coordinator(&commits->page, coordinator, cursor);
-    }
-    if (++commits->shard_index < node->config->shard_count &&
-        commits->page.count < COMMIT_PAGE_BYTES) {
-        loop_send(loop, node->shards[commits->shard_index]->loop, message);
+         left > 0 && in.rest.size >= LAG_CURSOR_BYTES && feed->page.count < LAG_PAGE_BYTES; left--)
+        pack_coordinator(&feed->page, shard, lag_cursor_unpack(&in));
+    if (++feed->shard_index < node->config->shard_count && feed->page.count < LAG_PAGE_BYTES) {
+        loop_send(loop, node->shards[feed->shard_index]->loop, message);
         return;
     }
     message->run = finish;
-    loop_send(loop, commits->home->loop, message);
+    loop_send(loop, feed->home->loop, message);
 }
 
-void lag_feed_collect(struct lag_feed *commits)
+void lag_feed_collect(struct lag_feed *feed)
 {
-    commits->message.run = visit_shard;
-    loop_send(commits->home->loop, commits->home->node->shards[0]->loop, &commits->message);
+    CHECK(loop_is_current(feed->home->loop));
+    feed->message.run = visit_shard;
+    loop_send(feed->home->loop, feed->home->node->shards[0]->loop, &feed->message);
 }

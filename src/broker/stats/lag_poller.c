@@ -1,54 +1,60 @@
 /*
- * Keeps the shards' readers up to date, in rounds. The first shard runs it.
+ * Keeps the shards' lag tables up to date, in rounds. The first shard runs it.
  *
- * A round asks the broker of each coordinator for what has changed since the round before, a page
- * at a time, and deals each page out to the shards before it asks for the next. Then every shard
- * reviews its readers. A cursor moves only when its page has arrived, so no change is missed.
+ * A round asks the broker of each coordinator for what has changed since the last round, a page
+ * at a time. Each page's changes are applied on the shards that own_feed their partitions before
+ * the next page is asked for. Then every shard sweeps its table. A cursor moves only when its page
+ * has arrived, so no change is missed.
  */
-#include "broker/partition/fetcher.h"
-#include "lag.h"
+#include "broker/peer_client.h"
+#include "internal.h"
 #include "millrace/broker/lag_feed.h"
 
-enum { INTERVAL_MS = 5000, FRESH_MS = 500, PATIENCE_MS = 1000 };
+enum {
+    INTERVAL_MS = 5000,
+    /* A snapshot begins a round of its own, unless one has ended within this time. */
+    FRESH_MS = 500,
+    /* It waits no longer than this for the round to end. */
+    WAIT_MAX_MS = 1000,
+};
 
-/* One shard's part of a page. */
-struct delivery {
+/* One shard's changes from a page. Their group ids point into the page. */
+struct lag_delivery {
     struct message message;
     struct sliced_task task;
-    struct source *source;
+    struct lag_source *source;
     struct shard *shard;
     int64_t stamp;
-    VECTOR(struct reader_news) news;
+    VECTOR(struct lag_change) changes;
     size_t taken_count;
 };
 
 /* A broker that has coordinators, which may be this one. */
-struct source {
-    struct lag_poller *call;
-    int32_t id;
-    int64_t run;
-    struct peer *peer; /* it is kept between rounds */
+struct lag_source {
+    struct lag_poller *poller;
+    struct peer_client client; /* it stays open between rounds; this broker's is never opened */
+    struct list_commits_response reply;
     bool is_in_round;
     bool awaits_peer;
     byte_vector cursors;
-    struct lag_feed own;
+    struct lag_feed own_feed;
     byte_vector page;
-    struct delivery *deliveries;
+    struct lag_delivery *deliveries; /* one for each shard */
     int64_t pending_deliveries;
 };
 
-struct followed_coordinator {
-    struct commit_cursor cursor;
-    struct source *source; /* in this round, or NULL */
-    bool is_giving_all;    /* a new series has begun, and it has yet to be current in it */
-    bool must_start_again; /* some of its changes could not be placed */
+struct polled_coordinator {
+    struct lag_cursor cursor;
+    struct lag_source *source; /* in this round, or NULL */
+    bool is_listing_all;       /* a new series has begun, and its listing has not ended yet */
+    bool must_start_again;     /* some changes could not be routed, so it must list all again */
 };
 
-struct shard_review {
-    struct lag_poller *call;
+struct shard_sweep {
+    struct lag_poller *poller;
     struct message message;
-    struct reader_review review;
-    struct gained_replica gained; /* until all offsets have been asked for on its account */
+    struct lag_sweep sweep;
+    struct gained_replica gained; /* kept until a round has asked for all offsets because of it */
 };
 
 struct lag_poller {
@@ -56,100 +62,100 @@ struct lag_poller {
     struct timer next;
     int64_t stamp; /* what pages are marked with; it rises whenever a series begins */
     int64_t fresh_until_ms;
-    int64_t pending; /* sources, and then shards; 0 between rounds */
+    int64_t pending; /* the unfinished sources, and later sweeps; 0 between rounds */
     bool is_stopping;
 
-    VECTOR(struct source *) sources;
+    VECTOR(struct lag_source *) sources;
     /* Both have an item for each partition of the offsets topic. */
-    VECTOR(struct followed_coordinator) coordinators;
-    VECTOR(struct coordinator_progress) progress;
-    bool may_have_gone;
-    struct shard_review *reviews;
+    VECTOR(struct polled_coordinator) coordinators;
+    VECTOR(struct lag_progress) progress;
+    bool has_full_listing;
+    struct shard_sweep *sweeps;
 
     TAILQ_HEAD(, lag_waiter) waiters;
-    struct timer patience;
+    struct timer wait_deadline;
 };
 
 static void release_waiters(struct timer *timer)
 {
-    struct lag_poller *call = CONTAINER_OF(timer, struct lag_poller, patience);
+    struct lag_poller *poller = CONTAINER_OF(timer, struct lag_poller, wait_deadline);
     struct lag_waiter *waiter;
 
-    timer_stop(call->shard->loop, timer);
-    while ((waiter = TAILQ_FIRST(&call->waiters)) != NULL) {
-        TAILQ_REMOVE(&call->waiters, waiter, link);
+    timer_stop(poller->shard->loop, timer);
+    while ((waiter = TAILQ_FIRST(&poller->waiters)) != NULL) {
+        TAILQ_REMOVE(&poller->waiters, waiter, link);
         waiter->done(waiter);
     }
 }
 
-static void end_round(struct lag_poller *call)
+static void end_round(struct lag_poller *poller)
 {
-    release_waiters(&call->patience);
-    timer_start(call->shard->loop, &call->next, INTERVAL_MS);
+    release_waiters(&poller->wait_deadline);
+    timer_start(poller->shard->loop, &poller->next, INTERVAL_MS);
 }
 
-static void take_review(struct message *message, struct loop *loop)
+static void on_swept(struct message *message, struct loop *loop)
 {
-    struct shard_review *part = CONTAINER_OF(message, struct shard_review, message);
-    struct lag_poller *call = part->call;
+    struct shard_sweep *part = CONTAINER_OF(message, struct shard_sweep, message);
+    struct lag_poller *poller = part->poller;
 
-    if (part->review.gained.exists)
-        part->gained = part->review.gained;
-    if (--call->pending > 0)
+    if (part->sweep.gained.exists)
+        part->gained = part->sweep.gained;
+    if (--poller->pending > 0)
         return;
-    call->fresh_until_ms = loop_now_ms(loop) + FRESH_MS;
-    end_round(call);
+    poller->fresh_until_ms = loop_now_ms(loop) + FRESH_MS;
+    end_round(poller);
 }
 
-static void report_review(struct reader_review *review)
+static void report_sweep(struct lag_sweep *sweep)
 {
-    struct shard_review *part = CONTAINER_OF(review, struct shard_review, review);
+    struct shard_sweep *part = CONTAINER_OF(sweep, struct shard_sweep, sweep);
 
-    part->message.run = take_review;
-    loop_send(review->shard->loop, part->call->shard->loop, &part->message);
+    part->message.run = on_swept;
+    loop_send(sweep->shard->loop, part->poller->shard->loop, &part->message);
 }
 
-static void review_on_shard(struct message *message, struct loop *loop)
+static void sweep_on_shard(struct message *message, struct loop *loop)
 {
     (void)loop;
-    readers_review(&CONTAINER_OF(message, struct shard_review, message)->review);
+    lag_table_sweep(&CONTAINER_OF(message, struct shard_sweep, message)->sweep);
 }
 
-/* After the last source, the shards review their readers. */
-static void count_source_done(struct lag_poller *call)
+/* When the last source is done, every shard sweeps its table. */
+static void count_source_done(struct lag_poller *poller)
 {
-    const struct node *node = call->shard->node;
+    const struct node *node = poller->shard->node;
 
-    if (--call->pending > 0)
+    if (--poller->pending > 0)
         return;
-    for (; call->pending < node->config->shard_count; call->pending++) {
-        struct shard_review *part = &call->reviews[call->pending];
+    for (; poller->pending < node->config->shard_count; poller->pending++) {
+        struct shard_sweep *part = &poller->sweeps[poller->pending];
 
-        part->call = call;
-        part->message.run = review_on_shard;
-        part->review = (struct reader_review){.shard = node->shards[call->pending],
-                                              .coordinators = call->progress.items,
-                                              .coordinator_count = call->progress.count,
-                                              .may_have_gone = call->may_have_gone,
-                                              .done = report_review};
-        loop_send(call->shard->loop, part->review.shard->loop, &part->message);
+        part->poller = poller;
+        part->message.run = sweep_on_shard;
+        part->sweep = (struct lag_sweep){.shard = node->shards[poller->pending],
+                                         .coordinators = poller->progress.items,
+                                         .coordinator_count = poller->progress.count,
+                                         .has_full_listing = poller->has_full_listing,
+                                         .done = report_sweep};
+        loop_send(poller->shard->loop, part->sweep.shard->loop, &part->message);
     }
 }
 
-static void finish_source(struct source *source)
+static void finish_source(struct lag_source *source)
 {
     source->is_in_round = false;
     VECTOR_FREE(&source->page);
-    count_source_done(source->call);
+    count_source_done(source->poller);
 }
 
-static void ask(struct source *source);
+static void ask(struct lag_source *source);
 
-static void count_delivery_done(struct source *source)
+static void count_delivery_done(struct lag_source *source)
 {
     if (--source->pending_deliveries > 0)
         return;
-    if (source->page.count >= COMMIT_PAGE_BYTES && !source->call->is_stopping)
+    if (source->page.count >= LAG_PAGE_BYTES && !source->poller->is_stopping)
         ask(source);
     else
         finish_source(source);
@@ -157,254 +163,262 @@ static void count_delivery_done(struct source *source)
 
 static void on_delivered(struct message *message, struct loop *loop)
 {
-    struct delivery *delivery = CONTAINER_OF(message, struct delivery, message);
+    struct lag_delivery *delivery = CONTAINER_OF(message, struct lag_delivery, message);
 
     (void)loop;
-    VECTOR_FREE(&delivery->news);
+    VECTOR_FREE(&delivery->changes);
     count_delivery_done(delivery->source);
 }
 
 static void deliver_slice(struct sliced_task *task)
 {
-    struct delivery *delivery = CONTAINER_OF(task, struct delivery, task);
+    struct lag_delivery *delivery = CONTAINER_OF(task, struct lag_delivery, task);
     struct loop *loop = delivery->shard->loop;
 
-    while (delivery->taken_count < delivery->news.count) {
-        readers_take_news(delivery->shard, &delivery->news.items[delivery->taken_count++],
-                          delivery->stamp);
-        if (scheduler_slice_is_over(loop_scheduler(loop), READER_WORK_NS)) {
+    while (delivery->taken_count < delivery->changes.count) {
+        lag_table_apply(delivery->shard, &delivery->changes.items[delivery->taken_count++],
+                        delivery->stamp);
+        if (scheduler_slice_is_over(loop_scheduler(loop), LAG_ENTRY_WORK_NS)) {
             scheduler_queue(loop_scheduler(loop), task);
             return;
         }
     }
     delivery->message.run = on_delivered;
-    loop_send(loop, delivery->source->call->shard->loop, &delivery->message);
+    loop_send(loop, delivery->source->poller->shard->loop, &delivery->message);
 }
 
 static void deliver_on_shard(struct message *message, struct loop *loop)
 {
-    struct delivery *delivery = CONTAINER_OF(message, struct delivery, message);
+    struct lag_delivery *delivery = CONTAINER_OF(message, struct lag_delivery, message);
 
     delivery->taken_count = 0;
     delivery->task =
-        (struct sliced_task){.run = deliver_slice, .share = &delivery->shard->readers->share};
+        (struct sliced_task){.run = deliver_slice, .share = &stats_of(delivery->shard)->share};
     scheduler_queue(loop_scheduler(loop), &delivery->task);
 }
 
-/* Returns false if this broker may have a replica for it, but its image is too old to say where. */
-static bool route(struct source *source, const struct reader_news *news)
+/*
+ * Adds a change to the delivery for the shard that owns its partition, if this broker has a
+ * replica. Returns false for a commit whose partition this shard's image does not show yet,
+ * since that may turn out to be on this broker.
+ */
+static bool route(struct lag_source *source, const struct lag_change *change)
 {
-    const struct shard *shard = source->call->shard;
-    const struct topic *topic = image_find_id(shard->image, news->id.topic_id);
+    const struct shard *shard = source->poller->shard;
+    const struct topic *topic = image_find_id(shard->image, change->id.topic_id);
 
-    if (!topic_has_partition(topic, news->id.partition))
-        return news->is_removal;
+    if (!topic_has_partition(topic, change->id.partition))
+        return change->is_removal;
 
-    int32_t owner = shard_owner_of(shard, topic, news->id.partition);
+    int32_t owner = shard_owner_of(shard, topic, change->id.partition);
 
     if (owner == NO_SHARD)
-        return topic->partitions[news->id.partition].state != NULL || news->is_removal;
-    VECTOR_PUSH(&source->deliveries[owner].news, *news);
+        return topic->partitions[change->id.partition].state != NULL || change->is_removal;
+    VECTOR_PUSH(&source->deliveries[owner].changes, *change);
     return true;
 }
 
-/* Returns whether every change could be read and placed. */
-static bool route_changes(struct source *source, int32_t coordinator, struct slice changes)
+/* Returns whether every change could be read and routed. */
+static bool route_changes(struct lag_source *source, int32_t coordinator, struct slice changes)
 {
     struct unpacker in = {.rest = changes};
-    struct reader_news news = {.coordinator = coordinator};
+    struct lag_change change = {.coordinator = coordinator};
     bool is_whole = true;
 
     while (in.rest.size > 0) {
         int16_t group_bytes = unpack_i16(&in);
 
-        if (group_bytes != COMMIT_SAME_GROUP)
-            news.group = unpack_bytes(&in, (uint16_t)group_bytes);
-        news.id.topic_id = unpack_uuid(&in);
-        news.id.partition = unpack_i32(&in);
-        news.is_removal = unpack_i16(&in) != 0;
-        news.offset = unpack_i64(&in);
+        if (group_bytes != LAG_SAME_GROUP)
+            change.group = unpack_bytes(&in, (uint16_t)group_bytes);
+        change.id.topic_id = unpack_uuid(&in);
+        change.id.partition = unpack_i32(&in);
+        change.is_removal = unpack_i16(&in) != 0;
+        change.offset = unpack_i64(&in);
         if (in.failed)
             return false;
-        is_whole = route(source, &news) && is_whole;
+        is_whole = route(source, &change) && is_whole;
     }
     return is_whole;
 }
 
-static void read_page(struct source *source)
+static void read_page(struct lag_source *source)
 {
-    struct lag_poller *call = source->call;
+    struct lag_poller *poller = source->poller;
     struct unpacker in = {.rest = packed(&source->page)};
 
     while (in.rest.size > 0) {
-        struct commit_cursor cursor = commit_cursor_unpack(&in);
+        struct lag_cursor cursor = lag_cursor_unpack(&in);
         bool is_complete = unpack_i16(&in) != 0;
         struct slice changes = unpack_bytes(&in, (uint32_t)unpack_i32(&in));
 
-        if (in.failed || (size_t)cursor.coordinator >= call->coordinators.count ||
-            call->coordinators.items[cursor.coordinator].source != source) {
-            source->page.count = 0; /* so that it is not asked for more */
+        if (in.failed || (size_t)cursor.coordinator >= poller->coordinators.count ||
+            poller->coordinators.items[cursor.coordinator].source != source) {
+            source->page.count =
+                0; /* a page that is not full ends the source's part in the round */
             return;
         }
 
-        struct followed_coordinator *followed = &call->coordinators.items[cursor.coordinator];
-        struct coordinator_progress *progress = &call->progress.items[cursor.coordinator];
+        struct polled_coordinator *polled = &poller->coordinators.items[cursor.coordinator];
+        struct lag_progress *progress = &poller->progress.items[cursor.coordinator];
 
-        if (cursor.series != followed->cursor.series) {
-            followed->is_giving_all = true;
-            progress->first_stamp = ++call->stamp;
+        if (cursor.series != polled->cursor.series) {
+            polled->is_listing_all = true;
+            progress->first_stamp = ++poller->stamp;
         }
-        followed->cursor = cursor;
+        polled->cursor = cursor;
         if (!route_changes(source, cursor.coordinator, changes))
-            followed->must_start_again = true;
+            polled->must_start_again = true;
         progress->is_current = is_complete;
-        if (is_complete && followed->is_giving_all) {
-            followed->is_giving_all = false;
-            call->may_have_gone = true;
+        if (is_complete && polled->is_listing_all) {
+            polled->is_listing_all = false;
+            poller->has_full_listing = true;
         }
     }
 }
 
-/* An empty page, which is what a failure gives, ends the source's part in the round. */
-static void take_page(struct source *source, struct slice page)
+/* Moves the cursors, and sends the shards their changes. The page is copied. */
+static void take_page(struct lag_source *source, struct slice page)
 {
-    struct lag_poller *call = source->call;
-    const struct node *node = call->shard->node;
+    struct lag_poller *poller = source->poller;
+    const struct node *node = poller->shard->node;
 
     source->page.count = 0;
     pack_bytes(&source->page, page);
     read_page(source);
     source->pending_deliveries = 1;
     for (int64_t i = 0; i < node->config->shard_count; i++) {
-        struct delivery *delivery = &source->deliveries[i];
+        struct lag_delivery *delivery = &source->deliveries[i];
 
-        if (delivery->news.count == 0)
+        if (delivery->changes.count == 0)
             continue;
         delivery->message.run = deliver_on_shard;
         delivery->source = source;
         delivery->shard = node->shards[i];
-        delivery->stamp = call->stamp;
+        delivery->stamp = poller->stamp;
         source->pending_deliveries++;
-        loop_send(call->shard->loop, delivery->shard->loop, &delivery->message);
+        loop_send(poller->shard->loop, delivery->shard->loop, &delivery->message);
     }
     count_delivery_done(source);
 }
 
-static void hang_up(void *owner, const char *reason)
+/* The source's coordinators are then not current in this round, and are asked again in the next. */
+static void disconnect(struct lag_source *source)
 {
-    struct source *source = owner;
     bool was_awaited = source->awaits_peer;
 
-    (void)reason; /* the fetchers report what keeps brokers apart */
-    peer_close(source->peer);
-    source->peer = NULL;
+    peer_client_close(&source->client);
     source->awaits_peer = false;
     if (was_awaited)
         finish_source(source);
 }
 
-static void on_received(void *owner, struct slice frame)
+static void on_failed(struct peer_client *client, const char *reason)
 {
-    struct source *source = owner;
-    struct arena arena = {0};
-    struct list_commits_response reply;
-    bool ok = decode_peer_reply(frame, API_LIST_COMMITS, &arena, KIB, &reply);
-
-    source->awaits_peer = false;
-    take_page(source, ok ? reply.changes : slice_of(NULL, 0));
-    peer_next(source->peer);
-    arena_free(&arena);
+    (void)reason; /* the fetchers log why brokers cannot reach each other */
+    disconnect(CONTAINER_OF(client, struct lag_source, client));
 }
 
-static void on_collected(struct lag_feed *commits)
+static void on_replied(struct peer_client *client)
 {
-    byte_vector page = commits->page;
+    struct lag_source *source = CONTAINER_OF(client, struct lag_source, client);
 
-    take_page(CONTAINER_OF(commits, struct source, own), packed(&page));
+    source->awaits_peer = false;
+    take_page(source, source->reply.changes);
+    peer_client_next(client);
+}
+
+static void on_collected(struct lag_feed *feed)
+{
+    byte_vector page = feed->page;
+
+    take_page(CONTAINER_OF(feed, struct lag_source, own_feed), packed(&page));
     VECTOR_FREE(&page);
 }
 
 /* Asks for the next page of those of its coordinators that are not current yet. */
-static void ask(struct source *source)
+static void ask(struct lag_source *source)
 {
-    struct lag_poller *call = source->call;
-    const struct node *node = call->shard->node;
+    struct lag_poller *poller = source->poller;
+    const struct node *node = poller->shard->node;
 
     source->cursors.count = 0;
-    VECTOR_EACH(followed, &call->coordinators)
-        if (followed->source == source &&
-            !call->progress.items[followed->cursor.coordinator].is_current)
-            commit_cursor_pack(&source->cursors, followed->cursor);
-    if (source->id == node->id) {
-        source->own = (struct lag_feed){
-            .home = call->shard, .cursors = packed(&source->cursors), .done = on_collected};
-        lag_feed_collect(&source->own);
+    VECTOR_EACH(polled, &poller->coordinators)
+        if (polled->source == source &&
+            !poller->progress.items[polled->cursor.coordinator].is_current)
+            lag_cursor_pack(&source->cursors, polled->cursor);
+    if (source->client.broker_id == node->id) {
+        source->own_feed = (struct lag_feed){
+            .home = poller->shard, .cursors = packed(&source->cursors), .done = on_collected};
+        lag_feed_collect(&source->own_feed);
         return;
     }
-    if (source->peer == NULL)
-        source->peer = shard_open_peer(
-            call->shard, source->id,
-            (struct peer_options){.owner = source, .received = on_received, .failed = hang_up});
-    if (source->peer == NULL) {
+    if (!peer_client_open(&source->client)) {
         finish_source(source);
         return;
     }
     source->awaits_peer = true;
-    shard_ask_peer(call->shard, source->peer, API_LIST_COMMITS,
-                   &(struct list_commits_request){.replica_id = node->id,
-                                                  .replica_secret = node->secret,
-                                                  .cursors = packed(&source->cursors)},
-                   0);
+    peer_client_send(&source->client, API_LIST_COMMITS,
+                     &(struct list_commits_request){.replica_id = node->id,
+                                                    .replica_secret = node->secret,
+                                                    .cursors = packed(&source->cursors)},
+                     0);
 }
 
-/* The broker that leads a partition of the offsets topic, or NULL if none that is up does. */
-static struct source *find_source(struct lag_poller *call, const struct partition_state *state)
+/*
+ * Adds the leader of a partition of the offsets topic to this round, and returns it. Returns
+ * NULL if the partition has no leader that is up.
+ */
+static struct lag_source *add_source(struct lag_poller *poller, const struct partition_state *state)
 {
-    const struct node *node = call->shard->node;
+    const struct node *node = poller->shard->node;
     const struct cluster_member *leader =
-        roster_find(call->shard->image->roster, state != NULL ? state->leader : NO_BROKER);
-    struct source *source = NULL;
+        roster_find(poller->shard->image->roster, state != NULL ? state->leader : NO_BROKER);
+    struct lag_source *source = NULL;
 
     if (leader == NULL || (!leader->alive && leader->id != node->id))
         return NULL;
-    VECTOR_EACH(each, &call->sources)
-        if ((*each)->id == leader->id)
+    VECTOR_EACH(each, &poller->sources)
+        if ((*each)->client.broker_id == leader->id)
             source = *each;
     if (source == NULL) {
-        source = NEW(struct source);
-        *source =
-            (struct source){.call = call,
-                            .id = leader->id,
-                            .deliveries = NEW_ARRAY(struct delivery, node->config->shard_count)};
-        VECTOR_PUSH(&call->sources, source);
+        source = NEW(struct lag_source);
+        *source = (struct lag_source){
+            .poller = poller,
+            .client = {.shard = poller->shard,
+                       .broker_id = leader->id,
+                       .api = API_LIST_COMMITS,
+                       .reply = &source->reply,
+                       .replied = on_replied,
+                       .failed = on_failed},
+            .deliveries = NEW_ARRAY(struct lag_delivery, node->config->shard_count)};
+        VECTOR_PUSH(&poller->sources, source);
     }
-    if (source->run != leader->identity.run)
-        hang_up(source, NULL);
-    source->run = leader->identity.run;
+    if (peer_client_broker_has_restarted(&source->client))
+        disconnect(source);
     source->is_in_round = true;
     return source;
 }
 
 /*
- * Whether a shard has gained a replica whose offsets were passed over. It counts only once this
- * shard's image has the replica too, or they would be passed over again.
+ * Returns whether a shard has gained a replica whose offsets were ignored until now. A gain
+ * counts only once this shard's image shows it too, or those offsets would be ignored again.
  */
-static bool take_gains(struct lag_poller *call)
+static bool take_gains(struct lag_poller *poller)
 {
     bool has_gained = false;
 
-    for (int64_t i = 0; i < call->shard->node->config->shard_count; i++) {
-        struct gained_replica *gained = &call->reviews[i].gained;
+    for (int64_t i = 0; i < poller->shard->node->config->shard_count; i++) {
+        struct gained_replica *gained = &poller->sweeps[i].gained;
 
         if (!gained->exists)
             continue;
 
-        const struct topic *topic = image_find_id(call->shard->image, gained->id.topic_id);
+        const struct topic *topic = image_find_id(poller->shard->image, gained->id.topic_id);
 
         if (topic_has_partition(topic, gained->id.partition)) {
             const struct topic_partition *partition = &topic->partitions[gained->id.partition];
 
-            if (shard_owner_of(call->shard, topic, gained->id.partition) == NO_SHARD &&
+            if (shard_owner_of(poller->shard, topic, gained->id.partition) == NO_SHARD &&
                 partition->state != NULL && partition->state->revision == gained->old_revision)
                 continue;
         }
@@ -416,97 +430,97 @@ static bool take_gains(struct lag_poller *call)
 
 static void begin_round(struct timer *timer)
 {
-    struct lag_poller *call = CONTAINER_OF(timer, struct lag_poller, next);
-    const struct topic *offsets = image_find(call->shard->image, slice_of_text(OFFSETS_TOPIC));
+    struct lag_poller *poller = CONTAINER_OF(timer, struct lag_poller, next);
+    const struct topic *offsets = image_find(poller->shard->image, slice_of_text(OFFSETS_TOPIC));
 
-    if (offsets == NULL || call->is_stopping) {
-        end_round(call);
+    CHECK(poller->pending == 0);
+    if (offsets == NULL || poller->is_stopping) {
+        end_round(poller);
         return;
     }
-    while (call->coordinators.count < (size_t)offsets->partition_count) {
-        VECTOR_PUSH(&call->coordinators, (struct followed_coordinator){
-                                             .cursor.coordinator = (int32_t)call->progress.count});
-        VECTOR_PUSH(&call->progress, (struct coordinator_progress){0});
+    while (poller->coordinators.count < (size_t)offsets->partition_count) {
+        VECTOR_PUSH(
+            &poller->coordinators,
+            (struct polled_coordinator){.cursor.coordinator = (int32_t)poller->progress.count});
+        VECTOR_PUSH(&poller->progress, (struct lag_progress){0});
     }
 
-    bool has_gained = take_gains(call);
+    bool has_gained = take_gains(poller);
 
-    call->may_have_gone = false;
-    VECTOR_EACH(followed, &call->coordinators) {
-        int32_t index = followed->cursor.coordinator;
+    poller->has_full_listing = false;
+    VECTOR_EACH(polled, &poller->coordinators) {
+        int32_t index = polled->cursor.coordinator;
 
-        if (has_gained || followed->must_start_again)
-            followed->cursor.series = 0;
-        followed->must_start_again = false;
-        followed->source = find_source(
-            call, topic_has_partition(offsets, index) ? offsets->partitions[index].state : NULL);
-        call->progress.items[index].is_current = false;
+        if (has_gained || polled->must_start_again)
+            polled->cursor.series = 0;
+        polled->must_start_again = false;
+        polled->source = add_source(
+            poller, topic_has_partition(offsets, index) ? offsets->partitions[index].state : NULL);
+        poller->progress.items[index].is_current = false;
     }
-    call->pending = 1;
-    VECTOR_EACH(source, &call->sources) {
+    /* The extra count keeps the round open even if a source finishes at once. */
+    poller->pending = 1;
+    VECTOR_EACH(source, &poller->sources) {
         if ((*source)->is_in_round) {
-            call->pending++;
+            poller->pending++;
             ask(*source);
         }
     }
-    count_source_done(call);
+    count_source_done(poller);
 }
 
-void lag_poller_await(struct shard *first_shard, struct lag_waiter *waiter)
+void lag_poller_await(struct lag_poller *poller, struct lag_waiter *waiter)
 {
-    struct lag_poller *call = first_shard->lag_poller;
-    struct loop *loop = first_shard->loop;
+    struct loop *loop = poller->shard->loop;
 
-    if (call->is_stopping || loop_now_ms(loop) < call->fresh_until_ms) {
+    CHECK(loop_is_current(loop));
+    if (poller->is_stopping || loop_now_ms(loop) < poller->fresh_until_ms) {
         waiter->done(waiter);
         return;
     }
-    TAILQ_INSERT_TAIL(&call->waiters, waiter, link);
-    if (!timer_is_running(&call->patience))
-        timer_start(loop, &call->patience, PATIENCE_MS);
-    if (call->pending == 0)
-        timer_start(loop, &call->next, 0);
+    TAILQ_INSERT_TAIL(&poller->waiters, waiter, link);
+    if (!timer_is_running(&poller->wait_deadline))
+        timer_start(loop, &poller->wait_deadline, WAIT_MAX_MS);
+    if (poller->pending == 0)
+        timer_start(loop, &poller->next, 0);
 }
 
 struct lag_poller *lag_poller_create(struct shard *shard)
 {
-    struct lag_poller *call = NEW(struct lag_poller);
+    struct lag_poller *poller = NEW(struct lag_poller);
 
-    *call = (struct lag_poller){
+    *poller = (struct lag_poller){
         .shard = shard,
         .next.fire = begin_round,
-        .patience.fire = release_waiters,
-        .reviews = NEW_ARRAY(struct shard_review, shard->node->config->shard_count),
+        .wait_deadline.fire = release_waiters,
+        .sweeps = NEW_ARRAY(struct shard_sweep, shard->node->config->shard_count),
     };
-    TAILQ_INIT(&call->waiters);
-    timer_start(shard->loop, &call->next, INTERVAL_MS);
-    return call;
+    TAILQ_INIT(&poller->waiters);
+    timer_start(shard->loop, &poller->next, INTERVAL_MS);
+    return poller;
 }
 
-bool lag_poller_stop(struct lag_poller *call)
+bool lag_poller_stop(struct lag_poller *poller)
 {
-    if (call == NULL)
-        return true;
-    call->is_stopping = true;
-    VECTOR_EACH(source, &call->sources)
-        hang_up(*source, NULL);
-    release_waiters(&call->patience);
-    return call->pending == 0;
+    CHECK(loop_is_current(poller->shard->loop));
+    poller->is_stopping = true;
+    VECTOR_EACH(source, &poller->sources)
+        disconnect(*source);
+    release_waiters(&poller->wait_deadline);
+    return poller->pending == 0;
 }
 
-void lag_poller_free(struct lag_poller *call)
+void lag_poller_destroy(struct lag_poller *poller)
 {
-    if (call == NULL)
-        return;
-    timer_stop(call->shard->loop, &call->next);
-    VECTOR_EACH(source, &call->sources) {
+    timer_stop(poller->shard->loop, &poller->next);
+    VECTOR_EACH(source, &poller->sources) {
         VECTOR_FREE(&(*source)->cursors);
         free((*source)->deliveries);
         free(*source);
     }
-    VECTOR_FREE(&call->sources);
-    VECTOR_FREE(&call->coordinators);
-    VECTOR_FREE(&call->progress);
-    free(call->reviews);
-    free(call);
+    VECTOR_FREE(&poller->sources);
+    VECTOR_FREE(&poller->coordinators);
+    VECTOR_FREE(&poller->progress);
+    free(poller->sweeps);
+    free(poller);
 }

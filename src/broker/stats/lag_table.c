@@ -1,8 +1,13 @@
-/* The groups' offsets in one shard's replicas, and what follows from them. That shard runs it. */
-#include "lag.h"
+/*
+ * The groups' committed offsets in one shard's replicas. That shard runs it. Followers keep
+ * them too, since every replica applies retention by itself, and so has to know what to
+ * protect.
+ */
+#include "internal.h"
 #include "millrace/base/keyed_tables.h"
 #include "millrace/base/logger.h"
 
+/* The key is in the shard's scratch space, so it lasts only until that is next used. */
 static struct slice make_key(struct shard *shard, struct log_id id, struct slice group)
 {
     byte_vector *key = &shard->writer.bytes;
@@ -13,37 +18,29 @@ static struct slice make_key(struct shard *shard, struct log_id id, struct slice
     return packed(key);
 }
 
-static struct reader *find(const struct shard *shard, struct slice key)
+static struct lag_entry *find_entry(const struct shard *shard, struct slice key)
 {
-    struct reader *reader;
+    struct lag_entry *entry;
 
-    HASH_FIND(hh, shard->readers->readers, key.data, key.size, reader);
-    return reader;
+    HASH_FIND(hh, lag_table_of(shard)->entries, key.data, key.size, entry);
+    return entry;
 }
 
-/* A group of which nothing is known may have read nothing. */
-void readers_protect(struct partition *partition)
+int64_t lag_table_lowest_offset(const struct partition *partition, struct slice groups)
 {
-    struct slice list = slice_of_text(partition->protected_groups), group;
+    int64_t lowest = INT64_MAX;
+    struct slice group;
 
-    partition->kept_offset = INT64_MAX;
-    while (list_take_item(&list, &group)) {
-        const struct reader *reader =
-            find(partition->shard, make_key(partition->shard, partition->id, group));
+    while (list_take_item(&groups, &group)) {
+        const struct lag_entry *entry =
+            find_entry(partition->shard, make_key(partition->shard, partition->id, group));
 
-        partition->kept_offset = MIN(partition->kept_offset, reader != NULL ? reader->offset : 0);
+        lowest = MIN(lowest, entry != NULL ? entry->offset : 0);
     }
+    return lowest;
 }
 
-static void update_protection(struct partition *partition)
-{
-    if (partition == NULL || partition->protected_groups == NULL)
-        return;
-    readers_protect(partition);
-    partition_set_bounds(partition);
-}
-
-void readers_note_opening(const struct partition *partition)
+void lag_table_note_opening(const struct partition *partition)
 {
     struct shard *shard = partition->shard;
     struct log_id id = partition->id;
@@ -52,200 +49,202 @@ void readers_note_opening(const struct partition *partition)
 
     if (topic_has_partition(topic, id.partition) && topic->partitions[id.partition].state != NULL &&
         shard_owner_of(shard, topic, id.partition) == NO_SHARD)
-        shard->readers->gained = (struct gained_replica){
+        lag_table_of(shard)->gained = (struct gained_replica){
             .exists = true,
             .id = id,
             .old_revision = topic->partitions[id.partition].state->revision};
 }
 
-static struct reader *add(const struct partition *partition, struct slice key)
+static struct lag_entry *add_entry(const struct partition *partition, struct slice key)
 {
-    struct reader_table *table = partition->shard->readers;
-    struct reader *reader = memory_allocate(sizeof(*reader) + key.size);
-    struct read_partition *read;
+    struct lag_table *table = lag_table_of(partition->shard);
+    struct lag_entry *entry = memory_allocate(sizeof(*entry) + key.size);
+    struct lag_partition *lag_partition;
 
-    HASH_FIND(hh, table->partitions, &partition->id, sizeof(partition->id), read);
-    if (read == NULL) {
-        read = NEW(struct read_partition);
-        read->id = partition->id;
-        TAILQ_INIT(&read->readers);
-        HASH_ADD(hh, table->partitions, id, sizeof(read->id), read);
+    HASH_FIND(hh, table->partitions, &partition->id, sizeof(partition->id), lag_partition);
+    if (lag_partition == NULL) {
+        lag_partition = NEW(struct lag_partition);
+        lag_partition->id = partition->id;
+        TAILQ_INIT(&lag_partition->entries);
+        HASH_ADD(hh, table->partitions, id, sizeof(lag_partition->id), lag_partition);
     }
-    *reader = (struct reader){
-        .partition = read,
-        .group = slice_skip(slice_of(reader->key, key.size), sizeof(struct log_id)),
-        .counted_offset = partition->opening_start_offset,
+    *entry = (struct lag_entry){
+        .partition = lag_partition,
+        .group = slice_skip(slice_of(entry->key, key.size), sizeof(struct log_id)),
+        .counted_offset = partition_opening_start_offset(partition),
     };
-    memcpy(reader->key, key.data, key.size);
-    HASH_ADD_KEYPTR(hh, table->readers, reader->key, key.size, reader);
-    TAILQ_INSERT_TAIL(&read->readers, reader, link);
-    return reader;
+    memcpy(entry->key, key.data, key.size);
+    HASH_ADD_KEYPTR(hh, table->entries, entry->key, key.size, entry);
+    TAILQ_INSERT_TAIL(&lag_partition->entries, entry, link);
+    return entry;
 }
 
-static void drop(struct shard *shard, struct reader *reader)
+static void drop_entry(struct shard *shard, struct lag_entry *entry)
 {
-    stats_note_removal(shard, reader, reader->hh.next);
-    TAILQ_REMOVE(&reader->partition->readers, reader, link);
+    stats_note_removal(shard, entry, entry->hh.next);
+    TAILQ_REMOVE(&entry->partition->entries, entry, link);
     // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see that a deletion moves the head
-    HASH_DEL(shard->readers->readers, reader);
-    free(reader);
+    HASH_DEL(lag_table_of(shard)->entries, entry);
+    free(entry);
 }
 
-/* A consumer that finds its place gone may skip ahead, and commit, between two roll calls. */
-static void count_expired(struct reader *reader, const struct partition *partition,
+/*
+ * Counts the records that were deleted before the group read them, now that its offset is
+ * `new_offset`. Only the leader counts them, so that the brokers' totals can be added up.
+ */
+static void count_expired(struct lag_entry *entry, const struct partition *partition,
                           int64_t new_offset)
 {
     int64_t start = log_offsets(partition->log).start;
+    /*
+     * A consumer that finds its offset deleted may skip ahead and commit between two polls. Its new
+     * offset then shows no loss, but the fetch that failed does.
+     */
     bool has_skipped =
-        reader->offset <= partition->missed_offset && partition->missed_offset < new_offset;
-    int64_t first =
-        MAX(has_skipped ? partition->missed_offset : new_offset, reader->counted_offset);
+        entry->offset <= partition->missed_offset && partition->missed_offset < new_offset;
+    int64_t first = MAX(has_skipped ? partition->missed_offset : new_offset, entry->counted_offset);
 
-    reader->counted_offset = start;
+    entry->counted_offset = start;
     if (first >= start || new_offset < 0 || partition->leader == NULL)
         return;
-    reader->expired_records += start - first;
+    entry->expired_records += start - first;
     partition->shard->counters.expired_records += start - first;
     logger_warn_limited("%s-%d: %" PRId64 " records, from offset %" PRId64
-                        ", were deleted before group \"%.*s\" had read them",
+                        ", were deleted before group \"%.*s\" had lag_partition them",
                         partition->topic.data, partition->id.partition, start - first, first,
-                        SLICE_PRINT(reader->group));
+                        SLICE_PRINT(entry->group));
 }
 
-struct reader_lag reader_measure_lag(const struct reader *reader, const struct partition *partition)
+struct lag lag_measure(const struct lag_entry *entry, const struct partition *partition)
 {
-    if (reader->offset < 0 || reader->offset >= partition->high_watermark)
-        return (struct reader_lag){0};
+    if (entry->offset < 0 || entry->offset >= partition->high_watermark)
+        return (struct lag){0};
 
-    int64_t next = MAX(reader->offset, log_offsets(partition->log).start);
+    int64_t next = MAX(entry->offset, log_offsets(partition->log).start);
     int64_t append_ms =
         next < partition->high_watermark ? log_append_ms_at(partition->log, next) : -1;
 
-    return (struct reader_lag){
-        .records = partition->high_watermark - reader->offset,
+    return (struct lag){
+        .records = partition->high_watermark - entry->offset,
         .ms = append_ms < 0 ? 0 : MAX(loop_wall_ms(partition->shard->loop) - append_ms, 0),
     };
 }
 
-void readers_take_news(struct shard *shard, const struct reader_news *news, int64_t stamp)
+void lag_table_apply(struct shard *shard, const struct lag_change *change, int64_t stamp)
 {
-    struct partition *partition = partition_find(shard, news->id);
-    struct slice key = make_key(shard, news->id, news->group);
-    struct reader *reader = find(shard, key);
+    struct partition *partition = partition_find(shard, change->id);
+    struct slice key = make_key(shard, change->id, change->group);
+    struct lag_entry *entry = find_entry(shard, key);
 
-    if (news->is_removal && reader != NULL) {
-        drop(shard, reader);
-    } else if (!news->is_removal && partition != NULL) {
-        if (reader == NULL) {
-            reader = add(partition, key);
-            reader->offset = news->offset;
+    if (change->is_removal && entry != NULL) {
+        drop_entry(shard, entry);
+    } else if (!change->is_removal && partition != NULL) {
+        if (entry == NULL) {
+            entry = add_entry(partition, key);
+            entry->offset = change->offset;
         }
-        count_expired(reader, partition, news->offset);
-        reader->partition->counted_offset =
-            MIN(reader->partition->counted_offset, reader->counted_offset);
-        reader->offset = news->offset;
-        reader->coordinator = news->coordinator;
-        reader->stamp = stamp;
+        count_expired(entry, partition, change->offset);
+        entry->partition->counted_offset =
+            MIN(entry->partition->counted_offset, entry->counted_offset);
+        entry->offset = change->offset;
+        entry->coordinator = change->coordinator;
+        entry->stamp = stamp;
     }
-    update_protection(partition);
+    if (partition != NULL)
+        partition_update_protection(partition);
 }
 
 /* `partition` is NULL if the shard no longer has it. */
-static void review_reader(struct reader_review *review, struct reader *reader,
-                          struct partition *partition)
+static void sweep_entry(struct lag_sweep *sweep, struct lag_entry *entry,
+                        struct partition *partition)
 {
-    struct coordinator_progress coordinator = {0};
+    struct lag_progress coordinator = {0};
 
-    if ((size_t)reader->coordinator < review->coordinator_count)
-        coordinator = review->coordinators[reader->coordinator];
-    if (partition == NULL || (coordinator.is_current && reader->stamp < coordinator.first_stamp)) {
-        drop(review->shard, reader);
-        update_protection(partition);
+    if ((size_t)entry->coordinator < sweep->coordinator_count)
+        coordinator = sweep->coordinators[entry->coordinator];
+    if (partition == NULL || (coordinator.is_current && entry->stamp < coordinator.first_stamp)) {
+        drop_entry(sweep->shard, entry);
+        if (partition != NULL)
+            partition_update_protection(partition);
         return;
     }
-    /* While its coordinator is silent, the group may have read much more than is known here. */
+    /* If the coordinator did not answer, the group may have read much more than is known here. */
     if (coordinator.is_current)
-        count_expired(reader, partition, reader->offset);
-    review->counted_offset = MIN(review->counted_offset, reader->counted_offset);
+        count_expired(entry, partition, entry->offset);
+    sweep->counted_offset = MIN(sweep->counted_offset, entry->counted_offset);
 }
 
-/* Reviews one reader of the present partition, or none if none needs it. */
-static void review_step(struct reader_review *review)
+/* Sweeps one entry of the current partition, or none if none needs it, and then moves on. */
+static void sweep_step(struct lag_sweep *sweep)
 {
-    struct read_partition *read = review->partition;
-    struct partition *partition = partition_find(review->shard, read->id);
+    struct lag_partition *lag_partition = sweep->partition;
+    struct partition *partition = partition_find(sweep->shard, lag_partition->id);
 
-    /* Readers need a visit only if some may be gone, or if records have been deleted. */
-    if (review->reader == NULL && (partition == NULL || review->may_have_gone ||
-                                   read->counted_offset != log_offsets(partition->log).start)) {
-        review->reader = TAILQ_FIRST(&read->readers);
-        review->counted_offset = INT64_MAX;
+    /* The entries need a visit only if some may be gone, or if records have been deleted. */
+    if (sweep->entry == NULL &&
+        (partition == NULL || sweep->has_full_listing ||
+         lag_partition->counted_offset != log_offsets(partition->log).start)) {
+        sweep->entry = TAILQ_FIRST(&lag_partition->entries);
+        sweep->counted_offset = INT64_MAX;
     }
-    if (review->reader != NULL) {
-        struct reader *reader = review->reader;
+    if (sweep->entry != NULL) {
+        struct lag_entry *entry = sweep->entry;
 
-        review->reader = TAILQ_NEXT(reader, link);
-        review_reader(review, reader, partition);
-        read->counted_offset = review->counted_offset;
+        sweep->entry = TAILQ_NEXT(entry, link);
+        sweep_entry(sweep, entry, partition);
+        lag_partition->counted_offset = sweep->counted_offset;
     }
-    if (review->reader != NULL)
+    if (sweep->entry != NULL)
         return;
     if (partition != NULL)
         partition->missed_offset = INT64_MAX;
-    review->partition = read->hh.next;
-    if (TAILQ_EMPTY(&read->readers)) {
+    sweep->partition = lag_partition->hh.next;
+    if (TAILQ_EMPTY(&lag_partition->entries)) {
         // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see that a deletion moves the head
-        HASH_DEL(review->shard->readers->partitions, read);
-        free(read);
+        HASH_DEL(lag_table_of(sweep->shard)->partitions, lag_partition);
+        free(lag_partition);
     }
 }
 
-static void review_slice(struct sliced_task *task)
+static void sweep_slice(struct sliced_task *task)
 {
-    struct reader_review *review = CONTAINER_OF(task, struct reader_review, task);
-    struct reader_table *table = review->shard->readers;
-    struct scheduler *scheduler = loop_scheduler(review->shard->loop);
+    struct lag_sweep *sweep = CONTAINER_OF(task, struct lag_sweep, task);
+    struct lag_table *table = lag_table_of(sweep->shard);
+    struct scheduler *scheduler = loop_scheduler(sweep->shard->loop);
 
-    while (review->partition != NULL) {
-        review_step(review);
-        if (scheduler_slice_is_over(scheduler, READER_WORK_NS)) {
+    while (sweep->partition != NULL) {
+        sweep_step(sweep);
+        if (scheduler_slice_is_over(scheduler, LAG_ENTRY_WORK_NS)) {
             scheduler_queue(scheduler, task);
             return;
         }
     }
-    review->gained = table->gained;
+    sweep->gained = table->gained;
     table->gained.exists = false;
-    review->done(review);
+    sweep->done(sweep);
 }
 
-void readers_review(struct reader_review *review)
+void lag_table_sweep(struct lag_sweep *sweep)
 {
-    review->partition = review->shard->readers->partitions;
-    review->task =
-        (struct sliced_task){.run = review_slice, .share = &review->shard->readers->share};
-    scheduler_queue(loop_scheduler(review->shard->loop), &review->task);
+    CHECK(loop_is_current(sweep->shard->loop));
+    sweep->partition = lag_table_of(sweep->shard)->partitions;
+    sweep->task = (struct sliced_task){.run = sweep_slice, .share = &stats_of(sweep->shard)->share};
+    scheduler_queue(loop_scheduler(sweep->shard->loop), &sweep->task);
 }
 
-struct reader_table *readers_create(void)
+void lag_table_free(struct lag_table *table)
 {
-    return NEW(struct reader_table);
-}
+    struct lag_entry *entry = table->entries;
+    struct lag_partition *lag_partition = table->partitions;
 
-void readers_free(struct shard *shard)
-{
-    struct reader_table *table = shard->readers;
-    struct reader *reader = table->readers;
-    struct read_partition *read = table->partitions;
-
-    HASH_CLEAR(hh, table->readers);
+    HASH_CLEAR(hh, table->entries);
     HASH_CLEAR(hh, table->partitions);
-    for (struct reader *next; reader != NULL; reader = next) {
-        next = reader->hh.next;
-        free(reader);
+    for (struct lag_entry *next; entry != NULL; entry = next) {
+        next = entry->hh.next;
+        free(entry);
     }
-    for (struct read_partition *next; read != NULL; read = next) {
-        next = read->hh.next;
-        free(read);
+    for (struct lag_partition *next; lag_partition != NULL; lag_partition = next) {
+        next = lag_partition->hh.next;
+        free(lag_partition);
     }
-    free(table);
 }

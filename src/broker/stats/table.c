@@ -1,4 +1,7 @@
-/* The tables of a census. Each runs on whichever shard the census is visiting. */
+/*
+ * A table runs on whichever shard its walk is visiting. Its memory is bounded even during a
+ * pass: once it is over its limit, it either stops taking items or drops its lower-ranked half.
+ */
 #include "millrace/broker/stats_table.h"
 
 #include "millrace/base/keyed_tables.h"
@@ -21,7 +24,10 @@ static void add_values(const struct stats_table *table, struct stats_item *sum,
     }
 }
 
-/* Leaves the item's key in the table. Neighbouring items mostly share a row. */
+/*
+ * Returns the item's row or NULL, and leaves its key in `table->key` for add_row. The last row
+ * is tried first, since consecutive items mostly share one.
+ */
 static struct stats_row *find_row(struct stats_table *table, const struct stats_item *item)
 {
     byte_vector *key = &table->key;
@@ -68,7 +74,7 @@ static int compare_ranks(const struct stats_row *a, const struct stats_row *b)
     return (a->sum.rank < b->sum.rank) - (a->sum.rank > b->sum.rank);
 }
 
-/* The sort is stable, so rows of equal rank do not take turns from one census to the next. */
+/* The sort is stable, so the same rows of equal rank are kept from one snapshot to the next. */
 static void drop_lower_half(struct stats_table *table)
 {
     struct stats_row *row, *next;
@@ -106,7 +112,10 @@ void stats_table_add(struct stats_table *table, struct stats_item item)
     struct stats_row *row = find_row(table, &item);
 
     if (row != NULL) {
-        /* One that was removed and made again during the pass can come twice. */
+        /*
+         * An item can come twice if it was removed and created again during the pass. A row for a
+         * single partition then keeps the first values.
+         */
         if (table->is_summed)
             add_values(table, &row->sum, &item);
     } else if (table->state == STATS_RECOUNTING) {
@@ -127,7 +136,10 @@ bool stats_table_end_pass(struct stats_table *table)
         table->is_summed = true;
         table->state = STATS_FILLING;
     } else if (table->state == STATS_FILLING && table->is_truncated) {
-        /* A row that came in late lacks the items that were turned away before it. */
+        /*
+         * A row that was added late lacks the items that were turned away before it. So the rows
+         * that were chosen are counted again from zero.
+         */
         for (struct stats_row *row = table->rows; row != NULL; row = row->hh.next)
             memset(row->sum.values, 0, sizeof(row->sum.values));
         table->state = STATS_RECOUNTING;

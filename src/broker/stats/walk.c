@@ -1,15 +1,17 @@
-/* Gives a census's tables their items. It runs on each shard in turn. */
+/*
+ * Each subject has a function that can stop at the end of a time slice and resume in the next.
+ */
 #include "walk.h"
 
-#include "broker/coordinator/internal.h"
-#include "lag.h"
+#include "broker/coordinators.h"
+#include "internal.h"
 
-/* Roughly what it takes to pass over an item, and to count one. */
+/* Roughly the time that it takes to pass over an item, and to add one to a table. */
 enum { STEP_NS = 30, ITEM_NS = 200 };
 
 /*
- * The series that the metrics page has for a row. A group has only one, but its row takes as much
- * memory as any other.
+ * What one row counts for against metrics.max.series, which is about the number of series that
+ * it gives. A group's row gives only one, but takes as much memory as any other.
  */
 static const int64_t series_per_row[STATS_SUBJECTS] = {
     [STATS_REPLICAS] = 6, [STATS_STATES] = 6, [STATS_GROUPS] = 4, [STATS_OFFSETS] = 4};
@@ -19,7 +21,7 @@ static struct stats_table *table_of(const struct stats_walk *walk)
     return &walk->snapshot->tables[walk->subject];
 }
 
-/* It is asked once for each step. */
+/* Call it once for each step, since it also reports that step's work to the scheduler. */
 static bool slice_is_over(struct stats_walk *walk)
 {
     int64_t work_ns = walk->work_ns + STEP_NS;
@@ -94,7 +96,7 @@ static void count_state(struct stats_walk *walk, const struct topic *topic, int3
                        }});
 }
 
-/* This and the next two return whether they have reached the end. */
+/* This and the other walk_ functions return false if the time slice ended before they did. */
 static bool walk_partitions(struct stats_walk *walk,
                             void (*count)(struct stats_walk *, const struct topic *, int32_t))
 {
@@ -104,6 +106,7 @@ static bool walk_partitions(struct stats_walk *walk,
     size_t next =
         FIRST_WHERE(i, image->topic_count, slice_compare(image->by_name[i]->name, name) >= 0);
 
+    /* The topic at which it stopped has been deleted, so it goes on with the next. */
     if (next < image->topic_count && !slice_equal(image->by_name[next]->name, name))
         place->partition = 0;
     for (; next < image->topic_count; next++, place->partition = 0) {
@@ -129,17 +132,14 @@ static bool walk_groups(struct stats_walk *walk)
         const struct hosted_group *hosted = place->next;
 
         if (hosted != NULL) {
-            int64_t members = (int64_t)group_member_count(hosted->group);
+            struct hosted_group_stats group = hosted_group_stats(hosted);
 
-            place->next = hosted->hh.next;
-            add_item(walk, (struct stats_item){.group = group_id(hosted->group),
-                                               .rank = members,
-                                               .values = {[GROUPS_MEMBERS] = members}});
+            place->next = group.next;
+            add_item(walk, (struct stats_item){.group = group.id,
+                                               .rank = group.member_count,
+                                               .values = {[GROUPS_MEMBERS] = group.member_count}});
         } else if (topic_has_partition(offsets, place->partition)) {
-            const struct coordinator *coordinator =
-                coordinator_of_groups(walk->shard, place->partition++);
-
-            place->next = coordinator != NULL ? coordinator->groups : NULL;
+            place->next = coordinator_first_group(walk->shard, place->partition++);
         } else {
             return true;
         }
@@ -147,43 +147,47 @@ static bool walk_groups(struct stats_walk *walk)
     return false;
 }
 
-static void count_reader(struct stats_walk *walk, const struct reader *reader)
+static void count_lag_entry(struct stats_walk *walk, const struct lag_entry *entry)
 {
-    const struct partition *partition = partition_find(walk->shard, reader->partition->id);
+    const struct partition *partition = partition_find(walk->shard, entry->partition->id);
 
     if (partition == NULL)
         return;
 
-    struct stats_item item = {.group = reader->group,
+    struct stats_item item = {.group = entry->group,
                               .topic = partition->topic,
                               .partition = partition->id.partition,
-                              .values = {[OFFSETS_EXPIRED_RECORDS] = reader->expired_records}};
+                              .values = {[OFFSETS_EXPIRED_RECORDS] = entry->expired_records}};
 
     if (partition->leader != NULL) {
-        struct reader_lag lag = reader_measure_lag(reader, partition);
+        struct lag lag = lag_measure(entry, partition);
 
-        item.values[OFFSETS_COMMITTED] = reader->offset;
+        item.values[OFFSETS_COMMITTED] = entry->offset;
         item.values[OFFSETS_LAG_RECORDS] = lag.records;
         item.values[OFFSETS_LAG_MS] = lag.ms;
+        /* Rows rank by their lag in seconds, and then in records. */
         item.rank = MIN(lag.ms / 1000, INT32_MAX) << 32 | MIN(lag.records, UINT32_MAX);
     }
-    /* A sum of counters must not fall when another broker takes one partition over. */
-    if (partition->leader != NULL || (table_of(walk)->is_summed && reader->expired_records > 0))
+    /*
+     * Only the leader reports an offset. But a former leader keeps its expired records in a sum,
+     * because a counter must not fall when another broker takes one partition over.
+     */
+    if (partition->leader != NULL || (table_of(walk)->is_summed && entry->expired_records > 0))
         add_item(walk, item);
 }
 
-static bool walk_readers(struct stats_walk *walk)
+static bool walk_lag_table(struct stats_walk *walk)
 {
     struct stats_place *place = &walk->place;
 
     if (!place->has_begun)
-        place->next = walk->shard->readers->readers;
+        place->next = lag_table_of(walk->shard)->entries;
     place->has_begun = true;
     while (place->next != NULL) {
-        const struct reader *reader = place->next;
+        const struct lag_entry *entry = place->next;
 
-        place->next = reader->hh.next;
-        count_reader(walk, reader);
+        place->next = entry->hh.next;
+        count_lag_entry(walk, entry);
         if (slice_is_over(walk))
             return false;
     }
@@ -194,7 +198,7 @@ void stats_note_removal(struct shard *shard, const void *item, const void *next)
 {
     struct stats_walk *walk;
 
-    LIST_FOREACH(walk, &shard->stats_walks, link)
+    LIST_FOREACH(walk, &stats_of(shard)->walks, link)
         if (walk->place.next == item)
             walk->place.next = next;
 }
@@ -210,12 +214,13 @@ static bool walk_subject(struct stats_walk *walk)
     case STATS_REPLICAS:
         return walk_partitions(walk, count_replica);
     case STATS_STATES:
+        /* Every image has all the states, so only one shard in the cluster reports them. */
         return !(walk->parts & STATS_CLUSTER) || shard->index > 0 || !is_controller ||
                walk_partitions(walk, count_state);
     case STATS_GROUPS:
         return !(walk->parts & STATS_CLUSTER) || walk_groups(walk);
     default:
-        return walk_readers(walk);
+        return walk_lag_table(walk);
     }
 }
 
@@ -257,9 +262,9 @@ static void enter_shard(struct message *message, struct loop *loop)
 {
     struct stats_walk *walk = CONTAINER_OF(message, struct stats_walk, message);
 
-    LIST_INSERT_HEAD(&walk->shard->stats_walks, walk, link);
+    LIST_INSERT_HEAD(&stats_of(walk->shard)->walks, walk, link);
     walk->subject = 0;
-    walk->task = (struct sliced_task){.run = walk_slice, .share = &walk->shard->readers->share};
+    walk->task = (struct sliced_task){.run = walk_slice, .share = &stats_of(walk->shard)->share};
     scheduler_queue(loop_scheduler(loop), &walk->task);
 }
 
@@ -267,6 +272,7 @@ void stats_walk_start(struct stats_walk *walk)
 {
     struct stats_snapshot *snapshot = walk->snapshot;
 
+    CHECK(loop_is_current(snapshot->node->shards[0]->loop));
     for (size_t i = 0; i < STATS_SUBJECTS; i++) {
         snapshot->tables[i].max_rows =
             snapshot->node->config->metrics_max_series / series_per_row[i];

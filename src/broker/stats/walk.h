@@ -1,33 +1,34 @@
 /*
- * Fills the tables of a census. It goes from shard to shard with them, and works in time slices
- * there, so the rows are not all of one moment.
+ * Fills the tables of a stats snapshot. A walk carries them from shard to shard, and works in
+ * time slices on each, so the rows do not all describe the same moment. It goes round again for
+ * as long as any table asks for another pass.
  */
 #pragma once
 
 #include "millrace/broker/stats_snapshot.h"
 
-/* Zero it, and set the first three. */
+/* Zero it, and set the first three fields. */
 struct stats_walk {
     struct stats_snapshot *snapshot;
     unsigned parts;
-    void (*done)(struct stats_walk *walk, struct loop *loop); /* on the last shard */
+    void (*done)(struct stats_walk *walk, struct loop *loop); /* called on the last shard */
 
     /* Private. */
     struct shard *shard;
     enum stats_subject subject;
-    int64_t work_ns; /* that the scheduler has not been told of */
+    int64_t work_ns; /* estimated work that the scheduler has not been told of */
     struct message message;
     struct sliced_task task;
     LIST_ENTRY(stats_walk) link;
 
-    /* Where it is within the subject, in terms that outlast a turn. */
+    /* Where to resume within the subject. The image may change between slices, hence the name. */
     struct stats_place {
         bool has_begun;
-        const void *next; /* a reader or a hosted group, which stats_note_removal keeps valid */
+        const void *next; /* a lag entry or a hosted group; stats_note_removal keeps it valid */
         int32_t partition;
         char topic[TOPIC_NAME_MAX_BYTES + 1];
     } place;
 };
 
-/* On the first shard. */
+/* Call it on the first shard. */
 void stats_walk_start(struct stats_walk *walk);

@@ -2,7 +2,7 @@
  * Checks replication's invariants inside every broker, after each turn of a shard and at each write
  * to a partition's state in the store. So a bug is caught when it happens, not at the audit.
  */
-#include "broker/internal.h"
+#include "broker/partition/internal.h"
 #include "world.h"
 
 /* One partition's history. */
@@ -28,8 +28,8 @@ struct partition *host_replica(const struct world *world, int node, const char *
     if (process == NULL || process->broker == NULL || process->machine.crashed)
         return NULL;
     for (int shard = 0; shard < process->config.shard_count; shard++)
-        for (struct partition *each = process->broker->node.shards[shard]->partitions; each != NULL;
-             each = each->hh.next)
+        for (struct partition *each = partitions_first(process->broker->node.shards[shard]);
+             each != NULL; each = partitions_next(each))
             if (each->id.partition == index && slice_equal(each->topic, slice_of_text(topic)))
                 return each;
     return NULL;
@@ -83,8 +83,7 @@ static void check_eligible(struct world *world, const struct replica_entry *entr
  */
 static void check_appends(struct world *world, int node, const struct partition *partition)
 {
-    if (partition->leader == NULL &&
-        !(TAILQ_EMPTY(&partition->awaiting_commit) && TAILQ_EMPTY(&partition->awaiting_followers)))
+    if (partition->leader == NULL && appends_are_waiting(partition))
         world_fail(world, "a produce waits on broker %d, which no longer leads partition %d",
                    node + 1, partition->id.partition);
 }

@@ -132,7 +132,7 @@ static void every_disk_falls_sick(struct world *world)
 
 static bool leads_followers(const struct partition *partition)
 {
-    return partition != NULL && partition->leader != NULL && !partition->is_deserted &&
+    return partition != NULL && partition->leader != NULL && !partition->is_isolated &&
            partition_count_status(partition->state, REPLICA_IN_SYNC) > 1;
 }
 

@@ -8,6 +8,7 @@
  */
 #include "broker/control/internal.h"
 #include "broker/coordinator/internal.h"
+#include "broker/partition/internal.h"
 #include "ledger.h"
 #include "millrace/storage/transactions.h"
 #include "script.h"
@@ -72,8 +73,9 @@ static bool a_new_coordinator_has_not_heard_of_a_topic(struct world *world, stru
     if (!hide_topic(world, brokers) ||
         !script_assign(world, OFFSETS_TOPIC, 0, NODES_OF(brokers.first)))
         return false;
-    AWAIT(world, host_replica(world, brokers.first, OFFSETS_TOPIC, 0)->coordinator->state ==
-                     COORDINATOR_READY);
+    AWAIT(world,
+          partition_coordinator(host_replica(world, brokers.first, OFFSETS_TOPIC, 0))->state ==
+              COORDINATOR_READY);
     return true;
 }
 
@@ -138,7 +140,7 @@ static bool has_waiting_retry(const struct partition *partition)
 {
     const struct partition_append *append;
 
-    TAILQ_FOREACH(append, &partition->awaiting_followers, queue_link)
+    TAILQ_FOREACH(append, &appends_of(partition)->awaiting_followers, queue_link)
         if (append->result.status == APPEND_DUPLICATE)
             return true;
     return false;
@@ -210,9 +212,9 @@ static const struct txn *ending_transaction(const struct world *world, int node)
 {
     const struct partition *partition = host_replica(world, node, TRANSACTIONS_TOPIC, 0);
 
-    if (partition == NULL || partition->coordinator == NULL)
+    if (partition == NULL || partition_coordinator(partition) == NULL)
         return NULL;
-    for (const struct hosted_txn *each = partition->coordinator->txns; each != NULL;
+    for (const struct hosted_txn *each = partition_coordinator(partition)->txns; each != NULL;
          each = each->hh.next)
         if (each->marking != NULL)
             return each->txn;
