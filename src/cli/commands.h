@@ -1,13 +1,8 @@
-/* The subcommands. Each takes its own name as argv[0] and returns the exit status. */
+/*
+ * The subcommands, which main.c chooses among. Each takes its own name as argv[0], and returns the
+ * exit status.
+ */
 #pragma once
-
-#include <stddef.h>
-
-enum { EXIT_USAGE = 2 };
-
-/* `path` may be NULL. */
-typedef int settings_user(const char *path, const char *const *overrides, size_t override_count);
-int run_with_settings(int argc, char **argv, const char *usage, settings_user *run);
 
 int command_serve(int argc, char **argv);
 int command_doctor(int argc, char **argv);

@@ -1,4 +1,6 @@
+/* The program's entry point, which hands the command line to a subcommand. */
 #include "commands.h"
+#include "common/tool.h"
 #include "millrace/base/logger.h"
 
 #include <signal.h>
@@ -10,20 +12,20 @@ static const struct {
     const char *summary;
 } commands[] = {
     {"serve", command_serve, "run the broker"},
-    {"doctor", command_doctor, "check this host, and say how to mend what is wrong"},
+    {"doctor", command_doctor, "check whether this host suits a broker, and say how to fix it"},
     {"topics", command_topics, "list, describe, create, grow and delete topics"},
     {"groups", command_groups, "show consumer groups and their lag, and reset their offsets"},
     {"configs", command_configs, "show and change the settings of topics and brokers"},
     {"cluster", command_cluster, "show brokers, replicas and lag; rebalance; decommission"},
     {"top", command_top, "watch shards, topics, lag and the busiest clients"},
-    {"users", command_users, "add and remove those who may log in"},
-    {"acls", command_acls, "say who may do what"},
-    {"quotas", command_quotas, "limit the rates of users and clients"},
-    {"produce", command_produce, "write lines as records"},
-    {"consume", command_consume, "print records"},
+    {"users", command_users, "add and remove SASL users, and set their passwords"},
+    {"acls", command_acls, "list, add and remove ACLs"},
+    {"quotas", command_quotas, "limit the byte rates of users and client ids"},
+    {"produce", command_produce, "write lines of standard input to a topic"},
+    {"consume", command_consume, "print the records of a topic"},
     {"dump", command_dump, "print and check segment files, without a broker"},
     {"bench", command_bench, "put load on any Kafka broker and measure it"},
-    {"tune", command_tune, "find the shard count for this host"},
+    {"tune", command_tune, "find the best shard count for this host"},
 };
 
 static void print_usage(FILE *out)
@@ -40,7 +42,10 @@ int main(int argc, char **argv)
     const char *name = argc > 1 ? argv[1] : "";
     char shown[128];
 
-    /* Splice has no flag to suppress it. */
+    /*
+     * A write to a closed socket must fail and not kill the process, and splice has no
+     * MSG_NOSIGNAL.
+     */
     signal(SIGPIPE, SIG_IGN);
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         if (strcmp(name, commands[i].name) == 0)

@@ -1,4 +1,4 @@
-client_sources = files('caller.c', 'connection.c', 'outbox.c')
+client_sources = files('connection.c', 'coordinator.c', 'request_buffer.c', 'sync_client.c', 'topic.c')
 client_needs = [net_dep, protocol_dep, record_dep]
 client_dep = declare_dependency(
   dependencies: client_needs,

@@ -22,7 +22,7 @@ static const struct property *find_stronger(const struct loader *loader,
                                             const struct setting *setting)
 {
     for (const struct setting *other = setting_primary(setting); other < setting; other++) {
-        const struct entry *entry = loader_find(loader, other->name);
+        const struct loader_entry *entry = loader_find(loader, other->name);
 
         if (entry != NULL)
             return &entry->property;
@@ -68,7 +68,8 @@ static void apply_setting(struct loader *loader, const struct setting *setting,
 static void apply_entries(struct loader *loader)
 {
     loader->config->given.items = ARENA_NEW(&loader->config->arena, struct override, setting_count);
-    for (const struct entry *entry = loader->entries; entry != NULL; entry = entry->hh.next) {
+    for (const struct loader_entry *entry = loader->entries; entry != NULL;
+         entry = entry->hh.next) {
         const struct property *property = &entry->property;
         const struct setting *setting = setting_find(slice_of_text(property->key), LEVEL_BROKER)
                                             ?: listener_setting_find(property->key);
@@ -139,7 +140,7 @@ static void check_quorum(struct loader *loader, const char *key)
 
 static void check_flush_interval(struct loader *loader, const char *key)
 {
-    const struct entry *entry = loader_find(loader, key);
+    const struct loader_entry *entry = loader_find(loader, key);
 
     if (entry != NULL && loader->config->topic.durability == DURABILITY_WRITTEN &&
         strtoll(entry->property.value, NULL, 10) != INT64_MAX)
@@ -196,7 +197,7 @@ static void resolve(struct loader *loader)
 static void resolve_client(struct loader *loader)
 {
     apply_defaults(loader->config);
-    for (const struct entry *entry = loader->entries; entry != NULL; entry = entry->hh.next)
+    for (const struct loader_entry *entry = loader->entries; entry != NULL; entry = entry->hh.next)
         if (strncmp(entry->property.key, "dpdk.", strlen("dpdk.")) != 0)
             loader_reject(loader, entry->property.key, "only dpdk.* settings apply here");
     apply_entries(loader);

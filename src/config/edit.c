@@ -9,25 +9,25 @@
 /* The protocol could not report a longer one. */
 enum { VALUE_MAX_BYTES = INT16_MAX };
 
-struct list_item {
+struct edited_item {
     struct slice text;
     bool dropped;
 };
 
-typedef VECTOR(struct list_item) item_vector;
+typedef VECTOR(struct edited_item) item_vector;
 
 static void add_items(item_vector *items, struct slice list)
 {
     struct slice text;
 
     while (list_take_item(&list, &text))
-        VECTOR_PUSH(items, (struct list_item){text});
+        VECTOR_PUSH(items, (struct edited_item){text});
 }
 
 static int compare_items(const void *left, const void *right)
 {
-    const struct list_item *a = *(struct list_item *const *)left,
-                           *b = *(struct list_item *const *)right;
+    const struct edited_item *a = *(struct edited_item *const *)left,
+                             *b = *(struct edited_item *const *)right;
     int order = slice_compare(a->text, b->text);
 
     return order ? order : (a > b) - (a < b);
@@ -36,13 +36,13 @@ static int compare_items(const void *left, const void *right)
 /* Keeps the first of equal items, or none of them if one comes at or after `unwanted`. */
 static void drop_items(item_vector *items, size_t unwanted)
 {
-    struct list_item **sorted = NEW_ARRAY(struct list_item *, items->count);
+    struct edited_item **sorted = NEW_ARRAY(struct edited_item *, items->count);
 
     for (size_t i = 0; i < items->count; i++) {
         sorted[i] = &items->items[i];
         sorted[i]->dropped = i >= unwanted;
     }
-    qsort(sorted, items->count, sizeof(struct list_item *), compare_items);
+    qsort(sorted, items->count, sizeof(struct edited_item *), compare_items);
     for (size_t i = items->count; i-- > 1;) {
         if (slice_equal(sorted[i - 1]->text, sorted[i]->text)) {
             sorted[i - 1]->dropped = sorted[i]->dropped;
@@ -79,8 +79,8 @@ static struct slice edit_list(struct slice list, const struct setting_edit *edit
 }
 
 /* A list is edited as it stands in force, so that an append loses nothing that was inherited. */
-static bool work_out_value(const struct setting_scope *scope, const struct setting_edit *edit,
-                           struct arena *arena, struct slice *value, struct error *error)
+static bool compute_value(const struct setting_scope *scope, const struct setting_edit *edit,
+                          struct arena *arena, struct slice *value, struct error *error)
 {
     const struct setting *setting = setting_find(edit->name, level_of(scope->layer));
     struct setting_source sources[SETTING_MAX_SOURCES];
@@ -142,7 +142,7 @@ enum edit_verdict scope_edit(const struct setting_scope *scope, struct setting_e
         remove_override(edited, edit->name);
         if (edit->action == EDIT_DELETE)
             continue;
-        if (!work_out_value(scope, edit, arena, &override.value, error) ||
+        if (!compute_value(scope, edit, arena, &override.value, error) ||
             override_parse(override, level, &value, error) == NULL)
             return EDIT_INVALID;
         override.value = properties_trim(override.value);

@@ -1,4 +1,4 @@
-#include "jaas.h"
+#include "millrace/config/jaas.h"
 
 #define SPACES " \t\r\n"
 #define USER_PREFIX "user_"

@@ -9,13 +9,13 @@
 
 enum { HOST_MAX_BYTES = 255, HOST_LIMITS_MAX = 1024 };
 
-struct endpoint {
+struct listener_address {
     const char *name, *host;
     int port;
 };
 
-struct endpoints {
-    struct endpoint items[CONFIG_MAX_LISTENERS];
+struct listener_addresses {
+    struct listener_address items[CONFIG_MAX_LISTENERS];
     size_t count;
 };
 
@@ -24,7 +24,7 @@ static bool consists_of(const char *text, const char *characters)
     return text[strspn(text, characters)] == '\0';
 }
 
-static bool parse_host(char *text, struct endpoint *endpoint, struct error *error)
+static bool parse_host(char *text, struct listener_address *endpoint, struct error *error)
 {
     size_t length = strlen(text);
 
@@ -39,7 +39,7 @@ static bool parse_host(char *text, struct endpoint *endpoint, struct error *erro
     return true;
 }
 
-static bool parse_address(char *text, struct endpoint *endpoint, struct error *error)
+static bool parse_address(char *text, struct listener_address *endpoint, struct error *error)
 {
     char *colon = strrchr(text, ':');
 
@@ -52,7 +52,7 @@ static bool parse_address(char *text, struct endpoint *endpoint, struct error *e
 }
 
 /* Cuts `text` into its parts. */
-static bool parse_endpoint(char *text, struct endpoint *endpoint, struct error *error)
+static bool parse_endpoint(char *text, struct listener_address *endpoint, struct error *error)
 {
     size_t name_length = strspn(text, NAME_CHARACTERS);
 
@@ -71,7 +71,8 @@ static bool parse_endpoint(char *text, struct endpoint *endpoint, struct error *
     return parse_address(address, endpoint, error);
 }
 
-static const struct endpoint *find_endpoint(const struct endpoints *endpoints, const char *name)
+static const struct listener_address *find_endpoint(const struct listener_addresses *endpoints,
+                                                    const char *name)
 {
     for (size_t i = 0; i < endpoints->count; i++)
         if (strcmp(endpoints->items[i].name, name) == 0)
@@ -96,10 +97,11 @@ bool loader_is_controller_key(struct loader *loader, const char *text)
 }
 
 /* Leaves out the controller's listeners. False if the key is rejected. */
-static bool read_endpoints(struct loader *loader, const char *key, struct endpoints *endpoints)
+static bool read_endpoints(struct loader *loader, const char *key,
+                           struct listener_addresses *endpoints)
 {
     struct text_list list = loader_split(loader, loader_text(loader, key));
-    const struct entry *entry = loader_find(loader, key);
+    const struct loader_entry *entry = loader_find(loader, key);
 
     if (list.count > CONFIG_MAX_LISTENERS) {
         loader_reject(loader, key, "has more than %d listeners", CONFIG_MAX_LISTENERS);
@@ -107,7 +109,7 @@ static bool read_endpoints(struct loader *loader, const char *key, struct endpoi
     }
     for (size_t i = 0; i < list.count; i++) {
         struct value_text shown = value_show(slice_of_text(list.items[i]));
-        struct endpoint endpoint;
+        struct listener_address endpoint;
         struct error error;
 
         if (!parse_endpoint(list.items[i], &endpoint, &error))
@@ -133,7 +135,7 @@ static const char *find_protocol(struct loader *loader, const char *name)
 {
     static const char key[] = "listener.security.protocol.map";
     struct text_list pairs = loader_split(loader, loader_text(loader, key));
-    const struct entry *map = loader_find(loader, key);
+    const struct loader_entry *map = loader_find(loader, key);
     const char *protocol = NULL;
 
     for (size_t i = 0; i < pairs.count; i++) {
@@ -159,20 +161,21 @@ static const char *find_protocol(struct loader *loader, const char *name)
     return protocol ?: is_protocol(name) ? name : "PLAINTEXT";
 }
 
-static void check_ports(struct loader *loader, const struct endpoints *bound)
+static void check_ports(struct loader *loader, const struct listener_addresses *bound)
 {
-    for (const struct endpoint *a = bound->items; a < bound->items + bound->count; a++)
-        for (const struct endpoint *b = bound->items; b < a; b++)
+    for (const struct listener_address *a = bound->items; a < bound->items + bound->count; a++)
+        for (const struct listener_address *b = bound->items; b < a; b++)
             if (a->port != 0 && a->port == b->port &&
                 (!a->host[0] || !b->host[0] || strcasecmp(a->host, b->host) == 0))
                 loader_reject(loader, "listeners", "%s and %s share port %d; give each its own",
                               b->name, a->name, a->port);
 }
 
-static struct listener_config resolve_listener(struct loader *loader, const struct endpoint *bound,
-                                               const struct endpoint *advertised)
+static struct listener_config resolve_listener(struct loader *loader,
+                                               const struct listener_address *bound,
+                                               const struct listener_address *advertised)
 {
-    const struct endpoint *given = advertised ? advertised : bound;
+    const struct listener_address *given = advertised ? advertised : bound;
     bool everywhere = given->host[0] == '\0' || strcmp(given->host, "::") == 0;
     const char *protocol = find_protocol(loader, bound->name);
 
@@ -193,11 +196,11 @@ static struct listener_config resolve_listener(struct loader *loader, const stru
     };
 }
 
-static void check_advertised(struct loader *loader, const struct endpoints *bound,
-                             const struct endpoints *advertised)
+static void check_advertised(struct loader *loader, const struct listener_addresses *bound,
+                             const struct listener_addresses *advertised)
 {
     for (size_t i = 0; i < advertised->count; i++) {
-        const struct endpoint *endpoint = &advertised->items[i];
+        const struct listener_address *endpoint = &advertised->items[i];
 
         if (find_endpoint(bound, endpoint->name) == NULL)
             loader_reject(loader, "advertised.listeners",
@@ -215,7 +218,7 @@ static void check_advertised(struct loader *loader, const struct endpoints *boun
 void loader_resolve_listeners(struct loader *loader)
 {
     struct config *config = loader->config;
-    struct endpoints bound = {0}, advertised = {0};
+    struct listener_addresses bound = {0}, advertised = {0};
     bool bound_valid = read_endpoints(loader, "listeners", &bound);
 
     if (!read_endpoints(loader, "advertised.listeners", &advertised) || !bound_valid)
@@ -238,7 +241,7 @@ void loader_resolve_metrics(struct loader *loader)
 {
     static const char key[] = "metrics.listener";
     char *text = (char *)loader_keep_value(loader, key);
-    struct endpoint endpoint;
+    struct listener_address endpoint;
     struct error error;
 
     if (text == NULL)
@@ -263,7 +266,7 @@ void loader_resolve_host_limits(struct loader *loader)
     config->host_limits = ARENA_NEW(&config->arena, struct host_limit, items.count);
     for (size_t i = 0; i < items.count; i++) {
         char *count = strrchr(items.items[i], ':');
-        struct endpoint endpoint;
+        struct listener_address endpoint;
         struct error error;
 
         if (count != NULL)

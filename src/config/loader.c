@@ -9,9 +9,9 @@
 
 enum { MAX_PROBLEMS_LOGGED = 100, UNUSED_LINE_BYTES = 3500 };
 
-struct entry *loader_find(const struct loader *loader, const char *key)
+struct loader_entry *loader_find(const struct loader *loader, const char *key)
 {
-    struct entry *entry;
+    struct loader_entry *entry;
 
     HASH_FIND_STR(loader->entries, key, entry);
     return entry;
@@ -19,7 +19,7 @@ struct entry *loader_find(const struct loader *loader, const char *key)
 
 const char *loader_text(const struct loader *loader, const char *key)
 {
-    const struct entry *entry = loader_find(loader, key);
+    const struct loader_entry *entry = loader_find(loader, key);
 
     if (entry != NULL)
         return entry->rejected ? NULL : entry->property.value;
@@ -64,7 +64,7 @@ const char *loader_keep_value(struct loader *loader, const char *key)
 __attribute__((format(printf, 3, 0))) static const char *
 describe(struct loader *loader, const char *key, const char *format, va_list arguments)
 {
-    const struct entry *entry = loader_find(loader, key);
+    const struct loader_entry *entry = loader_find(loader, key);
     struct value_text shown = value_show(slice_of_text(key));
     char message[768];
     struct slice text;
@@ -82,7 +82,7 @@ describe(struct loader *loader, const char *key, const char *format, va_list arg
 
 void loader_reject(struct loader *loader, const char *key, const char *format, ...)
 {
-    struct entry *entry = loader_find(loader, key);
+    struct loader_entry *entry = loader_find(loader, key);
     va_list arguments;
 
     if (entry != NULL) {
@@ -106,10 +106,10 @@ void loader_warn(struct loader *loader, const char *key, const char *format, ...
 
 static void add(struct loader *loader, struct property property)
 {
-    struct entry *entry = loader_find(loader, property.key);
+    struct loader_entry *entry = loader_find(loader, property.key);
 
     if (entry == NULL) {
-        entry = ARENA_NEW(&loader->arena, struct entry, 1);
+        entry = ARENA_NEW(&loader->arena, struct loader_entry, 1);
         HASH_ADD_KEYPTR(hh, loader->entries, property.key, strlen(property.key), entry);
     } else if (property.line > 0) {
         loader_warn(loader, property.key, "set again on line %d, which wins", property.line);
@@ -202,7 +202,7 @@ void loader_free(struct loader *loader)
 
 void loader_check_needs(struct loader *loader, const char *key, const char *needed)
 {
-    const struct entry *other = loader_find(loader, needed);
+    const struct loader_entry *other = loader_find(loader, needed);
 
     if (loader_find(loader, key) != NULL && (loader_text(loader, key) ?: "")[0] != '\0' &&
         (other == NULL || other->property.value[0] == '\0'))

@@ -13,7 +13,7 @@
 
 enum { LOADER_MAX_KEYS = 10000 };
 
-struct entry {
+struct loader_entry {
     struct property property; /* line 0: an override */
     bool rejected;
     bool is_taken; /* by the listener that it names */
@@ -24,7 +24,7 @@ struct loader {
     const struct machine *machine;
     const char *path;
     struct config *config;
-    struct entry *entries; /* by key, in the order given */
+    struct loader_entry *entries; /* by key, in the order given */
     VECTOR(const char *) problems;
     VECTOR(const char *) unused_keys;
     struct arena arena;
@@ -43,7 +43,7 @@ MUST_CHECK bool loader_report(struct loader *loader, struct error *error);
 void loader_free(struct loader *loader);
 
 /* NULL if the key was not given. */
-struct entry *loader_find(const struct loader *loader, const char *key);
+struct loader_entry *loader_find(const struct loader *loader, const char *key);
 
 /* The key's value or else its default. NULL if it has neither, or if it was rejected. */
 const char *loader_text(const struct loader *loader, const char *key);

@@ -11,43 +11,43 @@
 /* A part that is left to its default gets at least this much for each unit of its weight. */
 #define WEIGHT_MIN_BYTES (512 * KIB)
 
-struct part {
+struct memory_part {
     const char *key;
     int64_t *value;
     int64_t unit_bytes; /* the memory that 1 in the setting stands for */
     int64_t weight;
     int64_t most_bytes; /* its default where memory is plentiful */
-    bool is_settled;
+    bool is_final;
 };
 
-static bool was_given(const struct loader *loader, const struct part *part)
+static bool was_given(const struct loader *loader, const struct memory_part *part)
 {
     return loader_find(loader, part->key) != NULL && *part->value > 0;
 }
 
 /* Gives each unsettled part its share by weight. What one has no use for goes to the others. */
-static void share_out(struct part *parts, size_t count, int64_t left_bytes)
+static void share_out(struct memory_part *parts, size_t count, int64_t left_bytes)
 {
     for (;;) {
-        struct part *sated = NULL;
+        struct memory_part *capped = NULL;
         int64_t weights = 0;
 
-        for (struct part *part = parts; part < parts + count; part++)
-            weights += part->is_settled ? 0 : part->weight;
-        for (struct part *part = parts; part < parts + count; part++) {
-            if (part->is_settled)
+        for (struct memory_part *part = parts; part < parts + count; part++)
+            weights += part->is_final ? 0 : part->weight;
+        for (struct memory_part *part = parts; part < parts + count; part++) {
+            if (part->is_final)
                 continue;
 
             int64_t share_bytes = left_bytes / MAX(weights, 1) * part->weight;
 
             *part->value = MIN(share_bytes, part->most_bytes) / part->unit_bytes;
             if (share_bytes >= part->most_bytes)
-                sated = part;
+                capped = part;
         }
-        if (sated == NULL)
+        if (capped == NULL)
             return;
-        sated->is_settled = true;
-        left_bytes -= sated->most_bytes;
+        capped->is_final = true;
+        left_bytes -= capped->most_bytes;
     }
 }
 
@@ -72,7 +72,7 @@ void loader_resolve_memory(struct loader *loader)
 
     resolve_limit(loader);
 
-    struct part parts[] = {
+    struct memory_part parts[] = {
         {"queued.max.request.bytes", &config->queued_max_request_bytes, 1, 10,
          MAX(256 * MIB, frame_bytes / 3 * 4 + 4)},
         {"queued.max.reply.bytes", &config->queued_max_reply_bytes, 1, 10, 256 * MIB},
@@ -86,14 +86,14 @@ void loader_resolve_memory(struct loader *loader)
          INT64_C(1000000) * PRODUCER_STATE_BYTES},
         {"log.cleaner.dedupe.buffer.size", &config->cleaner_dedupe_buffer_bytes, 1, 1, 128 * MIB},
     };
-    struct part *requests = &parts[0];
+    struct memory_part *requests = &parts[0];
     int64_t left_bytes = config->memory_bytes - MAX(config->memory_bytes / 8, OVERHEAD_MIN_BYTES);
-    int64_t least_bytes = 0, dearest_bytes = 0;
-    const char *dearest_key = "memory.bytes";
+    int64_t least_bytes = 0, largest_bytes = 0;
+    const char *largest_key = "memory.bytes";
 
-    for (struct part *part = parts; part < parts + COUNT_OF(parts); part++) {
-        part->is_settled = was_given(loader, part);
-        if (!part->is_settled) {
+    for (struct memory_part *part = parts; part < parts + COUNT_OF(parts); part++) {
+        part->is_final = was_given(loader, part);
+        if (!part->is_final) {
             least_bytes += part->weight * WEIGHT_MIN_BYTES;
             continue;
         }
@@ -104,13 +104,13 @@ void loader_resolve_memory(struct loader *loader)
         if (part == requests)
             size_bytes = MAX(size_bytes, frame_bytes + size_bytes / 4);
         left_bytes -= size_bytes;
-        if (size_bytes > dearest_bytes) {
-            dearest_bytes = size_bytes;
-            dearest_key = part->key;
+        if (size_bytes > largest_bytes) {
+            largest_bytes = size_bytes;
+            largest_key = part->key;
         }
     }
-    if (left_bytes >= least_bytes && !requests->is_settled) {
-        struct part trial[COUNT_OF(parts)];
+    if (left_bytes >= least_bytes && !requests->is_final) {
+        struct memory_part trial[COUNT_OF(parts)];
         int64_t needed_bytes = frame_bytes / 3 * 4 + 4;
 
         share_out(memcpy(trial, parts, sizeof(parts)), COUNT_OF(parts), left_bytes);
@@ -121,16 +121,16 @@ void loader_resolve_memory(struct loader *loader)
             return;
         }
         *requests->value = needed_bytes;
-        requests->is_settled = true;
+        requests->is_final = true;
         left_bytes -= needed_bytes;
         least_bytes -= requests->weight * WEIGHT_MIN_BYTES;
-        if (needed_bytes > dearest_bytes)
-            dearest_key = "socket.request.max.bytes";
+        if (needed_bytes > largest_bytes)
+            largest_key = "socket.request.max.bytes";
     }
     if (left_bytes >= least_bytes)
         share_out(parts, COUNT_OF(parts), left_bytes);
     else
-        loader_reject(loader, dearest_key,
+        loader_reject(loader, largest_key,
                       "with the other budgets, it does not fit in the %" PRId64
                       " bytes of memory.bytes; lower it, or raise memory.bytes",
                       config->memory_bytes);

@@ -115,8 +115,8 @@ static struct slice list_log_dirs(const struct config *config, struct arena *are
 }
 
 /* What the broker chose for itself, or null. */
-static struct slice worked_out(const struct setting_scope *scope, const struct setting *setting,
-                               struct arena *arena)
+static struct slice computed_value(const struct setting_scope *scope, const struct setting *setting,
+                                   struct arena *arena)
 {
     if (strcmp(setting_primary(setting)->name, "node.id") == 0)
         return arena_format(arena, "%d", scope->node_id);
@@ -140,7 +140,7 @@ static void find_in_force(const struct setting_scope *scope, const struct settin
     report->in_force =
         (struct setting_source){name, .layer = source < end ? source->layer : LAYER_DEFAULT};
     if (scope->layer == LAYER_BROKER && report->in_force.layer == LAYER_DEFAULT)
-        report->in_force.value = worked_out(scope, setting, arena);
+        report->in_force.value = computed_value(scope, setting, arena);
     if (report->in_force.value.data == NULL && source < end)
         report->in_force.value = tidy(setting, *source, arena);
 }

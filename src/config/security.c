@@ -1,7 +1,7 @@
 /* Works out each listener's TLS and SASL, how this broker connects to others, and the ACLs' rules.
  */
-#include "jaas.h"
 #include "loader.h"
+#include "millrace/config/jaas.h"
 #include "value.h"
 
 #include <ctype.h>
@@ -43,13 +43,13 @@ const struct setting *listener_setting_find(const char *key)
     return NULL;
 }
 
-struct scope {
+struct listener_scope {
     struct loader *loader;
     struct listener_config *listener;
 };
 
 /* NULL unless the listener has a key of its own. */
-static const char *own_key(struct scope scope, const char *infix, const char *name)
+static const char *own_key(struct listener_scope scope, const char *infix, const char *name)
 {
     char *key = (char *)arena_format(&scope.loader->arena, LISTENER_PREFIX "%s.%s%s%s",
                                      scope.listener->name, infix, infix[0] ? "." : "", name)
@@ -58,7 +58,7 @@ static const char *own_key(struct scope scope, const char *infix, const char *na
     for (char *each = key; *each != '\0'; each++)
         *each = (char)tolower((uint8_t)*each);
 
-    struct entry *entry = loader_find(scope.loader, key);
+    struct loader_entry *entry = loader_find(scope.loader, key);
 
     if (entry == NULL)
         return NULL;
@@ -66,18 +66,18 @@ static const char *own_key(struct scope scope, const char *infix, const char *na
     return key;
 }
 
-static const char *key_of(struct scope scope, const char *name)
+static const char *key_of(struct listener_scope scope, const char *name)
 {
     return own_key(scope, "", name) ?: name;
 }
 
-static const char *text_of(struct scope scope, const char *name)
+static const char *text_of(struct listener_scope scope, const char *name)
 {
     return loader_keep_value(scope.loader, key_of(scope, name));
 }
 
 /* For a choice, or a list of them. */
-static int64_t number_of(struct scope scope, const char *name)
+static int64_t number_of(struct listener_scope scope, const char *name)
 {
     struct error error;
     int64_t value;
@@ -89,7 +89,7 @@ static int64_t number_of(struct scope scope, const char *name)
 }
 
 /* The text wins, unless only the file is the listener's own. */
-static struct pem pem_of(struct scope scope, const char *file_name, const char *text_name)
+static struct pem pem_of(struct listener_scope scope, const char *file_name, const char *text_name)
 {
     struct pem pem = {text_of(scope, file_name), text_of(scope, text_name)};
 
@@ -98,11 +98,11 @@ static struct pem pem_of(struct scope scope, const char *file_name, const char *
     return (struct pem){pem.path};
 }
 
-static void resolve_tls(struct scope scope, struct tls_config *tls)
+static void resolve_tls(struct listener_scope scope, struct tls_config *tls)
 {
     enum { TLS_1_2 = 1, TLS_1_3 = 2 };
     int64_t protocols = number_of(scope, "ssl.enabled.protocols");
-    bool heeds_client_auth =
+    bool uses_client_auth =
         scope.listener->security.mechanisms == 0 || own_key(scope, "", "ssl.client.auth");
 
     *tls = (struct tls_config){
@@ -113,7 +113,7 @@ static void resolve_tls(struct scope scope, struct tls_config *tls)
         .refuses_1_2 = protocols == TLS_1_3,
         .refuses_1_3 = protocols == TLS_1_2,
         .cipher_suites = text_of(scope, "ssl.cipher.suites"),
-        .client_auth = heeds_client_auth ? number_of(scope, "ssl.client.auth") : CLIENT_AUTH_NONE,
+        .client_auth = uses_client_auth ? number_of(scope, "ssl.client.auth") : CLIENT_AUTH_NONE,
         .principal_rules = text_of(scope, "ssl.principal.mapping.rules"),
         .skips_host_check = text_of(scope, "ssl.endpoint.identification.algorithm") == NULL,
     };
@@ -132,7 +132,7 @@ static void resolve_tls(struct scope scope, struct tls_config *tls)
                       "needs ssl.truststore.location too");
 }
 
-static unsigned resolve_mechanisms(struct scope scope)
+static unsigned resolve_mechanisms(struct listener_scope scope)
 {
     const char *key = key_of(scope, "sasl.enabled.mechanisms");
     struct text_list names = loader_split(scope.loader, loader_text(scope.loader, key));
@@ -159,7 +159,7 @@ static void read_jaas(struct loader *loader, const char *key, struct jaas *jaas)
     }
 }
 
-static enum mechanism choose_peer_mechanism(struct scope scope)
+static enum mechanism choose_peer_mechanism(struct listener_scope scope)
 {
     static const char key[] = "sasl.mechanism.inter.broker.protocol";
     unsigned enabled = scope.listener->security.mechanisms;
@@ -175,7 +175,7 @@ static enum mechanism choose_peer_mechanism(struct scope scope)
     return mechanism;
 }
 
-static void keep_users(struct scope scope, const struct jaas *jaas)
+static void keep_users(struct listener_scope scope, const struct jaas *jaas)
 {
     struct listener_security_config *security = &scope.listener->security;
 
@@ -194,7 +194,7 @@ static void keep_users(struct scope scope, const struct jaas *jaas)
 }
 
 /* Returns this broker's own login. It is a user too, so that a new cluster's brokers can meet. */
-static struct login resolve_users(struct scope scope, enum mechanism peer_mechanism)
+static struct login resolve_users(struct listener_scope scope, enum mechanism peer_mechanism)
 {
     struct jaas jaas = {0};
 
@@ -215,7 +215,7 @@ static struct login resolve_users(struct scope scope, enum mechanism peer_mechan
     return own;
 }
 
-static void resolve_listener(struct scope scope, bool is_for_peers)
+static void resolve_listener(struct listener_scope scope, bool is_for_peers)
 {
     struct listener_security_config *security = &scope.listener->security;
     struct client_config client = {security->uses_tls};
@@ -241,7 +241,8 @@ static void resolve_listener(struct scope scope, bool is_for_peers)
 /* A slip in a listener's name must not leave that listener open. */
 static void check_prefixes(struct loader *loader)
 {
-    for (const struct entry *entry = loader->entries; entry != NULL; entry = entry->hh.next) {
+    for (const struct loader_entry *entry = loader->entries; entry != NULL;
+         entry = entry->hh.next) {
         const char *key = entry->property.key;
 
         if (!entry->is_taken && listener_setting_find(key) != NULL &&
@@ -295,7 +296,8 @@ void loader_resolve_security(struct loader *loader)
     if (config->listener_count == 0)
         return;
     for (size_t i = 0; i < config->listener_count; i++) {
-        resolve_listener((struct scope){loader, &config->listeners[i]}, i == config->peer_listener);
+        resolve_listener((struct listener_scope){loader, &config->listeners[i]},
+                         i == config->peer_listener);
         has_tls |= config->listeners[i].security.uses_tls;
         has_sasl |= config->listeners[i].security.mechanisms != 0;
     }

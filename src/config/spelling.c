@@ -5,9 +5,9 @@
 /* A whole word that is missing or wrong ranks behind any slip of the fingers. */
 enum { MAX_TYPOS = 3, WORD_DISTANCE = MAX_TYPOS + 1 };
 
-static struct letters letters_of(struct slice key)
+static struct spelling_letters letters_of(struct slice key)
 {
-    struct letters letters = {0};
+    struct spelling_letters letters = {0};
 
     for (size_t i = 0; i < key.size && letters.count < SPELLING_MAX_LETTERS; i++)
         if (isalnum(key.data[i]))
@@ -44,7 +44,7 @@ struct spelling spelling_start(struct slice key)
 }
 
 /* The fewest insertions, deletions, replacements and swaps of neighbours between two keys. */
-static size_t count_typos(const struct letters *a, const struct letters *b)
+static size_t count_typos(const struct spelling_letters *a, const struct spelling_letters *b)
 {
     uint8_t cost[SPELLING_MAX_LETTERS + 1][SPELLING_MAX_LETTERS + 1];
 
@@ -77,7 +77,7 @@ static void suggest(struct spelling *spelling, const char *suggestion, size_t di
 
 static void offer_typos(struct spelling *spelling, const char *known, const char *suggestion)
 {
-    struct letters letters = letters_of(slice_of_text(known));
+    struct spelling_letters letters = letters_of(slice_of_text(known));
     size_t allowed = (letters.count >= 5) + (letters.count >= 9) + (letters.count >= 20);
 
     if (spelling->key.count > letters.count + allowed ||
@@ -103,8 +103,8 @@ static void offer_words(struct spelling *spelling, const char *known, const char
     if (first_dot == last_dot)
         return;
 
-    struct letters tail = letters_of(slice_of_text(first_dot));
-    struct letters head = letters_of(slice_of(known, (size_t)(last_dot - known)));
+    struct spelling_letters tail = letters_of(slice_of_text(first_dot));
+    struct spelling_letters head = letters_of(slice_of(known, (size_t)(last_dot - known)));
 
     if (strcmp(spelling->key.text, tail.text) == 0 || strcmp(spelling->stem.text, head.text) == 0)
         suggest(spelling, suggestion, WORD_DISTANCE);

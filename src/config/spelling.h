@@ -6,7 +6,7 @@
 enum { SPELLING_MAX_LETTERS = 80 };
 
 /* A key without its case and punctuation, so that LOG_DIRS and logDirs both read as log.dirs. */
-struct letters {
+struct spelling_letters {
     char text[SPELLING_MAX_LETTERS + 1];
     size_t count;
 };
@@ -14,8 +14,8 @@ struct letters {
 struct spelling {
     const char *suggestion; /* NULL while nothing is near */
     size_t distance;
-    struct letters key;
-    struct letters stem; /* the key without a last word that is a unit */
+    struct spelling_letters key;
+    struct spelling_letters stem; /* the key without a last word that is a unit */
 };
 
 struct spelling spelling_start(struct slice key);

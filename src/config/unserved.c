@@ -59,7 +59,7 @@ static bool is_family(const char *pattern)
     return strchr(pattern, '*') != NULL;
 }
 
-static const struct guarded_key *find_guard(const char *key)
+static const struct guarded_key *find_guarded_key(const char *key)
 {
     for (size_t i = 0; i < guarded_key_count; i++)
         if (fnmatch(guarded_keys[i].pattern, key, 0) == 0)
@@ -104,7 +104,7 @@ static const char *hint_for(const char *key)
 void loader_check_unserved_key(struct loader *loader, const struct property *property)
 {
     const char *key = property->key, *value = property->value;
-    const struct guarded_key *guard = is_unused(key, false) ? NULL : find_guard(key);
+    const struct guarded_key *guard = is_unused(key, false) ? NULL : find_guarded_key(key);
 
     if (guard && value[0] && !(guard->harmless && strcasecmp(value, guard->harmless) == 0)) {
         const char *likely = is_family(guard->pattern) ? suggest(key) : NULL;

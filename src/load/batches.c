@@ -1,9 +1,16 @@
+/*
+ * A batch's records are chosen from a small set by hashing its producer id and sequence. The check
+ * can therefore tell what any batch should hold without a copy of it.
+ */
 #include "millrace/load/batches.h"
 
 #include "millrace/base/checksum.h"
 #include "payload.h"
 
-/* Enough that a broker's branch predictor cannot learn them, and few enough to stay in cache. */
+/*
+ * There are enough batches that a broker's branch predictor cannot learn them, and few enough to
+ * stay in the CPU's cache.
+ */
 enum { MOST_BATCHES = 64, FEWEST_BATCHES = 2, TOTAL_BYTES = 2 * MIB, CHECKSUM_BITS = 32 };
 
 struct prepared_batch {
@@ -31,6 +38,7 @@ static void add_record(struct record_source *source)
     batch_builder_add(&source->builder, &(struct new_record){.value = value});
 }
 
+/* As many records as fit in the plan's batch size, but no more than its total, and at least one. */
 static int32_t count_records_per_batch(struct record_source source)
 {
     const struct load_plan *plan = source.plan;
@@ -68,10 +76,10 @@ static void prepare(struct record_source *source, int32_t record_count,
         batch->bit_effects[bit] = checksum_extend(1U << bit, records) ^ batch->records_checksum;
 }
 
-struct batches batches_build(const struct load_plan *plan)
+struct prepared_batches batches_build(const struct load_plan *plan)
 {
     struct record_source source = {plan, .value = memory_allocate(plan->record_bytes)};
-    struct batches batches = {.records_per_batch = count_records_per_batch(source)};
+    struct prepared_batches batches = {.records_per_batch = count_records_per_batch(source)};
 
     batches.count = clamp(TOTAL_BYTES / (batches.records_per_batch * plan->record_bytes),
                           FEWEST_BATCHES, MOST_BATCHES);
@@ -83,15 +91,15 @@ struct batches batches_build(const struct load_plan *plan)
     return batches;
 }
 
-void batches_free(struct batches *batches)
+void batches_free(struct prepared_batches *batches)
 {
     for (size_t i = 0; i < batches->count; i++)
         buffer_release(batches->prepared[i].whole);
     free(batches->prepared);
 }
 
-static const struct prepared_batch *choose(const struct batches *batches, int64_t producer_id,
-                                           int32_t sequence)
+static const struct prepared_batch *choose(const struct prepared_batches *batches,
+                                           int64_t producer_id, int32_t sequence)
 {
     uint64_t identity = (uint64_t)producer_id << 32 | (uint32_t)sequence;
 
@@ -108,7 +116,7 @@ static uint32_t checksum_with(const struct prepared_batch *batch, const uint8_t 
     return checksum;
 }
 
-void batches_stamp(const struct batches *batches, struct batch_producer producer,
+void batches_stamp(const struct prepared_batches *batches, struct batch_producer producer,
                    int64_t timestamp_ms, struct stamped_batch *stamped)
 {
     const struct prepared_batch *batch = choose(batches, producer.id, producer.base_sequence);
@@ -124,7 +132,7 @@ void batches_stamp(const struct batches *batches, struct batch_producer producer
     store_i32(header + BATCH_AT_CHECKSUM, (int32_t)checksum_with(batch, header));
 }
 
-bool batches_recognise(const struct batches *batches, struct slice batch)
+bool batches_recognise(const struct prepared_batches *batches, struct slice batch)
 {
     struct batch_header found = batch_header_read(batch.data);
     const struct buffer *whole = choose(batches, found.producer_id, found.base_sequence)->whole;

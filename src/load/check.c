@@ -1,8 +1,11 @@
-/* Reads the topic back, and holds each batch against the ledger and the prepared records. */
-#include "run.h"
+/*
+ * The read-back check. After the load, it reads the topic on the main thread's loop, and compares
+ * each batch with the acknowledgement history and with the records that were sent.
+ */
+#include "internal.h"
 
-static bool audit_batch(struct worker *worker, int32_t partition, const struct batch_header *header,
-                        struct slice batch, struct error *error)
+static bool verify_batch(struct load_worker *worker, int32_t partition,
+                         const struct batch_header *header, struct slice batch, struct error *error)
 {
     struct load *load = worker->load;
     int32_t producer = producer_find(load, header->producer_id);
@@ -13,8 +16,8 @@ static bool audit_batch(struct worker *worker, int32_t partition, const struct b
     /* Someone else may be writing to the topic too. */
     if (producer < 0)
         return true;
-    if (!ledger_audit_batch(&load->ledger, producer, partition, header->base_sequence,
-                            header->base_offset, error))
+    if (!ack_history_verify_batch(&load->history, producer, partition, header->base_sequence,
+                                  header->base_offset, error))
         return false;
     if (!batches_recognise(&load->batches, batch))
         return error_set(error,
@@ -25,15 +28,15 @@ static bool audit_batch(struct worker *worker, int32_t partition, const struct b
     return true;
 }
 
-static void audit_skip(struct worker *worker, int32_t partition, int64_t from, int64_t to)
+static void verify_skip(struct load_worker *worker, int32_t partition, int64_t from, int64_t to)
 {
     (void)from;
-    ledger_audit_skip_to(&worker->load->ledger, partition, to);
+    ack_history_verify_skip_to(&worker->load->history, partition, to);
 }
 
-static bool read_back(struct load *load, struct worker *worker, struct error *error)
+static bool read_back(struct load *load, struct load_worker *worker, struct error *error)
 {
-    static const struct consumer_hooks hooks = {audit_batch, audit_skip};
+    static const struct consumer_hooks hooks = {verify_batch, verify_skip};
 
     VECTOR_EACH(leader, &load->topic.leaders)
         worker_add(worker, consumer_create(worker, leader, &hooks));
@@ -46,44 +49,47 @@ static bool read_back(struct load *load, struct worker *worker, struct error *er
     return true;
 }
 
+/* Starts each partition where the history is complete, since older batches cannot be checked. */
 static void skip_forgotten(struct load *load)
 {
-    for (int32_t i = 0; i < load->ledger.partitions; i++) {
-        int64_t *start = &load->topic.partitions.items[i].start_offset;
-        int64_t remembered = ledger_remembered_from(&load->ledger, i);
+    for (int32_t i = 0; i < load->history.partitions; i++) {
+        int64_t *start = &load->ranges[i].start_offset;
+        int64_t remembered = ack_history_remembered_from(&load->history, i);
 
-        ledger_audit_skip_to(&load->ledger, i, remembered);
+        ack_history_verify_skip_to(&load->history, i, remembered);
         *start = MAX(*start, remembered);
     }
 }
 
-static bool conclude(struct load *load, struct error *error)
+static bool verify_totals(struct load *load, struct error *error)
 {
     struct load_result *result = &load->result;
     int64_t sent_records = 0;
 
-    for (int32_t i = 0; i < load->ledger.partitions; i++) {
-        if (!ledger_audit_end(&load->ledger, i, error))
+    for (int32_t i = 0; i < load->history.partitions; i++) {
+        if (!ack_history_verify_end(&load->history, i, error))
             return error_wrap(error, "partition %d", i);
-        sent_records += ledger_sent_records(&load->ledger, i);
+        sent_records += ack_history_sent_records(&load->history, i);
     }
     result->unchecked_records = sent_records - result->checked_records;
+    /* A check that compared nothing must not count as passed. */
     return result->checked_records > 0 || sent_records == 0 ||
            error_set(error, "the broker has kept none of the records");
 }
 
 bool load_check(struct load *load, struct error *error)
 {
-    struct worker *worker = NEW(struct worker);
+    struct load_worker *worker = NEW(struct load_worker);
 
     CHECK(load->plan->check && load->failure == NULL);
     *worker = worker_of(load, load->loop);
     skip_forgotten(load);
 
     bool ok = load_find_ends(load, error) && read_back(load, worker, error) &&
-              conclude(load, error) && groups_check(&load->groups, error);
+              verify_totals(load, error) && groups_check(&load->groups, error);
 
     worker_close(worker);
+    /* It may point into the worker, which is about to be freed. */
     load->failure = NULL;
     free(worker);
     return ok || error_wrap(error, "the read-back check failed");

@@ -1,27 +1,31 @@
 /*
- * One group's connection to its coordinator. It commits once a second for as long as the producers
- * run, as a consumer that assigns partitions to itself would.
+ * One group's connection to its coordinator, on its worker's thread. It commits once a second for
+ * as long as the producers run, as a consumer that assigns partitions to itself would.
  */
-#include "run.h"
+#include "internal.h"
 
 enum { COMMIT_INTERVAL_NS = 1000 * NS_PER_MS };
 
-struct committer {
-    struct client client;
-    struct group *group;
-    int64_t phase_ns; /* its place in the second, so that the groups don't burst */
-    struct timer pace;
+struct load_committer {
+    struct load_client client;
+    struct load_group *group;
+    /*
+     * When in each second it commits. The groups are spread out, so that they do not all commit at
+     * once.
+     */
+    int64_t phase_ns;
+    struct timer send_timer;
     bool is_waiting;
 };
 
-/* Of the commit in flight, or else the next. */
-static int64_t scheduled_ns(const struct committer *committer)
+/* When the commit in flight was due, or else when the next one is. */
+static int64_t scheduled_ns(const struct load_committer *committer)
 {
     return committer->client.worker->load->start_ns + committer->phase_ns +
            committer->group->commit_count * COMMIT_INTERVAL_NS;
 }
 
-static void send_commit(struct committer *committer)
+static void send_commit(struct load_committer *committer)
 {
     _Alignas(16) uint8_t memory[CLIENT_ARENA_BYTES];
     struct arena arena;
@@ -32,31 +36,31 @@ static void send_commit(struct committer *committer)
         groups_next_commit(&committer->client.worker->load->groups, committer->group, &arena);
 
     committer->is_waiting = true;
-    link_request(committer->client.link, API_OFFSET_COMMIT, &request, true);
+    client_connection_send(committer->client.connection, API_OFFSET_COMMIT, &request, true);
     arena_free(&arena);
 }
 
-static void advance(struct client *client)
+static void advance(struct load_client *client)
 {
-    struct committer *committer = (struct committer *)client;
-    struct worker *worker = client->worker;
+    struct load_committer *committer = (struct load_committer *)client;
+    struct load_worker *worker = client->worker;
 
     if (committer->is_waiting || client->has_finished)
         return;
     if (worker->load->is_stopping || worker->load->unfinished_count[PRODUCERS] == 0)
-        client_finish(client);
+        load_client_finish(client);
     else if (scheduled_ns(committer) > worker_now_ns(worker))
-        timer_start_at(worker->links.loop, &committer->pace, scheduled_ns(committer));
+        timer_start_at(worker->context.loop, &committer->send_timer, scheduled_ns(committer));
     else
         send_commit(committer);
 }
 
-static void on_pace(struct timer *timer)
+static void on_send_timer(struct timer *timer)
 {
-    advance(&CONTAINER_OF(timer, struct committer, pace)->client);
+    advance(&CONTAINER_OF(timer, struct load_committer, send_timer)->client);
 }
 
-static bool take_response(const struct committer *committer,
+static bool take_response(const struct load_committer *committer,
                           const struct offset_commit_response *response, struct error *error)
 {
     size_t answer_count = 0;
@@ -72,18 +76,20 @@ static bool take_response(const struct committer *committer,
            error_set(error, "it answered for %zu offsets of %zu", answer_count, sent_count);
 }
 
-static bool on_replied(struct link_owner *owner, struct slice frame, struct error *error)
+static bool on_replied(struct client_connection_owner *owner, struct slice frame,
+                       struct error *error)
 {
-    struct committer *committer = CONTAINER_OF(owner, struct committer, client.owner);
-    struct worker *worker = committer->client.worker;
+    struct load_committer *committer = CONTAINER_OF(owner, struct load_committer, client.owner);
+    struct load_worker *worker = committer->client.worker;
     _Alignas(16) uint8_t memory[CLIENT_ARENA_BYTES];
     struct offset_commit_response response;
     struct arena arena;
 
     arena_init(&arena, memory, sizeof(memory));
 
-    bool ok = link_decode(committer->client.link, frame, &arena, &response, error) &&
-              take_response(committer, &response, error);
+    bool ok =
+        client_connection_decode(committer->client.connection, frame, &arena, &response, error) &&
+        take_response(committer, &response, error);
 
     arena_free(&arena);
     if (!ok)
@@ -99,27 +105,27 @@ static bool on_replied(struct link_owner *owner, struct slice frame, struct erro
     return true;
 }
 
-static void free_committer(struct client *client)
+static void free_committer(struct load_client *client)
 {
-    struct committer *committer = (struct committer *)client;
+    struct load_committer *committer = (struct load_committer *)client;
 
-    timer_stop(client->worker->links.loop, &committer->pace);
+    timer_stop(client->worker->context.loop, &committer->send_timer);
     free(committer);
 }
 
-struct client *committer_create(struct worker *worker, size_t index)
+struct load_client *committer_create(struct load_worker *worker, size_t index)
 {
-    const struct groups *groups = &worker->load->groups;
-    struct group *group = &groups->all.items[index];
-    const struct leader *coordinator = &groups->coordinators.items[group->coordinator];
-    struct committer *committer = NEW(struct committer);
-    struct link_owner owner = {.replied = on_replied};
+    const struct load_groups *groups = &worker->load->groups;
+    struct load_group *group = &groups->all.items[index];
+    const struct client_leader *coordinator = &groups->coordinators.items[group->coordinator];
+    struct load_committer *committer = NEW(struct load_committer);
+    struct client_connection_owner owner = {.replied = on_replied};
 
-    *committer = (struct committer){
+    *committer = (struct load_committer){
         .client = {owner, COMMITTERS, advance, free_committer, worker, coordinator},
         .group = group,
         .phase_ns = (int64_t)(COMMIT_INTERVAL_NS * index / groups->all.count),
-        .pace.fire = on_pace,
+        .send_timer.fire = on_send_timer,
     };
     return &committer->client;
 }

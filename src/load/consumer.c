@@ -1,37 +1,45 @@
-/* One consumer's connection to one leader. It reads the headers of batches and nothing more. */
-#include "run.h"
+/*
+ * One consumer's connection to one leader, on its worker's thread. It has one request in flight,
+ * and parses only the headers of batches. When retention overtakes it, it asks for the log start
+ * offset and continues from there.
+ */
+#include "internal.h"
 
 /* The Java consumer's defaults. */
 enum { MAX_WAIT_MS = 500, FETCH_MAX_BYTES = 50 * MIB, PARTITION_MAX_BYTES = MIB };
 
-enum question { ASKED_NOTHING, ASKED_FETCH, ASKED_EARLIEST };
+enum awaited { AWAITS_NOTHING, AWAITS_FETCH, AWAITS_LIST_OFFSETS };
 
-struct position {
+struct consumer_position {
     int64_t offset;
     bool is_out_of_range;
 };
 
-struct consumer {
-    struct client client;
+struct load_consumer {
+    struct load_client client;
     const struct consumer_hooks *hooks;
-    struct position *positions; /* by slot */
-    size_t first_slot;          /* rotates, or a full reply would starve the last partitions */
+    struct consumer_position *positions; /* by slot */
+    /*
+     * The slot that the next fetch lists first. It rotates, because full replies would otherwise
+     * starve the last partitions.
+     */
+    size_t first_slot;
     bool must_ask_earliest;
-    enum question question;
+    enum awaited awaited;
     int64_t asked_ns;
-    int64_t moved_ns; /* the last time that it read something, or had nothing to wait for */
+    int64_t progress_ns; /* the last time that it read something, or had nothing to wait for */
 };
 
-static int64_t end_of(const struct consumer *consumer, size_t slot)
+static int64_t end_of(const struct load_consumer *consumer, size_t slot)
 {
     const struct load *load = consumer->client.worker->load;
     int32_t partition = consumer->client.leader->partitions.items[slot];
 
-    return load->ends_are_known ? load->topic.partitions.items[partition].end_offset : INT64_MAX;
+    return load->ends_are_known ? load->ranges[partition].end_offset : INT64_MAX;
 }
 
 /* The slot of a partition that has records left to read, or SIZE_MAX. */
-static size_t find_unread(const struct consumer *consumer)
+static size_t find_unread(const struct load_consumer *consumer)
 {
     for (size_t slot = 0; slot < consumer->client.leader->partitions.count; slot++)
         if (consumer->positions[slot].offset < end_of(consumer, slot))
@@ -39,10 +47,10 @@ static size_t find_unread(const struct consumer *consumer)
     return SIZE_MAX;
 }
 
-static void ask_fetch(struct consumer *consumer, struct arena *arena)
+static void send_fetch(struct load_consumer *consumer, struct arena *arena)
 {
     const struct load *load = consumer->client.worker->load;
-    const struct leader *leader = consumer->client.leader;
+    const struct client_leader *leader = consumer->client.leader;
     size_t count = leader->partitions.count;
     struct fetch_request request = fetch_request_defaults();
     struct fetch_request_topic topic = {load->topic.name,
@@ -56,55 +64,56 @@ static void ask_fetch(struct consumer *consumer, struct arena *arena)
         wanted->partition = leader->partitions.items[slot];
         wanted->fetch_offset = consumer->positions[slot].offset;
         wanted->partition_max_bytes = PARTITION_MAX_BYTES;
+        /* A partition that has been read to its end is overwritten by the next one. */
         topic.partitions.count += wanted->fetch_offset < end_of(consumer, slot);
     }
     request.max_wait_ms = (int32_t)MIN(MAX_WAIT_MS, load->plan->timeout_ms / 2);
     request.min_bytes = 1;
     request.max_bytes = FETCH_MAX_BYTES;
     request.topics = (struct fetch_request_topic_array){&topic, 1};
-    consumer->question = ASKED_FETCH;
-    link_request(consumer->client.link, API_FETCH, &request, true);
+    consumer->awaited = AWAITS_FETCH;
+    client_connection_send(consumer->client.connection, API_FETCH, &request, true);
 }
 
-static void ask_earliest(struct consumer *consumer, struct arena *arena)
+static void send_list_offsets(struct load_consumer *consumer, struct arena *arena)
 {
-    struct list_offsets_request request = topic_offsets_request(
+    struct list_offsets_request request = client_topic_offsets_request(
         &consumer->client.worker->load->topic, consumer->client.leader, OFFSET_EARLIEST, arena);
 
     consumer->must_ask_earliest = false;
-    consumer->question = ASKED_EARLIEST;
-    link_request(consumer->client.link, API_LIST_OFFSETS, &request, true);
+    consumer->awaited = AWAITS_LIST_OFFSETS;
+    client_connection_send(consumer->client.connection, API_LIST_OFFSETS, &request, true);
 }
 
-static void advance(struct client *client)
+static void advance(struct load_client *client)
 {
-    struct consumer *consumer = (struct consumer *)client;
+    struct load_consumer *consumer = (struct load_consumer *)client;
     const struct load *load = client->worker->load;
     _Alignas(16) uint8_t memory[CLIENT_ARENA_BYTES];
     struct arena arena;
 
     if (find_unread(consumer) == SIZE_MAX || (load->plan->mode == LOAD_FETCH && load->is_stopping))
-        client_finish(client);
-    if (client->has_finished || consumer->question != ASKED_NOTHING)
+        load_client_finish(client);
+    if (client->has_finished || consumer->awaited != AWAITS_NOTHING)
         return;
     consumer->asked_ns = worker_now_ns(client->worker);
-    if (consumer->moved_ns == 0 || !load->ends_are_known)
-        consumer->moved_ns = consumer->asked_ns;
+    if (consumer->progress_ns == 0 || !load->ends_are_known)
+        consumer->progress_ns = consumer->asked_ns;
     arena_init(&arena, memory, sizeof(memory));
     if (consumer->must_ask_earliest)
-        ask_earliest(consumer, &arena);
+        send_list_offsets(consumer, &arena);
     else
-        ask_fetch(consumer, &arena);
+        send_fetch(consumer, &arena);
     arena_free(&arena);
 }
 
-static void move_to(struct consumer *consumer, size_t slot, int64_t offset)
+static void move_to(struct load_consumer *consumer, size_t slot, int64_t offset)
 {
-    consumer->positions[slot] = (struct position){offset};
-    consumer->moved_ns = loop_now_ns(consumer->client.worker->links.loop);
+    consumer->positions[slot] = (struct consumer_position){offset};
+    consumer->progress_ns = loop_now_ns(consumer->client.worker->context.loop);
 }
 
-static bool take_batches(struct consumer *consumer, size_t slot, struct slice bytes,
+static bool take_batches(struct load_consumer *consumer, size_t slot, struct slice bytes,
                          struct error *error)
 {
     int32_t partition = consumer->client.leader->partitions.items[slot];
@@ -134,13 +143,14 @@ static bool take_batches(struct consumer *consumer, size_t slot, struct slice by
     return true;
 }
 
-static bool take_partition(struct consumer *consumer, const struct fetch_response_partition *answer,
-                           struct error *error)
+static bool take_partition(struct load_consumer *consumer,
+                           const struct fetch_response_partition *answer, struct error *error)
 {
-    const struct topic *topic = &consumer->client.worker->load->topic;
+    const struct client_topic *topic = &consumer->client.worker->load->topic;
     size_t slot;
 
-    if (!topic_find_slot(topic, consumer->client.leader, answer->partition_index, &slot, error))
+    if (!client_topic_find_slot(topic, consumer->client.leader, answer->partition_index, &slot,
+                                error))
         return false;
     if (answer->error_code == KAFKA_NONE)
         return take_batches(consumer, slot, answer->records.bytes, error);
@@ -151,12 +161,12 @@ static bool take_partition(struct consumer *consumer, const struct fetch_respons
     return true;
 }
 
-static bool take_fetched(struct consumer *consumer, struct slice frame, struct arena *arena,
+static bool take_fetched(struct load_consumer *consumer, struct slice frame, struct arena *arena,
                          struct error *error)
 {
     struct fetch_response response;
 
-    if (!link_decode(consumer->client.link, frame, arena, &response, error))
+    if (!client_connection_decode(consumer->client.connection, frame, arena, &response, error))
         return false;
     if (response.error_code != KAFKA_NONE)
         return broker_refused(error, response.error_code, slice_of_text("cannot fetch"));
@@ -169,21 +179,24 @@ static bool take_fetched(struct consumer *consumer, struct slice frame, struct a
     return true;
 }
 
-static bool catch_up(struct consumer *consumer,
-                     const struct list_offsets_response_partition *answer, struct error *error)
+static bool skip_to_log_start(struct load_consumer *consumer,
+                              const struct list_offsets_response_partition *answer,
+                              struct error *error)
 {
-    struct worker *worker = consumer->client.worker;
+    struct load_worker *worker = consumer->client.worker;
     int32_t partition = answer->partition_index;
     size_t slot;
 
-    if (!topic_find_slot(&worker->load->topic, consumer->client.leader, partition, &slot, error))
+    if (!client_topic_find_slot(&worker->load->topic, consumer->client.leader, partition, &slot,
+                                error))
         return false;
     if (answer->error_code != KAFKA_NONE)
         return broker_refused(error, answer->error_code, slice_of_text("cannot list offsets"));
 
-    struct position position = consumer->positions[slot];
+    struct consumer_position position = consumer->positions[slot];
     int64_t earliest = MIN(answer->offset, end_of(consumer, slot));
 
+    /* An offset that is out of range, yet not below the log start, must be past the log end. */
     if (earliest <= position.offset)
         return !position.is_out_of_range || position.offset >= end_of(consumer, slot) ||
                error_set(error, "records are lost: offset %" PRId64 " is now past the end",
@@ -193,26 +206,26 @@ static bool catch_up(struct consumer *consumer,
     return true;
 }
 
-static bool take_earliest(struct consumer *consumer, struct slice frame, struct arena *arena,
+static bool take_earliest(struct load_consumer *consumer, struct slice frame, struct arena *arena,
                           struct error *error)
 {
     struct list_offsets_response response;
 
-    if (!link_decode(consumer->client.link, frame, arena, &response, error))
+    if (!client_connection_decode(consumer->client.connection, frame, arena, &response, error))
         return false;
     VECTOR_EACH(topic, &response.topics)
         VECTOR_EACH(answer, &topic->partitions)
-            if (!catch_up(consumer, answer, error))
+            if (!skip_to_log_start(consumer, answer, error))
                 return error_wrap(error, "partition %d", answer->partition_index);
     return true;
 }
 
 /* A broker that answers every Fetch with nothing would otherwise be waited on for ever. */
-static bool is_moving(const struct consumer *consumer, struct error *error)
+static bool check_progress(const struct load_consumer *consumer, struct error *error)
 {
-    const struct link_group *links = &consumer->client.worker->links;
+    const struct client_context *context = &consumer->client.worker->context;
 
-    if (loop_now_ns(links->loop) - consumer->moved_ns < links->timeout_ms * NS_PER_MS)
+    if (loop_now_ns(context->loop) - consumer->progress_ns < context->timeout_ms * NS_PER_MS)
         return true;
 
     size_t slot = find_unread(consumer);
@@ -225,9 +238,10 @@ static bool is_moving(const struct consumer *consumer, struct error *error)
                      consumer->positions[slot].offset, end_of(consumer, slot));
 }
 
-static bool on_replied(struct link_owner *owner, struct slice frame, struct error *error)
+static bool on_replied(struct client_connection_owner *owner, struct slice frame,
+                       struct error *error)
 {
-    struct consumer *consumer = CONTAINER_OF(owner, struct consumer, client.owner);
+    struct load_consumer *consumer = CONTAINER_OF(owner, struct load_consumer, client.owner);
     _Alignas(16) uint8_t memory[CLIENT_ARENA_BYTES];
     struct arena arena;
 
@@ -235,36 +249,35 @@ static bool on_replied(struct link_owner *owner, struct slice frame, struct erro
         return true;
     arena_init(&arena, memory, sizeof(memory));
 
-    bool ok = consumer->question == ASKED_FETCH ? take_fetched(consumer, frame, &arena, error)
+    bool ok = consumer->awaited == AWAITS_FETCH ? take_fetched(consumer, frame, &arena, error)
                                                 : take_earliest(consumer, frame, &arena, error);
 
     arena_free(&arena);
-    if (!ok || !is_moving(consumer, error))
+    if (!ok || !check_progress(consumer, error))
         return false;
-    consumer->question = ASKED_NOTHING;
+    consumer->awaited = AWAITS_NOTHING;
     advance(&consumer->client);
     return true;
 }
 
-static void free_consumer(struct client *client)
+static void free_consumer(struct load_client *client)
 {
-    free(((struct consumer *)client)->positions);
+    free(((struct load_consumer *)client)->positions);
     free(client);
 }
 
-struct client *consumer_create(struct worker *worker, const struct leader *leader,
-                               const struct consumer_hooks *hooks)
+struct load_client *consumer_create(struct load_worker *worker, const struct client_leader *leader,
+                                    const struct consumer_hooks *hooks)
 {
-    const struct topic *topic = &worker->load->topic;
-    struct consumer *consumer = NEW(struct consumer);
+    struct load_consumer *consumer = NEW(struct load_consumer);
 
-    *consumer = (struct consumer){
+    *consumer = (struct load_consumer){
         .client = {{.replied = on_replied}, CONSUMERS, advance, free_consumer, worker, leader},
         .hooks = hooks,
-        .positions = NEW_ARRAY(struct position, leader->partitions.count),
+        .positions = NEW_ARRAY(struct consumer_position, leader->partitions.count),
     };
     for (size_t slot = 0; slot < leader->partitions.count; slot++)
         consumer->positions[slot].offset =
-            topic->partitions.items[leader->partitions.items[slot]].start_offset;
+            worker->load->ranges[leader->partitions.items[slot]].start_offset;
     return &consumer->client;
 }

@@ -1,25 +1,29 @@
+/*
+ * No offset is remembered for the check. offset_of computes each from the group, the number of the
+ * commit and the partition.
+ */
 #include "groups.h"
 
-#include "millrace/net/address.h"
+#include "millrace/client/coordinator.h"
 
 enum { NO_OFFSET = -1 };
 
-/* What an attempt is about: a group or a coordinator. */
-struct group_call {
-    struct groups *groups;
+/* The argument of an attempt under sync_client_retry. `index` is of a group or of a coordinator. */
+struct group_attempt {
+    struct load_groups *groups;
     size_t index;
 };
 
-static int64_t offset_of(const struct groups *groups, const struct group *group, int64_t commit,
-                         int32_t partition)
+static int64_t offset_of(const struct load_groups *groups, const struct load_group *group,
+                         int64_t commit, int32_t partition)
 {
     int64_t serial = commit * (int64_t)groups->all.count + (group - groups->all.items);
 
     return commit < 0 ? NO_OFFSET : serial * GROUP_MAX_PARTITIONS + partition;
 }
 
-struct offset_commit_request groups_next_commit(const struct groups *groups,
-                                                const struct group *group, struct arena *arena)
+struct offset_commit_request groups_next_commit(const struct load_groups *groups,
+                                                const struct load_group *group, struct arena *arena)
 {
     struct offset_commit_request request = offset_commit_request_defaults();
 
@@ -39,20 +43,19 @@ struct offset_commit_request groups_next_commit(const struct groups *groups,
     return request;
 }
 
-static bool note_coordinator(struct groups *groups, struct group *group,
+static bool note_coordinator(struct load_groups *groups, struct load_group *group,
                              const struct find_coordinator_response_coordinator *found,
                              struct error *error)
 {
-    struct leader coordinator = {found->node_id};
+    struct client_leader coordinator = {found->node_id};
 
     for (group->coordinator = 0; group->coordinator < groups->coordinators.count;
          group->coordinator++)
         if (groups->coordinators.items[group->coordinator].node_id == found->node_id)
             return true;
 
-    struct slice host = arena_copy(&groups->topic->caller->arena, found->host);
-
-    if (!remote_resolve((const char *)host.data, found->port, &coordinator.remote, error))
+    if (!sync_client_resolve(groups->topic->client, found->host, found->port, &coordinator.remote,
+                             error))
         return error_wrap(error, "the address that broker %d advertises", found->node_id);
     VECTOR_PUSH(&groups->coordinators, coordinator);
     return true;
@@ -60,31 +63,16 @@ static bool note_coordinator(struct groups *groups, struct group *group,
 
 static bool find_coordinator(void *argument, struct error *error)
 {
-    const struct group_call *call = argument;
-    const struct topic *topic = call->groups->topic;
-    struct group *group = &call->groups->all.items[call->index];
-    struct find_coordinator_request request = {.key = group->id,
-                                               .coordinator_keys = {&group->id, 1}};
-    struct find_coordinator_response response;
+    const struct group_attempt *call = argument;
+    const struct client_topic *topic = call->groups->topic;
+    struct load_group *group = &call->groups->all.items[call->index];
+    struct find_coordinator_response_coordinator found;
 
-    if (!caller_ask(topic->caller, &topic->bootstrap, API_FIND_COORDINATOR, &request, &response,
-                    error))
-        return false;
-
-    /* Up to version 3, the one answer is not in a list. */
-    struct find_coordinator_response_coordinator found = {.node_id = response.node_id,
-                                                          .host = response.host,
-                                                          .port = response.port,
-                                                          .error_code = response.error_code,
-                                                          .error_message = response.error_message};
-
-    if (response.coordinators.count > 0)
-        found = response.coordinators.items[0];
-    return caller_accept(topic->caller, found.error_code, found.error_message, error) &&
+    return client_find_coordinator(topic->client, &topic->bootstrap, group->id, &found, error) &&
            note_coordinator(call->groups, group, &found, error);
 }
 
-static bool compare_offsets(const struct groups *groups, const struct group *group,
+static bool compare_offsets(const struct load_groups *groups, const struct load_group *group,
                             struct offset_fetch_response_topic_array topics, struct error *error)
 {
     int32_t count = (int32_t)groups_partition_count(groups);
@@ -94,7 +82,8 @@ static bool compare_offsets(const struct groups *groups, const struct group *gro
     VECTOR_EACH(found, &topics.items->partitions) {
         int64_t due = offset_of(groups, group, group->commit_count - 1, found->partition_index);
 
-        if (!caller_accept(groups->topic->caller, found->error_code, (struct slice){0}, error))
+        if (!sync_client_check_code(groups->topic->client, found->error_code, (struct slice){0},
+                                    error))
             return false;
         if (found->committed_offset != due)
             return error_set(error, "partition %d's committed offset is %" PRId64 ", not %" PRId64,
@@ -105,91 +94,78 @@ static bool compare_offsets(const struct groups *groups, const struct group *gro
 
 static bool check_group(void *argument, struct error *error)
 {
-    const struct group_call *call = argument;
-    const struct groups *groups = call->groups;
-    const struct group *group = &groups->all.items[call->index];
-    struct caller *caller = groups->topic->caller;
+    const struct group_attempt *call = argument;
+    const struct load_groups *groups = call->groups;
+    const struct load_group *group = &groups->all.items[call->index];
     int32_t indexes[GROUP_MAX_PARTITIONS];
     struct offset_fetch_request_topic topic = {groups->topic->name,
                                                {indexes, groups_partition_count(groups)}};
-    struct offset_fetch_request_group asked = {group->id, {&topic, 1}};
-    struct offset_fetch_request request = {group->id, asked.topics, {&asked, 1}};
-    struct offset_fetch_response response;
+    struct offset_fetch_response_topic_array found;
 
     for (int32_t i = 0; i < GROUP_MAX_PARTITIONS; i++)
         indexes[i] = i;
-    if (!caller_ask(caller, &groups->coordinators.items[group->coordinator].remote,
-                    API_OFFSET_FETCH, &request, &response, error))
-        return false;
-
-    /* Up to version 7, the one answer is not in a list. */
-    struct offset_fetch_response_group found = {group->id, response.topics, response.error_code};
-
-    if (response.groups.count > 0)
-        found = response.groups.items[0];
-    return caller_accept(caller, found.error_code, (struct slice){0}, error) &&
-           compare_offsets(groups, group, found.topics, error);
+    return client_fetch_offsets(groups->topic->client,
+                                &groups->coordinators.items[group->coordinator].remote, group->id,
+                                topic, &found, error) &&
+           compare_offsets(groups, group, found, error);
 }
 
-bool groups_check(struct groups *groups, struct error *error)
+bool groups_check(struct load_groups *groups, struct error *error)
 {
-    /* One coordinator at a time, since the caller keeps one connection. */
+    /* The client keeps only one connection, so this takes one coordinator at a time. */
     for (size_t coordinator = 0; coordinator < groups->coordinators.count; coordinator++)
-        for (struct group_call call = {groups}; call.index < groups->all.count; call.index++) {
-            const struct group *group = &groups->all.items[call.index];
+        for (struct group_attempt call = {groups}; call.index < groups->all.count; call.index++) {
+            const struct load_group *group = &groups->all.items[call.index];
 
             if (group->coordinator == coordinator &&
-                !caller_persist(groups->topic->caller, check_group, &call, error))
+                !sync_client_retry(groups->topic->client, check_group, &call, error))
                 return error_wrap(error, "group %.*s", SLICE_PRINT(group->id));
         }
     return true;
 }
 
-bool groups_open(struct groups *groups, const char *prefix, struct error *error)
+bool groups_open(struct load_groups *groups, const char *prefix, size_t count, struct error *error)
 {
-    for (size_t i = 0; i < (size_t)groups->topic->plan->groups; i++) {
-        struct group_call call = {groups, i};
+    for (size_t i = 0; i < count; i++) {
+        struct group_attempt call = {groups, i};
 
-        VECTOR_PUSH(&groups->all, (struct group){arena_format(&groups->ids, "%s-%zu", prefix, i)});
-        if (!caller_persist(groups->topic->caller, find_coordinator, &call, error))
+        VECTOR_PUSH(&groups->all,
+                    (struct load_group){arena_format(&groups->ids, "%s-%zu", prefix, i)});
+        if (!sync_client_retry(groups->topic->client, find_coordinator, &call, error))
             return error_wrap(error, "cannot find a group's coordinator");
     }
-    /* A coordinator is named before it has loaded its groups. */
+    /*
+     * FindCoordinator may name a broker that is still loading its groups. The check retries until
+     * each one answers.
+     */
     return groups_check(groups, error);
 }
 
 static bool delete_from_coordinator(void *argument, struct error *error)
 {
-    const struct group_call *call = argument;
-    const struct groups *groups = call->groups;
-    struct caller *caller = groups->topic->caller;
-    struct delete_groups_request request = {
-        {ARENA_NEW(&caller->arena, struct slice, groups->all.count)}};
-    struct delete_groups_response response;
+    const struct group_attempt *call = argument;
+    const struct load_groups *groups = call->groups;
+    struct sync_client *client = groups->topic->client;
+    struct slice *ids = ARENA_NEW(&client->arena, struct slice, groups->all.count);
+    size_t count = 0;
 
     VECTOR_EACH(group, &groups->all)
         if (group->coordinator == call->index)
-            request.groups_names.items[request.groups_names.count++] = group->id;
-    if (!caller_ask(caller, &groups->coordinators.items[call->index].remote, API_DELETE_GROUPS,
-                    &request, &response, error))
-        return false;
-    /* A group exists only once it has committed. */
-    VECTOR_EACH(result, &response.results)
-        if (result->error_code != KAFKA_GROUP_ID_NOT_FOUND &&
-            !caller_accept(caller, result->error_code, (struct slice){0}, error))
-            return false;
-    return true;
+            ids[count++] = group->id;
+    return client_delete_groups(client, &groups->coordinators.items[call->index].remote, ids, count,
+                                error);
 }
 
-bool groups_delete(struct groups *groups, struct error *error)
+bool groups_delete(struct load_groups *groups, struct error *error)
 {
-    for (struct group_call call = {groups}; call.index < groups->coordinators.count; call.index++)
-        if (!caller_persist(groups->topic->caller, delete_from_coordinator, &call, error))
+    for (struct group_attempt call = {groups}; call.index < groups->coordinators.count;
+         call.index++)
+        if (!sync_client_retry(groups->topic->client, delete_from_coordinator, &call, error))
             return false;
     return true;
 }
 
-void groups_free(struct groups *groups)
+void groups_free(struct load_groups *groups)
 {
     VECTOR_FREE(&groups->all);
     VECTOR_FREE(&groups->coordinators);

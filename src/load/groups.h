@@ -1,39 +1,48 @@
-/* The groups that commit offsets beside the load: finding, checking and deleting them. */
+/*
+ * The consumer groups that commit offsets beside the load. The main thread finds their
+ * coordinators, checks their offsets and deletes them. committer.c sends the commits.
+ */
 #pragma once
 
-#include "topic.h"
+#include "millrace/client/topic.h"
 
-/* A group commits for this many of the topic's first partitions, at most. */
+/* A group commits offsets for at most this many of the topic's first partitions. */
 enum { GROUP_MAX_PARTITIONS = 16 };
 
-struct group {
+struct load_group {
     struct slice id;
-    size_t coordinator;   /* an index in `coordinators` */
-    int64_t commit_count; /* of those acknowledged; its committer's to change during the load */
+    size_t coordinator; /* an index in `coordinators` */
+    /* How many commits have been acknowledged. During the load, only its committer uses this. */
+    int64_t commit_count;
 };
 
-struct groups {
-    struct topic *topic;
-    VECTOR(struct group) all;
-    /* A coordinator leads a partition of __consumer_offsets. Their `partitions` stay empty. */
-    VECTOR(struct leader) coordinators;
+struct load_groups {
+    struct client_topic *topic;
+    VECTOR(struct load_group) all;
+    /* A coordinator leads a partition of __consumer_offsets. Its `partitions` stay empty here. */
+    VECTOR(struct client_leader) coordinators;
     struct arena ids;
 };
 
-/* Names the plan's groups after `prefix`, and waits until their coordinators serve them. */
-MUST_CHECK bool groups_open(struct groups *groups, const char *prefix, struct error *error);
+/* Names `count` groups after `prefix`, and waits until their coordinators serve them. */
+MUST_CHECK bool groups_open(struct load_groups *groups, const char *prefix, size_t count,
+                            struct error *error);
 
-/* The group's next commit. No two offsets in a run are alike, so a mix-up shows. */
-struct offset_commit_request groups_next_commit(const struct groups *groups,
-                                                const struct group *group, struct arena *arena);
+/*
+ * Builds a group's next commit, on any thread. No two offsets in a run are equal, so the check
+ * notices an offset that the broker stored for the wrong group or partition.
+ */
+struct offset_commit_request groups_next_commit(const struct load_groups *groups,
+                                                const struct load_group *group,
+                                                struct arena *arena);
 
 /* Fails unless every group has the offsets of its last acknowledged commit. */
-MUST_CHECK bool groups_check(struct groups *groups, struct error *error);
+MUST_CHECK bool groups_check(struct load_groups *groups, struct error *error);
 
-MUST_CHECK bool groups_delete(struct groups *groups, struct error *error);
-void groups_free(struct groups *groups);
+MUST_CHECK bool groups_delete(struct load_groups *groups, struct error *error);
+void groups_free(struct load_groups *groups);
 
-static inline size_t groups_partition_count(const struct groups *groups)
+static inline size_t groups_partition_count(const struct load_groups *groups)
 {
     return MIN(groups->topic->partitions.count, (size_t)GROUP_MAX_PARTITIONS);
 }

@@ -1,3 +1,4 @@
+/* A value's bucket is its highest set bit and the seven bits after that. Small values are exact. */
 #include "millrace/load/histogram.h"
 
 static int bucket_of(int64_t value)

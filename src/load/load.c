@@ -1,9 +1,15 @@
-#include "run.h"
+/*
+ * The phases of a load, as the main thread runs them: prepare, produce, wait for the consumers and
+ * the committers, and clean up. The consumers' hooks near the top run on the workers.
+ */
+#include "internal.h"
+
+#include "millrace/client/coordinator.h"
 
 #include <stdio.h>
 
 enum {
-    LEDGER_OFFSETS = 1 << 25, /* 8 bytes each */
+    HISTORY_OFFSETS = 1 << 25, /* at 8 bytes each, 256 MiB */
     PROGRESS_MS = 1000,
     REMOVE_TIMEOUT_MS = 10000,
 };
@@ -22,23 +28,29 @@ struct load *load_create(const struct load_plan *plan, const struct load_control
     snprintf(load->temporary_name, sizeof(load->temporary_name), "millrace-bench-%016" PRIx64,
              random);
     load->result.topic = plan->topic != NULL ? plan->topic : load->temporary_name;
-    caller_init(&load->caller,
-                (struct link_group){loop, plan->timeout_ms, plan->credentials, plan->client_id},
-                &controls->interrupted);
-    load->topic = (struct topic){plan, &load->caller, slice_of_text(load->result.topic)};
+    sync_client_init(
+        &load->admin,
+        (struct client_context){loop, plan->timeout_ms, plan->credentials, plan->client_id},
+        &controls->interrupted);
+    load->topic = (struct client_topic){
+        .client = &load->admin,
+        .name = slice_of_text(load->result.topic),
+        .bootstrap_servers = plan->bootstrap,
+        .bootstrap_count = plan->bootstrap_count,
+    };
     load->groups.topic = &load->topic;
     for (size_t i = 0; i < worker_count; i++)
         VECTOR_PUSH(&load->workers, worker_of(load, workers[i]));
     return load;
 }
 
-static bool is_measuring(const struct worker *worker)
+static bool is_measuring(const struct load_worker *worker)
 {
-    return loop_now_ns(worker->links.loop) >= worker->load->measure_from_ns;
+    return loop_now_ns(worker->context.loop) >= worker->load->measure_from_ns;
 }
 
-static bool count_batch(struct worker *worker, int32_t partition, const struct batch_header *header,
-                        struct slice batch, struct error *error)
+static bool count_batch(struct load_worker *worker, int32_t partition,
+                        const struct batch_header *header, struct slice batch, struct error *error)
 {
     const struct load *load = worker->load;
     struct load_tally *tally = &worker->tallies.fetched;
@@ -56,7 +68,7 @@ static bool count_batch(struct worker *worker, int32_t partition, const struct b
     return true;
 }
 
-static void count_skipped(struct worker *worker, int32_t partition, int64_t from, int64_t to)
+static void count_skipped(struct load_worker *worker, int32_t partition, int64_t from, int64_t to)
 {
     int64_t *expired = &worker->tallies.fetched.expired_records;
 
@@ -64,7 +76,7 @@ static void count_skipped(struct worker *worker, int32_t partition, int64_t from
     *expired = wrapping_add(*expired, to - from);
 }
 
-static void count_fetch(struct worker *worker, int64_t asked_ns)
+static void count_fetch(struct load_worker *worker, int64_t asked_ns)
 {
     if (!is_measuring(worker))
         return;
@@ -81,42 +93,61 @@ static int compare_ids(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
+struct producer_id_attempt {
+    struct load *load;
+    struct batch_producer *producer;
+};
+
+static bool init_producer_id(void *argument, struct error *error)
+{
+    struct producer_id_attempt *attempt = argument;
+
+    return client_init_producer_id(&attempt->load->admin, &attempt->load->topic.bootstrap,
+                                   attempt->producer, error);
+}
+
 static bool prepare_producing(struct load *load, struct error *error)
 {
     const struct load_plan *plan = load->plan;
 
-    if (plan->producers * load->result.partitions > LOAD_MAX_LANES)
-        return error_set(error, "producers times partitions may be at most %d", LOAD_MAX_LANES);
+    if (plan->producers * load->result.partitions > LOAD_MAX_PRODUCER_PARTITIONS)
+        return error_set(error, "producers times partitions may be at most %d",
+                         LOAD_MAX_PRODUCER_PARTITIONS);
     load->producers = NEW_ARRAY(struct batch_producer, plan->producers);
-    for (int64_t i = 0; i < plan->producers; i++)
-        if (!topic_new_producer(&load->topic, &load->producers[i], error))
-            return false;
+    for (int64_t i = 0; i < plan->producers; i++) {
+        struct producer_id_attempt attempt = {.load = load, .producer = &load->producers[i]};
+
+        if (!sync_client_retry(&load->admin, init_producer_id, &attempt, error))
+            return error_wrap(error, "cannot get a producer id");
+    }
+    /* producer_find searches them by id. */
     qsort(load->producers, plan->producers, sizeof(*load->producers), compare_ids);
 
     load->batches = batches_build(plan);
     load->result.records_per_batch = load->batches.records_per_batch;
     load->batches_left = howmany(plan->records, load->batches.records_per_batch);
-    load->ledger = ledger_create((int32_t)plan->producers, load->result.partitions,
-                                 load->batches.records_per_batch, LEDGER_OFFSETS);
+    load->history = ack_history_create((int32_t)plan->producers, load->result.partitions,
+                                       load->batches.records_per_batch, HISTORY_OFFSETS);
     if (plan->consumers > 0)
         producer_keep_send_times(load);
     return true;
 }
 
+/* Spreads the clients over the workers. All connections of one producer go to the same worker. */
 static void add_clients(struct load *load)
 {
     static const struct consumer_hooks hooks = {count_batch, count_skipped, count_fetch};
     const struct load_plan *plan = load->plan;
 
     for (int32_t i = 0; i < plan->producers + plan->consumers; i++) {
-        struct worker *worker = &load->workers.items[i % load->workers.count];
+        struct load_worker *worker = &load->workers.items[i % load->workers.count];
 
         VECTOR_EACH(leader, &load->topic.leaders)
             worker_add(worker, i < plan->producers ? producer_create(worker, leader, i)
                                                    : consumer_create(worker, leader, &hooks));
     }
     for (size_t i = 0; i < load->groups.all.count; i++) {
-        struct worker *worker = &load->workers.items[i % load->workers.count];
+        struct load_worker *worker = &load->workers.items[i % load->workers.count];
 
         worker_add(worker, committer_create(worker, i));
     }
@@ -124,26 +155,16 @@ static void add_clients(struct load *load)
 
 bool load_prepare(struct load *load, struct error *error)
 {
-    if (!topic_open(&load->topic, error))
+    if (!load_open_topic(load, error))
         return false;
     load->result.partitions = (int32_t)load->topic.partitions.count;
     if (load->plan->producers > 0 && !prepare_producing(load, error))
         return false;
-    if (!groups_open(&load->groups, load->temporary_name, error))
+    if (!groups_open(&load->groups, load->temporary_name, (size_t)load->plan->groups, error))
         return false;
     load->ends_are_known = load->plan->mode == LOAD_FETCH;
     add_clients(load);
     return workers_connect(load, load->workers.items, load->workers.count, error);
-}
-
-bool load_find_ends(struct load *load, struct error *error)
-{
-    if (load->ends_are_known)
-        return true;
-    for (int32_t i = 0; i < load->result.partitions; i++)
-        load->topic.partitions.items[i].end_offset += ledger_sent_records(&load->ledger, i);
-    load->ends_are_known = topic_await_ends(&load->topic, error);
-    return load->ends_are_known;
 }
 
 static void add_tally(struct load_tally *sum, const struct load_tally *part)
@@ -162,35 +183,36 @@ static void add_tallies(struct load_tallies *sum, const struct load_tallies *par
     add_tally(&sum->committed, &part->committed);
 }
 
-static void hand_over_tallies(struct worker *worker, void *sum)
+static void move_tallies(struct load_worker *worker, void *sum)
 {
     add_tallies(sum, &worker->tallies);
     memset(&worker->tallies, 0, sizeof(worker->tallies));
 }
 
 /* How far a run has come. */
-struct watch {
+struct run_progress {
     load_progress *progress;
     int64_t collected_ns;
     int64_t stop_ns;
 };
 
-static void collect(struct load *load, struct watch *watch)
+/* Adds the workers' latest tallies to the result, and reports them as progress. */
+static void collect(struct load *load, struct run_progress *run)
 {
     struct load_tallies *latest = NEW(struct load_tallies);
 
     VECTOR_EACH(worker, &load->workers)
-        worker_call(worker, hand_over_tallies, latest);
+        worker_call(worker, move_tallies, latest);
     add_tallies(&load->result.tallies, latest);
 
     int64_t now_ns = loop_now_ns(load->loop);
 
-    latest->produced.elapsed_ns = now_ns - MAX(watch->collected_ns, load->measure_from_ns);
+    latest->produced.elapsed_ns = now_ns - MAX(run->collected_ns, load->measure_from_ns);
     latest->fetched.elapsed_ns = latest->produced.elapsed_ns;
     latest->committed.elapsed_ns = latest->produced.elapsed_ns;
-    watch->collected_ns = now_ns;
-    if (watch->progress != NULL)
-        watch->progress(load->plan, (now_ns - load->measure_from_ns) / NS_PER_MS, latest);
+    run->collected_ns = now_ns;
+    if (run->progress != NULL)
+        run->progress(load->plan, (now_ns - load->measure_from_ns) / NS_PER_MS, latest);
     free(latest);
 }
 
@@ -200,26 +222,30 @@ static void advance_workers(struct load *load)
         worker_advance(worker);
 }
 
-static bool await_role(struct load *load, struct watch *watch, enum client_role role,
+/*
+ * Waits until every client of the role has finished. Meanwhile it reports progress, and stops the
+ * load when its time is up.
+ */
+static bool await_role(struct load *load, struct run_progress *run, enum client_role role,
                        struct load_tally *total, struct error *error)
 {
     bool ok = true;
 
     while (ok && load->unfinished_count[role] > 0) {
         int64_t now_ns = loop_now_ns(load->loop);
-        int64_t report_ns = watch->collected_ns + PROGRESS_MS * NS_PER_MS;
+        int64_t report_ns = run->collected_ns + PROGRESS_MS * NS_PER_MS;
 
-        if (!load->is_stopping && (now_ns >= watch->stop_ns || load->controls->time_is_up)) {
+        if (!load->is_stopping && (now_ns >= run->stop_ns || load->controls->time_is_up)) {
             load->is_stopping = true;
-            watch->stop_ns = INT64_MAX;
+            run->stop_ns = INT64_MAX;
             advance_workers(load);
         } else if (now_ns >= report_ns) {
-            collect(load, watch);
+            collect(load, run);
         } else {
-            ok = workers_wait(load, MIN(report_ns, watch->stop_ns), error);
+            ok = workers_wait(load, MIN(report_ns, run->stop_ns), error);
         }
     }
-    /* Without acknowledgements, only the log's end tells that the broker has the records. */
+    /* With acks=0, only the log's end offset shows that the broker has the records. */
     if (ok && load->plan->acks == 0)
         ok = load_find_ends(load, error);
     loop_turn(load->loop, false);
@@ -227,14 +253,14 @@ static bool await_role(struct load *load, struct watch *watch, enum client_role 
     return ok;
 }
 
-static bool await_consumers(struct load *load, struct watch *watch, struct error *error)
+static bool await_consumers(struct load *load, struct run_progress *run, struct error *error)
 {
     if (load->plan->consumers == 0)
         return true;
     if (!load_find_ends(load, error))
         return false;
     advance_workers(load);
-    return await_role(load, watch, CONSUMERS, &load->result.tallies.fetched, error);
+    return await_role(load, run, CONSUMERS, &load->result.tallies.fetched, error);
 }
 
 /* A commit that is still in flight must be answered before the check can know what to expect. */
@@ -263,28 +289,31 @@ bool load_run(struct load *load, load_progress *progress, struct error *error)
     load->start_wall_ms = loop_wall_ms(load->loop);
     load->measure_from_ns = load->start_ns + plan->warm_up_ms * NS_PER_MS;
 
-    struct watch watch = {progress, load->start_ns, INT64_MAX};
+    struct run_progress run = {progress, load->start_ns, INT64_MAX};
 
     if (plan->duration_ms > 0)
-        watch.stop_ns = load->measure_from_ns + plan->duration_ms * NS_PER_MS;
+        run.stop_ns = load->measure_from_ns + plan->duration_ms * NS_PER_MS;
     advance_workers(load);
 
-    bool ok = await_role(load, &watch, PRODUCERS, &totals->produced, error);
+    bool ok = await_role(load, &run, PRODUCERS, &totals->produced, error);
 
     totals->fetched.elapsed_ns = totals->produced.elapsed_ns;
     totals->committed.elapsed_ns = totals->produced.elapsed_ns;
-    ok = ok && await_consumers(load, &watch, error) && await_committers(load, error);
+    ok = ok && await_consumers(load, &run, error) && await_committers(load, error);
     close_workers(load);
-    watch.progress = NULL;
-    collect(load, &watch);
+    run.progress = NULL;
+    collect(load, &run);
     return ok;
 }
 
+/*
+ * Cleaning up must work after Ctrl-C too, so it cannot be interrupted, and has a shorter timeout.
+ */
 static void prepare_removal(struct load *load)
 {
     close_workers(load);
-    load->caller.interrupted = NULL;
-    load->caller.links.timeout_ms = MIN(load->plan->timeout_ms, REMOVE_TIMEOUT_MS);
+    load->admin.interrupted = NULL;
+    load->admin.context.timeout_ms = MIN(load->plan->timeout_ms, REMOVE_TIMEOUT_MS);
 }
 
 bool load_remove_groups(struct load *load, struct error *error)
@@ -296,10 +325,10 @@ bool load_remove_groups(struct load *load, struct error *error)
 
 bool load_remove_topic(struct load *load, struct error *error)
 {
-    if (load->plan->topic != NULL || !load->topic.may_have_created)
+    if (load->plan->topic != NULL || !load->may_have_created_topic)
         return true;
     prepare_removal(load);
-    return topic_delete(&load->topic, error) ||
+    return client_topic_delete(&load->topic, error) ||
            error_wrap(error, "topic %s may be left behind", load->result.topic);
 }
 
@@ -312,11 +341,12 @@ void load_destroy(struct load *load)
 {
     close_workers(load);
     VECTOR_FREE(&load->workers);
-    caller_free(&load->caller);
+    sync_client_free(&load->admin);
     groups_free(&load->groups);
-    topic_free(&load->topic);
+    client_topic_free(&load->topic);
+    free(load->ranges);
     batches_free(&load->batches);
-    ledger_free(&load->ledger);
+    ack_history_free(&load->history);
     free(load->send_times.microseconds);
     free(load->producers);
     free(load);

@@ -1,11 +1,11 @@
 load_sources = files(
+  'ack_history.c',
   'batches.c',
   'check.c',
   'committer.c',
   'consumer.c',
   'groups.c',
   'histogram.c',
-  'ledger.c',
   'load.c',
   'payload.c',
   'producer.c',

@@ -1,3 +1,4 @@
+/* The random numbers are SplitMix64, so a seed gives the same records on every machine. */
 #include "payload.h"
 
 #include <stdio.h>
@@ -16,7 +17,10 @@ static unsigned draw(uint64_t *seed, unsigned limit)
     return (unsigned)(next_bits(seed) % limit);
 }
 
-/* A web service's access log: fixed words, fields with few values, and an id that is all noise. */
+/*
+ * Writes a line like a web service's access log, so that it compresses as real logs do. It has
+ * fixed words, fields with few values, and a random id.
+ */
 static size_t write_log_line(uint64_t *seed, char line[LINE_BYTES])
 {
     static const char *const levels[] = {"INFO", "INFO", "INFO", "INFO", "DEBUG", "WARN"};

@@ -1,4 +1,4 @@
-/* The values of records. The same seed gives the same bytes. */
+/* Generates the values of the load's records. The same seed gives the same bytes. */
 #pragma once
 
 #include "millrace/load/load.h"
@@ -11,5 +11,5 @@ static inline uint64_t scramble(uint64_t value)
     return value ^ (value >> 31);
 }
 
-/* Advances the seed. */
+/* Fills `value` with the given kind of payload, and advances the seed. */
 void payload_fill(enum load_payload payload, uint64_t *seed, uint8_t *value, size_t size);

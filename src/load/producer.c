@@ -1,27 +1,34 @@
-/* One producer's connection to one leader. It takes that leader's partitions in turn. */
-#include "run.h"
+/*
+ * One producer's connection to one leader, on its worker's thread. It writes to that leader's
+ * partitions in rotation, with up to the plan's `in_flight` requests unanswered.
+ *
+ * At a fixed rate, latency is measured from when a request was due and not from when it was sent. A
+ * broker that stalls is therefore charged for every request that it held up.
+ */
+#include "internal.h"
 
 enum { SEND_TIME_SLOTS = 1 << 22 };
 
-struct flight {
+/* A request that awaits its response. It has one batch each for consecutive slots of the leader. */
+struct pending_produce {
     int64_t scheduled_ns;
     int64_t batch_bytes;
     size_t first_slot, batch_count;
     bool is_measured;
 };
 
-struct producer {
-    struct client client;
+struct load_producer {
+    struct load_client client;
     int32_t index;
     size_t next_slot, batches_per_request;
-    bool has_run_out; /* of the load's batches */
+    bool has_run_out; /* the load's limit on records has been reached */
 
     /* At a fixed rate, request n is due (n + phase) intervals after the start. */
     double interval_ns, phase;
-    struct timer pace;
+    struct timer send_timer;
 
-    struct flight *flights; /* a ring of plan->in_flight */
-    int64_t sent_count, landed_count;
+    struct pending_produce *pending_ring; /* has the plan's `in_flight` entries */
+    int64_t sent_count, completed_count;
 };
 
 int32_t producer_find(const struct load *load, int64_t id)
@@ -34,21 +41,21 @@ int32_t producer_find(const struct load *load, int64_t id)
 
 void producer_keep_send_times(struct load *load)
 {
-    size_t lane_count = (size_t)load->ledger.producers * load->ledger.partitions;
-    size_t per_lane = clamp((int64_t)(SEND_TIME_SLOTS / lane_count), 1, KIB);
+    size_t pair_count = (size_t)load->history.producers * load->history.partitions;
+    size_t per_pair = clamp((int64_t)(SEND_TIME_SLOTS / pair_count), 1, KIB);
 
     load->send_times =
-        (struct send_times){NEW_ARRAY(_Atomic uint16_t, lane_count *per_lane), per_lane};
+        (struct send_times){NEW_ARRAY(_Atomic uint16_t, pair_count *per_pair), per_pair};
 }
 
 static _Atomic uint16_t *send_time_of(const struct load *load, int32_t index, int32_t partition,
                                       int32_t sequence)
 {
-    size_t lane = ledger_lane_index(&load->ledger, index, partition);
+    size_t acks = ack_history_index(&load->history, index, partition);
     size_t number = (uint32_t)sequence / load->batches.records_per_batch;
-    size_t per_lane = load->send_times.per_lane;
+    size_t per_pair = load->send_times.per_pair;
 
-    return &load->send_times.microseconds[lane * per_lane + number % per_lane];
+    return &load->send_times.microseconds[acks * per_pair + number % per_pair];
 }
 
 int64_t producer_scheduled_ns(const struct load *load, int32_t index, int32_t partition,
@@ -62,15 +69,16 @@ int64_t producer_scheduled_ns(const struct load *load, int32_t index, int32_t pa
            microseconds * NS_PER_US;
 }
 
-static void stamp(const struct producer *producer, int32_t partition, int64_t scheduled_ns,
+/* Gives a partition's next batch its sequence, and its scheduled time as the timestamp. */
+static void stamp(const struct load_producer *producer, int32_t partition, int64_t scheduled_ns,
                   struct stamped_batch *batch)
 {
     const struct load *load = producer->client.worker->load;
-    struct lane *lane = ledger_lane(&load->ledger, producer->index, partition);
+    struct partition_acks *acks = ack_history_of(&load->history, producer->index, partition);
     struct batch_producer identity = load->producers[producer->index];
     int64_t since_start_ns = scheduled_ns - load->start_ns;
 
-    identity.base_sequence = ledger_sequence(&load->ledger, lane->sent_batches++);
+    identity.base_sequence = ack_history_sequence(&load->history, acks->sent_batches++);
     batches_stamp(&load->batches, identity, load->start_wall_ms + since_start_ns / NS_PER_MS,
                   batch);
     if (load->send_times.microseconds != NULL)
@@ -78,17 +86,17 @@ static void stamp(const struct producer *producer, int32_t partition, int64_t sc
             since_start_ns % NS_PER_MS / NS_PER_US;
 }
 
-static void send_request(struct producer *producer, struct flight *flight)
+static void send_request(struct load_producer *producer, struct pending_produce *pending)
 {
     const struct load *load = producer->client.worker->load;
-    const struct leader *leader = producer->client.leader;
+    const struct client_leader *leader = producer->client.leader;
     _Alignas(16) uint8_t memory[CLIENT_ARENA_BYTES];
     struct arena arena;
 
     arena_init(&arena, memory, sizeof(memory));
 
     struct produce_request_topic topic = {
-        load->topic.name, produce_request_partition_array_create(&arena, flight->batch_count)};
+        load->topic.name, produce_request_partition_array_create(&arena, pending->batch_count)};
     struct produce_request request = {.acks = (int16_t)load->plan->acks,
                                       .timeout_ms = (int32_t)load->plan->timeout_ms,
                                       .topic_data = {&topic, 1}};
@@ -98,14 +106,15 @@ static void send_request(struct producer *producer, struct flight *flight)
 
         partition->index = leader->partitions.items[producer->next_slot];
         producer->next_slot = (producer->next_slot + 1) % leader->partitions.count;
-        stamp(producer, partition->index, flight->scheduled_ns, batch);
+        stamp(producer, partition->index, pending->scheduled_ns, batch);
         partition->records = (union wire_records){.source = batch, .size = batch->whole->capacity};
-        flight->batch_bytes += (int64_t)batch->whole->capacity;
+        pending->batch_bytes += (int64_t)batch->whole->capacity;
     }
-    link_request(producer->client.link, API_PRODUCE, &request, request.acks != 0);
+    client_connection_send(producer->client.connection, API_PRODUCE, &request, request.acks != 0);
     arena_free(&arena);
 }
 
+/* Takes up to `wanted` batches from the number that all producers together may still send. */
 static size_t claim_batches(struct load *load, size_t wanted)
 {
     if (load->plan->records == 0)
@@ -114,102 +123,103 @@ static size_t claim_batches(struct load *load, size_t wanted)
 }
 
 /* Returns false if it is too early for the next request, or there will be none. */
-static bool launch(struct producer *producer, int64_t now_ns)
+static bool send_if_due(struct load_producer *producer, int64_t now_ns)
 {
     struct load *load = producer->client.worker->load;
-    struct flight flight = {.scheduled_ns = now_ns,
-                            .first_slot = producer->next_slot,
-                            .batch_count = producer->batches_per_request,
-                            .is_measured = now_ns >= load->measure_from_ns};
+    struct pending_produce pending = {.scheduled_ns = now_ns,
+                                      .first_slot = producer->next_slot,
+                                      .batch_count = producer->batches_per_request,
+                                      .is_measured = now_ns >= load->measure_from_ns};
 
     if (producer->interval_ns > 0) {
         double due_ns = ((double)producer->sent_count + producer->phase) * producer->interval_ns;
 
-        flight.scheduled_ns = load->start_ns + (int64_t)MIN(due_ns, 1e18);
+        pending.scheduled_ns = load->start_ns + (int64_t)MIN(due_ns, 1e18);
     }
-    if (flight.scheduled_ns > now_ns) {
-        timer_start_at(producer->client.worker->links.loop, &producer->pace, flight.scheduled_ns);
+    if (pending.scheduled_ns > now_ns) {
+        timer_start_at(producer->client.worker->context.loop, &producer->send_timer,
+                       pending.scheduled_ns);
         return false;
     }
-    if (flight.is_measured)
-        flight.batch_count = claim_batches(load, flight.batch_count);
-    producer->has_run_out = flight.batch_count == 0;
+    if (pending.is_measured)
+        pending.batch_count = claim_batches(load, pending.batch_count);
+    producer->has_run_out = pending.batch_count == 0;
     if (producer->has_run_out)
         return false;
-    send_request(producer, &flight);
-    producer->flights[producer->sent_count++ % load->plan->in_flight] = flight;
+    send_request(producer, &pending);
+    producer->pending_ring[producer->sent_count++ % load->plan->in_flight] = pending;
     return true;
 }
 
-static void advance_at(struct producer *producer, int64_t now_ns)
+static void advance_at(struct load_producer *producer, int64_t now_ns)
 {
     const struct load *load = producer->client.worker->load;
     bool is_stopping = load->is_stopping;
 
-    while (!is_stopping && producer->sent_count - producer->landed_count < load->plan->in_flight)
-        if (!launch(producer, now_ns))
+    while (!is_stopping && producer->sent_count - producer->completed_count < load->plan->in_flight)
+        if (!send_if_due(producer, now_ns))
             break;
-    if ((is_stopping || producer->has_run_out) && producer->landed_count == producer->sent_count)
-        client_finish(&producer->client);
+    if ((is_stopping || producer->has_run_out) && producer->completed_count == producer->sent_count)
+        load_client_finish(&producer->client);
 }
 
-static void advance(struct client *client)
+static void advance(struct load_client *client)
 {
-    advance_at((struct producer *)client, worker_now_ns(client->worker));
+    advance_at((struct load_producer *)client, worker_now_ns(client->worker));
 }
 
-static void on_pace(struct timer *timer)
+static void on_send_timer(struct timer *timer)
 {
-    advance(&CONTAINER_OF(timer, struct producer, pace)->client);
+    advance(&CONTAINER_OF(timer, struct load_producer, send_timer)->client);
 }
 
-static const struct flight *oldest_flight(const struct producer *producer)
+static const struct pending_produce *oldest_pending(const struct load_producer *producer)
 {
-    return &producer
-                ->flights[producer->landed_count % producer->client.worker->load->plan->in_flight];
+    return &producer->pending_ring[producer->completed_count %
+                                   producer->client.worker->load->plan->in_flight];
 }
 
-static void land(struct producer *producer, int64_t now_ns)
+static void complete_oldest(struct load_producer *producer, int64_t now_ns)
 {
-    struct worker *worker = producer->client.worker;
+    struct load_worker *worker = producer->client.worker;
     struct load_tally *tally = &worker->tallies.produced;
-    const struct flight *flight = oldest_flight(producer);
+    const struct pending_produce *pending = oldest_pending(producer);
 
-    producer->landed_count++;
-    if (!flight->is_measured)
+    producer->completed_count++;
+    if (!pending->is_measured)
         return;
     tally->requests++;
-    tally->records += (int64_t)flight->batch_count * worker->load->batches.records_per_batch;
-    tally->batch_bytes += flight->batch_bytes;
+    tally->records += (int64_t)pending->batch_count * worker->load->batches.records_per_batch;
+    tally->batch_bytes += pending->batch_bytes;
     if (worker->load->plan->acks != 0)
-        histogram_add(&tally->latency_ns, now_ns - flight->scheduled_ns);
+        histogram_add(&tally->latency_ns, now_ns - pending->scheduled_ns);
 }
 
-static bool take_answer(const struct producer *producer,
+static bool take_answer(const struct load_producer *producer,
                         const struct produce_response_partition *answer, struct error *error)
 {
     const struct load *load = producer->client.worker->load;
-    const struct flight *flight = oldest_flight(producer);
+    const struct pending_produce *pending = oldest_pending(producer);
     size_t slot, slot_count = producer->client.leader->partitions.count;
 
-    if (!topic_find_slot(&load->topic, producer->client.leader, answer->index, &slot, error))
+    if (!client_topic_find_slot(&load->topic, producer->client.leader, answer->index, &slot, error))
         return false;
-    if ((slot + slot_count - flight->first_slot) % slot_count >= flight->batch_count)
+    if ((slot + slot_count - pending->first_slot) % slot_count >= pending->batch_count)
         return error_set(error, "it acknowledged partition %d, which was not sent", answer->index);
     if (answer->error_code != KAFKA_NONE)
         return broker_refused(error, answer->error_code, answer->error_message) ||
                error_wrap(error, "cannot produce to partition %d", answer->index);
     if (load->plan->check)
-        ledger_acknowledge(&load->ledger,
-                           ledger_lane(&load->ledger, producer->index, answer->index),
-                           answer->base_offset);
+        ack_history_acknowledge(&load->history,
+                                ack_history_of(&load->history, producer->index, answer->index),
+                                answer->base_offset);
     return true;
 }
 
-static bool take_response(const struct producer *producer, const struct produce_response *response,
-                          struct error *error)
+static bool take_response(const struct load_producer *producer,
+                          const struct produce_response *response, struct error *error)
 {
-    size_t answer_count = 0, batch_count = oldest_flight(producer)->batch_count;
+    size_t answer_count = 0, batch_count = oldest_pending(producer)->batch_count;
 
     VECTOR_EACH(topic, &response->responses) {
         answer_count += topic->partition_responses.count;
@@ -221,9 +231,10 @@ static bool take_response(const struct producer *producer, const struct produce_
            error_set(error, "it answered for %zu batches of %zu", answer_count, batch_count);
 }
 
-static bool on_replied(struct link_owner *owner, struct slice frame, struct error *error)
+static bool on_replied(struct client_connection_owner *owner, struct slice frame,
+                       struct error *error)
 {
-    struct producer *producer = CONTAINER_OF(owner, struct producer, client.owner);
+    struct load_producer *producer = CONTAINER_OF(owner, struct load_producer, client.owner);
     int64_t now_ns = worker_now_ns(producer->client.worker);
     _Alignas(16) uint8_t memory[CLIENT_ARENA_BYTES];
     struct produce_response response;
@@ -231,44 +242,47 @@ static bool on_replied(struct link_owner *owner, struct slice frame, struct erro
 
     arena_init(&arena, memory, sizeof(memory));
 
-    bool ok = link_decode(producer->client.link, frame, &arena, &response, error) &&
-              take_response(producer, &response, error);
+    bool ok =
+        client_connection_decode(producer->client.connection, frame, &arena, &response, error) &&
+        take_response(producer, &response, error);
 
     arena_free(&arena);
     if (ok) {
-        land(producer, now_ns);
+        complete_oldest(producer, now_ns);
         advance_at(producer, now_ns);
     }
     return ok;
 }
 
 /* With acks=0, a request is over once it is sent. */
-static void on_drained(struct link_owner *owner)
+static void on_drained(struct client_connection_owner *owner)
 {
-    struct producer *producer = CONTAINER_OF(owner, struct producer, client.owner);
+    struct load_producer *producer = CONTAINER_OF(owner, struct load_producer, client.owner);
 
-    if (producer->landed_count == producer->sent_count)
+    if (producer->completed_count == producer->sent_count)
         return;
-    while (producer->landed_count < producer->sent_count)
-        land(producer, 0);
+    while (producer->completed_count < producer->sent_count)
+        complete_oldest(producer, 0);
     advance(&producer->client);
 }
 
-static void free_producer(struct client *client)
+static void free_producer(struct load_client *client)
 {
-    struct producer *producer = (struct producer *)client;
+    struct load_producer *producer = (struct load_producer *)client;
 
-    timer_stop(client->worker->links.loop, &producer->pace);
-    free(producer->flights);
+    timer_stop(client->worker->context.loop, &producer->send_timer);
+    free(producer->pending_ring);
     free(producer);
 }
 
-/* Gives the connection its share of the rate, out of step with the others so that they don't burst.
+/*
+ * Gives the connection its share of the rate. Each one gets a different phase, so that they do not
+ * all send at once.
  */
-static void set_pace(struct producer *producer)
+static void set_send_interval(struct load_producer *producer)
 {
     const struct load *load = producer->client.worker->load;
-    const struct leader *leader = producer->client.leader;
+    const struct client_leader *leader = producer->client.leader;
     double producers = (double)load->plan->producers;
     double share =
         (double)leader->partitions.count / (double)load->topic.partitions.count / producers;
@@ -279,22 +293,24 @@ static void set_pace(struct producer *producer)
     producer->phase = (producer->index + place) / producers;
 }
 
-struct client *producer_create(struct worker *worker, const struct leader *leader, int32_t index)
+struct load_client *producer_create(struct load_worker *worker, const struct client_leader *leader,
+                                    int32_t index)
 {
     const struct load_plan *plan = worker->load->plan;
-    struct producer *producer = NEW(struct producer);
-    struct link_owner owner = {.replied = on_replied, .drained = plan->acks ? NULL : on_drained};
+    struct load_producer *producer = NEW(struct load_producer);
+    struct client_connection_owner owner = {.replied = on_replied,
+                                            .drained = plan->acks ? NULL : on_drained};
 
-    *producer = (struct producer){
+    *producer = (struct load_producer){
         .client = {owner, PRODUCERS, advance, free_producer, worker, leader},
         .index = index,
         .next_slot = index * leader->partitions.count / plan->producers,
         /* A request may hold only one batch for each partition. */
         .batches_per_request = MIN((size_t)plan->batches_per_request, leader->partitions.count),
-        .pace.fire = on_pace,
-        .flights = NEW_ARRAY(struct flight, plan->in_flight),
+        .send_timer.fire = on_send_timer,
+        .pending_ring = NEW_ARRAY(struct pending_produce, plan->in_flight),
     };
     if (plan->records_per_second > 0)
-        set_pace(producer);
+        set_send_interval(producer);
     return &producer->client;
 }

@@ -1,12 +1,17 @@
-#include "run.h"
+/*
+ * How the main thread directs the workers. It runs a function on a worker's loop and waits for it.
+ * Workers report back through the load's atomics, and send an empty message to wake the main
+ * thread.
+ */
+#include "internal.h"
 
 /* Kafka's listen backlog is 50, and a connection that overflows it stalls for seconds. */
 enum { CONNECTS_AT_ONCE = 32 };
 
 struct worker_job {
     struct job job;
-    struct worker *worker;
-    void (*work)(struct worker *worker, void *argument);
+    struct load_worker *worker;
+    void (*work)(struct load_worker *worker, void *argument);
     void *argument;
     bool is_done;
 };
@@ -15,7 +20,7 @@ static void run_job(struct job *job, struct loop *loop)
 {
     struct worker_job *call = CONTAINER_OF(job, struct worker_job, job);
 
-    (void)loop;
+    CHECK(loop == call->worker->context.loop);
     call->work(call->worker, call->argument);
 }
 
@@ -24,11 +29,12 @@ static void end_job(struct job *job)
     CONTAINER_OF(job, struct worker_job, job)->is_done = true;
 }
 
-void worker_call(struct worker *worker, void (*work)(struct worker *, void *), void *argument)
+void worker_call(struct load_worker *worker, void (*work)(struct load_worker *, void *),
+                 void *argument)
 {
     struct worker_job call = {{run_job, end_job}, worker, work, argument};
 
-    loop_start_job(worker->load->loop, worker->links.loop, &call.job);
+    loop_start_job(worker->load->loop, worker->context.loop, &call.job);
     while (!call.is_done)
         loop_turn(worker->load->loop, true);
 }
@@ -39,17 +45,17 @@ static void free_message(struct message *message, struct loop *loop)
     free(message);
 }
 
-static void wake_main_thread(struct worker *worker)
+static void wake_main_thread(struct load_worker *worker)
 {
     struct message *message = NEW(struct message);
 
     message->run = free_message;
-    loop_send(worker->links.loop, worker->load->loop, message);
+    loop_send(worker->context.loop, worker->load->loop, message);
 }
 
 bool workers_wait(struct load *load, int64_t deadline_ns, struct error *error)
 {
-    if (!caller_wait(&load->caller, deadline_ns, error))
+    if (!sync_client_wait(&load->admin, deadline_ns, error))
         return false;
     if (load->failure == NULL)
         return true;
@@ -57,31 +63,35 @@ bool workers_wait(struct load *load, int64_t deadline_ns, struct error *error)
     return false;
 }
 
-static void connect_next(struct worker *worker)
+static void connect_next(struct load_worker *worker)
 {
     if (worker->connected_count == worker->clients.count)
         return;
 
-    struct client *client = worker->clients.items[worker->connected_count++];
+    struct load_client *client = worker->clients.items[worker->connected_count++];
 
-    client->link = link_open(&worker->links, &client->leader->remote, &client->owner);
+    client->connection =
+        client_connection_open(&worker->context, &client->leader->remote, &client->owner);
 }
 
-static void on_opened(struct link_owner *owner)
+static void on_opened(struct client_connection_owner *owner)
 {
-    struct worker *worker = CONTAINER_OF(owner, struct client, owner)->worker;
+    struct load_worker *worker = CONTAINER_OF(owner, struct load_client, owner)->worker;
 
     connect_next(worker);
     if (--worker->load->unopened_count == 0)
         wake_main_thread(worker);
 }
 
-static void on_failed(struct link_owner *owner, const struct error *error)
+static void on_failed(struct client_connection_owner *owner, const struct error *error)
 {
-    struct client *client = CONTAINER_OF(owner, struct client, owner);
-    struct worker *worker = client->worker;
+    struct load_client *client = CONTAINER_OF(owner, struct load_client, owner);
+    struct load_worker *worker = client->worker;
 
-    /* The first failure is the cause, and the main thread may be reading it. */
+    /*
+     * Only the first failure is kept. It is the cause of the others, and the main thread may be
+     * reading it.
+     */
     if (client->has_finished || worker->load->failure != NULL)
         return;
     worker->failure = *error;
@@ -89,8 +99,9 @@ static void on_failed(struct link_owner *owner, const struct error *error)
     wake_main_thread(worker);
 }
 
-void client_finish(struct client *client)
+void load_client_finish(struct load_client *client)
 {
+    CHECK(loop_is_current(client->worker->context.loop));
     if (client->has_finished)
         return;
     client->has_finished = true;
@@ -98,13 +109,13 @@ void client_finish(struct client *client)
         wake_main_thread(client->worker);
 }
 
-struct worker worker_of(struct load *load, struct loop *loop)
+struct load_worker worker_of(struct load *load, struct loop *loop)
 {
-    return (struct worker){
+    return (struct load_worker){
         load, {loop, load->plan->timeout_ms, load->plan->credentials, load->plan->client_id}};
 }
 
-void worker_add(struct worker *worker, struct client *client)
+void worker_add(struct load_worker *worker, struct load_client *client)
 {
     client->owner.opened = on_opened;
     client->owner.failed = on_failed;
@@ -113,13 +124,14 @@ void worker_add(struct worker *worker, struct client *client)
     worker->load->unfinished_count[client->role]++;
 }
 
-static void start_connecting(struct worker *worker, void *worker_count)
+static void start_connecting(struct load_worker *worker, void *worker_count)
 {
     for (size_t i = 0; i < MAX(CONNECTS_AT_ONCE / *(size_t *)worker_count, 1U); i++)
         connect_next(worker);
 }
 
-bool workers_connect(struct load *load, struct worker *workers, size_t count, struct error *error)
+bool workers_connect(struct load *load, struct load_worker *workers, size_t count,
+                     struct error *error)
 {
     for (size_t i = 0; i < count; i++)
         worker_call(&workers[i], start_connecting, &count);
@@ -129,35 +141,35 @@ bool workers_connect(struct load *load, struct worker *workers, size_t count, st
     return true;
 }
 
-static void advance_clients(struct worker *worker, void *unused)
+static void advance_clients(struct load_worker *worker, void *unused)
 {
     (void)unused;
     VECTOR_EACH(client, &worker->clients)
         (*client)->advance(*client);
 }
 
-void worker_advance(struct worker *worker)
+void worker_advance(struct load_worker *worker)
 {
     worker_call(worker, advance_clients, NULL);
 }
 
-static void close_clients(struct worker *worker, void *open_count)
+static void close_clients(struct load_worker *worker, void *open_count)
 {
     VECTOR_EACH(client, &worker->clients) {
-        link_close((*client)->link);
+        client_connection_close((*client)->connection);
         (*client)->free(*client);
     }
     VECTOR_FREE(&worker->clients);
-    wire_writer_free(&worker->links.scratch);
-    worker->links.scratch = (struct wire_writer){0};
-    *(size_t *)open_count = worker->links.open_count;
+    wire_writer_free(&worker->context.scratch);
+    worker->context.scratch = (struct wire_writer){0};
+    *(size_t *)open_count = worker->context.open_count;
 }
 
-void worker_close(struct worker *worker)
+void worker_close(struct load_worker *worker)
 {
     size_t open_count;
 
-    /* I/O on a stream that is shut down ends within a few turns. */
+    /* Closed connections are freed once their I/O has ended, which takes a few turns. */
     do
         worker_call(worker, close_clients, &open_count);
     while (open_count > 0);

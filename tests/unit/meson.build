@@ -25,7 +25,7 @@ unit_tests = {
   'validate': [record_dep],
   'histogram': [load_dep],
   'load_batches': [load_dep],
-  'load_ledger': [load_dep],
+  'load_ack_history': [load_dep],
   'config': [config_dep],
   'config_dpdk': [config_dep],
   'config_machine': [config_dep],

@@ -8,7 +8,7 @@
 
 enum { NOW_MS = 1000000 };
 
-static byte_vector stamp(const struct batches *batches, struct batch_producer producer)
+static byte_vector stamp(const struct prepared_batches *batches, struct batch_producer producer)
 {
     struct stamped_batch stamped;
     byte_vector bytes = {0};
@@ -29,7 +29,7 @@ static void stamped_batches_are_valid(void **state)
 
     (void)state;
     for (enum batch_codec codec = 0; codec < CODEC_COUNT; codec++) {
-        struct batches batches = batches_build(&(struct load_plan){
+        struct prepared_batches batches = batches_build(&(struct load_plan){
             .record_bytes = 300, .batch_bytes = 5000, .codec = codec, .payload = LOAD_LOG_LINES});
 
         for (int32_t i = 0; i < 100; i++) {
@@ -48,7 +48,7 @@ static void stamped_batches_are_valid(void **state)
 
 static int32_t records_per_batch(int64_t batch_bytes, int64_t records)
 {
-    struct batches batches = batches_build(
+    struct prepared_batches batches = batches_build(
         &(struct load_plan){.record_bytes = 10, .batch_bytes = batch_bytes, .records = records});
 
     batches_free(&batches);
@@ -68,7 +68,7 @@ static void a_batch_is_as_full_as_its_limits_allow(void **state)
 
 static void any_change_to_the_records_is_noticed(void **state)
 {
-    struct batches batches =
+    struct prepared_batches batches =
         batches_build(&(struct load_plan){.record_bytes = 50, .batch_bytes = 300});
     byte_vector bytes = stamp(&batches, (struct batch_producer){7});
 

@@ -11,7 +11,7 @@
 #include <cmocka.h>
 
 static char sys[64];
-static struct layout layout;
+static struct cpu_topology topology;
 
 static char *make_parents(char *path)
 {
@@ -53,7 +53,7 @@ static void make_cpu(int cpu, int core, int node)
     put(folder, "topology/thread_siblings_list", core);
     if (node != NO_NODE)
         put(folder, name, 0);
-    layout_add_cpu(&layout, sys, cpu);
+    topology_add_cpu(&topology, sys, cpu);
 }
 
 /* Siblings are numbered after all the cores. Some firmware deals the cores to the nodes in turn. */
@@ -77,19 +77,19 @@ static void assert_list(int_vector numbers, const char *expected)
 
 static void assert_seats(int count, const char *shards, const char *generator, bool is_shared)
 {
-    layout_rank(&layout);
+    topology_rank(&topology);
 
-    struct seating seating = layout_seat(&layout, count);
+    struct cpu_assignment assignment = topology_assign(&topology, count);
 
-    assert_list(seating.shards, shards);
-    assert_list(seating.generator, generator);
-    assert_int_equal(seating.is_shared, is_shared);
+    assert_list(assignment.shards, shards);
+    assert_list(assignment.generator, generator);
+    assert_int_equal(assignment.is_shared, is_shared);
 }
 
 static int set_up(void **state)
 {
     (void)state;
-    layout = (struct layout){.quota = INT64_MAX, NO_NODE, NO_NODE};
+    topology = (struct cpu_topology){.quota = INT64_MAX, NO_NODE, NO_NODE};
     snprintf(sys, sizeof(sys), "/tmp/sysfs-XXXXXX");
     return mkdtemp(sys) == NULL;
 }
@@ -97,7 +97,7 @@ static int set_up(void **state)
 static int tear_down(void **state)
 {
     (void)state;
-    VECTOR_FREE(&layout.cpus);
+    VECTOR_FREE(&topology.cpus);
     folder_remove(sys);
     return 0;
 }
@@ -115,12 +115,12 @@ static void two_sockets_of_64_cores_in_eight_nodes(void **state)
     link_to("devices/virtual/block/md0/slaves/nvme0n1p1",
             "devices/pci0000:40/0000:41:00.0/nvme/nvme0/nvme0n1/nvme0n1p1");
     link_to("dev/block/9:0", "devices/virtual/block/md0");
-    assert_true(layout_find_nic_node(sys, "bond0", &layout.nic_node, &error));
-    layout.disk_node = layout_find_disk_node(sys, makedev(9, 0));
+    assert_true(topology_find_nic_node(sys, "bond0", &topology.nic_node, &error));
+    topology.disk_node = topology_find_disk_node(sys, makedev(9, 0));
 
-    assert_int_equal(layout_count_cores(&layout), 128);
-    assert_int_equal(layout_count_nodes(&layout), 8);
-    assert_list(layout_counts(&layout), "1-2,4,8,16,32,64,128");
+    assert_int_equal(topology_count_cores(&topology), 128);
+    assert_int_equal(topology_count_nodes(&topology), 8);
+    assert_list(topology_shard_counts(&topology), "1-2,4,8,16,32,64,128");
     assert_seats(4, "80-83", "84-91", false);
     assert_seats(32, "32-47,80-95", "0-31,48-79", false);
     assert_seats(128, "0-127", "128-255", false);
@@ -131,9 +131,9 @@ static void two_sockets_whose_cores_alternate(void **state)
     (void)state;
     make_server(56, 2, 2, true);
     assert_seats(3, "2,4,6", "8,10,12,14,16,18", false);
-    layout.disk_node = 1;
+    topology.disk_node = 1;
     assert_seats(2, "1,3", "5,7,9,11", false);
-    assert_list(layout_counts(&layout), "1-2,4,8,16,32,56");
+    assert_list(topology_shard_counts(&topology), "1-2,4,8,16,32,56");
 }
 
 /* The next three are real machines, numbered as in the lscpu outputs that util-linux has kept. */
@@ -141,9 +141,9 @@ static void recorded_two_epyc_7451(void **state)
 {
     (void)state;
     make_server(48, 2, 8, false); /* node 3 has 18-23 and 66-71 */
-    layout.nic_node = 3;
-    layout.disk_node = 6;
-    assert_list(layout_counts(&layout), "1-2,4,8,16,32,48");
+    topology.nic_node = 3;
+    topology.disk_node = 6;
+    assert_list(topology_shard_counts(&topology), "1-2,4,8,16,32,48");
     assert_seats(4, "18-21", "22-23,36-41", false);
     assert_seats(8, "18-23,36-37", "0-11,38-41", false);
     assert_seats(48, "0-47", "48-95", false);
@@ -155,9 +155,9 @@ static void recorded_four_xeon_x7550(void **state)
     (void)state;
     for (int cpu = 0; cpu < 64; cpu++)
         make_cpu(cpu, cpu % 32, cpu % 2 == 0 ? 0 : NO_NODE);
-    layout.nic_node = 0;
-    assert_int_equal(layout_count_cores(&layout), 32);
-    assert_int_equal(layout_count_nodes(&layout), 1);
+    topology.nic_node = 0;
+    assert_int_equal(topology_count_cores(&topology), 32);
+    assert_int_equal(topology_count_nodes(&topology), 1);
     assert_seats(4, "2,4,6,8", "10,12,14,16,18,20,22,24", false);
 }
 
@@ -167,7 +167,7 @@ static void recorded_power7_of_16_cores(void **state)
     (void)state;
     for (int cpu = 0; cpu < 64; cpu++)
         make_cpu(cpu, cpu / 4 * 4, 0);
-    assert_list(layout_counts(&layout), "1-2,4,8,16");
+    assert_list(topology_shard_counts(&topology), "1-2,4,8,16");
     assert_seats(2, "4,8", "12,16,20,24", false);
 }
 
@@ -175,14 +175,14 @@ static void a_container_with_a_quota_and_some_of_the_cpus(void **state)
 {
     (void)state;
     make_server(32, 2, 1, false);
-    layout.cpus.count = 0;
+    topology.cpus.count = 0;
     for (const int *cpu = (int[]){8, 9, 40, 41, 50, -1}; *cpu >= 0; cpu++)
-        layout_add_cpu(&layout, sys, *cpu);
-    assert_list(layout_counts(&layout), "1-3");
+        topology_add_cpu(&topology, sys, *cpu);
+    assert_list(topology_shard_counts(&topology), "1-3");
     assert_seats(2, "8-9", "50", false);
     assert_seats(3, "8-9,50", "40-41", false);
-    layout.quota = 2;
-    assert_list(layout_counts(&layout), "1-2");
+    topology.quota = 2;
+    assert_list(topology_shard_counts(&topology), "1-2");
     assert_seats(2, "8-9", "50", true);
 }
 
@@ -191,9 +191,9 @@ static void a_machine_that_says_nothing(void **state)
     struct error error;
 
     (void)state;
-    layout_add_cpu(&layout, sys, 0);
-    assert_int_equal(layout_find_disk_node(sys, makedev(0, 40)), NO_NODE);
-    assert_false(layout_find_nic_node(sys, "eth0", &layout.nic_node, &error));
+    topology_add_cpu(&topology, sys, 0);
+    assert_int_equal(topology_find_disk_node(sys, makedev(0, 40)), NO_NODE);
+    assert_false(topology_find_nic_node(sys, "eth0", &topology.nic_node, &error));
     assert_seats(1, "0", "0", true);
 }
 

@@ -1,47 +1,65 @@
 /*
- * A client's connection to one broker. It agrees on versions, gathers a turn's requests into one
- * send, and fails if the broker keeps it waiting. Requests in flight together are of one API.
+ * A Kafka client's connection to one broker. It negotiates API versions, gathers the requests of
+ * one turn of the loop into one send, and fails if the broker makes no progress for the timeout. It
+ * never reconnects or retries.
+ *
+ * Requests may be pipelined, but those that are in flight together must be of one API. Only the
+ * thread of the context's loop may call these functions.
  */
 #pragma once
 
 #include "millrace/net/dial.h"
 #include "millrace/protocol/api.h"
 
-/* What the links of one loop share. */
-struct link_group {
+/* What the connections of one loop share. Set the first four fields, and zero the rest. */
+struct client_context {
     struct loop *loop;
     int64_t timeout_ms;
     const struct client_credentials *credentials;
     const char *client_id;
-    size_t open_count; /* closed links count until their I/O has ended */
-    struct wire_writer scratch;
+
+    /* A closed connection counts until its I/O has ended. Keep the context until this is 0. */
+    size_t open_count;
+    struct wire_writer scratch; /* requests are encoded here; the context's owner frees it */
 };
 
-struct link;
+struct client_connection;
 
-/* No callback may close the link. */
-struct link_owner {
-    void (*opened)(struct link_owner *owner);
-    /* The frame lasts for the call. Returning false fails the link. */
-    bool (*replied)(struct link_owner *owner, struct slice frame, struct error *error);
-    /* Optional: every request so far has been sent. */
-    void (*drained)(struct link_owner *owner);
-    /* The last call, which may come from within link_request. */
-    void (*failed)(struct link_owner *owner, const struct error *error);
+/* How a connection reports to its user. No callback may close the connection. */
+struct client_connection_owner {
+    /* The versions have been negotiated, so requests may now be sent. */
+    void (*opened)(struct client_connection_owner *owner);
+    /* Replies come in order. The frame lasts for the call. Returning false fails the connection. */
+    bool (*replied)(struct client_connection_owner *owner, struct slice frame, struct error *error);
+    /* Optional. Every request so far has been written to the stream. */
+    void (*drained)(struct client_connection_owner *owner);
+    /*
+     * No callback follows this one, which may come from within client_connection_send. The owner
+     * must still close the connection.
+     */
+    void (*failed)(struct client_connection_owner *owner, const struct error *error);
 };
 
-struct link *link_open(struct link_group *group, const struct remote *remote,
-                       struct link_owner *owner);
+/* Starts to connect. The owner then gets `opened` or `failed`. */
+struct client_connection *client_connection_open(struct client_context *context,
+                                                 const struct remote *remote,
+                                                 struct client_connection_owner *owner);
 
-/* For the sources of `records` fields, see outbox.h. A failed link drops requests. */
-void link_request(struct link *link, enum api_key key, const void *request, bool expects_reply);
+/*
+ * Encodes the request in the newest version that both sides speak, and queues it. The source of
+ * each `records` field must be a struct stamped_batch. A connection that has failed drops the
+ * request.
+ */
+void client_connection_send(struct client_connection *connection, enum api_key key,
+                            const void *request, bool expects_reply);
 
-/* The response points into the frame and the arena. */
-MUST_CHECK bool link_decode(const struct link *link, struct slice frame, struct arena *arena,
-                            void *response, struct error *error);
+/* Decodes a frame that `replied` was given. The response points into the frame and the arena. */
+MUST_CHECK bool client_connection_decode(const struct client_connection *connection,
+                                         struct slice frame, struct arena *arena, void *response,
+                                         struct error *error);
 
-/* Takes NULL too. */
-void link_close(struct link *link);
+/* No callback follows. The memory is freed once the connection's I/O has ended. NULL is allowed. */
+void client_connection_close(struct client_connection *connection);
 
-/* Describes a broker's error code, with its message if it gave one. Returns false. */
+/* Describes a broker's error code, with its message if it gave one. Always returns false. */
 bool broker_refused(struct error *error, int code, struct slice message);

@@ -1,4 +1,4 @@
-/* The form in which a client is given records to produce. */
+/* A record batch as a client is given it to produce: a header of its own, and shared records. */
 #pragma once
 
 #include "millrace/base/buffer.h"

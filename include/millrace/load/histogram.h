@@ -1,6 +1,6 @@
 /*
- * Counts of non-negative values, in buckets less than 1% wide: each power of two is split into
- * 128 equal parts. All zeroes is an empty one.
+ * A histogram of non-negative values, for latencies. Each power of two is split into 128 equal
+ * buckets, so a bucket is less than 1% wide. All zeroes is an empty one. It has no lock.
  */
 #pragma once
 

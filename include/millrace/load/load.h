@@ -11,12 +11,13 @@
 #include "millrace/net/dial.h"
 #include "millrace/record/batch.h"
 
-/* Producers times partitions. Each pair takes 48 bytes. */
-enum { LOAD_MAX_LANES = 1 << 24 };
+/* The most that producers times partitions may be. Each pair takes 48 bytes. */
+enum { LOAD_MAX_PRODUCER_PARTITIONS = 1 << 24 };
 
 enum load_mode { LOAD_PRODUCE, LOAD_FETCH, LOAD_END_TO_END };
 enum load_payload { LOAD_RANDOM_BYTES, LOAD_LOG_LINES };
 
+/* A setting for the topic, if the load creates it. */
 struct load_setting {
     struct slice name;
     struct slice value;
@@ -28,10 +29,11 @@ struct load_plan {
     size_t bootstrap_count;
     const struct client_credentials *credentials;
     const char *client_id;
-    int64_t timeout_ms; /* for any one thing that a broker should do */
+    int64_t timeout_ms; /* the longest wait for a broker to make progress */
 
-    const char *topic; /* NULL: a new one, which load_remove_topic deletes */
-    bool append;       /* may write to a topic that exists */
+    /* If this is NULL, the load makes a new topic, which load_remove_topic deletes. */
+    const char *topic;
+    bool append; /* may write to a topic that exists */
     /* These shape a topic that has to be created. */
     int64_t partitions;
     int64_t replication_factor; /* -1: the broker's default */
@@ -45,7 +47,7 @@ struct load_plan {
     int64_t record_bytes;
     int64_t batch_bytes; /* before compression; a batch holds at least one record */
     int64_t batches_per_request;
-    int64_t in_flight; /* requests a connection */
+    int64_t in_flight; /* the most unanswered requests on a connection */
     int acks;
     enum batch_codec codec;
     enum load_payload payload;
@@ -55,7 +57,7 @@ struct load_plan {
     int64_t duration_ms;
     int64_t records; /* rounded up to whole batches */
     int64_t warm_up_ms;
-    bool check; /* note every acknowledgement, for load_check */
+    bool check; /* record every acknowledgement, for load_check */
 };
 
 /* Any thread or signal handler may set these. */
@@ -90,23 +92,29 @@ struct load_result {
     int32_t records_per_batch;
     struct load_tallies tallies;
     int64_t checked_records;
-    int64_t unchecked_records; /* expired, or further back than the ledger remembers */
+    int64_t unchecked_records; /* deleted by retention, or too old to be remembered */
 };
 
 struct load;
 
-/* Gets the last second's tallies. The elapsed time is negative during the warm-up. */
+/*
+ * Is called about once a second with that second's tallies. The elapsed time is negative during the
+ * warm-up.
+ */
 typedef void load_progress(const struct load_plan *plan, int64_t elapsed_ms,
                            const struct load_tallies *latest);
 
-/* The workers' loops are running. The plan and the controls outlive the load. */
+/* The workers' loops must be running. The plan and the controls must outlive the load. */
 struct load *load_create(const struct load_plan *plan, const struct load_controls *controls,
                          struct loop *loop, struct loop *const *workers, size_t worker_count);
 
 /* Finds or creates the topic, builds the batches and opens the connections. */
 MUST_CHECK bool load_prepare(struct load *load, struct error *error);
 
-/* `progress` may be NULL. After a failure or an interruption, the result is what was done. */
+/*
+ * Runs the load to its end. `progress` may be NULL. After a failure or an interruption, load_result
+ * still has what was done until then.
+ */
 MUST_CHECK bool load_run(struct load *load, load_progress *progress, struct error *error);
 
 /*

@@ -1,6 +1,6 @@
 /* `millrace quotas`. */
 #include "cli/commands.h"
-#include "cli/common/session.h"
+#include "cli/common/admin_client.h"
 
 static const char help[] =
     "Usage: millrace quotas ACTION [OPTION]...\n"
@@ -27,35 +27,37 @@ static const char help[] =
     "  millrace quotas --set --user shipper --client-defaults --producer-byte-rate 5000000\n"
     "  millrace quotas --delete --client backfill\n";
 
-struct party_options {
+struct entity_options {
     const char *name;
     bool is_default;
 };
 
 struct quotas_options {
     struct common_options common;
-    struct party_options user, client;
+    struct entity_options user, client;
     struct optional_number rates[QUOTA_KINDS];
 };
 
-#define AT(field) offsetof(struct quotas_options, field)
+#define AT(member) .field = offsetof(struct quotas_options, member)
 
 enum { LIST = 1, SET = 2, DELETE = 4 };
 
 static const struct tool_option table[] = {
-    {"list", OPTION_ACTION, 0, LIST},
-    {"set", OPTION_ACTION, 0, SET},
-    {"delete", OPTION_ACTION, 0, DELETE},
-    {"json", OPTION_FLAG, AT(common.json), LIST},
-    {"user", OPTION_TEXT, AT(user.name), SET | DELETE},
-    {"user-defaults", OPTION_FLAG, AT(user.is_default), SET | DELETE},
-    {"client", OPTION_TEXT, AT(client.name), SET | DELETE},
-    {"client-defaults", OPTION_FLAG, AT(client.is_default), SET | DELETE},
-    {"producer-byte-rate", OPTION_NUMBER, AT(rates[QUOTA_PRODUCE]), SET, .least = 1, INT64_MAX},
-    {"consumer-byte-rate", OPTION_NUMBER, AT(rates[QUOTA_FETCH]), SET, .least = 1, INT64_MAX},
+    {"list", OPTION_ACTION, .actions = LIST},
+    {"set", OPTION_ACTION, .actions = SET},
+    {"delete", OPTION_ACTION, .actions = DELETE},
+    {"json", OPTION_FLAG, AT(common.json), .actions = LIST},
+    {"user", OPTION_TEXT, AT(user.name), .actions = SET | DELETE},
+    {"user-defaults", OPTION_FLAG, AT(user.is_default), .actions = SET | DELETE},
+    {"client", OPTION_TEXT, AT(client.name), .actions = SET | DELETE},
+    {"client-defaults", OPTION_FLAG, AT(client.is_default), .actions = SET | DELETE},
+    {"producer-byte-rate", OPTION_NUMBER, AT(rates[QUOTA_PRODUCE]), .actions = SET, .least = 1,
+     .most = INT64_MAX},
+    {"consumer-byte-rate", OPTION_NUMBER, AT(rates[QUOTA_FETCH]), .actions = SET, .least = 1,
+     .most = INT64_MAX},
 };
 
-static int count_given(struct party_options party)
+static int count_given(struct entity_options party)
 {
     return (party.name != NULL) + party.is_default;
 }
@@ -73,7 +75,7 @@ static bool check(struct common_options *common, struct error *error)
            error_set(error, "--set needs --producer-byte-rate or --consumer-byte-rate");
 }
 
-static json_t *row_of(struct session *session,
+static json_t *row_of(struct admin_client *admin,
                       const struct describe_client_quotas_response_entry *entry)
 {
     json_t *row = json_pack("{s:n, s:n, s:n, s:n}", "user", "client_id",
@@ -84,8 +86,8 @@ static json_t *row_of(struct session *session,
             row,
             slice_equal(party->entity_type, slice_of_text(QUOTA_CLIENT))
                 ? "client_id"
-                : (const char *)arena_copy(&session->caller.arena, party->entity_type).data,
-            party->entity_name.data != NULL ? session_name(session, party->entity_name)
+                : (const char *)arena_copy(&admin->client.arena, party->entity_type).data,
+            party->entity_name.data != NULL ? admin_client_json_name(admin, party->entity_name)
                                             : json_string("<default>"));
     VECTOR_EACH(value, &entry->values)
         json_object_setn_new(
@@ -94,34 +96,35 @@ static json_t *row_of(struct session *session,
     return row;
 }
 
-static bool list(struct session *session, const struct quotas_options *options, struct error *error)
+static bool list(struct admin_client *admin, const struct quotas_options *options,
+                 struct error *error)
 {
     struct describe_client_quotas_response found;
 
-    if (!session_ask(session, API_DESCRIBE_CLIENT_QUOTAS,
-                     &(struct describe_client_quotas_request){0}, &found, error) ||
-        !caller_accept(&session->caller, found.error_code, found.error_message, error))
+    if (!admin_client_request(admin, API_DESCRIBE_CLIENT_QUOTAS,
+                              &(struct describe_client_quotas_request){0}, &found, error) ||
+        !sync_client_check_code(&admin->client, found.error_code, found.error_message, error))
         return false;
 
     json_t *rows = json_array();
 
     VECTOR_EACH(entry, &found.entries)
-        json_array_append_new(rows, row_of(session, entry));
+        json_array_append_new(rows, row_of(admin, entry));
     output_sort(rows, "user", "client_id");
     output_rows(rows, "user client_id producer_byte_rate consumer_byte_rate", options->common.json);
     json_decref(rows);
     return true;
 }
 
-static void add_party(struct alter_client_quotas_request_party_array *entity, const char *type,
-                      struct party_options party)
+static void add_entity_part(struct alter_client_quotas_request_party_array *entity,
+                            const char *type, struct entity_options party)
 {
     if (count_given(party) > 0)
         entity->items[entity->count++] = (struct alter_client_quotas_request_party){
             slice_of_text(type), slice_of_text(party.name)};
 }
 
-static bool change(struct session *session, const struct quotas_options *options,
+static bool change(struct admin_client *admin, const struct quotas_options *options,
                    struct error *error)
 {
     bool deletes = options->common.action == DELETE;
@@ -130,39 +133,46 @@ static bool change(struct session *session, const struct quotas_options *options
     struct alter_client_quotas_request_entry entry = {{parties}, {ops}};
     struct alter_client_quotas_response response;
 
-    add_party(&entry.entity, QUOTA_USER, options->user);
-    add_party(&entry.entity, QUOTA_CLIENT, options->client);
+    add_entity_part(&entry.entity, QUOTA_USER, options->user);
+    add_entity_part(&entry.entity, QUOTA_CLIENT, options->client);
     for (int kind = 0; kind < QUOTA_KINDS; kind++)
         if (deletes || options->rates[kind].given)
             ops[entry.ops.count++] = (struct alter_client_quotas_request_op){
                 slice_of_text(quota_kind_names[kind]), (double)options->rates[kind].value, deletes};
-    if (!session_ask(session, API_ALTER_CLIENT_QUOTAS,
-                     &(struct alter_client_quotas_request){{&entry, 1}}, &response, error))
+    if (!admin_client_request(admin, API_ALTER_CLIENT_QUOTAS,
+                              &(struct alter_client_quotas_request){{&entry, 1}}, &response, error))
         return false;
     VECTOR_EACH(result, &response.entries)
-        if (!caller_accept(&session->caller, result->error_code, result->error_message, error))
+        if (!sync_client_check_code(&admin->client, result->error_code, result->error_message,
+                                    error))
             return false;
     output_line("%s the quota.", deletes ? "Deleted" : "Set");
     return true;
 }
 
-static bool act(struct session *session, const struct common_options *common, struct error *error)
+static bool act(struct admin_client *admin, const struct common_options *common,
+                struct error *error)
 {
     struct metadata_response cluster;
 
-    return session_connect(session, &cluster, error) &&
-           (common->action == LIST ? list : change)(session, (const struct quotas_options *)common,
+    return admin_client_connect(admin, &cluster, error) &&
+           (common->action == LIST ? list : change)(admin, (const struct quotas_options *)common,
                                                     error);
 }
 
 static bool run(struct common_options *common, struct error *error)
 {
-    return session_run(common, act, error);
+    return admin_client_run(common, act, error);
 }
 
 int command_quotas(int argc, char **argv)
 {
-    static const struct tool tool = {help, table, COUNT_OF(table), .check = check, .run = run};
+    static const struct tool tool = {
+        .help = help,
+        .syntax = {.options = table, .option_count = COUNT_OF(table)},
+        .check = check,
+        .run = run,
+    };
     struct quotas_options options = {0};
 
     return tool_main(&tool, &options.common, argc, argv);

@@ -1,6 +1,6 @@
 /* `millrace users`. Passwords are hashed here, so none reaches a broker. */
 #include "cli/commands.h"
-#include "cli/common/session.h"
+#include "cli/common/admin_client.h"
 
 #include <errno.h>
 #include <sodium.h>
@@ -32,20 +32,20 @@ struct users_options {
     struct optional_number iterations;
 };
 
-#define AT(field) offsetof(struct users_options, field)
+#define AT(member) .field = offsetof(struct users_options, member)
 
 enum { LIST = 1, SET = 2, DELETE = 4 };
 enum { PASSWORD_MAX_BYTES = 1024, SALT_BYTES = 24 };
 
 static const struct tool_option table[] = {
-    {"list", OPTION_ACTION, 0, LIST},
-    {"set", OPTION_ACTION, 0, SET},
-    {"delete", OPTION_ACTION, 0, DELETE},
-    {"json", OPTION_FLAG, AT(common.json), LIST},
+    {"list", OPTION_ACTION, .actions = LIST},
+    {"set", OPTION_ACTION, .actions = SET},
+    {"delete", OPTION_ACTION, .actions = DELETE},
+    {"json", OPTION_FLAG, AT(common.json), .actions = LIST},
     {"user", OPTION_TEXT, AT(user)},
-    {"iterations", OPTION_NUMBER, AT(iterations), SET, .least = SCRAM_MIN_ITERATIONS,
-     SCRAM_MAX_ITERATIONS},
-    {"password", OPTION_UNSERVED,
+    {"iterations", OPTION_NUMBER, AT(iterations), .actions = SET, .least = SCRAM_MIN_ITERATIONS,
+     .most = SCRAM_MAX_ITERATIONS},
+    {"password", OPTION_UNSUPPORTED,
      .text = "others could see it; type it, or give it on standard input"},
 };
 
@@ -55,27 +55,29 @@ static bool check(struct common_options *common, struct error *error)
            error_set(error, "name the user with --user");
 }
 
-static bool describe(struct session *session, const char *user,
+static bool describe(struct admin_client *admin, const char *user,
                      struct describe_user_scram_credentials_response *found, struct error *error)
 {
     struct describe_user_scram_credentials_request_user named = {slice_of_text(user)};
     struct describe_user_scram_credentials_request request = {
         {user != NULL ? &named : NULL, user != NULL}};
 
-    if (!session_ask(session, API_DESCRIBE_USER_SCRAM_CREDENTIALS, &request, found, error) ||
-        !caller_accept(&session->caller, found->error_code, found->error_message, error))
+    if (!admin_client_request(admin, API_DESCRIBE_USER_SCRAM_CREDENTIALS, &request, found, error) ||
+        !sync_client_check_code(&admin->client, found->error_code, found->error_message, error))
         return false;
     VECTOR_EACH(result, &found->results)
-        if (!caller_accept(&session->caller, result->error_code, result->error_message, error))
+        if (!sync_client_check_code(&admin->client, result->error_code, result->error_message,
+                                    error))
             return error_wrap(error, "user %.*s", SLICE_PRINT(result->user));
     return true;
 }
 
-static bool list(struct session *session, const struct users_options *options, struct error *error)
+static bool list(struct admin_client *admin, const struct users_options *options,
+                 struct error *error)
 {
     struct describe_user_scram_credentials_response found;
 
-    if (!describe(session, options->user, &found, error))
+    if (!describe(admin, options->user, &found, error))
         return false;
 
     json_t *rows = json_array();
@@ -83,7 +85,8 @@ static bool list(struct session *session, const struct users_options *options, s
     VECTOR_EACH(result, &found.results)
         VECTOR_EACH(info, &result->credential_infos)
             json_array_append_new(rows, json_pack("{s:o, s:s, s:i}", "user",
-                                                  session_name(session, result->user), "mechanism",
+                                                  admin_client_json_name(admin, result->user),
+                                                  "mechanism",
                                                   info->mechanism == MECHANISM_SCRAM_256 ||
                                                           info->mechanism == MECHANISM_SCRAM_512
                                                       ? mechanism_name(info->mechanism)
@@ -96,15 +99,16 @@ static bool list(struct session *session, const struct users_options *options, s
 }
 
 /* Kafka takes one change to a user in a request. */
-static bool alter(struct session *session,
+static bool alter(struct admin_client *admin,
                   const struct alter_user_scram_credentials_request *request, struct error *error)
 {
     struct alter_user_scram_credentials_response response;
 
-    if (!session_ask(session, API_ALTER_USER_SCRAM_CREDENTIALS, request, &response, error))
+    if (!admin_client_request(admin, API_ALTER_USER_SCRAM_CREDENTIALS, request, &response, error))
         return false;
     VECTOR_EACH(result, &response.results)
-        if (!caller_accept(&session->caller, result->error_code, result->error_message, error))
+        if (!sync_client_check_code(&admin->client, result->error_code, result->error_message,
+                                    error))
             return false;
     return true;
 }
@@ -135,12 +139,13 @@ static bool read_password(struct arena *arena, struct slice *password, struct er
            error_set(error, "a password is 1 to %d bytes", PASSWORD_MAX_BYTES);
 }
 
-static bool set(struct session *session, const struct users_options *options, struct error *error)
+static bool set(struct admin_client *admin, const struct users_options *options,
+                struct error *error)
 {
     struct slice password;
     uint8_t salt[SALT_BYTES];
 
-    if (!read_password(&session->caller.arena, &password, error))
+    if (!read_password(&admin->client.arena, &password, error))
         return false;
     for (enum mechanism mechanism = MECHANISM_SCRAM_256; mechanism <= MECHANISM_SCRAM_512;
          mechanism++) {
@@ -154,7 +159,7 @@ static bool set(struct session *session, const struct users_options *options, st
             user.user, (int8_t)mechanism, user.iterations, user.salt,
             slice_of(&salted, scram_key_bytes(mechanism))};
 
-        if (!alter(session,
+        if (!alter(admin,
                    &(struct alter_user_scram_credentials_request){.upsertions = {&change, 1}},
                    error))
             return error_wrap(error, "cannot set the password for %s", mechanism_name(mechanism));
@@ -163,20 +168,19 @@ static bool set(struct session *session, const struct users_options *options, st
     return true;
 }
 
-static bool delete_user(struct session *session, const struct users_options *options,
+static bool delete_user(struct admin_client *admin, const struct users_options *options,
                         struct error *error)
 {
     struct describe_user_scram_credentials_response found;
 
-    if (!describe(session, options->user, &found, error))
+    if (!describe(admin, options->user, &found, error))
         return false;
     VECTOR_EACH(result, &found.results) {
         VECTOR_EACH(info, &result->credential_infos) {
             struct alter_user_scram_credentials_request_deletion change = {result->user,
                                                                            info->mechanism};
 
-            if (!alter(session, &(struct alter_user_scram_credentials_request){{&change, 1}},
-                       error))
+            if (!alter(admin, &(struct alter_user_scram_credentials_request){{&change, 1}}, error))
                 return false;
         }
     }
@@ -184,25 +188,31 @@ static bool delete_user(struct session *session, const struct users_options *opt
     return true;
 }
 
-static bool act(struct session *session, const struct common_options *common, struct error *error)
+static bool act(struct admin_client *admin, const struct common_options *common,
+                struct error *error)
 {
     struct metadata_response cluster;
 
-    return session_connect(session, &cluster, error) &&
+    return admin_client_connect(admin, &cluster, error) &&
            (common->action == LIST ? list
             : common->action == SET
                 ? set
-                : delete_user)(session, (const struct users_options *)common, error);
+                : delete_user)(admin, (const struct users_options *)common, error);
 }
 
 static bool run(struct common_options *common, struct error *error)
 {
-    return session_run(common, act, error);
+    return admin_client_run(common, act, error);
 }
 
 int command_users(int argc, char **argv)
 {
-    static const struct tool tool = {help, table, COUNT_OF(table), .check = check, .run = run};
+    static const struct tool tool = {
+        .help = help,
+        .syntax = {.options = table, .option_count = COUNT_OF(table)},
+        .check = check,
+        .run = run,
+    };
     struct users_options options = {0};
 
     return tool_main(&tool, &options.common, argc, argv);

@@ -1,5 +1,10 @@
-/* Turns the properties of Kafka's Java clients into librdkafka's. Most have one name in both. */
-#include "client.h"
+/*
+ * Translates the properties of Kafka's Java clients into librdkafka's. Most have the same name in
+ * both, and pass through unchanged.
+ */
+#include "client_properties.h"
+
+#include "millrace/config/jaas.h"
 
 #include <strings.h>
 
@@ -14,7 +19,7 @@ static const struct {
     {"ssl.keystore.certificate.chain", "ssl.certificate.pem"},
     {"ssl.keystore.key", "ssl.key.pem"},
     {"ssl.truststore.certificates", "ssl.ca.pem"},
-    /* librdkafka's second names, so that the tools need look for only one. */
+    /* These are librdkafka's aliases. With them replaced, a command need look for only one name. */
     {"compression.codec", "compression.type"},
     {"max.in.flight", "max.in.flight.requests.per.connection"},
     {"message.send.max.retries", "retries"},
@@ -23,7 +28,10 @@ static const struct {
     {"request.required.acks", "acks"},
 };
 
-/* A file that Java programs share may have these. None changes what is read or written. */
+/*
+ * A file that is shared with Java programs may have these. They are ignored with a warning, since
+ * none changes which records are read or written.
+ */
 static const char *const needless[] = {
     "client.dns.lookup",     "enable.metrics.push",
     "key.deserializer",      "key.serializer",
@@ -39,38 +47,26 @@ static void set(json_t *properties, const char *name, const char *value)
     json_object_set_new_nocheck(properties, name, json_string_nocheck(value));
 }
 
-void client_default(json_t *properties, const char *name, const char *value)
+void client_properties_default(json_t *properties, const char *name, const char *value)
 {
     if (json_object_get(properties, name) == NULL)
         set(properties, name, value);
 }
 
-static bool set_login_field(json_t *properties, const char *login, const char *field)
+static bool set_login(json_t *properties, const char *text, struct error *error)
 {
-    char *expression = memory_format(
-        "[[:space:]]%s[[:space:]]*=[[:space:]]*(\"(([^\"\\]|\\\\.)*)\"|'([^']*)'|([^\"' ;]+))",
-        field);
-    regmatch_t groups[6];
-    regex_t compiled;
+    struct arena arena = {0};
+    struct jaas jaas = {0};
+    bool ok = jaas_parse(text, &arena, &jaas, error) &&
+              (jaas.own.user != NULL || error_set(error, "it has neither"));
 
-    CHECK(regcomp(&compiled, expression, REG_EXTENDED) == 0);
-    free(expression);
-
-    bool found = regexec(&compiled, login, COUNT_OF(groups), groups, 0) == 0;
-
-    regfree(&compiled);
-    if (!found)
-        return false;
-
-    regmatch_t text = groups[groups[2].rm_so >= 0 ? 2 : groups[4].rm_so >= 0 ? 4 : 5];
-    char *name = memory_format("sasl.%s", field), *value = memory_zeroed(strlen(login), 1);
-
-    for (int from = text.rm_so, to = 0; from < text.rm_eo; from++)
-        value[to++] = login[login[from] == '\\' && from + 1 < text.rm_eo ? ++from : from];
-    set(properties, name, value);
-    free(name);
-    free(value);
-    return true;
+    if (ok) {
+        set(properties, "sasl.username", jaas.own.user);
+        set(properties, "sasl.password", jaas.own.password);
+    }
+    VECTOR_FREE(&jaas.users);
+    arena_free(&arena);
+    return ok || error_wrap(error, "only a login with a username and a password can be read");
 }
 
 static void set_assignors(json_t *properties, const char *name, const char *classes)
@@ -87,7 +83,7 @@ static void set_assignors(json_t *properties, const char *name, const char *clas
         for (size_t i = 0; dot != NULL && i < COUNT_OF(names); i++) {
             if (strcmp(dot + 1, names[i][0]) == 0) {
                 json_string_set(assignor, names[i][1]);
-                break; /* `dot` pointed into the old text */
+                break; /* `dot` pointed into the text that was just replaced */
             }
         }
     }
@@ -98,6 +94,9 @@ static void set_assignors(json_t *properties, const char *name, const char *clas
     json_decref(assignors);
 }
 
+/*
+ * Translates a Java keystore or truststore. A PEM keystore holds both the certificate and its key.
+ */
 static bool set_store(json_t *properties, const json_t *given, const char *name, const char *path,
                       struct error *error)
 {
@@ -122,7 +121,7 @@ static bool set_buffer_memory(json_t *properties, const char *value, struct erro
     char kibibytes[24];
     int64_t bytes;
 
-    if (!tool_parse_number(value, KIB, INT32_MAX * KIB, &bytes, error))
+    if (!options_parse_number(value, KIB, INT32_MAX * KIB, &bytes, error))
         return false;
     snprintf(kibibytes, sizeof(kibibytes), "%" PRId64, bytes / KIB);
     set(properties, "queue.buffering.max.kbytes", kibibytes);
@@ -139,16 +138,14 @@ static bool translate(json_t *properties, const json_t *given, const char *name,
             return true;
         }
     }
-    /* In Java -1 leaves a buffer to the system. */
+    /* To leave a buffer's size to the system, Java takes -1 and librdkafka takes 0. */
     if ((IS("send.buffer.bytes") || IS("receive.buffer.bytes")) && strcmp(value, "-1") == 0)
         value = "0";
     for (size_t i = 0; i < COUNT_OF(renamed); i++)
         if (IS(renamed[i].java))
             name = renamed[i].native;
     if (IS("sasl.jaas.config"))
-        return (set_login_field(properties, value, "username") &&
-                set_login_field(properties, value, "password")) ||
-               error_set(error, "only a login with a username and a password can be read");
+        return set_login(properties, value, error);
     if (IS("ssl.truststore.location") || IS("ssl.keystore.location"))
         return set_store(properties, given, name, value, error);
     if (IS("buffer.memory"))
@@ -167,7 +164,7 @@ static bool translate(json_t *properties, const json_t *given, const char *name,
 #undef IS
 }
 
-bool client_read_properties(json_t *properties, const struct common_options *options,
+bool client_properties_read(json_t *properties, const struct common_options *options,
                             struct error *error)
 {
     json_t *given = json_object(), *value;

@@ -1,12 +1,15 @@
 #include "client_security.h"
 
-#include "client.h"
+#include "client_properties.h"
 
 #include <strings.h>
 
-#define AT(field) offsetof(struct identity, field)
+#define AT(field) offsetof(struct client_security, field)
 
-/* By librdkafka's names, into which Java's have been turned. */
+/*
+ * The properties that are stored as they are. client_properties_read has already turned Java's
+ * names into these.
+ */
 static const struct {
     const char *name;
     size_t field;
@@ -25,30 +28,32 @@ static const struct {
     {"ssl.key.pem", AT(config.tls.key.text)},
 };
 
-/* One file serves every tool, so what else it has is for the others, unless it is about security.
+/*
+ * One file of properties serves every command, so an unknown property is ignored. One that starts
+ * with "ssl." is refused, since ignoring it could weaken the connection.
  */
-static bool take_property(struct identity *identity, const char *name, const char *value,
+static bool take_property(struct client_security *security, const char *name, const char *value,
                           struct error *error)
 {
     for (size_t i = 0; i < COUNT_OF(texts); i++) {
         if (strcmp(name, texts[i].name) == 0) {
-            *(const char **)((char *)identity + texts[i].field) = value;
+            *(const char **)((char *)security + texts[i].field) = value;
             return true;
         }
     }
     if (strcmp(name, "ssl.endpoint.identification.algorithm") == 0)
-        identity->config.tls.skips_host_check = strcasecmp(value, "none") == 0;
+        security->config.tls.skips_host_check = strcasecmp(value, "none") == 0;
     else if (strncmp(name, "ssl.", strlen("ssl.")) == 0)
         return error_set(error, "this command cannot use client property %s; it reads only PEM",
                          name);
     return true;
 }
 
-static bool choose_mechanism(struct identity *identity, struct error *error)
+static bool choose_mechanism(struct client_security *security, struct error *error)
 {
-    struct client_config *config = &identity->config;
-    const char *name = text_at(identity->properties, "sasl.mechanism")
-                           ?: text_at(identity->properties, "sasl.mechanisms");
+    struct client_config *config = &security->config;
+    const char *name = text_at(security->properties, "sasl.mechanism")
+                           ?: text_at(security->properties, "sasl.mechanisms");
 
     config->mechanism = mechanism_named(slice_of_text(name ?: ""));
     if (config->mechanism == MECHANISM_NONE)
@@ -58,41 +63,41 @@ static bool choose_mechanism(struct identity *identity, struct error *error)
            error_set(error, "SASL needs sasl.username and sasl.password, or sasl.jaas.config");
 }
 
-static bool choose_protocol(struct identity *identity, struct error *error)
+static bool choose_protocol(struct client_security *security, struct error *error)
 {
-    const char *protocol = text_at(identity->properties, "security.protocol") ?: "PLAINTEXT";
+    const char *protocol = text_at(security->properties, "security.protocol") ?: "PLAINTEXT";
     bool has_sasl = strncasecmp(protocol, "SASL_", strlen("SASL_")) == 0;
     const char *carrier = protocol + (has_sasl ? strlen("SASL_") : 0);
 
-    identity->config.uses_tls = strcasecmp(carrier, "SSL") == 0;
-    if (!identity->config.uses_tls && strcasecmp(carrier, "PLAINTEXT") != 0)
+    security->config.uses_tls = strcasecmp(carrier, "SSL") == 0;
+    if (!security->config.uses_tls && strcasecmp(carrier, "PLAINTEXT") != 0)
         return error_set(
             error,
             "client property security.protocol must be PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL");
-    return !has_sasl || choose_mechanism(identity, error);
+    return !has_sasl || choose_mechanism(security, error);
 }
 
-bool identity_open(struct identity *identity, const struct common_options *options,
-                   struct error *error)
+bool client_security_open(struct client_security *security, const struct common_options *options,
+                          struct error *error)
 {
     const char *name;
     json_t *value;
 
-    *identity = (struct identity){{&identity->config}, .properties = json_object()};
-    if (!client_read_properties(identity->properties, options, error))
+    *security = (struct client_security){{&security->config}, .properties = json_object()};
+    if (!client_properties_read(security->properties, options, error))
         return false;
-    json_object_foreach(identity->properties, name, value)
-        if (!take_property(identity, name, json_string_value(value), error))
+    json_object_foreach(security->properties, name, value)
+        if (!take_property(security, name, json_string_value(value), error))
             return false;
-    if (!choose_protocol(identity, error))
+    if (!choose_protocol(security, error))
         return false;
-    return !identity->config.uses_tls ||
-           (identity->credentials.tls =
-                tls_create(&identity->config.tls, TLS_CLIENT, "this client", error)) != NULL;
+    return !security->config.uses_tls ||
+           (security->credentials.tls =
+                tls_create(&security->config.tls, TLS_CLIENT, "this client", error)) != NULL;
 }
 
-void identity_close(struct identity *identity)
+void client_security_close(struct client_security *security)
 {
-    tls_destroy(identity->credentials.tls);
-    json_decref(identity->properties);
+    tls_destroy(security->credentials.tls);
+    json_decref(security->properties);
 }

@@ -1,21 +1,24 @@
-/* Client properties, for the commands that connect without librdkafka. */
+/*
+ * The TLS and SASL settings of a command that connects with Millrace's own client and not with
+ * librdkafka. They come from the same client properties.
+ */
 #pragma once
 
 #include "millrace/security/listener_security.h"
 #include "tool.h"
 
-/* It must not move once it is open. */
-struct identity {
+/* It points into itself, so it must not move once it is open. */
+struct client_security {
     struct client_credentials credentials;
-    const char *servers;   /* NULL unless they were given */
-    const char *client_id; /* likewise */
+    const char *servers;   /* bootstrap.servers, or NULL */
+    const char *client_id; /* client.id, or NULL */
 
     /* Private. */
     struct client_config config;
     json_t *properties;
 };
 
-/* Call identity_close afterwards, whatever the result. */
-MUST_CHECK bool identity_open(struct identity *identity, const struct common_options *options,
-                              struct error *error);
-void identity_close(struct identity *identity);
+/* Call client_security_close afterwards, whatever the result. */
+MUST_CHECK bool client_security_open(struct client_security *security,
+                                     const struct common_options *options, struct error *error);
+void client_security_close(struct client_security *security);

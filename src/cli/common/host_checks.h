@@ -1,37 +1,53 @@
-/* Checks of the host. They read, and change nothing; each finding names what would mend it. */
+/*
+ * Checks whether this host suits a broker. `millrace doctor` prints the findings, and a start with
+ * DPDK acts on them. The checks block, change nothing, and name a remedy for each problem.
+ */
 #pragma once
 
 #include "millrace/base/arena.h"
 #include "millrace/base/vector.h"
 #include "millrace/config/config.h"
+#include "millrace/dpdk/dpdk.h"
 
-/* A failure is certain to stop the broker. A warning costs speed or safety, or is less sure. */
-enum verdict { VERDICT_OK, VERDICT_WARN, VERDICT_FAIL };
+/*
+ * A failure is certain to stop the broker. A warning is about something that costs speed or safety,
+ * or that only may stop it.
+ */
+enum severity { SEVERITY_OK, SEVERITY_WARN, SEVERITY_FAIL };
 
-struct finding {
-    enum verdict verdict;
-    const char *topic;
+struct host_finding {
+    enum severity severity;
+    const char *subject;
     const char *text;
     const char *remedy; /* a command or a setting; NULL if all is well */
 };
 
 /* All zeroes is an empty one. */
-struct checkup {
-    VECTOR(struct finding) findings;
-    struct arena arena; /* has all its text */
+struct host_report {
+    VECTOR(struct host_finding) findings;
+    struct arena arena; /* holds the findings' text */
 };
 
+/* What a process will ask of DPDK. */
 struct dpdk_needs {
     const struct dpdk_config *config;
     int queue_count;
-    int64_t pinned_bytes; /* beside the pools of mbufs */
-    const int *cpus;      /* of each queue, or NULL */
+    int64_t pinned_bytes; /* memory that the NIC must reach, beside the pools of mbufs */
+    const int *cpus;      /* the CPU of each queue, or NULL */
 };
 
-struct dpdk_needs doctor_dpdk_needs(const struct config *config);
+struct dpdk_needs host_dpdk_needs(const struct config *config);
 
-void doctor_check_host(struct checkup *checkup, const struct config *config);
-/* With no device set, it says how ready the host is for one. */
-void doctor_check_dpdk(struct checkup *checkup, const struct dpdk_needs *needs);
+/* Checks the kernel, io_uring, the limit on open files, the log folders and the CPU governor. */
+void host_check_basics(struct host_report *report, const struct config *config);
+/* Checks the device that is configured. Without one, it reports how ready the host is for one. */
+void host_check_dpdk(struct host_report *report, const struct dpdk_needs *needs);
 
-void checkup_free(struct checkup *checkup);
+void host_report_free(struct host_report *report);
+
+/*
+ * Checks the host for DPDK and logs any warnings, then calls dpdk_open. Returns NULL on failure,
+ * and the error then includes the remedy if one is known.
+ */
+struct dpdk *host_open_dpdk(const struct dpdk_options *options, const struct dpdk_needs *needs,
+                            struct error *error);

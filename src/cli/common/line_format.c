@@ -40,7 +40,10 @@ bool style_read(void *style, const struct style_property *known, const char *pat
     bool ok = tool_read_properties(given, path, &(text_vector){0}, error);
     const char *name;
 
-    /* The parser trims values, which would leave nothing of a tab or a newline. */
+    /*
+     * The parser of properties trims values, so a tab or a newline as a separator would silently
+     * become empty.
+     */
     json_object_foreach(given, name, value)
         if (json_string_length(value) == 0 &&
             (strstr(name, ".separator") != NULL || strstr(name, ".delimiter") != NULL))

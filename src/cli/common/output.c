@@ -1,9 +1,12 @@
+/*
+ * A table is formatted in two passes over its rows: the first finds each column's width, and the
+ * second prints.
+ */
 #include "output.h"
 
 #include "millrace/base/logger.h"
 
 #include <ctype.h>
-#include <locale.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -18,10 +21,8 @@ static size_t json_flags;
 void output_start(const char *command)
 {
     command_name = command;
-    /* JSON lets some control characters through, and a terminal would obey them. */
+    /* JSON may leave some control characters unescaped, and a terminal would obey them. */
     json_flags = isatty(STDOUT_FILENO) ? JSON_ENSURE_ASCII : 0;
-    /* For the widths of characters. Kafka's names are UTF-8 whatever the user's locale. */
-    setlocale(LC_CTYPE, "C.UTF-8");
 }
 
 void output_escape(byte_vector *out, struct slice text)
@@ -122,7 +123,9 @@ static void add_text(byte_vector *out, const char *text)
     pack_bytes(out, slice_of_text(text));
 }
 
-/* A list among settings is bracketed, as --add-config takes it. */
+/*
+ * Formats an object as k=v,k=v. A value that is a list goes in brackets, as --add-config takes it.
+ */
 static void format_object(byte_vector *out, json_t *object, const char *nothing)
 {
     const char *key, *separator = "";
@@ -198,6 +201,7 @@ static void format_cell(byte_vector *cell, const json_t *rows, size_t row, struc
         add_text(cell, "-");
 }
 
+/* How many columns of a terminal the text takes. */
 static int width_of(struct slice text)
 {
     mbstate_t state = {0};

@@ -1,13 +1,16 @@
-/* A set of partitions: a JSON object whose values are rows of {topic, partition, ...}. */
+/*
+ * A set of partitions. It is a JSON object whose values are rows such as {topic, partition}, to
+ * which a command adds columns of its own.
+ */
 #pragma once
 
 #include "output.h"
 
-/* NULL if it is not there. */
+/* Returns the partition's row, or NULL if it is not in the set. */
 json_t *partitions_find(const json_t *set, const char *topic, int64_t partition);
-/* Adds it first, if need be. */
+/* Returns the partition's row, which it first adds if need be. */
 json_t *partitions_row(json_t *set, const char *topic, int64_t partition);
 void partitions_remove(json_t *set, const char *topic, int64_t partition);
 
-/* Takes the set, and returns its rows in order. */
+/* Frees the set, and returns a new array of its rows, sorted by topic and partition. */
 json_t *partitions_sorted(json_t *set);

@@ -1,25 +1,23 @@
-/* The command line that `serve` and `doctor` share: a settings file, and overrides. */
-#include "cli/commands.h"
-#include "millrace/base/vector.h"
+#include "settings_arguments.h"
 
-#include <getopt.h>
-#include <stdio.h>
+#define AT(member) .field = offsetof(struct settings_arguments, member)
 
-int run_with_settings(int argc, char **argv, const char *usage, settings_user *run)
+/* The settings' loader checks each override, so that it can report all bad settings together. */
+static const struct tool_option table[] = {{"override", OPTION_LIST, AT(overrides)}};
+static const struct tool_option file = {.kind = OPTION_TEXT, AT(path)};
+
+int settings_command_main(int argc, char **argv, const char *help,
+                          int (*run)(struct common_options *options))
 {
-    static const struct option options[] = {
-        {"override", required_argument, NULL, 'o'}, {"help", no_argument, NULL, 'h'}, {0}};
-    VECTOR(const char *) overrides = {0};
-    int option, status;
+    struct tool tool = {
+        .help = help,
+        .syntax = {.options = table,
+                   .option_count = COUNT_OF(table),
+                   .offline = true,
+                   .operand = &file},
+        .run_for_status = run,
+    };
+    struct settings_arguments arguments = {0};
 
-    while ((option = getopt_long(argc, argv, "h", options, NULL)) == 'o')
-        VECTOR_PUSH(&overrides, optarg);
-    if (option == -1 && argc - optind <= 1) {
-        status = run(argv[optind], overrides.items, overrides.count);
-    } else {
-        fputs(usage, option == 'h' ? stdout : stderr);
-        status = option == 'h' ? EXIT_SUCCESS : EXIT_USAGE;
-    }
-    VECTOR_FREE(&overrides);
-    return status;
+    return tool_main(&tool, &arguments.common, argc, argv);
 }

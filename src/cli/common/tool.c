@@ -1,8 +1,9 @@
-#include "cli/commands.h"
+#include "tool.h"
+
 #include "millrace/config/properties.h"
-#include "options.h"
 
 #include <errno.h>
+#include <locale.h>
 #include <poll.h>
 #include <signal.h>
 #include <time.h>
@@ -12,7 +13,10 @@ enum { EXIT_SIGNALLED = 128 };
 
 static volatile sig_atomic_t interrupts, last_signal;
 
-/* The alarm ends a call that began to block just after the signal had been looked for. */
+/*
+ * A signal may come between a look at `interrupts` and the start of a blocking call, which would
+ * then miss it. The alarm interrupts that call a second later.
+ */
 static void on_signal(int number)
 {
     if (number == SIGALRM)
@@ -50,19 +54,6 @@ int64_t tool_monotonic_ms(void)
 
     clock_gettime(CLOCK_MONOTONIC, &now);
     return now.tv_sec * 1000 + now.tv_nsec / NS_PER_MS;
-}
-
-bool tool_parse_number(const char *text, int64_t least, int64_t most, int64_t *number,
-                       struct error *error)
-{
-    char *end;
-
-    errno = 0;
-    *number = strtoll(text, &end, 10);
-    if (end == text || *end != '\0')
-        return error_set(error, "\"%s\" is not a whole number", text);
-    return (errno == 0 && *number >= least && *number <= most) ||
-           error_set(error, "%s is not from %" PRId64 " to %" PRId64, text, least, most);
 }
 
 json_t *tool_split(const char *text, char separator)
@@ -116,6 +107,8 @@ static int run(const struct tool *tool, struct common_options *options)
         fputs(tool->help, stdout);
     else if (options->version)
         puts("millrace " MILLRACE_VERSION);
+    else if (tool->run_for_status != NULL)
+        return tool->run_for_status(options);
     else if (!tool->run(options, &error))
         output_problem("%s", error.text);
     /* A reader that has seen enough, such as head, is no failure. */
@@ -138,13 +131,22 @@ int tool_main(const struct tool *tool, struct common_options *options, int argc,
     struct error error;
     int status = EXIT_USAGE;
 
+    CHECK((tool->run == NULL) != (tool->run_for_status == NULL));
     output_start(argv[0]);
-    if (options_parse(tool, options, argc, argv, &error)) {
+    /* Tables need the widths of characters. Kafka's names are UTF-8 whatever the user's locale. */
+    if (tool->run != NULL)
+        setlocale(LC_CTYPE, "C.UTF-8");
+
+    bool is_valid = options_parse(&tool->syntax, options, argc, argv, &error);
+
+    if (is_valid && !options->help && !options->version && tool->check != NULL)
+        is_valid = tool->check(options, &error);
+    if (is_valid) {
         status = run(tool, options);
     } else {
         output_note("%s", error.text);
         fprintf(stderr, "See `millrace %s --help`.\n", argv[0]);
     }
-    options_free(tool, options);
+    options_free(&tool->syntax, options);
     return status;
 }

@@ -1,80 +1,63 @@
-/* The frame of a subcommand that takes the flags of one of Kafka's scripts. */
+/*
+ * The frame of every subcommand: it parses the options, answers --help and --version, reports
+ * failures and chooses the exit status. It also has the small helpers that commands share. All of
+ * it is for the main thread.
+ */
 #pragma once
 
-#include "millrace/base/arena.h"
+#include "options.h"
 #include "output.h"
 
-typedef VECTOR(const char *) text_vector;
-
-struct optional_number {
-    bool given;
-    int64_t value;
-};
-
-/* The kind decides the type of the option's field. */
-enum option_kind {
-    OPTION_FLAG,          /* bool */
-    OPTION_ACTION,        /* none: exactly one action is needed, and `actions` is its bit */
-    OPTION_TEXT,          /* const char * */
-    OPTION_OPTIONAL_TEXT, /* const char *, which is "" if the option has no value */
-    OPTION_NUMBER,        /* struct optional_number */
-    OPTION_LIST,          /* text_vector, as it may be repeated */
-    OPTION_PAIRS,         /* text_vector of KEY=VALUE */
-    OPTION_PROPERTY,      /* none: it sets the client property that `text` names */
-    OPTION_UNSERVED,      /* none: it is refused, and `text` says why */
-};
-
-struct tool_option {
-    const char *name;
-    enum option_kind kind;
-    uint16_t field;
-    uint16_t actions; /* those to which it applies, or 0 for all */
-    const char *text;
-    int64_t least, most;
-};
-
-/* The first member of every tool's options. */
-struct common_options {
-    int action;
-    bool help, version, json;
-    const char *servers;     /* NULL unless it was given */
-    const char *client_file; /* likewise */
-    text_vector client_properties;
-    struct arena arena; /* lasts as long as the command */
-};
+enum { EXIT_USAGE = 2 };
 
 struct tool {
     const char *help;
-    const struct tool_option *options;
-    size_t option_count;
-    bool offline; /* it takes no client options, and takes bare arguments as its first option */
-    /* A failure of the first, which may be NULL, is bad usage. */
+    struct command_syntax syntax;
+    /* Optional. It checks how the options go together, and its failure is bad usage. */
     bool (*check)(struct common_options *options, struct error *error);
+
+    /*
+     * A command has one of these two. A failure of `run` is printed, and the exit status is then 1.
+     * `run_for_status` reports its own failures and returns the exit status. It also stays in the C
+     * locale, which a broker must do.
+     */
     bool (*run)(struct common_options *options, struct error *error);
+    int (*run_for_status)(struct common_options *options);
 };
 
-#define TOOL_CLIENT_HELP                                                                   \
-    "  -b, --bootstrap-server LIST   HOST:PORT, or several with commas (localhost:9092)\n" \
-    "  --command-config FILE         client properties, by Java's or librdkafka's names\n" \
-    "  --command-property KEY=VALUE  one such property; may be repeated\n"
+/* The part of a command's help that describes the options for connecting. */
+#define TOOL_CLIENT_HELP                                                                      \
+    "  -b, --bootstrap-server LIST   HOST:PORT, or several with commas (default: "            \
+    "localhost:9092)\n"                                                                       \
+    "  --command-config FILE         a file of client properties, by Java's or librdkafka's " \
+    "names\n"                                                                                 \
+    "  --command-property KEY=VALUE  one client property; may be repeated\n"
 
-/* `options` starts as zeroes. Returns the exit status. */
+/*
+ * `options` is the start of the command's own struct, with its defaults. Returns the exit status.
+ */
 int tool_main(const struct tool *tool, struct common_options *options, int argc, char **argv);
 
-MUST_CHECK bool tool_parse_number(const char *text, int64_t least, int64_t most, int64_t *number,
-                                  struct error *error);
-
-/* The trimmed pieces of `text`, as a JSON array. They need not be UTF-8. */
+/*
+ * Splits `text` into a new JSON array of trimmed strings, which need not be UTF-8. NULL gives an
+ * empty array.
+ */
 json_t *tool_split(const char *text, char separator);
 
-/* Puts a Java properties file, if `path` is not NULL, and then KEY=VALUE pairs into an object. */
+/*
+ * Puts the keys of a Java properties file, unless `path` is NULL, and then the KEY=VALUE pairs into
+ * a JSON object. A later value replaces an earlier one.
+ */
 MUST_CHECK bool tool_read_properties(json_t *object, const char *path, const text_vector *pairs,
                                      struct error *error);
 
-/* From now on Ctrl-C and SIGTERM are counted, and make a blocked call fail with EINTR. */
+/*
+ * From now on, Ctrl-C and SIGTERM do not end the process. They are counted, and they make a blocked
+ * call fail with EINTR. A command that then succeeds exits with 128 plus the signal's number.
+ */
 void tool_catch_interrupts(void);
 int tool_interrupts(void);
-/* From now on they end the process again. */
+/* From now on, they end the process again. */
 void tool_release_interrupts(void);
 
 /* Whether standard output is a pipe that nobody reads any more. */

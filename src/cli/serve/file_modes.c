@@ -34,14 +34,14 @@ void file_modes_narrow_umask(void)
     umask(withheld);
 }
 
-struct repair {
+struct mode_repair {
     const char *path;
     int folder;
     int64_t changed;
 };
 
 /* A link is not followed, since in a shared folder anyone could have made it. */
-static void restrict_entry(struct repair *repair, const char *name, mode_t unwanted)
+static void restrict_entry(struct mode_repair *repair, const char *name, mode_t unwanted)
 {
     struct stat found;
 
@@ -62,7 +62,7 @@ static void restrict_entry(struct repair *repair, const char *name, mode_t unwan
 static const char *const store_files[] = {"metadata.db", "metadata.db-journal",
                                           "metadata.db.imported"};
 
-static bool is_brokers(int folder, const char *name)
+static bool belongs_to_broker(int folder, const char *name)
 {
     for (size_t i = 0; i < COUNT_OF(store_files); i++)
         if (strcmp(name, store_files[i]) == 0)
@@ -78,14 +78,14 @@ static bool is_brokers(int folder, const char *name)
 }
 
 /* Returns whether the folder holds nothing but the broker's entries. */
-static bool restrict_entries(struct repair *repair, DIR *entries)
+static bool restrict_entries(struct mode_repair *repair, DIR *entries)
 {
     bool is_all_brokers = true;
 
     for (const struct dirent *entry; (entry = readdir(entries)) != NULL;) {
         if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0)
             continue;
-        if (is_brokers(repair->folder, entry->d_name))
+        if (belongs_to_broker(repair->folder, entry->d_name))
             restrict_entry(repair, entry->d_name, withheld);
         else
             is_all_brokers = false;
@@ -97,12 +97,12 @@ static bool restrict_entries(struct repair *repair, DIR *entries)
  * A folder that is linked from here can be reached by its own path, so it has to be closed itself.
  * That is done only if the link was made by the broker's user or by root.
  */
-static void restrict_linked_folder(struct repair *repair, const char *name)
+static void restrict_linked_folder(struct mode_repair *repair, const char *name)
 {
     struct stat link, target;
 
     if (fstatat(repair->folder, name, &link, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISLNK(link.st_mode) ||
-        !is_brokers(repair->folder, name))
+        !belongs_to_broker(repair->folder, name))
         return;
 
     int folder = openat(repair->folder, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -121,7 +121,7 @@ static void restrict_linked_folder(struct repair *repair, const char *name)
     close(folder);
 }
 
-static void restrict_linked_folders(struct repair *repair, DIR *entries)
+static void restrict_linked_folders(struct mode_repair *repair, DIR *entries)
 {
     rewinddir(entries);
     for (const struct dirent *entry; (entry = readdir(entries)) != NULL;)
@@ -129,7 +129,7 @@ static void restrict_linked_folders(struct repair *repair, DIR *entries)
             restrict_linked_folder(repair, entry->d_name);
 }
 
-/* Others may need to enter such a folder later, even if nothing of theirs is in it now. */
+/* Other users may need to enter such a folder later, even if nothing of theirs is in it now. */
 static bool is_meant_to_be_shared(const struct statx *folder)
 {
     return (folder->stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0 ||
@@ -148,7 +148,7 @@ static void repair_folder(const char *path)
     if (entries == NULL)
         return;
 
-    struct repair repair = {.path = path, .folder = dirfd(entries)};
+    struct mode_repair repair = {.path = path, .folder = dirfd(entries)};
 
     for (size_t i = 0; i < COUNT_OF(store_files); i++)
         restrict_entry(&repair, store_files[i], S_IRWXG | S_IRWXO);

@@ -1,3 +1,7 @@
+/*
+ * This is the one place that picks the broker's backends: io_uring or DPDK for the network, and
+ * SQLite or etcd for the metadata.
+ */
 #include "host.h"
 
 #include "millrace/base/logger.h"
@@ -15,7 +19,10 @@ enum {
     LOCK_ATTEMPTS = 200,
     LOCK_PAUSE_US = 5000,
     SEGMENT_FILES_MAX = 32768,
-    /* Rings, spare pipes and helpers' files, beside two journals in each folder. */
+    /*
+     * These are for a shard's rings, its spare pipes and its helpers' files. Its two journal files
+     * in each log folder are counted apart.
+     */
     FILES_PER_SHARD = 96,
     FILES_FOR_THE_REST = 64,
     FILES_FOR_HTTP = 64,
@@ -26,7 +33,10 @@ static struct disk *disk_of(const struct host *host)
     return loop_io(uring_thread_loop(host->threads.main))->disk;
 }
 
-/* A quarter of the descriptors is for segments, and the rest for connections. */
+/*
+ * Raises the limit on open files as far as it goes. After the fixed needs, a quarter is for
+ * segments, and the rest for connections.
+ */
 static bool share_descriptors(struct host *host, const struct config *config, struct error *error)
 {
     int64_t fixed = FILES_FOR_THE_REST + FILES_FOR_HTTP +
@@ -68,7 +78,10 @@ static bool open_folder(struct host *host, const struct config *config, const ch
     return true;
 }
 
-/* The store stays where it was made, so log.dirs may be reordered or added to. */
+/*
+ * Returns the path of an existing metadata.db, or NULL. Every log folder is searched, because the
+ * file stays where it was created even if log.dirs is reordered.
+ */
 static char *find_store(const struct config *config)
 {
     for (size_t i = 0; i <= config->log_dir_count; i++) {
@@ -82,6 +95,10 @@ static char *find_store(const struct config *config)
     return NULL;
 }
 
+/*
+ * A new, empty store is refused beside log folders that have been used, since it would know none of
+ * their topics.
+ */
 static bool may_make_store(const struct host *host, const struct config *config,
                            struct error *error)
 {
@@ -112,7 +129,7 @@ static struct store *open_embedded_store(const struct host *host, const char *pa
     return usable ? sqlite_store_open(path, error) : NULL;
 }
 
-static bool set_aside(struct host *host, char *path, struct error *error)
+static bool rename_imported_store(struct host *host, char *path, struct error *error)
 {
     struct disk *disk = disk_of(host);
     char *kept = memory_format("%s.imported", path);
@@ -138,7 +155,7 @@ bool host_import_store(struct host *host, const struct config *config, struct er
 
     if (embedded != NULL)
         embedded->close(embedded);
-    ok = ok && set_aside(host, path, error);
+    ok = ok && rename_imported_store(host, path, error);
     free(path);
     return ok;
 }
@@ -165,6 +182,10 @@ static bool open_store(struct host *host, const struct config *config, struct er
     return host->store != NULL || error_wrap(error, "cannot open the metadata");
 }
 
+/*
+ * A kernel socket is shared by all shards, so it is opened once. With DPDK each shard has a TCP
+ * stack of its own, and listens on the port that the first one got.
+ */
 static bool add_listener_socket(struct host *host, const struct config *config, size_t number,
                                 union address address, struct error *error)
 {
@@ -208,7 +229,10 @@ static void enter_thread(void *thread)
     uring_thread_enter(thread);
 }
 
-/* A second broker on a host must not fail for a port that no one asked for. */
+/*
+ * If the default port is taken, as by a second broker on this host, the broker starts without
+ * metrics. A port that the operator chose must work.
+ */
 static bool serve_metrics(struct host *host, const struct config *config, struct error *error)
 {
     if (config->metrics.host == NULL)
@@ -235,7 +259,7 @@ bool host_open(struct host *host, const struct config *config, struct error *err
         ok = ok && open_folder(host, config, config->log_dirs[i], error);
     ok = ok && open_store(host, config, error);
     if (ok && config->dpdk.device != NULL)
-        ok = (host->dpdk = bypass_for_broker(config, &host->threads, error)) != NULL;
+        ok = (host->dpdk = dpdk_start_for_broker(config, &host->threads, error)) != NULL;
     for (size_t i = 0; i < config->listener_count; i++)
         ok = ok && listen_on(host, config, i, error);
     return ok && serve_metrics(host, config, error);

@@ -1,7 +1,10 @@
-/* What the broker takes from the machine it runs on: threads, folders, a store and listeners. */
+/*
+ * What the broker takes from the machine that it runs on: threads, log folders, the metadata store,
+ * listening sockets and file descriptors. Only the main thread may call these.
+ */
 #pragma once
 
-#include "cli/common/dpdk_start.h"
+#include "dpdk_start.h"
 #include "millrace/admin/admin.h"
 
 struct host {
@@ -16,10 +19,13 @@ struct host {
     int64_t max_open_files;
 };
 
-/* If it has an embedded store and etcd too, brings the one into the other, and sets it aside. */
+/*
+ * If the broker uses etcd and still has a metadata.db, this imports that into etcd and renames the
+ * file. Otherwise it does nothing.
+ */
 MUST_CHECK bool host_import_store(struct host *host, const struct config *config,
                                   struct error *error);
 
-/* Logs what it chose. After a failure too, call host_close. */
+/* Opens everything, and logs what it chose. Call host_close even after a failure. */
 MUST_CHECK bool host_open(struct host *host, const struct config *config, struct error *error);
 void host_close(struct host *host);

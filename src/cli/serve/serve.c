@@ -1,4 +1,12 @@
+/*
+ * `millrace serve`: the life of a broker process, on the main thread.
+ *
+ * It loads the settings, opens what the broker needs from the host, creates the broker, and starts
+ * its threads. From then on it only waits for signals and reloads certificates, until it is time to
+ * stop.
+ */
 #include "cli/commands.h"
+#include "cli/common/settings_arguments.h"
 #include "file_modes.h"
 #include "host.h"
 #include "millrace/api/api.h"
@@ -10,53 +18,63 @@
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
-static const char usage[] =
+static const char help[] =
     "Usage: millrace serve [server.properties] [--override KEY=VALUE]...\n"
     "\n"
-    "Runs the broker until SIGTERM or Ctrl-C. With no settings it listens on localhost:9092 and\n"
-    "keeps its data in ~/.local/share/millrace. Settings have Kafka's names; the usual ones are\n"
+    "Runs the broker until SIGTERM or Ctrl-C. With no settings, it listens on localhost:9092 and\n"
+    "keeps its data in ~/.local/share/millrace. An override takes precedence over the file.\n"
     "\n"
-    "  listeners=PLAINTEXT://HOST:PORT   where to listen\n"
-    "  log.dirs=FOLDER,...               where to keep records\n"
-    "  num.partitions=N                  for topics that clients create by using them\n"
-    "  log.retention.hours=N             how long to keep records (168)\n"
-    "  shard.count=N, shard.cpus=0-3,8   how many shards, and on which CPUs\n"
-    "  etcd.endpoints=URL,..., node.id=N to be one broker of a cluster\n"
-    "  metrics.listener=HOST:PORT        for Prometheus and health checks (localhost:9404)\n"
-    "  dpdk.device=PCI, dpdk.address=A/N to take a NIC from the kernel\n"
+    "Settings have Kafka's names wherever Kafka has one. These are the most common:\n"
+    "  listeners=PLAINTEXT://HOST:PORT     where to accept connections\n"
+    "  log.dirs=FOLDER,...                 where to keep records\n"
+    "  num.partitions=N                    the partitions of a topic that is created "
+    "automatically\n"
+    "  log.retention.hours=N               how long to keep records (default: 168)\n"
+    "  shard.count=N, shard.cpus=0-3,8     how many threads serve partitions, and on which CPUs\n"
+    "  etcd.endpoints=URL,..., node.id=N   join the cluster whose metadata is in this etcd\n"
+    "  metrics.listener=HOST:PORT          Prometheus and health checks (default: localhost:9404)\n"
+    "  dpdk.device=PCI, dpdk.address=IP/N  serve clients on this NIC with DPDK\n"
     "\n"
     "docs/settings.md lists them all.\n";
 
 enum { CERTIFICATE_CHECK_MS = 1000 };
-enum { RETRY_MS = 200, COMPLAINT_MS = 10 * 1000, ID_PATIENCE_MS = 3000 /* past a session */ };
+enum {
+    RETRY_MS = 200,
+    WARNING_INTERVAL_MS = 10 * 1000,
+    /* A node id that is in use is awaited for broker.session.timeout.ms, and this much more. */
+    NODE_ID_EXTRA_WAIT_MS = 3000,
+};
 
-struct run {
-    struct loop *main_loop; /* it takes no turns, so its time is that of the start */
+struct broker_run {
+    /* This loop never takes a turn, so its clock stays at the time of the start. */
+    struct loop *main_loop;
     atomic_bool failed;
     struct admin *admin;
     const struct node *node;
     int64_t ticket;
 };
 
-static int64_t elapsed_ms(const struct run *run)
+static int64_t elapsed_ms(const struct broker_run *run)
 {
     struct io *io = loop_io(run->main_loop);
 
     return io->monotonic_ns(io) / NS_PER_MS - loop_now_ms(run->main_loop);
 }
 
+/* Runs on the control thread. */
 static void on_ready(void *argument)
 {
-    struct run *run = argument;
+    struct broker_run *run = argument;
 
     admin_watch(run->admin, run->node);
     sd_notify(false, "READY=1");
     logger_info("ready in %" PRId64 " ms", elapsed_ms(run));
 }
 
+/* Runs on one of the broker's threads, and wakes the main thread to stop the broker. */
 static void on_failed(void *run)
 {
-    atomic_store(&((struct run *)run)->failed, true);
+    atomic_store(&((struct broker_run *)run)->failed, true);
     kill(getpid(), SIGTERM);
 }
 
@@ -91,8 +109,8 @@ static void log_choices(const struct config *config, const struct host *host)
     free(cpus);
 }
 
-static struct broker *create_broker(const struct config *config, struct host *host, struct run *run,
-                                    struct error *error)
+static struct broker *create_broker(const struct config *config, struct host *host,
+                                    struct broker_run *run, struct error *error)
 {
     struct broker_options options = {
         .config = config,
@@ -118,13 +136,18 @@ static struct broker *create_broker(const struct config *config, struct host *ho
     return host_import_store(host, config, error) ? broker_create(&options, error) : NULL;
 }
 
-/* After a power loss etcd may be the last to come back, and an old run's lease takes time to end.
+/*
+ * Creates the broker, and in a cluster retries three kinds of failure:
+ * - EAGAIN: etcd does not answer. After a power loss it may be the last to come back.
+ * - EINPROGRESS: a restore of the metadata is waiting for other brokers.
+ * - EBUSY: the node id is in use. If that is by this broker's previous run, its lease will soon
+ *   expire, so this is retried only for a little longer than a session.
  */
 static struct broker *create_when_possible(const struct config *config, struct host *host,
-                                           struct run *run, const struct signals *signals,
+                                           struct broker_run *run, const struct signals *signals,
                                            struct error *error)
 {
-    int64_t complained_ms = -COMPLAINT_MS, answered_ms = 0;
+    int64_t warned_ms = -WARNING_INTERVAL_MS, answered_ms = 0;
     struct error awaited = {0}; /* what a restore of the metadata last waited for */
     struct broker *broker;
 
@@ -133,16 +156,16 @@ static struct broker *create_when_possible(const struct config *config, struct h
             /* Otherwise `systemctl start` would wait for brokers that are to be started next. */
             sd_notify(false, "READY=1");
             awaited = *error;
-            complained_ms = -COMPLAINT_MS;
+            warned_ms = -WARNING_INTERVAL_MS;
         }
         if (error->code == EAGAIN || error->code == EINPROGRESS)
             answered_ms = elapsed_ms(run);
         else if (error->code != EBUSY ||
-                 elapsed_ms(run) - answered_ms > config->session_timeout_ms + ID_PATIENCE_MS)
+                 elapsed_ms(run) - answered_ms > config->session_timeout_ms + NODE_ID_EXTRA_WAIT_MS)
             break;
-        if (elapsed_ms(run) - complained_ms >= COMPLAINT_MS) {
+        if (elapsed_ms(run) - warned_ms >= WARNING_INTERVAL_MS) {
             logger_warn("%s; waiting", error->text);
-            complained_ms = elapsed_ms(run);
+            warned_ms = elapsed_ms(run);
         }
         if (signals_await_stop(signals, NULL, RETRY_MS)) {
             error_prefix(error, "stopped before it could start");
@@ -152,7 +175,7 @@ static struct broker *create_when_possible(const struct config *config, struct h
     return broker;
 }
 
-/* Meanwhile it looks for new certificates, every second. */
+/* Waits for a signal to stop, and meanwhile looks for changed certificates every second. */
 static void await_stop(const struct host *host, const struct signals *signals)
 {
     while (!signals_await_stop(signals, host->dpdk, CERTIFICATE_CHECK_MS))
@@ -162,7 +185,7 @@ static void await_stop(const struct host *host, const struct signals *signals)
 static bool run_broker(const struct config *config, struct host *host,
                        const struct signals *signals, struct error *error)
 {
-    struct run run = {uring_thread_loop(host->threads.main), .admin = host->admin};
+    struct broker_run run = {uring_thread_loop(host->threads.main), .admin = host->admin};
     struct io *io = loop_io(run.main_loop);
 
     io->random(io, &run.ticket, sizeof(run.ticket));
@@ -176,8 +199,10 @@ static bool run_broker(const struct config *config, struct host *host,
     if (broker == NULL)
         return false;
     run.node = broker_node(broker);
-    /* Some shards may be serving already, so nothing can be freed. All that they acknowledge is
-     * safe. */
+    /*
+     * If a thread fails to start, other shards may be serving already, so nothing can be freed.
+     * Exiting at once is no worse than a crash, which loses nothing that was acknowledged.
+     */
     if (!threads_start(&host->threads, error)) {
         logger_error("%s", error->text);
         log_writer_finish();
@@ -199,8 +224,9 @@ static bool run_broker(const struct config *config, struct host *host,
     return true;
 }
 
-static int serve(const char *path, const char *const *overrides, size_t override_count)
+static int serve(struct common_options *options)
 {
+    const struct settings_arguments *arguments = (struct settings_arguments *)options;
     struct config config;
     struct error error;
     struct host host;
@@ -214,7 +240,8 @@ static int serve(const char *path, const char *const *overrides, size_t override
     }
     logger_info("Millrace " MILLRACE_VERSION " is starting");
 
-    bool ok = config_load(path, overrides, override_count, &config, &error);
+    bool ok = config_load(arguments->path, arguments->overrides.items, arguments->overrides.count,
+                          &config, &error);
 
     if (ok) {
         ok = host_open(&host, &config, &error) && run_broker(&config, &host, &signals, &error);
@@ -229,5 +256,5 @@ static int serve(const char *path, const char *const *overrides, size_t override
 
 int command_serve(int argc, char **argv)
 {
-    return run_with_settings(argc, argv, usage, serve);
+    return settings_command_main(argc, argv, help, serve);
 }

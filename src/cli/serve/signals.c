@@ -1,8 +1,12 @@
-/* Takes a serving broker's signals, on the main thread. */
+/*
+ * No handler is installed. Every thread blocks the signals, and the main thread takes them with
+ * sigtimedwait, so it is free to log and allocate.
+ */
 #include "signals.h"
 
-#include "cli/common/dpdk_start.h"
 #include "millrace/base/logger.h"
+#include "millrace/base/memory.h"
+#include "millrace/dpdk/dpdk.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -40,14 +44,14 @@ void signals_block(struct signals *signals)
     signal(SIGXFSZ, SIG_IGN);
 }
 
-struct thread_fact {
+struct proc_text {
     char text[128];
 };
 
 /* The start of one of the thread's files in /proc, or nothing if the thread has ended. */
-static struct thread_fact read_thread_fact(const char *thread_id, const char *name)
+static struct proc_text read_thread_file(const char *thread_id, const char *name)
 {
-    struct thread_fact fact = {""};
+    struct proc_text fact = {""};
     char *path = memory_format("/proc/self/task/%s/%s", thread_id, name);
     FILE *file = fopen(path, "re");
 
@@ -71,8 +75,8 @@ static void log_threads(void)
             continue;
 
         /* This file starts with "ID (NAME) STATE". */
-        struct thread_fact stat = read_thread_fact(entry->d_name, "stat");
-        struct thread_fact wait = read_thread_fact(entry->d_name, "wchan");
+        struct proc_text stat = read_thread_file(entry->d_name, "stat");
+        struct proc_text wait = read_thread_file(entry->d_name, "wchan");
         const char *name_end = strrchr(stat.text, ')');
         bool waits = wait.text[0] != '\0' && wait.text[0] != '0';
 

@@ -41,35 +41,35 @@ static const char help[] =
     "  millrace acls --add --allow-principal User:indexer --consumer --topic logs --group index\n"
     "  millrace acls --list --topic logs --resource-pattern-type match\n";
 
-#define AT(field) offsetof(struct acls_options, field)
+#define AT(member) .field = offsetof(struct acls_options, member)
 
 enum { CHANGE = ACLS_ADD | ACLS_REMOVE };
 
 static const char no_tokens[] = "there are no delegation tokens";
 
 static const struct tool_option table[] = {
-    {"list", OPTION_ACTION, 0, ACLS_LIST},
-    {"add", OPTION_ACTION, 0, ACLS_ADD},
-    {"remove", OPTION_ACTION, 0, ACLS_REMOVE},
+    {"list", OPTION_ACTION, .actions = ACLS_LIST},
+    {"add", OPTION_ACTION, .actions = ACLS_ADD},
+    {"remove", OPTION_ACTION, .actions = ACLS_REMOVE},
     {"json", OPTION_FLAG, AT(common.json)},
     {"topic", OPTION_LIST, AT(topics)},
     {"group", OPTION_LIST, AT(groups)},
     {"transactional-id", OPTION_LIST, AT(transactional_ids)},
     {"cluster", OPTION_FLAG, AT(cluster)},
     {"resource-pattern-type", OPTION_TEXT, AT(pattern_type)},
-    {"allow-principal", OPTION_LIST, AT(allowed), CHANGE},
-    {"allow-host", OPTION_LIST, AT(allowed_hosts), CHANGE},
-    {"deny-principal", OPTION_LIST, AT(denied), CHANGE},
-    {"deny-host", OPTION_LIST, AT(denied_hosts), CHANGE},
-    {"principal", OPTION_LIST, AT(principals), ACLS_LIST},
-    {"operation", OPTION_LIST, AT(operations), CHANGE},
-    {"producer", OPTION_FLAG, AT(producer), CHANGE},
-    {"idempotent", OPTION_FLAG, AT(idempotent), CHANGE},
-    {"consumer", OPTION_FLAG, AT(consumer), CHANGE},
+    {"allow-principal", OPTION_LIST, AT(allowed), .actions = CHANGE},
+    {"allow-host", OPTION_LIST, AT(allowed_hosts), .actions = CHANGE},
+    {"deny-principal", OPTION_LIST, AT(denied), .actions = CHANGE},
+    {"deny-host", OPTION_LIST, AT(denied_hosts), .actions = CHANGE},
+    {"principal", OPTION_LIST, AT(principals), .actions = ACLS_LIST},
+    {"operation", OPTION_LIST, AT(operations), .actions = CHANGE},
+    {"producer", OPTION_FLAG, AT(producer), .actions = CHANGE},
+    {"idempotent", OPTION_FLAG, AT(idempotent), .actions = CHANGE},
+    {"consumer", OPTION_FLAG, AT(consumer), .actions = CHANGE},
     {"force", OPTION_FLAG, AT(force)},
-    {"bootstrap-controller", OPTION_UNSERVED, .text = "give a broker with --bootstrap-server"},
-    {"delegation-token", OPTION_UNSERVED, .text = no_tokens},
-    {"user-principal", OPTION_UNSERVED, .text = no_tokens},
+    {"bootstrap-controller", OPTION_UNSUPPORTED, .text = "give a broker with --bootstrap-server"},
+    {"delegation-token", OPTION_UNSUPPORTED, .text = no_tokens},
+    {"user-principal", OPTION_UNSUPPORTED, .text = no_tokens},
 };
 
 static bool check_role(const struct acls_options *options, struct error *error)
@@ -117,16 +117,16 @@ static const char *name_of(const char *const *names, int number)
 }
 
 /* Filters may overlap, so `rows` is an object, in which a row is its own key. */
-static void add_row(struct session *session, json_t *rows, struct acl acl)
+static void add_row(struct admin_client *admin, json_t *rows, struct acl acl)
 {
-    json_t *row =
-        json_pack("{s:s, s:o, s:s, s:o, s:o, s:s, s:s}", "type",
-                  name_of(resource_type_names, acl.resource_type), "name",
-                  session_name(session, acl.resource), "pattern",
-                  name_of(pattern_type_names, acl.pattern_type), "principal",
-                  session_name(session, acl.principal), "host", session_name(session, acl.host),
-                  "operation", name_of(operation_names, acl.operation), "permission",
-                  name_of(permission_names, acl.permission));
+    json_t *row = json_pack("{s:s, s:o, s:s, s:o, s:o, s:s, s:s}", "type",
+                            name_of(resource_type_names, acl.resource_type), "name",
+                            admin_client_json_name(admin, acl.resource), "pattern",
+                            name_of(pattern_type_names, acl.pattern_type), "principal",
+                            admin_client_json_name(admin, acl.principal), "host",
+                            admin_client_json_name(admin, acl.host), "operation",
+                            name_of(operation_names, acl.operation), "permission",
+                            name_of(permission_names, acl.permission));
     char *key = json_dumps(row, 0);
 
     json_object_set_new(rows, key, row);
@@ -148,19 +148,20 @@ static void print_rows(json_t *rows, bool as_json)
     (acl)->resource_type, (acl)->resource, (acl)->pattern_type, (acl)->principal, (acl)->host, \
         (acl)->operation, (acl)->permission
 
-static bool find(struct session *session, const acl_vector *filters, json_t *rows,
+static bool find(struct admin_client *admin, const acl_vector *filters, json_t *rows,
                  struct error *error)
 {
     struct describe_acls_response found;
 
     VECTOR_EACH(filter, filters) {
-        if (!session_ask(session, API_DESCRIBE_ACLS,
-                         &(struct describe_acls_request){FIELDS_OF(filter)}, &found, error) ||
-            !caller_accept(&session->caller, found.error_code, found.error_message, error))
+        if (!admin_client_request(admin, API_DESCRIBE_ACLS,
+                                  &(struct describe_acls_request){FIELDS_OF(filter)}, &found,
+                                  error) ||
+            !sync_client_check_code(&admin->client, found.error_code, found.error_message, error))
             return false;
         VECTOR_EACH(resource, &found.resources)
             VECTOR_EACH(acl, &resource->acls)
-                add_row(session, rows,
+                add_row(admin, rows,
                         (struct acl){resource->resource_type, resource->resource_name,
                                      resource->pattern_type, acl->principal, acl->host,
                                      acl->operation, acl->permission_type});
@@ -168,47 +169,49 @@ static bool find(struct session *session, const acl_vector *filters, json_t *row
     return true;
 }
 
-static bool add(struct session *session, const acl_vector *acls, json_t *rows, struct error *error)
+static bool add(struct admin_client *admin, const acl_vector *acls, json_t *rows,
+                struct error *error)
 {
     struct create_acls_request request = {
-        create_acls_request_creation_array_create(&session->caller.arena, acls->count)};
+        create_acls_request_creation_array_create(&admin->client.arena, acls->count)};
     struct create_acls_response response;
     bool ok = true;
 
     for (size_t i = 0; i < acls->count; i++)
         request.creations.items[i] =
             (struct create_acls_request_creation){FIELDS_OF(&acls->items[i])};
-    if (!session_ask(session, API_CREATE_ACLS, &request, &response, error))
+    if (!admin_client_request(admin, API_CREATE_ACLS, &request, &response, error))
         return false;
     for (size_t i = 0; i < MIN(acls->count, response.results.count); i++) {
-        if (caller_accept(&session->caller, response.results.items[i].error_code,
-                          response.results.items[i].error_message, error))
-            add_row(session, rows, acls->items[i]);
+        if (sync_client_check_code(&admin->client, response.results.items[i].error_code,
+                                   response.results.items[i].error_message, error))
+            add_row(admin, rows, acls->items[i]);
         else
             ok = false;
     }
     return ok;
 }
 
-static bool remove_acls(struct session *session, const acl_vector *filters, json_t *rows,
+static bool remove_acls(struct admin_client *admin, const acl_vector *filters, json_t *rows,
                         struct error *error)
 {
     struct delete_acls_request request = {
-        delete_acls_request_filter_array_create(&session->caller.arena, filters->count)};
+        delete_acls_request_filter_array_create(&admin->client.arena, filters->count)};
     struct delete_acls_response response;
     bool ok = true;
 
     for (size_t i = 0; i < filters->count; i++)
         request.filters.items[i] =
             (struct delete_acls_request_filter){FIELDS_OF(&filters->items[i])};
-    if (!session_ask(session, API_DELETE_ACLS, &request, &response, error))
+    if (!admin_client_request(admin, API_DELETE_ACLS, &request, &response, error))
         return false;
     VECTOR_EACH(result, &response.filter_results) {
-        ok =
-            caller_accept(&session->caller, result->error_code, result->error_message, error) && ok;
+        ok = sync_client_check_code(&admin->client, result->error_code, result->error_message,
+                                    error) &&
+             ok;
         VECTOR_EACH(acl, &result->matching_acls) {
-            if (caller_accept(&session->caller, acl->error_code, acl->error_message, error))
-                add_row(session, rows,
+            if (sync_client_check_code(&admin->client, acl->error_code, acl->error_message, error))
+                add_row(admin, rows,
                         (struct acl){acl->resource_type, acl->resource_name, acl->pattern_type,
                                      acl->principal, acl->host, acl->operation,
                                      acl->permission_type});
@@ -219,7 +222,7 @@ static bool remove_acls(struct session *session, const acl_vector *filters, json
     return ok && (json_object_size(rows) > 0 || error_set(error, "no ACL matches"));
 }
 
-static bool confirm(struct session *session, const acl_vector *filters, struct error *error)
+static bool confirm(struct admin_client *admin, const acl_vector *filters, struct error *error)
 {
     char answer[8] = "";
 
@@ -227,7 +230,7 @@ static bool confirm(struct session *session, const acl_vector *filters, struct e
         return error_set(error, "there is no terminal at which to ask, so --remove needs --force");
 
     json_t *rows = json_object();
-    bool ok = find(session, filters, rows, error) &&
+    bool ok = find(admin, filters, rows, error) &&
               (json_object_size(rows) > 0 || error_set(error, "no ACL matches"));
 
     print_rows(rows, false);
@@ -239,17 +242,18 @@ static bool confirm(struct session *session, const acl_vector *filters, struct e
            error_set(error, "nothing was removed");
 }
 
-static bool act(struct session *session, const struct common_options *common, struct error *error)
+static bool act(struct admin_client *admin, const struct common_options *common,
+                struct error *error)
 {
     const struct acls_options *options = (const struct acls_options *)common;
     struct metadata_response cluster;
     json_t *rows = json_object();
     acl_vector acls = {0};
-    bool ok = acls_plan(options, &acls, error) && session_connect(session, &cluster, error) &&
-              (common->action != ACLS_REMOVE || options->force || confirm(session, &acls, error)) &&
+    bool ok = acls_plan(options, &acls, error) && admin_client_connect(admin, &cluster, error) &&
+              (common->action != ACLS_REMOVE || options->force || confirm(admin, &acls, error)) &&
               (common->action == ACLS_LIST  ? find
                : common->action == ACLS_ADD ? add
-                                            : remove_acls)(session, &acls, rows, error);
+                                            : remove_acls)(admin, &acls, rows, error);
 
     if (common->action != ACLS_LIST && !common->json && json_object_size(rows) > 0)
         output_line("%s:", common->action == ACLS_ADD ? "Added" : "Removed");
@@ -262,12 +266,17 @@ static bool act(struct session *session, const struct common_options *common, st
 
 static bool run(struct common_options *common, struct error *error)
 {
-    return session_run(common, act, error);
+    return admin_client_run(common, act, error);
 }
 
 int command_acls(int argc, char **argv)
 {
-    static const struct tool tool = {help, table, COUNT_OF(table), .check = check, .run = run};
+    static const struct tool tool = {
+        .help = help,
+        .syntax = {.options = table, .option_count = COUNT_OF(table)},
+        .check = check,
+        .run = run,
+    };
     struct acls_options options = {0};
 
     return tool_main(&tool, &options.common, argc, argv);

@@ -1,7 +1,7 @@
 /* The parts of `millrace acls`. */
 #pragma once
 
-#include "cli/common/session.h"
+#include "cli/common/admin_client.h"
 
 enum { ACLS_LIST = 1, ACLS_ADD = 2, ACLS_REMOVE = 4 };
 

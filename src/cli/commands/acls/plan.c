@@ -7,7 +7,7 @@
 
 enum { MOST_ACLS = 10000 };
 
-struct plan {
+struct acl_plan {
     const struct acls_options *options;
     acl_vector *acls;
     int8_t pattern_type;
@@ -67,7 +67,7 @@ static unsigned operations_that_suit(enum resource_type type)
     }
 }
 
-static void add_grants(const struct plan *plan, struct acl acl, const text_vector *principals,
+static void add_grants(const struct acl_plan *plan, struct acl acl, const text_vector *principals,
                        const text_vector *hosts)
 {
     VECTOR_EACH(principal, principals) {
@@ -79,7 +79,7 @@ static void add_grants(const struct plan *plan, struct acl acl, const text_vecto
     }
 }
 
-static void add_filters(const struct plan *plan, struct acl filter)
+static void add_filters(const struct acl_plan *plan, struct acl filter)
 {
     filter.operation = filter.permission = ACL_ANY;
     if (plan->options->principals.count == 0)
@@ -90,7 +90,7 @@ static void add_filters(const struct plan *plan, struct acl filter)
     }
 }
 
-static bool add_resource(const struct plan *plan, enum resource_type type, const char *name,
+static bool add_resource(const struct acl_plan *plan, enum resource_type type, const char *name,
                          struct error *error)
 {
     const struct acls_options *options = plan->options;
@@ -116,7 +116,7 @@ static bool add_resource(const struct plan *plan, enum resource_type type, const
            error_set(error, "one command may name at most %d ACLs", MOST_ACLS);
 }
 
-static bool add_resources(const struct plan *plan, enum resource_type type,
+static bool add_resources(const struct acl_plan *plan, enum resource_type type,
                           const text_vector *names, struct error *error)
 {
     VECTOR_EACH(name, names)
@@ -125,7 +125,7 @@ static bool add_resources(const struct plan *plan, enum resource_type type,
     return true;
 }
 
-static bool read_names(struct plan *plan, struct error *error)
+static bool read_names(struct acl_plan *plan, struct error *error)
 {
     plan->pattern_type = number_of(pattern_type_names, plan->options->pattern_type ?: "literal");
     if (plan->pattern_type == 0)
@@ -142,7 +142,7 @@ static bool read_names(struct plan *plan, struct error *error)
 
 bool acls_plan(const struct acls_options *options, acl_vector *acls, struct error *error)
 {
-    struct plan plan = {options, acls};
+    struct acl_plan plan = {options, acls};
 
     if (!read_names(&plan, error) ||
         !add_resources(&plan, RESOURCE_TOPIC, &options->topics, error) ||

@@ -1,9 +1,12 @@
-/* `millrace bench`: gives the load module its threads, its signals and its output. */
+/*
+ * `millrace bench`: gives the load generator its threads, its signals and its output. The main
+ * thread directs the load, and the other threads are its workers.
+ */
 #include "bench.h"
 
 #include "cli/commands.h"
 #include "cli/common/client_security.h"
-#include "cli/common/dpdk_start.h"
+#include "cli/common/host_checks.h"
 #include "millrace/base/logger.h"
 #include "millrace/net/address.h"
 #include "millrace/uring/uring.h"
@@ -15,12 +18,14 @@
 #include <time.h>
 
 enum { EXIT_INTERRUPTED = 128 + SIGINT };
+/* With DPDK, this much memory is set up so that batches can be sent without a copy. */
+enum { DPDK_SHARE_BYTES = 256 * MIB };
 
 struct shown_error {
     char text[4 * sizeof(((struct error *)NULL)->text)];
 };
 
-/* The first is the calling thread's. */
+/* The first thread is the main one, which is not started here. */
 struct bench_threads {
     VECTOR(struct uring_thread *) all;
     VECTOR(struct loop *) loops;
@@ -39,7 +44,10 @@ static void on_signal(int number)
         controls.interrupted = true;
 }
 
-/* A second Ctrl-C kills. Without SA_RESTART, the first also ends a wait at a checkpoint. */
+/*
+ * The first Ctrl-C ends the load, and the second kills the process. There is no SA_RESTART, so the
+ * first also ends a wait for input under --checkpoints.
+ */
 static void catch_signals(void)
 {
     struct sigaction once = {.sa_handler = on_signal, .sa_flags = SA_RESETHAND};
@@ -69,12 +77,6 @@ static struct shown_error show(const struct error *error)
     return shown;
 }
 
-static void complain(const struct error *error)
-{
-    fflush(stdout);
-    fprintf(stderr, "millrace bench: %s\n", show(error).text);
-}
-
 static bool create_threads(struct bench_threads *threads, size_t count, struct error *error)
 {
     struct uring_options options = {.name = "bench", .is_shard = true};
@@ -95,15 +97,28 @@ static bool create_threads(struct bench_threads *threads, size_t count, struct e
     return true;
 }
 
+static struct dpdk *start_dpdk(const struct dpdk_config *config, struct loop *const *loops,
+                               int loop_count, struct error *error)
+{
+    struct dpdk_share share = {loops[0], DPDK_SHARE_BYTES};
+    struct dpdk_options options = {config, loops[0], loops, loop_count, &share, 1, true};
+
+    return host_open_dpdk(&options, &(struct dpdk_needs){config, loop_count, DPDK_SHARE_BYTES},
+                          error);
+}
+
 static bool start_threads(struct bench_threads *threads, int worker_count,
                           const struct dpdk_config *dpdk, struct error *error)
 {
-    /* Every thread that connects needs a queue pair, so with DPDK the first is a worker too. */
+    /*
+     * With DPDK, every thread that connects needs a queue pair. The main thread connects, so it is
+     * made one of the workers and needs no extra pair.
+     */
     threads->first_worker = dpdk->device == NULL;
     if (!create_threads(threads, threads->first_worker + worker_count, error))
         return false;
     if (dpdk->device != NULL &&
-        (threads->dpdk = bypass_for_bench(dpdk, threads->loops.items, worker_count, error)) == NULL)
+        (threads->dpdk = start_dpdk(dpdk, threads->loops.items, worker_count, error)) == NULL)
         return false;
     for (size_t *count = &threads->started_count; 1 + *count < threads->all.count; ++*count)
         if (!uring_thread_start(threads->all.items[1 + *count], error))
@@ -143,6 +158,9 @@ static double cpu_seconds(void)
     return (double)used.tv_sec + (double)used.tv_nsec / 1e9;
 }
 
+/*
+ * With --checkpoints, prints the name and waits for a line, so that a script can read its counters.
+ */
 static void checkpoint(const struct bench_options *options, const char *name)
 {
     if (!options->checkpoints)
@@ -170,7 +188,10 @@ static bool measure(const struct bench_options *options, struct load *load,
     if (!options->quiet)
         fputs("reading the records back\n", stderr);
     ok = load_check(load, error);
-    outcome->check = ok ? CHECK_PASSED : controls.interrupted ? CHECK_SKIPPED : CHECK_FAILED;
+    if (ok)
+        outcome->check = CHECK_PASSED;
+    else
+        outcome->check = controls.interrupted ? CHECK_SKIPPED : CHECK_FAILED;
     return ok;
 }
 
@@ -186,7 +207,7 @@ static bool measure_and_report(const struct bench_options *options, struct load 
         shown = show(error);
         outcome.failure = shown.text;
     }
-    if (options->json)
+    if (options->common.json)
         bench_print_json(options, &outcome);
     else
         bench_print_text(&options->plan, &outcome);
@@ -207,31 +228,35 @@ static bool run_load(const struct bench_options *options, const struct bench_thr
     if (!ok && controls.interrupted)
         error_describe(&error, 0, "interrupted");
     if (!ok)
-        complain(&error);
+        output_note("%s", error.text);
     if (!load_remove_groups(load, &error)) {
-        complain(&error);
+        output_note("%s", error.text);
         ok = false;
     }
     if (!load_remove_topic(load, &error)) {
-        complain(&error);
+        output_note("%s", error.text);
         ok = false;
     }
     load_destroy(load);
     return ok;
 }
 
-static int run(struct bench_options *options, const struct dpdk_config *dpdk)
+static int run(struct common_options *common)
 {
+    struct bench_options *options = (struct bench_options *)common;
     remote_vector servers = {0};
-    struct identity identity;
+    struct client_security security;
     struct bench_threads threads = {0};
     struct error error;
-    bool ok = identity_open(&identity, &options->client, &error) &&
-              remote_resolve_list(identity.servers ?: "localhost:9092", &servers, &error) &&
-              start_threads(&threads, (int)options->threads, dpdk, &error);
 
-    options->plan.credentials = &identity.credentials;
-    options->plan.client_id = identity.client_id ?: "millrace-bench";
+    logger_set_level(options->quiet ? LOGGER_WARN : LOGGER_INFO);
+
+    bool ok = client_security_open(&security, common, &error) &&
+              remote_resolve_list(security.servers ?: "localhost:9092", &servers, &error) &&
+              start_threads(&threads, (int)options->threads, &options->config.dpdk, &error);
+
+    options->plan.credentials = &security.credentials;
+    options->plan.client_id = security.client_id ?: "millrace-bench";
     options->plan.bootstrap = servers.items;
     options->plan.bootstrap_count = servers.count;
     allow_many_sockets();
@@ -239,36 +264,27 @@ static int run(struct bench_options *options, const struct dpdk_config *dpdk)
     if (ok)
         ok = run_load(options, &threads);
     else
-        complain(&error);
+        output_note("%s", error.text);
     stop_threads(&threads);
     VECTOR_FREE(&servers);
-    identity_close(&identity);
+    client_security_close(&security);
     options->plan.credentials = NULL;
-    return ok ? EXIT_SUCCESS : controls.interrupted ? EXIT_INTERRUPTED : EXIT_FAILURE;
+    if (ok)
+        return EXIT_SUCCESS;
+    return controls.interrupted ? EXIT_INTERRUPTED : EXIT_FAILURE;
 }
 
 int command_bench(int argc, char **argv)
 {
-    struct bench_options options;
-    struct error error;
-    struct config config = {0};
-    int status = EXIT_SUCCESS;
+    struct tool tool = {
+        .help = bench_help,
+        .syntax = bench_syntax,
+        .check = bench_check_options,
+        .run_for_status = run,
+    };
+    struct bench_options options = bench_defaults;
+    int status = tool_main(&tool, &options.common, argc, argv);
 
-    output_start(argv[0]);
-    if (!bench_parse_options(argc, argv, &options, &error) ||
-        !config_load_dpdk(options.overrides.items, options.overrides.count, &config, &error)) {
-        complain(&error);
-        fputs("See `millrace bench --help`.\n", stderr);
-        status = EXIT_USAGE;
-    } else if (options.help) {
-        fputs(bench_help, stdout);
-    } else {
-        logger_set_level(options.quiet ? LOGGER_WARN : LOGGER_INFO);
-        status = run(&options, &config.dpdk);
-    }
-    config_free(&config);
-    VECTOR_FREE(&options.client.client_properties);
-    VECTOR_FREE(&options.overrides);
-    VECTOR_FREE(&options.settings);
+    config_free(&options.config);
     return status;
 }

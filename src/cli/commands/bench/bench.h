@@ -1,17 +1,17 @@
-/* The parts of `millrace bench`. */
+/* The parts of `millrace bench`. The load generator itself is src/load. */
 #pragma once
 
 #include "cli/common/tool.h"
-#include "millrace/base/vector.h"
+#include "millrace/config/config.h"
 #include "millrace/load/load.h"
 
 struct bench_options {
-    struct load_plan plan;        /* all but its bootstrap addresses */
-    struct common_options client; /* only its servers and properties */
+    struct common_options common;
+    struct load_plan plan; /* bench.c adds where and how to connect */
     int64_t threads;
-    bool help, json, histogram, quiet, checkpoints;
-    VECTOR(struct load_setting) settings;
-    VECTOR(const char *) overrides;
+    bool no_check, histogram, quiet, checkpoints;
+    text_vector topic_configs, overrides;
+    struct config config; /* from the overrides; only its dpdk settings are used */
 };
 
 enum bench_check { CHECK_SKIPPED, CHECK_PASSED, CHECK_FAILED };
@@ -28,9 +28,11 @@ extern const char bench_help[];
 extern const char *const bench_mode_names[];
 extern const char *const bench_payload_names[];
 
-/* Free its vectors afterwards, whatever the result. */
-MUST_CHECK bool bench_parse_options(int argc, char **argv, struct bench_options *options,
-                                    struct error *error);
+extern const struct command_syntax bench_syntax;
+extern const struct bench_options bench_defaults;
+
+/* Completes the plan from the parsed options, and loads `config`, which the caller must free. */
+MUST_CHECK bool bench_check_options(struct common_options *common, struct error *error);
 
 load_progress bench_print_progress;
 void bench_print_text(const struct load_plan *plan, const struct bench_outcome *outcome);

@@ -1,6 +1,6 @@
+/* The options of `millrace bench`, and how they become a plan for the load generator. */
 #include "bench.h"
 
-#include <getopt.h>
 #include <strings.h>
 
 const char bench_help[] =
@@ -70,59 +70,36 @@ const char bench_help[] =
     "  millrace bench produce --rate 10k --groups 1000\n"
     "  millrace bench fetch -b broker:9092 -t logs --consumers 3\n";
 
+/* These are in the order of enum load_mode and enum load_payload. */
 const char *const bench_mode_names[] = {"produce", "fetch", "end-to-end", NULL};
 const char *const bench_payload_names[] = {"random", "log", NULL};
 
 #define WEEK_MS ((int64_t)7 * 24 * 3600 * 1000)
 #define DEFAULT_LIMIT_BYTES ((int64_t)4e9)
-#define AT(field) offsetof(struct bench_options, field)
+#define AT(member) .field = offsetof(struct bench_options, member)
+#define NUMBER(parser, low, high) .parse = (parser), .least = (low), .most = (high)
 
-enum { DEFAULT_LIMIT_MS = 10000, MAX_REQUEST_BYTES = GIB, FIRST_LONG = 256 };
+enum { DEFAULT_LIMIT_MS = 10000, MAX_REQUEST_BYTES = GIB };
 
-/* The modes in which an option means something. */
+/* The modes to which an option applies. */
 enum {
     PRODUCING = 1 << LOAD_PRODUCE | 1 << LOAD_END_TO_END,
     CONSUMING = 1 << LOAD_FETCH | 1 << LOAD_END_TO_END,
-    ALWAYS = PRODUCING | CONSUMING,
 };
 
-struct unit {
+struct bench_unit {
     const char *suffix;
     double scale;
 };
 
-static const struct unit counts[] = {{"", 1}, {"k", 1e3}, {"M", 1e6}, {NULL}};
-static const struct unit times[] = {{"", 1e3},  {"ms", 1},   {"s", 1e3},
-                                    {"m", 6e4}, {"h", 36e5}, {NULL}};
-static const struct unit sizes[] = {{"", 1},      {"B", 1},    {"KiB", KIB}, {"MiB", MIB},
-                                    {"GiB", GIB}, {"K", KIB},  {"M", MIB},   {"G", GIB},
-                                    {"kB", 1e3},  {"MB", 1e6}, {"GB", 1e9},  {NULL}};
+static const struct bench_unit counts[] = {{"", 1}, {"k", 1e3}, {"M", 1e6}, {NULL}};
+static const struct bench_unit times[] = {{"", 1e3},  {"ms", 1},   {"s", 1e3},
+                                          {"m", 6e4}, {"h", 36e5}, {NULL}};
+static const struct bench_unit sizes[] = {{"", 1},      {"B", 1},    {"KiB", KIB}, {"MiB", MIB},
+                                          {"GiB", GIB}, {"K", KIB},  {"M", MIB},   {"G", GIB},
+                                          {"kB", 1e3},  {"MB", 1e6}, {"GB", 1e9},  {NULL}};
 
-/* Those after NO_CHECK take a value. */
-enum bench_option_kind {
-    FLAG,
-    NO_CHECK,
-    TEXT,
-    NUMBER,
-    RETAIN,
-    ACKS,
-    CODEC,
-    PAYLOAD,
-    SETTING,
-    OVERRIDE,
-    PROPERTY
-};
-
-struct bench_option {
-    const char *name;
-    int modes;
-    enum bench_option_kind kind;
-    size_t field;
-    const struct unit *units;
-    int64_t least, most;
-};
-
-static const struct bench_options defaults = {
+const struct bench_options bench_defaults = {
     .threads = 1,
     .plan.timeout_ms = 30000,
     .plan.partitions = 16,
@@ -135,177 +112,135 @@ static const struct bench_options defaults = {
     .plan.batches_per_request = 1,
     .plan.in_flight = 5,
     .plan.acks = -1,
-    .plan.check = true,
 };
 
-/* Of the table's first entries. */
-static const char short_forms[] = "btqh";
-
-static const struct bench_option table[] = {
-    {"bootstrap-server", ALWAYS, TEXT, AT(client.servers)},
-    {"topic", ALWAYS, TEXT, AT(plan.topic)},
-    {"quiet", ALWAYS, FLAG, AT(quiet)},
-    {"help", ALWAYS, FLAG, AT(help)},
-    {"append", PRODUCING, FLAG, AT(plan.append)},
-    {"timeout", ALWAYS, NUMBER, AT(plan.timeout_ms), times, 10, WEEK_MS},
-    {"override", ALWAYS, OVERRIDE},
-    {"command-config", ALWAYS, TEXT, AT(client.client_file)},
-    {"command-property", ALWAYS, PROPERTY},
-    {"partitions", PRODUCING, NUMBER, AT(plan.partitions), counts, 1, 1000000},
-    {"replication-factor", PRODUCING, NUMBER, AT(plan.replication_factor), counts, 1, INT16_MAX},
-    {"retain", PRODUCING, RETAIN, AT(plan.retain_bytes), sizes, MIB, MIB *GIB},
-    {"topic-config", PRODUCING, SETTING},
-    {"record-size", PRODUCING, NUMBER, AT(plan.record_bytes), sizes, 1, 64 * MIB},
-    {"batch-size", PRODUCING, NUMBER, AT(plan.batch_bytes), sizes, 0, 64 * MIB},
-    {"batches-per-request", PRODUCING, NUMBER, AT(plan.batches_per_request), counts, 1, 100000},
-    {"codec", PRODUCING, CODEC},
-    {"payload", PRODUCING, PAYLOAD},
-    {"acks", PRODUCING, ACKS},
-    {"producers", PRODUCING, NUMBER, AT(plan.producers), counts, 1, 100000},
-    {"in-flight", PRODUCING, NUMBER, AT(plan.in_flight), counts, 1, 1024},
-    {"consumers", CONSUMING, NUMBER, AT(plan.consumers), counts, 1, 10000},
-    {"groups", PRODUCING, NUMBER, AT(plan.groups), counts, 0, 10000},
-    {"threads", ALWAYS, NUMBER, AT(threads), counts, 1, 1024},
-    {"duration", ALWAYS, NUMBER, AT(plan.duration_ms), times, 1, WEEK_MS},
-    {"records", PRODUCING, NUMBER, AT(plan.records), counts, 1, (int64_t)1e15},
-    {"rate", PRODUCING, NUMBER, AT(plan.records_per_second), counts, 1, (int64_t)1e10},
-    {"warm-up", ALWAYS, NUMBER, AT(plan.warm_up_ms), times, 0, WEEK_MS},
-    {"no-check", PRODUCING, NO_CHECK},
-    {"json", ALWAYS, FLAG, AT(json)},
-    {"histogram", ALWAYS, FLAG, AT(histogram)},
-    {"checkpoints", ALWAYS, FLAG, AT(checkpoints)},
-};
-
-static bool set_number(const struct bench_option *option, int64_t *field, const char *text,
-                       struct error *error)
+/* Reads a number that may have a fraction and a unit, such as 1.5MiB, into an int64_t. */
+static bool parse_with_unit(const struct bench_unit *units, const struct tool_option *option,
+                            const char *text, int64_t *field, struct error *error)
 {
     char *suffix;
     double value = strtod(text, &suffix);
-    const struct unit *unit = option->units;
+    const struct bench_unit *unit = units;
 
     while (unit->suffix != NULL && strcasecmp(unit->suffix, suffix) != 0)
         unit++;
     if (suffix == text || unit->suffix == NULL)
         return error_set(error, "it is not a number with a known unit");
     value *= unit->scale;
+    /* The comparison is written this way round so that it also refuses NaN. */
     if (!(value >= (double)option->least && value <= (double)option->most))
         return error_set(error, "it must be from %" PRId64 " to %" PRId64 "%s", option->least,
-                         option->most, option->units == times ? " ms" : "");
+                         option->most, units == times ? " ms" : "");
     *field = (int64_t)(value + 0.5);
     return true;
 }
 
-static int find_name(const char *const *names, const char *text)
+static bool parse_count(const struct tool_option *option, const char *text, void *field,
+                        struct error *error)
 {
-    for (int i = 0; names[i] != NULL; i++)
-        if (strcmp(names[i], text) == 0)
-            return i;
-    return -1;
+    return parse_with_unit(counts, option, text, field, error);
 }
 
-static bool set_acks(struct load_plan *plan, const char *text, struct error *error)
+static bool parse_time(const struct tool_option *option, const char *text, void *field,
+                       struct error *error)
 {
-    static const char *const names[] = {"0", "1", "all", "-1", NULL};
-    int found = find_name(names, text);
-
-    plan->acks = found < 2 ? found : -1;
-    return found >= 0 || error_set(error, "it must be 0, 1 or all");
+    return parse_with_unit(times, option, text, field, error);
 }
 
-static bool set_payload(struct load_plan *plan, const char *text, struct error *error)
+static bool parse_size(const struct tool_option *option, const char *text, void *field,
+                       struct error *error)
 {
-    int found = find_name(bench_payload_names, text);
-
-    plan->payload = MAX(found, 0);
-    return found >= 0 || error_set(error, "it must be random or log");
+    return parse_with_unit(sizes, option, text, field, error);
 }
 
-static bool add_setting(struct bench_options *options, const char *text, struct error *error)
-{
-    const char *equals = strchr(text, '=');
-
-    if (equals == NULL || equals == text)
-        return error_set(error, "it must be KEY=VALUE");
-    VECTOR_PUSH(&options->settings,
-                (struct load_setting){slice_of(text, equals - text), slice_of_text(equals + 1)});
-    return true;
-}
-
-static bool set_option(struct bench_options *options, const struct bench_option *option,
-                       const char *text, struct error *error)
-{
-    void *field = (char *)options + option->field;
-
-    switch (option->kind) {
-    case FLAG:
-        *(bool *)field = true;
-        return true;
-    case NO_CHECK:
-        options->plan.check = false;
-        return true;
-    case TEXT:
-        *(const char **)field = text;
-        return *text != '\0' || error_set(error, "it is empty");
-    case RETAIN:
-        *(int64_t *)field = -1;
-        return strcmp(text, "all") == 0 || set_number(option, field, text, error);
-    case NUMBER:
-        return set_number(option, field, text, error);
-    case ACKS:
-        return set_acks(&options->plan, text, error);
-    case CODEC:
-        return batch_codec_parse(slice_of_text(text), &options->plan.codec) ||
-               error_set(error, "it must be none, gzip, snappy, lz4 or zstd");
-    case PAYLOAD:
-        return set_payload(&options->plan, text, error);
-    case OVERRIDE:
-        VECTOR_PUSH(&options->overrides, text);
-        return true;
-    case PROPERTY:
-        VECTOR_PUSH(&options->client.client_properties, text);
-        return (*text != '=' && strchr(text, '=') != NULL) ||
-               error_set(error, "it must be KEY=VALUE");
-    default:
-        return add_setting(options, text, error);
-    }
-}
-
-static bool read_options(int argc, char **argv, struct bench_options *options, bool *given,
+static bool parse_retain(const struct tool_option *option, const char *text, void *field,
                          struct error *error)
 {
-    struct option long_options[COUNT_OF(table) + 1] = {0};
+    *(int64_t *)field = -1;
+    return strcmp(text, "all") == 0 || parse_size(option, text, field, error);
+}
 
-    /* Distinct values, or getopt would take an ambiguous abbreviation for its first match. */
-    for (size_t i = 0; i < COUNT_OF(table); i++)
-        long_options[i] =
-            (struct option){table[i].name, table[i].kind > NO_CHECK, NULL, FIRST_LONG + (int)i};
-    for (int key; (key = getopt_long(argc, argv, ":b:t:qh", long_options, NULL)) != -1;) {
-        if (key == ':')
-            return error_set(error, "%s needs a value", argv[optind - 1]);
-        if (key == '?' && optopt > 0 && optopt < FIRST_LONG)
-            return error_set(error, "unknown option -%c", optopt);
-        if (key == '?')
-            return error_set(error, "unknown option %s", argv[optind - 1]);
+static bool parse_acks(const struct tool_option *option, const char *text, void *field,
+                       struct error *error)
+{
+    static const char *const names[] = {"0", "1", "all", "-1", NULL};
+    int index;
 
-        size_t index =
-            key >= FIRST_LONG ? key - FIRST_LONG : strchr(short_forms, key) - short_forms;
-
-        given[index] = true;
-        if (!set_option(options, &table[index], optarg, error))
-            return error_wrap(error, "--%s \"%s\"", table[index].name, optarg);
-    }
+    (void)option;
+    if (!options_parse_choice(names, text, &index, error))
+        return error_set(error, "it must be 0, 1 or all");
+    *(int *)field = index < 2 ? index : -1;
     return true;
 }
 
-static bool read_mode(int count, char **words, enum load_mode *mode, struct error *error)
+static bool parse_codec(const struct tool_option *option, const char *text, void *field,
+                        struct error *error)
 {
-    int found = count > 0 ? find_name(bench_mode_names, words[0]) : -1;
-
-    if (found < 0)
-        return error_set(error, "the mode must be produce, fetch or end-to-end");
-    *mode = found;
-    return count == 1 || error_set(error, "unexpected argument \"%s\"", words[1]);
+    (void)option;
+    return batch_codec_parse(slice_of_text(text), field) ||
+           error_set(error, "it must be none, gzip, snappy, lz4 or zstd");
 }
+
+static bool parse_payload(const struct tool_option *option, const char *text, void *field,
+                          struct error *error)
+{
+    int index;
+
+    (void)option;
+    if (!options_parse_choice(bench_payload_names, text, &index, error))
+        return error_set(error, "it must be random or log");
+    *(enum load_payload *)field = index;
+    return true;
+}
+
+static const struct tool_option table[] = {
+    {"topic", OPTION_TEXT, AT(plan.topic), .letter = 't'},
+    {"append", OPTION_FLAG, AT(plan.append), .actions = PRODUCING},
+    {"timeout", OPTION_CUSTOM, AT(plan.timeout_ms), NUMBER(parse_time, 10, WEEK_MS)},
+    {"override", OPTION_LIST, AT(overrides)},
+    {"partitions", OPTION_CUSTOM, AT(plan.partitions), .actions = PRODUCING,
+     NUMBER(parse_count, 1, 1000000)},
+    {"replication-factor", OPTION_CUSTOM, AT(plan.replication_factor), .actions = PRODUCING,
+     NUMBER(parse_count, 1, INT16_MAX)},
+    {"retain", OPTION_CUSTOM, AT(plan.retain_bytes), .actions = PRODUCING,
+     NUMBER(parse_retain, MIB, INT64_C(1) << 50)},
+    {"topic-config", OPTION_PAIRS, AT(topic_configs), .actions = PRODUCING},
+    {"record-size", OPTION_CUSTOM, AT(plan.record_bytes), .actions = PRODUCING,
+     NUMBER(parse_size, 1, 64 * MIB)},
+    {"batch-size", OPTION_CUSTOM, AT(plan.batch_bytes), .actions = PRODUCING,
+     NUMBER(parse_size, 0, 64 * MIB)},
+    {"batches-per-request", OPTION_CUSTOM, AT(plan.batches_per_request), .actions = PRODUCING,
+     NUMBER(parse_count, 1, 100000)},
+    {"codec", OPTION_CUSTOM, AT(plan.codec), .actions = PRODUCING, .parse = parse_codec},
+    {"payload", OPTION_CUSTOM, AT(plan.payload), .actions = PRODUCING, .parse = parse_payload},
+    {"acks", OPTION_CUSTOM, AT(plan.acks), .actions = PRODUCING, .parse = parse_acks},
+    {"producers", OPTION_CUSTOM, AT(plan.producers), .actions = PRODUCING,
+     NUMBER(parse_count, 1, 100000)},
+    {"in-flight", OPTION_CUSTOM, AT(plan.in_flight), .actions = PRODUCING,
+     NUMBER(parse_count, 1, 1024)},
+    {"consumers", OPTION_CUSTOM, AT(plan.consumers), .actions = CONSUMING,
+     NUMBER(parse_count, 1, 10000)},
+    {"groups", OPTION_CUSTOM, AT(plan.groups), .actions = PRODUCING, NUMBER(parse_count, 0, 10000)},
+    {"threads", OPTION_CUSTOM, AT(threads), NUMBER(parse_count, 1, 1024)},
+    {"duration", OPTION_CUSTOM, AT(plan.duration_ms), NUMBER(parse_time, 1, WEEK_MS)},
+    {"records", OPTION_CUSTOM, AT(plan.records), .actions = PRODUCING,
+     NUMBER(parse_count, 1, (int64_t)1e15)},
+    {"rate", OPTION_CUSTOM, AT(plan.records_per_second), .actions = PRODUCING,
+     NUMBER(parse_count, 1, (int64_t)1e10)},
+    {"warm-up", OPTION_CUSTOM, AT(plan.warm_up_ms), NUMBER(parse_time, 0, WEEK_MS)},
+    {"no-check", OPTION_FLAG, AT(no_check), .actions = PRODUCING},
+    {"json", OPTION_FLAG, AT(common.json)},
+    {"histogram", OPTION_FLAG, AT(histogram)},
+    {"quiet", OPTION_FLAG, AT(quiet), .letter = 'q'},
+    {"checkpoints", OPTION_FLAG, AT(checkpoints)},
+};
+
+const struct command_syntax bench_syntax = {
+    .options = table,
+    .option_count = COUNT_OF(table),
+    .last_value_wins = true,
+    .modes = bench_mode_names,
+};
 
 static bool complete_plan(struct load_plan *plan, struct error *error)
 {
@@ -322,30 +257,31 @@ static bool complete_plan(struct load_plan *plan, struct error *error)
         plan->duration_ms = DEFAULT_LIMIT_MS;
         plan->records = DEFAULT_LIMIT_BYTES / plan->record_bytes;
     }
-    if (plan->producers * plan->partitions > LOAD_MAX_LANES)
-        return error_set(error, "producers times partitions may be at most %d", LOAD_MAX_LANES);
+    if (plan->producers * plan->partitions > LOAD_MAX_PRODUCER_PARTITIONS)
+        return error_set(error, "producers times partitions may be at most %d",
+                         LOAD_MAX_PRODUCER_PARTITIONS);
     return plan->batches_per_request * MAX(plan->batch_bytes, plan->record_bytes) <=
                MAX_REQUEST_BYTES ||
            error_set(error, "a request may hold at most 1 GiB of batches");
 }
 
-bool bench_parse_options(int argc, char **argv, struct bench_options *options, struct error *error)
+bool bench_check_options(struct common_options *common, struct error *error)
 {
+    struct bench_options *options = (struct bench_options *)common;
     struct load_plan *plan = &options->plan;
-    bool given[COUNT_OF(table)] = {0};
+    struct load_setting *settings =
+        ARENA_NEW(&common->arena, struct load_setting, options->topic_configs.count);
 
-    *options = defaults;
-    if (!read_options(argc, argv, options, given, error))
-        return false;
-    if (options->help)
-        return true;
-    if (!read_mode(argc - optind, argv + optind, &plan->mode, error))
-        return false;
-    for (size_t i = 0; i < COUNT_OF(table); i++)
-        if (given[i] && !(table[i].modes & 1 << plan->mode))
-            return error_set(error, "--%s does not apply to %s", table[i].name,
-                             bench_mode_names[plan->mode]);
-    plan->settings = options->settings.items;
-    plan->setting_count = options->settings.count;
-    return complete_plan(plan, error);
+    VECTOR_EACH(pair, &options->topic_configs) {
+        size_t name_bytes = strcspn(*pair, "=");
+
+        settings[plan->setting_count++] = (struct load_setting){
+            .name = slice_of(*pair, name_bytes), .value = slice_of_text(*pair + name_bytes + 1)};
+    }
+    plan->settings = settings;
+    plan->mode = __builtin_ctz(common->action);
+    plan->check = !options->no_check;
+    return complete_plan(plan, error) &&
+           config_load_dpdk(options->overrides.items, options->overrides.count, &options->config,
+                            error);
 }

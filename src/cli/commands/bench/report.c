@@ -1,3 +1,4 @@
+/* Prints a load's progress on standard error, and its result on standard output as text or JSON. */
 #include "bench.h"
 
 #include <jansson.h>
@@ -11,7 +12,10 @@ static const struct {
 
 static const char *const check_names[] = {"skipped", "passed", "failed"};
 
-/* The bytes of the values. Those of a topic that someone else wrote are known only as stored. */
+/*
+ * The bytes of the records' values. In `fetch` mode their size is unknown, so whole batches are
+ * counted as they are stored.
+ */
 static int64_t bytes_of(const struct load_plan *plan, const struct load_tally *tally)
 {
     return plan->mode == LOAD_FETCH ? tally->batch_bytes : tally->records * plan->record_bytes;

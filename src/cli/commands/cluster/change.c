@@ -3,15 +3,15 @@
 
 #include <time.h>
 
-enum { POLL_MS = 200, NOTE_MS = 5000, WAIT_MS = 10000, NOBODY = -1 };
-enum { BROKER_RESOURCE = 4, SET_SETTING = 0, DELETE_SETTING = 1 };
+enum { POLL_MS = 200, NOTE_MS = 5000, WAIT_MS = 10000, NO_BROKER = -1 };
+enum { BROKER_RESOURCE = 4, EDIT_SET = 0, EDIT_DELETE = 1 };
 
-static bool set_throttle(struct survey *survey, const struct cluster_options *options, bool on,
-                         struct error *error)
+static bool set_throttle(struct cluster_snapshot *snapshot, const struct cluster_options *options,
+                         bool on, struct error *error)
 {
     struct slice rate =
-        arena_format(&survey->session->caller.arena, "%" PRId64, options->throttle.value);
-    int8_t operation = on ? SET_SETTING : DELETE_SETTING;
+        arena_format(&snapshot->admin->client.arena, "%" PRId64, options->throttle.value);
+    int8_t operation = on ? EDIT_SET : EDIT_DELETE;
     struct incremental_alter_configs_request_config rates[] = {
         {slice_of_text("leader.replication.throttled.rate"), operation, rate},
         {slice_of_text("follower.replication.throttled.rate"), operation, rate},
@@ -22,49 +22,52 @@ static bool set_throttle(struct survey *survey, const struct cluster_options *op
 
     if (!options->throttle.given)
         return true;
-    if (!session_ask(survey->session, API_INCREMENTAL_ALTER_CONFIGS,
-                     &(struct incremental_alter_configs_request){{&every_broker, 1}}, &response,
-                     error))
+    if (!admin_client_request(snapshot->admin, API_INCREMENTAL_ALTER_CONFIGS,
+                              &(struct incremental_alter_configs_request){{&every_broker, 1}},
+                              &response, error))
         return false;
     VECTOR_EACH(result, &response.responses)
-        if (!caller_accept(&survey->session->caller, result->error_code, result->error_message,
-                           error))
+        if (!sync_client_check_code(&snapshot->admin->client, result->error_code,
+                                    result->error_message, error))
             return error_wrap(error, "cannot %s the throttle", on ? "set" : "lift");
     return true;
 }
 
 /* Partitions that are being moved or, if a broker is named, that it still has. */
-static bool count_unfinished(struct survey *survey, int32_t leaving, size_t *count,
+static bool count_unfinished(struct cluster_snapshot *snapshot, int32_t leaving, size_t *count,
                              struct error *error)
 {
     struct list_partition_reassignments_response moves = {0};
 
     *count = 0;
-    if (!survey_take(survey, error))
+    if (!cluster_snapshot_refresh(snapshot, error))
         return false;
-    if (leaving != NOBODY) {
-        VECTOR_EACH(topic, &survey->metadata.topics)
+    if (leaving != NO_BROKER) {
+        VECTOR_EACH(topic, &snapshot->metadata.topics)
             VECTOR_EACH(partition, &topic->partitions)
                 *count += ids_contain(&partition->replica_nodes, leaving);
         return true;
     }
-    if (!session_ask(survey->session, API_LIST_PARTITION_REASSIGNMENTS,
-                     &(struct list_partition_reassignments_request){WAIT_MS}, &moves, error))
+    if (!admin_client_request(snapshot->admin, API_LIST_PARTITION_REASSIGNMENTS,
+                              &(struct list_partition_reassignments_request){WAIT_MS}, &moves,
+                              error))
         return false;
     VECTOR_EACH(topic, &moves.topics)
         *count += topic->partitions.count;
-    return caller_accept(&survey->session->caller, moves.error_code, moves.error_message, error);
+    return sync_client_check_code(&snapshot->admin->client, moves.error_code, moves.error_message,
+                                  error);
 }
 
 /* Waits until no more than `stuck` are unfinished. The last survey is taken after that. */
-static bool await_moves(struct survey *survey, int32_t leaving, size_t stuck, struct error *error)
+static bool await_moves(struct cluster_snapshot *snapshot, int32_t leaving, size_t stuck,
+                        struct error *error)
 {
     int64_t note_ms = tool_monotonic_ms() + NOTE_MS;
     size_t count;
 
-    while (count_unfinished(survey, leaving, &count, error)) {
+    while (count_unfinished(snapshot, leaving, &count, error)) {
         if (count <= stuck)
-            return survey_take(survey, error);
+            return cluster_snapshot_refresh(snapshot, error);
         if (tool_monotonic_ms() >= note_ms) {
             output_note("%zu partitions are still moving; `millrace cluster` shows their lag",
                         count);
@@ -76,10 +79,10 @@ static bool await_moves(struct survey *survey, int32_t leaving, size_t stuck, st
 }
 
 /* A request that would put every partition where it is now. */
-static struct alter_partition_reassignments_request copy_replicas(struct survey *survey)
+static struct alter_partition_reassignments_request copy_replicas(struct cluster_snapshot *snapshot)
 {
-    struct arena *arena = &survey->session->caller.arena;
-    const struct metadata_response_topic_array *topics = &survey->metadata.topics;
+    struct arena *arena = &snapshot->admin->client.arena;
+    const struct metadata_response_topic_array *topics = &snapshot->metadata.topics;
     struct alter_partition_reassignments_request request = {
         WAIT_MS, alter_partition_reassignments_request_topic_array_create(arena, topics->count)};
 
@@ -124,14 +127,15 @@ static void keep_changes(struct alter_partition_reassignments_request_topic *mov
     moves->partitions.count = kept;
 }
 
-static struct alter_partition_reassignments_request plan_moves(struct survey *survey, bool as_json)
+static struct alter_partition_reassignments_request plan_moves(struct cluster_snapshot *snapshot,
+                                                               bool as_json)
 {
-    struct alter_partition_reassignments_request request = copy_replicas(survey);
+    struct alter_partition_reassignments_request request = copy_replicas(snapshot);
     json_t *rows = json_array();
 
-    balance_replicas(survey);
+    balance_replicas(snapshot);
     for (size_t t = 0; t < request.topics.count; t++)
-        keep_changes(&request.topics.items[t], &survey->metadata.topics.items[t], rows);
+        keep_changes(&request.topics.items[t], &snapshot->metadata.topics.items[t], rows);
     if (json_array_size(rows) > 0 || as_json)
         output_rows(rows, "topic partition from to", as_json);
     else
@@ -151,53 +155,55 @@ static void report_refusal(struct slice topic, int32_t partition, int code, stru
     output_problem("%.*s-%d: %s", (int)topic.size, topic.data, partition, error.text);
 }
 
-static bool start_moves(struct survey *survey, bool as_json, struct error *error)
+static bool start_moves(struct cluster_snapshot *snapshot, bool as_json, struct error *error)
 {
-    struct alter_partition_reassignments_request request = plan_moves(survey, as_json);
+    struct alter_partition_reassignments_request request = plan_moves(snapshot, as_json);
     struct alter_partition_reassignments_response response;
 
-    if (!session_ask(survey->session, API_ALTER_PARTITION_REASSIGNMENTS, &request, &response,
-                     error))
+    if (!admin_client_request(snapshot->admin, API_ALTER_PARTITION_REASSIGNMENTS, &request,
+                              &response, error))
         return false;
     VECTOR_EACH(topic, &response.responses)
         VECTOR_EACH(result, &topic->partitions)
             report_refusal(topic->name, result->partition_index, result->error_code,
                            result->error_message);
-    return caller_accept(&survey->session->caller, response.error_code, response.error_message,
-                         error);
+    return sync_client_check_code(&snapshot->admin->client, response.error_code,
+                                  response.error_message, error);
 }
 
-static bool elect_preferred(struct survey *survey, struct error *error)
+static bool elect_preferred(struct cluster_snapshot *snapshot, struct error *error)
 {
     struct elect_leaders_response response;
 
-    if (!session_ask(survey->session, API_ELECT_LEADERS,
-                     &(struct elect_leaders_request){.timeout_ms = WAIT_MS}, &response, error))
+    if (!admin_client_request(snapshot->admin, API_ELECT_LEADERS,
+                              &(struct elect_leaders_request){.timeout_ms = WAIT_MS}, &response,
+                              error))
         return false;
     VECTOR_EACH(topic, &response.replica_election_results)
         VECTOR_EACH(result, &topic->partition_result)
             report_refusal(topic->topic, result->partition_id, result->error_code,
                            result->error_message);
-    return caller_accept(&survey->session->caller, response.error_code, (struct slice){0}, error);
+    return sync_client_check_code(&snapshot->admin->client, response.error_code, (struct slice){0},
+                                  error);
 }
 
 /* A partition that is moving lists its old replicas and its new, so no plan is made from that. */
-bool cluster_rebalance(struct survey *survey, const struct cluster_options *options,
+bool cluster_rebalance(struct cluster_snapshot *snapshot, const struct cluster_options *options,
                        struct error *error)
 {
     size_t moving;
 
     if (!options->dry_run)
-        return set_throttle(survey, options, true, error) &&
-               await_moves(survey, NOBODY, 0, error) &&
-               start_moves(survey, options->common.json, error) &&
-               await_moves(survey, NOBODY, 0, error) &&
-               set_throttle(survey, options, false, error) && elect_preferred(survey, error);
-    if (!count_unfinished(survey, NOBODY, &moving, error))
+        return set_throttle(snapshot, options, true, error) &&
+               await_moves(snapshot, NO_BROKER, 0, error) &&
+               start_moves(snapshot, options->common.json, error) &&
+               await_moves(snapshot, NO_BROKER, 0, error) &&
+               set_throttle(snapshot, options, false, error) && elect_preferred(snapshot, error);
+    if (!count_unfinished(snapshot, NO_BROKER, &moving, error))
         return false;
     if (moving > 0)
         return error_set(error, "%zu partitions are moving, so there is no plan yet", moving);
-    plan_moves(survey, options->common.json);
+    plan_moves(snapshot, options->common.json);
     return true;
 }
 
@@ -220,9 +226,9 @@ static void print_plan(const struct decommission_broker_response *response, bool
 }
 
 /* The response lasts until the next survey. A dry run prints its plan even if that is refused. */
-static bool ask_to_decommission(struct survey *survey, const struct cluster_options *options,
-                                bool validate_only, struct decommission_broker_response *response,
-                                struct error *error)
+static bool ask_to_decommission(struct cluster_snapshot *snapshot,
+                                const struct cluster_options *options, bool validate_only,
+                                struct decommission_broker_response *response, struct error *error)
 {
     struct decommission_broker_request request = {
         .broker_id = (int32_t)options->decommission.value,
@@ -230,16 +236,16 @@ static bool ask_to_decommission(struct survey *survey, const struct cluster_opti
         .validate_only = validate_only,
     };
 
-    if (!session_ask(survey->session, API_DECOMMISSION_BROKER, &request, response, error))
+    if (!admin_client_request(snapshot->admin, API_DECOMMISSION_BROKER, &request, response, error))
         return false;
     if (options->dry_run)
         print_plan(response, options->common.json);
-    return caller_accept(&survey->session->caller, response->error_code, response->error_message,
-                         error) ||
+    return sync_client_check_code(&snapshot->admin->client, response->error_code,
+                                  response->error_message, error) ||
            error_wrap(error, "cannot decommission broker %d", request.broker_id);
 }
 
-bool cluster_decommission(struct survey *survey, const struct cluster_options *options,
+bool cluster_decommission(struct cluster_snapshot *snapshot, const struct cluster_options *options,
                           struct error *error)
 {
     int32_t id = (int32_t)options->decommission.value;
@@ -248,14 +254,14 @@ bool cluster_decommission(struct survey *survey, const struct cluster_options *o
     size_t stuck = 0;
 
     /* This comes first so that a refusal leaves alone a throttle that other moves are using. */
-    if (!ask_to_decommission(survey, options, true, &response, error))
+    if (!ask_to_decommission(snapshot, options, true, &response, error))
         return false;
     if (options->dry_run)
         return true;
-    if (!set_throttle(survey, options, true, error))
+    if (!set_throttle(snapshot, options, true, error))
         return false;
-    if (!ask_to_decommission(survey, options, false, &response, error)) {
-        (void)!set_throttle(survey, options, false, &ignored);
+    if (!ask_to_decommission(snapshot, options, false, &response, error)) {
+        (void)!set_throttle(snapshot, options, false, &ignored);
         return false;
     }
     print_plan(&response, options->common.json);
@@ -263,7 +269,7 @@ bool cluster_decommission(struct survey *survey, const struct cluster_options *o
         stuck += ids_contain(&each->old_replicas, id) &&
                  (slice_equal(each->effect, slice_of_text("waits")) ||
                   slice_equal(each->effect, slice_of_text("blocks")));
-    if (!await_moves(survey, id, stuck, error) || !count_unfinished(survey, id, &stuck, error))
+    if (!await_moves(snapshot, id, stuck, error) || !count_unfinished(snapshot, id, &stuck, error))
         return false;
     if (stuck > 0)
         return error_set(
@@ -272,5 +278,5 @@ bool cluster_decommission(struct survey *survey, const struct cluster_options *o
             "return, are replaced or are decommissioned too; then run this again",
             id, stuck);
     output_note("broker %d has no replica left. It is forgotten once it has stopped", id);
-    return set_throttle(survey, options, false, error);
+    return set_throttle(snapshot, options, false, error);
 }

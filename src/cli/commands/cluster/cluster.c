@@ -25,7 +25,7 @@ static const char help[] =
     "  millrace cluster --rebalance --throttle 50000000\n"
     "  millrace cluster --decommission 3 --dry-run\n";
 
-#define AT(field) offsetof(struct cluster_options, field)
+#define AT(member) .field = offsetof(struct cluster_options, member)
 
 static const struct tool_option table[] = {
     {"json", OPTION_FLAG, AT(common.json)},
@@ -33,9 +33,9 @@ static const struct tool_option table[] = {
     {"partitions", OPTION_FLAG, AT(partitions)},
     {"rebalance", OPTION_FLAG, AT(rebalance)},
     {"dry-run", OPTION_FLAG, AT(dry_run)},
-    {"decommission", OPTION_NUMBER, AT(decommission), .least = 0, INT32_MAX},
+    {"decommission", OPTION_NUMBER, AT(decommission), .least = 0, .most = INT32_MAX},
     {"allow-fewer-replicas", OPTION_FLAG, AT(allow_fewer_replicas)},
-    {"throttle", OPTION_NUMBER, AT(throttle), .least = 1, INT64_MAX},
+    {"throttle", OPTION_NUMBER, AT(throttle), .least = 1, .most = INT64_MAX},
 };
 
 static bool check(struct common_options *common, struct error *error)
@@ -56,26 +56,32 @@ static bool check(struct common_options *common, struct error *error)
            error_set(error, "--throttle needs --rebalance or --decommission");
 }
 
-static bool act(struct session *session, const struct common_options *common, struct error *error)
+static bool act(struct admin_client *admin, const struct common_options *common,
+                struct error *error)
 {
     const struct cluster_options *options = (const struct cluster_options *)common;
-    struct survey survey = {session};
+    struct cluster_snapshot snapshot = {admin};
 
-    if (!survey_begin(&survey, error))
+    if (!cluster_snapshot_open(&snapshot, error))
         return false;
     if (options->decommission.given)
-        return cluster_decommission(&survey, options, error);
-    return (options->rebalance ? cluster_rebalance : survey_print)(&survey, options, error);
+        return cluster_decommission(&snapshot, options, error);
+    return (options->rebalance ? cluster_rebalance : cluster_describe)(&snapshot, options, error);
 }
 
 static bool run(struct common_options *common, struct error *error)
 {
-    return session_run(common, act, error);
+    return admin_client_run(common, act, error);
 }
 
 int command_cluster(int argc, char **argv)
 {
-    static const struct tool tool = {help, table, COUNT_OF(table), .check = check, .run = run};
+    static const struct tool tool = {
+        .help = help,
+        .syntax = {.options = table, .option_count = COUNT_OF(table)},
+        .check = check,
+        .run = run,
+    };
     struct cluster_options options = {0};
 
     return tool_main(&tool, &options.common, argc, argv);

@@ -1,34 +1,34 @@
 #include "cluster.h"
 #include "millrace/record/batch.h"
 
-struct report {
-    struct survey *survey;
+struct cluster_report {
+    struct cluster_snapshot *snapshot;
     json_t *brokers; /* rows, by id */
     json_t *ends;    /* by "topic partition broker" */
     json_t *partitions;
     json_t *refusing; /* the brokers that take no writes or do not answer, by id */
 };
 
-static const char *id_key(const struct report *report, int32_t id)
+static const char *id_key(const struct cluster_report *report, int32_t id)
 {
-    return (const char *)arena_format(&report->survey->session->caller.arena, "%d", id).data;
+    return (const char *)arena_format(&report->snapshot->admin->client.arena, "%d", id).data;
 }
 
-static const char *end_key(const struct report *report, struct slice topic, int32_t partition,
-                           int32_t id)
+static const char *end_key(const struct cluster_report *report, struct slice topic,
+                           int32_t partition, int32_t id)
 {
-    return (const char *)arena_format(&report->survey->session->caller.arena, "%.*s %d %d",
+    return (const char *)arena_format(&report->snapshot->admin->client.arena, "%.*s %d %d",
                                       (int)topic.size, topic.data, partition, id)
         .data;
 }
 
-static json_t *text_of(const struct report *report, struct slice text)
+static json_t *text_of(const struct cluster_report *report, struct slice text)
 {
-    return output_name((const char *)arena_copy(&report->survey->session->caller.arena, text).data);
+    return output_name((const char *)arena_copy(&report->snapshot->admin->client.arena, text).data);
 }
 
 /* A broker that is down is known only by its replicas. */
-static json_t *broker_row(const struct report *report, int32_t id)
+static json_t *broker_row(const struct cluster_report *report, int32_t id)
 {
     const char *key = id_key(report, id);
 
@@ -36,7 +36,7 @@ static json_t *broker_row(const struct report *report, int32_t id)
         json_object_set_new(report->brokers, key,
                             json_pack("{s:i,s:n,s:n,s:s,s:b,s:i,s:i,s:i,s:i,s:[]}", "broker", id,
                                       "address", "rack", "state", "down", "controller",
-                                      id == report->survey->metadata.controller_id, "leaders", 0,
+                                      id == report->snapshot->metadata.controller_id, "leaders", 0,
                                       "replicas", 0, "in_sync", 0, "lag", 0, "problems"));
     return json_object_get(report->brokers, key);
 }
@@ -46,15 +46,15 @@ static void add_to(json_t *row, const char *key, int64_t amount)
     json_object_set_new(row, key, json_integer(wrapping_add(number_at(row, key), amount)));
 }
 
-static struct list_offsets_request request_ends(struct survey *survey, int32_t id)
+static struct list_offsets_request request_ends(struct cluster_snapshot *snapshot, int32_t id)
 {
-    struct arena *arena = &survey->session->caller.arena;
+    struct arena *arena = &snapshot->admin->client.arena;
     struct list_offsets_request request = {
         ANY_REPLICA,
-        .topics = list_offsets_request_topic_array_create(arena, survey->metadata.topics.count)};
+        .topics = list_offsets_request_topic_array_create(arena, snapshot->metadata.topics.count)};
 
     request.topics.count = 0;
-    VECTOR_EACH(topic, &survey->metadata.topics) {
+    VECTOR_EACH(topic, &snapshot->metadata.topics) {
         struct list_offsets_request_partition_array held =
             list_offsets_request_partition_array_create(arena, topic->partitions.count);
 
@@ -73,18 +73,18 @@ static struct list_offsets_request request_ends(struct survey *survey, int32_t i
 }
 
 /* Asks the broker itself, since one that has lost etcd has no other way to say so. */
-static bool find_problems(const struct report *report, int32_t id, struct slice host, int32_t port,
-                          struct remote *remote, struct error *error)
+static bool find_problems(const struct cluster_report *report, int32_t id, struct slice host,
+                          int32_t port, struct remote *remote, struct error *error)
 {
-    struct caller *caller = &report->survey->session->caller;
+    struct sync_client *client = &report->snapshot->admin->client;
     struct describe_cluster_response response;
 
-    if (!survey_ask_broker(report->survey, host, port, remote, &response, error))
+    if (!cluster_snapshot_ask_broker(report->snapshot, host, port, remote, &response, error))
         return false;
     if (response.refuses_writes)
         json_object_set_new(report->refusing, id_key(report, id), json_true());
 
-    char *lines = (char *)arena_copy(&caller->arena, response.problems).data, *line;
+    char *lines = (char *)arena_copy(&client->arena, response.problems).data, *line;
 
     while ((line = strsep(&lines, "\n")) != NULL)
         if (line[0] != '\0')
@@ -93,14 +93,15 @@ static bool find_problems(const struct report *report, int32_t id, struct slice 
     return true;
 }
 
-static bool find_ends(const struct report *report, const struct metadata_response_broker *broker,
-                      const struct remote *remote, struct error *error)
+static bool find_ends(const struct cluster_report *report,
+                      const struct metadata_response_broker *broker, const struct remote *remote,
+                      struct error *error)
 {
-    struct list_offsets_request request = request_ends(report->survey, broker->node_id);
+    struct list_offsets_request request = request_ends(report->snapshot, broker->node_id);
     struct list_offsets_response response;
 
-    if (!caller_ask(&report->survey->session->caller, remote, API_LIST_OFFSETS, &request, &response,
-                    error))
+    if (!sync_client_request(&report->snapshot->admin->client, remote, API_LIST_OFFSETS, &request,
+                             &response, error))
         return false;
     VECTOR_EACH(topic, &response.topics)
         VECTOR_EACH(answer, &topic->partitions)
@@ -112,10 +113,11 @@ static bool find_ends(const struct report *report, const struct metadata_respons
     return true;
 }
 
-static void visit_broker(const struct report *report, const struct metadata_response_broker *broker)
+static void visit_broker(const struct cluster_report *report,
+                         const struct metadata_response_broker *broker)
 {
     json_t *row = broker_row(report, broker->node_id);
-    struct slice address = arena_format(&report->survey->session->caller.arena, "%.*s:%d",
+    struct slice address = arena_format(&report->snapshot->admin->client.arena, "%.*s:%d",
                                         (int)broker->host.size, broker->host.data, broker->port);
     const char *state = broker->is_leaving ? "leaving" : "up";
     struct remote remote;
@@ -136,23 +138,23 @@ static void visit_broker(const struct report *report, const struct metadata_resp
 }
 
 /* Metadata leaves these out. They are down as far as the cluster goes, but one may be running. */
-static void visit_fenced_brokers(const struct report *report)
+static void visit_fenced_brokers(const struct cluster_report *report)
 {
-    struct link_group *links = &report->survey->session->caller.links;
-    int64_t timeout_ms = links->timeout_ms;
+    struct client_context *context = &report->snapshot->admin->client.context;
+    int64_t timeout_ms = context->timeout_ms;
     struct remote remote;
     struct error ignored;
 
-    links->timeout_ms = FENCED_TIMEOUT_MS;
-    VECTOR_EACH(broker, &report->survey->registered.brokers)
+    context->timeout_ms = FENCED_TIMEOUT_MS;
+    VECTOR_EACH(broker, &report->snapshot->registered.brokers)
         if (broker->is_fenced)
             (void)find_problems(report, broker->broker_id, broker->host, broker->port, &remote,
                                 &ignored);
-    links->timeout_ms = timeout_ms;
+    context->timeout_ms = timeout_ms;
 }
 
 /* Brokers are asked one after another, so a follower may seem to be ahead. That is no lag. */
-static json_t *lag_of(const struct report *report, struct slice topic,
+static json_t *lag_of(const struct cluster_report *report, struct slice topic,
                       const struct metadata_response_partition *partition, int32_t id)
 {
     int32_t index = partition->partition_index;
@@ -165,7 +167,7 @@ static json_t *lag_of(const struct report *report, struct slice topic,
     return json_integer(MAX(json_integer_value(goal) - json_integer_value(own), 0));
 }
 
-static json_t *tally_replicas(const struct report *report, struct slice topic,
+static json_t *tally_replicas(const struct cluster_report *report, struct slice topic,
                               const struct metadata_response_partition *partition)
 {
     json_t *lags = json_object();
@@ -185,7 +187,7 @@ static json_t *tally_replicas(const struct report *report, struct slice topic,
     return lags;
 }
 
-static bool has_refusing_replica(const struct report *report,
+static bool has_refusing_replica(const struct cluster_report *report,
                                  const struct metadata_response_partition *partition)
 {
     VECTOR_EACH(id, &partition->replica_nodes)
@@ -194,18 +196,19 @@ static bool has_refusing_replica(const struct report *report,
     return false;
 }
 
-static void visit_topic(const struct report *report, const struct metadata_response_topic *topic,
+static void visit_topic(const struct cluster_report *report,
+                        const struct metadata_response_topic *topic,
                         const struct cluster_options *options)
 {
     bool named = options->topic != NULL && slice_equal(topic->name, slice_of_text(options->topic));
 
     VECTOR_EACH(partition, &topic->partitions) {
         json_t *lags = tally_replicas(report, topic->name, partition);
-        bool ails = partition->leader_id < 0 ||
-                    partition->isr_nodes.count < partition->replica_nodes.count ||
-                    has_refusing_replica(report, partition);
+        bool is_unhealthy = partition->leader_id < 0 ||
+                            partition->isr_nodes.count < partition->replica_nodes.count ||
+                            has_refusing_replica(report, partition);
 
-        if (options->topic != NULL ? named : options->partitions || ails)
+        if (options->topic != NULL ? named : options->partitions || is_unhealthy)
             json_array_append_new(report->partitions,
                                   json_pack("{s:o,s:i,s:o,s:o,s:o,s:O}", "topic",
                                             text_of(report, topic->name), "partition",
@@ -232,7 +235,7 @@ static void print_problems(const json_t *brokers)
         putchar('\n');
 }
 
-static void print_report(const struct report *report, bool as_json)
+static void print_report(const struct cluster_report *report, bool as_json)
 {
     json_t *brokers = json_array(), *row;
     const char *key;
@@ -243,7 +246,7 @@ static void print_report(const struct report *report, bool as_json)
     output_sort(report->partitions, "topic", "partition");
 
     json_t *whole = json_pack("{s:o,s:o,s:O}", "cluster_id",
-                              text_of(report, report->survey->metadata.cluster_id), "brokers",
+                              text_of(report, report->snapshot->metadata.cluster_id), "brokers",
                               brokers, "partitions", report->partitions);
 
     if (as_json) {
@@ -260,14 +263,16 @@ static void print_report(const struct report *report, bool as_json)
     json_decref(whole);
 }
 
-bool survey_print(struct survey *survey, const struct cluster_options *options, struct error *error)
+bool cluster_describe(struct cluster_snapshot *snapshot, const struct cluster_options *options,
+                      struct error *error)
 {
-    struct report report = {survey, json_object(), json_object(), json_array(), json_object()};
+    struct cluster_report report = {snapshot, json_object(), json_object(), json_array(),
+                                    json_object()};
 
     visit_fenced_brokers(&report);
-    VECTOR_EACH(broker, &survey->metadata.brokers)
+    VECTOR_EACH(broker, &snapshot->metadata.brokers)
         visit_broker(&report, broker);
-    VECTOR_EACH(topic, &survey->metadata.topics)
+    VECTOR_EACH(topic, &snapshot->metadata.topics)
         visit_topic(&report, topic, options);
 
     bool ok = options->topic == NULL || json_array_size(report.partitions) > 0 ||

@@ -3,11 +3,11 @@
  * only replace all of an entity's settings, and that would undo a change that someone else makes
  * meanwhile.
  */
-#include "cli/common/session.h"
+#include "cli/common/admin_client.h"
 #include "configs.h"
 #include "millrace/config/properties.h"
 
-enum { SET_SETTING = 0, DELETE_SETTING = 1 };
+enum { EDIT_SET = 0, EDIT_DELETE = 1 };
 
 static bool add_pair(json_t *changes, struct slice pair, struct error *error)
 {
@@ -76,30 +76,29 @@ static struct slice entity_name(const struct configs_options *options)
 }
 
 /* A broker's own settings are changed through that broker, and any will do for the others. */
-static bool choose_broker(struct session *session, const struct configs_options *options,
+static bool choose_broker(struct admin_client *admin, const struct configs_options *options,
                           struct remote *remote, struct error *error)
 {
     struct metadata_response cluster;
 
-    if (!session_connect(session, &cluster, error))
+    if (!admin_client_connect(admin, &cluster, error))
         return false;
-    *remote = session->servers.items[0];
+    *remote = admin->servers.items[0];
     if (options->resource != RD_KAFKA_RESOURCE_BROKER || options->name == NULL)
         return true;
     VECTOR_EACH(broker, &cluster.brokers)
         if (broker->node_id == strtol(options->name, NULL, 10))
-            return remote_resolve(
-                (const char *)arena_copy(&session->caller.arena, broker->host).data, broker->port,
-                remote, error);
+            return remote_resolve((const char *)arena_copy(&admin->client.arena, broker->host).data,
+                                  broker->port, remote, error);
     return error_set(error, "broker \"%s\" does not exist", options->name);
 }
 
-static bool accept_result(struct session *session, const struct configs_options *options, int code,
-                          struct slice message, struct error *error)
+static bool accept_result(struct admin_client *admin, const struct configs_options *options,
+                          int code, struct slice message, struct error *error)
 {
     if (code == KAFKA_UNKNOWN_TOPIC_OR_PARTITION)
         return error_set(error, "topic \"%s\" does not exist", options->name);
-    return caller_accept(&session->caller, code, message, error);
+    return sync_client_check_code(&admin->client, code, message, error);
 }
 
 static bool is_listed(const struct describe_configs_response_result *settings, const char *name)
@@ -111,7 +110,7 @@ static bool is_listed(const struct describe_configs_response_result *settings, c
 }
 
 /* Brokers accept the deletion of any name, so a misspelt one would seem to have worked. */
-static bool check_deletions(struct session *session, const struct configs_options *options,
+static bool check_deletions(struct admin_client *admin, const struct configs_options *options,
                             const struct remote *remote, json_t *changes, struct error *error)
 {
     struct describe_configs_request_resource resource = {
@@ -124,12 +123,12 @@ static bool check_deletions(struct session *session, const struct configs_option
 
     if (options->deleted.count == 0)
         return true;
-    if (!caller_ask(&session->caller, remote, API_DESCRIBE_CONFIGS,
-                    &(struct describe_configs_request){.resources = {&resource, 1}}, &response,
-                    error))
+    if (!sync_client_request(&admin->client, remote, API_DESCRIBE_CONFIGS,
+                             &(struct describe_configs_request){.resources = {&resource, 1}},
+                             &response, error))
         return false;
     VECTOR_EACH(result, &response.results) {
-        if (!accept_result(session, options, result->error_code, result->error_message, error))
+        if (!accept_result(admin, options, result->error_code, result->error_message, error))
             return false;
         json_object_foreach(changes, name, value)
             if (json_is_null(value) && !is_listed(result, name))
@@ -138,13 +137,13 @@ static bool check_deletions(struct session *session, const struct configs_option
     return true;
 }
 
-static bool send_changes(struct session *session, const struct configs_options *options,
+static bool send_changes(struct admin_client *admin, const struct configs_options *options,
                          const struct remote *remote, json_t *changes, struct error *error)
 {
     struct incremental_alter_configs_request_resource resource = {
         .resource_type = (int8_t)options->resource,
         .resource_name = entity_name(options),
-        .configs = incremental_alter_configs_request_config_array_create(&session->caller.arena,
+        .configs = incremental_alter_configs_request_config_array_create(&admin->client.arena,
                                                                          json_object_size(changes)),
     };
     struct incremental_alter_configs_request_config *next = resource.configs.items;
@@ -155,20 +154,22 @@ static bool send_changes(struct session *session, const struct configs_options *
     json_object_foreach(changes, name, value)
         *next++ = (struct incremental_alter_configs_request_config){
             .name = slice_of_text(name),
-            .config_operation = json_is_null(value) ? DELETE_SETTING : SET_SETTING,
+            .config_operation = json_is_null(value) ? EDIT_DELETE : EDIT_SET,
             .value = slice_of_text(json_string_value(value)),
         };
-    if (!caller_ask(&session->caller, remote, API_INCREMENTAL_ALTER_CONFIGS,
-                    &(struct incremental_alter_configs_request){.resources = {&resource, 1}},
-                    &response, error))
+    if (!sync_client_request(
+            &admin->client, remote, API_INCREMENTAL_ALTER_CONFIGS,
+            &(struct incremental_alter_configs_request){.resources = {&resource, 1}}, &response,
+            error))
         return false;
     if (response.responses.count != 1)
         return error_set(error, "the broker gave no result");
-    return accept_result(session, options, response.responses.items[0].error_code,
+    return accept_result(admin, options, response.responses.items[0].error_code,
                          response.responses.items[0].error_message, error);
 }
 
-static bool alter(struct session *session, const struct common_options *common, struct error *error)
+static bool alter(struct admin_client *admin, const struct common_options *common,
+                  struct error *error)
 {
     const struct configs_options *options = (const struct configs_options *)common;
     const char *name = options->name ?: "default";
@@ -176,10 +177,10 @@ static bool alter(struct session *session, const struct common_options *common, 
     json_t *rows = json_pack("[{s:o, s:s}]", options->noun, output_name(name), "result", "altered");
     struct remote remote;
     bool ok =
-        read_changes(changes, options, error) && choose_broker(session, options, &remote, error);
+        read_changes(changes, options, error) && choose_broker(admin, options, &remote, error);
 
-    if (ok && !(check_deletions(session, options, &remote, changes, error) &&
-                send_changes(session, options, &remote, changes, error)))
+    if (ok && !(check_deletions(admin, options, &remote, changes, error) &&
+                send_changes(admin, options, &remote, changes, error)))
         ok = error_wrap(error, "cannot alter %s \"%s\"", options->noun, name);
     if (ok && options->common.json)
         output_json(rows);
@@ -194,5 +195,5 @@ static bool alter(struct session *session, const struct common_options *common, 
 
 bool configs_run_alter(const struct configs_options *options, struct error *error)
 {
-    return session_run(&options->common, alter, error);
+    return admin_client_run(&options->common, alter, error);
 }

@@ -33,15 +33,15 @@ static const char help[] =
     "  millrace configs --alter --topic users --add-config 'cleanup.policy=[compact,delete]'\n"
     "  millrace configs --alter --broker 1 --delete-config log.retention.ms\n";
 
-#define AT(field) offsetof(struct configs_options, field)
+#define AT(member) .field = offsetof(struct configs_options, member)
 
 enum { DESCRIBE = 1, ALTER = 2 };
 
 static const char other_entity[] = "only topics and brokers have settings here";
 
 static const struct tool_option table[] = {
-    {"describe", OPTION_ACTION, 0, DESCRIBE},
-    {"alter", OPTION_ACTION, 0, ALTER},
+    {"describe", OPTION_ACTION, .actions = DESCRIBE},
+    {"alter", OPTION_ACTION, .actions = ALTER},
     {"json", OPTION_FLAG, AT(common.json)},
     {"entity-type", OPTION_TEXT, AT(type)},
     {"entity-name", OPTION_TEXT, AT(name)},
@@ -49,23 +49,23 @@ static const struct tool_option table[] = {
     {"topic", OPTION_TEXT, AT(topic)},
     {"broker", OPTION_TEXT, AT(broker)},
     {"broker-defaults", OPTION_FLAG, AT(broker_defaults)},
-    {"all", OPTION_FLAG, AT(all), DESCRIBE},
-    {"add-config", OPTION_LIST, AT(added), ALTER},
-    {"add-config-file", OPTION_TEXT, AT(added_file), ALTER},
-    {"delete-config", OPTION_LIST, AT(deleted), ALTER},
-    {"bootstrap-controller", OPTION_UNSERVED, .text = "give a broker with --bootstrap-server"},
-    {"broker-logger", OPTION_UNSERVED, .text = other_entity},
-    {"client", OPTION_UNSERVED, .text = "see `millrace quotas`"},
-    {"client-defaults", OPTION_UNSERVED, .text = "see `millrace quotas`"},
-    {"client-metrics", OPTION_UNSERVED, .text = other_entity},
-    {"group", OPTION_UNSERVED, .text = other_entity},
-    {"ip", OPTION_UNSERVED, .text = other_entity},
-    {"ip-defaults", OPTION_UNSERVED, .text = other_entity},
-    {"user", OPTION_UNSERVED, .text = "see `millrace users` and `millrace quotas`"},
-    {"user-defaults", OPTION_UNSERVED, .text = "see `millrace users` and `millrace quotas`"},
+    {"all", OPTION_FLAG, AT(all), .actions = DESCRIBE},
+    {"add-config", OPTION_LIST, AT(added), .actions = ALTER},
+    {"add-config-file", OPTION_TEXT, AT(added_file), .actions = ALTER},
+    {"delete-config", OPTION_LIST, AT(deleted), .actions = ALTER},
+    {"bootstrap-controller", OPTION_UNSUPPORTED, .text = "give a broker with --bootstrap-server"},
+    {"broker-logger", OPTION_UNSUPPORTED, .text = other_entity},
+    {"client", OPTION_UNSUPPORTED, .text = "see `millrace quotas`"},
+    {"client-defaults", OPTION_UNSUPPORTED, .text = "see `millrace quotas`"},
+    {"client-metrics", OPTION_UNSUPPORTED, .text = other_entity},
+    {"group", OPTION_UNSUPPORTED, .text = other_entity},
+    {"ip", OPTION_UNSUPPORTED, .text = other_entity},
+    {"ip-defaults", OPTION_UNSUPPORTED, .text = other_entity},
+    {"user", OPTION_UNSUPPORTED, .text = "see `millrace users` and `millrace quotas`"},
+    {"user-defaults", OPTION_UNSUPPORTED, .text = "see `millrace users` and `millrace quotas`"},
 };
 
-static bool settle_entity(struct configs_options *options, struct error *error)
+static bool resolve_entity(struct configs_options *options, struct error *error)
 {
     int types = !!options->type + !!options->topic + !!options->broker + options->broker_defaults;
     int64_t id;
@@ -95,7 +95,7 @@ static bool settle_entity(struct configs_options *options, struct error *error)
     options->level = options->entity_default ? RD_KAFKA_CONFIG_SOURCE_DYNAMIC_DEFAULT_BROKER_CONFIG
                                              : RD_KAFKA_CONFIG_SOURCE_DYNAMIC_BROKER_CONFIG;
     options->noun = "broker";
-    return options->name == NULL || tool_parse_number(options->name, 0, INT32_MAX, &id, error) ||
+    return options->name == NULL || options_parse_number(options->name, 0, INT32_MAX, &id, error) ||
            error_wrap(error, "the broker's id");
 }
 
@@ -103,7 +103,7 @@ static bool check(struct common_options *common, struct error *error)
 {
     struct configs_options *options = (struct configs_options *)common;
 
-    if (!settle_entity(options, error))
+    if (!resolve_entity(options, error))
         return false;
     if (common->action == DESCRIBE)
         return true;
@@ -114,10 +114,11 @@ static bool check(struct common_options *common, struct error *error)
 }
 
 /* Asking a broker that does not exist would only time out. */
-static bool find_entities(json_t *names, struct client *client,
+static bool find_entities(json_t *names, struct rdkafka_client *client,
                           const struct configs_options *options, struct error *error)
 {
-    const rd_kafka_metadata_t *metadata = cluster_describe(client, NULL, client->timeout_ms, error);
+    const rd_kafka_metadata_t *metadata =
+        rdkafka_fetch_metadata(client, NULL, client->timeout_ms, error);
     bool topics = options->resource == RD_KAFKA_RESOURCE_TOPIC;
 
     if (metadata == NULL)
@@ -140,7 +141,7 @@ static bool find_entities(json_t *names, struct client *client,
 static void add_rows(json_t *rows, const struct configs_options *options, const char *entity,
                      const json_t *settings)
 {
-    json_t *own = resources_set_at(settings, options->level), *value;
+    json_t *own = configs_set_at_source(settings, options->level), *value;
     const char *name;
 
     if (options->all && !options->entity_default) {
@@ -160,10 +161,11 @@ static void add_rows(json_t *rows, const struct configs_options *options, const 
     json_decref(own);
 }
 
-static bool describe(struct client *client, const struct configs_options *options,
+static bool describe(struct rdkafka_client *client, const struct configs_options *options,
                      const json_t *names, struct error *error)
 {
-    json_t *described = resources_describe(client, options->resource, names, error), *settings;
+    json_t *described = rdkafka_describe_configs(client, options->resource, names, error),
+           *settings;
     const char *entity;
     char columns[64];
 
@@ -193,20 +195,25 @@ static bool run(struct common_options *common, struct error *error)
     if (common->action == ALTER)
         return configs_run_alter(options, error);
 
-    struct client client = {0};
+    struct rdkafka_client client = {0};
     json_t *names = json_array();
-    bool ok = client_open_admin(&client, common, error) &&
+    bool ok = rdkafka_open_admin(&client, common, error) &&
               find_entities(names, &client, options, error) &&
               describe(&client, options, names, error);
 
     json_decref(names);
-    client_close(&client);
+    rdkafka_close(&client);
     return ok;
 }
 
 int command_configs(int argc, char **argv)
 {
-    static const struct tool tool = {help, table, COUNT_OF(table), .check = check, .run = run};
+    static const struct tool tool = {
+        .help = help,
+        .syntax = {.options = table, .option_count = COUNT_OF(table)},
+        .check = check,
+        .run = run,
+    };
     struct configs_options options = {0};
 
     return tool_main(&tool, &options.common, argc, argv);

@@ -1,7 +1,7 @@
 /* The parts of `millrace configs`. */
 #pragma once
 
-#include "cli/common/resources.h"
+#include "cli/common/describe_configs.h"
 
 struct configs_options {
     struct common_options common;

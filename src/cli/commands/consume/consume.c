@@ -39,7 +39,7 @@ static const char help[] =
     "  millrace consume --topic users --group audit --property print.key=true\n"
     "  millrace consume --topic logs --partition 3 --offset 1200 --max-messages 1 --json\n";
 
-#define AT(field) offsetof(struct consume_options, field)
+#define AT(member) .field = offsetof(struct consume_options, member)
 
 static const struct tool_option table[] = {
     {"topic", OPTION_TEXT, AT(topic)},
@@ -50,7 +50,7 @@ static const struct tool_option table[] = {
     {"partition", OPTION_NUMBER, AT(partition), .most = INT32_MAX},
     {"offset", OPTION_TEXT, AT(offset)},
     {"isolation-level", OPTION_PROPERTY, .text = "isolation.level"},
-    {"max-messages", OPTION_NUMBER, AT(max_messages), .least = -1, INT64_MAX},
+    {"max-messages", OPTION_NUMBER, AT(max_messages), .least = -1, .most = INT64_MAX},
     {"timeout-ms", OPTION_NUMBER, AT(timeout_ms), .most = INT64_MAX / 2},
     {"property", OPTION_PAIRS, AT(style_pairs)},
     {"formatter-property", OPTION_PAIRS, AT(style_pairs)},
@@ -62,7 +62,7 @@ static const struct tool_option table[] = {
     {"json", OPTION_FLAG, AT(style.json)},
     {"consumer.config", OPTION_TEXT, AT(common.client_file)},
     {"consumer-property", OPTION_PAIRS, AT(common.client_properties)},
-    {"enable-systest-events", OPTION_UNSERVED, .text = "it is for Kafka's own tests"},
+    {"enable-systest-events", OPTION_UNSUPPORTED, .text = "it is for Kafka's own tests"},
 };
 
 static bool check_start(struct consume_options *options, struct error *error)
@@ -79,7 +79,7 @@ static bool check_start(struct consume_options *options, struct error *error)
     if (strcasecmp(offset, "earliest") == 0)
         options->start = RD_KAFKA_OFFSET_BEGINNING;
     else if (strcasecmp(offset, "latest") != 0)
-        return tool_parse_number(offset, 0, INT64_MAX, &options->start, error) ||
+        return options_parse_number(offset, 0, INT64_MAX, &options->start, error) ||
                error_wrap(error, "--offset must be earliest, latest or a number");
     return true;
 }
@@ -101,16 +101,16 @@ static bool check(struct common_options *common, struct error *error)
            record_style_read(&options->style, options->style_file, &options->style_pairs,
                              &common->arena, error) &&
            (options->include == NULL ||
-            cluster_compile_pattern(&options->pattern, options->include, error));
+            topic_pattern_compile(&options->pattern, options->include, error));
 }
 
-static void force(json_t *properties, const char *name, const char *value)
+static void override_property(json_t *properties, const char *name, const char *value)
 {
     json_object_del(properties, name);
-    client_default(properties, name, value);
+    client_properties_default(properties, name, value);
 }
 
-static bool settle_start(struct consume_options *options, json_t *properties, struct error *error)
+static bool resolve_start(struct consume_options *options, json_t *properties, struct error *error)
 {
     const char *reset = text_at(properties, "auto.offset.reset");
 
@@ -119,15 +119,15 @@ static bool settle_start(struct consume_options *options, json_t *properties, st
     if (options->offset == NULL && reset != NULL && strcmp(reset, "earliest") == 0)
         options->start = RD_KAFKA_OFFSET_BEGINNING;
     /* An offset that is not in the log is a mistake to report, not a reason to go elsewhere. */
-    client_default(properties, "auto.offset.reset",
-                   options->start >= 0                           ? "error"
-                   : options->start == RD_KAFKA_OFFSET_BEGINNING ? "earliest"
-                                                                 : "latest");
+    client_properties_default(properties, "auto.offset.reset",
+                              options->start >= 0                           ? "error"
+                              : options->start == RD_KAFKA_OFFSET_BEGINNING ? "earliest"
+                                                                            : "latest");
     return true;
 }
 
-static bool settle_group(const struct consume_options *options, json_t *properties, bool *in_group,
-                         struct error *error)
+static bool resolve_group(const struct consume_options *options, json_t *properties, bool *in_group,
+                          struct error *error)
 {
     const char *group = text_at(properties, "group.id");
     const char *commits = text_at(properties, "enable.auto.commit");
@@ -140,11 +140,13 @@ static bool settle_group(const struct consume_options *options, json_t *properti
         return error_set(error, "enable.auto.commit must be true or false");
     *in_group = group != NULL || options->group != NULL;
     /* librdkafka wants a name even from a reader that never joins or commits. */
-    client_default(properties, "group.id", options->group ? options->group : "console-consumer");
-    force(properties, "enable.auto.commit",
-          *in_group && (commits == NULL || strcasecmp(commits, "true") == 0) ? "true" : "false");
-    force(properties, "enable.auto.offset.store", "false");
-    force(properties, "enable.partition.eof", "true");
+    client_properties_default(properties, "group.id",
+                              options->group ? options->group : "console-consumer");
+    override_property(properties, "enable.auto.commit",
+                      *in_group && (commits == NULL || strcasecmp(commits, "true") == 0) ? "true"
+                                                                                         : "false");
+    override_property(properties, "enable.auto.offset.store", "false");
+    override_property(properties, "enable.partition.eof", "true");
     return true;
 }
 
@@ -157,11 +159,11 @@ static bool run(struct common_options *common, struct error *error)
     bool in_group = false;
 
     if (options->include != NULL)
-        client_default(properties, "topic.blacklist", "^(" CLUSTER_INTERNAL_TOPICS ")$");
+        client_properties_default(properties, "topic.blacklist", "^(" INTERNAL_TOPICS_PATTERN ")$");
 
-    bool ok = client_read_properties(properties, common, error) &&
-              settle_start(options, properties, error) &&
-              settle_group(options, properties, &in_group, error) &&
+    bool ok = client_properties_read(properties, common, error) &&
+              resolve_start(options, properties, error) &&
+              resolve_group(options, properties, &in_group, error) &&
               consume_receive(options, properties, in_group, error);
 
     if (options->include != NULL)
@@ -172,7 +174,12 @@ static bool run(struct common_options *common, struct error *error)
 
 int command_consume(int argc, char **argv)
 {
-    static const struct tool tool = {help, table, COUNT_OF(table), .check = check, .run = run};
+    static const struct tool tool = {
+        .help = help,
+        .syntax = {.options = table, .option_count = COUNT_OF(table)},
+        .check = check,
+        .run = run,
+    };
     struct consume_options options = {0};
 
     return tool_main(&tool, &options.common, argc, argv);

@@ -1,7 +1,7 @@
 /* The parts of `millrace consume`. */
 #pragma once
 
-#include "cli/common/client.h"
+#include "cli/common/rdkafka_client.h"
 
 struct record_style {
     bool timestamp, partition, offset, headers, key, value; /* which to print */
@@ -31,7 +31,7 @@ MUST_CHECK bool record_style_read(struct record_style *style, const char *path,
 MUST_CHECK bool record_format(const struct record_style *style, rd_kafka_message_t *message,
                               byte_vector *out, struct error *error);
 
-struct spooled {
+struct queued_record {
     rd_kafka_message_t *message;
     size_t end; /* of its text */
 };
@@ -40,23 +40,23 @@ struct spooled {
  * Records on their way to standard output. One becomes eligible for a commit only once all its
  * bytes have been written. All zeroes is an empty one.
  */
-struct spool {
+struct output_queue {
     bool commits;
     int64_t written; /* records */
     int failure;     /* the errno that stopped it for good, or 0 */
     byte_vector bytes;
-    VECTOR(struct spooled) records;
+    VECTOR(struct queued_record) records;
 };
 
 /* Takes a message whose text has just been appended to `bytes`. */
-void spool_add(struct spool *spool, rd_kafka_message_t *message);
+void output_queue_add(struct output_queue *queue, rd_kafka_message_t *message);
 /* Writes what it can, until a failure or Ctrl-C, and drops the rest. */
-void spool_flush(struct spool *spool);
-void spool_free(struct spool *spool);
+void output_queue_flush(struct output_queue *queue);
+void output_queue_free(struct output_queue *queue);
 
 /* Finds the partitions to read, at the start and as more appear. */
-struct finder {
-    struct client *client;
+struct partition_finder {
+    struct rdkafka_client *client;
     const struct consume_options *options;
     bool in_group;
     bool found;       /* anything, so far */
@@ -64,9 +64,10 @@ struct finder {
     json_t *followed; /* each topic's count of assigned partitions; NULL before the first look */
 };
 
-enum finding { FINDING_DONE, FINDING_NO_ANSWER, FINDING_REFUSED };
+enum lookup_result { LOOKUP_DONE, LOOKUP_NO_ANSWER, LOOKUP_REFUSED };
 
-MUST_CHECK enum finding finder_look(struct finder *finder, struct error *error);
+MUST_CHECK enum lookup_result partition_finder_update(struct partition_finder *finder,
+                                                      struct error *error);
 
 /* Prints records until the options or the user say to stop. `properties` are the client's. */
 MUST_CHECK bool consume_receive(const struct consume_options *options, json_t *properties,

@@ -67,7 +67,7 @@ bool record_style_read(struct record_style *style, const char *path, const text_
 }
 
 /* One record's walk through its fields. */
-struct writing {
+struct line_writer {
     const struct record_style *style;
     byte_vector *out;
     struct error *error;
@@ -75,13 +75,13 @@ struct writing {
 };
 
 /* Whether the field is a number of `width` bytes. One of another size fails the record. */
-static bool read_integer(struct writing *writing, struct slice field, int width, int64_t *number)
+static bool read_integer(struct line_writer *writer, struct slice field, int width, int64_t *number)
 {
     if (width == 0 || field.data == NULL)
         return false;
     if (field.size != (size_t)width) {
-        writing->ok = error_set(writing->error, "a field of %zu bytes is not an integer of %d",
-                                field.size, width);
+        writer->ok = error_set(writer->error, "a field of %zu bytes is not an integer of %d",
+                               field.size, width);
         return false;
     }
     *number = width == 2   ? load_i16(field.data)
@@ -90,17 +90,17 @@ static bool read_integer(struct writing *writing, struct slice field, int width,
     return true;
 }
 
-static void add_text(struct writing *writing, const char *text)
+static void add_text(struct line_writer *writer, const char *text)
 {
-    pack_bytes(writing->out, slice_of_text(text));
+    pack_bytes(writer->out, slice_of_text(text));
 }
 
-static void add_number(struct writing *writing, const char *label, int64_t number)
+static void add_number(struct line_writer *writer, const char *label, int64_t number)
 {
     char text[48];
 
     snprintf(text, sizeof(text), "%s%" PRId64, label, number);
-    add_text(writing, text);
+    add_text(writer, text);
 }
 
 /* Tabs and newlines only lay text out, so a terminal gets those too. */
@@ -118,26 +118,26 @@ static void add_escaped(byte_vector *out, struct slice field)
     output_escape(out, slice_skip(field, start));
 }
 
-static void add_field(struct writing *writing, struct slice field, int width)
+static void add_field(struct line_writer *writer, struct slice field, int width)
 {
     int64_t number;
 
     if (field.data == NULL)
-        add_text(writing, writing->style->null_literal);
-    else if (read_integer(writing, field, width, &number))
-        add_number(writing, "", number);
-    else if (writing->style->terminal)
-        add_escaped(writing->out, field);
+        add_text(writer, writer->style->null_literal);
+    else if (read_integer(writer, field, width, &number))
+        add_number(writer, "", number);
+    else if (writer->style->terminal)
+        add_escaped(writer->out, field);
     else
-        pack_bytes(writing->out, field);
+        pack_bytes(writer->out, field);
 }
 
 /* Passes `wanted` on, after the separator that its field then needs. */
-static bool begin(struct writing *writing, bool wanted)
+static bool begin(struct line_writer *writer, bool wanted)
 {
-    if (wanted && writing->started)
-        add_text(writing, writing->style->key_separator);
-    writing->started |= wanted;
+    if (wanted && writer->started)
+        add_text(writer, writer->style->key_separator);
+    writer->started |= wanted;
     return wanted;
 }
 
@@ -154,83 +154,82 @@ static bool header_at(rd_kafka_message_t *message, size_t index, const char **na
     return true;
 }
 
-static void add_headers(struct writing *writing, rd_kafka_message_t *message)
+static void add_headers(struct line_writer *writer, rd_kafka_message_t *message)
 {
     struct slice value;
     const char *name;
     size_t count = 0;
 
     for (; header_at(message, count, &name, &value); count++) {
-        add_text(writing, count > 0 ? writing->style->headers_separator : "");
-        add_field(writing, slice_of_text(name), 0);
-        add_text(writing, ":");
-        add_field(writing, value, writing->style->header_bytes);
+        add_text(writer, count > 0 ? writer->style->headers_separator : "");
+        add_field(writer, slice_of_text(name), 0);
+        add_text(writer, ":");
+        add_field(writer, value, writer->style->header_bytes);
     }
-    add_text(writing, count == 0 ? "NO_HEADERS" : "");
+    add_text(writer, count == 0 ? "NO_HEADERS" : "");
 }
 
-static void add_plain(struct writing *writing, rd_kafka_message_t *message)
+static void add_plain(struct line_writer *writer, rd_kafka_message_t *message)
 {
-    const struct record_style *style = writing->style;
+    const struct record_style *style = writer->style;
     rd_kafka_timestamp_type_t type;
     int64_t timestamp = rd_kafka_message_timestamp(message, &type);
 
-    if (begin(writing, style->timestamp))
-        add_number(writing,
+    if (begin(writer, style->timestamp))
+        add_number(writer,
                    type == RD_KAFKA_TIMESTAMP_LOG_APPEND_TIME ? "LogAppendTime:" : "CreateTime:",
                    timestamp);
-    if (begin(writing, style->partition))
-        add_number(writing, "Partition:", message->partition);
-    if (begin(writing, style->offset))
-        add_number(writing, "Offset:", message->offset);
-    if (begin(writing, style->headers))
-        add_headers(writing, message);
-    if (begin(writing, style->key))
-        add_field(writing, slice_of(message->key, message->key_len), style->key_bytes);
-    if (begin(writing, style->value))
-        add_field(writing, slice_of(message->payload, message->len), style->value_bytes);
-    add_text(writing, style->line_separator);
+    if (begin(writer, style->partition))
+        add_number(writer, "Partition:", message->partition);
+    if (begin(writer, style->offset))
+        add_number(writer, "Offset:", message->offset);
+    if (begin(writer, style->headers))
+        add_headers(writer, message);
+    if (begin(writer, style->key))
+        add_field(writer, slice_of(message->key, message->key_len), style->key_bytes);
+    if (begin(writer, style->value))
+        add_field(writer, slice_of(message->payload, message->len), style->value_bytes);
+    add_text(writer, style->line_separator);
 }
 
-static json_t *json_field(struct writing *writing, struct slice field, int width)
+static json_t *json_field(struct line_writer *writer, struct slice field, int width)
 {
     int64_t number;
 
-    return read_integer(writing, field, width, &number) ? json_integer(number)
-                                                        : output_bytes(field);
+    return read_integer(writer, field, width, &number) ? json_integer(number) : output_bytes(field);
 }
 
-static void add_json(struct writing *writing, rd_kafka_message_t *message)
+static void add_json(struct line_writer *writer, rd_kafka_message_t *message)
 {
-    const struct record_style *style = writing->style;
+    const struct record_style *style = writer->style;
     json_t *headers = json_array();
     struct slice value;
     const char *name;
 
     for (size_t i = 0; header_at(message, i, &name, &value); i++)
         json_array_append_new(headers, json_pack("{s:o, s:o}", "key", output_name(name), "value",
-                                                 json_field(writing, value, style->header_bytes)));
+                                                 json_field(writer, value, style->header_bytes)));
 
     json_t *record = json_pack(
         "{s:o, s:i, s:I, s:o, s:o, s:o, s:o}", "topic",
         output_name(rd_kafka_topic_name(message->rkt)), "partition", message->partition, "offset",
         (json_int_t)message->offset, "timestamp",
         output_number(rd_kafka_message_timestamp(message, NULL)), "headers", headers, "key",
-        json_field(writing, slice_of(message->key, message->key_len), style->key_bytes), "value",
-        json_field(writing, slice_of(message->payload, message->len), style->value_bytes));
+        json_field(writer, slice_of(message->key, message->key_len), style->key_bytes), "value",
+        json_field(writer, slice_of(message->payload, message->len), style->value_bytes));
 
-    output_format_json(writing->out, record, JSON_COMPACT);
+    output_format_json(writer->out, record, JSON_COMPACT);
     json_decref(record);
 }
 
 bool record_format(const struct record_style *style, rd_kafka_message_t *message, byte_vector *out,
                    struct error *error)
 {
-    struct writing writing = {style, out, error, .ok = true};
+    struct line_writer writer = {style, out, error, .ok = true};
     size_t before = out->count;
 
-    (style->json ? add_json : add_plain)(&writing, message);
-    if (writing.ok)
+    (style->json ? add_json : add_plain)(&writer, message);
+    if (writer.ok)
         return true;
     out->count = before;
     return error_wrap(error, "%s-%d at offset %" PRId64, rd_kafka_topic_name(message->rkt),

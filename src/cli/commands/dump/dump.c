@@ -28,7 +28,7 @@ static const char help[] =
     "  millrace dump --files logs-0/00000000000000000000.log --print-data-log\n"
     "  millrace dump --offsets-decoder __consumer_offsets-7/*.log\n";
 
-#define AT(field) offsetof(struct dump_options, field)
+#define AT(member) .field = offsetof(struct dump_options, member)
 
 static const char no_decoder[] = "only __consumer_offsets can be decoded";
 
@@ -42,13 +42,13 @@ static const struct tool_option table[] = {
     {"verify-index-only", OPTION_FLAG, AT(verify_index_only)},
     {"index-sanity-check", OPTION_FLAG, AT(verify_index_only)},
     {"json", OPTION_FLAG, AT(common.json)},
-    {"max-message-size", OPTION_UNSERVED, .text = "batches of any size are read"},
-    {"cluster-metadata-decoder", OPTION_UNSERVED, .text = no_decoder},
-    {"key-decoder-class", OPTION_UNSERVED, .text = no_decoder},
-    {"remote-log-metadata-decoder", OPTION_UNSERVED, .text = no_decoder},
-    {"share-group-state-decoder", OPTION_UNSERVED, .text = no_decoder},
-    {"transaction-log-decoder", OPTION_UNSERVED, .text = no_decoder},
-    {"value-decoder-class", OPTION_UNSERVED, .text = no_decoder},
+    {"max-message-size", OPTION_UNSUPPORTED, .text = "batches of any size are read"},
+    {"cluster-metadata-decoder", OPTION_UNSUPPORTED, .text = no_decoder},
+    {"key-decoder-class", OPTION_UNSUPPORTED, .text = no_decoder},
+    {"remote-log-metadata-decoder", OPTION_UNSUPPORTED, .text = no_decoder},
+    {"share-group-state-decoder", OPTION_UNSUPPORTED, .text = no_decoder},
+    {"transaction-log-decoder", OPTION_UNSUPPORTED, .text = no_decoder},
+    {"value-decoder-class", OPTION_UNSUPPORTED, .text = no_decoder},
 };
 
 enum file_kind { FILE_OTHER, FILE_LOG, FILE_INDEX, FILE_TIME_INDEX };
@@ -182,7 +182,15 @@ static bool run(struct common_options *common, struct error *error)
 
 int command_dump(int argc, char **argv)
 {
-    static const struct tool tool = {help, table, COUNT_OF(table), true, check, run};
+    static const struct tool tool = {
+        .help = help,
+        .syntax = {.options = table,
+                   .option_count = COUNT_OF(table),
+                   .offline = true,
+                   .operand = &table[0]},
+        .check = check,
+        .run = run,
+    };
     struct dump_options options = {0};
 
     return tool_main(&tool, &options.common, argc, argv);

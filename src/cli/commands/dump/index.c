@@ -3,13 +3,13 @@
 
 enum { OFFSET_ENTRY_BYTES = 8, TIME_ENTRY_BYTES = 12 };
 
-struct entry {
+struct dumped_entry {
     int64_t offset;
     int64_t value; /* a position or a timestamp */
 };
 
 /* Entries are in the log's order, so one pass over its headers serves them all. */
-struct cursor {
+struct dump_cursor {
     struct dump_file log;
     bool open;
     int64_t position;
@@ -27,7 +27,8 @@ static bool header_at(const struct dump_file *log, int64_t position, struct batc
 }
 
 /* Returns the problem, or NULL. */
-static const char *compare_with_log(struct cursor *cursor, struct entry entry, bool by_time)
+static const char *compare_with_log(struct dump_cursor *cursor, struct dumped_entry entry,
+                                    bool by_time)
 {
     struct batch_header header;
 
@@ -44,19 +45,19 @@ static const char *compare_with_log(struct cursor *cursor, struct entry entry, b
     return "the log does not reach its offset";
 }
 
-static bool walk(const struct dump_options *options, const struct dump_file *file, bool by_time,
-                 struct cursor *cursor, struct error *error)
+static bool dump_entries(const struct dump_options *options, const struct dump_file *file,
+                         bool by_time, struct dump_cursor *cursor, struct error *error)
 {
     int64_t size = by_time ? TIME_ENTRY_BYTES : OFFSET_ENTRY_BYTES;
-    struct entry last = {file->base_offset - 1, -1};
+    struct dumped_entry last = {file->base_offset - 1, -1};
     uint8_t bytes[TIME_ENTRY_BYTES];
 
     for (int64_t position = 0; position < file->size_bytes && !ferror(stdout); position += size) {
         if (!dump_file_read(file, position, bytes, size, error))
             return dump_file_is_zero_from(file, position);
 
-        struct entry entry = {file->base_offset + load_i32(bytes + (by_time ? 8 : 0)),
-                              by_time ? load_i64(bytes) : load_i32(bytes + 4)};
+        struct dumped_entry entry = {file->base_offset + load_i32(bytes + (by_time ? 8 : 0)),
+                                     by_time ? load_i64(bytes) : load_i32(bytes + 4)};
 
         /* Kafka keeps an active segment's indexes padded with zeroes. */
         if (entry.offset == file->base_offset && entry.value == 0 &&
@@ -90,13 +91,13 @@ bool dump_index(const struct dump_options *options, const struct dump_file *file
 
     char *path =
         memory_format("%.*s.log", (int)(strrchr(file->path, '.') - file->path), file->path);
-    struct cursor cursor = {0};
+    struct dump_cursor cursor = {0};
 
     cursor.open = dump_file_open(&cursor.log, path, error);
     if (!cursor.open)
         output_note("%s: %s; only the index's order is checked", path, error->text);
 
-    bool ok = walk(options, file, by_time, &cursor, error);
+    bool ok = dump_entries(options, file, by_time, &cursor, error);
 
     if (ok && options->verify_index_only && !options->common.json)
         output_line("%s passed sanity check.", file->path);

@@ -6,10 +6,10 @@ static const char *explain(rd_kafka_resp_err_t code)
     if (code == RD_KAFKA_RESP_ERR_NON_EMPTY_GROUP)
         return "it has members; stop its consumers first";
     return code == RD_KAFKA_RESP_ERR_GROUP_ID_NOT_FOUND ? "it does not exist"
-                                                        : client_reason(code, NULL);
+                                                        : rdkafka_error_text(code, NULL);
 }
 
-static bool delete_group(struct client *client, const char *name, struct error *error)
+static bool delete_group(struct rdkafka_client *client, const char *name, struct error *error)
 {
     rd_kafka_DeleteGroup_t *request = rd_kafka_DeleteGroup_new(name);
     size_t count;
@@ -17,7 +17,7 @@ static bool delete_group(struct client *client, const char *name, struct error *
     rd_kafka_DeleteGroups(client->handle, &request, 1, client->admin, client->results);
     rd_kafka_DeleteGroup_destroy(request);
 
-    rd_kafka_event_t *event = client_await(client, error);
+    rd_kafka_event_t *event = rdkafka_await(client, error);
 
     if (event == NULL)
         return false;
@@ -31,8 +31,8 @@ static bool delete_group(struct client *client, const char *name, struct error *
     return !code || error_set(error, "%s", explain(code));
 }
 
-bool groups_run_delete(struct client *client, const struct groups_options *options, json_t *names,
-                       struct error *error)
+bool groups_run_delete(struct rdkafka_client *client, const struct groups_options *options,
+                       json_t *names, struct error *error)
 {
     json_t *rows = json_array(), *unused;
     const char *name;
@@ -52,8 +52,9 @@ bool groups_run_delete(struct client *client, const struct groups_options *optio
     return true;
 }
 
-static rd_kafka_topic_partition_list_t *forget(struct client *client, const char *group,
-                                               const json_t *partitions, struct error *error)
+static rd_kafka_topic_partition_list_t *delete_offsets(struct rdkafka_client *client,
+                                                       const char *group, const json_t *partitions,
+                                                       struct error *error)
 {
     rd_kafka_topic_partition_list_t *list = partitions_to_list(partitions, NULL);
     rd_kafka_DeleteConsumerGroupOffsets_t *request =
@@ -76,7 +77,7 @@ static void report(const struct groups_options *options,
 
         if (item->err)
             output_problem("cannot delete the offset of %s-%d: %s", item->topic, item->partition,
-                           client_reason(item->err, NULL));
+                           rdkafka_error_text(item->err, NULL));
         else
             json_array_append_new(rows, json_pack("{s:o, s:o, s:i, s:s}", "group",
                                                   output_name(options->groups.items[0]), "topic",
@@ -88,14 +89,15 @@ static void report(const struct groups_options *options,
     json_decref(rows);
 }
 
-bool groups_run_delete_offsets(struct client *client, const struct groups_options *options,
+bool groups_run_delete_offsets(struct rdkafka_client *client, const struct groups_options *options,
                                struct error *error)
 {
     const char *group = options->groups.items[0];
-    json_t *leaders = cluster_leaders(client, error), *set = json_object();
+    json_t *leaders = rdkafka_fetch_leaders(client, error), *set = json_object();
     bool ok = leaders != NULL && partitions_add_named(set, &options->topics, leaders, error);
     json_t *partitions = partitions_sorted(set);
-    rd_kafka_topic_partition_list_t *list = ok ? forget(client, group, partitions, error) : NULL;
+    rd_kafka_topic_partition_list_t *list =
+        ok ? delete_offsets(client, group, partitions, error) : NULL;
 
     json_decref(partitions);
     json_decref(leaders);

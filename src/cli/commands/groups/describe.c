@@ -38,7 +38,7 @@ static void mark_owners(json_t *set, const json_t *group)
                           "consumer_id host client_id");
 }
 
-static bool add_offsets(struct client *client, json_t *rows, const json_t *group,
+static bool add_offsets(struct rdkafka_client *client, json_t *rows, const json_t *group,
                         struct error *error)
 {
     json_t *set = partitions_committed(client, text_at(group, "group"), error);
@@ -55,9 +55,9 @@ static bool add_offsets(struct client *client, json_t *rows, const json_t *group
     return true;
 }
 
-static bool add_lags(struct client *client, json_t *rows, struct error *error)
+static bool add_lags(struct rdkafka_client *client, json_t *rows, struct error *error)
 {
-    json_t *leaders = cluster_leaders(client, error);
+    json_t *leaders = rdkafka_fetch_leaders(client, error);
     bool ok = leaders != NULL && partitions_look_up(client, leaders, rows, RD_KAFKA_OFFSET_END,
                                                     "log_end_offset", error);
 
@@ -71,8 +71,8 @@ static bool add_lags(struct client *client, json_t *rows, struct error *error)
     return ok;
 }
 
-static bool add_group(struct client *client, const struct groups_options *options, json_t *rows,
-                      const json_t *group, struct error *error)
+static bool add_group(struct rdkafka_client *client, const struct groups_options *options,
+                      json_t *rows, const json_t *group, struct error *error)
 {
     const char *name = text_at(group, "group"), *state = text_at(group, "state");
     const json_t *members = json_object_get(group, "members");
@@ -111,7 +111,7 @@ static void print_members(const struct groups_options *options, const json_t *ro
     output_rows(rows, columns, options->common.json);
 }
 
-bool groups_run_describe(struct client *client, const struct groups_options *options,
+bool groups_run_describe(struct rdkafka_client *client, const struct groups_options *options,
                          json_t *groups, struct error *error)
 {
     json_t *rows = json_array();

@@ -4,13 +4,13 @@
 /* librdkafka sends requests for all of a call's groups at once. */
 enum { GROUPS_PER_CALL = 100 };
 
-json_t *groups_list_rows(struct client *client, struct error *error)
+json_t *groups_list_rows(struct rdkafka_client *client, struct error *error)
 {
     size_t count;
 
     rd_kafka_ListConsumerGroups(client->handle, client->admin, client->results);
 
-    rd_kafka_event_t *event = client_await(client, error);
+    rd_kafka_event_t *event = rdkafka_await(client, error);
 
     if (event == NULL) {
         error_prefix(error, "cannot list the groups");
@@ -91,12 +91,12 @@ static json_t *group_of(const rd_kafka_ConsumerGroupDescription_t *group)
         "members", members);
 }
 
-static bool fetch_some(struct client *client, const char **names, size_t count, json_t *rows,
-                       struct error *error)
+static bool fetch_some(struct rdkafka_client *client, const char **names, size_t count,
+                       json_t *rows, struct error *error)
 {
     rd_kafka_DescribeConsumerGroups(client->handle, names, count, client->admin, client->results);
 
-    rd_kafka_event_t *event = client_await(client, error);
+    rd_kafka_event_t *event = rdkafka_await(client, error);
 
     if (event == NULL)
         return error_wrap(error, "cannot describe the groups");
@@ -111,7 +111,7 @@ static bool fetch_some(struct client *client, const char **names, size_t count, 
             output_problem(
                 "cannot describe group \"%s\": %s",
                 rd_kafka_ConsumerGroupDescription_group_id(groups[i]),
-                client_reason(rd_kafka_error_code(failure), rd_kafka_error_string(failure)));
+                rdkafka_error_text(rd_kafka_error_code(failure), rd_kafka_error_string(failure)));
         else
             json_array_append_new(rows, group_of(groups[i]));
     }
@@ -119,7 +119,7 @@ static bool fetch_some(struct client *client, const char **names, size_t count, 
     return true;
 }
 
-json_t *groups_fetch_rows(struct client *client, json_t *names, struct error *error)
+json_t *groups_fetch_rows(struct rdkafka_client *client, json_t *names, struct error *error)
 {
     const char *some[GROUPS_PER_CALL], *name;
     size_t count = 0, left = json_object_size(names);

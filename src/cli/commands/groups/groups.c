@@ -43,39 +43,40 @@ static const char help[] =
     "  millrace groups --reset-offsets --group billing --topic orders --to-earliest --execute\n"
     "  millrace groups --reset-offsets --group billing --all-topics --by-duration PT1H\n";
 
-#define AT(field) offsetof(struct groups_options, field)
+#define AT(member) .field = offsetof(struct groups_options, member)
 
 enum { LIST = 1, DESCRIBE = 2, RESET = 4, DELETE_OFFSETS = 8, DELETE = 16 };
 
 static const struct tool_option table[] = {
-    {"list", OPTION_ACTION, 0, LIST},
-    {"describe", OPTION_ACTION, 0, DESCRIBE},
-    {"reset-offsets", OPTION_ACTION, 0, RESET},
-    {"delete-offsets", OPTION_ACTION, 0, DELETE_OFFSETS},
-    {"delete", OPTION_ACTION, 0, DELETE},
+    {"list", OPTION_ACTION, .actions = LIST},
+    {"describe", OPTION_ACTION, .actions = DESCRIBE},
+    {"reset-offsets", OPTION_ACTION, .actions = RESET},
+    {"delete-offsets", OPTION_ACTION, .actions = DELETE_OFFSETS},
+    {"delete", OPTION_ACTION, .actions = DELETE},
     {"json", OPTION_FLAG, AT(common.json)},
     {"timeout", OPTION_PROPERTY, .text = "default.api.timeout.ms"},
-    {"group", OPTION_LIST, AT(groups), ~LIST},
-    {"all-groups", OPTION_FLAG, AT(all_groups), ~DELETE_OFFSETS},
-    {"topic", OPTION_LIST, AT(topics), RESET | DELETE_OFFSETS},
-    {"all-topics", OPTION_FLAG, AT(all_topics), RESET},
-    {"state", OPTION_OPTIONAL_TEXT, AT(state), LIST | DESCRIBE},
-    {"offsets", OPTION_FLAG, AT(offsets), DESCRIBE},
-    {"members", OPTION_FLAG, AT(members), DESCRIBE},
-    {"verbose", OPTION_FLAG, AT(verbose), DESCRIBE},
-    {"dry-run", OPTION_FLAG, AT(dry_run), RESET},
-    {"execute", OPTION_FLAG, AT(execute), RESET},
-    {"export", OPTION_FLAG, AT(export), RESET},
-    {"to-earliest", OPTION_FLAG, AT(to_earliest), RESET},
-    {"to-latest", OPTION_FLAG, AT(to_latest), RESET},
-    {"to-current", OPTION_FLAG, AT(to_current), RESET},
-    {"to-offset", OPTION_NUMBER, AT(to_offset), RESET, .most = INT64_MAX},
-    {"shift-by", OPTION_NUMBER, AT(shift_by), RESET, .least = -INT64_MAX, INT64_MAX},
-    {"to-datetime", OPTION_TEXT, AT(to_datetime), RESET},
-    {"by-duration", OPTION_TEXT, AT(by_duration), RESET},
-    {"from-file", OPTION_TEXT, AT(from_file), RESET},
-    {"type", OPTION_UNSERVED, .text = "only the classic protocol is known here"},
-    {"validate-regex", OPTION_UNSERVED, .text = "only the classic protocol is known here"},
+    {"group", OPTION_LIST, AT(groups), .actions = ~LIST},
+    {"all-groups", OPTION_FLAG, AT(all_groups), .actions = ~DELETE_OFFSETS},
+    {"topic", OPTION_LIST, AT(topics), .actions = RESET | DELETE_OFFSETS},
+    {"all-topics", OPTION_FLAG, AT(all_topics), .actions = RESET},
+    {"state", OPTION_OPTIONAL_TEXT, AT(state), .actions = LIST | DESCRIBE},
+    {"offsets", OPTION_FLAG, AT(offsets), .actions = DESCRIBE},
+    {"members", OPTION_FLAG, AT(members), .actions = DESCRIBE},
+    {"verbose", OPTION_FLAG, AT(verbose), .actions = DESCRIBE},
+    {"dry-run", OPTION_FLAG, AT(dry_run), .actions = RESET},
+    {"execute", OPTION_FLAG, AT(execute), .actions = RESET},
+    {"export", OPTION_FLAG, AT(export), .actions = RESET},
+    {"to-earliest", OPTION_FLAG, AT(to_earliest), .actions = RESET},
+    {"to-latest", OPTION_FLAG, AT(to_latest), .actions = RESET},
+    {"to-current", OPTION_FLAG, AT(to_current), .actions = RESET},
+    {"to-offset", OPTION_NUMBER, AT(to_offset), .actions = RESET, .most = INT64_MAX},
+    {"shift-by", OPTION_NUMBER, AT(shift_by), .actions = RESET, .least = -INT64_MAX,
+     .most = INT64_MAX},
+    {"to-datetime", OPTION_TEXT, AT(to_datetime), .actions = RESET},
+    {"by-duration", OPTION_TEXT, AT(by_duration), .actions = RESET},
+    {"from-file", OPTION_TEXT, AT(from_file), .actions = RESET},
+    {"type", OPTION_UNSUPPORTED, .text = "only the classic protocol is known here"},
+    {"validate-regex", OPTION_UNSUPPORTED, .text = "only the classic protocol is known here"},
 };
 
 static bool check_reset(struct groups_options *options, struct error *error)
@@ -97,10 +98,10 @@ static bool check_reset(struct groups_options *options, struct error *error)
     if (options->export && options->common.json)
         return error_set(error, "give either --export or --json");
     if (options->to_datetime != NULL)
-        return moment_parse_datetime(options->to_datetime, &options->time_ms, error);
+        return time_parse_datetime(options->to_datetime, &options->time_ms, error);
     if (options->by_duration == NULL)
         return true;
-    if (!moment_parse_duration(options->by_duration, &options->time_ms, error))
+    if (!time_parse_duration(options->by_duration, &options->time_ms, error))
         return false;
     clock_gettime(CLOCK_REALTIME, &now);
     options->time_ms = MAX(now.tv_sec * 1000 + now.tv_nsec / NS_PER_MS - options->time_ms, 0);
@@ -147,7 +148,8 @@ static bool check(struct common_options *common, struct error *error)
     return common->action != RESET || check_reset(options, error);
 }
 
-static bool list(struct client *client, const struct groups_options *options, struct error *error)
+static bool list(struct rdkafka_client *client, const struct groups_options *options,
+                 struct error *error)
 {
     unsigned states;
     json_t *all =
@@ -176,7 +178,7 @@ static bool list(struct client *client, const struct groups_options *options, st
 }
 
 /* The names are its keys, so each counts once. */
-static json_t *choose(struct client *client, const struct groups_options *options,
+static json_t *choose(struct rdkafka_client *client, const struct groups_options *options,
                       struct error *error)
 {
     json_t *all = options->all_groups ? groups_list_rows(client, error) : json_array();
@@ -190,7 +192,7 @@ static json_t *choose(struct client *client, const struct groups_options *option
     return names;
 }
 
-static bool act(struct client *client, const struct groups_options *options, json_t *names,
+static bool act(struct rdkafka_client *client, const struct groups_options *options, json_t *names,
                 struct error *error)
 {
     int action = options->common.action;
@@ -211,9 +213,9 @@ static bool act(struct client *client, const struct groups_options *options, jso
 static bool run(struct common_options *common, struct error *error)
 {
     const struct groups_options *options = (struct groups_options *)common;
-    struct client client = {0};
+    struct rdkafka_client client = {0};
     json_t *names = NULL;
-    bool ok = client_open_admin(&client, common, error);
+    bool ok = rdkafka_open_admin(&client, common, error);
 
     if (ok && common->action == LIST) {
         ok = list(&client, options, error);
@@ -222,13 +224,18 @@ static bool run(struct common_options *common, struct error *error)
         ok = names != NULL && act(&client, options, names, error);
     }
     json_decref(names);
-    client_close(&client);
+    rdkafka_close(&client);
     return ok;
 }
 
 int command_groups(int argc, char **argv)
 {
-    static const struct tool tool = {help, table, COUNT_OF(table), .check = check, .run = run};
+    static const struct tool tool = {
+        .help = help,
+        .syntax = {.options = table, .option_count = COUNT_OF(table)},
+        .check = check,
+        .run = run,
+    };
     struct groups_options options = {0};
 
     return tool_main(&tool, &options.common, argc, argv);

@@ -23,7 +23,8 @@ static bool add_topic(json_t *set, const char *topic, const char *numbers, const
     int64_t partition;
 
     EACH_JSON(piece, pieces) {
-        ok = ok && tool_parse_number(json_string_value(piece), 0, INT32_MAX, &partition, error) &&
+        ok = ok &&
+             options_parse_number(json_string_value(piece), 0, INT32_MAX, &partition, error) &&
              partitions_check(leaders, topic, partition, error);
         if (ok)
             partitions_row(set, topic, partition);
@@ -64,10 +65,10 @@ rd_kafka_topic_partition_list_t *partitions_to_list(const json_t *rows, const ch
     return list;
 }
 
-rd_kafka_topic_partition_list_t *partitions_await(struct client *client, group_result_reader *read,
-                                                  struct error *error)
+rd_kafka_topic_partition_list_t *partitions_await(struct rdkafka_client *client,
+                                                  group_result_reader *read, struct error *error)
 {
-    rd_kafka_event_t *event = client_await(client, error);
+    rd_kafka_event_t *event = rdkafka_await(client, error);
     rd_kafka_topic_partition_list_t *list = NULL;
     size_t count;
 
@@ -78,8 +79,9 @@ rd_kafka_topic_partition_list_t *partitions_await(struct client *client, group_r
     const rd_kafka_error_t *failure = count == 1 ? rd_kafka_group_result_error(results[0]) : NULL;
 
     if (failure != NULL)
-        error_describe(error, 0, "%s",
-                       client_reason(rd_kafka_error_code(failure), rd_kafka_error_string(failure)));
+        error_describe(
+            error, 0, "%s",
+            rdkafka_error_text(rd_kafka_error_code(failure), rd_kafka_error_string(failure)));
     else if (count == 1 && rd_kafka_group_result_partitions(results[0]) != NULL)
         list = rd_kafka_topic_partition_list_copy(rd_kafka_group_result_partitions(results[0]));
     else
@@ -88,7 +90,7 @@ rd_kafka_topic_partition_list_t *partitions_await(struct client *client, group_r
     return list;
 }
 
-json_t *partitions_committed(struct client *client, const char *group, struct error *error)
+json_t *partitions_committed(struct rdkafka_client *client, const char *group, struct error *error)
 {
     rd_kafka_ListConsumerGroupOffsets_t *request =
         rd_kafka_ListConsumerGroupOffsets_new(group, NULL);
@@ -105,7 +107,7 @@ json_t *partitions_committed(struct client *client, const char *group, struct er
         const rd_kafka_topic_partition_t *item = &list->elems[i];
 
         if (item->err)
-            ok = error_set(error, "%s", client_reason(item->err, NULL));
+            ok = error_set(error, "%s", rdkafka_error_text(item->err, NULL));
         else if (item->offset >= 0)
             json_object_set_new(partitions_row(set, item->topic, item->partition), "current_offset",
                                 json_integer(item->offset));
@@ -120,7 +122,7 @@ json_t *partitions_committed(struct client *client, const char *group, struct er
 }
 
 /* Moves the answers for `asked` into `found`. */
-static bool ask(struct client *client, json_t *asked, json_t *found, struct error *error)
+static bool ask(struct rdkafka_client *client, json_t *asked, json_t *found, struct error *error)
 {
     rd_kafka_topic_partition_list_t *list = partitions_to_list(asked, "offset");
     rd_kafka_resp_err_t code =
@@ -135,11 +137,11 @@ static bool ask(struct client *client, json_t *asked, json_t *found, struct erro
     }
     rd_kafka_topic_partition_list_destroy(list);
     json_array_clear(asked);
-    return !code || error_set(error, "cannot look up offsets: %s", client_reason(code, NULL));
+    return !code || error_set(error, "cannot look up offsets: %s", rdkafka_error_text(code, NULL));
 }
 
-bool partitions_look_up(struct client *client, const json_t *leaders, json_t *rows, int64_t time_ms,
-                        const char *key, struct error *error)
+bool partitions_look_up(struct rdkafka_client *client, const json_t *leaders, json_t *rows,
+                        int64_t time_ms, const char *key, struct error *error)
 {
     json_t *found = json_object(), *asked = json_array();
     bool ok = true;

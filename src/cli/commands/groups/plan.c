@@ -35,10 +35,10 @@ static bool add_line(json_t *rows, const json_t *fields, struct error *error)
         return true;
     if (count != 3 && count != 4)
         return error_set(error, "it is not TOPIC,PARTITION,OFFSET, with or without a group first");
-    if (!tool_parse_number(json_string_value(json_array_get(fields, count - 2)), 0, INT32_MAX,
-                           &partition, error) ||
-        !tool_parse_number(json_string_value(json_array_get(fields, count - 1)), 0, INT64_MAX,
-                           &offset, error))
+    if (!options_parse_number(json_string_value(json_array_get(fields, count - 2)), 0, INT32_MAX,
+                              &partition, error) ||
+        !options_parse_number(json_string_value(json_array_get(fields, count - 1)), 0, INT64_MAX,
+                              &offset, error))
         return false;
     json_array_append_new(rows, json_pack("{s:O*, s:O, s:I, s:I}", "group",
                                           count == 4 ? json_array_get(fields, 0) : NULL, "topic",

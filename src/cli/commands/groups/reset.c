@@ -1,8 +1,8 @@
 /* Plans all of a group's new offsets, and only then commits any. */
 #include "groups.h"
 
-struct reset {
-    struct client *client;
+struct offset_reset {
+    struct rdkafka_client *client;
     const struct groups_options *options;
     json_t *leaders;
     json_t *file; /* the rows of --from-file, under each group's name */
@@ -13,7 +13,7 @@ static bool has(const json_t *row, const char *key)
     return json_is_integer(json_object_get(row, key));
 }
 
-static bool read_file(struct reset *reset, const json_t *groups, struct error *error)
+static bool read_file(struct offset_reset *reset, const json_t *groups, struct error *error)
 {
     json_t *lines = plan_read(reset->options->from_file, error);
     bool ok = lines != NULL;
@@ -35,8 +35,8 @@ static bool read_file(struct reset *reset, const json_t *groups, struct error *e
 }
 
 /* With --from-file, --topic narrows the file. */
-static bool choose(const struct reset *reset, const char *group, json_t *committed, json_t *set,
-                   struct error *error)
+static bool choose(const struct offset_reset *reset, const char *group, json_t *committed,
+                   json_t *set, struct error *error)
 {
     const struct groups_options *options = reset->options;
     json_t *named = json_object(), *row;
@@ -105,10 +105,10 @@ static bool add_step(const struct groups_options *options, json_t *plan, const c
     return true;
 }
 
-static bool look_up(const struct reset *reset, json_t *rows, struct error *error)
+static bool look_up(const struct offset_reset *reset, json_t *rows, struct error *error)
 {
     const struct groups_options *options = reset->options;
-    struct client *client = reset->client;
+    struct rdkafka_client *client = reset->client;
     bool by_time = options->to_datetime != NULL || options->by_duration != NULL;
 
     /* The end comes first, so that a record which arrives meanwhile is never skipped. */
@@ -119,7 +119,7 @@ static bool look_up(const struct reset *reset, json_t *rows, struct error *error
             partitions_look_up(client, reset->leaders, rows, options->time_ms, "wanted", error));
 }
 
-static bool plan_group(const struct reset *reset, const json_t *group, json_t *plan,
+static bool plan_group(const struct offset_reset *reset, const json_t *group, json_t *plan,
                        struct error *error)
 {
     const char *name = text_at(group, "group"), *state = text_at(group, "state");
@@ -144,7 +144,7 @@ static bool plan_group(const struct reset *reset, const json_t *group, json_t *p
 }
 
 /* Leaves in `plan` only what was committed. */
-static void execute(struct client *client, json_t *plan)
+static void execute(struct rdkafka_client *client, json_t *plan)
 {
     const char *group = text_at(json_array_get(plan, 0), "group");
     rd_kafka_topic_partition_list_t *list = partitions_to_list(plan, "new_offset");
@@ -164,7 +164,7 @@ static void execute(struct client *client, json_t *plan)
 
         if (item->err)
             output_problem("cannot reset group \"%s\" in %s-%d: %s", group, item->topic,
-                           item->partition, client_reason(item->err, NULL));
+                           item->partition, rdkafka_error_text(item->err, NULL));
         else
             partitions_row(done, item->topic, item->partition);
     }
@@ -192,7 +192,7 @@ static void print_plan(const struct groups_options *options, json_t *rows)
         output_note("this was a dry run; add --execute to commit these offsets");
 }
 
-static void reset_each(const struct reset *reset, const json_t *groups, struct error *error)
+static void reset_each(const struct offset_reset *reset, const json_t *groups, struct error *error)
 {
     json_t *rows = json_array();
 
@@ -212,10 +212,11 @@ static void reset_each(const struct reset *reset, const json_t *groups, struct e
     json_decref(rows);
 }
 
-bool groups_run_reset(struct client *client, const struct groups_options *options, json_t *groups,
-                      struct error *error)
+bool groups_run_reset(struct rdkafka_client *client, const struct groups_options *options,
+                      json_t *groups, struct error *error)
 {
-    struct reset reset = {client, options, cluster_leaders(client, error), json_object()};
+    struct offset_reset reset = {client, options, rdkafka_fetch_leaders(client, error),
+                                 json_object()};
     bool ok =
         reset.leaders != NULL && (options->from_file == NULL || read_file(&reset, groups, error));
 

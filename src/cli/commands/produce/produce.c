@@ -34,7 +34,7 @@ static const char help[] =
     "  millrace produce --topic logs --compression-codec zstd < access.log\n"
     "  millrace produce --topic users --property parse.key=true --property key.separator=:\n";
 
-#define AT(field) offsetof(struct produce_options, field)
+#define AT(member) .field = offsetof(struct produce_options, member)
 
 static const struct tool_option table[] = {
     {"topic", OPTION_TEXT, AT(topic)},
@@ -58,7 +58,7 @@ static const struct tool_option table[] = {
     {"max-block-ms", OPTION_PROPERTY, .text = "max.block.ms"},
     {"metadata-expiry-ms", OPTION_PROPERTY, .text = "metadata.max.age.ms"},
     {"socket-buffer-size", OPTION_PROPERTY, .text = "send.buffer.bytes"},
-    {"line-reader", OPTION_UNSERVED, .text = "Java classes cannot be loaded"},
+    {"line-reader", OPTION_UNSUPPORTED, .text = "Java classes cannot be loaded"},
 };
 
 static bool check(struct common_options *common, struct error *error)
@@ -81,10 +81,10 @@ static void choose_idempotence(json_t *properties)
                     (retries == NULL || strcmp(retries, "0") != 0) &&
                     (in_flight == NULL || strtol(in_flight, NULL, 10) <= 5);
 
-    client_default(properties, "enable.idempotence", possible ? "true" : "false");
+    client_properties_default(properties, "enable.idempotence", possible ? "true" : "false");
     /* Otherwise a retry could reorder the lines. */
     if (strcmp(text_at(properties, "enable.idempotence"), "true") != 0)
-        client_default(properties, in_flight_name, "1");
+        client_properties_default(properties, in_flight_name, "1");
 }
 
 static bool run(struct common_options *common, struct error *error)
@@ -95,7 +95,7 @@ static bool run(struct common_options *common, struct error *error)
         "{s:s, s:s, s:s, s:s, s:s, s:s, s:s}", "acks", "all", "partitioner", "murmur2_random",
         "batch.size", "16384", "delivery.timeout.ms", "120000", "message.max.bytes", "100000000",
         "queue.buffering.max.kbytes", "131072", "topic.metadata.propagation.max.ms", "3000");
-    bool ok = client_read_properties(properties, common, error);
+    bool ok = client_properties_read(properties, common, error);
 
     if (options->codec != NULL)
         json_object_set_new(properties, "compression.type",
@@ -110,7 +110,12 @@ static bool run(struct common_options *common, struct error *error)
 
 int command_produce(int argc, char **argv)
 {
-    static const struct tool tool = {help, table, COUNT_OF(table), .check = check, .run = run};
+    static const struct tool tool = {
+        .help = help,
+        .syntax = {.options = table, .option_count = COUNT_OF(table)},
+        .check = check,
+        .run = run,
+    };
     struct produce_options options = {0};
 
     return tool_main(&tool, &options.common, argc, argv);

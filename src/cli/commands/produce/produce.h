@@ -1,7 +1,7 @@
 /* The parts of `millrace produce`. */
 #pragma once
 
-#include "cli/common/client.h"
+#include "cli/common/rdkafka_client.h"
 
 enum { PRODUCE_MAX_LINE_BYTES = 64 << 20 };
 

@@ -5,22 +5,22 @@
 
 enum { POLL_MS = 100, MAX_NAMED_FAILURES = 10 };
 
-struct sender {
+struct line_sender {
     const struct produce_options *options;
-    struct client client;
+    struct rdkafka_client client;
     struct lines lines;
     int64_t written, failed;
     int64_t uncertain; /* of the failed: sent, but never answered */
-    bool hopeless;     /* later lines would fail too */
+    bool must_stop;    /* later lines would fail too */
 };
 
-static void fail_line(struct sender *sender, int64_t number, const char *reason)
+static void fail_line(struct line_sender *sender, int64_t number, const char *reason)
 {
     if (++sender->failed <= MAX_NAMED_FAILURES)
         output_note("line %" PRId64 ": %s", number, reason);
 }
 
-static void fail_record(struct sender *sender, int64_t number, rd_kafka_resp_err_t code)
+static void fail_record(struct line_sender *sender, int64_t number, rd_kafka_resp_err_t code)
 {
     char fatal[512];
 
@@ -33,14 +33,14 @@ static void fail_record(struct sender *sender, int64_t number, rd_kafka_resp_err
     else if (code == RD_KAFKA_RESP_ERR_INVALID_RECORD)
         fail_line(sender, number, "the broker refused its batch; a compacted topic needs keys");
     else
-        fail_line(sender, number, client_reason(code, NULL));
-    sender->hopeless |=
+        fail_line(sender, number, rdkafka_error_text(code, NULL));
+    sender->must_stop |=
         code != RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE && code != RD_KAFKA_RESP_ERR_INVALID_RECORD;
 }
 
 static void on_delivery(rd_kafka_t *handle, const rd_kafka_message_t *message, void *opaque)
 {
-    struct sender *sender = ((struct client *)opaque)->owner;
+    struct line_sender *sender = ((struct rdkafka_client *)opaque)->owner;
 
     (void)handle;
     if (!message->err) {
@@ -57,7 +57,7 @@ static bool is_abandoned(void)
     return tool_interrupts() > 1;
 }
 
-static void drain(struct sender *sender)
+static void drain(struct line_sender *sender)
 {
     rd_kafka_t *handle = sender->client.handle;
     bool told = false;
@@ -73,7 +73,7 @@ static void drain(struct sender *sender)
     }
 }
 
-static void send_record(struct sender *sender, const struct parsed_line *line)
+static void send_record(struct line_sender *sender, const struct parsed_line *line)
 {
     rd_kafka_t *handle = sender->client.handle;
     rd_kafka_resp_err_t code;
@@ -85,7 +85,7 @@ static void send_record(struct sender *sender, const struct parsed_line *line)
                                  RD_KAFKA_V_VALUE((void *)line->value.data, line->value.size),
                                  RD_KAFKA_V_OPAQUE((void *)(intptr_t)sender->lines.number),
                                  RD_KAFKA_V_HEADERS(line->headers), RD_KAFKA_V_END);
-        if (code != RD_KAFKA_RESP_ERR__QUEUE_FULL || sender->hopeless || is_abandoned())
+        if (code != RD_KAFKA_RESP_ERR__QUEUE_FULL || sender->must_stop || is_abandoned())
             break;
         /* A record that does not fit an empty queue never will. */
         if (rd_kafka_outq_len(handle) == 0) {
@@ -102,14 +102,14 @@ static void send_record(struct sender *sender, const struct parsed_line *line)
         drain(sender);
 }
 
-static void send_lines(struct sender *sender)
+static void send_lines(struct line_sender *sender)
 {
     enum line_status status;
     struct parsed_line parsed;
     struct error error;
     struct slice line;
 
-    while (!sender->hopeless && !is_abandoned() &&
+    while (!sender->must_stop && !is_abandoned() &&
            (status = lines_next(&sender->lines, &line)) != LINE_NONE) {
         if (status == LINE_TOO_LONG) {
             fail_line(sender, sender->lines.number, "it is longer than 64 MiB");
@@ -118,12 +118,12 @@ static void send_lines(struct sender *sender)
         } else {
             /* The lines before it are in, so a second run can begin with this one. */
             fail_line(sender, sender->lines.number, error.text);
-            sender->hopeless = true;
+            sender->must_stop = true;
         }
     }
 }
 
-static void report(const struct sender *sender)
+static void report(const struct line_sender *sender)
 {
     int64_t taken = sender->lines.number, lost = taken - sender->written;
     bool complete = sender->lines.ended && !lines_has_rest(&sender->lines);
@@ -150,18 +150,18 @@ static void report(const struct sender *sender)
 
 bool produce_send(const struct produce_options *options, json_t *properties, struct error *error)
 {
-    struct sender sender = {options, .client.owner = &sender};
+    struct line_sender sender = {options, .client.owner = &sender};
     rd_kafka_conf_t *conf = rd_kafka_conf_new();
 
     rd_kafka_conf_set_dr_msg_cb(conf, on_delivery);
 
-    bool ok = client_open(&sender.client, RD_KAFKA_PRODUCER, conf, properties, error);
+    bool ok = rdkafka_open(&sender.client, RD_KAFKA_PRODUCER, conf, properties, error);
 
     if (ok) {
         if (isatty(STDIN_FILENO))
             output_note("each line becomes a record in \"%s\"; Ctrl-D ends", options->topic);
         tool_catch_interrupts();
-        while (ok && !sender.lines.ended && !sender.hopeless && tool_interrupts() == 0) {
+        while (ok && !sender.lines.ended && !sender.must_stop && tool_interrupts() == 0) {
             ok = lines_fill(&sender.lines, POLL_MS, error);
             if (ok)
                 send_lines(&sender);
@@ -171,7 +171,7 @@ bool produce_send(const struct produce_options *options, json_t *properties, str
         tool_release_interrupts();
         report(&sender);
     }
-    client_close(&sender.client);
+    rdkafka_close(&sender.client);
     lines_free(&sender.lines);
     return ok;
 }

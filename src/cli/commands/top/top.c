@@ -28,7 +28,7 @@ struct top_options {
     struct optional_number interval_ms, count;
 };
 
-#define AT(field) offsetof(struct top_options, field)
+#define AT(member) .field = offsetof(struct top_options, member)
 
 /* The terminal's second screen, without a cursor, and with long lines cut. */
 #define ENTER_SCREEN "\033[?1049h\033[?25l\033[?7l"
@@ -46,8 +46,8 @@ enum { NAME_END_BYTES = 14, NO_SCREEN = INT32_MAX };
 
 static const struct tool_option table[] = {
     {"json", OPTION_FLAG, AT(common.json)},
-    {"interval-ms", OPTION_NUMBER, AT(interval_ms), .least = 100, 3600000},
-    {"count", OPTION_NUMBER, AT(count), .least = 1, INT32_MAX},
+    {"interval-ms", OPTION_NUMBER, AT(interval_ms), .least = 100, .most = 3600000},
+    {"count", OPTION_NUMBER, AT(count), .least = 1, .most = INT32_MAX},
 };
 
 static const struct {
@@ -150,7 +150,7 @@ static bool await_key(int64_t milliseconds)
     return tool_interrupts() == 0;
 }
 
-static void watch_live(struct watch *watch, int64_t interval_ms, const struct termios *usual)
+static void run_live(struct top_sampler *sampler, int64_t interval_ms, const struct termios *usual)
 {
     struct termios keys = *usual;
 
@@ -162,7 +162,7 @@ static void watch_live(struct watch *watch, int64_t interval_ms, const struct te
     setvbuf(stdout, NULL, _IOFBF, 0);
     fputs(ENTER_SCREEN, stdout);
     for (int64_t wait_ms = FIRST_INTERVAL_MS; await_key(wait_ms); wait_ms = interval_ms) {
-        json_t *view = watch_sample(watch);
+        json_t *view = top_sample(sampler);
         struct winsize size = {0};
 
         ioctl(STDOUT_FILENO, TIOCGWINSZ, &size);
@@ -175,12 +175,13 @@ static void watch_live(struct watch *watch, int64_t interval_ms, const struct te
     tcsetattr(STDIN_FILENO, TCSAFLUSH, usual);
 }
 
-static void print_views(struct watch *watch, int64_t interval_ms, const struct top_options *options)
+static void print_views(struct top_sampler *sampler, int64_t interval_ms,
+                        const struct top_options *options)
 {
     for (int64_t i = 0; i < MAX(options->count.value, 1) && !tool_reader_is_gone(); i++) {
         poll(NULL, 0, (int)interval_ms);
 
-        json_t *view = watch_sample(watch), *problems = json_object_get(view, "problems");
+        json_t *view = top_sample(sampler), *problems = json_object_get(view, "problems");
 
         EACH_JSON(problem, problems)
             output_problem("%s", json_string_value(problem));
@@ -195,12 +196,13 @@ static void print_views(struct watch *watch, int64_t interval_ms, const struct t
     }
 }
 
-static bool act(struct session *session, const struct common_options *common, struct error *error)
+static bool act(struct admin_client *admin, const struct common_options *common,
+                struct error *error)
 {
     const struct top_options *options = (const struct top_options *)common;
     int64_t interval_ms = options->interval_ms.value ?: DEFAULT_INTERVAL_MS;
-    struct watch watch = {session};
-    json_t *first = watch_sample(&watch);
+    struct top_sampler sampler = {admin};
+    json_t *first = top_sample(&sampler);
     bool ok = json_array_size(json_object_get(first, "shards")) > 0;
     struct termios terminal;
 
@@ -210,22 +212,26 @@ static bool act(struct session *session, const struct common_options *common, st
                            ?: "no broker is up");
     else if (!common->json && !options->count.given && isatty(STDOUT_FILENO) &&
              tcgetattr(STDIN_FILENO, &terminal) == 0)
-        watch_live(&watch, interval_ms, &terminal);
+        run_live(&sampler, interval_ms, &terminal);
     else
-        print_views(&watch, interval_ms, options);
+        print_views(&sampler, interval_ms, options);
     json_decref(first);
-    watch_free(&watch);
+    top_sampler_free(&sampler);
     return ok;
 }
 
 static bool run(struct common_options *common, struct error *error)
 {
-    return session_run(common, act, error);
+    return admin_client_run(common, act, error);
 }
 
 int command_top(int argc, char **argv)
 {
-    static const struct tool tool = {help, table, COUNT_OF(table), .run = run};
+    static const struct tool tool = {
+        .help = help,
+        .syntax = {.options = table, .option_count = COUNT_OF(table)},
+        .run = run,
+    };
     struct top_options options = {0};
 
     return tool_main(&tool, &options.common, argc, argv);

@@ -1,18 +1,18 @@
 /* What `millrace top` shows: the difference between two questions to every broker. */
 #pragma once
 
-#include "cli/common/session.h"
+#include "cli/common/admin_client.h"
 
-struct watched_broker;
+struct sampled_broker;
 
-struct watch {
-    struct session *session;
-    VECTOR(struct watched_broker *) brokers;
+struct top_sampler {
+    struct admin_client *admin;
+    VECTOR(struct sampled_broker *) brokers;
 };
 
 /*
  * An object of the arrays shards, topics, groups and clients, the busiest first, and problems.
  * Rates are since the last call, and 0 on the first.
  */
-json_t *watch_sample(struct watch *watch);
-void watch_free(struct watch *watch);
+json_t *top_sample(struct top_sampler *sampler);
+void top_sampler_free(struct top_sampler *sampler);

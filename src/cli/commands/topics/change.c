@@ -1,14 +1,18 @@
 /* Creates, grows and deletes topics. */
 #include "topics.h"
 
+#include <unistd.h>
+
+enum { PAUSE_US = 20000, MAX_PAUSES = 150 };
+
 typedef VECTOR(int32_t) broker_vector;
 typedef const rd_kafka_topic_result_t **result_reader(const rd_kafka_event_t *event, size_t *count);
 
-struct change {
+struct topic_operation {
     const char *verb, *past, *result;
     result_reader *read;
-    rd_kafka_resp_err_t excused; /* by --if-exists or --if-not-exists */
-    size_t least_partitions;     /* that show the change, or 0 if the topic must be gone */
+    rd_kafka_resp_err_t tolerated; /* by --if-exists or --if-not-exists */
+    size_t least_partitions;       /* that show the change, or 0 if the topic must be gone */
 };
 
 json_t *topics_parse_assignment(const char *text, struct error *error)
@@ -21,7 +25,7 @@ json_t *topics_parse_assignment(const char *text, struct error *error)
         int64_t id = 0;
 
         EACH_JSON(broker, brokers) {
-            ok = ok && tool_parse_number(json_string_value(broker), 0, INT32_MAX, &id, error);
+            ok = ok && options_parse_number(json_string_value(broker), 0, INT32_MAX, &id, error);
             json_array_set_new(brokers, broker_index, json_integer(id));
         }
         json_array_set_new(partitions, partition_index, brokers);
@@ -39,30 +43,33 @@ static void fill_brokers(broker_vector *ids, const json_t *brokers)
 }
 
 /* So that the next command of a script finds what this one did. */
-static void wait_until_shown(struct client *client, const json_t *rows, const struct change *change)
+static void wait_until_shown(struct rdkafka_client *client, const json_t *rows,
+                             const struct topic_operation *change)
 {
     struct error ignored;
-    int pauses = 0;
-    bool shown;
 
-    do {
-        json_t *topics = cluster_leaders(client, &ignored);
+    for (int pauses = 0; pauses < MAX_PAUSES; pauses++) {
+        json_t *topics = rdkafka_fetch_leaders(client, &ignored);
+        bool shown = true;
 
-        shown = true;
+        if (topics == NULL)
+            return;
         EACH_JSON(row, rows) {
             size_t count = json_array_size(json_object_get(topics, text_at(row, "topic")));
 
             shown &= change->least_partitions > 0 ? count >= change->least_partitions : count == 0;
         }
-        shown |= topics == NULL;
         json_decref(topics);
-    } while (!shown && client_pause(&pauses));
+        if (shown)
+            return;
+        usleep(PAUSE_US);
+    }
 }
 
-static bool finish(struct client *client, const struct topics_options *options,
-                   const struct change *change, struct error *error)
+static bool finish(struct rdkafka_client *client, const struct topics_options *options,
+                   const struct topic_operation *change, struct error *error)
 {
-    rd_kafka_event_t *event = client_await(client, error);
+    rd_kafka_event_t *event = rdkafka_await(client, error);
     size_t count;
 
     if (event == NULL)
@@ -78,9 +85,10 @@ static bool finish(struct client *client, const struct topics_options *options,
         if (!code)
             json_array_append_new(rows, json_pack("{s:o, s:s}", "topic", output_name(name),
                                                   "result", change->result));
-        else if (code != change->excused || !(options->if_exists || options->if_not_exists))
-            output_problem("cannot %s \"%s\": %s", change->verb, name,
-                           client_reason(code, rd_kafka_topic_result_error_string(results[i])));
+        else if (code != change->tolerated || !(options->if_exists || options->if_not_exists))
+            output_problem(
+                "cannot %s \"%s\": %s", change->verb, name,
+                rdkafka_error_text(code, rd_kafka_topic_result_error_string(results[i])));
     }
     rd_kafka_event_destroy(event);
     wait_until_shown(client, rows, change);
@@ -119,15 +127,15 @@ static rd_kafka_NewTopic_t *new_topic(const struct topics_options *options, stru
     return topic;
 }
 
-bool topics_run_create(struct client *client, const struct topics_options *options,
+bool topics_run_create(struct rdkafka_client *client, const struct topics_options *options,
                        struct error *error)
 {
-    static const struct change change = {"create topic",
-                                         "Created topic",
-                                         "created",
-                                         rd_kafka_CreateTopics_result_topics,
-                                         RD_KAFKA_RESP_ERR_TOPIC_ALREADY_EXISTS,
-                                         1};
+    static const struct topic_operation change = {"create topic",
+                                                  "Created topic",
+                                                  "created",
+                                                  rd_kafka_CreateTopics_result_topics,
+                                                  RD_KAFKA_RESP_ERR_TOPIC_ALREADY_EXISTS,
+                                                  1};
     rd_kafka_NewTopic_t *topic = new_topic(options, error);
     json_t *settings, *value;
     const char *name;
@@ -160,19 +168,19 @@ static bool assign_new(rd_kafka_NewPartitions_t *growth, const json_t *assignmen
     return ok;
 }
 
-bool topics_run_alter(struct client *client, const struct topics_options *options,
+bool topics_run_alter(struct rdkafka_client *client, const struct topics_options *options,
                       const json_t *names, struct error *error)
 {
-    const struct change change = {"add partitions to",
-                                  "Added partitions to topic",
-                                  "altered",
-                                  rd_kafka_CreatePartitions_result_topics,
-                                  RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART,
-                                  options->partitions.value};
+    const struct topic_operation change = {"add partitions to",
+                                           "Added partitions to topic",
+                                           "altered",
+                                           rd_kafka_CreatePartitions_result_topics,
+                                           RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART,
+                                           options->partitions.value};
     size_t count = json_array_size(names);
     rd_kafka_NewPartitions_t **growths = NEW_ARRAY(rd_kafka_NewPartitions_t *, count);
     json_t *assignment = topics_parse_assignment(options->assignment, error);
-    json_t *topics = cluster_leaders(client, error);
+    json_t *topics = rdkafka_fetch_leaders(client, error);
     bool ok = topics != NULL;
 
     for (size_t i = 0; i < count; i++) {
@@ -192,12 +200,12 @@ bool topics_run_alter(struct client *client, const struct topics_options *option
     return ok && finish(client, options, &change, error);
 }
 
-bool topics_run_delete(struct client *client, const struct topics_options *options,
+bool topics_run_delete(struct rdkafka_client *client, const struct topics_options *options,
                        const json_t *names, struct error *error)
 {
-    static const struct change change = {"delete topic", "Deleted topic", "deleted",
-                                         rd_kafka_DeleteTopics_result_topics,
-                                         RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART};
+    static const struct topic_operation change = {"delete topic", "Deleted topic", "deleted",
+                                                  rd_kafka_DeleteTopics_result_topics,
+                                                  RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART};
     size_t count = json_array_size(names);
     rd_kafka_DeleteTopic_t **topics = NEW_ARRAY(rd_kafka_DeleteTopic_t *, count);
 

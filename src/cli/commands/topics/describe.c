@@ -1,4 +1,4 @@
-#include "cli/common/resources.h"
+#include "cli/common/describe_configs.h"
 #include "topics.h"
 
 static bool filters_partitions(const struct topics_options *options)
@@ -38,7 +38,7 @@ static json_t *list_of(const int32_t *ids, int count)
 static json_t *row_of(const struct topics_options *options, const rd_kafka_metadata_topic_t *topic,
                       const json_t *settings)
 {
-    json_t *own = resources_set_at(settings, RD_KAFKA_CONFIG_SOURCE_DYNAMIC_TOPIC_CONFIG);
+    json_t *own = configs_set_at_source(settings, RD_KAFKA_CONFIG_SOURCE_DYNAMIC_TOPIC_CONFIG);
     json_t *partitions = json_array();
     long min_isr = min_isr_of(settings);
 
@@ -60,9 +60,9 @@ static json_t *row_of(const struct topics_options *options, const rd_kafka_metad
         return NULL;
     }
     return json_pack("{s:s, s:b, s:i, s:i, s:o, s:o}", "topic", topic->topic, "internal",
-                     cluster_topic_is_internal(topic->topic), "partition_count",
-                     topic->partition_cnt, "replication_factor", topic->partitions[0].replica_cnt,
-                     "configs", own, "partitions", partitions);
+                     topic_name_is_internal(topic->topic), "partition_count", topic->partition_cnt,
+                     "replication_factor", topic->partitions[0].replica_cnt, "configs", own,
+                     "partitions", partitions);
 }
 
 static void print_tables(const struct topics_options *options, const json_t *rows)
@@ -80,12 +80,12 @@ static void print_tables(const struct topics_options *options, const json_t *row
     json_decref(partitions);
 }
 
-bool topics_run_describe(struct client *client, const struct topics_options *options,
+bool topics_run_describe(struct rdkafka_client *client, const struct topics_options *options,
                          const json_t *names, struct error *error)
 {
-    json_t *described = resources_describe(client, RD_KAFKA_RESOURCE_TOPIC, names, error);
+    json_t *described = rdkafka_describe_configs(client, RD_KAFKA_RESOURCE_TOPIC, names, error);
     const rd_kafka_metadata_t *metadata =
-        described != NULL ? cluster_describe(client, NULL, client->timeout_ms, error) : NULL;
+        described != NULL ? rdkafka_fetch_metadata(client, NULL, client->timeout_ms, error) : NULL;
 
     if (metadata == NULL) {
         json_decref(described);

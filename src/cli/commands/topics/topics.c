@@ -37,7 +37,7 @@ static const char help[] =
     "  millrace topics --alter --topic logs --partitions 12\n"
     "  millrace topics --delete --topic 'test-.*' --if-exists\n";
 
-#define AT(field) offsetof(struct topics_options, field)
+#define AT(member) .field = offsetof(struct topics_options, member)
 
 enum {
     GROWING = TOPICS_CREATE | TOPICS_ALTER,
@@ -46,29 +46,32 @@ enum {
 };
 
 static const struct tool_option table[] = {
-    {"list", OPTION_ACTION, 0, TOPICS_LIST},
-    {"describe", OPTION_ACTION, 0, TOPICS_DESCRIBE},
-    {"create", OPTION_ACTION, 0, TOPICS_CREATE},
-    {"alter", OPTION_ACTION, 0, TOPICS_ALTER},
-    {"delete", OPTION_ACTION, 0, TOPICS_DELETE},
+    {"list", OPTION_ACTION, .actions = TOPICS_LIST},
+    {"describe", OPTION_ACTION, .actions = TOPICS_DESCRIBE},
+    {"create", OPTION_ACTION, .actions = TOPICS_CREATE},
+    {"alter", OPTION_ACTION, .actions = TOPICS_ALTER},
+    {"delete", OPTION_ACTION, .actions = TOPICS_DELETE},
     {"json", OPTION_FLAG, AT(common.json)},
     {"topic", OPTION_TEXT, AT(topic)},
-    {"exclude-internal", OPTION_FLAG, AT(exclude_internal), TOPICS_LIST | TOPICS_DESCRIBE},
-    {"if-exists", OPTION_FLAG, AT(if_exists), TOPICS_DESCRIBE | TOPICS_ALTER | TOPICS_DELETE},
-    {"if-not-exists", OPTION_FLAG, AT(if_not_exists), TOPICS_CREATE},
-    {"partitions", OPTION_NUMBER, AT(partitions), GROWING, .least = 1, MAX_PARTITIONS},
-    {"replica-assignment", OPTION_TEXT, AT(assignment), GROWING},
-    {"replication-factor", OPTION_NUMBER, AT(replication_factor), TOPICS_CREATE, .least = 1,
-     MAX_REPLICAS},
-    {"config", OPTION_PAIRS, AT(settings), GROWING},
-    {"topics-with-overrides", OPTION_FLAG, AT(with_overrides), TOPICS_DESCRIBE},
-    {"unavailable-partitions", OPTION_FLAG, AT(unavailable), TOPICS_DESCRIBE},
-    {"under-replicated-partitions", OPTION_FLAG, AT(under_replicated), TOPICS_DESCRIBE},
-    {"under-min-isr-partitions", OPTION_FLAG, AT(under_min_isr), TOPICS_DESCRIBE},
-    {"at-min-isr-partitions", OPTION_FLAG, AT(at_min_isr), TOPICS_DESCRIBE},
-    {"delete-config", OPTION_UNSERVED, .text = "use `millrace configs --alter --delete-config`"},
-    {"topic-id", OPTION_UNSERVED, .text = "name the topic with --topic"},
-    {"partition-size-limit-per-response", OPTION_UNSERVED, .text = "replies are not paged"},
+    {"exclude-internal", OPTION_FLAG, AT(exclude_internal),
+     .actions = TOPICS_LIST | TOPICS_DESCRIBE},
+    {"if-exists", OPTION_FLAG, AT(if_exists),
+     .actions = TOPICS_DESCRIBE | TOPICS_ALTER | TOPICS_DELETE},
+    {"if-not-exists", OPTION_FLAG, AT(if_not_exists), .actions = TOPICS_CREATE},
+    {"partitions", OPTION_NUMBER, AT(partitions), .actions = GROWING, .least = 1,
+     .most = MAX_PARTITIONS},
+    {"replica-assignment", OPTION_TEXT, AT(assignment), .actions = GROWING},
+    {"replication-factor", OPTION_NUMBER, AT(replication_factor), .actions = TOPICS_CREATE,
+     .least = 1, .most = MAX_REPLICAS},
+    {"config", OPTION_PAIRS, AT(settings), .actions = GROWING},
+    {"topics-with-overrides", OPTION_FLAG, AT(with_overrides), .actions = TOPICS_DESCRIBE},
+    {"unavailable-partitions", OPTION_FLAG, AT(unavailable), .actions = TOPICS_DESCRIBE},
+    {"under-replicated-partitions", OPTION_FLAG, AT(under_replicated), .actions = TOPICS_DESCRIBE},
+    {"under-min-isr-partitions", OPTION_FLAG, AT(under_min_isr), .actions = TOPICS_DESCRIBE},
+    {"at-min-isr-partitions", OPTION_FLAG, AT(at_min_isr), .actions = TOPICS_DESCRIBE},
+    {"delete-config", OPTION_UNSUPPORTED, .text = "use `millrace configs --alter --delete-config`"},
+    {"topic-id", OPTION_UNSUPPORTED, .text = "name the topic with --topic"},
+    {"partition-size-limit-per-response", OPTION_UNSUPPORTED, .text = "replies are not paged"},
 };
 
 static bool check(struct common_options *common, struct error *error)
@@ -107,12 +110,12 @@ static bool choose(json_t *chosen, json_t *topics, const struct topics_options *
     const char *name;
     regex_t pattern;
 
-    if (!cluster_compile_pattern(&pattern, options->topic != NULL ? options->topic : ".*", error))
+    if (!topic_pattern_compile(&pattern, options->topic != NULL ? options->topic : ".*", error))
         return false;
     rows = json_array();
     json_object_foreach(topics, name, leaders)
         if ((exact ? strcmp(name, options->topic) : regexec(&pattern, name, 0, NULL, 0)) == 0 &&
-            !(skip_internal && cluster_topic_is_internal(name)))
+            !(skip_internal && topic_name_is_internal(name)))
             json_array_append_new(rows, json_pack("{s:s}", "name", name));
     regfree(&pattern);
     output_sort(rows, "name", NULL);
@@ -124,8 +127,8 @@ static bool choose(json_t *chosen, json_t *topics, const struct topics_options *
            error_set(error, "topic \"%s\" does not exist", options->topic);
 }
 
-static bool act(struct client *client, const struct topics_options *options, const json_t *names,
-                struct error *error)
+static bool act(struct rdkafka_client *client, const struct topics_options *options,
+                const json_t *names, struct error *error)
 {
     if (options->common.action == TOPICS_DESCRIBE)
         return topics_run_describe(client, options, names, error);
@@ -144,26 +147,31 @@ static bool act(struct client *client, const struct topics_options *options, con
 static bool run(struct common_options *common, struct error *error)
 {
     const struct topics_options *options = (struct topics_options *)common;
-    struct client client = {0};
+    struct rdkafka_client client = {0};
     json_t *topics = NULL, *names = json_array();
-    bool ok = client_open_admin(&client, common, error);
+    bool ok = rdkafka_open_admin(&client, common, error);
 
     if (ok && common->action == TOPICS_CREATE) {
         ok = topics_run_create(&client, options, error);
     } else if (ok) {
-        topics = cluster_leaders(&client, error);
+        topics = rdkafka_fetch_leaders(&client, error);
         ok = topics != NULL && choose(names, topics, options, error) &&
              act(&client, options, names, error);
     }
     json_decref(topics);
     json_decref(names);
-    client_close(&client);
+    rdkafka_close(&client);
     return ok;
 }
 
 int command_topics(int argc, char **argv)
 {
-    static const struct tool tool = {help, table, COUNT_OF(table), .check = check, .run = run};
+    static const struct tool tool = {
+        .help = help,
+        .syntax = {.options = table, .option_count = COUNT_OF(table)},
+        .check = check,
+        .run = run,
+    };
     struct topics_options options = {0};
 
     return tool_main(&tool, &options.common, argc, argv);

@@ -1,7 +1,7 @@
 /* The parts of `millrace topics`. */
 #pragma once
 
-#include "cli/common/client.h"
+#include "cli/common/rdkafka_client.h"
 
 enum topics_action {
     TOPICS_LIST = 1,
@@ -21,14 +21,17 @@ struct topics_options {
 };
 
 /* `names` are those of the chosen topics, sorted. */
-MUST_CHECK bool topics_run_describe(struct client *client, const struct topics_options *options,
-                                    const json_t *names, struct error *error);
-MUST_CHECK bool topics_run_create(struct client *client, const struct topics_options *options,
+MUST_CHECK bool topics_run_describe(struct rdkafka_client *client,
+                                    const struct topics_options *options, const json_t *names,
+                                    struct error *error);
+MUST_CHECK bool topics_run_create(struct rdkafka_client *client,
+                                  const struct topics_options *options, struct error *error);
+MUST_CHECK bool topics_run_alter(struct rdkafka_client *client,
+                                 const struct topics_options *options, const json_t *names,
+                                 struct error *error);
+MUST_CHECK bool topics_run_delete(struct rdkafka_client *client,
+                                  const struct topics_options *options, const json_t *names,
                                   struct error *error);
-MUST_CHECK bool topics_run_alter(struct client *client, const struct topics_options *options,
-                                 const json_t *names, struct error *error);
-MUST_CHECK bool topics_run_delete(struct client *client, const struct topics_options *options,
-                                  const json_t *names, struct error *error);
 
 /* Turns "1:2,2:3" into [[1, 2], [2, 3]]. NULL gives an empty array, and bad text NULL. */
 json_t *topics_parse_assignment(const char *text, struct error *error);

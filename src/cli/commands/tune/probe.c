@@ -1,5 +1,5 @@
 /* Reads a layout from sysfs. */
-#include "layout.h"
+#include "topology.h"
 
 #include <glob.h>
 #include <stdio.h>
@@ -38,12 +38,12 @@ static char *first_match(const char *folder, const char *pattern)
     return match;
 }
 
-void layout_add_cpu(struct layout *layout, const char *sys, int number)
+void topology_add_cpu(struct cpu_topology *topology, const char *sys, int number)
 {
     char *folder = memory_format("%s/devices/system/cpu/cpu%d", sys, number);
     char *node = first_match(folder, "node[0-9]*");
 
-    VECTOR_PUSH(&layout->cpus,
+    VECTOR_PUSH(&topology->cpus,
                 (struct cpu){number, read_number(folder, "topology/thread_siblings_list", number),
                              node != NULL
                                  ? (int)strtol(strrchr(node, '/') + strlen("/node"), NULL, 10)
@@ -68,7 +68,7 @@ static int find_node(const char *link, const char *lower_pattern, int depth)
     return node;
 }
 
-int layout_find_disk_node(const char *sys, dev_t device)
+int topology_find_disk_node(const char *sys, dev_t device)
 {
     char *link = memory_format("%s/dev/block/%u:%u", sys, major(device), minor(device));
     int node = find_node(link, "slaves/*", 0);
@@ -77,7 +77,7 @@ int layout_find_disk_node(const char *sys, dev_t device)
     return node;
 }
 
-bool layout_find_nic_node(const char *sys, const char *interface, int *node, struct error *error)
+bool topology_find_nic_node(const char *sys, const char *interface, int *node, struct error *error)
 {
     char *link = memory_format("%s/class/net/%s", sys, interface);
     bool exists = strchr(interface, '/') == NULL && *interface != '.' && access(link, F_OK) == 0;

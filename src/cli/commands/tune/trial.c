@@ -16,15 +16,15 @@
 
 #define LISTENING "listening on PLAINTEXT://127.0.0.1:"
 
-enum { OPEN_FOLDERS = 8, LINE_BYTES = 1024, LAST_WORDS_MS = 2000 };
+enum { OPEN_FOLDERS = 8, LINE_BYTES = 1024, EXIT_WAIT_MS = 2000 };
 
 /* Its standard input, and its standard output or error, are the other end of `talk`. */
-struct child {
+struct child_process {
     pid_t id;
-    FILE *talk;
+    FILE *stream;
 };
 
-static void become(const char *const *words, const int_vector *cpus, int socket, int output)
+static void exec_child(const char *const *words, const int_vector *cpus, int socket, int output)
 {
     cpu_set_t set[MACHINE_MAX_CPUS / CPU_SETSIZE] = {0};
 
@@ -40,17 +40,17 @@ static void become(const char *const *words, const int_vector *cpus, int socket,
     _exit(EXIT_FAILURE);
 }
 
-static bool start(struct child *child, const char *const *words, const int_vector *cpus, int output,
-                  struct error *error)
+static bool start(struct child_process *child, const char *const *words, const int_vector *cpus,
+                  int output, struct error *error)
 {
     int ends[2];
 
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
         return error_system(error, errno, "cannot start a trial");
-    child->talk = fdopen(ends[0], "r");
-    CHECK(child->talk != NULL);
+    child->stream = fdopen(ends[0], "r");
+    CHECK(child->stream != NULL);
     if ((child->id = fork()) == 0)
-        become(words, cpus, ends[1], output);
+        exec_child(words, cpus, ends[1], output);
 
     bool ok = child->id > 0 || error_system(error, errno, "cannot start a trial");
 
@@ -58,15 +58,15 @@ static bool start(struct child *child, const char *const *words, const int_vecto
     return ok;
 }
 
-static void stop(struct child *child)
+static void stop(struct child_process *child)
 {
     if (child->id > 0) {
         kill(child->id, SIGKILL);
         while (waitpid(child->id, NULL, 0) < 0 && errno == EINTR)
             continue;
     }
-    if (child->talk != NULL)
-        fclose(child->talk);
+    if (child->stream != NULL)
+        fclose(child->stream);
 }
 
 static double seconds_on(clockid_t clock)
@@ -77,7 +77,7 @@ static double seconds_on(clockid_t clock)
     return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
 
-static double cpu_seconds_of(const struct child *child)
+static double cpu_seconds_of(const struct child_process *child)
 {
     clockid_t clock;
 
@@ -85,25 +85,26 @@ static double cpu_seconds_of(const struct child *child)
 }
 
 /* Once it is ready its log is dropped, or it would block on that. */
-static bool await_port(const struct child *broker, long *port, struct error *error)
+static bool await_port(const struct child_process *broker, long *port, struct error *error)
 {
     char line[LINE_BYTES] = "";
 
-    while (tool_interrupts() == 0 && fgets(line, sizeof(line), broker->talk) != NULL) {
+    while (tool_interrupts() == 0 && fgets(line, sizeof(line), broker->stream) != NULL) {
         const char *listening = strstr(line, LISTENING);
 
         if (listening != NULL)
             *port = strtol(listening + strlen(LISTENING), NULL, 10);
         if (strstr(line, " ready in ") != NULL)
-            return shutdown(fileno(broker->talk), SHUT_RD) == 0 ||
+            return shutdown(fileno(broker->stream), SHUT_RD) == 0 ||
                    error_system(error, errno, "cannot drop the broker's log");
     }
     line[strcspn(line, "\n")] = '\0';
     return error_set(error, "the broker did not start: %s", line);
 }
 
-static bool start_broker(struct child *broker, const struct trial_plan *plan,
-                         const struct seating *seating, struct arena *arena, struct error *error)
+static bool start_broker(struct child_process *broker, const struct trial_plan *plan,
+                         const struct cpu_assignment *assignment, struct arena *arena,
+                         struct error *error)
 {
     const char *words[] = {
         "millrace",
@@ -112,14 +113,15 @@ static bool start_broker(struct child *broker, const struct trial_plan *plan,
         "--override=metrics.listener=",
         "--override=log.retention.check.interval.ms=1000",
         (const char *)arena_format(arena, "--override=log.dirs=%s", plan->folder).data,
-        (const char *)arena_format(arena, "--override=shard.count=%zu", seating->shards.count).data,
+        (const char *)arena_format(arena, "--override=shard.count=%zu", assignment->shards.count)
+            .data,
         NULL};
 
-    return start(broker, words, &seating->shards, STDERR_FILENO, error);
+    return start(broker, words, &assignment->shards, STDERR_FILENO, error);
 }
 
-static bool start_generator(struct child *generator, const struct trial_plan *plan,
-                            const struct seating *seating, long port, struct arena *arena,
+static bool start_generator(struct child_process *generator, const struct trial_plan *plan,
+                            const struct cpu_assignment *assignment, long port, struct arena *arena,
                             struct error *error)
 {
 #define WORD(...) (const char *)arena_format(arena, __VA_ARGS__).data
@@ -136,7 +138,7 @@ static bool start_generator(struct child *generator, const struct trial_plan *pl
                            "--warm-up=1",
                            WORD("--bootstrap-server=127.0.0.1:%ld", port),
                            WORD("--duration=%" PRId64, plan->seconds),
-                           WORD("--threads=%zu", seating->generator.count),
+                           WORD("--threads=%zu", assignment->generator.count),
                            WORD("--record-size=%s", load->record_size),
                            WORD("--batch-size=%s", load->batch_size),
                            WORD("--batches-per-request=%d", load->batches_per_request),
@@ -145,44 +147,44 @@ static bool start_generator(struct child *generator, const struct trial_plan *pl
                            NULL};
 #undef WORD
 
-    return start(generator, words, &seating->generator, STDOUT_FILENO, error);
+    return start(generator, words, &assignment->generator, STDOUT_FILENO, error);
 }
 
-static bool reach(const struct child *generator, const char *checkpoint)
+static bool await_checkpoint(const struct child_process *generator, const char *checkpoint)
 {
     char line[LINE_BYTES];
 
-    return tool_interrupts() == 0 && fgets(line, sizeof(line), generator->talk) != NULL &&
+    return tool_interrupts() == 0 && fgets(line, sizeof(line), generator->stream) != NULL &&
            strcmp(line, checkpoint) == 0;
 }
 
-static bool proceed(const struct child *generator)
+static bool proceed(const struct child_process *generator)
 {
-    return write(fileno(generator->talk), "\n", 1) == 1;
+    return write(fileno(generator->stream), "\n", 1) == 1;
 }
 
-static bool measure(const struct child *broker, const struct child *generator,
-                    const struct seating *seating, struct trial *trial)
+static bool measure(const struct child_process *broker, const struct child_process *generator,
+                    const struct cpu_assignment *assignment, struct trial *trial)
 {
-    if (!reach(generator, "start\n"))
+    if (!await_checkpoint(generator, "start\n"))
         return false;
 
     double began = seconds_on(CLOCK_MONOTONIC), shards = cpu_seconds_of(broker),
            load = cpu_seconds_of(generator);
 
-    if (!proceed(generator) || !reach(generator, "end\n"))
+    if (!proceed(generator) || !await_checkpoint(generator, "end\n"))
         return false;
 
     double passed = seconds_on(CLOCK_MONOTONIC) - began;
 
-    *trial = (struct trial){
-        (int)seating->shards.count, .is_shared = seating->is_shared,
-        .shards_busy = (cpu_seconds_of(broker) - shards) / passed / (double)seating->shards.count,
-        .generator_busy =
-            (cpu_seconds_of(generator) - load) / passed / (double)seating->generator.count};
+    *trial = (struct trial){(int)assignment->shards.count, .is_shared = assignment->is_shared,
+                            .shards_busy = (cpu_seconds_of(broker) - shards) / passed /
+                                           (double)assignment->shards.count,
+                            .generator_busy = (cpu_seconds_of(generator) - load) / passed /
+                                              (double)assignment->generator.count};
 
     json_t *result =
-        proceed(generator) ? json_loadf(generator->talk, JSON_DISABLE_EOF_CHECK, NULL) : NULL;
+        proceed(generator) ? json_loadf(generator->stream, JSON_DISABLE_EOF_CHECK, NULL) : NULL;
     bool ok =
         result != NULL && json_unpack(result, "{s:{s:F, s:{s:F}}}", "produce", "mb_per_s",
                                       &trial->mb_per_s, "latency_ms", "p99", &trial->p99_ms) == 0;
@@ -204,21 +206,21 @@ void folder_remove(const char *path)
     nftw(path, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
 }
 
-bool trial_run(const struct trial_plan *plan, const struct seating *seating, struct trial *trial,
-               struct error *error)
+bool trial_run(const struct trial_plan *plan, const struct cpu_assignment *assignment,
+               struct trial *trial, struct error *error)
 {
-    struct child broker = {0}, generator = {0};
+    struct child_process broker = {0}, generator = {0};
     struct arena arena = {0};
     long port = 0;
-    bool ok = start_broker(&broker, plan, seating, &arena, error) &&
+    bool ok = start_broker(&broker, plan, assignment, &arena, error) &&
               await_port(&broker, &port, error) &&
-              start_generator(&generator, plan, seating, port, &arena, error);
+              start_generator(&generator, plan, assignment, port, &arena, error);
 
-    if (ok && !measure(&broker, &generator, seating, trial)) {
-        ok = error_set(error, "the load failed with %zu shards", seating->shards.count);
+    if (ok && !measure(&broker, &generator, assignment, trial)) {
+        ok = error_set(error, "the load failed with %zu shards", assignment->shards.count);
         /* It says why on standard error, just before it hangs up. */
         if (tool_interrupts() == 0)
-            poll(&(struct pollfd){fileno(generator.talk), POLLRDHUP}, 1, LAST_WORDS_MS);
+            poll(&(struct pollfd){fileno(generator.stream), POLLRDHUP}, 1, EXIT_WAIT_MS);
     }
     stop(&generator);
     stop(&broker);

@@ -33,7 +33,7 @@ struct tune_options {
     struct optional_number seconds;
 };
 
-#define AT(field) offsetof(struct tune_options, field)
+#define AT(member) .field = offsetof(struct tune_options, member)
 #define SYSFS "/sys"
 
 enum { DEFAULT_SECONDS = 5, PARTITIONS_PER_SHARD = 4, PRODUCERS_PER_SHARD = 2, BAR_WIDTH = 30 };
@@ -45,7 +45,7 @@ static const struct tool_option table[] = {
     {"dir", OPTION_TEXT, AT(folder)},
     {"interface", OPTION_TEXT, AT(interface)},
     {"workload", OPTION_TEXT, AT(workload)},
-    {"seconds", OPTION_NUMBER, AT(seconds), .least = 1, 3600},
+    {"seconds", OPTION_NUMBER, AT(seconds), .least = 1, .most = 3600},
     {"json", OPTION_FLAG, AT(common.json)},
 };
 
@@ -81,7 +81,7 @@ static bool check(struct common_options *common, struct error *error)
            error_set(error, "--workload is bulk, keyed or single");
 }
 
-static bool probe(struct tune_options *options, struct layout *layout, struct error *error)
+static bool probe(struct tune_options *options, struct cpu_topology *topology, struct error *error)
 {
     struct machine machine;
     struct statvfs space;
@@ -95,21 +95,21 @@ static bool probe(struct tune_options *options, struct layout *layout, struct er
         return error_set(error, "%s has less than 6 GB free", options->folder);
     if (!machine_probe(&machine, &options->common.arena, error))
         return false;
-    *layout = (struct layout){
-        .quota = machine.cpu_quota, layout_find_disk_node(SYSFS, status.st_dev), NO_NODE};
+    *topology = (struct cpu_topology){
+        .quota = machine.cpu_quota, topology_find_disk_node(SYSFS, status.st_dev), NO_NODE};
     for (size_t i = 0; i < machine.cpu_count; i++)
-        layout_add_cpu(layout, SYSFS, machine.cpus[i]);
+        topology_add_cpu(topology, SYSFS, machine.cpus[i]);
     if (options->interface != NULL &&
-        !layout_find_nic_node(SYSFS, options->interface, &layout->nic_node, error))
+        !topology_find_nic_node(SYSFS, options->interface, &topology->nic_node, error))
         return false;
-    layout_rank(layout);
+    topology_rank(topology);
     return true;
 }
 
-static bool sweep(const struct tune_options *options, const struct layout *layout,
+static bool sweep(const struct tune_options *options, const struct cpu_topology *topology,
                   const char *scratch, trial_vector *trials, struct error *error)
 {
-    int_vector counts = layout_counts(layout);
+    int_vector counts = topology_shard_counts(topology);
     char *folder = memory_format("%s/data", scratch);
     struct trial_plan plan = {folder, *find_workload(options->workload),
                               options->seconds.value ?: DEFAULT_SECONDS};
@@ -120,31 +120,31 @@ static bool sweep(const struct tune_options *options, const struct layout *layou
     plan.workload.producers =
         MAX(plan.workload.producers, PRODUCERS_PER_SHARD * VECTOR_LAST(&counts));
     for (size_t i = 0; ok && i < counts.count; i++) {
-        struct seating seating = layout_seat(layout, counts.items[i]);
+        struct cpu_assignment assignment = topology_assign(topology, counts.items[i]);
         struct trial trial;
 
         output_note("trial %zu of %zu", i + 1, counts.count);
-        if ((ok = trial_run(&plan, &seating, &trial, error)))
+        if ((ok = trial_run(&plan, &assignment, &trial, error)))
             VECTOR_PUSH(trials, trial);
-        seating_free(&seating);
+        cpu_assignment_free(&assignment);
     }
     free(folder);
     VECTOR_FREE(&counts);
     return ok;
 }
 
-static json_t *cpus_of(const struct layout *layout, const struct trial *trial)
+static json_t *cpus_of(const struct cpu_topology *topology, const struct trial *trial)
 {
-    struct seating seating = layout_seat(layout, trial->shard_count);
-    char *text = cpus_format(&seating.shards);
+    struct cpu_assignment assignment = topology_assign(topology, trial->shard_count);
+    char *text = cpus_format(&assignment.shards);
     json_t *cpus = json_string(text);
 
     free(text);
-    seating_free(&seating);
+    cpu_assignment_free(&assignment);
     return cpus;
 }
 
-static json_t *describe(const struct layout *layout, const trial_vector *trials)
+static json_t *describe(const struct cpu_topology *topology, const trial_vector *trials)
 {
     const struct trial *chosen = trials_choose(trials);
     json_t *rows = json_array();
@@ -157,12 +157,12 @@ static json_t *describe(const struct layout *layout, const trial_vector *trials)
                                               "generator_busy", (int)(each->generator_busy * 100),
                                               "limit", limits[trial_limit(each)].name));
     return json_pack("{s:{s:i, s:i, s:i, s:o, s:o, s:o}, s:o, s:i, s:o}", "host", "cpus",
-                     (int)layout->cpus.count, "cores", (int)layout_count_cores(layout),
-                     "numa_nodes", (int)layout_count_nodes(layout), "cpu_quota",
-                     output_number(layout->quota < INT64_MAX ? layout->quota : -1), "disk_node",
-                     output_number(layout->disk_node), "nic_node", output_number(layout->nic_node),
-                     "trials", rows, "shard.count", chosen->shard_count, "shard.cpus",
-                     cpus_of(layout, chosen));
+                     (int)topology->cpus.count, "cores", (int)topology_count_cores(topology),
+                     "numa_nodes", (int)topology_count_nodes(topology), "cpu_quota",
+                     output_number(topology->quota < INT64_MAX ? topology->quota : -1), "disk_node",
+                     output_number(topology->disk_node), "nic_node",
+                     output_number(topology->nic_node), "trials", rows, "shard.count",
+                     chosen->shard_count, "shard.cpus", cpus_of(topology, chosen));
 }
 
 /* It is the trial after the chosen one that shows why more shards did not help. */
@@ -220,7 +220,8 @@ static void warn_if_busy(void)
         output_note("warning: other work is using %.1f CPUs, so these figures may mislead", cpus);
 }
 
-static bool tune(struct tune_options *options, const struct layout *layout, struct error *error)
+static bool tune(struct tune_options *options, const struct cpu_topology *topology,
+                 struct error *error)
 {
     char *scratch =
         (char *)arena_format(&options->common.arena, "%s/millrace-tune-XXXXXX", options->folder)
@@ -232,8 +233,8 @@ static bool tune(struct tune_options *options, const struct layout *layout, stru
     if (mkdtemp(scratch) == NULL)
         return error_system(error, errno, "cannot make a folder in %s", options->folder);
 
-    bool ok = sweep(options, layout, scratch, &trials, error);
-    json_t *report = ok ? describe(layout, &trials) : NULL;
+    bool ok = sweep(options, topology, scratch, &trials, error);
+    json_t *report = ok ? describe(topology, &trials) : NULL;
 
     folder_remove(scratch);
     if (ok && options->common.json)
@@ -248,19 +249,27 @@ static bool tune(struct tune_options *options, const struct layout *layout, stru
 static bool run(struct common_options *common, struct error *error)
 {
     struct tune_options *options = (struct tune_options *)common;
-    struct layout layout = {0};
+    struct cpu_topology topology = {0};
 
     options->folder = options->folder ?: ".";
 
-    bool ok = probe(options, &layout, error) && tune(options, &layout, error);
+    bool ok = probe(options, &topology, error) && tune(options, &topology, error);
 
-    VECTOR_FREE(&layout.cpus);
+    VECTOR_FREE(&topology.cpus);
     return ok;
 }
 
 int command_tune(int argc, char **argv)
 {
-    static const struct tool tool = {help, table, COUNT_OF(table), .offline = true, check, run};
+    static const struct tool tool = {
+        .help = help,
+        .syntax = {.options = table,
+                   .option_count = COUNT_OF(table),
+                   .offline = true,
+                   .operand = &table[0]},
+        .check = check,
+        .run = run,
+    };
     struct tune_options options = {0};
 
     return tool_main(&tool, &options.common, argc, argv);

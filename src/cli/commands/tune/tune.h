@@ -1,7 +1,7 @@
 /* The parts of `millrace tune`. */
 #pragma once
 
-#include "layout.h"
+#include "topology.h"
 
 /* What `millrace bench` is to send. It is the same in every trial, so that they compare. */
 struct workload {
@@ -31,7 +31,7 @@ struct trial {
 typedef VECTOR(struct trial) trial_vector;
 
 /* trial.c: runs a broker and a generator as child processes. */
-MUST_CHECK bool trial_run(const struct trial_plan *plan, const struct seating *seating,
+MUST_CHECK bool trial_run(const struct trial_plan *plan, const struct cpu_assignment *assignment,
                           struct trial *trial, struct error *error);
 void folder_remove(const char *path);
 

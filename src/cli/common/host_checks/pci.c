@@ -1,4 +1,7 @@
-/* What a real NIC needs: an IOMMU, the right driver, huge pages, and shards that are near it. */
+/*
+ * Checks what DPDK needs of a real NIC: an IOMMU, the right driver, huge pages, lockable memory,
+ * and shards on the NIC's NUMA node.
+ */
 #include "internal.h"
 #include "millrace/dpdk/dpdk.h"
 
@@ -15,51 +18,51 @@ struct nic {
     const char *name;
     const char *path;
     const char *driver;
-    const char *group;  /* the IOMMU's, or "" */
+    const char *group;  /* its IOMMU group, or "" */
     int node;           /* -1 if the host has only one */
-    bool is_bifurcated; /* DPDK works through its kernel driver */
+    bool is_bifurcated; /* DPDK uses it through its kernel driver, and not through vfio-pci */
 };
 
-static int64_t read_fact(struct checkup *checkup, const char *path, const char *name,
-                         int64_t otherwise)
+static int64_t read_attribute(struct host_report *report, const char *path, const char *name,
+                              int64_t otherwise)
 {
-    return checkup_read_number(checkup, TEXT(checkup, "%s/%s", path, name), otherwise);
+    return host_report_read_number(report, TEXT(report, "%s/%s", path, name), otherwise);
 }
 
-static struct nic inspect(struct checkup *checkup, const char *name)
+static struct nic inspect(struct host_report *report, const char *name)
 {
-    const char *path = TEXT(checkup, DEVICES "/%s", name);
+    const char *path = TEXT(report, DEVICES "/%s", name);
 
     return (struct nic){
         .name = name,
         .path = path,
-        .driver = checkup_read_link(checkup, TEXT(checkup, "%s/driver", path)),
-        .group = checkup_read_link(checkup, TEXT(checkup, "%s/iommu_group", path)),
-        .node = (int)read_fact(checkup, path, "numa_node", -1),
-        .is_bifurcated = read_fact(checkup, path, "vendor", 0) == MELLANOX,
+        .driver = host_report_read_link(report, TEXT(report, "%s/driver", path)),
+        .group = host_report_read_link(report, TEXT(report, "%s/iommu_group", path)),
+        .node = (int)read_attribute(report, path, "numa_node", -1),
+        .is_bifurcated = read_attribute(report, path, "vendor", 0) == MELLANOX,
     };
 }
 
-static const char *bind_command(struct checkup *checkup, const char *name)
+static const char *bind_command(struct host_report *report, const char *name)
 {
-    return TEXT(checkup, "driverctl set-override %s vfio-pci", name);
+    return TEXT(report, "driverctl set-override %s vfio-pci", name);
 }
 
-static bool has_true_group(struct checkup *checkup, const struct nic *nic)
+static bool has_real_iommu_group(struct host_report *report, const struct nic *nic)
 {
     return nic->group[0] != '\0' &&
-           strcmp(checkup_read(checkup, TEXT(checkup, "%s/iommu_group/name", nic->path)),
+           strcmp(host_report_read(report, TEXT(report, "%s/iommu_group/name", nic->path)),
                   "vfio-noiommu") != 0;
 }
 
-static void check_iommu(struct checkup *checkup, const struct nic *nic)
+static void check_iommu(struct host_report *report, const struct nic *nic)
 {
     if (nic->is_bifurcated)
-        note_ok(checkup, "IOMMU", "this NIC guards memory by itself");
-    else if (has_true_group(checkup, nic))
-        note_ok(checkup, "IOMMU", "%s is in group %s", nic->name, nic->group);
+        note_ok(report, "IOMMU", "this NIC guards memory by itself");
+    else if (has_real_iommu_group(report, nic))
+        note_ok(report, "IOMMU", "%s is in group %s", nic->name, nic->group);
     else
-        note(checkup, VERDICT_WARN, "IOMMU",
+        note(report, SEVERITY_WARN, "IOMMU",
              "turn VT-d or AMD-Vi on in the firmware, then: echo "
              "'GRUB_CMDLINE_LINUX=\"$GRUB_CMDLINE_LINUX "
              "intel_iommu=on iommu=pt\"' > /etc/default/grub.d/iommu.cfg && update-grub && reboot",
@@ -67,18 +70,21 @@ static void check_iommu(struct checkup *checkup, const struct nic *nic)
              "be sent");
 }
 
-/* VFIO takes a whole group or nothing, though bridges and devices with no driver may stay. */
-static bool check_group(struct checkup *checkup, const struct nic *nic)
+/*
+ * VFIO can take a device only if the kernel gives up every device in its IOMMU group. Bridges and
+ * devices without a driver are exempt.
+ */
+static bool check_group(struct host_report *report, const struct nic *nic)
 {
     for (const char **path =
-             checkup_glob(checkup, TEXT(checkup, "%s/iommu_group/devices/*", nic->path));
+             host_report_glob(report, TEXT(report, "%s/iommu_group/devices/*", nic->path));
          *path != NULL; path++) {
-        struct nic other = inspect(checkup, basename(*path));
+        struct nic other = inspect(report, basename(*path));
 
         if (other.driver[0] == '\0' || strcmp(other.driver, "vfio-pci") == 0 ||
             strcmp(other.driver, "pcieport") == 0 || strcmp(other.driver, "pci-stub") == 0)
             continue;
-        note(checkup, VERDICT_FAIL, "driver", bind_command(checkup, other.name),
+        note(report, SEVERITY_FAIL, "driver", bind_command(report, other.name),
              "%s shares IOMMU group %s and is bound to %s, so the kernel must lose it too",
              other.name, nic->group, other.driver);
         return false;
@@ -86,121 +92,125 @@ static bool check_group(struct checkup *checkup, const struct nic *nic)
     return true;
 }
 
-static void check_access(struct checkup *checkup, const struct nic *nic)
+static void check_access(struct host_report *report, const struct nic *nic)
 {
-    const char *path =
-        TEXT(checkup, "/dev/vfio/%s%s", has_true_group(checkup, nic) ? "" : "noiommu-", nic->group);
+    const char *path = TEXT(report, "/dev/vfio/%s%s",
+                            has_real_iommu_group(report, nic) ? "" : "noiommu-", nic->group);
 
     if (access(path, R_OK | W_OK) == 0)
-        note_ok(checkup, "driver", "%s is bound to vfio-pci", nic->name);
+        note_ok(report, "driver", "%s is bound to vfio-pci", nic->name);
     else
-        note(checkup, VERDICT_FAIL, "driver", TEXT(checkup, "chown %u %s", getuid(), path),
+        note(report, SEVERITY_FAIL, "driver", TEXT(report, "chown %u %s", getuid(), path),
              "this user cannot open %s", path);
 }
 
-static void check_driver(struct checkup *checkup, const struct nic *nic)
+static void check_driver(struct host_report *report, const struct nic *nic)
 {
     bool is_vfio = strcmp(nic->driver, "vfio-pci") == 0;
-    const char **interfaces = checkup_glob(checkup, TEXT(checkup, "%s/net/*", nic->path));
+    const char **interfaces = host_report_glob(report, TEXT(report, "%s/net/*", nic->path));
 
     if (interfaces[0] == NULL)
-        interfaces = checkup_glob(checkup, TEXT(checkup, "%s/virtio*/net/*", nic->path));
+        interfaces = host_report_glob(report, TEXT(report, "%s/virtio*/net/*", nic->path));
     if (nic->is_bifurcated && strncmp(nic->driver, "mlx", strlen("mlx")) != 0)
-        note(checkup, VERDICT_FAIL, "driver",
-             TEXT(checkup, "driverctl unset-override %s", nic->name),
+        note(report, SEVERITY_FAIL, "driver",
+             TEXT(report, "driverctl unset-override %s", nic->name),
              "DPDK drives %s through its own kernel driver, which it lacks", nic->name);
     else if (nic->is_bifurcated || strstr(nic->driver, "uio") != NULL)
-        note_ok(checkup, "driver", "%s is bound to %s", nic->name, nic->driver);
+        note_ok(report, "driver", "%s is bound to %s", nic->name, nic->driver);
     else if (!is_vfio)
-        note(checkup, VERDICT_FAIL, "driver", bind_command(checkup, nic->name),
+        note(report, SEVERITY_FAIL, "driver", bind_command(report, nic->name),
              "%s is bound to %s, not vfio-pci%s", nic->name,
              nic->driver[0] != '\0' ? nic->driver : "no driver",
              interfaces[0] == NULL
                  ? ""
-                 : TEXT(checkup, "; rebinding cuts off whatever uses %s", basename(interfaces[0])));
-    else if (check_group(checkup, nic))
-        check_access(checkup, nic);
+                 : TEXT(report, "; rebinding cuts off whatever uses %s", basename(interfaces[0])));
+    else if (check_group(report, nic))
+        check_access(report, nic);
 }
 
-static int64_t free_huge_bytes(struct checkup *checkup, const char *folder)
+static int64_t free_huge_bytes(struct host_report *report, const char *folder)
 {
     int64_t total = 0;
 
-    for (const char **path = checkup_glob(checkup, TEXT(checkup, "%s/hugepages-*kB", folder));
+    for (const char **path = host_report_glob(report, TEXT(report, "%s/hugepages-*kB", folder));
          *path != NULL; path++)
         total += strtoll(strrchr(*path, '-') + 1, NULL, 10) * KIB *
-                 read_fact(checkup, *path, "free_hugepages", 0);
+                 read_attribute(report, *path, "free_hugepages", 0);
     return total;
 }
 
-static void check_huge_pages(struct checkup *checkup, const struct nic *nic, int64_t needed_bytes)
+static void check_huge_pages(struct host_report *report, const struct nic *nic,
+                             int64_t needed_bytes)
 {
     const char *folder = nic->node < 0 ? "/sys/kernel/mm/hugepages"
-                                       : TEXT(checkup, NODES "/node%d/hugepages", nic->node);
-    const char *usual = TEXT(checkup, "%s/hugepages-2048kB", folder);
-    int64_t free_bytes = free_huge_bytes(checkup, folder);
-    int64_t pages = read_fact(checkup, usual, "nr_hugepages", 0) +
+                                       : TEXT(report, NODES "/node%d/hugepages", nic->node);
+    const char *usual = TEXT(report, "%s/hugepages-2048kB", folder);
+    int64_t free_bytes = free_huge_bytes(report, folder);
+    int64_t pages = read_attribute(report, usual, "nr_hugepages", 0) +
                     howmany(needed_bytes - free_bytes, HUGE_PAGE_BYTES);
     const char *text =
-        TEXT(checkup, "%" PRId64 " MiB of huge pages are free%s, and %" PRId64 " are needed",
+        TEXT(report, "%" PRId64 " MiB of huge pages are free%s, and %" PRId64 " are needed",
              free_bytes / MIB, nic->node < 0 ? "" : " on the NIC's node", needed_bytes / MIB);
 
     if (free_bytes >= needed_bytes)
-        note_ok(checkup, "huge pages", "%s", text);
+        note_ok(report, "huge pages", "%s", text);
     else
-        note(checkup, VERDICT_FAIL, "huge pages",
-             TEXT(checkup, "echo %" PRId64 " > %s/nr_hugepages", pages, usual), "%s", text);
+        note(report, SEVERITY_FAIL, "huge pages",
+             TEXT(report, "echo %" PRId64 " > %s/nr_hugepages", pages, usual), "%s", text);
 }
 
-static void check_locked_memory(struct checkup *checkup, int64_t needed_bytes)
+static void check_locked_memory(struct host_report *report, int64_t needed_bytes)
 {
     struct rlimit limit;
 
     CHECK(getrlimit(RLIMIT_MEMLOCK, &limit) == 0);
     if (has_capability(CAP_IPC_LOCK) || limit.rlim_cur >= (rlim_t)needed_bytes)
-        note_ok(checkup, "limits", "the %" PRId64 " MiB that the NIC reads may be locked",
+        note_ok(report, "limits", "the %" PRId64 " MiB that the NIC reads may be locked",
                 needed_bytes / MIB);
     else
-        note(checkup, VERDICT_FAIL, "limits",
+        note(report, SEVERITY_FAIL, "limits",
              "prlimit --pid $$ --memlock=unlimited  # under systemd: LimitMEMLOCK=infinity",
              "the NIC reads %" PRId64 " MiB, and only %ju may be locked", needed_bytes / MIB,
              (uintmax_t)limit.rlim_cur / MIB);
 }
 
-static void check_numa(struct checkup *checkup, const struct nic *nic,
+static void check_numa(struct host_report *report, const struct nic *nic,
                        const struct dpdk_needs *needs)
 {
     for (int i = 0; nic->node >= 0 && needs->cpus != NULL && i < needs->queue_count; i++) {
-        if (access(TEXT(checkup, NODES "/node%d/cpu%d", nic->node, needs->cpus[i]), F_OK) == 0)
+        if (access(TEXT(report, NODES "/node%d/cpu%d", nic->node, needs->cpus[i]), F_OK) == 0)
             continue;
-        note(checkup, VERDICT_WARN, "NUMA",
-             TEXT(checkup, "set shard.cpus=%s",
-                  checkup_read(checkup, TEXT(checkup, NODES "/node%d/cpulist", nic->node))),
+        note(report, SEVERITY_WARN, "NUMA",
+             TEXT(report, "set shard.cpus=%s",
+                  host_report_read(report, TEXT(report, NODES "/node%d/cpulist", nic->node))),
              "the NIC is on node %d and the shard on CPU %d is not, so its packets cross sockets",
              nic->node, needs->cpus[i]);
         return;
     }
-    note_ok(checkup, "NUMA", "no shard is far from the NIC");
+    note_ok(report, "NUMA", "no shard is far from the NIC");
 }
 
-void check_pci_device(struct checkup *checkup, const struct dpdk_needs *needs)
+void check_pci_device(struct host_report *report, const struct dpdk_needs *needs)
 {
-    struct nic nic = inspect(checkup, needs->config->name);
+    struct nic nic = inspect(report, needs->config->name);
     int64_t pool_bytes = dpdk_pool_bytes(needs->config, needs->queue_count);
-    int64_t class = read_fact(checkup, nic.path, "class", -1);
+    int64_t class = read_attribute(report, nic.path, "class", -1);
 
-    /* Binding anything else, such as a disk's controller, would take it from the kernel. */
+    /*
+     * The remedies must not be offered for another kind of device. Binding a disk's controller to
+     * vfio-pci would take it from the kernel.
+     */
     if (class >> CLASS_SHIFT != NETWORK_CLASS) {
-        note(checkup, VERDICT_FAIL, "device",
+        note(report, SEVERITY_FAIL, "device",
              "set dpdk.device to an address from `lspci -D -d ::0200`", "%s is %s", nic.name,
              class < 0 ? "not on this host's PCI bus" : "not a network device");
         return;
     }
-    check_iommu(checkup, &nic);
-    check_driver(checkup, &nic);
-    check_huge_pages(checkup, &nic, pool_bytes);
-    check_locked_memory(checkup, pool_bytes + needs->pinned_bytes);
-    check_numa(checkup, &nic, needs);
+    check_iommu(report, &nic);
+    check_driver(report, &nic);
+    check_huge_pages(report, &nic, pool_bytes);
+    check_locked_memory(report, pool_bytes + needs->pinned_bytes);
+    check_numa(report, &nic, needs);
 }
 
 static size_t count_paths(const char **paths)
@@ -212,20 +222,20 @@ static size_t count_paths(const char **paths)
     return count;
 }
 
-void survey_for_pci(struct checkup *checkup)
+void describe_pci_readiness(struct host_report *report)
 {
-    size_t nodes = MAX(count_paths(checkup_glob(checkup, NODES "/node[0-9]*")), 1U);
+    size_t nodes = MAX(count_paths(host_report_glob(report, NODES "/node[0-9]*")), 1U);
 
-    note_ok(checkup, "huge pages", "%" PRId64 " MiB are free; only DPDK needs any",
-            free_huge_bytes(checkup, "/sys/kernel/mm/hugepages") / MIB);
-    note_ok(checkup, "IOMMU", "%s; only DPDK uses it",
-            checkup_glob(checkup, "/sys/class/iommu/*")[0] != NULL ? "on" : "off");
-    note_ok(checkup, "NUMA", "%zu node%s", nodes, nodes == 1 ? "" : "s");
-    for (const char **path = checkup_glob(checkup, DEVICES "/*"); *path != NULL; path++) {
-        struct nic nic = inspect(checkup, basename(*path));
+    note_ok(report, "huge pages", "%" PRId64 " MiB are free; only DPDK needs any",
+            free_huge_bytes(report, "/sys/kernel/mm/hugepages") / MIB);
+    note_ok(report, "IOMMU", "%s; only DPDK uses it",
+            host_report_glob(report, "/sys/class/iommu/*")[0] != NULL ? "on" : "off");
+    note_ok(report, "NUMA", "%zu node%s", nodes, nodes == 1 ? "" : "s");
+    for (const char **path = host_report_glob(report, DEVICES "/*"); *path != NULL; path++) {
+        struct nic nic = inspect(report, basename(*path));
 
-        if (read_fact(checkup, nic.path, "class", 0) >> CLASS_SHIFT == NETWORK_CLASS)
-            note_ok(checkup, "driver", "%s is bound to %s; to check it for DPDK, set dpdk.device",
+        if (read_attribute(report, nic.path, "class", 0) >> CLASS_SHIFT == NETWORK_CLASS)
+            note_ok(report, "driver", "%s is bound to %s; to check it for DPDK, set dpdk.device",
                     nic.name, nic.driver[0] != '\0' ? nic.driver : "no driver");
     }
 }

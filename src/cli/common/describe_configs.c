@@ -1,6 +1,6 @@
-#include "resources.h"
+#include "describe_configs.h"
 
-/* Keeps each reply far below any limit on its size. */
+/* This keeps each reply far below any limit on its size. */
 enum { TOPICS_PER_CALL = 500 };
 
 static json_t *entry_of(const rd_kafka_ConfigEntry_t *entry)
@@ -45,18 +45,19 @@ static void take_results(json_t *described, rd_kafka_event_t *event)
         rd_kafka_resp_err_t code = rd_kafka_ConfigResource_error(results[i]);
 
         if (code)
-            output_problem("cannot read the settings of \"%s\": %s", name,
-                           client_reason(code, rd_kafka_ConfigResource_error_string(results[i])));
+            output_problem(
+                "cannot read the settings of \"%s\": %s", name,
+                rdkafka_error_text(code, rd_kafka_ConfigResource_error_string(results[i])));
         else
             json_object_set_new(described, name, settings_of(results[i]));
     }
     rd_kafka_event_destroy(event);
 }
 
-json_t *resources_describe(struct client *client, rd_kafka_ResourceType_t type, const json_t *names,
-                           struct error *error)
+json_t *rdkafka_describe_configs(struct rdkafka_client *client, rd_kafka_ResourceType_t type,
+                                 const json_t *names, struct error *error)
 {
-    /* Each broker speaks for itself alone. */
+    /* Only a broker itself can describe its settings, so each needs a call of its own. */
     size_t step = type == RD_KAFKA_RESOURCE_BROKER ? 1 : TOPICS_PER_CALL;
     json_t *described = json_object();
 
@@ -70,7 +71,7 @@ json_t *resources_describe(struct client *client, rd_kafka_ResourceType_t type, 
         rd_kafka_DescribeConfigs(client->handle, resources, count, client->admin, client->results);
         rd_kafka_ConfigResource_destroy_array(resources, count);
 
-        rd_kafka_event_t *event = client_await(client, error);
+        rd_kafka_event_t *event = rdkafka_await(client, error);
 
         if (event == NULL) {
             error_prefix(error, "cannot read the settings");
@@ -88,8 +89,11 @@ static void take_if_from(json_t *values, const json_t *entry, rd_kafka_ConfigSou
         json_object_set(values, text_at(entry, "name"), json_object_get(entry, "value"));
 }
 
-/* A setting shows its strongest synonym's source: log.retention.hours that of log.retention.ms. */
-json_t *resources_set_at(const json_t *settings, rd_kafka_ConfigSource_t source)
+/*
+ * A setting's own source may be that of a synonym: log.retention.hours shows the source of
+ * log.retention.ms. So the synonyms are used wherever there are any.
+ */
+json_t *configs_set_at_source(const json_t *settings, rd_kafka_ConfigSource_t source)
 {
     json_t *values = json_object();
 

@@ -1,3 +1,4 @@
+/* Only shards are pinned. Every other thread may run on any CPU that the process may use. */
 #include "threads.h"
 
 #include <stdio.h>
@@ -5,6 +6,7 @@
 static bool add_thread(struct threads *threads, struct uring_options options, const char *role,
                        int number, struct loop **loop, struct error *error)
 {
+    /* Linux allows a thread's name 15 characters. */
     snprintf(options.name, sizeof(options.name), "%.9s-%hu", role, (unsigned short)number);
 
     struct uring_thread *thread = uring_thread_create(&options, error);

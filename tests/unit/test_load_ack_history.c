@@ -1,4 +1,4 @@
-#include "millrace/load/ledger.h"
+#include "millrace/load/ack_history.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -8,40 +8,41 @@
 enum { RECORDS = 10 };
 
 /* Producers a and b take turns at one partition: a0 b0 a1 b1 a2 b2, at offsets 0, 10 and so on. */
-static struct ledger acknowledge_six(size_t limit)
+static struct ack_history acknowledge_six(size_t limit)
 {
-    struct ledger ledger = ledger_create(2, 1, RECORDS, limit);
+    struct ack_history history = ack_history_create(2, 1, RECORDS, limit);
 
     for (int i = 0; i < 6; i++)
-        ledger_acknowledge(&ledger, ledger_lane(&ledger, i % 2, 0), i * RECORDS);
-    return ledger;
+        ack_history_acknowledge(&history, ack_history_of(&history, i % 2, 0), i * RECORDS);
+    return history;
 }
 
 /* A log has a word for each place: a batch, ".." for a gap, or "xx" for one that retention took. */
-static bool audit(struct ledger *ledger, const char *log, struct error *error)
+static bool audit(struct ack_history *history, const char *log, struct error *error)
 {
     for (size_t place = 0; 3 * place < strlen(log); place++) {
         const char *word = log + 3 * place;
         int64_t offset = (int64_t)place * RECORDS;
 
         if (word[0] == 'x')
-            ledger_audit_skip_to(ledger, 0, offset + RECORDS);
-        else if (word[0] != '.' && !ledger_audit_batch(ledger, word[0] - 'a', 0,
-                                                       (word[1] - '0') * RECORDS, offset, error))
+            ack_history_verify_skip_to(history, 0, offset + RECORDS);
+        else if (word[0] != '.' &&
+                 !ack_history_verify_batch(history, word[0] - 'a', 0, (word[1] - '0') * RECORDS,
+                                           offset, error))
             return false;
     }
-    return ledger_audit_end(ledger, 0, error);
+    return ack_history_verify_end(history, 0, error);
 }
 
 static void assert_verdict(const char *log, const char *expected)
 {
-    struct ledger ledger = acknowledge_six(100);
+    struct ack_history history = acknowledge_six(100);
     struct error error;
-    const char *verdict = audit(&ledger, log, &error) ? "sound" : error.text;
+    const char *verdict = audit(&history, log, &error) ? "sound" : error.text;
 
     if (strstr(verdict, expected) == NULL)
         fail_msg("%s: %s", log, verdict);
-    ledger_free(&ledger);
+    ack_history_free(&history);
 }
 
 static void passes_what_was_acknowledged(void **state)
@@ -80,28 +81,28 @@ static void finds_reordering_within_and_between_producers(void **state)
 
 static void forgets_the_oldest_at_its_limit(void **state)
 {
-    struct ledger ledger = acknowledge_six(4);
+    struct ack_history history = acknowledge_six(4);
     struct error error;
 
     (void)state;
-    assert_int_equal(ledger_lane(&ledger, 0, 0)->offsets.count, 2);
-    assert_int_equal(ledger_remembered_from(&ledger, 0), 3 * RECORDS);
-    assert_true(audit(&ledger, "xx xx xx b1 a2 b2", &error));
-    ledger_free(&ledger);
+    assert_int_equal(ack_history_of(&history, 0, 0)->offsets.count, 2);
+    assert_int_equal(ack_history_remembered_from(&history, 0), 3 * RECORDS);
+    assert_true(audit(&history, "xx xx xx b1 a2 b2", &error));
+    ack_history_free(&history);
 }
 
 static void follows_a_sequence_as_it_wraps(void **state)
 {
-    struct ledger ledger = ledger_create(1, 1, 1 << 30, 100);
+    struct ack_history history = ack_history_create(1, 1, 1 << 30, 100);
     struct error error;
 
     (void)state;
     for (int64_t i = 0; i < 3; i++)
-        ledger_acknowledge(&ledger, ledger.lanes, i << 30);
-    assert_true(ledger_audit_batch(&ledger, 0, 0, 0, 0, &error));
-    assert_true(ledger_audit_batch(&ledger, 0, 0, 1 << 30, GIB, &error));
-    assert_true(ledger_audit_batch(&ledger, 0, 0, 0, 2 * GIB, &error));
-    ledger_free(&ledger);
+        ack_history_acknowledge(&history, history.pairs, i << 30);
+    assert_true(ack_history_verify_batch(&history, 0, 0, 0, 0, &error));
+    assert_true(ack_history_verify_batch(&history, 0, 0, 1 << 30, GIB, &error));
+    assert_true(ack_history_verify_batch(&history, 0, 0, 0, 2 * GIB, &error));
+    ack_history_free(&history);
 }
 
 int main(void)

@@ -1,3 +1,4 @@
+/* Collects findings, and reads the small files of /sys and /proc that the checks go by. */
 #include "internal.h"
 
 #include <glob.h>
@@ -6,18 +7,18 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-void checkup_add(struct checkup *checkup, struct finding finding)
+void host_report_add(struct host_report *report, struct host_finding finding)
 {
-    VECTOR_PUSH(&checkup->findings, finding);
+    VECTOR_PUSH(&report->findings, finding);
 }
 
-void checkup_free(struct checkup *checkup)
+void host_report_free(struct host_report *report)
 {
-    VECTOR_FREE(&checkup->findings);
-    arena_free(&checkup->arena);
+    VECTOR_FREE(&report->findings);
+    arena_free(&report->arena);
 }
 
-const char *checkup_read(struct checkup *checkup, const char *path)
+const char *host_report_read(struct host_report *report, const char *path)
 {
     FILE *file = fopen(path, "re");
     char line[4096];
@@ -26,44 +27,44 @@ const char *checkup_read(struct checkup *checkup, const char *path)
         line[0] = '\0';
     if (file != NULL)
         fclose(file);
-    return TEXT(checkup, "%.*s", (int)strcspn(line, "\n"), line);
+    return TEXT(report, "%.*s", (int)strcspn(line, "\n"), line);
 }
 
-int64_t checkup_read_number(struct checkup *checkup, const char *path, int64_t otherwise)
+int64_t host_report_read_number(struct host_report *report, const char *path, int64_t otherwise)
 {
-    const char *text = checkup_read(checkup, path);
+    const char *text = host_report_read(report, path);
 
     return text[0] != '\0' ? strtoll(text, NULL, 0) : otherwise;
 }
 
-const char *checkup_read_link(struct checkup *checkup, const char *path)
+const char *host_report_read_link(struct host_report *report, const char *path)
 {
     char target[PATH_MAX];
     ssize_t length = readlink(path, target, sizeof(target) - 1);
 
     target[MAX(length, 0)] = '\0';
-    return TEXT(checkup, "%s", basename(target));
+    return TEXT(report, "%s", basename(target));
 }
 
-const char **checkup_glob(struct checkup *checkup, const char *pattern)
+const char **host_report_glob(struct host_report *report, const char *pattern)
 {
     glob_t found = {0};
 
     glob(pattern, 0, NULL, &found);
 
-    const char **paths = ARENA_NEW(&checkup->arena, const char *, found.gl_pathc + 1);
+    const char **paths = ARENA_NEW(&report->arena, const char *, found.gl_pathc + 1);
 
     for (size_t i = 0; i < found.gl_pathc; i++)
-        paths[i] = TEXT(checkup, "%s", found.gl_pathv[i]);
+        paths[i] = TEXT(report, "%s", found.gl_pathv[i]);
     globfree(&found);
     return paths;
 }
 
-const char *checkup_quote(struct checkup *checkup, const char *text)
+const char *host_report_quote(struct host_report *report, const char *text)
 {
     static const char plain[] =
         "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._-";
-    char *quoted = ARENA_NEW(&checkup->arena, char, 4 * strlen(text) + sizeof("''")), *out = quoted;
+    char *quoted = ARENA_NEW(&report->arena, char, 4 * strlen(text) + sizeof("''")), *out = quoted;
 
     if (text[strspn(text, plain)] == '\0')
         return text;

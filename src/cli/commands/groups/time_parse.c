@@ -16,7 +16,7 @@ static int64_t take_milliseconds(const char **text)
     return milliseconds;
 }
 
-bool moment_parse_datetime(const char *text, int64_t *time_ms, struct error *error)
+bool time_parse_datetime(const char *text, int64_t *time_ms, struct error *error)
 {
     struct tm calendar = {0}, zone = {0};
     const char *rest = strptime(text, "%Y-%m-%dT%H:%M:%S", &calendar);
@@ -32,7 +32,7 @@ bool moment_parse_datetime(const char *text, int64_t *time_ms, struct error *err
                      text);
 }
 
-bool moment_parse_duration(const char *text, int64_t *duration_ms, struct error *error)
+bool time_parse_duration(const char *text, int64_t *duration_ms, struct error *error)
 {
     static const struct {
         char letter;

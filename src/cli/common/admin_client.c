@@ -1,0 +1,94 @@
+#include "admin_client.h"
+
+#include "millrace/base/logger.h"
+#include "millrace/uring/uring.h"
+
+#include <errno.h>
+
+/* This is longer than a broker waits for etcd, so that the user gets the broker's own reason. */
+enum { TIMEOUT_MS = 15000 };
+
+static bool run_on_loop(const struct client_security *security,
+                        const struct common_options *options, admin_client_action *use,
+                        struct error *error)
+{
+    struct uring_options ring = {.name = "tool", .is_shard = true};
+    struct admin_client admin = {0};
+
+    if (sched_getaffinity(0, sizeof(ring.cpus), &ring.cpus) < 0)
+        return error_system(error, errno, "cannot tell which CPUs may be used");
+    ring.worker_cpus = ring.cpus;
+
+    struct uring_thread *thread = uring_thread_create(&ring, error);
+
+    if (thread == NULL)
+        return false;
+    uring_thread_enter(thread);
+    sync_client_init(&admin.client,
+                     (struct client_context){uring_thread_loop(thread), TIMEOUT_MS,
+                                             &security->credentials, OWN_CLIENT_ID},
+                     NULL);
+
+    bool ok = remote_resolve_list(security->servers ?: "localhost", &admin.servers, error) &&
+              use(&admin, options, error);
+
+    sync_client_free(&admin.client);
+    VECTOR_FREE(&admin.servers);
+    uring_thread_destroy(thread);
+    return ok;
+}
+
+bool admin_client_run(const struct common_options *options, admin_client_action *use,
+                      struct error *error)
+{
+    struct client_security security;
+
+    logger_set_level(LOGGER_WARN);
+
+    bool ok = client_security_open(&security, options, error) &&
+              run_on_loop(&security, options, use, error);
+
+    client_security_close(&security);
+    return ok;
+}
+
+bool admin_client_request(struct admin_client *admin, enum api_key key, const void *request,
+                          void *response, struct error *error)
+{
+    return sync_client_request(&admin->client, &admin->servers.items[0], key, request, response,
+                               error);
+}
+
+bool admin_client_fetch_metadata(struct admin_client *admin, const struct metadata_request *request,
+                                 struct metadata_response *response, struct error *error)
+{
+    VECTOR_EACH(server, &admin->servers) {
+        struct remote tried = *server;
+
+        if (!sync_client_request(&admin->client, &tried, API_METADATA, request, response, error))
+            continue;
+        /*
+         * This one moves to the front, so that later requests do not wait for a server that is
+         * down.
+         */
+        *server = admin->servers.items[0];
+        admin->servers.items[0] = tried;
+        return true;
+    }
+    return error_wrap(error, "cannot reach a broker");
+}
+
+bool admin_client_connect(struct admin_client *admin, struct metadata_response *response,
+                          struct error *error)
+{
+    struct metadata_request_topic none;
+
+    return admin_client_fetch_metadata(admin, &(struct metadata_request){{&none, 0}}, response,
+                                       error);
+}
+
+json_t *admin_client_json_name(struct admin_client *admin, struct slice name)
+{
+    return output_name(name.data != NULL ? (const char *)arena_copy(&admin->client.arena, name).data
+                                         : NULL);
+}
