@@ -110,7 +110,7 @@ static void count_expired(struct lag_entry *entry, const struct partition *parti
     entry->expired_records += start - first;
     partition->shard->counters.expired_records += start - first;
     logger_warn_limited("%s-%d: %" PRId64 " records, from offset %" PRId64
-                        ", were deleted before group \"%.*s\" had lag_partition them",
+                        ", were deleted before group \"%.*s\" had read them",
                         partition->topic.data, partition->id.partition, start - first, first,
                         SLICE_PRINT(entry->group));
 }
