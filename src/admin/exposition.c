@@ -1,3 +1,4 @@
+/* Text that comes from clients goes only through expose_label, which escapes it. */
 #include "exposition.h"
 
 #include "millrace/base/logger.h"
@@ -7,7 +8,7 @@
 
 enum { PIECE_MAX_BYTES = 512 };
 
-/* Only for our own text, which is short. */
+/* Only for the broker's own text, which is known to be short. */
 static void PRINTF_LIKE(2) add(byte_vector *text, const char *format, ...)
 {
     va_list arguments;

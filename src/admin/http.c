@@ -1,10 +1,12 @@
 /*
- * The HTTP server. One thread of its own runs it, and never waits for a shard or a client: a
- * request that needs the shards is suspended until they have answered.
+ * The HTTP server, for /metrics, /healthz and /readyz. It runs on a thread of its own, which
+ * never waits for a shard or a client: a request that needs the shards is suspended until they
+ * have answered.
  *
- * Health and metrics each have one question to the shards under way at most, and all the requests
- * that come meanwhile share its answer. A new connection is always taken, and at the limit an old
- * one is closed for it, so nothing that scrapers do keeps health from answering.
+ * At most one stats snapshot is in progress for health and one for metrics, and all the
+ * requests that arrive meanwhile share it. A new connection is always accepted, and at the
+ * limit an old one is closed to make room. So nothing that scrapers do can keep a health check
+ * from being answered.
  */
 #include "millrace/admin/admin.h"
 #include "millrace/base/logger.h"
@@ -21,28 +23,28 @@ enum {
     CONNECTIONS_MAX = 64,
     SCRAPES_MAX = 32,
     IDLE_SECONDS = 10,
-    HEALTH_PATIENCE_MS = 5000,
-    METRICS_PATIENCE_MS = 10000,
-    /* While two snapshots are being read, a scrape shares the newer until it is this old. */
+    HEALTH_TIMEOUT_MS = 5000,
+    METRICS_TIMEOUT_MS = 10000,
+    /* While two pages are being read, a new scrape shares the newer until it is this old. */
     SHARE_MS = 5000,
-    /* The shards' answers do not end a poll(), so it is kept this short while one is due. */
+    /* A message from a shard does not end a poll(), so polls are this short while one is due. */
     ANSWER_POLL_MS = 1,
     PIECE_BYTES = 16 * KIB,
     /* The kernel would otherwise keep megabytes for each scraper that has stalled. */
     SEND_BUFFER_BYTES = 128 * KIB,
 };
 
-enum page { PAGE_NONE, PAGE_HEALTH, PAGE_READINESS, PAGE_METRICS };
+enum http_path { PATH_NONE, PATH_HEALTH, PATH_READINESS, PATH_METRICS };
 
-struct client {
+struct http_client {
     struct admin *admin;
     struct MHD_Connection *connection;
-    enum page page; /* that it is being served */
+    enum http_path path; /* of the request that is being served, if there is one */
     bool is_suspended;
     bool is_evicted;
     int64_t deadline_ms; /* while it is suspended */
     struct scrape scrape;
-    TAILQ_ENTRY(client) link;
+    TAILQ_ENTRY(http_client) link;
 };
 
 struct admin {
@@ -51,19 +53,19 @@ struct admin {
     pthread_t thread;
     int wake_fd;
 
-    /* For all that follows. The server's thread holds it except while it polls. */
+    /* It protects all that follows. The server's thread holds it except while it polls. */
     pthread_mutex_t lock;
-    pthread_cond_t answered;
-    const struct node *node;
+    pthread_cond_t answered; /* signalled whenever a snapshot may have ended */
+    const struct node *node; /* NULL until the broker is ready */
     bool is_stopping;
     bool is_closing;
 
-    bool has_entered;
-    bool asks_for_health;
+    bool has_entered;     /* options.enter has been called */
+    bool asks_for_health; /* these two say which snapshots are in progress */
     bool asks_for_metrics;
-    bool has_resumed;
-    TAILQ_HEAD(, client) clients; /* the one that has been quiet longest is first */
-    struct snapshots snapshots;
+    bool has_resumed; /* a suspended request was answered in this turn, and has yet to be sent */
+    TAILQ_HEAD(, http_client) clients; /* the one that has been quiet longest is first */
+    struct metrics_pages pages;
 };
 
 static int64_t now_ms(const struct admin *admin)
@@ -73,19 +75,20 @@ static int64_t now_ms(const struct admin *admin)
     return io->monotonic_ns(io) / NS_PER_MS;
 }
 
-static int socket_of(const struct client *client)
+static int socket_of(const struct http_client *client)
 {
     return MHD_get_connection_info(client->connection, MHD_CONNECTION_INFO_CONNECTION_FD)
         ->connect_fd;
 }
 
-static void note_activity(struct client *client)
+static void note_activity(struct http_client *client)
 {
     TAILQ_REMOVE(&client->admin->clients, client, link);
     TAILQ_INSERT_TAIL(&client->admin->clients, client, link);
 }
 
-static void send_response(struct client *client, unsigned status, struct MHD_Response *response)
+static void send_response(struct http_client *client, unsigned status,
+                          struct MHD_Response *response)
 {
     CHECK(response != NULL);
     MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE,
@@ -100,46 +103,47 @@ static void send_response(struct client *client, unsigned status, struct MHD_Res
     client->is_suspended = false;
 }
 
-static void send_text(struct client *client, unsigned status, const char *text)
+static void send_text(struct http_client *client, unsigned status, const char *text)
 {
     send_response(
         client, status,
         MHD_create_response_from_buffer(strlen(text), (void *)text, MHD_RESPMEM_MUST_COPY));
 }
 
-/* The library finds the socket shut, and closes the connection in its next run. */
-static void evict(struct client *client)
+/* Only libmicrohttpd may close a connection. It does so when it finds the socket shut down. */
+static void evict(struct http_client *client)
 {
     if (client->is_suspended)
         send_text(client, MHD_HTTP_SERVICE_UNAVAILABLE, "too many requests are waiting\n");
     client->is_evicted = true;
-    scrape_end(&client->scrape, &client->admin->snapshots);
+    scrape_end(&client->scrape, &client->admin->pages);
     shutdown(socket_of(client), SHUT_RDWR);
 }
 
 /*
- * Before one more connection or scrape. Only a scrape makes way for a scrape, and for a connection
- * an idle one goes first, and then one that waits for health.
+ * Evicts a client if one more connection, or one more scrape, would be over the limit. A scrape
+ * replaces the scrape that has been quiet longest. A connection replaces an idle one if
+ * possible, and otherwise one that is waiting for a health check.
  */
 static void make_room(struct admin *admin, bool for_scrape)
 {
-    struct client *client, *scraper = NULL, *idle = NULL, *prober = NULL;
+    struct http_client *client, *scraper = NULL, *idle = NULL, *prober = NULL;
     int count = 0, scrape_count = 0;
 
     TAILQ_FOREACH(client, &admin->clients, link) {
         if (client->is_evicted)
             continue;
         count++;
-        scrape_count += client->page == PAGE_METRICS;
-        if (client->page == PAGE_METRICS)
+        scrape_count += client->path == PATH_METRICS;
+        if (client->path == PATH_METRICS)
             scraper = scraper ?: client;
-        else if (client->page == PAGE_NONE)
+        else if (client->path == PATH_NONE)
             idle = idle ?: client;
         else
             prober = prober ?: client;
     }
 
-    struct client *quietest = idle != NULL ? idle : prober;
+    struct http_client *quietest = idle != NULL ? idle : prober;
 
     if (for_scrape && scrape_count >= SCRAPES_MAX)
         evict(scraper);
@@ -149,37 +153,40 @@ static void make_room(struct admin *admin, bool for_scrape)
 
 static ssize_t read_metrics(void *argument, uint64_t position, char *buffer, size_t size_bytes)
 {
-    struct client *client = argument;
+    struct http_client *client = argument;
 
     (void)position;
-    if (client->scrape.snapshot == NULL)
+    if (client->scrape.page == NULL)
         return MHD_CONTENT_READER_END_WITH_ERROR;
     note_activity(client);
     size_bytes = scrape_read(&client->scrape, buffer, size_bytes);
     return size_bytes > 0 ? (ssize_t)size_bytes : MHD_CONTENT_READER_END_OF_STREAM;
 }
 
-static void send_metrics(struct client *client)
+static void send_metrics(struct http_client *client)
 {
-    scrape_begin(&client->scrape, &client->admin->snapshots);
+    scrape_begin(&client->scrape, &client->admin->pages);
     send_response(client, MHD_HTTP_OK,
                   MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, PIECE_BYTES, read_metrics,
                                                     client, NULL));
 }
 
+/*
+ * The snapshot becomes a page when the first waiting scrape is found. With none, it is freed.
+ */
 static void on_metrics_snapshot(struct stats_snapshot *snapshot, void *argument)
 {
     struct admin *admin = argument;
     struct health_report health;
-    struct client *client;
+    struct http_client *client;
 
     admin->asks_for_metrics = false;
     TAILQ_FOREACH(client, &admin->clients, link) {
-        if (!client->is_suspended || client->page != PAGE_METRICS)
+        if (!client->is_suspended || client->path != PATH_METRICS)
             continue;
         if (snapshot != NULL) {
             health_report(admin->node, now_ms(admin), &health);
-            snapshots_add(&admin->snapshots, snapshot, &health, now_ms(admin));
+            metrics_pages_add(&admin->pages, snapshot, &health, now_ms(admin));
             snapshot = NULL;
         }
         send_metrics(client);
@@ -187,110 +194,115 @@ static void on_metrics_snapshot(struct stats_snapshot *snapshot, void *argument)
     stats_snapshot_free(snapshot);
 }
 
-/* Both pages name every problem. Only readiness fails for one, as no restart would cure it. */
+/*
+ * The snapshot only shows that every shard answers. /healthz and /readyz both list every
+ * problem, but only /readyz fails for one, since a restart would not cure it.
+ */
 static void on_health_snapshot(struct stats_snapshot *snapshot, void *argument)
 {
     struct admin *admin = argument;
     struct health_report health;
-    struct client *client;
+    struct http_client *client;
 
     admin->asks_for_health = false;
     stats_snapshot_free(snapshot);
     TAILQ_FOREACH(client, &admin->clients, link) {
-        if (!client->is_suspended || client->page == PAGE_METRICS)
+        if (!client->is_suspended || client->path == PATH_METRICS)
             continue;
         health_report(admin->node, now_ms(admin), &health);
         send_text(client,
-                  client->page == PAGE_HEALTH || health.is_ready ? MHD_HTTP_OK
+                  client->path == PATH_HEALTH || health.is_ready ? MHD_HTTP_OK
                                                                  : MHD_HTTP_SERVICE_UNAVAILABLE,
                   health.problems[0] != '\0' ? health.problems : "ok\n");
     }
 }
 
-static void send_not_running(struct client *client)
+static void send_not_running(struct http_client *client)
 {
-    send_text(client, client->page == PAGE_HEALTH ? MHD_HTTP_OK : MHD_HTTP_SERVICE_UNAVAILABLE,
+    send_text(client, client->path == PATH_HEALTH ? MHD_HTTP_OK : MHD_HTTP_SERVICE_UNAVAILABLE,
               client->admin->is_stopping ? "stopping\n" : "starting\n");
 }
 
-static void suspend(struct client *client, int64_t patience_ms)
+static void suspend(struct http_client *client, int64_t timeout_ms)
 {
     client->is_suspended = true;
-    client->deadline_ms = now_ms(client->admin) + patience_ms;
+    client->deadline_ms = now_ms(client->admin) + timeout_ms;
     MHD_suspend_connection(client->connection);
 }
 
-static void serve_health(struct client *client)
+static void serve_health(struct http_client *client)
 {
     struct admin *admin = client->admin;
 
-    suspend(client, HEALTH_PATIENCE_MS);
+    suspend(client, HEALTH_TIMEOUT_MS);
     if (!admin->asks_for_health)
         stats_snapshot_take(admin->node, admin->options.loop, 0, on_health_snapshot, admin);
     admin->asks_for_health = true;
 }
 
-static void serve_metrics(struct client *client)
+static void serve_metrics(struct http_client *client)
 {
     struct admin *admin = client->admin;
-    const struct snapshots *snapshots = &admin->snapshots;
-    struct client *other;
+    const struct metrics_pages *pages = &admin->pages;
+    struct http_client *other;
 
-    if (snapshots->older != NULL &&
-        now_ms(admin) - snapshot_taken_ms(snapshots->newer) < SHARE_MS) {
+    if (pages->older != NULL && now_ms(admin) - metrics_page_taken_ms(pages->newer) < SHARE_MS) {
         send_metrics(client);
         return;
     }
+    /*
+     * A third page is not allowed, so the scrapes that are still reading the older one are ended.
+     */
     TAILQ_FOREACH(other, &admin->clients, link)
-        if (snapshots->older != NULL && other->scrape.snapshot == snapshots->older)
+        if (pages->older != NULL && other->scrape.page == pages->older)
             evict(other);
-    suspend(client, METRICS_PATIENCE_MS);
+    suspend(client, METRICS_TIMEOUT_MS);
     if (!admin->asks_for_metrics)
         stats_snapshot_take(admin->node, admin->options.loop, STATS_PARTITIONS | STATS_CLUSTER,
                             on_metrics_snapshot, admin);
     admin->asks_for_metrics = true;
 }
 
-static enum page find_page(const char *path)
+static enum http_path find_path(const char *url)
 {
-    if (strcmp(path, "/metrics") == 0)
-        return PAGE_METRICS;
-    if (strcmp(path, "/healthz") == 0)
-        return PAGE_HEALTH;
-    return strcmp(path, "/readyz") == 0 ? PAGE_READINESS : PAGE_NONE;
+    if (strcmp(url, "/metrics") == 0)
+        return PATH_METRICS;
+    if (strcmp(url, "/healthz") == 0)
+        return PATH_HEALTH;
+    return strcmp(url, "/readyz") == 0 ? PATH_READINESS : PATH_NONE;
 }
 
-static struct client *client_of(struct MHD_Connection *connection)
+static struct http_client *client_of(struct MHD_Connection *connection)
 {
     return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
 }
 
 // NOLINTBEGIN(readability-non-const-parameter): the library decides
-static enum MHD_Result serve(void *argument, struct MHD_Connection *connection, const char *path,
+static enum MHD_Result serve(void *argument, struct MHD_Connection *connection, const char *url,
                              const char *method, const char *version, const char *upload,
                              size_t *upload_bytes, void **state)
 // NOLINTEND(readability-non-const-parameter)
 {
     struct admin *admin = argument;
-    struct client *client = client_of(connection);
-    enum page page = find_page(path);
+    struct http_client *client = client_of(connection);
+    enum http_path path = find_path(url);
 
     (void)version, (void)upload, (void)upload_bytes, (void)state;
     /* The library calls again for the same request only if it has refused the response. */
-    if (client->is_evicted || client->page != PAGE_NONE)
+    if (client->is_evicted || client->path != PATH_NONE)
         return MHD_NO;
     note_activity(client);
     if (strcmp(method, MHD_HTTP_METHOD_GET) != 0 && strcmp(method, MHD_HTTP_METHOD_HEAD) != 0) {
         send_text(client, MHD_HTTP_METHOD_NOT_ALLOWED, "use GET\n");
         return MHD_YES;
     }
-    if (page == PAGE_NONE) {
+    if (path == PATH_NONE) {
         send_text(client, MHD_HTTP_NOT_FOUND, "there are /metrics, /healthz and /readyz\n");
         return MHD_YES;
     }
-    if (page == PAGE_METRICS)
+    if (path == PATH_METRICS)
         make_room(admin, true);
-    client->page = page;
+    client->path = path;
     if (admin->node == NULL || admin->is_stopping) {
         send_not_running(client);
         return MHD_YES;
@@ -298,7 +310,7 @@ static enum MHD_Result serve(void *argument, struct MHD_Connection *connection, 
     if (!admin->has_entered)
         admin->options.enter(admin->options.argument);
     admin->has_entered = true;
-    if (page == PAGE_METRICS)
+    if (path == PATH_METRICS)
         serve_metrics(client);
     else
         serve_health(client);
@@ -309,28 +321,28 @@ static void on_request_ended(void *argument, struct MHD_Connection *connection, 
                              enum MHD_RequestTerminationCode code)
 {
     struct admin *admin = argument;
-    struct client *client = client_of(connection);
+    struct http_client *client = client_of(connection);
 
     (void)state, (void)code;
-    scrape_end(&client->scrape, &admin->snapshots);
-    client->page = PAGE_NONE;
+    scrape_end(&client->scrape, &admin->pages);
+    client->path = PATH_NONE;
 }
 
 static void on_connection(void *argument, struct MHD_Connection *connection, void **context,
                           enum MHD_ConnectionNotificationCode code)
 {
     struct admin *admin = argument;
-    struct client *client = *context;
+    struct http_client *client = *context;
 
     if (code == MHD_CONNECTION_NOTIFY_CLOSED) {
         TAILQ_REMOVE(&admin->clients, client, link);
-        scrape_end(&client->scrape, &admin->snapshots);
+        scrape_end(&client->scrape, &admin->pages);
         free(client);
         return;
     }
     make_room(admin, false);
-    *context = client = NEW(struct client);
-    *client = (struct client){.admin = admin, .connection = connection};
+    *context = client = NEW(struct http_client);
+    *client = (struct http_client){.admin = admin, .connection = connection};
     TAILQ_INSERT_TAIL(&admin->clients, client, link);
     setsockopt(socket_of(client), SOL_SOCKET, SO_SNDBUF, &(int){SEND_BUFFER_BYTES}, sizeof(int));
 }
@@ -338,7 +350,7 @@ static void on_connection(void *argument, struct MHD_Connection *connection, voi
 /* Answers the requests that may wait no longer, and returns whether any other is waiting. */
 static bool end_waits(struct admin *admin)
 {
-    struct client *client;
+    struct http_client *client;
     bool is_any_waiting = false;
 
     TAILQ_FOREACH(client, &admin->clients, link) {
@@ -356,7 +368,7 @@ static bool is_asking(const struct admin *admin)
     return admin->asks_for_health || admin->asks_for_metrics;
 }
 
-/* Does all that is due, and returns for how long nothing will be, or -1. */
+/* Does all that is due. Returns how many milliseconds it may then sleep, or -1 for no limit. */
 static int take_turn(struct admin *admin)
 {
     MHD_UNSIGNED_LONG_LONG timeout_ms;
@@ -368,7 +380,7 @@ static int take_turn(struct admin *admin)
 
     if (is_asking(admin)) {
         loop_turn(admin->options.loop, false);
-        /* A turn may leave its messages' wake-ups for the next to submit. */
+        /* A turn may leave its messages' wake-ups queued. The next one submits them. */
         loop_turn(admin->options.loop, false);
         pthread_cond_signal(&admin->answered);
     }
@@ -462,7 +474,9 @@ void admin_watch(struct admin *admin, const struct node *node)
     pthread_mutex_unlock(&admin->lock);
 }
 
-/* A census that is under way needs the shards' loops, so it is given time to end. */
+/*
+ * A snapshot in progress needs the shards' loops, so it is given time to end before they stop.
+ */
 void admin_stop_watching(struct admin *admin)
 {
     struct timespec deadline;
@@ -471,12 +485,15 @@ void admin_stop_watching(struct admin *admin)
     if (admin == NULL)
         return;
     clock_gettime(CLOCK_MONOTONIC, &deadline);
-    deadline.tv_sec += HEALTH_PATIENCE_MS / 1000;
+    deadline.tv_sec += HEALTH_TIMEOUT_MS / 1000;
     pthread_mutex_lock(&admin->lock);
     admin->is_stopping = true;
     while (is_asking(admin) && code == 0)
         code = pthread_cond_clockwait(&admin->answered, &admin->lock, CLOCK_MONOTONIC, &deadline);
-    /* One that ends after all must not go on to ask shards that have gone. */
+    /*
+     * If a snapshot has not ended by now, its loop is never turned again. Otherwise it could go on
+     * to send messages to shards that no longer exist.
+     */
     admin->asks_for_health = admin->asks_for_metrics = false;
     pthread_mutex_unlock(&admin->lock);
 }

@@ -1,4 +1,7 @@
-/* The metrics of the broker as a whole and of its shards. */
+/*
+ * The metrics of the broker as a whole and of its shards. The HTTP server's thread writes them
+ * from a stats snapshot, and reads nothing that belongs to a shard.
+ */
 #include "exposition.h"
 #include "millrace/base/logger.h"
 
@@ -88,6 +91,7 @@ static void write_times(struct exposition *out, const struct stats_snapshot *sna
 
         VECTOR_EACH(shard, snapshot)
             durations_merge(&all, &shard->counters.request_times[i]);
+        /* Produce and Fetch are always listed. Any other API appears with its first request. */
         if (durations_count(&all) == 0 && kafka_apis[i].key > API_FETCH)
             continue;
         expose_label(out, "api", slice_of_text(kafka_apis[i].name));
@@ -100,7 +104,8 @@ static void write_times(struct exposition *out, const struct stats_snapshot *sna
     expose_durations(out, &commits);
 }
 
-static void write_refusals(struct exposition *out, const struct stats_snapshot *snapshot)
+static void write_errors_and_throttling(struct exposition *out,
+                                        const struct stats_snapshot *snapshot)
 {
     expose_family(out, "millrace_produce_errors_total", "counter", "Batches refused.");
     for (int code = 0; code < COUNTED_ERRORS; code++) {
@@ -108,7 +113,10 @@ static void write_refusals(struct exposition *out, const struct stats_snapshot *
 
         VECTOR_EACH(shard, snapshot)
             count += shard->counters.produce_errors[code];
-        /* A rate needs a series that was there before, and this is the error of a full disk. */
+        /*
+         * Prometheus's rate() misses the first rise of a series that has only just appeared. A full
+         * disk gives this error, so it is listed from the start.
+         */
         if (count == 0 && code != KAFKA_NOT_ENOUGH_REPLICAS)
             continue;
         expose_label(out, "error", slice_of_text(kafka_error_name(code)));
@@ -187,7 +195,7 @@ static void write_certificates(struct exposition *out, const struct node *node)
 static int64_t count_descriptors(void)
 {
     DIR *folder = opendir("/proc/self/fd");
-    int64_t count = -3; /* its two dots, and itself */
+    int64_t count = -3; /* to leave out ".", ".." and the folder's own descriptor */
 
     if (folder == NULL)
         return 0;
@@ -211,7 +219,7 @@ static int64_t resident_bytes(void)
     return second != NULL ? strtoll(second, NULL, 10) * getpagesize() : 0;
 }
 
-/* Under the names that Prometheus's own libraries give them. */
+/* These have the names that Prometheus's own client libraries give them. */
 static void write_process(struct exposition *out)
 {
     struct timespec used;
@@ -226,7 +234,7 @@ static void write_process(struct exposition *out)
     write_gauge(out, "process_max_fds", (int64_t)files.rlim_cur, "The limit on them.");
 }
 
-static void write_detail(struct exposition *out, const struct stats_snapshot *snapshot)
+static void write_series_limits(struct exposition *out, const struct stats_snapshot *snapshot)
 {
     static const char *const subjects[STATS_SUBJECTS] = {[STATS_REPLICAS] = "replicas",
                                                          [STATS_STATES] = "states",
@@ -252,7 +260,7 @@ static void write_detail(struct exposition *out, const struct stats_snapshot *sn
 void metrics_write(const struct stats_snapshot *snapshot, const struct health_report *health,
                    byte_vector *text)
 {
-    struct exposition out = {*text};
+    struct exposition out = {.text = *text};
 
     expose_family(&out, "millrace_info", "gauge", "Always 1.");
     expose_label(&out, "version", slice_of_text(MILLRACE_VERSION));
@@ -271,7 +279,7 @@ void metrics_write(const struct stats_snapshot *snapshot, const struct health_re
     write_shard_numbers(&out, snapshot);
     write_shard_load(&out, snapshot);
     write_times(&out, snapshot);
-    write_refusals(&out, snapshot);
+    write_errors_and_throttling(&out, snapshot);
     write_disks(&out, snapshot);
     write_certificates(&out, snapshot->node);
     expose_family(&out, "millrace_log_lines_dropped_total", "counter",
@@ -280,7 +288,7 @@ void metrics_write(const struct stats_snapshot *snapshot, const struct health_re
     write_process(&out);
     if (snapshot->is_controller)
         write_gauge(&out, "kafka_brokers", snapshot->live_brokers, "Brokers that are up.");
-    write_detail(&out, snapshot);
+    write_series_limits(&out, snapshot);
     VECTOR_FREE(&out.labels);
     *text = out.text;
 }

@@ -8,23 +8,24 @@
  */
 #include "exposition.h"
 
-/* No topic can have this name. */
+/* The name of the row that sums what a truncated table has left out. No topic can have it. */
 #define OTHERS "(others)"
 
-enum form {
+/* How a family's samples follow from the rows of a table. */
+enum sample_form {
     FORM_GAUGE,
-    FORM_COUNTER,   /* the others get none, since it would jump whenever they change */
-    FORM_OF_LEADER, /* only where this broker leads */
-    FORM_LEADER_ID, /* ids have no sum, so that gives only the -1 of a partition without one */
-    FORM_OF_TOPIC,
-    FORM_SECONDS,
+    FORM_COUNTER,   /* it has no "(others)" row, which would jump as its members change */
+    FORM_OF_LEADER, /* a gauge that only the leader reports */
+    FORM_LEADER_ID, /* ids cannot be summed, so a sum only shows -1 if a leader is missing */
+    FORM_OF_TOPIC,  /* a gauge that is reported once for each topic */
+    FORM_SECONDS,   /* a gauge whose values are in milliseconds */
 };
 
 /* clang-format off */
-static const struct family {
+static const struct partition_family {
     enum stats_subject subject;
     int value;
-    enum form form;
+    enum sample_form form;
     const char *name, *help;
 } families[] = {
     {STATS_REPLICAS, REPLICAS_HIGH_WATERMARK, FORM_OF_LEADER, "kafka_topic_partition_current_offset", "The high watermark."},
@@ -51,7 +52,7 @@ static const struct family {
 };
 /* clang-format on */
 
-static void write_row(struct exposition *out, const struct family *family,
+static void write_row(struct exposition *out, const struct partition_family *family,
                       const struct stats_item *row)
 {
     bool is_sum = row->partition == STATS_ALL_PARTITIONS;
@@ -77,12 +78,15 @@ static void write_row(struct exposition *out, const struct family *family,
         expose_count(out, value);
 }
 
-static void write_others(struct exposition *out, const struct family *family,
+static void write_others(struct exposition *out, const struct partition_family *family,
                          const struct stats_table *table)
 {
     struct stats_item others = table->others;
 
-    /* A group may have any name, so without a topic the others could be mistaken for one. */
+    /*
+     * A group may be called "(others)", so the row is left out where there is no topic label to
+     * tell the two apart.
+     */
     if (!table->is_truncated || family->subject == STATS_GROUPS || family->form == FORM_COUNTER ||
         family->form == FORM_OF_TOPIC)
         return;
@@ -95,7 +99,7 @@ void metrics_write_partitions(struct exposition *out, const struct stats_snapsho
                               struct metrics_cursor *cursor, size_t size_bytes)
 {
     while (cursor->family < COUNT_OF(families) && out->text.count < size_bytes) {
-        const struct family *family = &families[cursor->family];
+        const struct partition_family *family = &families[cursor->family];
         const struct stats_table *table = &snapshot->tables[family->subject];
 
         if (!cursor->has_begun) {

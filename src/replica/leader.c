@@ -325,8 +325,7 @@ bool leader_disqualify_incomplete(struct leader *leader)
         bool is_complete = entry->earned_by.run == follower->run &&
                            follower->end_offset >= leader->acknowledged_offset;
 
-        /* Marking it as disowned keeps it as a last resort, in case the leader's own copy is lost.
-         */
+        /* A disowned replica remains a last resort, in case the leader's own copy is lost. */
         if (entry->status != REPLICA_OUT && !entry->disowned && !is_complete)
             propose_removal(leader, follower)->disowned = true;
     }

@@ -252,7 +252,7 @@ static void sick_followers_are_dropped_early_but_not_below_the_minimum(void **st
     assert_true(fetch(2, 10));
 }
 
-static void a_leader_is_deserted_only_when_its_whole_isr_has_stopped_fetching(void **state)
+static void a_leader_is_isolated_only_when_its_whole_isr_has_stopped_fetching(void **state)
 {
     (void)state;
     lead(3, (struct leader_start){0, 10});
@@ -283,7 +283,7 @@ int main(void)
         TEST(a_hung_disk_holds_a_handover_up_only_briefly),
         TEST(a_stopping_leader_disqualifies_replicas_that_lack_acknowledged_records),
         TEST(sick_followers_are_dropped_early_but_not_below_the_minimum),
-        TEST(a_leader_is_deserted_only_when_its_whole_isr_has_stopped_fetching),
+        TEST(a_leader_is_isolated_only_when_its_whole_isr_has_stopped_fetching),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -13,12 +13,14 @@ struct admin_options {
     void *argument;
 };
 
-/* It is alive from now on, and not yet ready. NULL on failure. */
+/* Starts to serve. /healthz succeeds from now on, but /readyz does not yet. NULL on failure. */
 struct admin *admin_open(const struct admin_options *options, struct error *error);
 
-/* The rest take NULL too. The broker is ready. */
+/* In the rest, `admin` may be NULL, and then they do nothing. */
+
+/* Call it when the broker is ready. Metrics and health come from it from then on. */
 void admin_watch(struct admin *admin, const struct node *node);
-/* It is about to be stopped, and is never asked anything again. */
+/* Call it before stopping the broker. It waits a few seconds at most for a snapshot to end. */
 void admin_stop_watching(struct admin *admin);
-/* Once the broker's loops have stopped. */
+/* Call it once the broker's loops have stopped. */
 void admin_close(struct admin *admin);

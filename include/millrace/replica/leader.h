@@ -34,8 +34,7 @@ struct follower {
 /* The caller sets `deleted_offset`, `acknowledged_offset` and `is_outdated`, and reads the rest. */
 struct leader {
     struct partition_state *state;
-    /* NULL if there is none. It may yet be stored for as long as the state's revision is the same.
-     */
+    /* NULL if there is none. It may still be stored until the state's revision changes. */
     struct partition_state *proposal;
     int64_t epoch_start_offset;
     int64_t durable_offset;
@@ -89,8 +88,7 @@ struct handover {
     bool is_disk_hung;
 };
 
-/* Each of the next four returns true if it has made a proposal, which the caller must get stored.
- */
+/* The next four return true if they have made a proposal, which the caller must get stored. */
 
 /* Records a follower's position, and proposes adding it to the ISR if it has caught up. */
 MUST_CHECK bool leader_take_fetch(struct leader *leader, const struct follower_fetch *fetch,

@@ -13,9 +13,7 @@
 
 enum {
     DEADLINE_CHECK_MS = 250,
-    /*
-     * With this many appends unfinished, the next one's log is unlikely to be in the CPU's cache.
-     */
+    /* With this many appends unfinished, the next one's log has probably left the CPU's cache. */
     BUSY_APPENDS = 64,
     PREFETCH_APPENDS = 16,
     LINGER_MAX_MS = 2,
@@ -57,7 +55,7 @@ static void finish_offline(struct shard *shard, struct partition_append *append)
            "the partition is offline; the broker's log has the cause");
 }
 
-/* Fails an append whose batch may or may not end up in the partition. It reports no offset. */
+/* Fails an append whose batch may or may not end up in the partition. */
 static void finish_uncertain(struct shard *shard, struct partition_append *append,
                              enum kafka_error error, const char *message)
 {
@@ -65,9 +63,7 @@ static void finish_uncertain(struct shard *shard, struct partition_append *appen
     finish(shard, append, error, message);
 }
 
-/*
- * Whether the lease may have run out, so that another broker could be elected (invariant 17).
- */
+/* Whether the lease may have run out, so that another broker could lead (invariant 17). */
 static bool may_be_replaced(const struct partition *partition)
 {
     const struct shard *shard = partition->shard;
@@ -124,10 +120,7 @@ static void wait_for_followers_too(struct partition *partition)
     }
 }
 
-/*
- * The appends that a handover held back are older than any in the queue, so they go to its
- * front.
- */
+/* Appends that a handover held back are older than any in the queue, so they go first. */
 static void release_held(struct partition *partition)
 {
     struct shard *shard = partition->shard;
@@ -270,10 +263,7 @@ static void append_now(struct partition *partition, struct partition_append *app
         await_acks(partition, append);
 }
 
-/*
- * Takes the append as far as it can go now. Returns false if it must wait for room in the
- * storage.
- */
+/* Takes the append as far as it can go. Returns false if it must wait for room. */
 static bool try_append(struct shard *shard, struct partition_append *append)
 {
     struct partition *partition = partition_find(shard, append->id);
@@ -348,6 +338,7 @@ void partition_append(struct shard *shard, struct partition_append *append)
     if (!timer_is_running(&appends->deadline_check))
         timer_start(shard->loop, &appends->deadline_check, DEADLINE_CHECK_MS);
 
+    /* The time for which appends are gathered grows with the shard's backlog of requests. */
     int64_t linger_ns =
         MIN(server_backlog_ns(shard_private(shard)->server) / 2, LINGER_MAX_MS * NS_PER_MS);
     bool is_busy = ++appends->unfinished_count >= BUSY_APPENDS || linger_ns > 0;
@@ -366,9 +357,7 @@ void partition_append(struct shard *shard, struct partition_append *append)
         loop_defer(shard->loop, &appends->run_queue);
 }
 
-/*
- * Prefetches what the next few appends in the queue will touch, and returns how many they are.
- */
+/* Prefetches what the next few queued appends will touch, and returns their number. */
 static size_t prefetch_next(const struct shard *shard)
 {
     struct {

@@ -1,5 +1,4 @@
-/* The checks that keep invariant 1: a fetch counts only if the follower's log matches the leader's.
- */
+/* These checks keep invariant 1: a fetch counts only if the two logs match. */
 #include "millrace/broker/follower_fetch.h"
 
 #include "internal.h"

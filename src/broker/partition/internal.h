@@ -145,8 +145,7 @@ static inline struct partition_fetch_state *fetch_state_of(const struct partitio
 void partition_set_bounds(struct partition *partition);
 /* Gives the partition a new version, and calls its watches. */
 void partition_notify(struct partition *partition);
-/* Takes it off whichever of its shard's lists it is on, and adds it to `list` unless that is NULL.
- */
+/* Moves it to one of its shard's lists or, if `list` is NULL, to none. */
 void partition_move_to_list(struct partition *partition, struct partition_list *list);
 /* Takes the next step of a removal. It may free the partition. */
 void partition_continue_removal(struct partition *partition);
@@ -216,6 +215,5 @@ bool repair_stop(struct shard *shard);
 
 /* On a follower: how many bytes it may ask for now, which is INT64_MAX if it is unthrottled. */
 int64_t follower_throttle_room(const struct partition *partition);
-/* On a follower: counts fetched bytes against follower.replication.throttled.rate, if it applies.
- */
+/* On a follower: counts fetched bytes against the throttle, if that applies to it. */
 void follower_throttle_spend(const struct partition *partition, int64_t size_bytes);

@@ -21,8 +21,7 @@ struct lag_entry {
     int32_t coordinator; /* a partition of the offsets topic */
     int64_t stamp;       /* of the last page that had it; see lag_progress */
     int64_t offset;
-    /* Records that expired below this offset have been counted, or were another broker's to count.
-     */
+    /* Records that expired below it have been counted, or were another broker's to count. */
     int64_t counted_offset;
     int64_t expired_records;
     TAILQ_ENTRY(lag_entry) link;
@@ -57,8 +56,7 @@ struct lag_progress {
     int64_t first_stamp;
 };
 
-/* A replica that has been moved here. Its offsets were ignored while it was only on other brokers.
- */
+/* A replica that has just been moved here. Until then, its groups' offsets were ignored. */
 struct gained_replica {
     bool exists;
     struct log_id id;

@@ -2,7 +2,7 @@
  * Keeps the shards' lag tables up to date, in rounds. The first shard runs it.
  *
  * A round asks the broker of each coordinator for what has changed since the last round, a page
- * at a time. Each page's changes are applied on the shards that own_feed their partitions before
+ * at a time. Each page's changes are applied on the shards that own their partitions before
  * the next page is asked for. Then every shard sweeps its table. A cursor moves only when its page
  * has arrived, so no change is missed.
  */
@@ -253,8 +253,8 @@ static void read_page(struct lag_source *source)
 
         if (in.failed || (size_t)cursor.coordinator >= poller->coordinators.count ||
             poller->coordinators.items[cursor.coordinator].source != source) {
-            source->page.count =
-                0; /* a page that is not full ends the source's part in the round */
+            /* The source is asked again only after a full page, so this ends its round. */
+            source->page.count = 0;
             return;
         }
 
@@ -301,7 +301,7 @@ static void take_page(struct lag_source *source, struct slice page)
     count_delivery_done(source);
 }
 
-/* The source's coordinators are then not current in this round, and are asked again in the next. */
+/* Any of its coordinators that are not current yet have to wait for the next round. */
 static void disconnect(struct lag_source *source)
 {
     bool was_awaited = source->awaits_peer;
