@@ -2,7 +2,8 @@
 groups:
   - name: millrace
     rules:
-      # kafka_exporter has these two. A broker sees only the partitions that it leads.
+      # kafka_exporter exports these two sums. Here Prometheus computes them, because each broker
+      # reports only the partitions that it leads.
       - record: kafka_consumergroup_lag_sum
         expr: sum by (job, consumergroup, topic) (kafka_consumergroup_lag and on (job, instance) millrace_info)
       - record: kafka_consumergroup_current_offset_sum
@@ -58,7 +59,7 @@ groups:
         for: 10m
         labels: { severity: ticket }
         annotations:
-          summary: "{{ $labels.instance }} leaves leading to others, as a disk is full or keeps hanging."
+          summary: "{{ $labels.instance }} is giving up leadership, because a disk is full or keeps hanging."
       - alert: MillraceDiskFull
         expr: millrace_log_dir_free_bytes <= millrace_log_dir_floor_bytes
         for: 1m
