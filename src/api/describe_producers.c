@@ -1,10 +1,16 @@
+/*
+ * DescribeProducers lists the producers that each partition knows, with their open transactions
+ * (KIP-664). Any replica answers. Only the owners know how many there are, so the request has a
+ * memory allowance, and starts over with a larger one if that runs out (see support/admission.h).
+ * The field for the coordinator's epoch holds the transaction's serial number.
+ */
 #include "api/support/access.h"
 #include "api/support/admission.h"
 #include "api/support/calls.h"
 #include "handlers.h"
 #include "millrace/storage/transactions.h"
 
-/* What each takes of the allowance, which also covers its place in the reply. */
+/* What a producer takes of the allowance: once in the owner's list, and once in the reply. */
 enum { PRODUCER_BYTES = 2 * sizeof(struct active_producer) };
 
 struct producers_item {
@@ -47,8 +53,9 @@ static void prepare_topic(struct request *request,
     enum kafka_error denial = check_topic(request, OPERATION_READ, in->name);
 
     *out = (struct describe_producers_response_topic){
-        in->name, describe_producers_response_partition_array_create(&request->arena,
-                                                                     in->partition_indexes.count)};
+        .name = in->name,
+        .partitions = describe_producers_response_partition_array_create(
+            &request->arena, in->partition_indexes.count)};
     for (size_t i = 0; i < in->partition_indexes.count; i++) {
         struct producers_item *item = ARENA_NEW(&request->arena, struct producers_item, 1);
 
@@ -84,8 +91,12 @@ static enum step answer(struct request *request)
         VECTOR_EACH(each, &item->found)
             item->out->active_producers.items[each - item->found.items] =
                 (struct describe_producers_response_producer){
-                    each->id,      each->epoch,       each->last_sequence,
-                    each->last_ms, each->last_serial, each->open_offset};
+                    .producer_id = each->id,
+                    .producer_epoch = each->epoch,
+                    .last_sequence = each->last_sequence,
+                    .last_timestamp = each->last_ms,
+                    .coordinator_epoch = each->last_serial,
+                    .current_txn_start_offset = each->open_offset};
         progress_report_item();
     }
     return STEP_REPLY;

@@ -1,3 +1,8 @@
+/*
+ * ListCommits is Millrace's own API, and only other brokers may call it. It returns the committed
+ * offsets that have changed in this broker's groups, so that the caller can work out consumer lag
+ * and keep records for protected groups. broker/lag_feed.h describes the cursors and the changes.
+ */
 #include "api/support/access.h"
 #include "handlers.h"
 #include "millrace/broker/lag_feed.h"

@@ -1,6 +1,16 @@
 /*
- * Waits for enough bytes, shares the reply's budget among the partitions in the order asked, and
- * has the owners lend their bytes. Followers are served just as consumers are.
+ * Fetch serves consumers and followers alike, in these steps:
+ *
+ *   1. prepare authenticates a follower, applies the fetch session (session.h), and makes an item
+ *      for each partition (item.h).
+ *   2. wait_for_bytes waits until the partitions have min_bytes, or max_wait_ms is over (wait.h).
+ *   3. reserve_room takes memory for the records, and divides it among the partitions in order.
+ *   4. read_records has the owners read them. They return references, and not copies.
+ *   5. answer charges the quota, and leaves out what a session's reader already knows.
+ *
+ * Unlike Kafka, it divides max_bytes before it reads, so a full reply may lack a batch that would
+ * have fitted. Consumers always read from the leader. Versions 0 to 3 get UNSUPPORTED_VERSION,
+ * because records are never converted to the old formats.
  */
 #include "api/handlers.h"
 #include "api/support/access.h"
@@ -13,12 +23,15 @@ enum {
     FIRST_VERSION_WITH_BATCHES = 4,
     FIRST_VERSION_WITH_STORAGE_ERROR = 6,
     BUDGET_RETRY_MS = 10,
-    /* How often it starts over for partitions that have woken, before it leaves them to the next.
+    /*
+     * How often a wait starts again to include partitions of its session that have woken. After
+     * that the fetch answers, and leaves them to the next one.
      */
     RESTARTS_MAX = 4,
+    /* A reply holds at most a quarter of a second's worth of the client's quota. */
     REPLIES_PER_QUOTA_SECOND = 4,
-    /* With more partitions, a fetch that waits in memory's shortage is suspended (suspend.h). */
-    NARROW_COUNT = 64,
+    /* A fetch with more partitions than this may be suspended to save memory (suspend.h). */
+    SUSPEND_ABOVE_PARTITIONS = 64,
     /* The longest that a client is held back after a fetch that had no room to wait. */
     PAUSE_MAX_MS = 250,
 };
@@ -28,14 +41,14 @@ struct fetch {
     struct fetch_response out;
     struct fetch_wait wait;
     struct fetch_item *items;
-    int64_t give_up_ms; /* on room for the reply */
+    int64_t deadline_ms; /* when it stops waiting, for records or for memory; 0 for at once */
     struct fetch_reader reader;
     struct fetch_session *session;
     bool is_from_broker; /* so neither ACLs nor quotas apply */
-    bool is_woken;
+    bool is_woken;       /* an idle partition of its session has changed during the wait */
     int restarts;
     size_t item_count;
-    bool has_room_to_wait; /* as it is, with all its items */
+    bool has_room_to_wait; /* without being suspended */
 };
 
 static enum kafka_error add_item(struct request *request, const struct topic *topic,
@@ -49,7 +62,7 @@ static enum kafka_error add_item(struct request *request, const struct topic *to
     return calls_add(request->shard, &fetch->wait.calls, &item->call, topic, item->in->partition);
 }
 
-/* Returns the link after the topic's items. */
+/* Makes the topic's items and chains them from `link`. It returns the link for the next item. */
 static struct fetch_item **prepare_topic(struct request *request,
                                          const struct fetch_request_topic *in,
                                          struct fetch_response_topic *out, struct fetch_item **link)
@@ -60,7 +73,7 @@ static struct fetch_item **prepare_topic(struct request *request,
     enum kafka_error denial =
         fetch->is_from_broker ? KAFKA_NONE : check_topic(request, OPERATION_READ, in->topic);
 
-    /* Another broker may still know the name as a deleted topic's. */
+    /* Another broker may still mean a deleted topic that had the same name. */
     if (topic != NULL && !uuid_is_zero(in->expected_id) && !uuid_equal(in->expected_id, topic->id))
         topic = NULL;
     fetch->item_count += in->partitions.count;
@@ -77,8 +90,9 @@ static struct fetch_item **prepare_topic(struct request *request,
         item->out->error_code = (int16_t)(denial ?: add_item(request, topic, item));
         if (fetch->in.isolation_level != READ_COMMITTED)
             item->out->aborted_transactions.items = NULL;
+        /* A fetch with an error is answered without waiting. */
         if (item->out->error_code != KAFKA_NONE)
-            fetch->give_up_ms = 0;
+            fetch->deadline_ms = 0;
         link = &item->next;
     }
     return link;
@@ -95,7 +109,7 @@ static void on_woken(struct request *request)
 static bool can_be_suspended(const struct fetch *fetch)
 {
     return fetch->session == NULL && fetch->reader.kind != READER_FOLLOWER &&
-           fetch->item_count > NARROW_COUNT;
+           fetch->item_count > SUSPEND_ABOVE_PARTITIONS;
 }
 
 static void begin_waiting(struct request *request)
@@ -115,8 +129,12 @@ static void begin_waiting(struct request *request)
         link = prepare_topic(request, &fetch->in.topics.items[i], &fetch->out.responses.items[i],
                              link);
 
-    int64_t wait_ms = fetch->give_up_ms - loop_now_ms(request->shard->loop);
+    int64_t wait_ms = fetch->deadline_ms - loop_now_ms(request->shard->loop);
 
+    /*
+     * To wait, the request must move its memory to the budget for waiting requests. If there is no
+     * room, the owners only report what they have now.
+     */
     fetch->has_room_to_wait =
         wait_ms > 0 &&
         exchange_park(&request->exchange, exchange_reserved_bytes(&request->exchange),
@@ -131,8 +149,8 @@ static void begin_waiting(struct request *request)
                      });
 }
 
-/* One that is repairing a segment gives no id. */
-static bool is_any_brokers(const struct request *request, struct uuid secret)
+/* A broker that is repairing a segment fetches as ANY_REPLICA, so only its secret identifies it. */
+static bool is_a_peers_secret(const struct request *request, struct uuid secret)
 {
     const struct roster *roster = request->shard->image->roster;
 
@@ -142,7 +160,10 @@ static bool is_any_brokers(const struct request *request, struct uuid secret)
     return false;
 }
 
-/* A follower's fetch is an acknowledgement, so no one but that broker's present run may make it. */
+/*
+ * Returns false if the request claims to be a follower's without that broker's current secret. A
+ * follower's fetch acknowledges records, so a forged one could advance the high watermark.
+ */
 static bool identify_reader(struct request *request)
 {
     struct fetch *fetch = request_state(request);
@@ -153,22 +174,24 @@ static bool identify_reader(struct request *request)
     if (in->replica_id < 0) {
         fetch->reader.kind =
             in->replica_id == ANY_REPLICA ? READER_OF_ANY_REPLICA : READER_CONSUMER;
-        fetch->reader.reach = in->isolation_level == READ_COMMITTED ? ISOLATION_LAST_STABLE
-                                                                    : ISOLATION_HIGH_WATERMARK;
-        fetch->is_from_broker = is_any_brokers(request, in->replica_secret);
+        fetch->reader.isolation = in->isolation_level == READ_COMMITTED ? ISOLATION_LAST_STABLE
+                                                                        : ISOLATION_HIGH_WATERMARK;
+        fetch->is_from_broker = is_a_peers_secret(request, in->replica_secret);
         return true;
     }
     if (member == NULL)
         return false;
-    fetch->reader = (struct fetch_reader){READER_FOLLOWER, member->id, member->identity.run,
-                                          ISOLATION_FOLLOWER};
+    fetch->reader = (struct fetch_reader){.kind = READER_FOLLOWER,
+                                          .broker_id = member->id,
+                                          .run = member->identity.run,
+                                          .isolation = ISOLATION_FOLLOWER};
     fetch->is_from_broker = true;
     exchange_trust(&request->exchange);
     return true;
 }
 
-/* Older versions have no place for the error but in each partition. */
-static enum step refuse_impostor(struct request *request)
+/* Versions before 7 have no top-level error code, so the error is repeated for each partition. */
+static enum step refuse_unauthenticated_follower(struct request *request)
 {
     struct fetch *fetch = request_state(request);
 
@@ -199,7 +222,7 @@ static enum step prepare(struct request *request)
     enum kafka_error error;
 
     if (!identify_reader(request))
-        return refuse_impostor(request);
+        return refuse_unauthenticated_follower(request);
     fetch->session =
         fetch_session_open(request, &fetch->in, fetch->reader.kind == READER_FOLLOWER, &error);
     fetch->out.error_code = (int16_t)error;
@@ -211,13 +234,14 @@ static enum step prepare(struct request *request)
                      "version to 0.11 or later");
     fetch->in.max_bytes =
         (int32_t)clamp(fetch->in.max_bytes, 0, request->shard->node->config->fetch_max_bytes);
+    /* A suspended fetch starts over, but its max_wait_ms still counts from the first start. */
     request->first_step_ms = request->first_step_ms ?: loop_now_ms(request->shard->loop);
-    fetch->give_up_ms = request->was_hurried ? 0 : request->first_step_ms + fetch->in.max_wait_ms;
+    fetch->deadline_ms = request->was_hurried ? 0 : request->first_step_ms + fetch->in.max_wait_ms;
     begin_waiting(request);
     return STEP_NEXT;
 }
 
-/* For a fetch that has found too little, and may not keep its items while it waits for more. */
+/* For a fetch that has found too little, and has no room to keep its items while it waits. */
 static enum step suspend_or_answer(struct request *request, int64_t missing_bytes, int64_t wait_ms)
 {
     struct fetch *fetch = request_state(request);
@@ -229,12 +253,12 @@ static enum step suspend_or_answer(struct request *request, int64_t missing_byte
         request_sleep(request, wait_ms);
         return STEP_START_OVER;
     }
-    /* The client waits instead, or it would ask again at once. */
+    /* The client would ask again at once after an empty reply, so it is made to wait instead. */
     exchange_pause_input(&request->exchange, MIN(wait_ms, PAUSE_MAX_MS) * NS_PER_MS);
     return STEP_NEXT;
 }
 
-/* Listing the session's partitions again takes as much memory again. */
+/* The arena keeps the old items, so listing the session's partitions again needs more memory. */
 static bool has_room_to_restart(struct request *request)
 {
     const struct fetch *fetch = request_state(request);
@@ -255,19 +279,20 @@ static enum step wait_for_bytes(struct request *request)
         return STEP_AGAIN;
 
     int64_t missing_bytes = fetch_wait_missing_bytes(&fetch->wait);
-    int64_t wait_ms = fetch->give_up_ms - loop_now_ms(request->shard->loop);
+    int64_t wait_ms = fetch->deadline_ms - loop_now_ms(request->shard->loop);
 
     if (missing_bytes == 0 || wait_ms <= 0)
         return STEP_NEXT;
     if (!fetch->has_room_to_wait)
         return suspend_or_answer(request, missing_bytes, wait_ms);
+    /* If the wait ended because an idle partition woke, wait again with that one included. */
     if (!fetch->is_woken || fetch->restarts++ == RESTARTS_MAX || !has_room_to_restart(request))
         return STEP_NEXT;
     begin_waiting(request);
     return STEP_AGAIN;
 }
 
-static void share_out(struct fetch *fetch, int64_t budget_bytes)
+static void divide_budget(struct fetch *fetch, int64_t budget_bytes)
 {
     bool first = true;
 
@@ -275,11 +300,11 @@ static void share_out(struct fetch *fetch, int64_t budget_bytes)
          item = item->next) {
         if (item->backlog.readable_bytes == 0)
             continue;
-        item->wanted = true;
-        item->read.isolation = fetch->reader.reach;
+        item->has_budget = true;
+        item->read.isolation = fetch->reader.isolation;
         item->read.offset = item->in->fetch_offset;
         item->read.max_bytes = MIN(item->backlog.readable_bytes, budget_bytes);
-        /* So that a consumer gets past a batch larger than its limits. */
+        /* As in Kafka, a consumer must get past a batch that is larger than its limits (KIP-74). */
         item->read.at_least_one = first;
         first = false;
         budget_bytes -= item->read.max_bytes;
@@ -293,7 +318,9 @@ static int64_t quota_of(const struct request *request)
     return fetch->is_from_broker ? 0 : quota_client_rate(request->quota_client, QUOTA_FETCH);
 }
 
-/* A reader that is in debt gets nothing, and another no more than it can soon pay for. */
+/*
+ * A client that is over its quota gets no records, and any other no more than it can soon pay for.
+ */
 static int64_t allowed_bytes(const struct request *request)
 {
     const struct fetch *fetch = request_state(request);
@@ -319,16 +346,16 @@ static enum step reserve_room(struct request *request)
         return STEP_NEXT;
 
     int64_t wanted = MIN(allowed_bytes(request), readable_bytes);
-    /* The first batch is sent whole, however low the reader's limits are. */
+    /* The first batch is sent whole, however low the limits are, so reserve room for that too. */
     bool may_exceed = wanted > 0 && (is_limited || wanted < readable_bytes);
     int64_t granted =
         exchange_reserve_records(&request->exchange, MAX(wanted, may_exceed ? MIB : 0));
 
-    if (granted == 0 && loop_now_ms(request->shard->loop) < fetch->give_up_ms) {
+    if (granted == 0 && loop_now_ms(request->shard->loop) < fetch->deadline_ms) {
         request_sleep(request, BUDGET_RETRY_MS);
         return STEP_AGAIN;
     }
-    share_out(fetch, MIN(granted, wanted));
+    divide_budget(fetch, MIN(granted, wanted));
     return STEP_NEXT;
 }
 
@@ -362,11 +389,11 @@ static void on_read(struct log_read *read)
 static void read_on_owner(struct partition_call *call, struct shard *owner)
 {
     struct fetch_item *item = CONTAINER_OF(call, struct fetch_item, call);
-    struct partition *partition = item->wanted ? partition_find(owner, call->id) : NULL;
+    struct partition *partition = item->has_budget ? partition_find(owner, call->id) : NULL;
 
-    /* Time has passed since the survey. */
-    if (item->wanted)
-        fetch_survey(item, partition);
+    /* The partition may have changed, or lost its leadership, since the wait ended. */
+    if (item->has_budget)
+        fetch_item_update_status(item, partition);
     item->read.done = on_read;
     item->read.in_memory = exchange_sends_only_buffers(&call->shard_call->request->exchange);
     if (partition == NULL || item->backlog.readable_bytes == 0)
@@ -387,7 +414,10 @@ static enum step read_records(struct request *request)
     return STEP_NEXT;
 }
 
-/* A first batch that was larger than its share has used up those of the last partitions. */
+/*
+ * If the first batch was larger than its share, the records of later partitions may no longer fit
+ * in max_bytes, and are dropped. It returns the bytes that remain.
+ */
 static int64_t trim_to_limit(const struct fetch *fetch)
 {
     int64_t size_bytes = 0;
@@ -420,8 +450,9 @@ static void list_aborted(struct arena *arena, const struct fetch_item *item)
         return;
     item->out->aborted_transactions = fetch_response_aborted_array_create(arena, aborted->count);
     for (size_t i = 0; i < aborted->count; i++)
-        item->out->aborted_transactions.items[i] = (struct fetch_response_aborted){
-            aborted->items[i].producer_id, aborted->items[i].first_offset};
+        item->out->aborted_transactions.items[i] =
+            (struct fetch_response_aborted){.producer_id = aborted->items[i].producer_id,
+                                            .first_offset = aborted->items[i].first_offset};
 }
 
 static enum step answer(struct request *request)
@@ -447,7 +478,7 @@ static void hurry(struct request *request)
 {
     struct fetch *fetch = request_state(request);
 
-    fetch->give_up_ms = 0;
+    fetch->deadline_ms = 0;
     fetch_wait_hurry(&fetch->wait);
 }
 
@@ -461,6 +492,7 @@ static void clean_up(struct request *request)
     }
 }
 
+/* A session changes when its idle watches fire, so the loop must not take a turn inside a step. */
 static bool may_use_session(const struct request *request)
 {
     const struct fetch *fetch = request_state(request);

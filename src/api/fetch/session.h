@@ -12,7 +12,7 @@
 #pragma once
 
 #include "api/fetch.h"
-#include "survey.h"
+#include "item.h"
 
 /*
  * Applies the request to the connection's session, which it may create or close. It returns the

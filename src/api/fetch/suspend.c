@@ -61,7 +61,7 @@ static void update_status(struct suspended_partition *suspended, const struct pa
     struct fetch_item item = {.reader = &call->reader, .in = &in, .out = &out};
     bool was_full = fetch_is_at_limit(suspended->likely_bytes, suspended->max_bytes);
 
-    fetch_survey(&item, partition);
+    fetch_item_update_status(&item, partition);
     call->missing_bytes -= item.backlog.likely_bytes - suspended->likely_bytes;
     suspended->likely_bytes = (int32_t)item.backlog.likely_bytes;
 

@@ -15,7 +15,7 @@ static void update_totals(struct fetch_call *call, struct fetch_item *item,
 
     call->found_bytes -= item->backlog.likely_bytes;
     call->full_count -= fetch_is_at_limit(item->backlog.likely_bytes, max_bytes);
-    fetch_survey(item, partition);
+    fetch_item_update_status(item, partition);
     call->full_count += fetch_is_at_limit(item->backlog.likely_bytes, max_bytes);
     call->found_bytes += item->backlog.likely_bytes;
     call->found_urgent = call->found_urgent || item->is_urgent;
@@ -66,7 +66,7 @@ static void watch_on_owner(struct shard_call *shard_call)
         struct fetch_item *item = item_of(each);
         struct partition *partition = partition_find(shard_call->owner, each->id);
 
-        fetch_count(item, partition);
+        fetch_item_record_position(item, partition);
         update_totals(call, item, partition);
         item->watch.changed = on_changed;
         /* A partition that is NULL has an error, which is urgent, so it is never watched. */

@@ -11,7 +11,7 @@
  */
 #pragma once
 
-#include "survey.h"
+#include "item.h"
 
 enum fetch_wait_state {
     /* No further round will start, though the last one's calls may still be on their way back. */

@@ -61,7 +61,7 @@ void client_end_sasl(struct client_state *client);
 MUST_CHECK bool client_may_ask(const struct request *request);
 
 /*
- * Counts the request in the account for its user, client id and host, and returns a reference that
+ * Counts the request in the quota_client for its user, client id and host. Returns a reference that
  * the caller must release. It returns NULL before the first login.
  */
 struct quota_client *client_hold_quotas(const struct request *request);

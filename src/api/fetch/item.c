@@ -1,4 +1,8 @@
-#include "survey.h"
+/*
+ * The rules for consumers are here. Those for followers, on which replication's safety depends, are
+ * in broker/follower_fetch.h.
+ */
+#include "item.h"
 
 #include "millrace/storage/transactions.h"
 
@@ -19,9 +23,12 @@ static enum kafka_error check_reader(const struct fetch_item *item,
                                  ? partition_check_replica(partition, epoch)
                                  : partition_check(partition, epoch);
 
-    /* What was committed is still served, but a consumer that wants more must look elsewhere. */
+    /*
+     * An isolated leader has probably been replaced. It still serves its committed records, but a
+     * consumer that has read them all is sent to look for the new leader.
+     */
     if (error == KAFKA_NONE && partition->is_isolated && item->reader->kind == READER_CONSUMER &&
-        item->in->fetch_offset >= (item->reader->reach == ISOLATION_LAST_STABLE
+        item->in->fetch_offset >= (item->reader->isolation == ISOLATION_LAST_STABLE
                                        ? log_stable_offset(partition->log)
                                        : partition->high_watermark))
         return KAFKA_NOT_LEADER_OR_FOLLOWER;
@@ -38,39 +45,43 @@ static bool is_in_range(const struct fetch_item *item, const struct partition *p
     return offset >= offsets.start && offset <= offsets.end;
 }
 
-void fetch_count(struct fetch_item *item, struct partition *partition)
+void fetch_item_record_position(struct fetch_item *item, struct partition *partition)
 {
     const struct fetch_reader *reader = item->reader;
 
+    CHECK(loop_is_current(item->call.shard_call->owner->loop));
     if (reader->kind == READER_CONSUMER && partition != NULL && item->in->fetch_offset >= 0 &&
         item->in->fetch_offset < log_offsets(partition->log).start)
         partition->missed_offset = MIN(partition->missed_offset, item->in->fetch_offset);
-    if (is_follower(item) && !item->has_counted &&
+    if (is_follower(item) && !item->is_recorded &&
         partition_record_follower_fetch(partition, reader->broker_id, reader->run, item->in)) {
-        item->has_counted = true;
-        item->counted_version = partition->version;
+        item->is_recorded = true;
+        item->recorded_version = partition->version;
     }
 }
 
-static void survey_for_follower(struct fetch_item *item, const struct partition *partition)
+static void update_follower_status(struct fetch_item *item, const struct partition *partition)
 {
     const struct fetch_request_partition *in = item->in;
     int64_t room = partition_throttle_room(partition, item->reader->broker_id);
 
     item->leader_log =
-        (struct fetch_response_log){log_offsets(partition->log).durable,
-                                    partition->tombstone_offset, partition->leader->deleted_offset};
+        (struct fetch_response_log){.end_offset = log_offsets(partition->log).durable,
+                                    .tombstone_offset = partition->tombstone_offset,
+                                    .deleted_offset = partition->leader->deleted_offset};
     item->out->leader_log = &item->leader_log;
+    /* DeleteRecords is waiting for this follower to raise its start offset, so tell it at once. */
     item->is_urgent = partition->leader->deleted_offset > in->log_start_offset &&
                       in->fetch_offset >= partition->leader->deleted_offset;
     if (replica_ages_answer(&item->ages, partition, in, item->out))
         item->is_urgent = true;
-    item->is_stale = !item->has_counted || item->counted_version != partition->version;
+    item->is_stale = !item->is_recorded || item->recorded_version != partition->version;
     item->is_throttled = room != INT64_MAX;
     if (room > 0)
         item->backlog = log_backlog(partition->log, in->fetch_offset,
                                     MIN(in->partition_max_bytes, room), ISOLATION_FOLLOWER);
-    if (item->wanted && item->backlog.readable_bytes > 0)
+    /* The records' ages are needed only when the records are about to be read. */
+    if (item->has_budget && item->backlog.readable_bytes > 0)
         replica_ages_describe(&item->ages, partition, in->fetch_offset, item->out);
 }
 
@@ -81,7 +92,7 @@ static void refuse(struct fetch_item *item, enum kafka_error error)
     item->is_urgent = true;
 }
 
-void fetch_survey(struct fetch_item *item, const struct partition *partition)
+void fetch_item_update_status(struct fetch_item *item, const struct partition *partition)
 {
     struct fetch_response_partition *out = item->out;
     enum kafka_error error = check_reader(item, partition);
@@ -103,16 +114,18 @@ void fetch_survey(struct fetch_item *item, const struct partition *partition)
         MAX(log_stable_offset(partition->log), is_follower(item) ? 0 : offsets.start);
     out->log_start_offset = offsets.start;
     if (is_follower(item) && partition_follower_diverges(partition, item->in, &shared)) {
-        item->divergence = (struct fetch_response_epoch_end){shared.epoch, shared.offset};
+        item->divergence =
+            (struct fetch_response_epoch_end){.epoch = shared.epoch, .end_offset = shared.offset};
         out->diverging_epoch = &item->divergence;
         item->is_urgent = true;
     } else if (!is_in_range(item, partition, offsets)) {
         refuse(item, KAFKA_OFFSET_OUT_OF_RANGE);
+        /* A replica that is out of range needs to know where a new copy can begin. */
         out->log_start_offset = item->reader->kind == READER_CONSUMER ? -1 : offsets.first;
     } else if (is_follower(item)) {
-        survey_for_follower(item, partition);
+        update_follower_status(item, partition);
     } else {
         item->backlog = log_backlog(partition->log, item->in->fetch_offset,
-                                    item->in->partition_max_bytes, item->reader->reach);
+                                    item->in->partition_max_bytes, item->reader->isolation);
     }
 }
