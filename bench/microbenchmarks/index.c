@@ -6,7 +6,7 @@
 #include "millrace/uring/uring.h"
 #include "shim.h"
 #include "storage/files.h"
-#include "storage/lookup.h"
+#include "storage/read/lookup.h"
 
 #include <stdio.h>
 

@@ -3,6 +3,7 @@
  * corrects the times that recovery had to guess. It runs on the owning shard.
  */
 #include "internal.h"
+#include "write_path.h"
 
 static struct append_span span_of(const struct summary *summary)
 {

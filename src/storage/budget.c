@@ -1,4 +1,5 @@
 #include "internal.h"
+#include "write_path.h"
 
 enum {
     /* A shard adds to the shared count in steps, to leave its cache line alone. */
@@ -42,11 +43,12 @@ enum log_room budget_room(const struct log *log)
 
 void budget_take_policy(struct log *log)
 {
-    bool yields = log->removal == NULL && log->config->budget_policy == BUDGET_DELETE_OLDEST &&
-                  (log->config->cleanup_policy & CLEANUP_DELETE);
+    bool is_evictable = log->removal == NULL &&
+                        log->config->budget_policy == BUDGET_DELETE_OLDEST &&
+                        (log->config->cleanup_policy & CLEANUP_DELETE);
 
-    log->volume->storage->yielding_logs += yields - log->yields;
-    log->yields = yields;
+    log->volume->storage->evictable_logs += is_evictable - log->is_evictable;
+    log->is_evictable = is_evictable;
 }
 
 /* Whole segments are given up, so they must be small beside the budget. */
@@ -54,18 +56,18 @@ int64_t budget_segment_bytes(const struct log *log)
 {
     const struct storage *storage = log->volume->storage;
 
-    if (!log->yields)
+    if (!log->is_evictable)
         return log->config->segment_bytes;
 
     int64_t share = budget_limit(storage) / SEGMENTS_PER_LOG /
-                    (storage->yielding_logs * storage->run.shard_count);
+                    (storage->evictable_logs * storage->run.shard_count);
 
     return MIN(log->config->segment_bytes, MAX(share, SEGMENT_MIN_BYTES));
 }
 
 static int64_t spare_end(const struct log *log)
 {
-    if (!log->yields || log_keeps_everything(log))
+    if (!log->is_evictable || log_keeps_everything(log))
         return 0;
     return MIN(log_stable_offset(log), log->bounds.kept_offset);
 }

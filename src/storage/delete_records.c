@@ -1,5 +1,6 @@
 /* Raises a log's start offset on request. The next checkpoint makes it durable. */
 #include "internal.h"
+#include "write_path.h"
 
 enum { PATIENCE_MS = 30 * 1000, STALLED_PATIENCE_MS = 3000 };
 
@@ -8,7 +9,7 @@ static void raise_start(struct log *log, int64_t offset)
     const struct summary *active = &log_active(log)->summary;
 
     log->start_offset = offset;
-    log->start_lap = log->volume->journal.lap;
+    log->start_lap = journal_lap(log->volume);
     if (active->end_offset == offset && active->size_bytes > 0)
         log_roll(log);
     /* Without waiting for the checkpoint, which may need the room. */
@@ -31,13 +32,13 @@ void log_delete_below(struct log *log, struct log_delete_records *cut)
     CHECK(cut->offset <= log->durable_offset || log_is_offline(log));
     if (cut->offset > log->start_offset && !log_is_frozen(log))
         raise_start(log, cut->offset);
-    if (log->start_lap == volume->journal.lap)
+    if (log->start_lap == journal_lap(volume))
         checkpoint_request(volume);
     cut->log = log;
     cut->lap = log->start_lap;
     cut->began_ms = loop_now_ms(volume->storage->loop);
-    TAILQ_INSERT_TAIL(&volume->cuts, cut, link);
-    cuts_check(volume);
+    TAILQ_INSERT_TAIL(&volume->delete_records, cut, link);
+    delete_records_check(volume);
 }
 
 bool log_start_is_durable(const struct log *log)
@@ -45,10 +46,10 @@ bool log_start_is_durable(const struct log *log)
     return lap_is_retired(log->volume, log->start_lap);
 }
 
-void cuts_check(struct volume *volume)
+void delete_records_check(struct volume *volume)
 {
-    if (!TAILQ_EMPTY(&volume->cuts))
-        loop_defer(volume->storage->loop, &volume->answer_cuts);
+    if (!TAILQ_EMPTY(&volume->delete_records))
+        loop_defer(volume->storage->loop, &volume->answer_delete_records);
 }
 
 static bool is_out_of_time(const struct volume *volume, const struct log_delete_records *cut)
@@ -60,29 +61,29 @@ static bool is_out_of_time(const struct volume *volume, const struct log_delete_
             (waited_ms > STALLED_PATIENCE_MS || volume->storage->stopped != NULL));
 }
 
-void cuts_answer(struct task *task)
+void delete_records_answer(struct task *task)
 {
-    struct volume *volume = CONTAINER_OF(task, struct volume, answer_cuts);
+    struct volume *volume = CONTAINER_OF(task, struct volume, answer_delete_records);
 
-    for (struct log_delete_records *cut = TAILQ_FIRST(&volume->cuts), *next; cut != NULL;
+    for (struct log_delete_records *cut = TAILQ_FIRST(&volume->delete_records), *next; cut != NULL;
          cut = next) {
         bool lost = cut->log == NULL || log_is_offline(cut->log);
         bool stored = !lost && lap_is_retired(volume, cut->lap);
 
         next = TAILQ_NEXT(cut, link);
         if (lost || stored || is_out_of_time(volume, cut)) {
-            TAILQ_REMOVE(&volume->cuts, cut, link);
+            TAILQ_REMOVE(&volume->delete_records, cut, link);
             cut->done(cut, stored);
         }
     }
 }
 
-void cuts_forget(struct log *log)
+void delete_records_forget(struct log *log)
 {
     struct log_delete_records *cut;
 
-    TAILQ_FOREACH(cut, &log->volume->cuts, link)
+    TAILQ_FOREACH(cut, &log->volume->delete_records, link)
         if (cut->log == log)
             cut->log = NULL;
-    cuts_check(log->volume);
+    delete_records_check(log->volume);
 }

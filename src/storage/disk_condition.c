@@ -5,6 +5,7 @@
  * blame its disk for the pause.
  */
 #include "internal.h"
+#include "write_path.h"
 
 static bool is_overdue(const struct storage *storage, int64_t began_check)
 {
@@ -12,22 +13,10 @@ static bool is_overdue(const struct storage *storage, int64_t began_check)
            storage->options.io_timeout_ms;
 }
 
-static bool operation_is_hung(const struct storage *storage, const struct disk_operation *operation)
+bool storage_operation_is_hung(const struct storage *storage,
+                               const struct disk_operation *operation)
 {
     return operation->is_in_flight && is_overdue(storage, operation->began);
-}
-
-static bool volume_is_hung(const struct volume *volume)
-{
-    const struct storage *storage = volume->storage;
-    const struct writer *writer;
-
-    if (operation_is_hung(storage, &volume->journal.operation))
-        return true;
-    TAILQ_FOREACH(writer, &volume->writers, link)
-        if (operation_is_hung(storage, &writer->operation))
-            return true;
-    return false;
 }
 
 /* A job may rightly take long, so what is judged is each call that it makes to the disk. */
@@ -67,7 +56,7 @@ enum disk_condition storage_check_condition(struct storage *storage, const struc
 
         if (volume->failed)
             continue;
-        if (volume_is_hung(volume)) {
+        if (write_path_is_hung(volume)) {
             condition = DISK_HUNG;
             *folder = volume->folder;
         } else if (condition == DISK_HEALTHY && (volume->space.full || volume->stalled)) {

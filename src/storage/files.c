@@ -31,6 +31,29 @@ struct path journal_path(const char *folder_path, int shard, int64_t lap)
     return path_format("%s/" OWN_FOLDER "/journal-%d-%d", folder_path, shard, (int)(lap & 1));
 }
 
+bool parse_journal_name(const char *name, int *shard)
+{
+    char digits[8], which[2];
+    int length = 0;
+
+    if (sscanf(name, "journal-%7[0-9]-%1[01]%n", digits, which, &length) != 2 ||
+        name[length] != '\0')
+        return false;
+    *shard = (int)strtol(digits, NULL, 10);
+    return true;
+}
+
+int32_t parse_partition_number(const char *name)
+{
+    enum { PARTITION_MAX_DIGITS = 9 };
+    const char *dash = strrchr(name, '-');
+    size_t length = dash ? strlen(dash + 1) : 0;
+
+    if (length == 0 || length > PARTITION_MAX_DIGITS || strspn(dash + 1, "0123456789") != length)
+        return -1;
+    return (int32_t)strtol(dash + 1, NULL, 10);
+}
+
 static const char *cure_for(int code)
 {
     switch (code) {

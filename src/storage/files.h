@@ -27,6 +27,10 @@ struct path {
 struct path path_format(const char *format, ...) PRINTF_LIKE(1);
 struct path segment_path(const char *log_path, int64_t base_offset, const char *extension);
 struct path journal_path(const char *folder_path, int shard, int64_t lap);
+/* False if the name is not a journal file's. */
+bool parse_journal_name(const char *name, int *shard);
+/* The number that a partition folder's name ends in, or -1 for any other name. */
+int32_t parse_partition_number(const char *name);
 
 typedef VECTOR(char *) name_list;
 

@@ -1,113 +1,87 @@
 /*
- * The state of a shard's storage, shared by the files that drive it. A batch's life:
+ * The state that all of a shard's storage shares. The shard's thread owns it. A helper thread works
+ * on a copy of what its job needs, and on fields that never change, such as a log's path.
  *
- *   log.c         gives it offsets and copies it into the tail cache (cache.c)
- *   commit.c      makes it durable: in its segment if much is pending, else in the journal
- *   writer.c      writes and flushes segments; opener.c creates and opens their files
- *   checkpoint.c  moves what the journal holds into segments, so that the journal can be reused
- *   cleaner.c     compacts its segment, if the topic asks for that
- *   retention.c   removes its segment, once it is old or below the start offset (cut.c)
- *   scrub.c       checks its segment now and then, and mend.c repairs it from another replica
- *   truncate.c    takes it back, if the leader turns out not to have it
+ * The files in this folder hold the log, its segments and the disk formats. Each subfolder keeps
+ * its own state private, and offers the rest of storage one header:
  *
- * The journal runs in laps, which alternate between two files. A checkpoint starts a new lap and,
- * when it ends, retires the one before.
+ *   write/    write_path.h  appends, group commit, the journal and checkpoints
+ *   read/     read_path.h   fetches, lookups by time, and the scrubber
+ *   compact/  cleaner.h     log compaction
+ *   recover/                start-up, which ends before any of this state exists
+ *
+ * Records leave a log through retention.c (by age, by size or by the start offset), truncate.c
+ * (when a follower has diverged from its leader) and removal.c (with their partition).
+ *
+ * Two terms are used throughout:
+ *
+ *   log folder  An entry of log.dirs. A partition's own directory is a partition folder.
+ *   lap         The journal's frames from the start of one checkpoint to the start of the next.
+ *               Laps are numbered. A lap is retired once the checkpoint that ended it is durable,
+ *               so code that needs a change to be on disk notes the lap and waits for that.
  */
 #pragma once
 
 #include "ages.h"
 #include "cache.h"
+#include "checkpoint_file.h"
 #include "index.h"
-#include "manifest.h"
 #include "millrace/storage/append_times.h"
 #include "millrace/storage/budget.h"
 #include "millrace/storage/replication.h"
-#include "shared_file.h"
 
-enum disk_state { DISK_IDLE, DISK_BUSY, DISK_STALLED /* out of space; a tick retries */ };
+enum disk_state {
+    DISK_IDLE,
+    DISK_BUSY,
+    DISK_STALLED, /* it failed for want of space, descriptors or memory; the next tick retries */
+};
 
+/*
+ * A log's last segment is its active one. When the log rolls, that segment takes no more appends,
+ * and the next checkpoint seals it. Always: durable_bytes <= summary.size_bytes.
+ */
 struct segment {
     struct log *log;
     struct summary summary;
     struct index indexes[INDEX_KINDS];
     struct tail tail;
     struct writer *writer; /* NULL while the file holds everything and nothing new has come */
-    int64_t durable_bytes;
+    int64_t durable_bytes; /* the size of the batches below the log's durable offset */
     int64_t durable_max_timestamp;
     int64_t earlier_max_timestamp; /* over the segments before it, so that time can be bisected */
-    bool file_exists;              /* durably */
-    bool sealed;                   /* trimmed and flushed, never to be written again */
-    bool indexes_checked;
-    bool damage_reported;
-    bool has_no_good_copy; /* no other replica can repair its damage */
+    bool file_exists;              /* its file has been created, and the folder synced */
+    bool sealed;                   /* its file is trimmed and flushed, and will not grow again */
+    bool indexes_checked;          /* its index files are known to match their checksums */
 
+    /* Damage that has been found in it (segment_repair.c). */
+    bool damage_reported;
+    bool has_no_good_copy;    /* no other replica can repair it */
+    int64_t damaged_offset;   /* of the first bad batch once the scrubber has found that, or -1 */
+    int64_t damaged_position; /* where that batch starts in the file */
+
+    /* Only read/ uses these. */
     struct shared_file *shared_file; /* NULL unless it has been spliced lately */
     int64_t shared_ms;
     LIST_ENTRY(segment) sharing_link;
-
-    TAILQ_ENTRY(segment) scrub_link; /* while it is sealed */
+    TAILQ_ENTRY(segment) scrub_link; /* it is in the scrubber's queue while it is sealed */
     int64_t scrub_due_ms;
-    int64_t damaged_offset;   /* -1 unless the scrubber has found the first bad batch, */
-    int64_t damaged_position; /* and this is where it belongs */
 };
 
-/* The writing side of a segment. It has one operation in flight at most, so none can overlap. */
-struct writer {
-    struct segment *segment;
-    TAILQ_ENTRY(writer) link;
-    struct writer_list *open_queue; /* the one that it waits on, if any */
-    TAILQ_ENTRY(writer) open_link;
-    enum disk_state state;
-    int file; /* -1 while closed */
-    bool wants_file;
-    bool head_missing; /* the cache lacks the start of the block that the file ends in */
-
-    /* flushed <= stored <= the segment's size */
-    int64_t stored_bytes;
-    int64_t flushed_bytes;
-    int64_t allocated_bytes;
-    int64_t store_goal;
-    int64_t flush_goal;
-
-    int64_t changed_lap; /* it needs the checkpoint that ends this lap */
-    int64_t changed_ms;
-    int64_t guard_lap;      /* this lap holds its last block from the block's start */
-    int64_t recovery_bytes; /* its size in the latest checkpoint, finished or not */
-    struct checkpoint_item *item;
-
-    struct disk_operation operation;
-    VECTOR(struct iovec) parts;
-    piece_vector pieces;
-    int64_t operation_end;
-    int64_t last_write_bytes;
-};
-
-/* One log's part in a group commit: a direct write, a journal entry, or both. */
-struct round {
-    struct segment *segment; /* NULL between rounds */
-    int64_t end_bytes;
-    int64_t end_offset;
-    int64_t max_timestamp;
-    int64_t direct_bytes; /* the segment itself must hold this many */
-    int64_t journal_from;
-    int64_t lap;
-    bool sync; /* the durability that it began with */
-};
-
+/* The progress of log_truncate or log_discard, which truncate.c explains. */
 struct truncation {
     enum {
         TRUNCATION_NONE,
-        TRUNCATION_SETTLING,  /* until the journal and the helpers have nothing of the log */
-        TRUNCATION_MEASURING, /* what will be left of the segment */
-        TRUNCATION_LOWERING,  /* until a checkpoint holds the new end */
-        TRUNCATION_CUTTING,   /* the files */
-        TRUNCATION_RAISING,   /* until a checkpoint says that a discard is over */
+        TRUNCATION_DRAINING,   /* until the journal and the helpers hold nothing of the log */
+        TRUNCATION_MEASURING,  /* a helper works out what will be left of the last segment */
+        TRUNCATION_RECORDING,  /* until a checkpoint holds the new end */
+        TRUNCATION_TRIMMING,   /* a helper shortens and removes the files */
+        TRUNCATION_CONFIRMING, /* until a checkpoint says that a discard is over */
     } step;
     int64_t offset;
     bool discard;
-    bool is_recorded_as_discard; /* checkpoints tell recovery to finish the job */
-    int64_t lap;
-    VECTOR(int64_t) removed_bases;
+    bool is_recorded_as_discard;   /* checkpoints tell recovery to empty the partition folder */
+    int64_t lap;                   /* the one that must be retired before the next step */
+    VECTOR(int64_t) removed_bases; /* of the segments to remove, newest first */
     TAILQ_ENTRY(log) link;
 };
 
@@ -117,16 +91,17 @@ struct log {
     struct volume *volume;
     TAILQ_ENTRY(log) link;
     struct log_id id;
-    char *path;
+    char *path; /* of its partition folder */
     const struct topic_config *config;
     void (*changed)(void *owner);
     void *owner;
     bool essential;
-    bool yields;                /* its oldest records may go, for the budget */
+    bool is_evictable;          /* the disk budget may remove its oldest segments */
     enum durability durability; /* the config's, as of the last log_reconfigure */
-    int64_t unsynced_lap;       /* appends wait for its checkpoint, which flushes earlier ones */
+    /* After a change to durability=sync, appends wait until this lap is retired. Otherwise -1. */
+    int64_t unsynced_lap;
 
-    VECTOR(struct segment *) segments; /* never empty */
+    VECTOR(struct segment *) segments; /* in offset order, and never empty */
     int64_t start_offset;
     int64_t start_lap; /* in which the start offset last moved, or -1 if it needs no checkpoint */
     int64_t durable_offset;
@@ -140,135 +115,67 @@ struct log {
     struct log_bounds bounds;
     int64_t stored_high_watermark;
     struct truncation truncation;
-    int64_t damaged_segments; /* those that have a damaged_offset */
-    bool incomplete;
-    bool is_inaccessible; /* offline, though nothing of it is lost */
-    bool in_checkpoints;  /* it has had a record */
+    int64_t damaged_segments; /* how many have a damaged_offset */
+    bool incomplete;          /* see log_is_incomplete */
+    bool is_inaccessible;     /* it is offline because the broker may not use its files */
+    bool in_checkpoints;      /* checkpoints describe it, which they do from its first record on */
     bool folder_exists;
-    byte_vector damaged_state; /* what start-up found, kept as it is while the log is offline */
+    /* If start-up took the log offline, its state as found then, which checkpoints carry over. */
+    byte_vector damaged_state;
 
-    struct round round;
-    struct log_list *queue; /* the one of its volume's queues that it is on, if any */
+    struct writer *committing; /* the one whose bytes are in a group commit now, or NULL */
+    struct log_list *queue;    /* the queue for a commit or for removal that it is on, if any */
     TAILQ_ENTRY(log) queue_link;
 
-    bool compacted; /* and so on the cleaner's list */
+    /* Only compact/ changes these. */
+    bool compacted; /* it is on the cleaner's list */
     TAILQ_ENTRY(log) cleaner_link;
-    bool swapping;             /* retention waits while a cleaned segment takes its place */
+    bool swapping;             /* a cleaned segment is replacing others, so retention must wait */
     int64_t cleaning_retry_ms; /* the wait after the last pass, if that failed */
     int64_t cleaning_retry_at_ms;
 
-    int holds; /* operations in flight that need it to stay */
-    struct log_removal *removal;
+    int holds;                   /* the jobs and disk operations that need it; see log_release */
+    struct log_removal *removal; /* set by log_remove, after which its config may be gone */
 };
 
-struct journal {
-    int files[2];
-    int64_t file_bytes[2];
-    int64_t lap;
-    int64_t position;
-    int64_t flushed_position;
-    int64_t lap_limit_bytes; /* before any stretch */
-    int64_t lap_room_bytes;  /* what the disk can spare */
-
-    /* The frame in flight. */
-    enum disk_state state;
-    struct buffer *frame;
-    int64_t entries_bytes;
-    int64_t write_bytes;
-    int64_t written_bytes;
-    bool needs_flush;
-    int64_t began_ns;
-    struct disk_operation operation;
-    struct iovec part;
-};
-
-struct checkpoint {
-    bool requested;
-    bool timed_out; /* one is due, but nothing waits for it */
-    bool hurried;
-    int64_t storing_bytes;
-    bool running;
-    int64_t first_live_lap;
-    int64_t changed_writers; /* in this lap */
-    int64_t appended_bytes;  /* in this lap */
-    int64_t finished_ms;
-    int64_t last_manifest_bytes;
-
-    VECTOR(struct checkpoint_item) items;
-    size_t started_items;
-    size_t finished_items;
-    struct task advance;
-    byte_vector manifest;
-    enum disk_state state;
-    struct job job;
-    bool succeeded;
-    struct error error;
-};
-
+/* What a shard knows of a log folder's free space, which space.c explains. */
 struct space {
-    int64_t allowance_bytes; /* what may be appended before looking again */
-    int64_t look_again_at;   /* the allowance at which to do so */
-    int64_t essential_bytes; /* the allowance of essential logs while it is full */
-    int64_t spent_bytes;     /* since the look in flight began */
-    int64_t measured_bytes;  /* the helper's, while it looks */
+    int64_t allowance_bytes;  /* what the shard may append before it must measure again */
+    int64_t measure_again_at; /* the allowance at which it starts to do so */
+    int64_t essential_bytes;  /* the allowance of essential logs while the folder is full */
+    int64_t spent_bytes;      /* bytes that the measurement in flight may not see on the disk */
+    int64_t measured_bytes;   /* the helper writes this while it measures */
     int64_t free_bytes;
     bool full;
-    bool looking;
+    bool measuring;
     struct job job;
 };
 
-/* A shard's share of one log folder. */
+/* One shard's part of one log folder: the logs that it keeps there, and its journal for them. */
 struct volume {
     struct storage *storage;
-    struct folder *folder;
+    struct folder *folder; /* shared with the other shards */
+    struct write_path *writes;
+    struct space space;
     struct log_list logs;
     int64_t log_count;
     int64_t damaged_log_count; /* those that have a damaged_state, until they are freed */
-    TAILQ_HEAD(writer_list, writer) writers;
-    bool failed;
-    bool stalled;
+    bool failed;               /* the folder is offline until the next start */
+    bool stalled;              /* some work is DISK_STALLED, so appends are refused */
 
-    struct task commit;
-    struct log_list uncommitted; /* waiting for a round */
-    struct log_list journalling; /* in the frame in flight */
-    struct journal journal;
-    struct checkpoint checkpoint;
-    struct space space;
-
-    struct writer_list unopened;  /* something waits for these files */
-    struct writer_list uncreated; /* nothing waits for these yet */
-    struct task open;
-    bool opening;
-    struct log_list removed;
+    struct log_list removed; /* removed logs that nothing holds any more */
     struct task remove;
-    TAILQ_HEAD(, log_delete_records) cuts;
-    struct task answer_cuts;
+    TAILQ_HEAD(, log_delete_records) delete_records; /* those that wait for their answer */
+    struct task answer_delete_records;
     struct log_list truncating;
     struct task truncate;
 };
 
-struct cleaner {
-    struct log_list logs;
-    size_t due_count; /* so many at the front were due at the last ranking, most urgent first */
-    int64_t ranked_ms;
-    struct pass *pass;  /* NULL between passes */
-    struct timer timer; /* for the next look at the logs, or the pass's next slice */
-    int64_t next_slice_ns;
-};
-
-struct scrubber {
-    TAILQ_HEAD(, segment) queue; /* the most urgent first */
-    struct segment *segment;     /* being checked; NULL once it is freed */
-    int64_t position;
-    int64_t offset;
-    bool busy;
-    struct timer timer;
-};
-
+/* The state of disk_condition.c. */
 struct condition {
     int64_t checks; /* so far; they are the clock for the ages of calls to the disk */
     struct helper_call {
-        int64_t steps;
+        int64_t steps; /* the helper's disk->call_steps, as last seen */
         int64_t began_check;
     } helper_calls[HELPER_COUNT];
     bool is_hung;
@@ -278,30 +185,30 @@ struct storage {
     struct storage_options options;
     struct loop *loop;
     struct disk *disk;
-    struct manifest_header run;
-    struct volume *volumes;
+    struct manifest_header run; /* identifies this run of the broker, and this shard in it */
+    struct volume *volumes;     /* in the order of log.dirs */
     size_t volume_count;
 
     struct cache cache;
     struct producer_pool producers;
     struct sliced_task producer_expiry;
-    struct cleaner cleaner;
-    struct scrubber scrubber;
+    struct cleaner *cleaner;
+    struct scrubber *scrubber;
     struct condition condition;
     struct durations commit_times;
-    int64_t uncounted_bytes; /* by the budget */
-    int64_t yielding_logs;
-    int64_t writing_files;
-    atomic_int sending_files;
-    LIST_HEAD(, segment) sharing;
-    int64_t in_flight; /* disk operations and jobs */
-    bool room_wanted;
+    int64_t uncounted_bytes; /* appended, but not yet added to the shared disk budget */
+    int64_t evictable_logs;
+    int64_t writing_files;        /* the segment files that writers have open */
+    atomic_int sending_files;     /* the holds on this shard's shared files */
+    LIST_HEAD(, segment) sharing; /* the segments that have a shared_file */
+    int64_t in_flight;            /* disk operations and jobs */
+    bool room_wanted;             /* an append has been told to wait */
 
     struct timer tick;
     struct timer retention;
     struct timer stopping;
     int64_t producers_expired_ms;
-    struct task *stopped;
+    struct task *stopped; /* NULL until storage_stop */
 };
 
 static inline struct segment *log_active(const struct log *log)
@@ -309,6 +216,7 @@ static inline struct segment *log_active(const struct log *log)
     return VECTOR_LAST(&log->segments);
 }
 
+/* The end of what consumers may read. */
 static inline int64_t log_readable_end(const struct log *log)
 {
     return MIN(log->durable_offset, log->bounds.high_watermark);
@@ -321,172 +229,116 @@ static inline bool log_keeps_everything(const struct log *log)
     return keeps_everything != NULL && atomic_load(keeps_everything);
 }
 
-/* Nothing may roll, remove or replace its segments now. */
+/* While this is true, nothing may roll, remove or replace the log's segments. */
 static inline bool log_is_frozen(const struct log *log)
 {
     return log_is_offline(log) || log_is_truncating(log);
 }
 
-static inline struct volume *writer_volume(const struct writer *writer)
-{
-    return writer->segment->log->volume;
-}
-
-/* Whether a checkpoint has recorded all that happened in a lap. */
-static inline bool lap_is_retired(const struct volume *volume, int64_t lap)
-{
-    return lap < volume->checkpoint.first_live_lap;
-}
-
-static inline bool cache_is_crowded(const struct cache *cache)
-{
-    return cache->pinned_bytes > cache->limit_bytes / 2;
-}
-
 /* storage.c */
+
+/* Counts the job in `in_flight`. Its `done` must take it off again. */
 void storage_start_job(struct storage *storage, enum helper helper, struct job *job);
 void storage_start_operation(struct storage *storage, struct disk_operation *operation);
-/* The first thing that an operation's `done` does. */
+/* An operation's `done` calls this first. */
 void storage_end_operation(struct storage *storage, struct disk_operation *operation);
+/* Tells the owner to try its waiting appends again, if there are any. */
 void storage_room_changed(struct storage *storage);
-/* Takes the folder offline for good. */
+/* Takes the log folder offline until the next start. Other shards notice at their next tick. */
 void volume_fail(struct volume *volume, const struct error *error);
-/* Stalls if waiting may cure the error, and fails the volume if not. Never for a failed flush. */
+/*
+ * Returns DISK_STALLED if waiting may cure the error. Otherwise it fails the folder and returns
+ * DISK_IDLE. It is not for a failed flush, which must never be retried.
+ */
 enum disk_state volume_stall_or_fail(struct volume *volume, const struct error *error);
 
-/* log.c */
+/* disk_condition.c */
+
+/* Whether the operation has been in flight for longer than the I/O timeout. */
+bool storage_operation_is_hung(const struct storage *storage,
+                               const struct disk_operation *operation);
+
+/* log.c. None of these touches a file. */
+
 /* The first segment with records at or after an offset, or NULL. */
 struct segment *log_find_segment(const struct log *log, int64_t offset);
-/* Neither touches a file. */
 struct segment *log_add_segment(struct log *log, struct summary summary);
+struct segment *log_add_empty_segment(struct log *log, int64_t base_offset);
 void log_drop_last_segment(struct log *log);
-/* Drops what start-up found of an offline log, if anything. */
-void log_forget_damaged_state(struct log *log);
-/* Appends a batch whose offsets follow the log's end. With no original, it is dated now. */
-void log_add_batch(struct log *log, const struct batch_header *batch, const uint8_t *bytes,
-                   const struct original_spans *original);
-/* Starts a new segment. The next checkpoint seals the old one. */
-void log_roll(struct log *log);
-/* Puts one sealed segment in the place of several. It touches no file. */
+/* Puts one sealed segment in the place of `count` segments, from the one numbered `first` on. */
 void log_replace_segments(struct log *log, size_t first, size_t count, struct summary summary);
-/* Moves the log to one of its volume's queues, or with NULL to none. */
+/* Chooses how much sooner than segment.ms the active segment rolls (segment.jitter.ms). */
+void log_draw_roll_jitter(struct log *log);
+/* Drops the state that start-up kept of an offline log, if there is any. */
+void log_forget_damaged_state(struct log *log);
+/* Moves the log to a queue or, with NULL, takes it off the one that it is on. */
 void log_enqueue(struct log *log, struct log_list *queue);
 void log_free(struct log *log);
 void segment_free(struct segment *segment);
 
 /* append_times.c */
-/* When an offset was appended, if the span's records came evenly. */
+
+/* Estimates when an offset was appended, assuming that the span's records came at an even rate. */
 int64_t append_span_estimate(struct append_span span, int64_t offset);
 
 /* removal.c */
+
+/* Gives up one of the log's `holds`. A removed log is freed later, once it has none. */
 void log_release(struct log *log);
 void removal_run(struct task *task);
 
-/* commit.c */
-void commit_request(struct log *log);
-void commit_run(struct task *task);
-void commit_frame_done(struct volume *volume);
-void commit_check_round(struct log *log);
-
-/* journal.c */
-MUST_CHECK bool journal_open(struct volume *volume, struct error *error);
-void journal_close(struct volume *volume);
-/* Returns where the entries go. */
-uint8_t *journal_begin_frame(struct volume *volume, int64_t entries_bytes);
-void journal_write_frame(struct volume *volume, bool flush);
-/* Retries a stalled frame, or gives back an idle journal's memory. */
-void journal_tick(struct volume *volume);
-void journal_start_lap(struct journal *journal);
-int64_t journal_lap_limit(const struct volume *volume);
-
-/* writer.c */
-/* Notes that the segment changes in this lap, and gives it a writer if it has none. */
-struct writer *segment_touch(struct segment *segment);
-/* Starts whatever its goals call for next. */
-void writer_advance(struct writer *writer);
-/* After anything that may have met a goal: tells those who wait, then advances. */
-void writer_progressed(struct writer *writer);
-/* Gives back the memory, descriptors and preallocation of writers unchanged since a time. */
-void writers_release_idle(struct volume *volume, int64_t since_ms);
-/* The same for one writer, if the journal has none of its bytes. */
-bool writer_release_if_stored(struct writer *writer);
-void writer_free(struct writer *writer);
-
-/* opener.c */
-void opener_add(struct writer *writer);
-void opener_forget(struct writer *writer);
-void opener_run(struct task *task);
-
-/* checkpoint.c */
-void checkpoint_init(struct volume *volume);
-void checkpoint_request(struct volume *volume);
-/* A segment with no writer has changed, so a checkpoint is due in time. */
-void checkpoint_note_change(struct volume *volume);
-/* How many times the usual work a checkpoint waits for. */
-int64_t checkpoint_stretch(const struct volume *volume);
-/* Only between frames, since it starts a lap. */
-void checkpoint_start_if_due(struct volume *volume);
-void checkpoint_tick(struct volume *volume);
-/* Sets the writer's goals for the running checkpoint, and notes when it has met them. */
-void checkpoint_check_writer(struct writer *writer);
-void checkpoint_forget(struct writer *writer);
-void checkpoint_free(struct checkpoint *checkpoint);
-
 /* space.c */
-/* Blocks. */
+
+/* Takes the first measurement, and blocks to do so. */
 void space_init(struct volume *volume);
-void space_look(struct volume *volume);
+/* Has a helper measure the free space again, unless one is doing so already. */
+void space_refresh(struct volume *volume);
+/* Takes bytes that are going to the disk out of the shard's allowance. */
 void space_spend(struct volume *volume, int64_t size_bytes);
 
 /* budget.c */
+
 static inline int64_t budget_limit(const struct storage *storage)
 {
     return atomic_load_explicit(&storage->options.budget->limit_bytes, memory_order_relaxed);
 }
 
-/* The only way to change a log's size. */
+/* Every change of a log's size goes through here, so that the disk budget counts it. */
 void log_resize(struct log *log, int64_t change_bytes);
-/* Says so if the budget is pressed. */
+/* Brings the shared count up to date, and tells the owner if the budget is nearly full. */
 void budget_watch(struct storage *storage);
 enum log_room budget_room(const struct log *log);
-/* After a log opens, is reconfigured or is removed. */
+/* Works out whether the log is evictable. Call it after a log opens, is reconfigured or removed. */
 void budget_take_policy(struct log *log);
+/* The size at which the log rolls: segment.bytes, or less if the log is evictable. */
 int64_t budget_segment_bytes(const struct log *log);
 
-/* cut.c */
-/* Has the cuts that are stored, or never will be, answered. */
-void cuts_check(struct volume *volume);
-void cuts_answer(struct task *task);
-void cuts_forget(struct log *log);
+/* delete_records.c */
+
+/* Defers delete_records_answer, if any request is waiting. */
+void delete_records_check(struct volume *volume);
+/* Answers the requests whose start offset is durable, never will be, or has taken too long. */
+void delete_records_answer(struct task *task);
+/* Fails the requests of a log that is being removed. */
+void delete_records_forget(struct log *log);
 
 /* truncate.c */
+
+/* Defers truncations_advance, if any log is being truncated. */
 void truncations_check(struct volume *volume);
 void truncations_advance(struct task *task);
 void truncation_forget(struct log *log);
 
-/* scrub.c */
-void scrub_init(struct storage *storage);
-/* For a segment that has been sealed, by an earlier process or just now. */
-void scrub_add(struct segment *segment, bool is_old);
-/* Has a segment that may be damaged checked next, at full speed. */
-void scrub_hasten(struct segment *segment);
-void scrub_remove(struct segment *segment);
+/* segment_repair.c */
 
-/* mend.c */
 /* Logs damage that a read or compaction has met, and sets its repair going. */
 void segment_found_damage(struct segment *segment, int64_t offset);
-/* An offset of -1 says that there is none any more. */
+/* Takes the scrubber's finding. An offset of -1 says that the whole segment is sound. */
 void segment_set_damage(struct segment *segment, int64_t offset, int64_t position);
 
-/* cleaner.c */
-void cleaner_init(struct storage *storage);
-/* After a log opens, changes its policy or is removed. */
-void cleaner_update(struct log *log);
-void cleaner_stop(struct storage *storage);
-/* Advances the pass, once the rate allows for the bytes of its last step. */
-void cleaner_pace(struct storage *storage, int64_t began_ns, int64_t size_bytes);
-void cleaner_pass_ended(struct log *log, const struct error *failure);
-
 /* retention.c */
+
+/* Removes the log's oldest sealed segments, for as long as they have expired. */
 void retention_apply(struct log *log);
+/* Does that for every log in the folder, and rolls the active segments that have expired. */
 void retention_sweep(struct volume *volume);

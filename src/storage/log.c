@@ -1,4 +1,6 @@
-#include "cleanable.h"
+#include "cleaner.h"
+#include "read_path.h"
+#include "write_path.h"
 
 static struct segment *segment_create(struct log *log, struct summary summary,
                                       int64_t earlier_max_timestamp)
@@ -27,7 +29,7 @@ struct segment *log_add_segment(struct log *log, struct summary summary)
     return segment;
 }
 
-static struct segment *add_empty_segment(struct log *log, int64_t base_offset)
+struct segment *log_add_empty_segment(struct log *log, int64_t base_offset)
 {
     struct segment *segment =
         log_add_segment(log, summary_empty(base_offset, log->config->index_interval_bytes));
@@ -126,7 +128,7 @@ static struct volume *choose_volume(struct storage *storage)
     return best;
 }
 
-static void draw_roll_jitter(struct log *log)
+void log_draw_roll_jitter(struct log *log)
 {
     struct io *io = loop_io(log->volume->storage->loop);
     int64_t range_ms = MIN(log->config->segment_jitter_ms, log->config->segment_ms);
@@ -172,10 +174,10 @@ struct log *log_open(struct storage *storage, const struct log_options *options)
     if (found->folder >= 0)
         restore(log, packed(&found->state));
     if (log->segments.count == 0)
-        add_empty_segment(log, log->start_offset);
+        log_add_empty_segment(log, log->start_offset);
     log->durable_offset = log_active(log)->summary.end_offset;
     forget_spent_aborts(log);
-    draw_roll_jitter(log);
+    log_draw_roll_jitter(log);
     TAILQ_INSERT_TAIL(&log->volume->logs, log, link);
     log->volume->log_count++;
     cleaner_update(log);
@@ -188,11 +190,11 @@ void log_reconfigure(struct log *log)
     /* A flushed record is still lost if one before it is, so those are flushed first. */
     if (log->durability != DURABILITY_SYNC && log->config->durability == DURABILITY_SYNC &&
         log_active(log)->writer != NULL) {
-        log->unsynced_lap = log->volume->journal.lap;
+        log->unsynced_lap = journal_lap(log->volume);
         checkpoint_request(log->volume);
     }
     log->durability = log->config->durability;
-    draw_roll_jitter(log);
+    log_draw_roll_jitter(log);
     retention_apply(log);
     cleaner_update(log);
     budget_take_policy(log);
@@ -267,176 +269,7 @@ struct segment *log_find_segment(const struct log *log, int64_t offset)
     return found < log->segments.count ? segments[found] : NULL;
 }
 
-static enum log_room find_room(struct log *log, bool is_essential)
-{
-    struct volume *volume = log->volume;
-    struct storage *storage = volume->storage;
-    const struct space *space = &volume->space;
-
-    if (log_is_offline(log))
-        return LOG_ROOM_OFFLINE;
-    if (volume->stalled || (space->full && !(is_essential && space->essential_bytes > 0)))
-        return LOG_ROOM_DISK_FULL;
-
-    enum log_room in_budget = is_essential ? LOG_ROOM_NOW : budget_room(log);
-
-    if (in_budget == LOG_ROOM_OVER_BUDGET)
-        return in_budget;
-    if (storage->cache.pinned_bytes >= storage->cache.limit_bytes) {
-        for (size_t i = 0; i < storage->volume_count; i++)
-            checkpoint_request(&storage->volumes[i]);
-    } else if (in_budget == LOG_ROOM_NOW && (space->full || space->allowance_bytes > 0) &&
-               lap_is_retired(volume, log->unsynced_lap) &&
-               volume->journal.position < 2 * journal_lap_limit(volume)) {
-        return LOG_ROOM_NOW;
-    }
-    storage->room_wanted = true;
-    return storage->condition.is_hung ? LOG_ROOM_DISK_HUNG : LOG_ROOM_LATER;
-}
-
-enum log_room log_room(struct log *log)
-{
-    return find_room(log, log->essential);
-}
-
-enum log_room log_essential_room(struct log *log)
-{
-    return find_room(log, true);
-}
-
-void log_roll(struct log *log)
-{
-    struct segment *old = log_active(log);
-    struct index_entries entries = summary_finish(&old->summary);
-
-    index_add(old->indexes, &entries);
-    segment_touch(old);
-    writer_advance(segment_touch(add_empty_segment(log, old->summary.end_offset)));
-    draw_roll_jitter(log);
-}
-
-/*
- * By the clock, every old batch of a copy would be due for a segment of its own. So a copy rolls
- * where its original did, which also keeps records of different ages from expiring together.
- */
-static bool is_time_to_roll(const struct log *log, const struct batch_header *batch,
-                            const struct original_spans *original, int64_t now_ms)
-{
-    const struct summary *summary = &log_active(log)->summary;
-
-    if (original != NULL)
-        return summary->base_offset < original->segment.base_offset &&
-               batch->base_offset >= original->segment.base_offset;
-    return now_ms - summary->first_append_ms > log->config->segment_ms - log->roll_jitter_ms ||
-           cleanable_is_overdue(log, summary);
-}
-
-static bool must_roll(const struct log *log, const struct batch_header *batch,
-                      const struct original_spans *original, int64_t now_ms)
-{
-    const struct summary *summary = &log_active(log)->summary;
-
-    return summary->size_bytes > 0 &&
-           (batch->size_bytes > budget_segment_bytes(log) - summary->size_bytes ||
-            is_time_to_roll(log, batch, original, now_ms) ||
-            summary_fills_index(summary, log->config->segment_index_bytes) ||
-            !summary_can_take(summary, batch));
-}
-
-static void add_batch(struct segment *segment, const struct batch_header *batch,
-                      const uint8_t *bytes, int64_t append_ms)
-{
-    struct summary *summary = &segment->summary;
-    struct writer *writer = segment_touch(segment);
-    struct mark mark = {(int32_t)(batch->base_offset - summary->base_offset),
-                        (int32_t)summary->size_bytes};
-
-    if (tail_is_empty(&segment->tail))
-        writer->head_missing = summary->size_bytes % DISK_BLOCK_BYTES != 0;
-    tail_append(&segment->tail, &segment->log->volume->storage->cache, mark,
-                slice_of(bytes, batch->size_bytes), summary->size_bytes - writer->stored_bytes);
-
-    struct index_entries entries = summary_add(summary, batch, append_ms);
-
-    index_add(segment->indexes, &entries);
-    if (writer->head_missing || !segment->file_exists)
-        writer_advance(writer);
-}
-
-/* The active segment's summary is about to lose the time at which its present records ended. */
-static void add_span_of_earlier_run(struct log *log, int64_t now_ms)
-{
-    const struct summary *summary = &log_active(log)->summary;
-
-    if (summary->size_bytes > 0)
-        ages_add(&log->ages,
-                 (struct age_span){.first_offset = summary->base_offset,
-                                   .first_ms = summary->first_append_ms,
-                                   .last_ms = summary->last_append_ms},
-                 now_ms);
-}
-
-void log_add_batch(struct log *log, const struct batch_header *batch, const uint8_t *bytes,
-                   const struct original_spans *original)
-{
-    struct volume *volume = log->volume;
-    int64_t now_ms = loop_wall_ms(volume->storage->loop);
-    struct age_span age = {
-        .first_offset = batch->base_offset, .first_ms = now_ms, .last_ms = now_ms};
-
-    CHECK(!log_is_truncating(log));
-    if (log->ages.count == 0)
-        add_span_of_earlier_run(log, now_ms);
-    if (must_roll(log, batch, original, now_ms))
-        log_roll(log);
-    if (original != NULL) {
-        struct summary *summary = &log_active(log)->summary;
-
-        age.first_ms = append_span_estimate(original->records, batch->base_offset);
-        age.last_ms = original->records.last_ms;
-        /* However this segment ends, its records are kept for as long as the original's. */
-        summary->last_append_ms = MAX(summary->last_append_ms, original->segment.last_ms);
-    }
-    add_batch(log_active(log), batch, bytes, age.first_ms);
-    producers_add(&log->producers, batch, age.last_ms);
-    if (batch_is_transactional(batch))
-        txn_index_add(&log->txn_index, &log->producers, batch, bytes, age.last_ms);
-    epochs_add(&log->epochs, batch);
-    log->in_checkpoints = true;
-    ages_add(&log->ages, age, now_ms);
-    log_resize(log, batch->size_bytes);
-    volume->checkpoint.appended_bytes += batch->size_bytes;
-    space_spend(volume, batch->size_bytes);
-    commit_request(log);
-}
-
 bool log_knows_producer(const struct log *log, int64_t producer_id)
 {
     return producers_place(&log->producers, producer_id) >= 0;
-}
-
-struct append log_append_resumed(struct log *log, uint8_t *bytes, int32_t leader_epoch)
-{
-    batch_assign(bytes, log_active(log)->summary.end_offset, leader_epoch);
-
-    struct batch_header batch = batch_header_read(bytes);
-
-    CHECK(!log_knows_producer(log, batch.producer_id));
-    log_add_batch(log, &batch, bytes, NULL);
-    return (struct append){.status = APPEND_NEW,
-                           .base_offset = batch.base_offset,
-                           .end_offset = batch.base_offset + batch.last_offset_delta + 1,
-                           .max_timestamp = batch.max_timestamp};
-}
-
-struct append log_append(struct log *log, uint8_t *bytes, int32_t leader_epoch)
-{
-    batch_assign(bytes, log_active(log)->summary.end_offset, leader_epoch);
-
-    struct batch_header batch = batch_header_read(bytes);
-    struct append append = producers_check(&log->producers, &batch);
-
-    if (append.status == APPEND_NEW)
-        log_add_batch(log, &batch, bytes, NULL);
-    return append;
 }

@@ -1,7 +1,9 @@
 /* Removes whole logs, once nothing in flight needs them, in batches that share a folder sync. */
+#include "cleaner.h"
 #include "files.h"
 #include "internal.h"
 #include "millrace/base/logger.h"
+#include "write_path.h"
 
 struct doomed_log {
     char *path; /* NULL if it never had a file */
@@ -32,18 +34,13 @@ void log_remove(struct log *log, struct log_removal *removal)
     log_enqueue(log, NULL);
     TAILQ_REMOVE(&log->volume->logs, log, link);
     log->volume->log_count--;
-    cuts_forget(log);
+    delete_records_forget(log);
     truncation_forget(log);
     cleaner_update(log);
     budget_take_policy(log);
-    VECTOR_EACH(segment, &log->segments) {
-        struct writer *writer = (*segment)->writer;
-
-        if (writer != NULL) {
-            opener_forget(writer);
-            checkpoint_forget(writer);
-        }
-    }
+    VECTOR_EACH(segment, &log->segments)
+        if ((*segment)->writer != NULL)
+            writer_cancel((*segment)->writer);
     log->holds++;
     log_release(log);
 }
@@ -68,7 +65,7 @@ static void on_removed(struct job *job)
     if (!batch->succeeded)
         logger_error("%s; the next start will try again", batch->error.text);
     if (volume->space.full)
-        space_look(volume);
+        space_refresh(volume);
     VECTOR_EACH(log, &batch->logs) {
         log->removal->done(log->removal, batch->succeeded);
         free(log->path);

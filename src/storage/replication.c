@@ -1,6 +1,7 @@
 /* Takes what other replicas say: their batches, and how far this log may be read and cleaned. */
 #include "internal.h"
 #include "millrace/record/builder.h"
+#include "write_path.h"
 
 void log_set_bounds(struct log *log, struct log_bounds bounds)
 {

@@ -5,6 +5,7 @@
 #include "files.h"
 #include "internal.h"
 #include "millrace/base/logger.h"
+#include "write_path.h"
 
 struct expiry {
     struct job job;
@@ -65,7 +66,7 @@ static void on_removed(struct job *job)
         expiry->log->start_lap = -1;
     }
     if (volume->space.full)
-        space_look(volume);
+        space_refresh(volume);
     log_release(expiry->log);
     VECTOR_FREE(&expiry->base_offsets);
     free(expiry);
@@ -110,7 +111,7 @@ static void remove_first(struct log *log, size_t count)
     txn_index_forget(&log->txn_index, first_offset);
     if (first_offset > log->start_offset) {
         log->start_offset = first_offset;
-        log->start_lap = log->volume->journal.lap;
+        log->start_lap = journal_lap(log->volume);
     }
     logger_info("%s: retention removes the records below offset %" PRId64, log->path, first_offset);
     log->holds++;

@@ -5,6 +5,8 @@
 #include "files.h"
 #include "internal.h"
 #include "millrace/base/logger.h"
+#include "read_path.h"
+#include "write_path.h"
 
 struct mending {
     struct job job;
@@ -39,11 +41,11 @@ void segment_found_damage(struct segment *segment, int64_t offset)
     struct log *log = segment->log;
 
     /* The scrubber finds the exact place. If it is in this segment, it may have passed that. */
-    if (!segment->damage_reported && log->volume->storage->scrubber.segment == segment)
-        log->volume->storage->scrubber.segment = NULL;
+    if (!segment->damage_reported)
+        scrub_restart(segment);
     report_damage(segment, offset);
     if (segment->sealed) {
-        scrub_hasten(segment);
+        scrub_prioritize(segment);
     } else if (log->bounds.has_peers && !log_is_frozen(log)) {
         /* Only a sealed segment can be mended, and readers are waiting for that. */
         if (segment == log_active(log))
@@ -179,7 +181,7 @@ static void conclude(const struct mending *mending, struct segment *segment)
     segment->log->damaged_segments--;
     segment->damaged_offset = -1;
     segment->indexes_checked = segment->has_no_good_copy = false;
-    scrub_hasten(segment);
+    scrub_prioritize(segment);
 }
 
 static void on_written(struct job *job)

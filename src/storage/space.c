@@ -5,6 +5,7 @@
 #include "internal.h"
 #include "millrace/base/logger.h"
 #include "reserve.h"
+#include "write_path.h"
 
 static void measure(struct volume *volume, struct disk *disk)
 {
@@ -50,13 +51,13 @@ static void set_allowance(struct volume *volume)
     /* The other half is for the journal, which may grow by as much. */
     space->allowance_bytes = room / 2;
     space->essential_bytes = room_above(volume, floor_bytes / 2) / 2;
-    space->look_again_at = room / 4;
+    space->measure_again_at = room / 4;
     if (space->full || space->allowance_bytes > 0)
         return;
     /* What is left is promised to bytes in the cache. Store them, to see where that leaves us. */
-    if (volume->checkpoint.changed_writers > 0)
+    if (checkpoint_has_changes(volume))
         checkpoint_request(volume);
-    else if (!volume->checkpoint.running)
+    else if (!checkpoint_is_running(volume))
         space->allowance_bytes = 1;
 }
 
@@ -70,7 +71,7 @@ static void on_looked(struct job *job)
     struct volume *volume = CONTAINER_OF(job, struct volume, space.job);
 
     volume->storage->in_flight--;
-    volume->space.looking = false;
+    volume->space.measuring = false;
     set_allowance(volume);
     storage_room_changed(volume->storage);
 }
@@ -82,11 +83,11 @@ void space_init(struct volume *volume)
     set_allowance(volume);
 }
 
-void space_look(struct volume *volume)
+void space_refresh(struct volume *volume)
 {
-    if (volume->space.looking)
+    if (volume->space.measuring)
         return;
-    volume->space.looking = true;
+    volume->space.measuring = true;
     volume->space.spent_bytes = volume->storage->cache.pinned_bytes;
     storage_start_job(volume->storage, HELPER_OPENS, &volume->space.job);
 }
@@ -98,6 +99,6 @@ void space_spend(struct volume *volume, int64_t size_bytes)
     space->allowance_bytes -= size_bytes;
     space->essential_bytes -= size_bytes;
     space->spent_bytes += size_bytes;
-    if (space->allowance_bytes <= space->look_again_at)
-        space_look(volume);
+    if (space->allowance_bytes <= space->measure_again_at)
+        space_refresh(volume);
 }

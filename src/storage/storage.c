@@ -1,6 +1,9 @@
+#include "cleaner.h"
 #include "files.h"
 #include "internal.h"
 #include "millrace/base/logger.h"
+#include "read_path.h"
+#include "write_path.h"
 
 enum {
     TICK_MS = 1000,
@@ -51,7 +54,7 @@ static void go_offline(struct volume *volume)
     volume->failed = true;
     TAILQ_FOREACH(log, &volume->logs, link)
         log->changed(log->owner);
-    cuts_check(volume);
+    delete_records_check(volume);
     storage_room_changed(storage);
     loop_defer(storage->loop, storage->options.folder_failed);
 }
@@ -75,31 +78,9 @@ enum disk_state volume_stall_or_fail(struct volume *volume, const struct error *
     if (!volume->stalled)
         logger_warn("%s; retrying", error->text);
     volume->stalled = true;
-    cuts_check(volume);
+    delete_records_check(volume);
     storage_room_changed(volume->storage);
     return DISK_STALLED;
-}
-
-static void retry_stalled(struct volume *volume)
-{
-    struct writer *writer;
-
-    volume->stalled = false;
-    TAILQ_FOREACH(writer, &volume->writers, link) {
-        if (writer->state == DISK_STALLED) {
-            writer->state = DISK_IDLE;
-            writer_advance(writer);
-        }
-    }
-}
-
-/* Nothing will store a failed folder's bytes now, and the other folders need the room. */
-static void drop_tails(struct volume *volume)
-{
-    struct writer *writer;
-
-    TAILQ_FOREACH(writer, &volume->writers, link)
-        tail_drop(&writer->segment->tail, &volume->storage->cache);
 }
 
 static void tick_volume(struct volume *volume, int64_t now_ms)
@@ -107,17 +88,19 @@ static void tick_volume(struct volume *volume, int64_t now_ms)
     if (!volume->failed && atomic_load(&volume->folder->offline))
         go_offline(volume);
     if (volume->failed) {
-        drop_tails(volume);
+        writers_drop_tails(volume);
         return;
     }
     if (volume->space.full || volume->stalled)
         retention_sweep(volume);
-    if (volume->stalled)
-        retry_stalled(volume);
+    if (volume->stalled) {
+        volume->stalled = false;
+        writers_retry_stalled(volume);
+    }
     journal_tick(volume);
-    space_look(volume);
+    space_refresh(volume);
     checkpoint_tick(volume);
-    cuts_check(volume);
+    delete_records_check(volume);
     truncations_check(volume);
     writers_release_idle(volume, now_ms - IDLE_MS);
 }
@@ -178,22 +161,15 @@ static bool volume_open(struct volume *volume, struct storage *storage, struct f
     *volume = (struct volume){
         .storage = storage,
         .folder = folder,
-        .commit = {commit_run},
-        .open = {opener_run},
         .remove = {removal_run},
-        .answer_cuts = {cuts_answer},
+        .answer_delete_records = {delete_records_answer},
         .truncate = {truncations_advance},
     };
     TAILQ_INIT(&volume->logs);
-    TAILQ_INIT(&volume->writers);
-    TAILQ_INIT(&volume->uncommitted);
-    TAILQ_INIT(&volume->journalling);
-    TAILQ_INIT(&volume->unopened);
-    TAILQ_INIT(&volume->uncreated);
     TAILQ_INIT(&volume->removed);
-    TAILQ_INIT(&volume->cuts);
+    TAILQ_INIT(&volume->delete_records);
     TAILQ_INIT(&volume->truncating);
-    checkpoint_init(volume);
+    write_path_create(volume);
     space_init(volume);
     return journal_open(volume, error);
 }
@@ -213,8 +189,8 @@ struct storage *storage_create(const struct storage_options *options,
     storage->retention.fire = check_retention;
     storage->producer_expiry = (struct sliced_task){
         .run = continue_expiry, .share = &loop_scheduler(storage->loop)->housekeeping};
-    cleaner_init(storage);
-    scrub_init(storage);
+    storage->cleaner = cleaner_create(storage);
+    storage->scrubber = scrubber_create(storage);
     cache_init(&storage->cache, options->cache_bytes);
     producer_pool_init(&storage->producers, options->max_producer_states, recovery->run_id);
     while (storage->volume_count < recovery->folder_count) {
@@ -247,21 +223,21 @@ struct storage_counters storage_counters(const struct storage *storage)
 /* A volume that cannot write stops as it is: its journal holds all that was acknowledged. */
 static bool drain(struct volume *volume)
 {
-    cuts_check(volume);
+    delete_records_check(volume);
     if (!TAILQ_EMPTY(&volume->removed))
         return false;
     if (volume->failed || volume->stalled)
         return true;
-    if (volume->checkpoint.changed_writers > 0)
+    if (checkpoint_has_changes(volume))
         checkpoint_request(volume);
     writers_release_idle(volume, INT64_MAX);
-    return TAILQ_EMPTY(&volume->writers) && !volume->checkpoint.running;
+    return writers_are_released(volume) && !checkpoint_is_running(volume);
 }
 
 static void poll_stop(struct timer *timer)
 {
     struct storage *storage = CONTAINER_OF(timer, struct storage, stopping);
-    bool drained = storage->cleaner.pass == NULL;
+    bool drained = !cleaner_is_running(storage->cleaner);
 
     EACH_VOLUME(volume, storage)
         drained = drain(volume) && drained;
@@ -279,7 +255,7 @@ void storage_stop(struct storage *storage, struct task *stopped)
     scheduler_cancel(loop_scheduler(storage->loop), &storage->producer_expiry);
     timer_stop(storage->loop, &storage->tick);
     timer_stop(storage->loop, &storage->retention);
-    timer_stop(storage->loop, &storage->scrubber.timer);
+    scrubber_stop(storage->scrubber);
     cleaner_stop(storage);
     storage_forget_files(storage, INT64_MAX);
     timer_start(storage->loop, &storage->stopping, 0);
@@ -288,43 +264,35 @@ void storage_stop(struct storage *storage, struct task *stopped)
 bool storage_is_flushed(const struct storage *storage)
 {
     EACH_VOLUME(volume, storage)
-        if (volume->failed || !TAILQ_EMPTY(&volume->writers))
+        if (volume->failed || !writers_are_released(volume))
             return false;
     return true;
 }
 
 static void volume_close(struct volume *volume)
 {
-    struct disk *disk = volume->storage->disk;
-    struct writer *writer;
-
-    /* A volume that could not drain still has files open, and no loop is left to close them. */
-    TAILQ_FOREACH(writer, &volume->writers, link) {
-        if (writer->file >= 0)
-            disk->close(disk, writer->file);
-        writer->file = -1;
-    }
+    writers_close_files(volume);
     while (!TAILQ_EMPTY(&volume->logs)) {
         struct log *log = TAILQ_FIRST(&volume->logs);
 
         TAILQ_REMOVE(&volume->logs, log, link);
         log_free(log);
     }
-    loop_cancel(volume->storage->loop, &volume->checkpoint.advance);
-    checkpoint_free(&volume->checkpoint);
-    journal_close(volume);
+    write_path_destroy(volume);
 }
 
 void storage_destroy(struct storage *storage)
 {
-    CHECK(storage->in_flight == 0 && storage->cleaner.pass == NULL);
+    CHECK(storage->in_flight == 0 && !cleaner_is_running(storage->cleaner));
     cleaner_stop(storage);
     scheduler_cancel(loop_scheduler(storage->loop), &storage->producer_expiry);
     timer_stop(storage->loop, &storage->tick);
     timer_stop(storage->loop, &storage->retention);
-    timer_stop(storage->loop, &storage->scrubber.timer);
+    scrubber_stop(storage->scrubber);
     EACH_VOLUME(volume, storage)
         volume_close(volume);
+    scrubber_destroy(storage->scrubber);
+    cleaner_destroy(storage->cleaner);
     free(storage->volumes);
     free(storage);
 }

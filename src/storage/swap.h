@@ -7,8 +7,8 @@
  */
 #pragma once
 
+#include "checkpoint_file.h"
 #include "files.h"
-#include "manifest.h"
 
 #define SWAP_RECORD_FILE "compaction.state"
 #define DRAFT_SUFFIX ".cleaning"

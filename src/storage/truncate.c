@@ -6,21 +6,25 @@
  *
  * A file that was cut is never written again, since a splice may still be reading it.
  */
+#include "cleaner.h"
 #include "files.h"
 #include "internal.h"
-#include "lookup.h"
 #include "millrace/base/logger.h"
+#include "read_path.h"
+#include "window.h"
+#include "write_path.h"
 
 struct truncation_job {
     struct job job;
     struct log *log;
     struct truncation truncation;
-    struct segment_view view;
+    struct segment_view *view;
     struct summary summary;          /* of the new last segment */
     VECTOR(struct summary) affected; /* that segment as it is now, and those after it */
     struct producer_pool pool;
     struct producers firsts;
     bool keep_records;
+    int failure; /* the negative errno value of a failed read, or 0 */
     bool succeeded;
     struct error error;
 };
@@ -28,7 +32,7 @@ struct truncation_job {
 static void begin(struct log *log, int64_t offset, bool discard)
 {
     CHECK(!log_is_truncating(log));
-    log->truncation = (struct truncation){TRUNCATION_SETTLING, offset, discard};
+    log->truncation = (struct truncation){TRUNCATION_DRAINING, offset, discard};
     TAILQ_INSERT_TAIL(&log->volume->truncating, log, truncation.link);
     cleaner_update(log);
     truncations_check(log->volume);
@@ -76,7 +80,7 @@ static void give_up(struct log *log, const char *reason)
 static void await_checkpoint(struct log *log, int step)
 {
     log->truncation.step = step;
-    log->truncation.lap = log->volume->journal.lap;
+    log->truncation.lap = journal_lap(log->volume);
     checkpoint_request(log->volume);
 }
 
@@ -93,7 +97,7 @@ static void end_job(struct truncation_job *job)
 {
     job->log->volume->storage->in_flight--;
     log_release(job->log);
-    segment_view_free(&job->view);
+    segment_view_destroy(job->view);
     VECTOR_FREE(&job->affected);
     if (job->firsts.pool != NULL)
         producers_clear(&job->firsts);
@@ -107,7 +111,7 @@ static void end_with(struct log *log, struct summary summary)
     last->file_exists = true;
     log->durable_offset = summary.end_offset;
     log->in_checkpoints = true;
-    await_checkpoint(log, TRUNCATION_LOWERING);
+    await_checkpoint(log, TRUNCATION_RECORDING);
 }
 
 static void forget_everything(struct log *log)
@@ -152,14 +156,14 @@ static bool gather_firsts(struct truncation_job *job, struct disk *disk,
     struct window window = {disk, disk->open(disk, path.text, DISK_DIRECT), size, size, NULL, MIB};
 
     if (window.file < 0) {
-        job->view.failure = window.file;
+        job->failure = window.file;
         return false;
     }
     for (; window_batch_header(&window, position, &batch) &&
            window_batch_is_intact(&window, position, &batch);
          position += batch.size_bytes)
         producers_add_if_first(&job->firsts, &batch);
-    job->view.failure = window.failure;
+    job->failure = window.failure;
     window_free(&window);
     disk->close(disk, window.file);
     return position == size;
@@ -171,8 +175,8 @@ static void measure(struct job *base, struct loop *loop)
     struct disk *disk = loop_io(loop)->disk;
 
     job->firsts.pool = &job->pool;
-    job->succeeded =
-        lookup_summary_before(&job->view, disk, job->truncation.offset, &job->summary) == READ_OK;
+    job->succeeded = segment_view_summary_before(job->view, disk, job->truncation.offset,
+                                                 &job->summary, &job->failure);
     VECTOR_EACH(segment, &job->affected)
         job->succeeded = job->succeeded && gather_firsts(job, disk, segment);
 }
@@ -183,7 +187,7 @@ static void retry_measuring(struct log *log, int code)
 
     error_describe(&error, code, "cannot read %s", log->path);
     volume_stall_or_fail(log->volume, &error);
-    log->truncation.step = TRUNCATION_SETTLING;
+    log->truncation.step = TRUNCATION_DRAINING;
 }
 
 static void on_measured(struct job *base)
@@ -191,8 +195,8 @@ static void on_measured(struct job *base)
     struct truncation_job *job = CONTAINER_OF(base, struct truncation_job, job);
     struct log *log = job->log;
 
-    if (log->removal == NULL && !job->succeeded && is_shortage(-job->view.failure))
-        retry_measuring(log, -job->view.failure);
+    if (log->removal == NULL && !job->succeeded && is_shortage(-job->failure))
+        retry_measuring(log, -job->failure);
     else if (log->removal == NULL && !job->succeeded)
         give_up(log, "its segment cannot be read");
     else if (log->removal == NULL && job->summary.end_offset < log->start_offset)
@@ -213,8 +217,7 @@ static void start_measuring(struct log *log)
     } else if (summary_is_cleaned(&segment->summary)) {
         give_up(log, "it has been compacted past there");
     } else {
-        struct truncation_job job = {{measure, on_measured},
-                                     .view = segment_view_of(segment, INT64_MAX)};
+        struct truncation_job job = {{measure, on_measured}, .view = segment_view_create(segment)};
 
         producer_pool_init(&job.pool, INT64_MAX, log->producers.pool->hash_seed);
         VECTOR_EACH(each, &log->segments)
@@ -271,7 +274,7 @@ static void conclude(struct log *log)
     if (log->truncation.discard) {
         log->incomplete = log->truncation.is_recorded_as_discard = false;
         log->folder_exists = true;
-        await_checkpoint(log, TRUNCATION_RAISING);
+        await_checkpoint(log, TRUNCATION_CONFIRMING);
         return;
     }
     if (log_active(log)->summary.size_bytes > 0)
@@ -287,22 +290,8 @@ static void on_cut(struct job *base)
     if (log->removal == NULL && job->succeeded)
         conclude(log);
     else if (log->removal == NULL && volume_stall_or_fail(log->volume, &job->error) == DISK_STALLED)
-        log->truncation.step = TRUNCATION_LOWERING;
+        log->truncation.step = TRUNCATION_RECORDING;
     end_job(job);
-}
-
-static bool has_settled(struct log *log)
-{
-    bool stored = true;
-
-    VECTOR_EACH(segment, &log->segments) {
-        struct writer *writer = (*segment)->writer;
-
-        if (writer != NULL && writer->changed_lap == log->volume->journal.lap)
-            checkpoint_request(log->volume);
-        stored = (writer == NULL || writer_release_if_stored(writer)) && stored;
-    }
-    return stored && log->holds == 0;
 }
 
 static void advance(struct log *log)
@@ -310,15 +299,15 @@ static void advance(struct log *log)
     const struct truncation *truncation = &log->truncation;
     bool recorded = lap_is_retired(log->volume, truncation->lap);
 
-    if (truncation->step == TRUNCATION_SETTLING && has_settled(log)) {
+    if (truncation->step == TRUNCATION_DRAINING && log_release_writers(log) && log->holds == 0) {
         (truncation->discard ? forget_everything : start_measuring)(log);
-    } else if (truncation->step == TRUNCATION_LOWERING && recorded) {
-        log->truncation.step = TRUNCATION_CUTTING;
+    } else if (truncation->step == TRUNCATION_RECORDING && recorded) {
+        log->truncation.step = TRUNCATION_TRIMMING;
         start_job(log, HELPER_CHECKPOINTS,
                   (struct truncation_job){{cut, on_cut},
                                           .summary = log_active(log)->summary,
                                           .keep_records = log->incomplete});
-    } else if (truncation->step == TRUNCATION_RAISING && recorded) {
+    } else if (truncation->step == TRUNCATION_CONFIRMING && recorded) {
         finish(log);
     }
 }

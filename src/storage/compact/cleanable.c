@@ -1,4 +1,4 @@
-#include "storage/cleanable.h"
+#include "cleanable.h"
 
 enum {
     /* Above any dirty ratio, which is at most 1. */

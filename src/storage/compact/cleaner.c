@@ -10,6 +10,16 @@ enum {
     RETRY_MAX_MS = 15 * 60 * 1000,
 };
 
+struct cleaner {
+    struct storage *storage;
+    struct log_list logs; /* the shard's compacted logs */
+    size_t due_count;     /* so many at the front were due at the last ranking, most urgent first */
+    int64_t ranked_ms;
+    struct pass *pass;  /* NULL between passes */
+    struct timer timer; /* for the next look at the logs, or the pass's next slice */
+    int64_t next_slice_ns;
+};
+
 struct ranked {
     struct log *log;
     double urgency;
@@ -18,7 +28,7 @@ struct ranked {
 
 static void back_off(struct storage *storage)
 {
-    timer_start(storage->loop, &storage->cleaner.timer,
+    timer_start(storage->loop, &storage->cleaner->timer,
                 MAX(storage->options.cleaner.backoff_ms, BACKOFF_MIN_MS));
 }
 
@@ -42,7 +52,7 @@ static int compare_ranked(const void *first, const void *second)
 /* Moves the logs that are due to the front, the most urgent first. */
 static void rank_logs(struct storage *storage)
 {
-    struct cleaner *cleaner = &storage->cleaner;
+    struct cleaner *cleaner = storage->cleaner;
     VECTOR(struct ranked) due = {0};
     struct log *log;
 
@@ -82,8 +92,8 @@ static struct pass *take_ranked(struct cleaner *cleaner)
 
 static void wake(struct timer *timer)
 {
-    struct storage *storage = CONTAINER_OF(timer, struct storage, cleaner.timer);
-    struct cleaner *cleaner = &storage->cleaner;
+    struct storage *storage = CONTAINER_OF(timer, struct cleaner, timer)->storage;
+    struct cleaner *cleaner = storage->cleaner;
 
     if (cleaner->pass != NULL) {
         pass_advance(cleaner->pass);
@@ -101,23 +111,38 @@ static void wake(struct timer *timer)
         back_off(storage);
 }
 
-void cleaner_init(struct storage *storage)
+struct cleaner *cleaner_create(struct storage *storage)
 {
-    storage->cleaner.timer.fire = wake;
-    TAILQ_INIT(&storage->cleaner.logs);
+    struct cleaner *cleaner = NEW(struct cleaner);
+
+    cleaner->storage = storage;
+    cleaner->timer.fire = wake;
+    TAILQ_INIT(&cleaner->logs);
+    return cleaner;
+}
+
+bool cleaner_is_running(const struct cleaner *cleaner)
+{
+    return cleaner->pass != NULL;
+}
+
+void cleaner_destroy(struct cleaner *cleaner)
+{
+    CHECK(cleaner->pass == NULL && !timer_is_running(&cleaner->timer));
+    free(cleaner);
 }
 
 /* A pass that waits for its turn looks at once whether it should go on. */
 static void interrupt(struct storage *storage)
 {
-    if (storage->cleaner.pass != NULL && timer_is_running(&storage->cleaner.timer))
-        timer_start(storage->loop, &storage->cleaner.timer, 0);
+    if (storage->cleaner->pass != NULL && timer_is_running(&storage->cleaner->timer))
+        timer_start(storage->loop, &storage->cleaner->timer, 0);
 }
 
 void cleaner_update(struct log *log)
 {
     struct storage *storage = log->volume->storage;
-    struct cleaner *cleaner = &storage->cleaner;
+    struct cleaner *cleaner = storage->cleaner;
     bool compacted = log->removal == NULL && !log_is_truncating(log) &&
                      storage->options.cleaner.enabled &&
                      (log->config->cleanup_policy & CLEANUP_COMPACT);
@@ -137,15 +162,15 @@ void cleaner_update(struct log *log)
 
 void cleaner_stop(struct storage *storage)
 {
-    if (storage->cleaner.pass != NULL)
+    if (storage->cleaner->pass != NULL)
         interrupt(storage);
     else
-        timer_stop(storage->loop, &storage->cleaner.timer);
+        timer_stop(storage->loop, &storage->cleaner->timer);
 }
 
 void cleaner_pace(struct storage *storage, int64_t began_ns, int64_t size_bytes)
 {
-    struct cleaner *cleaner = &storage->cleaner;
+    struct cleaner *cleaner = storage->cleaner;
     double seconds = (double)size_bytes / (double)storage->options.cleaner.max_bytes_per_second;
 
     cleaner->next_slice_ns =
@@ -166,9 +191,9 @@ void cleaner_pass_ended(struct log *log, const struct error *failure)
     log->cleaning_retry_ms =
         failure != NULL ? clamp(2 * log->cleaning_retry_ms, RETRY_MIN_MS, RETRY_MAX_MS) : 0;
     log->cleaning_retry_at_ms = loop_now_ms(storage->loop) + log->cleaning_retry_ms;
-    storage->cleaner.pass = NULL;
+    storage->cleaner->pass = NULL;
     if (log->removal == NULL)
         log->changed(log->owner);
     if (storage->stopped == NULL)
-        timer_start(storage->loop, &storage->cleaner.timer, 0);
+        timer_start(storage->loop, &storage->cleaner->timer, 0);
 }

@@ -181,7 +181,7 @@ static void end_swap(struct pass *pass)
     if (log->removal == NULL)
         retention_apply(log);
     if (log->volume->space.full)
-        space_look(log->volume);
+        space_refresh(log->volume);
 }
 
 static void install(struct pass *pass)

@@ -10,8 +10,9 @@
  */
 #pragma once
 
+#include "cleanable.h"
 #include "cleaning.h"
-#include "storage/cleanable.h"
+#include "storage/write_path.h"
 
 enum step { LEARN, COPY, DISCARD, COMMIT, RENAME, TIDY, FINISH };
 
@@ -37,7 +38,15 @@ struct pass {
     int replaced_file;
 };
 
+/* cleaner.c */
+
+/* Advances the pass, once the rate limit allows for the bytes of its last step. */
+void cleaner_pace(struct storage *storage, int64_t began_ns, int64_t size_bytes);
+/* `failure` is NULL unless the pass failed, in which case the log is tried again after a wait. */
+void cleaner_pass_ended(struct log *log, const struct error *failure);
+
 /* pass.c */
+
 struct pass *pass_create(struct log *log, struct cleanable found);
 void pass_advance(struct pass *pass);
 /* False while something waits for its next step. */

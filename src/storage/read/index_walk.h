@@ -1,7 +1,7 @@
 /* How a lookup moves among a segment's batches, by indexes that it checks and rebuilds. */
 #pragma once
 
-#include "storage/lookup.h"
+#include "lookup.h"
 #include "storage/verifier.h"
 
 struct lookup {

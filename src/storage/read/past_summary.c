@@ -57,20 +57,19 @@ static bool summarize(struct lookup *lookup, int64_t offset, struct summary *sum
     return found && !index->failed && !lookup->indexes[INDEX_TIME].failed;
 }
 
-enum read_status lookup_summary_before(struct segment_view *view, struct disk *disk, int64_t offset,
-                                       struct summary *summary)
+bool segment_view_summary_before(struct segment_view *view, struct disk *disk, int64_t offset,
+                                 struct summary *summary, int *failure)
 {
     struct lookup lookup;
+    bool found = offset <= view->summary.base_offset;
 
     *summary = summary_empty(view->summary.base_offset, view->summary.index_interval_bytes);
-    if (offset <= summary->base_offset)
-        return READ_OK;
-    if (!lookup_open(&lookup, view, disk))
-        return READ_FAILED;
-
-    bool found = summarize(&lookup, offset, summary);
-
-    summary->first_append_ms = view->summary.first_append_ms;
-    summary->last_append_ms = view->summary.last_append_ms;
-    return lookup_close(&lookup, found);
+    if (!found && lookup_open(&lookup, view, disk)) {
+        found = summarize(&lookup, offset, summary);
+        summary->first_append_ms = view->summary.first_append_ms;
+        summary->last_append_ms = view->summary.last_append_ms;
+        lookup_close(&lookup, found);
+    }
+    *failure = view->failure;
+    return found;
 }

@@ -1,8 +1,8 @@
 /* The shard's side of reading: the tail cache at once, and anything else by a helper's lookup. */
+#include "lookup.h"
 #include "millrace/base/logger.h"
 #include "storage/files.h"
-#include "storage/internal.h"
-#include "storage/lookup.h"
+#include "storage/write_path.h"
 
 struct read_job {
     struct job job;
@@ -146,7 +146,7 @@ struct segment_view segment_view_of(const struct segment *segment, int64_t end_o
         .epochs = epochs_copy(&segment->log->epochs, segment->summary.base_offset,
                               segment->summary.end_offset),
         .durable_bytes = segment->durable_bytes,
-        .file_bytes = segment->writer != NULL ? segment->writer->stored_bytes : size,
+        .file_bytes = segment_file_bytes(segment),
         .start_offset = segment->log->start_offset,
         .end_offset = end_offset < segment->log->durable_offset ? end_offset : INT64_MAX,
         .rolled = segment != log_active(segment->log),
@@ -167,6 +167,21 @@ void segment_view_free(struct segment_view *view)
         index_free(&view->indexes[kind]);
     VECTOR_FREE(&view->epochs);
     pieces_release(&view->memory);
+}
+
+struct segment_view *segment_view_create(const struct segment *segment)
+{
+    struct segment_view *view = NEW(struct segment_view);
+
+    *view = segment_view_of(segment, INT64_MAX);
+    return view;
+}
+
+void segment_view_destroy(struct segment_view *view)
+{
+    if (view != NULL)
+        segment_view_free(view);
+    free(view);
 }
 
 /* Returns what the reader is told. */

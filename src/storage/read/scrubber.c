@@ -4,7 +4,7 @@
  * damage in it.
  */
 #include "storage/files.h"
-#include "storage/internal.h"
+#include "storage/read_path.h"
 #include "storage/verifier.h"
 
 enum {
@@ -13,6 +13,17 @@ enum {
     RETRY_MS = 1000,
 };
 
+struct scrubber {
+    struct storage *storage;
+    TAILQ_HEAD(, segment) queue; /* every sealed segment, the most urgent first */
+    struct segment *segment;     /* the one being checked, or NULL */
+    int64_t position;            /* how far that check has come */
+    int64_t offset;
+    bool busy; /* a slice is with the helper */
+    struct timer timer;
+};
+
+/* The helper's job: to check the next SLICE_BYTES of a segment. */
 struct scrubbing {
     struct job job;
     struct log *log;
@@ -31,15 +42,15 @@ static struct storage *storage_of(const struct segment *segment)
 
 static void wake_in(struct storage *storage, int64_t delay_ms)
 {
-    if (storage->stopped == NULL && !storage->scrubber.busy)
-        timer_start(storage->loop, &storage->scrubber.timer, MAX(delay_ms, 0));
+    if (storage->stopped == NULL && !storage->scrubber->busy)
+        timer_start(storage->loop, &storage->scrubber->timer, MAX(delay_ms, 0));
 }
 
 /* Those that are due later than the ones before them simply wait for their turn. */
 static void enqueue(struct segment *segment, int64_t delay_ms, bool at_front)
 {
     struct storage *storage = storage_of(segment);
-    struct scrubber *scrubber = &storage->scrubber;
+    struct scrubber *scrubber = storage->scrubber;
 
     segment->scrub_due_ms = loop_now_ms(storage->loop) + MIN(delay_ms, INT64_MAX / 4);
     if (at_front)
@@ -60,18 +71,23 @@ void scrub_add(struct segment *segment, bool is_old)
         enqueue(segment, is_old ? FIRST_DELAY_MS : storage->options.scrub_interval_ms, is_old);
 }
 
-void scrub_remove(struct segment *segment)
+void scrub_restart(struct segment *segment)
 {
-    struct scrubber *scrubber = &storage_of(segment)->scrubber;
+    struct scrubber *scrubber = storage_of(segment)->scrubber;
 
-    TAILQ_REMOVE(&scrubber->queue, segment, scrub_link);
     if (scrubber->segment == segment)
         scrubber->segment = NULL;
 }
 
-void scrub_hasten(struct segment *segment)
+void scrub_remove(struct segment *segment)
 {
-    struct scrubber *scrubber = &storage_of(segment)->scrubber;
+    TAILQ_REMOVE(&storage_of(segment)->scrubber->queue, segment, scrub_link);
+    scrub_restart(segment);
+}
+
+void scrub_prioritize(struct segment *segment)
+{
+    struct scrubber *scrubber = storage_of(segment)->scrubber;
 
     if (segment->damaged_offset >= 0)
         return;
@@ -131,7 +147,7 @@ static void on_checked(struct job *job)
 {
     struct scrubbing *slice = CONTAINER_OF(job, struct scrubbing, job);
     struct storage *storage = slice->log->volume->storage;
-    struct scrubber *scrubber = &storage->scrubber;
+    struct scrubber *scrubber = storage->scrubber;
     struct segment *segment = slice->log->removal == NULL ? scrubber->segment : NULL;
     int64_t rate = storage->options.scrub_bytes_per_second;
     int64_t pause_ms = slice->is_suspect ? 0 : (slice->position - scrubber->position) * 1000 / rate;
@@ -151,7 +167,7 @@ static void on_checked(struct job *job)
 
 static void start_slice(struct storage *storage)
 {
-    struct scrubber *scrubber = &storage->scrubber;
+    struct scrubber *scrubber = storage->scrubber;
     struct log *log = scrubber->segment->log;
     const struct summary *summary = &scrubber->segment->summary;
     struct scrubbing *slice = NEW(struct scrubbing);
@@ -172,8 +188,8 @@ static void start_slice(struct storage *storage)
 
 static void wake(struct timer *timer)
 {
-    struct storage *storage = CONTAINER_OF(timer, struct storage, scrubber.timer);
-    struct scrubber *scrubber = &storage->scrubber;
+    struct storage *storage = CONTAINER_OF(timer, struct scrubber, timer)->storage;
+    struct scrubber *scrubber = storage->scrubber;
     struct segment *segment = scrubber->segment ?: TAILQ_FIRST(&scrubber->queue);
 
     if (segment == NULL)
@@ -200,8 +216,23 @@ static void wake(struct timer *timer)
     }
 }
 
-void scrub_init(struct storage *storage)
+struct scrubber *scrubber_create(struct storage *storage)
 {
-    TAILQ_INIT(&storage->scrubber.queue);
-    storage->scrubber.timer.fire = wake;
+    struct scrubber *scrubber = NEW(struct scrubber);
+
+    scrubber->storage = storage;
+    scrubber->timer.fire = wake;
+    TAILQ_INIT(&scrubber->queue);
+    return scrubber;
+}
+
+void scrubber_stop(struct scrubber *scrubber)
+{
+    timer_stop(scrubber->storage->loop, &scrubber->timer);
+}
+
+void scrubber_destroy(struct scrubber *scrubber)
+{
+    CHECK(TAILQ_EMPTY(&scrubber->queue) && !scrubber->busy);
+    free(scrubber);
 }

@@ -1,4 +1,6 @@
-#include "storage/internal.h"
+#include "shared_file.h"
+
+#include "storage/read_path.h"
 
 static struct shared_file *hold(struct shared_file *file)
 {

@@ -102,8 +102,6 @@ MUST_CHECK bool access_check(struct recovering *run, struct candidate *candidate
 
 /* replay.c */
 MUST_CHECK bool replay_folder(struct recovering *run, int folder);
-/* False if the name is not a journal's. */
-bool parse_journal_name(const char *name, int *shard);
 
 /* extents.c */
 MUST_CHECK bool extents_apply(struct recovering *run, struct candidate *candidate);

@@ -1,7 +1,7 @@
 #include "internal.h"
 #include "millrace/base/logger.h"
 
-enum { BASE_OFFSET_DIGITS = 20, PARTITION_MAX_DIGITS = 9 };
+enum { BASE_OFFSET_DIGITS = 20 };
 
 #define DIGITS "0123456789"
 
@@ -68,37 +68,6 @@ bool was_checkpointed(const struct recovering *run, const char *log_path, int64_
     return file >= 0;
 }
 
-/* The number that a partition's folder ends in, or -1 for any other name. */
-static int32_t partition_of(const char *name)
-{
-    const char *dash = strrchr(name, '-');
-    size_t length = dash ? strlen(dash + 1) : 0;
-
-    if (length == 0 || length > PARTITION_MAX_DIGITS || strspn(dash + 1, DIGITS) != length)
-        return -1;
-    return (int32_t)strtol(dash + 1, NULL, 10);
-}
-
-bool folder_visit_logs(const struct folder *folder, struct disk *disk,
-                       void (*visit)(void *argument, const struct partition_folder *log),
-                       void *argument, struct error *error)
-{
-    name_list names = {0};
-    bool listed = list_names(disk, folder->path, &names, error);
-
-    VECTOR_EACH(name, &names) {
-        struct partition_folder log = {.topic = *name, .partition = partition_of(*name)};
-
-        if (!listed || log.partition < 0)
-            continue;
-        log.topic_id = log_folder_topic_id(disk, path_format("%s/%s", folder->path, *name).text);
-        *strrchr(*name, '-') = '\0';
-        visit(argument, &log);
-    }
-    name_list_free(&names);
-    return listed;
-}
-
 /* Serving would retire the journal that may hold its last records, and a new topic could claim it.
  */
 static bool refuse_if_it_holds_records(struct recovering *run, const char *path)
@@ -157,7 +126,7 @@ static bool identify(struct recovering *run, int folder, const char *name)
 {
     const struct folder *folders = run->recovery->folders;
     struct path path = path_format("%s/%s", folders[folder].path, name);
-    struct log_id id = {log_folder_topic_id(run->disk, path.text), partition_of(name)};
+    struct log_id id = {log_folder_topic_id(run->disk, path.text), parse_partition_number(name)};
     struct candidate *candidate =
         uuid_is_zero(id.topic_id) ? find_by_name(run, name) : inventory_find(run, id);
 
@@ -181,7 +150,7 @@ static bool find_logs(struct recovering *run, int folder)
     bool ok = list_names(run->disk, run->recovery->folders[folder].path, &names, run->error);
 
     VECTOR_EACH(name, &names)
-        ok = ok && (partition_of(*name) < 0 || identify(run, folder, *name));
+        ok = ok && (parse_partition_number(*name) < 0 || identify(run, folder, *name));
     name_list_free(&names);
     return ok;
 }

@@ -3,8 +3,6 @@
 #include "storage/frame.h"
 #include "storage/window.h"
 
-#include <stdio.h>
-
 /* One journal file, and the lap that is live in it. */
 struct lap {
     struct path path;
@@ -21,18 +19,6 @@ struct replay {
     int64_t collected_bytes;
     bool has_failed;
 };
-
-bool parse_journal_name(const char *name, int *shard)
-{
-    char digits[8], which[2];
-    int length = 0;
-
-    if (sscanf(name, "journal-%7[0-9]-%1[01]%n", digits, which, &length) != 2 ||
-        name[length] != '\0')
-        return false;
-    *shard = (int)strtol(digits, NULL, 10);
-    return true;
-}
 
 static void add_bytes(struct candidate *candidate, const struct frame_entry *entry,
                       struct slice bytes)

@@ -4,8 +4,8 @@
  */
 #include "internal.h"
 #include "millrace/base/logger.h"
-#include "remains.h"
 #include "storage/index.h"
+#include "trailing_data.h"
 
 #include <stdio.h>
 

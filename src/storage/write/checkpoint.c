@@ -2,8 +2,9 @@
  * A checkpoint describes every log as it stands when a lap ends, waits until the segments hold
  * all of that, and then records it. That moves the recovery points and retires the lap.
  */
+#include "internal.h"
 #include "storage/files.h"
-#include "storage/internal.h"
+#include "storage/read_path.h"
 
 enum {
     /* Start-up scans what was appended since the last checkpoint. */
@@ -58,12 +59,12 @@ static void describe_log(const struct log *log, struct log_state *scratch, byte_
 static void describe_logs(struct volume *volume)
 {
     struct manifest_header header = volume->storage->run;
-    byte_vector *manifest = &volume->checkpoint.manifest;
+    byte_vector *manifest = &volume->writes->checkpoint.manifest;
     struct log_state scratch = {0};
     const struct log *log;
 
-    header.first_live_lap = volume->journal.lap;
-    VECTOR_RESERVE(manifest, volume->checkpoint.last_manifest_bytes * 9 / 8);
+    header.first_live_lap = volume->writes->journal.lap;
+    VECTOR_RESERVE(manifest, volume->writes->checkpoint.last_file_bytes * 9 / 8);
     manifest_begin(manifest, &header);
     TAILQ_FOREACH(log, &volume->logs, link) {
         if (log->damaged_state.count > 0)
@@ -90,35 +91,36 @@ static void add_item(struct checkpoint *checkpoint, struct writer *writer)
     writer->recovery_bytes = item.size_bytes;
 }
 
-int64_t checkpoint_stretch(const struct volume *volume)
+int64_t checkpoint_scale(const struct volume *volume)
 {
-    return clamp(volume->checkpoint.changed_writers / WRITERS_PER_STRETCH, 1, STRETCH_MAX);
+    return clamp(volume->writes->checkpoint.changed_writers / WRITERS_PER_STRETCH, 1, STRETCH_MAX);
 }
 
 static bool is_urgent(const struct volume *volume)
 {
-    const struct checkpoint *checkpoint = &volume->checkpoint;
+    const struct checkpoint *checkpoint = &volume->writes->checkpoint;
 
     return checkpoint->requested ||
-           checkpoint->appended_bytes >= SCAN_LIMIT_BYTES * checkpoint_stretch(volume) ||
-           volume->journal.position >= journal_lap_limit(volume) ||
+           checkpoint->appended_bytes >= SCAN_LIMIT_BYTES * checkpoint_scale(volume) ||
+           volume->writes->journal.position >= journal_lap_limit(volume) ||
            (checkpoint->changed_writers > 0 && cache_is_crowded(&volume->storage->cache));
 }
 
 void checkpoint_start_if_due(struct volume *volume)
 {
-    struct checkpoint *checkpoint = &volume->checkpoint;
+    struct checkpoint *checkpoint = &volume->writes->checkpoint;
     struct writer *writer;
 
     if (checkpoint->running || !(checkpoint->timed_out || is_urgent(volume)))
         return;
-    checkpoint->hurried = is_urgent(volume);
-    TAILQ_FOREACH(writer, &volume->writers, link)
-        if (writer->changed_lap == volume->journal.lap && writer->segment->log->removal == NULL)
+    checkpoint->started_urgent = is_urgent(volume);
+    TAILQ_FOREACH(writer, &volume->writes->writers, link)
+        if (writer->changed_lap == volume->writes->journal.lap &&
+            writer->segment->log->removal == NULL)
             add_item(checkpoint, writer);
     VECTOR_EACH(item, &checkpoint->items)
         item->writer->item = item;
-    journal_start_lap(&volume->journal);
+    journal_start_lap(&volume->writes->journal);
     describe_logs(volume);
     checkpoint->running = true;
     checkpoint->requested = checkpoint->timed_out = false;
@@ -133,9 +135,9 @@ static void finish_item(struct volume *volume, struct checkpoint_item *item)
     if (!item->started || item->finished)
         return;
     item->finished = true;
-    volume->checkpoint.finished_items++;
-    volume->checkpoint.storing_bytes -= item->unstored_bytes;
-    loop_defer(volume->storage->loop, &volume->checkpoint.advance);
+    volume->writes->checkpoint.finished_items++;
+    volume->writes->checkpoint.storing_bytes -= item->unstored_bytes;
+    loop_defer(volume->storage->loop, &volume->writes->checkpoint.advance);
 }
 
 void checkpoint_check_writer(struct writer *writer)
@@ -181,8 +183,8 @@ static bool record_item(struct checkpoint_item *item, struct disk *disk, struct 
 
 static void record(struct job *job, struct loop *loop)
 {
-    struct volume *volume = CONTAINER_OF(job, struct volume, checkpoint.job);
-    struct checkpoint *checkpoint = &volume->checkpoint;
+    struct volume *volume = CONTAINER_OF(job, struct write_path, checkpoint.job)->volume;
+    struct checkpoint *checkpoint = &volume->writes->checkpoint;
     struct disk *disk = loop_io(loop)->disk;
 
     checkpoint->succeeded = false;
@@ -222,30 +224,30 @@ void checkpoint_free(struct checkpoint *checkpoint)
 
 static void finish(struct volume *volume)
 {
-    struct checkpoint *checkpoint = &volume->checkpoint;
+    struct checkpoint *checkpoint = &volume->writes->checkpoint;
     struct storage *storage = volume->storage;
 
     checkpoint->running = false;
     checkpoint->state = DISK_IDLE;
-    checkpoint->first_live_lap = volume->journal.lap;
+    checkpoint->first_live_lap = volume->writes->journal.lap;
     checkpoint->finished_ms = loop_now_ms(storage->loop);
-    checkpoint->last_manifest_bytes = (int64_t)checkpoint->manifest.count;
+    checkpoint->last_file_bytes = (int64_t)checkpoint->manifest.count;
     checkpoint_free(checkpoint);
     /* What crowds the cache now is the last, partly filled chunk of each of many logs. */
     if (cache_is_crowded(&storage->cache))
         writers_release_idle(volume, INT64_MAX);
     if (volume->space.allowance_bytes <= 0)
-        space_look(volume);
-    cuts_check(volume);
+        space_refresh(volume);
+    delete_records_check(volume);
     truncations_check(volume);
     storage_room_changed(storage);
-    loop_defer(storage->loop, &volume->commit);
+    loop_defer(storage->loop, &volume->writes->commit);
 }
 
 static void on_recorded(struct job *job)
 {
-    struct volume *volume = CONTAINER_OF(job, struct volume, checkpoint.job);
-    struct checkpoint *checkpoint = &volume->checkpoint;
+    struct volume *volume = CONTAINER_OF(job, struct write_path, checkpoint.job)->volume;
+    struct checkpoint *checkpoint = &volume->writes->checkpoint;
 
     volume->storage->in_flight--;
     VECTOR_EACH(item, &checkpoint->items) {
@@ -262,7 +264,7 @@ static void on_recorded(struct job *job)
 
 static void start_recording(struct volume *volume)
 {
-    struct checkpoint *checkpoint = &volume->checkpoint;
+    struct checkpoint *checkpoint = &volume->writes->checkpoint;
 
     VECTOR_EACH(item, &checkpoint->items) {
         item->log = item->writer != NULL ? item->writer->segment->log : NULL;
@@ -275,11 +277,11 @@ static void start_recording(struct volume *volume)
 
 static bool may_start_item(const struct volume *volume)
 {
-    const struct checkpoint *checkpoint = &volume->checkpoint;
+    const struct checkpoint *checkpoint = &volume->writes->checkpoint;
 
     return checkpoint->started_items <
                MIN(checkpoint->items.count, checkpoint->finished_items + ITEMS_AT_ONCE) &&
-           (checkpoint->storing_bytes < UNHURRIED_BYTES || checkpoint->hurried ||
+           (checkpoint->storing_bytes < UNHURRIED_BYTES || checkpoint->started_urgent ||
             is_urgent(volume));
 }
 
@@ -291,14 +293,14 @@ static void start_item(struct volume *volume, struct checkpoint_item *item)
         return;
     }
     item->unstored_bytes = MAX(item->size_bytes - item->writer->stored_bytes, 0);
-    volume->checkpoint.storing_bytes += item->unstored_bytes;
+    volume->writes->checkpoint.storing_bytes += item->unstored_bytes;
     writer_advance(item->writer);
 }
 
 static void advance(struct task *task)
 {
-    struct volume *volume = CONTAINER_OF(task, struct volume, checkpoint.advance);
-    struct checkpoint *checkpoint = &volume->checkpoint;
+    struct volume *volume = CONTAINER_OF(task, struct write_path, checkpoint.advance)->volume;
+    struct checkpoint *checkpoint = &volume->writes->checkpoint;
 
     if (!checkpoint->running || checkpoint->state != DISK_IDLE || volume->failed)
         return;
@@ -310,25 +312,26 @@ static void advance(struct task *task)
 
 void checkpoint_init(struct volume *volume)
 {
-    volume->checkpoint = (struct checkpoint){.advance = {advance}, .job = {record, on_recorded}};
+    volume->writes->checkpoint =
+        (struct checkpoint){.advance = {advance}, .job = {record, on_recorded}};
 }
 
 void checkpoint_request(struct volume *volume)
 {
-    volume->checkpoint.requested = true;
-    loop_defer(volume->storage->loop, &volume->commit);
+    volume->writes->checkpoint.requested = true;
+    loop_defer(volume->storage->loop, &volume->writes->commit);
 }
 
 void checkpoint_note_change(struct volume *volume)
 {
-    volume->checkpoint.changed_writers = MAX(volume->checkpoint.changed_writers, 1);
+    volume->writes->checkpoint.changed_writers = MAX(volume->writes->checkpoint.changed_writers, 1);
 }
 
 void checkpoint_tick(struct volume *volume)
 {
-    struct checkpoint *checkpoint = &volume->checkpoint;
+    struct checkpoint *checkpoint = &volume->writes->checkpoint;
     int64_t cost_ms = checkpoint->changed_writers * MS_PER_SEGMENT +
-                      checkpoint->last_manifest_bytes / MANIFEST_BYTES_PER_MS;
+                      checkpoint->last_file_bytes / MANIFEST_BYTES_PER_MS;
 
     if (checkpoint->state == DISK_STALLED) {
         checkpoint->state = DISK_IDLE;
@@ -338,6 +341,21 @@ void checkpoint_tick(struct volume *volume)
         loop_now_ms(volume->storage->loop) - checkpoint->finished_ms >=
             clamp(cost_ms, INTERVAL_MIN_MS, INTERVAL_MAX_MS)) {
         checkpoint->timed_out = true;
-        loop_defer(volume->storage->loop, &volume->commit);
+        loop_defer(volume->storage->loop, &volume->writes->commit);
     }
+}
+
+bool checkpoint_has_changes(const struct volume *volume)
+{
+    return volume->writes->checkpoint.changed_writers > 0;
+}
+
+bool checkpoint_is_running(const struct volume *volume)
+{
+    return volume->writes->checkpoint.running;
+}
+
+bool lap_is_retired(const struct volume *volume, int64_t lap)
+{
+    return lap < volume->writes->checkpoint.first_live_lap;
 }

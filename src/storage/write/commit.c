@@ -3,8 +3,8 @@
  * frame carries all of their entries. What arrives meanwhile forms the next group, so the groups
  * grow with the load and no delay is needed.
  */
+#include "internal.h"
 #include "storage/frame.h"
-#include "storage/internal.h"
 
 enum {
     /* From here up, a write and flush of its own costs a log less than being written twice. */
@@ -19,11 +19,11 @@ void commit_request(struct log *log)
 {
     struct volume *volume = log->volume;
 
-    if (log->queue != NULL || log->round.segment != NULL ||
+    if (log->queue != NULL || log->committing != NULL ||
         log->durable_offset == log_active(log)->summary.end_offset)
         return;
-    log_enqueue(log, &volume->uncommitted);
-    loop_defer(volume->storage->loop, &volume->commit);
+    log_enqueue(log, &volume->writes->uncommitted);
+    loop_defer(volume->storage->loop, &volume->writes->commit);
 }
 
 /*
@@ -33,16 +33,15 @@ void commit_request(struct log *log)
 static bool may_extend_file(const struct writer *writer)
 {
     return writer->store_goal % DISK_BLOCK_BYTES == 0 ||
-           writer->guard_lap == writer_volume(writer)->journal.lap;
+           writer->guard_lap == writer_volume(writer)->writes->journal.lap;
 }
 
 static struct round plan_round(struct segment *segment)
 {
     const struct summary *summary = &segment->summary;
     int64_t committed = segment->durable_bytes;
-    int64_t lap = segment->log->volume->journal.lap;
+    int64_t lap = segment->log->volume->writes->journal.lap;
     struct round round = {
-        .segment = segment,
         .end_bytes = summary->size_bytes,
         .end_offset = summary->end_offset,
         .max_timestamp = summary->max_timestamp,
@@ -64,54 +63,56 @@ static struct round plan_round(struct segment *segment)
     return round;
 }
 
-static void start_direct_write(struct log *log)
-{
-    struct writer *writer = log->round.segment->writer;
-
-    writer->store_goal = MAX(writer->store_goal, log->round.direct_bytes);
-    if (log->round.sync)
-        writer->flush_goal = MAX(writer->flush_goal, log->round.direct_bytes);
-    if (writer->open_queue == &log->volume->uncreated)
-        opener_add(writer); /* now something waits for it */
-    writer_advance(writer);
-}
-
-/* Returns the size of the round's journal entry. */
+/* Starts the log's part in this commit. Returns the size of its journal entry, which may be 0. */
 static int64_t start_round(struct log *log)
 {
-    struct segment *segment = log_find_segment(log, log->durable_offset);
+    struct write_path *writes = log->volume->writes;
+    struct writer *writer = log_find_segment(log, log->durable_offset)->writer;
+    struct round *round = &writer->round;
 
     log_enqueue(log, NULL);
-    if (segment->writer->head_missing)
-        return 0; /* asked for again once the head is read */
-    log->round = plan_round(segment);
+    /* The opener requests the commit again once it has read the head of the block. */
+    if (writer->head_missing)
+        return 0;
+    *round = plan_round(writer->segment);
+    log->committing = writer;
 
-    int64_t size = log->round.end_bytes - log->round.journal_from;
+    int64_t size = round->end_bytes - round->journal_from;
 
     if (size > 0)
-        log_enqueue(log, &log->volume->journalling);
-    if (log->round.direct_bytes > 0)
-        start_direct_write(log);
-    else if (size == 0)
+        log_enqueue(log, &writes->journalling);
+    if (round->direct_bytes > 0) {
+        writer->store_goal = MAX(writer->store_goal, round->direct_bytes);
+        if (round->sync)
+            writer->flush_goal = MAX(writer->flush_goal, round->direct_bytes);
+        /* A commit now waits for the file, so it moves to the opener's urgent queue. */
+        if (writer->open_queue == &writes->uncreated)
+            opener_add(writer);
+        writer_advance(writer);
+    } else if (size == 0) {
         commit_check_round(log);
+    }
     return size > 0 ? ENTRY_HEADER_BYTES + size : 0;
 }
 
 static uint8_t *put_entry(const struct log *log, uint8_t *at)
 {
-    const struct round *round = &log->round;
-    struct frame_entry entry = {log->id, round->segment->summary.base_offset, round->journal_from,
+    const struct round *round = &log->committing->round;
+    const struct segment *segment = log->committing->segment;
+    struct frame_entry entry = {log->id, segment->summary.base_offset, round->journal_from,
                                 round->end_bytes - round->journal_from};
 
     at = frame_put_entry(at, &entry);
-    tail_copy(&round->segment->tail, round->journal_from, round->end_bytes, at);
+    tail_copy(&segment->tail, round->journal_from, round->end_bytes, at);
     return at + entry.size_bytes;
 }
 
 /* Whatever the durability, bytes below a recovery point must never be lost. */
 static bool needs_flush(const struct log *log)
 {
-    return log->round.sync || log->round.journal_from < log->round.segment->writer->recovery_bytes;
+    const struct writer *writer = log->committing;
+
+    return writer->round.sync || writer->round.journal_from < writer->recovery_bytes;
 }
 
 static void write_frame(struct volume *volume, int64_t entries_bytes)
@@ -120,7 +121,7 @@ static void write_frame(struct volume *volume, int64_t entries_bytes)
     bool flush = false;
     const struct log *log;
 
-    TAILQ_FOREACH(log, &volume->journalling, queue_link) {
+    TAILQ_FOREACH(log, &volume->writes->journalling, queue_link) {
         at = put_entry(log, at);
         flush = flush || needs_flush(log);
     }
@@ -129,28 +130,28 @@ static void write_frame(struct volume *volume, int64_t entries_bytes)
 
 void commit_run(struct task *task)
 {
-    struct volume *volume = CONTAINER_OF(task, struct volume, commit);
+    struct volume *volume = CONTAINER_OF(task, struct write_path, commit)->volume;
     int64_t entries_bytes = 0;
 
-    if (volume->failed || volume->journal.state != DISK_IDLE)
+    if (volume->failed || volume->writes->journal.state != DISK_IDLE)
         return;
     checkpoint_start_if_due(volume);
-    while (!TAILQ_EMPTY(&volume->uncommitted) &&
+    while (!TAILQ_EMPTY(&volume->writes->uncommitted) &&
            FRAME_HEADER_BYTES + entries_bytes + ENTRY_MAX_BYTES <= FRAME_MAX_BYTES)
-        entries_bytes += start_round(TAILQ_FIRST(&volume->uncommitted));
+        entries_bytes += start_round(TAILQ_FIRST(&volume->writes->uncommitted));
     if (entries_bytes > 0)
         write_frame(volume, entries_bytes);
 }
 
 void commit_frame_done(struct volume *volume)
 {
-    while (!TAILQ_EMPTY(&volume->journalling)) {
-        struct log *log = TAILQ_FIRST(&volume->journalling);
+    while (!TAILQ_EMPTY(&volume->writes->journalling)) {
+        struct log *log = TAILQ_FIRST(&volume->writes->journalling);
 
         log_enqueue(log, NULL);
         commit_check_round(log);
     }
-    loop_defer(volume->storage->loop, &volume->commit);
+    loop_defer(volume->storage->loop, &volume->writes->commit);
 }
 
 static void write_behind(struct writer *writer)
@@ -168,17 +169,17 @@ static void write_behind(struct writer *writer)
 
 void commit_check_round(struct log *log)
 {
-    struct round *round = &log->round;
-    struct segment *segment = round->segment;
+    struct writer *writer = log->committing;
 
-    if (segment == NULL || log->queue == &log->volume->journalling)
+    if (writer == NULL || log->queue == &log->volume->writes->journalling)
         return;
 
-    struct writer *writer = segment->writer;
+    const struct round *round = &writer->round;
+    struct segment *segment = writer->segment;
 
     if ((round->sync ? writer->flushed_bytes : writer->stored_bytes) < round->direct_bytes)
         return;
-    round->segment = NULL;
+    log->committing = NULL;
     writer->guard_lap = round->lap;
     segment->durable_bytes = round->end_bytes;
     segment->durable_max_timestamp = round->max_timestamp;

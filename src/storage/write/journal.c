@@ -1,7 +1,7 @@
 /* Writes a volume's journal, one frame at a time. */
+#include "internal.h"
 #include "storage/files.h"
 #include "storage/frame.h"
-#include "storage/internal.h"
 
 enum {
     LAP_MIN_BYTES = 256 * KIB,
@@ -18,7 +18,7 @@ static struct path lap_path(const struct volume *volume, int64_t lap)
 static bool open_file(struct volume *volume, int which, struct error *error)
 {
     struct disk *disk = volume->storage->disk;
-    struct journal *journal = &volume->journal;
+    struct journal *journal = &volume->writes->journal;
     struct path path = lap_path(volume, which);
     struct disk_status status;
 
@@ -37,7 +37,7 @@ bool journal_open(struct volume *volume, struct error *error)
     int64_t disk_bytes = MIN(volume->folder->total_bytes, budget_limit(storage));
 
     /* A lap's bytes may stay pinned until its checkpoint, and a small disk has better uses. */
-    volume->journal = (struct journal){
+    volume->writes->journal = (struct journal){
         .files = {-1, -1},
         .lap_limit_bytes = MIN(storage->cache.limit_bytes / 2, LAP_MAX_BYTES),
         .lap_room_bytes = disk_bytes / 64 / storage->run.shard_count,
@@ -52,9 +52,9 @@ void journal_close(struct volume *volume)
     struct disk *disk = volume->storage->disk;
 
     for (int which = 0; which < 2; which++)
-        if (volume->journal.files[which] >= 0)
-            disk->close(disk, volume->journal.files[which]);
-    buffer_release(volume->journal.frame);
+        if (volume->writes->journal.files[which] >= 0)
+            disk->close(disk, volume->writes->journal.files[which]);
+    buffer_release(volume->writes->journal.frame);
 }
 
 void journal_start_lap(struct journal *journal)
@@ -66,9 +66,9 @@ void journal_start_lap(struct journal *journal)
 
 int64_t journal_lap_limit(const struct volume *volume)
 {
-    const struct journal *journal = &volume->journal;
+    const struct journal *journal = &volume->writes->journal;
 
-    return MAX(MIN(journal->lap_limit_bytes * checkpoint_stretch(volume), journal->lap_room_bytes),
+    return MAX(MIN(journal->lap_limit_bytes * checkpoint_scale(volume), journal->lap_room_bytes),
                LAP_MIN_BYTES);
 }
 
@@ -79,7 +79,7 @@ static int64_t frame_bytes(const struct journal *journal)
 
 uint8_t *journal_begin_frame(struct volume *volume, int64_t entries_bytes)
 {
-    struct journal *journal = &volume->journal;
+    struct journal *journal = &volume->writes->journal;
     int64_t used = FRAME_HEADER_BYTES + entries_bytes;
 
     journal->began_ns = loop_now_ns(volume->storage->loop);
@@ -100,7 +100,7 @@ uint8_t *journal_begin_frame(struct volume *volume, int64_t entries_bytes)
 
 static void finish_frame(struct volume *volume)
 {
-    struct journal *journal = &volume->journal;
+    struct journal *journal = &volume->writes->journal;
     int64_t *file_bytes = &journal->file_bytes[journal->lap & 1];
 
     *file_bytes = MAX(*file_bytes, journal->position + journal->write_bytes);
@@ -116,12 +116,12 @@ static void finish_frame(struct volume *volume)
 
 static void on_flushed(struct disk_operation *operation, int64_t result)
 {
-    struct volume *volume = CONTAINER_OF(operation, struct volume, journal.operation);
+    struct volume *volume = CONTAINER_OF(operation, struct write_path, journal.operation)->volume;
     struct error error;
 
     storage_end_operation(volume->storage, operation);
     if (result < 0 &&
-        !succeeded(result, "flush", lap_path(volume, volume->journal.lap).text, &error))
+        !succeeded(result, "flush", lap_path(volume, volume->writes->journal.lap).text, &error))
         volume_fail(volume, &error);
     finish_frame(volume);
 }
@@ -130,8 +130,8 @@ static void write_rest(struct volume *volume);
 
 static void on_written(struct disk_operation *operation, int64_t result)
 {
-    struct volume *volume = CONTAINER_OF(operation, struct volume, journal.operation);
-    struct journal *journal = &volume->journal;
+    struct volume *volume = CONTAINER_OF(operation, struct write_path, journal.operation)->volume;
+    struct journal *journal = &volume->writes->journal;
     struct error error;
 
     storage_end_operation(volume->storage, operation);
@@ -152,7 +152,7 @@ static void on_written(struct disk_operation *operation, int64_t result)
 
 static void write_rest(struct volume *volume)
 {
-    struct journal *journal = &volume->journal;
+    struct journal *journal = &volume->writes->journal;
 
     journal->state = DISK_BUSY;
     journal->part = (struct iovec){journal->frame->data + journal->written_bytes,
@@ -170,7 +170,7 @@ static void write_rest(struct volume *volume)
 
 void journal_write_frame(struct volume *volume, bool flush)
 {
-    struct journal *journal = &volume->journal;
+    struct journal *journal = &volume->writes->journal;
 
     frame_seal(journal->frame->data, (struct frame_header){
                                          .run_id = volume->storage->run.run_id,
@@ -186,7 +186,7 @@ void journal_write_frame(struct volume *volume, bool flush)
 
 void journal_tick(struct volume *volume)
 {
-    struct journal *journal = &volume->journal;
+    struct journal *journal = &volume->writes->journal;
 
     if (journal->state == DISK_IDLE) {
         buffer_release(journal->frame);
@@ -198,4 +198,9 @@ void journal_tick(struct volume *volume)
     journal->write_bytes = frame_bytes(journal);
     journal->written_bytes = 0;
     write_rest(volume);
+}
+
+int64_t journal_lap(const struct volume *volume)
+{
+    return volume->writes->journal.lap;
 }

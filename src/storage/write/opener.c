@@ -1,6 +1,6 @@
 /* Creates and opens segments' files on a helper, in batches that share their folder syncs. */
+#include "internal.h"
 #include "storage/files.h"
-#include "storage/internal.h"
 
 enum { BATCH_MAX_FILES = 32 };
 
@@ -35,10 +35,10 @@ void opener_add(struct writer *writer)
     writer->state = DISK_BUSY;
     /* A commit that waits for the file goes ahead of a burst of new partitions. */
     writer->open_queue = writer->head_missing || writer->store_goal > writer->stored_bytes
-                             ? &volume->unopened
-                             : &volume->uncreated;
+                             ? &volume->writes->unopened
+                             : &volume->writes->uncreated;
     TAILQ_INSERT_TAIL(writer->open_queue, writer, open_link);
-    loop_defer(volume->storage->loop, &volume->open);
+    loop_defer(volume->storage->loop, &volume->writes->open);
 }
 
 void opener_forget(struct writer *writer)
@@ -133,11 +133,11 @@ static void finish(struct job *job)
     struct volume *volume = batch->volume;
 
     volume->storage->in_flight--;
-    volume->opening = false;
+    volume->writes->opening = false;
     for (size_t i = 0; i < batch->count; i++)
         finish_one(batch, &batch->openings[i]);
     free(batch);
-    loop_defer(volume->storage->loop, &volume->open);
+    loop_defer(volume->storage->loop, &volume->writes->open);
 }
 
 static struct opening describe(struct writer *writer)
@@ -158,11 +158,11 @@ static struct opening describe(struct writer *writer)
 
 void opener_run(struct task *task)
 {
-    struct volume *volume = CONTAINER_OF(task, struct volume, open);
-    struct writer_list *queue =
-        TAILQ_EMPTY(&volume->unopened) ? &volume->uncreated : &volume->unopened;
+    struct volume *volume = CONTAINER_OF(task, struct write_path, open)->volume;
+    struct writer_list *queue = TAILQ_EMPTY(&volume->writes->unopened) ? &volume->writes->uncreated
+                                                                       : &volume->writes->unopened;
 
-    if (volume->opening || volume->failed || TAILQ_EMPTY(queue))
+    if (volume->writes->opening || volume->failed || TAILQ_EMPTY(queue))
         return;
 
     struct open_batch *batch = NEW(struct open_batch);
@@ -176,6 +176,6 @@ void opener_run(struct task *task)
         writer->segment->log->holds++;
         batch->openings[batch->count++] = describe(writer);
     }
-    volume->opening = true;
+    volume->writes->opening = true;
     storage_start_job(volume->storage, HELPER_OPENS, &batch->job);
 }

@@ -1,6 +1,6 @@
 /* Fetches what an append will touch into the processor's cache, one level of pointers at a time. */
+#include "internal.h"
 #include "millrace/base/bytes.h"
-#include "storage/internal.h"
 
 static void warm_log(const struct log *log, int64_t producer_id)
 {

@@ -2,8 +2,8 @@
  * Brings a segment's file up to two goals, which commits and checkpoints only ever raise: so many
  * bytes stored, and so many flushed.
  */
+#include "internal.h"
 #include "storage/files.h"
-#include "storage/internal.h"
 
 enum {
     WRITE_MAX_BYTES = 8 * MIB,
@@ -52,7 +52,7 @@ static struct writer *writer_create(struct segment *segment)
         .changed_lap = -1,
         .guard_lap = -1,
     };
-    TAILQ_INSERT_TAIL(&volume->writers, writer, link);
+    TAILQ_INSERT_TAIL(&volume->writes->writers, writer, link);
     return writer;
 }
 
@@ -62,11 +62,16 @@ struct writer *segment_touch(struct segment *segment)
 
     if (segment->writer == NULL)
         segment->writer = writer_create(segment);
-    if (segment->writer->changed_lap != volume->journal.lap)
-        volume->checkpoint.changed_writers++;
-    segment->writer->changed_lap = volume->journal.lap;
+    if (segment->writer->changed_lap != volume->writes->journal.lap)
+        volume->writes->checkpoint.changed_writers++;
+    segment->writer->changed_lap = volume->writes->journal.lap;
     segment->writer->changed_ms = loop_now_ms(volume->storage->loop);
     return segment->writer;
+}
+
+int64_t segment_file_bytes(const struct segment *segment)
+{
+    return segment->writer != NULL ? segment->writer->stored_bytes : segment->summary.size_bytes;
 }
 
 static void close_file(struct writer *writer)
@@ -80,12 +85,17 @@ static void close_file(struct writer *writer)
     writer->file = -1;
 }
 
-void writer_free(struct writer *writer)
+void writer_cancel(struct writer *writer)
 {
     opener_forget(writer);
     checkpoint_forget(writer);
+}
+
+void writer_free(struct writer *writer)
+{
+    writer_cancel(writer);
     close_file(writer);
-    TAILQ_REMOVE(&writer_volume(writer)->writers, writer, link);
+    TAILQ_REMOVE(&writer_volume(writer)->writes->writers, writer, link);
     writer->segment->writer = NULL;
     VECTOR_FREE(&writer->parts);
     free(writer);
@@ -305,7 +315,8 @@ static void release(struct writer *writer)
     writer_free(writer);
 }
 
-bool writer_release_if_stored(struct writer *writer)
+/* Releases the writer if it is idle and the journal holds none of its bytes. */
+static bool release_if_stored(struct writer *writer)
 {
     bool stored = lap_is_retired(writer_volume(writer), writer->changed_lap) &&
                   writer->state == DISK_IDLE && writer->segment->log->removal == NULL;
@@ -317,10 +328,24 @@ bool writer_release_if_stored(struct writer *writer)
 
 void writers_release_idle(struct volume *volume, int64_t since_ms)
 {
-    for (struct writer *writer = TAILQ_FIRST(&volume->writers), *next; writer != NULL;
+    for (struct writer *writer = TAILQ_FIRST(&volume->writes->writers), *next; writer != NULL;
          writer = next) {
         next = TAILQ_NEXT(writer, link);
         if (writer->changed_ms <= since_ms)
-            writer_release_if_stored(writer);
+            release_if_stored(writer);
     }
+}
+
+bool log_release_writers(struct log *log)
+{
+    bool released = true;
+
+    VECTOR_EACH(segment, &log->segments) {
+        struct writer *writer = (*segment)->writer;
+
+        if (writer != NULL && writer->changed_lap == journal_lap(log->volume))
+            checkpoint_request(log->volume);
+        released = (writer == NULL || release_if_stored(writer)) && released;
+    }
+    return released;
 }

@@ -1,7 +1,7 @@
-#include "storage/verifier.h"
+#include "verifier.h"
 
+#include "files.h"
 #include "millrace/base/checksum.h"
-#include "storage/files.h"
 
 enum {
     ENTRIES_PER_READ = 512,

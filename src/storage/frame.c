@@ -1,8 +1,8 @@
-#include "storage/frame.h"
+#include "frame.h"
 
+#include "files.h"
 #include "millrace/base/bytes.h"
 #include "millrace/base/checksum.h"
-#include "storage/files.h"
 
 enum { MAGIC = 0x4d524a4e /* "MRJN" */, HEADER_CHECKSUM_AT = FRAME_HEADER_BYTES - 4 };
 

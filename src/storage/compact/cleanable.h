@@ -1,7 +1,7 @@
 /* When a log is worth compacting, how far, and which of its segments to merge. */
 #pragma once
 
-#include "internal.h"
+#include "storage/cleaner.h"
 
 /* What a pass over a log would do. */
 struct cleanable {
@@ -12,8 +12,6 @@ struct cleanable {
 };
 
 struct cleanable cleanable_survey(const struct log *log);
-/* Whether the segment has waited for longer than max.compaction.lag.ms. */
-bool cleanable_is_overdue(const struct log *log, const struct summary *summary);
 /* Whether the log's segment is worth rewriting with no new keys. */
 bool cleanable_is_untidy(const struct log *log, size_t number);
 bool cleanable_may_merge(const struct topic_config *config, const struct summary *first,

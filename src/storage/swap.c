@@ -1,4 +1,4 @@
-#include "storage/swap.h"
+#include "swap.h"
 
 enum { MAGIC = 0x4d525357 /* "MRSW" */ };
 

@@ -19,9 +19,6 @@ struct shared_file {
 
 /* NULL if the shard has too many. The segment keeps the file for a while, if there is room. */
 struct shared_file *segment_share_file(struct segment *segment);
-void segment_forget_file(struct segment *segment);
-/* Of the segments that have not been read since a time. */
-void storage_forget_files(struct storage *storage, int64_t since_ms);
 
 /* Any shard may call it, with its own disk. Takes NULL too. */
 void shared_file_release(struct shared_file *file, struct disk *disk);

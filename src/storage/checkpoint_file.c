@@ -1,4 +1,4 @@
-#include "manifest.h"
+#include "checkpoint_file.h"
 
 #include "files.h"
 #include "millrace/base/bytes.h"

@@ -1,4 +1,4 @@
-#include "remains.h"
+#include "trailing_data.h"
 
 enum {
     STEP_BYTES = 64 * KIB,

@@ -4,13 +4,11 @@
  */
 #pragma once
 
-#include "epochs.h"
-#include "index.h"
-#include "millrace/storage/read.h"
 #include "shared_file.h"
-#include "window.h"
-
-struct segment;
+#include "storage/epochs.h"
+#include "storage/index.h"
+#include "storage/read_path.h"
+#include "storage/window.h"
 
 /* A copy of what the shard knew of a segment, which stays true while the segment grows. */
 struct segment_view {
@@ -37,10 +35,6 @@ struct segment_view {
 /* read.c: these two are for the shard, and do not block. */
 struct segment_view segment_view_of(const struct segment *segment, int64_t end_offset);
 void segment_view_free(struct segment_view *view);
-
-/* shorten.c: what the segment's summary was before the batch that reaches an offset was added. */
-enum read_status lookup_summary_before(struct segment_view *view, struct disk *disk, int64_t offset,
-                                       struct summary *summary);
 
 void lookup_read(struct segment_view *view, struct disk *disk, int64_t offset,
                  struct log_read *read);

@@ -1,10 +1,9 @@
 #include "millrace/storage/folder.h"
 
-#include "internal.h"
+#include "checkpoint_file.h"
+#include "files.h"
 #include "millrace/storage/metadata_file.h"
-#include "storage/files.h"
-#include "storage/manifest.h"
-#include "storage/reserve.h"
+#include "reserve.h"
 
 #include <stdio.h>
 
@@ -171,6 +170,26 @@ bool folder_claim(struct folder *folder, struct disk *disk, struct uuid cluster_
     return folder_sync(disk, folder->path, error) &&
            file_replace(disk, path_format("%s/" OWN_FOLDER, folder->path).text, IDENTITY_FILE,
                         slice_of_text(text), error);
+}
+
+bool folder_visit_logs(const struct folder *folder, struct disk *disk,
+                       void (*visit)(void *argument, const struct partition_folder *log),
+                       void *argument, struct error *error)
+{
+    name_list names = {0};
+    bool listed = list_names(disk, folder->path, &names, error);
+
+    VECTOR_EACH(name, &names) {
+        struct partition_folder log = {.topic = *name, .partition = parse_partition_number(*name)};
+
+        if (!listed || log.partition < 0)
+            continue;
+        log.topic_id = log_folder_topic_id(disk, path_format("%s/%s", folder->path, *name).text);
+        *strrchr(*name, '-') = '\0';
+        visit(argument, &log);
+    }
+    name_list_free(&names);
+    return listed;
 }
 
 void folder_close(struct folder *folder, struct disk *disk)
