@@ -75,7 +75,7 @@ static void tear_down(struct fixture *fixture)
 {
     struct error error;
 
-    CHECK(log_folder_remove(fixture->disk, fixture->path, &error));
+    CHECK(partition_folder_remove(fixture->disk, fixture->path, &error));
     VECTOR_FREE(&fixture->view.epochs);
     uring_thread_destroy(fixture->thread);
 }

@@ -1,3 +1,4 @@
+/* The names of the codecs, and a batch's CRC-32C. It keeps no state, so any thread may call it. */
 #include "millrace/record/batch.h"
 
 #include "millrace/base/checksum.h"

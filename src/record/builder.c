@@ -1,3 +1,7 @@
+/*
+ * Records are encoded as they are added, and the header is written last, once their count and
+ * timestamps are known. It runs on the thread that owns the builder.
+ */
 #include "millrace/record/builder.h"
 
 enum { LONGEST_VARINT_BYTES = 10 };
@@ -61,7 +65,7 @@ static int64_t wrapping_subtract(int64_t value, int64_t base)
     return (int64_t)((uint64_t)value - (uint64_t)base);
 }
 
-/* Everything before the key. */
+/* Writes the fields before the key. `content_bytes` is the size of the key and all that follows. */
 static void begin_record(struct batch_builder *builder, int64_t timestamp, int64_t offset_delta,
                          size_t content_bytes)
 {
@@ -139,8 +143,9 @@ static void pack_batch(struct batch_builder *builder, const struct batch_header 
     store_i32(bytes + BATCH_AT_LAST_OFFSET_DELTA, header->last_offset_delta);
     store_i64(bytes + BATCH_AT_BASE_TIMESTAMP, header->base_timestamp);
     store_i64(bytes + BATCH_AT_MAX_TIMESTAMP, header->max_timestamp);
-    store_producer(bytes, (struct batch_producer){header->producer_id, header->producer_epoch,
-                                                  header->base_sequence});
+    store_producer(bytes, (struct batch_producer){.id = header->producer_id,
+                                                  .epoch = header->producer_epoch,
+                                                  .base_sequence = header->base_sequence});
     store_i32(bytes + BATCH_AT_RECORD_COUNT, builder->record_count);
     pack_bytes(out, slice_of(bytes, sizeof(bytes)));
     if (builder->record_count > 0)

@@ -1,4 +1,7 @@
-/* Turns a batch's compressed bytes into a stream, seen through a window that slides forward. */
+/*
+ * Decompresses a batch's bytes as a stream, which the caller sees through a window that slides
+ * forward. It runs on the thread that owns the decompressor.
+ */
 #pragma once
 
 #include "millrace/record/reader.h"

@@ -17,7 +17,7 @@ static inline bool give_up(struct batch_validation *result)
     return false;
 }
 
-/* Both count what the work needs next. If they return false, they have given the verdict. */
+/* Both are told what the work needs next. If they return false, they have set the verdict. */
 static inline bool spend_effort(struct batch_validation *result, const struct batch_rules *rules,
                                 int64_t effort)
 {

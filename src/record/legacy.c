@@ -1,7 +1,8 @@
 /*
- * A message is an offset 8, a size 4, a CRC-32 4, the format 1, attributes 1, in format 1 a
- * timestamp 8, and a key and a value with sizes of 4. A compressed one has a set of plain ones as
- * its value.
+ * Converts a message set to one batch, a message at a time. A message has these fields, with their
+ * sizes in bytes: offset 8, size 4, CRC-32 4, format 1, attributes 1, in format 1 a timestamp 8,
+ * and then a key and a value, each after a size of 4. The value of a compressed message is a set of
+ * uncompressed ones.
  */
 #include "millrace/record/legacy.h"
 
@@ -55,7 +56,7 @@ static bool take_message(struct conversion *conversion, struct unpacker *set,
 {
     unpack_i64(set); /* the offset, which is the broker's to give */
 
-    struct unpacker in = {unpack_bytes(set, (uint32_t)unpack_i32(set))};
+    struct unpacker in = {.rest = unpack_bytes(set, (uint32_t)unpack_i32(set))};
     uint32_t checksum = unpack_i32(&in);
 
     if (set->failed || in.failed)
@@ -65,8 +66,8 @@ static bool take_message(struct conversion *conversion, struct unpacker *set,
 
     uint16_t format_and_attributes = unpack_i16(&in);
 
-    *message =
-        (struct old_message){format_and_attributes >> 8, format_and_attributes & BATCH_CODEC_MASK};
+    *message = (struct old_message){.format = format_and_attributes >> 8,
+                                    .codec = format_and_attributes & BATCH_CODEC_MASK};
     message->record.timestamp = message->format == 0 ? BATCH_NO_TIMESTAMP : unpack_i64(&in);
     message->record.key = unpack_field(&in);
     message->record.value = unpack_field(&in);
@@ -223,10 +224,13 @@ struct batch_validation legacy_convert(struct decompressor *decompressor, uint8_
     struct conversion conversion = {.observer = {.may_hold = may_hold, .take_step = take_step},
                                     .decompressor = decompressor,
                                     .rules = rules};
-    struct unpacker set = {slice_of(bytes, size)};
+    struct unpacker set = {.rest = slice_of(bytes, size)};
     struct old_message message;
 
-    /* No message is five times its record, so a larger set could only be refused afterwards. */
+    /*
+     * No message is five times the size of the record that it becomes, so a larger set could only
+     * be refused after its conversion.
+     */
     if ((int64_t)size > MIN(5 * rules->max_batch_bytes, GIB / 2))
         refuse(&conversion, BATCH_TOO_LARGE, "the messages are larger than max.message.bytes");
     if (conversion.result.verdict != BATCH_VALID ||

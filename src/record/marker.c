@@ -1,3 +1,4 @@
+/* A marker has one record, in Kafka's format: its key gives the type, and its value the serial. */
 #include "millrace/record/marker.h"
 
 #include "millrace/record/builder.h"
@@ -12,11 +13,14 @@ void marker_build(const struct marker *marker, int64_t now_ms, byte_vector *out)
 
     store_i16(key + AFTER_VERSION, marker->commits);
     store_i32(value + AFTER_VERSION, marker->txn.serial);
-    batch_builder_add(&builder, &(struct new_record){now_ms, slice_of(key, sizeof(key)),
-                                                     slice_of(value, sizeof(value))});
+    batch_builder_add(&builder, &(struct new_record){.timestamp = now_ms,
+                                                     .key = slice_of(key, sizeof(key)),
+                                                     .value = slice_of(value, sizeof(value))});
     batch_builder_finish(&builder, CODEC_NONE,
-                         (struct batch_producer){marker->txn.producer_id, marker->txn.epoch, -1,
-                                                 BATCH_TRANSACTIONAL | BATCH_CONTROL},
+                         (struct batch_producer){.id = marker->txn.producer_id,
+                                                 .epoch = marker->txn.epoch,
+                                                 .base_sequence = -1,
+                                                 .attributes = BATCH_TRANSACTIONAL | BATCH_CONTROL},
                          out);
     batch_builder_free(&builder);
 }
@@ -27,7 +31,9 @@ bool marker_parse(struct slice batch, struct marker *marker)
     struct record_reader reader;
     struct record record;
 
-    *marker = (struct marker){{header.producer_id, header.producer_epoch, -1}, .commits = true};
+    *marker = (struct marker){
+        .txn = {.producer_id = header.producer_id, .epoch = header.producer_epoch, .serial = -1},
+        .commits = true};
     if (batch_codec_of(&header) != CODEC_NONE)
         return false;
     record_reader_open(&reader, NULL, batch, INT32_MAX);

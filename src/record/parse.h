@@ -1,6 +1,6 @@
 /*
- * The one parser of records. It is all inline, so that validation's loop keeps its cursor in
- * registers and drops the fields that it does not look at.
+ * The one parser of records, for the thread that owns the reader. It is all inline, so that
+ * validation's loop keeps its cursor in registers and drops the fields that it does not look at.
  */
 #pragma once
 
@@ -11,23 +11,23 @@
 
 enum { VARINT_BYTES = 5, VARLONG_BYTES = 10 };
 
-struct cursor {
+struct record_cursor {
     const uint8_t *next;
     const uint8_t *end;
 };
 
-PARSE_INLINE struct cursor cursor_over(struct slice bytes)
+PARSE_INLINE struct record_cursor cursor_over(struct slice bytes)
 {
-    return (struct cursor){bytes.data, bytes.data + bytes.size};
+    return (struct record_cursor){.next = bytes.data, .end = bytes.data + bytes.size};
 }
 
-PARSE_INLINE struct slice cursor_rest(struct cursor cursor)
+PARSE_INLINE struct slice cursor_rest(struct record_cursor cursor)
 {
     return slice_of(cursor.next, (size_t)(cursor.end - cursor.next));
 }
 
 /* Reads a variable-length integer and leaves it in zigzag form, where the low bit is the sign. */
-PARSE_INLINE bool parse_zigzag(struct cursor *in, int max_bytes, uint64_t *bits)
+PARSE_INLINE bool parse_zigzag(struct record_cursor *in, int max_bytes, uint64_t *bits)
 {
     if (!LIKELY(in->next < in->end))
         return false;
@@ -60,8 +60,8 @@ PARSE_INLINE uint64_t zigzag_to_size(uint64_t bits)
     return (bits >> 1) | (bits << 63);
 }
 
-/* A size and that many bytes. */
-PARSE_INLINE bool parse_field(struct cursor *in, bool nullable, struct slice *field)
+/* Parses a size and that many bytes. A size of -1, which is 1 in zigzag form, means null. */
+PARSE_INLINE bool parse_field(struct record_cursor *in, bool nullable, struct slice *field)
 {
     uint64_t bits;
 
@@ -78,7 +78,7 @@ PARSE_INLINE bool parse_field(struct cursor *in, bool nullable, struct slice *fi
     return true;
 }
 
-PARSE_INLINE bool parse_header(struct cursor *in, struct record_header *header)
+PARSE_INLINE bool parse_header(struct record_cursor *in, struct record_header *header)
 {
     return parse_field(in, false, &header->key) && parse_field(in, true, &header->value);
 }
@@ -86,7 +86,7 @@ PARSE_INLINE bool parse_header(struct cursor *in, struct record_header *header)
 /* Parses what follows a record's size. Leaves `offset` and `timestamp` as deltas. */
 PARSE_INLINE bool parse_record(struct slice body, struct record *record)
 {
-    struct cursor in = cursor_over(body);
+    struct record_cursor in = cursor_over(body);
     uint64_t time_delta, offset_delta, header_count;
 
     if (!LIKELY(body.size > 0))
@@ -141,7 +141,7 @@ enum record_fill reader_fill_record(struct record_reader *reader);
 void reader_expect_end(struct record_reader *reader);
 
 /* Takes one record off `in`, the caller's copy of `reader->unread`, or sets the problem. */
-PARSE_INLINE bool reader_take(struct record_reader *reader, struct cursor *in,
+PARSE_INLINE bool reader_take(struct record_reader *reader, struct record_cursor *in,
                               struct record *record)
 {
     const uint8_t *start = in->next;

@@ -1,3 +1,4 @@
+/* The batch_queue of builder.h. It runs on the thread that owns the queue. */
 #include "millrace/record/builder.h"
 
 enum { BATCH_TARGET_BYTES = 512 * KIB };
@@ -14,9 +15,11 @@ void batch_queue_seal(struct batch_queue *queue)
 void batch_queue_switch(struct batch_queue *queue, const struct txn_id *txn)
 {
     batch_queue_seal(queue);
-    queue->producer =
-        txn != NULL ? (struct batch_producer){txn->producer_id, txn->epoch, -1, BATCH_TRANSACTIONAL}
-                    : BATCH_NO_PRODUCER;
+    queue->producer = txn != NULL ? (struct batch_producer){.id = txn->producer_id,
+                                                            .epoch = txn->epoch,
+                                                            .base_sequence = -1,
+                                                            .attributes = BATCH_TRANSACTIONAL}
+                                  : BATCH_NO_PRODUCER;
 }
 
 void batch_queue_add(struct batch_queue *queue, const struct new_record *record)

@@ -1,7 +1,12 @@
+/*
+ * Reads a batch's records in order, on the thread that owns the reader. parse.h has the fast path,
+ * for a record that is already whole in memory. This file has the rest, which decompresses more.
+ */
 #include "decompress.h"
 #include "parse.h"
 
-/* A reader that skims holds no record larger than this, unless its decoder yields it in one step.
+/*
+ * A reader that skims holds no larger record than this, unless one step of the decoder yields it.
  */
 enum { SKIMMED_RECORD_BYTES = 256 * KIB };
 
@@ -69,7 +74,7 @@ static bool peek_size(struct record_reader *reader, size_t *prefix_bytes, size_t
     if (reader->unread.size == 0)
         return reader_refuse(reader, "the batch has fewer records than its count says");
 
-    struct cursor in = cursor_over(reader->unread);
+    struct record_cursor in = cursor_over(reader->unread);
     uint64_t bits;
 
     if (!parse_zigzag(&in, VARINT_BYTES, &bits) || zigzag_to_size(bits) > INT32_MAX)
@@ -122,7 +127,7 @@ bool record_reader_next(struct record_reader *reader, struct record *record)
     }
 
     const struct batch_header *header = &reader->header;
-    struct cursor in = cursor_over(reader->unread);
+    struct record_cursor in = cursor_over(reader->unread);
 
     if (!reader_take(reader, &in, record))
         return false;
@@ -144,7 +149,7 @@ void record_reader_close(struct record_reader *reader)
 
 bool record_take_header(struct slice *headers, struct record_header *header)
 {
-    struct cursor in = cursor_over(*headers);
+    struct record_cursor in = cursor_over(*headers);
 
     if (!parse_header(&in, header))
         return false;

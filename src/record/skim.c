@@ -32,7 +32,8 @@ static bool skim_zigzag(struct skim *skim, int max_bytes, uint64_t *bits)
         return false;
 
     struct slice unread = skim->reader->unread;
-    struct cursor in = cursor_over(slice_of(unread.data, MIN(unread.size, skim->left_bytes)));
+    struct record_cursor in =
+        cursor_over(slice_of(unread.data, MIN(unread.size, skim->left_bytes)));
 
     if (!parse_zigzag(&in, max_bytes, bits))
         return reader_refuse(skim->reader, record_malformed);

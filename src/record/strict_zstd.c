@@ -26,7 +26,7 @@ enum {
 
 enum block_type { BLOCK_RAW, BLOCK_RLE, BLOCK_COMPRESSED };
 
-struct frame {
+struct zstd_frame {
     bool open;
     bool has_checksum;
     bool has_size;
@@ -36,7 +36,7 @@ struct frame {
 };
 
 struct strict_zstd {
-    struct frame frame;
+    struct zstd_frame frame;
     XXH64_state_t checksum;
     struct zstd_blocks blocks;
 };
@@ -44,7 +44,7 @@ struct strict_zstd {
 static const char cut_short[] = "the zstd frame is cut short";
 
 /* Takes what follows the magic number off `in`. Returns the problem, or NULL. */
-static const char *read_frame_header(struct frame *frame, struct unpacker *in)
+static const char *read_frame_header(struct zstd_frame *frame, struct unpacker *in)
 {
     size_t flags = unpack_little_endian(in, 1);
     bool single_segment = flags & SINGLE_SEGMENT;
@@ -52,7 +52,7 @@ static const char *read_frame_header(struct frame *frame, struct unpacker *in)
     uint64_t dictionary = unpack_little_endian(in, (const size_t[]){0, 1, 2, 4}[flags & 3]);
     size_t size_bytes = (const size_t[]){single_segment ? 1 : 0, 2, 4, 8}[flags >> 6];
 
-    *frame = (struct frame){
+    *frame = (struct zstd_frame){
         .open = true,
         .has_checksum = flags & HAS_CHECKSUM,
         .has_size = size_bytes > 0,
@@ -98,7 +98,7 @@ static const char *begin_frame(struct decompressor *self, struct unpacker *in)
 
 static const char *end_frame(struct strict_zstd *zstd, struct unpacker *in)
 {
-    struct frame *frame = &zstd->frame;
+    struct zstd_frame *frame = &zstd->frame;
     uint64_t checksum = unpack_little_endian(in, frame->has_checksum ? sizeof(uint32_t) : 0);
 
     frame->open = false;
@@ -114,7 +114,7 @@ static const char *end_frame(struct strict_zstd *zstd, struct unpacker *in)
 static const char *decode_block(struct decompressor *self, struct unpacker *in)
 {
     struct strict_zstd *zstd = self->strict_zstd;
-    struct frame *frame = &zstd->frame;
+    struct zstd_frame *frame = &zstd->frame;
     size_t header = unpack_little_endian(in, BLOCK_HEADER_BYTES);
     bool is_last = header & 1;
     enum block_type type = (header >> 1) & 3;
@@ -164,7 +164,7 @@ static void begin(struct decompressor *self)
 
 static void step(struct decompressor *self)
 {
-    const struct frame *frame = &self->strict_zstd->frame;
+    const struct zstd_frame *frame = &self->strict_zstd->frame;
     struct unpacker in = {.rest = self->input};
     const char *problem = frame->open ? decode_block(self, &in) : begin_frame(self, &in);
 

@@ -1,4 +1,7 @@
-/* The checks run in Kafka's order, so a batch with several faults gets the error it gets there. */
+/*
+ * The checks run in Kafka's order, so a batch with several faults gets the error that Kafka would
+ * give it. A compressed batch is checked, and recompressed, as it streams through the decompressor.
+ */
 #include "millrace/record/validate.h"
 
 #include "effort.h"
@@ -11,7 +14,7 @@ enum { SMALLEST_MESSAGE_BYTES = BATCH_PREFIX_BYTES + 14 };
 enum { MOST_HEADERS = 100000 };
 
 /* One batch whose records are being checked. */
-struct validation {
+struct batch_check {
     struct decompress_observer observer;
     const struct batch_rules *rules;
     struct batch_validation result;
@@ -90,7 +93,7 @@ static const char *check_header(const struct batch_header *header)
     return NULL;
 }
 
-static bool refuse(struct validation *self, enum batch_verdict verdict, const char *reason)
+static bool refuse(struct batch_check *self, enum batch_verdict verdict, const char *reason)
 {
     self->result.verdict = verdict;
     self->result.reason = reason;
@@ -106,13 +109,16 @@ static int64_t saturating_add(int64_t base, int64_t delta)
     return sum;
 }
 
-static void bound_timestamps(struct validation *self, const struct batch_header *header)
+static void bound_timestamps(struct batch_check *self, const struct batch_header *header)
 {
     const struct batch_rules *rules = self->rules;
 
     self->earliest_ms = INT64_MIN;
     self->latest_ms = INT64_MAX;
     if (rules->log_append_time) {
+        /*
+         * A producer may not set this attribute, so the range is left empty and every record fails.
+         */
         if (batch_has_log_append_time(header)) {
             self->earliest_ms = INT64_MAX;
             self->latest_ms = INT64_MIN;
@@ -125,8 +131,8 @@ static void bound_timestamps(struct validation *self, const struct batch_header 
 }
 
 /* As in Kafka, the batch fails with INVALID_TIMESTAMP if any of its records does. */
-static void blame_record(struct validation *self, int64_t index, enum batch_verdict verdict,
-                         const char *reason)
+static void refuse_record(struct batch_check *self, int64_t index, enum batch_verdict verdict,
+                          const char *reason)
 {
     struct batch_validation *result = &self->result;
 
@@ -138,7 +144,7 @@ static void blame_record(struct validation *self, int64_t index, enum batch_verd
                     (struct record_error){.index = (int32_t)index, .reason = reason});
 }
 
-static void blame_timestamp(struct validation *self, int64_t index, int64_t timestamp)
+static void refuse_timestamp(struct batch_check *self, int64_t index, int64_t timestamp)
 {
     const char *reason = "a record is newer than message.timestamp.after.max.ms allows";
 
@@ -148,14 +154,14 @@ static void blame_timestamp(struct validation *self, int64_t index, int64_t time
         return;
     else if (timestamp < self->earliest_ms)
         reason = "a record is older than message.timestamp.before.max.ms allows";
-    blame_record(self, index, BATCH_INVALID_TIMESTAMP, reason);
+    refuse_record(self, index, BATCH_INVALID_TIMESTAMP, reason);
 }
 
 /* The broker's hottest loop. It goes on past a record that breaks a rule, to name the others. */
-static void walk_records(struct validation *self)
+static void walk_records(struct batch_check *self)
 {
     struct record_reader *reader = &self->reader;
-    struct cursor in = cursor_over(reader->unread);
+    struct record_cursor in = cursor_over(reader->unread);
     int64_t max_timestamp = BATCH_NO_TIMESTAMP;
 
     for (int64_t index = 0; index < reader->header.record_count; index++) {
@@ -173,23 +179,23 @@ static void walk_records(struct validation *self)
         max_timestamp = MAX(max_timestamp, timestamp);
         /* librdkafka would give this record the batch's largest timestamp, and Java its own. */
         if (!LIKELY((record.attributes & BATCH_LOG_APPEND_TIME) == 0))
-            blame_record(self, index, BATCH_INVALID_RECORD,
-                         "a record has the LogAppendTime attribute, which is only for batches");
+            refuse_record(self, index, BATCH_INVALID_RECORD,
+                          "a record has the LogAppendTime attribute, which is only for batches");
         else if (!LIKELY(record.header_count <= MOST_HEADERS))
-            blame_record(self, index, BATCH_INVALID_RECORD,
-                         "a record has more than 100,000 headers, which librdkafka cannot read");
+            refuse_record(self, index, BATCH_INVALID_RECORD,
+                          "a record has more than 100,000 headers, which librdkafka cannot read");
         else if (!LIKELY(record.key.data != NULL || !self->rules->keys_required))
-            blame_record(self, index, BATCH_INVALID_RECORD,
-                         "a compacted topic takes only records with a key");
+            refuse_record(self, index, BATCH_INVALID_RECORD,
+                          "a compacted topic takes only records with a key");
         else if (!LIKELY(timestamp >= self->earliest_ms && timestamp <= self->latest_ms))
-            blame_timestamp(self, index, timestamp);
+            refuse_timestamp(self, index, timestamp);
     }
     self->max_timestamp = max_timestamp;
     reader->unread = cursor_rest(in);
     reader_expect_end(reader);
 }
 
-static bool still_fits(struct validation *self)
+static bool still_fits(struct batch_check *self)
 {
     return (int64_t)self->result.rewritten.count <= self->rules->max_batch_bytes ||
            refuse(self, BATCH_TOO_LARGE,
@@ -198,7 +204,7 @@ static bool still_fits(struct validation *self)
 
 static bool may_hold(struct decompress_observer *observer, size_t size)
 {
-    struct validation *self = CONTAINER_OF(observer, struct validation, observer);
+    struct batch_check *self = CONTAINER_OF(observer, struct batch_check, observer);
 
     return hold_bytes(&self->result, self->rules, (int64_t)size);
 }
@@ -206,7 +212,7 @@ static bool may_hold(struct decompress_observer *observer, size_t size)
 /* The records are compressed again as they are decompressed, so that they are never all held. */
 static bool take_step(struct decompress_observer *observer, struct slice produced)
 {
-    struct validation *self = CONTAINER_OF(observer, struct validation, observer);
+    struct batch_check *self = CONTAINER_OF(observer, struct batch_check, observer);
 
     if (!spend_effort(&self->result, self->rules,
                       STEP_EFFORT + (int64_t)produced.size * self->effort_per_byte))
@@ -217,7 +223,7 @@ static bool take_step(struct decompress_observer *observer, struct slice produce
     return still_fits(self);
 }
 
-static void check_records(struct validation *self, struct decompressor *decompressor,
+static void check_records(struct batch_check *self, struct decompressor *decompressor,
                           struct slice batch)
 {
     struct record_reader *reader = &self->reader;
@@ -241,7 +247,7 @@ static void check_records(struct validation *self, struct decompressor *decompre
 }
 
 /* `rest` is the records of an uncompressed batch. Those of any other have been written already. */
-static void finish_rewriting(struct validation *self, struct slice rest)
+static void finish_rewriting(struct batch_check *self, struct slice rest)
 {
     struct compressor *compressor = self->rules->compressor;
 
@@ -255,7 +261,7 @@ static void finish_rewriting(struct validation *self, struct slice rest)
 }
 
 /* Corrects the header of the batch that is to be stored, and its checksum if anything changed. */
-static void stamp(const struct validation *self, uint8_t *batch, size_t size)
+static void stamp(const struct batch_check *self, uint8_t *batch, size_t size)
 {
     const struct batch_rules *rules = self->rules;
     const struct batch_header *header = &self->reader.header;
@@ -277,10 +283,10 @@ struct batch_validation batch_validate(struct decompressor *decompressor, uint8_
                                        size_t size, const struct batch_rules *rules)
 {
     struct slice batch = slice_of(bytes, size);
-    struct validation self = {.observer = {.may_hold = may_hold, .take_step = take_step},
-                              .rules = rules,
-                              .result = check_framing(batch),
-                              .effort_per_byte = 1};
+    struct batch_check self = {.observer = {.may_hold = may_hold, .take_step = take_step},
+                               .rules = rules,
+                               .result = check_framing(batch),
+                               .effort_per_byte = 1};
     struct batch_validation *result = &self.result;
 
     if (result->verdict != BATCH_VALID)

@@ -122,7 +122,7 @@ static bool read_distribution(struct distribution *distribution, const struct al
     return !in->failed;
 }
 
-/* Deals the states out to the symbols. Rare symbols take the last ones. */
+/* Assigns the states to the symbols. Rare symbols take the last ones. */
 static void spread_symbols(const struct distribution *distribution, uint8_t *symbols)
 {
     unsigned size = 1 << distribution->bits, common = size, position = 0;

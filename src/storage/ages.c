@@ -1,10 +1,11 @@
+/* Keeps the spans of ages.h within a fixed count, on the owning shard. */
 #include "ages.h"
 
 #include <math.h>
 
 enum { SPANS_MAX = 32, SPAN_MS = 1000 };
 
-/* The two neighbours that would make the shortest span for their age. */
+/* Merges the two neighbours whose joint span would be the shortest in proportion to its age. */
 static void merge_two(age_vector *ages, int64_t now_ms)
 {
     struct age_span *best = ages->items;
@@ -25,8 +26,9 @@ static void merge_two(age_vector *ages, int64_t now_ms)
 }
 
 /*
- * A span is a second long when it is made by appends. One that is copied from another replica may
- * be much longer, and then each of its batches comes with about the same latest time.
+ * A span that local appends make is at most a second long. A span that is copied from another
+ * replica may be much longer. Its batches all come with about the same `last_ms`, which is how the
+ * second condition recognises them.
  */
 static bool belongs_to(const struct age_span *span, struct age_span batch)
 {
@@ -37,7 +39,7 @@ static bool belongs_to(const struct age_span *span, struct age_span batch)
 void ages_add(age_vector *ages, struct age_span batch, int64_t now_ms)
 {
     while (ages->count > 0 && VECTOR_LAST(ages).first_offset >= batch.first_offset)
-        ages->count--; /* it was truncated */
+        ages->count--; /* those offsets were truncated, and are being written again */
     if (ages->count > 0 && belongs_to(&VECTOR_LAST(ages), batch)) {
         VECTOR_LAST(ages).last_ms = MAX(VECTOR_LAST(ages).last_ms, batch.last_ms);
         return;

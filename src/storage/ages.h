@@ -1,13 +1,14 @@
 /*
- * When a log's recent records were appended, roughly, without reading it. Records of the same
- * second form a span, and spans merge as they age, so precision is in proportion to age. The spans
- * are kept only in memory, by the owning shard.
+ * Remembers roughly when a log's recent records were appended, so that nothing need be read to find
+ * out. Records appended within a second of each other form a span. Only a fixed number of spans is
+ * kept, and old neighbours merge, so the error grows in proportion to a record's age. The spans are
+ * kept only in memory, by the owning shard.
  */
 #pragma once
 
 #include "millrace/base/vector.h"
 
-/* It ends where the next begins, and the last one ends with the log. */
+/* A run of offsets. It ends where the next span begins, and the last one ends with the log. */
 struct age_span {
     int64_t first_offset;
     int64_t first_ms;

@@ -70,7 +70,7 @@ int64_t log_undated_offset(const struct log *log)
 {
     const struct segment *segment = first_undated(log);
 
-    /* A segment expires by its last record. */
+    /* Retention goes by a segment's last record, so that is the one to ask about. */
     return segment != NULL ? segment->summary.end_offset - 1 : -1;
 }
 
@@ -93,5 +93,5 @@ void log_correct_append_times(struct log *log, struct append_span original_segme
     log->undated_offset = summary->end_offset;
     if (first_undated(log) == NULL)
         log->undated_offset = -1;
-    checkpoint_note_change(log->volume);
+    checkpoint_note_change(log->shard_folder);
 }

@@ -1,8 +1,12 @@
+/*
+ * A shard's side of the disk budget: it counts its logs' bytes, says whether an append fits, and
+ * lists and evicts segments when the broker asks. The broker chooses among all shards' segments.
+ */
 #include "internal.h"
 #include "write_path.h"
 
 enum {
-    /* A shard adds to the shared count in steps, to leave its cache line alone. */
+    /* A shard adds to the shared count in steps, so that appends do not contend for that word. */
     STEP_BYTES = 64 * KIB,
     SEGMENTS_PER_LOG = 16,
     SEGMENT_MIN_BYTES = 64 * KIB,
@@ -10,7 +14,7 @@ enum {
 
 void log_resize(struct log *log, int64_t change_bytes)
 {
-    struct storage *storage = log->volume->storage;
+    struct storage *storage = log->shard_folder->storage;
 
     log->size_bytes += change_bytes;
     storage->uncounted_bytes += change_bytes;
@@ -30,7 +34,7 @@ void budget_watch(struct storage *storage)
 
 enum log_room budget_room(const struct log *log)
 {
-    struct storage *storage = log->volume->storage;
+    struct storage *storage = log->shard_folder->storage;
     struct disk_budget *budget = storage->options.budget;
 
     if (budget_limit(storage) == INT64_MAX || !budget_is_nearly_full(budget))
@@ -47,14 +51,18 @@ void budget_take_policy(struct log *log)
                         log->config->budget_policy == BUDGET_DELETE_OLDEST &&
                         (log->config->cleanup_policy & CLEANUP_DELETE);
 
-    log->volume->storage->evictable_logs += is_evictable - log->is_evictable;
+    log->shard_folder->storage->evictable_logs += is_evictable - log->is_evictable;
     log->is_evictable = is_evictable;
 }
 
-/* Whole segments are given up, so they must be small beside the budget. */
+/*
+ * Eviction takes whole segments, so they must be small beside the budget. The size is chosen so
+ * that each evictable log would have about SEGMENTS_PER_LOG of them, if all shards had as many logs
+ * as this one.
+ */
 int64_t budget_segment_bytes(const struct log *log)
 {
-    const struct storage *storage = log->volume->storage;
+    const struct storage *storage = log->shard_folder->storage;
 
     if (!log->is_evictable)
         return log->config->segment_bytes;
@@ -65,27 +73,33 @@ int64_t budget_segment_bytes(const struct log *log)
     return MIN(log->config->segment_bytes, MAX(share, SEGMENT_MIN_BYTES));
 }
 
-static int64_t spare_end(const struct log *log)
+/* Eviction must stay below this offset. */
+static int64_t evictable_end(const struct log *log)
 {
     if (!log->is_evictable || log_keeps_everything(log))
         return 0;
     return MIN(log_stable_offset(log), log->bounds.kept_offset);
 }
 
-void log_list_evictable(const struct log *log, int64_t wanted_bytes, evictable_vector *spare)
+void log_list_evictable(const struct log *log, int64_t wanted_bytes, evictable_vector *evictable)
 {
     int64_t append_ms = INT64_MIN;
 
     for (size_t i = 0; i < log->segments.count && wanted_bytes > 0 && !log_is_frozen(log); i++) {
         const struct summary *summary = &log->segments.items[i]->summary;
 
-        if (summary->end_offset > MAX(spare_end(log), log->start_offset))
+        if (summary->end_offset > MAX(evictable_end(log), log->start_offset))
             break;
         if (summary->end_offset > log->start_offset)
+            /*
+             * The broker evicts in order of this time, and a log can lose only its oldest segments.
+             */
             append_ms = MAX(append_ms + 1, summary->first_append_ms);
         if (summary->size_bytes > 0)
-            VECTOR_PUSH(spare, (struct evictable_segment){log->id, summary->end_offset,
-                                                          summary->size_bytes, append_ms});
+            VECTOR_PUSH(evictable, (struct evictable_segment){.id = log->id,
+                                                              .end_offset = summary->end_offset,
+                                                              .size_bytes = summary->size_bytes,
+                                                              .first_append_ms = append_ms});
         wanted_bytes -= summary->size_bytes;
     }
 }
@@ -94,11 +108,11 @@ void log_evict(struct log *log, int64_t end_offset)
 {
     if (log_is_frozen(log))
         return;
-    if (end_offset <= spare_end(log))
+    if (end_offset <= evictable_end(log))
         log_raise_start(log, end_offset);
-    /* Only a sealed segment is removed. */
+    /* If the first segment is still here, it may be waiting for a checkpoint to seal it. */
     if (log->segments.items[0]->summary.end_offset <= log->start_offset)
-        checkpoint_request(log->volume);
+        checkpoint_request(log->shard_folder);
 }
 
 void storage_budget_changed(struct storage *storage)

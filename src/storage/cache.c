@@ -1,3 +1,7 @@
+/*
+ * A tail's chunks are contiguous, and are stored and evicted in order. So each tail is a run of
+ * stored chunks followed by a run of pinned ones. It runs on the owning shard.
+ */
 #include "cache.h"
 
 enum { SMALL_CHUNK_MAX_BYTES = 16 * KIB, CHUNK_MAX_BYTES = 256 * KIB };
@@ -40,7 +44,7 @@ void tail_drop(struct tail *tail, struct cache *cache)
     *tail = (struct tail){0};
 }
 
-/* The number of marks, spent ones included, of batches that start at or before a position. */
+/* The number of marks, evicted ones included, of batches that start at or before a position. */
 static size_t marks_up_to(const struct tail *tail, int64_t position)
 {
     return FIRST_WHERE(i, tail->marks.count, tail->marks.items[i].position > position);
@@ -77,7 +81,10 @@ void cache_trim(struct cache *cache, int64_t stored_before_ms)
 }
 // NOLINTEND(clang-analyzer-unix.Malloc)
 
-/* A large batch's last part gets a small chunk, because that one stays pinned while it fills. */
+/*
+ * Whole blocks of a large batch get chunks that they fill at once. The rest gets a small chunk,
+ * because a chunk stays pinned for as long as it is still filling.
+ */
 static int64_t chunk_size(int64_t needed_bytes, int64_t unstored_bytes)
 {
     if (needed_bytes >= SMALL_CHUNK_MAX_BYTES)
@@ -99,7 +106,7 @@ static void add_chunk(struct tail *tail, struct cache *cache, int64_t position, 
         memory_use_huge_pages(true);
 }
 
-void tail_append(struct tail *tail, struct cache *cache, struct mark mark, struct slice batch,
+void tail_append(struct tail *tail, struct cache *cache, struct batch_mark mark, struct slice batch,
                  int64_t unstored_bytes)
 {
     int64_t position = mark.position, end = position + (int64_t)batch.size;
@@ -120,7 +127,7 @@ void tail_append(struct tail *tail, struct cache *cache, struct mark mark, struc
     cache_trim(cache, INT64_MIN);
 }
 
-void tail_warm(const struct tail *tail, int64_t position, int step)
+void tail_prefetch(const struct tail *tail, int64_t position, int step)
 {
     if (tail_is_empty(tail))
         return;
@@ -196,7 +203,10 @@ static struct chunk *const *find_chunk(const struct tail *tail, int64_t position
 
 static struct piece piece_of(const struct chunk *chunk, int64_t from, int64_t to)
 {
-    return (struct piece){chunk->buffer, -1, from - chunk->position, MIN(to, chunk->end) - from};
+    return (struct piece){.buffer = chunk->buffer,
+                          .file = -1,
+                          .position = from - chunk->position,
+                          .size_bytes = MIN(to, chunk->end) - from};
 }
 
 void tail_copy(const struct tail *tail, int64_t from, int64_t to, uint8_t *out)

@@ -1,7 +1,10 @@
 /*
- * The tail cache: the newest bytes of each segment, in block-aligned chunks under one budget.
- * A chunk is first the buffer of a direct write and then what fetches send by reference.
- * It is pinned until the file holds all of it; after that the oldest go first.
+ * The tail cache holds the newest bytes of each segment, in block-aligned chunks. One limit covers
+ * all of a shard's segments, and only that shard may call it.
+ *
+ * A chunk serves first as the buffer of a direct write, and then as what fetches send by reference.
+ * It is pinned until the segment's file holds all of it. From then on it counts as stored, and
+ * stored chunks are evicted oldest first.
  */
 #pragma once
 
@@ -14,11 +17,11 @@ struct cache {
     int64_t limit_bytes;
     int64_t pinned_bytes;
     int64_t stored_bytes;
-    TAILQ_HEAD(, chunk) stored; /* the chunks that may go, oldest first */
+    TAILQ_HEAD(, chunk) stored; /* the chunks that may be evicted, oldest first */
 };
 
-/* Where one batch starts. */
-struct mark {
+/* Where one batch starts: its base offset less the segment's, and its position in the segment. */
+struct batch_mark {
     int32_t relative_offset;
     int32_t position;
 };
@@ -26,14 +29,17 @@ struct mark {
 /* One segment's cached bytes: a run that ends where the segment does. All zeroes is none. */
 struct tail {
     VECTOR(struct chunk *) chunks;
-    VECTOR(struct mark) marks; /* of every batch that starts in them */
-    /* Both vectors keep spent items at the front until removing them is cheap. */
+    VECTOR(struct batch_mark) marks; /* of every batch that starts in them */
+    /* Evicted items stay at the front of both vectors until removing them is cheap. */
     size_t first_chunk;
     size_t first_pinned_chunk;
     size_t first_mark;
 };
 
-/* A direct write pins each of its pages: a seventh of a bulk load's cost, if they are small. */
+/*
+ * The kernel pins each page of a direct write's buffer. With small pages, that is about a seventh
+ * of the cost of a bulk load, so a cache of some size asks for huge ones.
+ */
 static inline bool cache_wants_huge_pages(const struct cache *cache)
 {
     return cache->pinned_bytes + cache->stored_bytes >= 8 * MIB;
@@ -44,14 +50,15 @@ void cache_init(struct cache *cache, int64_t limit_bytes);
 void cache_trim(struct cache *cache, int64_t stored_before_ms);
 
 /*
- * Adds a batch at the segment's end. If that is within a block and the tail is empty, the bytes
- * of the block before it are left for tail_fill_head. More unstored bytes earn larger chunks.
+ * Adds a batch at the segment's end. If the tail is empty and the batch starts inside a block, the
+ * earlier bytes of that block are left for tail_fill_head to supply. A segment with more
+ * `unstored_bytes` is being written faster, so it gets larger chunks.
  */
-void tail_append(struct tail *tail, struct cache *cache, struct mark mark, struct slice batch,
+void tail_append(struct tail *tail, struct cache *cache, struct batch_mark mark, struct slice batch,
                  int64_t unstored_bytes);
 void tail_fill_head(struct tail *tail, struct slice head);
-/* The last four steps of log_prefetch, for an append at a position. */
-void tail_warm(const struct tail *tail, int64_t position, int step);
+/* The last four steps of log_prefetch, numbered from 0, for an append at a position. */
+void tail_prefetch(const struct tail *tail, int64_t position, int step);
 
 /* Unpins the chunks that lie wholly below a position. */
 void tail_mark_stored(struct tail *tail, struct cache *cache, int64_t position, int64_t now_ms);
@@ -68,7 +75,10 @@ int64_t tail_find(const struct tail *tail, int64_t relative_offset);
 int64_t tail_batch_at(const struct tail *tail, int64_t position);
 int64_t tail_batch_after(const struct tail *tail, int64_t position);
 
-/* Both take cached bytes from `from` up to `to`. Each piece holds its buffer. */
+/*
+ * Both take the bytes from `from` up to `to`, which must be cached. tail_lend does not copy them:
+ * it adds pieces that each hold a reference to a chunk's buffer.
+ */
 void tail_copy(const struct tail *tail, int64_t from, int64_t to, uint8_t *out);
 void tail_lend(const struct tail *tail, int64_t from, int64_t to, piece_vector *pieces);
 

@@ -1,3 +1,7 @@
+/*
+ * Packs and unpacks checkpoint files, as docs/disk-format.md lays them out under "Checkpoints".
+ * What is unpacked comes from a disk, so it is checked and never asserted.
+ */
 #include "checkpoint_file.h"
 
 #include "files.h"
@@ -29,8 +33,8 @@ void log_state_pack(const struct log_state *state, const struct producers *produ
     producers_pack(producers, out);
     pack_i64(out, state->high_watermark);
     epochs_pack(&state->epochs, out);
-    if (state->txn_index.open.count + state->txn_index.unsettled.count == 0 &&
-        state->txn_index.settled_offset == 0)
+    if (state->txn_index.open.count + state->txn_index.unreplicated.count == 0 &&
+        state->txn_index.replicated_offset == 0)
         return; /* it has never had a transaction */
     txn_index_pack(&state->txn_index, out);
     producers_pack_serials(producers, out);
@@ -57,13 +61,13 @@ static void unpack_history(struct unpacker *in, struct log_state *state)
         epochs_unpack(&state->epochs, in);
     } else if (state->segments.count > 0 && VECTOR_LAST(&state->segments).end_offset > 0) {
         state->high_watermark = VECTOR_LAST(&state->segments).end_offset;
-        VECTOR_PUSH(&state->epochs, (struct epoch_start){0, 0});
+        VECTOR_PUSH(&state->epochs, (struct epoch_start){.epoch = 0, .offset = 0});
     }
 }
 
 bool log_state_unpack(struct slice bytes, struct log_state *state, struct producers *producers)
 {
-    struct unpacker in = {bytes};
+    struct unpacker in = {.rest = bytes};
     int32_t flags = unpack_i32(&in);
 
     state->damaged = flags & FLAG_DAMAGED;
@@ -98,12 +102,12 @@ bool envelope_open(struct slice bytes, int32_t magic, struct unpacker *content)
     if (bytes.size < CHECKSUM_BYTES || bytes.size > INT_MAX)
         return false;
     bytes.size -= CHECKSUM_BYTES;
-    *content = (struct unpacker){bytes};
+    *content = (struct unpacker){.rest = bytes};
     return checksum_extend(0, bytes) == (uint32_t)load_i32(bytes.data + bytes.size) &&
            unpack_i32(content) == magic && format_is_known(unpack_i32(content));
 }
 
-void manifest_begin(byte_vector *out, const struct manifest_header *header)
+void checkpoint_file_begin(byte_vector *out, const struct checkpoint_header *header)
 {
     envelope_begin(out, MAGIC);
     pack_i64(out, header->run_number);
@@ -113,7 +117,7 @@ void manifest_begin(byte_vector *out, const struct manifest_header *header)
     pack_i64(out, header->first_live_lap);
 }
 
-size_t manifest_begin_entry(byte_vector *out, struct log_id id)
+size_t checkpoint_file_begin_entry(byte_vector *out, struct log_id id)
 {
     pack_uuid(out, id.topic_id);
     pack_i32(out, id.partition);
@@ -121,21 +125,22 @@ size_t manifest_begin_entry(byte_vector *out, struct log_id id)
     return out->count;
 }
 
-void manifest_end_entry(byte_vector *out, size_t start)
+void checkpoint_file_end_entry(byte_vector *out, size_t start)
 {
     store_i32(out->items + start - sizeof(int32_t), (int32_t)(out->count - start));
 }
 
-void manifest_add(byte_vector *out, struct log_id id, struct slice state)
+void checkpoint_file_add(byte_vector *out, struct log_id id, struct slice state)
 {
-    size_t start = manifest_begin_entry(out, id);
+    size_t start = checkpoint_file_begin_entry(out, id);
 
     pack_bytes(out, state);
-    manifest_end_entry(out, start);
+    checkpoint_file_end_entry(out, start);
 }
 
-bool manifest_write(struct disk *disk, const char *folder_path,
-                    const struct manifest_header *header, byte_vector *bytes, struct error *error)
+bool checkpoint_file_write(struct disk *disk, const char *folder_path,
+                           const struct checkpoint_header *header, byte_vector *bytes,
+                           struct error *error)
 {
     struct path name = path_format(NAME_PREFIX "%" PRId64 "-%d", header->run_number, header->shard);
 
@@ -148,23 +153,27 @@ bool manifest_write(struct disk *disk, const char *folder_path,
     return written;
 }
 
-bool is_manifest_name(const char *name)
+bool is_checkpoint_file_name(const char *name)
 {
     return strncmp(name, NAME_PREFIX, strlen(NAME_PREFIX)) == 0 && strchr(name, '.') == NULL;
 }
 
-bool is_stale_manifest(const char *name, int64_t run_number, int32_t shard_count)
+bool is_stale_checkpoint_file(const char *name, int64_t run_number, int32_t shard_count)
 {
     struct path current = path_format(NAME_PREFIX "%" PRId64 "-", run_number);
     size_t length = strlen(current.text);
 
-    /* A damaged file gave no run number, so it may have had the name that a new one has now. */
-    if (is_manifest_name(name) && strncmp(name, current.text, length) == 0)
+    /*
+     * A file with this run's number may still be old: if it was damaged, its number was not counted
+     * when this run's was chosen. The files of shards that exist have been replaced by now.
+     */
+    if (is_checkpoint_file_name(name) && strncmp(name, current.text, length) == 0)
         return strtol(name + length, NULL, 10) >= shard_count;
     return strncmp(name, NAME_PREFIX, strlen(NAME_PREFIX)) == 0;
 }
 
-bool manifest_open(struct slice bytes, struct manifest_header *header, struct unpacker *entries)
+bool checkpoint_file_open(struct slice bytes, struct checkpoint_header *header,
+                          struct unpacker *entries)
 {
     if (!envelope_open(bytes, MAGIC, entries))
         return false;
@@ -177,7 +186,7 @@ bool manifest_open(struct slice bytes, struct manifest_header *header, struct un
            MAX(header->run_number, header->first_live_lap) < INT64_MAX / 2;
 }
 
-bool manifest_next(struct unpacker *entries, struct log_id *id, struct slice *state)
+bool checkpoint_file_next(struct unpacker *entries, struct log_id *id, struct slice *state)
 {
     id->topic_id = unpack_uuid(entries);
     id->partition = unpack_i32(entries);

@@ -9,7 +9,7 @@
 struct cleaner *cleaner_create(struct storage *storage);
 /* Puts a log on the cleaner's list or takes it off. Call it whenever that may have changed. */
 void cleaner_update(struct log *log);
-/* Has a running pass end early. Unless the storage is stopping, call it only if none is running. */
+/* For a stop: cancels the next look at the logs, or wakes the running pass so that it ends. */
 void cleaner_stop(struct storage *storage);
 bool cleaner_is_running(const struct cleaner *cleaner);
 void cleaner_destroy(struct cleaner *cleaner);

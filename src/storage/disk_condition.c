@@ -19,7 +19,10 @@ bool storage_operation_is_hung(const struct storage *storage,
     return operation->is_in_flight && is_overdue(storage, operation->began);
 }
 
-/* A job may rightly take long, so what is judged is each call that it makes to the disk. */
+/*
+ * A job may rightly take long, so each call that it makes to the disk is timed instead. The
+ * helper's count of steps is odd while it is inside a call.
+ */
 static bool helper_is_hung(struct storage *storage, enum helper helper)
 {
     struct helper_call *call = &storage->condition.helper_calls[helper];
@@ -34,9 +37,9 @@ int64_t storage_count_offline_logs(const struct storage *storage)
 {
     int64_t count = 0;
 
-    for (const struct volume *volume = storage->volumes;
-         volume < storage->volumes + storage->volume_count; volume++)
-        count += volume->failed ? volume->log_count : volume->damaged_log_count;
+    for (const struct shard_folder *shard_folder = storage->shard_folders;
+         shard_folder < storage->shard_folders + storage->shard_folder_count; shard_folder++)
+        count += shard_folder->failed ? shard_folder->log_count : shard_folder->damaged_log_count;
     return count;
 }
 
@@ -45,29 +48,30 @@ enum disk_condition storage_check_condition(struct storage *storage, const struc
     enum disk_condition condition = DISK_HEALTHY;
 
     storage->condition.checks++;
-    *folder = storage->volume_count == 1 ? storage->volumes[0].folder : NULL;
-    /* The cleaner's thread runs only when the processors are idle, so it may be slow in any call.
-     */
+    *folder = storage->shard_folder_count == 1 ? storage->shard_folders[0].folder : NULL;
+    /* The cleaner's thread has a low priority, so any of its calls may be slow on a busy host. */
     for (enum helper helper = 0; helper < HELPER_COUNT; helper++)
         if (helper != HELPER_CLEANING && helper_is_hung(storage, helper))
             condition = DISK_HUNG;
-    for (size_t i = 0; i < storage->volume_count; i++) {
-        const struct volume *volume = &storage->volumes[i];
+    for (size_t i = 0; i < storage->shard_folder_count; i++) {
+        const struct shard_folder *shard_folder = &storage->shard_folders[i];
 
-        if (volume->failed)
+        if (shard_folder->failed)
             continue;
-        if (write_path_is_hung(volume)) {
+        if (write_path_is_hung(shard_folder)) {
             condition = DISK_HUNG;
-            *folder = volume->folder;
-        } else if (condition == DISK_HEALTHY && (volume->space.full || volume->stalled)) {
+            *folder = shard_folder->folder;
+        } else if (condition == DISK_HEALTHY &&
+                   (shard_folder->space.full || shard_folder->stalled)) {
             condition = DISK_FULL;
-            *folder = volume->folder;
+            *folder = shard_folder->folder;
         }
     }
     if (condition == DISK_HEALTHY && atomic_load(&storage->options.budget->is_exhausted)) {
         condition = DISK_FULL;
         *folder = NULL;
     }
+    /* Appends that wait for room are refused while a disk is hung, so they must ask again. */
     if (storage->condition.is_hung != (condition == DISK_HUNG))
         storage_room_changed(storage);
     storage->condition.is_hung = condition == DISK_HUNG;

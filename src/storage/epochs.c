@@ -1,5 +1,7 @@
+/* Every lookup is a binary search, since both fields of the entries rise. */
 #include "epochs.h"
 
+/* The number of epochs that start at or before an offset. */
 static size_t started_by(const epoch_vector *epochs, int64_t offset)
 {
     return FIRST_WHERE(i, epochs->count, epochs->items[i].offset > offset);
@@ -19,8 +21,9 @@ struct epoch_end epochs_find_end(const epoch_vector *epochs, int32_t epoch, int6
 {
     size_t next = FIRST_WHERE(i, epochs->count, epochs->items[i].epoch > epoch);
 
-    return (struct epoch_end){next > 0 ? epochs->items[next - 1].epoch : epoch,
-                              next < epochs->count ? epochs->items[next].offset : end_offset};
+    return (struct epoch_end){.epoch = next > 0 ? epochs->items[next - 1].epoch : epoch,
+                              .offset =
+                                  next < epochs->count ? epochs->items[next].offset : end_offset};
 }
 
 int32_t epochs_at(const epoch_vector *epochs, int64_t offset)

@@ -1,3 +1,4 @@
+/* All access goes through `struct disk`, on the calling thread, so that simulators can fail it. */
 #include "files.h"
 
 #include "millrace/storage/folder.h"
@@ -163,10 +164,11 @@ bool file_replace(struct disk *disk, const char *folder, const char *name, struc
                   struct error *error)
 {
     struct path path = path_format("%s/%s", folder, name);
-    struct path draft = path_format("%s.tmp", path.text);
+    struct path temporary = path_format("%s.tmp", path.text);
 
-    return file_write_all(disk, draft.text, bytes, error) &&
-           succeeded(disk->rename(disk, draft.text, path.text), "rename", draft.text, error) &&
+    return file_write_all(disk, temporary.text, bytes, error) &&
+           succeeded(disk->rename(disk, temporary.text, path.text), "rename", temporary.text,
+                     error) &&
            folder_sync(disk, folder, error);
 }
 
@@ -209,8 +211,8 @@ bool folder_sync(struct disk *disk, const char *path, struct error *error)
     return succeeded(disk->sync_folder(disk, path), "sync", path, error);
 }
 
-bool log_folder_create(struct disk *disk, const char *log_path, struct uuid topic_id,
-                       struct error *error)
+bool partition_folder_create(struct disk *disk, const char *log_path, struct uuid topic_id,
+                             struct error *error)
 {
     int result = disk->make_folder(disk, log_path);
     char text[64];
@@ -221,7 +223,7 @@ bool log_folder_create(struct disk *disk, const char *log_path, struct uuid topi
                           slice_of_text(text), error);
 }
 
-struct uuid log_folder_topic_id(struct disk *disk, const char *log_path)
+struct uuid partition_folder_topic_id(struct disk *disk, const char *log_path)
 {
     struct slice prefix = slice_of_text(TOPIC_ID_PREFIX);
     size_t id_size = sizeof(struct uuid_text) - 1;
@@ -238,7 +240,7 @@ struct uuid log_folder_topic_id(struct disk *disk, const char *log_path)
     return found ? id : (struct uuid){0};
 }
 
-bool log_folder_remove(struct disk *disk, const char *log_path, struct error *error)
+bool partition_folder_remove(struct disk *disk, const char *log_path, struct error *error)
 {
     name_list names = {0};
     bool removed = list_names(disk, log_path, &names, error);
@@ -259,6 +261,7 @@ static bool ends_with(const char *name, const char *suffix)
     return length >= strlen(suffix) && strcmp(name + length - strlen(suffix), suffix) == 0;
 }
 
+/* A file that cannot be examined counts as having bytes, so that it is kept. */
 static bool has_bytes(struct disk *disk, const char *path)
 {
     int file = disk->open(disk, path, DISK_READ);
@@ -281,8 +284,8 @@ static bool clear_away(struct disk *disk, const char *path, bool keep_records, s
                      path, error);
 }
 
-bool log_folder_empty(struct disk *disk, const char *log_path, int64_t base_offset,
-                      bool keep_records, struct error *error)
+bool partition_folder_empty(struct disk *disk, const char *log_path, int64_t base_offset,
+                            bool keep_records, struct error *error)
 {
     name_list names = {0};
     bool ok = list_names(disk, log_path, &names, error);

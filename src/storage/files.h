@@ -1,4 +1,7 @@
-/* The names in a log folder, and blocking operations on whole files. */
+/*
+ * The names of the files in a log folder, and operations on whole files. Whatever takes a disk
+ * blocks, so it is for start-up and for helper threads. docs/disk-format.md shows the layout.
+ */
 #pragma once
 
 #include "millrace/base/error.h"
@@ -16,7 +19,9 @@ static inline bool format_is_known(int32_t version)
     return version >= 1 && version <= FORMAT_VERSION;
 }
 
-/* Beside the partitions' folders. No partition can have this name: theirs end in a number. */
+/*
+ * The folder of the broker's own files. No partition folder has this name: theirs end in a number.
+ */
 #define OWN_FOLDER "millrace"
 #define TOPIC_ID_FILE "partition.metadata"
 
@@ -40,8 +45,10 @@ MUST_CHECK bool list_names(struct disk *disk, const char *path, name_list *names
 void name_list_sort(name_list *names);
 void name_list_free(name_list *names);
 
-/* Turns a disk call's result into an error that reads "cannot <verb> <path>: <cause>", with any
- * cure. */
+/*
+ * Returns whether a disk call's result is a success. If it is not, the error reads "cannot <verb>
+ * <path>: <cause>", and says how to cure a lack of permission.
+ */
 MUST_CHECK bool succeeded(int64_t result, const char *verb, const char *path, struct error *error);
 
 /* Like path_check_writable, for a file that is only read, and removed or replaced as a whole. */
@@ -52,7 +59,7 @@ MUST_CHECK bool file_read_all(struct disk *disk, const char *path, byte_vector *
 /* Creates or overwrites, and flushes. The folder is not synced. */
 MUST_CHECK bool file_write_all(struct disk *disk, const char *path, struct slice bytes,
                                struct error *error);
-/* Atomic and durable. */
+/* Replaces a file atomically and durably, by way of "<name>.tmp". */
 MUST_CHECK bool file_replace(struct disk *disk, const char *folder, const char *name,
                              struct slice bytes, struct error *error);
 /* Sets the length, and flushes if asked to. */
@@ -64,15 +71,19 @@ MUST_CHECK bool file_remove(struct disk *disk, const char *path, struct error *e
 MUST_CHECK bool folder_sync(struct disk *disk, const char *path, struct error *error);
 
 /* Makes a partition's folder and flushes its topic id into it. No folder is synced. */
-MUST_CHECK bool log_folder_create(struct disk *disk, const char *log_path, struct uuid topic_id,
-                                  struct error *error);
-/* Zero if the file is missing or unreadable. */
-struct uuid log_folder_topic_id(struct disk *disk, const char *log_path);
-/* The parent is not synced. */
-MUST_CHECK bool log_folder_remove(struct disk *disk, const char *log_path, struct error *error);
-/* Durably leaves one empty segment. Those with records may be kept, as .log.damaged. */
-MUST_CHECK bool log_folder_empty(struct disk *disk, const char *log_path, int64_t base_offset,
-                                 bool keep_records, struct error *error);
+MUST_CHECK bool partition_folder_create(struct disk *disk, const char *log_path,
+                                        struct uuid topic_id, struct error *error);
+/* The topic id in a partition folder. It is zero if its file is missing or unreadable. */
+struct uuid partition_folder_topic_id(struct disk *disk, const char *log_path);
+/* Removes a partition folder and its files. The log folder is not synced. */
+MUST_CHECK bool partition_folder_remove(struct disk *disk, const char *log_path,
+                                        struct error *error);
+/*
+ * Durably replaces all of a partition's segments with one empty one. With `keep_records`, those
+ * that have bytes are renamed to .log.damaged instead of being removed.
+ */
+MUST_CHECK bool partition_folder_empty(struct disk *disk, const char *log_path, int64_t base_offset,
+                                       bool keep_records, struct error *error);
 /* Removes a segment and its indexes. The folder is not synced. */
 MUST_CHECK bool segment_files_remove(struct disk *disk, const char *log_path, int64_t base_offset,
                                      struct error *error);

@@ -1,3 +1,7 @@
+/*
+ * Opens, locks and claims log folders, on the thread that starts the broker. A folder's `identity`
+ * file gives its disk format, and the cluster and broker that it belongs to.
+ */
 #include "millrace/storage/folder.h"
 
 #include "checkpoint_file.h"
@@ -73,12 +77,15 @@ static bool look_for_checkpoints(struct folder *folder, struct disk *disk, struc
     bool listed = list_names(disk, path_format("%s/" OWN_FOLDER, folder->path).text, &names, error);
 
     VECTOR_EACH(name, &names)
-        folder->has_served = folder->has_served || is_manifest_name(*name);
+        folder->has_served = folder->has_served || is_checkpoint_file_name(*name);
     name_list_free(&names);
     return listed;
 }
 
-/* Without any of these the folder cannot serve at all, so the start is refused. */
+/*
+ * The folder cannot serve without its journals and checkpoints, so the start is refused if one of
+ * the broker's own files cannot be written.
+ */
 static bool check_own_files(struct disk *disk, const char *folder_path, struct error *error)
 {
     struct path own = path_format("%s/" OWN_FOLDER, folder_path);
@@ -93,7 +100,7 @@ static bool check_own_files(struct disk *disk, const char *folder_path, struct e
 
         if (parse_journal_name(*name, &shard) || strstr(*name, ".tmp") != NULL)
             ok = ok && path_check_writable(disk, path.text, error);
-        else if (is_manifest_name(*name))
+        else if (is_checkpoint_file_name(*name))
             ok = ok && path_check_replaceable(disk, path.text, error);
     }
     name_list_free(&names);
@@ -184,7 +191,8 @@ bool folder_visit_logs(const struct folder *folder, struct disk *disk,
 
         if (!listed || log.partition < 0)
             continue;
-        log.topic_id = log_folder_topic_id(disk, path_format("%s/%s", folder->path, *name).text);
+        log.topic_id =
+            partition_folder_topic_id(disk, path_format("%s/%s", folder->path, *name).text);
         *strrchr(*name, '-') = '\0';
         visit(argument, &log);
     }

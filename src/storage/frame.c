@@ -1,3 +1,4 @@
+/* The fields' positions are those in docs/disk-format.md, under "Journal". */
 #include "frame.h"
 
 #include "files.h"

@@ -1,6 +1,7 @@
 /*
- * The journal's format. A frame is one group commit: a header and entries, padded to whole blocks.
- * An entry says "these bytes belong at this position of this segment".
+ * The journal's format. A frame is what one group commit writes: a header and entries, padded to
+ * whole blocks. An entry says "these bytes belong at this position of this segment". write/ makes
+ * frames, and recover/ replays them. These calls only encode and decode, on any thread.
  */
 #pragma once
 
@@ -28,10 +29,12 @@ struct frame_entry {
 
 /* Writes the header in front of the entries, which are already in place. */
 void frame_seal(uint8_t *frame, struct frame_header header);
+/* Reads FRAME_HEADER_BYTES. False unless they are an intact header of a known format. */
 MUST_CHECK bool frame_read_header(const uint8_t *frame, struct frame_header *header);
 bool frame_entries_are_intact(const uint8_t *frame, const struct frame_header *header);
 
 /* Returns where the entry's bytes go. */
 uint8_t *frame_put_entry(uint8_t *at, const struct frame_entry *entry);
+/* False at the end of the entries, or at one that is malformed. */
 MUST_CHECK bool frame_next_entry(struct unpacker *entries, struct frame_entry *entry,
                                  struct slice *bytes);

@@ -1,3 +1,7 @@
+/*
+ * Pending entries are only ever added past the end that any copy knows of, or moved to a new
+ * buffer. That is why a helper can read a copy without a lock while the shard appends.
+ */
 #include "index.h"
 
 #include "millrace/base/bytes.h"
@@ -7,8 +11,10 @@ enum { FIRST_CAPACITY_BYTES = 96, CHECK_STEP_BYTES = 256 * KIB };
 
 static const int64_t entry_bytes[INDEX_KINDS] = {OFFSET_ENTRY_BYTES, TIME_ENTRY_BYTES};
 
-/* Moves the pending entries, less the first `skipped` bytes, to a new buffer: a copy may hold the
- * old. */
+/*
+ * Moves the pending entries, less the first `skipped` bytes, to a new buffer. The old one is left
+ * as it is, because a copy may hold it.
+ */
 static void move_pending(struct index *index, int64_t skipped)
 {
     struct buffer *old = index->pending;
@@ -83,7 +89,11 @@ struct index_reader index_reader_open(const struct index *index, enum index_kind
 {
     int file = index->file_bytes > 0 ? disk->open(disk, path, DISK_READ) : -1;
 
-    return (struct index_reader){index, kind, disk, file, index->file_bytes > 0 && file < 0};
+    return (struct index_reader){.index = index,
+                                 .kind = kind,
+                                 .disk = disk,
+                                 .file = file,
+                                 .failed = index->file_bytes > 0 && file < 0};
 }
 
 size_t index_count(const struct index_reader *reader)
@@ -102,8 +112,9 @@ static void read_file(struct index_reader *reader, uint8_t *bytes, int64_t size,
 static struct index_entry decode_entry(enum index_kind kind, const uint8_t *entry)
 {
     if (kind == INDEX_OFFSET)
-        return (struct index_entry){load_i32(entry), load_i32(entry + 4)};
-    return (struct index_entry){load_i32(entry + 8), load_i64(entry)};
+        return (struct index_entry){.relative_offset = load_i32(entry),
+                                    .value = load_i32(entry + 4)};
+    return (struct index_entry){.relative_offset = load_i32(entry + 8), .value = load_i64(entry)};
 }
 
 struct index_entry index_entry(struct index_reader *reader, size_t number)

@@ -88,7 +88,7 @@ struct truncation {
 TAILQ_HEAD(log_list, log);
 
 struct log {
-    struct volume *volume;
+    struct shard_folder *shard_folder;
     TAILQ_ENTRY(log) link;
     struct log_id id;
     char *path; /* of its partition folder */
@@ -152,7 +152,7 @@ struct space {
 };
 
 /* One shard's part of one log folder: the logs that it keeps there, and its journal for them. */
-struct volume {
+struct shard_folder {
     struct storage *storage;
     struct folder *folder; /* shared with the other shards */
     struct write_path *writes;
@@ -185,9 +185,9 @@ struct storage {
     struct storage_options options;
     struct loop *loop;
     struct disk *disk;
-    struct manifest_header run; /* identifies this run of the broker, and this shard in it */
-    struct volume *volumes;     /* in the order of log.dirs */
-    size_t volume_count;
+    struct checkpoint_header run; /* identifies this run of the broker, and this shard in it */
+    struct shard_folder *shard_folders; /* in the order of log.dirs */
+    size_t shard_folder_count;
 
     struct cache cache;
     struct producer_pool producers;
@@ -224,7 +224,7 @@ static inline int64_t log_readable_end(const struct log *log)
 
 static inline bool log_keeps_everything(const struct log *log)
 {
-    const atomic_bool *keeps_everything = log->volume->storage->options.keeps_everything;
+    const atomic_bool *keeps_everything = log->shard_folder->storage->options.keeps_everything;
 
     return keeps_everything != NULL && atomic_load(keeps_everything);
 }
@@ -245,12 +245,13 @@ void storage_end_operation(struct storage *storage, struct disk_operation *opera
 /* Tells the owner to try its waiting appends again, if there are any. */
 void storage_room_changed(struct storage *storage);
 /* Takes the log folder offline until the next start. Other shards notice at their next tick. */
-void volume_fail(struct volume *volume, const struct error *error);
+void shard_folder_fail(struct shard_folder *shard_folder, const struct error *error);
 /*
  * Returns DISK_STALLED if waiting may cure the error. Otherwise it fails the folder and returns
  * DISK_IDLE. It is not for a failed flush, which must never be retried.
  */
-enum disk_state volume_stall_or_fail(struct volume *volume, const struct error *error);
+enum disk_state shard_folder_stall_or_fail(struct shard_folder *shard_folder,
+                                           const struct error *error);
 
 /* disk_condition.c */
 
@@ -290,11 +291,11 @@ void removal_run(struct task *task);
 /* space.c */
 
 /* Takes the first measurement, and blocks to do so. */
-void space_init(struct volume *volume);
+void space_init(struct shard_folder *shard_folder);
 /* Has a helper measure the free space again, unless one is doing so already. */
-void space_refresh(struct volume *volume);
+void space_refresh(struct shard_folder *shard_folder);
 /* Takes bytes that are going to the disk out of the shard's allowance. */
-void space_spend(struct volume *volume, int64_t size_bytes);
+void space_spend(struct shard_folder *shard_folder, int64_t size_bytes);
 
 /* budget.c */
 
@@ -316,7 +317,7 @@ int64_t budget_segment_bytes(const struct log *log);
 /* delete_records.c */
 
 /* Defers delete_records_answer, if any request is waiting. */
-void delete_records_check(struct volume *volume);
+void delete_records_check(struct shard_folder *shard_folder);
 /* Answers the requests whose start offset is durable, never will be, or has taken too long. */
 void delete_records_answer(struct task *task);
 /* Fails the requests of a log that is being removed. */
@@ -325,7 +326,7 @@ void delete_records_forget(struct log *log);
 /* truncate.c */
 
 /* Defers truncations_advance, if any log is being truncated. */
-void truncations_check(struct volume *volume);
+void truncations_check(struct shard_folder *shard_folder);
 void truncations_advance(struct task *task);
 void truncation_forget(struct log *log);
 
@@ -341,4 +342,4 @@ void segment_set_damage(struct segment *segment, int64_t offset, int64_t positio
 /* Removes the log's oldest sealed segments, for as long as they have expired. */
 void retention_apply(struct log *log);
 /* Does that for every log in the folder, and rolls the active segments that have expired. */
-void retention_sweep(struct volume *volume);
+void retention_sweep(struct shard_folder *shard_folder);

@@ -1,3 +1,7 @@
+/*
+ * Opens and frees logs, and keeps their lists of segments, on the owning shard. It touches no file:
+ * a log's folder is created for its first record (write/opener.c).
+ */
 #include "cleaner.h"
 #include "read_path.h"
 #include "write_path.h"
@@ -46,7 +50,7 @@ void segment_free(struct segment *segment)
         scrub_remove(segment);
     segment_forget_file(segment);
     segment->log->damaged_segments -= segment->damaged_offset >= 0;
-    tail_drop(&segment->tail, &segment->log->volume->storage->cache);
+    tail_drop(&segment->tail, &segment->log->shard_folder->storage->cache);
     for (int kind = 0; kind < INDEX_KINDS; kind++)
         index_free(&segment->indexes[kind]);
     free(segment);
@@ -78,10 +82,11 @@ void log_replace_segments(struct log *log, size_t first, size_t count, struct su
 
 void log_forget_damaged_state(struct log *log)
 {
-    log->volume->damaged_log_count -= log->damaged_state.count > 0;
+    log->shard_folder->damaged_log_count -= log->damaged_state.count > 0;
     VECTOR_FREE(&log->damaged_state);
 }
 
+/* Builds the log from the state that recovery packed for it. */
 static void restore(struct log *log, struct slice bytes)
 {
     struct log_state state = {0};
@@ -89,7 +94,7 @@ static void restore(struct log *log, struct slice bytes)
     CHECK(log_state_unpack(bytes, &state, &log->producers)); /* recovery has just packed it */
     if (state.damaged || log->is_inaccessible) {
         pack_bytes(&log->damaged_state, bytes);
-        log->volume->damaged_log_count++;
+        log->shard_folder->damaged_log_count++;
     }
     VECTOR_EACH(summary, &state.segments) {
         struct segment *segment = log_add_segment(log, *summary);
@@ -109,19 +114,20 @@ static void restore(struct log *log, struct slice bytes)
 }
 
 /* The healthy folder with the fewest of this shard's logs. Shards break ties differently. */
-static struct volume *choose_volume(struct storage *storage)
+static struct shard_folder *choose_shard_folder(struct storage *storage)
 {
-    struct volume *best = NULL;
+    struct shard_folder *best = NULL;
     int64_t best_load = 0;
 
-    for (size_t i = 0; i < storage->volume_count; i++) {
-        struct volume *volume =
-            &storage->volumes[(storage->options.shard + i) % storage->volume_count];
-        int64_t load =
-            volume->failed ? INT64_MAX : volume->log_count + (volume->space.full ? INT32_MAX : 0);
+    for (size_t i = 0; i < storage->shard_folder_count; i++) {
+        struct shard_folder *shard_folder =
+            &storage->shard_folders[(storage->options.shard + i) % storage->shard_folder_count];
+        int64_t load = shard_folder->log_count + (shard_folder->space.full ? INT32_MAX : 0);
 
+        if (shard_folder->failed)
+            load = INT64_MAX;
         if (best == NULL || load < best_load) {
-            best = volume;
+            best = shard_folder;
             best_load = load;
         }
     }
@@ -130,7 +136,7 @@ static struct volume *choose_volume(struct storage *storage)
 
 void log_draw_roll_jitter(struct log *log)
 {
-    struct io *io = loop_io(log->volume->storage->loop);
+    struct io *io = loop_io(log->shard_folder->storage->loop);
     int64_t range_ms = MIN(log->config->segment_jitter_ms, log->config->segment_ms);
     uint64_t random;
 
@@ -141,8 +147,11 @@ void log_draw_roll_jitter(struct log *log)
     log->roll_jitter_ms = (int64_t)(random % (uint64_t)range_ms);
 }
 
-/* The checkpoint may be older than the retention or the compaction that removed their markers. */
-static void forget_spent_aborts(struct log *log)
+/*
+ * Drops the aborted transactions that lie wholly in the removed or compacted part of the log. The
+ * checkpoint may still list them, if it is older than the retention or compaction that did that.
+ */
+static void forget_removed_aborts(struct log *log)
 {
     struct segment *const *first_dirty = log->segments.items;
 
@@ -157,18 +166,20 @@ struct log *log_open(struct storage *storage, const struct log_options *options)
     const struct recovered_log *found = options->found;
     struct log *log = NEW(struct log);
 
-    log->volume = found->folder >= 0 ? &storage->volumes[found->folder] : choose_volume(storage);
+    log->shard_folder =
+        found->folder >= 0 ? &storage->shard_folders[found->folder] : choose_shard_folder(storage);
     log->id = found->id;
     log->is_inaccessible = found->is_inaccessible;
-    log->path =
-        memory_format("%s/%s-%d", log->volume->folder->path, found->topic, found->id.partition);
+    log->path = memory_format("%s/%s-%d", log->shard_folder->folder->path, found->topic,
+                              found->id.partition);
     log->config = found->config;
     log->changed = options->changed;
     log->owner = options->owner;
     log->essential = options->essential;
     log->durability = log->config->durability;
     log->unsynced_lap = log->start_lap = -1;
-    log->bounds = (struct log_bounds){INT64_MAX, INT64_MAX, INT64_MAX};
+    log->bounds = (struct log_bounds){
+        .high_watermark = INT64_MAX, .tombstone_offset = INT64_MAX, .kept_offset = INT64_MAX};
     log->producers.pool = &storage->producers;
     log->undated_offset = found->has_undated ? found->undated_offset : -1;
     if (found->folder >= 0)
@@ -176,10 +187,10 @@ struct log *log_open(struct storage *storage, const struct log_options *options)
     if (log->segments.count == 0)
         log_add_empty_segment(log, log->start_offset);
     log->durable_offset = log_active(log)->summary.end_offset;
-    forget_spent_aborts(log);
+    forget_removed_aborts(log);
     log_draw_roll_jitter(log);
-    TAILQ_INSERT_TAIL(&log->volume->logs, log, link);
-    log->volume->log_count++;
+    TAILQ_INSERT_TAIL(&log->shard_folder->logs, log, link);
+    log->shard_folder->log_count++;
     cleaner_update(log);
     budget_take_policy(log);
     return log;
@@ -187,11 +198,14 @@ struct log *log_open(struct storage *storage, const struct log_options *options)
 
 void log_reconfigure(struct log *log)
 {
-    /* A flushed record is still lost if one before it is, so those are flushed first. */
+    /*
+     * After a crash, a log ends at its first missing record. So before any append is acknowledged
+     * as flushed, a checkpoint must flush the records that were written without a flush.
+     */
     if (log->durability != DURABILITY_SYNC && log->config->durability == DURABILITY_SYNC &&
         log_active(log)->writer != NULL) {
-        log->unsynced_lap = journal_lap(log->volume);
-        checkpoint_request(log->volume);
+        log->unsynced_lap = journal_lap(log->shard_folder);
+        checkpoint_request(log->shard_folder);
     }
     log->durability = log->config->durability;
     log_draw_roll_jitter(log);
@@ -228,9 +242,10 @@ void log_free(struct log *log)
 
 struct log_offsets log_offsets(const struct log *log)
 {
-    return (struct log_offsets){log->start_offset, log->durable_offset,
-                                log_active(log)->summary.end_offset,
-                                log->segments.items[0]->summary.base_offset};
+    return (struct log_offsets){.start = log->start_offset,
+                                .durable = log->durable_offset,
+                                .end = log_active(log)->summary.end_offset,
+                                .first = log->segments.items[0]->summary.base_offset};
 }
 
 int32_t log_last_epoch(const struct log *log)
@@ -250,12 +265,14 @@ struct epoch_end log_epoch_end(const struct log *log, int32_t epoch)
 
 struct log_usage log_usage(const struct log *log)
 {
-    return (struct log_usage){log->volume - log->volume->storage->volumes, log->size_bytes};
+    return (struct log_usage){.folder =
+                                  log->shard_folder - log->shard_folder->storage->shard_folders,
+                              .size_bytes = log->size_bytes};
 }
 
 bool log_is_offline(const struct log *log)
 {
-    return log->volume->failed || log->damaged_state.count > 0;
+    return log->shard_folder->failed || log->damaged_state.count > 0;
 }
 
 struct segment *log_find_segment(const struct log *log, int64_t offset)
@@ -271,5 +288,5 @@ struct segment *log_find_segment(const struct log *log, int64_t offset)
 
 bool log_knows_producer(const struct log *log, int64_t producer_id)
 {
-    return producers_place(&log->producers, producer_id) >= 0;
+    return producers_index_of(&log->producers, producer_id) >= 0;
 }

@@ -1,9 +1,10 @@
 /*
- * The frames of the metadata copy. The start-up thread reads them, and the copy's thread writes.
+ * Reads and writes the frames of the metadata file. The start-up thread reads them, and the thread
+ * that keeps the metadata copy writes them.
  *
- * A frame is flushed before anything is written after it. What follows it at once is an empty
- * frame, which the next real one overwrites. So a bad frame with any good header behind it was once
- * whole, and is damage. Without one it is a write that a crash cut short.
+ * A frame is flushed before anything is written after it. Then an empty frame is written behind it,
+ * which the next real frame overwrites. So if a bad frame has a good header anywhere behind it, it
+ * was once whole, and is damage. Otherwise it is a write that a crash cut short.
  */
 #include "millrace/storage/metadata_file.h"
 
@@ -15,7 +16,7 @@
 
 enum { VERSION = 1, MAGIC_BYTES = 4, HEADER_BYTES = 32 };
 
-struct header {
+struct metadata_frame_header {
     int32_t version;
     int64_t size_bytes;
     uint32_t checksum;
@@ -58,17 +59,20 @@ static bool replace(struct disk *disk, const struct folder *folder, struct slice
                     struct error *error)
 {
     struct path own_folder = path_format("%s/" OWN_FOLDER, folder->path);
-    struct path draft = path_format("%s/" FILE_NAME ".tmp", own_folder.text);
-    /* The copy holds SCRAM keys, so its draft is made here, for file_replace to fill. */
-    int file = disk->open(disk, draft.text, DISK_WRITE | DISK_CREATE | DISK_PRIVATE);
+    struct path temporary = path_format("%s/" FILE_NAME ".tmp", own_folder.text);
+    /*
+     * The file holds SCRAM keys. file_replace would create its temporary file readable by others,
+     * so that file is created here first, with a private mode.
+     */
+    int file = disk->open(disk, temporary.text, DISK_WRITE | DISK_CREATE | DISK_PRIVATE);
 
-    if (!succeeded(file, "create", draft.text, error))
+    if (!succeeded(file, "create", temporary.text, error))
         return false;
     disk->close(disk, file);
     if (file_replace(disk, own_folder.text, FILE_NAME, bytes, error))
         return true;
-    /* On a full disk, the draft would keep the last blocks from the logs. */
-    disk->remove(disk, draft.text);
+    /* On a full disk, the temporary file would keep the last free blocks from the logs. */
+    disk->remove(disk, temporary.text);
     return false;
 }
 
@@ -94,7 +98,7 @@ bool metadata_file_write(struct disk *disk, const struct folder *folder, int64_t
     return ok;
 }
 
-static bool unpack_header(struct slice file, size_t position, struct header *header)
+static bool unpack_header(struct slice file, size_t position, struct metadata_frame_header *header)
 {
     struct unpacker in = {.rest = slice_skip(file, position)};
 
@@ -114,7 +118,7 @@ static bool unpack_header(struct slice file, size_t position, struct header *hea
 
 static bool has_header_after(struct slice file, size_t position)
 {
-    struct header header;
+    struct metadata_frame_header header;
 
     while (++position < file.size)
         if (unpack_header(file, position, &header))
@@ -125,7 +129,7 @@ static bool has_header_after(struct slice file, size_t position)
 static bool read_frames(struct slice file, const char *path, byte_vector *contents,
                         struct error *error)
 {
-    struct header header;
+    struct metadata_frame_header header;
     size_t position = 0;
 
     while (unpack_header(file, position, &header)) {

@@ -1,16 +1,21 @@
+/*
+ * Each log has a hash table of producers, with open addressing. The file goes from the table,
+ * through expiry and eviction, to the rules for sequences, and ends with the stored form.
+ */
 #include "producers.h"
 
 /*
- * A client has at most this many requests in flight to a broker. Java may still retry an older one:
- * while a reply from the old leader is missing, it goes on sending to the new.
+ * A producer has at most this many requests in flight to one broker, so this many batches are kept
+ * to answer retries. The Java client may still retry an older batch: while a reply from the old
+ * leader is missing, it goes on sending to the new one. is_old_retry recognises those.
  */
 enum { BATCHES_KEPT = 5 };
-/* A checkpoint has the batch count and the run's length in one field. */
+/* A checkpoint file stores `batch_count` and `run_length` in one field. */
 enum { COUNT_BITS = 3, RUN_MAX = INT32_MAX >> COUNT_BITS };
 enum {
     FEWEST_SLOT_BITS = 2,
-    WARMED_SLOTS = 2,
-    SPARSEST_SLOTS = 8, /* for each producer */
+    PREFETCHED_SLOTS = 2,
+    SPARSEST_SLOTS = 8, /* a table with this many slots for each producer is made smaller */
     EVICTED_FRACTION = 8,
     /* Up to this limit, a whole eviction is quick enough to be done at once. */
     SMALL_POOL_LIMIT = 4096,
@@ -27,7 +32,7 @@ struct kept_batch {
     int32_t last_offset_delta;
 };
 
-struct producer {
+struct producer_state {
     int64_t id;
     int64_t last_append_ms;
     int16_t epoch;
@@ -50,23 +55,23 @@ static size_t first_slot(const struct producers *producers, int64_t id)
     return (hash ^ hash >> 32) * golden >> (64 - producers->slot_bits);
 }
 
-void producers_warm_slot(const struct producers *producers, int64_t id)
+void producers_prefetch_slot(const struct producers *producers, int64_t id)
 {
     if (producers->slots != NULL)
         memory_prefetch(&producers->slots[first_slot(producers, id)], 1);
 }
 
-void producers_warm(const struct producers *producers, int64_t id)
+void producers_prefetch(const struct producers *producers, int64_t id)
 {
     if (producers->slots == NULL)
         return;
 
     size_t mask = ((size_t)1 << producers->slot_bits) - 1, first = first_slot(producers, id);
 
-    for (size_t slot = first; slot < first + WARMED_SLOTS && producers->slots[slot & mask] != 0;
+    for (size_t slot = first; slot < first + PREFETCHED_SLOTS && producers->slots[slot & mask] != 0;
          slot++)
         memory_prefetch(&producers->all.items[producers->slots[slot & mask] - 1],
-                        sizeof(struct producer));
+                        sizeof(struct producer_state));
 }
 
 /* The slot that has this id, or the empty one where it belongs. */
@@ -79,7 +84,7 @@ static uint32_t *find_slot(const struct producers *producers, int64_t id)
     return &producers->slots[slot];
 }
 
-static struct producer *find(const struct producers *producers, int64_t id)
+static struct producer_state *find(const struct producers *producers, int64_t id)
 {
     uint32_t number = producers->slots != NULL ? *find_slot(producers, id) : 0;
 
@@ -100,6 +105,7 @@ static void make_slots(struct producers *producers)
         *find_slot(producers, producers->all.items[i].id) = i + 1;
 }
 
+/* If the sweep is at this table, moves it on to the next. */
 static void pass_table(struct producer_sweep *sweep, const struct producers *table)
 {
     if (sweep->table != table)
@@ -141,10 +147,10 @@ static void empty_slot(struct producers *producers, size_t gap)
     slots[gap] = 0;
 }
 
-/* The last producer takes its place. */
-static void forget(struct producers *producers, struct producer *producer)
+/* Removes a producer. The last one in the array takes its place. */
+static void forget(struct producers *producers, struct producer_state *producer)
 {
-    const struct producer *last = &VECTOR_LAST(&producers->all);
+    const struct producer_state *last = &VECTOR_LAST(&producers->all);
 
     empty_slot(producers, (size_t)(find_slot(producers, producer->id) - producers->slots));
     if (producer != last) {
@@ -155,7 +161,7 @@ static void forget(struct producers *producers, struct producer *producer)
     producers->pool->count--;
 }
 
-static void give_back_room(struct producers *producers)
+static void shrink_table(struct producers *producers)
 {
     size_t count = producers->all.count;
 
@@ -163,7 +169,8 @@ static void give_back_room(struct producers *producers)
         producers_clear(producers);
     } else if (count <= producers->all.capacity / 2) {
         producers->all.capacity = count;
-        producers->all.items = memory_resize(producers->all.items, count * sizeof(struct producer));
+        producers->all.items =
+            memory_resize(producers->all.items, count * sizeof(struct producer_state));
         if (count * SPARSEST_SLOTS <= (size_t)1 << producers->slot_bits)
             make_slots(producers);
     }
@@ -172,18 +179,21 @@ static void give_back_room(struct producers *producers)
 /* Takes up to so many steps, each over one producer or to the next table. */
 static void advance_sweep(struct producer_sweep *sweep, int64_t steps)
 {
-    /* One that has been moved from the table's end is among its newest, and so loses no tie. */
+    /*
+     * Removing a producer moves the table's last one into its place. That one is among the newest,
+     * so it is spared if its time merely ties with the sweep's.
+     */
     for (bool was_moved = false; steps > 0 && sweep->table != NULL; steps--) {
         struct producers *table = sweep->table;
 
         if (sweep->index >= table->all.count) {
             pass_table(sweep, table);
-            give_back_room(table);
+            shrink_table(table);
             was_moved = false;
             continue;
         }
 
-        struct producer *producer = &table->all.items[sweep->index];
+        struct producer_state *producer = &table->all.items[sweep->index];
 
         was_moved = producer->last_append_ms < sweep->time_ms ||
                     (producer->last_append_ms == sweep->time_ms && !was_moved && sweep->ties-- > 0);
@@ -256,7 +266,11 @@ static void advance_eviction(struct producer_pool *pool, int64_t steps)
     advance_sweep(&pool->eviction, steps);
 }
 
-/* An eviction takes at most three steps for each producer, so the head start is enough for it. */
+/*
+ * Makes room for one more producer. An eviction takes at most three steps for each producer in the
+ * pool, so one that starts `head_start` producers before the limit normally ends before that is
+ * reached.
+ */
 static void make_room(struct producer_pool *pool)
 {
     int64_t head_start = pool->limit > SMALL_POOL_LIMIT ? pool->limit / HEAD_START_FRACTION : 0;
@@ -267,15 +281,15 @@ static void make_room(struct producer_pool *pool)
         advance_eviction(pool, INT64_MAX);
 }
 
-static struct producer *find_or_add(struct producers *producers, int64_t id)
+static struct producer_state *find_or_add(struct producers *producers, int64_t id)
 {
-    struct producer *producer = find(producers, id);
+    struct producer_state *producer = find(producers, id);
 
     if (producer != NULL)
         return producer;
     make_room(producers->pool);
     producers->pool->count++;
-    VECTOR_PUSH(&producers->all, (struct producer){id, .last_serial = -1});
+    VECTOR_PUSH(&producers->all, (struct producer_state){.id = id, .last_serial = -1});
     if (producers->slots == NULL || 2 * producers->all.count > (size_t)1 << producers->slot_bits)
         make_slots(producers);
     else
@@ -283,32 +297,36 @@ static struct producer *find_or_add(struct producers *producers, int64_t id)
     return &VECTOR_LAST(&producers->all);
 }
 
-/* Markers and a group's offsets have a producer, but no sequence. */
+/* Transaction markers and transactional offset commits have a producer, but no sequence. */
 static bool is_sequenced(const struct batch_header *batch)
 {
     return batch_has_producer(batch) && batch->base_sequence >= 0;
 }
 
-/* One that is known only from a marker may be anywhere in its sequence. */
-static bool has_sequence(const struct producer *producer)
+/* A producer that is known only from a marker may be anywhere in its sequence. */
+static bool has_sequence(const struct producer_state *producer)
 {
     return producer->batches[0].base_sequence >= 0;
 }
 
 static struct kept_batch keep(const struct batch_header *batch)
 {
-    return (struct kept_batch){batch->base_offset, batch->max_timestamp, batch->base_sequence,
-                               batch->last_offset_delta};
+    return (struct kept_batch){.base_offset = batch->base_offset,
+                               .max_timestamp = batch->max_timestamp,
+                               .base_sequence = batch->base_sequence,
+                               .last_offset_delta = batch->last_offset_delta};
 }
 
-static struct append outcome(enum append_status status, struct kept_batch batch)
+static struct append append_result(enum append_status status, struct kept_batch batch)
 {
-    return (struct append){status, batch.base_offset,
-                           wrapping_add(batch.base_offset, (int64_t)batch.last_offset_delta + 1),
-                           batch.max_timestamp};
+    return (struct append){
+        .status = status,
+        .base_offset = batch.base_offset,
+        .end_offset = wrapping_add(batch.base_offset, (int64_t)batch.last_offset_delta + 1),
+        .max_timestamp = batch.max_timestamp};
 }
 
-static int32_t next_sequence(const struct producer *producer)
+static int32_t next_sequence(const struct producer_state *producer)
 {
     const struct kept_batch *last = &producer->batches[0];
 
@@ -320,8 +338,12 @@ static int32_t distance(int32_t from_sequence, int32_t to_sequence)
     return (int32_t)(((uint32_t)to_sequence - (uint32_t)from_sequence) & INT32_MAX);
 }
 
-/* Being behind is not enough: a producer that was first seen in mid-sequence may have a hole. */
-static bool is_old_retry(const struct producer *producer, const struct batch_header *batch)
+/*
+ * Whether a batch is older than the kept ones, and certain to be in the log. Being behind the next
+ * sequence does not prove that: if the producer was first seen in mid-sequence, its earlier batches
+ * may never have arrived. So the batch must lie within `run_length`.
+ */
+static bool is_old_retry(const struct producer_state *producer, const struct batch_header *batch)
 {
     int32_t behind = distance(batch->base_sequence, next_sequence(producer));
     int32_t kept = distance(producer->batches[producer->batch_count - 1].base_sequence,
@@ -330,11 +352,15 @@ static bool is_old_retry(const struct producer *producer, const struct batch_hea
     return behind <= producer->run_length && behind - kept > batch->last_offset_delta;
 }
 
-static enum append_status judge(const struct producer *producer, const struct batch_header *batch)
+static enum append_status check_sequence(const struct producer_state *producer,
+                                         const struct batch_header *batch)
 {
     int32_t expected = 0;
 
-    /* A log that never held a record cannot have forgotten anyone (KAFKA-15591). */
+    /*
+     * An unknown producer may have been forgotten, so it may start at any sequence. But a log that
+     * never held a record cannot have forgotten anyone, so there it must start at 0 (KAFKA-15591).
+     */
     if (producer == NULL && batch->base_offset > 0)
         return APPEND_NEW;
     if (producer != NULL && batch->producer_epoch < producer->epoch)
@@ -347,20 +373,23 @@ static enum append_status judge(const struct producer *producer, const struct ba
 struct append producers_check(const struct producers *producers, const struct batch_header *batch)
 {
     if (!is_sequenced(batch))
-        return outcome(APPEND_NEW, keep(batch));
+        return append_result(APPEND_NEW, keep(batch));
 
-    const struct producer *producer = find(producers, batch->producer_id);
+    const struct producer_state *producer = find(producers, batch->producer_id);
 
     if (producer == NULL || producer->epoch != batch->producer_epoch)
-        return outcome(judge(producer, batch), keep(batch));
+        return append_result(check_sequence(producer, batch), keep(batch));
     for (const struct kept_batch *kept = producer->batches;
          kept < producer->batches + producer->batch_count; kept++)
         if (kept->base_sequence == batch->base_sequence &&
             kept->last_offset_delta == batch->last_offset_delta)
-            return outcome(APPEND_DUPLICATE, *kept);
+            return append_result(APPEND_DUPLICATE, *kept);
     if (is_old_retry(producer, batch))
-        return (struct append){APPEND_OLD_DUPLICATE, -1, batch->base_offset, -1};
-    return outcome(judge(producer, batch), keep(batch));
+        return (struct append){.status = APPEND_OLD_DUPLICATE,
+                               .base_offset = -1,
+                               .end_offset = batch->base_offset,
+                               .max_timestamp = -1};
+    return append_result(check_sequence(producer, batch), keep(batch));
 }
 
 void producers_add(struct producers *producers, const struct batch_header *batch, int64_t now_ms)
@@ -368,7 +397,7 @@ void producers_add(struct producers *producers, const struct batch_header *batch
     if (!is_sequenced(batch))
         return;
 
-    struct producer *producer = find_or_add(producers, batch->producer_id);
+    struct producer_state *producer = find_or_add(producers, batch->producer_id);
 
     if (producer->epoch != batch->producer_epoch || !has_sequence(producer))
         producer->batch_count = 0;
@@ -386,10 +415,18 @@ void producers_add(struct producers *producers, const struct batch_header *batch
 
 void producers_end_transaction(struct producers *producers, struct txn_id txn, int64_t now_ms)
 {
-    struct producer *producer = find_or_add(producers, txn.producer_id);
+    struct producer_state *producer = find_or_add(producers, txn.producer_id);
 
+    /*
+     * The placeholder batch has no records, and only says what sequence comes next: 0 for a known
+     * producer in a new epoch, and any for a producer that was not known.
+     */
     if (producer->batch_count == 0 || txn.epoch > producer->epoch) {
-        producer->batches[0] = (struct kept_batch){-1, -1, producer->batch_count > 0 ? 0 : -1, -1};
+        producer->batches[0] =
+            (struct kept_batch){.base_offset = -1,
+                                .max_timestamp = -1,
+                                .base_sequence = producer->batch_count > 0 ? 0 : -1,
+                                .last_offset_delta = -1};
         producer->batch_count = 1;
         producer->run_length = 0;
         producer->epoch = txn.epoch;
@@ -400,7 +437,7 @@ void producers_end_transaction(struct producers *producers, struct txn_id txn, i
 
 void producers_reopen_transaction(struct producers *producers, int64_t id, int32_t serial)
 {
-    struct producer *producer = find(producers, id);
+    struct producer_state *producer = find(producers, id);
 
     if (producer != NULL)
         producer->last_serial = sequence_after(serial, -1);
@@ -408,7 +445,7 @@ void producers_reopen_transaction(struct producers *producers, int64_t id, int32
 
 int32_t producers_last_serial(const struct producers *producers, int64_t id)
 {
-    const struct producer *producer = find(producers, id);
+    const struct producer_state *producer = find(producers, id);
 
     return producer != NULL ? producer->last_serial : -1;
 }
@@ -418,16 +455,20 @@ void producers_list(const struct producers *producers, active_producer_vector *o
     VECTOR_EACH(each, &producers->all) {
         bool has_batch = each->batches[0].base_offset >= 0;
 
-        VECTOR_PUSH(
-            out, (struct active_producer){each->id, each->epoch,
-                                          has_batch ? sequence_after(next_sequence(each), -1) : -1,
-                                          each->last_append_ms, each->last_serial, -1});
+        VECTOR_PUSH(out,
+                    (struct active_producer){
+                        .id = each->id,
+                        .epoch = each->epoch,
+                        .last_sequence = has_batch ? sequence_after(next_sequence(each), -1) : -1,
+                        .last_ms = each->last_append_ms,
+                        .last_serial = each->last_serial,
+                        .open_offset = -1});
     }
 }
 
-int64_t producers_place(const struct producers *producers, int64_t id)
+int64_t producers_index_of(const struct producers *producers, int64_t id)
 {
-    const struct producer *producer = find(producers, id);
+    const struct producer_state *producer = find(producers, id);
 
     return producer != NULL ? producer - producers->all.items : -1;
 }
@@ -438,28 +479,31 @@ void producers_add_if_first(struct producers *firsts, const struct batch_header 
         producers_add(firsts, batch, 0);
 }
 
-static void take_back(struct producer *producer, const struct producer *first)
+static void rewind_producer(struct producer_state *producer, const struct producer_state *first)
 {
-    struct kept_batch *batches = producer->batches, cut = first->batches[0];
-    int32_t removed = distance(cut.base_sequence, next_sequence(producer));
+    struct kept_batch *batches = producer->batches, first_removed = first->batches[0];
+    int32_t removed = distance(first_removed.base_sequence, next_sequence(producer));
 
     producer->run_length =
         producer->epoch == first->epoch ? MAX(producer->run_length - removed, 0) : 0;
     producer->epoch = first->epoch;
-    while (producer->batch_count > 1 && batches[0].base_offset >= cut.base_offset)
+    while (producer->batch_count > 1 && batches[0].base_offset >= first_removed.base_offset)
         memmove(batches, batches + 1, (size_t)--producer->batch_count * sizeof(*batches));
-    /* A batch of no records matches no retry, and keeps the place in the sequence. */
-    if (batches[0].base_offset >= cut.base_offset || batches[0].base_offset < 0)
-        batches[0] = (struct kept_batch){-1, -1, cut.base_sequence, -1};
+    /* If no kept batch is left, a placeholder with no records keeps the place in the sequence. */
+    if (batches[0].base_offset >= first_removed.base_offset || batches[0].base_offset < 0)
+        batches[0] = (struct kept_batch){.base_offset = -1,
+                                         .max_timestamp = -1,
+                                         .base_sequence = first_removed.base_sequence,
+                                         .last_offset_delta = -1};
 }
 
 void producers_truncate(struct producers *producers, const struct producers *firsts)
 {
     VECTOR_EACH(first, &firsts->all) {
-        struct producer *producer = find(producers, first->id);
+        struct producer_state *producer = find(producers, first->id);
 
         if (producer != NULL)
-            take_back(producer, first);
+            rewind_producer(producer, first);
     }
 }
 
@@ -471,7 +515,7 @@ struct producers producers_copy(const struct producers *producers)
     if (producers->slots == NULL)
         return copy;
     VECTOR_RESERVE(&copy.all, count);
-    memcpy(copy.all.items, producers->all.items, count * sizeof(struct producer));
+    memcpy(copy.all.items, producers->all.items, count * sizeof(struct producer_state));
     copy.all.count = count;
     copy.slots = memcpy(memory_allocate(slots_bytes), producers->slots, slots_bytes);
     return copy;
@@ -486,7 +530,7 @@ void producers_free_copy(struct producers *copy)
 
 bool producers_need(const struct producers *producers, const struct batch_header *batch)
 {
-    const struct producer *producer =
+    const struct producer_state *producer =
         is_sequenced(batch) ? find(producers, batch->producer_id) : NULL;
 
     if (producer == NULL || producer->epoch != batch->producer_epoch)
@@ -494,12 +538,15 @@ bool producers_need(const struct producers *producers, const struct batch_header
 
     const struct kept_batch *oldest = &producer->batches[producer->batch_count - 1];
 
-    /* The one before them too: all that are kept may be in flight, and lost in a crash. */
+    /*
+     * The batch just before the kept ones is needed too. All of the kept ones may not be durable
+     * yet, and if a crash loses them, that batch is what gives the next sequence.
+     */
     return batch->base_offset >= oldest->base_offset ||
            sequence_after(batch_last_sequence(batch), 1) == oldest->base_sequence;
 }
 
-static void pack_producer(const struct producer *producer, byte_vector *out)
+static void pack_producer(const struct producer_state *producer, byte_vector *out)
 {
     uint8_t *at =
         pack_room(out, PRODUCER_HEADER_BYTES + (size_t)producer->batch_count * KEPT_BATCH_BYTES);
@@ -527,7 +574,7 @@ void producers_pack(const struct producers *producers, byte_vector *out)
 void producers_unpack(struct producers *producers, struct unpacker *in)
 {
     for (int32_t left = unpack_i32(in); left > 0 && !in->failed; left--) {
-        struct producer *producer = find_or_add(producers, unpack_i64(in));
+        struct producer_state *producer = find_or_add(producers, unpack_i64(in));
 
         producer->last_append_ms = unpack_i64(in);
         producer->epoch = (int16_t)unpack_i32(in);
@@ -559,7 +606,7 @@ void producers_pack_serials(const struct producers *producers, byte_vector *out)
 void producers_unpack_serials(struct producers *producers, struct unpacker *in)
 {
     while (in->rest.size > 0 && !in->failed) {
-        struct producer *producer = find(producers, unpack_i64(in));
+        struct producer_state *producer = find(producers, unpack_i64(in));
         int32_t serial = unpack_i32(in);
 
         if (producer != NULL)

@@ -1,39 +1,43 @@
-/* Removes whole logs, once nothing in flight needs them, in batches that share a folder sync. */
+/*
+ * Removes whole logs. The shard frees a log once no job or disk operation holds it. A helper then
+ * removes the partition folders, in batches that share one sync of the log folder.
+ */
 #include "cleaner.h"
 #include "files.h"
 #include "internal.h"
 #include "millrace/base/logger.h"
 #include "write_path.h"
 
-struct doomed_log {
+struct removed_log {
     char *path; /* NULL if it never had a file */
     struct log_removal *removal;
 };
 
 struct removal_batch {
     struct job job;
-    struct volume *volume;
-    VECTOR(struct doomed_log) logs;
+    struct shard_folder *shard_folder;
+    VECTOR(struct removed_log) logs;
     bool succeeded;
     struct error error;
 };
 
 void log_release(struct log *log)
 {
+    /* A truncation waits until nothing holds the log. */
     if (log_is_truncating(log))
-        truncations_check(log->volume);
+        truncations_check(log->shard_folder);
     if (--log->holds > 0 || log->removal == NULL)
         return;
-    log_enqueue(log, &log->volume->removed);
-    loop_defer(log->volume->storage->loop, &log->volume->remove);
+    log_enqueue(log, &log->shard_folder->removed);
+    loop_defer(log->shard_folder->storage->loop, &log->shard_folder->remove);
 }
 
 void log_remove(struct log *log, struct log_removal *removal)
 {
     log->removal = removal;
     log_enqueue(log, NULL);
-    TAILQ_REMOVE(&log->volume->logs, log, link);
-    log->volume->log_count--;
+    TAILQ_REMOVE(&log->shard_folder->logs, log, link);
+    log->shard_folder->log_count--;
     delete_records_forget(log);
     truncation_forget(log);
     cleaner_update(log);
@@ -41,6 +45,7 @@ void log_remove(struct log *log, struct log_removal *removal)
     VECTOR_EACH(segment, &log->segments)
         if ((*segment)->writer != NULL)
             writer_cancel((*segment)->writer);
+    /* Taking and releasing a hold queues the log now, if nothing else holds it. */
     log->holds++;
     log_release(log);
 }
@@ -51,21 +56,21 @@ static void remove_folders(struct job *job, struct loop *loop)
     struct disk *disk = loop_io(loop)->disk;
 
     VECTOR_EACH(log, &batch->logs)
-        if (log->path != NULL && !log_folder_remove(disk, log->path, &batch->error))
+        if (log->path != NULL && !partition_folder_remove(disk, log->path, &batch->error))
             return;
-    batch->succeeded = folder_sync(disk, batch->volume->folder->path, &batch->error);
+    batch->succeeded = folder_sync(disk, batch->shard_folder->folder->path, &batch->error);
 }
 
 static void on_removed(struct job *job)
 {
     struct removal_batch *batch = CONTAINER_OF(job, struct removal_batch, job);
-    struct volume *volume = batch->volume;
+    struct shard_folder *shard_folder = batch->shard_folder;
 
-    volume->storage->in_flight--;
+    shard_folder->storage->in_flight--;
     if (!batch->succeeded)
         logger_error("%s; the next start will try again", batch->error.text);
-    if (volume->space.full)
-        space_refresh(volume);
+    if (shard_folder->space.full)
+        space_refresh(shard_folder);
     VECTOR_EACH(log, &batch->logs) {
         log->removal->done(log->removal, batch->succeeded);
         free(log->path);
@@ -76,19 +81,20 @@ static void on_removed(struct job *job)
 
 void removal_run(struct task *task)
 {
-    struct volume *volume = CONTAINER_OF(task, struct volume, remove);
+    struct shard_folder *shard_folder = CONTAINER_OF(task, struct shard_folder, remove);
     struct removal_batch *batch = NEW(struct removal_batch);
 
-    batch->job = (struct job){remove_folders, on_removed};
-    batch->volume = volume;
-    while (!TAILQ_EMPTY(&volume->removed)) {
-        struct log *log = TAILQ_FIRST(&volume->removed);
+    batch->job = (struct job){.work = remove_folders, .done = on_removed};
+    batch->shard_folder = shard_folder;
+    while (!TAILQ_EMPTY(&shard_folder->removed)) {
+        struct log *log = TAILQ_FIRST(&shard_folder->removed);
 
-        VECTOR_PUSH(&batch->logs,
-                    (struct doomed_log){log->in_checkpoints ? memory_format("%s", log->path) : NULL,
-                                        log->removal});
+        VECTOR_PUSH(&batch->logs, (struct removed_log){.path = log->in_checkpoints
+                                                                   ? memory_format("%s", log->path)
+                                                                   : NULL,
+                                                       .removal = log->removal});
         log_free(log);
     }
-    storage_room_changed(volume->storage);
-    storage_start_job(volume->storage, HELPER_CHECKPOINTS, &batch->job);
+    storage_room_changed(shard_folder->storage);
+    storage_start_job(shard_folder->storage, HELPER_CHECKPOINTS, &batch->job);
 }

@@ -1,4 +1,7 @@
-/* Takes what other replicas say: their batches, and how far this log may be read and cleaned. */
+/*
+ * A log's side of replication: it appends the leader's batches, and takes the bounds within which
+ * it may be read and cleaned. It runs on the owning shard.
+ */
 #include "internal.h"
 #include "millrace/record/builder.h"
 #include "write_path.h"
@@ -6,7 +9,7 @@
 void log_set_bounds(struct log *log, struct log_bounds bounds)
 {
     log->bounds = bounds;
-    txn_index_settle(&log->txn_index, log_readable_end(log));
+    txn_index_mark_replicated(&log->txn_index, log_readable_end(log));
 }
 
 int64_t log_stored_high_watermark(const struct log *log)
@@ -24,7 +27,10 @@ int64_t log_clean_offset(const struct log *log)
     return segments[first_dirty]->summary.cleaned_offset;
 }
 
-/* Outside a cleaned segment a gap would be damage, to readers and to recovery alike. */
+/*
+ * Appends batches with no records until the log ends at `end_offset`. Readers and recovery take a
+ * gap in the offsets for damage, except in a segment that this broker has compacted.
+ */
 static void fill_up_to(struct log *log, int64_t end_offset, int32_t leader_epoch,
                        const struct original_spans *original)
 {
@@ -54,6 +60,7 @@ void log_append_copy(struct log *log, struct slice bytes, const struct original_
 {
     struct batch_header batch = batch_header_read(bytes.data);
 
+    /* A batch with no records may start before this log's end. Only its later offsets are new. */
     if (batch.base_offset < log_active(log)->summary.end_offset) {
         CHECK(batch.record_count == 0);
         fill_up_to(log, batch_last_offset(&batch) + 1, batch.leader_epoch, original);

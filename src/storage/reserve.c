@@ -1,3 +1,7 @@
+/*
+ * Start-up releases the reserve, and shard 0's helper adjusts it whenever it measures free space.
+ * Failures are ignored, since the broker works without a reserve.
+ */
 #include "reserve.h"
 
 #include "files.h"
@@ -21,7 +25,11 @@ static int64_t whole_bytes(const struct folder *folder)
     return block_ceiling(MIN(folder->total_bytes / 50, RESERVE_MAX_BYTES));
 }
 
-/* After a start has used the reserve, half of what is left stays free for that run. */
+/*
+ * The size that the reserve should have. It is whole while the disk has plenty of room, and drops
+ * to half when the disk is nearly out of blocks. If a start has removed it, it grows back towards
+ * half, but takes at most half of the space that there is, so that this run has some too.
+ */
 static int64_t wanted_bytes(const struct folder *folder, int64_t held, int64_t available)
 {
     int64_t whole = whole_bytes(folder), half = block_ceiling(whole / 2);
@@ -35,7 +43,7 @@ static int64_t wanted_bytes(const struct folder *folder, int64_t held, int64_t a
 
 void reserve_release_for_start(const struct folder *folder, struct disk *disk)
 {
-    /* ext4 hands freed blocks out only after a journal commit. */
+    /* The sync is because ext4 reuses freed blocks only after a commit of its own journal. */
     if (free_bytes(folder, disk) < whole_bytes(folder) / 2 &&
         disk->remove(disk, path_of(folder).text) == 0)
         disk->sync_folder(disk, path_format("%s/" OWN_FOLDER, folder->path).text);

@@ -1,13 +1,15 @@
 /*
- * Removes a log's oldest segments by age, by size and by the start offset. Age goes by the broker's
- * clock at the last append. It needs no checkpoint, so it frees a disk that is too full for one.
+ * Removes a log's oldest segments by age, by size and by the start offset. The shard chooses them
+ * and drops them from the log, and a helper removes their files. A segment's age is the time since
+ * its last append, by the broker's clock and not by the records' timestamps. Retention needs no
+ * checkpoint, so it can free a disk that is too full for one.
  */
 #include "files.h"
 #include "internal.h"
 #include "millrace/base/logger.h"
 #include "write_path.h"
 
-struct expiry {
+struct retention_job {
     struct job job;
     struct log *log;
     VECTOR(int64_t) base_offsets;
@@ -17,10 +19,10 @@ struct expiry {
 };
 
 /*
- * Files that were set aside as damaged or cut are kept for the operator, but only for as long as
- * the log keeps the offset at which they begin.
+ * The .log.damaged and .log.cut files are kept for the operator, but only for as long as the log
+ * keeps the offset at which they begin.
  */
-static bool remove_set_aside_files(struct expiry *expiry, struct disk *disk)
+static bool remove_set_aside_files(struct retention_job *expiry, struct disk *disk)
 {
     const char *path = expiry->log->path;
     name_list names = {0};
@@ -40,7 +42,7 @@ static bool remove_set_aside_files(struct expiry *expiry, struct disk *disk)
 
 static void remove_files(struct job *job, struct loop *loop)
 {
-    struct expiry *expiry = CONTAINER_OF(job, struct expiry, job);
+    struct retention_job *expiry = CONTAINER_OF(job, struct retention_job, job);
     struct disk *disk = loop_io(loop)->disk;
     const char *path = expiry->log->path;
 
@@ -54,19 +56,19 @@ static void remove_files(struct job *job, struct loop *loop)
 
 static void on_removed(struct job *job)
 {
-    struct expiry *expiry = CONTAINER_OF(job, struct expiry, job);
-    struct volume *volume = expiry->log->volume;
+    struct retention_job *expiry = CONTAINER_OF(job, struct retention_job, job);
+    struct shard_folder *shard_folder = expiry->log->shard_folder;
 
-    volume->storage->in_flight--;
+    shard_folder->storage->in_flight--;
     if (!expiry->succeeded) {
         logger_warn("%s; the next start will try again", expiry->error.text);
-        checkpoint_note_change(volume);
+        checkpoint_note_change(shard_folder);
     } else if (expiry->log->start_offset <= expiry->first_offset) {
         /* Recovery starts a log no earlier than its first file, so this needs no checkpoint. */
         expiry->log->start_lap = -1;
     }
-    if (volume->space.full)
-        space_refresh(volume);
+    if (shard_folder->space.full)
+        space_refresh(shard_folder);
     log_release(expiry->log);
     VECTOR_FREE(&expiry->base_offsets);
     free(expiry);
@@ -77,10 +79,11 @@ static bool has_expired(const struct segment *segment, int64_t log_bytes)
 {
     const struct topic_config *config = segment->log->config;
     int64_t age_ms =
-        loop_wall_ms(segment->log->volume->storage->loop) - segment->summary.last_append_ms;
+        loop_wall_ms(segment->log->shard_folder->storage->loop) - segment->summary.last_append_ms;
 
     if (segment->summary.end_offset <= segment->log->start_offset)
         return true;
+    /* Age and size never remove records past the last stable offset or the kept offset. */
     if (!(config->cleanup_policy & CLEANUP_DELETE) || log_keeps_everything(segment->log) ||
         segment->summary.end_offset >
             MIN(txn_index_stable_offset(&segment->log->txn_index,
@@ -94,9 +97,9 @@ static bool has_expired(const struct segment *segment, int64_t log_bytes)
 
 static void remove_first(struct log *log, size_t count)
 {
-    struct expiry *expiry = NEW(struct expiry);
+    struct retention_job *expiry = NEW(struct retention_job);
 
-    expiry->job = (struct job){remove_files, on_removed};
+    expiry->job = (struct job){.work = remove_files, .done = on_removed};
     expiry->log = log;
     for (size_t i = 0; i < count; i++) {
         VECTOR_PUSH(&expiry->base_offsets, log->segments.items[i]->summary.base_offset);
@@ -111,11 +114,11 @@ static void remove_first(struct log *log, size_t count)
     txn_index_forget(&log->txn_index, first_offset);
     if (first_offset > log->start_offset) {
         log->start_offset = first_offset;
-        log->start_lap = journal_lap(log->volume);
+        log->start_lap = journal_lap(log->shard_folder);
     }
     logger_info("%s: retention removes the records below offset %" PRId64, log->path, first_offset);
     log->holds++;
-    storage_start_job(log->volume->storage, HELPER_CHECKPOINTS, &expiry->job);
+    storage_start_job(log->shard_folder->storage, HELPER_CHECKPOINTS, &expiry->job);
 }
 
 void retention_apply(struct log *log)
@@ -132,11 +135,11 @@ void retention_apply(struct log *log)
         remove_first(log, count);
 }
 
-void retention_sweep(struct volume *volume)
+void retention_sweep(struct shard_folder *shard_folder)
 {
     struct log *log;
 
-    TAILQ_FOREACH(log, &volume->logs, link) {
+    TAILQ_FOREACH(log, &shard_folder->logs, link) {
         retention_apply(log);
         /* The active segment expires too: it is removed as soon as it is sealed. */
         if (log->segments.count == 1 && log->size_bytes > 0 && !log_is_frozen(log) &&

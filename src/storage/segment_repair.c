@@ -1,6 +1,10 @@
 /*
- * Repairs a sealed segment in place. Below the high watermark every replica has the same bytes,
- * unless compaction has been there, so the good ones go exactly where the bad ones were.
+ * Tracks damage in a log's segments, and repairs it with batches from another replica. Below the
+ * high watermark all replicas have the same bytes, unless compaction has rewritten them, so the
+ * good bytes go exactly where the bad ones were. The shard runs this, and a helper does the write.
+ *
+ * A reader reports damage, the scrubber finds its exact position, the log's owner fetches batches
+ * from there, and the scrubber checks the segment again once they are written.
  */
 #include "files.h"
 #include "internal.h"
@@ -8,10 +12,10 @@
 #include "read_path.h"
 #include "write_path.h"
 
-struct mending {
+struct repair_job {
     struct job job;
     struct log *log;
-    struct segment_repair *mend;
+    struct segment_repair *request;
     int64_t base_offset;
     int64_t position;
     int64_t offset;
@@ -40,17 +44,17 @@ void segment_found_damage(struct segment *segment, int64_t offset)
 {
     struct log *log = segment->log;
 
-    /* The scrubber finds the exact place. If it is in this segment, it may have passed that. */
+    /* If the scrubber is checking this segment now, it may already have passed the damage. */
     if (!segment->damage_reported)
         scrub_restart(segment);
     report_damage(segment, offset);
     if (segment->sealed) {
         scrub_prioritize(segment);
     } else if (log->bounds.has_peers && !log_is_frozen(log)) {
-        /* Only a sealed segment can be mended, and readers are waiting for that. */
+        /* Only a sealed segment can be repaired, and readers are waiting, so it is sealed early. */
         if (segment == log_active(log))
             log_roll(log);
-        checkpoint_request(log->volume);
+        checkpoint_request(log->shard_folder);
     }
 }
 
@@ -103,24 +107,28 @@ void log_note_no_good_copy(struct log *log)
 
 bool log_is_incomplete(const struct log *log)
 {
-    return !log->volume->failed && !log->is_inaccessible &&
+    return !log->shard_folder->failed && !log->is_inaccessible &&
            (log->incomplete || log->damaged_state.count > 0);
 }
 
 void log_accept_loss(struct log *log)
 {
     if (log->incomplete)
-        checkpoint_note_change(log->volume);
+        checkpoint_note_change(log->shard_folder);
     log->incomplete = false;
 }
 
+/* False if compaction has rewritten the batch. */
 static bool is_as_produced(const struct batch_header *batch)
 {
     return batch->record_count == batch->last_offset_delta + 1 &&
            !(batch->attributes & BATCH_DELETE_HORIZON);
 }
 
-/* The size of the first batches that this segment must have held from its damage on. */
+/*
+ * The size of the leading batches that are certain to be what this segment held from its damage on.
+ * It is 0 for a compacted segment, whose bytes no other replica need share.
+ */
 static size_t fitting_bytes(const struct segment *segment, struct slice batches)
 {
     int64_t offset = segment->damaged_offset, size = 0;
@@ -143,40 +151,42 @@ static size_t fitting_bytes(const struct segment *segment, struct slice batches)
 
 static void write_batches(struct job *job, struct loop *loop)
 {
-    struct mending *mending = CONTAINER_OF(job, struct mending, job);
+    struct repair_job *repair = CONTAINER_OF(job, struct repair_job, job);
     struct disk *disk = loop_io(loop)->disk;
-    struct slice bytes = mending->mend->batches;
-    struct path path = segment_path(mending->log->path, mending->base_offset, "log");
+    struct slice bytes = repair->request->batches;
+    struct path path = segment_path(repair->log->path, repair->base_offset, "log");
 
     if (bytes.size == 0)
         return;
 
     int file = disk->open(disk, path.text, DISK_WRITE);
 
-    if (!succeeded(file, "open", path.text, &mending->error))
+    if (!succeeded(file, "open", path.text, &repair->error))
         return;
-    mending->succeeded =
-        succeeded(disk->write(disk, file, bytes.data, (int64_t)bytes.size, mending->position),
-                  "write", path.text, &mending->error) &&
-        succeeded(disk->flush(disk, file), "flush", path.text, &mending->error);
+    repair->succeeded =
+        succeeded(disk->write(disk, file, bytes.data, (int64_t)bytes.size, repair->position),
+                  "write", path.text, &repair->error) &&
+        succeeded(disk->flush(disk, file), "flush", path.text, &repair->error);
     disk->close(disk, file);
 }
 
-static void conclude(const struct mending *mending, struct segment *segment)
+static void conclude(const struct repair_job *repair, struct segment *segment)
 {
     /* The damage stays on record, so the repair is tried again. */
-    if (!mending->succeeded && is_shortage(mending->error.code)) {
-        logger_warn_limited("%s; retrying", mending->error.text);
+    if (!repair->succeeded && is_shortage(repair->error.code)) {
+        logger_warn_limited("%s; retrying", repair->error.text);
         return;
     }
-    if (!mending->succeeded) {
+    if (!repair->succeeded) {
         logger_warn("%s cannot be mended in place, so the partition needs a new copy: %s",
-                    path_of(segment).text, mending->error.text);
+                    path_of(segment).text, repair->error.text);
         segment->log->incomplete = true;
-        checkpoint_note_change(segment->log->volume);
+        checkpoint_note_change(segment->log->shard_folder);
         return;
     }
-    /* The scrubber has the last word, and there may be more. An index may have been rebuilt short.
+    /*
+     * The scrubber checks the segment again, since there may be more damage. The indexes need
+     * another check too: one that was rebuilt meanwhile stops at the damage.
      */
     segment->log->damaged_segments--;
     segment->damaged_offset = -1;
@@ -186,34 +196,36 @@ static void conclude(const struct mending *mending, struct segment *segment)
 
 static void on_written(struct job *job)
 {
-    struct mending *mending = CONTAINER_OF(job, struct mending, job);
-    struct log *log = mending->log;
-    struct segment *segment = log->removal == NULL ? log_find_segment(log, mending->offset) : NULL;
+    struct repair_job *repair = CONTAINER_OF(job, struct repair_job, job);
+    struct log *log = repair->log;
+    struct segment *segment = log->removal == NULL ? log_find_segment(log, repair->offset) : NULL;
 
-    log->volume->storage->in_flight--;
-    if (segment != NULL && segment->damaged_offset == mending->offset)
-        conclude(mending, segment);
-    mending->mend->done(mending->mend);
+    log->shard_folder->storage->in_flight--;
+    if (segment != NULL && segment->damaged_offset == repair->offset)
+        conclude(repair, segment);
+    repair->request->done(repair->request);
     log_release(log);
-    free(mending);
+    free(repair);
 }
 
-void segment_repair(struct log *log, struct segment_repair *mend)
+void segment_repair(struct log *log, struct segment_repair *request)
 {
     const struct segment *segment = first_damaged(log);
-    struct mending *mending = NEW(struct mending);
+    struct repair_job *repair = NEW(struct repair_job);
 
     CHECK(segment != NULL);
-    *mending = (struct mending){{write_batches, on_written},
-                                log,
-                                mend,
-                                segment->summary.base_offset,
-                                segment->damaged_position,
-                                segment->damaged_offset};
-    mend->batches.size = fitting_bytes(segment, mend->batches);
-    error_describe(&mending->error, 0,
-                   "compaction or deletion has made the replicas' files differ");
+    *repair = (struct repair_job){.job = {.work = write_batches, .done = on_written},
+                                  .log = log,
+                                  .request = request,
+                                  .base_offset = segment->summary.base_offset,
+                                  .position = segment->damaged_position,
+                                  .offset = segment->damaged_offset};
+    request->batches.size = fitting_bytes(segment, request->batches);
+    /* This is the reason that is logged if no batch fits, when the helper writes nothing. */
+    error_describe(&repair->error, 0, "compaction or deletion has made the replicas' files differ");
     log->holds++;
-    /* On the helper that renames compacted segments, so that the file is still this segment's. */
-    storage_start_job(log->volume->storage, HELPER_READS, &mending->job);
+    /*
+     * This helper also renames compacted segments, so the file cannot be replaced under the write.
+     */
+    storage_start_job(log->shard_folder->storage, HELPER_READS, &repair->job);
 }

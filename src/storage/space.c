@@ -1,104 +1,113 @@
 /*
- * The full-disk rule. Asking the filesystem is too slow to do for each append, so a shard takes an
- * allowance: half of its share of the space above the floor. It asks again before that runs out.
+ * Stops appends before a log folder's free space falls below its floor, log.dir.min.free.bytes.
+ * Asking the filesystem is too slow to do for each append, so each shard takes an allowance: half
+ * of its share of the space above the floor. It has a helper measure again when half of the
+ * allowance is spent, and at every tick. All but the measuring runs on the shard.
  */
 #include "internal.h"
 #include "millrace/base/logger.h"
 #include "reserve.h"
 #include "write_path.h"
 
-static void measure(struct volume *volume, struct disk *disk)
+static void measure(struct shard_folder *shard_folder, struct disk *disk)
 {
     struct disk_space space;
 
-    if (volume->storage->options.shard == 0)
-        volume->space.measured_bytes = reserve_adjust(volume->folder, disk);
+    /* The folder has one reserve, so only one shard adjusts it. */
+    if (shard_folder->storage->options.shard == 0)
+        shard_folder->space.measured_bytes = reserve_adjust(shard_folder->folder, disk);
     else
-        volume->space.measured_bytes =
-            disk->space(disk, volume->folder->path, &space) == 0 ? space.free_bytes : 0;
+        shard_folder->space.measured_bytes =
+            disk->space(disk, shard_folder->folder->path, &space) == 0 ? space.free_bytes : 0;
 }
 
-static void set_full(struct volume *volume, bool full)
+static void set_full(struct shard_folder *shard_folder, bool full)
 {
-    struct folder *folder = volume->folder;
+    struct folder *folder = shard_folder->folder;
 
-    if (full == volume->space.full)
+    if (full == shard_folder->space.full)
         return;
-    volume->space.full = full;
+    shard_folder->space.full = full;
     if (full && atomic_fetch_add(&folder->full_shards, 1) == 0)
         logger_error("log folder %s is full: %" PRId64
                      " bytes are free, and log.dir.min.free.bytes is %" PRId64
                      ". Produce is refused until there is room",
-                     folder->path, volume->space.free_bytes, folder->floor_bytes);
+                     folder->path, shard_folder->space.free_bytes, folder->floor_bytes);
     if (!full && atomic_fetch_sub(&folder->full_shards, 1) == 1)
         logger_info("log folder %s has room again; produce resumes", folder->path);
 }
 
-static int64_t room_above(const struct volume *volume, int64_t level_bytes)
+/* This shard's share of the free space above a level. */
+static int64_t room_above(const struct shard_folder *shard_folder, int64_t level_bytes)
 {
-    return (volume->space.measured_bytes - level_bytes) / volume->storage->run.shard_count -
-           volume->space.spent_bytes;
+    return (shard_folder->space.measured_bytes - level_bytes) /
+               shard_folder->storage->run.shard_count -
+           shard_folder->space.spent_bytes;
 }
 
-static void set_allowance(struct volume *volume)
+static void set_allowance(struct shard_folder *shard_folder)
 {
-    struct space *space = &volume->space;
-    int64_t floor_bytes = volume->folder->floor_bytes;
-    int64_t room = room_above(volume, floor_bytes);
+    struct space *space = &shard_folder->space;
+    int64_t floor_bytes = shard_folder->folder->floor_bytes;
+    int64_t room = room_above(shard_folder, floor_bytes);
 
     space->free_bytes = space->measured_bytes;
-    set_full(volume, space->free_bytes <= floor_bytes);
+    set_full(shard_folder, space->free_bytes <= floor_bytes);
     /* The other half is for the journal, which may grow by as much. */
     space->allowance_bytes = room / 2;
-    space->essential_bytes = room_above(volume, floor_bytes / 2) / 2;
+    space->essential_bytes = room_above(shard_folder, floor_bytes / 2) / 2;
     space->measure_again_at = room / 4;
     if (space->full || space->allowance_bytes > 0)
         return;
-    /* What is left is promised to bytes in the cache. Store them, to see where that leaves us. */
-    if (checkpoint_has_changes(volume))
-        checkpoint_request(volume);
-    else if (!checkpoint_is_running(volume))
+    /*
+     * The folder is not full, but bytes in the cache may need all that is left. A checkpoint stores
+     * them, and the next measurement is then exact. With nothing to store, one more append may go
+     * ahead.
+     */
+    if (checkpoint_has_changes(shard_folder))
+        checkpoint_request(shard_folder);
+    else if (!checkpoint_is_running(shard_folder))
         space->allowance_bytes = 1;
 }
 
-static void look(struct job *job, struct loop *loop)
+static void measure_on_helper(struct job *job, struct loop *loop)
 {
-    measure(CONTAINER_OF(job, struct volume, space.job), loop_io(loop)->disk);
+    measure(CONTAINER_OF(job, struct shard_folder, space.job), loop_io(loop)->disk);
 }
 
-static void on_looked(struct job *job)
+static void on_measured(struct job *job)
 {
-    struct volume *volume = CONTAINER_OF(job, struct volume, space.job);
+    struct shard_folder *shard_folder = CONTAINER_OF(job, struct shard_folder, space.job);
 
-    volume->storage->in_flight--;
-    volume->space.measuring = false;
-    set_allowance(volume);
-    storage_room_changed(volume->storage);
+    shard_folder->storage->in_flight--;
+    shard_folder->space.measuring = false;
+    set_allowance(shard_folder);
+    storage_room_changed(shard_folder->storage);
 }
 
-void space_init(struct volume *volume)
+void space_init(struct shard_folder *shard_folder)
 {
-    volume->space.job = (struct job){look, on_looked};
-    measure(volume, volume->storage->disk);
-    set_allowance(volume);
+    shard_folder->space.job = (struct job){.work = measure_on_helper, .done = on_measured};
+    measure(shard_folder, shard_folder->storage->disk);
+    set_allowance(shard_folder);
 }
 
-void space_refresh(struct volume *volume)
+void space_refresh(struct shard_folder *shard_folder)
 {
-    if (volume->space.measuring)
+    if (shard_folder->space.measuring)
         return;
-    volume->space.measuring = true;
-    volume->space.spent_bytes = volume->storage->cache.pinned_bytes;
-    storage_start_job(volume->storage, HELPER_OPENS, &volume->space.job);
+    shard_folder->space.measuring = true;
+    shard_folder->space.spent_bytes = shard_folder->storage->cache.pinned_bytes;
+    storage_start_job(shard_folder->storage, HELPER_OPENS, &shard_folder->space.job);
 }
 
-void space_spend(struct volume *volume, int64_t size_bytes)
+void space_spend(struct shard_folder *shard_folder, int64_t size_bytes)
 {
-    struct space *space = &volume->space;
+    struct space *space = &shard_folder->space;
 
     space->allowance_bytes -= size_bytes;
     space->essential_bytes -= size_bytes;
     space->spent_bytes += size_bytes;
     if (space->allowance_bytes <= space->measure_again_at)
-        space_refresh(volume);
+        space_refresh(shard_folder);
 }

@@ -1,3 +1,8 @@
+/*
+ * Creates, stops and destroys a shard's storage, and runs its tick. The tick comes once a second,
+ * retries stalled work, and gives back what is idle. This file also decides what a failure of the
+ * disk does to a log folder. It all runs on the shard, apart from creation and destruction.
+ */
 #include "cleaner.h"
 #include "files.h"
 #include "internal.h"
@@ -14,9 +19,9 @@ enum {
     PRODUCER_SWEEP_MS = 10 * 60 * 1000,
 };
 
-#define EACH_VOLUME(volume, storage)                 \
-    for (struct volume *volume = (storage)->volumes; \
-         volume < (storage)->volumes + (storage)->volume_count; volume++)
+#define EACH_SHARD_FOLDER(shard_folder, storage)                       \
+    for (struct shard_folder *shard_folder = (storage)->shard_folders; \
+         shard_folder < (storage)->shard_folders + (storage)->shard_folder_count; shard_folder++)
 
 void storage_start_job(struct storage *storage, enum helper helper, struct job *job)
 {
@@ -46,63 +51,66 @@ void storage_room_changed(struct storage *storage)
     storage->room_wanted = false;
 }
 
-static void go_offline(struct volume *volume)
+static void go_offline(struct shard_folder *shard_folder)
 {
-    struct storage *storage = volume->storage;
+    struct storage *storage = shard_folder->storage;
     struct log *log;
 
-    volume->failed = true;
-    TAILQ_FOREACH(log, &volume->logs, link)
+    shard_folder->failed = true;
+    TAILQ_FOREACH(log, &shard_folder->logs, link)
         log->changed(log->owner);
-    delete_records_check(volume);
+    delete_records_check(shard_folder);
     storage_room_changed(storage);
     loop_defer(storage->loop, storage->options.folder_failed);
 }
 
-void volume_fail(struct volume *volume, const struct error *error)
+void shard_folder_fail(struct shard_folder *shard_folder, const struct error *error)
 {
-    if (!atomic_exchange(&volume->folder->offline, true))
+    if (!atomic_exchange(&shard_folder->folder->offline, true))
         logger_error(
             "log folder %s is OFFLINE until the next start, and its partitions with it: %s",
-            volume->folder->path, error->text);
-    if (!volume->failed)
-        go_offline(volume);
+            shard_folder->folder->path, error->text);
+    if (!shard_folder->failed)
+        go_offline(shard_folder);
 }
 
-enum disk_state volume_stall_or_fail(struct volume *volume, const struct error *error)
+enum disk_state shard_folder_stall_or_fail(struct shard_folder *shard_folder,
+                                           const struct error *error)
 {
     if (!is_out_of_space(error->code) && !is_shortage(error->code)) {
-        volume_fail(volume, error);
+        shard_folder_fail(shard_folder, error);
         return DISK_IDLE;
     }
-    if (!volume->stalled)
+    if (!shard_folder->stalled)
         logger_warn("%s; retrying", error->text);
-    volume->stalled = true;
-    delete_records_check(volume);
-    storage_room_changed(volume->storage);
+    shard_folder->stalled = true;
+    delete_records_check(shard_folder);
+    storage_room_changed(shard_folder->storage);
     return DISK_STALLED;
 }
 
-static void tick_volume(struct volume *volume, int64_t now_ms)
+static void tick_shard_folder(struct shard_folder *shard_folder, int64_t now_ms)
 {
-    if (!volume->failed && atomic_load(&volume->folder->offline))
-        go_offline(volume);
-    if (volume->failed) {
-        writers_drop_tails(volume);
+    /* Another shard may have met a failure in this folder. */
+    if (!shard_folder->failed && atomic_load(&shard_folder->folder->offline))
+        go_offline(shard_folder);
+    if (shard_folder->failed) {
+        writers_drop_tails(shard_folder);
         return;
     }
-    if (volume->space.full || volume->stalled)
-        retention_sweep(volume);
-    if (volume->stalled) {
-        volume->stalled = false;
-        writers_retry_stalled(volume);
+    /* Retention may free space, so it does not wait for its usual interval. */
+    if (shard_folder->space.full || shard_folder->stalled)
+        retention_sweep(shard_folder);
+    if (shard_folder->stalled) {
+        shard_folder->stalled = false;
+        writers_retry_stalled(shard_folder);
     }
-    journal_tick(volume);
-    space_refresh(volume);
-    checkpoint_tick(volume);
-    delete_records_check(volume);
-    truncations_check(volume);
-    writers_release_idle(volume, now_ms - IDLE_MS);
+    journal_tick(shard_folder);
+    space_refresh(shard_folder);
+    checkpoint_tick(shard_folder);
+    delete_records_check(shard_folder);
+    truncations_check(shard_folder);
+    writers_release_idle(shard_folder, now_ms - IDLE_MS);
 }
 
 static void continue_expiry(struct sliced_task *task)
@@ -135,8 +143,8 @@ static void tick(struct timer *timer)
     struct storage *storage = CONTAINER_OF(timer, struct storage, tick);
     int64_t now_ms = loop_now_ms(storage->loop);
 
-    EACH_VOLUME(volume, storage)
-        tick_volume(volume, now_ms);
+    EACH_SHARD_FOLDER(shard_folder, storage)
+        tick_shard_folder(shard_folder, now_ms);
     cache_trim(&storage->cache, now_ms - IDLE_MS);
     memory_use_huge_pages(cache_wants_huge_pages(&storage->cache));
     storage_forget_files(storage, now_ms - SHARED_FILE_IDLE_MS);
@@ -150,28 +158,28 @@ static void check_retention(struct timer *timer)
 {
     struct storage *storage = CONTAINER_OF(timer, struct storage, retention);
 
-    EACH_VOLUME(volume, storage)
-        retention_sweep(volume);
+    EACH_SHARD_FOLDER(shard_folder, storage)
+        retention_sweep(shard_folder);
     timer_start(storage->loop, timer, storage->options.retention_check_ms);
 }
 
-static bool volume_open(struct volume *volume, struct storage *storage, struct folder *folder,
-                        struct error *error)
+static bool shard_folder_open(struct shard_folder *shard_folder, struct storage *storage,
+                              struct folder *folder, struct error *error)
 {
-    *volume = (struct volume){
+    *shard_folder = (struct shard_folder){
         .storage = storage,
         .folder = folder,
-        .remove = {removal_run},
-        .answer_delete_records = {delete_records_answer},
-        .truncate = {truncations_advance},
+        .remove = {.run = removal_run},
+        .answer_delete_records = {.run = delete_records_answer},
+        .truncate = {.run = truncations_advance},
     };
-    TAILQ_INIT(&volume->logs);
-    TAILQ_INIT(&volume->removed);
-    TAILQ_INIT(&volume->delete_records);
-    TAILQ_INIT(&volume->truncating);
-    write_path_create(volume);
-    space_init(volume);
-    return journal_open(volume, error);
+    TAILQ_INIT(&shard_folder->logs);
+    TAILQ_INIT(&shard_folder->removed);
+    TAILQ_INIT(&shard_folder->delete_records);
+    TAILQ_INIT(&shard_folder->truncating);
+    write_path_create(shard_folder);
+    space_init(shard_folder);
+    return journal_open(shard_folder, error);
 }
 
 struct storage *storage_create(const struct storage_options *options,
@@ -182,9 +190,11 @@ struct storage *storage_create(const struct storage_options *options,
     storage->options = *options;
     storage->loop = options->loop;
     storage->disk = loop_io(options->loop)->disk;
-    storage->run = (struct manifest_header){recovery->run_number, recovery->run_id, options->shard,
-                                            recovery->shard_count};
-    storage->volumes = NEW_ARRAY(struct volume, recovery->folder_count);
+    storage->run = (struct checkpoint_header){.run_number = recovery->run_number,
+                                              .run_id = recovery->run_id,
+                                              .shard = options->shard,
+                                              .shard_count = recovery->shard_count};
+    storage->shard_folders = NEW_ARRAY(struct shard_folder, recovery->folder_count);
     storage->tick.fire = tick;
     storage->retention.fire = check_retention;
     storage->producer_expiry = (struct sliced_task){
@@ -193,10 +203,10 @@ struct storage *storage_create(const struct storage_options *options,
     storage->scrubber = scrubber_create(storage);
     cache_init(&storage->cache, options->cache_bytes);
     producer_pool_init(&storage->producers, options->max_producer_states, recovery->run_id);
-    while (storage->volume_count < recovery->folder_count) {
-        size_t i = storage->volume_count++;
+    while (storage->shard_folder_count < recovery->folder_count) {
+        size_t i = storage->shard_folder_count++;
 
-        if (!volume_open(&storage->volumes[i], storage, &recovery->folders[i], error)) {
+        if (!shard_folder_open(&storage->shard_folders[i], storage, &recovery->folders[i], error)) {
             storage_destroy(storage);
             return NULL;
         }
@@ -208,30 +218,35 @@ struct storage *storage_create(const struct storage_options *options,
 
 struct disk_space storage_folder_space(const struct storage *storage, size_t folder)
 {
-    const struct volume *volume = &storage->volumes[folder];
+    const struct shard_folder *shard_folder = &storage->shard_folders[folder];
 
-    CHECK(folder < storage->volume_count);
-    return (struct disk_space){volume->space.free_bytes, volume->folder->total_bytes};
+    CHECK(folder < storage->shard_folder_count);
+    return (struct disk_space){.free_bytes = shard_folder->space.free_bytes,
+                               .total_bytes = shard_folder->folder->total_bytes};
 }
 
 struct storage_counters storage_counters(const struct storage *storage)
 {
-    return (struct storage_counters){storage->commit_times,
-                                     storage->cache.pinned_bytes + storage->cache.stored_bytes};
+    return (struct storage_counters){.commit_times = storage->commit_times,
+                                     .cache_bytes =
+                                         storage->cache.pinned_bytes + storage->cache.stored_bytes};
 }
 
-/* A volume that cannot write stops as it is: its journal holds all that was acknowledged. */
-static bool drain(struct volume *volume)
+/*
+ * Moves a folder towards its stop, and returns whether it has got there. A folder that cannot be
+ * written stops as it is, since all that was acknowledged is in its journal or its segments.
+ */
+static bool drain(struct shard_folder *shard_folder)
 {
-    delete_records_check(volume);
-    if (!TAILQ_EMPTY(&volume->removed))
+    delete_records_check(shard_folder);
+    if (!TAILQ_EMPTY(&shard_folder->removed))
         return false;
-    if (volume->failed || volume->stalled)
+    if (shard_folder->failed || shard_folder->stalled)
         return true;
-    if (checkpoint_has_changes(volume))
-        checkpoint_request(volume);
-    writers_release_idle(volume, INT64_MAX);
-    return writers_are_released(volume) && !checkpoint_is_running(volume);
+    if (checkpoint_has_changes(shard_folder))
+        checkpoint_request(shard_folder);
+    writers_release_idle(shard_folder, INT64_MAX);
+    return writers_are_released(shard_folder) && !checkpoint_is_running(shard_folder);
 }
 
 static void poll_stop(struct timer *timer)
@@ -239,9 +254,9 @@ static void poll_stop(struct timer *timer)
     struct storage *storage = CONTAINER_OF(timer, struct storage, stopping);
     bool drained = !cleaner_is_running(storage->cleaner);
 
-    EACH_VOLUME(volume, storage)
-        drained = drain(volume) && drained;
-    /* Tasks still to run may start more. */
+    EACH_SHARD_FOLDER(shard_folder, storage)
+        drained = drain(shard_folder) && drained;
+    /* A task that is still queued on the loop may start more work. */
     if (drained && storage->in_flight == 0 && loop_next_work_ns(storage->loop) != 0)
         loop_defer(storage->loop, storage->stopped);
     else
@@ -263,22 +278,22 @@ void storage_stop(struct storage *storage, struct task *stopped)
 
 bool storage_is_flushed(const struct storage *storage)
 {
-    EACH_VOLUME(volume, storage)
-        if (volume->failed || !writers_are_released(volume))
+    EACH_SHARD_FOLDER(shard_folder, storage)
+        if (shard_folder->failed || !writers_are_released(shard_folder))
             return false;
     return true;
 }
 
-static void volume_close(struct volume *volume)
+static void shard_folder_close(struct shard_folder *shard_folder)
 {
-    writers_close_files(volume);
-    while (!TAILQ_EMPTY(&volume->logs)) {
-        struct log *log = TAILQ_FIRST(&volume->logs);
+    writers_close_files(shard_folder);
+    while (!TAILQ_EMPTY(&shard_folder->logs)) {
+        struct log *log = TAILQ_FIRST(&shard_folder->logs);
 
-        TAILQ_REMOVE(&volume->logs, log, link);
+        TAILQ_REMOVE(&shard_folder->logs, log, link);
         log_free(log);
     }
-    write_path_destroy(volume);
+    write_path_destroy(shard_folder);
 }
 
 void storage_destroy(struct storage *storage)
@@ -289,10 +304,10 @@ void storage_destroy(struct storage *storage)
     timer_stop(storage->loop, &storage->tick);
     timer_stop(storage->loop, &storage->retention);
     scrubber_stop(storage->scrubber);
-    EACH_VOLUME(volume, storage)
-        volume_close(volume);
+    EACH_SHARD_FOLDER(shard_folder, storage)
+        shard_folder_close(shard_folder);
     scrubber_destroy(storage->scrubber);
     cleaner_destroy(storage->cleaner);
-    free(storage->volumes);
+    free(storage->shard_folders);
     free(storage);
 }

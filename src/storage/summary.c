@@ -1,3 +1,7 @@
+/*
+ * Index entries are made here, and counted into the summary's sizes and checksums at once. So a
+ * summary can vouch for index files that were never flushed.
+ */
 #include "summary.h"
 
 #include "millrace/base/bytes.h"
@@ -5,10 +9,10 @@
 
 const char *const index_extensions[INDEX_KINDS] = {"index", "timeindex"};
 
-/* Stored as a bit of the index interval, which is never that large. */
+/* `indexes_gaps` is stored as this bit of the index interval, which is never that large. */
 static const int64_t INDEXES_GAPS_BIT = (int64_t)1 << 62;
 
-/* In the order stored. */
+/* The 64-bit fields, in the order in which they are stored. */
 static const size_t wide_fields[] = {
     offsetof(struct summary, base_offset),
     offsetof(struct summary, end_offset),
@@ -98,6 +102,7 @@ struct index_entries summary_add(struct summary *summary, const struct batch_hea
     struct index_entries entries = {0};
     int64_t last_offset = batch_last_offset(batch);
 
+    /* A batch that compaction has emptied keeps its timestamp, but no record has that time. */
     if (batch->max_timestamp > summary->max_timestamp && batch->record_count > 0) {
         summary->max_timestamp = batch->max_timestamp;
         summary->offset_of_max_timestamp = last_offset;

@@ -1,6 +1,7 @@
 /*
- * What is known of a segment without reading it, and the rule by which its indexes grow.
- * Pure: the same batches give the same index bytes, at append, recovery and rebuild alike.
+ * A summary is what is known of a segment without reading it. This file also has the rule by which
+ * a segment's indexes grow. It does no I/O, so the same batches give the same index bytes at an
+ * append, in recovery and in a rebuild.
  */
 #pragma once
 
@@ -8,8 +9,9 @@
 #include "millrace/record/batch.h"
 
 /*
- * Kafka's formats. An offset entry is a batch's last offset, less the segment's base, and its
- * position. A time entry is the largest timestamp so far, and the offset of its batch likewise.
+ * The indexes are in Kafka's formats. An offset entry has a batch's last offset, relative to the
+ * segment's base, and the batch's position. A time entry has the largest timestamp so far, and the
+ * relative last offset of the batch that has it.
  */
 enum index_kind { INDEX_OFFSET, INDEX_TIME, INDEX_KINDS };
 enum { OFFSET_ENTRY_BYTES = 8, TIME_ENTRY_BYTES = 12 };
@@ -25,7 +27,7 @@ struct summary {
     int64_t first_append_ms; /* by the broker's clock */
     int64_t last_append_ms;
 
-    /* Compaction has dealt with the keys below this: the base offset, until it first does. */
+    /* The keys below this offset have been compacted. It is the base offset until any have. */
     int64_t cleaned_offset;
     int64_t delete_horizon_ms; /* when the first of its tombstones may go, or INT64_MAX */
 
@@ -37,7 +39,7 @@ struct summary {
     uint32_t index_checksums[INDEX_KINDS];
 };
 
-/* What one step adds to each index: an entry, or nothing. */
+/* What one call adds to each index: an entry, or nothing. */
 struct index_entries {
     uint8_t bytes[INDEX_KINDS][TIME_ENTRY_BYTES];
     size_t sizes[INDEX_KINDS];
@@ -60,6 +62,7 @@ bool summary_can_take(const struct summary *summary, const struct batch_header *
 /* Whether another batch could take an index past a size, by the time the segment has rolled. */
 bool summary_fills_index(const struct summary *summary, int64_t limit_bytes);
 
+/* Takes the segment's next batch, and returns the entries that its indexes gain. */
 struct index_entries summary_add(struct summary *summary, const struct batch_header *batch,
                                  int64_t append_ms);
 

@@ -1,3 +1,7 @@
+/*
+ * A new swap record is written under a name that ends like a draft's, so that recovery removes an
+ * unfinished one along with the drafts.
+ */
 #include "swap.h"
 
 enum { MAGIC = 0x4d525357 /* "MRSW" */ };
@@ -37,8 +41,8 @@ static bool write_record(struct disk *disk, const char *path, const struct swap_
     return written;
 }
 
-enum swap_outcome swap_commit(struct disk *disk, const char *log_path,
-                              const struct swap_record *record, struct error *error)
+enum swap_result swap_commit(struct disk *disk, const char *log_path,
+                             const struct swap_record *record, struct error *error)
 {
     struct path path = record_path(log_path), next = path_format("%s" DRAFT_SUFFIX, path.text);
 

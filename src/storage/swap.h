@@ -1,9 +1,12 @@
 /*
- * Puts a cleaned draft in the place of one or more segments. These calls block.
+ * Compaction writes its output to a draft: a segment file under a temporary name, like Kafka's
+ * .cleaned file. A swap puts the draft in the place of one or more segments. These calls block, so
+ * they are for the helpers of a pass of compaction, and for recovery.
  *
- * The commit point is the replacement of the log's swap record. Before it the draft is rubbish;
- * after it, whoever comes next renames the draft and removes the segments that it merged. The
- * record describes all of the log's cleaned segments, and for them it outranks any checkpoint.
+ * A swap takes effect when the log's swap record, compaction.state, is replaced. Before that, the
+ * draft may simply be removed. After it, the pass or else the next start renames the draft and
+ * removes the segments that it merged. The record describes all of the log's cleaned segments, and
+ * for those it overrides any checkpoint.
  */
 #pragma once
 
@@ -25,19 +28,25 @@ struct swap_record {
 };
 
 struct path draft_path(const char *log_path, struct draft_name draft, const char *extension);
-/* What it cannot remove, the next start does. */
+/* Failures are ignored, because the next start removes any draft that is left. */
 void draft_files_remove(struct disk *disk, const char *log_path, struct draft_name draft);
 
-enum swap_outcome { SWAP_COMMITTED, SWAP_NOT_COMMITTED, SWAP_IN_DOUBT };
+/*
+ * A swap is in doubt if the new record may or may not survive a crash, so its draft must be kept.
+ */
+enum swap_result { SWAP_COMMITTED, SWAP_NOT_COMMITTED, SWAP_IN_DOUBT };
 
-/* The draft's bytes must be flushed. */
-MUST_CHECK enum swap_outcome swap_commit(struct disk *disk, const char *log_path,
-                                         const struct swap_record *record, struct error *error);
+/* Durably replaces the swap record. The draft's bytes must have been flushed. */
+MUST_CHECK enum swap_result swap_commit(struct disk *disk, const char *log_path,
+                                        const struct swap_record *record, struct error *error);
 /* Gives the draft's files their segment's names. The folder is not synced. */
 MUST_CHECK bool swap_rename(struct disk *disk, const char *log_path, struct draft_name draft,
                             struct error *error);
 
-/* A missing or damaged record has no segments, and a damaged one says so. The caller frees them. */
+/*
+ * A record that is missing or damaged is no failure. It comes back with no segments and, if it is
+ * damaged, with `state.damaged` set. The caller frees the segments.
+ */
 MUST_CHECK bool swap_record_read(struct disk *disk, const char *log_path,
                                  struct swap_record *record, struct error *error);
 

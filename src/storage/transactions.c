@@ -1,3 +1,4 @@
+/* Answers from the log's transaction index and its producer state, on the owning shard. */
 #include "millrace/storage/transactions.h"
 
 #include "internal.h"
@@ -38,13 +39,17 @@ void log_list_producers(const struct log *log, active_producer_vector *out)
 {
     producers_list(&log->producers, out);
     VECTOR_EACH(open, &log->txn_index.open) {
-        int64_t place = producers_place(&log->producers, open->producer_id);
+        int64_t place = producers_index_of(&log->producers, open->producer_id);
 
         if (place >= 0)
             out->items[place].open_offset = open->first_offset;
         else
-            VECTOR_PUSH(out, (struct active_producer){open->producer_id, open->epoch, -1,
-                                                      log_append_ms_at(log, open->first_offset), -1,
-                                                      open->first_offset});
+            VECTOR_PUSH(
+                out, (struct active_producer){.id = open->producer_id,
+                                              .epoch = open->epoch,
+                                              .last_sequence = -1,
+                                              .last_ms = log_append_ms_at(log, open->first_offset),
+                                              .last_serial = -1,
+                                              .open_offset = open->first_offset});
     }
 }

@@ -1,10 +1,16 @@
 /*
- * Takes back the end of a log, or all of it. First the journal is emptied of the log, so that no
- * replay can bring anything back. Then a checkpoint lowers the recovery point, and only then are
- * the files cut. A crash in between leaves the log as it was, or shorter, but never shorter than
- * asked.
+ * Removes the end of a log, or all of it. The shard runs these steps, and helpers do the I/O:
  *
- * A file that was cut is never written again, since a splice may still be reading it.
+ *   1. Wait until the journal holds nothing of the log, so that no replay can bring records back.
+ *   2. Work out the summary of the new last segment, and which batches each producer loses.
+ *   3. Shorten the log in memory, and wait for a checkpoint to record the lower recovery point.
+ *   4. Shorten and remove the files.
+ *
+ * A crash in between leaves the log as it was, or shorter, but never shorter than was asked. A
+ * discard skips step 2. Its checkpoint tells recovery to empty the folder, so it waits for a second
+ * checkpoint, without that flag, before the log may be used again.
+ *
+ * A file that was shortened is never appended to again, since a splice may still be reading it.
  */
 #include "cleaner.h"
 #include "files.h"
@@ -22,9 +28,9 @@ struct truncation_job {
     struct summary summary;          /* of the new last segment */
     VECTOR(struct summary) affected; /* that segment as it is now, and those after it */
     struct producer_pool pool;
-    struct producers firsts;
-    bool keep_records;
-    int failure; /* the negative errno value of a failed read, or 0 */
+    struct producers firsts; /* each producer's first batch among those that are removed */
+    bool keep_records;       /* a discard keeps the segments as .log.damaged files */
+    int failure;             /* the negative errno value of a failed read, or 0 */
     bool succeeded;
     struct error error;
 };
@@ -32,10 +38,11 @@ struct truncation_job {
 static void begin(struct log *log, int64_t offset, bool discard)
 {
     CHECK(!log_is_truncating(log));
-    log->truncation = (struct truncation){TRUNCATION_DRAINING, offset, discard};
-    TAILQ_INSERT_TAIL(&log->volume->truncating, log, truncation.link);
+    log->truncation =
+        (struct truncation){.step = TRUNCATION_DRAINING, .offset = offset, .discard = discard};
+    TAILQ_INSERT_TAIL(&log->shard_folder->truncating, log, truncation.link);
     cleaner_update(log);
-    truncations_check(log->volume);
+    truncations_check(log->shard_folder);
 }
 
 void log_truncate(struct log *log, int64_t offset)
@@ -57,7 +64,7 @@ bool log_is_truncating(const struct log *log)
 void truncation_forget(struct log *log)
 {
     if (log_is_truncating(log))
-        TAILQ_REMOVE(&log->volume->truncating, log, truncation.link);
+        TAILQ_REMOVE(&log->shard_folder->truncating, log, truncation.link);
     log->truncation.step = TRUNCATION_NONE;
 }
 
@@ -80,8 +87,8 @@ static void give_up(struct log *log, const char *reason)
 static void await_checkpoint(struct log *log, int step)
 {
     log->truncation.step = step;
-    log->truncation.lap = journal_lap(log->volume);
-    checkpoint_request(log->volume);
+    log->truncation.lap = journal_lap(log->shard_folder);
+    checkpoint_request(log->shard_folder);
 }
 
 static void start_job(struct log *log, enum helper helper, struct truncation_job job)
@@ -89,13 +96,13 @@ static void start_job(struct log *log, enum helper helper, struct truncation_job
     job.log = log;
     job.truncation = log->truncation;
     log->holds++;
-    storage_start_job(log->volume->storage, helper,
+    storage_start_job(log->shard_folder->storage, helper,
                       memcpy(memory_allocate(sizeof(job)), &job, sizeof(job)));
 }
 
 static void end_job(struct truncation_job *job)
 {
-    job->log->volume->storage->in_flight--;
+    job->log->shard_folder->storage->in_flight--;
     log_release(job->log);
     segment_view_destroy(job->view);
     VECTOR_FREE(&job->affected);
@@ -104,6 +111,7 @@ static void end_job(struct truncation_job *job)
     free(job);
 }
 
+/* Gives the shortened log its last segment, and waits for a checkpoint to record that. */
 static void end_with(struct log *log, struct summary summary)
 {
     struct segment *last = log_add_segment(log, summary);
@@ -141,8 +149,9 @@ static void forget_end(struct log *log, struct summary summary, const struct pro
     end_with(log, summary);
 }
 
-static bool gather_firsts(struct truncation_job *job, struct disk *disk,
-                          const struct summary *segment)
+/* Reads the part of a segment that is to be removed, for each producer's first batch in it. */
+static bool find_first_batches(struct truncation_job *job, struct disk *disk,
+                               const struct summary *segment)
 {
     int64_t size = segment->size_bytes;
     int64_t position =
@@ -153,7 +162,12 @@ static bool gather_firsts(struct truncation_job *job, struct disk *disk,
         return true;
 
     struct path path = segment_path(job->log->path, segment->base_offset, "log");
-    struct window window = {disk, disk->open(disk, path.text, DISK_DIRECT), size, size, NULL, MIB};
+    struct window window = {.disk = disk,
+                            .file = disk->open(disk, path.text, DISK_DIRECT),
+                            .size_bytes = size,
+                            .file_bytes = size,
+                            .memory = NULL,
+                            .read_ahead_bytes = MIB};
 
     if (window.file < 0) {
         job->failure = window.file;
@@ -178,15 +192,16 @@ static void measure(struct job *base, struct loop *loop)
     job->succeeded = segment_view_summary_before(job->view, disk, job->truncation.offset,
                                                  &job->summary, &job->failure);
     VECTOR_EACH(segment, &job->affected)
-        job->succeeded = job->succeeded && gather_firsts(job, disk, segment);
+        job->succeeded = job->succeeded && find_first_batches(job, disk, segment);
 }
 
+/* The read failed for want of descriptors or memory, so a later tick starts again. */
 static void retry_measuring(struct log *log, int code)
 {
     struct error error;
 
     error_describe(&error, code, "cannot read %s", log->path);
-    volume_stall_or_fail(log->volume, &error);
+    shard_folder_stall_or_fail(log->shard_folder, &error);
     log->truncation.step = TRUNCATION_DRAINING;
 }
 
@@ -201,7 +216,7 @@ static void on_measured(struct job *base)
         give_up(log, "its segment cannot be read");
     else if (log->removal == NULL && job->summary.end_offset < log->start_offset)
         give_up(log, "it starts later");
-    else if (log->removal == NULL && job->summary.end_offset < log->txn_index.settled_offset)
+    else if (log->removal == NULL && job->summary.end_offset < log->txn_index.replicated_offset)
         give_up(log, "transactions have ended past there");
     else if (log->removal == NULL)
         forget_end(log, job->summary, &job->firsts);
@@ -217,7 +232,8 @@ static void start_measuring(struct log *log)
     } else if (summary_is_cleaned(&segment->summary)) {
         give_up(log, "it has been compacted past there");
     } else {
-        struct truncation_job job = {{measure, on_measured}, .view = segment_view_create(segment)};
+        struct truncation_job job = {.job = {.work = measure, .done = on_measured},
+                                     .view = segment_view_create(segment)};
 
         producer_pool_init(&job.pool, INT64_MAX, log->producers.pool->hash_seed);
         VECTOR_EACH(each, &log->segments)
@@ -232,14 +248,14 @@ static bool empty_folder(struct truncation_job *job, struct disk *disk)
 {
     const struct log *log = job->log;
 
-    return (!uuid_is_zero(log_folder_topic_id(disk, log->path)) ||
-            log_folder_create(disk, log->path, log->id.topic_id, &job->error)) &&
-           log_folder_empty(disk, log->path, job->summary.base_offset, job->keep_records,
-                            &job->error) &&
-           folder_sync(disk, log->volume->folder->path, &job->error);
+    return (!uuid_is_zero(partition_folder_topic_id(disk, log->path)) ||
+            partition_folder_create(disk, log->path, log->id.topic_id, &job->error)) &&
+           partition_folder_empty(disk, log->path, job->summary.base_offset, job->keep_records,
+                                  &job->error) &&
+           folder_sync(disk, log->shard_folder->folder->path, &job->error);
 }
 
-static bool cut_files(struct truncation_job *job, struct disk *disk)
+static bool shorten_files(struct truncation_job *job, struct disk *disk)
 {
     const char *path = job->log->path;
     const struct summary *last = &job->summary;
@@ -251,22 +267,25 @@ static bool cut_files(struct truncation_job *job, struct disk *disk)
             !folder_sync(disk, path, &job->error))
             return false;
     for (int kind = 0; kind < INDEX_KINDS; kind++) {
-        bool trimmed = /* or else it is rebuilt */
-            index_write(&(struct index){last->index_bytes[kind]}, disk,
+        /* An index that is not shortened fails its check, and is rebuilt. */
+        bool trimmed =
+            index_write(&(struct index){.file_bytes = last->index_bytes[kind]}, disk,
                         segment_path(path, last->base_offset, index_extensions[kind]).text);
 
         (void)trimmed;
     }
+    /* An empty segment will be appended to, so it gets a new file that no splice can be reading. */
     return last->size_bytes > 0 ? file_trim(disk, file.text, last->size_bytes, true, &job->error)
                                 : file_replace(disk, path, strrchr(file.text, '/') + 1,
                                                slice_of("", 0), &job->error);
 }
 
-static void cut(struct job *base, struct loop *loop)
+static void trim_files(struct job *base, struct loop *loop)
 {
     struct truncation_job *job = CONTAINER_OF(base, struct truncation_job, job);
 
-    job->succeeded = (job->truncation.discard ? empty_folder : cut_files)(job, loop_io(loop)->disk);
+    job->succeeded =
+        (job->truncation.discard ? empty_folder : shorten_files)(job, loop_io(loop)->disk);
 }
 
 static void conclude(struct log *log)
@@ -277,19 +296,21 @@ static void conclude(struct log *log)
         await_checkpoint(log, TRUNCATION_CONFIRMING);
         return;
     }
+    /* The shortened file must not be appended to. */
     if (log_active(log)->summary.size_bytes > 0)
         log_roll(log);
     finish(log);
 }
 
-static void on_cut(struct job *base)
+static void on_trimmed(struct job *base)
 {
     struct truncation_job *job = CONTAINER_OF(base, struct truncation_job, job);
     struct log *log = job->log;
 
     if (log->removal == NULL && job->succeeded)
         conclude(log);
-    else if (log->removal == NULL && volume_stall_or_fail(log->volume, &job->error) == DISK_STALLED)
+    else if (log->removal == NULL &&
+             shard_folder_stall_or_fail(log->shard_folder, &job->error) == DISK_STALLED)
         log->truncation.step = TRUNCATION_RECORDING;
     end_job(job);
 }
@@ -297,14 +318,14 @@ static void on_cut(struct job *base)
 static void advance(struct log *log)
 {
     const struct truncation *truncation = &log->truncation;
-    bool recorded = lap_is_retired(log->volume, truncation->lap);
+    bool recorded = lap_is_retired(log->shard_folder, truncation->lap);
 
     if (truncation->step == TRUNCATION_DRAINING && log_release_writers(log) && log->holds == 0) {
         (truncation->discard ? forget_everything : start_measuring)(log);
     } else if (truncation->step == TRUNCATION_RECORDING && recorded) {
         log->truncation.step = TRUNCATION_TRIMMING;
         start_job(log, HELPER_CHECKPOINTS,
-                  (struct truncation_job){{cut, on_cut},
+                  (struct truncation_job){.job = {.work = trim_files, .done = on_trimmed},
                                           .summary = log_active(log)->summary,
                                           .keep_records = log->incomplete});
     } else if (truncation->step == TRUNCATION_CONFIRMING && recorded) {
@@ -314,18 +335,18 @@ static void advance(struct log *log)
 
 void truncations_advance(struct task *task)
 {
-    struct volume *volume = CONTAINER_OF(task, struct volume, truncate);
+    struct shard_folder *shard_folder = CONTAINER_OF(task, struct shard_folder, truncate);
 
-    if (volume->failed || volume->stalled || volume->storage->stopped != NULL)
+    if (shard_folder->failed || shard_folder->stalled || shard_folder->storage->stopped != NULL)
         return;
-    for (struct log *log = TAILQ_FIRST(&volume->truncating), *next; log != NULL; log = next) {
+    for (struct log *log = TAILQ_FIRST(&shard_folder->truncating), *next; log != NULL; log = next) {
         next = TAILQ_NEXT(log, truncation.link);
         advance(log);
     }
 }
 
-void truncations_check(struct volume *volume)
+void truncations_check(struct shard_folder *shard_folder)
 {
-    if (!TAILQ_EMPTY(&volume->truncating))
-        loop_defer(volume->storage->loop, &volume->truncate);
+    if (!TAILQ_EMPTY(&shard_folder->truncating))
+        loop_defer(shard_folder->storage->loop, &shard_folder->truncate);
 }

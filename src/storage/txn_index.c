@@ -1,8 +1,13 @@
+/* Ended transactions are kept in order of their markers, so every lookup is a binary search. */
 #include "txn_index.h"
 
-/* A scan of a whole log has no high watermark to go by. */
-enum { UNSETTLED_MAX = 200 * 1000 };
+/*
+ * Recovery scans a log with no high watermark to go by, so nothing would ever leave the
+ * unreplicated list. At this length, its older half is taken to be replicated.
+ */
+enum { UNREPLICATED_MAX = 200 * 1000 };
 
+/* The number of transactions whose markers are below an offset. */
 static size_t marked_below(const ended_vector *ended, int64_t offset)
 {
     return FIRST_WHERE(i, ended->count, ended->items[i].marker_offset >= offset);
@@ -19,17 +24,18 @@ const struct open_txn *txn_index_find_open(const struct txn_index *txn_index, in
 static void end(struct txn_index *txn_index, const struct marker *marker, int64_t offset)
 {
     const struct open_txn *open = txn_index_find_open(txn_index, marker->txn.producer_id);
-    struct ended_txn ended = {marker->txn.producer_id,
-                              open != NULL ? open->first_offset : offset,
-                              offset,
-                              txn_index->open.count > 0 ? txn_index->open.items[0].first_offset
-                                                        : offset,
-                              marker->txn.serial,
-                              (int16_t)(open != NULL ? open->epoch : -1)};
+    struct ended_txn ended = {
+        .producer_id = marker->txn.producer_id,
+        .first_offset = open != NULL ? open->first_offset : offset,
+        .marker_offset = offset,
+        .oldest_offset = txn_index->open.count > 0 ? txn_index->open.items[0].first_offset : offset,
+        .serial = marker->txn.serial,
+        .epoch = (int16_t)(open != NULL ? open->epoch : -1)};
 
-    if (txn_index->unsettled.count >= UNSETTLED_MAX)
-        txn_index_settle(txn_index, txn_index->unsettled.items[UNSETTLED_MAX / 2].marker_offset);
-    VECTOR_PUSH(&txn_index->unsettled, ended);
+    if (txn_index->unreplicated.count >= UNREPLICATED_MAX)
+        txn_index_mark_replicated(
+            txn_index, txn_index->unreplicated.items[UNREPLICATED_MAX / 2].marker_offset);
+    VECTOR_PUSH(&txn_index->unreplicated, ended);
     if (open == NULL)
         return;
     if (!marker->commits)
@@ -49,24 +55,25 @@ void txn_index_add(struct txn_index *txn_index, struct producers *producers,
 
     if (!batch_is_control(batch)) {
         if (batch->record_count > 0 && txn_index_find_open(txn_index, batch->producer_id) == NULL)
-            VECTOR_PUSH(&txn_index->open, (struct open_txn){batch->producer_id, batch->base_offset,
-                                                            batch->producer_epoch});
+            VECTOR_PUSH(&txn_index->open, (struct open_txn){.producer_id = batch->producer_id,
+                                                            .first_offset = batch->base_offset,
+                                                            .epoch = batch->producer_epoch});
     } else if (bytes != NULL && marker_parse(slice_of(bytes, batch->size_bytes), &marker)) {
         end(txn_index, &marker, batch->base_offset);
         producers_end_transaction(producers, marker.txn, now_ms);
     }
 }
 
-void txn_index_settle(struct txn_index *txn_index, int64_t offset)
+void txn_index_mark_replicated(struct txn_index *txn_index, int64_t offset)
 {
-    size_t count = marked_below(&txn_index->unsettled, offset);
+    size_t count = marked_below(&txn_index->unreplicated, offset);
 
     if (count == 0)
         return;
-    txn_index->settled_offset = txn_index->unsettled.items[count - 1].marker_offset + 1;
-    VECTOR_DROP_FIRST(&txn_index->unsettled, count);
-    if (txn_index->unsettled.count == 0)
-        VECTOR_FREE(&txn_index->unsettled);
+    txn_index->replicated_offset = txn_index->unreplicated.items[count - 1].marker_offset + 1;
+    VECTOR_DROP_FIRST(&txn_index->unreplicated, count);
+    if (txn_index->unreplicated.count == 0)
+        VECTOR_FREE(&txn_index->unreplicated);
 }
 
 static int compare_open(const void *left, const void *right)
@@ -78,18 +85,20 @@ static int compare_open(const void *left, const void *right)
 
 void txn_index_truncate(struct txn_index *txn_index, struct producers *producers, int64_t offset)
 {
-    size_t kept = marked_below(&txn_index->unsettled, offset);
+    size_t kept = marked_below(&txn_index->unreplicated, offset);
 
     txn_index->open.count =
         FIRST_WHERE(i, txn_index->open.count, txn_index->open.items[i].first_offset >= offset);
     txn_index->aborted.count = marked_below(&txn_index->aborted, offset);
-    while (txn_index->unsettled.count > kept) {
-        const struct ended_txn *ended = &txn_index->unsettled.items[--txn_index->unsettled.count];
+    while (txn_index->unreplicated.count > kept) {
+        const struct ended_txn *ended =
+            &txn_index->unreplicated.items[--txn_index->unreplicated.count];
 
         producers_reopen_transaction(producers, ended->producer_id, ended->serial);
         if (ended->first_offset < offset)
-            VECTOR_PUSH(&txn_index->open,
-                        (struct open_txn){ended->producer_id, ended->first_offset, ended->epoch});
+            VECTOR_PUSH(&txn_index->open, (struct open_txn){.producer_id = ended->producer_id,
+                                                            .first_offset = ended->first_offset,
+                                                            .epoch = ended->epoch});
     }
     if (txn_index->open.count > 1)
         qsort(txn_index->open.items, txn_index->open.count, sizeof(struct open_txn), compare_open);
@@ -107,10 +116,11 @@ void txn_index_forget(struct txn_index *txn_index, int64_t offset)
 
 int64_t txn_index_stable_offset(const struct txn_index *txn_index, int64_t end_offset)
 {
-    size_t unseen = marked_below(&txn_index->unsettled, end_offset);
+    size_t unseen = marked_below(&txn_index->unreplicated, end_offset);
 
-    if (unseen < txn_index->unsettled.count)
-        return MIN(end_offset, txn_index->unsettled.items[unseen].oldest_offset);
+    /* To a reader who cannot see a marker yet, its transaction is still open. */
+    if (unseen < txn_index->unreplicated.count)
+        return MIN(end_offset, txn_index->unreplicated.items[unseen].oldest_offset);
     return txn_index->open.count > 0 ? MIN(end_offset, txn_index->open.items[0].first_offset)
                                      : end_offset;
 }
@@ -123,8 +133,8 @@ void txn_index_list_aborted(const struct txn_index *txn_index, int64_t offset, i
     for (size_t i = marked_below(aborted, offset);
          i < aborted->count && aborted->items[i].oldest_offset < end_offset; i++)
         if (aborted->items[i].first_offset < end_offset)
-            VECTOR_PUSH(out, (struct aborted_txn){aborted->items[i].producer_id,
-                                                  aborted->items[i].first_offset});
+            VECTOR_PUSH(out, (struct aborted_txn){.producer_id = aborted->items[i].producer_id,
+                                                  .first_offset = aborted->items[i].first_offset});
 }
 
 static int compare_by_producer(const void *left, const void *right)
@@ -148,7 +158,8 @@ ended_vector txn_index_copy_aborted(const struct txn_index *txn_index)
 
 bool aborted_copy_has(const ended_vector *copy, const struct batch_header *batch)
 {
-    struct ended_txn wanted = {batch->producer_id, .marker_offset = batch->base_offset};
+    struct ended_txn wanted = {.producer_id = batch->producer_id,
+                               .marker_offset = batch->base_offset};
     size_t next = FIRST_WHERE(i, copy->count, compare_by_producer(&copy->items[i], &wanted) > 0);
 
     return batch_is_transactional(batch) && next < copy->count &&
@@ -171,7 +182,7 @@ static void pack_ended(const ended_vector *all, byte_vector *out)
 
 void txn_index_pack(const struct txn_index *txn_index, byte_vector *out)
 {
-    pack_i64(out, txn_index->settled_offset);
+    pack_i64(out, txn_index->replicated_offset);
     pack_i32(out, (int32_t)txn_index->open.count);
     VECTOR_EACH(open, &txn_index->open) {
         pack_i64(out, open->producer_id);
@@ -179,7 +190,7 @@ void txn_index_pack(const struct txn_index *txn_index, byte_vector *out)
         pack_i16(out, open->epoch);
     }
     pack_ended(&txn_index->aborted, out);
-    pack_ended(&txn_index->unsettled, out);
+    pack_ended(&txn_index->unreplicated, out);
 }
 
 static void unpack_ended(ended_vector *all, struct unpacker *in)
@@ -198,7 +209,7 @@ static void unpack_ended(ended_vector *all, struct unpacker *in)
 
 void txn_index_unpack(struct txn_index *txn_index, struct unpacker *in)
 {
-    txn_index->settled_offset = unpack_i64(in);
+    txn_index->replicated_offset = unpack_i64(in);
     for (int32_t left = unpack_i32(in); left > 0 && !in->failed; left--) {
         struct open_txn open = {.producer_id = unpack_i64(in)};
 
@@ -207,13 +218,13 @@ void txn_index_unpack(struct txn_index *txn_index, struct unpacker *in)
         VECTOR_PUSH(&txn_index->open, open);
     }
     unpack_ended(&txn_index->aborted, in);
-    unpack_ended(&txn_index->unsettled, in);
+    unpack_ended(&txn_index->unreplicated, in);
 }
 
 void txn_index_free(struct txn_index *txn_index)
 {
     VECTOR_FREE(&txn_index->open);
     VECTOR_FREE(&txn_index->aborted);
-    VECTOR_FREE(&txn_index->unsettled);
-    txn_index->settled_offset = 0;
+    VECTOR_FREE(&txn_index->unreplicated);
+    txn_index->replicated_offset = 0;
 }

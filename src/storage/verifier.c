@@ -1,3 +1,7 @@
+/*
+ * A damaged index must not make sound batches look bad. So when a compacted segment's index and a
+ * batch disagree, the index's checksum is verified before it is believed.
+ */
 #include "verifier.h"
 
 #include "files.h"

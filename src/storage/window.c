@@ -1,3 +1,4 @@
+/* A file that is shorter than the window expects fails with ENODATA, which counts as damage. */
 #include "window.h"
 
 #include "millrace/base/checksum.h"

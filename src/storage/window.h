@@ -1,6 +1,8 @@
 /*
- * Blocking reads of a segment or a journal through one aligned buffer, which suits direct I/O.
- * The last part of the bytes may be in memory instead, not yet written to the file.
+ * A window reads a segment or a journal through one aligned buffer, which suits direct I/O, and
+ * moves that buffer to wherever it is asked for bytes. The last part of the bytes may be in memory
+ * instead, if it has not been written to the file yet. Reads block, so a window is for recovery or
+ * a helper thread.
  */
 #pragma once
 
@@ -17,18 +19,21 @@ struct window {
 
     int failure; /* the negative errno value of the first read that failed */
     struct buffer *buffer;
-    int64_t start;
+    int64_t start; /* the positions that the buffer holds */
     int64_t end;
 };
 
-/* Over a whole open file. Returns 0 or a negative errno value. */
+/* Sets up a window over the whole of an open file. Returns 0 or a negative errno value. */
 int window_over_file(struct window *window, struct disk *disk, int file,
                      struct disk_status *status);
 
-/* Valid until the next call. NULL past the end, or after a failure. */
+/* The bytes are valid until the next call. It returns NULL past the end, or after a failure. */
 const uint8_t *window_read(struct window *window, int64_t position, int64_t size);
 
-/* After a batch could not be had: whether the file is at fault, and not the attempt to read it. */
+/*
+ * After a batch could not be read or failed a check, says whether the file itself is at fault. It
+ * is false if the read failed for another reason, such as a lack of memory.
+ */
 bool window_has_met_damage(const struct window *window);
 
 /* Forgets a failure, so that other bytes can be read. */

@@ -8,14 +8,14 @@
 #include "internal.h"
 
 /* Sets the folder's `writes`. journal_open must follow, even if the folder is never used. */
-void write_path_create(struct volume *volume);
-MUST_CHECK bool journal_open(struct volume *volume, struct error *error);
+void write_path_create(struct shard_folder *shard_folder);
+MUST_CHECK bool journal_open(struct shard_folder *shard_folder, struct error *error);
 /* Closes the files that a folder still has open if it could not store everything at its stop. */
-void writers_close_files(struct volume *volume);
+void writers_close_files(struct shard_folder *shard_folder);
 /* The folder's logs must have been freed. */
-void write_path_destroy(struct volume *volume);
+void write_path_destroy(struct shard_folder *shard_folder);
 /* Whether a write or a flush, of the journal or of a segment, has outlasted the I/O timeout. */
-bool write_path_is_hung(const struct volume *volume);
+bool write_path_is_hung(const struct shard_folder *shard_folder);
 
 /*
  * Appends a batch that starts at the log's end offset. It takes its append time from `original`,
@@ -27,21 +27,21 @@ void log_add_batch(struct log *log, const struct batch_header *batch, const uint
 void log_roll(struct log *log);
 
 /* The lap that the journal is writing. The next checkpoint to start records all that is in it. */
-int64_t journal_lap(const struct volume *volume);
+int64_t journal_lap(const struct shard_folder *shard_folder);
 /* Whether a durable checkpoint has recorded all that happened in a lap. It is true for -1. */
-bool lap_is_retired(const struct volume *volume, int64_t lap);
+bool lap_is_retired(const struct shard_folder *shard_folder, int64_t lap);
 /* Retries a stalled frame, or gives back an idle journal's memory. */
-void journal_tick(struct volume *volume);
+void journal_tick(struct shard_folder *shard_folder);
 
 /* Has a checkpoint start as soon as the journal is idle and any running one has ended. */
-void checkpoint_request(struct volume *volume);
+void checkpoint_request(struct shard_folder *shard_folder);
 /* Says that a log's state has changed without an append, so that a checkpoint follows in time. */
-void checkpoint_note_change(struct volume *volume);
+void checkpoint_note_change(struct shard_folder *shard_folder);
 /* Whether anything has changed since the latest checkpoint started. */
-bool checkpoint_has_changes(const struct volume *volume);
-bool checkpoint_is_running(const struct volume *volume);
+bool checkpoint_has_changes(const struct shard_folder *shard_folder);
+bool checkpoint_is_running(const struct shard_folder *shard_folder);
 /* Retries a stalled checkpoint, and starts one if changes have waited for long enough. */
-void checkpoint_tick(struct volume *volume);
+void checkpoint_tick(struct shard_folder *shard_folder);
 
 /* How many of a segment's bytes its file holds. The rest are pinned in the tail cache. */
 int64_t segment_file_bytes(const struct segment *segment);
@@ -55,8 +55,8 @@ void writer_cancel(struct writer *writer);
 void writer_free(struct writer *writer);
 
 /* Gives back the memory, descriptors and preallocation of the writers unchanged since a time. */
-void writers_release_idle(struct volume *volume, int64_t since_ms);
-bool writers_are_released(const struct volume *volume);
-void writers_retry_stalled(struct volume *volume);
+void writers_release_idle(struct shard_folder *shard_folder, int64_t since_ms);
+bool writers_are_released(const struct shard_folder *shard_folder);
+void writers_retry_stalled(struct shard_folder *shard_folder);
 /* Frees the cached bytes of a failed folder. Nothing will store them, and others need the room. */
-void writers_drop_tails(struct volume *volume);
+void writers_drop_tails(struct shard_folder *shard_folder);

@@ -110,7 +110,7 @@ static void take_step(void)
     if (choice < 15)
         append();
     else if (choice < 18)
-        txn_index_settle(&model.txn_index, model.high_watermark = above);
+        txn_index_mark_replicated(&model.txn_index, model.high_watermark = above);
     else if (choice < 19)
         txn_index_truncate(&model.txn_index, &model.producers, model.end = above);
     else

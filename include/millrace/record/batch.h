@@ -1,6 +1,7 @@
 /*
  * A record batch in Kafka's format 2, viewed in place. The same bytes are on the wire and on disk.
- * The checksum leaves out the base offset and the leader epoch, so the broker sets those for free.
+ * The checksum leaves out the base offset and the leader epoch, so the broker can set those without
+ * computing it again. Any thread may call these.
  */
 #pragma once
 

@@ -1,4 +1,7 @@
-/* Builds batches as a producer does, and rebuilds them as compaction does. */
+/*
+ * Builds batches as a producer does, and rebuilds them as compaction does. A builder or a queue
+ * belongs to one thread.
+ */
 #pragma once
 
 #include "millrace/base/packing.h"
@@ -18,10 +21,10 @@ struct batch_producer {
     int64_t id;
     int16_t epoch;
     int32_t base_sequence;
-    int16_t attributes; /* for a transaction */
+    int16_t attributes; /* BATCH_TRANSACTIONAL and BATCH_CONTROL, or 0 */
 };
 
-#define BATCH_NO_PRODUCER ((struct batch_producer){-1, -1, -1})
+#define BATCH_NO_PRODUCER ((struct batch_producer){.id = -1, .epoch = -1, .base_sequence = -1})
 
 /* All zeroes is an empty builder. The caller keeps a batch under 1 GiB. */
 struct batch_builder {
@@ -30,7 +33,7 @@ struct batch_builder {
     int64_t base_timestamp;
     int64_t max_timestamp;
 
-    /* Only once batch_builder_compress has been called: the records before those above. */
+    /* Once batch_builder_compress has been called, these hold the records before those above. */
     struct compressor *compressor;
     byte_vector compressed;
 };
@@ -48,8 +51,9 @@ void batch_builder_finish(struct batch_builder *builder, enum batch_codec codec,
                           struct batch_producer producer, byte_vector *out);
 
 /*
- * Rebuilding. Set the builder's base timestamp, then keep some of the original's records, or none.
- * The result has the original's offsets, producer, sequences and, unless it is empty, codec.
+ * These two rebuild a batch. Set the builder's base timestamp, keep some of the original's records
+ * or none, and then finish. The result has the original's offsets, producer and sequences and,
+ * unless it is empty, its codec.
  */
 void batch_builder_keep(struct batch_builder *builder, const struct batch_header *original,
                         const struct record *record);
@@ -64,7 +68,10 @@ void batch_builder_free(struct batch_builder *builder);
  */
 void batch_restamp(uint8_t *batch, struct batch_producer producer, int64_t base_timestamp);
 
-/* A broker's own records, on their way to a log. All zeroes is none. */
+/*
+ * Gathers records that the broker itself writes, such as offset commits, into uncompressed batches
+ * of about 512 KiB at most. All zeroes is an empty queue.
+ */
 struct batch_queue {
     byte_vector sealed; /* whole batches, one after another */
     struct batch_builder open;

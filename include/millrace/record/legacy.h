@@ -1,4 +1,7 @@
-/* Message formats 0 and 1, which shippers from before Kafka 0.11 still send. */
+/*
+ * Converts message formats 0 and 1, which clients from before Kafka 0.11 still send, to format 2.
+ * It runs on the thread that owns the decompressor.
+ */
 #pragma once
 
 #include "millrace/base/packing.h"

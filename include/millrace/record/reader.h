@@ -39,12 +39,15 @@ struct record_reader {
     struct decompressor *decompressor; /* NULL if the batch is not compressed */
     struct slice unread;
     int32_t records_left;
-    bool skims;               /* it steps over the content of large records */
+    bool skims;               /* it checks large records without holding them; see skim.c */
     int64_t max_record_bytes; /* 0 for no limit */
     struct record skimmed;
 };
 
-/* The slice starts with a batch. The checksum is the caller's business. */
+/*
+ * The slice starts with a batch, whose checksum the caller must verify. The decompressor may be
+ * NULL if the batch is not compressed.
+ */
 void record_reader_open(struct record_reader *reader, struct decompressor *decompressor,
                         struct slice batch, int64_t max_decompressed_bytes);
 
@@ -67,7 +70,7 @@ struct time_search {
 
     bool found;
     int64_t found_offset;
-    int64_t max_timestamp; /* raised by each record that it meets, so at last the found one's */
+    int64_t max_timestamp; /* the largest among the records seen, which ends as the found one's */
 };
 
 /* Carries the search through one batch. False if damage comes before any answer. */

@@ -1,6 +1,8 @@
 /*
- * Decides whether a producer's bytes may enter a log, and gives them the topic's codec. One bad
- * batch would stop every consumer.
+ * Decides whether a producer's bytes may enter a log, and recompresses them if the topic has a
+ * codec of its own. One batch that cannot be parsed would stop every consumer of its partition, so
+ * every record is checked. It runs on the thread that owns the decompressor: a shard, or a
+ * validator.
  */
 #pragma once
 
@@ -11,15 +13,18 @@
 
 /* Validation gives up with BATCH_UNFINISHED rather than exceed these. All zeroes is no limit. */
 struct batch_budget {
-    int64_t effort;                  /* its unit is the time to decompress one byte of text */
-    int64_t held_bytes;              /* of a codec's window or block, or of an old message */
+    int64_t effort;     /* an estimate of CPU time, in units of decompressing one byte of text */
+    int64_t held_bytes; /* of a codec's window or block, or of an old message */
     const atomic_bool *is_cancelled; /* another thread may set it */
 };
 
 struct batch_rules {
     int64_t max_batch_bytes; /* as it is sent, and again after recompression */
     int64_t max_decompressed_bytes;
-    /* For what its readers must hold at once: a record, or a codec's window. 0 for no limit. */
+    /*
+     * The most that a consumer may have to hold at once, for a record or a codec's window. 0 for no
+     * limit.
+     */
     int64_t max_held_bytes;
     int64_t now_ms;
     int64_t timestamp_before_max_ms; /* INT64_MAX for no limit */

@@ -15,22 +15,28 @@ struct append_span {
     int64_t last_ms;
 };
 
-/* Both describe the first record at or after an offset, and return false if there is none. */
+/*
+ * These two find the first record at or after an offset, and return false if there is none. This
+ * one gives the span of that record's whole segment.
+ */
 MUST_CHECK bool log_segment_span(const struct log *log, int64_t offset, struct append_span *span);
-/* This gives the narrowest span that is known, which lies within the segment's. */
+/*
+ * This one gives the narrowest span that is known to hold the record. It is within the segment's.
+ */
 MUST_CHECK bool log_records_span(const struct log *log, int64_t offset, struct append_span *span);
 
-/* The two spans that hold a batch on the replica from which it is copied. */
+/* What the two calls above return for a batch, on the replica from which a follower copies it. */
 struct original_spans {
     struct append_span segment;
     struct append_span records;
 };
 
 /*
- * Recovery dates the records that no checkpoint had described by their file's modification time,
- * which can be far too late. This returns the offset whose segment span another replica should be
- * asked for next, or -1 once no such record is left.
+ * Append times are stored in checkpoints. For the records past the last checkpoint, recovery has
+ * only their file's modification time, which can be far too late, so those records are undated.
+ * This returns the offset whose segment span another replica should be asked for next, or -1 once
+ * no undated record is left.
  */
 int64_t log_undated_offset(const struct log *log);
-/* Takes the answer, from a replica whose log is known to agree with this one. */
+/* Takes that replica's answer. Its log must be known to agree with this one. */
 void log_correct_append_times(struct log *log, struct append_span original_segment);

@@ -1,4 +1,7 @@
-/* One entry of log.dirs. Opened at start-up and then shared by every shard. These calls block. */
+/*
+ * A log folder is one entry of log.dirs. It is opened at start-up and then shared by every shard,
+ * and only its atomic fields change once they run. These calls block.
+ */
 #pragma once
 
 #include "millrace/base/error.h"
@@ -9,20 +12,20 @@
 
 struct folder {
     char *path;
-    struct uuid id; /* both are zero until the folder is claimed */
+    struct uuid id; /* this and the cluster id are zero until the folder is claimed */
     struct uuid cluster_id;
-    int32_t node_id; /* -1 until then, and in format 1 */
-    bool has_served; /* it holds a checkpoint */
+    int32_t node_id; /* -1 until it is claimed, and in format 1 */
+    bool has_served; /* it has a checkpoint file, so a broker has run on it before */
     int64_t total_bytes;
-    int64_t floor_bytes; /* appends stop when no more than this is free */
-    atomic_bool offline;
-    atomic_int full_shards;
-    int lock;
+    int64_t floor_bytes;    /* appends stop when no more than this is free */
+    atomic_bool offline;    /* a write to it has failed */
+    atomic_int full_shards; /* how many shards have found it full */
+    int lock;               /* the descriptor that holds the lock on it */
 };
 
 /*
- * Creates the folder if need be and locks it; the error's code is EWOULDBLOCK if another process
- * has. A negative floor means the default for the filesystem's size.
+ * Creates the folder if need be, and locks it. The error's code is EWOULDBLOCK if another process
+ * holds the lock. A negative floor means the default for the filesystem's size.
  */
 MUST_CHECK bool folder_open(struct folder *folder, struct disk *disk, const char *path,
                             int64_t floor_bytes, struct error *error);
@@ -38,6 +41,7 @@ struct partition_folder {
     struct uuid topic_id; /* zero if it has none */
 };
 
+/* Visits each partition folder, in order of name. What `visit` gets lasts only for that call. */
 MUST_CHECK bool folder_visit_logs(const struct folder *folder, struct disk *disk,
                                   void (*visit)(void *argument, const struct partition_folder *log),
                                   void *argument, struct error *error);

@@ -12,15 +12,15 @@
 #define METADATA_FILE_PATH "millrace/metadata"
 
 /*
- * Durably adds a frame at `*end`, and moves that on. With an `*end` of 0 the frame atomically
- * replaces the file. After a failure, the next frame must replace the file.
+ * Durably writes a frame at the position `*end`, and moves `*end` past it. With an `*end` of 0, the
+ * frame atomically replaces the file. After a failure, the next frame must replace the file.
  */
 MUST_CHECK bool metadata_file_write(struct disk *disk, const struct folder *folder, int64_t *end,
                                     struct slice contents, struct error *error);
 
 /*
- * Adds the contents of every frame, but for a last one that a crash has torn. A missing file adds
- * nothing. The error's code is ENOTSUP if a newer Millrace wrote the file.
+ * Appends the contents of every frame to `contents`, except for a last frame that a crash has torn.
+ * A missing file adds nothing. The error's code is ENOTSUP if a newer Millrace wrote the file.
  */
 MUST_CHECK bool metadata_file_read(struct disk *disk, const struct folder *folder,
                                    byte_vector *contents, struct error *error);

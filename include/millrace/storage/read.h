@@ -1,15 +1,16 @@
-/* Reading a log's committed records. Only the owning shard may call it, except where noted. */
+/* Reads a log's durable records. Only the owning shard may call it, except where noted. */
 #pragma once
 
 #include "millrace/storage/log.h"
 
-/* How far a reader sees. */
+/* How far a reader sees, like Kafka's FetchIsolation. */
 enum log_isolation {
-    ISOLATION_HIGH_WATERMARK,
-    ISOLATION_LAST_STABLE, /* read_committed */
-    ISOLATION_FOLLOWER,    /* every committed batch, empty ones too */
+    ISOLATION_HIGH_WATERMARK, /* a read_uncommitted consumer */
+    ISOLATION_LAST_STABLE,    /* a read_committed consumer: up to the last stable offset */
+    ISOLATION_FOLLOWER,       /* every durable batch, even those that have no records */
 };
 
+/* An entry of a Fetch response's `aborted_transactions`. */
 struct aborted_txn {
     int64_t producer_id;
     int64_t first_offset;
@@ -21,7 +22,7 @@ typedef VECTOR(struct aborted_txn) aborted_vector;
 struct log_bytes {
     piece_vector pieces;
     int64_t size_bytes;
-    struct shared_file *file; /* if the one piece is of a file */
+    struct shared_file *file; /* set if the bytes are one range of a file, to be spliced */
     aborted_vector
         aborted; /* for ISOLATION_LAST_STABLE: the transactions that the reader must drop */
 };
@@ -37,22 +38,28 @@ enum read_status {
     READ_FAILED,
 };
 
+/* How many bytes wait for a reader. */
 struct log_backlog {
-    int64_t likely_bytes;   /* exact in the cache, estimated on disk */
+    /*
+     * For comparing with a fetch's min_bytes. It is exact for cached records, an estimate for
+     * others, and INT32_MAX for a reader that has a later segment still to read.
+     */
+    int64_t likely_bytes;
     int64_t readable_bytes; /* the most that one read can return */
 };
 
-/* What follows an offset, which is at least the start offset. Counts no further than the limit. */
+/* Measures what follows an offset, which is at least the start offset, up to a limit. */
 struct log_backlog log_backlog(const struct log *log, int64_t offset, int64_t limit_bytes,
                                enum log_isolation isolation);
 
 struct log_read {
-    int64_t offset; /* from the start offset to below the committed offset */
+    int64_t offset; /* from the start offset to below the durable offset */
     int64_t max_bytes;
     bool at_least_one; /* return the first batch whatever its size */
     bool in_memory;    /* give buffers, never part of a file */
     void (*done)(struct log_read *read);
 
+    /* The result. The caller releases the bytes. */
     enum read_status status;
     struct log_bytes bytes;
 
@@ -62,13 +69,14 @@ struct log_read {
 
 /* Serves the read from the tail cache, without calling `done`, or returns false. */
 MUST_CHECK bool log_read_cached(struct log *log, struct log_read *read);
+/* Has a helper read from one segment, and then calls `done` from the loop. */
 void log_read_stored(struct log *log, struct log_read *read);
 
 /* Finds the first record, from the start offset on, whose timestamp is at least the given one. */
 struct log_search {
     int64_t timestamp;
     void (*done)(struct log_search *search);
-    /* Instead, the first record with the largest timestamp. The search overwrites `timestamp`. */
+    /* Finds the first record with the largest timestamp instead, and overwrites `timestamp`. */
     bool largest;
 
     enum read_status status;
@@ -77,4 +85,5 @@ struct log_search {
     int32_t leader_epoch;
 };
 
+/* Has a helper search the durable records, and then calls `done` from the loop. */
 void log_search(struct log *log, struct log_search *search);

@@ -1,6 +1,7 @@
 /*
- * Start-up: brings every log to a state that is whole and durable, before any shard runs.
- * It blocks, and a crash at any point in it loses nothing.
+ * Recovery brings every log to a state that is consistent and durable. It runs once, on the thread
+ * that starts the broker and before any shard runs. It blocks, and a crash at any point in it loses
+ * nothing.
  */
 #pragma once
 
@@ -13,7 +14,7 @@ struct log_id {
     int32_t partition;
 };
 
-/* What a log was written in about its last hour, by whole segments. */
+/* How much was appended to a log in the hour before its last append, counted in whole segments. */
 struct recent_appends {
     int64_t size_bytes;
     int64_t first_ms;
@@ -29,8 +30,8 @@ struct recovered_log {
     bool deleted; /* its topic is gone, so its files are to be removed */
 
     /* Filled in by recovery, for log_open. */
-    int folder;           /* -1: nothing is stored yet */
-    byte_vector state;    /* the caller frees it */
+    int folder;           /* an index into log.dirs, or -1 if nothing is stored yet */
+    byte_vector state;    /* packed as in a checkpoint file; the caller frees it */
     int32_t last_epoch;   /* of its records, or -1 */
     bool is_inaccessible; /* the broker may not use its files, so it stays offline and as it is */
     bool is_left_over;    /* it is deleted, but its folder could not be removed */
@@ -52,15 +53,16 @@ struct recovery {
     int64_t replay_bytes; /* a journal is replayed in parts of about this size */
 
     /*
-     * Optional. Says that a log may lack records that it once held or, with NULL, that any log may.
-     * It is called before the evidence is destroyed, and recovery fails if it does.
+     * Optional. It is told that a log may lack records that it once held or, with NULL, that any
+     * log may. Recovery calls it before destroying the evidence of the loss, and fails if it
+     * returns false.
      */
     bool (*report_loss)(void *argument, const struct recovered_log *log, struct error *error);
     void *argument;
     /* Optional. It may change each log's shard, once the rest has been filled in. */
     void (*choose_shards)(void *argument, const struct recovery *recovery);
 
-    int64_t run_number; /* filled in by recovery */
+    int64_t run_number; /* filled in by recovery: one more than in any checkpoint file found */
 };
 
 MUST_CHECK bool recovery_run(struct recovery *recovery, struct error *error);

@@ -8,14 +8,23 @@
 #include "millrace/loop/loop.h"
 #include "millrace/storage/recovery.h"
 
-/* The helper threads that do a shard's blocking work, apart so that none delays another kind. */
-enum helper { HELPER_READS, HELPER_OPENS, HELPER_CHECKPOINTS, HELPER_CLEANING, HELPER_COUNT };
+/*
+ * A shard has four helper threads for its blocking work. Each runs its jobs one at a time and in
+ * order, so slow work is kept off the two that clients wait for.
+ */
+enum helper {
+    HELPER_READS,       /* reads and lookups, and the renames and repairs that they must not race */
+    HELPER_OPENS,       /* creates, opens and trims active segments, and measures free space */
+    HELPER_CHECKPOINTS, /* writes checkpoints, and removes or truncates files */
+    HELPER_CLEANING,    /* compacts and scrubs, at a low priority */
+    HELPER_COUNT
+};
 
-/* Compaction. The limits are for one shard. */
+/* The settings of compaction. The limits are for one shard. */
 struct cleaner_options {
     bool enabled;
-    int64_t backoff_ms; /* between looks at the logs, while none is due */
-    int64_t map_bytes;
+    int64_t backoff_ms;           /* between looks at the logs, while none is due */
+    int64_t map_bytes;            /* for the map from keys to their latest offsets */
     int64_t max_bytes_per_second; /* read and written */
 };
 
@@ -39,18 +48,20 @@ struct storage_options {
     /* Optional. While it is set, retention, compaction and the disk budget delete nothing. */
     const atomic_bool *keeps_everything;
 
-    /* Deferred whenever a log that answered LOG_ROOM_LATER is worth asking again. */
+    /*
+     * The owner's task, deferred whenever a log that answered LOG_ROOM_LATER is worth asking again.
+     */
     struct task *room_changed;
     struct disk_budget *budget;
-    /* Deferred while that is pressed. */
+    /* The owner's task, deferred repeatedly while the disk budget is nearly full. */
     struct task *budget_pressed;
-    /* Deferred when a folder goes offline. */
+    /* The owner's task, deferred when a log folder goes offline. */
     struct task *folder_failed;
 };
 
 struct storage;
 
-/* Blocks, so it is for start-up. The recovery's folders must outlive it. NULL on failure. */
+/* It blocks, so it is for start-up. The recovery's folders must outlive it. NULL on failure. */
 struct storage *storage_create(const struct storage_options *options,
                                const struct recovery *recovery, struct error *error);
 
@@ -60,12 +71,13 @@ struct disk_space storage_folder_space(const struct storage *storage, size_t fol
 enum { STORAGE_CHECK_MS = 1000 };
 
 /*
- * Call it every STORAGE_CHECK_MS. It gives the folder that is at fault, or NULL if that is not
- * known or it is the disk budget that is full.
+ * Says whether the shard's disks take writes. Call it every STORAGE_CHECK_MS. It sets `*folder` to
+ * the log folder at fault, or to NULL if that is not known or if it is the disk budget that is
+ * full.
  */
 enum disk_condition storage_check_condition(struct storage *storage, const struct folder **folder);
 
-/* The logs that are damaged, may not be used, or are in a folder that has failed. */
+/* Counts the logs for which log_is_offline is true. */
 int64_t storage_count_offline_logs(const struct storage *storage);
 
 struct storage_counters {
@@ -75,11 +87,12 @@ struct storage_counters {
 
 struct storage_counters storage_counters(const struct storage *storage);
 
-/* Once appends have ceased: moves everything into the segments, and then defers `stopped`. */
+/*
+ * Call it once appends have ceased. It moves everything into the segments, then defers `stopped`.
+ */
 void storage_stop(struct storage *storage, struct task *stopped);
 
-/* Whether all that it ever committed is in flushed segments, as after a stop that met no failure.
- */
+/* Whether all that was ever appended is in flushed segments, as after a stop with no failure. */
 bool storage_is_flushed(const struct storage *storage);
 
 /* Frees it and its logs, once it has stopped or if its loop never ran. */

@@ -1,4 +1,7 @@
-/* Chooses the log to compact, one at a time on each shard, and paces its pass (pass.c). */
+/*
+ * Chooses the log to compact, and holds its pass (pass.h) to the rate limit. It runs on the shard,
+ * which compacts one log at a time.
+ */
 #include "millrace/base/logger.h"
 #include "pass.h"
 
@@ -20,7 +23,7 @@ struct cleaner {
     int64_t next_slice_ns;
 };
 
-struct ranked {
+struct ranked_log {
     struct log *log;
     double urgency;
     size_t number;
@@ -34,17 +37,18 @@ static void back_off(struct storage *storage)
 
 static struct cleanable survey(const struct log *log)
 {
-    bool must_wait = log_is_offline(log) || log->volume->stalled || log_keeps_everything(log) ||
-                     loop_now_ms(log->volume->storage->loop) < log->cleaning_retry_at_ms;
+    bool must_wait = log_is_offline(log) || log->shard_folder->stalled ||
+                     log_keeps_everything(log) ||
+                     loop_now_ms(log->shard_folder->storage->loop) < log->cleaning_retry_at_ms;
 
     return must_wait ? (struct cleanable){0} : cleanable_survey(log);
 }
 
 static int compare_ranked(const void *first, const void *second)
 {
-    const struct ranked *a = first, *b = second;
+    const struct ranked_log *a = first, *b = second;
 
-    /* No ties, so that a seed replays exactly. */
+    /* Ties go by position in the list, so that the order never depends on how qsort works. */
     return (a->urgency > b->urgency) - (a->urgency < b->urgency)
                ?: (a->number < b->number) - (a->number > b->number);
 }
@@ -53,19 +57,21 @@ static int compare_ranked(const void *first, const void *second)
 static void rank_logs(struct storage *storage)
 {
     struct cleaner *cleaner = storage->cleaner;
-    VECTOR(struct ranked) due = {0};
+    VECTOR(struct ranked_log) due = {0};
     struct log *log;
 
     TAILQ_FOREACH(log, &cleaner->logs, cleaner_link) {
         struct cleanable found = survey(log);
 
         if (found.is_due)
-            VECTOR_PUSH(&due, (struct ranked){log, found.urgency, due.count});
+            VECTOR_PUSH(&due, (struct ranked_log){
+                                  .log = log, .urgency = found.urgency, .number = due.count});
+        /* Only sealed segments are compacted, so max.compaction.lag.ms has to roll an idle log. */
         if (!log_is_offline(log) && cleanable_is_overdue(log, &log_active(log)->summary))
             log_roll(log);
     }
     if (due.count > 0)
-        qsort(due.items, due.count, sizeof(struct ranked), compare_ranked);
+        qsort(due.items, due.count, sizeof(struct ranked_log), compare_ranked);
     VECTOR_EACH(each, &due) {
         TAILQ_REMOVE(&cleaner->logs, each->log, cleaner_link);
         TAILQ_INSERT_HEAD(&cleaner->logs, each->log, cleaner_link);
@@ -132,7 +138,7 @@ void cleaner_destroy(struct cleaner *cleaner)
     free(cleaner);
 }
 
-/* A pass that waits for its turn looks at once whether it should go on. */
+/* Wakes a pass that is waiting for the rate limit, so that it sees at once if it should end. */
 static void interrupt(struct storage *storage)
 {
     if (storage->cleaner->pass != NULL && timer_is_running(&storage->cleaner->timer))
@@ -141,7 +147,7 @@ static void interrupt(struct storage *storage)
 
 void cleaner_update(struct log *log)
 {
-    struct storage *storage = log->volume->storage;
+    struct storage *storage = log->shard_folder->storage;
     struct cleaner *cleaner = storage->cleaner;
     bool compacted = log->removal == NULL && !log_is_truncating(log) &&
                      storage->options.cleaner.enabled &&
@@ -183,7 +189,7 @@ void cleaner_pace(struct storage *storage, int64_t began_ns, int64_t size_bytes)
 
 void cleaner_pass_ended(struct log *log, const struct error *failure)
 {
-    struct storage *storage = log->volume->storage;
+    struct storage *storage = log->shard_folder->storage;
 
     if (failure != NULL && log->cleaning_retry_ms == 0)
         logger_error("cannot compact %s: %s. No record is lost, and it will be tried again",

@@ -1,3 +1,7 @@
+/*
+ * Each source batch is verified as a read would verify it, so that compaction never gives damaged
+ * bytes a new, valid checksum.
+ */
 #include "cleaning.h"
 
 /* One flush of a whole segment would hold up a stop, and the flushes that producers wait for. */
@@ -11,7 +15,8 @@ static struct path source_path(const struct cleaning *cleaning)
 void cleaning_set_source(struct cleaning *cleaning, const struct summary *summary)
 {
     CHECK(!cleaning->source.is_open);
-    cleaning->source = (struct source){*summary, .next_offset = summary->base_offset};
+    cleaning->source =
+        (struct source_segment){.summary = *summary, .next_offset = summary->base_offset};
 }
 
 void cleaning_begin_draft(struct cleaning *cleaning, uint64_t id, int64_t min_free_bytes)
@@ -20,7 +25,7 @@ void cleaning_begin_draft(struct cleaning *cleaning, uint64_t id, int64_t min_fr
 
     cleaning->draft = (struct draft){
         .is_begun = true,
-        .name = {first->base_offset, id},
+        .name = {.base_offset = first->base_offset, .id = id},
         .min_free_bytes = min_free_bytes,
         .summary = summary_empty(first->base_offset, first->index_interval_bytes),
         .first_append_ms = first->first_append_ms,
@@ -29,16 +34,22 @@ void cleaning_begin_draft(struct cleaning *cleaning, uint64_t id, int64_t min_fr
     cleaning->draft.summary.indexes_gaps = true;
 }
 
-/* Directly, so that a pass over a long log does not push readers out of the page cache. */
+/*
+ * It uses direct I/O, so that a pass over a long log does not push readers out of the page cache.
+ */
 static bool open_source(struct cleaning *cleaning, struct disk *disk)
 {
-    struct source *source = &cleaning->source;
+    struct source_segment *source = &cleaning->source;
     struct path path = source_path(cleaning);
     int64_t size = source->summary.size_bytes;
     int file = disk->open(disk, path.text, DISK_DIRECT);
 
     source->is_open = file >= 0;
-    source->window = (struct window){disk, file, size, size, .read_ahead_bytes = MIB};
+    source->window = (struct window){.disk = disk,
+                                     .file = file,
+                                     .size_bytes = size,
+                                     .file_bytes = size,
+                                     .read_ahead_bytes = MIB};
     source->verifier = (struct verifier){.disk = disk,
                                          .log_path = cleaning->log_path,
                                          .summary = &source->summary,
@@ -46,7 +57,7 @@ static bool open_source(struct cleaning *cleaning, struct disk *disk)
     return succeeded(file, "open", path.text, &cleaning->error);
 }
 
-static void close_source(struct source *source)
+static void close_source(struct source_segment *source)
 {
     if (!source->is_open)
         return;
@@ -64,8 +75,11 @@ static bool fail_at_batch(struct cleaning *cleaning, const char *problem)
                      source_path(cleaning).text, cleaning->source.next_offset, problem);
 }
 
-/* The checksum comes first, so that a damaged length takes no memory. Null if it is not sound. */
-static struct slice read_batch(struct source *source, struct batch_header *header)
+/*
+ * Returns a null slice unless the batch is sound. The checksum is verified before the batch is read
+ * whole, so that a damaged length cannot make it take much memory.
+ */
+static struct slice read_batch(struct source_segment *source, struct batch_header *header)
 {
     struct batch_place place = {.position = source->position, .offset = source->next_offset};
     bool sound = verifier_check_batch(&source->verifier, &source->window, place, header);
@@ -84,7 +98,7 @@ static int64_t effort(const struct cleaning *cleaning)
 static bool read_slice(struct cleaning *cleaning, struct disk *disk,
                        const char *(*take)(struct cleaning *, struct slice batch))
 {
-    struct source *source = &cleaning->source;
+    struct source_segment *source = &cleaning->source;
     int64_t limit = effort(cleaning) + cleaning->slice_bytes;
 
     if (!source->is_open && !open_source(cleaning, disk))
@@ -108,18 +122,18 @@ static bool read_slice(struct cleaning *cleaning, struct disk *disk,
     return true;
 }
 
-static const char *learn_batch(struct cleaning *cleaning, struct slice batch)
+static const char *map_batch(struct cleaning *cleaning, struct slice batch)
 {
     struct batch_header header = batch_header_read(batch.data);
 
     return batch_last_offset(&header) < cleaning->filter.mapped_offset
                ? NULL
-               : filter_learn(&cleaning->filter, batch);
+               : filter_map_keys(&cleaning->filter, batch);
 }
 
-bool cleaning_learn(struct cleaning *cleaning, struct disk *disk)
+bool cleaning_map_keys(struct cleaning *cleaning, struct disk *disk)
 {
-    if (!read_slice(cleaning, disk, learn_batch))
+    if (!read_slice(cleaning, disk, map_batch))
         return false;
     if (cleaning->filter.full)
         cleaning_drop(cleaning, disk, false);
@@ -144,19 +158,23 @@ static const char *copy_batch(struct cleaning *cleaning, struct slice batch)
 {
     struct batch_header header = batch_header_read(batch.data);
     struct draft *draft = &cleaning->draft;
-    struct sifted sifted;
-    const char *problem = filter_apply(&cleaning->filter, batch, &sifted);
+    struct filtered_batch filtered;
+    const char *problem = filter_apply(&cleaning->filter, batch, &filtered);
 
     if (problem != NULL)
         return problem;
     draft->last_dropped.count = 0;
-    if (sifted.is_empty && !producers_need(&cleaning->producers, &header)) {
-        pack_bytes(&draft->last_dropped, sifted.batch);
+    /*
+     * An empty batch is dropped unless its producer's state needs the header. It is remembered, in
+     * case it turns out to be the segment's last.
+     */
+    if (filtered.is_empty && !producers_need(&cleaning->producers, &header)) {
+        pack_bytes(&draft->last_dropped, filtered.batch);
         return NULL;
     }
     draft->summary.delete_horizon_ms =
-        MIN(draft->summary.delete_horizon_ms, sifted.delete_horizon_ms);
-    return add_batch(draft, sifted.batch);
+        MIN(draft->summary.delete_horizon_ms, filtered.delete_horizon_ms);
+    return add_batch(draft, filtered.batch);
 }
 
 /* Takes at most half of what is left, because appends and other shards' cleaners take some too. */
@@ -246,7 +264,7 @@ void cleaning_drop(struct cleaning *cleaning, struct disk *disk, bool remove_dra
     struct draft *draft = &cleaning->draft;
 
     close_source(&cleaning->source);
-    cleaning->source = (struct source){0};
+    cleaning->source = (struct source_segment){0};
     if (!draft->is_begun)
         return;
     if (draft->file >= 0)

@@ -1,6 +1,7 @@
 /*
- * The blocking work of one pass of compaction, in slices, for a helper thread. The shard says what
- * comes next (cleaner.c), and touches this only between slices.
+ * The reading and writing of one pass of compaction. It blocks, so it runs on the cleaner's helper,
+ * in slices of about `slice_bytes`. The shard says what comes next (pass.c), and touches this state
+ * only between slices.
  */
 #pragma once
 
@@ -10,7 +11,7 @@
 #include "storage/verifier.h"
 
 /* A sealed segment, being read. */
-struct source {
+struct source_segment {
     struct summary summary;
     int64_t position;
     int64_t next_offset;
@@ -19,7 +20,7 @@ struct source {
     struct verifier verifier;
 };
 
-/* A cleaned segment, being written. It takes the place of one or more sources. */
+/* A cleaned segment that is being written (see swap.h). It will replace one or more sources. */
 struct draft {
     bool is_begun;
     struct draft_name name;
@@ -32,7 +33,7 @@ struct draft {
     byte_vector unwritten;
     int64_t flushed_bytes;
     struct index indexes[INDEX_KINDS];
-    byte_vector last_dropped; /* as an empty batch, if nothing was kept after it */
+    byte_vector last_dropped; /* the last batch, emptied, if it was dropped; otherwise nothing */
 };
 
 struct cleaning {
@@ -41,28 +42,34 @@ struct cleaning {
     struct compaction_filter filter;
     struct producers producers; /* a copy */
     epoch_vector epochs;        /* a copy */
-    struct source source;
+    struct source_segment source;
     struct draft draft;
 
-    /* Running counts. */
+    /* What the present step has read and written, for the rate limit. */
     int64_t read_bytes;
     int64_t written_bytes;
     struct error error;
     int64_t damaged_offset; /* -1, or where a source was found damaged */
 };
 
-static inline bool source_is_finished(const struct source *source)
+static inline bool source_is_finished(const struct source_segment *source)
 {
     return source->position == source->summary.size_bytes;
 }
 
-/* These two do not block. The last source must be finished or dropped. */
+/*
+ * This and the next do not block, and are for the shard. The previous source must be finished or
+ * dropped.
+ */
 void cleaning_set_source(struct cleaning *cleaning, const struct summary *summary);
-/* With the source as its first. */
+/* Begins a draft whose first source is the present one. */
 void cleaning_begin_draft(struct cleaning *cleaning, uint64_t id, int64_t min_free_bytes);
 
-/* One slice of the source: its keys into the sieve, or its batches through it into the draft. */
-MUST_CHECK bool cleaning_learn(struct cleaning *cleaning, struct disk *disk);
+/*
+ * Each takes one slice of the source. The first puts its keys into the filter's offset map. The
+ * second passes its batches through the filter and into the draft.
+ */
+MUST_CHECK bool cleaning_map_keys(struct cleaning *cleaning, struct disk *disk);
 MUST_CHECK bool cleaning_copy(struct cleaning *cleaning, struct disk *disk);
 /* Completes the draft's summary and flushes its bytes. */
 MUST_CHECK bool cleaning_finish_draft(struct cleaning *cleaning, struct disk *disk);

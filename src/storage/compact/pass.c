@@ -1,3 +1,4 @@
+/* The shard's side of a pass: it chooses each step, and puts each finished draft into the log. */
 #include "pass.h"
 
 #include "millrace/base/logger.h"
@@ -6,19 +7,24 @@ enum { SLICE_MAX_BYTES = 2 * MIB, SLICES_PER_SECOND = 10 };
 
 static struct storage *storage_of(const struct pass *pass)
 {
-    return pass->log->volume->storage;
+    return pass->log->shard_folder->storage;
 }
 
-static void start(struct pass *pass, enum step step)
+static void start(struct pass *pass, enum pass_step step)
 {
     pass->step = step;
     pass->step_began_ns = loop_now_ns(storage_of(pass)->loop);
     pass->cleaning.read_bytes = pass->cleaning.written_bytes = 0;
-    /* Reads run in order, so each finds the files that go with the segment that it was given. */
-    storage_start_job(storage_of(pass), step == RENAME ? HELPER_READS : HELPER_CLEANING,
+    /*
+     * The rename goes to the helper for reads, which takes jobs in order. Reads that were given the
+     * old segment therefore open the old file, and reads that were given the new one open the new
+     * file.
+     */
+    storage_start_job(storage_of(pass), step == PASS_RENAME ? HELPER_READS : HELPER_CLEANING,
                       &pass->job);
 }
 
+/* The index of the first segment that ends past an offset. */
 static size_t segment_number(const struct log *log, int64_t offset)
 {
     return FIRST_WHERE(i, log->segments.count, log->segments.items[i]->summary.end_offset > offset);
@@ -32,7 +38,7 @@ static const struct summary *next_source(const struct pass *pass, int64_t offset
     return segment != NULL && segment->summary.base_offset < limit ? &segment->summary : NULL;
 }
 
-static bool learn_more(struct pass *pass)
+static bool map_more_keys(struct pass *pass)
 {
     struct cleaning *cleaning = &pass->cleaning;
 
@@ -46,25 +52,31 @@ static bool learn_more(struct pass *pass)
             return false;
         cleaning_set_source(cleaning, next);
     }
-    start(pass, LEARN);
+    start(pass, PASS_MAP_KEYS);
     return true;
 }
 
 static void begin_draft(struct pass *pass)
 {
-    const struct volume *volume = pass->log->volume;
-    struct io *io = loop_io(volume->storage->loop);
-    int64_t floor_bytes = volume->folder->floor_bytes;
+    const struct shard_folder *shard_folder = pass->log->shard_folder;
+    struct io *io = loop_io(shard_folder->storage->loop);
+    int64_t floor_bytes = shard_folder->folder->floor_bytes;
     uint64_t id;
 
     io->random(io, &id, sizeof(id));
-    /* It never takes a disk down to its floor, but one that is there already needs it most. */
+    /*
+     * A draft must not take the disk down to its floor. But a disk that is there already needs
+     * compaction most, so then a draft may use a quarter of the floor.
+     */
     cleaning_begin_draft(&pass->cleaning, id,
-                         volume->space.full ? floor_bytes / 4 * 3 : floor_bytes);
+                         shard_folder->space.full ? floor_bytes / 4 * 3 : floor_bytes);
     pass->base_offsets.count = 0;
 }
 
-/* The record lists the log's segments as they will be, up to the last cleaned one. */
+/*
+ * The swap record lists the log's segments as they will be, up to the last cleaned one. The helper
+ * fills in the draft's summary, at `first_replaced`, once the draft is complete.
+ */
 static void begin_swap(struct pass *pass)
 {
     struct log *log = pass->log;
@@ -82,9 +94,9 @@ static void begin_swap(struct pass *pass)
         if (i <= pass->first_replaced || i >= after)
             VECTOR_PUSH(&state->segments, log->segments.items[i]->summary);
     state->start_offset = MIN(log->start_offset, log->segments.items[end - 1]->summary.end_offset);
-    pass->outcome = SWAP_NOT_COMMITTED;
+    pass->swap_result = SWAP_NOT_COMMITTED;
     log->swapping = true;
-    start(pass, COMMIT);
+    start(pass, PASS_COMMIT);
 }
 
 /* With no new keys, only segments that have tombstones due or that can merge are rewritten. */
@@ -95,7 +107,7 @@ static const struct summary *next_to_copy(struct pass *pass)
 
     while ((next = next_source(pass, pass->next_offset, filter->mapped_offset)) != NULL &&
            filter->mapped_offset == filter->clean_offset && !pass->cleaning.draft.is_begun &&
-           !cleanable_is_untidy(pass->log, segment_number(pass->log, next->base_offset)))
+           !cleanable_needs_rewrite(pass->log, segment_number(pass->log, next->base_offset)))
         pass->next_offset = next->end_offset;
     return next;
 }
@@ -117,14 +129,14 @@ static void copy_next_source(struct pass *pass)
     if (cleaning->draft.is_begun && !draft_may_take(pass, next)) {
         begin_swap(pass);
     } else if (next == NULL) {
-        start(pass, FINISH);
+        start(pass, PASS_FINISH);
     } else {
         cleaning_set_source(cleaning, next);
         if (!cleaning->draft.is_begun)
             begin_draft(pass);
         VECTOR_PUSH(&pass->base_offsets, next->base_offset);
         pass->next_offset = next->end_offset;
-        start(pass, COPY);
+        start(pass, PASS_COPY);
     }
 }
 
@@ -155,17 +167,17 @@ void pass_advance(struct pass *pass)
     struct cleaning *cleaning = &pass->cleaning;
 
     if (pass->log->swapping) {
-        start(pass, pass->step == COMMIT ? RENAME : TIDY);
-    } else if (is_wanted(pass) && is_overtaken(pass) && pass->step != COMMIT) {
+        start(pass, pass->step == PASS_COMMIT ? PASS_RENAME : PASS_REMOVE_SOURCES);
+    } else if (is_wanted(pass) && is_overtaken(pass) && pass->step != PASS_COMMIT) {
         pass->failed = false;
         pass->next_offset = 0;
-        start(pass, DISCARD);
+        start(pass, PASS_DISCARD);
     } else if (!is_wanted(pass) || pass->failed) {
-        start(pass, FINISH);
+        start(pass, PASS_FINISH);
     } else if (cleaning->draft.is_begun && !source_is_finished(&cleaning->source)) {
-        start(pass, COPY);
-    } else if (!pass->learning || !learn_more(pass)) {
-        pass->learning = false;
+        start(pass, PASS_COPY);
+    } else if (!pass->mapping_keys || !map_more_keys(pass)) {
+        pass->mapping_keys = false;
         copy_next_source(pass);
     }
 }
@@ -175,13 +187,15 @@ static void end_swap(struct pass *pass)
     struct log *log = pass->log;
 
     log->swapping = false;
-    /* The log is sound whichever way a start resolves it, but the disk may not be. */
-    if (pass->failed && pass->outcome != SWAP_NOT_COMMITTED)
-        volume_stall_or_fail(log->volume, &pass->cleaning.error);
+    /*
+     * The log is sound whether or not the next start finds the swap, but the disk may be failing.
+     */
+    if (pass->failed && pass->swap_result != SWAP_NOT_COMMITTED)
+        shard_folder_stall_or_fail(log->shard_folder, &pass->cleaning.error);
     if (log->removal == NULL)
         retention_apply(log);
-    if (log->volume->space.full)
-        space_refresh(log->volume);
+    if (log->shard_folder->space.full)
+        space_refresh(log->shard_folder);
 }
 
 static void install(struct pass *pass)
@@ -193,7 +207,7 @@ static void install(struct pass *pass)
                          segment_number(log, pass->next_offset - 1) + 1 - pass->first_replaced,
                          pass->record.state.segments.items[pass->first_replaced]);
     pass->saved_bytes += size_bytes - log->size_bytes;
-    checkpoint_note_change(log->volume);
+    checkpoint_note_change(log->shard_folder);
 }
 
 static void report_damage(const struct log *log, int64_t offset)
@@ -229,17 +243,18 @@ static void on_step(struct job *job)
     const struct cleaning *cleaning = &pass->cleaning;
 
     storage_of(pass)->in_flight--;
-    if (pass->step == FINISH) {
+    if (pass->step == PASS_FINISH) {
         end(pass);
         return;
     }
     if (cleaning->written_bytes > 0)
-        space_spend(pass->log->volume, cleaning->written_bytes);
-    if (pass->step == COMMIT && !pass->failed)
+        space_spend(pass->log->shard_folder, cleaning->written_bytes);
+    if (pass->step == PASS_COMMIT && !pass->failed)
         install(pass);
-    else if (pass->step == RENAME && pass->failed) /* the files are not those that readers expect */
-        volume_fail(pass->log->volume, &cleaning->error);
-    else if (pass->step == COMMIT || pass->step == TIDY)
+    /* After a failed rename, the file is not the one that the segment's summary describes. */
+    else if (pass->step == PASS_RENAME && pass->failed)
+        shard_folder_fail(pass->log->shard_folder, &cleaning->error);
+    else if (pass->step == PASS_COMMIT || pass->step == PASS_REMOVE_SOURCES)
         end_swap(pass);
     cleaner_pace(storage_of(pass), pass->step_began_ns,
                  cleaning->read_bytes + cleaning->written_bytes);
@@ -247,7 +262,7 @@ static void on_step(struct job *job)
 
 struct pass *pass_create(struct log *log, struct cleanable found)
 {
-    const struct storage *storage = log->volume->storage;
+    const struct storage *storage = log->shard_folder->storage;
     int64_t rate = storage->options.cleaner.max_bytes_per_second;
     struct pass *pass = NEW(struct pass);
 
@@ -256,7 +271,10 @@ struct pass *pass_create(struct log *log, struct cleanable found)
      * earlier pass removed its records, and no read of those is still under way.
      */
     txn_index_forget(&log->txn_index, found.clean_offset);
-    *pass = (struct pass){{pass_work, on_step}, log, found, .learning = true};
+    *pass = (struct pass){.job = {.work = pass_work, .done = on_step},
+                          .log = log,
+                          .found = found,
+                          .mapping_keys = true};
     pass->map_bytes = storage->options.cleaner.map_bytes;
     pass->began_ms = loop_now_ms(storage->loop);
     pass->cleaning = (struct cleaning){

@@ -1,17 +1,20 @@
-/* The steps of a pass, on a helper. Each touches nothing of the shard's but the pass. */
+/*
+ * The steps of a pass. They block, so they run on a helper, and touch nothing of the shard's but
+ * the pass. The rename runs on the helper for reads, and the others on the cleaner's.
+ */
 #include "pass.h"
 
-static bool learn(struct pass *pass, struct io *io)
+static bool map_keys(struct pass *pass, struct io *io)
 {
     struct compaction_filter *filter = &pass->cleaning.filter;
-    uint8_t secret[KEYMAP_SECRET_BYTES];
+    uint8_t secret[OFFSET_MAP_SECRET_BYTES];
 
     if (filter->keys.slots == NULL) {
         io->random(io, secret, sizeof(secret));
-        keymap_init(&filter->keys, secret, filter->mapped_offset, pass->found.end_offset,
-                    pass->map_bytes);
+        offset_map_init(&filter->keys, secret, filter->mapped_offset, pass->found.end_offset,
+                        pass->map_bytes);
     }
-    return cleaning_learn(&pass->cleaning, io->disk);
+    return cleaning_map_keys(&pass->cleaning, io->disk);
 }
 
 static bool copy(struct pass *pass, struct io *io)
@@ -33,11 +36,14 @@ static bool commit(struct pass *pass, struct io *io)
     if (!cleaning_finish_draft(cleaning, disk))
         return false;
     pass->record.state.segments.items[pass->first_replaced] = cleaning->draft.summary;
-    pass->outcome = swap_commit(disk, cleaning->log_path, &pass->record, &cleaning->error);
-    cleaning_drop(cleaning, disk, pass->outcome == SWAP_NOT_COMMITTED);
-    if (pass->outcome != SWAP_COMMITTED)
+    pass->swap_result = swap_commit(disk, cleaning->log_path, &pass->record, &cleaning->error);
+    cleaning_drop(cleaning, disk, pass->swap_result == SWAP_NOT_COMMITTED);
+    if (pass->swap_result != SWAP_COMMITTED)
         return false;
-    /* Held open, so that its blocks are freed on this thread, and not by the rename among reads. */
+    /*
+     * Freeing a large file's blocks is slow. Holding it open makes that happen at the close, on
+     * this helper, and not in the rename, where reads would wait for it.
+     */
     pass->replaced_file = disk->open(
         disk, segment_path(cleaning->log_path, pass->record.draft.base_offset, "log").text,
         DISK_READ);
@@ -50,7 +56,7 @@ static bool rename_draft(struct pass *pass, struct io *io)
                        &pass->cleaning.error);
 }
 
-static bool tidy(struct pass *pass, struct io *io)
+static bool remove_sources(struct pass *pass, struct io *io)
 {
     struct cleaning *cleaning = &pass->cleaning;
 
@@ -77,8 +83,10 @@ static bool finish(struct pass *pass, struct io *io)
 void pass_work(struct job *job, struct loop *loop)
 {
     static bool (*const steps[])(struct pass *, struct io *) = {
-        [LEARN] = learn,         [COPY] = copy, [DISCARD] = discard, [COMMIT] = commit,
-        [RENAME] = rename_draft, [TIDY] = tidy, [FINISH] = finish,
+        [PASS_MAP_KEYS] = map_keys,   [PASS_COPY] = copy,
+        [PASS_DISCARD] = discard,     [PASS_COMMIT] = commit,
+        [PASS_RENAME] = rename_draft, [PASS_REMOVE_SOURCES] = remove_sources,
+        [PASS_FINISH] = finish,
     };
     struct pass *pass = CONTAINER_OF(job, struct pass, job);
 

@@ -1,3 +1,8 @@
+/*
+ * Index files are never flushed and may rot, so an entry is believed only if the batch that it
+ * leads to agrees with it. Each move notes in the view's `damaged_offset` where it is, in case it
+ * fails.
+ */
 #include "index_walk.h"
 
 #include "millrace/base/logger.h"
@@ -114,7 +119,10 @@ static int open_segment(const struct segment_view *view, struct disk *disk)
     if (shared != NULL && shared->descriptor >= 0)
         return shared->descriptor;
 
-    /* Read-ahead in the page cache would keep zeroes where direct writes are yet to land. */
+    /*
+     * An unsealed segment is read directly. Read-ahead would otherwise leave zeroes in the page
+     * cache where direct writes are yet to land.
+     */
     int flags = view->sealed ? DISK_READ : DISK_DIRECT;
     int file = disk->open(disk, path_of(view, "log").text, shared != NULL ? DISK_IN_ORDER : flags);
 
@@ -134,8 +142,12 @@ bool lookup_open(struct lookup *lookup, struct segment_view *view, struct disk *
     *lookup = (struct lookup){
         .view = view,
         .disk = disk,
-        .window = {disk, file, view->summary.size_bytes, view->file_bytes, &view->memory,
-                   WALK_READ_BYTES},
+        .window = {.disk = disk,
+                   .file = file,
+                   .size_bytes = view->summary.size_bytes,
+                   .file_bytes = view->file_bytes,
+                   .memory = &view->memory,
+                   .read_ahead_bytes = WALK_READ_BYTES},
         .verifier = {.disk = disk,
                      .log_path = view->log_path,
                      .summary = &view->summary,
@@ -200,7 +212,10 @@ static bool walk_to_offset(struct lookup *lookup, int64_t offset)
 
         if (!go_to_next_batch(lookup))
             return false;
-        /* The offset seems to be in a gap, but the batch before may have lost its last offsets. */
+        /*
+         * The offset seems to be in a gap left by compaction. Damage to the previous batch's last
+         * offset would look the same, so that batch's CRC is checked.
+         */
         if (lookup->batch.base_offset > offset &&
             !window_batch_is_intact(&lookup->window, position, &skipped))
             return false;

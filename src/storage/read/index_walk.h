@@ -1,4 +1,8 @@
-/* How a lookup moves among a segment's batches, by indexes that it checks and rebuilds. */
+/*
+ * Moves a lookup among a segment's batches, by way of its indexes. An index is checked at its first
+ * use and whenever it leads somewhere wrong, and is rebuilt if its checksum fails. These calls
+ * block, and run on the helper for reads.
+ */
 #pragma once
 
 #include "lookup.h"
@@ -16,16 +20,18 @@ struct lookup {
     struct batch_header batch;
 };
 
+/* If it fails, it sets the view's `failure`, and there is nothing to close. */
 MUST_CHECK bool lookup_open(struct lookup *lookup, struct segment_view *view, struct disk *disk);
+/* Unless `found`, the status says whether the lookup met damage or merely failed to read. */
 enum read_status lookup_close(struct lookup *lookup, bool found);
 
-/* Each is false on damage, or if a read fails. */
+/* Each of these moves the lookup to a batch. It returns false on damage, or if a read fails. */
 
-/* To the batch that holds the offset, or the first after it. */
+/* Goes to the batch that holds the offset, or to the first after it. */
 MUST_CHECK bool go_to_offset(struct lookup *lookup, int64_t offset);
-/* To within an index interval of the first batch that reaches the timestamp. */
+/* Goes to a batch at most an index interval before the first that reaches the timestamp. */
 MUST_CHECK bool go_before_time(struct lookup *lookup, int64_t timestamp);
-/* To the batch of the offset entry before the given number, or to the first batch. */
+/* Goes to the batch of the offset index's entry `number - 1` or, for 0, to the first batch. */
 MUST_CHECK bool go_to_entry_before(struct lookup *lookup, size_t number);
 MUST_CHECK bool go_to_next_batch(struct lookup *lookup);
 

@@ -1,3 +1,7 @@
+/*
+ * Reads batches from one segment, and searches it by time, on the helper for reads. Every batch is
+ * verified before it is returned, and a read ends before the first one that fails.
+ */
 #include "index_walk.h"
 #include "millrace/record/reader.h"
 
@@ -37,11 +41,14 @@ static bool lend_file(struct lookup *lookup, int64_t limit, struct log_read *rea
         return false;
     read->end_offset = run.end.offset;
     read->bytes.size_bytes = run.end.position - start;
-    VECTOR_PUSH(&read->bytes.pieces,
-                (struct piece){NULL, lookup->window.file, start, read->bytes.size_bytes});
+    VECTOR_PUSH(&read->bytes.pieces, (struct piece){.buffer = NULL,
+                                                    .file = lookup->window.file,
+                                                    .position = start,
+                                                    .size_bytes = read->bytes.size_bytes});
     return true;
 }
 
+/* Reads the batches into the window's buffer, and returns a reference to that. */
 static bool lend_buffer(struct lookup *lookup, int64_t limit, struct log_read *read)
 {
     struct window *window = &lookup->window;
@@ -61,12 +68,17 @@ static bool lend_buffer(struct lookup *lookup, int64_t limit, struct log_read *r
         return false;
     read->end_offset = run.end.offset;
     read->bytes.size_bytes = run.end.position - start;
-    VECTOR_PUSH(&read->bytes.pieces, (struct piece){buffer_hold(window->buffer), -1,
-                                                    start - window->start, read->bytes.size_bytes});
+    VECTOR_PUSH(&read->bytes.pieces, (struct piece){.buffer = buffer_hold(window->buffer),
+                                                    .file = -1,
+                                                    .position = start - window->start,
+                                                    .size_bytes = read->bytes.size_bytes});
     return true;
 }
 
-/* Some clients fail on a reply that has batches but no record, so none starts with an empty one. */
+/*
+ * Some clients fail on a response that has batches but no record, so a consumer's read never starts
+ * with an empty batch. If the segment has nothing else left, the view becomes `exhausted`.
+ */
 static bool skip_empty_batches(struct lookup *lookup)
 {
     struct segment_view *view = lookup->view;
@@ -84,7 +96,10 @@ static bool skip_empty_batches(struct lookup *lookup)
     return true;
 }
 
-/* Damage near the end offset does not matter here, since a run of batches stops there too. */
+/*
+ * Lowers `durable_bytes` to the position of the end offset. If damage hides that position, the read
+ * is still correct, because verifier_check_run also stops at the end offset.
+ */
 static void stop_at_end_offset(struct lookup *lookup)
 {
     struct segment_view *view = lookup->view;
@@ -109,7 +124,10 @@ static bool read_batches(struct lookup *lookup, int64_t offset, struct log_read 
         return false;
     if (!is_at_end(lookup) && read->isolation != ISOLATION_FOLLOWER && !skip_empty_batches(lookup))
         return false;
-    /* A damaged header could claim to be past the end, and keep the reader waiting for ever. */
+    /*
+     * There seems to be nothing to read. The batch is checked all the same, since a damaged header
+     * could claim to be past the end, and keep the reader waiting for ever.
+     */
     if (is_at_end(lookup))
         return lookup_check_batch(lookup);
     if (view->exhausted || (lookup->batch.size_bytes > read->max_bytes && !read->at_least_one))
@@ -119,7 +137,7 @@ static bool read_batches(struct lookup *lookup, int64_t offset, struct log_read 
         MIN(lookup->position + MAX(read->max_bytes, lookup->batch.size_bytes), view->durable_bytes);
     bool may_splice = view->shared_file != NULL && limit - lookup->position >= SPLICE_MIN_BYTES;
 
-    /* If the file gives nothing, a plain read finds out why. */
+    /* If the splice's check passes no batch, a plain read finds out why. */
     view->damaged_offset = lookup->batch.base_offset;
     return (may_splice && lend_file(lookup, limit, read)) || lend_buffer(lookup, limit, read);
 }
@@ -145,7 +163,9 @@ static bool search_batch(struct lookup *lookup, struct time_search *search)
     return sound;
 }
 
-/* From the present batch until a record is found or the committed bytes end. False on damage. */
+/*
+ * Walks from the present batch until it finds a record or the durable bytes end. False on damage.
+ */
 static bool walk_by_time(struct lookup *lookup, struct time_search *search)
 {
     const struct batch_header *batch = &lookup->batch;
@@ -153,7 +173,10 @@ static bool walk_by_time(struct lookup *lookup, struct time_search *search)
     do {
         if (!lookup_check_batch(lookup))
             return false;
-        /* An empty batch still has the largest timestamp of the records that it had. */
+        /*
+         * A batch that is too early is skipped by its header. That header does not give the largest
+         * remaining timestamp if the batch is empty or partly deleted, so such a batch is read.
+         */
         if (batch->max_timestamp < search->timestamp && batch->base_offset >= search->from_offset &&
             batch->record_count > 0)
             search->max_timestamp = MAX(search->max_timestamp, batch->max_timestamp);
@@ -167,24 +190,30 @@ static bool walk_by_time(struct lookup *lookup, struct time_search *search)
 
 static bool search_batches(struct lookup *lookup, struct time_search *search)
 {
-    bool is_cut = search->from_offset > lookup->view->summary.base_offset;
+    bool has_deleted_records = search->from_offset > lookup->view->summary.base_offset;
 
     if (!go_before_time(lookup, search->timestamp) ||
         (lookup->batch.base_offset < search->from_offset &&
          !go_to_offset(lookup, search->from_offset)))
         return false;
-    /* The summary promised a record, and only a deletion excuses its absence. */
-    return walk_by_time(lookup, search) && (search->found || is_cut);
+    /*
+     * The summary says that such a record exists, so unless it was deleted, its absence is damage.
+     */
+    return walk_by_time(lookup, search) && (search->found || has_deleted_records);
 }
 
 static bool search_segment(struct lookup *lookup, int64_t later_max_timestamp,
                            struct log_search *out)
 {
-    struct time_search search = {lookup->view->start_offset, out->timestamp};
+    struct time_search search = {.from_offset = lookup->view->start_offset,
+                                 .timestamp = out->timestamp};
 
     if (!search_batches(lookup, &search))
         return false;
-    /* The largest was deleted, and no index knows the next largest. */
+    /*
+     * The record with the largest timestamp is below the start offset. No index knows the next
+     * largest, so the rest of the segment is walked to find it.
+     */
     if (!search.found && out->largest) {
         if (!go_to_offset(lookup, search.from_offset) || !walk_by_time(lookup, &search))
             return false;

@@ -1,6 +1,7 @@
 /*
- * Blocking lookups in one segment, for a helper thread. Each bisects an index and then walks one
- * index interval, so its cost does not grow with the log.
+ * Lookups in one segment. They block, so they run on the helper for reads, which works on a view: a
+ * snapshot that the shard took of the segment. Each bisects an index and then walks one index
+ * interval, so its cost does not grow with the log.
  */
 #pragma once
 
@@ -17,30 +18,33 @@ struct segment_view {
     struct index indexes[INDEX_KINDS];
     epoch_vector epochs;
     int64_t durable_bytes;
-    int64_t file_bytes;
+    int64_t file_bytes;   /* how many of the segment's bytes are in its file */
     piece_vector memory;  /* the bytes past those in the file */
     int64_t start_offset; /* the log's, which may fall inside the segment */
     int64_t end_offset;   /* reads stop at this batch boundary, which may too */
-    bool rolled;
+    bool rolled;          /* it is not the active segment */
     bool sealed;
-    bool followed;                   /* by readable records */
-    struct shared_file *shared_file; /* lets a large read give a piece of the file */
+    bool followed;                   /* a later segment has records that this reader may see */
+    struct shared_file *shared_file; /* if it is set, a large read returns a range of the file */
 
-    bool indexes_checked; /* the lookup checks them if not, and rebuilds them if need be */
+    /* The lookup sets these. */
+    bool indexes_checked; /* if it starts false, the lookup checks them and may rebuild them */
     bool exhausted;       /* a read met only empty batches, and should go on in the next segment */
     int failure;          /* for READ_FAILED, a negative errno value */
     int64_t damaged_offset; /* for READ_DAMAGED, where the damage starts */
 };
 
-/* read.c: these two are for the shard, and do not block. */
+/* These two are for the shard, and do not block. Reads stop at `end_offset`. */
 struct segment_view segment_view_of(const struct segment *segment, int64_t end_offset);
 void segment_view_free(struct segment_view *view);
 
+/* Sets the read's status and bytes, with the batches from the one that reaches `offset`. */
 void lookup_read(struct segment_view *view, struct disk *disk, int64_t offset,
                  struct log_read *read);
 /*
- * Finds nothing if only deleted records reach the timestamp. A search for the largest first lowers
- * its timestamp to the largest that is left, here or in the later segments.
+ * Sets the search's status and result. It finds nothing if only records below the start offset
+ * reach the timestamp. If the largest timestamp is wanted and its record is among those, it looks
+ * for the largest that is left, here or (`later_max_timestamp`) in the later segments.
  */
 void lookup_time(struct segment_view *view, struct disk *disk, int64_t later_max_timestamp,
                  struct log_search *search);

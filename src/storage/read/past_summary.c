@@ -1,4 +1,8 @@
-/* Works out a segment's summary as it once was, from its indexes and one index interval. */
+/*
+ * Works out a segment's summary as it was before some batch, for a truncation. It runs on the
+ * helper for reads. The indexes give the summary as of the last offset entry before that batch, so
+ * only one index interval of batches is read.
+ */
 #include "index_walk.h"
 
 static void keep_entries(struct lookup *lookup, enum index_kind kind, size_t count,
@@ -10,7 +14,9 @@ static void keep_entries(struct lookup *lookup, enum index_kind kind, size_t cou
         index_checksum(&lookup->indexes[kind], summary->index_bytes[kind]);
 }
 
-/* As of the present batch, which made an offset entry, and a time entry if the maximum had risen.
+/*
+ * Sets the summary to what it was just after the lookup's present batch was added. That batch made
+ * the offset index's entry `entry_count - 1`, and a time entry if the largest timestamp had risen.
  */
 static void restore_at_entry(struct lookup *lookup, size_t entry_count, struct summary *summary)
 {
@@ -36,7 +42,8 @@ static bool summarize(struct lookup *lookup, int64_t offset, struct summary *sum
 {
     struct index_reader *index = &lookup->indexes[INDEX_OFFSET];
 
-    lookup->view->indexes_checked = false; /* their bytes are about to be believed */
+    /* The new summary's checksums come from the index files, so those are checked afresh. */
+    lookup->view->indexes_checked = false;
     if (!go_to_offset(lookup, offset))
         return false;
 

@@ -1,4 +1,8 @@
-/* The shard's side of reading: the tail cache at once, and anything else by a helper's lookup. */
+/*
+ * The shard's side of reading. It serves a read from the tail cache at once. For anything else it
+ * takes a view of one segment, has the helper for reads look into that (lookup.h), and then deals
+ * with whatever has happened to the log meanwhile.
+ */
 #include "lookup.h"
 #include "millrace/base/logger.h"
 #include "storage/files.h"
@@ -27,7 +31,7 @@ static int64_t find_cached(const struct segment *segment, int64_t offset)
     return tail_find(&segment->tail, offset - segment->summary.base_offset);
 }
 
-/* As if the segment's records were all of one size. */
+/* Estimates where an offset is, as if the segment's records were all of one size. */
 static int64_t estimate_position(const struct summary *summary, int64_t offset)
 {
     int64_t before = MAX(offset - summary->base_offset, 0);
@@ -42,7 +46,7 @@ static int64_t end_for(const struct log *log, enum log_isolation isolation)
     return isolation == ISOLATION_FOLLOWER ? log->durable_offset : log_readable_end(log);
 }
 
-/* Where the batches below an offset end, for a segment that has an earlier one in the cache. */
+/* The position at which the batches below `end_offset` end. An earlier batch must be cached. */
 static int64_t cached_end(const struct segment *segment, int64_t end_offset)
 {
     return end_offset < MIN(segment->summary.end_offset, segment->log->durable_offset)
@@ -70,7 +74,7 @@ struct log_backlog log_backlog(const struct log *log, int64_t offset, int64_t li
 
     const struct segment *segment = log_find_segment(log, offset);
 
-    /* The offset is in a lost segment. */
+    /* The offset is in a segment that was lost, and nothing readable follows it yet. */
     if (segment == NULL || segment->durable_bytes == 0 ||
         segment->summary.base_offset >= end_offset)
         return (struct log_backlog){0};
@@ -90,7 +94,8 @@ struct log_backlog log_backlog(const struct log *log, int64_t offset, int64_t li
         likely = INT32_MAX;
     else
         likely = clamp(likely, 1, MAX(limit_bytes, 1));
-    return (struct log_backlog){likely, clamp(readable, 1, MAX(limit_bytes, 1))};
+    return (struct log_backlog){.likely_bytes = likely,
+                                .readable_bytes = clamp(readable, 1, MAX(limit_bytes, 1))};
 }
 
 static int64_t cached_offset_at(const struct segment *segment, int64_t position)
@@ -108,6 +113,7 @@ bool log_read_cached(struct log *log, struct log_read *read)
     const struct segment *segment = log_find_segment(log, read->offset);
     int64_t start = find_cached(segment, read->offset);
 
+    /* A consumer's read must not start with an empty batch, and only the helper skips those. */
     if (start < 0 || (log->bounds.has_peers && read->isolation != ISOLATION_FOLLOWER &&
                       is_empty_batch(segment, start)))
         return false;
@@ -198,7 +204,7 @@ static enum read_status report(struct segment *segment, const struct segment_vie
     segment_found_damage(segment, view->damaged_offset);
     if (segment->log->bounds.has_peers && !segment->has_no_good_copy)
         return READ_REPAIRING;
-    /* An I/O error may pass, where wrong bytes will not. */
+    /* An I/O error may not recur, so it is not reported as damage. Wrong bytes will stay wrong. */
     return has_failed ? READ_FAILED : READ_DAMAGED;
 }
 
@@ -228,7 +234,7 @@ static struct read_job *new_job(struct log *log, const struct segment *segment, 
 
 static void free_job(struct read_job *job)
 {
-    job->log->volume->storage->in_flight--;
+    job->log->shard_folder->storage->in_flight--;
     log_release(job->log);
     free(job);
 }
@@ -250,7 +256,7 @@ static void list_aborted(struct log *log, struct log_read *read)
                                &read->bytes.aborted);
         return;
     }
-    log_bytes_release(&read->bytes, log->volume->storage->disk);
+    log_bytes_release(&read->bytes, log->shard_folder->storage->disk);
     read->status = READ_EXPIRED;
 }
 
@@ -259,12 +265,14 @@ static void on_read(struct job *base)
     struct read_job *job = CONTAINER_OF(base, struct read_job, job);
     struct log_read *read = job->read;
 
+    /* A range of the file takes over the job's hold on the descriptor. */
     if (read->bytes.pieces.count > 0 && read->bytes.pieces.items[0].buffer == NULL)
         read->bytes.file = job->view.shared_file;
     else
-        shared_file_release(job->view.shared_file, job->log->volume->storage->disk);
+        shared_file_release(job->view.shared_file, job->log->shard_folder->storage->disk);
     read->status = conclude(job, read->status);
 
+    /* The segment had only empty batches left, so the read goes on in the next one. */
     bool again = job->view.exhausted && job->log->removal == NULL && !log_is_frozen(job->log) &&
                  read->offset >= job->log->start_offset;
 
@@ -281,12 +289,12 @@ static void on_read(struct job *base)
 
 static void read_from(struct log *log, int64_t offset, struct log_read *read)
 {
-    struct storage *storage = log->volume->storage;
+    struct storage *storage = log->shard_folder->storage;
     struct segment *segment = log_find_segment(log, offset);
     struct read_job *job = new_job(log, segment, end_for(log, read->isolation));
 
     read->bytes = (struct log_bytes){0};
-    job->job = (struct job){read_stored, on_read};
+    job->job = (struct job){.work = read_stored, .done = on_read};
     job->read = read;
     job->offset = offset;
     if (!read->in_memory && segment->sealed)
@@ -299,7 +307,7 @@ void log_read_stored(struct log *log, struct log_read *read)
     read_from(log, read->offset, read);
 }
 
-/* The number of the first segment with committed records at or after an offset. */
+/* The index of the first segment with durable records at or after an offset, or the count. */
 static size_t first_from(const struct log *log, int64_t offset)
 {
     size_t count = log->segments.count;
@@ -326,7 +334,7 @@ static const struct segment *find_by_time(const struct log *log, int64_t offset,
         i, count,
         MAX(segments[i]->earlier_max_timestamp, segments[i]->summary.max_timestamp) >= timestamp);
 
-    /* The running maximum may be that of a record since removed. */
+    /* The running maximum may come from a removed record, so the bisection gives a lower bound. */
     for (found = MAX(found, first_from(log, offset)); found < count; found++)
         if (segments[found]->durable_max_timestamp >= timestamp)
             return segments[found];
@@ -355,6 +363,10 @@ static void on_searched(struct job *base)
     if (search->found_offset >= 0 && search->found_offset < log->start_offset)
         search->status = READ_EXPIRED;
 
+    /*
+     * If the segment's match was deleted, the search goes on in the next segment. If the segment or
+     * the record found has been removed meanwhile, it starts over.
+     */
     bool missed = looked && search->status == READ_OK && search->found_offset < 0;
     bool again =
         (missed || search->status == READ_EXPIRED) && log->removal == NULL && !log_is_frozen(log);
@@ -383,9 +395,9 @@ static void search_from(struct log *log, int64_t offset, struct log_search *sear
         job->later_max_timestamp = max_timestamp_from(log, segment->summary.end_offset);
     search->status = READ_OK;
     search->found_offset = search->found_timestamp = search->leader_epoch = -1;
-    job->job = (struct job){search_stored, on_searched};
+    job->job = (struct job){.work = search_stored, .done = on_searched};
     job->search = search;
-    storage_start_job(log->volume->storage, HELPER_READS, &job->job);
+    storage_start_job(log->shard_folder->storage, HELPER_READS, &job->job);
 }
 
 void log_search(struct log *log, struct log_search *search)

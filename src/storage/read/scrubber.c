@@ -1,7 +1,8 @@
 /*
- * Reads sealed segments back, at a limited rate, so that rot is found while other copies are good.
- * Every segment is checked soon after a start, then at intervals, and at once if a read finds
- * damage in it.
+ * The scrubber reads sealed segments back, at a limited rate, so that damage is found while other
+ * replicas still have good copies. Every segment is checked soon after a start, then at intervals,
+ * and at once if a read finds damage in it. The shard chooses what to check, and the cleaner's
+ * helper checks it, one slice at a time.
  */
 #include "storage/files.h"
 #include "storage/read_path.h"
@@ -24,7 +25,7 @@ struct scrubber {
 };
 
 /* The helper's job: to check the next SLICE_BYTES of a segment. */
-struct scrubbing {
+struct scrub_job {
     struct job job;
     struct log *log;
     struct summary summary;
@@ -37,7 +38,7 @@ struct scrubbing {
 
 static struct storage *storage_of(const struct segment *segment)
 {
-    return segment->log->volume->storage;
+    return segment->log->shard_folder->storage;
 }
 
 static void wake_in(struct storage *storage, int64_t delay_ms)
@@ -46,7 +47,7 @@ static void wake_in(struct storage *storage, int64_t delay_ms)
         timer_start(storage->loop, &storage->scrubber->timer, MAX(delay_ms, 0));
 }
 
-/* Those that are due later than the ones before them simply wait for their turn. */
+/* Only the head of the queue is timed, so a segment that is due sooner still waits for its turn. */
 static void enqueue(struct segment *segment, int64_t delay_ms, bool at_front)
 {
     struct storage *storage = storage_of(segment);
@@ -89,6 +90,7 @@ void scrub_prioritize(struct segment *segment)
 {
     struct scrubber *scrubber = storage_of(segment)->scrubber;
 
+    /* The damage has been located already, and waits for its repair. */
     if (segment->damaged_offset >= 0)
         return;
     if (scrubber->segment != NULL && !scrubber->segment->damage_reported)
@@ -97,13 +99,16 @@ void scrub_prioritize(struct segment *segment)
     enqueue(segment, 0, true);
 }
 
-/* Directly, since the page cache may hold a good copy of a bad block. */
+/* It reads with direct I/O, since the page cache may hold a good copy of a bad block. */
 static void check_slice(struct job *job, struct loop *loop)
 {
-    struct scrubbing *slice = CONTAINER_OF(job, struct scrubbing, job);
+    struct scrub_job *slice = CONTAINER_OF(job, struct scrub_job, job);
     struct disk *disk = loop_io(loop)->disk;
     int64_t size = slice->summary.size_bytes, end = MIN(slice->position + SLICE_BYTES, size);
-    /* Or the reverse, and then readers would go on finding damage that the disk does not have. */
+    /*
+     * The page cache may also hold a bad copy of a good block, and readers would then keep finding
+     * damage that the disk does not have. So a suspect segment is dropped from the page cache.
+     */
     int flags = DISK_DIRECT | (slice->is_suspect && slice->position == 0 ? DISK_EVICT : 0);
     int file = disk->open(
         disk, segment_path(slice->log->path, slice->summary.base_offset, "log").text, flags);
@@ -111,15 +116,22 @@ static void check_slice(struct job *job, struct loop *loop)
                                 .log_path = slice->log->path,
                                 .summary = &slice->summary,
                                 .epochs = &slice->epochs};
-    struct window window = {disk, file, size, size, NULL, SLICE_BYTES / 4};
+    struct window window = {.disk = disk,
+                            .file = file,
+                            .size_bytes = size,
+                            .file_bytes = size,
+                            .memory = NULL,
+                            .read_ahead_bytes = SLICE_BYTES / 4};
     struct batch_header batch;
 
     slice->verdict = SLICE_UNREAD;
     if (file < 0)
         return;
     while (slice->position < end &&
-           verifier_check_batch(&verifier, &window,
-                                (struct batch_place){slice->position, slice->offset}, &batch)) {
+           verifier_check_batch(
+               &verifier, &window,
+               (struct batch_place){.position = slice->position, .offset = slice->offset},
+               &batch)) {
         slice->position += batch.size_bytes;
         slice->offset = batch_last_offset(&batch) + 1;
     }
@@ -132,7 +144,7 @@ static void check_slice(struct job *job, struct loop *loop)
     disk->close(disk, file);
 }
 
-static void finish_segment(struct segment *segment, const struct scrubbing *slice)
+static void finish_segment(struct segment *segment, const struct scrub_job *slice)
 {
     struct storage *storage = storage_of(segment);
 
@@ -145,11 +157,12 @@ static void finish_segment(struct segment *segment, const struct scrubbing *slic
 
 static void on_checked(struct job *job)
 {
-    struct scrubbing *slice = CONTAINER_OF(job, struct scrubbing, job);
-    struct storage *storage = slice->log->volume->storage;
+    struct scrub_job *slice = CONTAINER_OF(job, struct scrub_job, job);
+    struct storage *storage = slice->log->shard_folder->storage;
     struct scrubber *scrubber = storage->scrubber;
     struct segment *segment = slice->log->removal == NULL ? scrubber->segment : NULL;
     int64_t rate = storage->options.scrub_bytes_per_second;
+    /* Readers may be waiting for a suspect segment's repair, so its check is not rate-limited. */
     int64_t pause_ms = slice->is_suspect ? 0 : (slice->position - scrubber->position) * 1000 / rate;
 
     scrubber->position = slice->position;
@@ -170,10 +183,10 @@ static void start_slice(struct storage *storage)
     struct scrubber *scrubber = storage->scrubber;
     struct log *log = scrubber->segment->log;
     const struct summary *summary = &scrubber->segment->summary;
-    struct scrubbing *slice = NEW(struct scrubbing);
+    struct scrub_job *slice = NEW(struct scrub_job);
 
-    *slice = (struct scrubbing){
-        .job = {check_slice, on_checked},
+    *slice = (struct scrub_job){
+        .job = {.work = check_slice, .done = on_checked},
         .log = log,
         .summary = *summary,
         .epochs = epochs_copy(&log->epochs, summary->base_offset, summary->end_offset),
@@ -201,7 +214,7 @@ static void wake(struct timer *timer)
     if (segment->scrub_due_ms > loop_now_ms(storage->loop)) {
         wake_in(storage, segment->scrub_due_ms - loop_now_ms(storage->loop));
     } else if (log_is_offline(segment->log)) {
-        finish_segment(segment, &(struct scrubbing){.verdict = SLICE_UNREAD});
+        finish_segment(segment, &(struct scrub_job){.verdict = SLICE_UNREAD});
         wake_in(storage, 1);
     } else if (log_is_truncating(segment->log) || segment->log->swapping ||
                segment->log->removal != NULL) {

@@ -1,3 +1,4 @@
+/* The counts are atomic because the last hold may be released on the connection's shard. */
 #include "shared_file.h"
 
 #include "storage/read_path.h"
@@ -23,7 +24,7 @@ void shared_file_release(struct shared_file *file, struct disk *disk)
 
 struct shared_file *segment_share_file(struct segment *segment)
 {
-    struct storage *storage = segment->log->volume->storage;
+    struct storage *storage = segment->log->shard_folder->storage;
     int64_t held = atomic_load(&storage->sending_files), most = storage->options.max_sending_files;
     struct shared_file *file = segment->shared_file;
 
@@ -46,7 +47,7 @@ void segment_forget_file(struct segment *segment)
     if (segment->shared_file == NULL)
         return;
     LIST_REMOVE(segment, sharing_link);
-    shared_file_release(segment->shared_file, segment->log->volume->storage->disk);
+    shared_file_release(segment->shared_file, segment->log->shard_folder->storage->disk);
     segment->shared_file = NULL;
 }
 

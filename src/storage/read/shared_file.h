@@ -1,6 +1,7 @@
 /*
  * A sealed segment's descriptor, shared by the reads that splice from it. The kernel keeps its
- * read-ahead with the descriptor, and only one that is read on and on is given large folios.
+ * read-ahead state with a descriptor, and uses large folios only for one that has been read
+ * sequentially for a while. A descriptor for each read would never get that far.
  */
 #pragma once
 
@@ -14,10 +15,14 @@ struct storage;
 struct shared_file {
     int descriptor; /* -1 until the helper that reads has opened it */
     atomic_int holds;
-    atomic_int *all_holds; /* of its shard's files, since each may need a pipe too */
+    /* The holds on all of its shard's files, each of which may need a pipe. */
+    atomic_int *all_holds;
 };
 
-/* NULL if the shard has too many. The segment keeps the file for a while, if there is room. */
+/*
+ * Returns a hold on the segment's file, or NULL if the shard has too many holds. While the shard
+ * has few, the segment keeps the file for later reads. Only the owning shard may call it.
+ */
 struct shared_file *segment_share_file(struct segment *segment);
 
 /* Any shard may call it, with its own disk. Takes NULL too. */

@@ -22,8 +22,8 @@ static int64_t base_offset_of(const char *name)
     return is_known ? strtoll(name, NULL, 10) : -1;
 }
 
-/* The segments that start below this offset were sealed by the last checkpoint. */
-static int64_t find_sealed_end(const struct candidate *candidate)
+/* Returns the offset below which the last checkpoint had sealed the segments, or 0. */
+static int64_t find_sealed_end(const struct recovering_log *candidate)
 {
     struct log_state state = {0};
     int64_t offset = 0;
@@ -35,7 +35,7 @@ static int64_t find_sealed_end(const struct candidate *candidate)
     return offset;
 }
 
-static bool check_files(struct recovering *run, const struct candidate *candidate,
+static bool check_files(struct recovery_state *run, const struct recovering_log *candidate,
                         const char *log_path, const name_list *names, struct error *error)
 {
     int64_t sealed_end = -1;
@@ -55,6 +55,7 @@ static bool check_files(struct recovering *run, const struct candidate *candidat
             continue;
         if (sealed_end < 0)
             sealed_end = find_sealed_end(candidate);
+        /* A sealed segment is only ever read, replaced or removed, so it may be read-only. */
         if (base_offset >= sealed_end || !path_check_replaceable(run->disk, path.text, error))
             return false;
         if (base_offset >= 0 && !has_warned)
@@ -65,7 +66,7 @@ static bool check_files(struct recovering *run, const struct candidate *candidat
     return true;
 }
 
-bool access_check(struct recovering *run, struct candidate *candidate)
+bool access_check(struct recovery_state *run, struct recovering_log *candidate)
 {
     struct path path = candidate_path(run, candidate);
     name_list names = {0};

@@ -1,9 +1,12 @@
-/* Writes what a journal holds of a log into its segments. */
+/*
+ * Writes what a journal holds of a log into its segments, at start-up. Doing so again is harmless.
+ */
 #include "internal.h"
 
 /*
- * Where the file agrees, it is left alone: the rest of the last block may be acknowledged bytes
- * that a direct write added, which the journal could not restore if this write were torn.
+ * If the file already has the extent's bytes, it is not written. The rest of the last block may
+ * hold acknowledged bytes from a direct write, which the journal could not restore if this write
+ * were torn.
  */
 static int apply_extent(struct disk *disk, int file, const struct extent *extent)
 {
@@ -27,10 +30,12 @@ static int apply_extent(struct disk *disk, int file, const struct extent *extent
 }
 
 /*
- * The oldest segment that the journal may still add to, or -1 for any: the one with the recovery
- * point or, where that is lost, the first that retention has left.
+ * The base offset of the oldest segment that the journal may still add to, or -1 for any. That is
+ * the segment with the recovery point or, if the checkpoint is lost, the first that retention has
+ * left.
  */
-static int64_t oldest_open_segment(struct recovering *run, const struct candidate *candidate)
+static int64_t oldest_open_segment(struct recovery_state *run,
+                                   const struct recovering_log *candidate)
 {
     struct path path = candidate_path(run, candidate);
     struct log_state state = {0};
@@ -48,7 +53,7 @@ static int64_t oldest_open_segment(struct recovering *run, const struct candidat
     return base_offset;
 }
 
-bool extents_apply(struct recovering *run, struct candidate *candidate)
+bool extents_apply(struct recovery_state *run, struct recovering_log *candidate)
 {
     int64_t oldest = oldest_open_segment(run, candidate);
     struct swap_record record;
@@ -56,12 +61,18 @@ bool extents_apply(struct recovering *run, struct candidate *candidate)
     if (!swap_record_read(run->disk, candidate_path(run, candidate).text, &record, run->error))
         return false;
 
-    /* With no checkpoint a retired lap is replayed too, and its bytes may since have moved. */
+    /*
+     * With no checkpoint file, a retired lap is replayed too, and compaction may have rewritten its
+     * segments since. So nothing is written below the end of the cleaned segments.
+     */
     int64_t cleaned_end = swap_record_end(&record);
 
     VECTOR_FREE(&record.state.segments);
     VECTOR_EACH(extent, &candidate->extents) {
-        /* Earlier segments are sealed or removed, and a known one that is gone stays gone. */
+        /*
+         * Earlier segments are sealed or removed. Only a segment after the oldest is created, so
+         * that the scan notices if the oldest has been lost.
+         */
         if (extent->base_offset < MAX(oldest, cleaned_end))
             continue;
 

@@ -1,13 +1,16 @@
 /*
- * Start-up, in order:
+ * The state of recovery, all of which belongs to the thread that starts the broker. recovery.c runs
+ * these steps in order:
  *
- *   inventory.c  finds each log's folder and its entry in the checkpoints
- *   access.c     finds the logs whose files the broker may not use
- *   replay.c     reads the journals, and extents.c writes what they hold into the segments
- *   settle.c     completes or discards what compaction was doing
- *   scan.c       scans each log from its recovery point, and cuts a torn tail
- *   remains.c    finds and keeps any intact batches after such a cut
- *   recovery.c   flushes what is kept, writes new checkpoints and retires the journals
+ *   inventory.c      finds each log's partition folder, and its entry in the checkpoint files
+ *   access.c         finds the logs whose files the broker may not use
+ *   replay.c         reads the journals, and extents.c writes what they hold into the segments
+ *   swap_recovery.c  completes or discards what compaction was doing
+ *   scan.c           scans each log from its recovery point, and truncates a torn tail
+ *   trailing_data.c  finds and saves any intact batches that such a truncation would lose
+ *   recovery.c       flushes what is kept, writes new checkpoint files and blanks the journals
+ *
+ * A call that returns false has set the `error` of struct recovering, and the start fails.
  */
 #pragma once
 
@@ -23,16 +26,19 @@ struct extent {
     byte_vector bytes;
 };
 
-struct candidate {
+/* A log that the metadata names, with what recovery has found of it so far. */
+struct recovering_log {
     struct recovered_log *log;
-    char *name; /* of its folder */
-    bool has_id_file;
-    bool prepared;
-    int left_in_folder; /* if the log is left over */
+    char *name;         /* of its folder */
+    bool has_id_file;   /* its partition.metadata is readable */
+    bool prepared;      /* see inventory_prepare */
+    int left_in_folder; /* for a log that `is_left_over`, the log folder that still has it */
 
-    struct slice entry; /* in a checkpoint; null if there is none */
-    int64_t entry_run;
-    /* Its recovery point is lost or in doubt, so a bad batch counts as damage. */
+    struct slice entry; /* its packed state in the newest checkpoint file; null if there is none */
+    int64_t entry_run;  /* that file's run number */
+    /*
+     * Its recovery point is lost or in doubt, so a bad batch counts as damage, not as a torn write.
+     */
     bool strict;
     VECTOR(struct extent) extents;
 
@@ -40,25 +46,25 @@ struct candidate {
     UT_hash_handle by_name;
 };
 
-struct found_manifest {
-    struct manifest_header header;
+struct found_checkpoint_file {
+    struct checkpoint_header header;
     byte_vector bytes;
 };
 
 struct found_folder {
-    name_list own_files;
-    VECTOR(struct found_manifest) manifests;
-    bool has_all_manifests;
+    name_list own_files; /* the names in its OWN_FOLDER */
+    VECTOR(struct found_checkpoint_file) checkpoint_files;
+    bool has_all_checkpoint_files; /* every shard's checkpoint file of some one run is intact */
     bool journal_damaged;
 };
 
-struct recovering {
+struct recovery_state {
     struct recovery *recovery;
     struct disk *disk;
     struct error *error;
-    struct candidate *candidates;
-    struct candidate *by_id;
-    struct candidate *by_name;
+    struct recovering_log *candidates;
+    struct recovering_log *by_id;
+    struct recovering_log *by_name;
     struct found_folder *folders;
     /* Flushing everything at the end lets the filesystem share the work. */
     name_list unflushed_files;
@@ -67,15 +73,15 @@ struct recovering {
 
 typedef VECTOR(int64_t) offset_vector;
 
-static inline struct path candidate_path(const struct recovering *run,
-                                         const struct candidate *candidate)
+static inline struct path candidate_path(const struct recovery_state *run,
+                                         const struct recovering_log *candidate)
 {
     return path_format("%s/%s", run->recovery->folders[candidate->log->folder].path,
                        candidate->name);
 }
 
-/* `log` is NULL if any may be affected. */
-static inline bool report_loss(const struct recovering *run, const struct recovered_log *log)
+/* Calls the recovery's `report_loss`. `log` is NULL if any log may be affected. */
+static inline bool report_loss(const struct recovery_state *run, const struct recovered_log *log)
 {
     const struct recovery *recovery = run->recovery;
 
@@ -84,45 +90,59 @@ static inline bool report_loss(const struct recovering *run, const struct recove
 }
 
 /* inventory.c */
-MUST_CHECK bool inventory_take(struct recovering *run);
-/* Keeps a new topic out of a deleted namesake's folder. Access must have been checked. */
-void inventory_guard_leftovers(struct recovering *run);
-struct candidate *inventory_find(const struct recovering *run, struct log_id id);
+MUST_CHECK bool inventory_take(struct recovery_state *run);
+/*
+ * If a deleted topic's folder could not be removed, takes a new topic of the same name offline, so
+ * that it does not use that folder. access_check must have run.
+ */
+void inventory_guard_leftovers(struct recovery_state *run);
+struct recovering_log *inventory_find(const struct recovery_state *run, struct log_id id);
 /* The base offsets of the .log files in a folder, in order. */
-MUST_CHECK bool list_segments(struct recovering *run, const char *log_path, offset_vector *bases);
+MUST_CHECK bool list_segments(struct recovery_state *run, const char *log_path,
+                              offset_vector *bases);
 void segments_among(const name_list *names, offset_vector *bases);
-/* Whether a segment has an index, which it gets once it and all before it are durable. */
-bool was_checkpointed(const struct recovering *run, const char *log_path, int64_t base_offset);
-/* Makes sure that the log has a folder with its id in it, having first judged `strict`. */
-MUST_CHECK bool inventory_prepare(struct recovering *run, struct candidate *candidate);
+/* Whether a checkpoint has covered a segment. Only then does it get an index file. */
+bool was_checkpointed(const struct recovery_state *run, const char *log_path, int64_t base_offset);
+/*
+ * Decides whether the log is `strict`, and then makes sure that it has a folder with its topic id
+ * in it. It must come before any write to that folder, and does nothing the second time.
+ */
+MUST_CHECK bool inventory_prepare(struct recovery_state *run, struct recovering_log *candidate);
 
 /* access.c */
-/* Marks the log if it is inaccessible. False if that cannot be found out. */
-MUST_CHECK bool access_check(struct recovering *run, struct candidate *candidate);
+/* Sets the log's `is_inaccessible` if need be. It fails only if that cannot be found out. */
+MUST_CHECK bool access_check(struct recovery_state *run, struct recovering_log *candidate);
 
 /* replay.c */
-MUST_CHECK bool replay_folder(struct recovering *run, int folder);
+MUST_CHECK bool replay_folder(struct recovery_state *run, int folder);
 
 /* extents.c */
-MUST_CHECK bool extents_apply(struct recovering *run, struct candidate *candidate);
+MUST_CHECK bool extents_apply(struct recovery_state *run, struct recovering_log *candidate);
 
-/* settle.c */
-/* Reads the log's record, leaves no draft unless that is damaged, and lists the segments. */
-MUST_CHECK bool settle_swap(struct recovering *run, const char *log_path,
-                            struct swap_record *record, offset_vector *files);
-/* Lays a record over the checkpoint's state. False if the checkpoint does not reach past it. */
-bool settle_state(const struct swap_record *record, const offset_vector *files,
-                  int64_t index_interval_bytes, struct log_state *state);
-/* Removes the segments that a cleaned one has absorbed. */
-MUST_CHECK bool settle_merged_files(struct recovering *run, const char *log_path,
-                                    const struct swap_record *record, const offset_vector *files);
-/* Learns the producers, transactions and epochs of an intact batch. */
-void history_add(struct log_state *state, struct producers *producers, struct window *window,
-                 int64_t position, const struct batch_header *batch, int64_t append_ms);
-/* The same for a segment that the record describes. */
-MUST_CHECK bool settle_history(struct recovering *run, const char *log_path,
-                               const struct summary *summary, struct producers *producers,
-                               struct log_state *state);
+/* swap_recovery.c */
+/*
+ * Reads the log's swap record, finishes the swap that it names, removes any other draft, and lists
+ * the segments. If the record is damaged, it changes no file.
+ */
+MUST_CHECK bool swap_recover_files(struct recovery_state *run, const char *log_path,
+                                   struct swap_record *record, offset_vector *files);
+/*
+ * Replaces the checkpoint's view of the cleaned segments with the swap record's. It returns false
+ * if the checkpoint has no segment after those, so that the log has no usable recovery point.
+ */
+bool swap_recover_state(const struct swap_record *record, const offset_vector *files,
+                        int64_t index_interval_bytes, struct log_state *state);
+/* Removes the files of segments that were merged into a cleaned one. */
+MUST_CHECK bool swap_remove_merged_files(struct recovery_state *run, const char *log_path,
+                                         const struct swap_record *record,
+                                         const offset_vector *files);
+/* Adds an intact batch to the log's producers, transactions and leader epochs. */
+void history_add_batch(struct log_state *state, struct producers *producers, struct window *window,
+                       int64_t position, const struct batch_header *batch, int64_t append_ms);
+/* Does the same for every batch of a segment that the swap record describes. */
+MUST_CHECK bool history_add_segment(struct recovery_state *run, const char *log_path,
+                                    const struct summary *summary, struct producers *producers,
+                                    struct log_state *state);
 
 /* scan.c */
-MUST_CHECK bool scan_log(struct recovering *run, struct candidate *candidate);
+MUST_CHECK bool scan_log(struct recovery_state *run, struct recovering_log *candidate);

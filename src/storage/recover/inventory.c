@@ -1,3 +1,8 @@
+/*
+ * The first step of recovery. It matches the partition folders on disk to the logs in the metadata,
+ * by topic id, and finds each log's newest checkpoint entry. It finishes the removal of deleted
+ * topics, and refuses to start if a folder holds records that the metadata does not know.
+ */
 #include "internal.h"
 #include "millrace/base/logger.h"
 
@@ -5,27 +10,27 @@ enum { BASE_OFFSET_DIGITS = 20 };
 
 #define DIGITS "0123456789"
 
-struct candidate *inventory_find(const struct recovering *run, struct log_id id)
+struct recovering_log *inventory_find(const struct recovery_state *run, struct log_id id)
 {
-    struct candidate *found;
+    struct recovering_log *found;
 
     HASH_FIND(by_id, run->by_id, &id, sizeof(id), found);
     return found;
 }
 
-static struct candidate *find_by_name(const struct recovering *run, const char *name)
+static struct recovering_log *find_by_name(const struct recovery_state *run, const char *name)
 {
-    struct candidate *found;
+    struct recovering_log *found;
 
     HASH_FIND(by_name, run->by_name, name, strlen(name), found);
     return found;
 }
 
-static void add_candidates(struct recovering *run, bool deleted)
+static void add_candidates(struct recovery_state *run, bool deleted)
 {
     for (size_t i = 0; i < run->recovery->log_count; i++) {
         struct recovered_log *log = &run->recovery->logs[i];
-        struct candidate *candidate = &run->candidates[i];
+        struct recovering_log *candidate = &run->candidates[i];
 
         if (log->deleted != deleted)
             continue;
@@ -48,7 +53,7 @@ void segments_among(const name_list *names, offset_vector *bases)
             VECTOR_PUSH(bases, strtoll(*name, NULL, 10));
 }
 
-bool list_segments(struct recovering *run, const char *log_path, offset_vector *bases)
+bool list_segments(struct recovery_state *run, const char *log_path, offset_vector *bases)
 {
     name_list names = {0};
     bool listed = list_names(run->disk, log_path, &names, run->error);
@@ -58,7 +63,7 @@ bool list_segments(struct recovering *run, const char *log_path, offset_vector *
     return listed;
 }
 
-bool was_checkpointed(const struct recovering *run, const char *log_path, int64_t base_offset)
+bool was_checkpointed(const struct recovery_state *run, const char *log_path, int64_t base_offset)
 {
     int file =
         run->disk->open(run->disk, segment_path(log_path, base_offset, "index").text, DISK_READ);
@@ -68,9 +73,11 @@ bool was_checkpointed(const struct recovering *run, const char *log_path, int64_
     return file >= 0;
 }
 
-/* Serving would retire the journal that may hold its last records, and a new topic could claim it.
+/*
+ * For a partition folder that the metadata does not know. Starting would blank the journal, which
+ * may hold its last records, and a new topic of that name could take the folder over.
  */
-static bool refuse_if_it_holds_records(struct recovering *run, const char *path)
+static bool refuse_if_it_holds_records(struct recovery_state *run, const char *path)
 {
     offset_vector bases = {0};
     bool listed = list_segments(run, path, &bases) || run->error->code == ENOTDIR;
@@ -86,12 +93,12 @@ static bool refuse_if_it_holds_records(struct recovering *run, const char *path)
                       path));
 }
 
-static void remove_deleted(struct recovering *run, struct candidate *candidate, int folder,
+static void remove_deleted(struct recovery_state *run, struct recovering_log *candidate, int folder,
                            const char *path)
 {
     struct error error;
 
-    if (log_folder_remove(run->disk, path, &error))
+    if (partition_folder_remove(run->disk, path, &error))
         return;
     candidate->log->is_left_over = true;
     candidate->left_in_folder = folder;
@@ -100,11 +107,11 @@ static void remove_deleted(struct recovering *run, struct candidate *candidate, 
         candidate->name, error.text);
 }
 
-void inventory_guard_leftovers(struct recovering *run)
+void inventory_guard_leftovers(struct recovery_state *run)
 {
-    for (struct candidate *each = run->candidates;
+    for (struct recovering_log *each = run->candidates;
          each < run->candidates + run->recovery->log_count; each++) {
-        struct candidate *namesake = each->log->deleted ? find_by_name(run, each->name) : each;
+        struct recovering_log *namesake = each->log->deleted ? find_by_name(run, each->name) : each;
         struct recovered_log *log = namesake->log;
 
         if (namesake == each)
@@ -122,12 +129,13 @@ void inventory_guard_leftovers(struct recovering *run)
     }
 }
 
-static bool identify(struct recovering *run, int folder, const char *name)
+static bool identify(struct recovery_state *run, int folder, const char *name)
 {
     const struct folder *folders = run->recovery->folders;
     struct path path = path_format("%s/%s", folders[folder].path, name);
-    struct log_id id = {log_folder_topic_id(run->disk, path.text), parse_partition_number(name)};
-    struct candidate *candidate =
+    struct log_id id = {.topic_id = partition_folder_topic_id(run->disk, path.text),
+                        .partition = parse_partition_number(name)};
+    struct recovering_log *candidate =
         uuid_is_zero(id.topic_id) ? find_by_name(run, name) : inventory_find(run, id);
 
     if (candidate == NULL || strcmp(candidate->name, name) != 0)
@@ -144,7 +152,7 @@ static bool identify(struct recovering *run, int folder, const char *name)
     return true;
 }
 
-static bool find_logs(struct recovering *run, int folder)
+static bool find_logs(struct recovery_state *run, int folder)
 {
     name_list names = {0};
     bool ok = list_names(run->disk, run->recovery->folders[folder].path, &names, run->error);
@@ -155,14 +163,14 @@ static bool find_logs(struct recovering *run, int folder)
     return ok;
 }
 
-static void note_entries(struct recovering *run, int folder, int64_t run_number,
+static void note_entries(struct recovery_state *run, int folder, int64_t run_number,
                          struct unpacker entries)
 {
     struct log_id id;
     struct slice state;
 
-    while (manifest_next(&entries, &id, &state)) {
-        struct candidate *candidate = inventory_find(run, id);
+    while (checkpoint_file_next(&entries, &id, &state)) {
+        struct recovering_log *candidate = inventory_find(run, id);
 
         if (candidate == NULL || candidate->log->deleted || run_number < candidate->entry_run)
             continue;
@@ -173,33 +181,33 @@ static void note_entries(struct recovering *run, int folder, int64_t run_number,
     }
 }
 
-static bool load_manifest(struct recovering *run, int folder, const char *name)
+static bool load_checkpoint_file(struct recovery_state *run, int folder, const char *name)
 {
     struct path path =
         path_format("%s/" OWN_FOLDER "/%s", run->recovery->folders[folder].path, name);
-    struct found_manifest manifest = {0};
+    struct found_checkpoint_file file = {0};
     struct unpacker entries;
-    bool read = file_read_all(run->disk, path.text, &manifest.bytes, run->error);
+    bool read = file_read_all(run->disk, path.text, &file.bytes, run->error);
 
-    if (read && manifest_open(packed(&manifest.bytes), &manifest.header, &entries)) {
-        VECTOR_PUSH(&run->folders[folder].manifests, manifest);
-        note_entries(run, folder, manifest.header.run_number, entries);
-        run->recovery->run_number = MAX(run->recovery->run_number, manifest.header.run_number + 1);
+    if (read && checkpoint_file_open(packed(&file.bytes), &file.header, &entries)) {
+        VECTOR_PUSH(&run->folders[folder].checkpoint_files, file);
+        note_entries(run, folder, file.header.run_number, entries);
+        run->recovery->run_number = MAX(run->recovery->run_number, file.header.run_number + 1);
         return true;
     }
     if (read)
         logger_error("%s is damaged; its logs will be checked from their first record", path.text);
-    VECTOR_FREE(&manifest.bytes);
+    VECTOR_FREE(&file.bytes);
     return read;
 }
 
 /* With every shard's file of some run at hand, a log that none mentions is simply new. */
 static bool has_whole_run(const struct found_folder *found)
 {
-    VECTOR_EACH(one, &found->manifests) {
+    VECTOR_EACH(one, &found->checkpoint_files) {
         int32_t count = 0;
 
-        VECTOR_EACH(other, &found->manifests)
+        VECTOR_EACH(other, &found->checkpoint_files)
             count += other->header.run_id == one->header.run_id;
         if (count == one->header.shard_count)
             return true;
@@ -207,7 +215,7 @@ static bool has_whole_run(const struct found_folder *found)
     return false;
 }
 
-static bool load_manifests(struct recovering *run, int folder)
+static bool load_checkpoint_files(struct recovery_state *run, int folder)
 {
     struct found_folder *found = &run->folders[folder];
     bool ok = list_names(run->disk,
@@ -215,12 +223,12 @@ static bool load_manifests(struct recovering *run, int folder)
                          &found->own_files, run->error);
 
     VECTOR_EACH(name, &found->own_files)
-        ok = ok && (!is_manifest_name(*name) || load_manifest(run, folder, *name));
-    found->has_all_manifests = has_whole_run(found);
+        ok = ok && (!is_checkpoint_file_name(*name) || load_checkpoint_file(run, folder, *name));
+    found->has_all_checkpoint_files = has_whole_run(found);
     return ok;
 }
 
-bool inventory_take(struct recovering *run)
+bool inventory_take(struct recovery_state *run)
 {
     int count = (int)run->recovery->folder_count;
     bool ok = true;
@@ -231,11 +239,11 @@ bool inventory_take(struct recovering *run)
     for (int folder = 0; folder < count; folder++)
         ok = ok && find_logs(run, folder);
     for (int folder = 0; folder < count; folder++)
-        ok = ok && load_manifests(run, folder);
+        ok = ok && load_checkpoint_files(run, folder);
     return ok;
 }
 
-static bool has_records(struct recovering *run, const char *log_path)
+static bool has_records(struct recovery_state *run, const char *log_path)
 {
     offset_vector bases = {0};
     bool found = !list_segments(run, log_path, &bases);
@@ -254,7 +262,7 @@ static bool has_records(struct recovering *run, const char *log_path)
     return found;
 }
 
-bool inventory_prepare(struct recovering *run, struct candidate *candidate)
+bool inventory_prepare(struct recovery_state *run, struct recovering_log *candidate)
 {
     if (candidate->prepared)
         return true;
@@ -263,9 +271,12 @@ bool inventory_prepare(struct recovering *run, struct candidate *candidate)
     struct path path = candidate_path(run, candidate);
 
     candidate->prepared = true;
-    /* We write the id before any record, so records without one were put there by hand. */
+    /*
+     * A log that no checkpoint mentions is new, unless a checkpoint file is missing. The broker
+     * writes the topic id before any record, so records without an id were put there by hand.
+     */
     candidate->strict =
-        candidate->entry.data == NULL && (!run->folders[log->folder].has_all_manifests ||
+        candidate->entry.data == NULL && (!run->folders[log->folder].has_all_checkpoint_files ||
                                           (!candidate->has_id_file && has_records(run, path.text)));
     if (candidate->has_id_file && candidate->entry.data != NULL)
         return true;
@@ -274,7 +285,7 @@ bool inventory_prepare(struct recovering *run, struct candidate *candidate)
     bool stored =
         candidate->has_id_file
             ? file_flush(run->disk, path_format("%s/" TOPIC_ID_FILE, path.text).text, run->error)
-            : log_folder_create(run->disk, path.text, log->id.topic_id, run->error);
+            : partition_folder_create(run->disk, path.text, log->id.topic_id, run->error);
 
     return stored && folder_sync(run->disk, path.text, run->error);
 }

@@ -1,3 +1,8 @@
+/*
+ * Runs the steps of recovery (internal.h), on the thread that starts the broker. The old checkpoint
+ * files and journals stay until all that they describe is flushed and the new checkpoint files are
+ * durable. So after a crash at any point, the next start can do it all again.
+ */
 #include "internal.h"
 
 static bool is_stored(const struct recovered_log *log)
@@ -5,7 +10,7 @@ static bool is_stored(const struct recovered_log *log)
     return !log->deleted && log->folder >= 0;
 }
 
-static bool check_access(struct recovering *run)
+static bool check_access(struct recovery_state *run)
 {
     for (size_t i = 0; i < run->recovery->log_count; i++)
         if (is_stored(run->candidates[i].log) && !access_check(run, &run->candidates[i]))
@@ -14,7 +19,7 @@ static bool check_access(struct recovering *run)
     return true;
 }
 
-static bool replay_journals(struct recovering *run)
+static bool replay_journals(struct recovery_state *run)
 {
     for (int folder = 0; folder < (int)run->recovery->folder_count; folder++)
         if (!replay_folder(run, folder))
@@ -22,7 +27,7 @@ static bool replay_journals(struct recovering *run)
     return true;
 }
 
-static bool scan_logs(struct recovering *run)
+static bool scan_logs(struct recovery_state *run)
 {
     for (size_t i = 0; i < run->recovery->log_count; i++)
         if (is_stored(run->candidates[i].log) && !scan_log(run, &run->candidates[i]))
@@ -30,8 +35,11 @@ static bool scan_logs(struct recovering *run)
     return true;
 }
 
-/* After kill -9 the disk's cache may hold all that we have just read, and nothing else does. */
-static bool flush_what_is_kept(struct recovering *run)
+/*
+ * After kill -9, bytes that the scan has read may be only in the page cache or the disk's own
+ * cache. They must be flushed before a checkpoint file says that they are durable.
+ */
+static bool flush_what_is_kept(struct recovery_state *run)
 {
     name_list *files = &run->unflushed_files;
     bool ok = true;
@@ -47,31 +55,35 @@ static bool flush_what_is_kept(struct recovering *run)
     return ok;
 }
 
-static bool write_manifests(struct recovering *run, int folder)
+static bool write_checkpoint_files(struct recovery_state *run, int folder)
 {
     const struct recovery *recovery = run->recovery;
-    struct manifest_header header = {recovery->run_number, recovery->run_id, 0,
-                                     recovery->shard_count};
-    byte_vector *manifests = NEW_ARRAY(byte_vector, recovery->shard_count);
+    struct checkpoint_header header = {.run_number = recovery->run_number,
+                                       .run_id = recovery->run_id,
+                                       .shard = 0,
+                                       .shard_count = recovery->shard_count};
+    byte_vector *checkpoint_files = NEW_ARRAY(byte_vector, recovery->shard_count);
     bool ok = true;
 
     for (header.shard = 0; header.shard < recovery->shard_count; header.shard++)
-        manifest_begin(&manifests[header.shard], &header);
+        checkpoint_file_begin(&checkpoint_files[header.shard], &header);
     for (const struct recovered_log *log = recovery->logs;
          log < recovery->logs + recovery->log_count; log++)
         if (is_stored(log) && log->folder == folder)
-            manifest_add(&manifests[log->shard], log->id, packed(&log->state));
+            checkpoint_file_add(&checkpoint_files[log->shard], log->id, packed(&log->state));
     for (header.shard = 0; header.shard < recovery->shard_count; header.shard++) {
-        ok = ok && manifest_write(run->disk, recovery->folders[folder].path, &header,
-                                  &manifests[header.shard], run->error);
-        VECTOR_FREE(&manifests[header.shard]);
+        ok = ok && checkpoint_file_write(run->disk, recovery->folders[folder].path, &header,
+                                         &checkpoint_files[header.shard], run->error);
+        VECTOR_FREE(&checkpoint_files[header.shard]);
     }
-    free(manifests);
+    free(checkpoint_files);
     return ok;
 }
 
-/* The file stays, so that its blocks need not be allocated again. */
-static bool blank_journal(struct recovering *run, const char *path)
+/*
+ * Zeroes the journal's first block. The file stays, so that its blocks need not be allocated again.
+ */
+static bool blank_journal(struct recovery_state *run, const char *path)
 {
     static const _Alignas(DISK_BLOCK_BYTES) uint8_t zeroes[DISK_BLOCK_BYTES];
     struct disk *disk = run->disk;
@@ -93,7 +105,7 @@ static bool blank_journal(struct recovering *run, const char *path)
     return ok;
 }
 
-static bool retire_file(struct recovering *run, const char *own_path, const char *name)
+static bool retire_file(struct recovery_state *run, const char *own_path, const char *name)
 {
     struct path path = path_format("%s/%s", own_path, name);
     int shard;
@@ -101,21 +113,24 @@ static bool retire_file(struct recovering *run, const char *own_path, const char
     if (parse_journal_name(name, &shard))
         return shard < run->recovery->shard_count ? blank_journal(run, path.text)
                                                   : file_remove(run->disk, path.text, run->error);
-    return !is_stale_manifest(name, run->recovery->run_number, run->recovery->shard_count) ||
+    return !is_stale_checkpoint_file(name, run->recovery->run_number, run->recovery->shard_count) ||
            file_remove(run->disk, path.text, run->error);
 }
 
-static bool start_run(struct recovering *run, int folder)
+/*
+ * Writes this run's checkpoint files, and only then retires those of earlier runs and the journals.
+ */
+static bool start_run(struct recovery_state *run, int folder)
 {
     struct path own_path = path_format("%s/" OWN_FOLDER, run->recovery->folders[folder].path);
-    bool ok = write_manifests(run, folder);
+    bool ok = write_checkpoint_files(run, folder);
 
     VECTOR_EACH(name, &run->folders[folder].own_files)
         ok = ok && retire_file(run, own_path.text, *name);
     return ok && folder_sync(run->disk, own_path.text, run->error);
 }
 
-static void free_run(struct recovering *run)
+static void free_run(struct recovery_state *run)
 {
     HASH_CLEAR(by_id, run->by_id);
     HASH_CLEAR(by_name, run->by_name);
@@ -123,9 +138,9 @@ static void free_run(struct recovering *run)
         free(run->candidates[i].name);
     for (struct found_folder *found = run->folders;
          found < run->folders + run->recovery->folder_count; found++) {
-        VECTOR_EACH(manifest, &found->manifests)
-            VECTOR_FREE(&manifest->bytes);
-        VECTOR_FREE(&found->manifests);
+        VECTOR_EACH(file, &found->checkpoint_files)
+            VECTOR_FREE(&file->bytes);
+        VECTOR_FREE(&found->checkpoint_files);
         name_list_free(&found->own_files);
     }
     name_list_free(&run->unflushed_files);
@@ -136,11 +151,11 @@ static void free_run(struct recovering *run)
 
 bool recovery_run(struct recovery *recovery, struct error *error)
 {
-    struct recovering run = {
+    struct recovery_state run = {
         .recovery = recovery,
         .disk = recovery->disk,
         .error = error,
-        .candidates = NEW_ARRAY(struct candidate, recovery->log_count),
+        .candidates = NEW_ARRAY(struct recovering_log, recovery->log_count),
         .folders = NEW_ARRAY(struct found_folder, recovery->folder_count),
     };
 

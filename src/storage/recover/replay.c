@@ -1,10 +1,15 @@
+/*
+ * Replays the journals, at start-up. For each shard that has one, it reads the two live laps, older
+ * first, gathers their entries into extents for each log, and has those written to the segments.
+ * The number of shards may have changed since the journals were written.
+ */
 #include "internal.h"
 #include "millrace/base/logger.h"
 #include "storage/frame.h"
 #include "storage/window.h"
 
 /* One journal file, and the lap that is live in it. */
-struct lap {
+struct lap_file {
     struct path path;
     struct window window;
     bool live;
@@ -12,15 +17,15 @@ struct lap {
     int64_t number;
 };
 
-struct replay {
-    struct recovering *run;
+struct journal_replay {
+    struct recovery_state *run;
     int folder;
-    VECTOR(struct candidate *) touched;
+    VECTOR(struct recovering_log *) touched;
     int64_t collected_bytes;
     bool has_failed;
 };
 
-static void add_bytes(struct candidate *candidate, const struct frame_entry *entry,
+static void add_bytes(struct recovering_log *candidate, const struct frame_entry *entry,
                       struct slice bytes)
 {
     struct extent *last = candidate->extents.count > 0 ? &VECTOR_LAST(&candidate->extents) : NULL;
@@ -28,7 +33,8 @@ static void add_bytes(struct candidate *candidate, const struct frame_entry *ent
     if (last == NULL || last->base_offset != entry->base_offset ||
         entry->position < last->position ||
         entry->position > last->position + (int64_t)last->bytes.count) {
-        VECTOR_PUSH(&candidate->extents, (struct extent){entry->base_offset, entry->position});
+        VECTOR_PUSH(&candidate->extents, (struct extent){.base_offset = entry->base_offset,
+                                                         .position = entry->position});
         last = &VECTOR_LAST(&candidate->extents);
     }
     /* A lap's first entry repeats the start of its block. */
@@ -37,13 +43,13 @@ static void add_bytes(struct candidate *candidate, const struct frame_entry *ent
         slice_skip(bytes, MIN(last->position + last->bytes.count - entry->position, bytes.size)));
 }
 
-static void collect_entries(struct replay *replay, struct unpacker entries)
+static void collect_entries(struct journal_replay *replay, struct unpacker entries)
 {
     struct frame_entry entry;
     struct slice bytes;
 
     while (frame_next_entry(&entries, &entry, &bytes)) {
-        struct candidate *candidate = inventory_find(replay->run, entry.log);
+        struct recovering_log *candidate = inventory_find(replay->run, entry.log);
 
         if (candidate == NULL || candidate->log->deleted || bytes.size == 0)
             continue;
@@ -56,7 +62,7 @@ static void collect_entries(struct replay *replay, struct unpacker entries)
     }
 }
 
-static bool apply_to_log(struct recovering *run, struct candidate *candidate)
+static bool apply_to_log(struct recovery_state *run, struct recovering_log *candidate)
 {
     /* Serving the other partitions would reuse the journal, which has the only copy. */
     if (candidate->log->is_inaccessible)
@@ -68,7 +74,7 @@ static bool apply_to_log(struct recovering *run, struct candidate *candidate)
 }
 
 /* The journal stays whole until the end, so a crash after any part only starts the replay again. */
-static void apply_collected(struct replay *replay)
+static void apply_collected(struct journal_replay *replay)
 {
     VECTOR_EACH(touched, &replay->touched) {
         replay->has_failed = replay->has_failed || !apply_to_log(replay->run, *touched);
@@ -80,7 +86,9 @@ static void apply_collected(struct replay *replay)
     replay->collected_bytes = 0;
 }
 
-static const uint8_t *read_frame(struct lap *lap, int64_t position, struct frame_header *header)
+/* Returns NULL unless an intact frame of this lap is at the position. */
+static const uint8_t *read_frame(struct lap_file *lap, int64_t position,
+                                 struct frame_header *header)
 {
     const uint8_t *frame = window_read(&lap->window, position, FRAME_HEADER_BYTES);
 
@@ -91,9 +99,13 @@ static const uint8_t *read_frame(struct lap *lap, int64_t position, struct frame
     return frame != NULL && frame_entries_are_intact(frame, header) ? frame : NULL;
 }
 
-/* Looks a frame's length past a bad one. Returns true if a later frame shows that it was flushed.
+/*
+ * Collects the entries of every intact frame. After a bad frame it goes on looking for as far as
+ * the largest frame could reach. It returns true if the journal is damaged, which is when a later
+ * frame says that the bad one had been flushed. Otherwise the bad frame is a torn write, or the
+ * lap's end.
  */
-static bool collect_lap(struct replay *replay, struct lap *lap)
+static bool collect_lap(struct journal_replay *replay, struct lap_file *lap)
 {
     int64_t good_end = 0, first_bad = INT64_MAX;
     bool damaged = false;
@@ -109,8 +121,8 @@ static bool collect_lap(struct replay *replay, struct lap *lap)
             continue;
         }
         damaged = damaged || header.flushed_position > first_bad;
-        collect_entries(
-            replay, (struct unpacker){slice_of(frame + FRAME_HEADER_BYTES, header.entries_bytes)});
+        collect_entries(replay, (struct unpacker){.rest = slice_of(frame + FRAME_HEADER_BYTES,
+                                                                   header.entries_bytes)});
         good_end = position += block_ceiling(FRAME_HEADER_BYTES + header.entries_bytes);
         if (replay->collected_bytes >= replay->run->recovery->replay_bytes)
             apply_collected(replay);
@@ -118,9 +130,9 @@ static bool collect_lap(struct replay *replay, struct lap *lap)
     return damaged;
 }
 
-static bool keep_damaged(struct replay *replay, const struct lap *lap)
+static bool keep_damaged(struct journal_replay *replay, const struct lap_file *lap)
 {
-    struct recovering *run = replay->run;
+    struct recovery_state *run = replay->run;
     struct path kept = path_format("%s.damaged", lap->path.text);
 
     logger_error("%s is DAMAGED, and acknowledged records in it are lost; it is kept as %s",
@@ -131,27 +143,31 @@ static bool keep_damaged(struct replay *replay, const struct lap *lap)
                      lap->path.text, run->error);
 }
 
-static const struct manifest_header *newest_manifest(const struct found_folder *found, int shard)
+static const struct checkpoint_header *newest_checkpoint_file(const struct found_folder *found,
+                                                              int shard)
 {
-    const struct manifest_header *newest = NULL;
+    const struct checkpoint_header *newest = NULL;
 
-    VECTOR_EACH(manifest, &found->manifests)
-        if (manifest->header.shard == shard &&
-            (newest == NULL || manifest->header.run_number > newest->run_number))
-            newest = &manifest->header;
+    VECTOR_EACH(file, &found->checkpoint_files)
+        if (file->header.shard == shard &&
+            (newest == NULL || file->header.run_number > newest->run_number))
+            newest = &file->header;
     return newest;
 }
 
-/* Without a checkpoint, the first frame names the lap: start-up blanks those of earlier runs. */
-static void choose_lap(struct lap *lap, const struct manifest_header *manifest, int which)
+/*
+ * Finds which lap is live in one of a journal's two files. Without a checkpoint file, the first
+ * frame says so. That frame is from the last run, because every start blanks the journals.
+ */
+static void choose_lap(struct lap_file *lap, const struct checkpoint_header *file, int which)
 {
     const uint8_t *frame;
     struct frame_header header;
 
-    if (manifest != NULL) {
+    if (file != NULL) {
         lap->live = true;
-        lap->run_id = manifest->run_id;
-        lap->number = manifest->first_live_lap + ((manifest->first_live_lap & 1) != which);
+        lap->run_id = file->run_id;
+        lap->number = file->first_live_lap + ((file->first_live_lap & 1) != which);
     } else if ((frame = window_read(&lap->window, 0, FRAME_HEADER_BYTES)) != NULL &&
                frame_read_header(frame, &header)) {
         lap->live = true;
@@ -160,9 +176,9 @@ static void choose_lap(struct lap *lap, const struct manifest_header *manifest, 
     }
 }
 
-static bool open_lap(struct replay *replay, int shard, int which, struct lap *lap)
+static bool open_lap(struct journal_replay *replay, int shard, int which, struct lap_file *lap)
 {
-    struct recovering *run = replay->run;
+    struct recovery_state *run = replay->run;
     struct disk_status status;
 
     lap->path = journal_path(run->recovery->folders[replay->folder].path, shard, which);
@@ -173,21 +189,24 @@ static bool open_lap(struct replay *replay, int shard, int which, struct lap *la
         !succeeded(window_over_file(&lap->window, run->disk, lap->window.file, &status), "measure",
                    lap->path.text, run->error))
         return false;
-    choose_lap(lap, newest_manifest(&run->folders[replay->folder], shard), which);
-    /* A killed process leaves frames unflushed, and a torn replay must find them again. */
+    choose_lap(lap, newest_checkpoint_file(&run->folders[replay->folder], shard), which);
+    /*
+     * A killed process may have left frames unflushed. They are flushed before the replay, since a
+     * power loss could tear the replay's writes, and the next start would need the frames again.
+     */
     return status.size_bytes == 0 || succeeded(run->disk->flush(run->disk, lap->window.file),
                                                "flush", lap->path.text, run->error);
 }
 
-static bool collect_journal(struct replay *replay, int shard)
+static bool collect_journal(struct journal_replay *replay, int shard)
 {
-    struct recovering *run = replay->run;
-    struct lap laps[2] = {{.window.file = -1}, {.window.file = -1}};
+    struct recovery_state *run = replay->run;
+    struct lap_file laps[2] = {{.window.file = -1}, {.window.file = -1}};
     bool ok = open_lap(replay, shard, 0, &laps[0]) && open_lap(replay, shard, 1, &laps[1]);
     int older = laps[1].number < laps[0].number;
 
     for (int i = 0; i < 2; i++) {
-        struct lap *lap = &laps[older ^ i];
+        struct lap_file *lap = &laps[older ^ i];
         bool damaged = ok && lap->live && collect_lap(replay, lap);
 
         ok = ok && !replay->has_failed &&
@@ -200,16 +219,16 @@ static bool collect_journal(struct replay *replay, int shard)
     return ok;
 }
 
-static bool replay_journal(struct recovering *run, int folder, int shard)
+static bool replay_journal(struct recovery_state *run, int folder, int shard)
 {
-    struct replay replay = {run, folder};
+    struct journal_replay replay = {.run = run, .folder = folder};
 
     replay.has_failed = !collect_journal(&replay, shard);
     apply_collected(&replay);
     return !replay.has_failed;
 }
 
-bool replay_folder(struct recovering *run, int folder)
+bool replay_folder(struct recovery_state *run, int folder)
 {
     int previous = -1, shard;
 

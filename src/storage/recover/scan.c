@@ -1,6 +1,8 @@
 /*
- * Recovers one log. Below its recovery point the checkpoint is believed, and a file that
- * contradicts it is damage. Above it, the log ends at the first bad batch.
+ * Recovers one log, at start-up. Below its recovery point the checkpoint is believed, and a file
+ * that contradicts it is damage. Above that point the batches are read and checked, and the log
+ * ends at the first bad one, which is taken for a torn write. A damaged log is never truncated: it
+ * stays offline, with its files as they are.
  */
 #include "internal.h"
 #include "millrace/base/logger.h"
@@ -11,55 +13,58 @@
 
 enum {
     RECENT_MS = 3600 * 1000,
-    /* A copy of cut bytes leaves this much free, or 1% of a small disk, for the rest of the start.
+    /*
+     * A .log.cut file must leave this much free, or 1% of a small disk, for the rest of the start.
      */
     SPARE_BYTES = 8 * MIB,
 };
 
-struct scan {
-    struct recovering *run;
-    struct candidate *candidate;
-    struct path path;
-    offset_vector files;
+struct log_scan {
+    struct recovery_state *run;
+    struct recovering_log *candidate;
+    struct path path;    /* of the partition folder */
+    offset_vector files; /* the base offsets of its .log files, in order */
     struct swap_record record;
     struct log_state state;
     struct producer_pool pool;
     struct producers producers;
-    bool strict;
+    bool strict; /* the recovery point is lost or in doubt, so any bad batch is damage */
     bool damaged;
-    bool folder_changed;
+    bool folder_changed; /* the partition folder needs a sync */
     bool loss_reported;
 };
 
-static bool admit_loss(struct scan *scan)
+/* Tells the broker, once, that this log may have lost records. */
+static bool report_loss_once(struct log_scan *scan)
 {
     scan->loss_reported = scan->loss_reported || report_loss(scan->run, scan->candidate->log);
     return scan->loss_reported;
 }
 
-static struct path file_path(const struct scan *scan, int64_t base_offset, const char *extension)
+static struct path file_path(const struct log_scan *scan, int64_t base_offset,
+                             const char *extension)
 {
     return segment_path(scan->path.text, base_offset, extension);
 }
 
 /* The number of segment files that start below an offset. */
-static size_t files_below(const struct scan *scan, int64_t offset)
+static size_t files_below(const struct log_scan *scan, int64_t offset)
 {
     return FIRST_WHERE(i, scan->files.count, scan->files.items[i] >= offset);
 }
 
-static bool has_file(const struct scan *scan, int64_t base_offset)
+static bool has_file(const struct log_scan *scan, int64_t base_offset)
 {
     size_t found = files_below(scan, base_offset);
 
     return found < scan->files.count && scan->files.items[found] == base_offset;
 }
 
-/* Waits for any write that outlived the previous process. */
-static bool open_segment(struct scan *scan, int64_t base_offset, struct window *window,
+/* Taking the file's lock waits for any write that has outlived the previous process. */
+static bool open_segment(struct log_scan *scan, int64_t base_offset, struct window *window,
                          struct disk_status *status)
 {
-    struct recovering *run = scan->run;
+    struct recovery_state *run = scan->run;
     struct path path = file_path(scan, base_offset, "log");
     int file = run->disk->open(run->disk, path.text, DISK_DIRECT | DISK_LOCK);
 
@@ -72,7 +77,7 @@ static bool open_segment(struct scan *scan, int64_t base_offset, struct window *
     return false;
 }
 
-static bool close_segment(struct scan *scan, int64_t base_offset, struct window *window)
+static bool close_segment(struct log_scan *scan, int64_t base_offset, struct window *window)
 {
     window_free(window);
     scan->run->disk->close(scan->run->disk, window->file);
@@ -80,7 +85,8 @@ static bool close_segment(struct scan *scan, int64_t base_offset, struct window 
                      scan->run->error);
 }
 
-static void report_short_file(struct scan *scan, const struct summary *summary, int64_t size_bytes)
+static void report_short_file(struct log_scan *scan, const struct summary *summary,
+                              int64_t size_bytes)
 {
     scan->damaged = true;
     logger_error("%s is DAMAGED: it has %" PRId64 " of its %" PRId64
@@ -91,7 +97,7 @@ static void report_short_file(struct scan *scan, const struct summary *summary, 
                  summary->base_offset, summary->end_offset - 1);
 }
 
-static void report_bad_batch(struct scan *scan, const struct summary *summary)
+static void report_bad_batch(struct log_scan *scan, const struct summary *summary)
 {
     size_t next = files_below(scan, summary->base_offset + 1);
     char last[32] = "the end";
@@ -108,7 +114,7 @@ static void report_bad_batch(struct scan *scan, const struct summary *summary)
                  summary->end_offset, last);
 }
 
-static void report_gap(struct scan *scan, int64_t from, int64_t to)
+static void report_gap(struct log_scan *scan, int64_t from, int64_t to)
 {
     scan->state.incomplete = scan->state.incomplete || from < to;
     if (from < to)
@@ -116,7 +122,8 @@ static void report_gap(struct scan *scan, int64_t from, int64_t to)
                      scan->path.text, from, to - 1);
 }
 
-static bool check_sealed(struct scan *scan, const struct summary *summary)
+/* Checks only the file's size. The batches are checked when they are read or scrubbed. */
+static bool check_sealed(struct log_scan *scan, const struct summary *summary)
 {
     struct window window;
     struct disk_status status;
@@ -130,7 +137,7 @@ static bool check_sealed(struct scan *scan, const struct summary *summary)
     return close_segment(scan, summary->base_offset, &window);
 }
 
-static bool create_empty_file(struct scan *scan, int64_t base_offset)
+static bool create_empty_file(struct log_scan *scan, int64_t base_offset)
 {
     scan->files.count = 0;
     return file_write_all(scan->run->disk, file_path(scan, base_offset, "log").text,
@@ -139,7 +146,7 @@ static bool create_empty_file(struct scan *scan, int64_t base_offset)
 }
 
 /* Puts an empty segment in the place of a last one that is gone, so that no offset is reused. */
-static bool replace_last(struct scan *scan, struct summary *last)
+static bool replace_last(struct log_scan *scan, struct summary *last)
 {
     size_t next = files_below(scan, last->end_offset);
     int64_t base_offset = next < scan->files.count ? scan->files.items[next] : last->end_offset;
@@ -149,12 +156,12 @@ static bool replace_last(struct scan *scan, struct summary *last)
     report_gap(scan, last->base_offset, base_offset);
     *last = summary_empty(base_offset, last->index_interval_bytes);
     scan->folder_changed = true;
-    return admit_loss(scan) &&
+    return report_loss_once(scan) &&
            (has_file(scan, base_offset) || create_empty_file(scan, base_offset));
 }
 
 /* Keeps the checkpoint's segments that are still there. Retention may have removed the first. */
-static bool check_known_segments(struct scan *scan)
+static bool check_known_segments(struct log_scan *scan)
 {
     CHECK(scan->state.segments.items != NULL);
 
@@ -174,8 +181,8 @@ static bool check_known_segments(struct scan *scan)
     return ok;
 }
 
-/* Retention had given these up, but the process ended before it removed them. */
-static bool remove_expired_files(struct scan *scan)
+/* Removes the files that retention had dropped from the log, but not yet from the disk. */
+static bool remove_expired_files(struct log_scan *scan)
 {
     int64_t limit = MIN(scan->state.start_offset, scan->state.segments.items[0].base_offset);
 
@@ -186,7 +193,7 @@ static bool remove_expired_files(struct scan *scan)
     return true;
 }
 
-static void write_indexes(struct scan *scan, const struct summary *summary,
+static void write_indexes(struct log_scan *scan, const struct summary *summary,
                           struct index indexes[INDEX_KINDS])
 {
     for (int kind = 0; kind < INDEX_KINDS; kind++) {
@@ -198,7 +205,7 @@ static void write_indexes(struct scan *scan, const struct summary *summary,
     }
 }
 
-static void scan_batches(struct scan *scan, struct summary *summary, struct window *window,
+static void scan_batches(struct log_scan *scan, struct summary *summary, struct window *window,
                          int64_t append_ms, struct index indexes[INDEX_KINDS])
 {
     struct batch_header batch;
@@ -206,7 +213,8 @@ static void scan_batches(struct scan *scan, struct summary *summary, struct wind
     while (window_batch_header(window, summary->size_bytes, &batch) &&
            batch.base_offset == summary->end_offset && summary_can_take(summary, &batch) &&
            window_batch_is_intact(window, summary->size_bytes, &batch)) {
-        history_add(&scan->state, &scan->producers, window, summary->size_bytes, &batch, append_ms);
+        history_add_batch(&scan->state, &scan->producers, window, summary->size_bytes, &batch,
+                          append_ms);
 
         struct index_entries entries = summary_add(summary, &batch, append_ms);
 
@@ -215,7 +223,7 @@ static void scan_batches(struct scan *scan, struct summary *summary, struct wind
 }
 
 /* Whether the file after this segment carries on from it. */
-static bool is_continued(const struct scan *scan, const struct summary *summary)
+static bool is_continued(const struct log_scan *scan, const struct summary *summary)
 {
     size_t next = files_below(scan, summary->base_offset + 1);
 
@@ -226,7 +234,7 @@ static bool is_continued(const struct scan *scan, const struct summary *summary)
 }
 
 /* Raises `last_offset` to that of the last intact batch in the files after this segment. */
-static bool search_later_files(struct scan *scan, const struct summary *summary,
+static bool search_later_files(struct log_scan *scan, const struct summary *summary,
                                int64_t *last_offset)
 {
     for (size_t i = files_below(scan, summary->base_offset + 1); i < scan->files.count; i++) {
@@ -237,16 +245,16 @@ static bool search_later_files(struct scan *scan, const struct summary *summary,
         if (!open_segment(scan, base_offset, &window, &status))
             return false;
 
-        struct remains remains = remains_find(&window, 0, base_offset);
+        struct trailing_data trailing = trailing_data_find(&window, 0, base_offset);
 
-        *last_offset = MAX(*last_offset, remains.last_offset);
+        *last_offset = MAX(*last_offset, trailing.last_offset);
         if (!close_segment(scan, base_offset, &window))
             return false;
     }
     return true;
 }
 
-static bool has_room_for(const struct scan *scan, int64_t size_bytes)
+static bool has_room_for(const struct log_scan *scan, int64_t size_bytes)
 {
     struct disk *disk = scan->run->disk;
     struct disk_space space;
@@ -255,19 +263,22 @@ static bool has_room_for(const struct scan *scan, int64_t size_bytes)
            space.free_bytes - size_bytes >= MIN(space.total_bytes / 100, SPARE_BYTES);
 }
 
-/* Copies what is about to be cut. If the disk is too full for that, nothing is cut. */
-static bool keep_remains(struct scan *scan, const struct summary *summary, struct window *window,
-                         struct remains remains)
+/*
+ * Copies the bytes that are about to be truncated to a .log.cut file. If the disk is too full for
+ * that, the log counts as damaged instead, and nothing is truncated.
+ */
+static bool save_trailing_data(struct log_scan *scan, const struct summary *summary,
+                               struct window *window, struct trailing_data trailing)
 {
-    struct recovering *run = scan->run;
+    struct recovery_state *run = scan->run;
     struct path kept = file_path(scan, summary->end_offset, "log.cut");
-    int64_t size_bytes = remains.end_position - summary->size_bytes;
+    int64_t size_bytes = trailing.end_position - summary->size_bytes;
 
     if (size_bytes > 0) {
         bool has_room = has_room_for(scan, size_bytes);
 
-        if (!has_room || !remains_copy(window, summary->size_bytes, remains.end_position, kept.text,
-                                       run->error)) {
+        if (!has_room || !trailing_data_copy(window, summary->size_bytes, trailing.end_position,
+                                             kept.text, run->error)) {
             if (has_room && run->error->code != ENOSPC && run->error->code != EDQUOT)
                 return false;
             report_bad_batch(scan, summary);
@@ -280,28 +291,33 @@ static bool keep_remains(struct scan *scan, const struct summary *summary, struc
                  " to %" PRId64 " leave the log, and were acknowledged unless a crash tore their "
                  "write. Their bytes are kept in the folder's .log.cut files",
                  file_path(scan, summary->base_offset, "log").text, summary->size_bytes,
-                 summary->end_offset, remains.last_offset);
+                 summary->end_offset, trailing.last_offset);
     return true;
 }
 
-/* A torn tail cannot be told from acknowledged bytes that have rotted, so it counts as a loss. */
-static bool judge_rest(struct scan *scan, const struct summary *summary, struct window *window)
+/*
+ * Decides what the bytes after the last good batch are: padding, a torn tail or damage. A torn tail
+ * cannot be told from acknowledged bytes that have rotted, so it is reported as a possible loss.
+ */
+static bool check_rest_of_file(struct log_scan *scan, const struct summary *summary,
+                               struct window *window)
 {
     if (window->size_bytes < summary->size_bytes) {
         report_short_file(scan, summary, window->size_bytes);
         return true;
     }
     if (!scan->strict && !is_continued(scan, summary)) {
-        struct remains remains = remains_find(window, summary->size_bytes, summary->end_offset);
+        struct trailing_data trailing =
+            trailing_data_find(window, summary->size_bytes, summary->end_offset);
 
         if (window->failure != 0)
             return true; /* closing the segment reports it */
-        if (!search_later_files(scan, summary, &remains.last_offset))
+        if (!search_later_files(scan, summary, &trailing.last_offset))
             return false;
-        if (remains.last_offset >= 0)
-            return admit_loss(scan) && keep_remains(scan, summary, window, remains);
+        if (trailing.last_offset >= 0)
+            return report_loss_once(scan) && save_trailing_data(scan, summary, window, trailing);
     }
-    /* Zeroes are padding or preallocation. Only strict mode needs to be sure of them all. */
+    /* Zeroes are padding or preallocation. Only a strict scan needs to be sure of them all. */
     if (!scan->strict)
         window->size_bytes = MIN(window->size_bytes, summary->size_bytes + BATCH_HEADER_BYTES);
     if (window_is_zero_from(window, summary->size_bytes) || window->failure != 0)
@@ -312,10 +328,10 @@ static bool judge_rest(struct scan *scan, const struct summary *summary, struct 
         logger_warn("%s: cutting a torn tail at byte %" PRId64 "; the next offset is %" PRId64,
                     file_path(scan, summary->base_offset, "log").text, summary->size_bytes,
                     summary->end_offset);
-    return admit_loss(scan);
+    return report_loss_once(scan);
 }
 
-static bool scan_segment(struct scan *scan, struct summary *summary)
+static bool scan_segment(struct log_scan *scan, struct summary *summary)
 {
     struct index indexes[INDEX_KINDS] = {{summary->index_bytes[INDEX_OFFSET]},
                                          {summary->index_bytes[INDEX_TIME]}};
@@ -330,14 +346,14 @@ static bool scan_segment(struct scan *scan, struct summary *summary)
     if (summary->size_bytes > known_bytes)
         scan->candidate->log->has_undated = true;
 
-    bool judged = judge_rest(scan, summary, &window);
+    bool checked = check_rest_of_file(scan, summary, &window);
     bool continued = is_continued(scan, summary);
     struct index_entries entries = continued ? summary_finish(summary) : (struct index_entries){0};
 
     index_add(indexes, &entries);
     if (continued || summary->size_bytes > known_bytes)
         write_indexes(scan, summary, indexes);
-    if (!close_segment(scan, summary->base_offset, &window) || !judged)
+    if (!close_segment(scan, summary->base_offset, &window) || !checked)
         return false;
     if (scan->damaged || status.size_bytes == known_bytes)
         return true;
@@ -348,9 +364,9 @@ static bool scan_segment(struct scan *scan, struct summary *summary)
 
 /* A segment past the log's end cannot be served. Unless it is blank, it is kept under another name.
  */
-static bool set_aside(struct scan *scan, int64_t base_offset)
+static bool set_aside(struct log_scan *scan, int64_t base_offset)
 {
-    struct recovering *run = scan->run;
+    struct recovery_state *run = scan->run;
     struct path path = file_path(scan, base_offset, "log"),
                 kept = file_path(scan, base_offset, "log.cut");
     struct window window;
@@ -363,13 +379,13 @@ static bool set_aside(struct scan *scan, int64_t base_offset)
 
     if (!blank)
         logger_warn("%s lies past the end of the log; it is kept as %s", path.text, kept.text);
-    return close_segment(scan, base_offset, &window) && (blank || admit_loss(scan)) &&
+    return close_segment(scan, base_offset, &window) && (blank || report_loss_once(scan)) &&
            (blank || succeeded(run->disk->rename(run->disk, path.text, kept.text), "rename",
                                path.text, run->error)) &&
            segment_files_remove(run->disk, scan->path.text, base_offset, run->error);
 }
 
-static bool scan_from_recovery_point(struct scan *scan)
+static bool scan_from_recovery_point(struct log_scan *scan)
 {
     scan->candidate->log->undated_offset = VECTOR_LAST(&scan->state.segments).end_offset;
     for (;;) {
@@ -396,9 +412,10 @@ static bool scan_from_recovery_point(struct scan *scan)
 
 /*
  * A log that no checkpoint knows is new, and starts at 0 even if a crash kept only a later file's
- * name. One that starts later and has an index was put here by hand, and none of it may be cut.
+ * name. But if its first file starts later and has an index, it was put here by hand. It then
+ * starts there, and none of it may be truncated.
  */
-static bool start_from_nothing(struct scan *scan)
+static bool start_from_nothing(struct log_scan *scan)
 {
     int64_t first = scan->files.count > 0 ? scan->files.items[0] : 0;
 
@@ -413,7 +430,8 @@ static bool start_from_nothing(struct scan *scan)
     return has_file(scan, base_offset) || create_empty_file(scan, base_offset);
 }
 
-static void load_entry(struct scan *scan)
+/* Sets the state to the log's checkpoint entry. An entry that makes no sense counts as damaged. */
+static void load_entry(struct log_scan *scan)
 {
     struct slice entry = scan->candidate->entry;
 
@@ -429,37 +447,42 @@ static void load_entry(struct scan *scan)
     scan->state.damaged = true;
 }
 
-static bool check_compacted_log(struct scan *scan)
+static bool check_compacted_log(struct log_scan *scan)
 {
     const char *path = scan->path.text;
     bool has_recovery_point =
-        settle_state(&scan->record, &scan->files,
-                     scan->candidate->log->config->index_interval_bytes, &scan->state);
-    bool ok = check_known_segments(scan) &&
-              (scan->damaged || settle_merged_files(scan->run, path, &scan->record, &scan->files));
+        swap_recover_state(&scan->record, &scan->files,
+                           scan->candidate->log->config->index_interval_bytes, &scan->state);
+    bool ok =
+        check_known_segments(scan) &&
+        (scan->damaged || swap_remove_merged_files(scan->run, path, &scan->record, &scan->files));
 
     if (has_recovery_point || scan->damaged)
         return ok;
+    /* With no recovery point, the producers, epochs and transactions are rebuilt from the start. */
     scan->strict = true;
     producers_clear(&scan->producers);
     scan->state.epochs.count = 0;
     txn_index_free(&scan->state.txn_index);
     for (size_t i = 0; ok && i + 1 < scan->state.segments.count; i++)
-        ok = settle_history(scan->run, path, &scan->state.segments.items[i], &scan->producers,
-                            &scan->state);
+        ok = history_add_segment(scan->run, path, &scan->state.segments.items[i], &scan->producers,
+                                 &scan->state);
     return ok;
 }
 
-/* Arrives at the segments up to the recovery point. */
-static bool find_known_segments(struct scan *scan)
+/*
+ * Works out the log's segments up to its recovery point. It first finishes any discard or swap that
+ * was under way.
+ */
+static bool find_known_segments(struct log_scan *scan)
 {
     if (scan->state.discarding &&
-        !log_folder_empty(scan->run->disk, scan->path.text, scan->state.start_offset,
-                          scan->state.incomplete, scan->run->error))
+        !partition_folder_empty(scan->run->disk, scan->path.text, scan->state.start_offset,
+                                scan->state.incomplete, scan->run->error))
         return false;
     scan->state.incomplete = scan->state.incomplete && !scan->state.discarding;
     scan->state.discarding = false;
-    if (!settle_swap(scan->run, scan->path.text, &scan->record, &scan->files))
+    if (!swap_recover_files(scan->run, scan->path.text, &scan->record, &scan->files))
         return false;
     scan->damaged = scan->record.state.damaged;
     if (scan->damaged)
@@ -481,16 +504,16 @@ static struct recent_appends find_recent(const struct log_state *state)
         if (summary->last_append_ms < recent.last_ms - RECENT_MS)
             break;
         recent = (struct recent_appends){
-            recent.size_bytes + summary->size_bytes,
-            clamp(summary->first_append_ms, 0, INT64_MAX / 2),
-            MAX(recent.last_ms, MIN(summary->last_append_ms, INT64_MAX / 2))};
+            .size_bytes = recent.size_bytes + summary->size_bytes,
+            .first_ms = clamp(summary->first_append_ms, 0, INT64_MAX / 2),
+            .last_ms = MAX(recent.last_ms, MIN(summary->last_append_ms, INT64_MAX / 2))};
     }
     return recent;
 }
 
-static bool recover(struct scan *scan)
+static bool recover(struct log_scan *scan)
 {
-    const struct candidate *candidate = scan->candidate;
+    const struct recovering_log *candidate = scan->candidate;
 
     load_entry(scan);
     scan->strict = candidate->strict || scan->state.damaged ||
@@ -508,33 +531,38 @@ static bool recover(struct scan *scan)
     scan->state.damaged = scan->damaged;
     candidate->log->recent = find_recent(&scan->state);
     candidate->log->last_epoch = epochs_last(&scan->state.epochs);
-    return !(scan->strict || scan->damaged || scan->state.incomplete) || admit_loss(scan);
+    return !(scan->strict || scan->damaged || scan->state.incomplete) || report_loss_once(scan);
 }
 
-/* Carries the recovery point over, with any doubt about it, for the start that can scan the log. */
-static void put_off(struct scan *scan)
+/*
+ * For a log whose files cannot be used. It keeps the recovery point, and any doubt about it, for a
+ * later start that can scan the log.
+ */
+static void carry_state_over(struct log_scan *scan)
 {
-    const struct candidate *candidate = scan->candidate;
+    const struct recovering_log *candidate = scan->candidate;
     const struct found_folder *folder = &scan->run->folders[candidate->log->folder];
 
     load_entry(scan);
-    scan->state.damaged =
-        scan->state.damaged || folder->journal_damaged ||
-        (candidate->entry.data == NULL && !(folder->has_all_manifests && candidate->has_id_file));
+    scan->state.damaged = scan->state.damaged || folder->journal_damaged ||
+                          (candidate->entry.data == NULL &&
+                           !(folder->has_all_checkpoint_files && candidate->has_id_file));
     candidate->log->last_epoch = epochs_last(&scan->state.epochs);
 }
 
-bool scan_log(struct recovering *run, struct candidate *candidate)
+bool scan_log(struct recovery_state *run, struct recovering_log *candidate)
 {
-    struct scan scan = {run, candidate, candidate_path(run, candidate),
-                        .producers.pool = &scan.pool};
+    struct log_scan scan = {.run = run,
+                            .candidate = candidate,
+                            .path = candidate_path(run, candidate),
+                            .producers.pool = &scan.pool};
 
     producer_pool_init(&scan.pool, run->recovery->max_producer_states, run->recovery->run_id);
 
     bool ok = true;
 
     if (candidate->log->is_inaccessible)
-        put_off(&scan);
+        carry_state_over(&scan);
     else
         ok = inventory_prepare(run, candidate) && recover(&scan);
     if (ok)

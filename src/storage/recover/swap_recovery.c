@@ -1,4 +1,7 @@
-/* Completes or discards the swap that a crash cut short, and believes the log's swap record. */
+/*
+ * Completes or discards a swap (swap.h) that a crash interrupted, and merges the log's swap record
+ * into the state from its checkpoint. It runs at start-up.
+ */
 #include "internal.h"
 #include "millrace/base/logger.h"
 #include "storage/window.h"
@@ -18,30 +21,30 @@ static bool has_name(const name_list *names, const char *wanted)
     return false;
 }
 
-static bool settle_drafts(struct recovering *run, const char *log_path, name_list *names,
-                          const struct swap_record *record)
+static bool resolve_drafts(struct recovery_state *run, const char *log_path, name_list *names,
+                           const struct swap_record *record)
 {
     struct path draft = draft_path(log_path, record->draft, "log");
-    bool committed =
+    bool took_effect =
         record->state.segments.count > 0 && has_name(names, strrchr(draft.text, '/') + 1);
 
     /* A killed process may have left the record readable but not durable. */
-    if (committed && !(folder_sync(run->disk, log_path, run->error) &&
-                       swap_rename(run->disk, log_path, record->draft, run->error) &&
-                       folder_sync(run->disk, log_path, run->error)))
+    if (took_effect && !(folder_sync(run->disk, log_path, run->error) &&
+                         swap_rename(run->disk, log_path, record->draft, run->error) &&
+                         folder_sync(run->disk, log_path, run->error)))
         return false;
     VECTOR_EACH(name, names)
         if (is_draft(*name) &&
             !file_remove(run->disk, path_format("%s/%s", log_path, *name).text, run->error))
             return false;
-    if (!committed)
+    if (!took_effect)
         return true;
     name_list_free(names);
     return list_names(run->disk, log_path, names, run->error);
 }
 
-bool settle_swap(struct recovering *run, const char *log_path, struct swap_record *record,
-                 offset_vector *files)
+bool swap_recover_files(struct recovery_state *run, const char *log_path,
+                        struct swap_record *record, offset_vector *files)
 {
     name_list names = {0};
     bool ok = list_names(run->disk, log_path, &names, run->error) &&
@@ -54,14 +57,14 @@ bool settle_swap(struct recovering *run, const char *log_path, struct swap_recor
                      "clean, and restart",
                      log_path);
     else
-        ok = ok && settle_drafts(run, log_path, &names, record);
+        ok = ok && resolve_drafts(run, log_path, &names, record);
     segments_among(&names, files);
     name_list_free(&names);
     return ok;
 }
 
-bool settle_state(const struct swap_record *record, const offset_vector *files,
-                  int64_t index_interval_bytes, struct log_state *state)
+bool swap_recover_state(const struct swap_record *record, const offset_vector *files,
+                        int64_t index_interval_bytes, struct log_state *state)
 {
     int64_t end_offset = swap_record_end(record);
     bool reaches =
@@ -88,8 +91,8 @@ bool settle_state(const struct swap_record *record, const offset_vector *files,
     return reaches;
 }
 
-bool settle_merged_files(struct recovering *run, const char *log_path,
-                         const struct swap_record *record, const offset_vector *files)
+bool swap_remove_merged_files(struct recovery_state *run, const char *log_path,
+                              const struct swap_record *record, const offset_vector *files)
 {
     const struct summary *segments = record->state.segments.items;
     size_t count = record->state.segments.count;
@@ -104,8 +107,8 @@ bool settle_merged_files(struct recovering *run, const char *log_path,
     return true;
 }
 
-void history_add(struct log_state *state, struct producers *producers, struct window *window,
-                 int64_t position, const struct batch_header *batch, int64_t append_ms)
+void history_add_batch(struct log_state *state, struct producers *producers, struct window *window,
+                       int64_t position, const struct batch_header *batch, int64_t append_ms)
 {
     producers_add(producers, batch, append_ms);
     epochs_add(&state->epochs, batch);
@@ -116,12 +119,18 @@ void history_add(struct log_state *state, struct producers *producers, struct wi
                       append_ms);
 }
 
-bool settle_history(struct recovering *run, const char *log_path, const struct summary *summary,
-                    struct producers *producers, struct log_state *state)
+bool history_add_segment(struct recovery_state *run, const char *log_path,
+                         const struct summary *summary, struct producers *producers,
+                         struct log_state *state)
 {
     struct path path = segment_path(log_path, summary->base_offset, "log");
     int file = run->disk->open(run->disk, path.text, DISK_DIRECT);
-    struct window window = {run->disk, file, summary->size_bytes, summary->size_bytes, NULL, MIB};
+    struct window window = {.disk = run->disk,
+                            .file = file,
+                            .size_bytes = summary->size_bytes,
+                            .file_bytes = summary->size_bytes,
+                            .memory = NULL,
+                            .read_ahead_bytes = MIB};
     int64_t position = 0, next_offset = summary->base_offset;
     struct batch_header batch;
 
@@ -131,7 +140,7 @@ bool settle_history(struct recovering *run, const char *log_path, const struct s
     while (window_batch_header(&window, position, &batch) &&
            summary_expects(summary, next_offset, &batch) &&
            window_batch_is_intact(&window, position, &batch)) {
-        history_add(state, producers, &window, position, &batch, summary->last_append_ms);
+        history_add_batch(state, producers, &window, position, &batch, summary->last_append_ms);
         position += batch.size_bytes;
         next_offset = batch_last_offset(&batch) + 1;
     }

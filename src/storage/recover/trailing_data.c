@@ -1,8 +1,14 @@
+/*
+ * The search runs at start-up on every log's last segment, so its work is bounded whatever is
+ * there.
+ */
 #include "trailing_data.h"
 
 enum {
     STEP_BYTES = 64 * KIB,
-    /* So long a run of zeroes is preallocation, which every start would otherwise read in full. */
+    /*
+     * This many zeroes end the search. They are preallocation, which would be slow to read in full.
+     */
     ZEROES_MAX_BYTES = MIB / 2,
     /* Records can imitate headers, so only this many times the file's size is checksummed. */
     CHECKSUM_PASSES_MAX = 4,
@@ -28,43 +34,47 @@ static int64_t skip_zeroes(struct window *window, int64_t position, int64_t end)
 }
 
 /* The bad batch's length may be wrong too, so a batch is looked for at every position. */
-struct remains remains_find(struct window *window, int64_t position, int64_t first_offset)
+struct trailing_data trailing_data_find(struct window *window, int64_t position,
+                                        int64_t first_offset)
 {
-    struct remains remains = {.end_position = position, .last_offset = -1};
+    struct trailing_data trailing = {.end_position = position, .last_offset = -1};
     int64_t allowance_bytes = CHECKSUM_PASSES_MAX * window->size_bytes;
     int64_t claimed_end = position; /* a batch's own zeroes do not end the search */
     struct batch_header batch;
 
     while (window->failure == 0) {
         /* No header is all zeroes, so only those that reach the bytes seen so far are tried. */
-        if (position >= remains.end_position) {
+        if (position >= trailing.end_position) {
             int64_t limit = MIN(MAX(position, claimed_end) + ZEROES_MAX_BYTES, window->size_bytes);
             int64_t found = skip_zeroes(window, position, limit);
 
             if (found == limit)
                 break;
             position = MAX(position, found - BATCH_HEADER_BYTES);
-            remains.end_position = MIN(block_ceiling(found + 1), window->size_bytes);
+            trailing.end_position = MIN(block_ceiling(found + 1), window->size_bytes);
         }
         if (window_batch_header(window, position, &batch) && batch.base_offset >= first_offset &&
             batch.base_offset - first_offset <= INT32_MAX) {
             claimed_end = MAX(claimed_end, position + batch.size_bytes);
             allowance_bytes -= batch.size_bytes;
-            /* One that goes unchecked counts as intact, which at worst keeps a needless file. */
+            /*
+             * Past the allowance, a batch counts as intact unchecked. At worst that keeps a
+             * needless file.
+             */
             if (allowance_bytes < 0 || window_batch_is_intact(window, position, &batch)) {
-                remains.last_offset = MAX(remains.last_offset, batch_last_offset(&batch));
+                trailing.last_offset = MAX(trailing.last_offset, batch_last_offset(&batch));
                 position += batch.size_bytes;
-                remains.end_position = MAX(remains.end_position, position);
+                trailing.end_position = MAX(trailing.end_position, position);
                 continue;
             }
         }
         position++;
     }
-    return remains;
+    return trailing;
 }
 
-bool remains_copy(struct window *window, int64_t position, int64_t end_position, const char *path,
-                  struct error *error)
+bool trailing_data_copy(struct window *window, int64_t position, int64_t end_position,
+                        const char *path, struct error *error)
 {
     struct disk *disk = window->disk;
     int file = disk->open(disk, path, DISK_WRITE | DISK_CREATE);

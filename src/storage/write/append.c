@@ -1,27 +1,38 @@
+/*
+ * Appends batches to a log, on the owning shard. It decides whether there is room and when the
+ * active segment rolls. An append only copies the batch into the tail cache and updates the log's
+ * state in memory. commit.c makes it durable.
+ */
 #include "internal.h"
 #include "storage/cleaner.h"
 
 static enum log_room find_room(struct log *log, bool is_essential)
 {
-    struct volume *volume = log->volume;
-    struct storage *storage = volume->storage;
-    const struct space *space = &volume->space;
+    struct shard_folder *shard_folder = log->shard_folder;
+    struct storage *storage = shard_folder->storage;
+    const struct space *space = &shard_folder->space;
 
     if (log_is_offline(log))
         return LOG_ROOM_OFFLINE;
-    if (volume->stalled || (space->full && !(is_essential && space->essential_bytes > 0)))
+    if (shard_folder->stalled || (space->full && !(is_essential && space->essential_bytes > 0)))
         return LOG_ROOM_DISK_FULL;
 
     enum log_room in_budget = is_essential ? LOG_ROOM_NOW : budget_room(log);
 
     if (in_budget == LOG_ROOM_OVER_BUDGET)
         return in_budget;
+    /*
+     * A cache that is full of unstored bytes needs checkpoints, in every folder, to unpin them. An
+     * append also waits while the space allowance is spent, while earlier unflushed records are
+     * being flushed, and while the journal has run far past its lap because the last checkpoint has
+     * not ended.
+     */
     if (storage->cache.pinned_bytes >= storage->cache.limit_bytes) {
-        for (size_t i = 0; i < storage->volume_count; i++)
-            checkpoint_request(&storage->volumes[i]);
+        for (size_t i = 0; i < storage->shard_folder_count; i++)
+            checkpoint_request(&storage->shard_folders[i]);
     } else if (in_budget == LOG_ROOM_NOW && (space->full || space->allowance_bytes > 0) &&
-               lap_is_retired(volume, log->unsynced_lap) &&
-               volume->writes->journal.position < 2 * journal_lap_limit(volume)) {
+               lap_is_retired(shard_folder, log->unsynced_lap) &&
+               shard_folder->writes->journal.position < 2 * journal_lap_limit(shard_folder)) {
         return LOG_ROOM_NOW;
     }
     storage->room_wanted = true;
@@ -50,8 +61,9 @@ void log_roll(struct log *log)
 }
 
 /*
- * By the clock, every old batch of a copy would be due for a segment of its own. So a copy rolls
- * where its original did, which also keeps records of different ages from expiring together.
+ * A follower that catches up appends batches with old append times, and by segment.ms each would be
+ * due for a segment of its own. So a copy rolls where its original did. That also keeps records of
+ * different ages from expiring together.
  */
 static bool is_time_to_roll(const struct log *log, const struct batch_header *batch,
                             const struct original_spans *original, int64_t now_ms)
@@ -82,22 +94,28 @@ static void add_batch(struct segment *segment, const struct batch_header *batch,
 {
     struct summary *summary = &segment->summary;
     struct writer *writer = segment_touch(segment);
-    struct mark mark = {(int32_t)(batch->base_offset - summary->base_offset),
-                        (int32_t)summary->size_bytes};
+    struct batch_mark mark = {.relative_offset =
+                                  (int32_t)(batch->base_offset - summary->base_offset),
+                              .position = (int32_t)summary->size_bytes};
 
     if (tail_is_empty(&segment->tail))
         writer->head_missing = summary->size_bytes % DISK_BLOCK_BYTES != 0;
-    tail_append(&segment->tail, &segment->log->volume->storage->cache, mark,
+    tail_append(&segment->tail, &segment->log->shard_folder->storage->cache, mark,
                 slice_of(bytes, batch->size_bytes), summary->size_bytes - writer->stored_bytes);
 
     struct index_entries entries = summary_add(summary, batch, append_ms);
 
     index_add(segment->indexes, &entries);
+    /* Opening the file starts now. Everything else waits for the commit. */
     if (writer->head_missing || !segment->file_exists)
         writer_advance(writer);
 }
 
-/* The active segment's summary is about to lose the time at which its present records ended. */
+/*
+ * The spans are not stored, so at the first append after a start only the active segment's summary
+ * knows when its earlier records were appended. That append overwrites the time, so a span saves
+ * it.
+ */
 static void add_span_of_earlier_run(struct log *log, int64_t now_ms)
 {
     const struct summary *summary = &log_active(log)->summary;
@@ -113,8 +131,8 @@ static void add_span_of_earlier_run(struct log *log, int64_t now_ms)
 void log_add_batch(struct log *log, const struct batch_header *batch, const uint8_t *bytes,
                    const struct original_spans *original)
 {
-    struct volume *volume = log->volume;
-    int64_t now_ms = loop_wall_ms(volume->storage->loop);
+    struct shard_folder *shard_folder = log->shard_folder;
+    int64_t now_ms = loop_wall_ms(shard_folder->storage->loop);
     struct age_span age = {
         .first_offset = batch->base_offset, .first_ms = now_ms, .last_ms = now_ms};
 
@@ -139,8 +157,8 @@ void log_add_batch(struct log *log, const struct batch_header *batch, const uint
     log->in_checkpoints = true;
     ages_add(&log->ages, age, now_ms);
     log_resize(log, batch->size_bytes);
-    volume->writes->checkpoint.appended_bytes += batch->size_bytes;
-    space_spend(volume, batch->size_bytes);
+    shard_folder->writes->checkpoint.appended_bytes += batch->size_bytes;
+    space_spend(shard_folder, batch->size_bytes);
     commit_request(log);
 }
 

@@ -1,26 +1,33 @@
 /*
- * A checkpoint describes every log as it stands when a lap ends, waits until the segments hold
- * all of that, and then records it. That moves the recovery points and retires the lap.
+ * A checkpoint lets the journal be reused, and bounds what recovery must scan. It takes three
+ * steps:
+ *
+ *   1. The shard ends the lap, and packs the state of every log as it is at that moment.
+ *   2. Each segment that changed in the lap is written and flushed up to its size at that moment.
+ *   3. A helper writes the indexes, seals the segments that have rolled, and replaces the file.
+ *
+ * That moves the logs' recovery points and retires the lap. Appends and commits go on meanwhile, in
+ * the next lap. Only one checkpoint runs at a time in a shard's folder.
  */
 #include "internal.h"
 #include "storage/files.h"
 #include "storage/read_path.h"
 
 enum {
-    /* Start-up scans what was appended since the last checkpoint. */
+    /* Recovery scans what was appended since the last checkpoint, so this much starts one. */
     SCAN_LIMIT_BYTES = 256 * MIB,
-    /* It flushes and describes every log that has changed, so with many it comes less often. */
-    WRITERS_PER_STRETCH = 250,
-    STRETCH_MAX = 4,
+    /* A checkpoint flushes every segment that has changed, so with many it comes less often. */
+    WRITERS_PER_SCALE_STEP = 250,
+    SCALE_MAX = 4,
     /* Segments stored at once: enough to share flushes, few enough to leave commits their turn. */
     ITEMS_AT_ONCE = 32,
-    /* With time to spare, this much at once, since a commit queues behind it at the disk. */
-    UNHURRIED_BYTES = 256 * KIB,
+    /* Unless it is urgent, it writes about this much at once, since commits queue behind it. */
+    BACKGROUND_BYTES = 256 * KIB,
     /* A quiet shard checkpoints soon, but less often the more that would cost. */
     INTERVAL_MIN_MS = 1000,
     INTERVAL_MAX_MS = 60 * 1000,
     MS_PER_SEGMENT = 30,
-    MANIFEST_BYTES_PER_MS = 200,
+    FILE_BYTES_PER_MS = 200,
 };
 
 /* A segment that changed in the lap. */
@@ -39,9 +46,9 @@ struct checkpoint_item {
     bool indexes_written;
 };
 
-static void describe_log(const struct log *log, struct log_state *scratch, byte_vector *manifest)
+static void describe_log(const struct log *log, struct log_state *scratch, byte_vector *contents)
 {
-    size_t start = manifest_begin_entry(manifest, log->id);
+    size_t start = checkpoint_file_begin_entry(contents, log->id);
 
     scratch->start_offset = log->start_offset;
     scratch->incomplete = log->incomplete;
@@ -52,25 +59,25 @@ static void describe_log(const struct log *log, struct log_state *scratch, byte_
     scratch->segments.count = 0;
     VECTOR_EACH(segment, &log->segments)
         VECTOR_PUSH(&scratch->segments, (*segment)->summary);
-    log_state_pack(scratch, &log->producers, manifest);
-    manifest_end_entry(manifest, start);
+    log_state_pack(scratch, &log->producers, contents);
+    checkpoint_file_end_entry(contents, start);
 }
 
-static void describe_logs(struct volume *volume)
+static void describe_logs(struct shard_folder *shard_folder)
 {
-    struct manifest_header header = volume->storage->run;
-    byte_vector *manifest = &volume->writes->checkpoint.manifest;
+    struct checkpoint_header header = shard_folder->storage->run;
+    byte_vector *contents = &shard_folder->writes->checkpoint.contents;
     struct log_state scratch = {0};
     const struct log *log;
 
-    header.first_live_lap = volume->writes->journal.lap;
-    VECTOR_RESERVE(manifest, volume->writes->checkpoint.last_file_bytes * 9 / 8);
-    manifest_begin(manifest, &header);
-    TAILQ_FOREACH(log, &volume->logs, link) {
+    header.first_live_lap = shard_folder->writes->journal.lap;
+    VECTOR_RESERVE(contents, shard_folder->writes->checkpoint.last_file_bytes * 9 / 8);
+    checkpoint_file_begin(contents, &header);
+    TAILQ_FOREACH(log, &shard_folder->logs, link) {
         if (log->damaged_state.count > 0)
-            manifest_add(manifest, log->id, packed(&log->damaged_state));
+            checkpoint_file_add(contents, log->id, packed(&log->damaged_state));
         else if (log->in_checkpoints)
-            describe_log(log, &scratch, manifest);
+            describe_log(log, &scratch, contents);
     }
     VECTOR_FREE(&scratch.segments);
 }
@@ -91,79 +98,85 @@ static void add_item(struct checkpoint *checkpoint, struct writer *writer)
     writer->recovery_bytes = item.size_bytes;
 }
 
-int64_t checkpoint_scale(const struct volume *volume)
+int64_t checkpoint_scale(const struct shard_folder *shard_folder)
 {
-    return clamp(volume->writes->checkpoint.changed_writers / WRITERS_PER_STRETCH, 1, STRETCH_MAX);
+    return clamp(shard_folder->writes->checkpoint.changed_writers / WRITERS_PER_SCALE_STEP, 1,
+                 SCALE_MAX);
 }
 
-static bool is_urgent(const struct volume *volume)
+/* An urgent checkpoint is one that something waits for, or soon will, so it runs at full speed. */
+static bool is_urgent(const struct shard_folder *shard_folder)
 {
-    const struct checkpoint *checkpoint = &volume->writes->checkpoint;
+    const struct checkpoint *checkpoint = &shard_folder->writes->checkpoint;
 
     return checkpoint->requested ||
-           checkpoint->appended_bytes >= SCAN_LIMIT_BYTES * checkpoint_scale(volume) ||
-           volume->writes->journal.position >= journal_lap_limit(volume) ||
-           (checkpoint->changed_writers > 0 && cache_is_crowded(&volume->storage->cache));
+           checkpoint->appended_bytes >= SCAN_LIMIT_BYTES * checkpoint_scale(shard_folder) ||
+           shard_folder->writes->journal.position >= journal_lap_limit(shard_folder) ||
+           (checkpoint->changed_writers > 0 &&
+            cache_is_mostly_pinned(&shard_folder->storage->cache));
 }
 
-void checkpoint_start_if_due(struct volume *volume)
+void checkpoint_start_if_due(struct shard_folder *shard_folder)
 {
-    struct checkpoint *checkpoint = &volume->writes->checkpoint;
+    struct checkpoint *checkpoint = &shard_folder->writes->checkpoint;
     struct writer *writer;
 
-    if (checkpoint->running || !(checkpoint->timed_out || is_urgent(volume)))
+    if (checkpoint->running || !(checkpoint->timed_out || is_urgent(shard_folder)))
         return;
-    checkpoint->started_urgent = is_urgent(volume);
-    TAILQ_FOREACH(writer, &volume->writes->writers, link)
-        if (writer->changed_lap == volume->writes->journal.lap &&
+    checkpoint->started_urgent = is_urgent(shard_folder);
+    TAILQ_FOREACH(writer, &shard_folder->writes->writers, link)
+        if (writer->changed_lap == shard_folder->writes->journal.lap &&
             writer->segment->log->removal == NULL)
             add_item(checkpoint, writer);
     VECTOR_EACH(item, &checkpoint->items)
         item->writer->item = item;
-    journal_start_lap(&volume->writes->journal);
-    describe_logs(volume);
+    journal_start_lap(&shard_folder->writes->journal);
+    describe_logs(shard_folder);
     checkpoint->running = true;
     checkpoint->requested = checkpoint->timed_out = false;
     checkpoint->changed_writers = checkpoint->appended_bytes = 0;
     checkpoint->started_items = checkpoint->finished_items = 0;
-    loop_defer(volume->storage->loop, &checkpoint->advance);
-    storage_room_changed(volume->storage);
+    loop_defer(shard_folder->storage->loop, &checkpoint->advance);
+    storage_room_changed(shard_folder->storage);
 }
 
-static void finish_item(struct volume *volume, struct checkpoint_item *item)
+static void finish_item(struct shard_folder *shard_folder, struct checkpoint_item *item)
 {
     if (!item->started || item->finished)
         return;
     item->finished = true;
-    volume->writes->checkpoint.finished_items++;
-    volume->writes->checkpoint.storing_bytes -= item->unstored_bytes;
-    loop_defer(volume->storage->loop, &volume->writes->checkpoint.advance);
+    shard_folder->writes->checkpoint.finished_items++;
+    shard_folder->writes->checkpoint.storing_bytes -= item->unstored_bytes;
+    loop_defer(shard_folder->storage->loop, &shard_folder->writes->checkpoint.advance);
 }
 
 void checkpoint_check_writer(struct writer *writer)
 {
     struct checkpoint_item *item = writer->item;
 
-    /* Until they are committed, the journal does not guard the block that the bytes extend. */
+    /*
+     * The bytes must be durable before they are written here. The write may rewrite the file's last
+     * block, and only their commit puts that block's earlier bytes into the journal.
+     */
     if (!item->started || writer->segment->durable_bytes < item->size_bytes)
         return;
     writer->wants_file = true;
     writer->store_goal = MAX(writer->store_goal, item->size_bytes);
     writer->flush_goal = MAX(writer->flush_goal, item->size_bytes);
     if (writer->flushed_bytes >= item->size_bytes && writer->segment->file_exists)
-        finish_item(writer_volume(writer), item);
+        finish_item(writer_shard_folder(writer), item);
 }
 
 void checkpoint_forget(struct writer *writer)
 {
     if (writer->item == NULL)
         return;
-    finish_item(writer_volume(writer), writer->item);
+    finish_item(writer_shard_folder(writer), writer->item);
     writer->item->writer = NULL;
     writer->item = NULL;
 }
 
-static bool record_item(struct checkpoint_item *item, struct disk *disk, struct error *error)
+static bool write_item(struct checkpoint_item *item, struct disk *disk, struct error *error)
 {
     const char *path = item->log->path;
 
@@ -171,7 +184,7 @@ static bool record_item(struct checkpoint_item *item, struct disk *disk, struct 
     for (int kind = 0; kind < INDEX_KINDS; kind++) {
         const struct index *index = &item->indexes[kind];
 
-        /* An index that gained nothing is left alone, once its file exists. */
+        /* An index that gained nothing is left alone, once it has entries in its file. */
         if ((index->pending_bytes > 0 || index->file_bytes == 0) &&
             !index_write(index, disk,
                          segment_path(path, item->base_offset, index_extensions[kind]).text))
@@ -181,24 +194,28 @@ static bool record_item(struct checkpoint_item *item, struct disk *disk, struct 
                                     item->size_bytes, true, error);
 }
 
-static void record(struct job *job, struct loop *loop)
+/* Step 3, on the helper. A failed index does not fail it, since an index can be rebuilt. */
+static void write_checkpoint(struct job *job, struct loop *loop)
 {
-    struct volume *volume = CONTAINER_OF(job, struct write_path, checkpoint.job)->volume;
-    struct checkpoint *checkpoint = &volume->writes->checkpoint;
+    struct shard_folder *shard_folder =
+        CONTAINER_OF(job, struct write_path, checkpoint.job)->shard_folder;
+    struct checkpoint *checkpoint = &shard_folder->writes->checkpoint;
     struct disk *disk = loop_io(loop)->disk;
 
     checkpoint->succeeded = false;
     VECTOR_EACH(item, &checkpoint->items)
-        if (item->log != NULL && !record_item(item, disk, &checkpoint->error))
+        if (item->log != NULL && !write_item(item, disk, &checkpoint->error))
             return;
-    checkpoint->succeeded = manifest_write(disk, volume->folder->path, &volume->storage->run,
-                                           &checkpoint->manifest, &checkpoint->error);
+    checkpoint->succeeded =
+        checkpoint_file_write(disk, shard_folder->folder->path, &shard_folder->storage->run,
+                              &checkpoint->contents, &checkpoint->error);
 }
 
+/* Brings what the helper did for one segment back into the shard's state. */
 static void apply_item(const struct checkpoint_item *item)
 {
     struct segment *segment = item->writer->segment;
-    struct storage *storage = item->log->volume->storage;
+    struct storage *storage = item->log->shard_folder->storage;
 
     item->writer->item = NULL;
     for (int kind = 0; kind < INDEX_KINDS; kind++)
@@ -219,37 +236,38 @@ void checkpoint_free(struct checkpoint *checkpoint)
         for (int kind = 0; kind < INDEX_KINDS; kind++)
             index_free(&item->indexes[kind]);
     VECTOR_FREE(&checkpoint->items);
-    VECTOR_FREE(&checkpoint->manifest);
+    VECTOR_FREE(&checkpoint->contents);
 }
 
-static void finish(struct volume *volume)
+static void finish(struct shard_folder *shard_folder)
 {
-    struct checkpoint *checkpoint = &volume->writes->checkpoint;
-    struct storage *storage = volume->storage;
+    struct checkpoint *checkpoint = &shard_folder->writes->checkpoint;
+    struct storage *storage = shard_folder->storage;
 
     checkpoint->running = false;
     checkpoint->state = DISK_IDLE;
-    checkpoint->first_live_lap = volume->writes->journal.lap;
+    checkpoint->first_live_lap = shard_folder->writes->journal.lap;
     checkpoint->finished_ms = loop_now_ms(storage->loop);
-    checkpoint->last_file_bytes = (int64_t)checkpoint->manifest.count;
+    checkpoint->last_file_bytes = (int64_t)checkpoint->contents.count;
     checkpoint_free(checkpoint);
-    /* What crowds the cache now is the last, partly filled chunk of each of many logs. */
-    if (cache_is_crowded(&storage->cache))
-        writers_release_idle(volume, INT64_MAX);
-    if (volume->space.allowance_bytes <= 0)
-        space_refresh(volume);
-    delete_records_check(volume);
-    truncations_check(volume);
+    /* What is still pinned now is mostly the last, partly filled chunk of each of many logs. */
+    if (cache_is_mostly_pinned(&storage->cache))
+        writers_release_idle(shard_folder, INT64_MAX);
+    if (shard_folder->space.allowance_bytes <= 0)
+        space_refresh(shard_folder);
+    delete_records_check(shard_folder);
+    truncations_check(shard_folder);
     storage_room_changed(storage);
-    loop_defer(storage->loop, &volume->writes->commit);
+    loop_defer(storage->loop, &shard_folder->writes->commit);
 }
 
-static void on_recorded(struct job *job)
+static void on_written(struct job *job)
 {
-    struct volume *volume = CONTAINER_OF(job, struct write_path, checkpoint.job)->volume;
-    struct checkpoint *checkpoint = &volume->writes->checkpoint;
+    struct shard_folder *shard_folder =
+        CONTAINER_OF(job, struct write_path, checkpoint.job)->shard_folder;
+    struct checkpoint *checkpoint = &shard_folder->writes->checkpoint;
 
-    volume->storage->in_flight--;
+    shard_folder->storage->in_flight--;
     VECTOR_EACH(item, &checkpoint->items) {
         if (checkpoint->succeeded && item->writer != NULL)
             apply_item(item);
@@ -257,14 +275,14 @@ static void on_recorded(struct job *job)
             log_release(item->log);
     }
     if (checkpoint->succeeded)
-        finish(volume);
+        finish(shard_folder);
     else
-        checkpoint->state = volume_stall_or_fail(volume, &checkpoint->error);
+        checkpoint->state = shard_folder_stall_or_fail(shard_folder, &checkpoint->error);
 }
 
-static void start_recording(struct volume *volume)
+static void start_writing(struct shard_folder *shard_folder)
 {
-    struct checkpoint *checkpoint = &volume->writes->checkpoint;
+    struct checkpoint *checkpoint = &shard_folder->writes->checkpoint;
 
     VECTOR_EACH(item, &checkpoint->items) {
         item->log = item->writer != NULL ? item->writer->segment->log : NULL;
@@ -272,90 +290,92 @@ static void start_recording(struct volume *volume)
             item->log->holds++;
     }
     checkpoint->state = DISK_BUSY;
-    storage_start_job(volume->storage, HELPER_CHECKPOINTS, &checkpoint->job);
+    storage_start_job(shard_folder->storage, HELPER_CHECKPOINTS, &checkpoint->job);
 }
 
-static bool may_start_item(const struct volume *volume)
+static bool may_start_item(const struct shard_folder *shard_folder)
 {
-    const struct checkpoint *checkpoint = &volume->writes->checkpoint;
+    const struct checkpoint *checkpoint = &shard_folder->writes->checkpoint;
 
     return checkpoint->started_items <
                MIN(checkpoint->items.count, checkpoint->finished_items + ITEMS_AT_ONCE) &&
-           (checkpoint->storing_bytes < UNHURRIED_BYTES || checkpoint->started_urgent ||
-            is_urgent(volume));
+           (checkpoint->storing_bytes < BACKGROUND_BYTES || checkpoint->started_urgent ||
+            is_urgent(shard_folder));
 }
 
-static void start_item(struct volume *volume, struct checkpoint_item *item)
+static void start_item(struct shard_folder *shard_folder, struct checkpoint_item *item)
 {
     item->started = true;
     if (item->writer == NULL) {
-        finish_item(volume, item);
+        finish_item(shard_folder, item);
         return;
     }
     item->unstored_bytes = MAX(item->size_bytes - item->writer->stored_bytes, 0);
-    volume->writes->checkpoint.storing_bytes += item->unstored_bytes;
+    shard_folder->writes->checkpoint.storing_bytes += item->unstored_bytes;
     writer_advance(item->writer);
 }
 
 static void advance(struct task *task)
 {
-    struct volume *volume = CONTAINER_OF(task, struct write_path, checkpoint.advance)->volume;
-    struct checkpoint *checkpoint = &volume->writes->checkpoint;
+    struct shard_folder *shard_folder =
+        CONTAINER_OF(task, struct write_path, checkpoint.advance)->shard_folder;
+    struct checkpoint *checkpoint = &shard_folder->writes->checkpoint;
 
-    if (!checkpoint->running || checkpoint->state != DISK_IDLE || volume->failed)
+    if (!checkpoint->running || checkpoint->state != DISK_IDLE || shard_folder->failed)
         return;
-    while (may_start_item(volume))
-        start_item(volume, &checkpoint->items.items[checkpoint->started_items++]);
+    while (may_start_item(shard_folder))
+        start_item(shard_folder, &checkpoint->items.items[checkpoint->started_items++]);
     if (checkpoint->finished_items == checkpoint->items.count)
-        start_recording(volume);
+        start_writing(shard_folder);
 }
 
-void checkpoint_init(struct volume *volume)
+void checkpoint_init(struct shard_folder *shard_folder)
 {
-    volume->writes->checkpoint =
-        (struct checkpoint){.advance = {advance}, .job = {record, on_recorded}};
+    shard_folder->writes->checkpoint = (struct checkpoint){
+        .advance = {.run = advance}, .job = {.work = write_checkpoint, .done = on_written}};
 }
 
-void checkpoint_request(struct volume *volume)
+void checkpoint_request(struct shard_folder *shard_folder)
 {
-    volume->writes->checkpoint.requested = true;
-    loop_defer(volume->storage->loop, &volume->writes->commit);
+    shard_folder->writes->checkpoint.requested = true;
+    loop_defer(shard_folder->storage->loop, &shard_folder->writes->commit);
 }
 
-void checkpoint_note_change(struct volume *volume)
+void checkpoint_note_change(struct shard_folder *shard_folder)
 {
-    volume->writes->checkpoint.changed_writers = MAX(volume->writes->checkpoint.changed_writers, 1);
+    shard_folder->writes->checkpoint.changed_writers =
+        MAX(shard_folder->writes->checkpoint.changed_writers, 1);
 }
 
-void checkpoint_tick(struct volume *volume)
+void checkpoint_tick(struct shard_folder *shard_folder)
 {
-    struct checkpoint *checkpoint = &volume->writes->checkpoint;
+    struct checkpoint *checkpoint = &shard_folder->writes->checkpoint;
     int64_t cost_ms = checkpoint->changed_writers * MS_PER_SEGMENT +
-                      checkpoint->last_file_bytes / MANIFEST_BYTES_PER_MS;
+                      checkpoint->last_file_bytes / FILE_BYTES_PER_MS;
 
     if (checkpoint->state == DISK_STALLED) {
         checkpoint->state = DISK_IDLE;
-        loop_defer(volume->storage->loop, &checkpoint->advance);
+        loop_defer(shard_folder->storage->loop, &checkpoint->advance);
     }
     if (!checkpoint->running && checkpoint->changed_writers > 0 &&
-        loop_now_ms(volume->storage->loop) - checkpoint->finished_ms >=
+        loop_now_ms(shard_folder->storage->loop) - checkpoint->finished_ms >=
             clamp(cost_ms, INTERVAL_MIN_MS, INTERVAL_MAX_MS)) {
         checkpoint->timed_out = true;
-        loop_defer(volume->storage->loop, &volume->writes->commit);
+        loop_defer(shard_folder->storage->loop, &shard_folder->writes->commit);
     }
 }
 
-bool checkpoint_has_changes(const struct volume *volume)
+bool checkpoint_has_changes(const struct shard_folder *shard_folder)
 {
-    return volume->writes->checkpoint.changed_writers > 0;
+    return shard_folder->writes->checkpoint.changed_writers > 0;
 }
 
-bool checkpoint_is_running(const struct volume *volume)
+bool checkpoint_is_running(const struct shard_folder *shard_folder)
 {
-    return volume->writes->checkpoint.running;
+    return shard_folder->writes->checkpoint.running;
 }
 
-bool lap_is_retired(const struct volume *volume, int64_t lap)
+bool lap_is_retired(const struct shard_folder *shard_folder, int64_t lap)
 {
-    return lap < volume->writes->checkpoint.first_live_lap;
+    return lap < shard_folder->writes->checkpoint.first_live_lap;
 }

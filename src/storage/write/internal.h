@@ -16,7 +16,7 @@
 #include "storage/write_path.h"
 
 /* One log's part in a group commit: a direct write to its segment, a journal entry, or both. */
-struct round {
+struct commit_part {
     /* What will be durable in the segment once the part has completed. */
     int64_t end_bytes;
     int64_t end_offset;
@@ -58,10 +58,10 @@ struct writer {
     int64_t changed_lap; /* it needs the checkpoint that ends this lap */
     int64_t changed_ms;
     /* The lap of its latest commit. That lap can restore the segment's last, partial block. */
-    int64_t guard_lap;
+    int64_t commit_lap;
     int64_t recovery_bytes;       /* the segment's size in the latest checkpoint, finished or not */
     struct checkpoint_item *item; /* NULL unless the running checkpoint covers it */
-    struct round round;           /* valid while it is its log's `committing` */
+    struct commit_part commit_part; /* valid while it is its log's `committing` */
 
     struct disk_operation operation;
     VECTOR(struct iovec) parts;
@@ -108,7 +108,7 @@ struct checkpoint {
     size_t finished_items;
     int64_t storing_bytes; /* what the started but unfinished items had to write */
     struct task advance;
-    byte_vector manifest;  /* of its checkpoint file */
+    byte_vector contents;  /* of its checkpoint file */
     enum disk_state state; /* of the job that writes that file */
     struct job job;
     bool succeeded;
@@ -116,7 +116,7 @@ struct checkpoint {
 };
 
 struct write_path {
-    struct volume *volume;
+    struct shard_folder *shard_folder;
     struct writer_list writers;
 
     struct task commit;
@@ -131,13 +131,13 @@ struct write_path {
     bool opening; /* a batch of files is with the helper */
 };
 
-static inline struct volume *writer_volume(const struct writer *writer)
+static inline struct shard_folder *writer_shard_folder(const struct writer *writer)
 {
-    return writer->segment->log->volume;
+    return writer->segment->log->shard_folder;
 }
 
 /* Whether bytes that are not yet in their segments take up more than half of the cache. */
-static inline bool cache_is_crowded(const struct cache *cache)
+static inline bool cache_is_mostly_pinned(const struct cache *cache)
 {
     return cache->pinned_bytes > cache->limit_bytes / 2;
 }
@@ -148,19 +148,19 @@ static inline bool cache_is_crowded(const struct cache *cache)
 void commit_request(struct log *log);
 void commit_run(struct task *task);
 /* The frame in flight has been written, and flushed if it had to be. */
-void commit_frame_done(struct volume *volume);
+void commit_frame_done(struct shard_folder *shard_folder);
 /* Raises the log's durable offset, if both its direct write and its journal entry are done. */
-void commit_check_round(struct log *log);
+void commit_check_log(struct log *log);
 
 /* journal.c */
 
-void journal_close(struct volume *volume);
+void journal_close(struct shard_folder *shard_folder);
 /* The journal must be idle. Returns where the entries go, before journal_write_frame is called. */
-uint8_t *journal_begin_frame(struct volume *volume, int64_t entries_bytes);
-void journal_write_frame(struct volume *volume, bool flush);
+uint8_t *journal_begin_frame(struct shard_folder *shard_folder, int64_t entries_bytes);
+void journal_write_frame(struct shard_folder *shard_folder, bool flush);
 void journal_start_lap(struct journal *journal);
 /* The position at which the lap is full, and a checkpoint is due. */
-int64_t journal_lap_limit(const struct volume *volume);
+int64_t journal_lap_limit(const struct shard_folder *shard_folder);
 
 /* writer.c */
 
@@ -180,11 +180,11 @@ void opener_run(struct task *task);
 
 /* checkpoint.c */
 
-void checkpoint_init(struct volume *volume);
+void checkpoint_init(struct shard_folder *shard_folder);
 /* The factor, from 1 to 4, by which the limits that start a checkpoint are raised. */
-int64_t checkpoint_scale(const struct volume *volume);
+int64_t checkpoint_scale(const struct shard_folder *shard_folder);
 /* The journal must be idle, since a checkpoint starts a lap. */
-void checkpoint_start_if_due(struct volume *volume);
+void checkpoint_start_if_due(struct shard_folder *shard_folder);
 /* Sets the writer's goals for the running checkpoint, and notes when it has met them. */
 void checkpoint_check_writer(struct writer *writer);
 void checkpoint_forget(struct writer *writer);

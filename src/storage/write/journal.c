@@ -1,4 +1,7 @@
-/* Writes a volume's journal, one frame at a time. */
+/*
+ * Writes a shard's journal in one log folder, one frame at a time. It runs on the shard, and its
+ * writes and flushes are asynchronous. frame.h has the format.
+ */
 #include "internal.h"
 #include "storage/files.h"
 #include "storage/frame.h"
@@ -10,16 +13,16 @@ enum {
     GROWTH_MAX_BYTES = 2 * MIB,
 };
 
-static struct path lap_path(const struct volume *volume, int64_t lap)
+static struct path lap_path(const struct shard_folder *shard_folder, int64_t lap)
 {
-    return journal_path(volume->folder->path, volume->storage->options.shard, lap);
+    return journal_path(shard_folder->folder->path, shard_folder->storage->options.shard, lap);
 }
 
-static bool open_file(struct volume *volume, int which, struct error *error)
+static bool open_file(struct shard_folder *shard_folder, int which, struct error *error)
 {
-    struct disk *disk = volume->storage->disk;
-    struct journal *journal = &volume->writes->journal;
-    struct path path = lap_path(volume, which);
+    struct disk *disk = shard_folder->storage->disk;
+    struct journal *journal = &shard_folder->writes->journal;
+    struct path path = lap_path(shard_folder, which);
     struct disk_status status;
 
     journal->files[which] =
@@ -31,30 +34,34 @@ static bool open_file(struct volume *volume, int which, struct error *error)
     return true;
 }
 
-bool journal_open(struct volume *volume, struct error *error)
+bool journal_open(struct shard_folder *shard_folder, struct error *error)
 {
-    const struct storage *storage = volume->storage;
-    int64_t disk_bytes = MIN(volume->folder->total_bytes, budget_limit(storage));
+    const struct storage *storage = shard_folder->storage;
+    int64_t disk_bytes = MIN(shard_folder->folder->total_bytes, budget_limit(storage));
 
-    /* A lap's bytes may stay pinned until its checkpoint, and a small disk has better uses. */
-    volume->writes->journal = (struct journal){
+    /*
+     * A lap's bytes may stay pinned in the cache until its checkpoint, so a lap is at most half of
+     * the cache. On a small disk, one lap of every shard together takes at most a 64th of the
+     * space.
+     */
+    shard_folder->writes->journal = (struct journal){
         .files = {-1, -1},
         .lap_limit_bytes = MIN(storage->cache.limit_bytes / 2, LAP_MAX_BYTES),
         .lap_room_bytes = disk_bytes / 64 / storage->run.shard_count,
     };
-    return open_file(volume, 0, error) && open_file(volume, 1, error) &&
-           folder_sync(storage->disk, path_format("%s/" OWN_FOLDER, volume->folder->path).text,
-                       error);
+    return open_file(shard_folder, 0, error) && open_file(shard_folder, 1, error) &&
+           folder_sync(storage->disk,
+                       path_format("%s/" OWN_FOLDER, shard_folder->folder->path).text, error);
 }
 
-void journal_close(struct volume *volume)
+void journal_close(struct shard_folder *shard_folder)
 {
-    struct disk *disk = volume->storage->disk;
+    struct disk *disk = shard_folder->storage->disk;
 
     for (int which = 0; which < 2; which++)
-        if (volume->writes->journal.files[which] >= 0)
-            disk->close(disk, volume->writes->journal.files[which]);
-    buffer_release(volume->writes->journal.frame);
+        if (shard_folder->writes->journal.files[which] >= 0)
+            disk->close(disk, shard_folder->writes->journal.files[which]);
+    buffer_release(shard_folder->writes->journal.frame);
 }
 
 void journal_start_lap(struct journal *journal)
@@ -64,12 +71,13 @@ void journal_start_lap(struct journal *journal)
     journal->position = journal->flushed_position = 0;
 }
 
-int64_t journal_lap_limit(const struct volume *volume)
+int64_t journal_lap_limit(const struct shard_folder *shard_folder)
 {
-    const struct journal *journal = &volume->writes->journal;
+    const struct journal *journal = &shard_folder->writes->journal;
 
-    return MAX(MIN(journal->lap_limit_bytes * checkpoint_scale(volume), journal->lap_room_bytes),
-               LAP_MIN_BYTES);
+    return MAX(
+        MIN(journal->lap_limit_bytes * checkpoint_scale(shard_folder), journal->lap_room_bytes),
+        LAP_MIN_BYTES);
 }
 
 static int64_t frame_bytes(const struct journal *journal)
@@ -77,15 +85,18 @@ static int64_t frame_bytes(const struct journal *journal)
     return block_ceiling(FRAME_HEADER_BYTES + journal->entries_bytes);
 }
 
-uint8_t *journal_begin_frame(struct volume *volume, int64_t entries_bytes)
+uint8_t *journal_begin_frame(struct shard_folder *shard_folder, int64_t entries_bytes)
 {
-    struct journal *journal = &volume->writes->journal;
+    struct journal *journal = &shard_folder->writes->journal;
     int64_t used = FRAME_HEADER_BYTES + entries_bytes;
 
-    journal->began_ns = loop_now_ns(volume->storage->loop);
+    journal->began_ns = loop_now_ns(shard_folder->storage->loop);
     journal->entries_bytes = entries_bytes;
     journal->write_bytes = frame_bytes(journal);
-    /* Flushing blocks that the file already has needs no metadata, so it grows ahead, in zeroes. */
+    /*
+     * Flushing blocks that a file already has needs no update of its metadata, and is faster. So
+     * when the file must grow, zeroes are written well past this frame.
+     */
     if (journal->position + journal->write_bytes > journal->file_bytes[journal->lap & 1])
         journal->write_bytes +=
             block_floor(clamp(journal->position / 4, GROWTH_MIN_BYTES, GROWTH_MAX_BYTES));
@@ -98,9 +109,9 @@ uint8_t *journal_begin_frame(struct volume *volume, int64_t entries_bytes)
     return journal->frame->data + FRAME_HEADER_BYTES;
 }
 
-static void finish_frame(struct volume *volume)
+static void finish_frame(struct shard_folder *shard_folder)
 {
-    struct journal *journal = &volume->writes->journal;
+    struct journal *journal = &shard_folder->writes->journal;
     int64_t *file_bytes = &journal->file_bytes[journal->lap & 1];
 
     *file_bytes = MAX(*file_bytes, journal->position + journal->write_bytes);
@@ -108,55 +119,58 @@ static void finish_frame(struct volume *volume)
     if (journal->needs_flush)
         journal->flushed_position = journal->position;
     journal->state = DISK_IDLE;
-    durations_add(&volume->storage->commit_times,
-                  loop_now_ns(volume->storage->loop) - journal->began_ns);
-    if (!volume->failed)
-        commit_frame_done(volume);
+    durations_add(&shard_folder->storage->commit_times,
+                  loop_now_ns(shard_folder->storage->loop) - journal->began_ns);
+    if (!shard_folder->failed)
+        commit_frame_done(shard_folder);
 }
 
 static void on_flushed(struct disk_operation *operation, int64_t result)
 {
-    struct volume *volume = CONTAINER_OF(operation, struct write_path, journal.operation)->volume;
+    struct shard_folder *shard_folder =
+        CONTAINER_OF(operation, struct write_path, journal.operation)->shard_folder;
     struct error error;
 
-    storage_end_operation(volume->storage, operation);
+    storage_end_operation(shard_folder->storage, operation);
     if (result < 0 &&
-        !succeeded(result, "flush", lap_path(volume, volume->writes->journal.lap).text, &error))
-        volume_fail(volume, &error);
-    finish_frame(volume);
+        !succeeded(result, "flush", lap_path(shard_folder, shard_folder->writes->journal.lap).text,
+                   &error))
+        shard_folder_fail(shard_folder, &error);
+    finish_frame(shard_folder);
 }
 
-static void write_rest(struct volume *volume);
+static void write_rest(struct shard_folder *shard_folder);
 
 static void on_written(struct disk_operation *operation, int64_t result)
 {
-    struct volume *volume = CONTAINER_OF(operation, struct write_path, journal.operation)->volume;
-    struct journal *journal = &volume->writes->journal;
+    struct shard_folder *shard_folder =
+        CONTAINER_OF(operation, struct write_path, journal.operation)->shard_folder;
+    struct journal *journal = &shard_folder->writes->journal;
     struct error error;
 
-    storage_end_operation(volume->storage, operation);
+    storage_end_operation(shard_folder->storage, operation);
     journal->written_bytes += block_floor(MAX(result, 0));
     if (result <= 0 && !succeeded(result ? result : -ENOSPC, "write",
-                                  lap_path(volume, journal->lap).text, &error)) {
-        journal->state = volume_stall_or_fail(volume, &error);
+                                  lap_path(shard_folder, journal->lap).text, &error)) {
+        journal->state = shard_folder_stall_or_fail(shard_folder, &error);
     } else if (journal->written_bytes < journal->write_bytes) {
-        write_rest(volume);
+        write_rest(shard_folder);
     } else if (journal->needs_flush) {
         operation->action = DISK_ACTION_FLUSH;
         operation->done = on_flushed;
-        storage_start_operation(volume->storage, operation);
+        storage_start_operation(shard_folder->storage, operation);
     } else {
-        finish_frame(volume);
+        finish_frame(shard_folder);
     }
 }
 
-static void write_rest(struct volume *volume)
+static void write_rest(struct shard_folder *shard_folder)
 {
-    struct journal *journal = &volume->writes->journal;
+    struct journal *journal = &shard_folder->writes->journal;
 
     journal->state = DISK_BUSY;
-    journal->part = (struct iovec){journal->frame->data + journal->written_bytes,
-                                   journal->write_bytes - journal->written_bytes};
+    journal->part = (struct iovec){.iov_base = journal->frame->data + journal->written_bytes,
+                                   .iov_len = journal->write_bytes - journal->written_bytes};
     journal->operation = (struct disk_operation){
         .action = DISK_ACTION_WRITE,
         .file = journal->files[journal->lap & 1],
@@ -165,15 +179,15 @@ static void write_rest(struct volume *volume)
         .part_count = 1,
         .done = on_written,
     };
-    storage_start_operation(volume->storage, &journal->operation);
+    storage_start_operation(shard_folder->storage, &journal->operation);
 }
 
-void journal_write_frame(struct volume *volume, bool flush)
+void journal_write_frame(struct shard_folder *shard_folder, bool flush)
 {
-    struct journal *journal = &volume->writes->journal;
+    struct journal *journal = &shard_folder->writes->journal;
 
     frame_seal(journal->frame->data, (struct frame_header){
-                                         .run_id = volume->storage->run.run_id,
+                                         .run_id = shard_folder->storage->run.run_id,
                                          .lap = journal->lap,
                                          .position = journal->position,
                                          .flushed_position = journal->flushed_position,
@@ -181,12 +195,12 @@ void journal_write_frame(struct volume *volume, bool flush)
                                      });
     journal->needs_flush = flush;
     journal->written_bytes = 0;
-    write_rest(volume);
+    write_rest(shard_folder);
 }
 
-void journal_tick(struct volume *volume)
+void journal_tick(struct shard_folder *shard_folder)
 {
-    struct journal *journal = &volume->writes->journal;
+    struct journal *journal = &shard_folder->writes->journal;
 
     if (journal->state == DISK_IDLE) {
         buffer_release(journal->frame);
@@ -194,13 +208,15 @@ void journal_tick(struct volume *volume)
     }
     if (journal->state != DISK_STALLED)
         return;
-    /* On a full disk, do without the growth. */
+    /*
+     * The disk may be full, so the retry writes the frame alone and does not grow the file further.
+     */
     journal->write_bytes = frame_bytes(journal);
     journal->written_bytes = 0;
-    write_rest(volume);
+    write_rest(shard_folder);
 }
 
-int64_t journal_lap(const struct volume *volume)
+int64_t journal_lap(const struct shard_folder *shard_folder)
 {
-    return volume->writes->journal.lap;
+    return shard_folder->writes->journal.lap;
 }

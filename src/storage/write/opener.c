@@ -1,10 +1,16 @@
-/* Creates and opens segments' files on a helper, in batches that share their folder syncs. */
+/*
+ * Creates and opens the files of segments that are being written. The shard gathers the writers
+ * that need one, and a helper opens them in batches that share a sync of the log folder. A new
+ * file's name is durable before the writer gets its descriptor.
+ */
 #include "internal.h"
 #include "storage/files.h"
 
 enum { BATCH_MAX_FILES = 32 };
 
-/* The helper touches nothing of the shard's but these, and the log's path and id. */
+/*
+ * One file to open. The helper touches nothing of the shard's but this, and the log's path and id.
+ */
 struct opening {
     struct writer *writer;
     struct log *log;
@@ -12,15 +18,16 @@ struct opening {
     bool create_folder;
     bool create_file;
     int64_t head_position;
-    int64_t head_bytes;
+    int64_t head_bytes; /* of the file's last block, to read back; see `head_missing` */
 
+    /* The results. */
     int file;
     struct buffer *head;
 };
 
 struct open_batch {
     struct job job;
-    struct volume *volume;
+    struct shard_folder *shard_folder;
     struct opening openings[BATCH_MAX_FILES];
     size_t count;
     bool succeeded;
@@ -29,16 +36,16 @@ struct open_batch {
 
 void opener_add(struct writer *writer)
 {
-    struct volume *volume = writer_volume(writer);
+    struct shard_folder *shard_folder = writer_shard_folder(writer);
 
     opener_forget(writer);
     writer->state = DISK_BUSY;
     /* A commit that waits for the file goes ahead of a burst of new partitions. */
     writer->open_queue = writer->head_missing || writer->store_goal > writer->stored_bytes
-                             ? &volume->writes->unopened
-                             : &volume->writes->uncreated;
+                             ? &shard_folder->writes->unopened
+                             : &shard_folder->writes->uncreated;
     TAILQ_INSERT_TAIL(writer->open_queue, writer, open_link);
-    loop_defer(volume->storage->loop, &volume->writes->open);
+    loop_defer(shard_folder->storage->loop, &shard_folder->writes->open);
 }
 
 void opener_forget(struct writer *writer)
@@ -65,7 +72,8 @@ static bool open_one(struct opening *opening, struct disk *disk, struct error *e
     const struct log *log = opening->log;
     struct path path = segment_path(log->path, opening->base_offset, "log");
 
-    if (opening->create_folder && !log_folder_create(disk, log->path, log->id.topic_id, error))
+    if (opening->create_folder &&
+        !partition_folder_create(disk, log->path, log->id.topic_id, error))
         return false;
     opening->file =
         disk->open(disk, path.text,
@@ -87,7 +95,7 @@ static bool open_all(struct open_batch *batch, struct disk *disk)
     for (const struct opening *opening = batch->openings; opening < end; opening++)
         if (opening->create_file && !folder_sync(disk, opening->log->path, &batch->error))
             return false;
-    return !made_folders || folder_sync(disk, batch->volume->folder->path, &batch->error);
+    return !made_folders || folder_sync(disk, batch->shard_folder->folder->path, &batch->error);
 }
 
 static void work(struct job *job, struct loop *loop)
@@ -103,7 +111,7 @@ static void adopt(const struct opening *opening)
 
     writer->file = opening->file;
     writer->segment->file_exists = opening->log->folder_exists = true;
-    opening->log->volume->storage->writing_files++;
+    opening->log->shard_folder->storage->writing_files++;
     if (opening->head_bytes > 0) {
         tail_fill_head(&writer->segment->tail, slice_of(opening->head->data, opening->head_bytes));
         writer->head_missing = false;
@@ -113,12 +121,12 @@ static void adopt(const struct opening *opening)
 
 static void finish_one(const struct open_batch *batch, const struct opening *opening)
 {
-    struct volume *volume = batch->volume;
-    struct disk *disk = volume->storage->disk;
+    struct shard_folder *shard_folder = batch->shard_folder;
+    struct disk *disk = shard_folder->storage->disk;
 
     opening->writer->state =
-        batch->succeeded ? DISK_IDLE : volume_stall_or_fail(volume, &batch->error);
-    if (batch->succeeded && !volume->failed && opening->log->removal == NULL)
+        batch->succeeded ? DISK_IDLE : shard_folder_stall_or_fail(shard_folder, &batch->error);
+    if (batch->succeeded && !shard_folder->failed && opening->log->removal == NULL)
         adopt(opening);
     else if (opening->file >= 0)
         disk->close_later(disk, opening->file);
@@ -130,14 +138,14 @@ static void finish_one(const struct open_batch *batch, const struct opening *ope
 static void finish(struct job *job)
 {
     struct open_batch *batch = CONTAINER_OF(job, struct open_batch, job);
-    struct volume *volume = batch->volume;
+    struct shard_folder *shard_folder = batch->shard_folder;
 
-    volume->storage->in_flight--;
-    volume->writes->opening = false;
+    shard_folder->storage->in_flight--;
+    shard_folder->writes->opening = false;
     for (size_t i = 0; i < batch->count; i++)
         finish_one(batch, &batch->openings[i]);
     free(batch);
-    loop_defer(volume->storage->loop, &volume->writes->open);
+    loop_defer(shard_folder->storage->loop, &shard_folder->writes->open);
 }
 
 static struct opening describe(struct writer *writer)
@@ -158,17 +166,18 @@ static struct opening describe(struct writer *writer)
 
 void opener_run(struct task *task)
 {
-    struct volume *volume = CONTAINER_OF(task, struct write_path, open)->volume;
-    struct writer_list *queue = TAILQ_EMPTY(&volume->writes->unopened) ? &volume->writes->uncreated
-                                                                       : &volume->writes->unopened;
+    struct shard_folder *shard_folder = CONTAINER_OF(task, struct write_path, open)->shard_folder;
+    struct writer_list *queue = TAILQ_EMPTY(&shard_folder->writes->unopened)
+                                    ? &shard_folder->writes->uncreated
+                                    : &shard_folder->writes->unopened;
 
-    if (volume->writes->opening || volume->failed || TAILQ_EMPTY(queue))
+    if (shard_folder->writes->opening || shard_folder->failed || TAILQ_EMPTY(queue))
         return;
 
     struct open_batch *batch = NEW(struct open_batch);
 
-    batch->job = (struct job){work, finish};
-    batch->volume = volume;
+    batch->job = (struct job){.work = work, .done = finish};
+    batch->shard_folder = shard_folder;
     while (batch->count < BATCH_MAX_FILES && !TAILQ_EMPTY(queue)) {
         struct writer *writer = TAILQ_FIRST(queue);
 
@@ -176,6 +185,6 @@ void opener_run(struct task *task)
         writer->segment->log->holds++;
         batch->openings[batch->count++] = describe(writer);
     }
-    volume->writes->opening = true;
-    storage_start_job(volume->storage, HELPER_OPENS, &batch->job);
+    shard_folder->writes->opening = true;
+    storage_start_job(shard_folder->storage, HELPER_OPENS, &batch->job);
 }

@@ -1,11 +1,11 @@
 /* Creates and destroys a log folder's write path, and visits all of its writers, on the shard. */
 #include "internal.h"
 
-void write_path_create(struct volume *volume)
+void write_path_create(struct shard_folder *shard_folder)
 {
     struct write_path *writes = NEW(struct write_path);
 
-    writes->volume = volume;
+    writes->shard_folder = shard_folder;
     writes->commit.run = commit_run;
     writes->open.run = opener_run;
     TAILQ_INIT(&writes->writers);
@@ -13,54 +13,54 @@ void write_path_create(struct volume *volume)
     TAILQ_INIT(&writes->journalling);
     TAILQ_INIT(&writes->unopened);
     TAILQ_INIT(&writes->uncreated);
-    volume->writes = writes;
-    checkpoint_init(volume);
+    shard_folder->writes = writes;
+    checkpoint_init(shard_folder);
 }
 
-void writers_close_files(struct volume *volume)
+void writers_close_files(struct shard_folder *shard_folder)
 {
-    struct disk *disk = volume->storage->disk;
+    struct disk *disk = shard_folder->storage->disk;
     struct writer *writer;
 
     /* writer_free would leave the closing to the loop, which no longer runs. */
-    TAILQ_FOREACH(writer, &volume->writes->writers, link) {
+    TAILQ_FOREACH(writer, &shard_folder->writes->writers, link) {
         if (writer->file >= 0)
             disk->close(disk, writer->file);
         writer->file = -1;
     }
 }
 
-void write_path_destroy(struct volume *volume)
+void write_path_destroy(struct shard_folder *shard_folder)
 {
-    CHECK(writers_are_released(volume));
-    loop_cancel(volume->storage->loop, &volume->writes->checkpoint.advance);
-    checkpoint_free(&volume->writes->checkpoint);
-    journal_close(volume);
-    free(volume->writes);
+    CHECK(writers_are_released(shard_folder));
+    loop_cancel(shard_folder->storage->loop, &shard_folder->writes->checkpoint.advance);
+    checkpoint_free(&shard_folder->writes->checkpoint);
+    journal_close(shard_folder);
+    free(shard_folder->writes);
 }
 
-bool write_path_is_hung(const struct volume *volume)
+bool write_path_is_hung(const struct shard_folder *shard_folder)
 {
     const struct writer *writer;
 
-    if (storage_operation_is_hung(volume->storage, &volume->writes->journal.operation))
+    if (storage_operation_is_hung(shard_folder->storage, &shard_folder->writes->journal.operation))
         return true;
-    TAILQ_FOREACH(writer, &volume->writes->writers, link)
-        if (storage_operation_is_hung(volume->storage, &writer->operation))
+    TAILQ_FOREACH(writer, &shard_folder->writes->writers, link)
+        if (storage_operation_is_hung(shard_folder->storage, &writer->operation))
             return true;
     return false;
 }
 
-bool writers_are_released(const struct volume *volume)
+bool writers_are_released(const struct shard_folder *shard_folder)
 {
-    return TAILQ_EMPTY(&volume->writes->writers);
+    return TAILQ_EMPTY(&shard_folder->writes->writers);
 }
 
-void writers_retry_stalled(struct volume *volume)
+void writers_retry_stalled(struct shard_folder *shard_folder)
 {
     struct writer *writer;
 
-    TAILQ_FOREACH(writer, &volume->writes->writers, link) {
+    TAILQ_FOREACH(writer, &shard_folder->writes->writers, link) {
         if (writer->state == DISK_STALLED) {
             writer->state = DISK_IDLE;
             writer_advance(writer);
@@ -68,10 +68,10 @@ void writers_retry_stalled(struct volume *volume)
     }
 }
 
-void writers_drop_tails(struct volume *volume)
+void writers_drop_tails(struct shard_folder *shard_folder)
 {
     struct writer *writer;
 
-    TAILQ_FOREACH(writer, &volume->writes->writers, link)
-        tail_drop(&writer->segment->tail, &volume->storage->cache);
+    TAILQ_FOREACH(writer, &shard_folder->writes->writers, link)
+        tail_drop(&writer->segment->tail, &shard_folder->storage->cache);
 }

@@ -1,6 +1,7 @@
 /*
  * Brings a segment's file up to two goals, which commits and checkpoints only ever raise: so many
- * bytes stored, and so many flushed.
+ * bytes stored, and so many flushed. It runs on the owning shard, with asynchronous direct writes
+ * straight from the tail cache's chunks.
  */
 #include "internal.h"
 #include "storage/files.h"
@@ -15,7 +16,7 @@ enum {
     EAGER_WRITE_BYTES = MIB,
 };
 
-struct trim {
+struct trim_job {
     struct job job;
     struct log *log;
     int64_t base_offset;
@@ -24,7 +25,7 @@ struct trim {
 
 static struct storage *storage_of(const struct writer *writer)
 {
-    return writer_volume(writer)->storage;
+    return writer_shard_folder(writer)->storage;
 }
 
 static bool has_spare_files(const struct storage *storage)
@@ -34,15 +35,17 @@ static bool has_spare_files(const struct storage *storage)
 
 static struct writer *writer_create(struct segment *segment)
 {
-    struct volume *volume = segment->log->volume;
+    struct shard_folder *shard_folder = segment->log->shard_folder;
     struct writer *writer = NEW(struct writer);
     int64_t size = segment->summary.size_bytes;
 
     *writer = (struct writer){
         .segment = segment,
         .file = -1,
-        /* Not needed yet, but an operator expects to see a partition that has records. */
-        .wants_file = has_spare_files(volume->storage),
+        /*
+         * The journal would do for now, but an operator expects files for a partition with records.
+         */
+        .wants_file = has_spare_files(shard_folder->storage),
         .stored_bytes = size,
         .flushed_bytes = size,
         .allocated_bytes = size,
@@ -50,22 +53,22 @@ static struct writer *writer_create(struct segment *segment)
         .flush_goal = size,
         .recovery_bytes = size,
         .changed_lap = -1,
-        .guard_lap = -1,
+        .commit_lap = -1,
     };
-    TAILQ_INSERT_TAIL(&volume->writes->writers, writer, link);
+    TAILQ_INSERT_TAIL(&shard_folder->writes->writers, writer, link);
     return writer;
 }
 
 struct writer *segment_touch(struct segment *segment)
 {
-    struct volume *volume = segment->log->volume;
+    struct shard_folder *shard_folder = segment->log->shard_folder;
 
     if (segment->writer == NULL)
         segment->writer = writer_create(segment);
-    if (segment->writer->changed_lap != volume->writes->journal.lap)
-        volume->writes->checkpoint.changed_writers++;
-    segment->writer->changed_lap = volume->writes->journal.lap;
-    segment->writer->changed_ms = loop_now_ms(volume->storage->loop);
+    if (segment->writer->changed_lap != shard_folder->writes->journal.lap)
+        shard_folder->writes->checkpoint.changed_writers++;
+    segment->writer->changed_lap = shard_folder->writes->journal.lap;
+    segment->writer->changed_ms = loop_now_ms(shard_folder->storage->loop);
     return segment->writer;
 }
 
@@ -95,7 +98,7 @@ void writer_free(struct writer *writer)
 {
     writer_cancel(writer);
     close_file(writer);
-    TAILQ_REMOVE(&writer_volume(writer)->writes->writers, writer, link);
+    TAILQ_REMOVE(&writer_shard_folder(writer)->writes->writers, writer, link);
     writer->segment->writer = NULL;
     VECTOR_FREE(&writer->parts);
     free(writer);
@@ -105,9 +108,9 @@ void writer_progressed(struct writer *writer)
 {
     const struct log *log = writer->segment->log;
 
-    if (log->volume->failed || log->removal != NULL)
+    if (log->shard_folder->failed || log->removal != NULL)
         return;
-    commit_check_round(writer->segment->log);
+    commit_check_log(writer->segment->log);
     writer_advance(writer);
 }
 
@@ -129,7 +132,7 @@ static void note_written(struct writer *writer, int64_t result)
     pieces_release(&writer->pieces);
     if (result <= 0) {
         describe_failure(writer, result, "write", &error);
-        writer->state = volume_stall_or_fail(writer_volume(writer), &error);
+        writer->state = shard_folder_stall_or_fail(writer_shard_folder(writer), &error);
         return;
     }
     writer->last_write_bytes = result;
@@ -147,9 +150,12 @@ static void note_flushed(struct writer *writer, int64_t result)
         writer->flushed_bytes = writer->operation_end;
         return;
     }
-    /* The kernel may have dropped the bytes, and a second flush would report success. */
+    /*
+     * A failed flush is never retried: the kernel may have dropped the bytes, and a second flush
+     * would then report success.
+     */
     describe_failure(writer, result, "flush", &error);
-    volume_fail(writer_volume(writer), &error);
+    shard_folder_fail(writer_shard_folder(writer), &error);
 }
 
 static void on_operation(struct disk_operation *operation, int64_t result)
@@ -177,14 +183,18 @@ static void start(struct writer *writer, struct disk_operation operation)
     storage_start_operation(storage_of(writer), &writer->operation);
 }
 
-/* The cached block is still filling, and bytes in flight must not change, so this is a copy. */
+/*
+ * Returns the last, partial block, padded with zeroes. It is a copy, because the cached block is
+ * still filling and the bytes of a write in flight must not change.
+ */
 static struct piece padded_block(const struct tail *tail, int64_t end)
 {
     struct buffer *block = buffer_create_aligned(DISK_BLOCK_BYTES, DISK_BLOCK_BYTES);
 
     memset(block->data, 0, DISK_BLOCK_BYTES);
     tail_copy(tail, block_floor(end), end, block->data);
-    return (struct piece){block, -1, 0, DISK_BLOCK_BYTES};
+    return (struct piece){
+        .buffer = block, .file = -1, .position = 0, .size_bytes = DISK_BLOCK_BYTES};
 }
 
 static void start_write(struct writer *writer)
@@ -199,7 +209,8 @@ static void start_write(struct writer *writer)
     writer->parts.count = 0;
     VECTOR_EACH(piece, &writer->pieces)
         VECTOR_PUSH(&writer->parts,
-                    (struct iovec){piece->buffer->data + piece->position, piece->size_bytes});
+                    (struct iovec){.iov_base = piece->buffer->data + piece->position,
+                                   .iov_len = piece->size_bytes});
     writer->operation_end = to;
     writer->allocated_bytes = MAX(writer->allocated_bytes, block_ceiling(to));
     start(writer, (struct disk_operation){
@@ -222,29 +233,31 @@ static void preallocate(struct writer *writer)
     int64_t usual = MAX(writer->last_write_bytes, log->config->preallocate ? EAGER_WRITE_BYTES : 0);
     int64_t from = writer->allocated_bytes;
     const struct storage *storage = storage_of(writer);
-    /* Together they stay a small part of the budget, which does not count them. */
+    /* The disk budget does not count preallocation, so all of it together stays a small part. */
     int64_t share =
         budget_limit(storage) / 32 / MAX(storage->writing_files * storage->run.shard_count, 1);
     int64_t size = block_floor(MIN(MIN(usual * PREALLOCATED_WRITES, PREALLOCATE_MAX_BYTES),
                                    MIN(budget_segment_bytes(log) - from, share)));
 
     if (usual < PREALLOCATE_AFTER_BYTES || from - writer->stored_bytes >= 2 * usual || size <= 0 ||
-        writer->segment != log_active(log) || size > log->volume->space.allowance_bytes / 16)
+        writer->segment != log_active(log) || size > log->shard_folder->space.allowance_bytes / 16)
         return;
-    space_spend(log->volume, size);
+    space_spend(log->shard_folder, size);
     writer->allocated_bytes += size;
     start(writer, (struct disk_operation){
                       .action = DISK_ACTION_ALLOCATE, .position = from, .size_bytes = size});
 }
 
-static void rest(struct writer *writer)
+/* With its goals met, a writer preallocates or, if too many files are open, closes its own. */
+static void use_idle_time(struct writer *writer)
 {
     const struct storage *storage = storage_of(writer);
 
     if (storage->writing_files <= storage->options.max_open_files)
         preallocate(writer);
     else if (writer->flushed_bytes < writer->stored_bytes)
-        start_flush(writer); /* a failed write might not be reported through another descriptor */
+        /* It flushes before it closes, since another descriptor might not report a failed write. */
+        start_flush(writer);
     else
         close_file(writer);
 }
@@ -253,7 +266,8 @@ void writer_advance(struct writer *writer)
 {
     const struct segment *segment = writer->segment;
 
-    if (writer->state != DISK_IDLE || segment->log->volume->failed || segment->log->removal != NULL)
+    if (writer->state != DISK_IDLE || segment->log->shard_folder->failed ||
+        segment->log->removal != NULL)
         return;
     if (writer->item != NULL)
         checkpoint_check_writer(writer);
@@ -270,15 +284,15 @@ void writer_advance(struct writer *writer)
     else if (must_write)
         start_write(writer);
     else if (writer->file >= 0)
-        rest(writer);
+        use_idle_time(writer);
 }
 
 static void trim_file(struct job *job, struct loop *loop)
 {
-    struct trim *trim = CONTAINER_OF(job, struct trim, job);
+    struct trim_job *trim = CONTAINER_OF(job, struct trim_job, job);
     struct error ignored;
 
-    /* Trailing zeroes are only untidy: sealing and recovery cut them too. */
+    /* A failure does no harm, because sealing and recovery remove trailing zeroes too. */
     bool trimmed =
         file_trim(loop_io(loop)->disk, segment_path(trim->log->path, trim->base_offset, "log").text,
                   trim->size_bytes, false, &ignored);
@@ -288,9 +302,9 @@ static void trim_file(struct job *job, struct loop *loop)
 
 static void on_trimmed(struct job *job)
 {
-    struct trim *trim = CONTAINER_OF(job, struct trim, job);
+    struct trim_job *trim = CONTAINER_OF(job, struct trim_job, job);
 
-    trim->log->volume->storage->in_flight--;
+    trim->log->shard_folder->storage->in_flight--;
     log_release(trim->log);
     free(trim);
 }
@@ -300,14 +314,17 @@ static void release(struct writer *writer)
     struct segment *segment = writer->segment;
     struct storage *storage = storage_of(writer);
 
-    /* The helper that opens files does this, so it comes before any later write. */
+    /*
+     * The padding and preallocation are trimmed by the helper that opens files. It takes jobs in
+     * order, so the trim is over before a later writer can open the file.
+     */
     if (writer->allocated_bytes > segment->summary.size_bytes) {
-        struct trim *trim = NEW(struct trim);
+        struct trim_job *trim = NEW(struct trim_job);
 
-        *trim = (struct trim){{trim_file, on_trimmed},
-                              segment->log,
-                              segment->summary.base_offset,
-                              segment->summary.size_bytes};
+        *trim = (struct trim_job){.job = {.work = trim_file, .done = on_trimmed},
+                                  .log = segment->log,
+                                  .base_offset = segment->summary.base_offset,
+                                  .size_bytes = segment->summary.size_bytes};
         segment->log->holds++;
         storage_start_job(storage, HELPER_OPENS, &trim->job);
     }
@@ -318,7 +335,7 @@ static void release(struct writer *writer)
 /* Releases the writer if it is idle and the journal holds none of its bytes. */
 static bool release_if_stored(struct writer *writer)
 {
-    bool stored = lap_is_retired(writer_volume(writer), writer->changed_lap) &&
+    bool stored = lap_is_retired(writer_shard_folder(writer), writer->changed_lap) &&
                   writer->state == DISK_IDLE && writer->segment->log->removal == NULL;
 
     if (stored)
@@ -326,9 +343,9 @@ static bool release_if_stored(struct writer *writer)
     return stored;
 }
 
-void writers_release_idle(struct volume *volume, int64_t since_ms)
+void writers_release_idle(struct shard_folder *shard_folder, int64_t since_ms)
 {
-    for (struct writer *writer = TAILQ_FIRST(&volume->writes->writers), *next; writer != NULL;
+    for (struct writer *writer = TAILQ_FIRST(&shard_folder->writes->writers), *next; writer != NULL;
          writer = next) {
         next = TAILQ_NEXT(writer, link);
         if (writer->changed_ms <= since_ms)
@@ -343,8 +360,8 @@ bool log_release_writers(struct log *log)
     VECTOR_EACH(segment, &log->segments) {
         struct writer *writer = (*segment)->writer;
 
-        if (writer != NULL && writer->changed_lap == journal_lap(log->volume))
-            checkpoint_request(log->volume);
+        if (writer != NULL && writer->changed_lap == journal_lap(log->shard_folder))
+            checkpoint_request(log->shard_folder);
         released = (writer == NULL || release_if_stored(writer)) && released;
     }
     return released;
