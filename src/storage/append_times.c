@@ -78,6 +78,7 @@ void log_correct_append_times(struct log *log, struct append_span original_segme
 {
     struct segment *segment = first_undated(log);
 
+    log_check_owner(log);
     /* The answer says nothing of records that have come since the question. */
     if (segment == NULL || segment->summary.end_offset > original_segment.end_offset)
         return;

@@ -85,6 +85,7 @@ void log_list_evictable(const struct log *log, int64_t wanted_bytes, evictable_v
 {
     int64_t append_ms = INT64_MIN;
 
+    log_check_owner(log);
     for (size_t i = 0; i < log->segments.count && wanted_bytes > 0 && !log_is_frozen(log); i++) {
         const struct summary *summary = &log->segments.items[i]->summary;
 
@@ -106,6 +107,7 @@ void log_list_evictable(const struct log *log, int64_t wanted_bytes, evictable_v
 
 void log_evict(struct log *log, int64_t end_offset)
 {
+    log_check_owner(log);
     if (log_is_frozen(log))
         return;
     if (end_offset <= evictable_end(log))

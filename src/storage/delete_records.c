@@ -13,6 +13,7 @@ static void raise_start(struct log *log, int64_t offset)
     const struct summary *active = &log_active(log)->summary;
 
     log->start_offset = offset;
+    log_check_offsets(log);
     log->start_lap = journal_lap(log->shard_folder);
     /* Every record is deleted, but the active segment cannot be removed until it has rolled. */
     if (active->end_offset == offset && active->size_bytes > 0)
@@ -23,6 +24,7 @@ static void raise_start(struct log *log, int64_t offset)
 
 void log_raise_start(struct log *log, int64_t offset)
 {
+    log_check_owner(log);
     CHECK(offset <= log->durable_offset);
     if (offset <= log->start_offset || log_is_frozen(log))
         return;
@@ -34,6 +36,7 @@ void log_delete_below(struct log *log, struct log_delete_records *request)
 {
     struct shard_folder *shard_folder = log->shard_folder;
 
+    log_check_owner(log);
     CHECK(request->offset <= log->durable_offset || log_is_offline(log));
     if (request->offset > log->start_offset && !log_is_frozen(log))
         raise_start(log, request->offset);

@@ -47,6 +47,7 @@ enum disk_condition storage_check_condition(struct storage *storage, const struc
 {
     enum disk_condition condition = DISK_HEALTHY;
 
+    CHECK(loop_is_current(storage->loop));
     storage->condition.checks++;
     *folder = storage->shard_folder_count == 1 ? storage->shard_folders[0].folder : NULL;
     /* The cleaner's thread has a low priority, so any of its calls may be slow on a busy host. */

@@ -216,6 +216,12 @@ static inline struct segment *log_active(const struct log *log)
     return VECTOR_LAST(&log->segments);
 }
 
+/* Every entry point that changes a log, or starts a read of it, begins with this. */
+static inline void log_check_owner(const struct log *log)
+{
+    CHECK(loop_is_current(log->shard_folder->storage->loop));
+}
+
 /* The end of what consumers may read. */
 static inline int64_t log_readable_end(const struct log *log)
 {
@@ -266,6 +272,8 @@ struct segment *log_find_segment(const struct log *log, int64_t offset);
 struct segment *log_add_segment(struct log *log, struct summary summary);
 struct segment *log_add_empty_segment(struct log *log, int64_t base_offset);
 void log_drop_last_segment(struct log *log);
+/* Asserts the order of the offsets. Call it after moving the start offset, or lowering the end. */
+void log_check_offsets(const struct log *log);
 /* Puts one sealed segment in the place of `count` segments, from the one numbered `first` on. */
 void log_replace_segments(struct log *log, size_t first, size_t count, struct summary summary);
 /* Chooses how much sooner than segment.ms the active segment rolls (segment.jitter.ms). */

@@ -68,9 +68,12 @@ void log_replace_segments(struct log *log, size_t first, size_t count, struct su
     struct segment **replaced = log->segments.items + first;
     struct segment *segment = segment_create(log, summary, replaced[0]->earlier_max_timestamp);
 
+    CHECK(summary.base_offset == replaced[0]->summary.base_offset);
+    CHECK(summary.end_offset == replaced[count - 1]->summary.end_offset);
     segment->file_exists = segment->sealed = true;
     scrub_add(segment, false);
     for (size_t i = 0; i < count; i++) {
+        CHECK(replaced[i]->sealed);
         log_resize(log, -replaced[i]->summary.size_bytes);
         segment_free(replaced[i]);
     }
@@ -166,6 +169,7 @@ struct log *log_open(struct storage *storage, const struct log_options *options)
     const struct recovered_log *found = options->found;
     struct log *log = NEW(struct log);
 
+    CHECK(loop_is_current(storage->loop));
     log->shard_folder =
         found->folder >= 0 ? &storage->shard_folders[found->folder] : choose_shard_folder(storage);
     log->id = found->id;
@@ -198,6 +202,7 @@ struct log *log_open(struct storage *storage, const struct log_options *options)
 
 void log_reconfigure(struct log *log)
 {
+    log_check_owner(log);
     /*
      * After a crash, a log ends at its first missing record. So before any append is acknowledged
      * as flushed, a checkpoint must flush the records that were written without a flush.
@@ -246,6 +251,15 @@ struct log_offsets log_offsets(const struct log *log)
                                 .durable = log->durable_offset,
                                 .end = log_active(log)->summary.end_offset,
                                 .first = log->segments.items[0]->summary.base_offset};
+}
+
+void log_check_offsets(const struct log *log)
+{
+    struct log_offsets offsets = log_offsets(log);
+
+    CHECK(offsets.first <= offsets.start);
+    CHECK(offsets.start <= offsets.durable);
+    CHECK(offsets.durable <= offsets.end);
 }
 
 int32_t log_last_epoch(const struct log *log)

@@ -23,6 +23,7 @@ struct removal_batch {
 
 void log_release(struct log *log)
 {
+    CHECK(log->holds > 0);
     /* A truncation waits until nothing holds the log. */
     if (log_is_truncating(log))
         truncations_check(log->shard_folder);
@@ -34,6 +35,8 @@ void log_release(struct log *log)
 
 void log_remove(struct log *log, struct log_removal *removal)
 {
+    log_check_owner(log);
+    CHECK(log->removal == NULL);
     log->removal = removal;
     log_enqueue(log, NULL);
     TAILQ_REMOVE(&log->shard_folder->logs, log, link);

@@ -8,6 +8,7 @@
 
 void log_set_bounds(struct log *log, struct log_bounds bounds)
 {
+    log_check_owner(log);
     log->bounds = bounds;
     txn_index_mark_replicated(&log->txn_index, log_readable_end(log));
 }

@@ -116,6 +116,7 @@ static void remove_first(struct log *log, size_t count)
         log->start_offset = first_offset;
         log->start_lap = journal_lap(log->shard_folder);
     }
+    log_check_offsets(log);
     logger_info("%s: retention removes the records below offset %" PRId64, log->path, first_offset);
     log->holds++;
     storage_start_job(log->shard_folder->storage, HELPER_CHECKPOINTS, &expiry->job);

@@ -94,6 +94,7 @@ void log_note_no_good_copy(struct log *log)
 {
     struct segment *first = first_damaged(log);
 
+    log_check_owner(log);
     CHECK(first != NULL);
     if (!first->has_no_good_copy)
         logger_error(
@@ -113,6 +114,7 @@ bool log_is_incomplete(const struct log *log)
 
 void log_accept_loss(struct log *log)
 {
+    log_check_owner(log);
     if (log->incomplete)
         checkpoint_note_change(log->shard_folder);
     log->incomplete = false;
@@ -213,7 +215,8 @@ void segment_repair(struct log *log, struct segment_repair *request)
     const struct segment *segment = first_damaged(log);
     struct repair_job *repair = NEW(struct repair_job);
 
-    CHECK(segment != NULL);
+    log_check_owner(log);
+    CHECK(segment != NULL && segment->sealed);
     *repair = (struct repair_job){.job = {.work = write_batches, .done = on_written},
                                   .log = log,
                                   .request = request,

@@ -25,6 +25,7 @@ enum {
 
 void storage_start_job(struct storage *storage, enum helper helper, struct job *job)
 {
+    CHECK(loop_is_current(storage->loop));
     storage->in_flight++;
     loop_start_job(storage->loop, storage->options.helpers[helper], job);
 }
@@ -265,6 +266,7 @@ static void poll_stop(struct timer *timer)
 
 void storage_stop(struct storage *storage, struct task *stopped)
 {
+    CHECK(loop_is_current(storage->loop));
     storage->stopped = stopped;
     storage->stopping.fire = poll_stop;
     scheduler_cancel(loop_scheduler(storage->loop), &storage->producer_expiry);

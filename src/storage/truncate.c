@@ -37,6 +37,7 @@ struct truncation_job {
 
 static void begin(struct log *log, int64_t offset, bool discard)
 {
+    log_check_owner(log);
     CHECK(!log_is_truncating(log));
     log->truncation =
         (struct truncation){.step = TRUNCATION_DRAINING, .offset = offset, .discard = discard};
@@ -119,6 +120,7 @@ static void end_with(struct log *log, struct summary summary)
     last->file_exists = true;
     log->durable_offset = summary.end_offset;
     log->in_checkpoints = true;
+    log_check_offsets(log);
     await_checkpoint(log, TRUNCATION_RECORDING);
 }
 

@@ -87,6 +87,7 @@ void txn_index_truncate(struct txn_index *txn_index, struct producers *producers
 {
     size_t kept = marked_below(&txn_index->unreplicated, offset);
 
+    CHECK(offset >= txn_index->replicated_offset);
     txn_index->open.count =
         FIRST_WHERE(i, txn_index->open.count, txn_index->open.items[i].first_offset >= offset);
     txn_index->aborted.count = marked_below(&txn_index->aborted, offset);

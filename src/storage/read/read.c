@@ -113,6 +113,7 @@ bool log_read_cached(struct log *log, struct log_read *read)
     const struct segment *segment = log_find_segment(log, read->offset);
     int64_t start = find_cached(segment, read->offset);
 
+    log_check_owner(log);
     /* A consumer's read must not start with an empty batch, and only the helper skips those. */
     if (start < 0 || (log->bounds.has_peers && read->isolation != ISOLATION_FOLLOWER &&
                       is_empty_batch(segment, start)))
@@ -304,6 +305,7 @@ static void read_from(struct log *log, int64_t offset, struct log_read *read)
 
 void log_read_stored(struct log *log, struct log_read *read)
 {
+    log_check_owner(log);
     read_from(log, read->offset, read);
 }
 
@@ -402,5 +404,6 @@ static void search_from(struct log *log, int64_t offset, struct log_search *sear
 
 void log_search(struct log *log, struct log_search *search)
 {
+    log_check_owner(log);
     search_from(log, log->start_offset, search);
 }

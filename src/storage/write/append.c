@@ -12,6 +12,7 @@ static enum log_room find_room(struct log *log, bool is_essential)
     struct storage *storage = shard_folder->storage;
     const struct space *space = &shard_folder->space;
 
+    log_check_owner(log);
     if (log_is_offline(log))
         return LOG_ROOM_OFFLINE;
     if (shard_folder->stalled || (space->full && !(is_essential && space->essential_bytes > 0)))
@@ -98,6 +99,7 @@ static void add_batch(struct segment *segment, const struct batch_header *batch,
                                   (int32_t)(batch->base_offset - summary->base_offset),
                               .position = (int32_t)summary->size_bytes};
 
+    CHECK(!segment->sealed && batch->base_offset == summary->end_offset);
     if (tail_is_empty(&segment->tail))
         writer->head_missing = summary->size_bytes % DISK_BLOCK_BYTES != 0;
     tail_append(&segment->tail, &segment->log->shard_folder->storage->cache, mark,
@@ -136,6 +138,7 @@ void log_add_batch(struct log *log, const struct batch_header *batch, const uint
     struct age_span age = {
         .first_offset = batch->base_offset, .first_ms = now_ms, .last_ms = now_ms};
 
+    log_check_owner(log);
     CHECK(!log_is_truncating(log));
     if (log->ages.count == 0)
         add_span_of_earlier_run(log, now_ms);

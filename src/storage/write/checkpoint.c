@@ -123,6 +123,8 @@ void checkpoint_start_if_due(struct shard_folder *shard_folder)
 
     if (checkpoint->running || !(checkpoint->timed_out || is_urgent(shard_folder)))
         return;
+    /* The new lap overwrites the file of the lap before this one, so that must be retired. */
+    CHECK(lap_is_retired(shard_folder, journal_lap(shard_folder) - 1));
     checkpoint->started_urgent = is_urgent(shard_folder);
     TAILQ_FOREACH(writer, &shard_folder->writes->writers, link)
         if (writer->changed_lap == shard_folder->writes->journal.lap &&
@@ -223,6 +225,8 @@ static void apply_item(const struct checkpoint_item *item)
     segment->indexes_checked = segment->indexes_checked && item->indexes_written;
     if (!item->seal)
         return;
+    CHECK(segment->summary.size_bytes == item->size_bytes &&
+          segment->durable_bytes == item->size_bytes);
     segment->sealed = true;
     scrub_add(segment, false);
     tail_mark_stored(&segment->tail, &storage->cache, INT64_MAX, loop_now_ms(storage->loop));
@@ -286,8 +290,12 @@ static void start_writing(struct shard_folder *shard_folder)
 
     VECTOR_EACH(item, &checkpoint->items) {
         item->log = item->writer != NULL ? item->writer->segment->log : NULL;
-        if (item->log != NULL)
-            item->log->holds++;
+        if (item->log == NULL)
+            continue;
+        /* All that a checkpoint file describes must be durable in the segments. */
+        CHECK(item->writer->flushed_bytes >= item->size_bytes &&
+              item->writer->segment->file_exists);
+        item->log->holds++;
     }
     checkpoint->state = DISK_BUSY;
     storage_start_job(shard_folder->storage, HELPER_CHECKPOINTS, &checkpoint->job);

@@ -113,6 +113,8 @@ static uint8_t *put_entry(const struct log *log, uint8_t *at)
                                 .position = part->journal_from,
                                 .size_bytes = part->end_bytes - part->journal_from};
 
+    /* A log's first entry in a lap must start on a block. */
+    CHECK(part->journal_from % DISK_BLOCK_BYTES == 0 || log->committing->commit_lap == part->lap);
     at = frame_put_entry(at, &entry);
     tail_copy(&segment->tail, part->journal_from, part->end_bytes, at);
     return at + entry.size_bytes;
@@ -199,6 +201,10 @@ void commit_check_log(struct log *log)
 
     if ((part->sync ? writer->flushed_bytes : writer->stored_bytes) < part->direct_bytes)
         return;
+    CHECK(segment->durable_bytes <= part->end_bytes &&
+          part->end_bytes <= segment->summary.size_bytes);
+    CHECK(log->durable_offset <= part->end_offset &&
+          part->end_offset <= segment->summary.end_offset);
     log->committing = NULL;
     writer->commit_lap = part->lap;
     segment->durable_bytes = part->end_bytes;

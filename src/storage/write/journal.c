@@ -90,6 +90,7 @@ uint8_t *journal_begin_frame(struct shard_folder *shard_folder, int64_t entries_
     struct journal *journal = &shard_folder->writes->journal;
     int64_t used = FRAME_HEADER_BYTES + entries_bytes;
 
+    CHECK(journal->state == DISK_IDLE && used <= FRAME_MAX_BYTES);
     journal->began_ns = loop_now_ns(shard_folder->storage->loop);
     journal->entries_bytes = entries_bytes;
     journal->write_bytes = frame_bytes(journal);
@@ -168,6 +169,7 @@ static void write_rest(struct shard_folder *shard_folder)
 {
     struct journal *journal = &shard_folder->writes->journal;
 
+    CHECK(!journal->operation.is_in_flight);
     journal->state = DISK_BUSY;
     journal->part = (struct iovec){.iov_base = journal->frame->data + journal->written_bytes,
                                    .iov_len = journal->write_bytes - journal->written_bytes};

@@ -147,6 +147,8 @@ static void note_flushed(struct writer *writer, int64_t result)
     struct error error;
 
     if (result >= 0) {
+        /* No write ran beside the flush, so it covers all that is stored. */
+        CHECK(writer->operation_end == writer->stored_bytes);
         writer->flushed_bytes = writer->operation_end;
         return;
     }
@@ -175,6 +177,11 @@ static void on_operation(struct disk_operation *operation, int64_t result)
 
 static void start(struct writer *writer, struct disk_operation operation)
 {
+    /* A segment has one operation in flight at most, and none after a flush has failed. */
+    CHECK(writer->state == DISK_IDLE && !writer->operation.is_in_flight);
+    CHECK(!writer_shard_folder(writer)->failed);
+    /* The file's name was synced before anything is entrusted to it. */
+    CHECK(writer->file >= 0 && writer->segment->file_exists);
     writer->state = DISK_BUSY;
     writer->segment->log->holds++;
     writer->operation = operation;
@@ -203,6 +210,11 @@ static void start_write(struct writer *writer)
     int64_t from = block_floor(writer->stored_bytes);
     int64_t to = MIN(writer->store_goal, from + WRITE_MAX_BYTES);
 
+    CHECK(writer->flushed_bytes <= writer->stored_bytes &&
+          writer->store_goal <= writer->segment->summary.size_bytes);
+    /* A partly written block is rewritten only while the journal can restore it. */
+    CHECK(from == writer->stored_bytes ||
+          !lap_is_retired(writer_shard_folder(writer), writer->commit_lap));
     tail_lend(tail, from, block_floor(to), &writer->pieces);
     if (to % DISK_BLOCK_BYTES != 0)
         VECTOR_PUSH(&writer->pieces, padded_block(tail, to));
