@@ -6,6 +6,7 @@
 
 #include "checkpoint_file.h"
 #include "files.h"
+#include "millrace/base/logger.h"
 #include "millrace/storage/metadata_file.h"
 #include "reserve.h"
 
@@ -52,6 +53,7 @@ static bool parse_identity(struct folder *folder, const char *text, const char *
         !uuid_parse(slice_of_text(id.text), &folder->id))
         return error_set(error, "%s is damaged; remove it, and the next start writes it again",
                          path);
+    folder->format = (int)strtol(version, NULL, 10);
     folder->node_id = (int32_t)strtol(node, NULL, 10);
     return true;
 }
@@ -174,9 +176,15 @@ bool folder_claim(struct folder *folder, struct disk *disk, struct uuid cluster_
     folder->cluster_id = cluster_id;
     folder->id = id;
     /* An earlier start may have died between making the inner folder and syncing its name. */
-    return folder_sync(disk, folder->path, error) &&
-           file_replace(disk, path_format("%s/" OWN_FOLDER, folder->path).text, IDENTITY_FILE,
-                        slice_of_text(text), error);
+    if (!folder_sync(disk, folder->path, error) ||
+        !file_replace(disk, path_format("%s/" OWN_FOLDER, folder->path).text, IDENTITY_FILE,
+                      slice_of_text(text), error))
+        return false;
+    if (format_is_known(folder->format) && folder->format < FORMAT_VERSION)
+        logger_info("converted log folder %s from disk format %d to %d", folder->path,
+                    folder->format, FORMAT_VERSION);
+    folder->format = FORMAT_VERSION;
+    return true;
 }
 
 bool folder_visit_logs(const struct folder *folder, struct disk *disk,

@@ -15,6 +15,7 @@ struct folder {
     struct uuid id; /* this and the cluster id are zero until the folder is claimed */
     struct uuid cluster_id;
     int32_t node_id; /* -1 until it is claimed, and in format 1 */
+    int format;      /* the version of its disk format, or 0 until it is claimed */
     bool has_served; /* it has a checkpoint file, so a broker has run on it before */
     int64_t total_bytes;
     int64_t floor_bytes;    /* appends stop when no more than this is free */
@@ -30,7 +31,10 @@ struct folder {
 MUST_CHECK bool folder_open(struct folder *folder, struct disk *disk, const char *path,
                             int64_t floor_bytes, struct error *error);
 
-/* Durably marks the folder as one broker's. */
+/*
+ * Durably marks the folder as one broker's, and as being in the present disk format. From then on,
+ * a release that knows only an earlier format refuses it, so such a conversion is logged.
+ */
 MUST_CHECK bool folder_claim(struct folder *folder, struct disk *disk, struct uuid cluster_id,
                              int32_t node_id, struct uuid id, struct error *error);
 

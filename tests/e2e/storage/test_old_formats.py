@@ -6,6 +6,7 @@ What a released Millrace stored opens whole. Each archive in tests/data holds th
         tests/e2e/storage/test_old_formats.py tests/data/format-N.tar.xz
 """
 
+import re
 import sys
 import tarfile
 import tempfile
@@ -26,6 +27,7 @@ from support.waiting import wait_until
 pytestmark = [millrace_only, pytest.mark.sanitize]
 
 ARCHIVES = archives("format-?.tar.xz")
+FORMAT = "2"
 PRODUCER_ID = 7
 
 
@@ -82,6 +84,29 @@ def test_an_old_folder_opens_whole(new_broker, unpack, ending):
     check(broker)
     assert client.append("t", b"new") == len(VALUES)
     assert client.produce("t", batch(b"new"), 2).error == Error.NONE
+
+
+def conversions(broker):
+    return re.findall(r"converted log folder (.*) from disk format (\d+) to (\d+)", broker.log)
+
+
+def stored_format(broker):
+    return re.match(r"version=(\d+)", (broker.data / "millrace/identity").read_text())[1]
+
+
+@either_ending
+def test_a_conversion_is_logged_once(new_broker, unpack, ending):
+    broker = unpack(new_broker(**FOR_EVER), ending)
+    old = stored_format(broker)
+    broker.start()
+    assert stored_format(broker) == FORMAT
+    assert conversions(broker) == ([] if old == FORMAT else [(str(broker.data), old, FORMAT)])
+    broker.restart()
+    assert conversions(broker) == []
+
+
+def test_a_new_folder_is_not_said_to_be_converted(new_broker):
+    assert conversions(new_broker().start()) == []
 
 
 @either_ending
