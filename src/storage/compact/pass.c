@@ -187,9 +187,7 @@ static void end_swap(struct pass *pass)
     struct log *log = pass->log;
 
     log->swapping = false;
-    /*
-     * The log is sound whether or not the next start finds the swap, but the disk may be failing.
-     */
+    /* The log is sound whether or not the next start finds the swap, but the disk may not be. */
     if (pass->failed && pass->swap_result != SWAP_NOT_COMMITTED)
         shard_folder_stall_or_fail(log->shard_folder, &pass->cleaning.error);
     if (log->removal == NULL)

@@ -23,7 +23,7 @@ static int64_t base_offset_of(const char *name)
 }
 
 /* Returns the offset below which the last checkpoint had sealed the segments, or 0. */
-static int64_t find_sealed_end(const struct recovering_log *candidate)
+static int64_t find_sealed_end(const struct log_candidate *candidate)
 {
     struct log_state state = {0};
     int64_t offset = 0;
@@ -35,7 +35,7 @@ static int64_t find_sealed_end(const struct recovering_log *candidate)
     return offset;
 }
 
-static bool check_files(struct recovery_state *run, const struct recovering_log *candidate,
+static bool check_files(struct recovery_state *run, const struct log_candidate *candidate,
                         const char *log_path, const name_list *names, struct error *error)
 {
     int64_t sealed_end = -1;
@@ -66,7 +66,7 @@ static bool check_files(struct recovery_state *run, const struct recovering_log 
     return true;
 }
 
-bool access_check(struct recovery_state *run, struct recovering_log *candidate)
+bool access_check(struct recovery_state *run, struct log_candidate *candidate)
 {
     struct path path = candidate_path(run, candidate);
     name_list names = {0};

@@ -35,7 +35,7 @@ static int apply_extent(struct disk *disk, int file, const struct extent *extent
  * left.
  */
 static int64_t oldest_open_segment(struct recovery_state *run,
-                                   const struct recovering_log *candidate)
+                                   const struct log_candidate *candidate)
 {
     struct path path = candidate_path(run, candidate);
     struct log_state state = {0};
@@ -53,7 +53,7 @@ static int64_t oldest_open_segment(struct recovery_state *run,
     return base_offset;
 }
 
-bool extents_apply(struct recovery_state *run, struct recovering_log *candidate)
+bool extents_apply(struct recovery_state *run, struct log_candidate *candidate)
 {
     int64_t oldest = oldest_open_segment(run, candidate);
     struct swap_record record;

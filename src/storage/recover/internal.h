@@ -10,7 +10,7 @@
  *   trailing_data.c  finds and saves any intact batches that such a truncation would lose
  *   recovery.c       flushes what is kept, writes new checkpoint files and blanks the journals
  *
- * A call that returns false has set the `error` of struct recovering, and the start fails.
+ * A call that returns false has set the `error` of struct recovery_state, and the start fails.
  */
 #pragma once
 
@@ -27,7 +27,7 @@ struct extent {
 };
 
 /* A log that the metadata names, with what recovery has found of it so far. */
-struct recovering_log {
+struct log_candidate {
     struct recovered_log *log;
     char *name;         /* of its folder */
     bool has_id_file;   /* its partition.metadata is readable */
@@ -36,9 +36,7 @@ struct recovering_log {
 
     struct slice entry; /* its packed state in the newest checkpoint file; null if there is none */
     int64_t entry_run;  /* that file's run number */
-    /*
-     * Its recovery point is lost or in doubt, so a bad batch counts as damage, not as a torn write.
-     */
+    /* Its recovery point is lost or in doubt, so a bad batch is damage, not a torn write. */
     bool strict;
     VECTOR(struct extent) extents;
 
@@ -62,9 +60,9 @@ struct recovery_state {
     struct recovery *recovery;
     struct disk *disk;
     struct error *error;
-    struct recovering_log *candidates;
-    struct recovering_log *by_id;
-    struct recovering_log *by_name;
+    struct log_candidate *candidates;
+    struct log_candidate *by_id;
+    struct log_candidate *by_name;
     struct found_folder *folders;
     /* Flushing everything at the end lets the filesystem share the work. */
     name_list unflushed_files;
@@ -74,7 +72,7 @@ struct recovery_state {
 typedef VECTOR(int64_t) offset_vector;
 
 static inline struct path candidate_path(const struct recovery_state *run,
-                                         const struct recovering_log *candidate)
+                                         const struct log_candidate *candidate)
 {
     return path_format("%s/%s", run->recovery->folders[candidate->log->folder].path,
                        candidate->name);
@@ -90,36 +88,43 @@ static inline bool report_loss(const struct recovery_state *run, const struct re
 }
 
 /* inventory.c */
+
 MUST_CHECK bool inventory_take(struct recovery_state *run);
 /*
  * If a deleted topic's folder could not be removed, takes a new topic of the same name offline, so
  * that it does not use that folder. access_check must have run.
  */
 void inventory_guard_leftovers(struct recovery_state *run);
-struct recovering_log *inventory_find(const struct recovery_state *run, struct log_id id);
+struct log_candidate *inventory_find(const struct recovery_state *run, struct log_id id);
 /* The base offsets of the .log files in a folder, in order. */
 MUST_CHECK bool list_segments(struct recovery_state *run, const char *log_path,
                               offset_vector *bases);
+/* The same, from a listing that the caller has already. */
 void segments_among(const name_list *names, offset_vector *bases);
-/* Whether a checkpoint has covered a segment. Only then does it get an index file. */
+/*
+ * Whether a segment has an index file. It gets one only from a checkpoint or a recovery, when it
+ * and all the segments before it are durable.
+ */
 bool was_checkpointed(const struct recovery_state *run, const char *log_path, int64_t base_offset);
 /*
  * Decides whether the log is `strict`, and then makes sure that it has a folder with its topic id
  * in it. It must come before any write to that folder, and does nothing the second time.
  */
-MUST_CHECK bool inventory_prepare(struct recovery_state *run, struct recovering_log *candidate);
+MUST_CHECK bool inventory_prepare(struct recovery_state *run, struct log_candidate *candidate);
 
 /* access.c */
+
 /* Sets the log's `is_inaccessible` if need be. It fails only if that cannot be found out. */
-MUST_CHECK bool access_check(struct recovery_state *run, struct recovering_log *candidate);
+MUST_CHECK bool access_check(struct recovery_state *run, struct log_candidate *candidate);
 
 /* replay.c */
 MUST_CHECK bool replay_folder(struct recovery_state *run, int folder);
 
 /* extents.c */
-MUST_CHECK bool extents_apply(struct recovery_state *run, struct recovering_log *candidate);
+MUST_CHECK bool extents_apply(struct recovery_state *run, struct log_candidate *candidate);
 
 /* swap_recovery.c */
+
 /*
  * Reads the log's swap record, finishes the swap that it names, removes any other draft, and lists
  * the segments. If the record is damaged, it changes no file.
@@ -145,4 +150,4 @@ MUST_CHECK bool history_add_segment(struct recovery_state *run, const char *log_
                                     struct log_state *state);
 
 /* scan.c */
-MUST_CHECK bool scan_log(struct recovery_state *run, struct recovering_log *candidate);
+MUST_CHECK bool scan_log(struct recovery_state *run, struct log_candidate *candidate);

@@ -10,17 +10,17 @@ enum { BASE_OFFSET_DIGITS = 20 };
 
 #define DIGITS "0123456789"
 
-struct recovering_log *inventory_find(const struct recovery_state *run, struct log_id id)
+struct log_candidate *inventory_find(const struct recovery_state *run, struct log_id id)
 {
-    struct recovering_log *found;
+    struct log_candidate *found;
 
     HASH_FIND(by_id, run->by_id, &id, sizeof(id), found);
     return found;
 }
 
-static struct recovering_log *find_by_name(const struct recovery_state *run, const char *name)
+static struct log_candidate *find_by_name(const struct recovery_state *run, const char *name)
 {
-    struct recovering_log *found;
+    struct log_candidate *found;
 
     HASH_FIND(by_name, run->by_name, name, strlen(name), found);
     return found;
@@ -30,7 +30,7 @@ static void add_candidates(struct recovery_state *run, bool deleted)
 {
     for (size_t i = 0; i < run->recovery->log_count; i++) {
         struct recovered_log *log = &run->recovery->logs[i];
-        struct recovering_log *candidate = &run->candidates[i];
+        struct log_candidate *candidate = &run->candidates[i];
 
         if (log->deleted != deleted)
             continue;
@@ -93,7 +93,7 @@ static bool refuse_if_it_holds_records(struct recovery_state *run, const char *p
                       path));
 }
 
-static void remove_deleted(struct recovery_state *run, struct recovering_log *candidate, int folder,
+static void remove_deleted(struct recovery_state *run, struct log_candidate *candidate, int folder,
                            const char *path)
 {
     struct error error;
@@ -109,9 +109,9 @@ static void remove_deleted(struct recovery_state *run, struct recovering_log *ca
 
 void inventory_guard_leftovers(struct recovery_state *run)
 {
-    for (struct recovering_log *each = run->candidates;
+    for (struct log_candidate *each = run->candidates;
          each < run->candidates + run->recovery->log_count; each++) {
-        struct recovering_log *namesake = each->log->deleted ? find_by_name(run, each->name) : each;
+        struct log_candidate *namesake = each->log->deleted ? find_by_name(run, each->name) : each;
         struct recovered_log *log = namesake->log;
 
         if (namesake == each)
@@ -135,7 +135,7 @@ static bool identify(struct recovery_state *run, int folder, const char *name)
     struct path path = path_format("%s/%s", folders[folder].path, name);
     struct log_id id = {.topic_id = partition_folder_topic_id(run->disk, path.text),
                         .partition = parse_partition_number(name)};
-    struct recovering_log *candidate =
+    struct log_candidate *candidate =
         uuid_is_zero(id.topic_id) ? find_by_name(run, name) : inventory_find(run, id);
 
     if (candidate == NULL || strcmp(candidate->name, name) != 0)
@@ -170,7 +170,7 @@ static void note_entries(struct recovery_state *run, int folder, int64_t run_num
     struct slice state;
 
     while (checkpoint_file_next(&entries, &id, &state)) {
-        struct recovering_log *candidate = inventory_find(run, id);
+        struct log_candidate *candidate = inventory_find(run, id);
 
         if (candidate == NULL || candidate->log->deleted || run_number < candidate->entry_run)
             continue;
@@ -262,7 +262,7 @@ static bool has_records(struct recovery_state *run, const char *log_path)
     return found;
 }
 
-bool inventory_prepare(struct recovery_state *run, struct recovering_log *candidate)
+bool inventory_prepare(struct recovery_state *run, struct log_candidate *candidate)
 {
     if (candidate->prepared)
         return true;

@@ -155,7 +155,7 @@ bool recovery_run(struct recovery *recovery, struct error *error)
         .recovery = recovery,
         .disk = recovery->disk,
         .error = error,
-        .candidates = NEW_ARRAY(struct recovering_log, recovery->log_count),
+        .candidates = NEW_ARRAY(struct log_candidate, recovery->log_count),
         .folders = NEW_ARRAY(struct found_folder, recovery->folder_count),
     };
 

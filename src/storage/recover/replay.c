@@ -20,12 +20,12 @@ struct lap_file {
 struct journal_replay {
     struct recovery_state *run;
     int folder;
-    VECTOR(struct recovering_log *) touched;
+    VECTOR(struct log_candidate *) touched;
     int64_t collected_bytes;
     bool has_failed;
 };
 
-static void add_bytes(struct recovering_log *candidate, const struct frame_entry *entry,
+static void add_bytes(struct log_candidate *candidate, const struct frame_entry *entry,
                       struct slice bytes)
 {
     struct extent *last = candidate->extents.count > 0 ? &VECTOR_LAST(&candidate->extents) : NULL;
@@ -49,7 +49,7 @@ static void collect_entries(struct journal_replay *replay, struct unpacker entri
     struct slice bytes;
 
     while (frame_next_entry(&entries, &entry, &bytes)) {
-        struct recovering_log *candidate = inventory_find(replay->run, entry.log);
+        struct log_candidate *candidate = inventory_find(replay->run, entry.log);
 
         if (candidate == NULL || candidate->log->deleted || bytes.size == 0)
             continue;
@@ -62,7 +62,7 @@ static void collect_entries(struct journal_replay *replay, struct unpacker entri
     }
 }
 
-static bool apply_to_log(struct recovery_state *run, struct recovering_log *candidate)
+static bool apply_to_log(struct recovery_state *run, struct log_candidate *candidate)
 {
     /* Serving the other partitions would reuse the journal, which has the only copy. */
     if (candidate->log->is_inaccessible)

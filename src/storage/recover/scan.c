@@ -21,7 +21,7 @@ enum {
 
 struct log_scan {
     struct recovery_state *run;
-    struct recovering_log *candidate;
+    struct log_candidate *candidate;
     struct path path;    /* of the partition folder */
     offset_vector files; /* the base offsets of its .log files, in order */
     struct swap_record record;
@@ -513,7 +513,7 @@ static struct recent_appends find_recent(const struct log_state *state)
 
 static bool recover(struct log_scan *scan)
 {
-    const struct recovering_log *candidate = scan->candidate;
+    const struct log_candidate *candidate = scan->candidate;
 
     load_entry(scan);
     scan->strict = candidate->strict || scan->state.damaged ||
@@ -540,7 +540,7 @@ static bool recover(struct log_scan *scan)
  */
 static void carry_state_over(struct log_scan *scan)
 {
-    const struct recovering_log *candidate = scan->candidate;
+    const struct log_candidate *candidate = scan->candidate;
     const struct found_folder *folder = &scan->run->folders[candidate->log->folder];
 
     load_entry(scan);
@@ -550,7 +550,7 @@ static void carry_state_over(struct log_scan *scan)
     candidate->log->last_epoch = epochs_last(&scan->state.epochs);
 }
 
-bool scan_log(struct recovery_state *run, struct recovering_log *candidate)
+bool scan_log(struct recovery_state *run, struct log_candidate *candidate)
 {
     struct log_scan scan = {.run = run,
                             .candidate = candidate,

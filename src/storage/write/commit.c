@@ -12,9 +12,7 @@
 enum {
     /* From this size up, a write and flush of its own costs a log less than being written twice. */
     DIRECT_MIN_BYTES = 128 * KIB,
-    /*
-     * Journalled bytes go on to their segment in pieces, which shrink as more logs share the cache.
-     */
+    /* Journalled bytes go on to their segment in pieces, smaller when more logs share the cache. */
     WRITE_BEHIND_MAX_BYTES = MIB,
     WRITE_BEHIND_MIN_BYTES = 64 * KIB,
     ENTRY_MAX_BYTES = ENTRY_HEADER_BYTES + DISK_BLOCK_BYTES + DIRECT_MIN_BYTES,
