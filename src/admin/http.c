@@ -36,7 +36,7 @@ enum {
 
 enum http_path { PATH_NONE, PATH_HEALTH, PATH_READINESS, PATH_METRICS };
 
-struct admin_client {
+struct served_connection {
     struct admin *admin;
     struct MHD_Connection *connection;
     enum http_path path; /* of the request that is being served, if there is one */
@@ -44,7 +44,7 @@ struct admin_client {
     bool is_evicted;
     int64_t deadline_ms; /* while it is suspended */
     struct scrape scrape;
-    TAILQ_ENTRY(admin_client) link;
+    TAILQ_ENTRY(served_connection) link;
 };
 
 struct admin {
@@ -64,7 +64,7 @@ struct admin {
     bool asks_for_health; /* these two say which snapshots are in progress */
     bool asks_for_metrics;
     bool has_resumed; /* a suspended request was answered in this turn, and has yet to be sent */
-    TAILQ_HEAD(, admin_client) clients; /* the one that has been quiet longest is first */
+    TAILQ_HEAD(, served_connection) clients; /* the one that has been quiet longest is first */
     struct metrics_pages pages;
 };
 
@@ -75,19 +75,19 @@ static int64_t now_ms(const struct admin *admin)
     return io->monotonic_ns(io) / NS_PER_MS;
 }
 
-static int socket_of(const struct admin_client *client)
+static int socket_of(const struct served_connection *client)
 {
     return MHD_get_connection_info(client->connection, MHD_CONNECTION_INFO_CONNECTION_FD)
         ->connect_fd;
 }
 
-static void note_activity(struct admin_client *client)
+static void note_activity(struct served_connection *client)
 {
     TAILQ_REMOVE(&client->admin->clients, client, link);
     TAILQ_INSERT_TAIL(&client->admin->clients, client, link);
 }
 
-static void send_response(struct admin_client *client, unsigned status,
+static void send_response(struct served_connection *client, unsigned status,
                           struct MHD_Response *response)
 {
     CHECK(response != NULL);
@@ -103,7 +103,7 @@ static void send_response(struct admin_client *client, unsigned status,
     client->is_suspended = false;
 }
 
-static void send_text(struct admin_client *client, unsigned status, const char *text)
+static void send_text(struct served_connection *client, unsigned status, const char *text)
 {
     send_response(
         client, status,
@@ -111,7 +111,7 @@ static void send_text(struct admin_client *client, unsigned status, const char *
 }
 
 /* Only libmicrohttpd may close a connection. It does so when it finds the socket shut down. */
-static void evict(struct admin_client *client)
+static void evict(struct served_connection *client)
 {
     if (client->is_suspended)
         send_text(client, MHD_HTTP_SERVICE_UNAVAILABLE, "too many requests are waiting\n");
@@ -127,7 +127,7 @@ static void evict(struct admin_client *client)
  */
 static void make_room(struct admin *admin, bool for_scrape)
 {
-    struct admin_client *client, *scraper = NULL, *idle = NULL, *prober = NULL;
+    struct served_connection *client, *scraper = NULL, *idle = NULL, *prober = NULL;
     int count = 0, scrape_count = 0;
 
     TAILQ_FOREACH(client, &admin->clients, link) {
@@ -143,7 +143,7 @@ static void make_room(struct admin *admin, bool for_scrape)
             prober = prober ?: client;
     }
 
-    struct admin_client *quietest = idle != NULL ? idle : prober;
+    struct served_connection *quietest = idle != NULL ? idle : prober;
 
     if (for_scrape && scrape_count >= SCRAPES_MAX)
         evict(scraper);
@@ -153,7 +153,7 @@ static void make_room(struct admin *admin, bool for_scrape)
 
 static ssize_t read_metrics(void *argument, uint64_t position, char *buffer, size_t size_bytes)
 {
-    struct admin_client *client = argument;
+    struct served_connection *client = argument;
 
     (void)position;
     if (client->scrape.page == NULL)
@@ -163,7 +163,7 @@ static ssize_t read_metrics(void *argument, uint64_t position, char *buffer, siz
     return size_bytes > 0 ? (ssize_t)size_bytes : MHD_CONTENT_READER_END_OF_STREAM;
 }
 
-static void send_metrics(struct admin_client *client)
+static void send_metrics(struct served_connection *client)
 {
     scrape_begin(&client->scrape, &client->admin->pages);
     send_response(client, MHD_HTTP_OK,
@@ -178,7 +178,7 @@ static void on_metrics_snapshot(struct stats_snapshot *snapshot, void *argument)
 {
     struct admin *admin = argument;
     struct health_report health;
-    struct admin_client *client;
+    struct served_connection *client;
 
     admin->asks_for_metrics = false;
     TAILQ_FOREACH(client, &admin->clients, link) {
@@ -202,7 +202,7 @@ static void on_health_snapshot(struct stats_snapshot *snapshot, void *argument)
 {
     struct admin *admin = argument;
     struct health_report health;
-    struct admin_client *client;
+    struct served_connection *client;
 
     admin->asks_for_health = false;
     stats_snapshot_free(snapshot);
@@ -217,20 +217,20 @@ static void on_health_snapshot(struct stats_snapshot *snapshot, void *argument)
     }
 }
 
-static void send_not_running(struct admin_client *client)
+static void send_not_running(struct served_connection *client)
 {
     send_text(client, client->path == PATH_HEALTH ? MHD_HTTP_OK : MHD_HTTP_SERVICE_UNAVAILABLE,
               client->admin->is_stopping ? "stopping\n" : "starting\n");
 }
 
-static void suspend(struct admin_client *client, int64_t timeout_ms)
+static void suspend(struct served_connection *client, int64_t timeout_ms)
 {
     client->is_suspended = true;
     client->deadline_ms = now_ms(client->admin) + timeout_ms;
     MHD_suspend_connection(client->connection);
 }
 
-static void serve_health(struct admin_client *client)
+static void serve_health(struct served_connection *client)
 {
     struct admin *admin = client->admin;
 
@@ -240,11 +240,11 @@ static void serve_health(struct admin_client *client)
     admin->asks_for_health = true;
 }
 
-static void serve_metrics(struct admin_client *client)
+static void serve_metrics(struct served_connection *client)
 {
     struct admin *admin = client->admin;
     const struct metrics_pages *pages = &admin->pages;
-    struct admin_client *other;
+    struct served_connection *other;
 
     if (pages->older != NULL && now_ms(admin) - metrics_page_taken_ms(pages->newer) < SHARE_MS) {
         send_metrics(client);
@@ -272,7 +272,7 @@ static enum http_path find_path(const char *url)
     return strcmp(url, "/readyz") == 0 ? PATH_READINESS : PATH_NONE;
 }
 
-static struct admin_client *client_of(struct MHD_Connection *connection)
+static struct served_connection *client_of(struct MHD_Connection *connection)
 {
     return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
 }
@@ -284,7 +284,7 @@ static enum MHD_Result serve(void *argument, struct MHD_Connection *connection, 
 // NOLINTEND(readability-non-const-parameter)
 {
     struct admin *admin = argument;
-    struct admin_client *client = client_of(connection);
+    struct served_connection *client = client_of(connection);
     enum http_path path = find_path(url);
 
     (void)version, (void)upload, (void)upload_bytes, (void)state;
@@ -321,7 +321,7 @@ static void on_request_ended(void *argument, struct MHD_Connection *connection, 
                              enum MHD_RequestTerminationCode code)
 {
     struct admin *admin = argument;
-    struct admin_client *client = client_of(connection);
+    struct served_connection *client = client_of(connection);
 
     (void)state, (void)code;
     scrape_end(&client->scrape, &admin->pages);
@@ -332,7 +332,7 @@ static void on_connection(void *argument, struct MHD_Connection *connection, voi
                           enum MHD_ConnectionNotificationCode code)
 {
     struct admin *admin = argument;
-    struct admin_client *client = *context;
+    struct served_connection *client = *context;
 
     if (code == MHD_CONNECTION_NOTIFY_CLOSED) {
         TAILQ_REMOVE(&admin->clients, client, link);
@@ -341,8 +341,8 @@ static void on_connection(void *argument, struct MHD_Connection *connection, voi
         return;
     }
     make_room(admin, false);
-    *context = client = NEW(struct admin_client);
-    *client = (struct admin_client){.admin = admin, .connection = connection};
+    *context = client = NEW(struct served_connection);
+    *client = (struct served_connection){.admin = admin, .connection = connection};
     TAILQ_INSERT_TAIL(&admin->clients, client, link);
     setsockopt(socket_of(client), SOL_SOCKET, SO_SNDBUF, &(int){SEND_BUFFER_BYTES}, sizeof(int));
 }
@@ -350,7 +350,7 @@ static void on_connection(void *argument, struct MHD_Connection *connection, voi
 /* Answers the requests that may wait no longer, and returns whether any other is waiting. */
 static bool end_waits(struct admin *admin)
 {
-    struct admin_client *client;
+    struct served_connection *client;
     bool is_any_waiting = false;
 
     TAILQ_FOREACH(client, &admin->clients, link) {
