@@ -9,7 +9,7 @@
  */
 #include "millrace/broker/health.h"
 
-#include "broker/control/internal.h"
+#include "internal.h"
 #include "millrace/base/logger.h"
 
 #include <stdarg.h>
@@ -17,22 +17,57 @@
 
 enum {
     REVIEW_MS = 500,
-    /* A sign of being cut off counts for this long. It is seen again several times a second. */
+    /* A sign of being cut off counts for this long. While it holds, it is reported again sooner. */
     CUT_OFF_MS = 2000,
     /*
      * A disk that has recovered still counts as sick for twice log.dir.io.timeout.ms. That time
-     * doubles with each relapse, or leadership would go round brokers that are slow by turns.
+     * doubles with each relapse, so that leadership does not keep circling among brokers whose
+     * disks are slow now and then.
      */
     PROBATION_TIMEOUTS = 2,
     PROBATION_DOUBLINGS_MAX = 5,
     RELAPSES_FORGOTTEN_MS = 10 * 60 * 1000,
 };
 
+struct shard_health {
+    /* The shard's own. */
+    struct shard *shard;
+    struct timer check;
+    /* The shard writes these, and any thread reads them. */
+    atomic_llong heartbeats;
+    atomic_llong offline_partitions;
+    _Atomic enum disk_condition disk_condition;
+    const struct folder *_Atomic folder; /* The one that is in that condition, if it is known. */
+    /* The control thread's own. */
+    int64_t seen_heartbeats;
+    int64_t silent_ms;
+};
+
+struct health_monitor {
+    struct broker *broker;
+    struct shard_health *shards;
+    /* Any shard writes these. */
+    atomic_int hung_shards;
+    atomic_bool has_warned_of_stop;
+    atomic_llong cut_off_until_ms[CUT_OFF_SURELY + 1]; /* When each kind of sign stops counting. */
+    /* The control thread writes these, and any thread reads them. */
+    atomic_int stuck_shard; /* NO_SHARD if all make progress. */
+    _Atomic enum disk_condition announced;
+    atomic_bool has_healthy_peer;
+    pthread_mutex_t lock;
+    struct error store_problem; /* Under the lock. The text is empty while the store works. */
+    /* The control thread's own. */
+    struct timer review;
+    int64_t sick_ms; /* When a disk was last full or hung, or -1. */
+    int relapses;
+};
+
+/* Runs on each shard. All shards use the same disks, so a hang is logged only once. */
 static void check_shard(struct timer *timer)
 {
     struct shard_health *health = CONTAINER_OF(timer, struct shard_health, check);
     struct shard *shard = health->shard;
-    struct health *whole = &shard_broker(shard)->health;
+    struct health_monitor *whole = shard_broker(shard)->health;
     const struct folder *folder;
     enum disk_condition condition = storage_check_condition(shard->storage, &folder);
     bool was_hung = atomic_load(&health->disk_condition) == DISK_HUNG;
@@ -56,35 +91,38 @@ static void check_shard(struct timer *timer)
 
 void health_watch_shard(struct shard *shard)
 {
-    struct shard_health *health = &shard_broker(shard)->health.shards[shard->index];
+    struct shard_health *health = &shard_broker(shard)->health->shards[shard->index];
 
     health->shard = shard;
     health->check.fire = check_shard;
     timer_start(shard->loop, &health->check, STORAGE_CHECK_MS);
 }
 
-/* Returns the worst that any shard has found, and the folder if that shard knows which it is. */
+/* Returns the worst condition that any shard has found, and the folder if that shard knows it. */
 static enum disk_condition find_worst(const struct broker *broker, const struct folder **folder)
 {
     enum disk_condition worst = DISK_HEALTHY;
 
     *folder = NULL;
     for (int64_t i = 0; i < broker->options.config->shard_count; i++) {
-        enum disk_condition condition = atomic_load(&broker->health.shards[i].disk_condition);
+        enum disk_condition condition = atomic_load(&broker->health->shards[i].disk_condition);
 
         if (condition > worst) {
             worst = condition;
-            *folder = atomic_load(&broker->health.shards[i].folder);
+            *folder = atomic_load(&broker->health->shards[i].folder);
         }
     }
     return worst;
 }
 
-/* Silence is counted in reviews, so a pause of the whole process is not blamed on a shard. */
+/*
+ * Looks for a shard whose heartbeat has stopped for a session. Silence is counted in reviews and
+ * not by the clock, so that a pause of the whole process is not blamed on a shard.
+ */
 static void review_shards(struct broker *broker)
 {
     const struct config *config = broker->options.config;
-    struct health *health = &broker->health;
+    struct health_monitor *health = broker->health;
     int stuck = NO_SHARD;
 
     for (int i = 0; i < config->shard_count; i++) {
@@ -107,11 +145,13 @@ static void review_shards(struct broker *broker)
         logger_info("shard %d runs again", was_stuck);
 }
 
+/* Announces a full or hung disk at once, and its recovery only after a probation period. */
 static void review_disks(struct broker *broker, int64_t now_ms)
 {
-    struct health *health = &broker->health;
+    struct health_monitor *health = broker->health;
     const struct folder *folder;
-    enum disk_condition found = find_worst(broker, &folder), was = atomic_load(&health->announced);
+    enum disk_condition found = find_worst(broker, &folder);
+    enum disk_condition was = atomic_load(&health->announced);
     int64_t probation_ms = PROBATION_TIMEOUTS * broker->options.config->log_dir_io_timeout_ms
                            << health->relapses;
 
@@ -133,32 +173,68 @@ static void review_disks(struct broker *broker, int64_t now_ms)
         control_wake(broker->control);
 }
 
-static bool has_healthy_peer(const struct control *control)
+static bool has_healthy_peer(const struct broker *broker)
 {
-    VECTOR_EACH(member, control->image->roster)
-        if (member->id != control->broker->node.id && member->alive && !member_is_sick(member))
+    VECTOR_EACH(member, control_image(broker->control)->roster)
+        if (member->id != broker->node.id && member->alive && !member_is_sick(member))
             return true;
     return false;
 }
 
 static void review(struct timer *timer)
 {
-    struct broker *broker = CONTAINER_OF(timer, struct broker, health.review);
-    struct health *health = &broker->health;
-    struct control *control = broker->control;
+    struct health_monitor *health = CONTAINER_OF(timer, struct health_monitor, review);
+    struct broker *broker = health->broker;
 
     review_shards(broker);
-    review_disks(broker, loop_now_ms(control->loop));
-    atomic_store(&health->has_healthy_peer, has_healthy_peer(control));
-    pthread_mutex_lock(&health->lock);
-    error_describe(&health->store_problem, 0, "%s", control_store_problem(control) ?: "");
-    pthread_mutex_unlock(&health->lock);
-    timer_start(control->loop, timer, REVIEW_MS);
+    review_disks(broker, loop_now_ms(broker->options.control));
+    atomic_store(&health->has_healthy_peer, has_healthy_peer(broker));
+    timer_start(broker->options.control, timer, REVIEW_MS);
 }
 
-bool broker_has_lease(const struct broker *broker, int64_t now_ms)
+void health_set_store_problem(struct broker *broker, const char *problem)
 {
-    return now_ms < atomic_load(&broker->lease_until_ms);
+    struct health_monitor *health = broker->health;
+
+    CHECK(loop_is_current(broker->options.control));
+    /* This is the only thread that writes it, so it may compare without the lock. */
+    if (strcmp(health->store_problem.text, problem ?: "") == 0)
+        return;
+    pthread_mutex_lock(&health->lock);
+    error_describe(&health->store_problem, 0, "%s", problem ?: "");
+    pthread_mutex_unlock(&health->lock);
+}
+
+static struct error read_store_problem(struct health_monitor *health)
+{
+    pthread_mutex_lock(&health->lock);
+
+    struct error problem = health->store_problem;
+
+    pthread_mutex_unlock(&health->lock);
+    return problem;
+}
+
+bool health_has_store_problem(const struct broker *broker)
+{
+    struct error problem = read_store_problem(broker->health);
+
+    return problem.text[0] != '\0';
+}
+
+bool health_has_stuck_shard(const struct broker *broker)
+{
+    return atomic_load(&broker->health->stuck_shard) != NO_SHARD;
+}
+
+bool broker_has_hung_disk(const struct broker *broker)
+{
+    return atomic_load(&broker->health->hung_shards) > 0;
+}
+
+enum disk_condition health_announced_condition(const struct broker *broker)
+{
+    return atomic_load(&broker->health->announced);
 }
 
 void health_note_cut_off(const struct shard *shard, enum cut_off sign)
@@ -166,10 +242,10 @@ void health_note_cut_off(const struct shard *shard, enum cut_off sign)
     struct broker *broker = shard_broker(shard);
     int64_t now_ms = loop_now_ms(shard->loop);
 
-    /* One that has only just started has yet to get its first lease. */
+    /* A broker that has only just started is not cut off. It has yet to get its first lease. */
     if (atomic_load(&broker->lease_until_ms) == 0 || broker_has_lease(broker, now_ms))
         return;
-    if (atomic_exchange(&broker->health.cut_off_until_ms[sign], now_ms + CUT_OFF_MS) <= now_ms)
+    if (atomic_exchange(&broker->health->cut_off_until_ms[sign], now_ms + CUT_OFF_MS) <= now_ms)
         logger_warn(
             "this broker has no lease, and others %s taken its place; sending its clients to them",
             sign == CUT_OFF_SURELY ? "have" : "may have");
@@ -177,14 +253,14 @@ void health_note_cut_off(const struct shard *shard, enum cut_off sign)
 
 enum cut_off health_cut_off(const struct node *node, int64_t now_ms)
 {
-    const struct broker *broker = node->control->broker;
+    const struct broker *broker = CONTAINER_OF(node, struct broker, node);
 
     if (broker_has_lease(broker, now_ms))
         return CUT_OFF_NO;
-    if (now_ms < atomic_load(&broker->health.cut_off_until_ms[CUT_OFF_SURELY]))
+    if (now_ms < atomic_load(&broker->health->cut_off_until_ms[CUT_OFF_SURELY]))
         return CUT_OFF_SURELY;
-    return now_ms < atomic_load(&broker->health.cut_off_until_ms[CUT_OFF_MAYBE]) ? CUT_OFF_MAYBE
-                                                                                 : CUT_OFF_NO;
+    return now_ms < atomic_load(&broker->health->cut_off_until_ms[CUT_OFF_MAYBE]) ? CUT_OFF_MAYBE
+                                                                                  : CUT_OFF_NO;
 }
 
 PRINTF_LIKE(2) static void add_problem(struct health_report *report, const char *format, ...)
@@ -211,9 +287,9 @@ static void report_disks(const struct broker *broker, struct health_report *repo
         add_problem(report, "log.disk.budget.bytes is full\n");
     else if (report->is_sick)
         add_problem(report, "a disk has just recovered, so others lead for a while yet\n");
-    /* If there is nowhere better to go, clients must still find it, to read and to free space. */
+    /* With no healthy peer, a full broker stays ready, so that clients can read and free space. */
     if (condition == DISK_HUNG ||
-        (condition == DISK_FULL && atomic_load(&broker->health.has_healthy_peer)))
+        (condition == DISK_FULL && atomic_load(&broker->health->has_healthy_peer)))
         report->is_ready = false;
     for (size_t i = 0; i < broker->options.config->log_dir_count; i++) {
         if (atomic_load(&broker->options.folders[i].offline)) {
@@ -223,11 +299,11 @@ static void report_disks(const struct broker *broker, struct health_report *repo
     }
 }
 
-/* The broker stays ready, since clients need it for its other partitions. */
+/* Offline partitions leave the broker ready, since clients need it for its other partitions. */
 static void report_partitions(const struct broker *broker, struct health_report *report)
 {
     for (int64_t i = 0; i < broker->options.config->shard_count; i++)
-        report->offline_partitions += atomic_load(&broker->health.shards[i].offline_partitions);
+        report->offline_partitions += atomic_load(&broker->health->shards[i].offline_partitions);
     if (report->offline_partitions == 1)
         add_problem(report, "1 partition is offline; the log says why\n");
     else if (report->offline_partitions > 1)
@@ -237,8 +313,9 @@ static void report_partitions(const struct broker *broker, struct health_report 
 
 void health_report(const struct node *node, int64_t now_ms, struct health_report *report)
 {
-    struct broker *broker = node->control->broker;
-    struct health *health = &broker->health;
+    struct broker *broker = CONTAINER_OF(node, struct broker, node);
+    struct health_monitor *health = broker->health;
+    struct error store_problem = read_store_problem(health);
     int stuck = atomic_load(&health->stuck_shard);
     bool is_cut_off = health_cut_off(node, now_ms) == CUT_OFF_SURELY;
 
@@ -250,37 +327,35 @@ void health_report(const struct node *node, int64_t now_ms, struct health_report
         add_problem(report, "shard %d is stuck\n", stuck);
     if (is_cut_off)
         add_problem(report, "it has no lease in etcd, and is sending its clients to others\n");
-    pthread_mutex_lock(&health->lock);
-    if (health->store_problem.text[0] != '\0')
-        add_problem(report, "%s\n", health->store_problem.text);
-    pthread_mutex_unlock(&health->lock);
+    if (store_problem.text[0] != '\0')
+        add_problem(report, "%s\n", store_problem.text);
     report_disks(broker, report);
     report_partitions(broker, report);
 }
 
-void health_init(struct health *health, int64_t shard_count)
+struct health_monitor *health_create(struct broker *broker)
 {
-    *health = (struct health){
-        .shards = NEW_ARRAY(struct shard_health, shard_count),
+    struct health_monitor *health = NEW(struct health_monitor);
+
+    *health = (struct health_monitor){
+        .broker = broker,
+        .shards = NEW_ARRAY(struct shard_health, broker->options.config->shard_count),
         .review.fire = review,
         .stuck_shard = NO_SHARD,
         .sick_ms = -1,
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };
+    return health;
 }
 
 void health_start(struct broker *broker)
 {
     if (broker->options.store->is_shared)
-        timer_start(broker->control->loop, &broker->health.review, REVIEW_MS);
+        timer_start(broker->options.control, &broker->health->review, REVIEW_MS);
 }
 
-void health_free(struct health *health)
+void health_destroy(struct health_monitor *health)
 {
     free(health->shards);
-}
-
-bool health_has_store_problem(const struct broker *broker)
-{
-    return atomic_load(&broker->control->has_store_problem);
+    free(health);
 }

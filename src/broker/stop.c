@@ -1,100 +1,91 @@
-/* A clean stop. Every shard finishes a step before any starts the next. */
-#include "broker/control/internal.h"
+/*
+ * The order of a clean stop. The control thread runs the sequence. A step is either its own, or is
+ * broadcast, and then every shard finishes it before any starts the next.
+ *
+ * The order guarantees that accepted requests are finished before storage stops, and that the run
+ * is recorded as clean only after every log has been flushed.
+ */
+#include "broadcast.h"
+#include "internal.h"
 
-/* How long a stop waits for a disk that takes nothing. */
-enum { PATIENCE_MS = 2000 };
+/*
+ * How long appends may go on waiting, as for a disk that takes nothing, once requests are draining.
+ */
+enum { APPEND_GRACE_MS = 2000 };
 
-static void stop_accepting(struct order *order)
+struct stop_sequence {
+    struct broker *broker;
+    struct message begin;
+    size_t next_step;
+    atomic_bool has_unflushed;  /* Any shard may set this. */
+    struct message *loop_stops; /* They must outlive the loops that they stop. */
+};
+
+static void stop_accepting(struct broadcast_call *call)
 {
-    if (shard_private(order->shard)->acceptor != NULL)
-        acceptor_stop(shard_private(order->shard)->acceptor, &order->done);
+    /* A broker that is stopped before it is ready has no acceptors. */
+    if (shard_private(call->shard)->acceptor != NULL)
+        acceptor_stop(shard_private(call->shard)->acceptor, &call->done);
     else
-        order_finish(order);
+        broadcast_call_finish(call);
 }
 
 /* Every proposal belongs to a request, so after this step none is left. */
-static void finish_requests(struct order *order)
+static void finish_requests(struct broadcast_call *call)
 {
-    struct shard *shard = order->shard;
+    struct shard *shard = call->shard;
 
-    shard->give_up_ms = loop_now_ms(shard->loop) + PATIENCE_MS;
-    server_stop(shard_private(shard)->server, &order->done);
+    shard->give_up_ms = loop_now_ms(shard->loop) + APPEND_GRACE_MS;
+    server_stop(shard_private(shard)->server, &call->done);
 }
 
-static void wind_up_leaders(struct order *order)
+/*
+ * Leaders that found no successor mark the followers that lack acknowledged records, so that those
+ * are not elected. The next step waits for these changes to be stored.
+ */
+static void stop_leading(struct broadcast_call *call)
 {
-    partitions_prepare_to_stop(order->shard);
-    order_finish(order);
+    partitions_prepare_to_stop(call->shard);
+    broadcast_call_finish(call);
 }
 
-static void end_roles(struct order *order)
+static void end_roles(struct broadcast_call *call)
 {
-    shard_quiesce(order->shard, &order->done);
+    shard_quiesce(call->shard, &call->done);
 }
 
-static void store_everything(struct order *order)
+static void stop_storage(struct broadcast_call *call)
 {
-    storage_stop(order->shard->storage, &order->done);
+    storage_stop(call->shard->storage, &call->done);
 }
 
-static void note_unflushed(struct order *order)
+static void note_unflushed(struct broadcast_call *call)
 {
-    if (!storage_is_flushed(order->shard->storage))
-        atomic_store(&shard_broker(order->shard)->has_unflushed, true);
-    order_finish(order);
+    struct stop_sequence *stop = call->argument;
+
+    if (!storage_is_flushed(call->shard->storage))
+        atomic_store(&stop->has_unflushed, true);
+    broadcast_call_finish(call);
 }
 
 static void hand_over(struct broker *broker)
 {
-    membership_hand_over(broker->control);
+    control_hand_over(broker->control);
 }
 
-static void await_amendments(struct broker *broker)
+static void await_alter_partitions(struct broker *broker)
 {
-    membership_await_amendments(broker->control);
+    control_await_alter_partitions(broker->control);
 }
 
 static void quiesce_control(struct broker *broker)
 {
-    broker->control->is_quiescing = true;
-    control_wake(broker->control);
+    control_quiesce(broker->control);
 }
 
-/* The lease has been kept until now, so that no other process could take this broker's id. */
-static void stop_renewing(struct broker *broker)
+static void deregister(struct broker *broker)
 {
-    struct membership *membership = &broker->control->membership;
-
-    membership->is_leaving = true;
-    timer_stop(broker->control->loop, &membership->renew);
-    if (!membership->busy)
-        stop_take_step(broker);
-}
-
-static void sign_off(struct job *job, struct loop *loop)
-{
-    struct broker *broker = CONTAINER_OF(job, struct broker, signing_off);
-
-    (void)loop;
-    registration_close(broker, broker->control->membership.lease,
-                       !atomic_load(&broker->has_unflushed));
-}
-
-static void on_signed_off(struct job *job)
-{
-    stop_take_step(CONTAINER_OF(job, struct broker, signing_off));
-}
-
-static void leave(struct broker *broker)
-{
-    const struct membership *membership = &broker->control->membership;
-
-    broker->signing_off = (struct job){sign_off, on_signed_off};
-    if (membership->is_failing || membership->is_displaced)
-        stop_take_step(broker);
-    else
-        loop_start_job(broker->control->loop, broker->options.store_loops[STORE_COMMITS],
-                       &broker->signing_off);
+    control_deregister(broker->control, !atomic_load(&broker->stop->has_unflushed));
 }
 
 static void stop_loop(struct message *message, struct loop *loop)
@@ -106,65 +97,92 @@ static void stop_loop(struct message *message, struct loop *loop)
 static void send_stop(struct broker *broker, struct loop *loop, struct message *message)
 {
     message->run = stop_loop;
-    loop_send(broker->control->loop, loop, message);
+    loop_send(broker->options.control, loop, message);
 }
 
 static void stop_loops(struct broker *broker)
 {
-    int64_t count = broker->options.config->shard_count;
-    struct message *message = broker->loop_stops =
+    const struct broker_options *options = &broker->options;
+    int64_t count = options->config->shard_count;
+    /*
+     * Each shard also has its own loop and a validator. The broker also has a hasher and a slow
+     * validator.
+     */
+    struct message *message =
         NEW_ARRAY(struct message, count * (HELPER_COUNT + 2) + STORE_LOOP_COUNT + 2);
 
-    for (const struct shard_loops *loops = broker->options.loops;
-         loops < broker->options.loops + count; loops++) {
+    broker->stop->loop_stops = message;
+    for (const struct shard_loops *loops = options->loops; loops < options->loops + count;
+         loops++) {
         for (int i = 0; i < HELPER_COUNT; i++)
             send_stop(broker, loops->helpers[i], message++);
         send_stop(broker, loops->shard, message++);
         send_stop(broker, loops->validator, message++);
     }
     for (int i = 0; i < STORE_LOOP_COUNT; i++)
-        send_stop(broker, broker->options.store_loops[i], message++);
-    send_stop(broker, broker->options.hasher, message++);
-    send_stop(broker, broker->options.slow_validator, message);
-    loop_stop(broker->control->loop);
+        send_stop(broker, options->store_loops[i], message++);
+    send_stop(broker, options->hasher, message++);
+    send_stop(broker, options->slow_validator, message);
+    loop_stop(options->control);
 }
 
-void stop_take_step(void *argument)
-{
-    static const struct {
-        void (*on_control)(struct broker *broker);
-        void (*on_shards)(struct order *order);
-    } steps[] = {
-        {hand_over},
-        {.on_shards = stop_accepting},
-        {.on_shards = finish_requests},
-        {.on_shards = wind_up_leaders},
-        {await_amendments},
-        {quiesce_control},
-        {.on_shards = end_roles},
-        {.on_shards = store_everything},
-        {.on_shards = note_unflushed},
-        {stop_renewing},
-        {leave},
-        {stop_loops},
-    };
-    struct broker *broker = argument;
-    size_t step = broker->stop_step++;
+static const struct {
+    void (*on_control)(struct broker *broker);
+    broadcast_function *on_shards;
+} steps[] = {
+    {.on_control = hand_over},
+    {.on_shards = stop_accepting},
+    {.on_shards = finish_requests},
+    {.on_shards = stop_leading},
+    {.on_control = await_alter_partitions},
+    {.on_control = quiesce_control},
+    {.on_shards = end_roles},
+    {.on_shards = stop_storage},
+    {.on_shards = note_unflushed},
+    {.on_control = deregister},
+    {.on_control = stop_loops},
+};
 
+static void on_shards_done(void *stop)
+{
+    stop_next_step(((struct stop_sequence *)stop)->broker);
+}
+
+void stop_next_step(struct broker *broker)
+{
+    CHECK(loop_is_current(broker->options.control));
+
+    size_t step = broker->stop->next_step++;
+
+    CHECK(step < COUNT_OF(steps));
     if (steps[step].on_control != NULL)
         steps[step].on_control(broker);
     else
-        broadcast(broker->control, steps[step].on_shards, stop_take_step, broker);
+        broadcast(broker, steps[step].on_shards, on_shards_done, broker->stop);
 }
 
 static void begin(struct message *message, struct loop *loop)
 {
     (void)loop;
-    stop_take_step(CONTAINER_OF(message, struct broker, stop));
+    stop_next_step(CONTAINER_OF(message, struct stop_sequence, begin)->broker);
 }
 
 void broker_stop(struct broker *broker, struct loop *from)
 {
-    broker->stop.run = begin;
-    loop_send(from, broker->control->loop, &broker->stop);
+    broker->stop->begin.run = begin;
+    loop_send(from, broker->options.control, &broker->stop->begin);
+}
+
+struct stop_sequence *stop_sequence_create(struct broker *broker)
+{
+    struct stop_sequence *stop = NEW(struct stop_sequence);
+
+    stop->broker = broker;
+    return stop;
+}
+
+void stop_sequence_destroy(struct stop_sequence *stop)
+{
+    free(stop->loop_stops);
+    free(stop);
 }

@@ -199,43 +199,43 @@ void catalog_forget_news(struct catalog *catalog)
     VECTOR_FREE(&catalog->touched_topics);
 }
 
-static void drop_tombstone(struct catalog *catalog, struct known_tombstone *known)
+static void drop_deleted_topic(struct catalog *catalog, struct catalog_deleted_topic *known)
 {
     // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see that a deletion moves the head
-    HASH_DEL(catalog->tombstones, known);
+    HASH_DEL(catalog->deleted_topics, known);
     arena_free(&known->arena);
     free(known);
 }
 
-const struct tombstone *catalog_note_tombstone(struct catalog *catalog,
-                                               const struct store_entry *entry)
+const struct deleted_topic *catalog_note_deleted_topic(struct catalog *catalog,
+                                                       const struct store_entry *entry)
 {
-    struct known_tombstone *known;
+    struct catalog_deleted_topic *known;
     struct uuid id;
 
     if (!uuid_parse(slice_of_text(entry->key + strlen(DELETED_PREFIX)), &id))
         return NULL;
-    HASH_FIND(hh, catalog->tombstones, &id, sizeof(id), known);
+    HASH_FIND(hh, catalog->deleted_topics, &id, sizeof(id), known);
     if (known != NULL)
-        drop_tombstone(catalog, known);
-    known = NEW(struct known_tombstone);
+        drop_deleted_topic(catalog, known);
+    known = NEW(struct catalog_deleted_topic);
 
     bool ok = entry->value.data != NULL &&
-              decode_tombstone(entry->value, &known->arena, &known->tombstone) &&
-              uuid_equal(known->tombstone.id, id);
+              decode_deleted_topic(entry->value, &known->arena, &known->topic) &&
+              uuid_equal(known->topic.id, id);
 
-    known->tombstone.revision = entry->revision;
-    HASH_ADD(hh, catalog->tombstones, tombstone.id, sizeof(id), known);
+    known->topic.revision = entry->revision;
+    HASH_ADD(hh, catalog->deleted_topics, topic.id, sizeof(id), known);
     if (ok)
-        return &known->tombstone;
-    drop_tombstone(catalog, known);
+        return &known->topic;
+    drop_deleted_topic(catalog, known);
     return NULL;
 }
 
 void catalog_free(struct catalog *catalog)
 {
     struct catalog_entry *entry = catalog->entries, *next;
-    struct known_tombstone *tombstone, *next_tombstone;
+    struct catalog_deleted_topic *deleted, *next_deleted;
 
     HASH_CLEAR(hh, catalog->entries);
     for (; entry != NULL; entry = next) {
@@ -243,9 +243,10 @@ void catalog_free(struct catalog *catalog)
         free((void *)entry->stored.value.data);
         free(entry);
     }
-    HASH_ITER(hh, catalog->tombstones, tombstone, next_tombstone)
-        drop_tombstone(catalog, tombstone);
+    HASH_ITER(hh, catalog->deleted_topics, deleted, next_deleted)
+        drop_deleted_topic(catalog, deleted);
     VECTOR_FREE(&catalog->changed);
     VECTOR_FREE(&catalog->members);
+    VECTOR_FREE(&catalog->free_slots);
     VECTOR_FREE(&catalog->touched_topics);
 }

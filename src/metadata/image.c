@@ -32,10 +32,12 @@ struct topic *topic_create(const struct topic_definition *definition,
     for (size_t i = 0; i < definition->placement.id_count; i++)
         topic->placement.ids[i] = definition->placement.ids[i];
     topic->config = config;
+    topic->slot = older != NULL ? older->slot : 0;
     topic->partition_count = count;
     for (int32_t i = 0; i < count; i++) {
-        topic->partitions[i] = topic_has_partition(older, i) ? older->partitions[i]
-                                                             : (struct topic_partition){NULL, -1};
+        topic->partitions[i] = topic_has_partition(older, i)
+                                   ? older->partitions[i]
+                                   : (struct topic_partition){.state = NULL};
         if (topic->partitions[i].state != NULL)
             topic->partitions[i].state->references++;
     }
@@ -156,6 +158,7 @@ static struct image *change(const struct image *image, struct topic *const *topi
     changed->settings = old.settings;
     changed->roster = old.roster;
     changed->rules = old.rules;
+    changed->slot_count = old.slot_count;
     changed->topic_count = add ? old.topic_count + count : old.topic_count - count;
     changed->by_name = merge(old.by_name, old.topic_count, topics, count, add, compare_names);
     changed->by_id = merge(old.by_id, old.topic_count, topics, count, add, compare_ids);

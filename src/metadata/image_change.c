@@ -196,12 +196,12 @@ static void take_topic(struct making *making, const struct store_entry *entry)
         set_revised(making, namesake->id, NULL);
 }
 
-static void take_tombstone(struct making *making, const struct store_entry *entry)
+static void take_deleted_topic(struct making *making, const struct store_entry *entry)
 {
-    const struct tombstone *tombstone = catalog_note_tombstone(making->catalog, entry);
+    const struct deleted_topic *deleted = catalog_note_deleted_topic(making->catalog, entry);
 
-    if (tombstone != NULL)
-        set_revised(making, tombstone->id, NULL);
+    if (deleted != NULL)
+        set_revised(making, deleted->id, NULL);
     else if (entry->value.data != NULL)
         note_damage(making, entry->key, NULL);
 }
@@ -236,7 +236,7 @@ static bool has_changed(const struct catalog *catalog, const char *prefix)
 static void revise_topics(struct making *making)
 {
     take_each(making, TOPICS_PREFIX, false, take_topic);
-    take_each(making, DELETED_PREFIX, true, take_tombstone);
+    take_each(making, DELETED_PREFIX, true, take_deleted_topic);
     take_each(making, PARTITIONS_PREFIX, false, take_partition);
     VECTOR_EACH(id, &making->catalog->touched_topics)
         touch(making, *id);
@@ -277,6 +277,8 @@ static const struct rules *make_rules(struct making *making, struct image_change
 
 static struct image *gather(struct making *making, struct image_change *change)
 {
+    struct catalog *catalog = making->catalog;
+    size_t slot_count = making->old->slot_count;
     topic_vector gone = {0};
 
     for (const struct revised *each = making->revised; each != NULL; each = each->hh.next) {
@@ -284,15 +286,24 @@ static struct image *gather(struct making *making, struct image_change *change)
 
         if (old != NULL)
             VECTOR_PUSH(&gone, old);
+        else if (each->topic != NULL && catalog->free_slots.count > 0)
+            each->topic->slot = catalog->free_slots.items[--catalog->free_slots.count];
+        else if (each->topic != NULL)
+            each->topic->slot = (int32_t)slot_count++;
         if (each->topic != NULL)
             VECTOR_PUSH(&change->topics, each->topic);
         else if (old != NULL)
             VECTOR_PUSH(&change->deleted, old);
     }
 
+    /* These are freed only now, so that no slot has different topics in successive images. */
+    VECTOR_EACH(topic, &change->deleted)
+        VECTOR_PUSH(&catalog->free_slots, (*topic)->slot);
+
     struct image *others = image_without(making->old, gone.items, gone.count);
     struct image *image = image_with(others, change->topics.items, change->topics.count);
 
+    image->slot_count = slot_count;
     image_free(others);
     VECTOR_FREE(&gone);
     return image;

@@ -1,5 +1,6 @@
 #include "millrace/metadata/migration.h"
 
+#include "millrace/base/logger.h"
 #include "millrace/metadata/catalog.h"
 
 /* The broker that wrote format 1 had no identity, so it is given this one. */
@@ -91,6 +92,9 @@ bool store_upgrade(struct store *store, struct error *error)
     VECTOR_EACH(entry, &entries.all)
         ok = ok && (upgrade_entry(&upgrade, entry, cluster.node_id) ||
                     error_set(error, "%s, entry %s: damaged", store->name, entry->key));
+
+    int32_t old_format = cluster.version;
+
     cluster.version = METADATA_FORMAT;
     store_batch_put(&upgrade, key_format(CLUSTER_KEY), encode_cluster(&upgrade.arena, &cluster),
                     revision);
@@ -99,6 +103,9 @@ bool store_upgrade(struct store *store, struct error *error)
         encode_member(&upgrade.arena, &(struct cluster_member){cluster.node_id, FIRST_IDENTITY}),
         STORE_ABSENT);
     ok = ok && store_batch_commit_at_start(&upgrade, store, error);
+    if (ok)
+        logger_info("converted the metadata in %s from format %d to format %d", store->name,
+                    old_format, METADATA_FORMAT);
     store_batch_free(&upgrade);
     store_entries_free(&entries);
     return ok;
@@ -128,6 +135,8 @@ static bool copy_entries(struct store *shared, struct store *embedded, struct cl
     store_batch_put(&copy, key_format(CLUSTER_KEY), encode_cluster(&copy.arena, &cluster),
                     catalog_get(&present, CLUSTER_KEY).revision);
     ok = ok && store_batch_commit_at_start(&copy, shared, error);
+    if (ok)
+        logger_info("imported the metadata in %s into %s", embedded->name, shared->name);
     store_batch_free(&copy);
     catalog_free(&present);
     store_entries_free(&entries);

@@ -119,30 +119,29 @@ bool decode_topic(struct slice value, struct arena *arena, struct topic_definiti
            placement->first >= 0;
 }
 
-bool tombstone_is_done_by(const struct tombstone *tombstone, int32_t id)
+bool deleted_topic_is_done_by(const struct deleted_topic *deleted, int32_t id)
 {
-    for (size_t i = 0; i < tombstone->done_count; i++)
-        if (tombstone->done_by[i] == id)
+    for (size_t i = 0; i < deleted->done_count; i++)
+        if (deleted->done_by[i] == id)
             return true;
     return false;
 }
 
-struct slice encode_tombstone(struct arena *arena, const struct tombstone *tombstone)
+struct slice encode_deleted_topic(struct arena *arena, const struct deleted_topic *deleted)
 {
-    json_t *json = pack_name(tombstone->name, tombstone->id, tombstone->partition_count);
+    json_t *json = pack_name(deleted->name, deleted->id, deleted->partition_count);
 
-    json_object_set_new(json, "done_by", json_pack_ids(tombstone->done_by, tombstone->done_count));
+    json_object_set_new(json, "done_by", json_pack_ids(deleted->done_by, deleted->done_count));
     return json_to_text(arena, json);
 }
 
-bool decode_tombstone(struct slice value, struct arena *arena, struct tombstone *tombstone)
+bool decode_deleted_topic(struct slice value, struct arena *arena, struct deleted_topic *deleted)
 {
     json_t *json = json_of_text(value);
-    bool ok =
-        unpack_name(json, arena, &tombstone->name, &tombstone->id, &tombstone->partition_count);
+    bool ok = unpack_name(json, arena, &deleted->name, &deleted->id, &deleted->partition_count);
 
-    tombstone->done_by =
-        json_unpack_ids(json_object_get(json, "done_by"), arena, &tombstone->done_count);
+    deleted->done_by =
+        json_unpack_ids(json_object_get(json, "done_by"), arena, &deleted->done_count);
     json_decref(json);
     return ok;
 }

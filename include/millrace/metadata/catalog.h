@@ -16,8 +16,8 @@ struct catalog_entry {
     UT_hash_handle hh;
 };
 
-struct known_tombstone {
-    struct tombstone tombstone;
+struct catalog_deleted_topic {
+    struct deleted_topic topic;
     struct arena arena;
     UT_hash_handle hh;
 };
@@ -31,8 +31,9 @@ struct catalog {
     VECTOR(struct catalog_entry *) changed;
     VECTOR(struct catalog_entry *) members;
     VECTOR(struct uuid) touched_topics;
-    struct known_tombstone *tombstones; /* as of the last image */
-    bool has_new_offers;                /* see restoring.h; whoever answers them clears it */
+    VECTOR(int32_t) free_slots;
+    struct catalog_deleted_topic *deleted_topics; /* as of the last image */
+    bool has_new_offers; /* see restoring.h; whoever answers them clears it */
 };
 
 /* Declares `entry`, each entry in turn that is not removed and whose key has the prefix. */
@@ -89,7 +90,7 @@ struct image_change {
 
 /*
  * Makes the next image; `old` is NULL for the first. An entry that is damaged is left as it was,
- * and the first is described in the error. A topic leaves only by its tombstone, or for a namesake.
+ * and the first is described in the error. A topic leaves only by its deleted, or for a namesake.
  */
 MUST_CHECK bool catalog_make_image(struct catalog *catalog, const struct image *old,
                                    struct image_change *change, struct error *error);

@@ -51,7 +51,7 @@ struct presence {
 };
 
 /* A deleted topic, until every broker has removed its files. */
-struct tombstone {
+struct deleted_topic {
     struct slice name; /* terminated too */
     struct uuid id;
     int32_t partition_count;
@@ -60,14 +60,14 @@ struct tombstone {
     int64_t revision;
 };
 
-bool tombstone_is_done_by(const struct tombstone *tombstone, int32_t id);
+bool deleted_topic_is_done_by(const struct deleted_topic *deleted, int32_t id);
 
 /* Each gives a value, in the arena. */
 struct slice encode_cluster(struct arena *arena, const struct cluster_entry *cluster);
 struct slice encode_presence(struct arena *arena, const struct presence *presence);
 struct slice encode_member(struct arena *arena, const struct cluster_member *member);
 struct slice encode_topic(struct arena *arena, const struct topic_definition *topic);
-struct slice encode_tombstone(struct arena *arena, const struct tombstone *tombstone);
+struct slice encode_deleted_topic(struct arena *arena, const struct deleted_topic *deleted);
 struct slice encode_partition(struct arena *arena, const struct partition_state *state);
 struct slice encode_producer_ids(struct arena *arena, int64_t next);
 struct slice encode_rule(struct arena *arena, const struct rule *rule);
@@ -81,8 +81,8 @@ MUST_CHECK bool decode_member(struct slice value, struct arena *arena,
                               struct cluster_member *member);
 MUST_CHECK bool decode_topic(struct slice value, struct arena *arena,
                              struct topic_definition *topic);
-MUST_CHECK bool decode_tombstone(struct slice value, struct arena *arena,
-                                 struct tombstone *tombstone);
+MUST_CHECK bool decode_deleted_topic(struct slice value, struct arena *arena,
+                                     struct deleted_topic *deleted);
 MUST_CHECK bool decode_partition(struct slice value, struct partition_draft *draft);
 MUST_CHECK bool decode_producer_ids(struct slice value, int64_t *next);
 MUST_CHECK bool decode_rule(struct slice value, struct arena *arena, struct rule *rule);

@@ -16,9 +16,6 @@ enum { TOPIC_NAME_MAX_BYTES = 249, TOPIC_MAX_PARTITIONS = 100000 };
 
 struct topic_partition {
     struct partition_state *state; /* NULL until the controller has placed it */
-    /* The one that holds this broker's replica. It is in memory only, so the count can change. */
-    int32_t shard;
-    int32_t weight; /* what it counts for there */
 };
 
 /* Where a topic's new partitions are to go. */
@@ -52,6 +49,7 @@ struct topic {
     struct placement placement;
     struct topic_config config; /* the live defaults, and then its overrides */
     bool is_recreated;
+    int32_t slot;
     int32_t partition_count;
     struct topic_partition partitions[];
 };
@@ -65,6 +63,7 @@ struct image {
     const struct roster *roster;
     const struct rules *rules;
     size_t topic_count;
+    size_t slot_count;
     const struct topic **by_name;
     const struct topic **by_id;
     const struct topic **by_folded_name; /* with '.' and '_' as one character */

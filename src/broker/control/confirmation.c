@@ -4,12 +4,12 @@
  * present. Until the store is confirmed, it expires nothing, and as the controller it elects no
  * leader that could start a second history of a partition.
  *
- * Every start compares the store with that broker's own copy, so a broker that has started vouches
- * for the store. The store is confirmed once more than half of the brokers have, or once
+ * Every start compares the store with that broker's own copy, so a broker that has started has
+ * verified it. The store is confirmed once more than half of the brokers have, or once
  * CONFIRMED_KEY has been written since this run began. Brokers that have confirmed the store write
  * that key for those that start later, and an operator may write it too.
  */
-#include "broker/control/internal.h"
+#include "internal.h"
 #include "millrace/base/logger.h"
 
 #define CONFIRMED_KEY "confirmed"
@@ -17,16 +17,14 @@
 enum {
     CHECK_MS = 1000,
     CHECKS_PER_WARNING = 60,
-    /* etcd has a shortest lease, and extends every lease by an election timeout when it starts. */
+    /* Allows for etcd's minimum lease, and for its extending every lease when it starts. */
     LEASE_EXTENSION_MS = 5000,
 };
 
-bool broker_is_confirmed(const struct broker *broker)
-{
-    return !atomic_load(&broker->doubts_store);
-}
-
-/* A snapshot brings leases back, so a broker that only seems to be up counts once those are over.
+/*
+ * Whether a broker has checked the store against its own copy: it has registered since this run
+ * did, or it is running. A snapshot brings leases back, so being alive counts only once any such
+ * lease must have expired.
  */
 static bool has_verified(const struct control *control, const struct cluster_member *member)
 {
@@ -36,6 +34,7 @@ static bool has_verified(const struct control *control, const struct cluster_mem
            (member->alive && confirmation->trusts_leases);
 }
 
+/* How many more brokers must verify the store for a majority. It may be negative. */
 static int32_t count_missing(const struct control *control)
 {
     const struct roster *roster = control->image->roster;
@@ -48,7 +47,7 @@ static int32_t count_missing(const struct control *control)
 
 /*
  * Any history that the store has lost began with a leader that was in sync or eligible. If all of
- * those have vouched, this partition has no such history.
+ * those brokers have verified the store, this partition has no such history.
  */
 bool confirmation_covers(const struct control *control, const struct partition_state *state)
 {
@@ -74,6 +73,7 @@ void confirmation_advance(struct control *control)
     if (count_missing(control) > 0 &&
         catalog_get(&control->catalog, CONFIRMED_KEY).revision < confirmation->start_revision)
         return;
+    /* Only a broker that has warned of the wait says that it is over. */
     if (confirmation->check_count > 0)
         logger_info("etcd is confirmed to be current; elections and retention go on");
     atomic_store(&control->broker->doubts_store, false);
@@ -81,7 +81,11 @@ void confirmation_advance(struct control *control)
     control->controller.reviews_all = true;
 }
 
-/* So that few brokers race to write it, they leave it to the controller unless that needs it. */
+/*
+ * Writes CONFIRMED_KEY for a broker that has registered since it was last written. So that few
+ * brokers race to do it, the controller does it for the others, and they do it only for the
+ * controller.
+ */
 void confirmation_plan(struct control *control, struct store_batch *batch)
 {
     const struct roster *roster = control->image->roster;

@@ -1,10 +1,14 @@
 /*
- * The controller. It remembers nothing: it compares each partition with the brokers as they are,
- * and writes the difference. So any prefix of its writes is valid, and a successor simply carries
- * on.
+ * The controller, on the control thread of the broker that holds the controller's key. The
+ * decisions themselves are the pure functions of src/controller. This file chooses which partitions
+ * to review, and commits the results, fenced by the revision of that key.
+ *
+ * The controller keeps no state of its own: it compares each partition with the brokers as they
+ * are, and writes the difference. So any prefix of its writes is valid, and a successor simply
+ * carries on.
  */
 #include "millrace/controller/controller.h"
-#include "broker/control/internal.h"
+#include "internal.h"
 #include "millrace/base/logger.h"
 
 static void review_all(struct control *control)
@@ -21,13 +25,14 @@ void controller_take_change(struct control *control, const struct image_change *
 
     controller->is_controller =
         roster->controller_id == node->id && roster->controller_run == node->identity.run;
+    /* A broker that has started, stopped or fallen sick may affect any partition. */
     controller->reviews_all = controller->reviews_all || roster != change->old->roster;
     if (!controller->is_controller) {
-        VECTOR_FREE(&controller->unsettled);
+        VECTOR_FREE(&controller->topics_to_review);
         return;
     }
     VECTOR_EACH(topic, &change->topics)
-        VECTOR_PUSH(&controller->unsettled, (*topic)->id);
+        VECTOR_PUSH(&controller->topics_to_review, (*topic)->id);
 }
 
 bool controller_is_busy(const struct control *control)
@@ -35,21 +40,24 @@ bool controller_is_busy(const struct control *control)
     const struct controller *controller = &control->controller;
 
     return controller->is_controller &&
-           (controller->reviews_all || controller->unsettled.count > 0);
+           (controller->reviews_all || controller->topics_to_review.count > 0);
 }
 
-/* If this broker has had trouble with its lease, so may the others, and they get time to renew. */
+/*
+ * If this broker has had trouble with its lease, the store may have been down for everyone. The
+ * other brokers then get one and a half sessions to renew theirs before any counts as dead.
+ */
 static struct cluster_view take_view(struct control *control)
 {
-    int64_t patience_ms = control->broker->options.config->session_timeout_ms * 3 / 2;
-    int64_t left_ms =
-        control->membership.steady_since_ms + patience_ms - loop_now_ms(control->loop);
+    int64_t grace_ms = control->broker->options.config->session_timeout_ms * 3 / 2;
+    int64_t left_ms = control->lease.steady_since_ms + grace_ms - loop_now_ms(control->loop);
     bool is_in_grace_period = left_ms > 0 && control->store->is_shared;
 
     if (is_in_grace_period)
-        timer_start(control->loop, &control->controller.patience, left_ms);
-    return (struct cluster_view){control->image->roster, is_in_grace_period,
-                                 control->controller.elects_preferred};
+        timer_start(control->loop, &control->controller.grace_period, left_ms);
+    return (struct cluster_view){.roster = control->image->roster,
+                                 .is_in_grace_period = is_in_grace_period,
+                                 .elects_preferred = control->controller.elects_preferred};
 }
 
 static void log_decision(const struct topic *topic, int32_t index,
@@ -69,7 +77,11 @@ static void log_decision(const struct topic *topic, int32_t index,
             name, index, state->leader);
 }
 
-/* The ISR is left as it is, since it says whose word the partition waits for. */
+/*
+ * All that may be decided from a store that is not confirmed: a leader that has restarted must not
+ * lead in its old epoch. The ISR is left as it is, since it names the brokers that the partition
+ * waits for.
+ */
 static void depose_restarted_leader(const struct roster *roster, struct partition_state *state)
 {
     const struct cluster_member *leader = roster_find(roster, state->leader);
@@ -93,6 +105,9 @@ static void review_partition(const struct control *control, const struct cluster
         return;
     }
     partition_draft(&draft, old);
+    /*
+     * An unclean election accepts the loss that confirmation guards against, so it need not wait.
+     */
     if (confirmation_covers(control, old) || old->allows_loss || topic->config.unclean_election)
         controller_review(view, topic, index, &draft.state);
     else
@@ -103,12 +118,13 @@ static void review_partition(const struct control *control, const struct cluster
     store_batch_put_partition(batch, topic->id, index, &draft.state);
 }
 
+/* An embedded store takes any number of changes in one commit. */
 static bool has_room(const struct control *control, const struct store_batch *batch)
 {
     return batch->changes.count < CHANGES_PER_WRITE || !control->store->is_shared;
 }
 
-/* True if it needed nothing. */
+/* Returns true if the whole topic was reviewed and needed no change. */
 static bool review_topic(struct control *control, const struct cluster_view *view, struct uuid id,
                          struct store_batch *batch)
 {
@@ -125,6 +141,10 @@ static int compare_ids(const void *a, const void *b)
     return memcmp(a, b, sizeof(struct uuid));
 }
 
+/*
+ * Reviews each listed topic once. One that needed a change stays listed, since its commit may fail
+ * and a partition may need several steps.
+ */
 static void review_topics(struct control *control, struct store_batch *batch)
 {
     struct controller *controller = &control->controller;
@@ -133,19 +153,20 @@ static void review_topics(struct control *control, struct store_batch *batch)
     size_t kept = 0;
 
     for (size_t i = 0; controller->reviews_all && i < control->image->topic_count; i++)
-        VECTOR_PUSH(&controller->unsettled, control->image->by_id[i]->id);
+        VECTOR_PUSH(&controller->topics_to_review, control->image->by_id[i]->id);
     controller->reviews_all = false;
-    if (controller->unsettled.count > 0)
-        qsort(controller->unsettled.items, controller->unsettled.count, sizeof(struct uuid),
-              compare_ids);
-    VECTOR_EACH(id, &controller->unsettled) {
+    if (controller->topics_to_review.count > 0)
+        qsort(controller->topics_to_review.items, controller->topics_to_review.count,
+              sizeof(struct uuid), compare_ids);
+    VECTOR_EACH(id, &controller->topics_to_review) {
         bool is_repeat = uuid_equal(*id, previous);
 
         previous = *id;
         if (!is_repeat && !review_topic(control, &view, *id, batch))
-            controller->unsettled.items[kept++] = *id;
+            controller->topics_to_review.items[kept++] = *id;
     }
-    controller->unsettled.count = kept;
+    controller->topics_to_review.count = kept;
+    /* A rebalance is over once every topic has passed a review. */
     controller->elects_preferred = controller->elects_preferred && kept > 0;
 }
 
@@ -158,6 +179,7 @@ static bool has_replicas(const struct image *image, int32_t id)
     return false;
 }
 
+/* Removes a decommissioned broker's registration, and the records of its folders and settings. */
 static void forget_member(struct control *control, const struct cluster_member *member,
                           struct store_batch *batch)
 {
@@ -181,20 +203,20 @@ void controller_plan(struct control *control, struct store_batch *batch)
 
     if (!control->controller.is_controller)
         return;
-    batch->fence = (struct store_change){CONTROLLER_KEY, .revision = roster->controller_revision,
-                                         .only_checks = true};
+    batch->fence = (struct store_change){
+        .key = CONTROLLER_KEY, .revision = roster->controller_revision, .only_checks = true};
     review_topics(control, batch);
     if (batch->changes.count == 0)
-        tombstones_plan_clearing(control, batch);
+        deleted_topics_plan_cleanup(control, batch);
     VECTOR_EACH(member, roster)
         if (batch->changes.count == 0 && member->leaving && !member->alive &&
             !has_replicas(control->image, member->id))
             forget_member(control, member, batch);
 }
 
-static void on_out_of_patience(struct timer *timer)
+static void on_grace_period_over(struct timer *timer)
 {
-    review_all(CONTAINER_OF(timer, struct control, controller.patience));
+    review_all(CONTAINER_OF(timer, struct control, controller.grace_period));
 }
 
 static void schedule_rebalance(struct control *control)
@@ -217,7 +239,7 @@ static void on_rebalance_due(struct timer *timer)
 
 void controller_init(struct control *control)
 {
-    control->controller = (struct controller){.patience.fire = on_out_of_patience,
+    control->controller = (struct controller){.grace_period.fire = on_grace_period_over,
                                               .rebalance.fire = on_rebalance_due};
     schedule_rebalance(control);
 }

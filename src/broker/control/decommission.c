@@ -1,46 +1,54 @@
 /*
- * Judges a request to decommission a broker, on the control thread. If it passes, the broker is
- * marked as leaving, and the controller moves its replicas away.
+ * Validates a request to decommission a broker, on the control thread, by forecasting what would
+ * become of each partition. If it passes, the broker is marked as leaving, and the controller then
+ * moves its replicas away.
  */
 #include "millrace/broker/decommission.h"
 
-#include "broker/control/internal.h"
 #include "millrace/controller/decommission.h"
+#include "proposal_plan.h"
 
-/* A refusal names topics until it has this much of them for one cause, and counts the others. */
+/* For each cause, a refusal names topics up to this length, and only counts the others. */
 enum { NAMES_BYTES = 120 };
 
 #define FLAG "`millrace cluster --decommission` with --allow-fewer-replicas"
 
 static const struct {
-    const char *word; /* in the plan */
+    const char *word; /* The effect's name in the response. */
     const char *problem;
     const char *remedy;
 } effects[EFFECT_COUNT] = {
     [EFFECT_MOVES] = {.word = "moves"},
-    [EFFECT_SHRINKS] = {"shrinks", "there would be too few brokers for the replicas of",
-                        "add a broker first, or use " FLAG},
-    [EFFECT_WAITS] = {"waits", "too few brokers are up and healthy for the replicas of",
-                      "mend those that are down or sick, add one, or use " FLAG},
-    [EFFECT_BELOW_MINIMUM] = {"blocks",
-                              "there would be fewer brokers than the min.insync.replicas of",
-                              "add a broker first, or lower that setting"},
-    [EFFECT_BELOW_FACTOR] = {"blocks",
-                             "there would be fewer brokers than the replication factor named by",
-                             "add a broker first, or reassign to fewer replicas"},
-    [EFFECT_NO_COPY] = {"blocks", "no broker that is up has all the records of",
-                        "start the one that has them or, to give them up, delete the topic or "
-                        "hold an unclean election"},
+    [EFFECT_SHRINKS] = {.word = "shrinks",
+                        .problem = "there would be too few brokers for the replicas of",
+                        .remedy = "add a broker first, or use " FLAG},
+    [EFFECT_WAITS] = {.word = "waits",
+                      .problem = "too few brokers are up and healthy for the replicas of",
+                      .remedy = "mend those that are down or sick, add one, or use " FLAG},
+    [EFFECT_BELOW_MINIMUM] = {.word = "blocks",
+                              .problem =
+                                  "there would be fewer brokers than the min.insync.replicas of",
+                              .remedy = "add a broker first, or lower that setting"},
+    [EFFECT_BELOW_FACTOR] =
+        {.word = "blocks",
+         .problem = "there would be fewer brokers than the replication factor named by",
+         .remedy = "add a broker first, or reassign to fewer replicas"},
+    [EFFECT_NO_COPY] = {.word = "blocks",
+                        .problem = "no broker that is up has all the records of",
+                        .remedy =
+                            "start the one that has them or, to give them up, delete the topic or "
+                            "hold an unclean election"},
 };
 
 /* The topics that have a partition with one effect. */
-struct affected {
+struct affected_topics {
     const char *names;
     const struct topic *last;
     size_t unnamed;
 };
 
-static void add_topic(struct affected *affected, const struct topic *topic, struct arena *arena)
+static void add_topic(struct affected_topics *affected, const struct topic *topic,
+                      struct arena *arena)
 {
     const char *name = (const char *)topic->name.data;
 
@@ -58,7 +66,8 @@ static void add_topic(struct affected *affected, const struct topic *topic, stru
 static struct wire_int32_array copy_ids(struct arena *arena, const int32_t *ids, size_t count)
 {
     return (struct wire_int32_array){
-        (int32_t *)arena_copy(arena, slice_of(ids, count * sizeof(*ids))).data, count};
+        .items = (int32_t *)arena_copy(arena, slice_of(ids, count * sizeof(*ids))).data,
+        .count = count};
 }
 
 static struct decommission_broker_response_partition
@@ -81,8 +90,8 @@ describe_forecast(const struct topic *topic, int32_t index,
 
 /* Fills in the request's plan and `affected`, for the cluster as it would be with the broker gone.
  */
-static void make_plan(const struct image *image, struct decommission *request,
-                      struct affected *affected, struct arena *arena)
+static void forecast_partitions(const struct image *image, struct decommission *request,
+                                struct affected_topics *affected, struct arena *arena)
 {
     VECTOR(struct decommission_broker_response_partition) rows = {0};
     struct roster roster = {.items = ARENA_NEW(arena, struct cluster_member, image->roster->count)};
@@ -109,13 +118,13 @@ static void make_plan(const struct image *image, struct decommission *request,
 }
 
 /* A sentence for each effect from `first` to `last` that some topic has, or NULL. */
-static const char *explain(const struct affected *affected, enum decommission_effect first,
+static const char *explain(const struct affected_topics *affected, enum decommission_effect first,
                            enum decommission_effect last, struct arena *arena)
 {
     const char *text = NULL;
 
     for (enum decommission_effect effect = first; effect <= last; effect++) {
-        const struct affected *topics = &affected[effect];
+        const struct affected_topics *topics = &affected[effect];
 
         if (topics->names == NULL)
             continue;
@@ -133,8 +142,8 @@ static const char *explain(const struct affected *affected, enum decommission_ef
 }
 
 /*
- * The judgement counted on the other brokers' staying, so the commit checks that none has been
- * decommissioned meanwhile. No partition needs more than REPLICAS_MAX of them, and so many checks
+ * The forecast counted on the other brokers staying, so the commit checks that none has been
+ * decommissioned meanwhile. No partition needs more than REPLICAS_MAX of them, and that many checks
  * always fit in one commit.
  */
 static void require_others_to_stay(const struct roster *roster, int32_t leaving_id,
@@ -149,13 +158,13 @@ static void require_others_to_stay(const struct roster *roster, int32_t leaving_
                 ->only_checks = true;
 }
 
-void judge_decommission(struct judging *judging, struct metadata_change *change)
+void plan_decommission(struct plan_context *context, struct metadata_change *change)
 {
-    const struct image *image = judging->control->image;
+    const struct image *image = context->control->image;
     struct decommission *request = change->decommission;
-    struct arena *arena = &judging->proposal->arena;
+    struct arena *arena = &context->proposal->arena;
     const struct cluster_member *member = roster_find(image->roster, request->broker_id);
-    struct affected affected[EFFECT_COUNT] = {0};
+    struct affected_topics affected[EFFECT_COUNT] = {0};
 
     if (member == NULL) {
         change_refuse(change, KAFKA_BROKER_ID_NOT_REGISTERED, "the cluster has no such broker");
@@ -165,7 +174,8 @@ void judge_decommission(struct judging *judging, struct metadata_change *change)
         change_refuse(change, KAFKA_INVALID_REQUEST, "it is the cluster's last broker");
         return;
     }
-    make_plan(image, request, affected, arena);
+    forecast_partitions(image, request, affected, arena);
+    /* Repeating the request changes nothing, and shows what is left to move. */
     if (member->leaving)
         return;
 
@@ -181,7 +191,7 @@ void judge_decommission(struct judging *judging, struct metadata_change *change)
     struct cluster_member leaving = *member;
 
     leaving.leaving = true;
-    require_others_to_stay(image->roster, member->id, judging->batch);
-    store_batch_put(judging->batch, key_format(MEMBERS_PREFIX "%d", member->id),
-                    encode_member(&judging->batch->arena, &leaving), member->revision);
+    require_others_to_stay(image->roster, member->id, context->batch);
+    store_batch_put(context->batch, key_format(MEMBERS_PREFIX "%d", member->id),
+                    encode_member(&context->batch->arena, &leaving), member->revision);
 }

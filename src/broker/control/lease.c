@@ -1,308 +1,185 @@
-/* This broker's place in the cluster: its lease, the keys that hang on it, and its leaving. */
-#include "broker/control/internal.h"
+/*
+ * This broker's lease in the store, and the keys that expire with it: the one that shows the broker
+ * to be alive and, while it is the controller, the controller's. The lease has the role of Kafka's
+ * broker heartbeat. It lasts for broker.session.timeout.ms from each renewal.
+ *
+ * The control thread schedules the renewals, and tells the shards until when they may rely on the
+ * lease. That time is counted from when a renewal was sent, so it is never later than the store's.
+ */
+#include "internal.h"
 #include "millrace/base/logger.h"
-#include "millrace/controller/controller.h"
 
 enum {
     RENEWALS_PER_SESSION = 5,
     RETRY_MS = 100,
     /*
-     * acks=1 is answered by the leader alone only in this share of a lease. In the rest, which a
-     * timely renewal never reaches, the followers copy those records before another can lead.
+     * A leader answers acks=1 without its followers only in this first part of a lease. Timely
+     * renewals never let it run out. If it does, the followers have the rest of the lease to copy
+     * those records before another broker can lead.
      */
     SURE_PERCENT = 60,
-    /* Enough to go on giving them out through a long outage of the store. A restart skips the rest.
-     */
-    PRODUCER_ID_BLOCK = 1000 * 1000,
 };
 
+static int64_t session_ms(const struct control *control)
+{
+    return control->broker->options.config->session_timeout_ms;
+}
+
+/* Runs on the store's thread for leases. */
 static void renew(struct job *job, struct loop *loop)
 {
-    struct control *control = CONTAINER_OF(job, struct control, membership.job);
-    struct membership *membership = &control->membership;
+    struct control *control = CONTAINER_OF(job, struct control, lease.job);
+    struct lease *lease = &control->lease;
 
     (void)loop;
-    membership->succeeded = control->store->renew(
-        control->store, &membership->renewed_lease,
-        control->broker->options.config->session_timeout_ms, &membership->renewal_error);
+    lease->succeeded = control->store->renew(control->store, &lease->renewed_id,
+                                             session_ms(control), &lease->renewal_error);
 }
 
-static void log_renewal(const struct control *control)
-{
-    const struct membership *membership = &control->membership;
-
-    if (!membership->succeeded && !membership->is_failing)
-        logger_warn("%s. Until it answers, acks=1 waits for the followers as acks=all does",
-                    membership->renewal_error.text);
-    if (membership->succeeded && membership->is_failing)
-        logger_info("%s answers again", control->store->name);
-    if (membership->succeeded && membership->lease != 0 &&
-        membership->renewed_lease != membership->lease)
-        logger_warn("this broker's lease had expired; registering again");
-}
-
-/* A lease vouches for the image only once the image shows it, and so all that happened before it.
+/*
+ * A lease counts only once the image shows this broker's key under it. The image then also shows
+ * everything that happened while the broker had no lease, such as the election of other leaders.
  */
-static void publish_lease(struct control *control)
+void lease_publish(struct control *control)
 {
-    const struct membership *membership = &control->membership;
+    const struct lease *lease = &control->lease;
     const struct cluster_member *self = control_self(control);
     struct broker *broker = control->broker;
-    int64_t session_ms = broker->options.config->session_timeout_ms;
 
-    if (self == NULL || !self->alive || self->lease != membership->lease) {
+    if (self == NULL || !self->alive || self->lease != lease->id) {
         atomic_store(&broker->sure_until_ms, 0);
         atomic_store(&broker->lease_until_ms,
                      MIN(atomic_load(&broker->lease_until_ms), loop_now_ms(control->loop)));
         return;
     }
-    atomic_store(&broker->lease_until_ms, membership->renewed_ms + session_ms);
-    if (membership->renewed_ms >= membership->doubt_until_ms)
+    atomic_store(&broker->lease_until_ms, lease->renewed_ms + session_ms(control));
+    if (lease->renewed_ms >= lease->doubt_until_ms)
         atomic_store(&broker->sure_until_ms,
-                     membership->renewed_ms + session_ms * SURE_PERCENT / 100);
+                     lease->renewed_ms + session_ms(control) * SURE_PERCENT / 100);
 }
 
 static void on_renewed(struct job *job)
 {
-    struct control *control = CONTAINER_OF(job, struct control, membership.job);
-    struct membership *membership = &control->membership;
-    bool is_news = membership->is_failing || !membership->succeeded ||
-                   membership->renewed_lease != membership->lease;
+    struct control *control = CONTAINER_OF(job, struct control, lease.job);
+    struct lease *lease = &control->lease;
+    int64_t now_ms = loop_now_ms(control->loop);
+    bool is_routine = !lease->is_failing && lease->succeeded && lease->renewed_id == lease->id;
 
-    membership->busy = false;
-    log_renewal(control);
-    membership->is_failing = !membership->succeeded;
-    if (membership->succeeded) {
-        if (membership->lease != 0 && membership->lease != membership->renewed_lease)
-            membership->doubt_until_ms =
-                loop_now_ms(control->loop) + control->broker->options.config->session_timeout_ms;
-        membership->lease = membership->renewed_lease;
-        membership->renewed_ms = membership->asked_ms;
+    lease->busy = false;
+    if (lease->succeeded) {
+        if (lease->is_failing)
+            logger_info("%s answers again", control->store->name);
+        if (lease->id != 0 && lease->id != lease->renewed_id) {
+            logger_warn("this broker's lease had expired; registering again");
+            lease->doubt_until_ms = now_ms + session_ms(control);
+        }
+        lease->id = lease->renewed_id;
+        lease->renewed_ms = lease->sent_ms;
     } else {
-        membership->error = membership->renewal_error;
+        if (!lease->is_failing)
+            logger_warn("%s. Until it answers, acks=1 waits for the followers as acks=all does",
+                        lease->renewal_error.text);
+        lease->error = lease->renewal_error;
     }
-    /* While an image is being published, the shards may not have the one that shows the lease. */
-    if (control->change.image == NULL ||
-        broker_has_lease(control->broker, loop_now_ms(control->loop)))
-        publish_lease(control);
-    if (is_news) {
-        membership->steady_since_ms = loop_now_ms(control->loop);
+    lease->is_failing = !lease->succeeded;
+    /*
+     * During a publication the shards may not yet have the image that shows the lease. Then only a
+     * lease that they already rely on may be extended.
+     */
+    if (!control_is_publishing(control) || broker_has_lease(control->broker, now_ms))
+        lease_publish(control);
+    if (!is_routine) {
+        lease->steady_since_ms = now_ms;
         control_wake(control);
     }
-    if (membership->is_leaving)
-        stop_take_step(control->broker);
-    else if (control->store->is_shared)
-        timer_start(
-            control->loop, &membership->renew,
-            membership->is_failing
-                ? RETRY_MS
-                : MAX(control->broker->options.config->session_timeout_ms / RENEWALS_PER_SESSION,
-                      RETRY_MS));
+    if (control->shutdown.stage == SHUTDOWN_DEREGISTERING)
+        shutdown_deregister(control);
+    else if (control->store->is_shared) /* An embedded store's lease never expires. */
+        timer_start(control->loop, &lease->renew,
+                    lease->is_failing ? RETRY_MS
+                                      : MAX(session_ms(control) / RENEWALS_PER_SESSION, RETRY_MS));
 }
 
-/* A stop that a hung disk holds up is past handing anything over, so it is as bad as a stuck shard.
+/*
+ * A broker that can neither serve nor hand its partitions over lets its lease expire, so that other
+ * brokers take them. That is so with a stuck shard, and with a hung disk late in a stop.
  */
 static bool may_renew(const struct control *control)
 {
-    const struct membership *membership = &control->membership;
     bool is_past_handover =
-        membership->has_begun_to_stop && !timer_is_running(&membership->handover);
+        control_is_stopping(control) && !timer_is_running(&control->shutdown.timeout);
 
-    return atomic_load(&control->broker->health.stuck_shard) == NO_SHARD &&
+    return !health_has_stuck_shard(control->broker) &&
            !(is_past_handover && broker_has_hung_disk(control->broker));
 }
 
 static void start_renewal(struct timer *timer)
 {
-    struct control *control = CONTAINER_OF(timer, struct control, membership.renew);
-    struct membership *membership = &control->membership;
+    struct control *control = CONTAINER_OF(timer, struct control, lease.renew);
+    struct lease *lease = &control->lease;
 
+    CHECK(!lease->busy);
     if (!may_renew(control)) {
         timer_start(control->loop, timer, RETRY_MS);
         return;
     }
-    membership->busy = true;
-    membership->asked_ms = loop_now_ms(control->loop);
-    membership->renewed_lease = membership->lease;
-    loop_start_job(control->loop, control->broker->options.store_loops[STORE_LEASES],
-                   &membership->job);
+    lease->busy = true;
+    lease->sent_ms = loop_now_ms(control->loop);
+    lease->renewed_id = lease->id;
+    loop_start_job(control->loop, control->broker->options.store_loops[STORE_LEASES], &lease->job);
 }
 
-static void put_leased(struct control *control, struct store_batch *batch, struct key key)
+static void put_leased(struct control *control, struct store_batch *batch, struct key key,
+                       const struct presence *presence)
 {
-    const struct node *node = &control->broker->node;
-    const struct membership *membership = &control->membership;
-    struct presence presence = {node->id, node->identity.run, membership->lease,
-                                membership->is_stopping,
-                                atomic_load(&control->broker->health.announced)};
+    struct store_change *change =
+        store_batch_put(batch, key, encode_presence(&batch->arena, presence),
+                        catalog_get(&control->catalog, key.text).revision);
 
-    store_batch_put(batch, key, encode_presence(&batch->arena, &presence),
-                    catalog_get(&control->catalog, key.text).revision)
-        ->lease = membership->lease;
+    change->lease = presence->lease;
 }
 
-/* A key of an earlier run is taken over at once: that run is over, since this one has its disk. */
-void membership_plan(struct control *control, struct store_batch *batch)
+void lease_plan(struct control *control, struct store_batch *batch)
 {
-    const struct membership *membership = &control->membership;
     const struct cluster_member *self = control_self(control);
     const struct roster *roster = control->image->roster;
+    const struct node *node = &control->broker->node;
+    struct presence presence = {
+        .id = node->id,
+        .run = node->identity.run,
+        .lease = control->lease.id,
+        .stopping = control_is_stopping(control) && control->store->is_shared,
+        .disk_condition = health_announced_condition(control->broker),
+    };
 
-    if (self == NULL || membership->lease == 0 || !may_renew(control))
+    if (self == NULL || presence.lease == 0 || !may_renew(control))
         return;
-    if (!self->alive || self->lease != membership->lease ||
-        self->stopping != membership->is_stopping ||
-        self->disk_condition != atomic_load(&control->broker->health.announced))
-        put_leased(control, batch, key_format(PRESENCE_PREFIX "%d", self->id));
+    if (!self->alive || self->lease != presence.lease || self->stopping != presence.stopping ||
+        self->disk_condition != presence.disk_condition)
+        put_leased(control, batch, key_format(PRESENCE_PREFIX "%d", self->id), &presence);
+    /*
+     * There is no need to wait for the lease of this broker's earlier run to expire. That run is
+     * over, since this one has its disks.
+     */
     if (roster->controller_id == NO_BROKER ||
         (roster->controller_id == self->id && roster->controller_run != self->identity.run))
-        put_leased(control, batch, key_format(CONTROLLER_KEY));
+        put_leased(control, batch, key_format(CONTROLLER_KEY), &presence);
+    /* The commit fails if another process has registered with this node id meanwhile. */
     if (batch->changes.count > 0)
         batch->fence = (struct store_change){
-            (const char *)arena_format(&batch->arena, MEMBERS_PREFIX "%d", self->id).data,
-            .revision = self->revision, .only_checks = true};
+            .key = (const char *)arena_format(&batch->arena, MEMBERS_PREFIX "%d", self->id).data,
+            .revision = self->revision,
+            .only_checks = true,
+        };
 }
 
-int64_t membership_put_producer_ids(struct control *control, struct store_batch *batch)
+void lease_init(struct control *control)
 {
-    struct store_entry entry = catalog_get(&control->catalog, PRODUCER_IDS_KEY);
-    int64_t first = 0;
-
-    if (entry.value.data != NULL && !decode_producer_ids(entry.value, &first))
-        return -1;
-    store_batch_put(batch, key_format(PRODUCER_IDS_KEY),
-                    encode_producer_ids(&batch->arena, first + PRODUCER_ID_BLOCK), entry.revision);
-    return first;
+    control->lease =
+        (struct lease){.job = {.work = renew, .done = on_renewed}, .renew.fire = start_renewal};
 }
 
-void membership_take_producer_ids(struct control *control, int64_t first)
+void lease_start(struct control *control)
 {
-    control->membership.next_producer_id = first;
-    control->membership.producer_ids_left = PRODUCER_ID_BLOCK;
-}
-
-static void on_producer_ids_taken(struct control *control, int64_t outcome)
-{
-    if (outcome > 0)
-        membership_take_producer_ids(control, control->membership.asked_producer_id);
-}
-
-void membership_plan_chores(struct control *control, struct store_batch *batch)
-{
-    const struct cluster_member *self = control_self(control);
-    bool syncs = control->image->settings->topic.durability == DURABILITY_SYNC;
-
-    if (self != NULL && self->syncs_by_default != syncs) {
-        struct cluster_member revised = *self;
-
-        revised.syncs_by_default = syncs;
-        store_batch_put(batch, key_format(MEMBERS_PREFIX "%d", self->id),
-                        encode_member(&batch->arena, &revised), self->revision);
-    } else if (control->membership.producer_ids_left < PRODUCER_ID_BLOCK / 2) {
-        control->membership.asked_producer_id = membership_put_producer_ids(control, batch);
-        control->store_writer.ended = on_producer_ids_taken;
-    } else {
-        tombstones_plan_receipts(control, batch);
-    }
-}
-
-static bool is_being_relieved(const struct control *control)
-{
-    const struct image *image = control->image;
-
-    for (size_t t = 0; t < image->topic_count; t++)
-        for (int32_t i = 0; i < image->by_name[t]->partition_count; i++)
-            if (controller_will_hand_over(image->roster, image->by_name[t]->partitions[i].state,
-                                          control->broker->node.id))
-                return true;
-    return false;
-}
-
-static void end_handover(struct timer *timer)
-{
-    struct control *control = CONTAINER_OF(timer, struct control, membership.handover);
-
-    timer_stop(control->loop, timer);
-    if (control->membership.awaits_amendments && control->alter_partitions != NULL)
-        logger_warn(
-            "stopping before %s has the last changes to this broker's partitions; start this "
-            "broker before the others, or acks=1 records that only it has may be lost",
-            control->store->name);
-    if (!control->membership.awaits_amendments && is_being_relieved(control))
-        logger_warn("stopping with partitions that could not be handed over");
-    stop_take_step(control->broker);
-}
-
-static bool has_handed_over(const struct control *control, const struct cluster_member *self)
-{
-    if (control->membership.awaits_amendments)
-        return control->alter_partitions == NULL || control->store_writer.is_failing;
-    return self->stopping && !is_being_relieved(control);
-}
-
-static void start_handover(struct control *control)
-{
-    timer_start(control->loop, &control->membership.handover,
-                control->store->is_shared ? control->broker->options.config->shutdown_timeout_ms
-                                          : 0);
-    control_wake(control);
-}
-
-void membership_hand_over(struct control *control)
-{
-    control->membership.has_begun_to_stop = true;
-    control->membership.is_stopping = control->store->is_shared;
-    start_handover(control);
-}
-
-void membership_await_amendments(struct control *control)
-{
-    control->membership.awaits_amendments = true;
-    start_handover(control);
-}
-
-static void check_not_displaced(struct control *control)
-{
-    const struct broker *broker = control->broker;
-
-    if (control->membership.is_displaced || control_self(control) != NULL)
-        return;
-    logger_error(
-        roster_find(control->image->roster, broker->node.id) != NULL
-            ? "another process has started as node %d; every broker needs a node.id of its own"
-            : "node %d has been decommissioned",
-        broker->node.id);
-    control->membership.is_displaced = true;
-    broker->options.failed(broker->options.argument);
-    control_wake(control);
-}
-
-void membership_advance(struct control *control)
-{
-    struct membership *membership = &control->membership;
-    const struct cluster_member *self = control_self(control);
-    bool is_cut_off = membership->is_failing || membership->is_displaced;
-
-    check_not_displaced(control);
-    publish_lease(control);
-    /* A broker that cannot write, as on a full disk, can still answer with why it does not lead. */
-    if (!membership->is_ready && !membership->has_begun_to_stop && self != NULL &&
-        ((self->alive && !controller_is_busy(control)) || control->store_writer.is_failing)) {
-        membership->is_ready = true;
-        broker_start_accepting(control->broker);
-    }
-    if (timer_is_running(&membership->handover) &&
-        (is_cut_off || self == NULL || !self->alive || has_handed_over(control, self)))
-        end_handover(&membership->handover);
-}
-
-void membership_init(struct control *control)
-{
-    control->membership = (struct membership){
-        .job = {renew, on_renewed}, .renew.fire = start_renewal, .handover.fire = end_handover};
-}
-
-void membership_start(struct control *control)
-{
-    timer_start(control->loop, &control->membership.renew, 0);
+    timer_start(control->loop, &control->lease.renew, 0);
 }

@@ -1,25 +1,27 @@
 /*
- * Keeps a durable copy of a shared store in one of this broker's log folders, from which restore.c
- * can rebuild the store.
+ * Keeps a durable copy of a shared store in one of this broker's log folders, from which
+ * startup/restore.c can rebuild the store.
  *
- * The control thread packs the catalog's changes, and a thread of the copy's own writes them, one
- * frame at a time. Nothing waits for that thread but the answers to clients' changes, and those not
- * for long. Once the changes outweigh the last snapshot they are dropped for a new one. That bounds
- * the file, and the memory that a hung disk can tie up, and keeps the cost in step with the
- * changes.
+ * The control thread packs the catalog's changes, and another thread writes them, one frame at a
+ * time. Only the answers to clients' changes wait for that thread, and only up to a timeout. Once
+ * the changes outweigh the last snapshot, they are dropped in favour of a new one. That bounds the
+ * file and the memory that a hung disk can tie up, and keeps the cost in proportion to the changes.
  */
-#include "broker/control/internal.h"
+#include "internal.h"
 #include "millrace/base/logger.h"
 #include "millrace/storage/metadata_file.h"
 
 enum {
-    MIN_CHANGES_BYTES = 256 * KIB, /* that are worth a new snapshot */
-    PATIENCE_MS = 5000,            /* of an answer, with one write */
+    /* Fewer changes than this are never worth a new snapshot. */
+    MIN_CHANGES_BYTES = 256 * KIB,
+    /* After one write has taken this long, answers to clients stop waiting for the copy. */
+    WRITE_TIMEOUT_MS = 5000,
     /* A retry packs a whole snapshot, so a large cluster waits longer. */
     RETRY_MS = 1000,
     RETRY_BYTES_PER_MS = 4 * KIB,
 };
 
+/* Runs on the copy's own thread. */
 static void write_frame(struct job *job, struct loop *loop)
 {
     struct control *control = CONTAINER_OF(job, struct control, copy.job);
@@ -57,11 +59,11 @@ static void start_write(struct control *control)
     }
     copy->busy = true;
     copy->writing_count = copy->taken_count;
-    timer_start(control->loop, &copy->patience, PATIENCE_MS);
+    timer_start(control->loop, &copy->write_timeout, WRITE_TIMEOUT_MS);
     loop_start_job(control->loop, control->broker->options.store_loops[STORE_COPY], &copy->job);
 }
 
-static void start_afresh(struct metadata_copy *copy)
+static void request_snapshot(struct metadata_copy *copy)
 {
     copy->wants_snapshot = true;
     VECTOR_FREE(&copy->pending);
@@ -80,7 +82,7 @@ static void on_written(struct job *job)
     struct metadata_copy *copy = &control->copy;
 
     copy->busy = false;
-    timer_stop(control->loop, &copy->patience);
+    timer_stop(control->loop, &copy->write_timeout);
     VECTOR_FREE(&copy->frame);
     if (copy->succeeded) {
         if (copy->is_failing)
@@ -89,7 +91,8 @@ static void on_written(struct job *job)
         copy->durable_count = copy->writing_count;
     } else {
         note_failure(copy, copy->error.text);
-        start_afresh(copy);
+        request_snapshot(copy);
+        /* The disk may be at fault, so the next attempt uses the next log folder. */
         copy->folder = (copy->folder + 1) % control->broker->options.config->log_dir_count;
         timer_start(control->loop, &copy->retry,
                     MAX(RETRY_MS, (int64_t)copy->snapshot_bytes / RETRY_BYTES_PER_MS));
@@ -98,9 +101,9 @@ static void on_written(struct job *job)
     control_wake(control);
 }
 
-static void on_out_of_patience(struct timer *timer)
+static void on_write_timeout(struct timer *timer)
 {
-    struct control *control = CONTAINER_OF(timer, struct control, copy.patience);
+    struct control *control = CONTAINER_OF(timer, struct control, copy.write_timeout);
 
     note_failure(&control->copy, "its disk does not answer");
     control_wake(control);
@@ -115,38 +118,38 @@ void metadata_copy_start(struct control *control)
 {
     control->copy = (struct metadata_copy){
         .job = {.work = write_frame, .done = on_written},
-        .patience.fire = on_out_of_patience,
+        .write_timeout.fire = on_write_timeout,
         .retry.fire = on_retry,
         .wants_snapshot = control->store->is_shared,
         .taken_count = control->store->is_shared,
     };
-    /* The first write is started by the loop, which has yet to run. */
+    /* The loop has yet to run, so a timer starts the first write. */
     timer_start(control->loop, &control->copy.retry, 0);
 }
 
-void metadata_copy_take_news(struct control *control)
+void metadata_copy_take_changes(struct control *control)
 {
     struct metadata_copy *copy = &control->copy;
     size_t before = copy->pending.count;
-    bool has_news = false;
+    bool has_changes = false;
 
     if (!control->store->is_shared)
         return;
     VECTOR_EACH(entry, &control->catalog.changed) {
         if (!key_is_copied((*entry)->stored.key))
             continue;
-        has_news = true;
+        has_changes = true;
         if (!copy->wants_snapshot)
             copy_pack_entry(&copy->pending, &(*entry)->stored);
     }
-    if (!has_news)
+    if (!has_changes)
         return;
     copy->taken_count++;
     copy_pack_revision(&copy->pending, control->catalog.revision);
     copy->changes_bytes += copy->pending.count - before;
     if (copy->wants_snapshot ||
         copy->changes_bytes > MAX(copy->snapshot_bytes, (size_t)MIN_CHANGES_BYTES))
-        start_afresh(copy);
+        request_snapshot(copy);
     start_write(control);
 }
 
@@ -163,47 +166,4 @@ void metadata_copy_free(struct control *control)
 {
     VECTOR_FREE(&control->copy.pending);
     VECTOR_FREE(&control->copy.frame);
-}
-
-static bool read_one(struct disk *disk, const struct folder *folder, struct catalog *copy,
-                     struct error *error)
-{
-    byte_vector contents = {0};
-    bool ok = metadata_file_read(disk, folder, &contents, error) &&
-              (copy_unpack(packed(&contents), copy) ||
-               error_set(error, "%s/" METADATA_FILE_PATH " is damaged", folder->path));
-
-    VECTOR_FREE(&contents);
-    return ok;
-}
-
-static bool is_later(const struct catalog *a, const struct catalog *b)
-{
-    struct metadata_version ours = metadata_version_of(a), theirs = metadata_version_of(b);
-
-    return ours.generation != theirs.generation ? ours.generation > theirs.generation
-                                                : ours.revision > theirs.revision;
-}
-
-bool metadata_copy_read(const struct broker *broker, struct catalog *copy, struct error *error)
-{
-    struct disk *disk = loop_io(broker->options.control)->disk;
-    bool ok = true;
-
-    for (size_t i = 0; i < broker->options.config->log_dir_count; i++) {
-        struct catalog found = {0};
-        struct error problem;
-
-        if (!read_one(disk, &broker->options.folders[i], &found, &problem)) {
-            *error = problem;
-            ok = false;
-        }
-        if (is_later(&found, copy)) {
-            catalog_free(copy);
-            *copy = found;
-        } else {
-            catalog_free(&found);
-        }
-    }
-    return ok;
 }

@@ -1,11 +1,15 @@
 /*
- * Takes clients' changes to the store, in order. Any broker may: each is judged against the image
- * and committed by compare-and-swap, and judged again if another broker was quicker.
+ * Commits the changes that clients ask for, one proposal at a time in order of arrival. Any broker
+ * may do so: each change is planned from the image and committed by compare-and-swap, and is
+ * planned again if another broker was quicker. A large proposal takes several commits.
+ *
+ * A committed proposal is answered once its changes have taken effect, so that a client can use a
+ * topic as soon as it has been created. It also waits for this broker's copy of the metadata.
  */
-#include "broker/control/internal.h"
+#include "proposal_plan.h"
 
-/* How long an answer waits for new partitions' leaders, or for files to go. */
-enum { SETTLING_MS = 10 * 1000 };
+/* How long an answer waits for new partitions to be placed, for an election, or for files to go. */
+enum { EFFECT_TIMEOUT_MS = 10 * 1000 };
 
 void change_refuse(struct metadata_change *change, enum kafka_error error, const char *message)
 {
@@ -15,6 +19,17 @@ void change_refuse(struct metadata_change *change, enum kafka_error error, const
     change->message = message;
 }
 
+const struct topic *plan_find_topic(const struct plan_context *context,
+                                    struct metadata_change *change)
+{
+    const struct topic *topic = image_find_id(context->control->image, change->id);
+
+    if (topic == NULL)
+        change_refuse(change, KAFKA_UNKNOWN_TOPIC_OR_PARTITION, "the topic has just been deleted");
+    return topic;
+}
+
+/* Runs on the proposer's shard. */
 static void on_answered(struct message *message, struct loop *loop)
 {
     struct proposal *proposal = CONTAINER_OF(message, struct proposal, message);
@@ -29,76 +44,77 @@ static void answer(struct proposal *proposal)
     loop_send(proposal->control->loop, proposal->home, &proposal->message);
 }
 
-/* From the block in hand, so that producers can start while the store is down. */
-static void give_producer_id(struct membership *membership, struct proposal *proposal)
-{
-    proposal->producer_id = -1;
-    if (membership->producer_ids_left > 0) {
-        membership->producer_ids_left--;
-        proposal->producer_id = membership->next_producer_id++;
-    }
-    answer(proposal);
-}
-
 static void on_proposed(struct message *message, struct loop *loop)
 {
     struct proposal *proposal = CONTAINER_OF(message, struct proposal, message);
     struct control *control = proposal->control;
 
     (void)loop;
-    if (proposal->kind == PROPOSE_PRODUCER_ID)
-        give_producer_id(&control->membership, proposal);
-    else
+    if (proposal->kind == PROPOSE_PRODUCER_ID) {
+        /* This needs no commit, so producers can start while the store is down. */
+        proposal->producer_id = producer_ids_next(control);
+        answer(proposal);
+    } else {
         TAILQ_INSERT_TAIL(&control->proposals, proposal, link);
+    }
     control_wake(control);
 }
 
+/* Runs on the proposer's shard. */
 void control_propose(struct shard *shard, struct proposal *proposal)
 {
+    CHECK(loop_is_current(shard->loop));
     proposal->control = shard->node->control;
     proposal->home = shard->loop;
     proposal->message.run = on_proposed;
     loop_send(shard->loop, proposal->control->loop, &proposal->message);
 }
 
-static void take_judged(struct control *control, struct proposal *proposal)
+/* Call it once the planned changes are committed, or if they needed no commit. */
+static void note_planned_as_done(struct control *control, struct proposal *proposal)
 {
     proposal->committed_end = proposal->planned_end;
     if (proposal->committed_end < proposal->changes.count)
         return;
     TAILQ_REMOVE(&control->proposals, proposal, link);
-    TAILQ_INSERT_TAIL(&control->settling, proposal, link);
+    TAILQ_INSERT_TAIL(&control->committed, proposal, link);
     proposal->awaited_end = proposal->changes.count;
     proposal->copy_ticket = 0;
-    proposal->deadline_ms = loop_now_ms(control->loop) + SETTLING_MS;
+    proposal->deadline_ms = loop_now_ms(control->loop) + EFFECT_TIMEOUT_MS;
 }
 
+/* After a conflict nothing is noted, so the same changes are planned again. */
 static void on_committed(struct control *control, int64_t outcome)
 {
     if (outcome > 0)
-        take_judged(control, TAILQ_FIRST(&control->proposals));
+        note_planned_as_done(control, TAILQ_FIRST(&control->proposals));
 }
 
-/* As many changes as one commit can make. */
-static void judge_some(struct control *control, struct proposal *proposal,
-                       struct store_batch *batch)
+/* Plans as many of the proposal's remaining changes as one commit can make. */
+static void plan_changes(struct control *control, struct proposal *proposal,
+                         struct store_batch *batch)
 {
-    static judge *const judges[] = {
-        [PROPOSE_CREATE_TOPICS] = judge_creation,     [PROPOSE_CREATE_PARTITIONS] = judge_growth,
-        [PROPOSE_TOPIC_CONFIGS] = judge_revision,     [PROPOSE_DELETE_TOPICS] = judge_deletion,
-        [PROPOSE_BROKER_CONFIGS] = judge_settings,    [PROPOSE_REASSIGNMENTS] = judge_move,
-        [PROPOSE_PREFERRED_LEADERS] = judge_election, [PROPOSE_UNCLEAN_LEADERS] = judge_election,
-        [PROPOSE_DECOMMISSION] = judge_decommission,  [PROPOSE_RULES] = judge_rule,
+    static void (*const planners[])(struct plan_context *, struct metadata_change *) = {
+        [PROPOSE_CREATE_TOPICS] = plan_create_topic,
+        [PROPOSE_CREATE_PARTITIONS] = plan_create_partitions,
+        [PROPOSE_TOPIC_CONFIGS] = plan_topic_configs,
+        [PROPOSE_DELETE_TOPICS] = plan_delete_topic,
+        [PROPOSE_BROKER_CONFIGS] = plan_broker_configs,
+        [PROPOSE_REASSIGNMENTS] = plan_reassignment,
+        [PROPOSE_PREFERRED_LEADERS] = plan_election,
+        [PROPOSE_UNCLEAN_LEADERS] = plan_election,
+        [PROPOSE_DECOMMISSION] = plan_decommission,
+        [PROPOSE_RULES] = plan_rule,
     };
-    struct judging judging = {control, proposal, batch};
+    struct plan_context context = {.control = control, .proposal = proposal, .batch = batch};
 
     for (proposal->planned_end = proposal->committed_end;
          proposal->planned_end < proposal->changes.count &&
          (proposal->validate_only || store_batch_has_room(batch, control->store));
          proposal->planned_end++)
         if (proposal->changes.items[proposal->planned_end].error == KAFKA_NONE)
-            judges[proposal->kind](&judging, &proposal->changes.items[proposal->planned_end]);
-    free(judging.settings);
+            planners[proposal->kind](&context, &proposal->changes.items[proposal->planned_end]);
+    free(context.settings);
     if (proposal->validate_only)
         store_batch_free(batch);
     /* The count shows which of two copies of the metadata is newer, whatever their revisions. */
@@ -106,7 +122,7 @@ static void judge_some(struct control *control, struct proposal *proposal,
         changes_put_next(batch, &control->catalog, control->broker->node.id);
 }
 
-static void on_confirmed(struct control *control, int64_t outcome)
+static void on_names_checked(struct control *control, int64_t outcome)
 {
     struct proposal *proposal = TAILQ_FIRST(&control->proposals);
 
@@ -116,11 +132,12 @@ static void on_confirmed(struct control *control, int64_t outcome)
 
 /*
  * This broker may not have heard yet that another has deleted a topic. So before a creation is
- * refused, the store is asked whether the topic in its way is still there. If it is not, the check
- * fails, and the catalog catches up as after any conflict. If the store is down, the image must do.
+ * refused as a duplicate, a commit that only checks revisions asks the store whether that topic is
+ * still there. If it is not, the commit meets a conflict and the catalog catches up. If the store
+ * is down, the image decides alone.
  */
-static void confirm_some(struct control *control, struct proposal *proposal,
-                         struct store_batch *batch)
+static void plan_name_checks(struct control *control, struct proposal *proposal,
+                             struct store_batch *batch)
 {
     if (proposal->kind != PROPOSE_CREATE_TOPICS || !control->store->is_shared ||
         control_store_problem(control) != NULL)
@@ -150,18 +167,20 @@ void proposals_plan(struct control *control, struct store_batch *batch)
 
     control->store_writer.ended = on_committed;
     while (batch->changes.count == 0 && (proposal = TAILQ_FIRST(&control->proposals)) != NULL) {
-        confirm_some(control, proposal, batch);
+        plan_name_checks(control, proposal, batch);
         if (batch->changes.count > 0) {
-            control->store_writer.ended = on_confirmed;
+            control->store_writer.ended = on_names_checked;
             return;
         }
-        judge_some(control, proposal, batch);
+        plan_changes(control, proposal, batch);
         if (batch->changes.count == 0)
-            take_judged(control, proposal);
+            note_planned_as_done(control, proposal);
     }
 }
 
-/* Each would wait as long, only to fail the same way. */
+/*
+ * All of them fail at once, since each would otherwise wait as long only to fail in the same way.
+ */
 void proposals_fail(struct control *control, const struct error *error)
 {
     struct proposal *proposal;
@@ -173,6 +192,9 @@ void proposals_fail(struct control *control, const struct error *error)
         for (size_t i = proposal->committed_end; i < proposal->changes.count; i++) {
             struct metadata_change *change = &proposal->changes.items[i];
 
+            /*
+             * A client that makes sure of its topic at each start can then go on without the store.
+             */
             if (proposal->kind == PROPOSE_CREATE_TOPICS && change->error == KAFKA_NONE &&
                 image_find(control->image, change->name) != NULL)
                 change_refuse(change, KAFKA_TOPIC_ALREADY_EXISTS, NULL);
@@ -183,43 +205,59 @@ void proposals_fail(struct control *control, const struct error *error)
     }
 }
 
-static bool is_settled(const struct control *control, enum proposal_kind kind,
-                       const struct metadata_change *change)
+static bool is_in_progress(const struct replica_removal *removal)
 {
-    const struct topic *topic = image_find_id(control->image, change->id);
+    return removal != NULL && removal->unfinished_shards > 0;
+}
 
-    if (kind == PROPOSE_DELETE_TOPICS) {
-        const struct removal *removal = removal_find(control, slice_of(NULL, 0), change->id);
-
-        return removal == NULL || removal->unfinished_shards == 0;
-    }
-    if (topic != NULL && kind == PROPOSE_CREATE_TOPICS) {
-        const struct removal *namesake = removal_find(control, topic->name, topic->id);
-
-        if (namesake != NULL && namesake->unfinished_shards > 0)
-            return false;
-    }
-    if (topic != NULL && kind == PROPOSE_UNCLEAN_LEADERS)
-        return topic->partitions[change->partition].state->leader != NO_BROKER;
-    if (topic != NULL && kind == PROPOSE_PREFERRED_LEADERS)
-        return partition_successor(topic->partitions[change->partition].state) == NULL;
-    for (int32_t i = 0; topic_has_partition(topic, i) &&
-                        (kind == PROPOSE_CREATE_TOPICS || kind == PROPOSE_CREATE_PARTITIONS);
-         i++)
+/* Whether the controller has given every partition its replicas. */
+static bool is_placed(const struct topic *topic)
+{
+    for (int32_t i = 0; i < topic->partition_count; i++)
         if (topic->partitions[i].state == NULL)
             return false;
     return true;
 }
 
-static bool has_settled(const struct control *control, struct proposal *proposal)
+static bool has_taken_effect(const struct control *control, enum proposal_kind kind,
+                             const struct metadata_change *change)
+{
+    const struct topic *topic = image_find_id(control->image, change->id);
+
+    if (kind == PROPOSE_DELETE_TOPICS)
+        return !is_in_progress(replica_removal_find_id(control, change->id));
+    /* The change is not about a topic, or the topic has been deleted since. */
+    if (topic == NULL)
+        return true;
+    switch (kind) {
+    case PROPOSE_CREATE_TOPICS:
+        /* The replicas open only once the files of a deleted topic with the name are gone. */
+        return !is_in_progress(replica_removal_find(control, topic->name)) && is_placed(topic);
+    case PROPOSE_CREATE_PARTITIONS:
+        return is_placed(topic);
+    case PROPOSE_UNCLEAN_LEADERS:
+        return topic->partitions[change->partition].state->leader != NO_BROKER;
+    case PROPOSE_PREFERRED_LEADERS:
+        return partition_successor(topic->partitions[change->partition].state) == NULL;
+    default:
+        return true;
+    }
+}
+
+/*
+ * Works backwards over the changes, so that those that have taken effect are not looked at again.
+ * When it gives up, a change still counts as a success, since it is committed. Only an election
+ * reports a timeout.
+ */
+static bool may_answer(const struct control *control, struct proposal *proposal)
 {
     bool gives_up = loop_now_ms(control->loop) >= proposal->deadline_ms ||
-                    control->store_writer.is_failing || control->membership.has_begun_to_stop;
+                    control->store_writer.is_failing || control_is_stopping(control);
 
     for (; proposal->awaited_end > 0 && !proposal->validate_only; proposal->awaited_end--) {
         struct metadata_change *change = &proposal->changes.items[proposal->awaited_end - 1];
 
-        if (change->error != KAFKA_NONE || is_settled(control, proposal->kind, change))
+        if (change->error != KAFKA_NONE || has_taken_effect(control, proposal->kind, change))
             continue;
         if (!gives_up)
             return false;
@@ -231,36 +269,36 @@ static bool has_settled(const struct control *control, struct proposal *proposal
     return proposal->validate_only || metadata_copy_has_caught_up(control, &proposal->copy_ticket);
 }
 
-void proposals_settle(struct control *control)
+void proposals_advance(struct control *control)
 {
-    for (struct proposal *each = TAILQ_FIRST(&control->settling), *next; each != NULL;
+    for (struct proposal *each = TAILQ_FIRST(&control->committed), *next; each != NULL;
          each = next) {
         next = TAILQ_NEXT(each, link);
-        if (has_settled(control, each)) {
-            TAILQ_REMOVE(&control->settling, each, link);
+        if (may_answer(control, each)) {
+            TAILQ_REMOVE(&control->committed, each, link);
             answer(each);
         }
     }
 
     const struct proposal *next_due;
 
-    /* One that is past its deadline waits only for the copy, which wakes this thread itself. */
-    TAILQ_FOREACH(next_due, &control->settling, link)
+    /* A proposal past its deadline waits only for the copy, which wakes this thread by itself. */
+    TAILQ_FOREACH(next_due, &control->committed, link)
         if (next_due->deadline_ms > loop_now_ms(control->loop))
             break;
     if (next_due != NULL)
-        timer_start_at(control->loop, &control->settling_deadline,
+        timer_start_at(control->loop, &control->committed_deadline,
                        next_due->deadline_ms * NS_PER_MS);
 }
 
 static void on_deadline(struct timer *timer)
 {
-    control_wake(CONTAINER_OF(timer, struct control, settling_deadline));
+    control_wake(CONTAINER_OF(timer, struct control, committed_deadline));
 }
 
 void proposals_init(struct control *control)
 {
     TAILQ_INIT(&control->proposals);
-    TAILQ_INIT(&control->settling);
-    control->settling_deadline.fire = on_deadline;
+    TAILQ_INIT(&control->committed);
+    control->committed_deadline.fire = on_deadline;
 }

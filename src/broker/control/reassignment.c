@@ -1,26 +1,31 @@
-/* Judges an operator's moves and elections. The controller carries them through. */
-#include "broker/control/internal.h"
+/*
+ * Validates an operator's reassignments and elections, on the control thread. Each only changes the
+ * partition's state to say what is wanted. The controller and the partition's leader carry it out.
+ */
 #include "millrace/controller/controller.h"
+#include "proposal_plan.h"
 
-/* NULL if the change has been refused. */
-static const struct topic *find_placed(const struct judging *judging,
+/* Returns the change's topic if the partition has a state. Otherwise it refuses the change. */
+static const struct topic *find_placed(const struct plan_context *context,
                                        struct metadata_change *change)
 {
-    const struct topic *topic = image_find_id(judging->control->image, change->id);
+    const struct topic *topic = plan_find_topic(context, change);
 
+    if (topic == NULL)
+        return NULL;
     if (!topic_has_partition(topic, change->partition))
-        change_refuse(change, KAFKA_UNKNOWN_TOPIC_OR_PARTITION, "the topic has just been deleted");
+        change_refuse(change, KAFKA_UNKNOWN_TOPIC_OR_PARTITION, "the topic has no such partition");
     else if (topic->partitions[change->partition].state == NULL)
         change_refuse(change, KAFKA_LEADER_NOT_AVAILABLE, "the partition is still being placed");
     return change->error == KAFKA_NONE ? topic : NULL;
 }
 
-static void put_if_changed(struct judging *judging, const struct metadata_change *change,
+static void put_if_changed(struct plan_context *context, const struct metadata_change *change,
                            const struct topic *topic, const struct partition_state *state)
 {
     if (change->error == KAFKA_NONE &&
         !partition_state_equal(topic->partitions[change->partition].state, state))
-        store_batch_put_partition(judging->batch, topic->id, change->partition, state);
+        store_batch_put_partition(context->batch, topic->id, change->partition, state);
 }
 
 static void cancel_move(const struct roster *roster, const struct topic *topic,
@@ -35,10 +40,10 @@ static void cancel_move(const struct roster *roster, const struct topic *topic,
                       "too few of its old replicas are in sync for the move to be cancelled");
 }
 
-void judge_move(struct judging *judging, struct metadata_change *change)
+void plan_reassignment(struct plan_context *context, struct metadata_change *change)
 {
-    const struct roster *roster = judging->control->image->roster;
-    const struct topic *topic = find_placed(judging, change);
+    const struct roster *roster = context->control->image->roster;
+    const struct topic *topic = find_placed(context, change);
     const struct partition_reassignment *wanted = &change->reassignment;
     struct partition_draft draft;
     const char *problem;
@@ -53,18 +58,18 @@ void judge_move(struct judging *judging, struct metadata_change *change)
         cancel_move(roster, topic, change, state);
     else if ((problem = replicas_problem(roster, wanted->replicas, wanted->replica_count)) != NULL)
         change_refuse(change, KAFKA_INVALID_REPLICA_ASSIGNMENT, problem);
-    else if (state->count > REPLICAS_MAX)
+    else if (state->count > REPLICAS_MAX) /* The old and new replicas might not fit together. */
         change_refuse(change, KAFKA_REASSIGNMENT_IN_PROGRESS,
                       "its present move must end first, or be cancelled");
     else
         controller_move(state, wanted->replicas, wanted->replica_count);
-    put_if_changed(judging, change, topic, state);
+    put_if_changed(context, change, topic, state);
 }
 
-void judge_election(struct judging *judging, struct metadata_change *change)
+void plan_election(struct plan_context *context, struct metadata_change *change)
 {
-    const struct roster *roster = judging->control->image->roster;
-    const struct topic *topic = find_placed(judging, change);
+    const struct roster *roster = context->control->image->roster;
+    const struct topic *topic = find_placed(context, change);
     struct partition_draft draft;
 
     if (topic == NULL)
@@ -72,14 +77,15 @@ void judge_election(struct judging *judging, struct metadata_change *change)
 
     struct partition_state *state =
         partition_draft(&draft, topic->partitions[change->partition].state);
-    enum kafka_error error = judging->proposal->kind == PROPOSE_PREFERRED_LEADERS
+    enum kafka_error error = context->proposal->kind == PROPOSE_PREFERRED_LEADERS
                                  ? controller_elect_preferred(roster, topic, state)
                                  : controller_allow_loss(roster, state);
+    const char *message = NULL;
 
-    change_refuse(change, error,
-                  error == KAFKA_PREFERRED_LEADER_NOT_AVAILABLE
-                      ? "its first replica is down, is not in sync, or has a full or hung disk"
-                  : error == KAFKA_ELIGIBLE_LEADERS_NOT_AVAILABLE ? "none of its replicas is up"
-                                                                  : NULL);
-    put_if_changed(judging, change, topic, state);
+    if (error == KAFKA_PREFERRED_LEADER_NOT_AVAILABLE)
+        message = "its first replica is down, is not in sync, or has a full or hung disk";
+    else if (error == KAFKA_ELIGIBLE_LEADERS_NOT_AVAILABLE)
+        message = "none of its replicas is up";
+    change_refuse(change, error, message);
+    put_if_changed(context, change, topic, state);
 }

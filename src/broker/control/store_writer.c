@@ -1,55 +1,57 @@
 /*
- * Commits one transaction at a time. Its outcome is not applied here: the next is planned only once
- * the catalog has learnt it from the store, so the catalog never holds a change without those
- * before.
+ * Commits one batch at a time, for the control thread. A commit's changes are not applied to the
+ * catalog here. The writer waits until the catalog has learnt the outcome from the store, and only
+ * then plans the next batch. So the catalog never holds a change without those that came before it,
+ * and no batch is planned from an image that lacks this broker's own writes.
  */
-#include "broker/control/internal.h"
+#include "internal.h"
 #include "millrace/base/logger.h"
 
 enum {
-    PATIENCE_MS = 500, /* with the watch */
+    /* If the watch has not shown a commit's outcome in this time, the whole store is listed. */
+    WATCH_TIMEOUT_MS = 500,
     RETRY_MS = 200,
     /* A probe costs etcd a flush, so the brokers of a large cluster send 50 a second in all. */
     PROBE_MS = 2000,
     PROBE_MS_PER_BROKER = 20,
 };
 
+/* Runs on the store's thread for commits. */
 static void commit(struct job *job, struct loop *loop)
 {
-    struct control *control = CONTAINER_OF(job, struct control, store_writer.job);
-    struct store_writer *store_writer = &control->store_writer;
+    struct control *control = CONTAINER_OF(job, struct control, writer.job);
+    struct store_writer *writer = &control->store_writer;
 
     (void)loop;
-    store_writer->outcome =
-        store_batch_commit(&store_writer->batch, control->store, &store_writer->error);
+    writer->outcome = store_batch_commit(&writer->batch, control->store, &writer->error);
 }
 
 static void finish(struct control *control)
 {
-    struct store_writer *store_writer = &control->store_writer;
+    struct store_writer *writer = &control->store_writer;
 
-    timer_stop(control->loop, &store_writer->patience);
-    if (store_writer->ended != NULL)
-        store_writer->ended(control, store_writer->outcome);
-    store_batch_free(&store_writer->batch);
-    store_writer->state = STORE_WRITER_IDLE;
+    timer_stop(control->loop, &writer->watch_timeout);
+    if (writer->ended != NULL)
+        writer->ended(control, writer->outcome);
+    store_batch_free(&writer->batch);
+    writer->state = STORE_WRITER_IDLE;
 }
 
 /* Logs the first failure of a run of commits, and the success that ends the run. */
-static void note_outcome(struct store_writer *store_writer)
+static void note_outcome(struct store_writer *writer)
 {
-    bool was_failing = store_writer->problem.text[0] != '\0';
+    bool was_failing = writer->problem.text[0] != '\0';
 
-    if (store_writer->outcome != STORE_FAILED) {
+    if (writer->outcome != STORE_FAILED) {
         if (was_failing)
             logger_info("can change the metadata again");
-        store_writer->problem.text[0] = '\0';
+        writer->problem.text[0] = '\0';
         return;
     }
-    store_writer->problem = store_writer->error;
-    error_prefix(&store_writer->problem, "cannot change the metadata");
+    writer->problem = writer->error;
+    error_prefix(&writer->problem, "cannot change the metadata");
     if (!was_failing)
-        logger_warn("%s", store_writer->problem.text);
+        logger_warn("%s", writer->problem.text);
 }
 
 static bool is_probe(const struct store_batch *batch)
@@ -75,34 +77,34 @@ static void schedule_probe(struct control *control)
 
 static void fail(struct control *control)
 {
-    struct store_writer *store_writer = &control->store_writer;
+    struct store_writer *writer = &control->store_writer;
 
     finish(control);
-    proposals_fail(control, &store_writer->error);
-    timer_start(control->loop, &store_writer->retry, RETRY_MS);
+    proposals_fail(control, &writer->error);
+    timer_start(control->loop, &writer->retry, RETRY_MS);
 }
 
 static void on_committed(struct job *job)
 {
-    struct control *control = CONTAINER_OF(job, struct control, store_writer.job);
-    struct store_writer *store_writer = &control->store_writer;
+    struct control *control = CONTAINER_OF(job, struct control, writer.job);
+    struct store_writer *writer = &control->store_writer;
 
     control->store_watcher.wants_watch = true;
-    note_outcome(store_writer);
+    note_outcome(writer);
     /* Checks alone do not show whether the store would take a change. */
-    if (!only_checks(&store_writer->batch))
+    if (!only_checks(&writer->batch))
         schedule_probe(control);
-    if (store_writer->outcome == STORE_FAILED) {
+    if (writer->outcome == STORE_FAILED) {
         fail(control);
-    } else if (is_probe(&store_writer->batch) ||
-               (store_writer->outcome > 0 && only_checks(&store_writer->batch))) {
+    } else if (is_probe(&writer->batch) || (writer->outcome > 0 && only_checks(&writer->batch))) {
+        /* Nothing has changed, so the catalog has nothing to learn. */
         finish(control);
     } else {
-        store_writer->state = STORE_WRITER_AWAITING;
-        store_writer->lists_before = control->store_watcher.lists_begun;
-        timer_start(control->loop, &store_writer->patience, PATIENCE_MS);
+        writer->state = STORE_WRITER_AWAITING;
+        writer->lists_before = control->store_watcher.lists_begun;
+        timer_start(control->loop, &writer->watch_timeout, WATCH_TIMEOUT_MS);
     }
-    store_writer->is_failing = store_writer->outcome == STORE_FAILED;
+    writer->is_failing = writer->outcome == STORE_FAILED;
     control_wake(control);
 }
 
@@ -111,15 +113,20 @@ static bool has_moved(const struct catalog *catalog, const struct store_change *
     return change->key != NULL && catalog_get(catalog, change->key).revision != change->revision;
 }
 
+/*
+ * A list that began after the commit returned shows its outcome for certain. Otherwise a success
+ * shows as a new revision of the last key, and a conflict as a new revision of any key that was
+ * checked.
+ */
 static bool catalog_has_outcome(const struct control *control)
 {
-    const struct store_writer *store_writer = &control->store_writer;
-    const struct store_batch *batch = &store_writer->batch;
+    const struct store_writer *writer = &control->store_writer;
+    const struct store_batch *batch = &writer->batch;
 
-    if (control->store_watcher.lists_taken > store_writer->lists_before)
+    if (control->store_watcher.lists_taken > writer->lists_before)
         return true;
-    if (store_writer->outcome > 0)
-        return control->catalog.revision >= store_writer->outcome &&
+    if (writer->outcome > 0)
+        return control->catalog.revision >= writer->outcome &&
                has_moved(&control->catalog, &VECTOR_LAST(&batch->changes));
     for (size_t i = batch->committed; i < batch->changes.count; i++)
         if (has_moved(&control->catalog, &batch->changes.items[i]))
@@ -127,23 +134,26 @@ static bool catalog_has_outcome(const struct control *control)
     return has_moved(&control->catalog, &batch->fence);
 }
 
-/* If the store has gone since the commit, or refuses reads, no list will come either. */
-static void on_out_of_patience(struct timer *timer)
+/*
+ * Asks for a list, unless one has begun since the commit. If the store has gone down or refuses
+ * reads, no list will come either, and the commit counts as failed.
+ */
+static void on_watch_timeout(struct timer *timer)
 {
-    struct control *control = CONTAINER_OF(timer, struct control, store_writer.patience);
-    struct store_writer *store_writer = &control->store_writer;
+    struct control *control = CONTAINER_OF(timer, struct control, writer.watch_timeout);
+    struct store_writer *writer = &control->store_writer;
 
-    if (control->membership.is_failing || control->store_watcher.list_problem.text[0] != '\0') {
-        store_writer->outcome = STORE_FAILED;
-        store_writer->error = control->membership.is_failing ? control->membership.error
-                                                             : control->store_watcher.list_problem;
-        note_outcome(store_writer);
+    if (control->lease.is_failing || control->store_watcher.list_problem.text[0] != '\0') {
+        writer->outcome = STORE_FAILED;
+        writer->error =
+            control->lease.is_failing ? control->lease.error : control->store_watcher.list_problem;
+        note_outcome(writer);
         fail(control);
     } else {
         control->store_watcher.wants_list =
             control->store_watcher.wants_list ||
-            control->store_watcher.lists_begun == store_writer->lists_before;
-        timer_start(control->loop, timer, PATIENCE_MS);
+            control->store_watcher.lists_begun == writer->lists_before;
+        timer_start(control->loop, timer, WATCH_TIMEOUT_MS);
     }
     control_wake(control);
 }
@@ -159,60 +169,72 @@ static void plan_probe(struct control *control, struct store_batch *batch)
         store_batch_put(batch, key_format("probe"), slice_of_text("-"), STORE_NEVER);
 }
 
-static void plan(struct control *control)
+/* Asks one planner for a batch. An earlier one may have left a fence or a callback, but no change.
+ */
+static bool try_planner(struct control *control,
+                        void (*planner)(struct control *, struct store_batch *))
 {
-    static void (*const planners[])(struct control *, struct store_batch *) = {
-        membership_plan,         confirmation_plan,      alter_partitions_plan, controller_plan,
-        restore_plan_admissions, membership_plan_chores, proposals_plan};
-    struct store_writer *store_writer = &control->store_writer;
+    struct store_writer *writer = &control->store_writer;
 
-    /* After a failure the others rest, but a client is owed an answer. */
-    for (size_t i = timer_is_running(&store_writer->retry) ? COUNT_OF(planners) - 1 : 0;
-         i < COUNT_OF(planners) && store_writer->batch.changes.count == 0; i++) {
-        store_batch_free(&store_writer->batch);
-        store_writer->ended = NULL;
-        planners[i](control, &store_writer->batch);
-    }
-    if (store_writer->batch.changes.count == 0) {
-        store_batch_free(&store_writer->batch);
-        store_writer->ended = NULL;
-        plan_probe(control, &store_writer->batch);
-    }
+    store_batch_free(&writer->batch);
+    writer->ended = NULL;
+    planner(control, &writer->batch);
+    return writer->batch.changes.count > 0;
+}
+
+/* Takes the batch of the most urgent planner that has one. False if none has. */
+static bool plan(struct control *control)
+{
+    static void (*const own_work[])(struct control *, struct store_batch *) = {
+        lease_plan,
+        confirmation_plan,
+        alter_partitions_plan,
+        controller_plan,
+        restore_plan_admissions,
+        run_entry_plan_durability,
+        producer_ids_plan,
+        deleted_topics_plan_acknowledgements,
+    };
+
+    /* After a failure the broker's own work pauses, but a client is still owed an answer. */
+    if (!timer_is_running(&control->store_writer.retry))
+        for (size_t i = 0; i < COUNT_OF(own_work); i++)
+            if (try_planner(control, own_work[i]))
+                return true;
+    return try_planner(control, proposals_plan) || try_planner(control, plan_probe);
 }
 
 void store_writer_advance(struct control *control)
 {
-    struct store_writer *store_writer = &control->store_writer;
+    struct store_writer *writer = &control->store_writer;
 
-    if (store_writer->state == STORE_WRITER_AWAITING && catalog_has_outcome(control))
+    if (writer->state == STORE_WRITER_AWAITING && catalog_has_outcome(control))
         finish(control);
-    if (control->membership.is_displaced && store_writer->state != STORE_WRITER_COMMITTING) {
-        store_writer->outcome = STORE_FAILED;
-        error_describe(&store_writer->error, 0, "this broker is no longer part of the cluster");
-        store_writer->is_failing = true;
-        if (store_writer->state == STORE_WRITER_AWAITING)
+    if (control->is_displaced && writer->state != STORE_WRITER_COMMITTING) {
+        writer->outcome = STORE_FAILED;
+        error_describe(&writer->error, 0, "this broker is no longer part of the cluster");
+        writer->is_failing = true;
+        if (writer->state == STORE_WRITER_AWAITING)
             finish(control);
-        proposals_fail(control, &store_writer->error);
+        proposals_fail(control, &writer->error);
         return;
     }
-    if (store_writer->state != STORE_WRITER_IDLE)
+    if (writer->state != STORE_WRITER_IDLE || !plan(control))
         return;
-    plan(control);
-    if (store_writer->batch.changes.count == 0)
-        return;
-    store_writer->state = STORE_WRITER_COMMITTING;
+    CHECK(!control->is_displaced && !control_is_publishing(control));
+    writer->state = STORE_WRITER_COMMITTING;
     loop_start_job(control->loop, control->broker->options.store_loops[STORE_COMMITS],
-                   &store_writer->job);
+                   &writer->job);
 }
 
 static void on_retry(struct timer *timer)
 {
-    control_wake(CONTAINER_OF(timer, struct control, store_writer.retry));
+    control_wake(CONTAINER_OF(timer, struct control, writer.retry));
 }
 
 static void on_probe_due(struct timer *timer)
 {
-    struct control *control = CONTAINER_OF(timer, struct control, store_writer.probe);
+    struct control *control = CONTAINER_OF(timer, struct control, writer.probe);
 
     control->store_writer.wants_probe = true;
     control_wake(control);
@@ -221,8 +243,8 @@ static void on_probe_due(struct timer *timer)
 void store_writer_init(struct control *control)
 {
     control->store_writer = (struct store_writer){
-        .job = {commit, on_committed},
-        .patience.fire = on_out_of_patience,
+        .job = {.work = commit, .done = on_committed},
+        .watch_timeout.fire = on_watch_timeout,
         .retry.fire = on_retry,
         .probe.fire = on_probe_due,
     };

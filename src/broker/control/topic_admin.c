@@ -1,52 +1,47 @@
-/* Judges creations, added partitions, and changes to settings and rules. */
-#include "broker/control/internal.h"
+/*
+ * Plans the creation of topics and partitions, and changes to settings, ACLs, credentials and
+ * quotas. The handlers have checked what depends only on the request. The checks here depend on the
+ * metadata, so they are made on the control thread, against the image that the commit is planned
+ * from.
+ */
+#include "proposal_plan.h"
 
 /* With the largest settings, a topic's entry then stays below what etcd takes in one request. */
 enum { ASSIGNED_REPLICAS_MAX = 100000 };
 
-const struct topic *judging_find_topic(const struct judging *judging,
-                                       struct metadata_change *change)
-{
-    const struct topic *topic = image_find_id(judging->control->image, change->id);
-
-    if (topic == NULL)
-        change_refuse(change, KAFKA_UNKNOWN_TOPIC_OR_PARTITION, "the topic has just been deleted");
-    return topic;
-}
-
-static void refuse_settings(struct judging *judging, struct metadata_change *change,
+static void refuse_settings(struct plan_context *context, struct metadata_change *change,
                             enum kafka_error code, const struct error *error)
 {
     change_refuse(
         change, code,
-        (const char *)arena_copy(&judging->proposal->arena, slice_of_text(error->text)).data);
+        (const char *)arena_copy(&context->proposal->arena, slice_of_text(error->text)).data);
 }
 
 /* Works out what the edits make of the scope's layer of settings, or refuses the change. */
-static bool edit_layer(struct judging *judging, struct metadata_change *change,
+static bool edit_layer(struct plan_context *context, struct metadata_change *change,
                        struct setting_scope scope, struct setting_edits edits,
                        struct overrides *edited)
 {
     struct error error;
 
-    scope.config = judging->control->broker->options.config;
+    scope.config = context->control->broker->options.config;
 
     enum edit_verdict verdict =
-        scope_edit(&scope, edits, &judging->proposal->arena, edited, &error);
+        scope_edit(&scope, edits, &context->proposal->arena, edited, &error);
 
     if (verdict != EDIT_MADE)
-        refuse_settings(judging, change,
+        refuse_settings(context, change,
                         verdict == EDIT_INVALID ? KAFKA_INVALID_CONFIG : KAFKA_INVALID_REQUEST,
                         &error);
     return verdict == EDIT_MADE;
 }
 
-/* Applies the change's edits to the definition, and stores that if it can be served. */
-static bool put_topic(struct judging *judging, struct metadata_change *change,
+/* Applies the edits to the definition and, if the result is valid, adds it to the batch. */
+static bool put_topic(struct plan_context *context, struct metadata_change *change,
                       struct topic_definition *topic, struct setting_edits edits)
 {
-    const struct live_settings *live = judging->control->image->settings;
-    struct store_batch *batch = judging->batch;
+    const struct live_settings *live = context->control->image->settings;
+    struct store_batch *batch = context->batch;
     struct topic_config config = live->topic;
     struct error error;
 
@@ -54,13 +49,14 @@ static bool put_topic(struct judging *judging, struct metadata_change *change,
         change_refuse(change, KAFKA_POLICY_VIOLATION,
                       "at most 100000 replicas can be assigned at once");
     if (change->error != KAFKA_NONE ||
-        !edit_layer(judging, change,
-                    (struct setting_scope){LAYER_TOPIC, .live = live, .topic = topic->overrides},
-                    edits, &topic->overrides))
+        !edit_layer(
+            context, change,
+            (struct setting_scope){.layer = LAYER_TOPIC, .live = live, .topic = topic->overrides},
+            edits, &topic->overrides))
         return false;
 
     if (!topic_config_apply(&config, topic->overrides, &error))
-        refuse_settings(judging, change, KAFKA_INVALID_CONFIG, &error);
+        refuse_settings(context, change, KAFKA_INVALID_CONFIG, &error);
     else if (topic_name_is_internal(topic->name) &&
              (config.cleanup_policy != CLEANUP_COMPACT ||
               overrides_find(topic->overrides, "cleanup.policy").data == NULL))
@@ -73,23 +69,23 @@ static bool put_topic(struct judging *judging, struct metadata_change *change,
     return change->error == KAFKA_NONE;
 }
 
-/* Groups must work in a cluster that is at its limit. */
-static void check_room(const struct judging *judging, struct metadata_change *change, int64_t added)
+/* Internal topics are exempt, since groups must work in a cluster that is at its limit. */
+static void check_room(const struct plan_context *context, struct metadata_change *change,
+                       int64_t added)
 {
-    const struct control *control = judging->control;
+    const struct control *control = context->control;
 
     if (!topic_name_is_internal(change->name) &&
-        control->partition_count + judging->added_partitions + added >
+        control->partition_count + context->added_partitions + added >
             control->broker->options.config->max_partitions)
         change_refuse(change, KAFKA_POLICY_VIOLATION,
                       "there would be more partitions than max.partitions");
 }
 
-/* A deletion that is under way is no obstacle: the new replicas open once the old files are gone.
- */
+/* A deletion in progress is no obstacle: the new replicas open once the old files are gone. */
 static void check_name(const struct control *control, struct metadata_change *change)
 {
-    const struct removal *removal = removal_find(control, change->name, change->id);
+    const struct replica_removal *removal = replica_removal_find(control, change->name);
 
     if (image_find(control->image, change->name) != NULL)
         change_refuse(change, KAFKA_TOPIC_ALREADY_EXISTS, NULL);
@@ -99,40 +95,40 @@ static void check_name(const struct control *control, struct metadata_change *ch
             "the deleted topic's files could not be removed; the broker's log has the cause");
     else if (catalog_get(&control->catalog,
                          key_format(TOPICS_PREFIX "%.*s", SLICE_PRINT(change->name)).text)
-                 .revision)
+                 .revision != STORE_ABSENT)
         change_refuse(change, KAFKA_TOPIC_ALREADY_EXISTS,
                       "the topic's entry in the metadata is damaged");
     else if (!topic_name_is_internal(change->name) &&
              image_find_alike(control->image, change->name) != NULL)
-        change_refuse(change, KAFKA_INVALID_TOPIC_EXCEPTION, /* as Kafka, for metric names */
+        change_refuse(change, KAFKA_INVALID_TOPIC_EXCEPTION, /* As in Kafka. */
                       "the name collides with a topic that differs only in '.' and '_'");
 }
 
-void judge_creation(struct judging *judging, struct metadata_change *change)
+void plan_create_topic(struct plan_context *context, struct metadata_change *change)
 {
     struct topic_creation *creation = &change->creation;
     struct topic_definition topic = {
         .name = change->name,
-        .id = random_uuid(loop_io(judging->control->loop)),
+        .id = control_random_uuid(context->control),
         .partition_count = creation->partition_count,
         .placement = creation->placement,
-        .is_recreated = name_may_have_been_deleted(&judging->control->catalog, change->name),
+        .is_recreated = name_may_have_been_deleted(&context->control->catalog, change->name),
     };
 
-    check_name(judging->control, change);
-    check_room(judging, change, creation->partition_count);
-    if (!put_topic(judging, change, &topic, creation->edits))
+    check_name(context->control, change);
+    check_room(context, change, creation->partition_count);
+    if (!put_topic(context, change, &topic, creation->edits))
         return;
-    judging->added_partitions += creation->partition_count;
+    context->added_partitions += creation->partition_count;
     creation->overrides = topic.overrides;
-    if (!judging->proposal->validate_only)
+    if (!context->proposal->validate_only)
         change->id = topic.id;
 }
 
-void judge_growth(struct judging *judging, struct metadata_change *change)
+void plan_create_partitions(struct plan_context *context, struct metadata_change *change)
 {
     const struct new_partitions *wanted = &change->new_partitions;
-    const struct topic *old = judging_find_topic(judging, change);
+    const struct topic *old = plan_find_topic(context, change);
 
     if (old == NULL)
         return;
@@ -140,6 +136,7 @@ void judge_growth(struct judging *judging, struct metadata_change *change)
     struct topic_definition topic = topic_definition(old);
     int32_t added = wanted->total_count - old->partition_count;
 
+    /* Another request may have added partitions since the handler looked. */
     if (added <= 0 ||
         (wanted->placement.id_count > 0 && wanted->placement.first != old->partition_count))
         change_refuse(change, KAFKA_INVALID_PARTITIONS,
@@ -147,70 +144,72 @@ void judge_growth(struct judging *judging, struct metadata_change *change)
     else if (old->partitions[old->partition_count - 1].state == NULL)
         change_refuse(change, KAFKA_LEADER_NOT_AVAILABLE,
                       "the topic's last partitions are still being placed");
-    check_room(judging, change, added);
+    check_room(context, change, added);
     topic.partition_count = wanted->total_count;
     topic.placement = wanted->placement;
-    if (put_topic(judging, change, &topic, (struct setting_edits){0}))
-        judging->added_partitions += added;
+    if (put_topic(context, change, &topic, (struct setting_edits){0}))
+        context->added_partitions += added;
 }
 
-void judge_revision(struct judging *judging, struct metadata_change *change)
+void plan_topic_configs(struct plan_context *context, struct metadata_change *change)
 {
-    const struct topic *old = judging_find_topic(judging, change);
+    const struct topic *old = plan_find_topic(context, change);
 
     if (old == NULL)
         return;
 
     struct topic_definition topic = topic_definition(old);
 
-    put_topic(judging, change, &topic, change->configs.edits);
+    put_topic(context, change, &topic, change->configs.edits);
 }
 
-void judge_settings(struct judging *judging, struct metadata_change *change)
+void plan_broker_configs(struct plan_context *context, struct metadata_change *change)
 {
-    const struct control *control = judging->control;
-    const struct live_settings *live = judging->settings ?: control->image->settings;
+    const struct control *control = context->control;
+    const struct live_settings *live = context->settings ?: control->image->settings;
     bool own = !change->configs.is_cluster_default;
     struct overrides overrides;
     struct key key = own ? key_format(BROKER_SETTINGS_PREFIX "%d", control->broker->node.id)
                          : key_format(SETTINGS_KEY);
     struct error error;
 
-    if (!edit_layer(judging, change,
-                    (struct setting_scope){own ? LAYER_BROKER : LAYER_CLUSTER, .live = live},
-                    change->configs.edits, &overrides))
+    if (!edit_layer(
+            context, change,
+            (struct setting_scope){.layer = own ? LAYER_BROKER : LAYER_CLUSTER, .live = live},
+            change->configs.edits, &overrides))
         return;
 
+    /* Each value has been checked by itself. This checks that they are valid together. */
     struct live_settings *edited =
         live_settings_create(control->broker->options.config, own ? overrides : live->broker,
                              own ? live->cluster : overrides, &error);
 
     if (edited == NULL) {
-        refuse_settings(judging, change, KAFKA_INVALID_CONFIG, &error);
+        refuse_settings(context, change, KAFKA_INVALID_CONFIG, &error);
         return;
     }
-    store_batch_put(judging->batch, key,
-                    encode_settings(&judging->batch->arena, own ? "broker" : "cluster", overrides),
+    store_batch_put(context->batch, key,
+                    encode_settings(&context->batch->arena, own ? "broker" : "cluster", overrides),
                     catalog_get(&control->catalog, key.text).revision);
-    free(judging->settings);
-    judging->settings = edited;
+    free(context->settings);
+    context->settings = edited;
 }
 
-void judge_rule(struct judging *judging, struct metadata_change *change)
+void plan_rule(struct plan_context *context, struct metadata_change *change)
 {
-    const struct control *control = judging->control;
+    const struct control *control = context->control;
     struct key key = key_format("%.*s", SLICE_PRINT(change->rule.key));
     struct store_entry old = catalog_get(&control->catalog, key.text);
     int64_t growth = (change->rule.value.data != NULL) - (old.value.data != NULL);
 
-    if (growth > 0 && (int64_t)control->image->rules->count + judging->added_rules >= RULES_MAX) {
+    if (growth > 0 && (int64_t)control->image->rules->count + context->added_rules >= RULES_MAX) {
         change_refuse(change, KAFKA_POLICY_VIOLATION,
                       "there would be more than 200000 ACLs, credentials and quotas");
         return;
     }
-    judging->added_rules += growth;
-    /* Even if it seems to be there already, since this copy of the store may be behind. */
+    context->added_rules += growth;
+    /* A rule is written even if it seems to be there already, since the catalog may be behind. */
     if (change->rule.value.data != NULL || old.value.data != NULL)
-        store_batch_put(judging->batch, key, arena_copy(&judging->batch->arena, change->rule.value),
+        store_batch_put(context->batch, key, arena_copy(&context->batch->arena, change->rule.value),
                         old.revision);
 }

@@ -1,11 +1,15 @@
 /*
- * Deletes topics, on the control thread. Each leaves a tombstone in the store until its files are
- * gone from every broker, and a hash of its name for good.
+ * Deletes topics, on the control thread. A deletion replaces the topic's entry with one under
+ * deleted-topics/, from which even a broker that was down learns to remove its files. Each broker
+ * adds itself to that entry when it has, and the controller removes the entry once all have.
+ *
+ * A hash of the name is kept for good, so that a later topic with that name is known to be
+ * recreated.
  */
-#include "broker/control/internal.h"
 #include "millrace/base/checksum.h"
+#include "proposal_plan.h"
 
-static struct key key_of_tombstone(struct uuid id)
+static struct key key_of_deleted_topic(struct uuid id)
 {
     return key_format(DELETED_PREFIX "%s", uuid_format(id).text);
 }
@@ -25,87 +29,91 @@ bool name_may_have_been_deleted(const struct catalog *catalog, struct slice name
     return catalog_get(catalog, key_of_deleted_name(name).text).revision != STORE_ABSENT;
 }
 
-/* The store refuses a transaction that has the same key twice. */
-static void remember_name(struct judging *judging, struct slice name)
+/* Two names in one batch may have the same hash, and etcd refuses a commit that has a key twice. */
+static void remember_name(struct plan_context *context, struct slice name)
 {
     unsigned hash = hash_of_name(name);
 
-    if (isset(judging->added_deleted_names, hash) ||
-        name_may_have_been_deleted(&judging->control->catalog, name))
+    if (isset(context->added_deleted_names, hash) ||
+        name_may_have_been_deleted(&context->control->catalog, name))
         return;
-    setbit(judging->added_deleted_names, hash);
-    store_batch_put(judging->batch, key_of_deleted_name(name), slice_of_text("{}"), STORE_ABSENT);
+    setbit(context->added_deleted_names, hash);
+    store_batch_put(context->batch, key_of_deleted_name(name), slice_of_text("{}"), STORE_ABSENT);
 }
 
-void judge_deletion(struct judging *judging, struct metadata_change *change)
+void plan_delete_topic(struct plan_context *context, struct metadata_change *change)
 {
-    const struct topic *topic = image_find_id(judging->control->image, change->id);
-    struct store_batch *batch = judging->batch;
+    const struct topic *topic = plan_find_topic(context, change);
+    struct store_batch *batch = context->batch;
 
-    if (topic == NULL) {
-        change_refuse(change, KAFKA_UNKNOWN_TOPIC_OR_PARTITION, "the topic has just been deleted");
+    if (topic == NULL)
         return;
-    }
 
     struct key key = key_format(TOPICS_PREFIX "%s", topic->name.data);
 
-    remember_name(judging, topic->name);
+    remember_name(context, topic->name);
     store_batch_put(batch, key, slice_of(NULL, 0),
-                    catalog_get(&judging->control->catalog, key.text).revision);
-    store_batch_put(batch, key_of_tombstone(topic->id),
-                    encode_tombstone(&batch->arena, &(struct tombstone){topic->name, topic->id,
-                                                                        topic->partition_count}),
-                    STORE_ABSENT);
+                    catalog_get(&context->control->catalog, key.text).revision);
+    store_batch_put(
+        batch, key_of_deleted_topic(topic->id),
+        encode_deleted_topic(&batch->arena,
+                             &(struct deleted_topic){.name = topic->name,
+                                                     .id = topic->id,
+                                                     .partition_count = topic->partition_count}),
+        STORE_ABSENT);
 }
 
-static void put_receipt(struct store_batch *batch, struct tombstone tombstone, int32_t id)
+static void put_acknowledgement(struct store_batch *batch, struct deleted_topic deleted, int32_t id)
 {
-    int32_t *ids = ARENA_NEW(&batch->arena, int32_t, tombstone.done_count + 1);
+    int32_t *ids = ARENA_NEW(&batch->arena, int32_t, deleted.done_count + 1);
 
-    for (size_t i = 0; i < tombstone.done_count; i++)
-        ids[i] = tombstone.done_by[i];
-    ids[tombstone.done_count++] = id;
-    tombstone.done_by = ids;
-    store_batch_put(batch, key_of_tombstone(tombstone.id),
-                    encode_tombstone(&batch->arena, &tombstone), tombstone.revision);
+    for (size_t i = 0; i < deleted.done_count; i++)
+        ids[i] = deleted.done_by[i];
+    ids[deleted.done_count++] = id;
+    deleted.done_by = ids;
+    store_batch_put(batch, key_of_deleted_topic(deleted.id),
+                    encode_deleted_topic(&batch->arena, &deleted), deleted.revision);
 }
 
-void tombstones_plan_receipts(struct control *control, struct store_batch *batch)
+void deleted_topics_plan_acknowledgements(struct control *control, struct store_batch *batch)
 {
     int32_t id = control->broker->node.id;
 
-    for (const struct known_tombstone *each = control->catalog.tombstones;
+    for (const struct catalog_deleted_topic *each = control->catalog.deleted_topics;
          each != NULL && store_batch_has_room(batch, control->store); each = each->hh.next)
-        if (!tombstone_is_done_by(&each->tombstone, id) &&
-            removal_find(control, slice_of(NULL, 0), each->tombstone.id) == NULL)
-            put_receipt(batch, each->tombstone, id);
+        if (!deleted_topic_is_done_by(&each->topic, id) &&
+            replica_removal_find_id(control, each->topic.id) == NULL)
+            put_acknowledgement(batch, each->topic, id);
 }
 
-static bool is_done_by_all(const struct tombstone *tombstone, const struct roster *roster)
+static bool is_done_by_all(const struct deleted_topic *deleted, const struct roster *roster)
 {
     VECTOR_EACH(member, roster)
-        if (!tombstone_is_done_by(tombstone, member->id))
+        if (!deleted_topic_is_done_by(deleted, member->id))
             return false;
     return true;
 }
 
-static void clear(const struct catalog *catalog, const struct tombstone *tombstone,
-                  struct store_batch *batch)
+/*
+ * The deleted topic's own entry goes last, so that a cleanup that is cut short is taken up again.
+ */
+static void remove_entries(const struct catalog *catalog, const struct deleted_topic *deleted,
+                           struct store_batch *batch)
 {
-    for (int32_t i = 0; i < tombstone->partition_count; i++) {
-        struct key key = key_of_partition(tombstone->id, i);
+    for (int32_t i = 0; i < deleted->partition_count; i++) {
+        struct key key = key_of_partition(deleted->id, i);
         int64_t revision = catalog_get(catalog, key.text).revision;
 
         if (revision != STORE_ABSENT)
             store_batch_put(batch, key, slice_of(NULL, 0), revision);
     }
-    store_batch_put(batch, key_of_tombstone(tombstone->id), slice_of(NULL, 0), tombstone->revision);
+    store_batch_put(batch, key_of_deleted_topic(deleted->id), slice_of(NULL, 0), deleted->revision);
 }
 
-void tombstones_plan_clearing(struct control *control, struct store_batch *batch)
+void deleted_topics_plan_cleanup(struct control *control, struct store_batch *batch)
 {
-    for (const struct known_tombstone *each = control->catalog.tombstones;
+    for (const struct catalog_deleted_topic *each = control->catalog.deleted_topics;
          each != NULL && batch->changes.count < CHANGES_PER_WRITE; each = each->hh.next)
-        if (is_done_by_all(&each->tombstone, control->image->roster))
-            clear(&control->catalog, &each->tombstone, batch);
+        if (is_done_by_all(&each->topic, control->image->roster))
+            remove_entries(&control->catalog, &each->topic, batch);
 }

@@ -182,7 +182,7 @@ static bool a_deposed_controller_elects_a_leader(struct world *world, struct bro
     if (!script_assign(world, TOPIC, 0, NODES_OF(leader, brokers.second)))
         return false;
     /* A controller that has only just got its lease deposes no one. */
-    AWAIT(world, !timer_is_running(&control->controller.patience));
+    AWAIT(world, !timer_is_running(&control->controller.grace_period));
     *last_revision = etcd_revision(world);
     script_kill(world, leader);
     AWAIT(world, etcd_get(world, key_format(PRESENCE_PREFIX "%d", leader + 1).text).data == NULL);

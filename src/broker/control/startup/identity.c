@@ -1,26 +1,26 @@
-/* Which cluster and which broker this is, and whether its folders agree. */
-#include "broker/control/internal.h"
+/*
+ * Works out which cluster and which node this is, and checks that the log folders agree. Each
+ * folder has a file that names its cluster, its node and itself, and the store lists each node's
+ * folders. So a start notices a disk of another broker, and one that is missing, before it opens
+ * any log.
+ */
 #include "millrace/base/logger.h"
 #include "millrace/metadata/migration.h"
+#include "startup.h"
 
 #include <errno.h>
 
 enum { DEFAULT_NODE_ID = 1 };
 
-struct uuid random_uuid(struct io *io)
+static size_t folder_count(const struct broker *broker)
 {
-    struct uuid id;
-
-    /* Kafka's tools would take an id that starts with a dash for an option. */
-    do {
-        io->random(io, id.bytes, sizeof(id.bytes));
-    } while (uuid_is_zero(id) || uuid_format(id).text[0] == '-');
-    return id;
+    return broker->options.config->log_dir_count;
 }
 
-#define EACH_FOLDER(folder, broker)                         \
-    for (struct folder *folder = (broker)->options.folders; \
-         folder < (broker)->options.folders + (broker)->options.config->log_dir_count; folder++)
+static struct key key_of_folder(int32_t node_id, const struct folder *folder)
+{
+    return key_format(FOLDERS_PREFIX "%d/%s", node_id, uuid_format(folder->id).text);
+}
 
 bool identity_check_cluster(const struct broker *broker, struct uuid id, struct error *error)
 {
@@ -32,8 +32,9 @@ bool identity_check_cluster(const struct broker *broker, struct uuid id, struct 
                  "etcd.restored=true if etcd has lost its data";
     else if (is_shared)
         advice = "correct etcd.endpoints and etcd.prefix";
-    EACH_FOLDER(folder, broker)
-    {
+    for (size_t i = 0; i < folder_count(broker); i++) {
+        const struct folder *folder = &broker->options.folders[i];
+
         if (uuid_is_zero(folder->cluster_id) || uuid_equal(folder->cluster_id, id))
             continue;
         return error_set(error,
@@ -53,6 +54,7 @@ static bool check_cluster(const struct broker *broker, const struct cluster_entr
 
     if (!identity_check_cluster(broker, cluster->id, error))
         return false;
+    /* In etcd, the cluster's entry names a node only while that node imports its metadata. */
     if (!store->is_shared || cluster->node_id == NO_BROKER)
         return true;
     error_describe(error, 0, "node %d has not finished bringing its metadata into etcd",
@@ -61,7 +63,7 @@ static bool check_cluster(const struct broker *broker, const struct cluster_entr
     return false;
 }
 
-/* The broker whose data the folders hold, or NO_BROKER. Format 1 left that to the store. */
+/* The node whose data the folder holds, or NO_BROKER. In format 1 only the store recorded that. */
 static int32_t find_owner(const struct broker *broker, const struct folder *folder)
 {
     const struct catalog *catalog = &broker->control->catalog;
@@ -71,14 +73,13 @@ static int32_t find_owner(const struct broker *broker, const struct folder *fold
     VECTOR_EACH(member, &catalog->members) {
         int32_t id = key_node_id((*member)->stored.key);
 
-        if (catalog_get(catalog,
-                        key_format(FOLDERS_PREFIX "%d/%s", id, uuid_format(folder->id).text).text)
-                .revision)
+        if (catalog_get(catalog, key_of_folder(id, folder).text).revision != STORE_ABSENT)
             return id;
     }
     return NO_BROKER;
 }
 
+/* Adopts the owner's id if the node has none yet, and otherwise requires the two to be the same. */
 static bool agree_on_id(struct broker *broker, int32_t owner, struct error *error)
 {
     if (broker->node.id == NO_BROKER)
@@ -90,15 +91,15 @@ static bool agree_on_id(struct broker *broker, int32_t owner, struct error *erro
                      broker->node.id, owner, owner);
 }
 
-static bool settle_node_id(struct broker *broker, const struct cluster_entry *cluster,
-                           struct error *error)
+/* The id comes from node.id, the store or the folders, and all that name one must agree. */
+static bool choose_node_id(struct broker *broker, int32_t stored_id, struct error *error)
 {
     broker->node.id = (int32_t)broker->options.config->node_id;
 
-    bool ok = agree_on_id(broker, cluster->node_id, error);
+    bool ok = agree_on_id(broker, stored_id, error);
 
-    EACH_FOLDER(folder, broker)
-    ok = ok && agree_on_id(broker, find_owner(broker, folder), error);
+    for (size_t i = 0; ok && i < folder_count(broker); i++)
+        ok = agree_on_id(broker, find_owner(broker, &broker->options.folders[i]), error);
     if (broker->node.id == NO_BROKER && broker->options.store->is_shared)
         return error_set(error, "a broker that joins a cluster needs a node.id that no other has");
     if (broker->node.id == NO_BROKER)
@@ -106,40 +107,43 @@ static bool settle_node_id(struct broker *broker, const struct cluster_entry *cl
     return ok;
 }
 
-bool identity_settle(struct broker *broker, struct error *error)
+bool identity_establish(struct control *control, struct error *error)
 {
-    struct store *store = broker->options.store;
+    struct broker *broker = control->broker;
+    struct store *store = control->store;
     struct cluster_entry cluster;
     int64_t revision;
 
+    /* A restore needs the node id before the store can be trusted, so it goes by the folders. */
     if (store->is_shared && broker->options.config->etcd.restored &&
-        !(settle_node_id(broker, &(struct cluster_entry){.node_id = NO_BROKER}, error) &&
-          restore_take_part(broker, error)))
+        !(choose_node_id(broker, NO_BROKER, error) && restore_take_part(broker, error)))
         return false;
-    if ((!store->is_shared && !store_upgrade(store, error)) ||
-        !store_read_cluster(store, &cluster, &revision, error) ||
-        !check_cluster(broker, &cluster, error) ||
-        !catalog_load(&broker->control->catalog, store, error) ||
-        !settle_node_id(broker, &cluster, error) ||
-        (store->is_shared && !restore_check_store(broker, error)))
+    if (!store->is_shared && !store_upgrade(store, error))
         return false;
-    broker->control->catalog.node_id = broker->node.id;
+    if (!store_read_cluster(store, &cluster, &revision, error) ||
+        !check_cluster(broker, &cluster, error) || !catalog_load(&control->catalog, store, error) ||
+        !choose_node_id(broker, cluster.node_id, error))
+        return false;
+    if (store->is_shared && !restore_check_store(control, error))
+        return false;
+    control->catalog.node_id = broker->node.id;
     if (revision == STORE_ABSENT) {
         struct store_batch batch = {0};
 
-        cluster.id = random_uuid(loop_io(broker->options.control));
+        /* Of several brokers that find the store empty, one wins, and the others start again. */
+        cluster.id = control_random_uuid(control);
         cluster.node_id = store->is_shared ? NO_BROKER : broker->node.id;
         store_batch_put(&batch, key_format(CLUSTER_KEY), encode_cluster(&batch.arena, &cluster),
                         STORE_ABSENT);
         if (!store_batch_commit_at_start(&batch, store, error))
             return false;
     }
-    broker->cluster_id = cluster.id;
+    control->cluster_id = cluster.id;
     broker->node.cluster_id = uuid_format(cluster.id);
     return true;
 }
 
-/* Whether every record that the broker held is on another too, as far as the placement goes. */
+/* Whether each of this broker's replicas has another, from which it can be copied again. */
 static bool is_replaceable(const struct broker *broker)
 {
     const struct image *image = broker->control->image;
@@ -157,20 +161,24 @@ static bool is_replaceable(const struct broker *broker)
     return broker->options.store->is_shared;
 }
 
-static bool settle_known_folder(struct broker *broker, const struct store_entry *known,
-                                bool *is_gone, struct error *error)
+/* Looks for a folder that the store has on record, by its id, since it may have a new path. */
+static bool check_known_folder(struct broker *broker, const struct store_entry *known,
+                               bool *is_gone, struct error *error)
 {
     const char *id = strrchr(known->key, '/') + 1;
     const struct folder *at_path = NULL;
 
-    EACH_FOLDER(folder, broker)
-    {
+    for (size_t i = 0; i < folder_count(broker); i++) {
+        const struct folder *folder = &broker->options.folders[i];
+
         if (strcmp(uuid_format(folder->id).text, id) == 0)
             return true;
         if (slice_equal(slice_of_text(folder->path), known->value))
             at_path = folder;
     }
-    /* Its partitions would otherwise come back empty, on whatever disk lies under the mount point.
+    /*
+     * The likely cause is a disk that is not mounted. If the start went on, the only copies of some
+     * partitions would come back empty, on whatever disk lies under the mount point.
      */
     if (at_path != NULL && !at_path->has_served && !is_replaceable(broker))
         return error_set(
@@ -193,56 +201,67 @@ static bool settle_known_folder(struct broker *broker, const struct store_entry 
 static bool register_folder(struct broker *broker, struct folder *folder, struct store_batch *batch,
                             struct error *error)
 {
-    struct io *io = loop_io(broker->options.control);
+    struct control *control = broker->control;
 
-    if (folder->node_id < 0 &&
-        !folder_claim(folder, io->disk, broker->cluster_id, broker->node.id,
-                      uuid_is_zero(folder->id) ? random_uuid(io) : folder->id, error))
-        return false;
+    if (folder->node_id < 0) {
+        /* A new folder has no id. One of format 1 has an id, which it keeps, but names no node. */
+        bool is_new = uuid_is_zero(folder->id);
+
+        if (!folder_claim(folder, loop_io(control->loop)->disk, control->cluster_id,
+                          broker->node.id, is_new ? control_random_uuid(control) : folder->id,
+                          error))
+            return false;
+        if (!is_new)
+            logger_info(
+                "converted the identity of log folder %s from format 1: it now names node %d",
+                folder->path, broker->node.id);
+    }
     for (const struct folder *earlier = broker->options.folders; earlier < folder; earlier++)
         if (uuid_equal(earlier->id, folder->id))
             return error_set(error, "%s is a copy of %s; leave one of them out of log.dirs",
                              folder->path, earlier->path);
 
-    struct key key =
-        key_format(FOLDERS_PREFIX "%d/%s", broker->node.id, uuid_format(folder->id).text);
+    struct key key = key_of_folder(broker->node.id, folder);
     struct store_entry known = catalog_get(&broker->control->catalog, key.text);
 
-    /* Not JSON, because a path need not be UTF-8. */
+    /* The value is the bare path and not JSON, because a path need not be UTF-8. */
     if (!slice_equal(known.value, slice_of_text(folder->path)))
         store_batch_put(batch, key, slice_of_text(folder->path), known.revision);
     return true;
 }
 
-bool identity_has_known_folder(const struct broker *broker)
+bool identity_has_known_folder(const struct control *control)
 {
-    EACH_FOLDER(folder, broker)
-    if (catalog_get(
-            &broker->control->catalog,
-            key_format(FOLDERS_PREFIX "%d/%s", broker->node.id, uuid_format(folder->id).text).text)
-            .revision)
-        return true;
+    const struct broker *broker = control->broker;
+
+    for (size_t i = 0; i < folder_count(broker); i++) {
+        struct key key = key_of_folder(broker->node.id, &broker->options.folders[i]);
+
+        if (catalog_get(&control->catalog, key.text).revision != STORE_ABSENT)
+            return true;
+    }
     return false;
 }
 
-bool identity_settle_folders(struct broker *broker, struct store_batch *batch, bool *lost,
-                             struct error *error)
+bool identity_register_folders(struct control *control, struct store_batch *batch, bool *lost,
+                               struct error *error)
 {
+    struct broker *broker = control->broker;
     struct key prefix = key_format(FOLDERS_PREFIX "%d/", broker->node.id);
-    bool ok = true;
 
-    for (const struct catalog_entry *each = broker->control->catalog.entries; ok && each != NULL;
-         each = each->hh.next) {
+    CATALOG_EACH(entry, &control->catalog, prefix.text) {
         bool is_gone = false;
 
-        ok = !key_has_prefix(each->stored.key, prefix.text) ||
-             settle_known_folder(broker, &each->stored, &is_gone, error);
-        if (is_gone)
-            store_batch_put(batch, key_format("%.64s", each->stored.key), slice_of(NULL, 0),
-                            each->stored.revision);
-        *lost = *lost || is_gone;
+        if (!check_known_folder(broker, &entry->stored, &is_gone, error))
+            return false;
+        if (is_gone) {
+            store_batch_put(batch, key_format("%.64s", entry->stored.key), slice_of(NULL, 0),
+                            entry->stored.revision);
+            *lost = true;
+        }
     }
-    EACH_FOLDER(folder, broker)
-    ok = ok && register_folder(broker, folder, batch, error);
-    return ok;
+    for (size_t i = 0; i < folder_count(broker); i++)
+        if (!register_folder(broker, &broker->options.folders[i], batch, error))
+            return false;
+    return true;
 }

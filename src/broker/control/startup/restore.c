@@ -15,19 +15,22 @@
  *
  * Every commit is fenced by the marker's revision, and every step can be repeated after a crash.
  */
-#include "broker/control/internal.h"
 #include "millrace/base/logger.h"
 #include "millrace/storage/metadata_file.h"
+#include "startup.h"
 
 #include <errno.h>
 
-enum { NAMED_BROKERS = 20 /* in one message */ };
+/* A message lists at most this many brokers. */
+enum { NAMED_BROKERS = 20 };
 
+/* The state of one step. Each step reads the store afresh. */
 struct restore {
     struct broker *broker;
     struct store *store;
     int32_t node_id;
-    struct catalog stored; /* the whole store, or only the keys that say what to do next */
+    /* The whole store, or only the keys that say what to do next. */
+    struct catalog stored;
     struct catalog copy;
     bool has_marker;
     struct restore_marker marker;
@@ -36,11 +39,15 @@ struct restore {
     struct error *error;
 };
 
-enum progress { PROGRESS_STOPPED /* the error says why */, PROGRESS_MADE, PROGRESS_ADMITTED };
+enum restore_progress {
+    PROGRESS_STOPPED,  /* This attempt to start ends, and the error says why. */
+    PROGRESS_MADE,     /* The store has changed, so it is read again for the next step. */
+    PROGRESS_ADMITTED, /* The start may go on. */
+};
 
 #define EACH_OFFER(entry, catalog) CATALOG_EACH(entry, catalog, OFFERS_PREFIX)
 
-static enum progress wait_for(struct restore *restore, struct slice what)
+static enum restore_progress wait_for(struct restore *restore, struct slice what)
 {
     error_describe(restore->error, 0, "restoring the metadata: %.*s", SLICE_PRINT(what));
     restore->error->code = EINPROGRESS;
@@ -50,6 +57,53 @@ static enum progress wait_for(struct restore *restore, struct slice what)
 static struct restore_offer offer_of(struct restore *restore, int32_t node_id)
 {
     return offer_find(&restore->stored, node_id, &restore->arena);
+}
+
+static bool read_copy(struct disk *disk, const struct folder *folder, struct catalog *copy,
+                      struct error *error)
+{
+    byte_vector contents = {0};
+    bool ok = metadata_file_read(disk, folder, &contents, error) &&
+              (copy_unpack(packed(&contents), copy) ||
+               error_set(error, "%s/" METADATA_FILE_PATH " is damaged", folder->path));
+
+    VECTOR_FREE(&contents);
+    return ok;
+}
+
+static bool is_later(const struct catalog *a, const struct catalog *b)
+{
+    struct metadata_version ours = metadata_version_of(a), theirs = metadata_version_of(b);
+
+    return ours.generation != theirs.generation ? ours.generation > theirs.generation
+                                                : ours.revision > theirs.revision;
+}
+
+/*
+ * Fills an empty catalog from the newest copy in any log folder, if there is one. After a failure
+ * it has the newest that could be read.
+ */
+static bool read_newest_copy(const struct broker *broker, struct catalog *copy, struct error *error)
+{
+    struct disk *disk = loop_io(broker->options.control)->disk;
+    bool ok = true;
+
+    for (size_t i = 0; i < broker->options.config->log_dir_count; i++) {
+        struct catalog found = {0};
+        struct error problem;
+
+        if (!read_copy(disk, &broker->options.folders[i], &found, &problem)) {
+            *error = problem;
+            ok = false;
+        }
+        if (is_later(&found, copy)) {
+            catalog_free(copy);
+            *copy = found;
+        } else {
+            catalog_free(&found);
+        }
+    }
+    return ok;
 }
 
 static struct uuid cluster_id_in(const struct catalog *catalog)
@@ -72,7 +126,10 @@ static bool read_keys(struct restore *restore, const char *prefix)
     return ok;
 }
 
-/* Brokers poll this several times a second, so it leaves out the topics and their partitions. */
+/*
+ * Reads the keys that decide the next step. Waiting brokers poll this several times a second, so it
+ * leaves out the topics and their partitions.
+ */
 static bool read_outline(struct restore *restore)
 {
     static const char *const prefixes[] = {RESTORE_KEY, CLUSTER_KEY, GENERATION_KEY, CHANGES_PREFIX,
@@ -87,7 +144,10 @@ static bool read_outline(struct restore *restore)
     return true;
 }
 
-/* The marker keeps the revision that the outline had, so that a decision from that is fenced. */
+/*
+ * Reads the whole store and this broker's copy. The marker keeps the revision that it had in the
+ * outline, so that a decision made from the outline fails if the marker has changed since.
+ */
 static bool read_everything(struct restore *restore)
 {
     struct store_entry marker = catalog_get(&restore->stored, RESTORE_KEY);
@@ -100,7 +160,7 @@ static bool read_everything(struct restore *restore)
     if (!read_keys(restore, ""))
         return false;
     catalog_set(&restore->stored, &marker);
-    if (metadata_copy_read(restore->broker, &restore->copy, restore->error))
+    if (read_newest_copy(restore->broker, &restore->copy, restore->error))
         return true;
 
     struct error cause = *restore->error;
@@ -126,7 +186,7 @@ static int64_t commit(struct restore *restore)
     return outcome;
 }
 
-static enum progress progress_of(int64_t outcome)
+static enum restore_progress progress_of(int64_t outcome)
 {
     return outcome == STORE_FAILED ? PROGRESS_STOPPED : PROGRESS_MADE;
 }
@@ -143,7 +203,7 @@ static bool is_same_copy(const struct restore_offer *a, const struct restore_off
            a->version.revision == b->version.revision;
 }
 
-/* The partition whose files are in the folder of that name, if the store has its topic. */
+/* Gives the key of the log's partition. False if the store does not have that partition's topic. */
 static bool identify_log(struct restore *restore, const struct partition_folder *log,
                          struct key *key)
 {
@@ -160,8 +220,10 @@ static bool identify_log(struct restore *restore, const struct partition_folder 
 }
 
 /*
- * If this broker's own copy has the replica, the newer metadata has moved it away. If not, the
- * replica is newer than that copy, and perhaps than all: it may hold the only records.
+ * Adds this broker to the replicas of a partition that it has files of, unless its own copy already
+ * lists it. In that case the restored metadata has the replica too, or has reassigned it on
+ * purpose. Otherwise the replica is newer than the copy, and perhaps than every copy, so it may
+ * hold the only records.
  */
 static void claim_log(void *argument, const struct partition_folder *log)
 {
@@ -175,7 +237,8 @@ static void claim_log(void *argument, const struct partition_folder *log)
         restoring_put_replica(&restore->batch, &restore->stored, key, restore->node_id);
 }
 
-static enum progress claim_replicas(struct restore *restore, struct restore_offer offer)
+/* Step 5, for this broker. */
+static enum restore_progress claim_replicas(struct restore *restore, struct restore_offer offer)
 {
     const struct broker_options *options = &restore->broker->options;
 
@@ -188,7 +251,10 @@ static enum progress claim_replicas(struct restore *restore, struct restore_offe
     return progress_of(commit(restore));
 }
 
-static enum progress make_offer(struct restore *restore)
+/*
+ * Step 1. If the store has been written already and this copy adds nothing, it goes on to step 5.
+ */
+static enum restore_progress make_offer(struct restore *restore)
 {
     if (!read_everything(restore))
         return PROGRESS_STOPPED;
@@ -218,8 +284,8 @@ static enum progress make_offer(struct restore *restore)
     return progress_of(commit(restore));
 }
 
-/* `source` is this broker's copy, or the store itself. */
-static enum progress write_store(struct restore *restore, bool is_from_copy)
+/* Step 4. The source is this broker's copy or, if no copy is newer, the store's own contents. */
+static enum restore_progress write_store(struct restore *restore, bool is_from_copy)
 {
     struct restore_marker marker = restore->marker;
 
@@ -229,7 +295,9 @@ static enum progress write_store(struct restore *restore, bool is_from_copy)
     const struct catalog *source = is_from_copy ? &restore->copy : &restore->stored;
     struct metadata_version version = metadata_version_of(source);
 
-    /* Its new revision fences any other broker that was writing. */
+    /*
+     * Rewriting the marker gives it a new revision, which fences any other broker that was writing.
+     */
     marker.stage = is_from_copy ? RESTORE_WRITING : RESTORE_COLLECTING;
     marker_put(&restore->batch, &restore->stored, marker);
 
@@ -237,6 +305,7 @@ static enum progress write_store(struct restore *restore, bool is_from_copy)
 
     if (revision <= 0)
         return progress_of(revision);
+    /* Later commits are fenced by that revision. They do not look at the value. */
     catalog_set(&restore->stored, &(struct store_entry){.key = RESTORE_KEY,
                                                         .value = slice_of_text("-"),
                                                         .revision = revision});
@@ -244,7 +313,10 @@ static enum progress write_store(struct restore *restore, bool is_from_copy)
                 is_from_copy ? "this broker's copy" : "etcd, since no broker has a newer copy",
                 version.revision);
 
-    /* The clock keeps it apart from a generation that only an absent broker knows of. */
+    /*
+     * The number is at least the time, so that it differs from any that only an absent broker
+     * knows.
+     */
     version.generation = MAX(version.generation, metadata_version_of(&restore->stored).generation);
     version.generation = MAX(version.generation + 1, loop_wall_ms(restore->broker->control->loop));
     restoring_put_entries(&restore->batch, &restore->stored, source);
@@ -254,7 +326,8 @@ static enum progress write_store(struct restore *restore, bool is_from_copy)
     return progress_of(commit(restore));
 }
 
-static enum progress wait_for_brokers(struct restore *restore, const int32_t *ids, size_t count)
+static enum restore_progress wait_for_brokers(struct restore *restore, const int32_t *ids,
+                                              size_t count)
 {
     struct slice names = arena_format(&restore->arena, "%d", ids[0]);
 
@@ -271,15 +344,20 @@ static enum progress wait_for_brokers(struct restore *restore, const int32_t *id
             restore->has_marker ? "" : ". If etcd has lost nothing, remove that setting instead"));
 }
 
-/* Every broker makes the same choice from the same offers, and only the chosen one acts on it. */
-static enum progress choose_source(struct restore *restore)
+/*
+ * Step 3. Every broker makes the same choice from the same offers, and only the chosen one writes.
+ */
+static enum restore_progress choose_source(struct restore *restore)
 {
     struct restore_offer newest = {0};
     int32_t holder = NO_BROKER, first = restore->node_id;
 
     if (restore->marker.stage == RESTORE_COLLECTING)
         newest = offer_describe(&restore->stored, &restore->stored, &restore->arena);
-    /* The store's revision is that of now. A copy that is not ahead of it is no newer. */
+    /*
+     * The store's revision says nothing of its age, since the restore itself moves it on. A copy
+     * wins only by one of the other measures.
+     */
     if (newest.has_copy)
         newest.version.revision = INT64_MAX;
     EACH_OFFER(entry, &restore->stored) {
@@ -317,7 +395,8 @@ static enum progress choose_source(struct restore *restore)
                     arena_format(&restore->arena, "broker %d is to write it to etcd", writer));
 }
 
-static enum progress finish(struct restore *restore)
+/* The end of step 5: removes the marker once every broker has claimed its replicas. */
+static enum restore_progress finish(struct restore *restore)
 {
     EACH_OFFER(entry, &restore->stored) {
         int32_t id = key_node_id(entry->stored.key);
@@ -335,7 +414,7 @@ static enum progress finish(struct restore *restore)
     return progress_of(commit(restore));
 }
 
-static enum progress take_step(struct restore *restore)
+static enum restore_progress take_step(struct restore *restore)
 {
     if (!read_outline(restore) ||
         (!uuid_is_zero(restore->marker.cluster_id) &&
@@ -343,6 +422,7 @@ static enum progress take_step(struct restore *restore)
         return PROGRESS_STOPPED;
 
     struct restore_offer own = offer_of(restore, restore->node_id);
+    /* An offer with another ticket is left over from an earlier process. */
     bool is_current = own.ticket == restore->broker->options.ticket;
     bool is_admitted = is_current && own.status == OFFER_ADMITTED;
 
@@ -363,7 +443,7 @@ static void restore_free(struct restore *restore)
 
 bool restore_take_part(struct broker *broker, struct error *error)
 {
-    enum progress progress;
+    enum restore_progress progress;
 
     CHECK(broker->options.ticket != 0);
     do {
@@ -380,7 +460,9 @@ bool restore_take_part(struct broker *broker, struct error *error)
     return progress == PROGRESS_ADMITTED;
 }
 
-/* The marker stops the brokers whose copies are too old for them to notice. */
+/*
+ * Puts the marker, which stops the running brokers whose own copies are too old to show the loss.
+ */
 static bool refuse_older_store(struct broker *broker, struct error *error)
 {
     const struct catalog *stored = &broker->control->catalog;
@@ -398,24 +480,27 @@ static bool refuse_older_store(struct broker *broker, struct error *error)
     return false;
 }
 
-bool restore_check_store(struct broker *broker, struct error *error)
+bool restore_check_store(struct control *control, struct error *error)
 {
-    const struct catalog *stored = &broker->control->catalog;
+    struct broker *broker = control->broker;
+    const struct catalog *stored = &control->catalog;
     struct catalog copy = {0};
     struct arena arena = {0};
-    bool is_whole = metadata_copy_read(broker, &copy, error);
+    bool is_whole = read_newest_copy(broker, &copy, error);
     struct restore_offer offer = offer_describe(&copy, stored, &arena);
     /* A folder whose identity was removed by hand may have a copy from its life before. */
     bool is_ours = offer.has_copy && uuid_equal(cluster_id_in(&copy), cluster_id_in(stored));
 
     catalog_free(&copy);
     arena_free(&arena);
+    /* A copy in a newer format must not be overwritten. A damaged one may be. */
     if (!is_whole && error->code == ENOTSUP)
         return false;
     if (!is_whole)
         logger_warn("%s; it will be written anew from etcd", error->text);
     if (is_ours && offer.is_ahead)
         return refuse_older_store(broker, error);
+    /* This broker was declared absent from a restore, and its copy was newer than the one used. */
     if (is_ours && offer.version.generation < metadata_version_of(stored).generation &&
         offer.version.changes > generation_first_changes(stored))
         return error_set(
@@ -424,28 +509,4 @@ bool restore_check_store(struct broker *broker, struct error *error)
                    "the cluster's retention will apply to this broker's records. Then "
                    "move " METADATA_FILE_PATH " out of its log folders, and start it again");
     return true;
-}
-
-void restore_plan_admissions(struct control *control, struct store_batch *batch)
-{
-    struct catalog *catalog = &control->catalog;
-
-    if (!catalog->has_new_offers)
-        return;
-    batch->fence =
-        (struct store_change){.key = RESTORE_KEY, .revision = STORE_ABSENT, .only_checks = true};
-    EACH_OFFER(entry, catalog) {
-        int32_t id = key_node_id(entry->stored.key);
-        struct restore_offer offer = offer_find(catalog, id, &batch->arena);
-
-        /* A broker that was declared absent must not still count as such in a later restore. */
-        if (offer.status == OFFER_ABSENT)
-            store_batch_put(batch, key_format(OFFERS_PREFIX "%d", id), slice_of(NULL, 0),
-                            entry->stored.revision);
-        if (offer.status != OFFER_OPEN)
-            continue;
-        offer.status = OFFER_ADMITTED;
-        offer_put(batch, catalog, id, &offer);
-    }
-    catalog->has_new_offers = batch->changes.count > 0;
 }
