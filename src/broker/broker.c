@@ -76,7 +76,7 @@ struct connection_limits broker_connection_limits(const struct broker *broker,
                                                   const struct image *image)
 {
     return (struct connection_limits){
-        .total = MIN(image->settings->max_connections, broker->options.max_connections),
+        .in_all = MIN(image->settings->max_connections, broker->options.max_connections),
         .per_host = image->settings->max_connections_per_host};
 }
 

@@ -37,7 +37,8 @@ static void list_on_shard(struct broadcast_call *call)
 {
     struct disk_evictor *evictor = call->argument;
 
-    for (struct partition *each = partitions_first(call->shard); each != NULL; each = partitions_next(each))
+    for (struct partition *each = partitions_first(call->shard); each != NULL;
+         each = partitions_next(each))
         log_list_evictable(each->log, evictor->wanted_bytes,
                            &evictor->by_shard[call->shard->index]);
     broadcast_call_finish(call);

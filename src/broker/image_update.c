@@ -87,10 +87,11 @@ void image_update_switch(struct broadcast_call *call)
     if (has_new_rules)
         logins_review(shard);
     if (shard_private(shard)->acceptor != NULL)
-        acceptor_set_limits(shard_private(shard)->acceptor, broker_connection_limits(shard_broker(shard), image));
+        acceptor_set_limits(shard_private(shard)->acceptor,
+                            broker_connection_limits(shard_broker(shard), image));
     /* Replication may have been waiting for a broker to be known or to be alive. */
     if (has_new_roster)
- partitions_take_roster(shard);
+        partitions_take_roster(shard);
     broadcast_call_finish(call);
 }
 
@@ -100,7 +101,8 @@ static void on_log_removed(struct log_removal *logs, bool removed)
 
     removal->has_failed = removal->has_failed || !removed;
     if (--removal->unfinished == 0)
-        loop_send(removal->shard->loop, shard_broker(removal->shard)->options.control, &removal->done);
+        loop_send(removal->shard->loop, shard_broker(removal->shard)->options.control,
+                  &removal->done);
 }
 
 void image_update_remove_partitions(struct broadcast_call *call)

@@ -1,3 +1,4 @@
+/* The forecast runs the controller's own start_move on a draft, so that the two cannot disagree. */
 #include "millrace/controller/decommission.h"
 
 #include "internal.h"
@@ -63,7 +64,8 @@ bool controller_forecast(const struct roster *roster, const struct topic *topic,
         is_affected = is_affected || !is_staying(roster, entry->id);
     if (!is_affected)
         return false;
-    start_move(&(struct review){roster, topic, index, partition_draft(&draft, state)});
+    start_move(&(struct review){
+        .roster = roster, .topic = topic, .index = index, .state = partition_draft(&draft, state)});
     *forecast = (struct partition_forecast){.effect = EFFECT_MOVES};
     VECTOR_EACH(entry, &draft.state)
         if (entry->move != REPLICA_REMOVING)

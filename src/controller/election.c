@@ -1,9 +1,11 @@
 /*
- * Chooses a leader: one in sync; failing that an eligible one; and failing that, once all who may
- * know best have said where their logs end, the one with the longest.
+ * Chooses a leader. The first choice is a trusted replica in the ISR, and the second a trusted
+ * eligible one. If none can be trusted, or an unclean election is allowed, the replicas report
+ * where their logs end and the longest wins.
  *
- * That is only for a partition with no leader. A leader that is still there may have acknowledged
- * records that no follower has yet, so it is asked to hand over, and makes the change itself.
+ * The controller elects only for a partition with no leader. A leader that is still there may have
+ * acknowledged records that no follower has yet, so it is asked to hand over, and makes the change
+ * itself.
  */
 #include "internal.h"
 
@@ -12,6 +14,7 @@ bool entry_is_trusted(const struct replica_entry *entry, const struct cluster_me
     if (entry->status == REPLICA_OUT || entry->disowned || member == NULL ||
         entry->earned_by.disk != member->identity.disk)
         return false;
+    /* Records that were not flushed survive only if the broker has not crashed since. */
     return entry->synced || entry->earned_by.run >= member->clean_since_run;
 }
 
@@ -23,7 +26,7 @@ bool entry_may_take_over(const struct roster *roster, const struct replica_entry
            entry->earned_by.run == member->identity.run && !member->stopping;
 }
 
-struct replica_entry *find_successor(const struct review *review, bool any)
+struct replica_entry *find_successor(const struct review *review, bool includes_removed)
 {
     struct replica_entry *best = NULL;
     int best_cost = INT32_MAX;
@@ -32,7 +35,7 @@ struct replica_entry *find_successor(const struct review *review, bool any)
         bool is_removed = entry->move == REPLICA_REMOVING;
         int cost = 2 * is_sick(review->roster, entry->id) + is_removed;
 
-        if (cost < best_cost && (any || !is_removed) &&
+        if (cost < best_cost && (includes_removed || !is_removed) &&
             entry_may_take_over(review->roster, entry)) {
             best = entry;
             best_cost = cost;
@@ -46,6 +49,7 @@ static void make_leader(const struct review *review, struct replica_entry *entry
     const struct cluster_member *member = roster_find(review->roster, entry->id);
     struct partition_state *state = review->state;
 
+    CHECK(member != NULL && member->alive);
     partition_add_to_isr(state, entry, member->identity, topic_is_synced_on(review->topic, member));
     state->leader = entry->id;
     state->leader_epoch++;
@@ -55,7 +59,9 @@ static void make_leader(const struct review *review, struct replica_entry *entry
         each->report = (struct log_report){0};
 }
 
-/* The first trusted replica of a status that is alive, and if possible neither stopping nor sick.
+/*
+ * The first trusted replica with the status that is alive. It prefers one that is neither stopping
+ * nor sick.
  */
 static struct replica_entry *find_trusted(const struct review *review, enum replica_status status)
 {
@@ -81,7 +87,10 @@ static bool may_trust_anyone(const struct review *review)
     return false;
 }
 
-/* If every last known member has a new disk, what is left of the records is with the others. */
+/*
+ * Whether some replica that was last in sync or eligible still has the disk that it had then. If
+ * none has, what is left of the records is with the other replicas.
+ */
 static bool last_known_have_disks(const struct review *review)
 {
     VECTOR_EACH(entry, review->state) {
@@ -99,7 +108,10 @@ static bool is_longer(struct log_report a, struct log_report b)
     return a.epoch != b.epoch ? a.epoch > b.epoch : a.offset > b.offset;
 }
 
-/* NULL while a replica that is alive has yet to report, or one that is needed is not alive. */
+/*
+ * NULL while a replica that is alive has yet to report, or while one that may have the longest log
+ * is down. An unclean election does not wait for those that are down.
+ */
 static struct replica_entry *find_longest(const struct review *review, bool allows_loss)
 {
     bool needs_all = !last_known_have_disks(review);
@@ -129,9 +141,10 @@ static void elect_by_reports(const struct review *review)
 
     if (longest == NULL)
         return;
-    /* The others' claims are to a history that the new leader may not share. */
+    /* The other replicas earned their status in a history that the new leader may not share. */
     VECTOR_EACH(entry, state)
-        *entry = (struct replica_entry){entry->id, REPLICA_OUT, entry->move};
+        *entry =
+            (struct replica_entry){.id = entry->id, .status = REPLICA_OUT, .move = entry->move};
     make_leader(review, longest);
 }
 
@@ -139,11 +152,14 @@ void elect(const struct review *review)
 {
     struct partition_state *state = review->state;
     bool has_isr = partition_count_status(state, REPLICA_IN_SYNC) > 0;
+
+    CHECK(state->leader == NO_BROKER);
+
     struct replica_entry *chosen =
         find_successor(review, true)
             ?: find_trusted(review, has_isr ? REPLICA_IN_SYNC : REPLICA_ELIGIBLE);
 
-    /* An only copy is the longest. */
+    /* An only replica leads even if it is not trusted, since no other can have more. */
     if (chosen == NULL && state->count == 1 && find_alive(review->roster, state->items[0].id))
         chosen = &state->items[0];
     if (chosen != NULL)
@@ -160,13 +176,16 @@ enum kafka_error controller_elect_preferred(const struct roster *roster, const s
     if (!entry_may_take_over(roster, &state->items[0]) || is_sick(roster, state->items[0].id))
         return KAFKA_PREFERRED_LEADER_NOT_AVAILABLE;
     if (state->leader == NO_BROKER)
-        make_leader(&(struct review){roster, topic, .state = state}, &state->items[0]);
+        make_leader(&(struct review){.roster = roster, .topic = topic, .state = state},
+                    &state->items[0]);
     else
         partition_set_successor(state, &state->items[0]);
     return KAFKA_NONE;
 }
 
-/* The operator's word ends any patience with brokers that have no lease. */
+/*
+ * This ignores the grace period: at an operator's request, a broker without a lease counts as dead.
+ */
 enum kafka_error controller_allow_loss(const struct roster *roster, struct partition_state *state)
 {
     bool has_candidate = false;

@@ -1,4 +1,10 @@
-controller_sources = files('decommission.c', 'election.c', 'moves.c', 'placement.c', 'review.c')
+controller_sources = files(
+  'decommission.c',
+  'election.c',
+  'placement.c',
+  'reassignment.c',
+  'review.c',
+)
 controller_needs = [metadata_dep, protocol_dep]
 controller_dep = declare_dependency(
   dependencies: controller_needs,

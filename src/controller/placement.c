@@ -1,6 +1,7 @@
 /*
- * Chooses brokers. A topic's partitions take them in rotation, from a start that its id gives, so
- * that no load needs counting. A replica goes to the rack that has the fewest of its partition.
+ * Chooses brokers for replicas. A topic's partitions take the brokers in rotation, from a start
+ * that the topic's id gives, so no load needs counting. Healthy brokers are preferred, and then
+ * those in the rack that has the fewest of the partition's replicas.
  */
 #include "internal.h"
 #include "millrace/base/bytes.h"
@@ -51,7 +52,10 @@ static size_t find_first(const struct review *review)
 int32_t choose_broker(const struct review *review, bool must_be_fit)
 {
     const struct roster *roster = review->roster;
-    /* Each lap shifts the followers, so that a dead broker's partitions go to all of the others. */
+    /*
+     * Each time round the brokers, the followers shift by one against the leaders. So the
+     * partitions that a dead broker led are spread over all of the others.
+     */
     size_t shift = review->state->count > 0 ? (size_t)review->index / MAX(roster->count, 1U) : 0;
     size_t first = find_first(review), others = MAX(roster->count, 2U) - 1;
     int32_t best = NO_BROKER, best_cost = INT32_MAX;
@@ -76,14 +80,15 @@ static void add_replicas(const struct review *review)
     const struct placement *placement = &review->topic->placement;
     struct partition_state *state = review->state;
     int64_t at = ((int64_t)review->index - placement->first) * placement->factor;
-    bool by_hand = at >= 0 && at + placement->factor <= (int64_t)placement->id_count;
+    bool is_assigned = at >= 0 && at + placement->factor <= (int64_t)placement->id_count;
 
     for (int32_t i = 0; i < placement->factor; i++) {
-        int32_t id = by_hand ? placement->ids[at + i] : choose_broker(review, false);
+        int32_t id = is_assigned ? placement->ids[at + i] : choose_broker(review, false);
 
         if (id >= 0 && partition_entry(state, id) == NULL)
-            state->items[state->count++] = (struct replica_entry){id};
+            state->items[state->count++] = (struct replica_entry){.id = id};
     }
+    /* A partition that could not get all of its replicas now gains them as brokers join. */
     state->goal =
         placement->grows || (int32_t)state->count < placement->factor ? placement->factor : 0;
 }
@@ -93,7 +98,7 @@ bool controller_place(const struct roster *roster, const struct topic *topic, in
 {
     struct partition_state *state =
         partition_draft(draft, &(struct partition_state){.leader = NO_BROKER, .leader_epoch = -1});
-    struct review review = {roster, topic, index, state};
+    struct review review = {.roster = roster, .topic = topic, .index = index, .state = state};
 
     add_replicas(&review);
     if (state->count == 0)
@@ -105,7 +110,7 @@ bool controller_place(const struct roster *roster, const struct topic *topic, in
         if (member != NULL)
             partition_add_to_isr(state, entry, member->identity, topic_is_synced_on(topic, member));
     }
-    set_minimum(&review);
+    update_min_isr(&review);
     VECTOR_EACH(entry, state)
         if (entry->status == REPLICA_IN_SYNC && find_alive(roster, entry->id) == NULL)
             partition_remove_from_isr(state, entry);

@@ -1,9 +1,10 @@
+/* The controller's routine review of one partition, which takes the steps in controller_review. */
 #include "internal.h"
 
 enum { DEFAULT_MIN_ISR = 2 };
 
-/* It is part of the state so that it changes in step with who is eligible. */
-void set_minimum(const struct review *review)
+/* The minimum is stored in the state so that it changes in the same write as who is eligible. */
+void update_min_isr(const struct review *review)
 {
     struct partition_state *state = review->state;
     int32_t replicas = MAX((int32_t)state->count - partition_count_move(state, REPLICA_ADDING), 1);
@@ -11,6 +12,10 @@ void set_minimum(const struct review *review)
     bool may_rise = state->min_isr >= DEFAULT_MIN_ISR ||
                     partition_count_status(state, REPLICA_IN_SYNC) >= DEFAULT_MIN_ISR;
 
+    /*
+     * Without min.insync.replicas, the minimum is 2 for three or more replicas. It rises to that
+     * only once two are in sync, so that a partition that grows does not stop taking writes.
+     */
     if (chosen > 0)
         state->min_isr = (int32_t)MIN(chosen, replicas);
     else
@@ -18,9 +23,12 @@ void set_minimum(const struct review *review)
     partition_prune_eligible(state);
 }
 
-/* A broker that has restarted with all of its records keeps its place, but never its epoch. */
-static void check_member(const struct cluster_view *view, const struct review *review,
-                         struct replica_entry *entry)
+/*
+ * Removes a replica that is dead or may have lost records. One that has restarted with all of its
+ * records stays in the ISR, but must be elected again to lead, so that it gets a new epoch.
+ */
+static void review_isr_member(const struct cluster_view *view, const struct review *review,
+                              struct replica_entry *entry)
 {
     const struct cluster_member *member = roster_find(view->roster, entry->id);
 
@@ -45,7 +53,7 @@ static bool is_stopping(const struct roster *roster, int32_t id)
  * A stopping leader hands over to any replica that can take over. A sick one hands over only to one
  * that is not sick, so leadership stays where it is when every disk is full or slow.
  */
-static void relieve_leader(const struct review *review)
+static void choose_successor(const struct review *review)
 {
     struct partition_state *state = review->state;
     const struct roster *roster = review->roster;
@@ -63,6 +71,7 @@ static void relieve_leader(const struct review *review)
     partition_set_successor(state, hands_over ? successor : NULL);
 }
 
+/* Takes them out before they go, so that acks=all does not wait for them. The minimum is kept. */
 static void drop_stopping_followers(const struct review *review)
 {
     struct partition_state *state = review->state;
@@ -80,23 +89,27 @@ static void drop_stopping_followers(const struct review *review)
 void controller_review(const struct cluster_view *view, const struct topic *topic, int32_t index,
                        struct partition_state *state)
 {
-    struct review review = {view->roster, topic, index, state};
+    struct review review = {.roster = view->roster, .topic = topic, .index = index, .state = state};
     int32_t old_leader = state->leader, old_epoch = state->leader_epoch;
 
     VECTOR_EACH(entry, state)
         if (entry->status == REPLICA_IN_SYNC)
-            check_member(view, &review, entry);
-    set_minimum(&review);
+            review_isr_member(view, &review, entry);
+    update_min_isr(&review);
     if (state->leader == NO_BROKER)
         elect(&review);
-    relieve_leader(&review);
+    choose_successor(&review);
     drop_stopping_followers(&review);
     start_move(&review);
     finish_move(&review);
     if (view->elects_preferred)
         (void)controller_elect_preferred(view->roster, topic, state);
+    /* Several steps may each have raised the epoch, and losing the leader must raise it too. */
     if (state->leader != old_leader || state->leader_epoch != old_epoch)
         state->leader_epoch = old_epoch + 1;
+    CHECK(state->min_isr >= 1);
+    CHECK(state->leader == NO_BROKER ||
+          partition_entry(state, state->leader)->status == REPLICA_IN_SYNC);
 }
 
 bool controller_will_hand_over(const struct roster *roster, const struct partition_state *state,

@@ -1,8 +1,12 @@
+/*
+ * Keeps the catalog's entries. Whatever comes from the store is first compared with what is already
+ * known, so that a store that has lost data is noticed before any of its older entries is taken.
+ */
 #include "millrace/metadata/catalog.h"
 
+#include "catalog_internal.h"
 #include "millrace/base/keyed_tables.h"
 #include "millrace/metadata/restoring.h"
-#include "mirror.h"
 
 #include <errno.h>
 
@@ -19,7 +23,7 @@ struct store_entry catalog_get(const struct catalog *catalog, const char *key)
     const struct catalog_entry *entry = find(catalog, key);
 
     return entry != NULL && entry->stored.value.data != NULL ? entry->stored
-                                                             : (struct store_entry){key};
+                                                             : (struct store_entry){.key = key};
 }
 
 static struct catalog_entry *add(struct catalog *catalog, const char *key)
@@ -33,23 +37,24 @@ static struct catalog_entry *add(struct catalog *catalog, const char *key)
     return entry;
 }
 
-static struct catalog_entry *take(struct catalog *catalog, const struct store_entry *news)
+/* Records one entry or removal, and lists it as changed unless it was already known. */
+static struct catalog_entry *take(struct catalog *catalog, const struct store_entry *incoming)
 {
-    struct catalog_entry *entry = find(catalog, news->key) ?: add(catalog, news->key);
+    struct catalog_entry *entry = find(catalog, incoming->key) ?: add(catalog, incoming->key);
     struct slice *value = &entry->stored.value;
 
-    if (news->revision == entry->stored.revision &&
-        (value->data == NULL) == (news->value.data == NULL))
+    if (incoming->revision == entry->stored.revision &&
+        (value->data == NULL) == (incoming->value.data == NULL))
         return entry;
     free((void *)value->data);
-    *value = news->value;
+    *value = incoming->value;
     if (value->data != NULL)
         value->data = memcpy(memory_allocate(value->size + 1), value->data, value->size);
-    entry->stored.revision = news->revision;
+    entry->stored.revision = incoming->revision;
     if (!entry->changed)
         VECTOR_PUSH(&catalog->changed, entry);
     entry->changed = true;
-    catalog->has_new_offers |= key_has_prefix(news->key, OFFERS_PREFIX);
+    catalog->has_new_offers |= key_has_prefix(incoming->key, OFFERS_PREFIX);
     return entry;
 }
 
@@ -77,7 +82,9 @@ static bool is_never_removed(const char *key)
            key_has_prefix(key, CHANGES_PREFIX);
 }
 
-/* Revisions alone would not do: whatever else uses the store moves them on, and so can a restore.
+/*
+ * Comparing revisions is not enough. After a snapshot is restored, other users of etcd can move its
+ * revision past the known one, and so can the restore itself.
  */
 bool entry_has_gone_back(const struct store_entry *known, const struct store_entry *now)
 {
@@ -97,29 +104,33 @@ static bool refuse(struct error *error, const char *what)
     return false;
 }
 
-static bool refuse_loss(struct error *error)
+static bool refuse_older_store(struct error *error)
 {
     return refuse(error, "the store has lost what it held, as if it had been emptied or restored "
                          "from a snapshot");
 }
 
-static bool check_news(const struct catalog *catalog, const struct store_entries *news,
-                       struct error *error)
+static bool check_not_older(const struct catalog *catalog, const struct store_entries *incoming,
+                            struct error *error)
 {
     bool has_cluster = catalog_get(catalog, CLUSTER_KEY).value.data != NULL;
 
-    VECTOR_EACH(entry, &news->all) {
+    VECTOR_EACH(entry, &incoming->all) {
         struct store_entry known = catalog_get(catalog, entry->key);
-        bool names_history =
+        bool identifies_history =
             strcmp(entry->key, CLUSTER_KEY) == 0 || strcmp(entry->key, GENERATION_KEY) == 0;
 
         if (entry->value.data != NULL && strcmp(entry->key, RESTORE_KEY) == 0)
             return refuse(error, "a broker has found that etcd must be restored");
         if (entry_has_gone_back(&known, entry))
-            return refuse_loss(error);
-        if (has_cluster && names_history && entry->value.data != NULL &&
+            return refuse_older_store(error);
+        /*
+         * Another cluster id or generation means that this is not the history that the catalog
+         * followed.
+         */
+        if (has_cluster && identifies_history && entry->value.data != NULL &&
             (known.value.data == NULL || !slice_equal(known.value, entry->value)))
-            return refuse_loss(error);
+            return refuse_older_store(error);
     }
     return true;
 }
@@ -127,7 +138,7 @@ static bool check_news(const struct catalog *catalog, const struct store_entries
 bool catalog_take_changes(struct catalog *catalog, const struct store_entries *changes,
                           struct error *error)
 {
-    if (!check_news(catalog, changes, error))
+    if (!check_not_older(catalog, changes, error))
         return false;
     VECTOR_EACH(change, &changes->all)
         take(catalog, change);
@@ -135,7 +146,7 @@ bool catalog_take_changes(struct catalog *catalog, const struct store_entries *c
     return true;
 }
 
-static bool lacks_lasting_keys(const struct catalog *catalog, const struct store_entries *list)
+static bool lacks_permanent_keys(const struct catalog *catalog, const struct store_entries *list)
 {
     size_t missing_count = 0;
 
@@ -150,15 +161,17 @@ static bool lacks_lasting_keys(const struct catalog *catalog, const struct store
 bool catalog_take_list(struct catalog *catalog, const struct store_entries *list,
                        struct error *error)
 {
-    if (!check_news(catalog, list, error))
+    if (!check_not_older(catalog, list, error))
         return false;
-    if (list->revision < catalog->revision || lacks_lasting_keys(catalog, list))
-        return refuse_loss(error);
+    if (list->revision < catalog->revision || lacks_permanent_keys(catalog, list))
+        return refuse_older_store(error);
     VECTOR_EACH(entry, &list->all)
         take(catalog, entry)->listed = true;
+    /* A key that the list lacks has been removed. */
     for (struct catalog_entry *entry = catalog->entries; entry != NULL; entry = entry->hh.next) {
         if (!entry->listed && entry->stored.value.data != NULL)
-            take(catalog, &(struct store_entry){entry->stored.key, .revision = list->revision});
+            take(catalog,
+                 &(struct store_entry){.key = entry->stored.key, .revision = list->revision});
         entry->listed = false;
     }
     catalog->revision = list->revision;
@@ -179,7 +192,7 @@ void catalog_touch_topic(struct catalog *catalog, struct uuid id)
     VECTOR_PUSH(&catalog->touched_topics, id);
 }
 
-void catalog_forget_news(struct catalog *catalog)
+void catalog_clear_changes(struct catalog *catalog)
 {
     size_t kept = 0;
 

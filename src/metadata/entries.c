@@ -1,4 +1,4 @@
-/* Keys, and the entries that describe the cluster and its brokers. */
+/* Keys, and the JSON of the entries that describe the cluster and its brokers. */
 #include "json.h"
 
 #include <stdarg.h>
@@ -20,7 +20,7 @@ struct key key_format(const char *format, ...)
     return key;
 }
 
-/* With a fixed width, no key is a prefix of another. */
+/* The number has a fixed width, so that no partition's key is a prefix of another's. */
 struct key key_of_partition(struct uuid topic_id, int32_t partition)
 {
     return key_format(PARTITIONS_PREFIX "%s/%0*d", uuid_format(topic_id).text, PARTITION_DIGITS,
@@ -96,8 +96,12 @@ bool decode_presence(struct slice value, struct presence *presence)
     bool ok = json_unpack(json, "{s:i, s:I, s:I, s:b, s?s}", "id", &id, "run", &run, "lease",
                           &lease, "stopping", &stopping, "disk", &disk) == 0;
 
-    *presence = (struct presence){id, run, lease, stopping,
-                                  MAX(json_find_name(disk_condition_names, disk), DISK_HEALTHY)};
+    *presence = (struct presence){
+        .id = id,
+        .run = run,
+        .lease = lease,
+        .stopping = stopping,
+        .disk_condition = MAX(json_find_name(disk_condition_names, disk), DISK_HEALTHY)};
     json_decref(json);
     return ok;
 }
@@ -135,8 +139,9 @@ static bool decode_endpoints(json_t *endpoints, struct arena *arena, struct clus
         if (json_unpack(json_array_get(endpoints, i), "{s:s, s:s, s:i}", "listener", &listener,
                         "host", &host, "port", &port) != 0)
             return false;
-        member->endpoints[i] = (struct endpoint){json_keep_string(arena, listener),
-                                                 json_keep_string(arena, host), port};
+        member->endpoints[i] = (struct endpoint){.listener = json_keep_string(arena, listener),
+                                                 .host = json_keep_string(arena, host),
+                                                 .port = port};
     }
     return member->peer_endpoint < MAX(member->endpoint_count, 1U);
 }
@@ -154,16 +159,17 @@ bool decode_member(struct slice value, struct arena *arena, struct cluster_membe
                     &secret, "endpoints", &endpoints, "peer_endpoint", &peer_endpoint) == 0;
 
     *member = (struct cluster_member){
-        id,
-        {run, disk},
-        clean_since_run,
-        stopped_cleanly,
-        syncs,
-        leaving,
+        .id = id,
+        .identity = {.run = run, .disk = disk},
+        .clean_since_run = clean_since_run,
+        .stopped_cleanly = stopped_cleanly,
+        .syncs_by_default = syncs,
+        .leaving = leaving,
         .rack = json_keep_string(arena, json_string_value(json_object_get(json, "rack"))),
         .peer_endpoint = (size_t)peer_endpoint,
         .file_users =
-            json_keep_string(arena, json_string_value(json_object_get(json, "file_users")))};
+            json_keep_string(arena, json_string_value(json_object_get(json, "file_users"))),
+    };
     ok = ok && id >= 0 && uuid_parse(slice_of_text(secret), &member->secret) &&
          decode_endpoints(endpoints, arena, member);
     json_decref(json);

@@ -1,4 +1,8 @@
-/* The shared store: etcd's keys, watch and leases. Each kind of call has a thread and a gateway. */
+/*
+ * The shared store, on etcd's keys, transactions, watch and leases. Each of the three kinds of call
+ * has its own gateway, and so its own connection, so that a slow commit cannot delay the renewal of
+ * the lease.
+ */
 #include "gateway.h"
 #include "millrace/metadata/store.h"
 
@@ -14,9 +18,9 @@ enum {
 struct etcd_store {
     struct store store;
     const struct etcd_config *config;
-    struct endpoints endpoints;
+    struct etcd_endpoints endpoints;
     struct gateway commits;
-    struct gateway reads; /* the watch's stream too, while there is one */
+    struct gateway reads; /* It also carries the watch's stream. */
     struct gateway leases;
 
     bool watching;
@@ -28,7 +32,10 @@ static struct etcd_store *etcd_of(struct store *store)
     return CONTAINER_OF(store, struct etcd_store, store);
 }
 
-/* With `past`, the first key that no longer starts with it. */
+/*
+ * The key with etcd.prefix before it. With `past`, it is the first key that does not start with
+ * that.
+ */
 static json_t *full_key(const struct etcd_store *self, const char *key, bool past)
 {
     char *text = memory_format("%s%s", self->config->prefix, key);
@@ -49,8 +56,9 @@ static void add_entry(const struct etcd_store *self, const json_t *pair, bool re
 
     key = slice_skip(key, MIN(key.size, strlen(self->config->prefix)));
     VECTOR_PUSH(&entries->all,
-                (struct store_entry){(const char *)key.data, removed ? slice_of(NULL, 0) : value,
-                                     gateway_get_number(pair, "mod_revision")});
+                (struct store_entry){.key = (const char *)key.data,
+                                     .value = removed ? slice_of(NULL, 0) : value,
+                                     .revision = gateway_get_number(pair, "mod_revision")});
 }
 
 static int64_t revision_of(const json_t *reply)
@@ -72,6 +80,10 @@ static json_t *add_page(const struct etcd_store *self, const json_t *reply,
     struct slice last = gateway_get_bytes(json_array_get(pairs, json_array_size(pairs) - 1), "key",
                                           &entries->arena);
 
+    /*
+     * The next possible key is the last one with a zero byte added, and the arena has put one
+     * there.
+     */
     return gateway_bytes(slice_of(last.data, last.size + 1));
 }
 
@@ -80,6 +92,10 @@ static bool list(struct store *store, const char *prefix, struct store_entries *
 {
     struct etcd_store *self = etcd_of(store);
 
+    /*
+     * A list uses the watch's connection, and so ends the watch. Later pages ask for the revision
+     * of the first, so that together they are one snapshot.
+     */
     self->watching = false;
     entries->revision = 0;
     for (json_t *from = full_key(self, prefix, false); from != NULL;) {
@@ -204,7 +220,8 @@ static bool watch(struct store *store, int64_t revision, struct store_entries *e
 {
     struct etcd_store *self = etcd_of(store);
     struct http_client *http = &self->reads.http;
-    /* A member that hangs just falls silent, so the watch follows the other calls when they move.
+    /*
+     * A member that hangs just falls silent, so the watch moves to another when the other calls do.
      */
     bool is_new = !self->watching || revision != self->watched_revision ||
                   self->reads.endpoint != atomic_load(&self->endpoints.current);
@@ -236,7 +253,7 @@ static bool renew_lease(struct store *store, int64_t *lease, int64_t life_ms, st
     }
     if (*lease != 0)
         return true;
-    /* This one waits for etcd's disk. */
+    /* Unlike a renewal, a new lease waits for etcd's disk, so it gets the longer timeout. */
     gateway->timeout_ms = CALL_TIMEOUT_MS;
     reply = gateway_call(gateway, "v3/lease/grant",
                          json_pack("{s:o}", "TTL", gateway_number(howmany(life_ms, 1000))),
@@ -274,12 +291,21 @@ struct store *etcd_store_open(const struct etcd_config *config)
     struct etcd_store *self = NEW(struct etcd_store);
 
     CHECK(curl_global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK);
-    self->store = (struct store){"etcd", true,        MAX_OPERATIONS, list,       commit,
-                                 watch,  renew_lease, revoke_lease,   close_store};
+    self->store = (struct store){
+        .name = "etcd",
+        .is_shared = true,
+        .max_changes = MAX_OPERATIONS,
+        .list = list,
+        .commit = commit,
+        .watch = watch,
+        .renew = renew_lease,
+        .revoke = revoke_lease,
+        .close = close_store,
+    };
     self->config = config;
     self->endpoints.config = config;
     self->commits = (struct gateway){.endpoints = &self->endpoints, .timeout_ms = CALL_TIMEOUT_MS};
-    /* Only lists and watches have replies that an old release would cap. */
+    /* Only lists and watches have replies large enough for an old etcd's cap to matter. */
     self->reads = (struct gateway){
         .endpoints = &self->endpoints, .timeout_ms = CALL_TIMEOUT_MS, .checks_version = true};
     self->leases = (struct gateway){.endpoints = &self->endpoints, .timeout_ms = LEASE_TIMEOUT_MS};

@@ -1,3 +1,8 @@
+/*
+ * Sorts etcd's failures into those that another member might not have and those that the whole
+ * cluster shares, and into those after which a request may and may not have taken effect. A request
+ * that must not be repeated goes to another member only if it cannot have.
+ */
 #include "gateway.h"
 
 #include <errno.h>
@@ -33,7 +38,7 @@ enum grpc_code {
 };
 
 /* The outcome of one request. */
-struct attempt {
+struct gateway_attempt {
     json_t *reply; /* NULL on failure */
     enum {
         MEMBER_REFUSED,  /* the request had no effect, and another member may take it */
@@ -77,7 +82,7 @@ int64_t gateway_get_number(const json_t *object, const char *key)
     return strtoll(json_string_value(json_object_get(object, key)) ?: "0", NULL, 10);
 }
 
-/* Another server's words go into logs and terminals, so they are cut short and made printable. */
+/* A server's text goes into logs and terminals, so it is shortened and made printable. */
 static const char *printable(struct slice text, struct arena *arena)
 {
     size_t size = MIN(text.size, (size_t)REASON_MAX_BYTES);
@@ -131,7 +136,7 @@ static const char *url_of(const struct gateway *gateway)
 }
 
 /* True for a failure of the network, and false for one of the settings, such as a certificate. */
-static bool may_pass(CURLcode result)
+static bool is_transient(CURLcode result)
 {
     switch (result) {
     case CURLE_COULDNT_RESOLVE_HOST:
@@ -148,7 +153,7 @@ static bool may_pass(CURLcode result)
 }
 
 /* Decides by etcd's code, or failing that by the HTTP status, whose failure it is. */
-static void classify(struct attempt *attempt, struct error *error)
+static void classify(struct gateway_attempt *attempt, struct error *error)
 {
     long status = attempt->status;
 
@@ -182,12 +187,12 @@ static void classify(struct attempt *attempt, struct error *error)
 }
 
 /* Takes the first message that has been received. */
-static struct attempt take_answer(struct gateway *gateway, size_t size, struct error *error)
+static struct gateway_attempt take_answer(struct gateway *gateway, size_t size, struct error *error)
 {
     struct http_client *http = &gateway->http;
     json_t *message =
         json_loadb((const char *)http->received.items, size, JSON_DISABLE_EOF_CHECK, NULL);
-    struct attempt attempt = {.code = code_of(message), .status = http_status(http)};
+    struct gateway_attempt attempt = {.code = code_of(message), .status = http_status(http)};
     struct arena arena = {0};
 
     if (attempt.status == HTTP_OK && attempt.code == GRPC_NONE && json_is_object(message) &&
@@ -225,8 +230,9 @@ static size_t measure_first_line(const byte_vector *received)
 }
 
 /* Makes one request of the gateway's present endpoint. */
-static struct attempt send_request(struct gateway *gateway, const char *path, const json_t *body,
-                                   enum call_kind kind, int64_t timeout_ms, struct error *error)
+static struct gateway_attempt send_request(struct gateway *gateway, const char *path,
+                                           const json_t *body, enum call_kind kind,
+                                           int64_t timeout_ms, struct error *error)
 {
     struct http_client *http = &gateway->http;
     char *url = memory_format("%s/%s", url_of(gateway), path);
@@ -251,18 +257,20 @@ static struct attempt send_request(struct gateway *gateway, const char *path, co
         snprintf(http->problem, sizeof(http->problem), "no answer in %" PRId64 " ms", waited_ms);
     }
     if (http->result == CURLE_OK) {
-        struct attempt attempt = take_answer(gateway, http->received.count, error);
+        struct gateway_attempt attempt = take_answer(gateway, http->received.count, error);
 
         VECTOR_FREE(&http->received);
         return attempt;
     }
     error_describe(error, 0, "cannot reach etcd at %s: %s", url_of(gateway),
                    http->problem[0] != '\0' ? http->problem : curl_easy_strerror(http->result));
-    error->code = may_pass(http->result) ? EAGAIN : 0;
-    return (struct attempt){.failure = http_was_sent(http) ? MEMBER_FAILED : MEMBER_REFUSED};
+    error->code = is_transient(http->result) ? EAGAIN : 0;
+    return (struct gateway_attempt){.failure =
+                                        http_was_sent(http) ? MEMBER_FAILED : MEMBER_REFUSED};
 }
 
-/* A proxy may pass on nothing but the API. A member whose version is hidden so is taken on trust.
+/*
+ * A proxy may pass on nothing but the API, so a member that answers without a version is accepted.
  */
 static bool check_version(struct gateway *gateway, struct error *error)
 {
@@ -271,7 +279,7 @@ static bool check_version(struct gateway *gateway, struct error *error)
     if (!gateway->checks_version || (gateway->recent_members & bit))
         return true;
 
-    struct attempt attempt =
+    struct gateway_attempt attempt =
         send_request(gateway, "version", NULL, CALL_REPEATABLE, gateway->timeout_ms, error);
     const char *version = json_string_value(json_object_get(attempt.reply, "etcdserver"));
     bool passes = version != NULL ? strverscmp(version, OLDEST_ETCD) >= 0 : attempt.status != 0;
@@ -300,16 +308,17 @@ static bool wants_login(const struct gateway *gateway, enum grpc_code code)
 }
 
 /* The attempt has a reply if there is a new token. */
-static struct attempt log_in(struct gateway *gateway, struct error *error)
+static struct gateway_attempt log_in(struct gateway *gateway, struct error *error)
 {
-    struct endpoints *endpoints = gateway->endpoints;
+    struct etcd_endpoints *endpoints = gateway->endpoints;
     int64_t began_ms = now_ms();
 
     free(gateway->http.token);
     gateway->http.token = NULL;
+    /* etcd has only just refused the password, so that refusal is repeated without asking. */
     if (began_ms < gateway->next_login_ms) {
         *error = gateway->login_refusal;
-        return (struct attempt){.failure = CLUSTER_REFUSED};
+        return (struct gateway_attempt){.failure = CLUSTER_REFUSED};
     }
 
     json_t *request = json_pack("{s:s, s:s}", "name", endpoints->config->username, "password",
@@ -317,11 +326,11 @@ static struct attempt log_in(struct gateway *gateway, struct error *error)
 
     if (request == NULL) {
         error_describe(error, 0, "etcd.username and etcd.password must be UTF-8");
-        return (struct attempt){.failure = CLUSTER_REFUSED};
+        return (struct gateway_attempt){.failure = CLUSTER_REFUSED};
     }
 
     /* The short timeout of a lease's calls has no room for bcrypt, whose cost is etcd's choice. */
-    struct attempt attempt =
+    struct gateway_attempt attempt =
         send_request(gateway, "v3/auth/authenticate", request, CALL_REPEATABLE,
                      gateway->timeout_ms + atomic_load(&endpoints->login_ms), error);
 
@@ -334,7 +343,8 @@ static struct attempt log_in(struct gateway *gateway, struct error *error)
         gateway->login_refusal = *error;
         gateway->next_login_ms = now_ms() + LOGIN_PAUSE_MS;
     } else {
-        attempt.failure = MEMBER_REFUSED; /* as far as the call that needed the login goes */
+        /* Whatever became of the login, the call that needed it has had no effect. */
+        attempt.failure = MEMBER_REFUSED;
     }
     return attempt;
 }
@@ -343,18 +353,20 @@ static struct attempt log_in(struct gateway *gateway, struct error *error)
  * A broker logs in only once etcd has refused a call. So it can have its password before etcd's
  * authentication is turned on, and keep it after that is turned off.
  */
-static struct attempt try_endpoint(struct gateway *gateway, const char *path, const json_t *request,
-                                   enum call_kind kind, struct error *error)
+static struct gateway_attempt try_endpoint(struct gateway *gateway, const char *path,
+                                           const json_t *request, enum call_kind kind,
+                                           struct error *error)
 {
     if (!check_version(gateway, error))
-        return (struct attempt){.failure = MEMBER_REFUSED};
+        return (struct gateway_attempt){.failure = MEMBER_REFUSED};
 
-    struct attempt attempt = send_request(gateway, path, request, kind, gateway->timeout_ms, error);
+    struct gateway_attempt attempt =
+        send_request(gateway, path, request, kind, gateway->timeout_ms, error);
 
     if (attempt.reply != NULL || !wants_login(gateway, attempt.code))
         return attempt;
 
-    struct attempt login = log_in(gateway, error);
+    struct gateway_attempt login = log_in(gateway, error);
 
     /* A failed precondition means that authentication is off, so the call needs no token. */
     if (login.reply == NULL && login.code != GRPC_FAILED_PRECONDITION)
@@ -363,7 +375,8 @@ static struct attempt try_endpoint(struct gateway *gateway, const char *path, co
     return send_request(gateway, path, request, kind, gateway->timeout_ms, error);
 }
 
-static void pass_over(struct endpoints *endpoints, size_t endpoint)
+/* Makes the next endpoint the one to try first, unless another thread has already moved on. */
+static void skip_endpoint(struct etcd_endpoints *endpoints, size_t endpoint)
 {
     if (atomic_load(&endpoints->current) != endpoint)
         return;
@@ -372,7 +385,9 @@ static void pass_over(struct endpoints *endpoints, size_t endpoint)
                                    (endpoint + 1) % endpoints->config->endpoint_count);
 }
 
-/* Waiting may help if it may at any one endpoint. */
+/*
+ * Joins the endpoints' errors. The code says that waiting may help if it does at any one of them.
+ */
 static void add_failure(struct error *all, const struct error *one)
 {
     struct error before = *all;
@@ -384,12 +399,13 @@ static void add_failure(struct error *all, const struct error *one)
 json_t *gateway_call(struct gateway *gateway, const char *path, json_t *request,
                      enum call_kind kind, struct error *error)
 {
-    struct endpoints *endpoints = gateway->endpoints;
+    struct etcd_endpoints *endpoints = gateway->endpoints;
     size_t count = endpoints->config->endpoint_count;
-    struct attempt attempt = {0};
+    struct gateway_attempt attempt = {0};
     struct error failures = {0}, failure = {0};
     uint64_t tried = 0;
 
+    /* `tried` has a bit for each endpoint. */
     CHECK(count <= 64);
     for (size_t i = 0; i < count; i++) {
         size_t endpoint = atomic_load(&endpoints->current);
@@ -409,7 +425,7 @@ json_t *gateway_call(struct gateway *gateway, const char *path, json_t *request,
             break;
         }
         add_failure(&failures, &failure);
-        pass_over(endpoints, endpoint);
+        skip_endpoint(endpoints, endpoint);
         if (attempt.failure == MEMBER_FAILED && kind == CALL_ONCE)
             break;
     }

@@ -9,16 +9,16 @@
 #include <stdatomic.h>
 
 /* What all threads know of the endpoints, so that one thread's timeout spares the others theirs. */
-struct endpoints {
+struct etcd_endpoints {
     const struct etcd_config *config;
     atomic_size_t current;    /* the one to try first */
     atomic_bool has_answered; /* since it became current */
     atomic_llong login_ms;    /* how long the last login took */
 };
 
-/* For one thread at a time. Set the first three, and zero the rest. */
+/* One thread uses it at a time. Set the first three fields, and zero the rest. */
 struct gateway {
-    struct endpoints *endpoints;
+    struct etcd_endpoints *endpoints;
     int64_t timeout_ms; /* for each endpoint */
     bool checks_version;
 
@@ -26,7 +26,8 @@ struct gateway {
     size_t endpoint;         /* of the latest request */
     uint64_t recent_members; /* a bit for each endpoint whose version has passed the check */
     struct error login_refusal;
-    int64_t next_login_ms; /* until then, the refusal stands for another try */
+    /* Until this time, a login is not tried again and fails with that refusal. */
+    int64_t next_login_ms;
 };
 
 enum call_kind {
@@ -36,13 +37,16 @@ enum call_kind {
 };
 
 /*
- * Takes the request's reference. NULL on failure, and then the error's code is EAGAIN if waiting
- * may cure it.
+ * Blocks, and takes over the request's reference. On failure it returns NULL, and the error's code
+ * is EAGAIN if waiting may help.
  */
 json_t *gateway_call(struct gateway *gateway, const char *path, json_t *request,
                      enum call_kind kind, struct error *error);
 
-/* Bytes are in base64, 64-bit numbers are strings, and a default value is left out. */
+/*
+ * These follow the gateway's JSON: bytes are base64, 64-bit numbers are strings, and a field with
+ * its default value is left out.
+ */
 json_t *gateway_bytes(struct slice bytes);
 json_t *gateway_number(int64_t number);
 struct slice gateway_get_bytes(const json_t *object, const char *key, struct arena *arena);

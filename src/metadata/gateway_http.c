@@ -1,3 +1,7 @@
+/*
+ * Uses libcurl's multi interface, though for one request at a time, so that the caller can read a
+ * stream piece by piece and can abandon a request.
+ */
 #include "gateway_http.h"
 
 enum { REPLY_MAX_BYTES = 256 * MIB, CONNECT_TIMEOUT_MS = 1000 };

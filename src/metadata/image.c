@@ -1,3 +1,7 @@
+/*
+ * An image finds topics by bisecting sorted lists of pointers. A new image copies those lists, and
+ * compares names and ids only at the places where topics are added or removed.
+ */
 #include "millrace/metadata/image.h"
 
 #include "millrace/base/vector.h"
@@ -16,6 +20,8 @@ struct topic *topic_create(const struct topic_definition *definition,
     /* Partitions are never taken away, whatever the store says. */
     int32_t count = MAX(definition->partition_count, older != NULL ? older->partition_count : 0);
     struct slice name = definition->name;
+    /* The partitions, the assigned ids, the overrides and the name follow the struct, in that
+     * order. */
     size_t ids_at = sizeof(struct topic) + count * sizeof(struct topic_partition);
     size_t overrides_at = roundup(ids_at + definition->placement.id_count * sizeof(int32_t),
                                   _Alignof(struct override));
@@ -71,6 +77,7 @@ struct topic_definition topic_definition(const struct topic *topic)
                                      .is_recreated = topic->is_recreated};
 }
 
+/* The config is worked out with this broker's default, and the other broker's may differ. */
 bool topic_is_synced_on(const struct topic *topic, const struct cluster_member *member)
 {
     return topic->config.durability == DURABILITY_SYNC &&
@@ -123,7 +130,7 @@ static int compare_ids(const void *a, const void *b)
                   sizeof(struct uuid));
 }
 
-/* Copies a sorted list with some topics added or removed, comparing only where they go. */
+/* Copies a sorted list, with the changed topics either added or removed. */
 static const struct topic **merge(const struct topic **old, size_t old_count,
                                   struct topic *const *changed, size_t count, bool add,
                                   int (*compare)(const void *, const void *))

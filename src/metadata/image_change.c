@@ -1,83 +1,88 @@
-/* Makes the next image from the entries that have changed. Its cost follows those, not the whole.
+/*
+ * Makes the next image from the catalog's changed entries. Only the topics that those
+ * find_or_rebuild are decoded and copied, and the new image shares all others with the old one.
  */
+#include "catalog_internal.h"
 #include "millrace/base/keyed_tables.h"
-#include "mirror.h"
 
-struct revised {
+/* A topic that differs from the old image. These are in a hash table, by id. */
+struct revised_topic {
     struct uuid id;
     struct topic *topic; /* NULL if it is deleted */
     UT_hash_handle hh;
 };
 
-struct making {
+struct image_builder {
     struct catalog *catalog;
     const struct image *old;
     const struct live_settings *settings;
-    struct revised *revised;
+    struct revised_topic *revised;
     struct arena arena;
     struct error *error;
     bool failed;
 };
 
-static void note_damage(struct making *making, const char *key, const struct error *cause)
+static void note_damage(struct image_builder *builder, const char *key, const struct error *cause)
 {
-    if (!making->failed)
-        error_describe(making->error, 0, "entry %s: %s", key, cause ? cause->text : "damaged");
-    making->failed = true;
+    if (!builder->failed)
+        error_describe(builder->error, 0, "entry %s: %s", key, cause ? cause->text : "damaged");
+    builder->failed = true;
 }
 
-static struct overrides layer_of(struct making *making, const char *key, const char *layer)
+static struct overrides layer_of(struct image_builder *builder, const char *key, const char *layer)
 {
-    struct slice value = catalog_get(making->catalog, key).value;
+    struct slice value = catalog_get(builder->catalog, key).value;
     struct overrides overrides = {0};
 
-    if (value.data != NULL && !decode_settings(value, layer, &making->arena, &overrides))
-        note_damage(making, key, NULL);
+    if (value.data != NULL && !decode_settings(value, layer, &builder->arena, &overrides))
+        note_damage(builder, key, NULL);
     return overrides;
 }
 
-static const struct live_settings *make_settings(struct making *making)
+/* If the stored settings are not valid, the old ones stay or, at first, the configured ones. */
+static const struct live_settings *make_settings(struct image_builder *builder)
 {
-    const struct config *config = making->catalog->config;
-    struct key own = key_format(BROKER_SETTINGS_PREFIX "%d", making->catalog->node_id);
+    const struct config *config = builder->catalog->config;
+    struct key own = key_format(BROKER_SETTINGS_PREFIX "%d", builder->catalog->node_id);
     struct error error;
     struct live_settings *settings =
-        live_settings_create(config, layer_of(making, own.text, "broker"),
-                             layer_of(making, SETTINGS_KEY, "cluster"), &error);
+        live_settings_create(config, layer_of(builder, own.text, "broker"),
+                             layer_of(builder, SETTINGS_KEY, "cluster"), &error);
 
     if (settings != NULL)
         return settings;
-    note_damage(making, SETTINGS_KEY, &error);
-    return making->old->settings
+    note_damage(builder, SETTINGS_KEY, &error);
+    return builder->old->settings
                ?: live_settings_create(config, (struct overrides){0}, (struct overrides){0},
                                        &error);
 }
 
-static bool find_presence(struct making *making, struct store_entry entry,
+static bool find_presence(struct image_builder *builder, struct store_entry entry,
                           struct presence *presence)
 {
     bool found = entry.value.data != NULL && decode_presence(entry.value, presence);
 
     if (!found && entry.value.data != NULL)
-        note_damage(making, entry.key, NULL);
+        note_damage(builder, entry.key, NULL);
     return found;
 }
 
-static void add_member(struct making *making, const struct store_entry *entry,
+static void add_member(struct image_builder *builder, const struct store_entry *entry,
                        struct roster *roster)
 {
     struct cluster_member *member = &roster->items[roster->count];
     struct presence presence;
 
     if (!decode_member(entry->value, &roster->arena, member)) {
-        note_damage(making, entry->key, NULL);
+        note_damage(builder, entry->key, NULL);
         return;
     }
 
     struct key key = key_format(PRESENCE_PREFIX "%d", member->id);
 
     member->revision = entry->revision;
-    member->alive = find_presence(making, catalog_get(making->catalog, key.text), &presence) &&
+    /* A leased key of an earlier run may not have expired yet, and says nothing about this run. */
+    member->alive = find_presence(builder, catalog_get(builder->catalog, key.text), &presence) &&
                     presence.run == member->identity.run;
     member->stopping = member->alive && presence.stopping;
     member->disk_condition = member->alive ? presence.disk_condition : DISK_HEALTHY;
@@ -90,9 +95,9 @@ static int compare_members(const void *a, const void *b)
     return ((const struct cluster_member *)a)->id - ((const struct cluster_member *)b)->id;
 }
 
-static const struct roster *make_roster(struct making *making)
+static const struct roster *make_roster(struct image_builder *builder)
 {
-    const struct catalog *catalog = making->catalog;
+    const struct catalog *catalog = builder->catalog;
     struct store_entry entry = catalog_get(catalog, CONTROLLER_KEY);
     struct roster *roster = NEW(struct roster);
     struct presence controller;
@@ -100,38 +105,38 @@ static const struct roster *make_roster(struct making *making)
     roster->items = ARENA_NEW(&roster->arena, struct cluster_member, catalog->members.count + 1);
     VECTOR_EACH(each, &catalog->members)
         if ((*each)->stored.value.data != NULL)
-            add_member(making, &(*each)->stored, roster);
+            add_member(builder, &(*each)->stored, roster);
     qsort(roster->items, roster->count, sizeof(struct cluster_member), compare_members);
-    if (!find_presence(making, entry, &controller))
-        controller = (struct presence){NO_BROKER};
+    if (!find_presence(builder, entry, &controller))
+        controller = (struct presence){.id = NO_BROKER};
     roster->controller_id = controller.id;
     roster->controller_run = controller.run;
     roster->controller_revision = entry.revision;
     return roster;
 }
 
-static struct revised *find_revised(const struct making *making, struct uuid id)
+static struct revised_topic *find_revised(const struct image_builder *builder, struct uuid id)
 {
-    struct revised *revised;
+    struct revised_topic *revised;
 
-    HASH_FIND(hh, making->revised, &id, sizeof(id), revised);
+    HASH_FIND(hh, builder->revised, &id, sizeof(id), revised);
     return revised;
 }
 
-static void set_revised(struct making *making, struct uuid id, struct topic *topic)
+static void set_revised(struct image_builder *builder, struct uuid id, struct topic *topic)
 {
-    struct revised *revised = find_revised(making, id);
+    struct revised_topic *revised = find_revised(builder, id);
 
     if (revised == NULL) {
-        revised = ARENA_NEW(&making->arena, struct revised, 1);
+        revised = ARENA_NEW(&builder->arena, struct revised_topic, 1);
         revised->id = id;
-        HASH_ADD(hh, making->revised, id, sizeof(id), revised);
+        HASH_ADD(hh, builder->revised, id, sizeof(id), revised);
     }
     topic_destroy(revised->topic);
     revised->topic = topic;
 }
 
-static void take_state(struct making *making, struct topic *topic, int32_t index,
+static void take_state(struct image_builder *builder, struct topic *topic, int32_t index,
                        struct store_entry entry)
 {
     const struct partition_state *old = topic->partitions[index].state;
@@ -140,89 +145,95 @@ static void take_state(struct making *making, struct topic *topic, int32_t index
     if (entry.value.data == NULL || (old != NULL && old->revision == entry.revision))
         return;
     if (!decode_partition(entry.value, &draft)) {
-        note_damage(making, entry.key, NULL);
+        note_damage(builder, entry.key, NULL);
         return;
     }
     draft.state.revision = entry.revision;
     topic_set_state(topic, index, partition_state_copy(&draft.state));
 }
 
-static struct topic *revise(struct making *making, const struct topic_definition *definition)
+/* Makes the next image's version of a topic. It starts with the old version's partition states. */
+static struct topic *rebuild_topic(struct image_builder *builder,
+                                   const struct topic_definition *definition)
 {
-    const struct topic *old = image_find_id(making->old, definition->id);
+    const struct topic *old = image_find_id(builder->old, definition->id);
     struct error error;
-    struct topic *topic = topic_create(definition, &making->settings->topic, old, &error);
+    struct topic *topic = topic_create(definition, &builder->settings->topic, old, &error);
 
     if (topic == NULL) {
-        note_damage(making, key_format(TOPICS_PREFIX "%s", definition->name.data).text, &error);
+        note_damage(builder, key_format(TOPICS_PREFIX "%s", definition->name.data).text, &error);
         return NULL;
     }
     for (int32_t i = old != NULL ? old->partition_count : 0; i < topic->partition_count; i++)
-        take_state(making, topic, i,
-                   catalog_get(making->catalog, key_of_partition(topic->id, i).text));
-    set_revised(making, topic->id, topic);
+        take_state(builder, topic, i,
+                   catalog_get(builder->catalog, key_of_partition(topic->id, i).text));
+    set_revised(builder, topic->id, topic);
     return topic;
 }
 
-/* The next image's topic, which may be changed, or NULL. */
-static struct topic *touch(struct making *making, struct uuid id)
+/* The next image's own copy of a topic, which may be changed. NULL if there is no such topic. */
+static struct topic *find_or_rebuild(struct image_builder *builder, struct uuid id)
 {
-    const struct revised *revised = find_revised(making, id);
-    const struct topic *old = revised == NULL ? image_find_id(making->old, id) : NULL;
+    const struct revised_topic *revised = find_revised(builder, id);
+    const struct topic *old = revised == NULL ? image_find_id(builder->old, id) : NULL;
 
     if (old == NULL)
         return revised != NULL ? revised->topic : NULL;
 
     struct topic_definition definition = topic_definition(old);
 
-    return revise(making, &definition);
+    return rebuild_topic(builder, &definition);
 }
 
-static void take_topic(struct making *making, const struct store_entry *entry)
+static void take_topic(struct image_builder *builder, const struct store_entry *entry)
 {
     struct topic_definition definition;
 
-    if (!decode_topic(entry->value, &making->arena, &definition) ||
+    if (!decode_topic(entry->value, &builder->arena, &definition) ||
         !slice_equal(definition.name, slice_of_text(entry->key + strlen(TOPICS_PREFIX)))) {
-        note_damage(making, entry->key, NULL);
+        note_damage(builder, entry->key, NULL);
         return;
     }
 
-    const struct topic *namesake = image_find(making->old, definition.name);
+    const struct topic *same_name = image_find(builder->old, definition.name);
 
+    /*
+     * If the name had another id, that topic was deleted, even if the catalog missed the deletion.
+     */
     definition.revision = entry->revision;
-    if (revise(making, &definition) != NULL && namesake != NULL &&
-        !uuid_equal(namesake->id, definition.id))
-        set_revised(making, namesake->id, NULL);
+    if (rebuild_topic(builder, &definition) != NULL && same_name != NULL &&
+        !uuid_equal(same_name->id, definition.id))
+        set_revised(builder, same_name->id, NULL);
 }
 
-static void take_deleted_topic(struct making *making, const struct store_entry *entry)
+static void take_deleted_topic(struct image_builder *builder, const struct store_entry *entry)
 {
-    const struct deleted_topic *deleted = catalog_note_deleted_topic(making->catalog, entry);
+    const struct deleted_topic *deleted = catalog_note_deleted_topic(builder->catalog, entry);
 
     if (deleted != NULL)
-        set_revised(making, deleted->id, NULL);
+        set_revised(builder, deleted->id, NULL);
     else if (entry->value.data != NULL)
-        note_damage(making, entry->key, NULL);
+        note_damage(builder, entry->key, NULL);
 }
 
-static void take_partition(struct making *making, const struct store_entry *entry)
+static void take_partition(struct image_builder *builder, const struct store_entry *entry)
 {
     struct uuid id;
     int32_t index;
-    struct topic *topic = key_parse_partition(entry->key, &id, &index) ? touch(making, id) : NULL;
+    struct topic *topic =
+        key_parse_partition(entry->key, &id, &index) ? find_or_rebuild(builder, id) : NULL;
 
     if (topic_has_partition(topic, index))
-        take_state(making, topic, index, *entry);
+        take_state(builder, topic, index, *entry);
 }
 
-static void take_each(struct making *making, const char *prefix, bool if_removed,
-                      void (*take)(struct making *, const struct store_entry *))
+static void take_each(struct image_builder *builder, const char *prefix, bool if_removed,
+                      void (*take)(struct image_builder *, const struct store_entry *))
 {
-    VECTOR_EACH(entry, &making->catalog->changed)
+    VECTOR_EACH(entry, &builder->catalog->changed)
         if (key_has_prefix((*entry)->stored.key, prefix) &&
             (if_removed || (*entry)->stored.value.data != NULL))
-            take(making, &(*entry)->stored);
+            take(builder, &(*entry)->stored);
 }
 
 static bool has_changed(const struct catalog *catalog, const char *prefix)
@@ -233,32 +244,33 @@ static bool has_changed(const struct catalog *catalog, const char *prefix)
     return false;
 }
 
-static void revise_topics(struct making *making)
+static void revise_topics(struct image_builder *builder)
 {
-    take_each(making, TOPICS_PREFIX, false, take_topic);
-    take_each(making, DELETED_PREFIX, true, take_deleted_topic);
-    take_each(making, PARTITIONS_PREFIX, false, take_partition);
-    VECTOR_EACH(id, &making->catalog->touched_topics)
-        touch(making, *id);
-    for (size_t i = 0; making->settings != making->old->settings && i < making->old->topic_count;
+    take_each(builder, TOPICS_PREFIX, false, take_topic);
+    take_each(builder, DELETED_PREFIX, true, take_deleted_topic);
+    take_each(builder, PARTITIONS_PREFIX, false, take_partition);
+    VECTOR_EACH(id, &builder->catalog->touched_topics)
+        find_or_rebuild(builder, *id);
+    /* Every topic holds a copy of the settings in force, so new defaults change them all. */
+    for (size_t i = 0; builder->settings != builder->old->settings && i < builder->old->topic_count;
          i++)
-        touch(making, making->old->by_name[i]->id);
+        find_or_rebuild(builder, builder->old->by_name[i]->id);
 }
 
-static const struct rules *make_rules(struct making *making, struct image_change *change)
+static const struct rules *make_rules(struct image_builder *builder, struct image_change *change)
 {
     VECTOR(struct rule *) added = {0};
 
-    VECTOR_EACH(each, &making->catalog->changed) {
+    VECTOR_EACH(each, &builder->catalog->changed) {
         struct catalog_entry *entry = *each;
         bool is_removed = entry->stored.value.data == NULL;
         struct rule rule;
 
         if (!key_has_prefix(entry->stored.key, RULES_PREFIX))
             continue;
-        if (!is_removed && (!decode_rule(entry->stored.value, &making->arena, &rule) ||
+        if (!is_removed && (!decode_rule(entry->stored.value, &builder->arena, &rule) ||
                             strcmp(key_of_rule(&rule).text, entry->stored.key) != 0)) {
-            note_damage(making, entry->stored.key, NULL);
+            note_damage(builder, entry->stored.key, NULL);
             continue;
         }
         if (entry->rule != NULL)
@@ -268,21 +280,21 @@ static const struct rules *make_rules(struct making *making, struct image_change
             VECTOR_PUSH(&added, entry->rule);
     }
 
-    struct rules *rules = rules_change(making->old->rules, change->dropped_rules.items,
+    struct rules *rules = rules_change(builder->old->rules, change->dropped_rules.items,
                                        change->dropped_rules.count, added.items, added.count);
 
     VECTOR_FREE(&added);
     return rules;
 }
 
-static struct image *gather(struct making *making, struct image_change *change)
+static struct image *assemble_image(struct image_builder *builder, struct image_change *change)
 {
-    struct catalog *catalog = making->catalog;
-    size_t slot_count = making->old->slot_count;
+    struct catalog *catalog = builder->catalog;
+    size_t slot_count = builder->old->slot_count;
     topic_vector gone = {0};
 
-    for (const struct revised *each = making->revised; each != NULL; each = each->hh.next) {
-        struct topic *old = (struct topic *)image_find_id(making->old, each->id);
+    for (const struct revised_topic *each = builder->revised; each != NULL; each = each->hh.next) {
+        struct topic *old = (struct topic *)image_find_id(builder->old, each->id);
 
         if (old != NULL)
             VECTOR_PUSH(&gone, old);
@@ -300,7 +312,7 @@ static struct image *gather(struct making *making, struct image_change *change)
     VECTOR_EACH(topic, &change->deleted)
         VECTOR_PUSH(&catalog->free_slots, (*topic)->slot);
 
-    struct image *others = image_without(making->old, gone.items, gone.count);
+    struct image *others = image_without(builder->old, gone.items, gone.count);
     struct image *image = image_with(others, change->topics.items, change->topics.count);
 
     image->slot_count = slot_count;
@@ -312,25 +324,26 @@ static struct image *gather(struct making *making, struct image_change *change)
 bool catalog_make_image(struct catalog *catalog, const struct image *old,
                         struct image_change *change, struct error *error)
 {
-    struct making making = {catalog, old ?: &(struct image){0}, .error = error};
+    struct image_builder builder = {
+        .catalog = catalog, .old = old ?: &(struct image){0}, .error = error};
     bool has_new_roster = old == NULL || has_changed(catalog, MEMBERS_PREFIX) ||
                           has_changed(catalog, PRESENCE_PREFIX) ||
                           has_changed(catalog, CONTROLLER_KEY);
 
-    making.settings =
-        old == NULL || has_changed(catalog, SETTINGS_KEY) ? make_settings(&making) : old->settings;
-    revise_topics(&making);
+    builder.settings =
+        old == NULL || has_changed(catalog, SETTINGS_KEY) ? make_settings(&builder) : old->settings;
+    revise_topics(&builder);
     *change = (struct image_change){.old = old};
-    change->image = gather(&making, change);
-    change->image->settings = making.settings;
+    change->image = assemble_image(&builder, change);
+    change->image->settings = builder.settings;
     if (has_new_roster)
-        change->image->roster = make_roster(&making);
+        change->image->roster = make_roster(&builder);
     if (old == NULL || has_changed(catalog, RULES_PREFIX))
-        change->image->rules = make_rules(&making, change);
-    HASH_CLEAR(hh, making.revised);
-    arena_free(&making.arena);
-    catalog_forget_news(catalog);
-    return !making.failed;
+        change->image->rules = make_rules(&builder, change);
+    HASH_CLEAR(hh, builder.revised);
+    arena_free(&builder.arena);
+    catalog_clear_changes(catalog);
+    return !builder.failed;
 }
 
 void image_change_finish(struct image_change *change)

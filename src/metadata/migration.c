@@ -1,3 +1,7 @@
+/*
+ * Format 1 was for a single broker. It had no states of partitions and no registrations, kept both
+ * layers of settings under one key, and did not say which node a folder belonged to.
+ */
 #include "millrace/metadata/migration.h"
 
 #include "millrace/base/logger.h"
@@ -12,7 +16,7 @@ bool store_read_cluster(struct store *store, struct cluster_entry *cluster, int6
     struct store_entries found = {0};
     bool ok = store->list(store, CLUSTER_KEY, &found, error);
 
-    *cluster = (struct cluster_entry){METADATA_FORMAT, .node_id = NO_BROKER};
+    *cluster = (struct cluster_entry){.version = METADATA_FORMAT, .node_id = NO_BROKER};
     *revision = STORE_ABSENT;
     if (ok && found.all.count > 0 && strcmp(found.all.items[0].key, CLUSTER_KEY) == 0) {
         *revision = found.all.items[0].revision;
@@ -28,8 +32,10 @@ bool store_read_cluster(struct store *store, struct cluster_entry *cluster, int6
 
 static bool upgrade_topic(struct store_batch *upgrade, struct slice value, int32_t node_id)
 {
-    struct replica_entry replica = {node_id, REPLICA_IN_SYNC, .earned_by = FIRST_IDENTITY};
-    struct partition_state state = {&replica, 1, node_id, .min_isr = 1, .goal = DEFAULT_REPLICAS};
+    struct replica_entry replica = {
+        .id = node_id, .status = REPLICA_IN_SYNC, .earned_by = FIRST_IDENTITY};
+    struct partition_state state = {
+        .items = &replica, .count = 1, .leader = node_id, .min_isr = 1, .goal = DEFAULT_REPLICAS};
     struct slice encoded = encode_partition(&upgrade->arena, &state);
     struct topic_definition topic;
 
@@ -100,7 +106,8 @@ bool store_upgrade(struct store *store, struct error *error)
                     revision);
     store_batch_put(
         &upgrade, key_format(MEMBERS_PREFIX "%d", cluster.node_id),
-        encode_member(&upgrade.arena, &(struct cluster_member){cluster.node_id, FIRST_IDENTITY}),
+        encode_member(&upgrade.arena,
+                      &(struct cluster_member){.id = cluster.node_id, .identity = FIRST_IDENTITY}),
         STORE_ABSENT);
     ok = ok && store_batch_commit_at_start(&upgrade, store, error);
     if (ok)
@@ -167,5 +174,6 @@ bool store_import(struct store *shared, struct store *embedded, struct error *er
             "broker with data must be the first of its cluster, so give it an "
             "etcd.prefix of its own, or give it empty log.dirs",
             embedded->name, uuid_format(ours.id).text, shared->name, uuid_format(theirs.id).text);
+    /* The import was finished at an earlier start, or was cut short and is done again. */
     return theirs.node_id == NO_BROKER || copy_entries(shared, embedded, ours, error);
 }

@@ -1,3 +1,4 @@
+/* A state and its replicas are kept in one piece of memory: a draft, or a single allocation. */
 #include "millrace/metadata/partition_state.h"
 
 #include "millrace/base/vector.h"
@@ -5,6 +6,7 @@
 static struct partition_state *copy_into(struct partition_state *to, struct replica_entry *room,
                                          const struct partition_state *from)
 {
+    CHECK(from->count <= ENTRIES_MAX);
     *to = *from;
     to->items = room;
     to->references = 1;
@@ -91,7 +93,10 @@ void partition_set_successor(struct partition_state *state, const struct replica
 void partition_add_to_isr(struct partition_state *state, struct replica_entry *entry,
                           struct identity identity, bool synced)
 {
-    *entry = (struct replica_entry){entry->id, REPLICA_IN_SYNC, entry->move, synced,
+    *entry = (struct replica_entry){.id = entry->id,
+                                    .status = REPLICA_IN_SYNC,
+                                    .move = entry->move,
+                                    .synced = synced,
                                     .earned_by = identity};
     partition_prune_eligible(state);
 }
@@ -110,13 +115,15 @@ void partition_prune_eligible(struct partition_state *state)
         return;
     VECTOR_EACH(entry, state)
         if (entry->status == REPLICA_ELIGIBLE)
-            *entry = (struct replica_entry){entry->id, REPLICA_OUT, entry->move};
+            *entry =
+                (struct replica_entry){.id = entry->id, .status = REPLICA_OUT, .move = entry->move};
 }
 
 void partition_disown(struct partition_state *state, int32_t id)
 {
     struct replica_entry *entry = partition_entry(state, id);
 
+    CHECK(entry != NULL);
     if (entry->status != REPLICA_OUT) {
         entry->disowned = true;
         partition_remove_from_isr(state, entry);

@@ -2,6 +2,7 @@
 #include "json.h"
 #include "millrace/metadata/restoring.h"
 
+/* A positive number from a JSON object, or 0 if it is missing or damaged. */
 static int64_t number_in(struct slice value, const char *name)
 {
     json_t *json = json_of_text(value);

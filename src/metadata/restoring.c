@@ -33,6 +33,7 @@ void copy_pack_entry(byte_vector *out, const struct store_entry *entry)
         pack_bytes(out, entry->value);
 }
 
+/* An entry never has an empty key, so that marks a revision. */
 void copy_pack_revision(byte_vector *out, int64_t revision)
 {
     pack_i16(out, 0);
@@ -95,9 +96,9 @@ struct restore_offer offer_describe(const struct catalog *copy, const struct cat
 }
 
 /*
- * In one history, any of these measures gives the same order. Two histories exist if a broker that
- * could not tell has run on the old snapshot. Its revisions may then be the higher ones, so the
- * history that the store has lost comes first.
+ * Within one history, all of these measures give the same order. There are two histories if some
+ * broker did not notice the old snapshot and ran on it. That broker's revisions may be the higher
+ * ones, so the history that the store has lost is preferred before revisions are compared.
  */
 bool offer_is_newer(const struct restore_offer *a, const struct restore_offer *b)
 {
@@ -116,8 +117,8 @@ bool offer_is_newer(const struct restore_offer *a, const struct restore_offer *b
 
 /*
  * The last change of leader or of ISR may be in no copy, so no replica is trusted: each reports
- * where its log ends, and the longest leads. The election does without an absent broker only if a
- * replica that was in sync still has its disk, which is why each keeps its `earned_by`.
+ * where its log ends, and the longest leads. The election goes ahead without an absent broker only
+ * if a replica that was in sync still has its disk, which is why each keeps its `earned_by`.
  */
 static struct slice reopen_election(struct arena *arena, const struct catalog *store,
                                     struct slice value)

@@ -1,3 +1,4 @@
+/* Look-ups in a roster. image_change.c makes rosters. */
 #include "millrace/metadata/roster.h"
 
 #include "millrace/base/vector.h"

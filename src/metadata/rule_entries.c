@@ -1,4 +1,6 @@
-/* The entries of ACLs, users and quotas. */
+/*
+ * The JSON of the entries for ACLs, SCRAM credentials and quotas, which together are called rules.
+ */
 #include "json.h"
 #include "millrace/base/packing.h"
 
@@ -20,7 +22,7 @@ static json_t *pack_hex(const void *bytes, size_t size)
     return json;
 }
 
-/* What tells it from other rules. */
+/* The fields that tell a rule from all others. Its key is a hash of these. */
 static json_t *pack_identity(const struct rule *rule)
 {
     const struct acl *acl = &rule->acl;
@@ -72,13 +74,15 @@ static bool unpack_acl(json_t *json, struct arena *arena, struct acl *acl)
     if (json_unpack(json, "{s:[i, s, i, s, s, i, i]}", "acl", &type, &resource, &pattern,
                     &principal, &host, &operation, &permission) != 0)
         return false;
-    *acl = (struct acl){type,
-                        json_keep_string(arena, resource),
-                        pattern,
-                        json_keep_string(arena, principal),
-                        json_keep_string(arena, host),
-                        operation,
-                        permission};
+    *acl = (struct acl){
+        .resource_type = type,
+        .resource = json_keep_string(arena, resource),
+        .pattern_type = pattern,
+        .principal = json_keep_string(arena, principal),
+        .host = json_keep_string(arena, host),
+        .operation = operation,
+        .permission = permission,
+    };
     return acl_problem(acl) == NULL;
 }
 
@@ -97,10 +101,12 @@ static bool unpack_user(json_t *json, struct arena *arena, struct credential *us
                     &iterations, "salt", &salt, "stored_key", &stored_key, "server_key",
                     &server_key) != 0)
         return false;
-    *user = (struct credential){json_keep_string(arena, name),
-                                {arena_allocate(arena, strlen(salt)), strlen(salt) / 2},
-                                mechanism,
-                                iterations};
+    *user = (struct credential){
+        .user = json_keep_string(arena, name),
+        .salt = slice_of(arena_allocate(arena, strlen(salt)), strlen(salt) / 2),
+        .mechanism = mechanism,
+        .iterations = iterations,
+    };
     return (mechanism == MECHANISM_SCRAM_256 || mechanism == MECHANISM_SCRAM_512) &&
            iterations >= SCRAM_MIN_ITERATIONS && iterations <= SCRAM_MAX_ITERATIONS &&
            unpack_hex(salt, (void *)user->salt.data, user->salt.size) &&
@@ -117,10 +123,12 @@ static bool unpack_quota(json_t *json, struct arena *arena, struct quota *quota)
     if (json_unpack(json, "{s:[i, s, i, s, i], s:I}", "quota", &user_scope, &user, &client_scope,
                     &client, &kind, "bytes_per_second", &rate) != 0)
         return false;
-    *quota = (struct quota){{user_scope, json_keep_string(arena, user)},
-                            {client_scope, json_keep_string(arena, client)},
-                            kind,
-                            rate};
+    *quota = (struct quota){
+        .user = {.scope = user_scope, .name = json_keep_string(arena, user)},
+        .client = {.scope = client_scope, .name = json_keep_string(arena, client)},
+        .kind = kind,
+        .bytes_per_second = rate,
+    };
     return user_scope <= SCOPE_ABSENT && client_scope <= SCOPE_ABSENT && kind < QUOTA_KINDS &&
            rate > 0;
 }
@@ -128,15 +136,18 @@ static bool unpack_quota(json_t *json, struct arena *arena, struct quota *quota)
 bool decode_rule(struct slice value, struct arena *arena, struct rule *rule)
 {
     json_t *json = json_of_text(value);
+    bool ok;
 
-    *rule = (struct rule){json_object_get(json, "acl")    ? RULE_ACL
-                          : json_object_get(json, "user") ? RULE_USER
-                                                          : RULE_QUOTA};
-
-    bool ok = rule->kind == RULE_ACL    ? unpack_acl(json, arena, &rule->acl)
-              : rule->kind == RULE_USER ? unpack_user(json, arena, &rule->user)
-                                        : unpack_quota(json, arena, &rule->quota);
-
+    if (json_object_get(json, "acl") != NULL) {
+        *rule = (struct rule){.kind = RULE_ACL};
+        ok = unpack_acl(json, arena, &rule->acl);
+    } else if (json_object_get(json, "user") != NULL) {
+        *rule = (struct rule){.kind = RULE_USER};
+        ok = unpack_user(json, arena, &rule->user);
+    } else {
+        *rule = (struct rule){.kind = RULE_QUOTA};
+        ok = unpack_quota(json, arena, &rule->quota);
+    }
     json_decref(json);
     return ok;
 }

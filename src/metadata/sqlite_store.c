@@ -1,3 +1,7 @@
+/*
+ * The embedded store of a single broker. It gives SQLite the interface of etcd: each commit is one
+ * transaction that raises a counter of revisions, and a watch returns this process's own commits.
+ */
 #include "millrace/base/memory.h"
 #include "millrace/metadata/store.h"
 
@@ -5,8 +9,8 @@
 #include <sys/stat.h>
 
 /*
- * A persistent rollback journal, not a write-ahead log: the database alone is then the whole of
- * the metadata for a backup, and a commit needs no new space on a full disk.
+ * It uses a persistent rollback journal and not a write-ahead log. The database file alone is then
+ * a whole backup of the metadata, and a commit can reuse the journal's space on a full disk.
  */
 static const char setup[] =
     "PRAGMA locking_mode = EXCLUSIVE;"
@@ -138,8 +142,9 @@ static int64_t commit(struct store *store, const struct store_change *changes, s
     }
     for (const struct store_change *change = changes; change < changes + count; change++)
         if (!change->only_checks)
-            store_entries_add(&self->unwatched,
-                              (struct store_entry){change->key, change->value, revision});
+            store_entries_add(&self->unwatched, (struct store_entry){.key = change->key,
+                                                                     .value = change->value,
+                                                                     .revision = revision});
     return revision;
 }
 
@@ -155,7 +160,9 @@ static bool watch(struct store *store, int64_t revision, struct store_entries *e
     return ask(self, CLOCK, &entries->revision, error);
 }
 
-/* No one else reads the file, and the next process takes its predecessor's keys over. */
+/*
+ * A lease need never expire: no other process reads the file, and the next run overwrites its keys.
+ */
 static bool renew_lease(struct store *store, int64_t *lease, int64_t life_ms, struct error *error)
 {
     (void)store, (void)life_ms, (void)error;
@@ -186,12 +193,21 @@ struct store *sqlite_store_open(const char *path, struct error *error)
     struct sqlite_store *self = NEW(struct sqlite_store);
 
     self->path = memory_format("%s", path);
-    self->store = (struct store){self->path, false,       SIZE_MAX,     list,       commit,
-                                 watch,      renew_lease, revoke_lease, close_store};
+    self->store = (struct store){
+        .name = self->path,
+        .is_shared = false,
+        .max_changes = SIZE_MAX,
+        .list = list,
+        .commit = commit,
+        .watch = watch,
+        .renew = renew_lease,
+        .revoke = revoke_lease,
+        .close = close_store,
+    };
 
     bool ok = check(self, sqlite3_open(path, &self->database), SQLITE_OK, error);
 
-    /* It holds users' credentials. A filesystem without modes has other ways to keep them. */
+    /* It holds users' credentials. A failure is ignored, since some filesystems have no modes. */
     chmod(path, S_IRUSR | S_IWUSR);
     ok = ok && execute(self, setup, error);
 

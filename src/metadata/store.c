@@ -1,3 +1,4 @@
+/* What the implementations of the store share. */
 #include "millrace/metadata/store.h"
 
 void store_entries_add(struct store_entries *entries, struct store_entry entry)

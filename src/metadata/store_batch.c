@@ -1,10 +1,15 @@
+/* Splits a batch by etcd's limits on the operations and the bytes in one request. */
 #include "millrace/metadata/store_batch.h"
 
 #include <errno.h>
 
 enum {
-    /* With one more value of the largest size, it stays below etcd's 1.5 MiB. */
+    /* With one more value of the largest size, a commit stays below etcd's limit of 1.5 MiB. */
     COMMIT_BYTES = 256 * KIB,
+    /*
+     * Room for the next item's few changes, and for the count of changes that ends a client's
+     * commit.
+     */
     SPARE_CHANGES = 4,
 };
 
@@ -13,7 +18,9 @@ struct store_change *store_batch_put(struct store_batch *batch, struct key key, 
 {
     struct slice kept = arena_copy(&batch->arena, slice_of_text(key.text));
 
-    VECTOR_PUSH(&batch->changes, (struct store_change){(const char *)kept.data, value, revision});
+    VECTOR_PUSH(&batch->changes, (struct store_change){.key = (const char *)kept.data,
+                                                       .value = value,
+                                                       .revision = revision});
     batch->size_bytes += (int64_t)value.size;
     return &VECTOR_LAST(&batch->changes);
 }

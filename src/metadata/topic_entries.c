@@ -1,4 +1,4 @@
-/* The entries that describe topics, their partitions, and settings. */
+/* The JSON of the entries that describe topics, their partitions, and settings. */
 #include "json.h"
 
 static const char *const status_names[] = {"out", "eligible", "isr", NULL};
@@ -16,13 +16,15 @@ static json_t *pack_overrides(struct overrides overrides)
 
 static struct overrides unpack_overrides(json_t *object, struct arena *arena)
 {
-    struct overrides overrides = {ARENA_NEW(arena, struct override, json_object_size(object))};
+    struct overrides overrides = {.items =
+                                      ARENA_NEW(arena, struct override, json_object_size(object))};
     const char *name;
     json_t *setting;
 
     json_object_foreach(object, name, setting)
-        overrides.items[overrides.count++] = (struct override){
-            json_keep_string(arena, name), json_keep_string(arena, json_string_value(setting))};
+        overrides.items[overrides.count++] =
+            (struct override){.name = json_keep_string(arena, name),
+                              .value = json_keep_string(arena, json_string_value(setting))};
     return overrides;
 }
 
@@ -197,10 +199,16 @@ static bool unpack_replica(json_t *json, struct replica_entry *entry)
     int status_number = json_find_name(status_names, status);
     int move_number = json_find_name(move_names, move);
 
-    *entry =
-        (struct replica_entry){id,       MAX(status_number, 0), MAX(move_number, 0),        synced,
-                               disowned, {run, disk},           {report_run, offset, epoch}};
-    entry->is_successor = json_is_true(json_object_get(json, "successor"));
+    *entry = (struct replica_entry){
+        .id = id,
+        .status = MAX(status_number, 0),
+        .move = MAX(move_number, 0),
+        .synced = synced,
+        .disowned = disowned,
+        .earned_by = {.run = run, .disk = disk},
+        .report = {.run = report_run, .offset = offset, .epoch = epoch},
+        .is_successor = json_is_true(json_object_get(json, "successor")),
+    };
     return ok && id >= 0 && status_number >= 0 && move_number >= 0;
 }
 

@@ -1,19 +1,23 @@
-/* Foresees what the controller will do with a partition when brokers leave. Any thread may ask. */
+/*
+ * Forecasts what the controller will do with a partition when brokers are decommissioned. It is a
+ * pure function, for any thread.
+ */
 #pragma once
 
 #include "millrace/metadata/image.h"
 
-/* In order of gravity. A partition gets the gravest that applies. */
+/* From the mildest to the worst. A partition gets the worst that applies. */
 enum decommission_effect {
-    EFFECT_MOVES,
+    EFFECT_MOVES, /* Its replicas move to other brokers. */
+
     /* These two need the operator's consent. */
-    EFFECT_SHRINKS,
-    EFFECT_WAITS, /* for a broker that is down, and shrinks if that is decommissioned too */
-    /* These forbid the decommission. */
-    EFFECT_BELOW_MINIMUM, /* it would have fewer replicas than the min.insync.replicas that is set
-                           */
-    EFFECT_BELOW_FACTOR,  /* or than the replication factor that its topic names */
-    EFFECT_NO_COPY,       /* only brokers that are down have all of its records */
+    EFFECT_SHRINKS, /* It ends up with fewer replicas. */
+    EFFECT_WAITS,   /* Its move waits for a broker that is down or sick. */
+
+    /* These three forbid the decommission. */
+    EFFECT_BELOW_MINIMUM, /* It would have fewer replicas than its min.insync.replicas. */
+    EFFECT_BELOW_FACTOR, /* It would have fewer than the replication factor that its topic names. */
+    EFFECT_NO_COPY,      /* Only brokers that are down have all of its records. */
     EFFECT_COUNT,
 };
 

@@ -1,4 +1,7 @@
-/* What is kept in the store: each kind of key, and its value. docs/disk-format.md lists them. */
+/*
+ * What is kept in the store: each kind of key, and the encoding of its value. docs/disk-format.md
+ * lists them. These are pure functions, for any thread.
+ */
 #pragma once
 
 #include "millrace/metadata/image.h"
@@ -24,10 +27,12 @@ struct key {
     char text[sizeof(TOPICS_PREFIX) + TOPIC_NAME_MAX_BYTES];
 };
 
+/* The result must fit in a key. */
 struct key key_format(const char *format, ...) PRINTF_LIKE(1);
 struct key key_of_partition(struct uuid topic_id, int32_t partition);
-/* Rules that replace each other have the same key. It shows nothing of their names. */
+/* Rules that replace each other have the same key. It is a hash, and shows none of their names. */
 struct key key_of_rule(const struct rule *rule);
+/* The key must start with PARTITIONS_PREFIX. */
 MUST_CHECK bool key_parse_partition(const char *key, struct uuid *topic_id, int32_t *partition);
 
 static inline bool key_has_prefix(const char *key, const char *prefix)
@@ -38,10 +43,11 @@ static inline bool key_has_prefix(const char *key, const char *prefix)
 struct cluster_entry {
     int32_t version;
     struct uuid id;
-    int32_t node_id; /* the one broker of an embedded store, or of one that is being imported */
+    /* The only broker of an embedded store. In etcd it is NO_BROKER, except during an import. */
+    int32_t node_id;
 };
 
-/* A broker's leased key, and the controller's. */
+/* The value of the keys that expire with a broker's lease: its own, and the controller's. */
 struct presence {
     int32_t id;
     int64_t run;
@@ -50,11 +56,13 @@ struct presence {
     enum disk_condition disk_condition;
 };
 
-/* A deleted topic, until every broker has removed its files. */
+/* A deleted topic. Its entry stays until every broker has removed its files. */
 struct deleted_topic {
-    struct slice name; /* terminated too */
+    /* NUL-terminated too. */
+    struct slice name;
     struct uuid id;
     int32_t partition_count;
+    /* The brokers that have removed theirs. */
     int32_t *done_by;
     size_t done_count;
     int64_t revision;
@@ -62,7 +70,7 @@ struct deleted_topic {
 
 bool deleted_topic_is_done_by(const struct deleted_topic *deleted, int32_t id);
 
-/* Each gives a value, in the arena. */
+/* Each returns an entry's value, in the arena. */
 struct slice encode_cluster(struct arena *arena, const struct cluster_entry *cluster);
 struct slice encode_presence(struct arena *arena, const struct presence *presence);
 struct slice encode_member(struct arena *arena, const struct cluster_member *member);
@@ -74,7 +82,10 @@ struct slice encode_rule(struct arena *arena, const struct rule *rule);
 /* `layer` is "cluster" or "broker". */
 struct slice encode_settings(struct arena *arena, const char *layer, struct overrides overrides);
 
-/* Each is false if the value is damaged. What it gives points into the arena. */
+/*
+ * Each returns false if the value is damaged, and what it gives points into the arena. Of a cluster
+ * entry in a newer format, only the version is decoded.
+ */
 MUST_CHECK bool decode_cluster(struct slice value, struct cluster_entry *cluster);
 MUST_CHECK bool decode_presence(struct slice value, struct presence *presence);
 MUST_CHECK bool decode_member(struct slice value, struct arena *arena,

@@ -1,4 +1,8 @@
-/* Brings a store's contents forward, at start-up. Calls block, and a crash in one loses nothing. */
+/*
+ * Converts a store that an earlier release wrote, and moves a single broker's metadata into etcd.
+ * These run at start-up and block. A crash in one loses nothing, and the next start does it again.
+ * Each logs what it has done.
+ */
 #pragma once
 
 #include "millrace/metadata/entries.h"

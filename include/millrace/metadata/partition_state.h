@@ -1,10 +1,13 @@
 /*
- * Who holds a partition, who leads it, and who is in sync: one key in the store, which is only ever
- * changed by compare-and-swap.
+ * A partition's replicas, its leader and its ISR. This is one key in the store, which is only ever
+ * changed by compare-and-swap. The functions here are pure, and change only the state that they are
+ * given.
  *
- * Every replica that is in sync or eligible held all records below the high watermark when it
- * earned its entry, and the high watermark never passes it. That is why none is eligible unless
- * fewer than `min_isr` are in sync: only then does the high watermark stand still.
+ * The invariant is that every replica that is in sync or eligible held all records below the high
+ * watermark when it earned that status, and that the high watermark never passes its log's end. So
+ * a replica outside the ISR can be eligible only while fewer than `min_isr` are in sync, because
+ * only then does the high watermark stand still. These are Kafka's eligible leader replicas
+ * (KIP-966).
  */
 #pragma once
 
@@ -13,15 +16,16 @@
 enum {
     DEFAULT_REPLICAS = 3,
     REPLICAS_MAX = 16,
-    ENTRIES_MAX = 2 * REPLICAS_MAX /* during a move */
+    ENTRIES_MAX = 2 * REPLICAS_MAX /* A reassignment lists the old replicas and the new. */
 };
 
 enum replica_status { REPLICA_OUT, REPLICA_ELIGIBLE, REPLICA_IN_SYNC };
+/* A replica's part in a reassignment, which this code also calls a move. */
 enum replica_move { REPLICA_STAYING, REPLICA_ADDING, REPLICA_REMOVING };
 
 /* Where a replica's log ends, for an election in which none can be trusted. */
 struct log_report {
-    int64_t run; /* 0: there is no report */
+    int64_t run; /* The run that made the report, or 0 if there is none. */
     int64_t offset;
     int32_t epoch;
 };
@@ -30,25 +34,42 @@ struct replica_entry {
     int32_t id;
     enum replica_status status;
     enum replica_move move;
-    bool synced;   /* that run flushed what it acknowledged */
-    bool disowned; /* the replica has said that it may have lost some */
+    /* The run in `earned_by` flushed records before it acknowledged them. */
+    bool synced;
+    /* The replica has said that it may have lost records, so its status is not to be trusted. */
+    bool disowned;
+    /*
+     * The broker's run and disk when it earned its status. An election compares them with the
+     * present ones, to see whether it can have lost records since.
+     */
     struct identity earned_by;
     struct log_report report;
-    bool is_successor; /* the leader is to hand the partition over to it */
+    /* The leader is to hand the partition over to this replica. */
+    bool is_successor;
 };
 
 struct partition_state {
-    /* The preferred leader first, and those being removed last. */
+    /* The preferred leader comes first, and replicas that are being removed come last. */
     struct replica_entry *items;
     size_t count;
-    int32_t leader; /* or NO_BROKER; it leads only in the run that its entry names */
+    /*
+     * NO_BROKER if there is none. The leader is in sync, and leads only in the run that its entry
+     * names.
+     */
+    int32_t leader;
     int32_t leader_epoch;
     int32_t min_isr;
-    int32_t goal; /* it grows to so many replicas as brokers join; 0 if it does not */
+    /*
+     * The partition gains replicas up to this count as brokers join. It is 0 if the count is fixed.
+     */
+    int32_t goal;
+    /* The controller is asking every replica for a log report. */
     bool wants_reports;
-    bool allows_loss; /* an operator has asked for an unclean election */
+    /* An operator has asked for an unclean election. */
+    bool allows_loss;
     int64_t revision;
-    int64_t references; /* by topics; the control thread's alone */
+    /* How many topics, in successive images, point to it. Only the control thread uses this. */
+    int64_t references;
 };
 
 /* A state with room to change. It points into itself, so it must not be copied. */
@@ -57,10 +78,12 @@ struct partition_draft {
     struct replica_entry room[ENTRIES_MAX];
 };
 
+/* Copies a state into the draft, and returns the copy. */
 struct partition_state *partition_draft(struct partition_draft *draft,
                                         const struct partition_state *from);
 /* Release it with free(). */
 struct partition_state *partition_state_copy(const struct partition_state *state);
+/* Compares what is stored, and not the revisions. */
 bool partition_state_equal(const struct partition_state *a, const struct partition_state *b);
 
 /* NULL if the broker has no replica, or the state is NULL. */
@@ -84,13 +107,17 @@ static inline bool partition_is_moving(const struct partition_state *state)
 }
 
 /*
- * The only two ways in and out of the ISR. Dropping the leader leaves none, in the same epoch.
- * A change that drops several must end with partition_prune_eligible, which needs to see them all.
+ * These are the only ways in and out of the ISR. A removed replica becomes eligible. If it led, the
+ * partition is left with no leader, in the same epoch. After one or more removals, call
+ * partition_prune_eligible, which ends all eligibility unless the ISR is below its minimum.
  */
 void partition_add_to_isr(struct partition_state *state, struct replica_entry *entry,
                           struct identity identity, bool synced);
 void partition_remove_from_isr(struct partition_state *state, struct replica_entry *entry);
 void partition_prune_eligible(struct partition_state *state);
 
-/* A replica gives up its claim. The new epoch fences any fetch of its that is still on its way. */
+/*
+ * Records that a replica may have lost records, and takes it out of the ISR. This begins a new
+ * epoch, which fences any fetch of the replica's that is still on its way.
+ */
 void partition_disown(struct partition_state *state, int32_t id);

@@ -1,6 +1,7 @@
 /*
- * What the store keeps so that it can be rebuilt from the brokers' copies of it, and the rebuilding
- * itself. src/broker/control/restore.c tells how brokers agree on the copy to use.
+ * What is needed to rebuild etcd from the brokers' copies of the metadata: the store's keys for
+ * that, the format of a copy, and the changes that restore it. src/broker/control/startup/restore.c
+ * has the protocol by which brokers agree on the copy to use. Nothing here blocks.
  */
 #pragma once
 
@@ -9,9 +10,12 @@
 
 /* Says which restore the store's history starts from. Revisions compare only within one. */
 #define GENERATION_KEY "generation"
-/* For each broker, how many changes it has made for clients. */
+/*
+ * For each broker, how many commits it has made for clients. These counts only rise, so they show
+ * which of two copies is newer even when revisions do not.
+ */
 #define CHANGES_PREFIX "changes/"
-/* While this key exists, no broker may serve. */
+/* The marker of a restore. While this key exists, no broker may serve. */
 #define RESTORE_KEY "restore"
 #define OFFERS_PREFIX "restore/"
 /* What an operator puts in place of the offer of a broker that will not come. */
@@ -36,7 +40,10 @@ struct restore_marker {
     } stage;
 };
 
-/* What a broker that starts with etcd.restored=true tells the others. */
+/*
+ * What a broker that starts with etcd.restored=true tells the others about its copy. The offer is
+ * open until that broker may go on starting, and is then admitted.
+ */
 struct restore_offer {
     enum { OFFER_NONE, OFFER_ABSENT, OFFER_OPEN, OFFER_ADMITTED } status;
     int64_t ticket; /* of the process that made it */
@@ -48,7 +55,10 @@ struct restore_offer {
     size_t broker_count;
 };
 
-/* restore_entries.c. Each `find` takes a missing or damaged entry as none. */
+/*
+ * restore_entries.c. Each `find` treats a missing or damaged entry as none. Each `put` adds a
+ * change that requires the revision that `store` has for the key.
+ */
 struct metadata_version metadata_version_of(const struct catalog *catalog);
 /* The count of clients' changes in the copy from which the store was last restored. */
 int64_t generation_first_changes(const struct catalog *catalog);
@@ -72,17 +82,17 @@ bool key_is_copied(const char *key);
 void copy_pack_entry(byte_vector *out, const struct store_entry *entry);
 /* Ends a frame: the copy holds every change up to this revision. */
 void copy_pack_revision(byte_vector *out, int64_t revision);
-/* Fills an empty catalog from the frames' contents. */
+/* Fills an empty catalog from the frames' contents. False if they are malformed. */
 MUST_CHECK bool copy_unpack(struct slice contents, struct catalog *copy);
 
-/* Describes a copy, which may be empty, and how it stands to the store. */
+/* Describes a copy, which may be empty, and compares it with the store. */
 struct restore_offer offer_describe(const struct catalog *copy, const struct catalog *store,
                                     struct arena *arena);
 bool offer_is_newer(const struct restore_offer *a, const struct restore_offer *b);
 
-/* The changes that make the store equal `source`, with every partition ready for an election. */
+/* Adds the changes that make the store equal `source`, with a new election for every partition. */
 void restoring_put_entries(struct store_batch *batch, const struct catalog *store,
                            const struct catalog *source);
-/* Gives a broker a replica of a partition, unless it has one. */
+/* Adds a broker to a partition's replicas, as one that is not trusted, unless it is among them. */
 void restoring_put_replica(struct store_batch *batch, const struct catalog *store,
                            struct key partition, int32_t node_id);

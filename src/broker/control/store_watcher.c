@@ -16,7 +16,7 @@ enum {
 /* Runs on the store's thread for reads. */
 static void read_store(struct job *job, struct loop *loop)
 {
-    struct control *control = CONTAINER_OF(job, struct control, watcher.job);
+    struct control *control = CONTAINER_OF(job, struct control, store_watcher.job);
     struct store_watcher *watcher = &control->store_watcher;
     struct store *store = control->store;
 
@@ -71,7 +71,7 @@ static void note_outcome(struct control *control)
 
 static void on_read(struct job *job)
 {
-    struct control *control = CONTAINER_OF(job, struct control, watcher.job);
+    struct control *control = CONTAINER_OF(job, struct control, store_watcher.job);
     struct store_watcher *watcher = &control->store_watcher;
 
     watcher->busy = false;
@@ -129,12 +129,12 @@ bool control_has_reloaded(struct control *control, int64_t *ticket)
 
 static void on_pause_over(struct timer *timer)
 {
-    control_wake(CONTAINER_OF(timer, struct control, watcher.pause));
+    control_wake(CONTAINER_OF(timer, struct control, store_watcher.pause));
 }
 
 static void on_refresh_due(struct timer *timer)
 {
-    struct control *control = CONTAINER_OF(timer, struct control, watcher.refresh);
+    struct control *control = CONTAINER_OF(timer, struct control, store_watcher.refresh);
 
     control->store_watcher.wants_list = true;
     control_wake(control);

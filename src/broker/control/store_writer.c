@@ -19,7 +19,7 @@ enum {
 /* Runs on the store's thread for commits. */
 static void commit(struct job *job, struct loop *loop)
 {
-    struct control *control = CONTAINER_OF(job, struct control, writer.job);
+    struct control *control = CONTAINER_OF(job, struct control, store_writer.job);
     struct store_writer *writer = &control->store_writer;
 
     (void)loop;
@@ -86,7 +86,7 @@ static void fail(struct control *control)
 
 static void on_committed(struct job *job)
 {
-    struct control *control = CONTAINER_OF(job, struct control, writer.job);
+    struct control *control = CONTAINER_OF(job, struct control, store_writer.job);
     struct store_writer *writer = &control->store_writer;
 
     control->store_watcher.wants_watch = true;
@@ -140,7 +140,7 @@ static bool catalog_has_outcome(const struct control *control)
  */
 static void on_watch_timeout(struct timer *timer)
 {
-    struct control *control = CONTAINER_OF(timer, struct control, writer.watch_timeout);
+    struct control *control = CONTAINER_OF(timer, struct control, store_writer.watch_timeout);
     struct store_writer *writer = &control->store_writer;
 
     if (control->lease.is_failing || control->store_watcher.list_problem.text[0] != '\0') {
@@ -229,12 +229,12 @@ void store_writer_advance(struct control *control)
 
 static void on_retry(struct timer *timer)
 {
-    control_wake(CONTAINER_OF(timer, struct control, writer.retry));
+    control_wake(CONTAINER_OF(timer, struct control, store_writer.retry));
 }
 
 static void on_probe_due(struct timer *timer)
 {
-    struct control *control = CONTAINER_OF(timer, struct control, writer.probe);
+    struct control *control = CONTAINER_OF(timer, struct control, store_writer.probe);
 
     control->store_writer.wants_probe = true;
     control_wake(control);

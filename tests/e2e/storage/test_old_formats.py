@@ -110,9 +110,20 @@ def test_a_new_folder_is_not_said_to_be_converted(new_broker):
 
 
 @either_ending
+def test_converting_the_metadata_is_logged_once(new_broker, unpack, ending, request):
+    is_format_1 = request.node.callspec.params["unpack"].name == "format-1.tar.xz"
+    broker = unpack(new_broker(**FOR_EVER), ending).start()
+    assert broker.log.count("metadata.db from format 1 to format 2") == is_format_1
+    assert broker.log.count("from format 1: it now names node 1") == is_format_1
+    broker.restart("kill")
+    assert "converted" not in broker.log
+
+
+@either_ending
 def test_an_old_folder_founds_a_cluster(form, unpack, ending):
     cluster = form(0, **FOR_EVER)
     check(unpack(cluster.add(), ending).start())
+    assert "imported the metadata in " in cluster[1].log
     cluster.grow(2)
     cluster.await_whole("t")
     cluster.await_whole("compacted")

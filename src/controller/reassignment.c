@@ -1,11 +1,15 @@
-/* Reassignment: a partition gains its new replicas, and loses the old once the new are in sync. */
+/*
+ * Reassignment, which is called a move here. As in Kafka, a partition first gains its new replicas,
+ * and loses the old ones only once the new are in sync. Cancelling a move removes the new ones in
+ * the same way.
+ */
 #include "internal.h"
 
 /*
- * A broker deletes its copy when it learns that it was dropped, which may be after it has been
- * added again. In a new epoch, it cannot get back in sync until it has learnt.
+ * A broker deletes its log when it learns that it was removed, which may be after it has been added
+ * again. In a new epoch, it cannot get back in sync before it has learnt of the removal.
  */
-static void fence_dropped(struct partition_state *state)
+static void fence_removed(struct partition_state *state)
 {
     state->leader_epoch++;
 }
@@ -37,32 +41,32 @@ static bool leader_is_marked(const struct partition_state *state, enum replica_m
     return state->leader != NO_BROKER && partition_entry(state, state->leader)->move == marked;
 }
 
-/* False if the partition would be left with no leader, or with fewer in sync than it needs. */
-static bool may_shed(const struct review *review, enum replica_move marked)
+/* False if removing the marked replicas would leave no leader, or too few in sync. */
+static bool may_remove(const struct review *review, enum replica_move marked)
 {
     const struct partition_state *state = review->state;
     int32_t remaining = (int32_t)state->count - partition_count_move(state, marked);
-    bool loses_claims = false, has_successor = false;
+    bool loses_a_copy = false, has_successor = false;
 
     VECTOR_EACH(entry, state) {
-        loses_claims = loses_claims || (entry->move == marked && entry->status != REPLICA_OUT);
+        loses_a_copy = loses_a_copy || (entry->move == marked && entry->status != REPLICA_OUT);
         has_successor =
             has_successor || (entry->move != marked && entry_may_take_over(review->roster, entry));
     }
-    if (!loses_claims)
+    if (!loses_a_copy)
         return true;
     if (count_in_sync_without(state, marked) < MIN(state->min_isr, remaining))
         return false;
     return state->leader != NO_BROKER && (has_successor || !leader_is_marked(state, marked));
 }
 
-static void shed(const struct review *review, enum replica_move marked)
+static void remove_replicas(const struct review *review, enum replica_move marked)
 {
     CHECK(!leader_is_marked(review->state, marked));
     if (partition_count_move(review->state, marked) > 0)
-        fence_dropped(review->state);
+        fence_removed(review->state);
     remove_marked(review->state, marked);
-    set_minimum(review);
+    update_min_isr(review);
 }
 
 void finish_move(const struct review *review)
@@ -70,12 +74,12 @@ void finish_move(const struct review *review)
     VECTOR_EACH(entry, review->state)
         if (entry->move == REPLICA_ADDING && entry->status != REPLICA_IN_SYNC)
             return;
-    if (!partition_is_moving(review->state) || !may_shed(review, REPLICA_REMOVING))
+    if (!partition_is_moving(review->state) || !may_remove(review, REPLICA_REMOVING))
         return;
     if (leader_is_marked(review->state, REPLICA_REMOVING))
         partition_set_successor(review->state, find_successor(review, false));
     else
-        shed(review, REPLICA_REMOVING);
+        remove_replicas(review, REPLICA_REMOVING);
 }
 
 /* Turns the move into one back to the old replicas. */
@@ -94,17 +98,17 @@ static void reverse_move(struct partition_state *state)
 enum kafka_error controller_cancel_move(const struct roster *roster, const struct topic *topic,
                                         struct partition_state *state)
 {
-    struct review review = {roster, topic, .state = state};
+    struct review review = {.roster = roster, .topic = topic, .state = state};
 
     if (!partition_is_moving(state))
         return KAFKA_NO_REASSIGNMENT_IN_PROGRESS;
-    if (!may_shed(&review, REPLICA_ADDING))
+    if (!may_remove(&review, REPLICA_ADDING))
         return KAFKA_INVALID_REPLICA_ASSIGNMENT;
     /* A new replica that already leads must hand over before it is dropped. */
     if (leader_is_marked(state, REPLICA_ADDING))
         reverse_move(state);
     else
-        shed(&review, REPLICA_ADDING);
+        remove_replicas(&review, REPLICA_ADDING);
     return KAFKA_NONE;
 }
 
@@ -116,18 +120,22 @@ static bool is_among(int32_t id, const int32_t *ids, size_t count)
     return false;
 }
 
-/* An earlier move's addition that holds no claim goes at once. Any other waits to be removed. */
+/*
+ * A replica that an earlier move was adding, and that is neither in sync nor eligible, is dropped
+ * at once. Any other that is not among `ids` is marked for removal.
+ */
 void controller_move(struct partition_state *state, const int32_t *ids, size_t count)
 {
     struct partition_draft before;
     const struct partition_state *old = partition_draft(&before, state);
 
+    CHECK(count > 0 && count <= ENTRIES_MAX);
     state->count = 0;
     for (size_t i = 0; i < count; i++) {
         const struct replica_entry *found = partition_entry(old, ids[i]);
         struct replica_entry *entry = &state->items[state->count++];
 
-        *entry = found ? *found : (struct replica_entry){ids[i], .move = REPLICA_ADDING};
+        *entry = found ? *found : (struct replica_entry){.id = ids[i], .move = REPLICA_ADDING};
         if (entry->move == REPLICA_REMOVING)
             entry->move = REPLICA_STAYING;
     }
@@ -135,16 +143,17 @@ void controller_move(struct partition_state *state, const int32_t *ids, size_t c
         if (is_among(entry->id, ids, count))
             continue;
         if (entry->move == REPLICA_ADDING && entry->status == REPLICA_OUT) {
-            fence_dropped(state);
+            fence_removed(state);
             continue;
         }
         CHECK(state->count < ENTRIES_MAX);
         state->items[state->count] = *entry;
         state->items[state->count++].move = REPLICA_REMOVING;
     }
+    /* An operator who asks for fewer replicas does not want the partition to grow back. */
     if ((int32_t)count <
         MIN(state->goal, (int32_t)old->count - partition_count_move(old, REPLICA_REMOVING)))
-        state->goal = 0; /* fewer is what was asked for */
+        state->goal = 0;
 }
 
 static bool is_leaving(const struct roster *roster, int32_t id)
@@ -160,7 +169,7 @@ static int32_t reserve_broker(const struct review *choosing)
     int32_t id = choose_broker(choosing, true);
 
     if (id != NO_BROKER)
-        choosing->state->items[choosing->state->count++] = (struct replica_entry){id};
+        choosing->state->items[choosing->state->count++] = (struct replica_entry){.id = id};
     return id;
 }
 
@@ -196,7 +205,10 @@ void start_move(const struct review *review)
     while ((int32_t)count < goal && (id = reserve_broker(&choosing)) != NO_BROKER)
         ids[count++] = id;
 
-    /* Only a partition that grows may shrink, and only for want of brokers. */
+    /*
+     * A partition with a fixed count of replicas never shrinks. Another does only if too few
+     * brokers stay.
+     */
     int32_t needed = (int32_t)state->count - partition_count_move(state, REPLICA_REMOVING);
 
     if (goal > 0)
