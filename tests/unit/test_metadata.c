@@ -99,7 +99,7 @@ static void a_commit_with_one_stale_revision_changes_nothing(void **state)
     "{\"name\":\"logs\",\"id\":\"" TOPIC_ID \
     "\",\"partitions\":3,\"config\":{\"retention.ms\":\"-1\"}}"
 
-static void a_topic_leaves_the_image_only_by_its_tombstone(void **state)
+static void a_topic_leaves_the_image_only_by_a_deletion_entry(void **state)
 {
     struct catalog catalog = {&defaults};
     struct image *image = NULL;
@@ -119,6 +119,43 @@ static void a_topic_leaves_the_image_only_by_its_tombstone(void **state)
     put(*state, "deleted-topics/" TOPIC_ID, TOPIC);
     assert_true(refresh(&catalog, *state, &image));
     assert_int_equal(image->topic_count, 0);
+    image_free_whole(image);
+    catalog_free(&catalog);
+}
+
+#define NAMED(name, id, partitions) \
+    "{\"name\":\"" name "\",\"id\":\"" id "AAAAAAAAAAAAAAAAAAAA\",\"partitions\":" #partitions "}"
+
+static int32_t slot_of(const struct image *image, const char *name)
+{
+    return image_find(image, slice_of_text(name))->slot;
+}
+
+static void a_topic_keeps_its_slot_and_a_later_one_reuses_it(void **state)
+{
+    struct catalog catalog = {.config = &defaults};
+    struct image *image = NULL;
+
+    put(*state, "topics/a", NAMED("a", "AQ", 1));
+    put(*state, "topics/b", NAMED("b", "Ag", 1));
+    assert_true(refresh(&catalog, *state, &image));
+
+    int32_t a = slot_of(image, "a"), b = slot_of(image, "b");
+
+    assert_int_equal(image->slot_count, 2);
+    assert_int_equal(a + b, 1);
+
+    /* In one image, a is recreated with another id and b grows. */
+    put(*state, "topics/a", NAMED("a", "Aw", 1));
+    put(*state, "topics/b", NAMED("b", "Ag", 2));
+    assert_true(refresh(&catalog, *state, &image));
+    assert_int_equal(slot_of(image, "a"), 2);
+    assert_int_equal(slot_of(image, "b"), b);
+
+    put(*state, "topics/c", NAMED("c", "BA", 1));
+    assert_true(refresh(&catalog, *state, &image));
+    assert_int_equal(slot_of(image, "c"), a);
+    assert_int_equal(image->slot_count, 3);
     image_free_whole(image);
     catalog_free(&catalog);
 }
@@ -200,8 +237,10 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(a_commit_with_one_stale_revision_changes_nothing,
                                         open_store, close_store),
-        cmocka_unit_test_setup_teardown(a_topic_leaves_the_image_only_by_its_tombstone, open_store,
-                                        close_store),
+        cmocka_unit_test_setup_teardown(a_topic_leaves_the_image_only_by_a_deletion_entry,
+                                        open_store, close_store),
+        cmocka_unit_test_setup_teardown(a_topic_keeps_its_slot_and_a_later_one_reuses_it,
+                                        open_store, close_store),
         cmocka_unit_test(a_partitions_state_survives_its_encoding),
         cmocka_unit_test_setup_teardown(format_1_is_upgraded_and_a_newer_one_is_refused, open_store,
                                         close_store),
