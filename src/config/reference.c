@@ -1,4 +1,7 @@
-/* Prints the settings page that it is given, with the reference section made afresh. */
+/*
+ * A build tool, which is not part of the broker. It copies docs/settings.md from standard input to
+ * standard output, and regenerates its Reference section from the tables in this folder.
+ */
 #include "unserved.h"
 #include "value.h"
 
@@ -25,7 +28,7 @@ static void print_meaning(const struct setting *setting)
     }
     printf(" %s", setting->doc);
     if (setting->negative != NULL)
-        printf(" -1: %s.", setting->negative);
+        printf(" -1 means %s.", setting->negative);
     puts(" |");
 }
 
@@ -95,8 +98,11 @@ int main(void)
     puts("\n### Broker settings\n");
     print_settings(false);
     puts("\n### Settings that a topic can override\n");
+    puts("The first key sets the default for every topic. The second is its name on one topic.\n");
     print_settings(true);
     puts("\n### Settings that have nothing to change\n");
+    puts("Millrace accepts and reports these, so that Kafka's tools work. The flush "
+         "intervals can [raise the durability](#durability), and the rest have no effect.\n");
     print_unused();
     puts("\n### Kafka's keys that stop the start or draw a warning\n");
     print_guarded_keys();

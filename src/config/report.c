@@ -1,17 +1,20 @@
-/* Says what a setting's value is and where it comes from, in Kafka's terms. */
+/* Answers DescribeConfigs: each setting's value, the layer that it comes from, and its synonyms. */
 #include "layers.h"
 #include "millrace/base/packing.h"
 #include "value.h"
 
 #include <inttypes.h>
 
+/* The default of the two settings that follow the number of replicas, or NULL for any other. */
 static const char *default_for_replicas(const struct setting_scope *scope,
                                         const struct setting *setting)
 {
+    static const char *const factors[] = {[1] = "1", [2] = "2", [3] = "3"};
+
     if (setting->size > 0 && setting->offset == offsetof(struct config, topic.min_insync_replicas))
         return scope->replica_count >= 3 ? "2" : "1";
     if (setting->size > 0 && setting->offset == offsetof(struct config, default_replication_factor))
-        return scope->replica_count >= 3 ? "3" : scope->replica_count == 2 ? "2" : "1";
+        return factors[clamp(scope->replica_count, 1, 3)];
     return NULL;
 }
 
@@ -40,8 +43,8 @@ size_t scope_sources(const struct setting_scope *scope, enum setting_layer stron
             if (value.data == NULL)
                 continue;
             CHECK(count < SETTING_MAX_SOURCES);
-            sources[count++] =
-                (struct setting_source){name ? name : synonym->topic_name, value, layer};
+            sources[count++] = (struct setting_source){
+                .name = name ? name : synonym->topic_name, .value = value, .layer = layer};
         }
     }
     return count;
@@ -61,7 +64,9 @@ static enum setting_kind kind_of(const struct setting *setting)
     return kinds[setting->type];
 }
 
-/* Java's clients parse what they are told strictly: no spaces in a list, and words in their case.
+/*
+ * Java's clients parse a reported value strictly. So a list loses its spaces, and a choice gets the
+ * capitals that the table gives it.
  */
 static struct slice tidy_list(const struct setting *setting, struct slice list, struct arena *arena)
 {
@@ -79,7 +84,10 @@ static struct slice tidy_list(const struct setting *setting, struct slice list, 
     return slice_of(text, (size_t)(end - text));
 }
 
-/* The source's value as the setting itself would have it: a topic has no setting in hours. */
+/*
+ * Converts a source's value into the setting's own form and unit. For example, a topic's
+ * retention.ms may come from the broker's log.retention.hours.
+ */
 static struct slice tidy(const struct setting *setting, struct setting_source source,
                          struct arena *arena)
 {
@@ -114,7 +122,7 @@ static struct slice list_log_dirs(const struct config *config, struct arena *are
     return copy;
 }
 
-/* What the broker chose for itself, or null. */
+/* The value of a setting whose default the broker computes at its start, or else the null slice. */
 static struct slice computed_value(const struct setting_scope *scope, const struct setting *setting,
                                    struct arena *arena)
 {
@@ -137,15 +145,18 @@ static void find_in_force(const struct setting_scope *scope, const struct settin
     /* A broker reports each synonym under its own name. */
     while (scope->layer != LAYER_TOPIC && source < end && strcmp(source->name, name) != 0)
         source++;
-    report->in_force =
-        (struct setting_source){name, .layer = source < end ? source->layer : LAYER_DEFAULT};
+    report->in_force = (struct setting_source){
+        .name = name, .layer = source < end ? source->layer : LAYER_DEFAULT};
     if (scope->layer == LAYER_BROKER && report->in_force.layer == LAYER_DEFAULT)
         report->in_force.value = computed_value(scope, setting, arena);
     if (report->in_force.value.data == NULL && source < end)
         report->in_force.value = tidy(setting, *source, arena);
 }
 
-/* A flush interval raises the durability, whatever its own layers say. */
+/*
+ * A flush interval turns `written` into `sync`, so the durability in force may differ from what its
+ * layers say.
+ */
 static struct slice durability_in_force(const struct setting_scope *scope,
                                         const struct setting *setting)
 {
@@ -173,6 +184,21 @@ size_t scope_setting_count(const struct setting_scope *scope)
     return count;
 }
 
+static const char *doc_of(const struct setting *setting)
+{
+    return setting->doc ?: setting_primary(setting)->doc;
+}
+
+size_t settings_doc_bytes(enum setting_layer layer)
+{
+    size_t total = 0;
+
+    for (const struct setting *setting = settings; setting < settings + setting_count; setting++)
+        if (setting_name(setting, level_of(layer)) != NULL)
+            total += slice_of_text(doc_of(setting)).size;
+    return total;
+}
+
 bool scope_report(const struct setting_scope *scope, size_t *cursor, struct arena *arena,
                   struct setting_report *report)
 {
@@ -195,6 +221,6 @@ bool scope_report(const struct setting_scope *scope, size_t *cursor, struct aren
     report->kind = kind_of(setting);
     report->is_secret = setting->secret;
     report->read_only = !setting_is_live(setting);
-    report->doc = setting->doc ?: setting_primary(setting)->doc;
+    report->doc = doc_of(setting);
     return true;
 }

@@ -1,4 +1,7 @@
-/* Decides what a key means when it is not in the table: unsafe, unused, misspelt or unknown. */
+/*
+ * Decides what to do with a key that is not in the table of settings. It may be unsafe to ignore,
+ * needed only by Kafka, misspelt, or simply unknown.
+ */
 #include "unserved.h"
 
 #include "loader.h"
@@ -17,13 +20,14 @@ static const char no_zookeeper[] =
 static const char no_remote_storage[] =
     "Millrace has no remote storage, so all records stay on "
     "local disks; remove the key, and set retention to fit them";
-static const char use_listeners[] = "ignored, as by Kafka since 3.0; use listeners and "
-                                    "advertised.listeners";
+static const char use_listeners[] =
+    "it is ignored, as it has been by Kafka since 3.0; use listeners and "
+    "advertised.listeners";
 static const char use_before_and_after[] =
-    "ignored, as by Kafka since 4.0; use log.message.timestamp.before.max.ms and "
-    "log.message.timestamp.after.max.ms";
+    "it is ignored, as it has been by Kafka since 4.0; use "
+    "log.message.timestamp.before.max.ms and log.message.timestamp.after.max.ms";
 static const char use_max_connections[] =
-    "not enforced; use max.connections and max.connections.per.ip";
+    "it is not enforced; use max.connections and max.connections.per.ip";
 
 const struct guarded_key guarded_keys[] = {
     {"zookeeper.connect", NULL, no_zookeeper},
@@ -89,7 +93,7 @@ static const char *suggest(const char *key)
     return spelling.suggestion;
 }
 
-/* Explains a key that looks right. */
+/* Adds a hint where the fault in a key would be hard to see. */
 static const char *hint_for(const char *key)
 {
     if (key[0] == ';' || strncmp(key, "//", 2) == 0)

@@ -19,7 +19,6 @@ enum {
     REPLICA_BYTES = 24,
     SETTING_BYTES = 176,
     SYNONYMS_BYTES = 96,
-    DOCUMENTATION_BYTES = 112,
     RULE_BYTES = 160,
     GROUP_ITEM_BYTES = 640,
     COMMIT_MAX_BYTES = 64 * MIB,
@@ -110,9 +109,15 @@ static int64_t measure_configs(const struct request *request, const void *messag
         else
             topics += image_find(request->shard->image, resource->resource_name) != NULL;
     }
-    return (topics * count_settings(LAYER_TOPIC) + brokers * count_settings(LAYER_BROKER)) *
-           (SETTING_BYTES + (in->include_synonyms ? SYNONYMS_BYTES : 0) +
-            (in->include_documentation ? DOCUMENTATION_BYTES : 0));
+
+    int64_t size_bytes =
+        (topics * count_settings(LAYER_TOPIC) + brokers * count_settings(LAYER_BROKER)) *
+        (SETTING_BYTES + (in->include_synonyms ? SYNONYMS_BYTES : 0));
+
+    if (in->include_documentation)
+        size_bytes += topics * (int64_t)settings_doc_bytes(LAYER_TOPIC) +
+                      brokers * (int64_t)settings_doc_bytes(LAYER_BROKER);
+    return size_bytes;
 }
 
 static int64_t measure_created(const struct request *request, const void *message)
