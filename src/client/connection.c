@@ -169,9 +169,10 @@ void client_connection_send(struct client_connection *connection, enum api_key k
 {
     const struct kafka_api *api = kafka_api_find(key);
     struct wire_writer *writer = &connection->context->scratch;
-    struct request_header header = {key, connection->versions[api - kafka_apis],
-                                    (int32_t)connection->requests,
-                                    slice_of_text(connection->context->client_id)};
+    struct request_header header = {.api_key = key,
+                                    .api_version = connection->versions[api - kafka_apis],
+                                    .correlation_id = (int32_t)connection->requests,
+                                    .client_id = slice_of_text(connection->context->client_id)};
     struct error error;
 
     CHECK(loop_is_current(connection->context->loop));
@@ -375,7 +376,10 @@ struct client_connection *client_connection_open(struct client_context *context,
         .context = context,
         .owner = owner,
         .address = remote->address,
-        .dial = {context->loop, context->loop, context->credentials, on_connected},
+        .dial = {.loop = context->loop,
+                 .hasher = context->loop,
+                 .credentials = context->credentials,
+                 .done = on_connected},
         .receive.done = on_received,
         .send.done = on_sent,
         .is_connecting = true,

@@ -47,15 +47,17 @@ bool client_fetch_offsets(struct sync_client *client, const struct remote *coord
                           struct slice group_id, struct offset_fetch_request_topic topic,
                           struct offset_fetch_response_topic_array *found, struct error *error)
 {
-    struct offset_fetch_request_group asked = {group_id, {&topic, 1}};
-    struct offset_fetch_request request = {group_id, asked.topics, {&asked, 1}};
+    struct offset_fetch_request_group asked = {.group_id = group_id, .topics = {&topic, 1}};
+    struct offset_fetch_request request = {
+        .group_id = group_id, .topics = asked.topics, .groups = {&asked, 1}};
     struct offset_fetch_response response;
 
     if (!sync_client_request(client, coordinator, API_OFFSET_FETCH, &request, &response, error))
         return false;
 
     /* Up to version 7, the one answer is not in a list. */
-    struct offset_fetch_response_group answer = {group_id, response.topics, response.error_code};
+    struct offset_fetch_response_group answer = {
+        .group_id = group_id, .topics = response.topics, .error_code = response.error_code};
 
     if (response.groups.count > 0)
         answer = response.groups.items[0];

@@ -43,8 +43,10 @@ static void add_batch(struct request_buffer *requests, const struct stamped_batc
     if (size < BY_REFERENCE_MIN_BYTES)
         add_copy(requests, batch->whole->data + BATCH_HEADER_BYTES, size);
     else
-        VECTOR_PUSH(&requests->pieces,
-                    (struct piece){batch->whole, 0, BATCH_HEADER_BYTES, (int64_t)size});
+        VECTOR_PUSH(&requests->pieces, (struct piece){.buffer = batch->whole,
+                                                      .file = 0,
+                                                      .position = BATCH_HEADER_BYTES,
+                                                      .size_bytes = (int64_t)size});
 }
 
 void request_buffer_add(struct request_buffer *requests, const struct wire_writer *writer)

@@ -67,7 +67,7 @@ bool sync_client_wait(struct sync_client *client, int64_t deadline_ns, struct er
 {
     struct loop *loop = client->context.loop;
     /* The timer is there only to end the turn. */
-    struct timer alarm = {do_nothing};
+    struct timer alarm = {.fire = do_nothing};
 
     timer_start_at(loop, &alarm, MIN(deadline_ns, loop_now_ns(loop) + LONGEST_WAIT_MS * NS_PER_MS));
     loop_turn(loop, true);

@@ -81,13 +81,13 @@ static bool add_partition(struct client_topic *topic, const struct metadata_resp
            topic->leaders.items[leader].node_id != found->leader_id)
         leader++;
     if (leader == topic->leaders.count) {
-        VECTOR_PUSH(&topic->leaders, (struct client_leader){found->leader_id});
+        VECTOR_PUSH(&topic->leaders, (struct client_leader){.node_id = found->leader_id});
         if (!resolve_broker(topic, metadata, found->leader_id, &VECTOR_LAST(&topic->leaders).remote,
                             error))
             return error_wrap(error, "partition %d", index);
     }
-    topic->partitions.items[index] =
-        (struct client_partition){leader, topic->leaders.items[leader].partitions.count};
+    topic->partitions.items[index] = (struct client_partition){
+        .leader = leader, .slot = topic->leaders.items[leader].partitions.count};
     VECTOR_PUSH(&topic->leaders.items[leader].partitions, index);
     return true;
 }
@@ -197,8 +197,10 @@ bool client_topic_create(struct client_topic *topic, int32_t partitions, int16_t
 bool client_topic_delete(struct client_topic *topic, struct error *error)
 {
     struct delete_topics_request_topic named = {.name = topic->name};
-    struct delete_topics_request request = {
-        {&named, 1}, {&topic->name, 1}, (int32_t)topic->client->context.timeout_ms};
+    struct delete_topics_request request = {.topics = {&named, 1},
+                                            .topic_names = {&topic->name, 1},
+                                            .timeout_ms =
+                                                (int32_t)topic->client->context.timeout_ms};
     struct delete_topics_response response;
 
     if (!sync_client_request(topic->client, &topic->controller, API_DELETE_TOPICS, &request,

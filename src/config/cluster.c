@@ -1,4 +1,4 @@
-/* The settings by which a broker finds etcd, and other brokers find it. */
+/* Resolves the settings by which a broker finds etcd, and by which other brokers find it. */
 #include "loader.h"
 
 #include <ctype.h>
@@ -14,13 +14,15 @@ static bool is_plain(const char *text, const char *forbidden)
     return true;
 }
 
-/* Without its final slashes, or NULL if it is not one. */
+/* Returns the URL without its trailing slashes, or NULL if it is not http(s)://host[:port]. */
 static const char *parse_url(struct loader *loader, char *url)
 {
-    size_t scheme = strncasecmp(url, "http://", 7) == 0    ? 7
-                    : strncasecmp(url, "https://", 8) == 0 ? 8
-                                                           : 0;
+    size_t scheme = 0;
 
+    if (strncasecmp(url, "http://", strlen("http://")) == 0)
+        scheme = strlen("http://");
+    else if (strncasecmp(url, "https://", strlen("https://")) == 0)
+        scheme = strlen("https://");
     for (size_t end = strlen(url); end > scheme && url[end - 1] == '/'; end--)
         url[end - 1] = '\0';
     return scheme > 0 && url[scheme] != '\0' && is_plain(url + scheme, "/@?#")
@@ -38,7 +40,7 @@ static void resolve_endpoints(struct loader *loader, struct etcd_config *etcd)
     for (size_t i = 0; i < urls.count; i++) {
         const char *url = parse_url(loader, urls.items[i]);
 
-        /* It is not shown, since a password may be what is wrong with it. */
+        /* The message does not quote the URL, which may be invalid because it holds a password. */
         if (url == NULL)
             loader_reject(loader, "etcd.endpoints",
                           "item %zu is not like http://host:2379 or https://host:2379", i + 1);
@@ -80,7 +82,7 @@ void loader_resolve_etcd(struct loader *loader)
     loader_check_needs(loader, "etcd.password", "etcd.username");
     loader_check_needs(loader, "etcd.ssl.certificate.location", "etcd.ssl.key.location");
     loader_check_needs(loader, "etcd.ssl.key.location", "etcd.ssl.certificate.location");
-    /* The broker would start as a cluster of its own. */
+    /* Without the endpoints, a broker that was meant for a cluster would start on its own. */
     loader_check_needs(loader, "etcd.prefix", "etcd.endpoints");
     loader_check_needs(loader, "etcd.username", "etcd.endpoints");
     loader_check_needs(loader, "etcd.ssl.ca.location", "etcd.endpoints");

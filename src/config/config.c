@@ -1,3 +1,8 @@
+/*
+ * Loads the settings at the start, on the main thread. resolve() lists the steps in order. The
+ * table's defaults come first, then each key that was given, and then the settings that depend on
+ * one another or on the machine.
+ */
 #include "loader.h"
 #include "value.h"
 
@@ -37,10 +42,11 @@ static void accept_setting(struct loader *loader, const struct setting *setting,
     struct overrides *given = &loader->config->given;
 
     if (strcmp(property->key, setting->name) != 0)
-        return; /* it is one listener's */
+        return; /* it has a listener's prefix, and security.c reads it */
     if (!setting->secret)
-        given->items[given->count++] = (struct override){
-            slice_of_text(setting->name), slice_of_text(loader_keep(loader, property->value))};
+        given->items[given->count++] =
+            (struct override){.name = slice_of_text(setting->name),
+                              .value = slice_of_text(loader_keep(loader, property->value))};
     if (setting->unused)
         VECTOR_PUSH(&loader->unused_keys, property->key);
     else if (stronger == NULL)
@@ -105,6 +111,9 @@ static void resolve_identity(struct loader *loader)
         config->rack = loader_keep(loader, rack);
 }
 
+/*
+ * Kafka's file for a node with a single role describes part of a cluster that Millrace cannot join.
+ */
 static void check_roles(struct loader *loader)
 {
     struct text_list roles = loader_split(loader, loader_text(loader, "process.roles"));
@@ -120,7 +129,10 @@ static void check_roles(struct loader *loader)
                       "cluster; use broker,controller");
 }
 
-/* Each member of a cluster would otherwise start as a cluster of its own, and split the data. */
+/*
+ * Refuses the file of one member of a KRaft cluster. Each member would otherwise start as a cluster
+ * of its own, and the data would be split among them.
+ */
 static void check_quorum(struct loader *loader, const char *key)
 {
     struct text_list members = loader_split(loader, loader_text(loader, key));

@@ -1,4 +1,4 @@
-/* The device that DPDK drives, and this host's place on its network. */
+/* Resolves the dpdk.* settings: the device that DPDK drives, and its address on the network. */
 #include "loader.h"
 
 #include <arpa/inet.h>
@@ -41,7 +41,7 @@ static void resolve_device(struct loader *loader, struct dpdk_config *dpdk, cons
                       "as bus-info, nor a virtual device like net_tap0,iface=mr0");
 }
 
-/* False if no host could have it. */
+/* Fails unless the text is an IPv4 address that a host could have on a real network. */
 static bool parse_host(const char *text, uint32_t *address)
 {
     struct in_addr parsed;
@@ -53,6 +53,7 @@ static bool parse_host(const char *text, uint32_t *address)
            !IN_MULTICAST(*address) && *address != INADDR_BROADCAST;
 }
 
+/* Whether it is the subnet's network or broadcast address. A /31 or /32 has neither. */
 static bool names_subnet(uint32_t address, uint32_t netmask)
 {
     return ~netmask > 1 && ((address & ~netmask) == 0 || (address & ~netmask) == ~netmask);

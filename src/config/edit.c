@@ -1,4 +1,4 @@
-/* Applies a client's edits to one layer of settings. */
+/* Applies the edits of AlterConfigs and IncrementalAlterConfigs to one layer of settings. */
 #include "layers.h"
 #include "millrace/base/packing.h"
 #include "millrace/config/properties.h"
@@ -6,7 +6,7 @@
 
 #include <stdlib.h>
 
-/* The protocol could not report a longer one. */
+/* DescribeConfigs could not report a longer value. */
 enum { VALUE_MAX_BYTES = INT16_MAX };
 
 struct edited_item {
@@ -21,7 +21,7 @@ static void add_items(item_vector *items, struct slice list)
     struct slice text;
 
     while (list_take_item(&list, &text))
-        VECTOR_PUSH(items, (struct edited_item){text});
+        VECTOR_PUSH(items, (struct edited_item){.text = text});
 }
 
 static int compare_items(const void *left, const void *right)
@@ -33,7 +33,11 @@ static int compare_items(const void *left, const void *right)
     return order ? order : (a > b) - (a < b);
 }
 
-/* Keeps the first of equal items, or none of them if one comes at or after `unwanted`. */
+/*
+ * Marks the items to drop. Of equal items only the first is kept. Those from index `unwanted` on
+ * are being subtracted, so they and all that equal them are dropped. Sorting keeps a long list from
+ * taking quadratic time.
+ */
 static void drop_items(item_vector *items, size_t unwanted)
 {
     struct edited_item **sorted = NEW_ARRAY(struct edited_item *, items->count);
@@ -78,7 +82,10 @@ static struct slice edit_list(struct slice list, const struct setting_edit *edit
     return list;
 }
 
-/* A list is edited as it stands in force, so that an append loses nothing that was inherited. */
+/*
+ * An append or a subtraction starts from the value in force, even if that comes from a lower layer.
+ * Otherwise an append would lose what was inherited.
+ */
 static bool compute_value(const struct setting_scope *scope, const struct setting_edit *edit,
                           struct arena *arena, struct slice *value, struct error *error)
 {
@@ -134,7 +141,7 @@ enum edit_verdict scope_edit(const struct setting_scope *scope, struct setting_e
     for (size_t i = 0; i < old.count; i++)
         edited->items[i] = old.items[i];
     VECTOR_EACH(edit, &edits) {
-        struct override override = {edit->name};
+        struct override override = {.name = edit->name};
         int64_t value;
 
         if (!check_live(edit->name, level, error))

@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* Leaves room for a partition's folder and a segment's name. */
+/* This leaves room in a path for a partition's folder and a segment's name. */
 enum { FOLDER_MAX_BYTES = PATH_MAX - 512 };
 
 /* Each of these would be taken as a relative path, and put the data somewhere unexpected. */
@@ -52,7 +52,7 @@ static bool make_absolute(struct loader *loader, const char *path, const char **
     return true;
 }
 
-/* NULL if the key is rejected. */
+/* Returns the absolute path, or rejects the key and returns NULL. */
 static const char *resolve_path(struct loader *loader, const char *key, const char *path)
 {
     const char *absolute = NULL;

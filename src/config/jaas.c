@@ -1,9 +1,15 @@
+/*
+ * The grammar is: MODULE FLAG {NAME=VALUE} ";". The flag, such as `required`, is not interpreted.
+ */
 #include "millrace/config/jaas.h"
 
 #define SPACES " \t\r\n"
 #define USER_PREFIX "user_"
 
-/* A bare or a quoted word, or NULL. */
+/*
+ * Takes a bare or a quoted word, and the spaces around it. Within quotes, a backslash escapes the
+ * next character. Returns NULL if there is no word, or its quote is not closed.
+ */
 static const char *take_word(const char **text, struct arena *arena)
 {
     const char *next = *text + strspn(*text, SPACES);
@@ -44,7 +50,8 @@ static bool take_option(const char **text, struct arena *arena, struct jaas *jaa
     else if (strcmp(name, "password") == 0)
         jaas->own.password = value;
     else if (strncmp(name, USER_PREFIX, strlen(USER_PREFIX)) == 0)
-        VECTOR_PUSH(&jaas->users, (struct login){name + strlen(USER_PREFIX), value});
+        VECTOR_PUSH(&jaas->users,
+                    (struct login){.user = name + strlen(USER_PREFIX), .password = value});
     return value != NULL;
 }
 

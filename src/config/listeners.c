@@ -1,4 +1,7 @@
-/* Works out which listeners to open, and the address that each one gives to clients. */
+/*
+ * Resolves which listeners to open, and the address that each one advertises. The metrics listener
+ * and the limits for single hosts are here too, since they share the syntax of addresses.
+ */
 #include "loader.h"
 #include "value.h"
 
@@ -51,7 +54,7 @@ static bool parse_address(char *text, struct listener_address *endpoint, struct 
     return parse_host(text, endpoint, error);
 }
 
-/* Cuts `text` into its parts. */
+/* Parses NAME://host:port. It writes into `text`, and the result points into that. */
 static bool parse_endpoint(char *text, struct listener_address *endpoint, struct error *error)
 {
     size_t name_length = strspn(text, NAME_CHARACTERS);
@@ -96,7 +99,9 @@ bool loader_is_controller_key(struct loader *loader, const char *text)
         loader, (char *)arena_copy(&loader->arena, slice_of(text, strcspn(text, "."))).data);
 }
 
-/* Leaves out the controller's listeners. False if the key is rejected. */
+/*
+ * Reads a list of listeners, and leaves out the controller's. Returns false if the key is rejected.
+ */
 static bool read_endpoints(struct loader *loader, const char *key,
                            struct listener_addresses *endpoints)
 {
@@ -158,7 +163,10 @@ static const char *find_protocol(struct loader *loader, const char *name)
                       "%s has no protocol; name it PLAINTEXT, or add "
                       "%s:PLAINTEXT to %s",
                       name, name, key);
-    return protocol ?: is_protocol(name) ? name : "PLAINTEXT";
+    if (protocol != NULL)
+        return protocol;
+    /* For any other name the load is going to fail, and this only lets it go on. */
+    return is_protocol(name) ? name : "PLAINTEXT";
 }
 
 static void check_ports(struct loader *loader, const struct listener_addresses *bound)
@@ -191,6 +199,7 @@ static struct listener_config resolve_listener(struct loader *loader,
         .advertised_host =
             loader_keep(loader, everywhere ? loader->machine->host_name : given->host),
         .advertised_port = given->port ? given->port : bound->port,
+        /* Any bit marks SASL here. security.c then narrows them to the enabled mechanisms. */
         .security = {.uses_tls = strcasestr(protocol, "SSL") != NULL,
                      .mechanisms = strcasestr(protocol, "SASL") != NULL ? ~0U : 0},
     };
@@ -252,7 +261,9 @@ void loader_resolve_metrics(struct loader *loader)
         loader_reject(loader, key, "%s", error.text);
     else
         loader->config->metrics =
-            (struct metrics_config){endpoint.host, endpoint.port, loader_find(loader, key) == NULL};
+            (struct metrics_config){.host = endpoint.host,
+                                    .port = endpoint.port,
+                                    .is_default = loader_find(loader, key) == NULL};
 }
 
 void loader_resolve_host_limits(struct loader *loader)
@@ -277,6 +288,7 @@ void loader_resolve_host_limits(struct loader *loader)
                           i + 1);
         else
             config->host_limits[config->host_limit_count++] =
-                (struct host_limit){loader_keep(loader, endpoint.host), strtoll(count, NULL, 10)};
+                (struct host_limit){.host = loader_keep(loader, endpoint.host),
+                                    .max_connections = strtoll(count, NULL, 10)};
     }
 }

@@ -1,4 +1,6 @@
-/* Turns layers of text into the values that the broker runs on. */
+/*
+ * Parses the dynamic layers of settings, and lays them over the file to give the values in force.
+ */
 #include "layers.h"
 #include "millrace/base/memory.h"
 #include "millrace/config/properties.h"
@@ -63,7 +65,7 @@ const struct setting *override_parse(struct override override, enum setting_leve
     return NULL;
 }
 
-/* Sets `flushes` if they ask for flushes at intervals. */
+/* Stores each override in `config`. Sets `flushes` if one of them is a finite flush interval. */
 static bool apply(struct config *config, struct overrides overrides, enum setting_level level,
                   bool *flushes, struct error *error)
 {
@@ -108,7 +110,11 @@ static bool apply_layers(struct config *config, struct overrides broker, struct 
         return false;
     if (config->topic.retention_ms == 0)
         return error_set(error, "log.retention.ms: " ZERO_RETENTION_ADVICE);
-    /* Not an error, or a change to the file could leave a broker unable to start. */
+    /*
+     * In the file, a flush interval with durability=written is refused. Here it is not, because an
+     * edit to the file could then conflict with a stored setting and leave the broker unable to
+     * start.
+     */
     if (flushes)
         config->topic.durability = DURABILITY_SYNC;
     return true;

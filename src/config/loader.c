@@ -1,3 +1,7 @@
+/*
+ * Holds the keys of one load in a hash table, and collects the problems with them. Every message
+ * about a key names its file and line, or says that it was an override.
+ */
 #include "loader.h"
 
 #include "value.h"
@@ -128,7 +132,10 @@ bool loader_read_file(struct loader *loader, struct error *error)
         if (count == LOADER_MAX_KEYS)
             return error_set(error, "%s: too long for a settings file: the limit is %d keys",
                              loader->path, LOADER_MAX_KEYS);
-        /* The lines of a private key would be taken for unknown keys, and logged. */
+        /*
+         * If PEM text is not continued with backslashes, each line of a private key would be taken
+         * for an unknown setting, and written to the log.
+         */
         if (strstr(property.value, "-----BEGIN") && !strstr(property.value, "-----END"))
             return error_set(
                 error, "%s, line %d: end each line of the PEM text but its last with a backslash",
@@ -160,7 +167,9 @@ void loader_read_override(struct loader *loader, const char *override)
     add(loader, property);
 }
 
-/* One line, unless the list is longer than the log allows. */
+/*
+ * Lists the unused keys on one line, or on several if they would exceed the log's limit for a line.
+ */
 static void log_unused_keys(const struct loader *loader)
 {
     for (size_t next = 0; next < loader->unused_keys.count;) {

@@ -1,6 +1,6 @@
 /*
- * The state of one config_load: the keys that were given, and the problems found so far.
- * A step reports what is wrong and carries on, so that one start shows every bad line.
+ * The state of one config_load: the keys that were given, and the problems found so far. A step
+ * that finds a problem records it and carries on, so that one start reports every bad line.
  */
 #pragma once
 
@@ -14,9 +14,9 @@
 enum { LOADER_MAX_KEYS = 10000 };
 
 struct loader_entry {
-    struct property property; /* line 0: an override */
+    struct property property; /* an override has line 0 */
     bool rejected;
-    bool is_taken; /* by the listener that it names */
+    bool is_taken; /* a listener.name.* key that its listener has read */
     UT_hash_handle hh;
 };
 
@@ -38,7 +38,7 @@ struct text_list {
 MUST_CHECK bool loader_read_file(struct loader *loader, struct error *error);
 void loader_read_override(struct loader *loader, const char *override);
 
-/* Logs the unused keys, or fails with the problems. */
+/* Ends a load. It fails if there were problems, and otherwise logs the unused keys. */
 MUST_CHECK bool loader_report(struct loader *loader, struct error *error);
 void loader_free(struct loader *loader);
 
@@ -51,19 +51,24 @@ const char *loader_text(const struct loader *loader, const char *key);
 /* Splits at commas, trims, and drops empty items. NULL is an empty list. */
 struct text_list loader_split(struct loader *loader, const char *text);
 
-/* Both put the file, the line and the key first. A key is rejected once at most. */
+/*
+ * These prefix the message with the file, the line and the key. A rejection fails the load, and
+ * only the first one of a key is reported.
+ */
 void loader_reject(struct loader *loader, const char *key, const char *format, ...) PRINTF_LIKE(3);
 void loader_warn(struct loader *loader, const char *key, const char *format, ...) PRINTF_LIKE(3);
 
-/* Rejects a key that has a value if another has none. */
+/* Rejects `key` if it was given a value and `needed` was not. */
 void loader_check_needs(struct loader *loader, const char *key, const char *needed);
 
-/* A copy that lasts as long as the config. */
+/* Returns a copy that lasts as long as the config. */
 const char *loader_keep(struct loader *loader, const char *text);
-/* The same of a key's text, or NULL if that is empty. */
+/* Returns such a copy of loader_text, or NULL if the key has no value or an empty one. */
 const char *loader_keep_value(struct loader *loader, const char *key);
 
-/* The setting that a key such as listener.name.inside.ssl.client.auth gives one listener, or NULL.
+/*
+ * For a key such as listener.name.inside.ssl.client.auth, returns the setting that follows the
+ * prefix. Returns NULL unless that setting may be given for one listener.
  */
 const struct setting *listener_setting_find(const char *key);
 

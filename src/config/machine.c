@@ -1,3 +1,4 @@
+/* Probes the machine through system calls and the cgroup filesystems, of both versions. */
 #include "millrace/config/machine.h"
 
 #include "millrace/base/memory.h"
@@ -25,7 +26,10 @@ static bool probe_cpus(struct machine *machine, struct arena *arena, struct erro
     return true;
 }
 
-/* Reads a limit, with the period that follows it in cpu.max. A missing file or "max" is none. */
+/*
+ * Reads a cgroup's limit. In cpu.max a period follows it, and the result is then in whole CPUs. A
+ * missing file or "max" gives INT64_MAX.
+ */
 static int64_t read_limit(const char *folder, const char *name)
 {
     char *path = memory_format("%s/%s", folder, name), line[64] = "", *end;
@@ -44,7 +48,10 @@ static int64_t read_limit(const char *folder, const char *name)
     return period > 0 ? (limit - 1) / period + 1 : limit;
 }
 
-/* In cgroup v1 this covers the ancestors too, which a container cannot see. */
+/*
+ * Reads the memory limit of cgroup v1. It includes the ancestors' limits, whose own files a
+ * container cannot see.
+ */
 static int64_t read_inherited_limit(const char *folder)
 {
     static const char key[] = "hierarchical_memory_limit ";

@@ -11,6 +11,7 @@
 /* A part that is left to its default gets at least this much for each unit of its weight. */
 #define WEIGHT_MIN_BYTES (512 * KIB)
 
+/* One of the settings among which memory.bytes is divided. */
 struct memory_part {
     const char *key;
     int64_t *value;
@@ -25,7 +26,10 @@ static bool was_given(const struct loader *loader, const struct memory_part *par
     return loader_find(loader, part->key) != NULL && *part->value > 0;
 }
 
-/* Gives each unsettled part its share by weight. What one has no use for goes to the others. */
+/*
+ * Gives each part that is not final its share by weight. A part whose share exceeds its cap becomes
+ * final at the cap, and the rest is divided again among the others.
+ */
 static void share_out(struct memory_part *parts, size_t count, int64_t left_bytes)
 {
     for (;;) {
@@ -109,6 +113,11 @@ void loader_resolve_memory(struct loader *loader)
             largest_key = part->key;
         }
     }
+    /*
+     * The largest request must fit in three quarters of the request budget. If that budget's share
+     * is too small, the default for the largest request is lowered. If the operator set that limit,
+     * the budget grows instead, and the other parts get less.
+     */
     if (left_bytes >= least_bytes && !requests->is_final) {
         struct memory_part trial[COUNT_OF(parts)];
         int64_t needed_bytes = frame_bytes / 3 * 4 + 4;

@@ -1,3 +1,4 @@
+/* A copy is one block of memory: the array of overrides, followed by all of their text. */
 #include "millrace/config/overrides.h"
 
 struct slice overrides_find(struct overrides overrides, const char *name)

@@ -1,3 +1,7 @@
+/*
+ * The whole input is first converted to UTF-8. Each property is then read in three steps, as in
+ * Java: join continued lines, split the key from the value, and resolve the escapes.
+ */
 #include "millrace/config/properties.h"
 
 #include "millrace/base/vector.h"

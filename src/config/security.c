@@ -1,4 +1,9 @@
-/* Works out each listener's TLS and SASL, how this broker connects to others, and the ACLs' rules.
+/*
+ * Resolves each listener's TLS and SASL, how this broker connects to the others, and the
+ * authorizer's settings.
+ *
+ * As in Kafka, a key with the prefix listener.name.NAME. applies to that listener alone, and takes
+ * precedence over the key without it.
  */
 #include "loader.h"
 #include "millrace/config/jaas.h"
@@ -48,7 +53,10 @@ struct listener_scope {
     struct listener_config *listener;
 };
 
-/* NULL unless the listener has a key of its own. */
+/*
+ * Returns listener.name.NAME.[infix.]name if that key was given, and otherwise NULL. It marks the
+ * key as taken, so that check_prefixes accepts it.
+ */
 static const char *own_key(struct listener_scope scope, const char *infix, const char *name)
 {
     char *key = (char *)arena_format(&scope.loader->arena, LISTENER_PREFIX "%s.%s%s%s",
@@ -66,6 +74,7 @@ static const char *own_key(struct listener_scope scope, const char *infix, const
     return key;
 }
 
+/* The key that gives this listener a setting: its own if there is one, or else the plain one. */
 static const char *key_of(struct listener_scope scope, const char *name)
 {
     return own_key(scope, "", name) ?: name;
@@ -76,7 +85,10 @@ static const char *text_of(struct listener_scope scope, const char *name)
     return loader_keep_value(scope.loader, key_of(scope, name));
 }
 
-/* For a choice, or a list of them. */
+/*
+ * The value of a choice, or the bits of a list of choices. An invalid one gives 0, and has been
+ * rejected already.
+ */
 static int64_t number_of(struct listener_scope scope, const char *name)
 {
     struct error error;
@@ -88,20 +100,24 @@ static int64_t number_of(struct listener_scope scope, const char *name)
                : 0;
 }
 
-/* The text wins, unless only the file is the listener's own. */
+/*
+ * PEM data may be given as a file or as text. The text takes precedence, unless only the file was
+ * given for this listener in particular.
+ */
 static struct pem pem_of(struct listener_scope scope, const char *file_name, const char *text_name)
 {
-    struct pem pem = {text_of(scope, file_name), text_of(scope, text_name)};
+    struct pem pem = {.path = text_of(scope, file_name), .text = text_of(scope, text_name)};
 
     if (pem.text != NULL && (own_key(scope, "", text_name) || !own_key(scope, "", file_name)))
         return (struct pem){.text = pem.text};
-    return (struct pem){pem.path};
+    return (struct pem){.path = pem.path};
 }
 
 static void resolve_tls(struct listener_scope scope, struct tls_config *tls)
 {
     enum { TLS_1_2 = 1, TLS_1_3 = 2 };
     int64_t protocols = number_of(scope, "ssl.enabled.protocols");
+    /* As in Kafka, a SASL_SSL listener ignores an ssl.client.auth that lacks its prefix. */
     bool uses_client_auth =
         scope.listener->security.mechanisms == 0 || own_key(scope, "", "ssl.client.auth");
 
@@ -117,8 +133,13 @@ static void resolve_tls(struct listener_scope scope, struct tls_config *tls)
         .principal_rules = text_of(scope, "ssl.principal.mapping.rules"),
         .skips_host_check = text_of(scope, "ssl.endpoint.identification.algorithm") == NULL,
     };
+    /* These can only be PEM, so they are merely marked as taken. */
     own_key(scope, "", "ssl.keystore.type");
     own_key(scope, "", "ssl.truststore.type");
+    /*
+     * The key is in the keystore unless it was given apart. A key that was given for all listeners
+     * does not go with one listener's own keystore.
+     */
     if (!pem_is_given(tls->key) ||
         (own_key(scope, "", "ssl.keystore.location") && !own_key(scope, "", "ssl.key.location") &&
          !own_key(scope, "", "ssl.keystore.key")))
@@ -126,7 +147,10 @@ static void resolve_tls(struct listener_scope scope, struct tls_config *tls)
     if (!pem_is_given(tls->chain))
         loader_reject(scope.loader, "listeners", "%s uses TLS, so it needs ssl.keystore.location",
                       scope.listener->name);
-    /* Or anyone who can buy a certificate could be a client. */
+    /*
+     * With the system's authorities, anyone who can buy a certificate would be accepted as a
+     * client.
+     */
     if (tls->client_auth != CLIENT_AUTH_NONE && !pem_is_given(tls->trust))
         loader_reject(scope.loader, key_of(scope, "ssl.client.auth"),
                       "needs ssl.truststore.location too");
@@ -136,6 +160,7 @@ static unsigned resolve_mechanisms(struct listener_scope scope)
 {
     const char *key = key_of(scope, "sasl.enabled.mechanisms");
     struct text_list names = loader_split(scope.loader, loader_text(scope.loader, key));
+    /* An empty list and an unknown name both set the bit of MECHANISM_NONE. */
     unsigned mechanisms = names.count == 0;
 
     for (size_t i = 0; i < names.count; i++)
@@ -164,12 +189,16 @@ static enum mechanism choose_peer_mechanism(struct listener_scope scope)
     static const char key[] = "sasl.mechanism.inter.broker.protocol";
     unsigned enabled = scope.listener->security.mechanisms;
     const char *name = loader_keep_value(scope.loader, key);
-    enum mechanism mechanism = name != NULL ? mechanism_named(slice_of_text(name))
-                               : enabled & 1U << MECHANISM_SCRAM_512 ? MECHANISM_SCRAM_512
-                               : enabled & 1U << MECHANISM_SCRAM_256 ? MECHANISM_SCRAM_256
-                                                                     : MECHANISM_PLAIN;
 
-    if (name != NULL && !(enabled & 1U << mechanism))
+    if (name == NULL) {
+        if (enabled & 1U << MECHANISM_SCRAM_512)
+            return MECHANISM_SCRAM_512;
+        return enabled & 1U << MECHANISM_SCRAM_256 ? MECHANISM_SCRAM_256 : MECHANISM_PLAIN;
+    }
+
+    enum mechanism mechanism = mechanism_named(slice_of_text(name));
+
+    if (!(enabled & 1U << mechanism))
         loader_reject(scope.loader, key, "is not among the mechanisms of listener %s",
                       scope.listener->name);
     return mechanism;
@@ -193,7 +222,11 @@ static void keep_users(struct listener_scope scope, const struct jaas *jaas)
     }
 }
 
-/* Returns this broker's own login. It is a user too, so that a new cluster's brokers can meet. */
+/*
+ * Collects the listener's users from all of its JAAS entries, and returns this broker's own login.
+ * That login counts as a user too, so that the brokers of a new cluster can log in to each other
+ * before any user has been created.
+ */
 static struct login resolve_users(struct listener_scope scope, enum mechanism peer_mechanism)
 {
     struct jaas jaas = {0};
@@ -218,7 +251,7 @@ static struct login resolve_users(struct listener_scope scope, enum mechanism pe
 static void resolve_listener(struct listener_scope scope, bool is_for_peers)
 {
     struct listener_security_config *security = &scope.listener->security;
-    struct client_config client = {security->uses_tls};
+    struct client_config client = {.uses_tls = security->uses_tls};
 
     if (security->uses_tls)
         resolve_tls(scope, &security->tls);
@@ -238,7 +271,10 @@ static void resolve_listener(struct listener_scope scope, bool is_for_peers)
     scope.loader->config->peer_client = client;
 }
 
-/* A slip in a listener's name must not leave that listener open. */
+/*
+ * Rejects each listener.name.* key that no listener has taken. A misspelt name must not leave the
+ * intended listener unprotected.
+ */
 static void check_prefixes(struct loader *loader)
 {
     for (const struct loader_entry *entry = loader->entries; entry != NULL;
@@ -253,7 +289,10 @@ static void check_prefixes(struct loader *loader)
     }
 }
 
-/* Whoever sets these believes that something is protected. */
+/*
+ * Warns of a security setting that no listener uses, since the operator believes that it protects
+ * something.
+ */
 static void check_in_use(struct loader *loader, const char *key, bool is_used,
                          const char *protocols)
 {
@@ -296,8 +335,9 @@ void loader_resolve_security(struct loader *loader)
     if (config->listener_count == 0)
         return;
     for (size_t i = 0; i < config->listener_count; i++) {
-        resolve_listener((struct listener_scope){loader, &config->listeners[i]},
-                         i == config->peer_listener);
+        resolve_listener(
+            (struct listener_scope){.loader = loader, .listener = &config->listeners[i]},
+            i == config->peer_listener);
         has_tls |= config->listeners[i].security.uses_tls;
         has_sasl |= config->listeners[i].security.mechanisms != 0;
     }

@@ -1,4 +1,7 @@
-/* The table of every setting that Millrace serves, at the broker's level and at a topic's. */
+/*
+ * The table of every setting that Millrace serves, for the broker and for topics. Parsing,
+ * DescribeConfigs and the reference in docs/settings.md all come from it.
+ */
 #pragma once
 
 #include "millrace/config/config.h"
@@ -9,9 +12,9 @@ enum setting_type {
     SETTING_CHOICE,
     SETTING_FLAGS, /* a list of choices, stored as a bit each */
     SETTING_RATIO, /* stored in parts per million */
-    SETTING_RATE,  /* a number that Kafka reads as a double, stored whole */
+    SETTING_RATE,  /* a double in Kafka, stored as a whole number */
     SETTING_REPLICAS,
-    SETTING_NAMES, /* a list of names that clients chose */
+    SETTING_NAMES, /* a list of names that clients chose, such as groups */
     SETTING_TEXT,
 };
 
@@ -23,12 +26,13 @@ enum setting_level { LEVEL_BROKER, LEVEL_TOPIC };
  * A topic can override a row that has a topic name, and a running broker can change its default.
  */
 struct setting {
-    const char *name;
-    const char *topic_name;
+    const char *name;       /* the broker's key; NULL if only a topic has the setting */
+    const char *topic_name; /* a topic's key, or NULL */
     enum setting_type type;
     enum setting_unit unit; /* times are stored in milliseconds */
     size_t offset;          /* in struct config */
-    size_t size;            /* 0: no field; the loader looks the text up by name, if it needs it */
+    /* This is 0 if there is no field. Code that needs the value then looks up its text by name. */
+    size_t size;
     int64_t min, max;
     const char *negative;       /* what -1 means, where negative values are allowed */
     const char *const *choices; /* in the order of the field's enum, then NULL */
@@ -38,7 +42,8 @@ struct setting {
     bool live;                /* a running broker can change it, though no topic can */
     bool secret;              /* its value is never reported */
     bool per_listener;        /* `listener.name.NAME.` may precede it */
-    bool unused;              /* it is checked and kept, and the doc says why nothing reads it */
+    bool unused; /* It is checked and reported but has no effect, and `doc` says why. */
+    /* For operators, in Markdown. A synonym without one is described by the first of its rows. */
     const char *doc;
 };
 
@@ -53,7 +58,7 @@ static inline const char *setting_name(const struct setting *setting, enum setti
 /* NULL if there is none. */
 const struct setting *setting_find(struct slice name, enum setting_level level);
 
-/* The first of a setting's synonyms, which has the default and the topic name. */
+/* The first of a setting's synonyms, which has the highest precedence and the topic's name. */
 const struct setting *setting_primary(const struct setting *setting);
 
 static inline bool setting_is_live(const struct setting *setting)
@@ -70,7 +75,7 @@ static inline bool setting_is_list(const struct setting *setting)
 /* Booleans and choices pass as numbers. A setting without a field stores nothing. */
 void setting_store(const struct setting *setting, struct config *config, int64_t value);
 
-/* For an integer's field. */
+/* Reads back the field of an integer setting. */
 int64_t setting_fetch(const struct setting *setting, const struct config *config);
 
 #define ZERO_RETENTION_ADVICE \

@@ -1,4 +1,7 @@
-/* Fits the shards and their CPUs to the machine. */
+/*
+ * Resolves shard.count and shard.cpus against the machine's CPUs. The memory is divided last,
+ * because some of its parts depend on the number of shards.
+ */
 #include "loader.h"
 #include "value.h"
 

@@ -1,8 +1,12 @@
+/*
+ * Keys are compared by edit distance, without their case and punctuation. A longer key may have
+ * more typos.
+ */
 #include "spelling.h"
 
 #include <ctype.h>
 
-/* A whole word that is missing or wrong ranks behind any slip of the fingers. */
+/* A key with a missing or wrong word ranks behind any key that is only mistyped. */
 enum { MAX_TYPOS = 3, WORD_DISTANCE = MAX_TYPOS + 1 };
 
 static struct spelling_letters letters_of(struct slice key)

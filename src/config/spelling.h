@@ -1,4 +1,7 @@
-/* Finds the key that was probably meant. Start one with the unknown key, then offer known keys. */
+/*
+ * Suggests the key that was probably meant by an unknown one. Call spelling_start with the unknown
+ * key, offer it the known keys, and then read `suggestion`.
+ */
 #pragma once
 
 #include "settings.h"
@@ -21,5 +24,8 @@ struct spelling {
 struct spelling spelling_start(struct slice key);
 void spelling_offer(struct spelling *spelling, const char *known);
 
-/* Also catches a missing word, a wrong unit, and a setting's name at the other level. */
+/*
+ * Offers every setting of a level. Beside typos, it catches a missing word, a wrong unit, and a
+ * topic's name used for the broker's or the reverse.
+ */
 void spelling_offer_settings(struct spelling *spelling, enum setting_level level);

@@ -3,10 +3,12 @@
 
 #include "millrace/base/common.h"
 
-/* A key that cannot be passed over in silence. */
+/*
+ * A key that would mislead the operator if it were silently ignored. It stops the start or warns.
+ */
 struct guarded_key {
     const char *pattern;  /* as for fnmatch */
-    const char *harmless; /* a value that asks for nothing, as the empty one does; or NULL */
+    const char *harmless; /* a value that is safe to ignore, as the empty one is; or NULL */
     const char *advice;
     bool only_warns;
 };
@@ -14,6 +16,9 @@ struct guarded_key {
 extern const struct guarded_key guarded_keys[];
 extern const size_t guarded_key_count;
 
-/* Keys that are safe to neglect, as fnmatch patterns. Guarded keys take precedence. */
+/*
+ * Keys that are safe to ignore, as fnmatch patterns. An exact name here takes precedence over
+ * guarded_keys, which takes precedence over a pattern with a wildcard here.
+ */
 extern const char *const unused_keys[];
 extern const size_t unused_key_count;

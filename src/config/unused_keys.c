@@ -1,3 +1,4 @@
+/* The keys of Kafka's that Millrace can safely ignore. A start lists those that it was given. */
 #include "unserved.h"
 
 const char *const unused_keys[] = {

@@ -1,3 +1,7 @@
+/*
+ * It accepts only what Kafka would. Forms such as "1GB" are recognised only so that the error can
+ * say what to write instead.
+ */
 #include "value.h"
 
 #include "millrace/config/properties.h"
@@ -26,7 +30,7 @@ static const struct {
     [UNIT_HOURS] = {"a whole number of hours", HOUR_MS},
 };
 
-/* What people write after a number. Kafka takes none of it, so it only serves to suggest a fix. */
+/* The units that people write after a number. */
 static const struct {
     const char *spellings;
     bool is_time;
@@ -248,7 +252,7 @@ static bool parse_flags(const char *const *choices, struct slice list, int64_t *
     return true;
 }
 
-/* Not a number, which fails every comparison, if the text is none. */
+/* Returns NaN, which fails every comparison, if the text is not a number. */
 static double parse_double(const char *text)
 {
     char *end;
@@ -274,7 +278,10 @@ static bool parse_rate(const char *text, int64_t *value)
     return rate >= 1;
 }
 
-/* Habits from shell scripts and other formats, which a properties file takes literally. */
+/*
+ * Refuses trailing comments and quotes. They work in other formats, but a properties file would
+ * make them part of the value.
+ */
 static bool check_punctuation(const char *text, struct error *error)
 {
     static const char *const quotes[] = {"\"", "'", "\u201c", "\u2018"};

@@ -1,4 +1,4 @@
-/* Reads a setting's value. A bad one is described with its likely fix. */
+/* Parses a setting's value. The error for a bad one suggests the likely fix. */
 #pragma once
 
 #include "millrace/config/live.h"
@@ -8,7 +8,10 @@ struct value_text {
     char text[160];
 };
 
-/* `text` is trimmed. Times come back in milliseconds, and any allowed negative number as -1. */
+/*
+ * `text` must be trimmed. Times come back in milliseconds, any allowed negative number as -1, and a
+ * choice as its index.
+ */
 MUST_CHECK bool value_parse(const struct setting *setting, const char *text, int64_t *value,
                             struct error *error);
 
@@ -16,7 +19,7 @@ MUST_CHECK bool value_parse(const struct setting *setting, const char *text, int
 MUST_CHECK bool value_check_served(const struct setting *setting, const char *text,
                                    struct error *error);
 
-/* `*`, or a list of PARTITION:BROKER. */
+/* Checks that a list is `*`, or has only items of the form PARTITION:BROKER. */
 MUST_CHECK bool value_check_replicas(struct slice list, struct error *error);
 
 MUST_CHECK bool value_check_names(struct slice list, struct error *error);
@@ -30,5 +33,5 @@ int64_t value_scale(const struct setting *setting);
 /* Gives the word's position among the choices, whatever its case. */
 MUST_CHECK bool value_find_choice(const char *const *choices, struct slice word, int64_t *value);
 
-/* Someone's text, made safe and short enough to put in a message. */
+/* Escapes and shortens a user's text, so that it is safe to put in a message. */
 struct value_text value_show(struct slice text);

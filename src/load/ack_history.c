@@ -10,8 +10,11 @@ struct ack_history ack_history_create(int32_t producers, int32_t partitions,
     size_t pair_count = (size_t)producers * partitions;
     size_t offsets_per_pair = MAX(2U, limit / MAX(pair_count, 1U));
 
-    return (struct ack_history){producers, partitions, records_per_batch, offsets_per_pair,
-                                NEW_ARRAY(struct partition_acks, pair_count)};
+    return (struct ack_history){.producers = producers,
+                                .partitions = partitions,
+                                .records_per_batch = records_per_batch,
+                                .offsets_per_pair = offsets_per_pair,
+                                .pairs = NEW_ARRAY(struct partition_acks, pair_count)};
 }
 
 void ack_history_free(struct ack_history *history)

@@ -78,7 +78,7 @@ static void prepare(struct record_source *source, int32_t record_count,
 
 struct prepared_batches batches_build(const struct load_plan *plan)
 {
-    struct record_source source = {plan, .value = memory_allocate(plan->record_bytes)};
+    struct record_source source = {.plan = plan, .value = memory_allocate(plan->record_bytes)};
     struct prepared_batches batches = {.records_per_batch = count_records_per_batch(source)};
 
     batches.count = clamp(TOTAL_BYTES / (batches.records_per_batch * plan->record_bytes),

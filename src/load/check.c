@@ -36,7 +36,7 @@ static void verify_skip(struct load_worker *worker, int32_t partition, int64_t f
 
 static bool read_back(struct load *load, struct load_worker *worker, struct error *error)
 {
-    static const struct consumer_hooks hooks = {verify_batch, verify_skip};
+    static const struct consumer_hooks hooks = {.batch = verify_batch, .skipped = verify_skip};
 
     VECTOR_EACH(leader, &load->topic.leaders)
         worker_add(worker, consumer_create(worker, leader, &hooks));

@@ -122,7 +122,12 @@ struct load_client *committer_create(struct load_worker *worker, size_t index)
     struct client_connection_owner owner = {.replied = on_replied};
 
     *committer = (struct load_committer){
-        .client = {owner, COMMITTERS, advance, free_committer, worker, coordinator},
+        .client = {.owner = owner,
+                   .role = COMMITTERS,
+                   .advance = advance,
+                   .free = free_committer,
+                   .worker = worker,
+                   .leader = coordinator},
         .group = group,
         .phase_ns = (int64_t)(COMMIT_INTERVAL_NS * index / groups->all.count),
         .send_timer.fire = on_send_timer,

@@ -53,8 +53,9 @@ static void send_fetch(struct load_consumer *consumer, struct arena *arena)
     const struct client_leader *leader = consumer->client.leader;
     size_t count = leader->partitions.count;
     struct fetch_request request = fetch_request_defaults();
-    struct fetch_request_topic topic = {load->topic.name,
-                                        fetch_request_partition_array_create(arena, count)};
+    struct fetch_request_topic topic = {.topic = load->topic.name,
+                                        .partitions =
+                                            fetch_request_partition_array_create(arena, count)};
 
     topic.partitions.count = 0;
     for (size_t i = 0; i < count; i++) {
@@ -109,7 +110,7 @@ static void advance(struct load_client *client)
 
 static void move_to(struct load_consumer *consumer, size_t slot, int64_t offset)
 {
-    consumer->positions[slot] = (struct consumer_position){offset};
+    consumer->positions[slot] = (struct consumer_position){.offset = offset};
     consumer->progress_ns = loop_now_ns(consumer->client.worker->context.loop);
 }
 
@@ -272,7 +273,12 @@ struct load_client *consumer_create(struct load_worker *worker, const struct cli
     struct load_consumer *consumer = NEW(struct load_consumer);
 
     *consumer = (struct load_consumer){
-        .client = {{.replied = on_replied}, CONSUMERS, advance, free_consumer, worker, leader},
+        .client = {.owner = {.replied = on_replied},
+                   .role = CONSUMERS,
+                   .advance = advance,
+                   .free = free_consumer,
+                   .worker = worker,
+                   .leader = leader},
         .hooks = hooks,
         .positions = NEW_ARRAY(struct consumer_position, leader->partitions.count),
     };

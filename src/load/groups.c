@@ -47,7 +47,7 @@ static bool note_coordinator(struct load_groups *groups, struct load_group *grou
                              const struct find_coordinator_response_coordinator *found,
                              struct error *error)
 {
-    struct client_leader coordinator = {found->node_id};
+    struct client_leader coordinator = {.node_id = found->node_id};
 
     for (group->coordinator = 0; group->coordinator < groups->coordinators.count;
          group->coordinator++)
@@ -98,8 +98,9 @@ static bool check_group(void *argument, struct error *error)
     const struct load_groups *groups = call->groups;
     const struct load_group *group = &groups->all.items[call->index];
     int32_t indexes[GROUP_MAX_PARTITIONS];
-    struct offset_fetch_request_topic topic = {groups->topic->name,
-                                               {indexes, groups_partition_count(groups)}};
+    struct offset_fetch_request_topic topic = {
+        .name = groups->topic->name,
+        .partition_indexes = {indexes, groups_partition_count(groups)}};
     struct offset_fetch_response_topic_array found;
 
     for (int32_t i = 0; i < GROUP_MAX_PARTITIONS; i++)
@@ -114,7 +115,8 @@ bool groups_check(struct load_groups *groups, struct error *error)
 {
     /* The client keeps only one connection, so this takes one coordinator at a time. */
     for (size_t coordinator = 0; coordinator < groups->coordinators.count; coordinator++)
-        for (struct group_attempt call = {groups}; call.index < groups->all.count; call.index++) {
+        for (struct group_attempt call = {.groups = groups}; call.index < groups->all.count;
+             call.index++) {
             const struct load_group *group = &groups->all.items[call.index];
 
             if (group->coordinator == coordinator &&
@@ -127,10 +129,10 @@ bool groups_check(struct load_groups *groups, struct error *error)
 bool groups_open(struct load_groups *groups, const char *prefix, size_t count, struct error *error)
 {
     for (size_t i = 0; i < count; i++) {
-        struct group_attempt call = {groups, i};
+        struct group_attempt call = {.groups = groups, .index = i};
 
         VECTOR_PUSH(&groups->all,
-                    (struct load_group){arena_format(&groups->ids, "%s-%zu", prefix, i)});
+                    (struct load_group){.id = arena_format(&groups->ids, "%s-%zu", prefix, i)});
         if (!sync_client_retry(groups->topic->client, find_coordinator, &call, error))
             return error_wrap(error, "cannot find a group's coordinator");
     }
@@ -158,7 +160,7 @@ static bool delete_from_coordinator(void *argument, struct error *error)
 
 bool groups_delete(struct load_groups *groups, struct error *error)
 {
-    for (struct group_attempt call = {groups}; call.index < groups->coordinators.count;
+    for (struct group_attempt call = {.groups = groups}; call.index < groups->coordinators.count;
          call.index++)
         if (!sync_client_retry(groups->topic->client, delete_from_coordinator, &call, error))
             return false;

@@ -28,10 +28,12 @@ struct load *load_create(const struct load_plan *plan, const struct load_control
     snprintf(load->temporary_name, sizeof(load->temporary_name), "millrace-bench-%016" PRIx64,
              random);
     load->result.topic = plan->topic != NULL ? plan->topic : load->temporary_name;
-    sync_client_init(
-        &load->admin,
-        (struct client_context){loop, plan->timeout_ms, plan->credentials, plan->client_id},
-        &controls->interrupted);
+    sync_client_init(&load->admin,
+                     (struct client_context){.loop = loop,
+                                             .timeout_ms = plan->timeout_ms,
+                                             .credentials = plan->credentials,
+                                             .client_id = plan->client_id},
+                     &controls->interrupted);
     load->topic = (struct client_topic){
         .client = &load->admin,
         .name = slice_of_text(load->result.topic),
@@ -136,7 +138,8 @@ static bool prepare_producing(struct load *load, struct error *error)
 /* Spreads the clients over the workers. All connections of one producer go to the same worker. */
 static void add_clients(struct load *load)
 {
-    static const struct consumer_hooks hooks = {count_batch, count_skipped, count_fetch};
+    static const struct consumer_hooks hooks = {
+        .batch = count_batch, .skipped = count_skipped, .answered = count_fetch};
     const struct load_plan *plan = load->plan;
 
     for (int32_t i = 0; i < plan->producers + plan->consumers; i++) {
@@ -289,7 +292,8 @@ bool load_run(struct load *load, load_progress *progress, struct error *error)
     load->start_wall_ms = loop_wall_ms(load->loop);
     load->measure_from_ns = load->start_ns + plan->warm_up_ms * NS_PER_MS;
 
-    struct run_progress run = {progress, load->start_ns, INT64_MAX};
+    struct run_progress run = {
+        .progress = progress, .collected_ns = load->start_ns, .stop_ns = INT64_MAX};
 
     if (plan->duration_ms > 0)
         run.stop_ns = load->measure_from_ns + plan->duration_ms * NS_PER_MS;

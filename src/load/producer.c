@@ -44,8 +44,8 @@ void producer_keep_send_times(struct load *load)
     size_t pair_count = (size_t)load->history.producers * load->history.partitions;
     size_t per_pair = clamp((int64_t)(SEND_TIME_SLOTS / pair_count), 1, KIB);
 
-    load->send_times =
-        (struct send_times){NEW_ARRAY(_Atomic uint16_t, pair_count *per_pair), per_pair};
+    load->send_times = (struct send_times){
+        .microseconds = NEW_ARRAY(_Atomic uint16_t, pair_count *per_pair), .per_pair = per_pair};
 }
 
 static _Atomic uint16_t *send_time_of(const struct load *load, int32_t index, int32_t partition,
@@ -96,7 +96,8 @@ static void send_request(struct load_producer *producer, struct pending_produce 
     arena_init(&arena, memory, sizeof(memory));
 
     struct produce_request_topic topic = {
-        load->topic.name, produce_request_partition_array_create(&arena, pending->batch_count)};
+        .name = load->topic.name,
+        .partition_data = produce_request_partition_array_create(&arena, pending->batch_count)};
     struct produce_request request = {.acks = (int16_t)load->plan->acks,
                                       .timeout_ms = (int32_t)load->plan->timeout_ms,
                                       .topic_data = {&topic, 1}};
@@ -302,7 +303,12 @@ struct load_client *producer_create(struct load_worker *worker, const struct cli
                                             .drained = plan->acks ? NULL : on_drained};
 
     *producer = (struct load_producer){
-        .client = {owner, PRODUCERS, advance, free_producer, worker, leader},
+        .client = {.owner = owner,
+                   .role = PRODUCERS,
+                   .advance = advance,
+                   .free = free_producer,
+                   .worker = worker,
+                   .leader = leader},
         .index = index,
         .next_slot = index * leader->partitions.count / plan->producers,
         /* A request may hold only one batch for each partition. */

@@ -11,7 +11,8 @@ static void add_setting(struct create_topics_request_config_array *settings, str
     VECTOR_EACH(setting, settings)
         if (slice_equal(setting->name, name))
             return;
-    settings->items[settings->count++] = (struct create_topics_request_config){name, value};
+    settings->items[settings->count++] =
+        (struct create_topics_request_config){.name = name, .value = value};
 }
 
 static struct create_topics_request_config_array settings_of(const struct load_plan *plan,

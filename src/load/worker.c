@@ -32,7 +32,10 @@ static void end_job(struct job *job)
 void worker_call(struct load_worker *worker, void (*work)(struct load_worker *, void *),
                  void *argument)
 {
-    struct worker_job call = {{run_job, end_job}, worker, work, argument};
+    struct worker_job call = {.job = {.work = run_job, .done = end_job},
+                              .worker = worker,
+                              .work = work,
+                              .argument = argument};
 
     loop_start_job(worker->load->loop, worker->context.loop, &call.job);
     while (!call.is_done)
@@ -111,8 +114,11 @@ void load_client_finish(struct load_client *client)
 
 struct load_worker worker_of(struct load *load, struct loop *loop)
 {
-    return (struct load_worker){
-        load, {loop, load->plan->timeout_ms, load->plan->credentials, load->plan->client_id}};
+    return (struct load_worker){.load = load,
+                                .context = {.loop = loop,
+                                            .timeout_ms = load->plan->timeout_ms,
+                                            .credentials = load->plan->credentials,
+                                            .client_id = load->plan->client_id}};
 }
 
 void worker_add(struct load_worker *worker, struct load_client *client)

@@ -1,6 +1,7 @@
 /*
  * The broker's settings, checked and with every default resolved. Nothing changes them after
- * config_load, so any thread may read them. live.h has those that a running broker can change.
+ * config_load, so any thread may read them. src/config/settings.c says which setting fills which
+ * field, and live.h has the settings that a running broker can change.
  */
 #pragma once
 
@@ -23,6 +24,7 @@ struct listener_config {
     struct listener_security_config security;
 };
 
+/* One item of max.connections.per.ip.overrides. */
 struct host_limit {
     const char *host;
     int64_t max_connections;
@@ -31,7 +33,7 @@ struct host_limit {
 struct metrics_config {
     const char *host; /* NULL: no listener */
     int port;
-    bool is_default;
+    bool is_default; /* the operator did not set metrics.listener */
 };
 
 /* Text that was not given is NULL. */
@@ -47,7 +49,7 @@ struct etcd_config {
     bool restored;
 };
 
-/* About what one of max.producer.states takes. */
+/* Roughly the memory that each of max.producer.states takes. */
 enum { PRODUCER_STATE_BYTES = 200 };
 
 struct config {
@@ -55,8 +57,8 @@ struct config {
     const char *rack; /* NULL: not set */
 
     struct etcd_config etcd;
-    size_t peer_listener; /* the one that other brokers use */
-    struct client_config peer_client;
+    size_t peer_listener;             /* the index of the inter-broker listener */
+    struct client_config peer_client; /* how this broker connects to the others */
     int64_t session_timeout_ms;
     int64_t shutdown_timeout_ms;
     bool auto_leader_rebalance;
@@ -66,10 +68,13 @@ struct config {
     int64_t replica_fetch_partition_bytes;
     int64_t replica_fetch_response_bytes;
     int64_t replica_socket_timeout_ms;
-    int64_t leader_throttle_rate; /* the file's; see live.h */
+    int64_t leader_throttle_rate; /* as in the file; live.h has the value in force */
     int64_t follower_throttle_rate;
 
-    /* At least one of each. Controller listeners are left out. Paths are absolute. */
+    /*
+     * There is at least one listener and one log folder. Controller listeners are left out, and
+     * paths are absolute.
+     */
     struct listener_config *listeners;
     size_t listener_count;
     const char **log_dirs;
@@ -78,7 +83,7 @@ struct config {
     int64_t log_dir_io_timeout_ms;
     int64_t log_dir_min_free_bytes; /* -1: storage works it out from the filesystem's size */
 
-    int64_t disk_budget_bytes; /* the file's; -1: none */
+    int64_t disk_budget_bytes; /* as in the file; -1 means no budget */
 
     struct dpdk_config dpdk;
     struct metrics_config metrics;
@@ -145,8 +150,9 @@ struct config {
     int64_t max_partitions;
     int64_t max_producer_states;
 
-    struct overrides given; /* the served settings that the file or an override named */
-    struct arena arena;     /* owns the text and the arrays above */
+    /* The settings that the file or an override named, as text. Secrets are left out. */
+    struct overrides given;
+    struct arena arena; /* owns the text and the arrays above */
 };
 
 /*
@@ -157,7 +163,7 @@ struct config {
 MUST_CHECK bool config_load(const char *path, const char *const *overrides, size_t override_count,
                             struct config *config, struct error *error);
 
-/* The same for a client, which takes only `dpdk.*` keys, and has only those settings. */
+/* The same for `millrace bench`. It accepts only `dpdk.*` keys, and resolves only those. */
 MUST_CHECK bool config_load_dpdk(const char *const *overrides, size_t override_count,
                                  struct config *config, struct error *error);
 

@@ -5,9 +5,10 @@
 
 struct dpdk_config {
     const char *device; /* with its arguments; NULL if DPDK is not used */
-    const char *name;   /* without them; a PCI address is in its full form */
+    const char *name;   /* without its arguments; a PCI address is in full */
     bool is_pci;
-    bool uses_pci; /* the device is one, or the EAL's arguments allow one for it to build on */
+    /* The device is on PCI, or is a virtual one for which dpdk.eal.args allows a PCI device. */
+    bool uses_pci;
     uint32_t address;
     uint32_t netmask;
     uint32_t gateway; /* 0: none */

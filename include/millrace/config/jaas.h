@@ -1,4 +1,9 @@
-/* A JAAS entry, such as: PlainLoginModule required username="a" password="b" user_c="d"; */
+/*
+ * The parser of sasl.jaas.config, for the broker and for the command line's clients. It reads one
+ * entry, such as:
+ *
+ * PlainLoginModule required username="a" password="b" user_c="d";
+ */
 #pragma once
 
 #include "millrace/base/arena.h"
@@ -8,10 +13,13 @@
 
 /* All zeroes is an empty one. Free `users` afterwards. */
 struct jaas {
-    struct login own;
-    VECTOR(struct login) users;
+    struct login own;           /* `username` and `password`, or NULLs */
+    VECTOR(struct login) users; /* each user_NAME="password" */
 };
 
-/* Adds what the text says, in the arena. An error never quotes it, since it holds passwords. */
+/*
+ * Adds the entry's logins to `jaas`, with their text in the arena. Other options are ignored. An
+ * error never quotes the text, since that holds passwords.
+ */
 MUST_CHECK bool jaas_parse(const char *text, struct arena *arena, struct jaas *jaas,
                            struct error *error);

@@ -1,4 +1,7 @@
-/* What the defaults depend on, as plain data, so that tests can describe any machine. */
+/*
+ * The facts about a machine on which the settings' defaults depend. They are plain data, so that
+ * tests can describe any machine.
+ */
 #pragma once
 
 #include "millrace/base/arena.h"
@@ -15,6 +18,7 @@ struct machine {
     const char *data_home; /* NULL if the user has no home */
 };
 
+/* Describes the machine that this process runs on. It blocks. */
 MUST_CHECK bool machine_probe(struct machine *machine, struct arena *arena, struct error *error);
 
 /*

@@ -1,4 +1,7 @@
-/* Settings as text, by name: a topic's own, those changed on a running broker, or the file's. */
+/*
+ * A list of settings as text, by name. It may be a topic's own, a broker's dynamic ones, or the
+ * file's.
+ */
 #pragma once
 
 #include "millrace/base/slice.h"
@@ -8,15 +11,15 @@ struct override {
     struct slice value;
 };
 
-/* Borrowed. No name occurs twice. All zeroes is none. */
+/* The items and their text are borrowed. No name occurs twice. All zeroes is an empty list. */
 struct overrides {
     struct override *items;
     size_t count;
 };
 
-/* The null slice if there is none. */
+/* Returns the setting's value, or the null slice if it is not in the list. */
 struct slice overrides_find(struct overrides overrides, const char *name);
 
-/* Copies them, text and all, into aligned memory of the size that the first gives. */
+/* overrides_copy copies a list and its text into aligned memory of overrides_size bytes. */
 size_t overrides_size(struct overrides overrides);
 struct overrides overrides_copy(void *memory, struct overrides overrides);

@@ -16,7 +16,7 @@ const char *mechanism_name(enum mechanism mechanism);
 /* MECHANISM_NONE if it is unknown. */
 enum mechanism mechanism_named(struct slice name);
 
-/* At most one is set. */
+/* PEM data, given either as a file or as the text itself. At most one field is set. */
 struct pem {
     const char *path;
     const char *text;
@@ -32,7 +32,7 @@ enum client_auth { CLIENT_AUTH_NONE, CLIENT_AUTH_REQUESTED, CLIENT_AUTH_REQUIRED
 struct tls_config {
     struct pem chain;
     struct pem key;
-    struct pem trust; /* not given: the system's authorities */
+    struct pem trust; /* if not given, the system's authorities */
     const char *key_password;
     bool refuses_1_2, refuses_1_3;
     const char *cipher_suites; /* IANA's names, with commas */
@@ -46,7 +46,7 @@ struct login {
     const char *password;
 };
 
-/* How a process connects to a broker. All zeroes is in plain text. */
+/* How a process connects to a broker. All zeroes means plain text, without a login. */
 struct client_config {
     bool uses_tls;
     struct tls_config tls;
@@ -57,11 +57,11 @@ struct client_config {
 struct listener_security_config {
     bool uses_tls;
     struct tls_config tls;
-    unsigned mechanisms; /* a bit for each; 0 without SASL */
+    unsigned mechanisms; /* 1 << mechanism for each; 0 without SASL */
     struct {
         struct login *items;
         size_t count;
-    } users; /* those that the file names */
+    } users; /* those that sasl.jaas.config names */
 };
 
 struct authorizer_config {

@@ -1,4 +1,7 @@
-/* The settings that a topic may override. A plain value: copy the broker's, then change it. */
+/*
+ * The settings that a topic may override. It is a plain value: copy the broker's defaults, and then
+ * apply the topic's overrides with topic_config_apply.
+ */
 #pragma once
 
 #include "millrace/base/common.h"
@@ -6,14 +9,12 @@
 enum durability { DURABILITY_SYNC, DURABILITY_WRITTEN };
 enum topic_timestamp_type { TOPIC_CREATE_TIME, TOPIC_LOG_APPEND_TIME };
 
-enum cleanup_policy {
-    CLEANUP_DELETE = 1 << 0,
-    CLEANUP_COMPACT = 1 << 1
-}; /* either, both or none */
+/* A topic may have either bit, both or neither. */
+enum cleanup_policy { CLEANUP_DELETE = 1 << 0, CLEANUP_COMPACT = 1 << 1 };
 
 enum budget_policy { BUDGET_REFUSE, BUDGET_DELETE_OLDEST };
 
-/* In the order of a batch's codecs, after the first. */
+/* From TOPIC_UNCOMPRESSED on, these are in the order of enum batch_codec. */
 enum topic_compression {
     TOPIC_COMPRESSION_PRODUCER,
     TOPIC_UNCOMPRESSED,

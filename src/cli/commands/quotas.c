@@ -1,27 +1,29 @@
-/* `millrace quotas`. */
+/* `millrace quotas`: lists, sets and deletes the byte-rate quotas of users and client ids. */
 #include "cli/commands.h"
 #include "cli/common/admin_client.h"
 
 static const char help[] =
     "Usage: millrace quotas ACTION [OPTION]...\n"
-    "Limits the bytes a second that a user or a client id may move, on each broker.\n"
+    "Limits how many bytes a second a user or a client id may produce and fetch. Each broker\n"
+    "applies a quota separately.\n"
     "\n"
     "Actions:\n"
     "  --list                        show every quota\n"
     "  --set                         set one rate or both\n"
-    "  --delete                      remove both\n"
+    "  --delete                      remove both rates\n"
     "\n"
-    "Whose. With both a user and a client id, the quota is for that pair:\n"
-    "  --user NAME                   all of one user's connections together\n"
-    "  --user-defaults               each user that has no quota of its own\n"
-    "  --client ID                   all connections with one client id together\n"
-    "  --client-defaults             each client id that has no quota of its own\n"
+    "Whose quota (with both a user and a client id, it is for that pair):\n"
+    "  --user NAME                   one quota for all of this user's connections together\n"
+    "  --user-defaults               the quota of each user that has none of its own\n"
+    "  --client ID                   one quota for all connections with this client id together\n"
+    "  --client-defaults             the quota of each client id that has none of its own\n"
     "\n"
     "With --set:\n"
-    "  --producer-byte-rate BYTES    of produce requests\n"
-    "  --consumer-byte-rate BYTES    of fetched records\n"
+    "  --producer-byte-rate BYTES    the most bytes of produce requests a second\n"
+    "  --consumer-byte-rate BYTES    the most bytes of fetched records a second\n"
     "\n"
-    "Connection and output:\n" TOOL_CLIENT_HELP "  --json                        print JSON\n"
+    "Connection and output:\n" TOOL_CLIENT_HELP
+    "  --json                        print the result as JSON\n"
     "\n"
     "Examples:\n"
     "  millrace quotas --set --user shipper --client-defaults --producer-byte-rate 5000000\n"
@@ -121,7 +123,7 @@ static void add_entity_part(struct alter_client_quotas_request_party_array *enti
 {
     if (count_given(party) > 0)
         entity->items[entity->count++] = (struct alter_client_quotas_request_party){
-            slice_of_text(type), slice_of_text(party.name)};
+            .entity_type = slice_of_text(type), .entity_name = slice_of_text(party.name)};
 }
 
 static bool change(struct admin_client *admin, const struct quotas_options *options,
@@ -130,7 +132,7 @@ static bool change(struct admin_client *admin, const struct quotas_options *opti
     bool deletes = options->common.action == DELETE;
     struct alter_client_quotas_request_party parties[2];
     struct alter_client_quotas_request_op ops[QUOTA_KINDS];
-    struct alter_client_quotas_request_entry entry = {{parties}, {ops}};
+    struct alter_client_quotas_request_entry entry = {.entity = {parties}, .ops = {ops}};
     struct alter_client_quotas_response response;
 
     add_entity_part(&entry.entity, QUOTA_USER, options->user);
@@ -138,9 +140,12 @@ static bool change(struct admin_client *admin, const struct quotas_options *opti
     for (int kind = 0; kind < QUOTA_KINDS; kind++)
         if (deletes || options->rates[kind].given)
             ops[entry.ops.count++] = (struct alter_client_quotas_request_op){
-                slice_of_text(quota_kind_names[kind]), (double)options->rates[kind].value, deletes};
+                .key = slice_of_text(quota_kind_names[kind]),
+                .value = (double)options->rates[kind].value,
+                .remove = deletes};
     if (!admin_client_request(admin, API_ALTER_CLIENT_QUOTAS,
-                              &(struct alter_client_quotas_request){{&entry, 1}}, &response, error))
+                              &(struct alter_client_quotas_request){.entries = {&entry, 1}},
+                              &response, error))
         return false;
     VECTOR_EACH(result, &response.entries)
         if (!sync_client_check_code(&admin->client, result->error_code, result->error_message,

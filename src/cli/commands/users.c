@@ -1,4 +1,7 @@
-/* `millrace users`. Passwords are hashed here, so none reaches a broker. */
+/*
+ * `millrace users`: manages SCRAM credentials. Passwords are salted and hashed here, so none is
+ * sent to a broker.
+ */
 #include "cli/commands.h"
 #include "cli/common/admin_client.h"
 
@@ -9,18 +12,21 @@
 static const char help[] =
     "Usage: millrace users ACTION [OPTION]...\n"
     "Manages the users who log in with SASL. A change takes effect on every broker at once.\n"
-    "Users that a broker's sasl.jaas.config names can be changed only in that file.\n"
+    "A user that is named in a broker's sasl.jaas.config can be changed only in that file.\n"
     "\n"
     "Actions:\n"
-    "  --list                        show the users, or one, and their mechanisms\n"
+    "  --list                        show the users and their SCRAM mechanisms\n"
     "  --set                         add a user, or give one a new password\n"
     "  --delete                      remove a user, and close its connections\n"
-    "  --user NAME                   whom the action is about\n"
     "\n"
-    "With --set, the password is asked for, or is the first line of standard input:\n"
-    "  --iterations N                rounds of hashing, 4096 to 16384 (4096)\n"
+    "Options:\n"
+    "  --user NAME                   the user to set or delete, or the only one to list\n"
+    "  --iterations N                with --set, the rounds of hashing: 4096 (default) to 16384\n"
     "\n"
-    "Connection and output:\n" TOOL_CLIENT_HELP "  --json                        print JSON\n"
+    "--set asks for the password at a terminal. Otherwise it reads one line of standard input.\n"
+    "\n"
+    "Connection and output:\n" TOOL_CLIENT_HELP
+    "  --json                        print the result as JSON\n"
     "\n"
     "Examples:\n"
     "  millrace users --set --user shipper --command-config admin.properties\n"
@@ -58,9 +64,9 @@ static bool check(struct common_options *common, struct error *error)
 static bool describe(struct admin_client *admin, const char *user,
                      struct describe_user_scram_credentials_response *found, struct error *error)
 {
-    struct describe_user_scram_credentials_request_user named = {slice_of_text(user)};
+    struct describe_user_scram_credentials_request_user named = {.name = slice_of_text(user)};
     struct describe_user_scram_credentials_request request = {
-        {user != NULL ? &named : NULL, user != NULL}};
+        .users = {user != NULL ? &named : NULL, user != NULL}};
 
     if (!admin_client_request(admin, API_DESCRIBE_USER_SCRAM_CREDENTIALS, &request, found, error) ||
         !sync_client_check_code(&admin->client, found->error_code, found->error_message, error))
@@ -98,7 +104,9 @@ static bool list(struct admin_client *admin, const struct users_options *options
     return true;
 }
 
-/* Kafka takes one change to a user in a request. */
+/*
+ * Kafka allows a request only one change to each user, so each mechanism has a request of its own.
+ */
 static bool alter(struct admin_client *admin,
                   const struct alter_user_scram_credentials_request *request, struct error *error)
 {
@@ -151,13 +159,19 @@ static bool set(struct admin_client *admin, const struct users_options *options,
          mechanism++) {
         randombytes_buf(salt, sizeof(salt));
 
-        struct credential user = {
-            slice_of_text(options->user), slice_of(salt, sizeof(salt)), mechanism,
-            options->iterations.given ? (int32_t)options->iterations.value : SCRAM_MIN_ITERATIONS};
+        struct credential user = {.user = slice_of_text(options->user),
+                                  .salt = slice_of(salt, sizeof(salt)),
+                                  .mechanism = mechanism,
+                                  .iterations = options->iterations.given
+                                                    ? (int32_t)options->iterations.value
+                                                    : SCRAM_MIN_ITERATIONS};
         struct scram_key salted = scram_salt_password(&user, password);
         struct alter_user_scram_credentials_request_upsertion change = {
-            user.user, (int8_t)mechanism, user.iterations, user.salt,
-            slice_of(&salted, scram_key_bytes(mechanism))};
+            .name = user.user,
+            .mechanism = (int8_t)mechanism,
+            .iterations = user.iterations,
+            .salt = user.salt,
+            .salted_password = slice_of(&salted, scram_key_bytes(mechanism))};
 
         if (!alter(admin,
                    &(struct alter_user_scram_credentials_request){.upsertions = {&change, 1}},
@@ -177,10 +191,12 @@ static bool delete_user(struct admin_client *admin, const struct users_options *
         return false;
     VECTOR_EACH(result, &found.results) {
         VECTOR_EACH(info, &result->credential_infos) {
-            struct alter_user_scram_credentials_request_deletion change = {result->user,
-                                                                           info->mechanism};
+            struct alter_user_scram_credentials_request_deletion change = {
+                .name = result->user, .mechanism = info->mechanism};
 
-            if (!alter(admin, &(struct alter_user_scram_credentials_request){{&change, 1}}, error))
+            if (!alter(admin,
+                       &(struct alter_user_scram_credentials_request){.deletions = {&change, 1}},
+                       error))
                 return false;
         }
     }
@@ -191,13 +207,16 @@ static bool delete_user(struct admin_client *admin, const struct users_options *
 static bool act(struct admin_client *admin, const struct common_options *common,
                 struct error *error)
 {
+    const struct users_options *options = (const struct users_options *)common;
     struct metadata_response cluster;
 
-    return admin_client_connect(admin, &cluster, error) &&
-           (common->action == LIST ? list
-            : common->action == SET
-                ? set
-                : delete_user)(admin, (const struct users_options *)common, error);
+    if (!admin_client_connect(admin, &cluster, error))
+        return false;
+    if (common->action == LIST)
+        return list(admin, options, error);
+    if (common->action == SET)
+        return set(admin, options, error);
+    return delete_user(admin, options, error);
 }
 
 static bool run(struct common_options *common, struct error *error)

@@ -25,8 +25,10 @@ static bool run_on_loop(const struct client_security *security,
         return false;
     uring_thread_enter(thread);
     sync_client_init(&admin.client,
-                     (struct client_context){uring_thread_loop(thread), TIMEOUT_MS,
-                                             &security->credentials, OWN_CLIENT_ID},
+                     (struct client_context){.loop = uring_thread_loop(thread),
+                                             .timeout_ms = TIMEOUT_MS,
+                                             .credentials = &security->credentials,
+                                             .client_id = OWN_CLIENT_ID},
                      NULL);
 
     bool ok = remote_resolve_list(security->servers ?: "localhost", &admin.servers, error) &&
@@ -83,8 +85,8 @@ bool admin_client_connect(struct admin_client *admin, struct metadata_response *
 {
     struct metadata_request_topic none;
 
-    return admin_client_fetch_metadata(admin, &(struct metadata_request){{&none, 0}}, response,
-                                       error);
+    return admin_client_fetch_metadata(admin, &(struct metadata_request){.topics = {&none, 0}},
+                                       response, error);
 }
 
 json_t *admin_client_json_name(struct admin_client *admin, struct slice name)

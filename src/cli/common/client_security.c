@@ -83,7 +83,8 @@ bool client_security_open(struct client_security *security, const struct common_
     const char *name;
     json_t *value;
 
-    *security = (struct client_security){{&security->config}, .properties = json_object()};
+    *security = (struct client_security){.credentials = {.config = &security->config},
+                                         .properties = json_object()};
     if (!client_properties_read(security->properties, options, error))
         return false;
     json_object_foreach(security->properties, name, value)

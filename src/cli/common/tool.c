@@ -121,7 +121,7 @@ static int run(const struct tool *tool, struct common_options *options)
 
 bool tool_reader_is_gone(void)
 {
-    struct pollfd output = {STDOUT_FILENO};
+    struct pollfd output = {.fd = STDOUT_FILENO};
 
     return poll(&output, 1, 0) > 0 && (output.revents & (POLLERR | POLLHUP)) != 0;
 }

@@ -18,7 +18,9 @@ static bool is_on_port(const struct config *config, size_t listener)
 
 static bool check_listeners(const struct config *config, struct error *error)
 {
-    union address own = {.v4 = {AF_INET, htons(9092), {htonl(config->dpdk.address)}}};
+    union address own = {.v4 = {.sin_family = AF_INET,
+                                .sin_port = htons(9092),
+                                .sin_addr = {.s_addr = htonl(config->dpdk.address)}}};
 
     for (size_t i = 0; i < config->listener_count; i++)
         if (is_on_port(config, i))
@@ -34,21 +36,22 @@ struct dpdk *dpdk_start_for_broker(const struct config *config, const struct thr
     struct loop **loops = NEW_ARRAY(struct loop *, config->shard_count);
     struct dpdk_share *shares = NEW_ARRAY(struct dpdk_share, 2 * config->shard_count);
     struct dpdk_options options = {
-        &config->dpdk,
-        uring_thread_loop(threads->main),
-        loops,
-        (int)config->shard_count,
-        shares,
-        2 * config->shard_count,
+        .config = &config->dpdk,
+        .caller = uring_thread_loop(threads->main),
+        .loops = loops,
+        .loop_count = (int)config->shard_count,
+        .shares = shares,
+        .share_count = 2 * config->shard_count,
         /* A broker whose inter-broker listener is on the device also fetches through it. */
-        is_on_port(config, config->peer_listener),
+        .carries_connects = is_on_port(config, config->peer_listener),
     };
 
     for (int i = 0; i < config->shard_count; i++) {
         loops[i] = threads->loops[i].shard;
-        shares[2 * i] = (struct dpdk_share){loops[i], dpdk_cache_share_bytes(config)};
-        shares[2 * i + 1] = (struct dpdk_share){threads->loops[i].helpers[HELPER_READS],
-                                                dpdk_reads_share_bytes(config)};
+        shares[2 * i] =
+            (struct dpdk_share){.loop = loops[i], .size_bytes = dpdk_cache_share_bytes(config)};
+        shares[2 * i + 1] = (struct dpdk_share){.loop = threads->loops[i].helpers[HELPER_READS],
+                                                .size_bytes = dpdk_reads_share_bytes(config)};
     }
 
     struct dpdk *dpdk =

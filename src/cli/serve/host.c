@@ -197,7 +197,9 @@ static bool add_listener_socket(struct host *host, const struct config *config, 
 
         if (listener == NULL)
             return false;
-        VECTOR_PUSH(&host->listener_sockets, (struct listener_socket){listener, number, shard});
+        VECTOR_PUSH(
+            &host->listener_sockets,
+            (struct listener_socket){.listener = listener, .number = number, .server = shard});
         if (!listener->is_per_thread)
             break;
         address = listener->address;
@@ -237,10 +239,11 @@ static bool serve_metrics(struct host *host, const struct config *config, struct
 {
     if (config->metrics.host == NULL)
         return true;
-    host->admin =
-        admin_open(&(struct admin_options){&config->metrics, uring_thread_loop(host->threads.admin),
-                                           enter_thread, host->threads.admin},
-                   error);
+    host->admin = admin_open(&(struct admin_options){.config = &config->metrics,
+                                                     .loop = uring_thread_loop(host->threads.admin),
+                                                     .enter = enter_thread,
+                                                     .argument = host->threads.admin},
+                             error);
     if (host->admin == NULL && config->metrics.is_default)
         logger_warn("%s; going on without. Set metrics.listener to a free port", error->text);
     return host->admin != NULL || config->metrics.is_default ||

@@ -185,7 +185,8 @@ static void await_stop(const struct host *host, const struct signals *signals)
 static bool run_broker(const struct config *config, struct host *host,
                        const struct signals *signals, struct error *error)
 {
-    struct broker_run run = {uring_thread_loop(host->threads.main), .admin = host->admin};
+    struct broker_run run = {.main_loop = uring_thread_loop(host->threads.main),
+                             .admin = host->admin};
     struct io *io = loop_io(run.main_loop);
 
     io->random(io, &run.ticket, sizeof(run.ticket));

@@ -51,7 +51,7 @@ struct proc_text {
 /* The start of one of the thread's files in /proc, or nothing if the thread has ended. */
 static struct proc_text read_thread_file(const char *thread_id, const char *name)
 {
-    struct proc_text fact = {""};
+    struct proc_text fact = {.text = ""};
     char *path = memory_format("/proc/self/task/%s/%s", thread_id, name);
     FILE *file = fopen(path, "re");
 

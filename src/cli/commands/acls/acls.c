@@ -1,3 +1,4 @@
+/* `millrace acls`: its options, and the requests that list, add and remove ACLs. */
 #include "acls.h"
 
 #include "cli/commands.h"
@@ -6,35 +7,36 @@
 
 static const char help[] =
     "Usage: millrace acls ACTION [RESOURCE]... [OPTION]...\n"
-    "Says who may do what, as kafka-acls.sh does.\n"
+    "Lists, adds and removes ACLs, as kafka-acls.sh does.\n"
     "\n"
     "Actions:\n"
-    "  --list                        show the ACLs of the resources, or all\n"
-    "  --add                         allow or deny\n"
-    "  --remove                      take such ACLs away; with no principal, all of the "
-    "resources'\n"
+    "  --list                        show the ACLs of the given resources, or all ACLs\n"
+    "  --add                         add ACLs that allow or deny operations\n"
+    "  --remove                      remove ACLs; with no principal, all those of the resources\n"
     "\n"
-    "Resources. Each may be repeated, and the name '*' is for all of its type:\n"
+    "Resources (each may be repeated, and the name '*' means all of that type):\n"
     "  --topic NAME, --group NAME, --transactional-id ID, --cluster\n"
-    "  --resource-pattern-type TYPE  literal or prefixed; to find ACLs, also any or match\n"
+    "  --resource-pattern-type TYPE  literal (default) or prefixed; to list or remove, also\n"
+    "                                any or match\n"
     "\n"
-    "Who. Each may be repeated:\n"
-    "  --allow-principal User:NAME   User:* is everyone\n"
-    "  --deny-principal User:NAME    a denial beats any allowance\n"
+    "Principals and hosts (each may be repeated):\n"
+    "  --allow-principal User:NAME   allow this user; User:* means everyone\n"
+    "  --deny-principal User:NAME    deny this user, even if another ACL allows it\n"
     "  --allow-host IP, --deny-host IP\n"
-    "  --principal User:NAME         with --list, only these\n"
+    "                                apply only to clients at this address (default: any)\n"
+    "  --principal User:NAME         with --list, show only this user's ACLs\n"
     "\n"
-    "What (All, if none is given):\n"
-    "  --producer                    Write, Describe and Create on the topics\n"
-    "  --idempotent                  with --producer, also IdempotentWrite on the cluster\n"
-    "  --consumer                    Read and Describe on the topics, and Read on the groups\n"
+    "Operations (default: All):\n"
+    "  --producer                    allow Write, Describe and Create on the topics\n"
+    "  --idempotent                  with --producer, also allow IdempotentWrite on the cluster\n"
+    "  --consumer                    allow Read and Describe on the topics, and Read on groups\n"
     "  --operation NAME              Read, Write, Create, Delete, Alter, Describe, ClusterAction,\n"
-    "                                DescribeConfigs, AlterConfigs or IdempotentWrite; may be "
-    "repeated\n"
+    "                                DescribeConfigs, AlterConfigs or IdempotentWrite; may be\n"
+    "                                repeated\n"
     "\n"
     "Connection and output:\n" TOOL_CLIENT_HELP
-    "  --force                       remove without asking\n"
-    "  --json                        print JSON\n"
+    "  --json                        print the result as JSON\n"
+    "  --force                       with --remove, do not ask for confirmation\n"
     "\n"
     "Examples:\n"
     "  millrace acls --add --allow-principal User:shipper --producer --topic logs\n"
@@ -93,7 +95,10 @@ static bool check(struct common_options *common, struct error *error)
     bool names_nobody = options->allowed.count + options->denied.count == 0;
     acl_vector acls = {0};
 
-    /* Or --remove --operation Read would remove every operation. */
+    /*
+     * Without a principal, a filter matches every operation. So `--remove --operation Read` would
+     * remove more than it says.
+     */
     if (names_nobody && (common->action == ACLS_ADD || options->operations.count > 0 ||
                          options->producer || options->consumer))
         return error_set(error, "give --allow-principal or --deny-principal");
@@ -108,6 +113,7 @@ static bool check(struct common_options *common, struct error *error)
     return ok;
 }
 
+/* The name of a number that came from a broker, or "unknown", which comes first, if it has none. */
 static const char *name_of(const char *const *names, int number)
 {
     for (int i = 0; names[i] != NULL; i++)
@@ -116,7 +122,10 @@ static const char *name_of(const char *const *names, int number)
     return names[0];
 }
 
-/* Filters may overlap, so `rows` is an object, in which a row is its own key. */
+/*
+ * Two filters may match the same ACL. `rows` is an object keyed by each row's own text, so that the
+ * ACL is listed once.
+ */
 static void add_row(struct admin_client *admin, json_t *rows, struct acl acl)
 {
     json_t *row = json_pack("{s:s, s:o, s:s, s:o, s:o, s:s, s:s}", "type",
@@ -162,9 +171,13 @@ static bool find(struct admin_client *admin, const acl_vector *filters, json_t *
         VECTOR_EACH(resource, &found.resources)
             VECTOR_EACH(acl, &resource->acls)
                 add_row(admin, rows,
-                        (struct acl){resource->resource_type, resource->resource_name,
-                                     resource->pattern_type, acl->principal, acl->host,
-                                     acl->operation, acl->permission_type});
+                        (struct acl){.resource_type = resource->resource_type,
+                                     .resource = resource->resource_name,
+                                     .pattern_type = resource->pattern_type,
+                                     .principal = acl->principal,
+                                     .host = acl->host,
+                                     .operation = acl->operation,
+                                     .permission = acl->permission_type});
     }
     return true;
 }
@@ -173,7 +186,7 @@ static bool add(struct admin_client *admin, const acl_vector *acls, json_t *rows
                 struct error *error)
 {
     struct create_acls_request request = {
-        create_acls_request_creation_array_create(&admin->client.arena, acls->count)};
+        .creations = create_acls_request_creation_array_create(&admin->client.arena, acls->count)};
     struct create_acls_response response;
     bool ok = true;
 
@@ -196,7 +209,7 @@ static bool remove_acls(struct admin_client *admin, const acl_vector *filters, j
                         struct error *error)
 {
     struct delete_acls_request request = {
-        delete_acls_request_filter_array_create(&admin->client.arena, filters->count)};
+        .filters = delete_acls_request_filter_array_create(&admin->client.arena, filters->count)};
     struct delete_acls_response response;
     bool ok = true;
 
@@ -212,9 +225,13 @@ static bool remove_acls(struct admin_client *admin, const acl_vector *filters, j
         VECTOR_EACH(acl, &result->matching_acls) {
             if (sync_client_check_code(&admin->client, acl->error_code, acl->error_message, error))
                 add_row(admin, rows,
-                        (struct acl){acl->resource_type, acl->resource_name, acl->pattern_type,
-                                     acl->principal, acl->host, acl->operation,
-                                     acl->permission_type});
+                        (struct acl){.resource_type = acl->resource_type,
+                                     .resource = acl->resource_name,
+                                     .pattern_type = acl->pattern_type,
+                                     .principal = acl->principal,
+                                     .host = acl->host,
+                                     .operation = acl->operation,
+                                     .permission = acl->permission_type});
             else
                 ok = false;
         }
@@ -242,6 +259,16 @@ static bool confirm(struct admin_client *admin, const acl_vector *filters, struc
            error_set(error, "nothing was removed");
 }
 
+static bool perform(struct admin_client *admin, int action, const acl_vector *acls, json_t *rows,
+                    struct error *error)
+{
+    if (action == ACLS_LIST)
+        return find(admin, acls, rows, error);
+    if (action == ACLS_ADD)
+        return add(admin, acls, rows, error);
+    return remove_acls(admin, acls, rows, error);
+}
+
 static bool act(struct admin_client *admin, const struct common_options *common,
                 struct error *error)
 {
@@ -251,9 +278,7 @@ static bool act(struct admin_client *admin, const struct common_options *common,
     acl_vector acls = {0};
     bool ok = acls_plan(options, &acls, error) && admin_client_connect(admin, &cluster, error) &&
               (common->action != ACLS_REMOVE || options->force || confirm(admin, &acls, error)) &&
-              (common->action == ACLS_LIST  ? find
-               : common->action == ACLS_ADD ? add
-                                            : remove_acls)(admin, &acls, rows, error);
+              perform(admin, common->action, &acls, rows, error);
 
     if (common->action != ACLS_LIST && !common->json && json_object_size(rows) > 0)
         output_line("%s:", common->action == ACLS_ADD ? "Added" : "Removed");

@@ -15,6 +15,9 @@ struct acls_options {
 
 typedef VECTOR(struct acl) acl_vector;
 
-/* The ACLs to add, or the filters by which to list or remove. Free them, whatever the result. */
+/*
+ * Turns the options into the ACLs to add, or into the filters by which to list or remove. The
+ * caller frees `acls`, whatever the result.
+ */
 MUST_CHECK bool acls_plan(const struct acls_options *options, acl_vector *acls,
                           struct error *error);

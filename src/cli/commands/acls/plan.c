@@ -1,4 +1,7 @@
-/* Turns the flags of kafka-acls.sh into ACLs: every resource, with every grant that suits it. */
+/*
+ * Turns the flags of kafka-acls.sh into ACLs: one for each combination of resource, operation,
+ * principal and host.
+ */
 #include "acls.h"
 
 #include <ctype.h>
@@ -14,7 +17,10 @@ struct acl_plan {
     unsigned operations; /* those named by --operation */
 };
 
-/* As Kafka does, it takes DescribeConfigs and DESCRIBE_CONFIGS. */
+/*
+ * Compares without case or underscores, since Kafka takes both DescribeConfigs and
+ * DESCRIBE_CONFIGS.
+ */
 static bool is_spelled(const char *name, const char *text)
 {
     for (; *name != '\0'; name++, text++) {
@@ -25,7 +31,7 @@ static bool is_spelled(const char *name, const char *text)
     return *text == '\0';
 }
 
-/* 0, which is "unknown", if it is not there. */
+/* Returns the index of a name, or 0, which stands for "unknown". */
 static int8_t number_of(const char *const *names, const char *text)
 {
     for (int8_t i = 1; names[i] != NULL; i++)
@@ -95,9 +101,12 @@ static bool add_resource(const struct acl_plan *plan, enum resource_type type, c
 {
     const struct acls_options *options = plan->options;
     bool has_role = options->producer || options->consumer;
-    unsigned operations = has_role ? operations_of_roles(options, type) : plan->operations ?: BIT(ALL);
-    struct acl acl = {(int8_t)type, slice_of_text(name),
-                      type == RESOURCE_CLUSTER ? PATTERN_LITERAL : plan->pattern_type};
+    unsigned named = plan->operations != 0 ? plan->operations : BIT(ALL);
+    unsigned operations = has_role ? operations_of_roles(options, type) : named;
+    struct acl acl = {.resource_type = (int8_t)type,
+                      .resource = slice_of_text(name),
+                      .pattern_type =
+                          type == RESOURCE_CLUSTER ? PATTERN_LITERAL : plan->pattern_type};
 
     if (options->allowed.count + options->denied.count == 0)
         add_filters(plan, acl);
@@ -142,7 +151,7 @@ static bool read_names(struct acl_plan *plan, struct error *error)
 
 bool acls_plan(const struct acls_options *options, acl_vector *acls, struct error *error)
 {
-    struct acl_plan plan = {options, acls};
+    struct acl_plan plan = {.options = options, .acls = acls};
 
     if (!read_names(&plan, error) ||
         !add_resources(&plan, RESOURCE_TOPIC, &options->topics, error) ||
@@ -152,7 +161,7 @@ bool acls_plan(const struct acls_options *options, acl_vector *acls, struct erro
          !add_resource(&plan, RESOURCE_CLUSTER, CLUSTER_RESOURCE, error)))
         return false;
     if (acls->count == 0 && options->common.action == ACLS_LIST)
-        add_filters(&plan, (struct acl){ACL_ANY, .pattern_type = ACL_ANY});
+        add_filters(&plan, (struct acl){.resource_type = ACL_ANY, .pattern_type = ACL_ANY});
     VECTOR_EACH(acl, acls)
         if (options->common.action == ACLS_ADD && acl_problem(acl) != NULL)
             return error_set(error, "%s", acl_problem(acl));

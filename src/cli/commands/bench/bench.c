@@ -100,10 +100,19 @@ static bool create_threads(struct bench_threads *threads, size_t count, struct e
 static struct dpdk *start_dpdk(const struct dpdk_config *config, struct loop *const *loops,
                                int loop_count, struct error *error)
 {
-    struct dpdk_share share = {loops[0], DPDK_SHARE_BYTES};
-    struct dpdk_options options = {config, loops[0], loops, loop_count, &share, 1, true};
+    struct dpdk_share share = {.loop = loops[0], .size_bytes = DPDK_SHARE_BYTES};
+    struct dpdk_options options = {.config = config,
+                                   .caller = loops[0],
+                                   .loops = loops,
+                                   .loop_count = loop_count,
+                                   .shares = &share,
+                                   .share_count = 1,
+                                   .carries_connects = true};
 
-    return host_open_dpdk(&options, &(struct dpdk_needs){config, loop_count, DPDK_SHARE_BYTES},
+    return host_open_dpdk(&options,
+                          &(struct dpdk_needs){.config = config,
+                                               .queue_count = loop_count,
+                                               .pinned_bytes = DPDK_SHARE_BYTES},
                           error);
 }
 
@@ -136,7 +145,7 @@ static void stop_loop(struct message *message, struct loop *loop)
 static void stop_threads(struct bench_threads *threads)
 {
     for (size_t i = 1; i <= threads->started_count; i++) {
-        struct message stop = {stop_loop};
+        struct message stop = {.run = stop_loop};
 
         loop_send(threads->loops.items[0], threads->loops.items[i], &stop);
         loop_turn(threads->loops.items[0], false);
@@ -198,7 +207,7 @@ static bool measure(const struct bench_options *options, struct load *load,
 static bool measure_and_report(const struct bench_options *options, struct load *load,
                                struct error *error)
 {
-    struct bench_outcome outcome = {load_result(load)};
+    struct bench_outcome outcome = {.result = load_result(load)};
     struct shown_error shown;
     bool ok = measure(options, load, &outcome, error);
 

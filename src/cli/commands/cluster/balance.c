@@ -1,27 +1,35 @@
 /*
- * Plans by single steps, each of which must make things more even: first a partition's racks, then
- * its topic's share of each broker, then the brokers' totals. So it ends, and an even cluster is
- * left alone.
+ * Plans a rebalance, without any I/O. It moves one replica at a time, and only if that makes the
+ * cluster more even. So it always ends, and it leaves an even cluster alone.
+ *
+ * Three things count, in this order: a partition's replicas should be on different racks, each
+ * topic should be spread evenly over the brokers, and the brokers' totals should be equal.
+ * Preferred leaders are then spread in the same way, by reordering each partition's replicas.
  */
 #include "cluster.h"
 
 struct balancer {
     struct cluster_snapshot *snapshot;
-    size_t counted;    /* how many of each partition's replicas: 1 counts leaders */
-    int64_t *of_topic; /* by the broker's place */
-    int64_t *of_all;
+    /*
+     * How many of each partition's first replicas are counted. With 1, only preferred leaders are.
+     */
+    size_t counted;
+    int64_t *of_topic; /* the current topic's count on each broker */
+    int64_t *of_all;   /* the same for all topics */
 };
 
-/* What a step would add to each unevenness, the gravest first. */
+/* How a step would change each kind of imbalance, in order of importance. Negative is better. */
 struct imbalance_change {
     int64_t racks, topic, all;
 };
 
 static bool is_less(struct imbalance_change a, struct imbalance_change b)
 {
-    return a.racks != b.racks   ? a.racks < b.racks
-           : a.topic != b.topic ? a.topic < b.topic
-                                : a.all < b.all;
+    if (a.racks != b.racks)
+        return a.racks < b.racks;
+    if (a.topic != b.topic)
+        return a.topic < b.topic;
+    return a.all < b.all;
 }
 
 static const struct metadata_response_broker *broker_at(const struct balancer *balancer, int place)
@@ -43,6 +51,7 @@ static void count_topic(const struct balancer *balancer,
     }
 }
 
+/* How many of the replicas, other than `except`, are on the same rack as the broker at `place`. */
 static int64_t count_rack_mates(const struct balancer *balancer,
                                 const struct wire_int32_array *replicas, const int32_t *except,
                                 int place)
@@ -60,10 +69,12 @@ static int64_t count_rack_mates(const struct balancer *balancer,
     return count;
 }
 
+/* A move helps only if its source has at least two more than its target, hence the 1. */
 static struct imbalance_change change_of(const struct balancer *balancer, int from, int to)
 {
-    return (struct imbalance_change){0, balancer->of_topic[to] + 1 - balancer->of_topic[from],
-                                     balancer->of_all[to] + 1 - balancer->of_all[from]};
+    return (struct imbalance_change){.racks = 0,
+                                     .topic = balancer->of_topic[to] + 1 - balancer->of_topic[from],
+                                     .all = balancer->of_all[to] + 1 - balancer->of_all[from]};
 }
 
 static void shift(const struct balancer *balancer, int from, int to)
@@ -105,6 +116,7 @@ static bool move_replica(const struct balancer *balancer, struct wire_int32_arra
     return true;
 }
 
+/* Makes the replica `id` the preferred leader, if that spreads the leaders more evenly. */
 static bool promote_replica(const struct balancer *balancer, struct wire_int32_array *replicas,
                             int32_t *id)
 {
@@ -137,8 +149,10 @@ static bool pass_over_topic(const struct balancer *balancer, struct metadata_res
 
 static void even_out(struct cluster_snapshot *snapshot, size_t counted, step *take_step)
 {
-    struct balancer balancer = {snapshot, counted, cluster_snapshot_counters(snapshot),
-                                cluster_snapshot_counters(snapshot)};
+    struct balancer balancer = {.snapshot = snapshot,
+                                .counted = counted,
+                                .of_topic = cluster_snapshot_counters(snapshot),
+                                .of_all = cluster_snapshot_counters(snapshot)};
 
     VECTOR_EACH(topic, &snapshot->metadata.topics)
         count_topic(&balancer, topic, balancer.of_all);

@@ -1,11 +1,16 @@
-/* Asks for moves and waits for them. The controller does the work, so this may be interrupted. */
+/*
+ * `millrace cluster --rebalance` and `--decommission`. They only ask for reassignments and wait for
+ * them. The controller does the work, so it is safe to interrupt them.
+ */
 #include "cluster.h"
+#include "millrace/config/live.h"
 
 #include <time.h>
 
 enum { POLL_MS = 200, NOTE_MS = 5000, WAIT_MS = 10000, NO_BROKER = -1 };
-enum { BROKER_RESOURCE = 4, EDIT_SET = 0, EDIT_DELETE = 1 };
+enum { BROKER_RESOURCE = 4 };
 
+/* With --throttle, sets or removes the replication throttle, as a default for all brokers. */
 static bool set_throttle(struct cluster_snapshot *snapshot, const struct cluster_options *options,
                          bool on, struct error *error)
 {
@@ -17,14 +22,17 @@ static bool set_throttle(struct cluster_snapshot *snapshot, const struct cluster
         {slice_of_text("follower.replication.throttled.rate"), operation, rate},
     };
     struct incremental_alter_configs_request_resource every_broker = {
-        BROKER_RESOURCE, slice_of_text(""), {rates, COUNT_OF(rates)}};
+        .resource_type = BROKER_RESOURCE,
+        .resource_name = slice_of_text(""),
+        .configs = {rates, COUNT_OF(rates)}};
     struct incremental_alter_configs_response response;
 
     if (!options->throttle.given)
         return true;
-    if (!admin_client_request(snapshot->admin, API_INCREMENTAL_ALTER_CONFIGS,
-                              &(struct incremental_alter_configs_request){{&every_broker, 1}},
-                              &response, error))
+    if (!admin_client_request(
+            snapshot->admin, API_INCREMENTAL_ALTER_CONFIGS,
+            &(struct incremental_alter_configs_request){.resources = {&every_broker, 1}}, &response,
+            error))
         return false;
     VECTOR_EACH(result, &response.responses)
         if (!sync_client_check_code(&snapshot->admin->client, result->error_code,
@@ -33,7 +41,7 @@ static bool set_throttle(struct cluster_snapshot *snapshot, const struct cluster
     return true;
 }
 
-/* Partitions that are being moved or, if a broker is named, that it still has. */
+/* Counts the partitions that are being reassigned or, if a broker is leaving, that it still has. */
 static bool count_unfinished(struct cluster_snapshot *snapshot, int32_t leaving, size_t *count,
                              struct error *error)
 {
@@ -49,8 +57,8 @@ static bool count_unfinished(struct cluster_snapshot *snapshot, int32_t leaving,
         return true;
     }
     if (!admin_client_request(snapshot->admin, API_LIST_PARTITION_REASSIGNMENTS,
-                              &(struct list_partition_reassignments_request){WAIT_MS}, &moves,
-                              error))
+                              &(struct list_partition_reassignments_request){.timeout_ms = WAIT_MS},
+                              &moves, error))
         return false;
     VECTOR_EACH(topic, &moves.topics)
         *count += topic->partitions.count;
@@ -58,7 +66,7 @@ static bool count_unfinished(struct cluster_snapshot *snapshot, int32_t leaving,
                                   error);
 }
 
-/* Waits until no more than `stuck` are unfinished. The last survey is taken after that. */
+/* Waits until no more than `stuck` partitions are unfinished, and then refreshes the snapshot. */
 static bool await_moves(struct cluster_snapshot *snapshot, int32_t leaving, size_t stuck,
                         struct error *error)
 {
@@ -73,7 +81,7 @@ static bool await_moves(struct cluster_snapshot *snapshot, int32_t leaving, size
                         count);
             note_ms += NOTE_MS;
         }
-        nanosleep(&(struct timespec){0, POLL_MS * NS_PER_MS}, NULL);
+        nanosleep(&(struct timespec){.tv_sec = 0, .tv_nsec = POLL_MS * NS_PER_MS}, NULL);
     }
     return error_wrap(error, "the moves go on, but cannot be watched");
 }
@@ -84,7 +92,8 @@ static struct alter_partition_reassignments_request copy_replicas(struct cluster
     struct arena *arena = &snapshot->admin->client.arena;
     const struct metadata_response_topic_array *topics = &snapshot->metadata.topics;
     struct alter_partition_reassignments_request request = {
-        WAIT_MS, alter_partition_reassignments_request_topic_array_create(arena, topics->count)};
+        .timeout_ms = WAIT_MS,
+        .topics = alter_partition_reassignments_request_topic_array_create(arena, topics->count)};
 
     for (size_t t = 0; t < topics->count; t++) {
         struct alter_partition_reassignments_request_topic *copy = &request.topics.items[t];
@@ -99,13 +108,14 @@ static struct alter_partition_reassignments_request copy_replicas(struct cluster
                                            found->replica_nodes.count * sizeof(int32_t)));
 
             copy->partitions.items[i] = (struct alter_partition_reassignments_request_partition){
-                found->partition_index, {(int32_t *)ids.data, found->replica_nodes.count}};
+                .partition_index = found->partition_index,
+                .replicas = {(int32_t *)ids.data, found->replica_nodes.count}};
         }
     }
     return request;
 }
 
-/* Leaves in `moves` only what the balanced topic has elsewhere, and adds a row for each. */
+/* Keeps in `moves` only the partitions whose replicas the plan changed, and adds a row for each. */
 static void keep_changes(struct alter_partition_reassignments_request_topic *moves,
                          const struct metadata_response_topic *balanced, json_t *rows)
 {
@@ -187,7 +197,10 @@ static bool elect_preferred(struct cluster_snapshot *snapshot, struct error *err
                                   error);
 }
 
-/* A partition that is moving lists its old replicas and its new, so no plan is made from that. */
+/*
+ * A partition that is being reassigned lists both its old and its new replicas. So a plan is made
+ * only once all earlier reassignments have finished.
+ */
 bool cluster_rebalance(struct cluster_snapshot *snapshot, const struct cluster_options *options,
                        struct error *error)
 {
@@ -225,7 +238,10 @@ static void print_plan(const struct decommission_broker_response *response, bool
     json_decref(rows);
 }
 
-/* The response lasts until the next survey. A dry run prints its plan even if that is refused. */
+/*
+ * The response lasts until the snapshot is refreshed. A dry run prints the plan even if it is
+ * refused.
+ */
 static bool ask_to_decommission(struct cluster_snapshot *snapshot,
                                 const struct cluster_options *options, bool validate_only,
                                 struct decommission_broker_response *response, struct error *error)
@@ -253,7 +269,10 @@ bool cluster_decommission(struct cluster_snapshot *snapshot, const struct cluste
     struct error ignored;
     size_t stuck = 0;
 
-    /* This comes first so that a refusal leaves alone a throttle that other moves are using. */
+    /*
+     * The request is validated before the throttle is set. A refusal then leaves alone a throttle
+     * that other reassignments are using.
+     */
     if (!ask_to_decommission(snapshot, options, true, &response, error))
         return false;
     if (options->dry_run)
@@ -265,6 +284,9 @@ bool cluster_decommission(struct cluster_snapshot *snapshot, const struct cluste
         return false;
     }
     print_plan(&response, options->common.json);
+    /*
+     * These partitions cannot move until a broker that is down returns, so they are not waited for.
+     */
     VECTOR_EACH(each, &response.partitions)
         stuck += ids_contain(&each->old_replicas, id) &&
                  (slice_equal(each->effect, slice_of_text("waits")) ||

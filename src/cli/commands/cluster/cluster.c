@@ -1,24 +1,28 @@
+/* `millrace cluster`: its options. describe.c shows the cluster, and change.c moves replicas. */
 #include "cluster.h"
 #include "cli/commands.h"
 
 static const char help[] =
     "Usage: millrace cluster [OPTION]...\n"
-    "Shows the brokers, and each partition that lacks a leader or a replica, with its lag.\n"
+    "Shows the brokers, and each partition that is offline or under-replicated, with its lag.\n"
     "\n"
     "To show more:\n"
-    "  --partitions                  every partition\n"
-    "  --topic NAME                  every partition of one topic\n"
+    "  --partitions                  show every partition\n"
+    "  --topic NAME                  show every partition of one topic\n"
     "\n"
-    "To change the cluster instead:\n"
-    "  --rebalance                   spread replicas over racks and brokers, then leaders\n"
-    "  --decommission ID             move every replica off a broker, for good\n"
-    "  --allow-fewer-replicas        decommission it even if topics must lose a replica\n"
-    "  --dry-run                     only print the moves, and any refusal\n"
-    "  --throttle BYTES              copy no more than this a second to or from a broker\n"
-    "Both wait for their moves. After Ctrl-C the moves go on; run the command again to wait\n"
-    "for them, and to lift the throttle.\n"
+    "To change the cluster:\n"
+    "  --rebalance                   spread replicas evenly over racks and brokers, and then\n"
+    "                                spread the leaders\n"
+    "  --decommission ID             move every replica off a broker, and retire it for good\n"
+    "  --allow-fewer-replicas        decommission it even if some topics must lose a replica\n"
+    "  --dry-run                     print the moves, or why they are refused; change nothing\n"
+    "  --throttle BYTES              limit the copying to and from each broker, per second\n"
     "\n"
-    "Connection and output:\n" TOOL_CLIENT_HELP "  --json                        print JSON\n"
+    "Both changes wait until their moves have finished. After Ctrl-C the moves go on. Run the\n"
+    "command again to wait for them and to remove the throttle.\n"
+    "\n"
+    "Connection and output:\n" TOOL_CLIENT_HELP
+    "  --json                        print the result as JSON\n"
     "\n"
     "Examples:\n"
     "  millrace cluster --topic logs\n"
@@ -60,7 +64,7 @@ static bool act(struct admin_client *admin, const struct common_options *common,
                 struct error *error)
 {
     const struct cluster_options *options = (const struct cluster_options *)common;
-    struct cluster_snapshot snapshot = {admin};
+    struct cluster_snapshot snapshot = {.admin = admin};
 
     if (!cluster_snapshot_open(&snapshot, error))
         return false;

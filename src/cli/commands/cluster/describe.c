@@ -1,10 +1,14 @@
+/*
+ * Shows the cluster. Each broker is asked for its own problems and for the log end offsets of its
+ * replicas, from which the followers' lag is computed.
+ */
 #include "cluster.h"
 #include "millrace/record/batch.h"
 
 struct cluster_report {
     struct cluster_snapshot *snapshot;
     json_t *brokers; /* rows, by id */
-    json_t *ends;    /* by "topic partition broker" */
+    json_t *ends;    /* log end offsets, by "topic partition broker" */
     json_t *partitions;
     json_t *refusing; /* the brokers that take no writes or do not answer, by id */
 };
@@ -27,7 +31,10 @@ static json_t *text_of(const struct cluster_report *report, struct slice text)
     return output_name((const char *)arena_copy(&report->snapshot->admin->client.arena, text).data);
 }
 
-/* A broker that is down is known only by its replicas. */
+/*
+ * Finds or adds a broker's row. It starts as "down", since such a broker appears only in the lists
+ * of replicas.
+ */
 static json_t *broker_row(const struct cluster_report *report, int32_t id)
 {
     const char *key = id_key(report, id);
@@ -50,7 +57,7 @@ static struct list_offsets_request request_ends(struct cluster_snapshot *snapsho
 {
     struct arena *arena = &snapshot->admin->client.arena;
     struct list_offsets_request request = {
-        ANY_REPLICA,
+        .replica_id = ANY_REPLICA,
         .topics = list_offsets_request_topic_array_create(arena, snapshot->metadata.topics.count)};
 
     request.topics.count = 0;
@@ -67,7 +74,7 @@ static struct list_offsets_request request_ends(struct cluster_snapshot *snapsho
         }
         if (held.count > 0)
             request.topics.items[request.topics.count++] =
-                (struct list_offsets_request_topic){topic->name, held};
+                (struct list_offsets_request_topic){.name = topic->name, .partitions = held};
     }
     return request;
 }
@@ -137,7 +144,10 @@ static void visit_broker(const struct cluster_report *report,
     json_object_set_new(row, "state", json_string(state));
 }
 
-/* Metadata leaves these out. They are down as far as the cluster goes, but one may be running. */
+/*
+ * Metadata leaves out fenced brokers, which the cluster counts as down. One may still be running,
+ * and able to say what is wrong.
+ */
 static void visit_fenced_brokers(const struct cluster_report *report)
 {
     struct client_context *context = &report->snapshot->admin->client.context;
@@ -266,8 +276,11 @@ static void print_report(const struct cluster_report *report, bool as_json)
 bool cluster_describe(struct cluster_snapshot *snapshot, const struct cluster_options *options,
                       struct error *error)
 {
-    struct cluster_report report = {snapshot, json_object(), json_object(), json_array(),
-                                    json_object()};
+    struct cluster_report report = {.snapshot = snapshot,
+                                    .brokers = json_object(),
+                                    .ends = json_object(),
+                                    .partitions = json_array(),
+                                    .refusing = json_object()};
 
     visit_fenced_brokers(&report);
     VECTOR_EACH(broker, &snapshot->metadata.brokers)

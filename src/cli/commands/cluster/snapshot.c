@@ -1,3 +1,4 @@
+/* Fetches the cluster's metadata and its registered brokers. The brokers are sorted by id. */
 #include "cluster.h"
 
 #include <stdlib.h>
@@ -37,8 +38,7 @@ bool cluster_snapshot_ask_broker(struct cluster_snapshot *snapshot, struct slice
     struct sync_client *client = &snapshot->admin->client;
     struct describe_cluster_request request = every_broker();
 
-    return remote_resolve((const char *)arena_copy(&client->arena, host).data, port, remote,
-                          error) &&
+    return sync_client_resolve(client, host, port, remote, error) &&
            sync_client_request(client, remote, API_DESCRIBE_CLUSTER, &request, response, error);
 }
 
@@ -85,7 +85,7 @@ int cluster_snapshot_find_broker(const struct cluster_snapshot *snapshot, int32_
 {
     const struct metadata_response_broker_array *brokers = &snapshot->metadata.brokers;
     const struct metadata_response_broker *found =
-        bsearch(&(struct metadata_response_broker){id}, brokers->items, brokers->count,
+        bsearch(&(struct metadata_response_broker){.node_id = id}, brokers->items, brokers->count,
                 sizeof(*found), compare_brokers);
 
     return found != NULL ? (int)(found - brokers->items) : -1;

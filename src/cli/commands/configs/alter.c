@@ -5,9 +5,8 @@
  */
 #include "cli/common/admin_client.h"
 #include "configs.h"
+#include "millrace/config/live.h"
 #include "millrace/config/properties.h"
-
-enum { EDIT_SET = 0, EDIT_DELETE = 1 };
 
 static bool add_pair(json_t *changes, struct slice pair, struct error *error)
 {
@@ -27,6 +26,7 @@ static bool add_pair(json_t *changes, struct slice pair, struct error *error)
     return true;
 }
 
+/* Splits --add-config at the commas that are outside brackets. */
 static bool add_pairs(json_t *changes, const char *text, struct error *error)
 {
     const char *start = text;
@@ -46,7 +46,7 @@ static bool add_pairs(json_t *changes, const char *text, struct error *error)
     }
 }
 
-/* A setting that is to be deleted maps to null. */
+/* Collects the changes by name. A setting that is to be deleted maps to null. */
 static bool read_changes(json_t *changes, const struct configs_options *options,
                          struct error *error)
 {
@@ -88,8 +88,7 @@ static bool choose_broker(struct admin_client *admin, const struct configs_optio
         return true;
     VECTOR_EACH(broker, &cluster.brokers)
         if (broker->node_id == strtol(options->name, NULL, 10))
-            return remote_resolve((const char *)arena_copy(&admin->client.arena, broker->host).data,
-                                  broker->port, remote, error);
+            return sync_client_resolve(&admin->client, broker->host, broker->port, remote, error);
     return error_set(error, "broker \"%s\" does not exist", options->name);
 }
 

@@ -1,3 +1,4 @@
+/* `millrace configs`: its options, and --describe. alter.c has --alter. */
 #include "configs.h"
 
 #include "cli/commands.h"
@@ -7,25 +8,26 @@ static const char help[] =
     "Shows and changes the settings of topics and brokers, as kafka-configs.sh does.\n"
     "\n"
     "Actions:\n"
-    "  --describe                    show the settings that were set on the entity\n"
-    "  --alter                       change some, and keep the others\n"
+    "  --describe                    show the settings that were set on the entity itself\n"
+    "  --alter                       change some settings, and keep the others\n"
     "\n"
     "Entity:\n"
     "  --topic NAME, --broker ID     one topic, or one broker\n"
-    "  --entity-type topics|brokers  with --describe and no name, all of them\n"
+    "  --entity-type topics|brokers  the type of entity; with --describe and no name, all of them\n"
     "  --entity-name NAME            the topic's name or the broker's id\n"
-    "  --entity-default              what is set for all brokers at once\n"
+    "  --entity-default              the dynamic defaults that apply to all brokers\n"
     "  --broker-defaults             short for --entity-type brokers --entity-default\n"
     "\n"
     "With --describe:\n"
-    "  --all                         every setting in force, and where its value comes from\n"
+    "  --all                         show every setting in force, and where its value comes from\n"
     "\n"
     "With --alter:\n"
-    "  --add-config K=V,K=[V,V]      brackets keep a list together\n"
-    "  --add-config-file FILE        the same, from a properties file\n"
-    "  --delete-config K,K           go back to the default\n"
+    "  --add-config K=V,K=[V,V]      set these; put a value that is a list in brackets\n"
+    "  --add-config-file FILE        set those in a properties file\n"
+    "  --delete-config K,K           remove these, so that their defaults apply again\n"
     "\n"
-    "Connection and output:\n" TOOL_CLIENT_HELP "  --json                        print JSON\n"
+    "Connection and output:\n" TOOL_CLIENT_HELP
+    "  --json                        print the result as JSON\n"
     "\n"
     "Examples:\n"
     "  millrace configs --describe --topic logs --all\n"
@@ -65,6 +67,7 @@ static const struct tool_option table[] = {
     {"user-defaults", OPTION_UNSUPPORTED, .text = "see `millrace users` and `millrace quotas`"},
 };
 
+/* Reduces the several ways to name an entity to `resource`, `level`, `noun` and `name`. */
 static bool resolve_entity(struct configs_options *options, struct error *error)
 {
     int types = !!options->type + !!options->topic + !!options->broker + options->broker_defaults;
@@ -113,7 +116,10 @@ static bool check(struct common_options *common, struct error *error)
            error_set(error, "--alter needs --add-config, --add-config-file or --delete-config");
 }
 
-/* Asking a broker that does not exist would only time out. */
+/*
+ * Lists the entities to describe. It checks that a named one exists, because a request for an
+ * unknown broker would only time out.
+ */
 static bool find_entities(json_t *names, struct rdkafka_client *client,
                           const struct configs_options *options, struct error *error)
 {
@@ -127,7 +133,7 @@ static bool find_entities(json_t *names, struct rdkafka_client *client,
         json_t *name = topics ? output_name(metadata->topics[i].topic)
                               : json_sprintf("%d", metadata->brokers[i].id);
 
-        /* Every broker knows the defaults. */
+        /* Any broker can report the defaults, so only the first is asked. */
         if (options->name != NULL ? strcmp(options->name, json_string_value(name)) == 0
                                   : !options->entity_default || i == 0)
             json_array_append(names, name);

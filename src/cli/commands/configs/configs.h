@@ -9,7 +9,7 @@ struct configs_options {
     text_vector added, deleted;
     bool entity_default, broker_defaults, all;
 
-    /* What those come to. `name` is NULL for every entity of the type. */
+    /* These are derived from the options. `name` is then NULL for all entities of the type. */
     rd_kafka_ResourceType_t resource;
     rd_kafka_ConfigSource_t level;
     const char *noun;

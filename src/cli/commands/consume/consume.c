@@ -1,3 +1,4 @@
+/* `millrace consume`: its options, and the client properties that they come to. */
 #include "consume.h"
 
 #include "cli/commands.h"
@@ -6,33 +7,36 @@
 
 static const char help[] =
     "Usage: millrace consume --topic NAME [OPTION]...\n"
-    "Prints records, one a line, until Ctrl-C, as kafka-console-consumer.sh does.\n"
-    "Bytes go unchanged to a pipe or a file. On a terminal, control characters are escaped.\n"
+    "Prints records, one on each line, until Ctrl-C, as kafka-console-consumer.sh does.\n"
+    "A pipe or a file gets the bytes unchanged. On a terminal, control characters are escaped.\n"
     "\n"
     "What to read:\n"
-    "  --topic NAME | --include PATTERN\n"
-    "  --from-beginning              start with the oldest record, not with the next to come\n"
-    "  --group NAME                  share the topic with the group, resume from its offsets,\n"
-    "                                and commit what has been printed\n"
-    "  --partition N [--offset N]    one partition, from an offset, earliest or latest\n"
-    "  --isolation-level LEVEL       read_committed or read_uncommitted (the latter)\n"
+    "  --topic NAME                  one topic\n"
+    "  --include PATTERN             every topic whose name matches a regular expression\n"
+    "  --from-beginning              start at the oldest record (default: at the next new one)\n"
+    "  --group NAME                  join this consumer group, resume from its offsets, and\n"
+    "                                commit what has been printed\n"
+    "  --partition N                 read only this partition\n"
+    "  --offset N|earliest|latest    with --partition, where to start\n"
+    "  --isolation-level LEVEL       read_committed or read_uncommitted (default)\n"
     "\n"
     "When to stop:\n"
-    "  --max-messages N              after so many records\n"
-    "  --timeout-ms MS               when none has come for so long\n"
+    "  --max-messages N              after this many records\n"
+    "  --timeout-ms MS               when no record has come for this long\n"
     "\n"
     "What to print:\n"
-    "  --property KEY=VALUE          may be repeated, or put in --formatter-config FILE\n"
+    "  --property KEY=VALUE          one of these properties of the formatter; may be repeated\n"
     "      print.timestamp, print.partition, print.offset, print.headers, print.key and\n"
-    "      print.value are true or false; key.separator (a tab), line.separator,\n"
-    "      headers.separator and null.literal are text\n"
+    "      print.value are true or false. key.separator (default: a tab), line.separator,\n"
+    "      headers.separator and null.literal are text.\n"
+    "  --formatter-config FILE       a file of those properties\n"
     "  --key-deserializer CLASS, --value-deserializer CLASS\n"
-    "                                Kafka's String, ByteArray, Short, Integer or Long one\n"
-    "  --skip-message-on-error       pass over a record that it cannot read\n"
-    "  --json                        one object a line, with every field\n"
+    "                                Kafka's String, ByteArray, Short, Integer or Long class\n"
+    "  --skip-message-on-error       skip a record that cannot be deserialized, and go on\n"
+    "  --json                        print each record as one line of JSON, with every field\n"
     "\n"
-    "Connection:\n" TOOL_CLIENT_HELP
-    "  --consumer.config, --consumer-property   other names for those two\n"
+    "Connection:\n" TOOL_CLIENT_HELP "  --consumer.config, --consumer-property\n"
+    "                                other names for the last two\n"
     "\n"
     "Examples:\n"
     "  millrace consume --topic logs --from-beginning --timeout-ms 1000\n"
@@ -118,11 +122,13 @@ static bool resolve_start(struct consume_options *options, json_t *properties, s
         return error_set(error, "--from-beginning contradicts auto.offset.reset=%s", reset);
     if (options->offset == NULL && reset != NULL && strcmp(reset, "earliest") == 0)
         options->start = RD_KAFKA_OFFSET_BEGINNING;
-    /* An offset that is not in the log is a mistake to report, not a reason to go elsewhere. */
-    client_properties_default(properties, "auto.offset.reset",
-                              options->start >= 0                           ? "error"
-                              : options->start == RD_KAFKA_OFFSET_BEGINNING ? "earliest"
-                                                                            : "latest");
+    /* If the user named an offset that is not in the log, that is reported and not skipped over. */
+    if (options->start >= 0)
+        client_properties_default(properties, "auto.offset.reset", "error");
+    else
+        client_properties_default(properties, "auto.offset.reset",
+                                  options->start == RD_KAFKA_OFFSET_BEGINNING ? "earliest"
+                                                                              : "latest");
     return true;
 }
 
@@ -139,12 +145,13 @@ static bool resolve_group(const struct consume_options *options, json_t *propert
     if (commits != NULL && strcasecmp(commits, "true") != 0 && strcasecmp(commits, "false") != 0)
         return error_set(error, "enable.auto.commit must be true or false");
     *in_group = group != NULL || options->group != NULL;
-    /* librdkafka wants a name even from a reader that never joins or commits. */
+    /* librdkafka requires a group.id even of a consumer that never joins or commits. */
     client_properties_default(properties, "group.id",
                               options->group ? options->group : "console-consumer");
     override_property(properties, "enable.auto.commit",
                       *in_group && (commits == NULL || strcasecmp(commits, "true") == 0) ? "true"
                                                                                          : "false");
+    /* The output queue stores an offset only once its record has been written out. */
     override_property(properties, "enable.auto.offset.store", "false");
     override_property(properties, "enable.partition.eof", "true");
     return true;
@@ -153,7 +160,9 @@ static bool resolve_group(const struct consume_options *options, json_t *propert
 static bool run(struct common_options *common, struct error *error)
 {
     struct consume_options *options = (struct consume_options *)common;
-    /* A waiting fetch holds up whatever else its connection has to ask. */
+    /*
+     * The fetch wait is short because a waiting fetch delays every other request on its connection.
+     */
     json_t *properties = json_pack("{s:s, s:s, s:s}", "check.crcs", "true", "fetch.wait.max.ms",
                                    "100", "topic.metadata.refresh.interval.ms", "10000");
     bool in_group = false;

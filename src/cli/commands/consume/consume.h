@@ -8,7 +8,10 @@ struct record_style {
     const char *key_separator, *line_separator, *headers_separator, *null_literal;
     const char *key_class, *value_class, *header_class; /* deserializers; may be NULL */
 
-    int key_bytes, value_bytes, header_bytes; /* of an integer, or 0 for the bytes as they are */
+    /*
+     * The width of the integer that each deserializer reads, or 0 to print the bytes as they are.
+     */
+    int key_bytes, value_bytes, header_bytes;
     bool json, terminal;
 };
 
@@ -20,10 +23,16 @@ struct consume_options {
     bool from_beginning, skip_on_error;
     struct record_style style;
     regex_t pattern; /* of --include */
-    int64_t start;   /* an offset or one of librdkafka's names for one, when there is no group */
+    /*
+     * Where to start without a group: an offset, RD_KAFKA_OFFSET_BEGINNING or RD_KAFKA_OFFSET_END.
+     */
+    int64_t start;
 };
 
-/* The classes in `style` may be set already. */
+/*
+ * Reads the formatter's properties from a file, which may be NULL, and from pairs. The
+ * deserializers' classes in `style` may have been set already.
+ */
 MUST_CHECK bool record_style_read(struct record_style *style, const char *path,
                                   const text_vector *pairs, struct arena *arena,
                                   struct error *error);
@@ -33,7 +42,7 @@ MUST_CHECK bool record_format(const struct record_style *style, rd_kafka_message
 
 struct queued_record {
     rd_kafka_message_t *message;
-    size_t end; /* of its text */
+    size_t end; /* where its text ends in the queue's bytes */
 };
 
 /*
@@ -42,15 +51,17 @@ struct queued_record {
  */
 struct output_queue {
     bool commits;
-    int64_t written; /* records */
-    int failure;     /* the errno that stopped it for good, or 0 */
+    int64_t written; /* how many records were written out whole */
+    int failure;     /* the errno that ended all writing, or 0 */
     byte_vector bytes;
     VECTOR(struct queued_record) records;
 };
 
-/* Takes a message whose text has just been appended to `bytes`. */
+/* Takes ownership of a message whose text has just been appended to `bytes`. */
 void output_queue_add(struct output_queue *queue, rd_kafka_message_t *message);
-/* Writes what it can, until a failure or Ctrl-C, and drops the rest. */
+/*
+ * Writes the queue out and empties it. After a failure or Ctrl-C, the rest is dropped uncommitted.
+ */
 void output_queue_flush(struct output_queue *queue);
 void output_queue_free(struct output_queue *queue);
 
@@ -59,13 +70,14 @@ struct partition_finder {
     struct rdkafka_client *client;
     const struct consume_options *options;
     bool in_group;
-    bool found;       /* anything, so far */
+    bool found;       /* whether any partition has been found yet */
     int64_t next_ms;  /* when to look again */
     json_t *followed; /* each topic's count of assigned partitions; NULL before the first look */
 };
 
 enum lookup_result { LOOKUP_DONE, LOOKUP_NO_ANSWER, LOOKUP_REFUSED };
 
+/* Fetches metadata, starts to read any partitions that are new, and sets `next_ms`. */
 MUST_CHECK enum lookup_result partition_finder_update(struct partition_finder *finder,
                                                       struct error *error);
 

@@ -1,6 +1,7 @@
 /*
- * A member of a group subscribes once there is something to read. Any other reader assigns itself
- * the partitions, so it starts at once and leaves no group behind.
+ * Finds the partitions to read. A member of a group subscribes as soon as a topic exists. Without a
+ * group, the consumer assigns the partitions to itself, so it starts at once and leaves no group
+ * behind.
  */
 #include "consume.h"
 
@@ -34,7 +35,10 @@ static bool assign(const struct partition_finder *finder, rd_kafka_topic_partiti
     return false;
 }
 
-/* All that is in a partition which appeared after the start is new. */
+/*
+ * Adds the topic's partitions that are not yet being read. One that appeared after the start holds
+ * only new records, so it is read from its beginning.
+ */
 static bool add_new_partitions(const struct partition_finder *finder,
                                const rd_kafka_metadata_topic_t *topic, bool at_start,
                                rd_kafka_topic_partition_list_t *added, struct error *error)
@@ -86,6 +90,7 @@ enum lookup_result partition_finder_update(struct partition_finder *finder, stru
     if (!finder->found)
         finder->next_ms = tool_monotonic_ms() + WHILE_MISSING_MS;
     else if (finder->in_group || finder->options->partition.given)
+        /* librdkafka tracks a subscription itself, and a single partition needs no more lookups. */
         finder->next_ms = INT64_MAX;
     rd_kafka_topic_partition_list_destroy(added);
     rd_kafka_metadata_destroy(metadata);

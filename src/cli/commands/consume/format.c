@@ -66,7 +66,7 @@ bool record_style_read(struct record_style *style, const char *path, const text_
            read_class(style->header_class, &style->header_bytes, error);
 }
 
-/* One record's walk through its fields. */
+/* The state of formatting one record. */
 struct line_writer {
     const struct record_style *style;
     byte_vector *out;
@@ -74,7 +74,10 @@ struct line_writer {
     bool started, ok;
 };
 
-/* Whether the field is a number of `width` bytes. One of another size fails the record. */
+/*
+ * Reads the field as an integer, unless `width` is 0 or the field is null. A field of another size
+ * fails the record.
+ */
 static bool read_integer(struct line_writer *writer, struct slice field, int width, int64_t *number)
 {
     if (width == 0 || field.data == NULL)
@@ -84,9 +87,12 @@ static bool read_integer(struct line_writer *writer, struct slice field, int wid
                                field.size, width);
         return false;
     }
-    *number = width == 2   ? load_i16(field.data)
-              : width == 4 ? load_i32(field.data)
-                           : load_i64(field.data);
+    if (width == 2)
+        *number = load_i16(field.data);
+    else if (width == 4)
+        *number = load_i32(field.data);
+    else
+        *number = load_i64(field.data);
     return true;
 }
 
@@ -103,7 +109,7 @@ static void add_number(struct line_writer *writer, const char *label, int64_t nu
     add_text(writer, text);
 }
 
-/* Tabs and newlines only lay text out, so a terminal gets those too. */
+/* Escapes a field for a terminal. Tabs and newlines are harmless, so they are left as they are. */
 static void add_escaped(byte_vector *out, struct slice field)
 {
     size_t start = 0;
@@ -132,7 +138,7 @@ static void add_field(struct line_writer *writer, struct slice field, int width)
         pack_bytes(writer->out, field);
 }
 
-/* Passes `wanted` on, after the separator that its field then needs. */
+/* Returns `wanted`. If that is true and a field came before, it first adds the separator. */
 static bool begin(struct line_writer *writer, bool wanted)
 {
     if (wanted && writer->started)
@@ -225,7 +231,7 @@ static void add_json(struct line_writer *writer, rd_kafka_message_t *message)
 bool record_format(const struct record_style *style, rd_kafka_message_t *message, byte_vector *out,
                    struct error *error)
 {
-    struct line_writer writer = {style, out, error, .ok = true};
+    struct line_writer writer = {.style = style, .out = out, .error = error, .ok = true};
     size_t before = out->count;
 
     (style->json ? add_json : add_plain)(&writer, message);

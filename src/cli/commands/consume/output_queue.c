@@ -1,3 +1,7 @@
+/*
+ * Writes with write(2) and not through stdio, so that it knows exactly which records have left the
+ * process.
+ */
 #include "consume.h"
 
 #include <errno.h>
@@ -8,7 +12,8 @@ enum { FLUSH_BYTES = 64 * KIB, FLUSH_RECORDS = 1024, POLL_MS = 100 };
 
 void output_queue_add(struct output_queue *queue, rd_kafka_message_t *message)
 {
-    VECTOR_PUSH(&queue->records, (struct queued_record){message, queue->bytes.count});
+    VECTOR_PUSH(&queue->records,
+                (struct queued_record){.message = message, .end = queue->bytes.count});
     if (queue->bytes.count >= FLUSH_BYTES || queue->records.count >= FLUSH_RECORDS)
         output_queue_flush(queue);
 }
@@ -29,7 +34,7 @@ static size_t write_out(struct output_queue *queue)
         if (size >= 0)
             done += size;
         else if (errno == EAGAIN)
-            poll(&(struct pollfd){STDOUT_FILENO, POLLOUT}, 1, POLL_MS);
+            poll(&(struct pollfd){.fd = STDOUT_FILENO, .events = POLLOUT}, 1, POLL_MS);
         else if (errno != EINTR)
             queue->failure = errno;
     }
@@ -46,7 +51,10 @@ void output_queue_flush(struct output_queue *queue)
 
         if (record->end <= done && !stopped_before) {
             queue->written++;
-            /* This fails only for a partition that was taken away, whose next owner repeats it. */
+            /*
+             * This fails only for a partition that was revoked, whose next owner reads the record
+             * again.
+             */
             if (queue->commits)
                 rd_kafka_offset_store(message->rkt, message->partition, message->offset);
         }

@@ -1,4 +1,7 @@
-/* The loop that takes records from the library to the spool, and its orderly end. */
+/*
+ * The main loop of `millrace consume`. It moves records from librdkafka to the output queue,
+ * decides when to stop, and then commits what was written.
+ */
 #include "cli/common/partitions.h"
 #include "consume.h"
 
@@ -13,12 +16,15 @@ struct record_receiver {
     struct partition_finder finder;
     struct output_queue queue;
     int64_t taken;
-    bool assigned;         /* false while a member awaits its share */
+    bool assigned;         /* false while a member waits for its assignment */
     json_t *finished;      /* the set of partitions that have been read to their end */
-    int64_t idle_since_ms; /* when the silence began, or INT64_MAX if it has not */
+    int64_t idle_since_ms; /* when the polls began to come back empty, or INT64_MAX */
 };
 
-/* What was written is stored first, so that the commit on the way out covers it. */
+/*
+ * The queue is flushed first, so that the commit for revoked partitions covers all that was
+ * printed.
+ */
 static void on_rebalance(rd_kafka_t *handle, rd_kafka_resp_err_t event,
                          rd_kafka_topic_partition_list_t *partitions, void *opaque)
 {
@@ -59,7 +65,7 @@ static bool take_event(const rd_kafka_message_t *event, struct error *error)
 
     if (event->err == RD_KAFKA_RESP_ERR__PARTITION_EOF)
         return true;
-    /* The library gets over these by itself. */
+    /* librdkafka recovers from these by itself. */
     if (event->err == RD_KAFKA_RESP_ERR__MAX_POLL_EXCEEDED ||
         event->err == RD_KAFKA_RESP_ERR__TRANSPORT || event->err == RD_KAFKA_RESP_ERR__TIMED_OUT) {
         output_note("warning: %s", reason);
@@ -122,8 +128,9 @@ static const char *describe_absence(const struct consume_options *options, struc
 enum idle_state { IDLE_KEEP_WAITING, IDLE_FINISHED, IDLE_FAILED };
 
 /*
- * --timeout-ms ends a run well only if there is no more: joining a group, a pause in fetching and a
- * lost broker are silent too.
+ * Is called when a poll brought nothing. No records come while a group rebalances or a broker is
+ * down either. So --timeout-ms counts as success only once every assigned partition has been read
+ * to its end.
  */
 static enum idle_state check_idle_timeout(struct record_receiver *receiver, struct error *error)
 {
@@ -193,7 +200,9 @@ static void finish(struct record_receiver *receiver)
     rd_kafka_t *handle = receiver->client.handle;
 
     output_queue_flush(queue);
-    /* Without a broker the commit takes long to fail, so Ctrl-C must work again. */
+    /*
+     * If no broker is up, the commit takes a long time to fail, so Ctrl-C must be able to end it.
+     */
     tool_release_interrupts();
     if (queue->failure != 0 && queue->failure != EPIPE && queue->failure != EINTR)
         output_problem("cannot write the output: %s", strerror(queue->failure));
@@ -213,9 +222,9 @@ bool consume_receive(const struct consume_options *options, json_t *properties, 
                      struct error *error)
 {
     struct record_receiver receiver = {
-        options,
+        .options = options,
         .client.owner = &receiver,
-        .finder = {&receiver.client, options, in_group},
+        .finder = {.client = &receiver.client, .options = options, .in_group = in_group},
         .assigned = !in_group,
         .finished = json_object(),
         .idle_since_ms = INT64_MAX,

@@ -1,3 +1,7 @@
+/*
+ * `millrace dump`: its options, and the choice of files. It reads them directly, and may run while
+ * a broker is writing them.
+ */
 #include "dump.h"
 
 #include "cli/commands.h"
@@ -9,19 +13,22 @@
 
 static const char help[] =
     "Usage: millrace dump [OPTION]... FILE|FOLDER...\n"
-    "Prints and checks .log, .index and .timeindex files, or all those in a partition's folder,\n"
-    "as kafka-dump-log.sh does. It needs no broker, and changes nothing. Every checksum and\n"
-    "record is checked; damage is reported with its position, and the exit status is then 1.\n"
+    "Prints and checks .log, .index and .timeindex files, as kafka-dump-log.sh does. Given a\n"
+    "partition's folder, it takes all such files in it. It needs no broker, and changes nothing.\n"
     "\n"
-    "  --files LIST                  more paths, with commas between\n"
-    "  --deep-iteration              a line for each record, not just each batch\n"
-    "  --print-data-log              with its key and value\n"
-    "  --skip-record-metadata        with nothing but those\n"
-    "  --offsets-decoder             read them as the records of __consumer_offsets\n"
-    "  --max-bytes N                 read only so much of each .log\n"
+    "Every checksum and record is checked. Damage is reported with its position in the file, and\n"
+    "the exit status is then 1.\n"
+    "\n"
+    "Options:\n"
+    "  --files LIST                  more paths, separated by commas\n"
+    "  --deep-iteration              print a line for each record, as well as for each batch\n"
+    "  --print-data-log              also print each record's key and value\n"
+    "  --skip-record-metadata        print only the key and value of each record\n"
+    "  --offsets-decoder             decode keys and values as those of __consumer_offsets\n"
+    "  --max-bytes N                 read at most this much of each .log file\n"
     "  --verify-index-only           check indexes without printing their entries\n"
-    "  --index-sanity-check          the same\n"
-    "  --json                        one object a line\n"
+    "  --index-sanity-check          the same as --verify-index-only\n"
+    "  --json                        print each line as a JSON object\n"
     "\n"
     "Examples:\n"
     "  millrace dump ~/.local/share/millrace/logs-0 > /dev/null && echo sound\n"
@@ -82,7 +89,10 @@ static bool is_newest_segment(const char *folder, const char *name)
     return newest;
 }
 
-/* A segment that has rolled is sealed by its shard's next checkpoint. Any shard may be its. */
+/*
+ * A segment that has rolled is sealed by its shard's next checkpoint. Which shard owns it is not on
+ * disk, so it may be unsealed if any shard's checkpoint is no newer than it.
+ */
 static bool awaits_checkpoint(DIR *checkpoints, const char *path)
 {
     struct stat segment, checkpoint;
@@ -115,7 +125,7 @@ bool dump_may_be_unsealed(const char *path)
 
 static void dump_one(const struct dump_options *options, const char *path)
 {
-    /* Recovery keeps what it cuts off under this name. */
+    /* Files such as .log.cut and .log.damaged hold batches too. */
     enum file_kind kind = strstr(basename(path), ".log.") != NULL ? FILE_LOG : kind_of(path);
     struct dump_file file;
     struct error error;
@@ -169,7 +179,7 @@ static bool run(struct common_options *common, struct error *error)
 
     (void)error;
     VECTOR_EACH(list, &options->files) {
-        /* A comma may be part of a name. */
+        /* A path that exists is not split, since a comma may be part of its name. */
         json_t *paths = access(*list, F_OK) == 0 ? json_pack("[o]", json_string_nocheck(*list))
                                                  : tool_split(*list, ',');
 

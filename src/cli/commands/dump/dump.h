@@ -1,4 +1,7 @@
-/* The parts of `millrace dump`. Damage that can be stepped over goes to output_problem. */
+/*
+ * The parts of `millrace dump`. Damage that can be skipped is reported with output_problem. A
+ * function fails only if it cannot go on with the file.
+ */
 #pragma once
 
 #include "cli/common/tool.h"
@@ -11,7 +14,7 @@ struct dump_options {
     bool records, data, skip_record_metadata, offsets_decoder, verify_index_only;
 };
 
-/* Read by position and not mapped, since a running broker may shorten it. */
+/* A file is read with pread and not mapped, because a running broker may shorten it. */
 struct dump_file {
     const char *path;
     int descriptor;
@@ -20,16 +23,16 @@ struct dump_file {
 };
 
 MUST_CHECK bool dump_file_open(struct dump_file *file, const char *path, struct error *error);
-/* All of the bytes, or a failure. */
+/* Reads exactly `size` bytes, or fails. */
 MUST_CHECK bool dump_file_read(const struct dump_file *file, int64_t position, void *bytes,
                                size_t size, struct error *error);
 bool dump_file_is_zero_from(const struct dump_file *file, int64_t position);
 void dump_file_close(struct dump_file *file);
 
-/* Takes `fields`, and prints one line: Kafka's "name: value" pairs, or JSON with the type. */
+/* Prints `fields` as one line, of Kafka's "name: value" pairs or of JSON, and frees it. */
 void dump_print(const struct dump_options *options, const struct dump_file *file, const char *type,
                 json_t *fields);
-/* Bytes as dump_print should get them. */
+/* Makes a value for dump_print of a key, a value or a header. */
 json_t *dump_bytes(const struct dump_options *options, struct slice bytes);
 
 MUST_CHECK bool dump_log(const struct dump_options *options, const struct dump_file *file,
@@ -37,5 +40,5 @@ MUST_CHECK bool dump_log(const struct dump_options *options, const struct dump_f
 MUST_CHECK bool dump_index(const struct dump_options *options, const struct dump_file *file,
                            bool by_time, struct error *error);
 
-/* Whether it is a segment of Millrace's whose tail may still be in the journal. */
+/* Whether the file is a Millrace segment whose last bytes may so far be only in the journal. */
 bool dump_may_be_unsealed(const char *path);

@@ -1,4 +1,4 @@
-/* What dumping a log and dumping an index share. */
+/* Reads files and prints lines, for both logs and indexes. */
 #include "dump.h"
 
 #include <errno.h>
@@ -21,7 +21,8 @@ bool dump_file_open(struct dump_file *file, const char *path, struct error *erro
     struct stat status;
 
     /* Opening a named pipe must not wait for a writer. */
-    *file = (struct dump_file){path, open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK),
+    *file = (struct dump_file){.path = path,
+                               .descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK),
                                .base_offset = base_offset_of(path)};
     if (file->descriptor < 0 || fstat(file->descriptor, &status) != 0)
         return error_system(error, errno, "cannot open it");

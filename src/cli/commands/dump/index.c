@@ -8,7 +8,10 @@ struct dumped_entry {
     int64_t value; /* a position or a timestamp */
 };
 
-/* Entries are in the log's order, so one pass over its headers serves them all. */
+/*
+ * The segment beside the index. A time index's entries are in the log's order, so one pass over the
+ * batch headers checks them all.
+ */
 struct dump_cursor {
     struct dump_file log;
     bool open;
@@ -49,15 +52,16 @@ static bool dump_entries(const struct dump_options *options, const struct dump_f
                          bool by_time, struct dump_cursor *cursor, struct error *error)
 {
     int64_t size = by_time ? TIME_ENTRY_BYTES : OFFSET_ENTRY_BYTES;
-    struct dumped_entry last = {file->base_offset - 1, -1};
+    struct dumped_entry last = {.offset = file->base_offset - 1, .value = -1};
     uint8_t bytes[TIME_ENTRY_BYTES];
 
     for (int64_t position = 0; position < file->size_bytes && !ferror(stdout); position += size) {
         if (!dump_file_read(file, position, bytes, size, error))
             return dump_file_is_zero_from(file, position);
 
-        struct dumped_entry entry = {file->base_offset + load_i32(bytes + (by_time ? 8 : 0)),
-                                     by_time ? load_i64(bytes) : load_i32(bytes + 4)};
+        struct dumped_entry entry = {.offset =
+                                         file->base_offset + load_i32(bytes + (by_time ? 8 : 0)),
+                                     .value = by_time ? load_i64(bytes) : load_i32(bytes + 4)};
 
         /* Kafka keeps an active segment's indexes padded with zeroes. */
         if (entry.offset == file->base_offset && entry.value == 0 &&
@@ -70,11 +74,12 @@ static bool dump_entries(const struct dump_options *options, const struct dump_f
                                : json_pack("{s:I, s:I}", "offset", (json_int_t)entry.offset,
                                            "position", (json_int_t)entry.value));
 
-        const char *problem = entry.offset <= last.offset || entry.value <= last.value
-                                  ? "it is out of order"
-                              : cursor->open ? compare_with_log(cursor, entry, by_time)
-                                             : NULL;
+        const char *problem = NULL;
 
+        if (entry.offset <= last.offset || entry.value <= last.value)
+            problem = "it is out of order";
+        else if (cursor->open)
+            problem = compare_with_log(cursor, entry, by_time);
         if (problem != NULL)
             return error_set(error, "the entry at position %" PRId64 " (offset %" PRId64 "): %s",
                              position, entry.offset, problem);

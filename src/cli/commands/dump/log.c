@@ -10,7 +10,7 @@ struct log_dump {
     byte_vector batch;
     struct batch_header header;
     int64_t position;
-    int64_t next_offset; /* the least that may follow; compaction leaves gaps */
+    int64_t next_offset; /* the lowest offset that may follow; compaction leaves gaps */
 };
 
 static const char *time_name(const struct batch_header *header)
@@ -72,6 +72,10 @@ static void put_metadata(const struct log_dump *dump, json_t *fields, const stru
 
 static void put_data(const struct log_dump *dump, json_t *fields, const struct record *record)
 {
+    /*
+     * A transaction marker's key is a version and a type, and its value is a version and the
+     * coordinator's epoch.
+     */
     if (batch_is_control(&dump->header) && record->key.size >= 4 && record->value.size >= 6 &&
         (uint16_t)load_i16(record->key.data + 2) <= 1) {
         json_object_set_new(fields, "endTxnMarker",
@@ -121,7 +125,10 @@ static const char *dump_records(const struct log_dump *dump)
     return in_order ? reader.problem : "a record's offset is out of order";
 }
 
-/* A direct write takes whole blocks, and leaves the rest of its last batch to the journal. */
+/*
+ * The broker writes whole blocks to a segment, and keeps the rest of the last batch in its journal.
+ * So a batch that is cut off at a block boundary in an unsealed segment is not damage.
+ */
 static bool is_being_written(const struct log_dump *dump, int64_t size_bytes)
 {
     int64_t last = MIN(dump->position + size_bytes - 1, dump->file->size_bytes);
@@ -197,7 +204,10 @@ static enum outcome dump_next_batch(struct log_dump *dump, struct error *error)
 
 bool dump_log(const struct dump_options *options, const struct dump_file *file, struct error *error)
 {
-    struct log_dump dump = {options, file, decompressor_create(), .next_offset = file->base_offset};
+    struct log_dump dump = {.options = options,
+                            .file = file,
+                            .decompressor = decompressor_create(),
+                            .next_offset = file->base_offset};
     enum outcome outcome = BATCH_FOUND;
 
     if (!options->common.json && file->base_offset >= 0)

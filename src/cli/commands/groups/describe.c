@@ -1,3 +1,4 @@
+/* `millrace groups --describe`, in its three forms: offsets, members and state. */
 #include "groups.h"
 
 static const char offset_columns[] =

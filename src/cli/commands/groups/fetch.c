@@ -1,7 +1,7 @@
-/* Asks the coordinators about their groups. */
+/* Lists and describes groups through librdkafka, and turns the results into JSON rows. */
 #include "groups.h"
 
-/* librdkafka sends requests for all of a call's groups at once. */
+/* librdkafka sends the requests for all of a call's groups at once, so the calls are kept small. */
 enum { GROUPS_PER_CALL = 100 };
 
 json_t *groups_list_rows(struct rdkafka_client *client, struct error *error)

@@ -1,3 +1,4 @@
+/* `millrace groups`: its options, --list, and the choice of groups for the other actions. */
 #include "groups.h"
 
 #include "cli/commands.h"
@@ -6,36 +7,43 @@
 
 static const char help[] =
     "Usage: millrace groups ACTION [OPTION]...\n"
-    "Shows consumer groups and moves their offsets, as kafka-consumer-groups.sh does.\n"
+    "Shows consumer groups and changes their offsets, as kafka-consumer-groups.sh does.\n"
     "\n"
     "Actions:\n"
-    "  --list [--state [LIST]]       print the names; with states; or those in such states\n"
-    "  --describe                    show each partition's offset, lag and owner\n"
-    "  --reset-offsets               plan new offsets for a group that has no members\n"
-    "  --delete-offsets              forget a group's offsets in the given topics\n"
-    "  --delete                      remove a group that has no members\n"
+    "  --list                        print the groups' names\n"
+    "  --describe                    show each partition's committed offset, lag and consumer\n"
+    "  --reset-offsets               give new offsets to a group that has no members\n"
+    "  --delete-offsets              delete a group's offsets in the given topics\n"
+    "  --delete                      delete a group that has no members\n"
     "\n"
-    "Which:\n"
-    "  --group NAME, --all-groups    the first may be repeated\n"
+    "Which groups and partitions:\n"
+    "  --group NAME                  one group; may be repeated\n"
+    "  --all-groups                  every group\n"
     "  --topic NAME[:0,1,2]          a topic, or some of its partitions; may be repeated\n"
     "  --all-topics                  every partition in which the group has an offset\n"
     "\n"
-    "With --describe:\n"
-    "  --offsets | --members | --state   what to show (--offsets)\n"
-    "  --verbose                     with --members, each one's partitions\n"
+    "With --list:\n"
+    "  --state [LIST]                also print states; with a list, only groups in those states\n"
     "\n"
-    "With --reset-offsets, one of:\n"
+    "With --describe:\n"
+    "  --offsets                     show the offsets (default)\n"
+    "  --members                     show the members; with --verbose, also their partitions\n"
+    "  --state                       show the group's state and its coordinator\n"
+    "\n"
+    "With --reset-offsets, give one of:\n"
     "  --to-earliest, --to-latest, --to-current, --to-offset N, --shift-by N\n"
-    "  --to-datetime TIME            2024-05-01T12:00:00.000, in UTC unless +02:00 follows\n"
-    "  --by-duration PnDTnHnMnS      that long ago, such as PT15M\n"
-    "  --from-file FILE              the CSV that --export prints\n"
-    "and then:\n"
-    "  --dry-run | --execute         nothing changes without --execute\n"
-    "  --export                      print CSV\n"
+    "  --to-datetime TIME            such as 2024-05-01T12:00:00.000; in UTC, unless a zone such\n"
+    "                                as +02:00 follows\n"
+    "  --by-duration PnDTnHnMnS      go back this long from now, such as PT15M\n"
+    "  --from-file FILE              take the offsets from CSV, as --export prints it\n"
+    "and any of:\n"
+    "  --execute                     commit the new offsets; without this, nothing changes\n"
+    "  --dry-run                     only print the new offsets (default)\n"
+    "  --export                      print them as CSV\n"
     "\n"
     "Connection and output:\n" TOOL_CLIENT_HELP
-    "  --timeout MS                  the longest wait for an answer (30000)\n"
-    "  --json                        print JSON\n"
+    "  --json                        print the result as JSON\n"
+    "  --timeout MS                  how long to wait for an answer (default: 30000)\n"
     "\n"
     "Examples:\n"
     "  millrace groups --describe --group billing\n"
@@ -108,7 +116,7 @@ static bool check_reset(struct groups_options *options, struct error *error)
     return true;
 }
 
-/* A bit for each state that --state names, or all bits. */
+/* Sets a bit for each state that --state names, or every bit if it names none. */
 static bool parse_states(const char *text, unsigned *states, struct error *error)
 {
     json_t *names = tool_split(text != NULL && *text != '\0' ? text : NULL, ',');
@@ -177,7 +185,7 @@ static bool list(struct rdkafka_client *client, const struct groups_options *opt
     return true;
 }
 
-/* The names are its keys, so each counts once. */
+/* Returns an object whose keys are the chosen groups, so that one named twice counts once. */
 static json_t *choose(struct rdkafka_client *client, const struct groups_options *options,
                       struct error *error)
 {

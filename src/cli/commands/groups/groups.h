@@ -31,7 +31,10 @@ MUST_CHECK bool groups_run_delete_offsets(struct rdkafka_client *client,
                                           const struct groups_options *options,
                                           struct error *error);
 
-/* Rows of {group, state}, sorted. Here and in groups_fetch_rows a name is raw: see output_name. */
+/*
+ * Returns rows of {group, state}, sorted. Here and in groups_fetch_rows, a group's name may not be
+ * UTF-8, so pass it through output_name before printing it.
+ */
 json_t *groups_list_rows(struct rdkafka_client *client, struct error *error);
 
 /*
@@ -40,24 +43,28 @@ json_t *groups_list_rows(struct rdkafka_client *client, struct error *error);
  */
 json_t *groups_fetch_rows(struct rdkafka_client *client, json_t *names, struct error *error);
 
-/* Adds each TOPIC or TOPIC:0,1,2. `leaders` is from cluster_leaders, and all must be in it. */
+/*
+ * Adds each TOPIC or TOPIC:0,1,2 to the set. Fails if one is not in `leaders`, which comes from
+ * rdkafka_fetch_leaders.
+ */
 MUST_CHECK bool partitions_add_named(json_t *set, const text_vector *named, const json_t *leaders,
                                      struct error *error);
 MUST_CHECK bool partitions_check(const json_t *leaders, const char *topic, int64_t partition,
                                  struct error *error);
 
-/* The set of a group's commits, each with its current_offset. */
+/* Returns the set of partitions in which a group has committed, each with its current_offset. */
 json_t *partitions_committed(struct rdkafka_client *client, const char *group, struct error *error);
 
 /*
- * Sets `key` in each row to the first offset at or after a time, or RD_KAFKA_OFFSET_BEGINNING or
- * _END. It is null if there is none, or the partition has no leader.
+ * Looks up an offset for each row, and stores it under `key`. `time_ms` is a timestamp,
+ * RD_KAFKA_OFFSET_BEGINNING or RD_KAFKA_OFFSET_END. The offset is null if no record is that recent,
+ * or if the partition has no leader.
  */
 MUST_CHECK bool partitions_look_up(struct rdkafka_client *client, const json_t *leaders,
                                    json_t *rows, int64_t time_ms, const char *key,
                                    struct error *error);
 
-/* With the offset under `key`, unless that is NULL. */
+/* Turns rows into librdkafka's list. Each offset is taken from `key`, unless that is NULL. */
 rd_kafka_topic_partition_list_t *partitions_to_list(const json_t *rows, const char *key);
 
 /* Waits for an admin call on one group's offsets. Returns a copy of its partitions, or NULL. */
@@ -66,12 +73,14 @@ typedef const rd_kafka_group_result_t **group_result_reader(const rd_kafka_event
 rd_kafka_topic_partition_list_t *partitions_await(struct rdkafka_client *client,
                                                   group_result_reader *read, struct error *error);
 
-/* Rows of {group, topic, partition, new_offset}, as --export writes them. `group` may be missing.
+/*
+ * Reads the CSV that --export writes into rows of {group, topic, partition, new_offset}. A row may
+ * lack the group.
  */
 json_t *plan_read(const char *path, struct error *error);
 void plan_print(const json_t *rows, bool with_group);
 
-/* 2024-05-01T12:00:00.000, with Z or an offset from UTC, or else in UTC. */
+/* Parses a time such as 2024-05-01T12:00:00.000. It is in UTC unless a zone follows. */
 MUST_CHECK bool time_parse_datetime(const char *text, int64_t *time_ms, struct error *error);
-/* ISO 8601's PnDTnHnMnS. */
+/* Parses a duration in ISO 8601's form PnDTnHnMnS. */
 MUST_CHECK bool time_parse_duration(const char *text, int64_t *duration_ms, struct error *error);

@@ -1,4 +1,6 @@
-/* The partitions that a command names, their commits, and the bounds of their logs. */
+/*
+ * Finds the partitions that the options name, a group's offsets in them, and their logs' offsets.
+ */
 #include "groups.h"
 
 /* librdkafka's cost grows with the square of a list's length. */
@@ -121,7 +123,7 @@ json_t *partitions_committed(struct rdkafka_client *client, const char *group, s
     return NULL;
 }
 
-/* Moves the answers for `asked` into `found`. */
+/* Looks up the partitions in `asked`, stores their offsets in `found`, and empties `asked`. */
 static bool ask(struct rdkafka_client *client, json_t *asked, json_t *found, struct error *error)
 {
     rd_kafka_topic_partition_list_t *list = partitions_to_list(asked, "offset");

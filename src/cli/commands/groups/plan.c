@@ -1,10 +1,13 @@
-/* The CSV of --export and --from-file: [GROUP,]TOPIC,PARTITION,OFFSET. */
+/* Reads and writes the CSV of --export and --from-file: [GROUP,]TOPIC,PARTITION,OFFSET. */
 #include "groups.h"
 #include "millrace/config/properties.h"
 
 #include <unistd.h>
 
-/* Leaves `text` at the comma or the line's end. False if a quote is not closed. */
+/*
+ * Takes one field, and leaves `text` at the comma or the line's end. Returns false if other text
+ * follows a closing quote.
+ */
 static bool take_field(const char **text, json_t *fields)
 {
     const char *next = *text + strspn(*text, " \t");
@@ -70,7 +73,10 @@ json_t *plan_read(const char *path, struct error *error)
     json_t *rows = json_array();
     struct arena arena = {0};
     struct properties file;
-    /* For its decoding: a spreadsheet saves with a byte-order mark, or in UTF-16. */
+    /*
+     * The reader of properties is used only to decode the file. A spreadsheet may save it with a
+     * byte-order mark, or in UTF-16.
+     */
     bool ok = properties_open(&file, path, &arena, error) &&
               add_lines(rows, (const char *)file.rest.data, path, error);
 

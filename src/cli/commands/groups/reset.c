@@ -1,4 +1,7 @@
-/* Plans all of a group's new offsets, and only then commits any. */
+/*
+ * `millrace groups --reset-offsets`. All of a group's new offsets are planned before any is
+ * committed, so a mistake in one partition leaves the whole group unchanged.
+ */
 #include "groups.h"
 
 struct offset_reset {
@@ -34,7 +37,10 @@ static bool read_file(struct offset_reset *reset, const json_t *groups, struct e
     return ok;
 }
 
-/* With --from-file, --topic narrows the file. */
+/*
+ * Puts the partitions to reset into `set`, with their current offsets. If both --from-file and
+ * --topic are given, only the partitions in both are taken.
+ */
 static bool choose(const struct offset_reset *reset, const char *group, json_t *committed,
                    json_t *set, struct error *error)
 {
@@ -65,7 +71,10 @@ static bool choose(const struct offset_reset *reset, const char *group, json_t *
     return ok;
 }
 
-/* Before it is brought within the log. Where there is nothing to go by, Kafka takes the end. */
+/*
+ * The offset that the options ask for, before it is clamped to the log. If they give none, as for a
+ * time after the last record, it is the log's end, as in Kafka.
+ */
 static int64_t wanted_offset(const struct groups_options *options, const json_t *row)
 {
     int64_t current = number_at(row, "current_offset"), shifted;
@@ -111,7 +120,10 @@ static bool look_up(const struct offset_reset *reset, json_t *rows, struct error
     struct rdkafka_client *client = reset->client;
     bool by_time = options->to_datetime != NULL || options->by_duration != NULL;
 
-    /* The end comes first, so that a record which arrives meanwhile is never skipped. */
+    /*
+     * The end is looked up before the time. Otherwise a record that arrived between the two lookups
+     * could be skipped.
+     */
     return partitions_look_up(client, reset->leaders, rows, RD_KAFKA_OFFSET_END, "end", error) &&
            partitions_look_up(client, reset->leaders, rows, RD_KAFKA_OFFSET_BEGINNING, "start",
                               error) &&
@@ -143,7 +155,7 @@ static bool plan_group(const struct offset_reset *reset, const json_t *group, js
     return ok;
 }
 
-/* Leaves in `plan` only what was committed. */
+/* Commits the plan, and removes from it the partitions that failed. */
 static void execute(struct rdkafka_client *client, json_t *plan)
 {
     const char *group = text_at(json_array_get(plan, 0), "group");
@@ -215,8 +227,10 @@ static void reset_each(const struct offset_reset *reset, const json_t *groups, s
 bool groups_run_reset(struct rdkafka_client *client, const struct groups_options *options,
                       json_t *groups, struct error *error)
 {
-    struct offset_reset reset = {client, options, rdkafka_fetch_leaders(client, error),
-                                 json_object()};
+    struct offset_reset reset = {.client = client,
+                                 .options = options,
+                                 .leaders = rdkafka_fetch_leaders(client, error),
+                                 .file = json_object()};
     bool ok =
         reset.leaders != NULL && (options->from_file == NULL || read_file(&reset, groups, error));
 

@@ -1,4 +1,4 @@
-/* The times and durations of --reset-offsets. */
+/* Parses the times and durations that --reset-offsets takes. */
 #include "groups.h"
 
 #include <ctype.h>
@@ -26,7 +26,10 @@ bool time_parse_datetime(const char *text, int64_t *time_ms, struct error *error
     if (rest != NULL && *rest != '\0')
         rest = strptime(rest, "%z", &zone);
     *time_ms = (timegm(&calendar) - zone.tm_gmtoff) * 1000 + milliseconds;
-    /* timegm would carry 30 February into March, and a negative time has another meaning. */
+    /*
+     * timegm turns 30 February into a day in March, so the day is compared. A negative timestamp
+     * would mean the earliest or latest offset to ListOffsets.
+     */
     return (rest != NULL && *rest == '\0' && calendar.tm_mday == day && *time_ms >= 0) ||
            error_set(error, "\"%s\" is not a time since 1970 such as 2024-05-01T12:00:00.000",
                      text);

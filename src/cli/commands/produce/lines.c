@@ -1,3 +1,7 @@
+/*
+ * Splits standard input into lines. A line that is too long is dropped as it arrives, so memory
+ * stays bounded.
+ */
 #include "produce.h"
 
 #include <errno.h>
@@ -13,7 +17,7 @@ static bool starts_with(struct slice bytes, const char *mark)
 
 bool lines_fill(struct lines *lines, int timeout_ms, struct error *error)
 {
-    if (poll(&(struct pollfd){STDIN_FILENO, POLLIN}, 1, timeout_ms) <= 0)
+    if (poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, timeout_ms) <= 0)
         return true;
     if (lines->start > 0)
         VECTOR_DROP_FIRST(&lines->bytes, lines->start);

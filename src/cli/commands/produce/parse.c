@@ -35,7 +35,10 @@ bool line_style_read(struct line_style *style, const char *path, const text_vect
                             "all differ");
 }
 
-/* Takes what comes before the separator off `rest`. Without one, it takes nothing and is null. */
+/*
+ * Takes the text before the separator off `rest`, with the separator. If there is none, it takes
+ * nothing and returns the null slice.
+ */
 static struct slice take_until(struct slice *rest, const char *separator)
 {
     const uint8_t *found = memmem(rest->data, rest->size, separator, strlen(separator));
@@ -97,7 +100,8 @@ bool line_parse(const struct line_style *style, struct slice line, struct parsed
     if (style->parse_key && key.data == NULL && !style->ignore_error)
         return error_set(error, "it has no key.separator (%s)",
                          strcmp(style->key_separator, "\t") == 0 ? "a tab" : style->key_separator);
-    *parsed = (struct parsed_line){unless_marked(style, key), unless_marked(style, line)};
+    *parsed =
+        (struct parsed_line){.key = unless_marked(style, key), .value = unless_marked(style, line)};
     if (unless_marked(style, headers).data == NULL)
         return true;
     parsed->headers = rd_kafka_headers_new(1);

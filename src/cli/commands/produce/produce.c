@@ -1,3 +1,4 @@
+/* `millrace produce`: its options, and the client properties that they come to. */
 #include "produce.h"
 
 #include "cli/commands.h"
@@ -7,27 +8,29 @@ static const char help[] =
     "Writes each line of standard input as a record, as kafka-console-producer.sh does.\n"
     "The exit status is 0 only if the broker acknowledged every line.\n"
     "\n"
-    "Reading lines:\n"
-    "  --property KEY=VALUE          may be repeated, or put in --reader-config FILE\n"
-    "      parse.key=true            a line is KEY, key.separator (a tab), VALUE\n"
-    "      parse.headers=true        it starts with h1:v1,h2:v2 and a tab; to change those, set\n"
-    "                                headers.key.separator, headers.separator, headers.delimiter\n"
-    "      null.marker=TEXT          such a field is null, as a tombstone's value is\n"
-    "      ignore.error=true         a line without a separator is all value, and no error\n"
+    "How lines are read:\n"
+    "  --property KEY=VALUE          one of these properties; may be repeated\n"
+    "      parse.key=true            each line is a key, key.separator (a tab) and a value\n"
+    "      parse.headers=true        each line starts with headers, as h1:v1,h2:v2 and a tab;\n"
+    "                                headers.key.separator, headers.separator and\n"
+    "                                headers.delimiter change those three characters\n"
+    "      null.marker=TEXT          a field with this text is null, as a tombstone's value is\n"
+    "      ignore.error=true         take a line that lacks a separator as a value, and go on\n"
+    "  --reader-config FILE          a file of those properties\n"
     "\n"
-    "Sending:\n"
-    "  --compression-codec [NAME]    none, gzip, snappy, lz4 or zstd (none; gzip if no name)\n"
-    "  --sync                        wait for each record's acknowledgement\n"
-    "  --request-required-acks N     all, 1 or 0 (all)\n"
-    "  --timeout MS                  how long a batch waits to fill (5)\n"
-    "  --batch-size BYTES            (16384)\n"
+    "How records are sent:\n"
+    "  --compression-codec [NAME]    none (default), gzip, snappy, lz4 or zstd; alone, gzip\n"
+    "  --sync                        wait for each acknowledgement before sending the next record\n"
+    "  --request-required-acks N     all (default), 1 or 0\n"
+    "  --timeout MS                  how long a batch waits to fill, as linger.ms (default: 5)\n"
+    "  --batch-size BYTES            the size of a full batch (default: 16384)\n"
     "  --max-memory-bytes, --max-partition-memory-bytes, --message-send-max-retries,\n"
     "  --retry-backoff-ms, --request-timeout-ms, --max-block-ms, --metadata-expiry-ms and\n"
-    "  --socket-buffer-size set the client properties that they do in Kafka's script.\n"
+    "  --socket-buffer-size set the same client properties as in Kafka's script.\n"
     "\n"
-    "Connection and output:\n" TOOL_CLIENT_HELP
-    "  --producer.config, --producer-property   other names for those two\n"
-    "  --json                        print the counts at the end\n"
+    "Connection and output:\n" TOOL_CLIENT_HELP "  --producer.config, --producer-property\n"
+    "                                other names for the last two\n"
+    "  --json                        at the end, print how many lines were written, as JSON\n"
     "\n"
     "Examples:\n"
     "  echo hello | millrace produce --topic greetings\n"
@@ -90,7 +93,9 @@ static void choose_idempotence(json_t *properties)
 static bool run(struct common_options *common, struct error *error)
 {
     const struct produce_options *options = (struct produce_options *)common;
-    /* Java's defaults, but the broker alone decides how large a record may be. */
+    /*
+     * These follow Java's defaults, except that the limit on a record's size is left to the broker.
+     */
     json_t *properties = json_pack(
         "{s:s, s:s, s:s, s:s, s:s, s:s, s:s}", "acks", "all", "partitioner", "murmur2_random",
         "batch.size", "16384", "delivery.timeout.ms", "120000", "message.max.bytes", "100000000",
@@ -101,7 +106,7 @@ static bool run(struct common_options *common, struct error *error)
         json_object_set_new(properties, "compression.type",
                             output_name(*options->codec != '\0' ? options->codec : "gzip"));
     choose_idempotence(properties);
-    /* Each line is counted by its report. */
+    /* Lines are counted by their delivery reports, so every report is needed. */
     json_object_del(properties, "delivery.report.only.error");
     ok = ok && produce_send(options, properties, error);
     json_decref(properties);

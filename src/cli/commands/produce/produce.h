@@ -5,7 +5,7 @@
 
 enum { PRODUCE_MAX_LINE_BYTES = 64 << 20 };
 
-/* Standard input, as lines. All zeroes is its start. */
+/* Standard input, read as lines. Start with all zeroes. */
 struct lines {
     int64_t number; /* of the latest line */
     bool ended;
@@ -18,15 +18,17 @@ struct lines {
 
 enum line_status {
     LINE_READ,
-    LINE_TOO_LONG, /* and skipped */
-    LINE_NONE,     /* until more is read */
+    LINE_TOO_LONG, /* the line was skipped */
+    LINE_NONE,     /* no whole line is left until lines_fill reads more */
 };
 
-/* Reads once, if anything comes in time. Earlier lines' slices end here. */
+/*
+ * Reads once, if input arrives within the timeout. Lines that were returned before become invalid.
+ */
 MUST_CHECK bool lines_fill(struct lines *lines, int timeout_ms, struct error *error);
 /* The line comes without its LF or CRLF, and the first without a byte-order mark. */
 enum line_status lines_next(struct lines *lines, struct slice *line);
-/* Whether bytes have been read that no line has given out. */
+/* Whether any input has been read that lines_next has not yet returned. */
 bool lines_has_rest(const struct lines *lines);
 void lines_free(struct lines *lines);
 
@@ -38,7 +40,7 @@ struct line_style {
 
 struct parsed_line {
     struct slice key, value;     /* either may be null */
-    rd_kafka_headers_t *headers; /* the caller's, or NULL */
+    rd_kafka_headers_t *headers; /* owned by the caller; may be NULL */
 };
 
 MUST_CHECK bool line_style_read(struct line_style *style, const char *path,

@@ -1,4 +1,7 @@
-/* Sends lines, and accounts for each: it is acknowledged, or counted among the failures. */
+/*
+ * The main loop of `millrace produce`. Every line that is read is accounted for: either the broker
+ * acknowledges it, or it is counted as failed.
+ */
 #include "produce.h"
 
 #include <unistd.h>
@@ -10,8 +13,8 @@ struct line_sender {
     struct rdkafka_client client;
     struct lines lines;
     int64_t written, failed;
-    int64_t uncertain; /* of the failed: sent, but never answered */
-    bool must_stop;    /* later lines would fail too */
+    int64_t uncertain; /* failed lines that were sent, and may have been stored */
+    bool must_stop;    /* a failure means that no more lines are to be sent */
 };
 
 static void fail_line(struct line_sender *sender, int64_t number, const char *reason)
@@ -51,7 +54,7 @@ static void on_delivery(rd_kafka_t *handle, const rd_kafka_message_t *message, v
     fail_record(sender, (intptr_t)message->_private, message->err);
 }
 
-/* The first Ctrl-C only ends the reading. */
+/* The first Ctrl-C only stops the reading. The second also gives up on the lines in flight. */
 static bool is_abandoned(void)
 {
     return tool_interrupts() > 1;
@@ -116,7 +119,7 @@ static void send_lines(struct line_sender *sender)
         } else if (line_parse(&sender->options->style, line, &parsed, &error)) {
             send_record(sender, &parsed);
         } else {
-            /* The lines before it are in, so a second run can begin with this one. */
+            /* Stopping here lets the user fix this line, and resume from it. */
             fail_line(sender, sender->lines.number, error.text);
             sender->must_stop = true;
         }
@@ -150,7 +153,7 @@ static void report(const struct line_sender *sender)
 
 bool produce_send(const struct produce_options *options, json_t *properties, struct error *error)
 {
-    struct line_sender sender = {options, .client.owner = &sender};
+    struct line_sender sender = {.options = options, .client.owner = &sender};
     rd_kafka_conf_t *conf = rd_kafka_conf_new();
 
     rd_kafka_conf_set_dr_msg_cb(conf, on_delivery);

@@ -1,3 +1,6 @@
+/*
+ * Asks each broker with DescribeActivity, which is Millrace's own API, and adds their answers up.
+ */
 #include "millrace/record/batch.h"
 #include "top.h"
 
@@ -10,7 +13,7 @@ struct sampled_broker {
     int64_t monotonic_ns;
 };
 
-/* One broker's answer, on its way into the view. */
+/* The state of adding one broker's answer to the view. */
 struct broker_sample {
     struct top_sampler *sampler;
     const struct sampled_broker *broker;
@@ -24,7 +27,10 @@ static struct arena *arena_of(const struct broker_sample *sample)
     return &sample->sampler->admin->client.arena;
 }
 
-/* A counter that is new began at 0, and one that fell began again. */
+/*
+ * Records a counter, and returns how much it grew since the broker's last answer. A counter that is
+ * new or has fallen is taken to have started from 0.
+ */
 static int64_t growth(const struct broker_sample *sample, struct slice row, const char *column,
                       int64_t now)
 {
@@ -33,7 +39,9 @@ static int64_t growth(const struct broker_sample *sample, struct slice row, cons
     int64_t before = number_at(sample->broker->counters, key);
 
     json_object_set_new_nocheck(sample->counters, key, json_integer(now));
-    return sample->seconds == 0 ? 0 : now >= before ? now - before : now;
+    if (sample->seconds == 0)
+        return 0;
+    return now >= before ? now - before : now;
 }
 
 static void add(json_t *row, const char *column, int64_t amount)
@@ -49,7 +57,10 @@ static void add_rate(const struct broker_sample *sample, json_t *row, struct sli
     add(row, column, grown > 0 ? (int64_t)((double)grown / sample->seconds + 0.5) : 0);
 }
 
-/* The table's row with the same names, which every broker and shard adds to. Takes the names. */
+/*
+ * Finds or adds the row of a table that `names` identifies, so that all brokers add to the same
+ * one. It takes ownership of `names`.
+ */
 static json_t *find_row(const struct broker_sample *sample, const char *table, json_t *names)
 {
     json_t *rows = json_object_get(sample->view, table);
@@ -145,8 +156,10 @@ static struct sampled_broker *find_broker(struct top_sampler *sampler, int32_t i
 
     broker->id = id;
     sync_client_init(&broker->client,
-                     (struct client_context){context->loop, TIMEOUT_MS, context->credentials,
-                                             context->client_id},
+                     (struct client_context){.loop = context->loop,
+                                             .timeout_ms = TIMEOUT_MS,
+                                             .credentials = context->credentials,
+                                             .client_id = context->client_id},
                      NULL);
     VECTOR_PUSH(&sampler->brokers, broker);
     return broker;
@@ -160,16 +173,20 @@ static bool read_broker(struct top_sampler *sampler, const struct metadata_respo
     struct remote remote;
 
     arena_free(&broker->client.arena);
-    if (!remote_resolve((const char *)arena_copy(&broker->client.arena, listed->host).data,
-                        listed->port, &remote, error) ||
+    if (!sync_client_resolve(&broker->client, listed->host, listed->port, &remote, error) ||
         !sync_client_request(&broker->client, &remote, API_DESCRIBE_ACTIVITY,
-                             &(struct describe_activity_request){true}, &answer, error) ||
+                             &(struct describe_activity_request){.with_clients = true}, &answer,
+                             error) ||
         !sync_client_check_code(&broker->client, answer.error_code, (struct slice){0}, error))
         return error_wrap(error, "broker %d", broker->id);
 
     int64_t passed_ns =
         broker->counters != NULL ? MAX(answer.monotonic_ns - broker->monotonic_ns, 0) : 0;
-    struct broker_sample sample = {sampler, broker, view, json_object(), (double)passed_ns / 1e9};
+    struct broker_sample sample = {.sampler = sampler,
+                                   .broker = broker,
+                                   .view = view,
+                                   .counters = json_object(),
+                                   .seconds = (double)passed_ns / 1e9};
 
     VECTOR_EACH(shard, &answer.shards)
         add_shard(&sample, (int)(shard - answer.shards.items), shard);
@@ -185,7 +202,10 @@ static bool read_broker(struct top_sampler *sampler, const struct metadata_respo
     return true;
 }
 
-/* Makes an array of the table, with the greatest sums of two columns first, and ties by name. */
+/*
+ * Turns a table into an array, sorted by the sum of two columns with the greatest first, and then
+ * by name. It removes the columns that were only for computing others.
+ */
 static void rank(json_t *view, const char *table, const char *first, const char *second)
 {
     json_t *rows = json_array(), *row;

@@ -1,3 +1,4 @@
+/* `millrace top`: its options, and the drawing of the views that sample.c takes. */
 #include "top.h"
 
 #include "cli/commands.h"
@@ -11,13 +12,14 @@
 static const char help[] =
     "Usage: millrace top [OPTION]...\n"
     "Shows the busiest shards, topics and clients of a cluster, and the groups that lag most.\n"
-    "In a terminal it redraws until q is pressed. Elsewhere it prints everything, once.\n"
+    "In a terminal, it redraws until you press q. Otherwise it prints every row once, and exits.\n"
     "\n"
     "Options:\n"
-    "  --interval-ms N               the time over which rates are taken (2000)\n"
-    "  --count N                     print this many views in turn, and stop\n"
+    "  --interval-ms N               the period over which rates are measured (default: 2000)\n"
+    "  --count N                     print this many views one after another, and exit\n"
     "\n"
-    "Connection and output:\n" TOOL_CLIENT_HELP "  --json                        print JSON\n"
+    "Connection and output:\n" TOOL_CLIENT_HELP
+    "  --json                        print the result as JSON\n"
     "\n"
     "Examples:\n"
     "  millrace top -b broker:9092\n"
@@ -72,8 +74,10 @@ static json_t *shorten(int64_t number)
     return number < 10000 ? json_integer(number) : json_sprintf("%.1f%c", scaled, *unit);
 }
 
-/* Java's client ids alone would fill a screen's width. Both ends tell names apart, so the middle
- * goes. */
+/*
+ * Shortens a long name, since Java's client ids alone could fill the screen's width. Names tend to
+ * differ at their ends, so the middle is dropped, between UTF-8 characters.
+ */
 static json_t *abbreviate(json_t *name)
 {
     const char *text = json_string_value(name);
@@ -110,7 +114,10 @@ static json_t *rows_for_people(const json_t *rows, size_t most, bool is_on_scree
     return shown;
 }
 
-/* The tables take a line each in turn, so that short ones leave room for long ones. */
+/*
+ * The screen's lines are handed to the tables one at a time in rotation, so that a short table
+ * leaves its share to the long ones.
+ */
 static void print_view(const json_t *view, int64_t lines)
 {
     bool is_on_screen = lines != NO_SCREEN;
@@ -139,13 +146,15 @@ static void print_view(const json_t *view, int64_t lines)
     }
 }
 
-/* False once the user has had enough. Any other key redraws at once. */
+/*
+ * Waits for a key or the timeout. Returns false after q or Ctrl-C. Any other key redraws at once.
+ */
 static bool await_key(int64_t milliseconds)
 {
     char key;
 
     if (tool_interrupts() == 0 &&
-        poll(&(struct pollfd){STDIN_FILENO, POLLIN}, 1, (int)milliseconds) > 0)
+        poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, (int)milliseconds) > 0)
         return read(STDIN_FILENO, &key, 1) == 1 && key != 'q';
     return tool_interrupts() == 0;
 }
@@ -154,7 +163,7 @@ static void run_live(struct top_sampler *sampler, int64_t interval_ms, const str
 {
     struct termios keys = *usual;
 
-    /* Stopped, it would leave the terminal as it had set it. */
+    /* Ctrl-Z is disabled, because it would leave the terminal in this mode. */
     keys.c_cc[VSUSP] = _POSIX_VDISABLE;
     keys.c_lflag &= ~(ICANON | ECHO);
     tool_catch_interrupts();
@@ -201,7 +210,7 @@ static bool act(struct admin_client *admin, const struct common_options *common,
 {
     const struct top_options *options = (const struct top_options *)common;
     int64_t interval_ms = options->interval_ms.value ?: DEFAULT_INTERVAL_MS;
-    struct top_sampler sampler = {admin};
+    struct top_sampler sampler = {.admin = admin};
     json_t *first = top_sample(&sampler);
     bool ok = json_array_size(json_object_get(first, "shards")) > 0;
     struct termios terminal;

@@ -1,4 +1,6 @@
-/* What `millrace top` shows: the difference between two questions to every broker. */
+/*
+ * The data of `millrace top`. It polls every broker's counters, and turns their growth into rates.
+ */
 #pragma once
 
 #include "cli/common/admin_client.h"
@@ -11,8 +13,9 @@ struct top_sampler {
 };
 
 /*
- * An object of the arrays shards, topics, groups and clients, the busiest first, and problems.
- * Rates are since the last call, and 0 on the first.
+ * Returns a new object with the arrays shards, topics, groups and clients, each with the busiest
+ * first, and the array problems. Rates cover the time since the previous call, and are 0 on the
+ * first.
  */
 json_t *top_sample(struct top_sampler *sampler);
 void top_sampler_free(struct top_sampler *sampler);

@@ -8,11 +8,16 @@ enum { PAUSE_US = 20000, MAX_PAUSES = 150 };
 typedef VECTOR(int32_t) broker_vector;
 typedef const rd_kafka_topic_result_t **result_reader(const rd_kafka_event_t *event, size_t *count);
 
+/* What differs among the three operations, once their request has been sent. */
 struct topic_operation {
     const char *verb, *past, *result;
     result_reader *read;
-    rd_kafka_resp_err_t tolerated; /* by --if-exists or --if-not-exists */
-    size_t least_partitions;       /* that show the change, or 0 if the topic must be gone */
+    rd_kafka_resp_err_t tolerated; /* the error that --if-exists or --if-not-exists ignores */
+    /*
+     * The change shows once a topic has this many partitions. With 0, it shows once the topic is
+     * gone.
+     */
+    size_t least_partitions;
 };
 
 json_t *topics_parse_assignment(const char *text, struct error *error)
@@ -42,7 +47,10 @@ static void fill_brokers(broker_vector *ids, const json_t *brokers)
         VECTOR_PUSH(ids, (int32_t)json_integer_value(broker));
 }
 
-/* So that the next command of a script finds what this one did. */
+/*
+ * A broker of Apache Kafka learns of a change a moment after the controller has accepted it. This
+ * waits up to a few seconds for that, so that a script's next command sees the change.
+ */
 static void wait_until_shown(struct rdkafka_client *client, const json_t *rows,
                              const struct topic_operation *change)
 {
@@ -104,9 +112,9 @@ static bool finish(struct rdkafka_client *client, const struct topics_options *o
 static rd_kafka_NewTopic_t *new_topic(const struct topics_options *options, struct error *error)
 {
     json_t *assignment = topics_parse_assignment(options->assignment, error);
-    int64_t partitions = options->partitions.given     ? options->partitions.value
-                         : options->assignment != NULL ? (int64_t)json_array_size(assignment)
-                                                       : -1;
+    /* -1 leaves the number to the broker. */
+    int64_t assigned = options->assignment != NULL ? (int64_t)json_array_size(assignment) : -1;
+    int64_t partitions = options->partitions.given ? options->partitions.value : assigned;
     broker_vector ids = {0};
     rd_kafka_NewTopic_t *topic = rd_kafka_NewTopic_new(
         options->topic, partitions,
@@ -130,12 +138,13 @@ static rd_kafka_NewTopic_t *new_topic(const struct topics_options *options, stru
 bool topics_run_create(struct rdkafka_client *client, const struct topics_options *options,
                        struct error *error)
 {
-    static const struct topic_operation change = {"create topic",
-                                                  "Created topic",
-                                                  "created",
-                                                  rd_kafka_CreateTopics_result_topics,
-                                                  RD_KAFKA_RESP_ERR_TOPIC_ALREADY_EXISTS,
-                                                  1};
+    static const struct topic_operation change = {.verb = "create topic",
+                                                  .past = "Created topic",
+                                                  .result = "created",
+                                                  .read = rd_kafka_CreateTopics_result_topics,
+                                                  .tolerated =
+                                                      RD_KAFKA_RESP_ERR_TOPIC_ALREADY_EXISTS,
+                                                  .least_partitions = 1};
     rd_kafka_NewTopic_t *topic = new_topic(options, error);
     json_t *settings, *value;
     const char *name;
@@ -171,12 +180,12 @@ static bool assign_new(rd_kafka_NewPartitions_t *growth, const json_t *assignmen
 bool topics_run_alter(struct rdkafka_client *client, const struct topics_options *options,
                       const json_t *names, struct error *error)
 {
-    const struct topic_operation change = {"add partitions to",
-                                           "Added partitions to topic",
-                                           "altered",
-                                           rd_kafka_CreatePartitions_result_topics,
-                                           RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART,
-                                           options->partitions.value};
+    const struct topic_operation change = {.verb = "add partitions to",
+                                           .past = "Added partitions to topic",
+                                           .result = "altered",
+                                           .read = rd_kafka_CreatePartitions_result_topics,
+                                           .tolerated = RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART,
+                                           .least_partitions = options->partitions.value};
     size_t count = json_array_size(names);
     rd_kafka_NewPartitions_t **growths = NEW_ARRAY(rd_kafka_NewPartitions_t *, count);
     json_t *assignment = topics_parse_assignment(options->assignment, error);
@@ -203,9 +212,12 @@ bool topics_run_alter(struct rdkafka_client *client, const struct topics_options
 bool topics_run_delete(struct rdkafka_client *client, const struct topics_options *options,
                        const json_t *names, struct error *error)
 {
-    static const struct topic_operation change = {"delete topic", "Deleted topic", "deleted",
-                                                  rd_kafka_DeleteTopics_result_topics,
-                                                  RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART};
+    static const struct topic_operation change = {.verb = "delete topic",
+                                                  .past = "Deleted topic",
+                                                  .result = "deleted",
+                                                  .read = rd_kafka_DeleteTopics_result_topics,
+                                                  .tolerated =
+                                                      RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART};
     size_t count = json_array_size(names);
     rd_kafka_DeleteTopic_t **topics = NEW_ARRAY(rd_kafka_DeleteTopic_t *, count);
 

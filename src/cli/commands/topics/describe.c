@@ -1,3 +1,4 @@
+/* `millrace topics --describe`, which joins the topics' metadata with their settings. */
 #include "cli/common/describe_configs.h"
 #include "topics.h"
 

@@ -1,3 +1,4 @@
+/* `millrace topics`: its options, --list, and the choice of topics for the other actions. */
 #include "topics.h"
 
 #include "cli/commands.h"
@@ -7,29 +8,33 @@ static const char help[] =
     "Lists, describes, creates, grows and deletes topics, as kafka-topics.sh does.\n"
     "\n"
     "Actions:\n"
-    "  --list                        print the names, one a line\n"
-    "  --describe                    show settings, partitions and replicas\n"
-    "  --create                      make a topic\n"
-    "  --alter                       add partitions; `millrace configs` changes settings\n"
-    "  --delete                      remove topics, with all their records\n"
+    "  --list                        print the topics' names, one on each line\n"
+    "  --describe                    show their settings, partitions and replicas\n"
+    "  --create                      create a topic\n"
+    "  --alter                       add partitions; to change settings, use `millrace configs`\n"
+    "  --delete                      delete topics, with all their records\n"
     "\n"
     "Which topics:\n"
-    "  --topic NAME                  if no topic has this name, a pattern such as 'logs-.*'\n"
-    "  --exclude-internal            leave out __consumer_offsets and its like\n"
-    "  --if-exists                   succeed if no topic matches\n"
-    "  --if-not-exists               with --create, succeed if the topic is there already\n"
+    "  --topic NAME                  a topic's name, or else a pattern such as 'logs-.*'\n"
+    "  --exclude-internal            leave out internal topics, such as __consumer_offsets\n"
+    "  --if-exists                   succeed even if no topic matches\n"
+    "  --if-not-exists               with --create, succeed even if the topic exists\n"
     "\n"
-    "With --create (the first two with --alter too):\n"
-    "  --partitions N                in all (the broker's num.partitions)\n"
-    "  --replica-assignment LIST     each partition's brokers, such as 1:2,2:3\n"
-    "  --replication-factor N        (the broker's default.replication.factor)\n"
-    "  --config KEY=VALUE            a topic setting; may be repeated\n"
+    "With --create or --alter:\n"
+    "  --partitions N                the total number (default: the broker's num.partitions)\n"
+    "  --replica-assignment LIST     the brokers of each partition; 1:2,2:3 puts partition 0 on\n"
+    "                                brokers 1 and 2, and partition 1 on brokers 2 and 3\n"
     "\n"
-    "With --describe, to show only some:\n"
+    "With --create:\n"
+    "  --replication-factor N        (default: the broker's default.replication.factor)\n"
+    "  --config KEY=VALUE            a setting for the topic; may be repeated\n"
+    "\n"
+    "With --describe, to show only some topics or partitions:\n"
     "  --topics-with-overrides, --unavailable-partitions, --under-replicated-partitions,\n"
     "  --under-min-isr-partitions, --at-min-isr-partitions\n"
     "\n"
-    "Connection and output:\n" TOOL_CLIENT_HELP "  --json                        print JSON\n"
+    "Connection and output:\n" TOOL_CLIENT_HELP
+    "  --json                        print the result as JSON\n"
     "\n"
     "Examples:\n"
     "  millrace topics --create --topic logs --partitions 6 --config retention.ms=86400000\n"
@@ -99,7 +104,10 @@ static bool check(struct common_options *common, struct error *error)
            error_set(error, "--replica-assignment must list every partition, old and new");
 }
 
-/* A topic's own name means it alone, so that deleting a.b spares a-b. */
+/*
+ * --topic is a pattern only if no topic has that exact name, so deleting a.b does not delete a-b
+ * too. A pattern never changes an internal topic.
+ */
 static bool choose(json_t *chosen, json_t *topics, const struct topics_options *options,
                    struct error *error)
 {

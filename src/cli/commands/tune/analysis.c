@@ -1,10 +1,17 @@
+/* Draws conclusions from the trials' measurements, without any I/O. */
 #include "tune.h"
 
 static const double SATURATED = 0.85, NEAR_BEST = 0.95;
-/* Where no CPU is spare, the kernel's own threads take theirs from the same ones. */
+/*
+ * When shards and generator share all the CPUs, the kernel's threads use those too. The two then
+ * saturate them at a lower figure.
+ */
 static const double SHARED_SATURATED = 0.75, SLIGHT = 0.15;
 
-/* On loopback, a produce that has CPU to spare on both sides can be waiting only for its flush. */
+/*
+ * The load goes over loopback. So if both sides have CPU to spare, they can only be waiting for the
+ * disk.
+ */
 enum limit trial_limit(const struct trial *trial)
 {
     if (trial->is_shared && trial->shards_busy + trial->generator_busy < SHARED_SATURATED)

@@ -1,4 +1,4 @@
-/* Reads a layout from sysfs. */
+/* Reads the host's topology from sysfs. */
 #include "topology.h"
 
 #include <glob.h>
@@ -6,7 +6,7 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
-/* Device-mapper on RAID on partitions is three. */
+/* How deep stacked devices are followed. Device-mapper on RAID on partitions has three levels. */
 enum { STACKED_DEVICES_MAX = 8 };
 
 /* The number that a file starts with. */
@@ -43,16 +43,21 @@ void topology_add_cpu(struct cpu_topology *topology, const char *sys, int number
     char *folder = memory_format("%s/devices/system/cpu/cpu%d", sys, number);
     char *node = first_match(folder, "node[0-9]*");
 
-    VECTOR_PUSH(&topology->cpus,
-                (struct cpu){number, read_number(folder, "topology/thread_siblings_list", number),
-                             node != NULL
+    VECTOR_PUSH(
+        &topology->cpus,
+        (struct cpu){.number = number,
+                     .core = read_number(folder, "topology/thread_siblings_list", number),
+                     .node = node != NULL
                                  ? (int)strtol(strrchr(node, '/') + strlen("/node"), NULL, 10)
                                  : NO_NODE});
     free(node);
     free(folder);
 }
 
-/* A device has the node of the nearest one above it that has any, or that of the first under it. */
+/*
+ * Finds a device's NUMA node. A stacked device, such as a RAID or a bond, has that of the first
+ * device under it. Otherwise it is that of its nearest ancestor in sysfs that has one.
+ */
 static int find_node(const char *link, const char *lower_pattern, int depth)
 {
     char *path = depth < STACKED_DEVICES_MAX ? realpath(link, NULL) : NULL, *slash;

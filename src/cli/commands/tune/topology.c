@@ -1,8 +1,9 @@
+/* CPUs are ranked once, and each trial's shards take the first ones. */
 #include "topology.h"
 
 #include "millrace/config/config.h"
 
-/* More threads than this for each shard only contend. */
+/* More generator threads than this for each shard would only contend with each other. */
 enum { GENERATORS_PER_SHARD = 2 };
 
 static bool is_first_of_core(const struct cpu_topology *topology, const struct cpu *cpu)
@@ -57,8 +58,9 @@ static int compare_ranked(const void *left, const void *right)
 }
 
 /*
- * Whole cores come before siblings. Bytes cross the NIC at least twice and the disk once, so its
- * node comes first. The core of CPU 0 does the kernel's chores, and is the last of its node.
+ * Every core gets a shard before any SMT sibling does. The NIC's NUMA node comes before the disk's,
+ * because a record crosses the NIC at least twice and the disk once. The core of CPU 0 is the last
+ * of its node, because the kernel does its housekeeping there.
  */
 void topology_rank(struct cpu_topology *topology)
 {
@@ -66,10 +68,10 @@ void topology_rank(struct cpu_topology *topology)
 
     VECTOR_EACH(cpu, &topology->cpus)
         all[cpu - topology->cpus.items] = (struct ranked_cpu){
-            {!is_first_of_core(topology, cpu), !is_in_node(cpu, topology->nic_node),
-             !is_in_node(cpu, topology->disk_node), cpu->node != NO_NODE ? cpu->node : INT16_MAX,
-             cpu->core == 0, cpu->number},
-            *cpu};
+            .keys = {!is_first_of_core(topology, cpu), !is_in_node(cpu, topology->nic_node),
+                     !is_in_node(cpu, topology->disk_node),
+                     cpu->node != NO_NODE ? cpu->node : INT16_MAX, cpu->core == 0, cpu->number},
+            .cpu = *cpu};
     qsort(all, topology->cpus.count, sizeof(*all), compare_ranked);
     VECTOR_EACH(cpu, &topology->cpus)
         *cpu = all[cpu - topology->cpus.items].cpu;

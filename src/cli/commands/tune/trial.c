@@ -1,3 +1,7 @@
+/*
+ * Runs one trial. The broker and the generator are this same program, run as pinned child
+ * processes. The generator's --checkpoints mark when to read both sides' CPU time.
+ */
 #include "cli/common/tool.h"
 #include "millrace/config/machine.h"
 #include "tune.h"
@@ -18,7 +22,7 @@
 
 enum { OPEN_FOLDERS = 8, LINE_BYTES = 1024, EXIT_WAIT_MS = 2000 };
 
-/* Its standard input, and its standard output or error, are the other end of `talk`. */
+/* `stream` is a socket to the child's standard input, and to its standard output or error. */
 struct child_process {
     pid_t id;
     FILE *stream;
@@ -30,7 +34,10 @@ static void exec_child(const char *const *words, const int_vector *cpus, int soc
 
     VECTOR_EACH(cpu, cpus)
         CPU_SET_S(*cpu, sizeof(set), set);
-    /* Ctrl-C is the parent's to handle, and nothing may outlive it. */
+    /*
+     * The child leaves the terminal's process group, so that only the parent gets Ctrl-C. It is
+     * killed if the parent dies.
+     */
     setpgid(0, 0);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     signal(SIGTTOU, SIG_IGN);
@@ -84,7 +91,10 @@ static double cpu_seconds_of(const struct child_process *child)
     return clock_getcpuclockid(child->id, &clock) == 0 ? seconds_on(clock) : 0;
 }
 
-/* Once it is ready its log is dropped, or it would block on that. */
+/*
+ * Reads the broker's log for its port, until it is ready. The socket is then shut for reading,
+ * since nobody would drain the rest of the log.
+ */
 static bool await_port(const struct child_process *broker, long *port, struct error *error)
 {
     char line[LINE_BYTES] = "";
@@ -177,7 +187,8 @@ static bool measure(const struct child_process *broker, const struct child_proce
 
     double passed = seconds_on(CLOCK_MONOTONIC) - began;
 
-    *trial = (struct trial){(int)assignment->shards.count, .is_shared = assignment->is_shared,
+    *trial = (struct trial){.shard_count = (int)assignment->shards.count,
+                            .is_shared = assignment->is_shared,
                             .shards_busy = (cpu_seconds_of(broker) - shards) / passed /
                                            (double)assignment->shards.count,
                             .generator_busy = (cpu_seconds_of(generator) - load) / passed /
@@ -218,9 +229,13 @@ bool trial_run(const struct trial_plan *plan, const struct cpu_assignment *assig
 
     if (ok && !measure(&broker, &generator, assignment, trial)) {
         ok = error_set(error, "the load failed with %zu shards", assignment->shards.count);
-        /* It says why on standard error, just before it hangs up. */
+        /*
+         * The generator prints its reason on standard error as it exits, so it is given time to do
+         * that.
+         */
         if (tool_interrupts() == 0)
-            poll(&(struct pollfd){fileno(generator.stream), POLLRDHUP}, 1, EXIT_WAIT_MS);
+            poll(&(struct pollfd){.fd = fileno(generator.stream), .events = POLLRDHUP}, 1,
+                 EXIT_WAIT_MS);
     }
     stop(&generator);
     stop(&broker);

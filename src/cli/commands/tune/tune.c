@@ -1,3 +1,4 @@
+/* `millrace tune`: runs a trial for each shard count that is worth trying, and reports the best. */
 #include "tune.h"
 #include "cli/commands.h"
 #include "cli/common/tool.h"
@@ -11,17 +12,18 @@
 
 static const char help[] =
     "Usage: millrace tune [OPTION]...\n"
-    "Finds the shard count for this host. It runs a broker of its own under load, with more and\n"
-    "more shards, and prints the settings to use. Nothing else should be running.\n"
+    "Finds the best shard count for this host. It puts a temporary broker under load with more\n"
+    "and more shards, and prints the settings to use. Run it while the host is otherwise idle.\n"
     "\n"
     "Options:\n"
-    "  --dir FOLDER         on the disk that is to hold the records; it needs 6 GB free, in a\n"
-    "                       scratch folder that is removed afterwards (.)\n"
-    "  --interface NAME     the NIC that clients will use, so that shards are put near it\n"
-    "  --workload NAME      bulk: 1 MiB batches; keyed: 2 KiB batches over many partitions;\n"
-    "                       single: one record a request (keyed)\n"
-    "  --seconds N          for each shard count (5)\n"
-    "  --json               print JSON\n"
+    "  --dir FOLDER         a folder on the disk that will hold the records (default: .); the\n"
+    "                       trials need 6 GB there, and remove their files afterwards\n"
+    "  --interface NAME     the NIC that clients will use, so that shards are placed near it\n"
+    "  --workload NAME      keyed: 2 KiB batches over many partitions (default)\n"
+    "                       bulk: 1 MiB batches\n"
+    "                       single: one record in each request\n"
+    "  --seconds N          how long to measure each shard count (default: 5)\n"
+    "  --json               print the result as JSON\n"
     "\n"
     "Examples:\n"
     "  millrace tune --dir /mnt/nvme --interface eth0\n"
@@ -49,7 +51,7 @@ static const struct tool_option table[] = {
     {"json", OPTION_FLAG, AT(common.json)},
 };
 
-/* Those of bench/compare. */
+/* These have the same shapes as the workloads of bench/compare. */
 static const struct workload workloads[] = {
     {"keyed", "200", "2KiB", 16, 1000, 100},
     {"bulk", "1KiB", "1MiB", 1, 16, 4},
@@ -95,8 +97,9 @@ static bool probe(struct tune_options *options, struct cpu_topology *topology, s
         return error_set(error, "%s has less than 6 GB free", options->folder);
     if (!machine_probe(&machine, &options->common.arena, error))
         return false;
-    *topology = (struct cpu_topology){
-        .quota = machine.cpu_quota, topology_find_disk_node(SYSFS, status.st_dev), NO_NODE};
+    *topology = (struct cpu_topology){.quota = machine.cpu_quota,
+                                      .disk_node = topology_find_disk_node(SYSFS, status.st_dev),
+                                      .nic_node = NO_NODE};
     for (size_t i = 0; i < machine.cpu_count; i++)
         topology_add_cpu(topology, SYSFS, machine.cpus[i]);
     if (options->interface != NULL &&
@@ -111,8 +114,9 @@ static bool sweep(const struct tune_options *options, const struct cpu_topology 
 {
     int_vector counts = topology_shard_counts(topology);
     char *folder = memory_format("%s/data", scratch);
-    struct trial_plan plan = {folder, *find_workload(options->workload),
-                              options->seconds.value ?: DEFAULT_SECONDS};
+    struct trial_plan plan = {.folder = folder,
+                              .workload = *find_workload(options->workload),
+                              .seconds = options->seconds.value ?: DEFAULT_SECONDS};
     bool ok = true;
 
     plan.workload.partitions =
@@ -165,7 +169,10 @@ static json_t *describe(const struct cpu_topology *topology, const trial_vector 
                      chosen->shard_count, "shard.cpus", cpus_of(topology, chosen));
 }
 
-/* It is the trial after the chosen one that shows why more shards did not help. */
+/*
+ * The advice comes from the trial after the chosen one, since that shows why more shards did not
+ * help.
+ */
 static void print(json_t *report, const trial_vector *trials)
 {
     const struct trial *chosen = trials_choose(trials);
@@ -199,7 +206,7 @@ static double busy_seconds(void)
 
     if (file == NULL)
         return 0;
-    /* Its first three are user, nice and system. */
+    /* The first three numbers are the ticks in user, nice and system mode. */
     if (fgets(line, sizeof(line), file) != NULL)
         for (int i = 0; i < 3; i++)
             ticks += strtoll(next, &next, 10);
@@ -207,7 +214,10 @@ static double busy_seconds(void)
     return (double)ticks / (double)sysconf(_SC_CLK_TCK);
 }
 
-/* Shards that wait for a CPU look just like shards that wait for the disk. */
+/*
+ * Shards that wait for a CPU look just like shards that wait for the disk, so other work would
+ * mislead the analysis.
+ */
 static void warn_if_busy(void)
 {
     double before = busy_seconds();

@@ -13,8 +13,10 @@ struct dpdk_needs host_dpdk_needs(const struct config *config)
 {
     int64_t share_bytes = dpdk_cache_share_bytes(config) + dpdk_reads_share_bytes(config);
 
-    return (struct dpdk_needs){&config->dpdk, (int)config->shard_count,
-                               share_bytes * config->shard_count, config->shard_cpus};
+    return (struct dpdk_needs){.config = &config->dpdk,
+                               .queue_count = (int)config->shard_count,
+                               .pinned_bytes = share_bytes * config->shard_count,
+                               .cpus = config->shard_cpus};
 }
 
 static void check_libraries(struct host_report *report)

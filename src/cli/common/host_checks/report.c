@@ -76,7 +76,7 @@ const char *host_report_quote(struct host_report *report, const char *text)
 
 bool has_capability(int capability)
 {
-    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
     struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
 
     syscall(SYS_capget, &header, sets);
