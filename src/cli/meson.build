@@ -21,6 +21,7 @@ cli_sources = files(
   'commands/dump/file.c',
   'commands/dump/index.c',
   'commands/dump/log.c',
+  'commands/dump/offsets.c',
   'commands/groups/delete.c',
   'commands/groups/describe.c',
   'commands/groups/fetch.c',

@@ -10,6 +10,7 @@ import pytest
 from support.batches import CODECS, CONTROL, Record, batch, encode_record, flip, wrap
 from support.broker import SANITIZER_REPORT
 from support.cli import Tool, columns
+from support.groups import Group
 from support.storage import Partition, append_values
 
 pytestmark = pytest.mark.sanitize
@@ -170,3 +171,31 @@ def test_a_brokers_folder_is_sound_while_it_runs_and_complete_afterwards(launch)
     assert len({row["file"] for row in of_type(rows, "batch")}) == 2
     assert of_type(rows, "index")
     assert of_type(rows, "timeindex")
+
+
+def test_the_offsets_decoder_shows_commits_members_and_tombstones(launch):
+    broker = launch(offsets_topic_num_partitions=1, group_initial_rebalance_delay_ms=0)
+    client = broker.connect()
+    client.create("events")
+    (member,) = Group(broker, "billing").form(1)
+    member_id = member.id
+    member.commit("events", {0: 42})
+    member.leave()
+    client.call("DeleteGroups", groups=["billing"])
+    broker.stop()
+    folder = Partition(broker.data, "__consumer_offsets").folder
+    rows = of_type(dump.json_lines(folder, "--offsets-decoder"), "record")
+    key = {"group": "billing", "topic": "events", "partition": 0}
+    commit, tombstone = (row["payload"] for row in rows if row["key"] == key)
+    assert (commit["offset"], tombstone) == (42, None)
+    formed = next(row["payload"] for row in rows if row["key"] == {"group": "billing"})
+    assert formed["leader"] == member_id
+    assert columns(formed["members"], "memberId", "clientId") == [(member_id, "tests")]
+    text = "\n".join(dump.lines(folder, "--offsets-decoder"))
+    assert "key: group=billing,topic=events,partition=0 payload: offset=42," in text
+
+
+def test_the_offsets_decoder_prints_other_records_as_they_are(write):
+    path = write(batch(Record(b"value", b"key"), Record(b"keyless"), base_offset=100))
+    rows = of_type(dump.json_lines(path, "--offsets-decoder"), "record")
+    assert columns(rows, "key", "payload") == [("key", "value"), (None, "keyless")]

@@ -42,3 +42,10 @@ MUST_CHECK bool dump_index(const struct dump_options *options, const struct dump
 
 /* Whether the file is a Millrace segment whose last bytes may so far be only in the journal. */
 bool dump_may_be_unsealed(const char *path);
+
+/*
+ * Adds a record of __consumer_offsets to `fields` as a decoded key and payload. Returns false, and
+ * adds nothing, if the record is not in a format that Millrace writes.
+ */
+bool dump_put_group_record(const struct dump_options *options, json_t *fields,
+                           const struct record *stored);

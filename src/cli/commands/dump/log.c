@@ -83,6 +83,8 @@ static void put_data(const struct log_dump *dump, json_t *fields, const struct r
         put(fields, "coordinatorEpoch", load_i32(record->value.data + 2));
         return;
     }
+    if (dump->options->offsets_decoder && dump_put_group_record(dump->options, fields, record))
+        return;
     if (record->key.data != NULL || dump->options->common.json)
         json_object_set_new(fields, "key", dump_bytes(dump->options, record->key));
     if (record->value.data != NULL || dump->options->common.json)
