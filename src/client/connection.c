@@ -75,7 +75,7 @@ static void fail_with(struct client_connection *connection, int code, const char
     fail(connection, &error);
 }
 
-/* Frees a closed link once nothing is in flight. Returns whether it is closed. */
+/* Frees a closed connection once nothing is in flight. Returns whether it is closed. */
 static bool free_if_closed(struct client_connection *connection)
 {
     if (!connection->is_closed || connection->is_connecting || connection->is_receiving ||

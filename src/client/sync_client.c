@@ -1,6 +1,6 @@
 /*
- * The connection's callbacks only record what happened. The caller's stack takes turns of the loop
- * until they have.
+ * The connection's callbacks only record what happened, and a request takes turns of the loop until
+ * one of them has run.
  */
 #include "millrace/client/sync_client.h"
 

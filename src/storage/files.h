@@ -7,12 +7,10 @@
 #include "millrace/base/error.h"
 #include "millrace/base/packing.h"
 #include "millrace/io/disk.h"
+#include "millrace/storage/format.h"
 
 #include <errno.h>
 #include <limits.h>
-
-/* The version that each of Millrace's own files carries. */
-enum { FORMAT_VERSION = 2 };
 
 static inline bool format_is_known(int32_t version)
 {

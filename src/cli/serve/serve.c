@@ -12,6 +12,7 @@
 #include "millrace/api/api.h"
 #include "millrace/base/log_writer.h"
 #include "millrace/base/logger.h"
+#include "millrace/storage/format.h"
 #include "signals.h"
 
 #include <errno.h>
@@ -239,7 +240,7 @@ static int serve(struct common_options *options)
         logger_error("%s", error.text);
         return EXIT_FAILURE;
     }
-    logger_info("Millrace " MILLRACE_VERSION " is starting");
+    logger_info("Millrace " MILLRACE_VERSION " is starting, with disk format %d", FORMAT_VERSION);
 
     bool ok = config_load(arguments->path, arguments->overrides.items, arguments->overrides.count,
                           &config, &error);

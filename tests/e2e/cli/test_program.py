@@ -37,6 +37,13 @@ def test_the_start_logs_what_was_chosen(launch):
     assert not re.search("WARN|ERROR", launch().log)
 
 
+def test_the_start_logs_the_version_and_the_format_that_it_writes(launch):
+    broker = launch()
+    version = run(MILLRACE, "--version").decode().split()[1]
+    written = re.search(r"version=(\d+)", (broker.data / "millrace/identity").read_text())[1]
+    assert f"Millrace {version} is starting, with disk format {written}" in broker.log
+
+
 def pinned_cpus(broker):
     """The CPU of each thread that has only one, the kernel's workers aside."""
     statuses = [path.read_text() for path in broker.proc("task").glob("*/status")]
