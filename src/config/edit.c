@@ -129,8 +129,8 @@ static void remove_override(struct overrides *overrides, struct slice name)
     overrides->count = kept;
 }
 
-enum edit_verdict scope_edit(const struct setting_scope *scope, struct setting_edits edits,
-                             struct arena *arena, struct overrides *edited, struct error *error)
+enum edit_result scope_edit(const struct setting_scope *scope, struct setting_edits edits,
+                            struct arena *arena, struct overrides *edited, struct error *error)
 {
     enum setting_level level = level_of(scope->layer);
     struct overrides old =

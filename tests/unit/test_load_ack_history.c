@@ -18,7 +18,7 @@ static struct ack_history acknowledge_six(size_t limit)
 }
 
 /* A log has a word for each place: a batch, ".." for a gap, or "xx" for one that retention took. */
-static bool audit(struct ack_history *history, const char *log, struct error *error)
+static bool verify(struct ack_history *history, const char *log, struct error *error)
 {
     for (size_t place = 0; 3 * place < strlen(log); place++) {
         const char *word = log + 3 * place;
@@ -38,7 +38,7 @@ static void assert_verdict(const char *log, const char *expected)
 {
     struct ack_history history = acknowledge_six(100);
     struct error error;
-    const char *verdict = audit(&history, log, &error) ? "sound" : error.text;
+    const char *verdict = verify(&history, log, &error) ? "sound" : error.text;
 
     if (strstr(verdict, expected) == NULL)
         fail_msg("%s: %s", log, verdict);
@@ -87,7 +87,7 @@ static void forgets_the_oldest_at_its_limit(void **state)
     (void)state;
     assert_int_equal(ack_history_of(&history, 0, 0)->offsets.count, 2);
     assert_int_equal(ack_history_remembered_from(&history, 0), 3 * RECORDS);
-    assert_true(audit(&history, "xx xx xx b1 a2 b2", &error));
+    assert_true(verify(&history, "xx xx xx b1 a2 b2", &error));
     ack_history_free(&history);
 }
 

@@ -89,15 +89,15 @@ struct setting_edits {
     bool replace_all; /* the layer starts empty, as in AlterConfigs */
 };
 
-enum edit_verdict { EDIT_MADE, EDIT_INVALID, EDIT_NEEDS_RESTART };
+enum edit_result { EDIT_MADE, EDIT_INVALID, EDIT_NEEDS_RESTART };
 
 /*
  * Computes the overrides that the scope's layer would have after the edits, and changes nothing.
  * The result is in the arena, and points into the edits and the scope. Each value is checked alone.
  * topic_config_apply and live_settings_create check how they go together.
  */
-enum edit_verdict scope_edit(const struct setting_scope *scope, struct setting_edits edits,
-                             struct arena *arena, struct overrides *edited, struct error *error);
+enum edit_result scope_edit(const struct setting_scope *scope, struct setting_edits edits,
+                            struct arena *arena, struct overrides *edited, struct error *error);
 
 /* The values are Kafka's ConfigType. */
 enum setting_kind {

@@ -26,7 +26,7 @@ static bool edit_layer(struct plan_context *context, struct metadata_change *cha
 
     scope.config = context->control->broker->options.config;
 
-    enum edit_verdict verdict =
+    enum edit_result verdict =
         scope_edit(&scope, edits, &context->proposal->arena, edited, &error);
 
     if (verdict != EDIT_MADE)

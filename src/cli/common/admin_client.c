@@ -1,3 +1,4 @@
+/* The main thread gets a ring and a loop for as long as the command runs. */
 #include "admin_client.h"
 
 #include "millrace/base/logger.h"

@@ -1,3 +1,4 @@
+/* The config's text points into the JSON object of properties, which is kept until the close. */
 #include "client_security.h"
 
 #include "client_properties.h"

@@ -1,3 +1,4 @@
+/* Topics are described in batches, and brokers one at a time. */
 #include "describe_configs.h"
 
 /* This keeps each reply far below any limit on its size. */

@@ -1,3 +1,4 @@
+/* Each command has a table that maps a property's name to a field of its struct. */
 #include "line_format.h"
 
 #include <strings.h>

@@ -1,3 +1,4 @@
+/* A row's key in the set is "PARTITION:TOPIC". */
 #include "partitions.h"
 
 static char *key_of(const char *topic, int64_t partition)

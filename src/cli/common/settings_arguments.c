@@ -1,3 +1,4 @@
+/* The file is the command's one operand. */
 #include "settings_arguments.h"
 
 #define AT(member) .field = offsetof(struct settings_arguments, member)

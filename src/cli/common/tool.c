@@ -1,3 +1,4 @@
+/* The handler of signals only counts them. Commands look at the count between their steps. */
 #include "tool.h"
 
 #include "millrace/config/properties.h"

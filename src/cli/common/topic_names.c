@@ -1,3 +1,7 @@
+/*
+ * Kafka's patterns are Java's. Their common forms are translated for regcomp, and escapes that it
+ * would misread are refused.
+ */
 #include "topic_names.h"
 
 #include "millrace/base/packing.h"
