@@ -1,5 +1,6 @@
+/* DescribeTransactions. Topics that the client may not describe are left out of the answer. */
 #include "api/support/access.h"
-#include "api/support/group_calls.h"
+#include "api/support/coordinator_calls.h"
 #include "handlers.h"
 
 struct describe_transactions {
@@ -12,15 +13,16 @@ static enum step ask_coordinators(struct request *request)
     struct describe_transactions *describe = request_state(request);
     struct wire_string_array ids = describe->in.transactional_ids;
 
-    if (!groups_check_count(request, ids.count))
+    if (!request_check_id_count(request, ids.count))
         return STEP_CLOSE;
     describe->out.transactions =
         describe_transactions_response_transaction_array_create(&request->arena, ids.count);
     for (size_t i = 0; i < ids.count; i++) {
         describe->out.transactions.items[i].transactional_id = ids.items[i];
-        txns_call(
-            request, OPERATION_DESCRIBE, txn_describe,
-            (struct group_call){NULL, ids.items[i], .out = &describe->out.transactions.items[i]});
+        request_call_txn(request, OPERATION_DESCRIBE, KAFKA_NONE,
+                         (struct txn_call){.kind = TXN_DESCRIBE,
+                                           .transactional_id = ids.items[i],
+                                           .describe = &describe->out.transactions.items[i]});
     }
     return STEP_NEXT;
 }
@@ -28,20 +30,21 @@ static enum step ask_coordinators(struct request *request)
 static enum step answer(struct request *request)
 {
     const struct describe_transactions *describe = request_state(request);
-    const struct group_item *item = groups_first(request);
+    const struct coordinator_item *item = request_first_item(request);
 
     VECTOR_EACH(out, &describe->out.transactions) {
         size_t kept = 0;
 
-        out->error_code = group_item_error(item);
+        out->error_code = (int16_t)item->call.error;
         VECTOR_EACH(topic, &out->topics)
             if (request_may(request, OPERATION_DESCRIBE, RESOURCE_TOPIC, topic->topic))
                 out->topics.items[kept++] = *topic;
         out->topics.count = kept;
+        progress_report_item();
         item = item->next;
     }
     return STEP_REPLY;
 }
 
 const struct handler describe_transactions_handler = {
-    TXN_HANDLER(describe_transactions, ask_coordinators, groups_send, groups_collect, answer)};
+    COORDINATOR_HANDLER(describe_transactions, answer, ask_coordinators)};

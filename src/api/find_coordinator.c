@@ -1,5 +1,9 @@
+/*
+ * FindCoordinator names the leader of the internal topic's partition that holds a group or a
+ * transactional id. It creates that topic on first use.
+ */
 #include "api/support/access.h"
-#include "api/support/group_calls.h"
+#include "api/support/coordinator_calls.h"
 #include "api/support/leader_hint.h"
 #include "handlers.h"
 
@@ -13,10 +17,10 @@ struct find_coordinator {
 
 static int32_t find_leader(const struct request *request, int key_type, struct slice key)
 {
-    struct topic_place place =
-        state_place(request, key_type == KEY_GROUP ? OFFSETS_TOPIC : TRANSACTIONS_TOPIC, key);
+    struct internal_partition location =
+        request_locate_id(request, key_type == KEY_GROUP ? OFFSETS_TOPIC : TRANSACTIONS_TOPIC, key);
     const struct partition_state *state =
-        place.topic != NULL ? place.topic->partitions[place.index].state : NULL;
+        location.topic != NULL ? location.topic->partitions[location.index].state : NULL;
 
     return leader_hint(request, state);
 }
@@ -32,10 +36,14 @@ static struct find_coordinator_response_coordinator locate(const struct request 
     if (key_type != KEY_GROUP && key_type != KEY_TRANSACTION) {
         out.error_code = KAFKA_INVALID_REQUEST;
         out.error_message = slice_of_text("the key's type is unknown");
-    } else if ((out.error_code = (int16_t)(key_type == KEY_GROUP ? check_group : check_txn)(
-                    request, OPERATION_DESCRIBE, key)) != KAFKA_NONE) {
         return out;
-    } else if (endpoint == NULL) {
+    }
+    out.error_code = (int16_t)(key_type == KEY_GROUP ? check_group
+                                                     : check_txn)(request, OPERATION_DESCRIBE, key);
+    if (out.error_code != KAFKA_NONE)
+        return out;
+    if (endpoint == NULL) {
+        /* If this request has failed to create the topic, the reason for that is more useful. */
         out.error_code = KAFKA_COORDINATOR_NOT_AVAILABLE;
         out.error_message =
             slice_of_text(request->proposal != NULL && request->proposal->changes.items[0].message
@@ -55,10 +63,11 @@ static enum step create_topic(struct request *request)
 
     if (leader_hint_is_refused(request))
         return STEP_CLOSE;
-    if (find->in.key_type != KEY_GROUP && find->in.key_type != KEY_TRANSACTION)
-        return STEP_NEXT;
-    (find->in.key_type == KEY_GROUP ? groups_begin : txns_begin)(request);
-    return groups_create_topic(request);
+    if (find->in.key_type == KEY_GROUP)
+        request_create_internal_topic(request, OFFSETS_TOPIC);
+    else if (find->in.key_type == KEY_TRANSACTION)
+        request_create_internal_topic(request, TRANSACTIONS_TOPIC);
+    return STEP_NEXT;
 }
 
 static enum step answer(struct request *request)

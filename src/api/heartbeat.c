@@ -1,4 +1,5 @@
-#include "api/support/group_calls.h"
+/* Heartbeat renews a member's session, and tells it of a rebalance. It never waits for the disk. */
+#include "api/support/coordinator_calls.h"
 #include "handlers.h"
 
 struct heartbeat {
@@ -9,10 +10,11 @@ struct heartbeat {
 static enum step ask_group(struct request *request)
 {
     struct heartbeat *heartbeat = request_state(request);
-    struct group_call call = {group_heartbeat, heartbeat->in.group_id, &heartbeat->in,
-                              .error = group_id_error(heartbeat->in.group_id)};
 
-    groups_call(request, OPERATION_READ, call)->work.needs_no_disk = true;
+    request_call_group(request, OPERATION_READ, group_id_error(heartbeat->in.group_id),
+                       (struct group_call){.kind = GROUP_HEARTBEAT,
+                                           .group_id = heartbeat->in.group_id,
+                                           .heartbeat = &heartbeat->in});
     return STEP_NEXT;
 }
 
@@ -20,8 +22,9 @@ static enum step answer(struct request *request)
 {
     struct heartbeat *heartbeat = request_state(request);
 
-    heartbeat->out.error_code = group_item_error(groups_first(request));
+    heartbeat->out.error_code = request_call_error(request);
     return STEP_REPLY;
 }
 
-const struct handler heartbeat_handler = {GROUP_HANDLER(heartbeat, ask_group, answer)};
+const struct handler heartbeat_handler = {
+    COORDINATOR_HANDLER(heartbeat, answer, step_create_offsets_topic, ask_group)};

@@ -1,5 +1,9 @@
+/*
+ * InitProducerId. The control thread first gives out an unused producer id. An idempotent producer
+ * gets that at once. For a transactional id, its coordinator decides whether the id is needed.
+ */
 #include "api/support/access.h"
-#include "api/support/group_calls.h"
+#include "api/support/coordinator_calls.h"
 #include "handlers.h"
 
 enum { FIRST_VERSION_WITH_FENCED = 4 };
@@ -7,8 +11,6 @@ enum { FIRST_VERSION_WITH_FENCED = 4 };
 struct init_producer_id {
     struct init_producer_id_request in;
     struct init_producer_id_response out;
-    struct txn_request asked;
-    struct txn_id given;
 };
 
 static enum step ask_control(struct request *request)
@@ -28,7 +30,7 @@ static enum step ask_control(struct request *request)
         init->out.error_code = KAFKA_INVALID_REQUEST;
         return STEP_REPLY;
     }
-    request_propose(request, (struct proposal){PROPOSE_PRODUCER_ID});
+    request_propose(request, (struct proposal){.kind = PROPOSE_PRODUCER_ID});
     return STEP_NEXT;
 }
 
@@ -38,7 +40,8 @@ static enum step ask_coordinator(struct request *request)
     int64_t new_id = request->proposal->producer_id;
 
     if (new_id < 0) {
-        init->out.error_code = KAFKA_COORDINATOR_LOAD_IN_PROGRESS; /* which clients retry */
+        /* No id could be reserved just now. Clients retry after this error. */
+        init->out.error_code = KAFKA_COORDINATOR_LOAD_IN_PROGRESS;
         return STEP_REPLY;
     }
     /* As in Kafka, a producer without transactions gets a new id even if it names an old one. */
@@ -47,11 +50,13 @@ static enum step ask_coordinator(struct request *request)
         init->out.producer_epoch = 0;
         return STEP_REPLY;
     }
-    init->asked =
-        (struct txn_request){init->in.producer_id, init->in.producer_epoch,
-                             .timeout_ms = init->in.transaction_timeout_ms, .unused_id = new_id};
-    txns_call(request, OPERATION_WRITE, txn_init,
-              (struct group_call){NULL, init->in.transactional_id, &init->asked, &init->given});
+    request_call_txn(request, OPERATION_WRITE, KAFKA_NONE,
+                     (struct txn_call){.kind = TXN_INIT_PRODUCER,
+                                       .transactional_id = init->in.transactional_id,
+                                       .producer_id = init->in.producer_id,
+                                       .epoch = init->in.producer_epoch,
+                                       .init = {.timeout_ms = init->in.transaction_timeout_ms,
+                                                .unused_producer_id = new_id}});
     return STEP_NEXT;
 }
 
@@ -59,13 +64,13 @@ static enum step answer(struct request *request)
 {
     struct init_producer_id *init = request_state(request);
 
-    init->out.error_code = txn_item_error(request, FIRST_VERSION_WITH_FENCED);
+    init->out.error_code = request_txn_error(request, FIRST_VERSION_WITH_FENCED);
     if (init->out.error_code == KAFKA_NONE) {
-        init->out.producer_id = init->given.producer_id;
-        init->out.producer_epoch = init->given.epoch;
+        init->out.producer_id = request_first_item(request)->call.txn.result.producer_id;
+        init->out.producer_epoch = request_first_item(request)->call.txn.result.epoch;
     }
     return STEP_REPLY;
 }
 
-const struct handler init_producer_id_handler = {TXN_HANDLER(
-    init_producer_id, ask_control, ask_coordinator, groups_send, groups_collect, answer)};
+const struct handler init_producer_id_handler = {
+    COORDINATOR_HANDLER(init_producer_id, answer, ask_control, ask_coordinator)};

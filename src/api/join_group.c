@@ -1,4 +1,5 @@
-#include "api/support/group_calls.h"
+/* JoinGroup. The answer waits in the group until the join phase of its rebalance has ended. */
+#include "api/support/coordinator_calls.h"
 #include "handlers.h"
 
 enum {
@@ -13,7 +14,7 @@ struct join_group {
     struct group_join join;
 };
 
-/* As Java prints an address: a slash, and no port or brackets. */
+/* Kafka gives a member's host as Java prints it: with a leading slash, and no port or brackets. */
 static struct slice client_host(struct request *request)
 {
     return arena_format(&request->arena, "/%s",
@@ -25,25 +26,30 @@ static enum step ask_group(struct request *request)
     struct join_group *state = request_state(request);
     struct io *io = loop_io(request->shard->loop);
 
+    /* If the request starts over, the member that its first try added must get the same id. */
+    if (state->in.member_id.size == 0 && uuid_is_zero(request->member_uuid))
+        io->random(io, &request->member_uuid, sizeof(request->member_uuid));
     state->join = (struct group_join){
         .request = &state->in,
+        .response = &state->out,
         .client_id = request->header.client_id.data ? request->header.client_id : slice_of_text(""),
         .client_host = client_host(request),
-        .can_ask_again = request_version(request) >= FIRST_VERSION_WITH_MEMBER_ID_REQUIRED,
-        .can_skip_assignment = request_version(request) >= FIRST_VERSION_WITH_SKIP_ASSIGNMENT,
+        .member_uuid = request->member_uuid,
+        .knows_member_id_required =
+            request_version(request) >= FIRST_VERSION_WITH_MEMBER_ID_REQUIRED,
+        .knows_skip_assignment = request_version(request) >= FIRST_VERSION_WITH_SKIP_ASSIGNMENT,
     };
-    if (state->in.member_id.size == 0)
-        io->random(io, &state->join.random, sizeof(state->join.random));
-    groups_call(request, OPERATION_READ,
-                (struct group_call){group_join, state->in.group_id, &state->join, &state->out,
-                                    group_id_error(state->in.group_id)});
+    request_call_group(request, OPERATION_READ, group_id_error(state->in.group_id),
+                       (struct group_call){.kind = GROUP_JOIN,
+                                           .group_id = state->in.group_id,
+                                           .join = &state->join});
     return STEP_NEXT;
 }
 
 static enum step answer(struct request *request)
 {
     struct join_group *state = request_state(request);
-    int16_t error = group_item_error(groups_first(request));
+    int16_t error = request_call_error(request);
     struct slice member_id =
         error == KAFKA_MEMBER_ID_REQUIRED ? state->out.member_id : state->in.member_id;
 
@@ -57,4 +63,5 @@ static enum step answer(struct request *request)
     return STEP_REPLY;
 }
 
-const struct handler join_group_handler = {GROUP_HANDLER(join_group, ask_group, answer)};
+const struct handler join_group_handler = {
+    COORDINATOR_HANDLER(join_group, answer, step_create_offsets_topic, ask_group)};

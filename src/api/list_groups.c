@@ -1,57 +1,65 @@
+/* ListGroups lists the groups that this broker coordinates. Clients ask every broker. */
 #include "api/support/access.h"
-#include "api/support/group_calls.h"
+#include "api/support/coordinator_calls.h"
 #include "handlers.h"
 
 struct list_groups {
     struct list_groups_request in;
     struct list_groups_response out;
-    unsigned states;
 };
 
 static enum step ask_groups(struct request *request)
 {
-    struct list_groups *list = request_state(request);
+    const struct list_groups *list = request_state(request);
+    struct group_call call = {.kind = GROUP_LIST,
+                              .list.states = group_parse_state_filter(list->in.states_filter)};
 
-    list->states = group_states_named(list->in.states_filter);
-    groups_call_each(request, NULL, (struct group_call){group_list, .in = &list->states});
+    request_call_each_coordinator(
+        request, &(struct coordinator_call){.kind = COORDINATOR_CALL_GROUP, .group = call});
     return STEP_NEXT;
 }
 
-static const struct group_listing *listing_of(const struct group_item *item)
+static const struct listed_group *first_listed(const struct coordinator_item *item)
 {
-    return group_item_error(item) == KAFKA_NONE ? *(struct group_listing **)item->work.call.out
-                                                : NULL;
+    return item->call.error == KAFKA_NONE ? item->call.group.list.first : NULL;
 }
 
-/* A list that lacked some groups would pass for a whole one, so one partition's error is
- * everyone's. */
 static enum step answer(struct request *request)
 {
     struct list_groups *list = request_state(request);
-    bool sees_all = request_may_on_cluster(request, OPERATION_DESCRIBE);
+    bool may_see_all = request_may_on_cluster(request, OPERATION_DESCRIBE);
     size_t count = 0;
 
-    for (const struct group_item *item = groups_first(request); item != NULL; item = item->next) {
-        if (group_item_error(item) == KAFKA_NOT_COORDINATOR) /* clients ask every broker */
-            continue;
-        list->out.error_code = group_item_error(item);
-        if (list->out.error_code != KAFKA_NONE)
+    COORDINATOR_ITEM_EACH(item, request)
+    {
+        /* A partial list would be taken for a whole one, so one coordinator's error fails it all.
+         */
+        if (item->call.error != KAFKA_NONE && item->call.error != KAFKA_NOT_COORDINATOR) {
+            list->out.error_code = (int16_t)item->call.error;
             return STEP_REPLY;
-        for (const struct group_listing *each = listing_of(item); each != NULL; each = each->next)
+        }
+        for (const struct listed_group *each = first_listed(item); each != NULL;
+             each = each->next) {
             count++;
+            progress_report_item();
+        }
     }
+    /* Each coordinator's list has its newest group first, so the array is filled from its end. */
     list->out.groups = list_groups_response_group_array_create(&request->arena, count);
-    for (const struct group_item *item = groups_first(request); item != NULL; item = item->next)
-        for (const struct group_listing *each = listing_of(item); each != NULL; each = each->next)
-            if (sees_all ||
+    COORDINATOR_ITEM_EACH(item, request)
+    {
+        for (const struct listed_group *each = first_listed(item); each != NULL;
+             each = each->next) {
+            if (may_see_all ||
                 request_may(request, OPERATION_DESCRIBE, RESOURCE_GROUP, each->group.group_id))
                 list->out.groups.items[--count] = each->group;
+            progress_report_item();
+        }
+    }
     list->out.groups.items += count;
     list->out.groups.count -= count;
     return STEP_REPLY;
 }
 
-/* Merely looking makes no topic. */
-const struct handler list_groups_handler = {
-    HANDLER(list_groups, groups_begin, ask_groups, groups_send, groups_collect, answer),
-    .hurry = groups_hurry};
+/* Unlike the other group APIs, this one does not create the offsets topic. */
+const struct handler list_groups_handler = {COORDINATOR_HANDLER(list_groups, answer, ask_groups)};

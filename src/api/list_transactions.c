@@ -1,5 +1,6 @@
+/* ListTransactions lists the ids that this broker coordinates. Clients ask every broker. */
 #include "api/support/access.h"
-#include "api/support/group_calls.h"
+#include "api/support/coordinator_calls.h"
 #include "handlers.h"
 
 enum { FILTERS_MAX = 10000 };
@@ -23,40 +24,46 @@ static enum step ask_coordinators(struct request *request)
     VECTOR_EACH(name, &list->in.state_filters)
         if (!txn_is_state_name(*name))
             unknown->items[unknown->count++] = *name;
-    groups_call_each(request, txn_list, (struct group_call){.in = &list->in});
+
+    struct txn_call call = {.kind = TXN_LIST, .list.filters = &list->in};
+
+    request_call_each_coordinator(
+        request, &(struct coordinator_call){.kind = COORDINATOR_CALL_TXN, .txn = call});
     return STEP_NEXT;
 }
 
-static const struct txn_listing *listing_of(const struct group_item *item)
+static const struct listed_txn *first_listed(const struct coordinator_item *item)
 {
-    return group_item_error(item) == KAFKA_NONE ? *(struct txn_listing **)item->work.call.out
-                                                : NULL;
+    return item->call.error == KAFKA_NONE ? item->call.txn.list.first : NULL;
 }
 
-/* As with groups, one partition's error is everyone's. */
 static enum step answer(struct request *request)
 {
     struct list_transactions *list = request_state(request);
     struct list_transactions_response_transaction_array *out = &list->out.transactions;
     size_t count = 0;
 
-    for (const struct group_item *item = groups_first(request); item != NULL; item = item->next) {
-        if (group_item_error(item) != KAFKA_NONE &&
-            group_item_error(item) != KAFKA_NOT_COORDINATOR) {
-            list->out.error_code = group_item_error(item);
+    COORDINATOR_ITEM_EACH(item, request)
+    {
+        /* A partial list would be taken for a whole one, so one coordinator's error fails it all.
+         */
+        if (item->call.error != KAFKA_NONE && item->call.error != KAFKA_NOT_COORDINATOR) {
+            list->out.error_code = (int16_t)item->call.error;
             return STEP_REPLY;
         }
-        for (const struct txn_listing *each = listing_of(item); each != NULL; each = each->next)
+        for (const struct listed_txn *each = first_listed(item); each != NULL; each = each->next) {
             count++;
+            progress_report_item();
+        }
     }
     out->items = ARENA_NEW(&request->arena, struct list_transactions_response_transaction, count);
-    for (const struct group_item *item = groups_first(request); item != NULL; item = item->next)
-        for (const struct txn_listing *each = listing_of(item); each != NULL; each = each->next)
-            if (request_may(request, OPERATION_DESCRIBE, RESOURCE_TRANSACTIONAL_ID,
-                            each->transaction.transactional_id))
-                out->items[out->count++] = each->transaction;
+    COORDINATOR_ITEM_EACH(item, request)
+    for (const struct listed_txn *each = first_listed(item); each != NULL; each = each->next)
+        if (request_may(request, OPERATION_DESCRIBE, RESOURCE_TRANSACTIONAL_ID,
+                        each->transaction.transactional_id))
+            out->items[out->count++] = each->transaction;
     return STEP_REPLY;
 }
 
 const struct handler list_transactions_handler = {
-    TXN_HANDLER(list_transactions, ask_coordinators, groups_send, groups_collect, answer)};
+    COORDINATOR_HANDLER(list_transactions, answer, ask_coordinators)};

@@ -1,5 +1,6 @@
+/* OffsetCommit. The topics' ACLs are checked here, and everything else by the group. */
 #include "api/support/access.h"
-#include "api/support/group_calls.h"
+#include "api/support/coordinator_calls.h"
 #include "handlers.h"
 
 struct offset_commit {
@@ -21,20 +22,30 @@ static enum step ask_group(struct request *request)
         out->name = in->name;
         out->partitions =
             offset_commit_response_partition_array_create(&request->arena, in->partitions.count);
-        for (size_t j = 0; j < in->partitions.count; j++)
+        for (size_t j = 0; j < in->partitions.count; j++) {
             out->partitions.items[j] = (struct offset_commit_response_partition){
-                in->partitions.items[j].partition_index, (int16_t)denial};
+                .partition_index = in->partitions.items[j].partition_index,
+                .error_code = (int16_t)denial};
+            progress_report_item();
+        }
     }
-    groups_call(request, OPERATION_READ,
-                (struct group_call){group_commit, commit->in.group_id, &commit->in, &commit->out});
+    request_call_group(
+        request, OPERATION_READ, KAFKA_NONE,
+        (struct group_call){.kind = GROUP_COMMIT_OFFSETS,
+                            .group_id = commit->in.group_id,
+                            .commit = {.request = &commit->in, .response = &commit->out}});
     return STEP_NEXT;
 }
 
 static enum step answer(struct request *request)
 {
     const struct offset_commit *commit = request_state(request);
-    int16_t error = group_item_error(groups_first(request));
+    int16_t error = request_call_error(request);
 
+    /*
+     * The call's error replaces those of the partitions. An unknown or forbidden topic keeps its
+     * own, as in Kafka, unless the client may not use the group at all.
+     */
     VECTOR_EACH(topic, &commit->out.topics)
         VECTOR_EACH(partition, &topic->partitions)
             if (error == KAFKA_GROUP_AUTHORIZATION_FAILED ||
@@ -44,4 +55,5 @@ static enum step answer(struct request *request)
     return STEP_REPLY;
 }
 
-const struct handler offset_commit_handler = {GROUP_HANDLER(offset_commit, ask_group, answer)};
+const struct handler offset_commit_handler = {
+    COORDINATOR_HANDLER(offset_commit, answer, step_create_offsets_topic, ask_group)};

@@ -1,5 +1,6 @@
+/* OffsetDelete. The topics' ACLs are checked here, and everything else by the group. */
 #include "api/support/access.h"
-#include "api/support/group_calls.h"
+#include "api/support/coordinator_calls.h"
 #include "handlers.h"
 
 struct offset_delete {
@@ -21,13 +22,16 @@ static enum step ask_group(struct request *request)
         out->name = in->name;
         out->partitions =
             offset_delete_response_partition_array_create(&request->arena, in->partitions.count);
-        for (size_t j = 0; j < in->partitions.count; j++)
-            out->partitions.items[j] =
-                (struct offset_delete_response_partition){in->partitions.items[j], (int16_t)denial};
+        for (size_t j = 0; j < in->partitions.count; j++) {
+            out->partitions.items[j] = (struct offset_delete_response_partition){
+                .partition_index = in->partitions.items[j], .error_code = (int16_t)denial};
+            progress_report_item();
+        }
     }
-    groups_call(request, OPERATION_DELETE,
-                (struct group_call){group_delete_offsets, deletion->in.group_id,
-                                    .out = &deletion->out, group_id_error(deletion->in.group_id)});
+    request_call_group(request, OPERATION_DELETE, group_id_error(deletion->in.group_id),
+                       (struct group_call){.kind = GROUP_DELETE_OFFSETS,
+                                           .group_id = deletion->in.group_id,
+                                           .delete_offsets = deletion->out.topics});
     return STEP_NEXT;
 }
 
@@ -35,10 +39,11 @@ static enum step answer(struct request *request)
 {
     struct offset_delete *deletion = request_state(request);
 
-    deletion->out.error_code = group_item_error(groups_first(request));
+    deletion->out.error_code = request_call_error(request);
     if (deletion->out.error_code != KAFKA_NONE)
         deletion->out.topics.count = 0;
     return STEP_REPLY;
 }
 
-const struct handler offset_delete_handler = {GROUP_HANDLER(offset_delete, ask_group, answer)};
+const struct handler offset_delete_handler = {
+    COORDINATOR_HANDLER(offset_delete, answer, step_create_offsets_topic, ask_group)};

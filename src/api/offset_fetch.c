@@ -1,5 +1,6 @@
+/* OffsetFetch. Versions before 8 name one group, and are handled as a list of one. */
 #include "api/support/access.h"
-#include "api/support/group_calls.h"
+#include "api/support/coordinator_calls.h"
 #include "handlers.h"
 
 enum { FIRST_VERSION_WITH_GROUP_ERROR = 2, FIRST_VERSION_WITH_GROUPS = 8 };
@@ -9,7 +10,10 @@ struct offset_fetch {
     struct offset_fetch_response out;
 };
 
-/* With no offset for any. Null, for all topics, stays null. */
+/*
+ * Lists the partitions that were asked for, each without an offset. A null array asks for all of
+ * the group's topics, and stays null.
+ */
 static struct offset_fetch_response_topic_array
 list_asked(struct arena *arena, struct offset_fetch_request_topic_array asked)
 {
@@ -23,8 +27,10 @@ list_asked(struct arena *arena, struct offset_fetch_request_topic_array asked)
         topics.items[i].name = asked.items[i].name;
         topics.items[i].partitions =
             offset_fetch_response_partition_array_create(arena, indexes.count);
-        for (size_t j = 0; j < indexes.count; j++)
+        for (size_t j = 0; j < indexes.count; j++) {
             topics.items[i].partitions.items[j].partition_index = indexes.items[j];
+            progress_report_item();
+        }
     }
     return topics;
 }
@@ -32,12 +38,13 @@ list_asked(struct arena *arena, struct offset_fetch_request_topic_array asked)
 static enum step ask_groups(struct request *request)
 {
     struct offset_fetch *fetch = request_state(request);
-    struct offset_fetch_request_group only = {fetch->in.group_id, fetch->in.topics};
+    struct offset_fetch_request_group only = {.group_id = fetch->in.group_id,
+                                              .topics = fetch->in.topics};
     struct offset_fetch_request_group_array groups = fetch->in.groups;
 
     if (request_version(request) < FIRST_VERSION_WITH_GROUPS)
-        groups = (struct offset_fetch_request_group_array){&only, 1};
-    if (!groups_check_count(request, groups.count))
+        groups = (struct offset_fetch_request_group_array){.items = &only, .count = 1};
+    if (!request_check_id_count(request, groups.count))
         return STEP_CLOSE;
     fetch->out.groups = offset_fetch_response_group_array_create(&request->arena, groups.count);
     for (size_t i = 0; i < groups.count; i++) {
@@ -45,15 +52,20 @@ static enum step ask_groups(struct request *request)
 
         out->group_id = groups.items[i].group_id;
         out->topics = list_asked(&request->arena, groups.items[i].topics);
-        groups_call(
-            request, OPERATION_DESCRIBE,
-            (struct group_call){fetch->in.require_stable ? group_fetch_stable : group_fetch_offsets,
-                                out->group_id, .out = &out->topics});
+        request_call_group(
+            request, OPERATION_DESCRIBE, KAFKA_NONE,
+            (struct group_call){.kind = GROUP_FETCH_OFFSETS,
+                                .group_id = out->group_id,
+                                .fetch_offsets = {.topics = &out->topics,
+                                                  .requires_stable = fetch->in.require_stable}});
     }
     return STEP_NEXT;
 }
 
-/* A topic that was named gets an error, and any other is left out. */
+/*
+ * Hides the topics that the client may not describe. One that it has named gets an error, and any
+ * other is left out, so that its name is not revealed.
+ */
 static void hide_topics(const struct request *request,
                         struct offset_fetch_response_topic_array *topics, bool were_named)
 {
@@ -66,9 +78,8 @@ static void hide_topics(const struct request *request,
         if (check_topic(request, OPERATION_DESCRIBE, topic->name) == KAFKA_NONE)
             continue;
         VECTOR_EACH(partition, &topic->partitions)
-            *partition = (struct offset_fetch_response_partition){partition->partition_index, -1,
-                                                                  -1, slice_of_text(""),
-                                                                  KAFKA_TOPIC_AUTHORIZATION_FAILED};
+            *partition =
+                offset_fetch_error(partition->partition_index, KAFKA_TOPIC_AUTHORIZATION_FAILED);
     }
     topics->count = kept;
 }
@@ -82,6 +93,7 @@ static void answer_for_one(struct request *request, const struct offset_fetch_re
     if (group->error_code == KAFKA_NONE ||
         request_version(request) >= FIRST_VERSION_WITH_GROUP_ERROR)
         return;
+    /* Version 1 has no field for the group's error, so each partition carries it. */
     fetch->out.topics = list_asked(&request->arena, fetch->in.topics);
     VECTOR_EACH(topic, &fetch->out.topics)
         VECTOR_EACH(partition, &topic->partitions)
@@ -91,22 +103,26 @@ static void answer_for_one(struct request *request, const struct offset_fetch_re
 static enum step answer(struct request *request)
 {
     const struct offset_fetch *fetch = request_state(request);
-    const struct group_item *item = groups_first(request);
+    const struct coordinator_item *item = request_first_item(request);
 
     VECTOR_EACH(group, &fetch->out.groups) {
-        group->error_code = group_item_error(item);
+        group->error_code = (int16_t)item->call.error;
         if (group->error_code != KAFKA_NONE)
             group->topics.count = 0;
-        hide_topics(request, &group->topics,
-                    (fetch->in.groups.count > 0
-                         ? fetch->in.groups.items[group - fetch->out.groups.items].topics
-                         : fetch->in.topics)
-                            .items != NULL);
+
+        struct offset_fetch_request_topic_array asked =
+            fetch->in.groups.count > 0
+                ? fetch->in.groups.items[group - fetch->out.groups.items].topics
+                : fetch->in.topics;
+
+        hide_topics(request, &group->topics, asked.items != NULL);
         if (request_version(request) < FIRST_VERSION_WITH_GROUPS)
             answer_for_one(request, group);
+        progress_report_item();
         item = item->next;
     }
     return STEP_REPLY;
 }
 
-const struct handler offset_fetch_handler = {GROUP_HANDLER(offset_fetch, ask_groups, answer)};
+const struct handler offset_fetch_handler = {
+    COORDINATOR_HANDLER(offset_fetch, answer, step_create_offsets_topic, ask_groups)};

@@ -45,7 +45,7 @@ struct produce_item {
     struct partition_append append;
     struct produce_response_partition *out;
     bool log_append_time;
-    struct txn_verification *verified_txn; /* if the batch is transactional */
+    struct txn_verification *verification; /* if the batch is transactional */
 };
 
 struct produce {
@@ -192,7 +192,7 @@ static void add_item(struct request *request, const struct topic *topic, uint8_t
     item->append.timeout_ms = produce->in.timeout_ms;
     item->out = out;
     if (load_i16(batch + BATCH_AT_ATTRIBUTES) & BATCH_TRANSACTIONAL)
-        item->verified_txn = txn_verifications_add(
+        item->verification = txn_verifications_add(
             &produce->verifications, request, topic, out->index,
             (struct txn_id){.producer_id = load_i64(batch + BATCH_AT_PRODUCER_ID),
                             .epoch = load_i16(batch + BATCH_AT_PRODUCER_EPOCH)});
@@ -433,7 +433,8 @@ static enum step validate(struct request *request)
 
 static enum step look_for_open(struct request *request)
 {
-    txn_verifications_look(&((struct produce *)request_state(request))->verifications, request);
+    txn_verifications_find_open(&((struct produce *)request_state(request))->verifications,
+                                request);
     return STEP_NEXT;
 }
 
@@ -461,11 +462,11 @@ static void on_appended(struct partition_append *append)
 
 static void refuse_unverified(const struct produce_item *item, int16_t version)
 {
-    enum kafka_error error = item->verified_txn->error;
+    enum kafka_error error = item->verification->error;
 
     if (error == KAFKA_INVALID_TXN_STATE && version >= FIRST_VERSION_WITH_ABORTABLE)
         error = KAFKA_TRANSACTION_ABORTABLE;
-    if (item->verified_txn->is_in_doubt)
+    if (item->verification->is_in_doubt)
         refuse(item->out, KAFKA_NOT_ENOUGH_REPLICAS,
                "the transaction's coordinator does not answer");
     else
@@ -478,8 +479,9 @@ static void append_on_owner(struct partition_call *call, struct shard *owner)
 
     item->append.id = call->id;
     item->append.done = on_appended;
-    if (item->verified_txn == NULL || item->verified_txn->error == KAFKA_NONE) {
-        item->append.verified_txn = item->verified_txn != NULL ? item->verified_txn->granted : NULL;
+    if (item->verification == NULL || item->verification->error == KAFKA_NONE) {
+        item->append.verified_txn =
+            item->verification != NULL ? item->verification->verified : NULL;
         partition_append(owner, &item->append);
         return;
     }

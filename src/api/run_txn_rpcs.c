@@ -1,3 +1,7 @@
+/*
+ * RunTxnRpcs, Millrace's own API by which another broker sends markers and verifications for the
+ * partitions that this one leads. See millrace/broker/txn_rpc.h.
+ */
 #include "api/support/access.h"
 #include "handlers.h"
 #include "millrace/broker/txn_rpc.h"
@@ -5,16 +9,16 @@
 struct run_txn_rpcs {
     struct run_txn_rpcs_request in;
     struct run_txn_rpcs_response out;
-    struct txn_rpc *txn_rpcs;
+    struct txn_rpc *rpcs;
 };
 
-static void on_done(struct txn_rpc *txn_rpc)
+static void on_done(struct txn_rpc *rpc)
 {
-    struct run_txn_rpcs *run = request_state(txn_rpc->owner);
+    struct run_txn_rpcs *run = request_state(rpc->owner);
 
-    run->out.results.items[txn_rpc - run->txn_rpcs] =
-        (struct run_txn_rpcs_response_result){(int16_t)txn_rpc->error, txn_rpc->marker.txn.serial};
-    request_resume(txn_rpc->owner);
+    run->out.results.items[rpc - run->rpcs] = (struct run_txn_rpcs_response_result){
+        .error_code = (int16_t)rpc->error, .serial = rpc->txn.serial};
+    request_resume(rpc->owner);
 }
 
 static enum step start(struct request *request)
@@ -30,22 +34,29 @@ static enum step start(struct request *request)
             result->error_code = KAFKA_CLUSTER_AUTHORIZATION_FAILED;
         return STEP_REPLY;
     }
-    /* The requests that fill this broker's memory may be waiting for the other's errands. */
+    /*
+     * This connection must never wait for memory. The requests that hold it may be waiting for the
+     * other broker, while that one's are waiting for these answers.
+     */
     exchange_trust(&request->exchange);
-    run->txn_rpcs = ARENA_NEW(&request->arena, struct txn_rpc, run->in.txn_rpcs.count);
+    run->rpcs = ARENA_NEW(&request->arena, struct txn_rpc, run->in.txn_rpcs.count);
     VECTOR_EACH(in, &run->in.txn_rpcs) {
-        struct txn_rpc *txn_rpc = &run->txn_rpcs[in - run->in.txn_rpcs.items];
+        struct txn_rpc *rpc = &run->rpcs[in - run->in.txn_rpcs.items];
 
-        *txn_rpc =
-            (struct txn_rpc){in->kind == TXN_RPC_VERIFY ? TXN_RPC_VERIFY : TXN_RPC_WRITE_MARKER,
-                             {in->to_topic_id, in->to_partition},
-                             {{in->producer_id, in->producer_epoch, in->serial}, in->commits},
-                             in->transactional_id,
-                             {in->topic, in->partition},
-                             on_done,
-                             request};
+        *rpc = (struct txn_rpc){
+            .kind = in->kind == TXN_RPC_VERIFY ? TXN_RPC_VERIFY : TXN_RPC_WRITE_MARKER,
+            .to = {.topic_id = in->to_topic_id, .partition = in->to_partition},
+            .txn = {.producer_id = in->producer_id,
+                    .epoch = in->producer_epoch,
+                    .serial = in->serial},
+            .commits = in->commits,
+            .transactional_id = in->transactional_id,
+            .partition = {.topic = in->topic, .index = in->partition},
+            .done = on_done,
+            .owner = request,
+        };
         request->pending++;
-        txn_rpc_run_here(request->shard, txn_rpc);
+        txn_rpc_run_here(request->shard, rpc);
     }
     return STEP_NEXT;
 }

@@ -1,4 +1,5 @@
-#include "api/support/group_calls.h"
+/* SyncGroup. The leader brings the assignments, and each member waits for its own to be stored. */
+#include "api/support/coordinator_calls.h"
 #include "handlers.h"
 
 enum { FIRST_VERSION_WITH_PROTOCOL = 5 };
@@ -15,21 +16,24 @@ static enum step ask_group(struct request *request)
         request_version(request) >= FIRST_VERSION_WITH_PROTOCOL &&
         (sync->in.protocol_type.data == NULL || sync->in.protocol_name.data == NULL);
 
-    groups_call(request, OPERATION_READ,
-                (struct group_call){group_sync, sync->in.group_id, &sync->in, &sync->out,
-                                    lacks_protocol ? KAFKA_INCONSISTENT_GROUP_PROTOCOL
-                                                   : group_id_error(sync->in.group_id)});
+    request_call_group(request, OPERATION_READ,
+                       lacks_protocol ? KAFKA_INCONSISTENT_GROUP_PROTOCOL
+                                      : group_id_error(sync->in.group_id),
+                       (struct group_call){.kind = GROUP_SYNC,
+                                           .group_id = sync->in.group_id,
+                                           .sync = {.request = &sync->in, .response = &sync->out}});
     return STEP_NEXT;
 }
 
 static enum step answer(struct request *request)
 {
     struct sync_group *sync = request_state(request);
-    int16_t error = group_item_error(groups_first(request));
+    int16_t error = request_call_error(request);
 
     if (error != KAFKA_NONE)
         sync->out = (struct sync_group_response){.error_code = error};
     return STEP_REPLY;
 }
 
-const struct handler sync_group_handler = {GROUP_HANDLER(sync_group, ask_group, answer)};
+const struct handler sync_group_handler = {
+    COORDINATOR_HANDLER(sync_group, answer, step_create_offsets_topic, ask_group)};

@@ -1,4 +1,7 @@
-/* For `kafka-transactions.sh abort`. Brokers send each other their markers as errands. */
+/*
+ * WriteTxnMarkers, as `kafka-transactions.sh abort` sends it to end a hanging transaction. It can
+ * only abort. Brokers do not use it, since they send each other their markers with RunTxnRpcs.
+ */
 #include "api/support/access.h"
 #include "api/support/calls.h"
 #include "handlers.h"
@@ -7,7 +10,7 @@
 
 struct abort_item {
     struct partition_call call;
-    struct txn_rpc txn_rpc;
+    struct txn_rpc rpc;
     int16_t *error;
 };
 
@@ -17,31 +20,31 @@ struct write_markers {
     struct calls calls;
 };
 
-static void on_marked(struct txn_rpc *txn_rpc)
+static void on_written(struct txn_rpc *rpc)
 {
-    struct abort_item *item = CONTAINER_OF(txn_rpc, struct abort_item, txn_rpc);
+    struct abort_item *item = CONTAINER_OF(rpc, struct abort_item, rpc);
 
-    *item->error = (int16_t)txn_rpc->error;
+    *item->error = (int16_t)rpc->error;
     partition_call_finish(&item->call);
 }
 
-/* The open transaction's serial is not in the log, but it is no lower than this. */
 static void abort_on_owner(struct partition_call *call, struct shard *owner)
 {
     struct abort_item *item = CONTAINER_OF(call, struct abort_item, call);
     const struct partition *partition = partition_find(owner, call->id);
-    struct txn_id *txn = &item->txn_rpc.marker.txn;
+    struct txn_id *txn = &item->rpc.txn;
 
-    item->txn_rpc.error = partition_check(partition, -1);
-    if (item->txn_rpc.error == KAFKA_NONE && log_open_epoch(partition->log, txn->producer_id) < 0)
-        item->txn_rpc.error = KAFKA_INVALID_TXN_STATE;
-    if (item->txn_rpc.error != KAFKA_NONE) {
-        on_marked(&item->txn_rpc);
+    item->rpc.error = partition_check(partition, -1);
+    if (item->rpc.error == KAFKA_NONE && log_open_epoch(partition->log, txn->producer_id) < 0)
+        item->rpc.error = KAFKA_INVALID_TXN_STATE;
+    if (item->rpc.error != KAFKA_NONE) {
+        on_written(&item->rpc);
         return;
     }
+    /* The log lacks the open transaction's serial, but that is after the last one that ended. */
     txn->serial = sequence_after(log_last_serial(partition->log, txn->producer_id), 1);
-    item->txn_rpc.to = call->id;
-    txn_rpc_run_here(owner, &item->txn_rpc);
+    item->rpc.to = call->id;
+    txn_rpc_run_here(owner, &item->rpc);
 }
 
 static void prepare_topic(struct request *request,
@@ -58,14 +61,16 @@ static void prepare_topic(struct request *request,
     if (refusal == KAFKA_NONE && (marker->transaction_result || marker->producer_epoch < 0))
         refusal = KAFKA_INVALID_REQUEST;
     *out = (struct write_txn_markers_response_topic){
-        in->name, write_txn_markers_response_partition_array_create(&request->arena,
-                                                                    in->partition_indexes.count)};
+        .name = in->name,
+        .partitions = write_txn_markers_response_partition_array_create(
+            &request->arena, in->partition_indexes.count)};
     for (size_t i = 0; i < in->partition_indexes.count; i++) {
         struct abort_item *item = ARENA_NEW(&request->arena, struct abort_item, 1);
 
-        item->txn_rpc = (struct txn_rpc){TXN_RPC_WRITE_MARKER,
-                                         .marker = {{marker->producer_id, marker->producer_epoch}},
-                                         .done = on_marked};
+        item->rpc = (struct txn_rpc){
+            .kind = TXN_RPC_WRITE_MARKER,
+            .txn = {.producer_id = marker->producer_id, .epoch = marker->producer_epoch},
+            .done = on_written};
         item->error = &out->partitions.items[i].error_code;
         out->partitions.items[i].partition_index = in->partition_indexes.items[i];
         *item->error = (int16_t)(refusal
@@ -85,8 +90,9 @@ static enum step ask_owners(struct request *request)
         struct write_txn_markers_response_marker *out = &write->out.markers.items[i];
 
         *out = (struct write_txn_markers_response_marker){
-            in->producer_id,
-            write_txn_markers_response_topic_array_create(&request->arena, in->topics.count)};
+            .producer_id = in->producer_id,
+            .topics =
+                write_txn_markers_response_topic_array_create(&request->arena, in->topics.count)};
         for (size_t j = 0; j < in->topics.count; j++)
             prepare_topic(request, in, j, &out->topics.items[j]);
     }

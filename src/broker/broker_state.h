@@ -37,7 +37,6 @@ struct broker {
     atomic_bool doubts_store;
 
     /* All shards update these. */
-    atomic_llong group_answer_bytes; /* Answers on their way from coordinators to requests. */
     atomic_llong activity_snapshots; /* Statistics snapshots that are being taken for clients. */
     struct replication_throttle leader_throttle;
     struct replication_throttle follower_throttle;

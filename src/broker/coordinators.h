@@ -36,12 +36,12 @@ const struct offset_changes *coordinator_offset_changes(const struct shard *shar
                                                         uint64_t *series);
 
 /* A pointer to a group is valid until stats_note_removal is called with it. */
-const struct hosted_group *coordinator_first_group(const struct shard *shard, int32_t index);
+const struct group_entry *coordinator_first_group(const struct shard *shard, int32_t index);
 
-struct hosted_group_stats {
+struct group_entry_stats {
     struct slice id;
     int64_t member_count;
-    const struct hosted_group *next; /* of the same coordinator, or NULL */
+    const struct group_entry *next; /* of the same coordinator, or NULL */
 };
 
-struct hosted_group_stats hosted_group_stats(const struct hosted_group *hosted);
+struct group_entry_stats group_entry_stats(const struct group_entry *entry);

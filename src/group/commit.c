@@ -1,17 +1,21 @@
-/* OffsetCommit, and TxnOffsetCommit. */
+/*
+ * OffsetCommit and TxnOffsetCommit. A commit is checked whole before any of it is applied, so it
+ * either stores every partition that has no error of its own, or stores nothing.
+ */
 #include "internal.h"
 
 /*
- * A client with no generation assigns partitions itself, which it may only while no member does.
- * Older producers do not know their consumer's, and rely on their own fencing.
+ * A consumer without a generation assigns partitions itself, and may commit only while the group
+ * has no members. A transactional producer from before KIP-447 does not know its consumer's
+ * generation, and is fenced by its producer epoch instead.
  */
 static enum kafka_error check_committer(struct group *group, const struct group_call *call,
-                                        const struct group_turn *turn)
+                                        const struct group_context *context)
 {
-    const struct offset_commit_request *in = call->in;
+    const struct offset_commit_request *in = call->commit.request;
     bool is_old_producer =
-        call->txn != NULL && in->member_id.size == 0 && in->group_instance_id.data == NULL;
-    struct member *member;
+        call->commit.txn != NULL && in->member_id.size == 0 && in->group_instance_id.data == NULL;
+    struct group_member *member;
 
     if (in->generation_id < 0 && (group->state <= GROUP_EMPTY || is_old_producer))
         return KAFKA_NONE;
@@ -24,18 +28,19 @@ static enum kafka_error check_committer(struct group *group, const struct group_
         return error;
     if (in->generation_id != group->generation)
         return KAFKA_ILLEGAL_GENERATION;
-    if (call->txn != NULL)
+    /* This comes from the member's producer, so it is no sign that the consumer is alive. */
+    if (call->commit.txn != NULL)
         return KAFKA_NONE;
     if (group->state == GROUP_COMPLETING)
         return KAFKA_REBALANCE_IN_PROGRESS;
-    member_renew_session(group, member, turn);
+    member_renew_session(group, member, context);
     return KAFKA_NONE;
 }
 
 static struct offset_record record_of(const struct offset_commit_request *request,
                                       const struct topic *topic,
                                       const struct offset_commit_request_partition *in,
-                                      const struct group_turn *turn)
+                                      const struct group_context *context)
 {
     int64_t retention_ms = clamp(request->retention_time_ms, -1, INT64_MAX / 2);
 
@@ -45,123 +50,132 @@ static struct offset_record record_of(const struct offset_commit_request *reques
         .offset = in->committed_offset,
         .leader_epoch = in->committed_leader_epoch,
         .metadata = in->committed_metadata.data ? in->committed_metadata : slice_of_text(""),
-        .commit_ms = turn->wall_ms,
-        .expire_ms = retention_ms == -1 ? -1 : turn->wall_ms + retention_ms,
+        .commit_ms = context->wall_ms,
+        .expire_ms = retention_ms == -1 ? -1 : context->wall_ms + retention_ms,
         .topic_id = topic->id,
     };
 }
 
-/* Kafka's limit counts UTF-16 units, whatever its name says. None takes more than three bytes. */
+/*
+ * Kafka compares offset.metadata.max.bytes with the length of a Java string, which is in UTF-16
+ * units. Valid UTF-8 has at most three bytes for each unit, and invalid text is held to that too.
+ */
 static int64_t java_length(struct slice text)
 {
     int64_t units = 0;
 
     for (size_t i = 0; i < text.size; i++)
         units += ((text.data[i] & 0xc0) != 0x80) + (text.data[i] >= 0xf0);
+    progress_report((int64_t)text.size);
     return MAX(units, (int64_t)howmany(text.size, 3));
 }
 
-/* No text has more units than bytes, so nearly all is passed without being read. */
+/* No text has more units than bytes, so text that is short enough in bytes need not be read. */
 static bool is_longer_than(struct slice text, int64_t limit)
 {
     return (int64_t)text.size > limit && java_length(text) > limit;
 }
 
-struct commit {
-    struct {
-        struct offset_record *items;
-        size_t count;
-    } offsets;
+struct commit_size {
+    size_t count; /* of partitions that are to be stored */
     int64_t size_bytes;
-    int64_t growth_bytes;
+    int64_t growth_bytes; /* of the group, which is less where an offset replaces another */
 };
 
-static void gather_topic(const struct group *group, const struct group_call *call, size_t index,
-                         const struct group_turn *turn, struct commit *commit)
+/* Gives each of the topic's partitions that cannot be stored its error, and measures the rest. */
+static void check_topic(const struct group *group, const struct group_commit *commit, size_t index,
+                        const struct group_context *context, struct commit_size *size)
 {
-    const struct offset_commit_request *request = call->in;
-    const struct offset_commit_request_topic *in = &request->topics.items[index];
-    const struct offset_commit_response_topic *out =
-        &((struct offset_commit_response *)call->out)->topics.items[index];
-    const struct topic *topic = image_find(turn->image, in->name);
+    const struct offset_commit_request_topic *in = &commit->request->topics.items[index];
+    const struct offset_commit_response_topic *out = &commit->response->topics.items[index];
+    const struct topic *topic = image_find(context->image, in->name);
     const struct committed_topic *committed = offsets_of_topic(group, in->name);
 
-    commit->growth_bytes += committed == NULL && topic != NULL ? TABLE_BYTES : 0;
+    progress_report(200 + (int64_t)in->name.size);
+    if (committed == NULL && topic != NULL)
+        size->growth_bytes += TABLE_BYTES;
     for (size_t i = 0; i < in->partitions.count; i++) {
         const struct offset_commit_request_partition *partition = &in->partitions.items[i];
 
+        progress_report_item();
         if (out->partitions.items[i].error_code != KAFKA_NONE)
-            continue; /* the caller has refused it */
+            continue;
         if (!topic_has_partition(topic, partition->partition_index)) {
             out->partitions.items[i].error_code = KAFKA_UNKNOWN_TOPIC_OR_PARTITION;
         } else if (is_longer_than(partition->committed_metadata,
-                                  turn->config->offset_metadata_max_bytes)) {
+                                  context->config->offset_metadata_max_bytes)) {
             out->partitions.items[i].error_code = KAFKA_OFFSET_METADATA_TOO_LARGE;
         } else {
-            const struct committed *old =
-                call->txn == NULL ? offsets_find(committed, partition->partition_index) : NULL;
-            struct offset_record offset = record_of(request, topic, partition, turn);
+            /* A pending offset replaces nothing until its transaction ends. */
+            const struct committed_offset *old =
+                commit->txn == NULL ? offsets_find(committed, partition->partition_index) : NULL;
+            struct offset_record offset = record_of(commit->request, topic, partition, context);
+            int64_t size_bytes = offset_size_bytes(group, &offset);
 
-            commit->offsets.items[commit->offsets.count++] = offset;
-            commit->size_bytes += offset_size_bytes(group, &offset);
-            commit->growth_bytes += MAX(0, offset_size_bytes(group, &offset) -
-                                               (old ? offset_size_bytes(group, &old->stored) : 0));
+            size->count++;
+            size->size_bytes += size_bytes;
+            size->growth_bytes +=
+                MAX(0, size_bytes - (old ? offset_size_bytes(group, &old->stored) : 0));
         }
     }
 }
 
-static void store(struct group *group, const struct txn_id *txn, const struct commit *commit,
-                  struct group_turn *turn)
+static void store_topic(struct group *group, const struct group_commit *commit, size_t index,
+                        struct group_context *context)
 {
-    if (txn != NULL)
-        batch_queue_switch(turn->records, txn);
-    VECTOR_EACH(offset, &commit->offsets) {
-        if (txn != NULL)
-            pending_add(group, txn->producer_id, offset);
+    const struct offset_commit_request_topic *in = &commit->request->topics.items[index];
+    const struct offset_commit_response_topic *out = &commit->response->topics.items[index];
+    const struct topic *topic = image_find(context->image, in->name);
+
+    progress_report(200 + (int64_t)in->name.size);
+    for (size_t i = 0; i < in->partitions.count; i++) {
+        if (out->partitions.items[i].error_code != KAFKA_NONE)
+            continue;
+
+        struct group_record record = {
+            .group_id = group->id,
+            .kind = RECORD_OFFSET,
+            .offset = record_of(commit->request, topic, &in->partitions.items[i], context)};
+
+        if (commit->txn != NULL)
+            pending_offsets_add(group, commit->txn->producer_id, &record.offset);
         else
-            offsets_set(group, offset);
-        group_record_add(turn->records,
-                         &(struct group_record){group->id, RECORD_OFFSET, .offset = *offset},
-                         turn->wall_ms);
+            offsets_set(group, &record.offset);
+        group_record_add(context->records, &record, context->wall_ms);
     }
-    if (txn != NULL)
-        batch_queue_switch(turn->records, NULL);
 }
 
-static enum kafka_error apply(struct group *group, struct group_call *call,
-                              const struct commit *commit, struct group_turn *turn)
+enum kafka_error serve_commit(struct group *group, struct group_call *call,
+                              struct group_context *context)
 {
-    enum kafka_error error = check_committer(group, call, turn);
+    const struct group_commit *commit = &call->commit;
+    size_t topic_count = commit->request->topics.count;
+    struct commit_size size = {0};
 
-    if (error != KAFKA_NONE || commit->offsets.count == 0)
+    CHECK(commit->response->topics.count == topic_count);
+    for (size_t i = 0; i < topic_count; i++)
+        check_topic(group, commit, i, context, &size);
+
+    enum kafka_error error = check_committer(group, call, context);
+
+    if (error != KAFKA_NONE || size.count == 0)
         return error;
-    if (commit->size_bytes > GROUP_MAX_BYTES)
+    if (size.size_bytes > GROUP_MAX_BYTES)
         return call_refuse(call, KAFKA_INVALID_COMMIT_OFFSET_SIZE,
                            "the commit is larger than 64 MiB");
-    error = group->members ? call_check_slack(call, turn, commit->growth_bytes)
-                           : call_check_room(group, call, turn, commit->growth_bytes);
+    error = group->members ? call_check_reserved_room(call, context, size.growth_bytes)
+                           : call_check_room(group, call, context, size.growth_bytes);
     if (error != KAFKA_NONE)
         return error;
+
     if (group->state == GROUP_DEAD)
-        group_enter(group, GROUP_EMPTY, turn);
-    store(group, call->txn, commit, turn);
+        group_enter(group, GROUP_EMPTY, context);
+    if (commit->txn != NULL)
+        batch_queue_switch(context->records, commit->txn);
+    for (size_t i = 0; i < topic_count; i++)
+        store_topic(group, commit, i, context);
+    if (commit->txn != NULL)
+        batch_queue_switch(context->records, NULL);
+    call->commit.has_stored = true;
     return KAFKA_NONE;
-}
-
-enum kafka_error group_commit(struct group *group, struct group_call *call, struct group_turn *turn)
-{
-    const struct offset_commit_request *in = call->in;
-    struct commit commit = {0};
-    size_t count = 0;
-
-    VECTOR_EACH(topic, &in->topics)
-        count += topic->partitions.count;
-    commit.offsets.items = NEW_ARRAY(struct offset_record, count);
-    for (size_t i = 0; i < in->topics.count; i++)
-        gather_topic(group, call, i, turn, &commit);
-
-    enum kafka_error error = apply(group, call, &commit, turn);
-
-    free(commit.offsets.items);
-    return error;
 }

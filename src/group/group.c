@@ -1,24 +1,34 @@
-/* A group's life, and the calls that pass through it. */
+/* A group's life cycle: its creation, its state, its timer, and the partition that stores it. */
 #include "internal.h"
 
-/* With the tables that a group in use has. */
+/* A group in use has tables of members, protocols and topics. */
 enum { GROUP_BYTES = sizeof(struct group) + 3 * (size_t)TABLE_BYTES };
 
-void text_set(struct slice *owned, struct slice text, int64_t *total_bytes)
+void owned_set(struct slice *owned, struct slice bytes, int64_t *total_bytes)
 {
-    void *copy = text.data ? memcpy(memory_allocate(text.size + 1), text.data, text.size) : NULL;
+    void *copy = NULL;
 
-    *total_bytes += (int64_t)text.size - (int64_t)owned->size;
+    if (bytes.data != NULL)
+        copy = progress_copy(memory_allocate(bytes.size + 1), bytes.data, bytes.size);
+    owned_clear(owned, total_bytes);
+    *total_bytes += (int64_t)bytes.size;
+    *owned = slice_of(copy, bytes.size);
+}
+
+void owned_clear(struct slice *owned, int64_t *total_bytes)
+{
+    *total_bytes -= (int64_t)owned->size;
     free((void *)owned->data);
-    *owned = slice_of(copy, text.size);
+    *owned = slice_of(NULL, 0);
 }
 
 struct group *group_create(struct slice id)
 {
     struct group *group = NEW(struct group);
 
-    text_set(&group->id, id, &group->offset_bytes);
-    text_set(&group->protocol_type, slice_of_text(""), &group->member_bytes);
+    owned_set(&group->id, id, &group->offset_bytes);
+    owned_set(&group->protocol_type, slice_of_text(""), &group->member_bytes);
+    TAILQ_INIT(&group->pending_offsets);
     group->wake_ms = group->phase_deadline_ms = group->expiry_check_ms = INT64_MAX;
     return group;
 }
@@ -33,9 +43,9 @@ void group_destroy(struct group *group)
 {
     members_clear(group);
     offsets_clear(group, NULL);
-    text_set(&group->id, slice_of(NULL, 0), &group->offset_bytes);
-    text_set(&group->protocol_type, slice_of(NULL, 0), &group->member_bytes);
-    text_set(&group->protocol, slice_of(NULL, 0), &group->member_bytes);
+    owned_clear(&group->id, &group->offset_bytes);
+    owned_clear(&group->protocol_type, &group->member_bytes);
+    owned_clear(&group->protocol, &group->member_bytes);
     CHECK(group->member_bytes == 0 && group->offset_bytes == 0);
     free(group);
 }
@@ -50,17 +60,25 @@ bool group_is_dead(const struct group *group)
     return group->state == GROUP_DEAD;
 }
 
+size_t group_member_count(const struct group *group)
+{
+    return HASH_COUNT(group->members);
+}
+
 int64_t group_size_bytes(const struct group *group)
 {
     return GROUP_BYTES + group->member_bytes + group->offset_bytes;
 }
 
-struct group_outcome group_outcome(const struct group *group)
+struct group_rebalance group_last_rebalance(const struct group *group)
 {
-    if (group->cause == NULL || (group->state != GROUP_STABLE && group->state != GROUP_EMPTY))
-        return (struct group_outcome){0};
-    return (struct group_outcome){group->generation, HASH_COUNT(group->members), group->culprit,
-                                  group->cause};
+    if (group->rebalance_reason == NULL ||
+        (group->state != GROUP_STABLE && group->state != GROUP_EMPTY))
+        return (struct group_rebalance){0};
+    return (struct group_rebalance){.generation = group->generation,
+                                    .member_count = HASH_COUNT(group->members),
+                                    .member_id = group->rebalance_member_id,
+                                    .reason = group->rebalance_reason};
 }
 
 int64_t group_wake_ms(const struct group *group)
@@ -74,122 +92,60 @@ int64_t group_wake_by(struct group *group, int64_t time_ms)
     return time_ms;
 }
 
-static void plan_expiry_check(struct group *group, const struct group_turn *turn)
+static void plan_expiry_check(struct group *group, const struct group_context *context)
 {
-    int64_t interval_ms = MIN(turn->config->offsets_retention_check_interval_ms, INT32_MAX);
+    int64_t interval_ms = MIN(context->config->offsets_retention_check_interval_ms, INT32_MAX);
 
-    group->expiry_check_ms = group_wake_by(group, turn->now_ms + interval_ms);
+    group->expiry_check_ms = group_wake_by(group, context->now_ms + interval_ms);
 }
 
-void group_enter(struct group *group, enum group_state state, const struct group_turn *turn)
+void group_enter(struct group *group, enum group_state state, const struct group_context *context)
 {
     if (group->state == GROUP_DEAD)
-        plan_expiry_check(group, turn);
+        plan_expiry_check(group, context);
     group->state = state;
-    group->changed_ms = turn->wall_ms;
+    group->changed_ms = context->wall_ms;
+    CHECK(state != GROUP_DEAD && (state != GROUP_EMPTY || group->members == NULL));
+    CHECK((state != GROUP_COMPLETING && state != GROUP_STABLE) ||
+          (group->leader != NULL && group->protocol.data != NULL));
 }
 
-void call_answer(struct group_call **slot, enum kafka_error error, struct group_turn *turn)
+int64_t group_tick_work_bytes(const struct group *group, int64_t now_ms)
 {
-    struct group_call *call = *slot;
-
-    if (call == NULL)
-        return;
-    group_withdraw(call);
-    call->error = error;
-    TAILQ_INSERT_TAIL(&turn->answered, call, link);
+    return group->member_bytes + (now_ms >= group->expiry_check_ms ? group->offset_bytes : 0);
 }
 
-void call_keep(struct group_call *call, struct group_call **slot, struct group_turn *turn)
+void group_tick(struct group *group, struct group_context *context)
 {
-    call_answer(slot, KAFKA_REBALANCE_IN_PROGRESS, turn);
-    *slot = call;
-    call->waiting = slot;
-    call->kept = true;
-}
-
-bool group_withdraw(struct group_call *call)
-{
-    if (call->waiting == NULL)
-        return false;
-    *call->waiting = NULL;
-    call->waiting = NULL;
-    return true;
-}
-
-static void withdraw_into(struct group_call *call, struct group_call_list *calls)
-{
-    if (call != NULL && group_withdraw(call))
-        TAILQ_INSERT_TAIL(calls, call, link);
-}
-
-void group_withdraw_all(struct group *group, struct group_call_list *calls)
-{
-    TABLE_EACH(member, group->members) {
-        withdraw_into(member->join, calls);
-        withdraw_into(member->sync, calls);
-    }
-}
-
-enum kafka_error call_refuse(struct group_call *call, enum kafka_error error, const char *problem)
-{
-    call->problem = problem;
-    return error;
-}
-
-enum kafka_error call_check_slack(struct group_call *call, const struct group_turn *turn,
-                                  int64_t growth_bytes)
-{
-    if (growth_bytes <= MAX(turn->room_bytes, 0))
-        return KAFKA_NONE;
-    return call_refuse(call, KAFKA_COORDINATOR_NOT_AVAILABLE,
-                       "groups have all of group.max.memory.bytes; delete some, or raise it");
-}
-
-enum kafka_error call_check_room(const struct group *group, struct group_call *call,
-                                 const struct group_turn *turn, int64_t growth_bytes)
-{
-    if (group->state == GROUP_DEAD)
-        growth_bytes += group_size_bytes(group);
-    return call_check_slack(call, turn, growth_bytes > 0 ? growth_bytes + turn->slack_bytes : 0);
-}
-
-void group_serve(struct group *group, struct group_call *call, struct group_turn *turn)
-{
-    enum kafka_error error = call->serve(group, call, turn);
-
-    if (!call->kept)
-        call_answer(&call, error, turn);
-}
-
-void group_tick(struct group *group, struct group_turn *turn)
-{
+    /* Each deadline that has not yet passed sets the time of the next tick again. */
     group->wake_ms = INT64_MAX;
-    rebalance_tick(group, turn);
-    if (turn->now_ms >= group->expiry_check_ms) {
-        offsets_expire(group, turn);
-        if (group->state == GROUP_EMPTY && group->topics == NULL && group->invited == NULL &&
-            group->pending.count == 0)
-            group_erase(group, turn);
-        plan_expiry_check(group, turn);
+    rebalance_tick(group, context);
+    if (context->now_ms >= group->expiry_check_ms) {
+        offsets_expire(group, context);
+        if (group->state == GROUP_EMPTY && group->topics == NULL &&
+            group->pending_members == NULL && group->pending_offset_count == 0)
+            group_erase(group, context);
+        plan_expiry_check(group, context);
     }
     group_wake_by(group, group->expiry_check_ms);
-    /* A tick visits every member, so a large group takes its timeouts in bunches. */
-    group->wake_ms =
-        MAX(group->wake_ms,
-            turn->now_ms + 1 + (HASH_COUNT(group->members) + HASH_COUNT(group->invited)) / 16);
+    /* A tick visits every member. To bound that cost, a larger group waits longer between ticks. */
+    group->wake_ms = MAX(
+        group->wake_ms, context->now_ms + 1 +
+                            (HASH_COUNT(group->members) + HASH_COUNT(group->pending_members)) / 16);
 }
 
-void group_resume(struct group *group, struct group_turn *turn)
+void group_resume(struct group *group, struct group_context *context)
 {
-    plan_expiry_check(group, turn);
+    plan_expiry_check(group, context);
     TABLE_EACH(member, group->members)
-        member_renew_session(group, member, turn);
-    group_forget_deleted_topics(group, turn);
+        member_renew_session(group, member, context);
+    group_forget_deleted_topics(group, context);
 }
 
-/* Takes one character off UTF-8 text. What a stray byte gives does not matter, if it is always the
- * same. */
+/*
+ * Takes one character off UTF-8 text. Invalid text yields arbitrary characters, but always the same
+ * ones, so every broker still finds the same partition.
+ */
 static uint32_t take_character(struct slice *text)
 {
     size_t size =
@@ -202,7 +158,7 @@ static uint32_t take_character(struct slice *text)
     return character;
 }
 
-/* Java's String.hashCode, which runs over UTF-16. */
+/* Kafka takes the absolute value of Java's String.hashCode, which is defined over UTF-16. */
 int32_t group_partition(struct slice id, int32_t partition_count)
 {
     uint32_t hash = 0;
@@ -210,6 +166,7 @@ int32_t group_partition(struct slice id, int32_t partition_count)
     while (id.size > 0) {
         uint32_t character = take_character(&id);
 
+        /* Such a character is a surrogate pair in UTF-16. */
         if (character > 0xffff) {
             hash = 31 * hash + 0xd800 + ((character - 0x10000) >> 10);
             character = 0xdc00 + (character & 0x3ff);

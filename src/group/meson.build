@@ -1,17 +1,18 @@
 group_sources = files(
+  'admin.c',
+  'calls.c',
   'commit.c',
   'group.c',
-  'inspect.c',
   'join.c',
   'members.c',
   'offset_changes.c',
   'offsets.c',
-  'pending.c',
+  'pending_offsets.c',
+  'persistence.c',
   'protocols.c',
   'rebalance.c',
   'records.c',
   'session.c',
-  'storing.c',
 )
 group_needs = [metadata_dep, protocol_dep, record_dep]
 group_dep = declare_dependency(

@@ -1,13 +1,18 @@
-/* The list of changes to committed offsets. It runs on the coordinator's shard. */
+/*
+ * The entries are in order of version, so a reader's place is found by bisection. When an offset
+ * changes again, its older entry is only marked as superseded, and those are swept out once they
+ * are half of all. Nothing here reports progress, because the list may be read inside a report.
+ */
 #include "internal.h"
 
 /*
- * Tombstones may take this much, or so much for each live offset if that is more. A new generation
- * has every offset sent again, and this keeps that cost in proportion to the removals.
+ * Removals are remembered in this much memory, or in so much for each live offset if that is more.
+ * Forgetting them makes every reader fetch all offsets again, and the second limit keeps that cost
+ * in proportion to the number of removals.
  */
-enum { TOMBSTONE_MIN_BYTES = 64 * KIB, TOMBSTONE_BYTES_PER_OFFSET = 32 };
+enum { REMOVED_MIN_BYTES = 64 * KIB, REMOVED_BYTES_PER_OFFSET = 32 };
 
-struct tombstone {
+struct removed_offset {
     struct offset_change change;
     uint8_t group_id[];
 };
@@ -23,20 +28,20 @@ static void drop_superseded(struct offset_changes *changes)
     changes->superseded_count = 0;
 }
 
-static void drop_tombstones(struct offset_changes *changes)
+static void drop_removals(struct offset_changes *changes)
 {
     VECTOR_EACH(entry, &changes->entries) {
         if (entry->kind == CHANGE_REMOVAL) {
-            free(entry->tombstone);
+            free(entry->removed);
             entry->kind = CHANGE_SUPERSEDED;
         }
     }
     drop_superseded(changes);
-    changes->tombstone_bytes = 0;
+    changes->removed_bytes = 0;
     changes->generation++;
 }
 
-static void supersede(struct offset_changes *changes, const struct committed *committed)
+static void supersede(struct offset_changes *changes, const struct committed_offset *committed)
 {
     size_t place = FIRST_WHERE(i, changes->entries.count,
                                changes->entries.items[i].version >= committed->version);
@@ -48,7 +53,7 @@ static void supersede(struct offset_changes *changes, const struct committed *co
         drop_superseded(changes);
 }
 
-void offset_changes_note_commit(const struct group *group, struct committed *committed)
+void offset_changes_note_commit(const struct group *group, struct committed_offset *committed)
 {
     struct offset_changes *changes = group->changes;
 
@@ -58,13 +63,14 @@ void offset_changes_note_commit(const struct group *group, struct committed *com
         supersede(changes, committed);
     committed->version = ++changes->version;
     changes->offset_count++;
-    VECTOR_PUSH(&changes->entries, (struct change_entry){.version = committed->version,
-                                                         .kind = CHANGE_COMMIT,
-                                                         .group = group,
-                                                         .committed = committed});
+    VECTOR_PUSH(&changes->entries, (struct offset_change_entry){.version = committed->version,
+                                                                .kind = CHANGE_COMMIT,
+                                                                .group = group,
+                                                                .committed = committed});
 }
 
-static struct offset_change describe(const struct group *group, const struct committed *committed)
+static struct offset_change describe(const struct group *group,
+                                     const struct committed_offset *committed)
 {
     return (struct offset_change){.version = committed->version,
                                   .group_id = group->id,
@@ -73,28 +79,29 @@ static struct offset_change describe(const struct group *group, const struct com
                                   .offset = committed->stored.offset};
 }
 
-void offset_changes_note_removal(const struct group *group, const struct committed *committed)
+void offset_changes_note_removal(const struct group *group,
+                                 const struct committed_offset *committed)
 {
     struct offset_changes *changes = group->changes;
 
     if (changes == NULL)
         return;
 
-    size_t size_bytes = sizeof(struct tombstone) + group->id.size;
-    struct tombstone *tombstone = memory_allocate(size_bytes);
+    size_t size_bytes = sizeof(struct removed_offset) + group->id.size;
+    struct removed_offset *removed = memory_allocate(size_bytes);
 
     supersede(changes, committed);
-    tombstone->change = describe(group, committed);
-    tombstone->change.version = ++changes->version;
-    tombstone->change.is_removal = true;
-    tombstone->change.group_id.data = memcpy(tombstone->group_id, group->id.data, group->id.size);
-    VECTOR_PUSH(&changes->entries, (struct change_entry){.version = changes->version,
-                                                         .kind = CHANGE_REMOVAL,
-                                                         .tombstone = tombstone});
-    changes->tombstone_bytes += size_bytes;
-    if (changes->tombstone_bytes >
-        MAX((size_t)TOMBSTONE_MIN_BYTES, changes->offset_count * TOMBSTONE_BYTES_PER_OFFSET))
-        drop_tombstones(changes);
+    removed->change = describe(group, committed);
+    removed->change.version = ++changes->version;
+    removed->change.is_removal = true;
+    removed->change.group_id.data = memcpy(removed->group_id, group->id.data, group->id.size);
+    VECTOR_PUSH(&changes->entries, (struct offset_change_entry){.version = changes->version,
+                                                                .kind = CHANGE_REMOVAL,
+                                                                .removed = removed});
+    changes->removed_bytes += size_bytes;
+    if (changes->removed_bytes >
+        MAX((size_t)REMOVED_MIN_BYTES, changes->offset_count * REMOVED_BYTES_PER_OFFSET))
+        drop_removals(changes);
 }
 
 bool offset_changes_visit(const struct offset_changes *changes, int64_t version,
@@ -105,10 +112,10 @@ bool offset_changes_visit(const struct offset_changes *changes, int64_t version,
     size_t next = FIRST_WHERE(i, count, changes->entries.items[i].version > version);
 
     for (bool wants_more = true; wants_more && next < count; next++) {
-        const struct change_entry *entry = &changes->entries.items[next];
+        const struct offset_change_entry *entry = &changes->entries.items[next];
 
         if (entry->kind == CHANGE_REMOVAL) {
-            wants_more = visit(&entry->tombstone->change, argument);
+            wants_more = visit(&entry->removed->change, argument);
         } else if (entry->kind == CHANGE_COMMIT) {
             struct offset_change change = describe(entry->group, entry->committed);
 
@@ -120,7 +127,7 @@ bool offset_changes_visit(const struct offset_changes *changes, int64_t version,
 
 void offset_changes_free(struct offset_changes *changes)
 {
-    drop_tombstones(changes);
+    drop_removals(changes);
     VECTOR_FREE(&changes->entries);
     *changes = (struct offset_changes){0};
 }

@@ -1,8 +1,14 @@
+/*
+ * Encodes and parses Kafka's GroupMetadataKey, GroupMetadataValue, OffsetCommitKey and
+ * OffsetCommitValue.
+ */
 #include "millrace/group/records.h"
+
+#include "millrace/base/progress.h"
 
 #define TOPIC_ID_HEADER "topic.id"
 
-/* A key's version gives its kind. These are the newest that every reader of the topic knows. */
+/* The versions that are written. A key's version also tells which kind of record it belongs to. */
 enum {
     OFFSET_KEY = 1,
     MEMBERSHIP_KEY = 2,
@@ -11,7 +17,14 @@ enum {
     MEMBERSHIP_VALUE = 3,
 };
 
+/* The size of a member whose strings and bytes are all empty. */
 enum { MEMBER_MIN_BYTES = 24 };
+
+size_t member_record_bytes(const struct member_record *member)
+{
+    return MEMBER_MIN_BYTES + member->id.size + member->instance_id.size + member->client_id.size +
+           member->client_host.size + member->subscription.size + member->assignment.size;
+}
 
 static void pack_string(byte_vector *out, struct slice text)
 {
@@ -23,7 +36,7 @@ static void pack_string(byte_vector *out, struct slice text)
 static void pack_sized(byte_vector *out, struct slice bytes)
 {
     pack_i32(out, (int32_t)bytes.size);
-    pack_bytes(out, bytes);
+    progress_copy(pack_room(out, bytes.size), bytes.data, bytes.size);
 }
 
 static void pack_key(byte_vector *out, const struct group_record *record)
@@ -38,6 +51,7 @@ static void pack_key(byte_vector *out, const struct group_record *record)
 
 static void pack_offset(byte_vector *out, const struct offset_record *offset)
 {
+    /* Only the older version has room for a time of expiry, and it has none for a leader epoch. */
     bool expires = offset->expire_ms != -1;
 
     pack_i16(out, expires ? OFFSET_VALUE_WITH_EXPIRY : OFFSET_VALUE);
@@ -59,7 +73,15 @@ static void pack_membership(byte_vector *out, const struct membership_record *me
     pack_string(out, membership->leader);
     pack_i64(out, membership->changed_ms);
     pack_i32(out, (int32_t)membership->members.count);
+
+    /* Growing a large vector would copy it, with no report of progress. */
+    size_t size_bytes = 0;
+
+    VECTOR_EACH(member, &membership->members)
+        size_bytes += member_record_bytes(member);
+    VECTOR_RESERVE(out, size_bytes);
     VECTOR_EACH(member, &membership->members) {
+        progress_report(200);
         pack_string(out, member->id);
         pack_string(out, member->instance_id);
         pack_string(out, member->client_id);
@@ -73,8 +95,9 @@ static void pack_membership(byte_vector *out, const struct membership_record *me
 
 void group_record_add(struct batch_queue *queue, const struct group_record *record, int64_t now_ms)
 {
-    struct record_header topic_id = {slice_of_text(TOPIC_ID_HEADER),
-                                     slice_of(&record->offset.topic_id, sizeof(struct uuid))};
+    struct record_header topic_id = {.key = slice_of_text(TOPIC_ID_HEADER),
+                                     .value =
+                                         slice_of(&record->offset.topic_id, sizeof(struct uuid))};
     struct new_record out = {.timestamp = now_ms, .headers = &topic_id};
     byte_vector bytes = {0};
 
@@ -92,7 +115,11 @@ void group_record_add(struct batch_queue *queue, const struct group_record *reco
     out.key = slice_of(bytes.items, key_size);
     out.value = record->removed ? slice_of(NULL, 0) : slice_skip(packed(&bytes), key_size);
     batch_queue_add(queue, &out);
+
+    int64_t work_ns = 300 + (int64_t)bytes.count;
+
     VECTOR_FREE(&bytes);
+    progress_report(work_ns);
 }
 
 static struct slice unpack_nullable(struct unpacker *in)
@@ -177,10 +204,10 @@ static bool parse_membership(struct unpacker in, struct arena *arena,
 bool group_record_parse(const struct record *stored, struct arena *arena,
                         struct group_record *record)
 {
-    struct unpacker value = {stored->value};
+    struct unpacker value = {.rest = stored->value};
 
     *record = (struct group_record){.removed = stored->value.data == NULL};
-    if (!parse_key((struct unpacker){stored->key}, record))
+    if (!parse_key((struct unpacker){.rest = stored->key}, record))
         return false;
     return record->removed ||
            (record->kind == RECORD_OFFSET ? parse_offset(value, stored->headers, &record->offset)

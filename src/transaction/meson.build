@@ -1,4 +1,4 @@
-transaction_sources = files('inspect.c', 'partitions.c', 'records.c', 'txn.c')
+transaction_sources = files('admin.c', 'partitions.c', 'records.c', 'txn.c')
 transaction_needs = [config_dep, protocol_dep, record_dep]
 transaction_dep = declare_dependency(
   dependencies: transaction_needs,

@@ -1,9 +1,11 @@
-/* The partitions of a transaction. */
+/* The partitions of a transaction, kept as a sorted vector. */
 #include "internal.h"
 
 static int compare(const void *left, const void *right)
 {
     const struct txn_partition *a = left, *b = right;
+
+    progress_report_item();
 
     return slice_compare(a->topic, b->topic) ?: (a->index > b->index) - (a->index < b->index);
 }
@@ -29,7 +31,8 @@ bool partitions_add(struct txn *txn, const struct txn_partition *added, size_t c
             continue;
         if (topic.data == NULL || !slice_equal(topic, added[i].topic))
             topic = arena_copy(&txn->topics, added[i].topic);
-        VECTOR_PUSH(&txn->partitions, (struct txn_partition){topic, added[i].index});
+        VECTOR_PUSH(&txn->partitions,
+                    (struct txn_partition){.topic = topic, .index = added[i].index});
     }
     if (txn->partitions.count == before)
         return false;
@@ -47,10 +50,11 @@ void partitions_clear(struct txn *txn)
     arena_free(&txn->topics);
 }
 
-size_t partitions_run(const struct txn *txn, size_t first)
+size_t partitions_of_topic(const struct txn *txn, size_t first)
 {
     const struct txn_partition *from = txn->partitions.items + first;
 
+    progress_report(200);
     return FIRST_WHERE(i, txn->partitions.count - first, !slice_equal(from[i].topic, from->topic));
 }
 
@@ -58,17 +62,13 @@ size_t partitions_count_topics(const struct txn *txn)
 {
     size_t count = 0;
 
-    for (size_t i = 0; i < txn->partitions.count; i += partitions_run(txn, i))
+    for (size_t i = 0; i < txn->partitions.count; i += partitions_of_topic(txn, i))
         count++;
     return count;
 }
 
-size_t txn_partition_count(const struct txn *txn)
+struct txn_partition_array txn_partitions(const struct txn *txn)
 {
-    return txn->partitions.count;
-}
-
-struct txn_partition txn_partition_at(const struct txn *txn, size_t number)
-{
-    return txn->partitions.items[number];
+    return (struct txn_partition_array){.items = txn->partitions.items,
+                                        .count = txn->partitions.count};
 }

@@ -36,6 +36,9 @@ struct client {
     int32_t generation;
     bool waiting;
     struct group_call call;
+    struct arena arena;
+    int64_t allowance_bytes; /* 0 for no limit */
+    int64_t needed_bytes;    /* by its last call */
 
     struct join_group_request_protocol protocol;
     struct join_group_request join;
@@ -54,7 +57,7 @@ static struct {
     int64_t room_bytes;
     int64_t ids;
     struct arena arena;
-    struct group_turn turn;
+    struct group_context context;
 } world;
 
 static inline void make_topic(uint8_t id)
@@ -92,12 +95,16 @@ static inline int close_world(void **state)
 
 #define GROUP_TEST(name) cmocka_unit_test_setup_teardown(name, open_world, close_world)
 
-static inline struct group_turn *begin_turn(void)
+static inline struct group_context *begin_event(void)
 {
-    world.turn = (struct group_turn){&config,      world.image,      world.now_ms,
-                                     world.now_ms, world.room_bytes, .records = &world.log};
-    TAILQ_INIT(&world.turn.answered);
-    return &world.turn;
+    world.context = (struct group_context){.config = &config,
+                                           .image = world.image,
+                                           .now_ms = world.now_ms,
+                                           .wall_ms = world.now_ms,
+                                           .room_bytes = world.room_bytes,
+                                           .records = &world.log};
+    TAILQ_INIT(&world.context.answered);
+    return &world.context;
 }
 
 static inline void take_answer(struct client *client)
@@ -106,18 +113,19 @@ static inline void take_answer(struct client *client)
 
     assert_true(client->waiting);
     client->waiting = false;
-    arena_adopt(&world.arena, &client->call.arena);
-    if (client->call.serve != group_join || id.size == 0)
+    client->needed_bytes = group_call_needed_bytes(&client->call);
+    arena_adopt(&world.arena, &client->arena);
+    if (client->call.kind != GROUP_JOIN || id.size == 0)
         return;
     memcpy(client->id, id.data, id.size + 1);
     client->generation = client->joined.generation_id;
 }
 
-static inline void end_turn(void)
+static inline void end_event(void)
 {
     struct group_call *call;
 
-    TAILQ_FOREACH(call, &world.turn.answered, link)
+    TAILQ_FOREACH(call, &world.context.answered, link)
         take_answer(CONTAINER_OF(call, struct client, call));
     if (group_is_dead(world.group)) {
         group_destroy(world.group);
@@ -131,21 +139,22 @@ static inline void pass(int64_t duration_ms)
 
     while (group_wake_ms(world.group) <= end_ms) {
         world.now_ms = MAX(world.now_ms, group_wake_ms(world.group));
-        group_tick(world.group, begin_turn());
-        end_turn();
+        group_tick(world.group, begin_event());
+        end_event();
     }
     world.now_ms = end_ms;
 }
 
 /* Returns the error, which means nothing while the client is waiting. */
-static inline enum kafka_error call(struct client *client, group_service *serve, const void *in,
-                                    void *out)
+static inline enum kafka_error call(struct client *client, struct group_call asked)
 {
     assert_false(client->waiting);
-    client->call = (struct group_call){serve, slice_of_text("g"), in, out};
+    client->call = asked;
+    client->call.arena = &client->arena;
+    client->call.allowance_bytes = client->allowance_bytes ?: INT64_MAX;
     client->waiting = true;
-    group_serve(world.group, &client->call, begin_turn());
-    end_turn();
+    group_serve(world.group, &client->call, begin_event());
+    end_event();
     return client->call.error;
 }
 
@@ -161,12 +170,16 @@ static inline enum kafka_error join_once(struct client *client)
         .protocol_type = slice_of_text("consumer"),
         .protocols = {&client->protocol, 1},
     };
-    client->joining = (struct group_join){&client->join, slice_of_text("c"), slice_of_text("/::1"),
-                                          .can_ask_again = true, .can_skip_assignment = true};
+    client->joining = (struct group_join){.request = &client->join,
+                                          .response = &client->joined,
+                                          .client_id = slice_of_text("c"),
+                                          .client_host = slice_of_text("/::1"),
+                                          .knows_member_id_required = true,
+                                          .knows_skip_assignment = true};
     world.ids++;
-    memcpy(&client->joining.random, &world.ids, sizeof(world.ids));
+    memcpy(&client->joining.member_uuid, &world.ids, sizeof(world.ids));
     client->joined = join_group_response_defaults();
-    return call(client, group_join, &client->joining, &client->joined);
+    return call(client, (struct group_call){.kind = GROUP_JOIN, .join = &client->joining});
 }
 
 static inline enum kafka_error join(struct client *client)
@@ -190,7 +203,8 @@ static inline enum kafka_error synchronise(struct client *client)
         client->sync.assignments.items[i] = (struct sync_group_request_assignment){
             client->joined.members.items[i].member_id,
             slice_of(&client->generation, sizeof(client->generation))};
-    return call(client, group_sync, &client->sync, &client->synced);
+    return call(client,
+                (struct group_call){.kind = GROUP_SYNC, .sync = {&client->sync, &client->synced}});
 }
 
 static inline enum kafka_error heartbeat(struct client *client)
@@ -199,7 +213,7 @@ static inline enum kafka_error heartbeat(struct client *client)
                                    slice_of_text(client->id),
                                    slice_of_text(client->instance_id)};
 
-    return call(client, group_heartbeat, &in, NULL);
+    return call(client, (struct group_call){.kind = GROUP_HEARTBEAT, .heartbeat = &in});
 }
 
 static inline enum kafka_error leave(struct client *client)
@@ -207,7 +221,7 @@ static inline enum kafka_error leave(struct client *client)
     struct leave_group_response_member member = {slice_of_text(client->id),
                                                  slice_of_text(client->instance_id)};
 
-    call(client, group_leave, NULL, &(struct leave_group_response){.members = {&member, 1}});
+    call(client, (struct group_call){.kind = GROUP_LEAVE, .leave = {&member, 1}});
     client->id[0] = '\0';
     return member.error_code;
 }
@@ -224,17 +238,19 @@ static inline enum kafka_error commit(struct client *client, int32_t partition, 
     struct offset_commit_response_partition result = {0};
     struct offset_commit_response_topic results = {.partitions = {&result, 1}};
 
-    return call(client, group_commit, &in,
-                &(struct offset_commit_response){.topics = {&results, 1}});
+    struct offset_commit_response out = {.topics = {&results, 1}};
+
+    return call(client, (struct group_call){.kind = GROUP_COMMIT_OFFSETS, .commit = {&in, &out}});
 }
 
 static inline int64_t committed(int32_t partition)
 {
     struct offset_fetch_response_partition result = {partition, -1};
     struct offset_fetch_response_topic topic = {slice_of_text("t"), {&result, 1}};
+    struct offset_fetch_response_topic_array topics = {&topic, 1};
 
-    call(&(struct client){0}, group_fetch_offsets, NULL,
-         &(struct offset_fetch_response_topic_array){&topic, 1});
+    call(&(struct client){0},
+         (struct group_call){.kind = GROUP_FETCH_OFFSETS, .fetch_offsets.topics = &topics});
     return result.committed_offset;
 }
 
@@ -242,7 +258,7 @@ static inline struct describe_groups_response_group describe(void)
 {
     struct describe_groups_response_group out = {0};
 
-    call(&(struct client){0}, group_describe, NULL, &out);
+    call(&(struct client){0}, (struct group_call){.kind = GROUP_DESCRIBE, .describe = &out});
     return out;
 }
 
@@ -272,6 +288,6 @@ static inline void restart(void)
     for (struct slice rest = packed(&world.log.sealed); rest.size > 0;
          rest = slice_skip(rest, (size_t)batch_header_read(rest.data).size_bytes))
         restore_batch(rest);
-    group_resume(world.group, begin_turn());
-    end_turn();
+    group_resume(world.group, begin_event());
+    end_event();
 }

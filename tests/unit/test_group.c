@@ -121,6 +121,60 @@ static void without_room_a_group_carries_on_but_does_not_grow(void **state)
     assert_int_equal(a.generation, 2);
 }
 
+/* Repeats the client's last join, as a request does that has started over. */
+static enum kafka_error repeat_join(struct client *client)
+{
+    client->allowance_bytes = 0;
+    client->join.member_id = slice_of_text("");
+    client->joined = join_group_response_defaults();
+    return call(client, (struct group_call){.kind = GROUP_JOIN, .join = &client->joining});
+}
+
+static void a_first_join_that_is_repeated_for_its_allowance_adds_one_member(void **state)
+{
+    struct client a = {.instance_id = "a", .allowance_bytes = 1};
+
+    (void)state;
+    join(&a);
+    pass(DELAY_MS);
+    assert_true(a.needed_bytes > a.allowance_bytes);
+    assert_int_equal(a.joined.members.count, 0);
+
+    assert_int_equal(repeat_join(&a), KAFKA_NONE);
+    assert_false(a.waiting);
+    assert_int_equal(a.generation, 1);
+    assert_int_equal(a.joined.members.count, 1);
+}
+
+static void no_membership_is_stored_without_the_allowance_for_it(void **state)
+{
+    struct client a = {.instance_id = "a"}, restarted = {.instance_id = "a", .allowance_bytes = 1};
+
+    (void)state;
+    join(&a);
+    pass(DELAY_MS);
+    a.allowance_bytes = 1;
+    synchronise(&a);
+    assert_true(a.needed_bytes > a.allowance_bytes);
+    assert_int_equal(batch_queue_size(&world.log), 0);
+    assert_state("CompletingRebalance");
+    a.allowance_bytes = a.needed_bytes;
+    assert_int_equal(synchronise(&a), KAFKA_NONE);
+
+    size_t stored_bytes = batch_queue_size(&world.log);
+
+    join(&restarted);
+    assert_int_equal(batch_queue_size(&world.log), stored_bytes);
+    assert_int_equal(heartbeat(&a), KAFKA_NONE);
+    /* The second repeat stands for one whose answer did not fit. Neither starts a rebalance. */
+    for (int i = 0; i < 2; i++) {
+        assert_int_equal(repeat_join(&restarted), KAFKA_NONE);
+        assert_true(restarted.joined.skip_assignment);
+        assert_state("Stable");
+    }
+    assert_int_equal(heartbeat(&a), KAFKA_FENCED_INSTANCE_ID);
+}
+
 static void a_group_is_placed_by_javas_hash(void **state)
 {
     const struct {
@@ -151,6 +205,8 @@ int main(void)
         GROUP_TEST(offsets_outlast_their_readers_by_the_retention),
         GROUP_TEST(a_topic_made_again_during_a_crash_inherits_nothing),
         GROUP_TEST(without_room_a_group_carries_on_but_does_not_grow),
+        GROUP_TEST(a_first_join_that_is_repeated_for_its_allowance_adds_one_member),
+        GROUP_TEST(no_membership_is_stored_without_the_allowance_for_it),
         cmocka_unit_test(a_group_is_placed_by_javas_hash),
     };
 

@@ -14,7 +14,7 @@ static void carry_on(struct client *client)
 
     if (client->waiting)
         return;
-    if (error == KAFKA_NONE && client->call.serve == group_sync) {
+    if (error == KAFKA_NONE && client->call.kind == GROUP_SYNC) {
         /* The assignment is the one that the leader of its own generation made. */
         assert_int_equal(client->synced.assignment.size, sizeof(client->generation));
         assert_memory_equal(client->synced.assignment.data, &client->generation,
@@ -24,7 +24,7 @@ static void carry_on(struct client *client)
         client->id[0] = '\0';
     if (error != KAFKA_NONE || client->id[0] == '\0')
         join(client);
-    else if (client->call.serve == group_join)
+    else if (client->call.kind == GROUP_JOIN)
         synchronise(client);
     else
         heartbeat(client);
@@ -33,7 +33,7 @@ static void carry_on(struct client *client)
 static void hang_up(struct client *client)
 {
     assert_int_equal(group_withdraw(&client->call), client->waiting);
-    arena_adopt(&world.arena, &client->call.arena);
+    arena_adopt(&world.arena, &client->arena);
     client->waiting = false;
     client->call.error = KAFKA_COORDINATOR_NOT_AVAILABLE;
 }

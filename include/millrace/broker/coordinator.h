@@ -1,6 +1,12 @@
 /*
- * The groups or the transactional ids of one partition of an internal topic, on the shard that owns
- * it. Only that shard may call these. An answer waits until all that was done before it is durable.
+ * Calls to the coordinator of a group or a transactional id. There is one coordinator for each
+ * partition of an internal topic that this broker leads, on the shard that owns the partition. Only
+ * that shard may call these.
+ *
+ * Each call takes effect whole, with no other in between. Its answer is held back until everything
+ * that the coordinator did before it is durable, so no answer reveals state that a crash could
+ * undo. Heartbeats reveal none, and are answered even while the disk is stuck. Calls that are in
+ * flight together may be served in any order.
  */
 #pragma once
 
@@ -8,32 +14,48 @@
 #include "millrace/group/group.h"
 #include "millrace/transaction/txn.h"
 
+enum coordinator_call_kind {
+    COORDINATOR_CALL_GROUP,
+    COORDINATOR_CALL_TXN,
+    COORDINATOR_CALL_MARKER, /* ends a transaction in the groups of one partition */
+};
+
+TAILQ_HEAD(coordinator_call_list, coordinator_call);
+
+/* Zero what is not set. The caller must leave it alone from coordinator_serve until `done`. */
 struct coordinator_call {
-    /* With a null group id, it is served by each group in turn. */
-    struct group_call call;
-    /* Its answer rests on nothing stored, so it goes on when the disk does not. */
-    bool needs_no_disk;
+    enum coordinator_call_kind kind;
+    enum kafka_error error; /* the result, which may differ from the one inside `group` */
+    /* The coordinator sets the arena and the allowance in these. */
+    union {
+        struct group_call group;
+        struct txn_call txn;
+        struct marker marker;
+    };
     /* It may be called before coordinator_serve returns. */
     void (*done)(struct coordinator_call *call);
-    /* For a transactional id, which is then the call's `group_id`. */
-    txn_service *serve_txn;
-    /* Instead of either service: ends a transaction in the groups of this partition. */
-    const struct marker *marker;
     /*
-     * Optional, for a call that may be repeated: the bytes left for its request's answers. Once
-     * that is below 0, they are dropped and `out` is unusable.
+     * The bytes that are left for the answers to all calls of one request, on any shard. Once it is
+     * below 0, answers are unusable and the request must start over. It may be NULL only for a call
+     * whose answer allocates nothing.
      */
     atomic_llong *allowance_bytes;
 
+    const char *problem; /* static text for the operator, or NULL */
+    struct arena arena;  /* holds the answer, and is the caller's to free */
+
     /* Private. */
-    struct coordinator *queued_in;
-    atomic_llong *charged_to;
+    struct coordinator *coordinator;     /* until the call has been served */
+    struct coordinator_call_list *queue; /* while it waits to be served */
+    TAILQ_ENTRY(coordinator_call) link;
+    bool is_withdrawn;
 };
 
+/* The error is NOT_COORDINATOR unless this shard has the right kind of coordinator for `id`. */
 void coordinator_serve(struct shard *shard, struct log_id id, struct coordinator_call *call);
 
-/* Answers the call with a retriable error, if it is waiting for anything but the disk. */
+/*
+ * Asks for an early answer. The call gets a retriable error if it waits for other members of its
+ * group, or for a coordinator that is loading or far behind. Otherwise it runs its course.
+ */
 void coordinator_withdraw(struct coordinator_call *call);
-
-/* For any shard, once the call is done: moves the answer's memory to an arena that is budgeted. */
-void coordinator_collect(struct coordinator_call *call, struct arena *arena);

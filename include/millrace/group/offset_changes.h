@@ -3,8 +3,8 @@
  * Whoever remembers a version can read just what has changed since, and from version 0 it reads
  * them all. It belongs to the coordinator's shard.
  *
- * A removed offset leaves a tombstone. Once tombstones take too much memory they are all dropped,
- * and a new generation begins, in which every reader has to start again from version 0.
+ * The removal of an offset is a change too. Once removals take too much memory they are all
+ * forgotten, and a new generation begins, in which every reader must start again from version 0.
  */
 #pragma once
 
@@ -21,16 +21,16 @@ struct offset_change {
     int64_t offset;
 };
 
-/* All zeroes is an empty one. */
+/* A zeroed struct is an empty list. */
 struct offset_changes {
     int64_t generation;
     int64_t version; /* of the last change */
 
     /* Private. */
-    VECTOR(struct change_entry) entries;
+    VECTOR(struct offset_change_entry) entries;
     size_t superseded_count;
     size_t offset_count;
-    size_t tombstone_bytes;
+    size_t removed_bytes;
 };
 
 /*
@@ -41,5 +41,5 @@ bool offset_changes_visit(const struct offset_changes *changes, int64_t version,
                           bool (*visit)(const struct offset_change *change, void *argument),
                           void *argument);
 
-/* No group may be tracked in it any longer. It is left empty. */
+/* Leaves the list empty. No group that was tracked in it may note another change. */
 void offset_changes_free(struct offset_changes *changes);

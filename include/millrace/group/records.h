@@ -1,6 +1,6 @@
 /*
  * The records of __consumer_offsets, in Kafka's formats, so that its tools and lag monitors can
- * read them. The last record of each key counts, and one with a null value removes the key.
+ * read them. The last record of each key counts, and a tombstone removes the key.
  */
 #pragma once
 
@@ -11,13 +11,14 @@
 struct offset_record {
     struct slice topic;
     int32_t partition;
-    /* The rest are its value. */
+    /* The fields above are in the record's key, and the rest in its value. */
     int64_t offset;
     int32_t leader_epoch;
     struct slice metadata;
     int64_t commit_ms;
-    int64_t expire_ms;    /* -1 unless the client chose it */
-    struct uuid topic_id; /* in a header, so that a later topic of the same name inherits nothing */
+    int64_t expire_ms; /* -1 unless the client chose a retention */
+    /* This is in a header. It keeps a later topic of the same name from inheriting the offset. */
+    struct uuid topic_id;
 };
 
 struct member_record {
@@ -31,6 +32,10 @@ struct member_record {
     struct slice assignment;
 };
 
+/* Its size within a membership record. */
+size_t member_record_bytes(const struct member_record *member);
+
+/* What Kafka calls group metadata: one generation, with its members and their assignments. */
 struct membership_record {
     struct slice protocol_type;
     int32_t generation;
@@ -46,13 +51,17 @@ struct membership_record {
 struct group_record {
     struct slice group_id;
     enum { RECORD_OFFSET, RECORD_MEMBERSHIP } kind;
-    bool removed; /* it has no value */
+    bool removed; /* it is a tombstone, so only the fields of its key are set */
     struct offset_record offset;
     struct membership_record membership;
 };
 
+/* Encodes the record, with that time by the wall clock. It reports progress. */
 void group_record_add(struct batch_queue *queue, const struct group_record *record, int64_t now_ms);
 
-/* False for bytes that group_record_add did not write. The text is borrowed from `stored`. */
+/*
+ * Returns false for a record in a format that group_record_add does not write. The slices in the
+ * result are borrowed from `stored`, and its members are in the arena.
+ */
 MUST_CHECK bool group_record_parse(const struct record *stored, struct arena *arena,
                                    struct group_record *record);

@@ -1,12 +1,17 @@
 /*
- * One transactional id: its producer, and that producer's present transaction. A pure state
- * machine: calls, time and stored records go in, and answers and records to store come out.
+ * One transactional id: its producer, and that producer's present transaction. It is a pure state
+ * machine: calls, time and stored records go in, and answers and records to store come out. It
+ * belongs to the shard of its coordinator.
  *
- *   dead -> empty -> ongoing -> committing or aborting -> committed or aborted -> ongoing ...
+ *   Dead -> Empty -> Ongoing -> PrepareCommit -> CompleteCommit -> Ongoing ...
+ *                               PrepareAbort     CompleteAbort
  *                               markers are sent
  *
- * A change takes effect at once. So the caller must hold an answer back, and send no marker, until
- * every record that came out before it is durable.
+ * A change takes effect in memory at once. So the caller must hold an answer back, and send no
+ * marker, until every record that came out before it is durable.
+ *
+ * An event can take long, so it reports its progress (base/progress.h). Inside such a report the
+ * caller may use only txn_transactional_id and txn_work_bytes.
  */
 #pragma once
 
@@ -21,83 +26,111 @@ struct txn;
 
 enum { TXN_PARTITIONS_MAX = 100 * 1000 };
 
-struct txn_turn {
+/* What one event may read of the world, and where its records go. */
+struct txn_context {
     const struct config *config;
     int64_t wall_ms;
-    int64_t room_bytes; /* by how much it may grow */
+    int64_t room_bytes; /* by how much it may grow; negative once the budget is exceeded */
     struct batch_queue *records;
 };
-
-struct txn_call {
-    const void *in;
-    void *out;
-    struct arena *arena; /* for what `out` points to */
-    const char *problem; /* static text for the operator, where a limit was the cause */
-};
-
-/*
- * KAFKA_CONCURRENT_TRANSACTIONS says that it is ending a transaction, and to ask again after that.
- * KAFKA_NETWORK_EXCEPTION says to close the request's connection without an answer.
- */
-typedef enum kafka_error txn_service(struct txn *txn, struct txn_call *call, struct txn_turn *turn);
 
 struct txn_partition {
     struct slice topic;
     int32_t index;
 };
 
-/* What a client says of itself, and of the partitions that it means. */
-struct txn_request {
+struct txn_partition_array {
+    struct txn_partition *items;
+    size_t count;
+};
+
+struct txn_init {
+    int32_t timeout_ms;
+    int64_t unused_producer_id; /* it is taken only if the producer needs a new id */
+};
+
+struct listed_txn {
+    struct list_transactions_response_transaction transaction;
+    struct listed_txn *next;
+};
+
+/* One call is served by many ids. Each adds itself to the front if it passes the filters. */
+struct txn_listing {
+    const struct list_transactions_request *filters;
+    struct listed_txn *first;
+};
+
+enum txn_call_kind {
+    TXN_INIT_PRODUCER,
+    TXN_ADD_PARTITIONS,   /* it begins a transaction if none is open */
+    TXN_VERIFY_PARTITION, /* it fails unless the partition is in the open transaction */
+    TXN_END,
+    TXN_DESCRIBE,
+    TXN_LIST,
+};
+
+/* One request to one transactional id. What it points to is borrowed until it is answered. */
+struct txn_call {
+    enum txn_call_kind kind;
+    struct slice transactional_id; /* unused for TXN_LIST */
+    /* Who the producer says that it is. A description and a listing need neither. */
     int64_t producer_id;
     int16_t epoch;
-    struct {
-        struct txn_partition *items;
-        size_t count;
-    } partitions;
-    bool commits;       /* for txn_end */
-    int32_t timeout_ms; /* these two for txn_init */
-    int64_t unused_id;
-    /* For txn_add and txn_end: when its connection made its first request, in monotonic time. */
+    /* To add or to end: when the connection made its first request, in monotonic time. */
     int64_t connected_ns;
+    union {
+        struct txn_init init;
+        struct txn_partition_array add;
+        struct txn_partition verify;
+        bool commits; /* for TXN_END */
+        struct describe_transactions_response_transaction *describe;
+        struct txn_listing list;
+    };
+    struct arena *arena; /* for what a description or a listing points to */
+
+    struct txn_id result; /* of TXN_INIT_PRODUCER and TXN_VERIFY_PARTITION */
+    const char *problem;  /* static text for the operator, if a limit caused the error */
 };
 
-struct txn_listing {
-    struct list_transactions_response_transaction transaction;
-    struct txn_listing *next;
-};
-
-/* The first four take a txn_request. */
-txn_service txn_init; /* out: struct txn_id */
-txn_service txn_add;  /* begins a transaction if there is none */
-txn_service
-    txn_verify_partition; /* that its one partition is in the transaction; out: struct txn_id */
-txn_service txn_end;
-txn_service txn_describe; /* out: one transaction of the response */
-txn_service txn_list;     /* the request, and a list of struct txn_listing */
-
-bool txn_is_state_name(struct slice name);
-
-/* It starts dead, which is how one that does not exist behaves. */
-struct txn *txn_create(struct slice id);
+/* A new one is Dead, and a Dead one behaves as an id that does not exist. */
+struct txn *txn_create(struct slice transactional_id);
 void txn_destroy(struct txn *txn);
 
-struct slice txn_name(const struct txn *txn);
+struct slice txn_transactional_id(const struct txn *txn);
 bool txn_is_dead(const struct txn *txn);
+/* Its memory, as counted against transaction.max.memory.bytes. */
 int64_t txn_size_bytes(const struct txn *txn);
 
-/* By the wall clock, or INT64_MAX. */
+/*
+ * Two errors are instructions to the caller. KAFKA_CONCURRENT_TRANSACTIONS says that a transaction
+ * is ending, and that the call may be served again after txn_complete. KAFKA_NETWORK_EXCEPTION says
+ * to close the request's connection without an answer.
+ */
+enum kafka_error txn_serve(struct txn *txn, struct txn_call *call, struct txn_context *context);
+
+/*
+ * Estimates how long the call would take now or, if that is NULL, any other event. The unit is the
+ * time to copy one byte. `txn` may be NULL for an id that does not exist.
+ */
+int64_t txn_work_bytes(const struct txn *txn, const struct txn_call *call);
+
+/* When txn_tick is next needed, by the wall clock, or INT64_MAX. */
 int64_t txn_wake_ms(const struct txn *txn, const struct config *config);
-/* Returns whether it has aborted a transaction for taking too long. */
-bool txn_tick(struct txn *txn, struct txn_turn *turn);
+/* Expires an idle id, or aborts a transaction that has timed out. True if it has aborted one. */
+bool txn_tick(struct txn *txn, struct txn_context *context);
 
-/* While a transaction is ending: its marker, and its partitions, which last until txn_complete. */
+/* Whether it is in PrepareCommit or PrepareAbort, so that its partitions need their markers. */
 bool txn_is_ending(const struct txn *txn);
+/* Only while it is ending. */
 struct marker txn_marker(const struct txn *txn);
-size_t txn_partition_count(const struct txn *txn);
-struct txn_partition txn_partition_at(const struct txn *txn, size_t number);
-/* Every one of them has the marker for good. */
-void txn_complete(struct txn *txn, struct txn_turn *turn);
+/* They are in order, and borrowed until the next event. */
+struct txn_partition_array txn_partitions(const struct txn *txn);
+/* Call it once the marker is committed in every partition. */
+void txn_complete(struct txn *txn, struct txn_context *context);
 
-/* Loading. Both are false for a record that no txn wrote. */
-MUST_CHECK bool txn_parse_name(const struct record *stored, struct slice *name);
+/* To load an id, give it its records in the log's order. Both are false for an unknown format. */
+MUST_CHECK bool txn_parse_key(const struct record *stored, struct slice *transactional_id);
 MUST_CHECK bool txn_restore(struct txn *txn, const struct record *stored);
+
+/* Whether Kafka has a state of this name. For any thread. */
+bool txn_is_state_name(struct slice name);

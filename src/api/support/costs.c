@@ -244,6 +244,17 @@ static int64_t measure_commit(const struct request *request, const void *message
     return (int64_t)MIN(size_bytes, (size_t)COMMIT_MAX_BYTES);
 }
 
+static int64_t measure_txn_commit(const struct request *request, const void *message)
+{
+    const struct txn_offset_commit_request *in = message;
+    size_t size_bytes = 0;
+
+    (void)request;
+    VECTOR_EACH(topic, &in->topics)
+        size_bytes += topic->partitions.count * (in->group_id.size + topic->name.size);
+    return (int64_t)MIN(size_bytes, (size_t)COMMIT_MAX_BYTES);
+}
+
 /* There is a call for each partition of the internal topic. */
 static int64_t measure_listing(const struct request *request, const void *in)
 {
@@ -267,12 +278,6 @@ static bool always(const void *in)
     return true;
 }
 
-/* Joining again changes nothing only if the member already has its id. */
-static bool is_rejoin(const void *in)
-{
-    return ((const struct join_group_request *)in)->member_id.size > 0;
-}
-
 // clang-format off
 static const struct api_cost costs[] = {
     [API_PRODUCE] = {.item_bytes = 384},
@@ -282,7 +287,7 @@ static const struct api_cost costs[] = {
     [API_OFFSET_COMMIT] = {.item_bytes = 96, .measure = measure_commit},
     [API_OFFSET_FETCH] = {.item_bytes = 72, .measure = measure_named_groups, .needs_allowance = always},
     [API_FIND_COORDINATOR] = {.item_bytes = 128},
-    [API_JOIN_GROUP] = {.item_bytes = 16, .needs_allowance = is_rejoin, .waits_for_group = true},
+    [API_JOIN_GROUP] = {.item_bytes = 16, .needs_allowance = always, .waits_for_group = true},
     [API_LEAVE_GROUP] = {.item_bytes = 64},
     [API_SYNC_GROUP] = {.item_bytes = 16, .needs_allowance = always, .waits_for_group = true},
     [API_DESCRIBE_GROUPS] = {.item_bytes = GROUP_ITEM_BYTES, .needs_allowance = always},
@@ -293,7 +298,7 @@ static const struct api_cost costs[] = {
     [API_OFFSET_FOR_LEADER_EPOCH] = {.item_bytes = 128},
     [API_ADD_PARTITIONS_TO_TXN] = {.item_bytes = 44},
     [API_WRITE_TXN_MARKERS] = {.item_bytes = 256},
-    [API_TXN_OFFSET_COMMIT] = {.item_bytes = 192},
+    [API_TXN_OFFSET_COMMIT] = {.item_bytes = 192, .measure = measure_txn_commit},
     [API_DESCRIBE_ACLS] = {.measure = measure_acls},
     [API_CREATE_ACLS] = {.item_bytes = 1024, .extra_copies = 2},
     [API_DELETE_ACLS] = {.item_bytes = 160, .measure = measure_deleted_acls},

@@ -94,7 +94,7 @@ void request_clear(struct request *request)
     request->state = NULL;
     request->step = 0;
     request->proposal = NULL;
-    request->group_calls = NULL;
+    request->coordinator_calls = NULL;
 }
 
 static void start_over(struct request *request)

@@ -78,7 +78,7 @@ struct request {
     bool is_hurried; /* it was asked to hurry while it was running or queued */
     struct timer sleep;
     struct proposal *proposal;
-    struct group_calls *group_calls;
+    struct coordinator_calls *coordinator_calls;
     struct buffer *reply;
     struct piece only_piece;
 
@@ -86,6 +86,7 @@ struct request {
     int64_t first_step_ms; /* a fetch's, from which its wait is counted */
     bool was_hurried;
     struct suspended_call *suspended_calls;
+    struct uuid member_uuid; /* a JoinGroup's, for the id of the member that it adds */
     int64_t reserved_bytes;
     int64_t allowance_bytes; /* see admission.h */
     int64_t needed_allowance_bytes;

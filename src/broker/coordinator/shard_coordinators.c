@@ -37,16 +37,16 @@ const struct offset_changes *coordinator_offset_changes(const struct shard *shar
     return &coordinator->changes;
 }
 
-const struct hosted_group *coordinator_first_group(const struct shard *shard, int32_t index)
+const struct group_entry *coordinator_first_group(const struct shard *shard, int32_t index)
 {
     const struct coordinator *coordinator = coordinator_of_groups(shard, index);
 
     return coordinator != NULL ? coordinator->groups : NULL;
 }
 
-struct hosted_group_stats hosted_group_stats(const struct hosted_group *hosted)
+struct group_entry_stats group_entry_stats(const struct group_entry *entry)
 {
-    return (struct hosted_group_stats){.id = group_id(hosted->group),
-                                       .member_count = (int64_t)group_member_count(hosted->group),
-                                       .next = hosted->hh.next};
+    return (struct group_entry_stats){.id = group_id(entry->group),
+                                      .member_count = (int64_t)group_member_count(entry->group),
+                                      .next = entry->hh.next};
 }

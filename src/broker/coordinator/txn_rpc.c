@@ -1,43 +1,51 @@
+/*
+ * Routes a transaction RPC and, if this broker leads its partition, carries it out on the shard
+ * that owns that partition.
+ */
 #include "millrace/broker/txn_rpc.h"
 
 #include "internal.h"
 
 enum { MARKER_TIMEOUT_MS = 2000 };
 
-/* What an errand needs while it is with the partition's owner. */
+/* What an RPC needs while it is with the partition's owner. */
 struct txn_rpc_work {
-    struct txn_rpc *txn_rpc;
+    struct txn_rpc *rpc;
     struct coordinator_call call;
-    struct txn_request question;
+
     struct partition_append append;
     byte_vector batch;
 };
 
 static void on_returned(struct message *message, struct loop *loop)
 {
-    struct txn_rpc *txn_rpc = CONTAINER_OF(message, struct txn_rpc, message);
+    struct txn_rpc *rpc = CONTAINER_OF(message, struct txn_rpc, message);
 
     (void)loop;
-    txn_rpc->done(txn_rpc);
+    rpc->done(rpc);
 }
 
-void txn_rpc_finish(struct shard *shard, struct txn_rpc *txn_rpc, enum kafka_error error)
+void txn_rpc_finish(struct shard *shard, struct txn_rpc *rpc, enum kafka_error error)
 {
-    txn_rpc->error = error;
-    txn_rpc->message.run = on_returned;
-    loop_send(shard->loop, txn_rpc->home->loop, &txn_rpc->message);
+    rpc->error = error;
+    rpc->message.run = on_returned;
+    loop_send(shard->loop, rpc->sender_shard->loop, &rpc->message);
 }
 
 static void end_work(struct txn_rpc_work *work, enum kafka_error error)
 {
-    txn_rpc_finish(work->txn_rpc->away, work->txn_rpc, error);
+    txn_rpc_finish(work->rpc->owner_shard, work->rpc, error);
     VECTOR_FREE(&work->batch);
     free(work);
 }
 
 static void on_answered(struct coordinator_call *call)
 {
-    end_work(CONTAINER_OF(call, struct txn_rpc_work, call), call->call.error);
+    struct txn_rpc_work *work = CONTAINER_OF(call, struct txn_rpc_work, call);
+
+    if (call->kind == COORDINATOR_CALL_TXN && call->error == KAFKA_NONE)
+        work->rpc->txn = call->txn.result;
+    end_work(work, call->error);
 }
 
 static void on_appended(struct partition_append *append)
@@ -47,64 +55,76 @@ static void on_appended(struct partition_append *append)
 
 static void on_arrived(struct message *message, struct loop *loop)
 {
-    struct txn_rpc *txn_rpc = CONTAINER_OF(message, struct txn_rpc, message);
-    const struct partition *partition = partition_find(txn_rpc->away, txn_rpc->to);
+    struct txn_rpc *rpc = CONTAINER_OF(message, struct txn_rpc, message);
+    const struct partition *partition = partition_find(rpc->owner_shard, rpc->to);
     struct txn_rpc_work *work = NEW(struct txn_rpc_work);
-    struct txn_id *txn = &txn_rpc->marker.txn;
+    struct marker marker = {.txn = rpc->txn, .commits = rpc->commits};
 
-    work->txn_rpc = txn_rpc;
-    if (txn_rpc->kind == TXN_RPC_VERIFY) {
-        work->question =
-            (struct txn_request){txn->producer_id, txn->epoch, {&txn_rpc->partition, 1}};
-        work->call =
-            (struct coordinator_call){{NULL, txn_rpc->transactional_id, &work->question, txn},
-                                      .done = on_answered,
-                                      txn_verify_partition};
-        coordinator_serve(txn_rpc->away, txn_rpc->to, &work->call);
+    work->rpc = rpc;
+    if (rpc->kind == TXN_RPC_VERIFY) {
+        work->call = (struct coordinator_call){
+            .kind = COORDINATOR_CALL_TXN,
+            .txn = {.kind = TXN_VERIFY_PARTITION,
+                    .transactional_id = rpc->transactional_id,
+                    .producer_id = rpc->txn.producer_id,
+                    .epoch = rpc->txn.epoch,
+                    .verify = rpc->partition},
+            .done = on_answered,
+        };
+        coordinator_serve(rpc->owner_shard, rpc->to, &work->call);
     } else if (partition != NULL && topic_name_is_internal(partition->topic)) {
-        work->call = (struct coordinator_call){.done = on_answered, .marker = &txn_rpc->marker};
-        coordinator_serve(txn_rpc->away, txn_rpc->to, &work->call);
+        /* The groups must apply this marker, in its order among their own records. */
+        work->call = (struct coordinator_call){
+            .kind = COORDINATOR_CALL_MARKER, .marker = marker, .done = on_answered};
+        coordinator_serve(rpc->owner_shard, rpc->to, &work->call);
     } else {
-        marker_build(&txn_rpc->marker, loop_wall_ms(loop), &work->batch);
-        work->append = (struct partition_append){txn_rpc->to,       work->batch.items,
-                                                 MARKER_TIMEOUT_MS, .done = on_appended,
-                                                 .is_own = true,    .own_bytes = work->batch.count};
-        partition_append(txn_rpc->away, &work->append);
+        marker_build(&marker, loop_wall_ms(loop), &work->batch);
+        work->append = (struct partition_append){.id = rpc->to,
+                                                 .batch = work->batch.items,
+                                                 .timeout_ms = MARKER_TIMEOUT_MS,
+                                                 .done = on_appended,
+                                                 .is_own = true,
+                                                 .own_bytes = work->batch.count};
+        partition_append(rpc->owner_shard, &work->append);
     }
 }
 
-static const struct topic_partition *find_place(const struct shard *shard, struct log_id id)
+static const struct topic_partition *find_partition(const struct shard *shard, struct log_id id)
 {
     const struct topic *topic = image_find_id(shard->image, id.topic_id);
 
     return topic_has_partition(topic, id.partition) ? &topic->partitions[id.partition] : NULL;
 }
 
-void txn_rpc_run_here(struct shard *shard, struct txn_rpc *txn_rpc)
+void txn_rpc_run_here(struct shard *shard, struct txn_rpc *rpc)
 {
-    const struct topic *topic = image_find_id(shard->image, txn_rpc->to.topic_id);
-    int32_t owner = topic_has_partition(topic, txn_rpc->to.partition)
-                        ? shard_owner_of(shard, topic, txn_rpc->to.partition)
+    const struct topic *topic = image_find_id(shard->image, rpc->to.topic_id);
+    int32_t owner = topic_has_partition(topic, rpc->to.partition)
+                        ? shard_owner_of(shard, topic, rpc->to.partition)
                         : NO_SHARD;
 
-    txn_rpc->home = shard;
+    CHECK(loop_is_current(shard->loop));
+    rpc->sender_shard = shard;
     if (owner == NO_SHARD || shard_is_quiescing(shard)) {
-        txn_rpc_finish(shard, txn_rpc, KAFKA_NOT_LEADER_OR_FOLLOWER);
+        txn_rpc_finish(shard, rpc, KAFKA_NOT_LEADER_OR_FOLLOWER);
         return;
     }
-    txn_rpc->away = shard->node->shards[owner];
-    txn_rpc->message.run = on_arrived;
-    loop_send(shard->loop, txn_rpc->away->loop, &txn_rpc->message);
+    rpc->owner_shard = shard->node->shards[owner];
+    rpc->message.run = on_arrived;
+    loop_send(shard->loop, rpc->owner_shard->loop, &rpc->message);
 }
 
-void txn_rpc_send(struct shard *shard, struct txn_rpc *txn_rpc)
+void txn_rpc_send(struct shard *shard, struct txn_rpc *rpc)
 {
-    const struct topic_partition *place = find_place(shard, txn_rpc->to);
-    int32_t leader = place != NULL && place->state != NULL ? place->state->leader : NO_BROKER;
+    const struct topic_partition *partition = find_partition(shard, rpc->to);
+    int32_t leader =
+        partition != NULL && partition->state != NULL ? partition->state->leader : NO_BROKER;
 
-    txn_rpc->home = shard;
+    CHECK(loop_is_current(shard->loop));
+    rpc->sender_shard = shard;
+    /* Without a leader, or during a stop, the local path gives the error. */
     if (leader == NO_BROKER || leader == shard->node->id || shard_is_quiescing(shard))
-        txn_rpc_run_here(shard, txn_rpc);
+        txn_rpc_run_here(shard, rpc);
     else
-        txn_rpc_sender_take(shard, leader, txn_rpc);
+        txn_rpc_sender_take(shard, leader, rpc);
 }

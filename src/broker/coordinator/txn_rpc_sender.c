@@ -1,12 +1,13 @@
 /*
- * Carries one kind of errand from a shard to another broker, one request at a time. Markers wait
- * for replication, so they have a connection apart from the questions that a produce waits for.
+ * Sends a shard's transaction RPCs of one kind to one other broker. One request is in flight at a
+ * time, and the RPCs that come meanwhile form the next. Markers wait for replication, so they do
+ * not share a connection with verifications, for which a produce is waiting.
  */
 #include "broker/peer_client.h"
 #include "internal.h"
 #include "millrace/broker/txn_rpc.h"
 
-enum { LOAD_BYTES = 256 * KIB, TXN_RPC_BYTES = 64, WATCH_MS = 100 };
+enum { REQUEST_BYTES = 256 * KIB, TXN_RPC_BYTES = 64, LIVENESS_CHECK_MS = 100 };
 
 TAILQ_HEAD(txn_rpc_list, txn_rpc);
 
@@ -18,32 +19,32 @@ struct txn_rpc_sender {
     struct peer_client client;
     struct run_txn_rpcs_response reply;
     struct txn_rpc_list queued;
-    struct txn_rpc_list carried;
-    struct task leave;
-    struct timer watch;
+    struct txn_rpc_list in_flight;
+    struct task send;
+    struct timer liveness_check;
 };
 
 static void finish_first(struct txn_rpc_sender *sender, struct txn_rpc_list *list,
                          enum kafka_error error)
 {
-    struct txn_rpc *txn_rpc = TAILQ_FIRST(list);
+    struct txn_rpc *rpc = TAILQ_FIRST(list);
 
-    TAILQ_REMOVE(list, txn_rpc, link);
-    txn_rpc_finish(sender->shard, txn_rpc, error);
+    TAILQ_REMOVE(list, rpc, link);
+    txn_rpc_finish(sender->shard, rpc, error);
 }
 
-static void give_up(struct txn_rpc_sender *sender)
+static void fail_all(struct txn_rpc_sender *sender)
 {
     peer_client_close(&sender->client);
-    TAILQ_CONCAT(&sender->carried, &sender->queued, link);
-    while (!TAILQ_EMPTY(&sender->carried))
-        finish_first(sender, &sender->carried, KAFKA_NETWORK_EXCEPTION);
+    TAILQ_CONCAT(&sender->in_flight, &sender->queued, link);
+    while (!TAILQ_EMPTY(&sender->in_flight))
+        finish_first(sender, &sender->in_flight, KAFKA_NETWORK_EXCEPTION);
 }
 
 static void on_failed(struct peer_client *client, const char *reason)
 {
     (void)reason; /* the fetchers log why brokers cannot reach each other */
-    give_up(CONTAINER_OF(client, struct txn_rpc_sender, client));
+    fail_all(CONTAINER_OF(client, struct txn_rpc_sender, client));
 }
 
 static void on_replied(struct peer_client *client)
@@ -51,17 +52,18 @@ static void on_replied(struct peer_client *client)
     struct txn_rpc_sender *sender = CONTAINER_OF(client, struct txn_rpc_sender, client);
     const struct run_txn_rpcs_response *reply = &sender->reply;
 
-    for (size_t i = 0; i < reply->results.count && !TAILQ_EMPTY(&sender->carried); i++) {
-        /* A marker is sent again after a refusal, and must still name its own transaction. */
+    for (size_t i = 0; i < reply->results.count && !TAILQ_EMPTY(&sender->in_flight); i++) {
+        /* Only a verification learns a serial. A marker's must not be changed by a refusal. */
         if (sender->kind == TXN_RPC_VERIFY)
-            TAILQ_FIRST(&sender->carried)->marker.txn.serial = reply->results.items[i].serial;
-        finish_first(sender, &sender->carried, reply->results.items[i].error_code);
+            TAILQ_FIRST(&sender->in_flight)->txn.serial = reply->results.items[i].serial;
+        finish_first(sender, &sender->in_flight, reply->results.items[i].error_code);
     }
-    if (TAILQ_EMPTY(&sender->carried))
+    /* Any that are left got no result, which no healthy broker does. */
+    if (TAILQ_EMPTY(&sender->in_flight))
         peer_client_next(client);
     else
-        give_up(sender);
-    loop_defer(sender->shard->loop, &sender->leave);
+        fail_all(sender);
+    loop_defer(sender->shard->loop, &sender->send);
 }
 
 static bool is_destination_alive(const struct txn_rpc_sender *sender)
@@ -72,71 +74,83 @@ static bool is_destination_alive(const struct txn_rpc_sender *sender)
     return member != NULL && member->alive;
 }
 
-/* A broker that has lost power closes no connection, and its successor should not wait for that. */
-static void watch(struct timer *timer)
+/*
+ * A broker that has lost power never closes its connections. Failing its RPCs once the metadata
+ * shows that it is gone lets them be retried at the new leader, long before the connection would
+ * time out.
+ */
+static void check_liveness(struct timer *timer)
 {
-    struct txn_rpc_sender *sender = CONTAINER_OF(timer, struct txn_rpc_sender, watch);
+    struct txn_rpc_sender *sender = CONTAINER_OF(timer, struct txn_rpc_sender, liveness_check);
 
     if (!is_destination_alive(sender) || peer_client_broker_has_restarted(&sender->client) ||
         loop_now_ms(sender->shard->loop) >= sender->shard->give_up_ms)
-        give_up(sender);
-    if (!TAILQ_EMPTY(&sender->carried))
-        timer_start(sender->shard->loop, timer, WATCH_MS);
+        fail_all(sender);
+    if (!TAILQ_EMPTY(&sender->in_flight))
+        timer_start(sender->shard->loop, timer, LIVENESS_CHECK_MS);
 }
 
-static void send_load(struct txn_rpc_sender *sender)
+static void send_request(struct txn_rpc_sender *sender)
 {
     const struct node *node = sender->shard->node;
-    VECTOR(struct run_txn_rpcs_request_txn_rpc) load = {0};
-    struct txn_rpc *txn_rpc;
+    VECTOR(struct run_txn_rpcs_request_txn_rpc) items = {0};
+    struct txn_rpc *rpc;
 
-    for (size_t bytes = 0;
-         bytes < LOAD_BYTES && (txn_rpc = TAILQ_FIRST(&sender->queued)) != NULL;) {
-        const struct txn_id *txn = &txn_rpc->marker.txn;
+    for (size_t bytes = 0; bytes < REQUEST_BYTES && (rpc = TAILQ_FIRST(&sender->queued)) != NULL;) {
+        const struct txn_id *txn = &rpc->txn;
 
-        TAILQ_REMOVE(&sender->queued, txn_rpc, link);
-        TAILQ_INSERT_TAIL(&sender->carried, txn_rpc, link);
-        VECTOR_PUSH(&load, (struct run_txn_rpcs_request_txn_rpc){
-                               (int8_t)txn_rpc->kind, txn_rpc->to.topic_id, txn_rpc->to.partition,
-                               txn->producer_id, txn->epoch, txn->serial, txn_rpc->marker.commits,
-                               txn_rpc->transactional_id, txn_rpc->partition.topic,
-                               txn_rpc->partition.index});
-        bytes += TXN_RPC_BYTES + txn_rpc->transactional_id.size + txn_rpc->partition.topic.size;
+        TAILQ_REMOVE(&sender->queued, rpc, link);
+        TAILQ_INSERT_TAIL(&sender->in_flight, rpc, link);
+        VECTOR_PUSH(&items, (struct run_txn_rpcs_request_txn_rpc){
+                                .kind = (int8_t)rpc->kind,
+                                .to_topic_id = rpc->to.topic_id,
+                                .to_partition = rpc->to.partition,
+                                .producer_id = txn->producer_id,
+                                .producer_epoch = txn->epoch,
+                                .serial = txn->serial,
+                                .commits = rpc->commits,
+                                .transactional_id = rpc->transactional_id,
+                                .topic = rpc->partition.topic,
+                                .partition = rpc->partition.index,
+                            });
+        bytes += TXN_RPC_BYTES + rpc->transactional_id.size + rpc->partition.topic.size;
     }
     peer_client_send(
         &sender->client, API_RUN_TXN_RPCS,
-        &(struct run_txn_rpcs_request){node->id, node->secret, {load.items, load.count}}, 0);
-    VECTOR_FREE(&load);
+        &(struct run_txn_rpcs_request){.replica_id = node->id,
+                                       .replica_secret = node->secret,
+                                       .txn_rpcs = {.items = items.items, .count = items.count}},
+        0);
+    VECTOR_FREE(&items);
 }
 
-static void leave(struct task *task)
+static void send_queued(struct task *task)
 {
-    struct txn_rpc_sender *sender = CONTAINER_OF(task, struct txn_rpc_sender, leave);
+    struct txn_rpc_sender *sender = CONTAINER_OF(task, struct txn_rpc_sender, send);
 
-    if (TAILQ_EMPTY(&sender->queued) || !TAILQ_EMPTY(&sender->carried))
+    if (TAILQ_EMPTY(&sender->queued) || !TAILQ_EMPTY(&sender->in_flight))
         return;
     if (peer_client_broker_has_restarted(&sender->client))
         peer_client_close(&sender->client);
     if (!is_destination_alive(sender) || !peer_client_open(&sender->client)) {
-        give_up(sender);
+        fail_all(sender);
         return;
     }
-    send_load(sender);
-    if (!timer_is_running(&sender->watch))
-        timer_start(sender->shard->loop, &sender->watch, WATCH_MS);
+    send_request(sender);
+    if (!timer_is_running(&sender->liveness_check))
+        timer_start(sender->shard->loop, &sender->liveness_check, LIVENESS_CHECK_MS);
 }
 
-void txn_rpc_sender_take(struct shard *shard, int32_t broker_id, struct txn_rpc *txn_rpc)
+void txn_rpc_sender_take(struct shard *shard, int32_t broker_id, struct txn_rpc *rpc)
 {
     struct txn_rpc_sender *sender = coordinators_of(shard)->txn_rpc_senders;
 
-    while (sender != NULL &&
-           (sender->client.broker_id != broker_id || sender->kind != txn_rpc->kind))
+    while (sender != NULL && (sender->client.broker_id != broker_id || sender->kind != rpc->kind))
         sender = sender->next;
     if (sender == NULL) {
         sender = NEW(struct txn_rpc_sender);
         *sender = (struct txn_rpc_sender){.shard = shard,
-                                          .kind = txn_rpc->kind,
+                                          .kind = rpc->kind,
                                           .next = coordinators_of(shard)->txn_rpc_senders,
                                           .client = {.shard = shard,
                                                      .broker_id = broker_id,
@@ -144,14 +158,14 @@ void txn_rpc_sender_take(struct shard *shard, int32_t broker_id, struct txn_rpc 
                                                      .reply = &sender->reply,
                                                      .replied = on_replied,
                                                      .failed = on_failed},
-                                          .leave.run = leave,
-                                          .watch.fire = watch};
+                                          .send.run = send_queued,
+                                          .liveness_check.fire = check_liveness};
         TAILQ_INIT(&sender->queued);
-        TAILQ_INIT(&sender->carried);
+        TAILQ_INIT(&sender->in_flight);
         coordinators_of(shard)->txn_rpc_senders = sender;
     }
-    TAILQ_INSERT_TAIL(&sender->queued, txn_rpc, link);
-    loop_defer(shard->loop, &sender->leave);
+    TAILQ_INSERT_TAIL(&sender->queued, rpc, link);
+    loop_defer(shard->loop, &sender->send);
 }
 
 void txn_rpc_senders_stop(struct shard *shard)
@@ -160,9 +174,9 @@ void txn_rpc_senders_stop(struct shard *shard)
         struct txn_rpc_sender *sender = coordinators_of(shard)->txn_rpc_senders;
 
         coordinators_of(shard)->txn_rpc_senders = sender->next;
-        give_up(sender);
-        loop_cancel(shard->loop, &sender->leave);
-        timer_stop(shard->loop, &sender->watch);
+        fail_all(sender);
+        loop_cancel(shard->loop, &sender->send);
+        timer_stop(shard->loop, &sender->liveness_check);
         free(sender);
     }
 }

@@ -129,10 +129,10 @@ static bool walk_groups(struct stats_walk *walk)
     struct stats_place *place = &walk->place;
 
     do {
-        const struct hosted_group *hosted = place->next;
+        const struct group_entry *entry = place->next;
 
-        if (hosted != NULL) {
-            struct hosted_group_stats group = hosted_group_stats(hosted);
+        if (entry != NULL) {
+            struct group_entry_stats group = group_entry_stats(entry);
 
             place->next = group.next;
             add_item(walk, (struct stats_item){.group = group.id,

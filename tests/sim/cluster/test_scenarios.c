@@ -214,9 +214,9 @@ static const struct txn *ending_transaction(const struct world *world, int node)
 
     if (partition == NULL || partition_coordinator(partition) == NULL)
         return NULL;
-    for (const struct hosted_txn *each = partition_coordinator(partition)->txns; each != NULL;
+    for (const struct txn_entry *each = partition_coordinator(partition)->txns; each != NULL;
          each = each->hh.next)
-        if (each->marking != NULL)
+        if (each->marker_sender != NULL)
             return each->txn;
     return NULL;
 }

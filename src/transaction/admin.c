@@ -1,7 +1,7 @@
-/* What an operator may ask of a transactional id. */
+/* DescribeTransactions and ListTransactions, for one transactional id. */
 #include "internal.h"
 
-/* Kafka has the last too, so a filter may name it. */
+/* In the order of enum txn_state. No id is ever in the last state, but a filter may name it. */
 static const char *const state_names[] = {"Empty",        "Ongoing",          "PrepareCommit",
                                           "PrepareAbort", "CompleteCommit",   "CompleteAbort",
                                           "Dead",         "PrepareEpochFence"};
@@ -22,21 +22,21 @@ static struct describe_transactions_response_topic_array list_topics(const struc
     size_t next = 0;
 
     VECTOR_EACH(topic, &topics) {
-        size_t count = partitions_run(txn, next);
+        size_t count = partitions_of_topic(txn, next);
 
         topic->topic = arena_copy(arena, txn->partitions.items[next].topic);
-        topic->partitions = (struct wire_int32_array){ARENA_NEW(arena, int32_t, count), count};
+        topic->partitions =
+            (struct wire_int32_array){.items = ARENA_NEW(arena, int32_t, count), .count = count};
         VECTOR_EACH(index, &topic->partitions)
             *index = txn->partitions.items[next++].index;
     }
     return topics;
 }
 
-enum kafka_error txn_describe(struct txn *txn, struct txn_call *call, struct txn_turn *turn)
+enum kafka_error txn_describe(const struct txn *txn, struct txn_call *call)
 {
-    struct describe_transactions_response_transaction *out = call->out;
+    struct describe_transactions_response_transaction *out = call->describe;
 
-    (void)turn;
     if (txn->state == TXN_DEAD)
         return KAFKA_TRANSACTIONAL_ID_NOT_FOUND;
     out->transaction_state = slice_of_text(state_names[txn->state]);
@@ -48,8 +48,8 @@ enum kafka_error txn_describe(struct txn *txn, struct txn_call *call, struct txn
     return KAFKA_NONE;
 }
 
-static bool passes(const struct txn *txn, const struct list_transactions_request *filter,
-                   int64_t wall_ms)
+static bool passes_filters(const struct txn *txn, const struct list_transactions_request *filter,
+                           int64_t wall_ms)
 {
     bool has_state = filter->state_filters.count == 0,
          has_id = filter->producer_id_filters.count == 0;
@@ -62,18 +62,18 @@ static bool passes(const struct txn *txn, const struct list_transactions_request
            (filter->duration_filter < 0 || wall_ms - txn->began_ms > filter->duration_filter);
 }
 
-enum kafka_error txn_list(struct txn *txn, struct txn_call *call, struct txn_turn *turn)
+void txn_list(const struct txn *txn, struct txn_call *call, int64_t wall_ms)
 {
-    struct txn_listing **first = call->out;
+    progress_report(txn_work_bytes(txn, call));
+    if (!passes_filters(txn, call->list.filters, wall_ms))
+        return;
 
-    if (!passes(txn, call->in, turn->wall_ms))
-        return KAFKA_NONE;
+    struct listed_txn *listed = ARENA_NEW(call->arena, struct listed_txn, 1);
 
-    struct txn_listing *listing = ARENA_NEW(call->arena, struct txn_listing, 1);
-
-    *listing = (struct txn_listing){{arena_copy(call->arena, txn->name), txn->id.producer_id,
-                                     slice_of_text(state_names[txn->state])},
-                                    *first};
-    *first = listing;
-    return KAFKA_NONE;
+    *listed = (struct listed_txn){
+        .transaction = {.transactional_id = arena_copy(call->arena, txn->transactional_id),
+                        .producer_id = txn->id.producer_id,
+                        .transaction_state = slice_of_text(state_names[txn->state])},
+        .next = call->list.first};
+    call->list.first = listed;
 }
