@@ -29,7 +29,7 @@ struct broker {
      * before the lease ends, so that followers can copy those records before another broker can
      * lead.
      */
-    atomic_llong sure_until_ms;
+    atomic_llong leader_acks_until_ms;
     /*
      * The store is not yet confirmed to be current, and may be an old snapshot. See
      * control/confirmation.c.

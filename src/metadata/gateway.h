@@ -51,6 +51,5 @@ json_t *gateway_bytes(struct slice bytes);
 json_t *gateway_number(int64_t number);
 struct slice gateway_get_bytes(const json_t *object, const char *key, struct arena *arena);
 int64_t gateway_get_number(const json_t *object, const char *key);
-/* Why etcd refused a call or ended a stream, as printable text in the arena. Empty if it did not.
- */
+/* Why etcd refused a call or ended a stream, as printable text in the arena. It may be empty. */
 const char *gateway_get_reason(const json_t *message, struct arena *arena);

@@ -88,8 +88,7 @@ describe_forecast(const struct topic *topic, int32_t index,
     };
 }
 
-/* Fills in the request's plan and `affected`, for the cluster as it would be with the broker gone.
- */
+/* Fills in the request's plan and `affected`, as they would be with the broker leaving. */
 static void forecast_partitions(const struct image *image, struct decommission *request,
                                 struct affected_topics *affected, struct arena *arena)
 {

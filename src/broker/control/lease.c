@@ -17,7 +17,7 @@ enum {
      * renewals never let it run out. If it does, the followers have the rest of the lease to copy
      * those records before another broker can lead.
      */
-    SURE_PERCENT = 60,
+    LEADER_ACKS_PERCENT = 60,
 };
 
 static int64_t session_ms(const struct control *control)
@@ -47,15 +47,15 @@ void lease_publish(struct control *control)
     struct broker *broker = control->broker;
 
     if (self == NULL || !self->alive || self->lease != lease->id) {
-        atomic_store(&broker->sure_until_ms, 0);
+        atomic_store(&broker->leader_acks_until_ms, 0);
         atomic_store(&broker->lease_until_ms,
                      MIN(atomic_load(&broker->lease_until_ms), loop_now_ms(control->loop)));
         return;
     }
     atomic_store(&broker->lease_until_ms, lease->renewed_ms + session_ms(control));
     if (lease->renewed_ms >= lease->doubt_until_ms)
-        atomic_store(&broker->sure_until_ms,
-                     lease->renewed_ms + session_ms(control) * SURE_PERCENT / 100);
+        atomic_store(&broker->leader_acks_until_ms,
+                     lease->renewed_ms + session_ms(control) * LEADER_ACKS_PERCENT / 100);
 }
 
 static void on_renewed(struct job *job)

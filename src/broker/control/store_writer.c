@@ -169,8 +169,7 @@ static void plan_probe(struct control *control, struct store_batch *batch)
         store_batch_put(batch, key_format("probe"), slice_of_text("-"), STORE_NEVER);
 }
 
-/* Asks one planner for a batch. An earlier one may have left a fence or a callback, but no change.
- */
+/* Asks one planner for a batch, after clearing any fence or callback that the last one left. */
 static bool try_planner(struct control *control,
                         void (*planner)(struct control *, struct store_batch *))
 {

@@ -69,7 +69,7 @@ static bool may_be_replaced(const struct partition *partition)
     const struct shard *shard = partition->shard;
 
     return partition->state->count > 1 &&
-           loop_now_ms(shard->loop) >= atomic_load(&shard_broker(shard)->sure_until_ms);
+           loop_now_ms(shard->loop) >= atomic_load(&shard_broker(shard)->leader_acks_until_ms);
 }
 
 /* A leader that may soon be replaced must not acknowledge a record that only it has. */

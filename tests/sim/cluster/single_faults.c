@@ -47,7 +47,7 @@ static bool is_healthy(const struct world *world)
             process != NULL && process->is_ready ? control_self(process->broker->control) : NULL;
 
         if (self == NULL || process->is_stopping || !self->alive || member_is_sick(self) ||
-            atomic_load(&process->broker->sure_until_ms) <= world->now_ns / NS_PER_MS)
+            atomic_load(&process->broker->leader_acks_until_ms) <= world->now_ns / NS_PER_MS)
             return false;
     }
     for (int32_t index = 0; index < world->plan.partition_count; index++)
