@@ -19,30 +19,41 @@ void arena_init(struct arena *arena, void *memory, size_t size)
     *arena = (struct arena){.next = memory, .room_bytes = size};
 }
 
-static void add_block(struct arena *arena, size_t needed)
+/* Returns the block's bytes. `size` includes its header. */
+static uint8_t *add_block(struct arena *arena, size_t size)
 {
-    size_t usual = clamp((int64_t)arena->heap_bytes, SMALLEST_BLOCK_BYTES, LARGEST_BLOCK_BYTES);
-    size_t size = MAX(sizeof(struct arena_block) + needed, usual);
     struct arena_block *block = memory_allocate(size);
 
     block->next = arena->blocks;
     arena->blocks = block;
-    arena->next = block->bytes;
-    arena->room_bytes = size - sizeof(*block);
     arena->heap_bytes += size;
+    return block->bytes;
 }
 
 void *arena_allocate(struct arena *arena, size_t size)
 {
     size = roundup(size, ALIGNMENT);
-    if (arena->next == NULL || size > arena->room_bytes)
-        add_block(arena, size);
+    if (arena->next == NULL || size > arena->room_bytes) {
+        size_t needed = sizeof(struct arena_block) + size;
+
+        /* A large allocation gets a block of its own, so that the present one is not abandoned. */
+        if (size > LARGEST_BLOCK_BYTES / 4) {
+            void *own = add_block(arena, needed);
+
+            return size > LARGEST_BLOCK_BYTES ? progress_zero(own, size) : memset(own, 0, size);
+        }
+
+        size_t usual = clamp((int64_t)arena->heap_bytes, SMALLEST_BLOCK_BYTES, LARGEST_BLOCK_BYTES);
+
+        arena->next = add_block(arena, MAX(needed, usual));
+        arena->room_bytes = MAX(needed, usual) - sizeof(struct arena_block);
+    }
 
     void *memory = arena->next;
 
     arena->next += size;
     arena->room_bytes -= size;
-    return size > LARGEST_BLOCK_BYTES ? progress_zero(memory, size) : memset(memory, 0, size);
+    return memset(memory, 0, size);
 }
 
 struct slice arena_copy(struct arena *arena, struct slice bytes)

@@ -80,6 +80,21 @@ static void an_error_gains_context(void **state)
     assert_int_equal(error.code, ENOSPC);
 }
 
+static void an_arena_wastes_little_between_large_allocations(void **state)
+{
+    struct arena arena = {0};
+    size_t asked_bytes = 0;
+
+    (void)state;
+    for (size_t size = 100 * KIB; size < 300 * KIB; size += 4 * KIB) {
+        arena_allocate(&arena, 64);
+        arena_allocate(&arena, size);
+        asked_bytes += 64 + size;
+    }
+    assert_in_range(arena.heap_bytes, asked_bytes, asked_bytes + asked_bytes / 20);
+    arena_free(&arena);
+}
+
 static void an_arena_uses_its_own_memory_first(void **state)
 {
     _Alignas(16) uint8_t memory[64];
@@ -132,6 +147,7 @@ int main(void)
         cmocka_unit_test(the_checksum_is_crc32c_in_any_pieces),
         cmocka_unit_test(unpacking_past_the_end_fails_for_good),
         cmocka_unit_test(an_error_gains_context),
+        cmocka_unit_test(an_arena_wastes_little_between_large_allocations),
         cmocka_unit_test(an_arena_uses_its_own_memory_first),
         cmocka_unit_test(keys_made_to_collide_in_uthash_are_spread),
         cmocka_unit_test(min_and_max_evaluate_each_argument_once),
