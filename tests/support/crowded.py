@@ -168,6 +168,38 @@ class Crowded(Millrace):
         self.call_each("OffsetCommit", ({"group": name, "topics": topics} for name in names))
         return LONG_PREFIX + NUMBER_MARK
 
+    def rewritten_group(self, metadata):
+        """It has this metadata for the wide topic's first partition, so repeats take no room."""
+        self.need("coordinator")
+        name = f"rewritten-{len(metadata)}"
+        topics = one_partition(self.wide_topic, offset=0, metadata=metadata)
+        self.call("OffsetCommit", group=name, topics=topics)
+        return name
+
+    def delete_groups(self):
+        """Makes room for a load's groups, since group.max.memory.bytes cannot hold every load's."""
+        made = vars(self)
+        if "coordinator" not in made:
+            return
+        groups = self.call("ListGroups").groups
+        for each in groups:
+            if each.group == "pending":
+                self.call("EndTxn", commit=False, **made.pop("transaction"))
+            elif each.group in ("forming", "stable"):
+                members = self.call("DescribeGroups", groups=[each.group]).groups[0].members
+                leavers = [{"member_id": member.member_id} for member in members]
+                self.call("LeaveGroup", group=each.group, members=leavers)
+
+        def delete_all():
+            # A group with offsets in a transaction stays until it has had the marker.
+            with self.connect() as client:
+                results = client.call("DeleteGroups", groups=[each.group for each in groups]).groups
+            return {each.error for each in results} <= {Error.NONE, Error.GROUP_ID_NOT_FOUND}
+
+        wait_until(delete_all, "the deletion of the groups")
+        for part in ("committed_group", "groups", "leaders_join", "leader"):
+            made.pop(part, None)
+
     def form_group(self, group, member_bytes):
         """Returns the leader's JoinGroup, and its reply. The group then awaits its assignments."""
         self.need("coordinator")

@@ -82,6 +82,7 @@ class Row:
         return f"{self.api}-{self.name}"
 
     def flood(self, broker):
+        broker.delete_groups()
         broker.need(*self.needs)
         api = APIS[self.api]
         codec = BulkCodec(api, api.newest if self.version is None else self.version)
@@ -411,19 +412,17 @@ GROUPS = [
     Row(
         "OffsetCommit",
         "partitions",
-        lambda b: {"group": "rewritten", "topics": within(b.wide_topic, most(48, {}))},
+        lambda b: {"group": b.rewritten_group(""), "topics": within(b.wide_topic, most(48, {}))},
         MB,
-        needs=("coordinator",),
     ),
     Row(
         "OffsetCommit",
         "bytes",
         lambda b: {
-            "group": "rewritten",
+            "group": b.rewritten_group("m" * 4096),
             "topics": within(b.wide_topic, Many(PARTITION_COUNT, {"metadata": "m" * 4096})),
         },
         60_000,
-        needs=("coordinator",),
     ),
     Row("OffsetFetch", "all", lambda b: {"groups": [{"group": b.committed_group}]}, 4 * MB),
     Row(
@@ -472,6 +471,17 @@ TRANSACTIONS = [
             b.transaction | {"group": "pending", "topics": within(b.wide_topic, most(40, {}))}
         ),
         MB,
+        (Error.COORDINATOR_NOT_AVAILABLE,),  # if a shard's groups have no room for so many offsets
+    ),
+    # Only the first few requests find room, so every sender must read its replies.
+    Row(
+        "TxnOffsetCommit",
+        "allowed",
+        lambda b: (
+            b.transaction | {"group": "pending", "topics": within(b.wide_topic, Many(40_000, {}))}
+        ),
+        200_000,
+        senders=(100, 0),
     ),
     Row(
         "EndTxn",
