@@ -276,3 +276,24 @@ def test_deleting_groups_makes_room_and_a_lower_limit_loses_none(launch_group):
         assert each.offsets() == {"events": dict.fromkeys(range(4), 1)}
     flooded[0].store("events", {0: 2})
     assert commit_in_new_group(group.client, count) in NOT_READY
+
+
+@millrace_only
+def test_a_commit_that_takes_many_time_slices_is_seen_whole(launch_group):
+    """Each commit sets one offset many times, so only its last value may ever be fetched."""
+    width, rounds = 20_000, 5
+    group = launch_group()
+    group.store("events", {0: 0}, metadata="m" * 200)
+    writer = group.broker.connect()
+    seen = set()
+    for last in range(width, width * rounds + 1, width):
+        offsets = range(last - width + 1, last + 1)
+        partitions = [{"index": 0, "offset": each, "metadata": "m" * 200} for each in offsets]
+        topics = [{"name": "events", "partitions": partitions}]
+        writer.send("OffsetCommit", group=group.id, topics=topics)
+        while last not in seen:
+            seen.add(group.offsets()["events"][0])
+            assert all(offset % width == 0 for offset in seen)
+        assert only_error(writer.receive()) == Error.NONE
+    restart(group.broker, [group], "kill")
+    assert group.offsets() == {"events": {0: width * rounds}}
