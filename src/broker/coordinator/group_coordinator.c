@@ -106,7 +106,7 @@ static void context_init(struct group_context *context, struct coordinator *coor
         .wall_ms = loop_wall_ms(shard->loop),
         .room_bytes = budget_bytes - coordinators_of(shard)->group_bytes,
         .reserved_bytes = budget_bytes / RESERVED_FRACTION,
-        /* The metadata may be an old snapshot, with a shorter retention than the true one. */
+        /* Nothing is deleted by age while the metadata may be an old snapshot. */
         .suspends_expiry = !broker_is_confirmed(shard_broker(shard)),
         .records = &coordinator->writer.queued,
     };
