@@ -100,9 +100,10 @@ enum kafka_error call_check_room(const struct group *group, struct group_call *c
 
 bool call_may_allocate(struct group_call *call, size_t size_bytes)
 {
-    if (group_call_needed_bytes(call) + (int64_t)size_bytes <= call->allowance_bytes)
+    if ((int64_t)(call->arena->heap_bytes + size_bytes) + call->omitted_bytes <=
+        call->allowance_bytes)
         return true;
-    call->extra_bytes += (int64_t)size_bytes;
+    call->omitted_bytes += (int64_t)size_bytes;
     return false;
 }
 
@@ -119,8 +120,8 @@ struct slice call_copy(struct group_call *call, struct slice bytes)
 
 bool call_charge_record(struct group_call *call, int64_t size_bytes)
 {
-    call->extra_bytes += size_bytes;
-    return group_call_needed_bytes(call) <= call->allowance_bytes;
+    call->record_bytes = size_bytes;
+    return size_bytes <= call->allowance_bytes;
 }
 
 static size_t commit_work_bytes(const struct offset_commit_request *request)

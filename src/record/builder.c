@@ -75,6 +75,8 @@ static void begin_record(struct batch_builder *builder, int64_t timestamp, int64
 
     builder->max_timestamp = MAX(builder->max_timestamp, timestamp);
     builder->record_count++;
+    /* Growing the vector partway through a large record would copy that record again. */
+    VECTOR_RESERVE(out, size + 2 * (size_t)LONGEST_VARINT_BYTES);
     pack_varint(out, (int64_t)size);
     VECTOR_PUSH(out, 0); /* attributes, none of them in use */
     pack_varint(out, time_delta);

@@ -105,7 +105,7 @@ struct group_call {
     };
     struct arena *arena; /* for whatever the group adds to the response */
     /*
-     * The most that the group may allocate for the answer, and for a record of all its members. If
+     * The most that the group may allocate for the answer, or for a record of all its members. If
      * group_call_needed_bytes is more than this afterwards, the answer is unusable, and the call
      * must be repeated with a larger allowance.
      */
@@ -115,7 +115,8 @@ struct group_call {
     TAILQ_ENTRY(group_call) link;
 
     /* Private. */
-    int64_t extra_bytes;      /* that it needed besides what is in its arena */
+    int64_t omitted_bytes; /* of the answer, for want of allowance */
+    int64_t record_bytes;
     struct group_call **slot; /* where a member holds it, while it waits */
     bool has_waited;
 };
@@ -169,9 +170,13 @@ struct group_rebalance group_last_rebalance(const struct group *group);
  */
 void group_serve(struct group *group, struct group_call *call, struct group_context *context);
 
+/*
+ * The caller reserves twice its allowance, for an answer and its encoded form. A record is written
+ * before the answer is encoded, so the two can use the same memory, and only the larger counts.
+ */
 static inline int64_t group_call_needed_bytes(const struct group_call *call)
 {
-    return (int64_t)call->arena->heap_bytes + call->extra_bytes;
+    return MAX((int64_t)call->arena->heap_bytes + call->omitted_bytes, call->record_bytes);
 }
 
 /*
