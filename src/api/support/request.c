@@ -30,6 +30,8 @@ enum {
     DECODE_NS_PER_BYTE = 8,
     PRODUCE_BYTES_PER_NS = 16,
     ENCODED_BYTES_PER_NS = 2,
+    /* The scheduler takes a request that has reserved this much for one that overruns its slice. */
+    LONG_WORK_BYTES = 2 * MIB,
 };
 
 struct pending_proposal {
@@ -364,17 +366,36 @@ static void hear_progress(struct progress_listener *listener)
         loop_interleave(request->shard->loop, work_ns);
 }
 
+/*
+ * Only one request at a time can have the shard take turns inside its steps. A second one that runs
+ * in such a turn would hold the shard for the whole of its step, so a request that has reserved
+ * much queues again as long work. Produces and fetches save their place instead, and need not wait.
+ */
+static bool waits_for_interleaving(struct request *request)
+{
+    struct loop *loop = request->shard->loop;
+
+    if (request->reserved_bytes < LONG_WORK_BYTES || !loop_is_interleaving(loop) ||
+        request->exchange.pipelined || request->header.api_key == API_FETCH)
+        return false;
+    request->task.expected_ns = request->reserved_bytes / ENCODED_BYTES_PER_NS;
+    scheduler_queue(loop_scheduler(loop), &request->task);
+    return true;
+}
+
 static void run_slice(struct sliced_task *task)
 {
     struct request *request = CONTAINER_OF(task, struct request, task);
     int64_t expected_ns = task->expected_ns;
-    bool is_decoded = request->handler != NULL;
+    bool is_ready = request->handler != NULL;
 
     task->expected_ns = 0;
     request->is_running = true;
     progress_listener = &request->listener;
-    if (is_decoded || ((request->client->sends_bare_tokens ? take_bare_token : decode)(request) &&
-                       !request_yields(request, expected_ns)))
+    if (!is_ready)
+        is_ready = (request->client->sends_bare_tokens ? take_bare_token : decode)(request) &&
+                   !request_yields(request, expected_ns);
+    if (is_ready && !waits_for_interleaving(request))
         run_steps(request);
     progress_listener = NULL;
     request->is_running = false;

@@ -24,7 +24,7 @@ from support.marks import millrace_only
 ROUNDS = int(os.environ.get("MILLRACE_DIFFERENTIAL_ROUNDS", "1"))
 SEEDS = {Cluster: 8, Topics: 30, Records: 60, TopicSettings: 25, BrokerSettings: 15, Groups: 80}
 # Transactions are compared by running their own tests with --oracle. Security is not compared.
-APART = re.compile("Txn|Transactions|Producers|Sasl|Scram|Acls|Quotas|Errands|Commits$|Activity")
+APART = re.compile("Txn|Transactions|Producers|Sasl|Scram|Acls|Quotas|Commits$|Activity")
 
 # Both brokers must have given each of these, or the requests no longer reach deep enough.
 REACHED = {
