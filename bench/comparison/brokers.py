@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from . import KAFKA, MILLRACE, BenchmarkError
-from .machine import pinned
+from .machine import cpu_seconds_in, pinned
 
 START_TIMEOUT_SECONDS = 300
 API_VERSIONS_REQUEST = struct.pack(">ihhih", 10, 18, 0, 0, -1)
@@ -25,8 +25,11 @@ STOCK_JVM = (
 )
 FOOTPRINT_JVM = f"{STOCK_JVM} -Xms1g -Xmx1g"
 # Large regions keep 1 MiB requests from being humongous allocations, and touching the heap at the
-# start keeps its page faults out of the runs.
-LOADED_JVM = f"{STOCK_JVM} -Xms3g -Xmx3g -XX:G1HeapRegionSize=16m -XX:+AlwaysPreTouch"
+# start keeps its page faults out of the runs. Compiler threads that never end can be accounted for.
+LOADED_JVM = (
+    f"{STOCK_JVM} -Xms3g -Xmx3g -XX:G1HeapRegionSize=16m -XX:+AlwaysPreTouch "
+    "-XX:-UseDynamicNumberOfCompilerThreads"
+)
 
 # Retention must keep up with a gigabyte a second, and the kernel sizes socket buffers better than
 # Kafka's fixed 100 KiB.
@@ -67,6 +70,7 @@ class Broker:
         self.folder = folder / name
         self.cpus = cpus
         self.overrides = overrides
+        self.program = MILLRACE
         self.java_options = FOOTPRINT_JVM
         self.port = free_port()
         self.address = f"127.0.0.1:{self.port}"
@@ -99,7 +103,7 @@ class Broker:
         if self.name == "kafka":
             command = [str(KAFKA), "serve", "--port", str(self.port), "--dir", str(self.folder)]
         else:
-            command = [str(MILLRACE), "serve"]
+            command = [str(self.program), "serve"]
             where = [f"listeners=PLAINTEXT://{self.address}", f"log.dirs={self.folder}/data"]
             overrides = [*where, "metrics.listener=127.0.0.1:0", *overrides]
         return command + [word for override in overrides for word in ("--override", override)]
@@ -141,12 +145,20 @@ class Broker:
             self.process.send_signal(how)
             self.process.wait(START_TIMEOUT_SECONDS)
 
-    def move_compilers(self, cpus: list[int]) -> None:
-        """Sets where a JVM's just-in-time compiler threads run."""
+    def compiler_threads(self) -> Iterator[Path]:
+        """A JVM's just-in-time compilers, as folders of /proc."""
         for thread in (each for pid in self.pids for each in Path(f"/proc/{pid}/task").iterdir()):
             with suppress(FileNotFoundError, ProcessLookupError):
                 if "CompilerThre" in (thread / "comm").read_text():
-                    os.sched_setaffinity(int(thread.name), cpus)
+                    yield thread
+
+    def move_compilers(self, cpus: list[int]) -> None:
+        for thread in self.compiler_threads():
+            with suppress(ProcessLookupError):
+                os.sched_setaffinity(int(thread.name), cpus)
+
+    def compiler_seconds(self) -> float:
+        return sum(cpu_seconds_in(thread) for thread in self.compiler_threads())
 
     def pause(self) -> None:
         for pid in self.pids:

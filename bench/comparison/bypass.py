@@ -44,6 +44,7 @@ def run(contest: Contest, shape: Shape) -> Runs:
             "mb_per_s": metrics["mb_per_s"] / cores,
             "requests_per_s": result["produce"]["requests"] / cost.usage.wall / cores,
             "p99_ms": result["produce"]["latency_ms"]["p99"],
+            **cost.device_metrics(result["produce"]["bytes"]),
             "generator_cpus": metrics["generator_cpus"],
         }
 

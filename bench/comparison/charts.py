@@ -1,10 +1,10 @@
-"""Draws costs, rates and latency by percentile as SVG files, with gnuplot."""
+"""Draws the report's figures as SVG files, with gnuplot."""
 
 import subprocess
 from pathlib import Path
 
 from .measure import PER_MILLE
-from .report import Row, figure
+from .report import NOT_VALID, Row, figure
 
 # The colours stay apart for the colour-blind.
 SERIES = {
@@ -33,7 +33,8 @@ def bar(row: Row, column: str, place: int) -> list[str]:
     median, values = row.median(column) or 0, row.values[column]
     low, high = min(values) / scale, max(values) / scale
     ratio = row.ratio("kafka") if column == "millrace" else "-"
-    text = figure(median) + (f"  ({ratio} x Kafka)" if ratio != "-" else "")
+    remarks = {"-": "", NOT_VALID: f"  ({NOT_VALID})"}
+    text = figure(median) + remarks.get(ratio, f"  ({ratio} x Kafka)")
     return [
         f"set object rectangle from 0,{place - 0.45} to {median / scale},{place + 0.45}"
         f" fillcolor '{SERIES[column][1]}' fillstyle solid noborder",
@@ -55,7 +56,7 @@ def bars(title: str, rows: list[Row]) -> list[str]:
     keys = (f"NaN with boxes fillstyle solid linecolor '{c}' title '{name}'" for name, c in shown)
     return [
         *heading(title, 130 + BAR_PIXELS * place),
-        "unset border; unset tics; set lmargin 18",
+        "unset border; unset tics; set lmargin 20",
         "set xlabel 'Each workload has its own scale. A line spans the runs.' font ',11'",
         *lines,
         f"plot [0:1.35] [{place - 1}:0] {', '.join(keys)}",
@@ -64,8 +65,9 @@ def bars(title: str, rows: list[Row]) -> list[str]:
 
 def curves(rows: list[Row]) -> list[str]:
     names = (row.metric.removesuffix("_ms").replace("p999", "p99.9") for row in rows)
+    remark = "lower is better" if rows[0].is_valid else NOT_VALID
     lines = [
-        *heading("Milliseconds from producer to consumer, by percentile (lower is better)", 440),
+        *heading(f"Milliseconds from producer to consumer, by percentile ({remark})", 440),
         f"set xtics nomirror ({', '.join(f'{name!r} {i}' for i, name in enumerate(names))})",
         "set logscale y; set ytics nomirror; set grid ytics; set border 3",
     ]
@@ -99,6 +101,7 @@ def draw(rows: list[Row], folder: Path) -> list[Path]:
     ]
     scripts = {"latency": curves(percentiles)} if percentiles else {}
     for name, metric, title in (
+        ("clients", "cpu_us_per_op", "CPU µs per record or request (shorter is better)"),
         ("cost", "cpu_s_per_gb", "CPU seconds per GB of records (shorter is better)"),
         ("rate", "mb_per_s", "MB of records a second (longer is better)"),
     ):

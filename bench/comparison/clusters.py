@@ -96,6 +96,7 @@ class Cluster(Broker):
             member.overrides = settings + member.overrides
             member.tune_for_load()
         self.keeper.overrides += settings
+        self.keeper.java_options += " -XX:-UseDynamicNumberOfCompilerThreads"
 
     def start(self) -> None:
         self.keeper.start()

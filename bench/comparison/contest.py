@@ -13,11 +13,11 @@ from . import MILLRACE, Metrics, machine
 from .brokers import Broker
 from .machine import Placement
 from .measure import Cost, Generator, Meter, Result
+from .warm_up import Step, has_relapsed, is_flat
 from .workloads import Shape
 
 COLUMNS = ("millrace", "kafka", "kafka_fsync", "floor")
 WARM_UP_STEP_SECONDS = 4
-FLAT_WITHIN = 0.03
 
 # Each run's metrics, by column.
 Runs = dict[str, list[Metrics]]
@@ -37,14 +37,8 @@ class Contender:
         return [topic, "--append", "--retain=all", *shape.retention(), *fsync]
 
 
-def is_flat(steps: list[Metrics]) -> bool:
-    """Whether the last two steps bettered neither the rate nor the cost of those before."""
-    earlier, latest = steps[:-2], steps[-2:]
-    if len(earlier) < 2:
-        return False
-    rate = max(step["mb_per_s"] for step in earlier) * (1 + FLAT_WITHIN)
-    cost = min(step["cpu_s_per_gb"] for step in earlier) * (1 - FLAT_WITHIN)
-    return all(step["mb_per_s"] <= rate and step["cpu_s_per_gb"] >= cost for step in latest)
+def step_of(metrics: Metrics) -> Step:
+    return Step(rate=metrics["mb_per_s"], cost=metrics["cpu_s_per_gb"])
 
 
 @dataclass
@@ -64,6 +58,9 @@ class Contest:
     progress: str = ""
     began: float = field(default_factory=time.monotonic)
     notes: list[str] = field(default_factory=list)
+    invalid_workloads: set[str] = field(default_factory=set)
+    # The steps of the latest warm-up of each column.
+    warm_ups: dict[str, list[Step]] = field(default_factory=dict)
 
     def say(self, text: str) -> None:
         minutes, seconds = divmod(round(time.monotonic() - self.began), 60)
@@ -77,6 +74,15 @@ class Contest:
         """Says something that the reader of the figures must know too."""
         self.say(text)
         self.notes.append(f"{self.workload}: {text}")
+
+    def invalidate(self, reason: str) -> None:
+        """The workload's figures are still reported, but give no ratio and meet no goal."""
+        self.invalid_workloads.add(self.workload)
+        self.note(f"not valid: {reason}")
+
+    def check_peer(self, warm_up: list[Step], run: Step) -> None:
+        if warm_up and has_relapsed(warm_up, run):
+            self.invalidate("kafka did much worse in its run than it had done while warming up")
 
     def broker(self, name: str, kind: type[Kind]) -> Kind:
         overrides = self.millrace_overrides if name != "kafka" else []
@@ -148,20 +154,22 @@ class Contest:
     def warm_up(self, contender: Contender, shape: Shape) -> float:
         """Returns the best rate that it saw, in records a second."""
         command = self.produce(contender, shape, f"--duration={WARM_UP_STEP_SECONDS}", "--no-check")
-        steps: list[Metrics] = []
+        steps: list[Step] = []
         rates: list[float] = []
         compiles = self.is_first_on_kafka(contender)
         with self.warming(contender.broker):
             for _ in range(self.warm_up_limit_seconds // WARM_UP_STEP_SECONDS if compiles else 1):
                 result, cost = self.measure(command, contender.broker, settle=False)
-                steps.append(cost.metrics(result["produce"]["bytes"], result["cpu_seconds"]))
+                metrics = cost.metrics(result["produce"]["bytes"], result["cpu_seconds"])
+                steps.append(step_of(metrics))
                 rates.append(result["produce"]["records_per_s"])
                 if is_flat(steps):
                     break
-        shown = ", ".join(f"{step['mb_per_s']:.4g}" for step in steps)
+        self.warm_ups[contender.column] = steps
+        shown = ", ".join(f"{step.rate:.4g}" for step in steps)
         self.say(f"{contender.column} warmed up at {shown} MB/s")
         if compiles and not is_flat(steps):
-            self.note(f"{contender.column} may not have finished warming up ({shown} MB/s)")
+            self.invalidate(f"{contender.column} had not finished warming up ({shown} MB/s)")
         return max(rates)
 
     def take_turns(
@@ -171,8 +179,11 @@ class Contest:
         run_floor: Callable[[], Metrics] | None = None,
     ) -> Runs:
         runs: Runs = defaultdict(list)
-        for _ in range(self.rounds):
+        for round_index in range(self.rounds):
             for contender in contenders:
+                # No goal rests on this column, so one round of it will do.
+                if contender.column == "kafka_fsync" and round_index > 0:
+                    continue
                 with contender.broker.turn():
                     self.record(runs, contender.column, run(contender))
             if run_floor is not None and "floor" in self.columns:

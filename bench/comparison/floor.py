@@ -11,6 +11,8 @@ from .contest import Contest
 from .measure import Result
 from .workloads import Shape
 
+FLUSHED_FILE_BYTES = 64 * MIB
+
 
 @contextmanager
 def scratch_file(contest: Contest) -> Iterator[Path]:
@@ -35,12 +37,24 @@ def receive(contest: Contest, shape: Shape, produced: Result) -> Metrics:
     return cost.metrics(record_bytes, result["cpu_seconds"])
 
 
+def fill(file: Path, size_bytes: int) -> None:
+    block = os.urandom(MIB)
+    with file.open("wb") as out:
+        for _ in range(size_bytes // MIB):
+            out.write(block)
+    machine.evict(file.parent)
+
+
+def flush(contest: Contest, shape: Shape) -> Metrics:
+    """The median time of one round trip, with one flushed write in it."""
+    with scratch_file(contest) as file:
+        fill(file, FLUSHED_FILE_BYTES)
+        result, _ = contest.measure(command(contest, "flush", file, shape.record_bytes), None)
+    return {"p50_ms": result["median_ms"]}
+
+
 def send_cold(contest: Contest, size_bytes: int) -> Metrics:
     with scratch_file(contest) as file:
-        block = os.urandom(MIB)
-        with file.open("wb") as out:
-            for _ in range(size_bytes // MIB):
-                out.write(block)
-        machine.evict(file.parent)
+        fill(file, size_bytes)
         result, cost = contest.measure(command(contest, "send", file), None)
     return cost.metrics(result["bytes"], result["cpu_seconds"])

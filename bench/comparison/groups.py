@@ -13,7 +13,7 @@ RUN_SECONDS = 5
 def warm_up(contest: Contest, contender: Contender, shape: Shape) -> None:
     """Runs both kinds of request, harder than the measured runs will, for a JVM to compile them."""
     compiles = contest.is_first_on_kafka(contender)
-    seconds = contest.warm_up_limit_seconds // 4 if compiles else 2
+    seconds = contest.warm_up_limit_seconds // 6 if compiles else 2
     load = (f"--rate={4 * RECORDS_PER_SECOND}", f"--groups={2 * GROUPS}", f"--duration={seconds}")
     with contest.warming(contender.broker):
         run_through(contest.produce(contender, shape, *load, "--no-check"))
@@ -36,11 +36,13 @@ def one_round(contest: Contest, contender: Contender, shape: Shape) -> Metrics:
     limits = (f"--rate={RECORDS_PER_SECOND}", "--warm-up=1", f"--duration={RUN_SECONDS}")
     command = contest.produce(contender, shape, *limits)
     alone, _ = contest.measure(command, None)
-    beside, _ = contest.measure([*command, f"--groups={GROUPS}"], None)
+    beside, cost = contest.measure([*command, f"--groups={GROUPS}"], None)
     slowest = min(each["produce"]["records_per_s"] for each in (alone, beside))
     if slowest < 0.98 * RECORDS_PER_SECOND or beside["commit"]["requests_per_s"] < 0.98 * GROUPS:
         contest.note(f"{contender.column} fell behind, so its latency grows with the run")
-    return metrics_of(alone, beside)
+    # The meter also ran during the load's warm-up, which its result leaves out.
+    record_bytes = RECORDS_PER_SECOND * shape.record_bytes * cost.usage.wall
+    return metrics_of(alone, beside) | cost.device_metrics(record_bytes)
 
 
 def run(contest: Contest, shape: Shape) -> Runs:

@@ -15,7 +15,7 @@ def run(contest: Contest, shape: Shape) -> Runs:
 
         def one_run(contender: Contender) -> Metrics:
             limits = (f"--rate={rate}", "--warm-up=2", f"--duration={contest.run_seconds}")
-            result, _ = contest.measure(
+            result, cost = contest.measure(
                 contest.produce(contender, shape, *limits), contender.broker
             )
             if result["produce"]["records_per_s"] < 0.98 * rate:
@@ -23,6 +23,8 @@ def run(contest: Contest, shape: Shape) -> Runs:
             return percentiles(result["fetch"]) | {
                 "produce_p99_ms": percentiles(result["produce"])["p99_ms"],
                 "mb_per_s": result["produce"]["mb_per_s"],
+                # The meter also ran during the warm-up, which the result leaves out.
+                **cost.device_metrics(result["produce"]["mb_per_s"] * 1e6 * cost.usage.wall),
             }
 
         return contest.take_turns(contenders, one_run)

@@ -1,16 +1,19 @@
 """CPUs, their accounting, and the page cache."""
 
+import operator
 import os
 import platform
 import subprocess
 import time
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 from . import GIB, BenchmarkError
 
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 QUIET_CPUS = 0.08
+SECTOR_BYTES = 512
+CONGESTION_CONTROL = Path("/proc/sys/net/ipv4/tcp_congestion_control")
 
 
 @dataclass(frozen=True)
@@ -72,9 +75,41 @@ def await_quiet(patience_seconds: float) -> float:
             return used.busy / used.wall
 
 
-def process_cpu_seconds(pid: int) -> float:
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+def cpu_seconds_in(task: Path) -> float:
+    """Takes the folder of a process or a thread in /proc."""
+    fields = (task / "stat").read_text().rpartition(")")[2].split()
     return (int(fields[11]) + int(fields[12])) / TICKS_PER_SECOND
+
+
+def process_cpu_seconds(pid: int) -> float:
+    return cpu_seconds_in(Path(f"/proc/{pid}"))
+
+
+@dataclass(frozen=True)
+class Writes:
+    """What a block device has completed: a reading, or the difference of two."""
+
+    count: int
+    size_bytes: int
+    flushes: int
+
+    @staticmethod
+    def parse(stat: str) -> "Writes":
+        fields = [int(field) for field in stat.split()]
+        return Writes(count=fields[4], size_bytes=fields[6] * SECTOR_BYTES, flushes=fields[15])
+
+    @staticmethod
+    def now(folder: Path) -> "Writes | None":
+        """Some filesystems, such as Btrfs, have no one device."""
+        device = folder.stat().st_dev
+        stat = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}/stat")
+        return Writes.parse(stat.read_text()) if stat.exists() else None
+
+    def __add__(self, other: "Writes") -> "Writes":
+        return Writes(*map(operator.add, astuple(self), astuple(other)))
+
+    def __sub__(self, earlier: "Writes") -> "Writes":
+        return Writes(*map(operator.sub, astuple(self), astuple(earlier)))
 
 
 def proc_field(path: str, name: str) -> str:
@@ -112,8 +147,18 @@ def filesystem(folder: Path) -> str:
     return " on ".join(subprocess.check_output([*command, folder], text=True).split())
 
 
-def congestion_control() -> str:
-    return Path("/proc/sys/net/ipv4/tcp_congestion_control").read_text().strip()
+def in_new_network(command: list[str]) -> list[str]:
+    """Anyone but root needs a user namespace to own the network namespace."""
+    owner = ["--map-current-user", "--keep-caps"] if os.geteuid() != 0 else []
+    return ["unshare", "--net", *owner, *command]
+
+
+def set_up_network() -> None:
+    """BBR paces packets even on loopback, at the cost of a timer for each. Reno does not."""
+    if subprocess.check_output(["ip", "link", "show", "up"]):
+        raise BenchmarkError("the network namespace is not a new one")
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+    CONGESTION_CONTROL.write_text("reno")
 
 
 def describe(folder: Path) -> str:
@@ -121,5 +166,5 @@ def describe(folder: Path) -> str:
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / GIB
     return (
         f"{os.cpu_count()} x {model}, {memory:.0f} GiB, Linux {platform.release()}, "
-        f"{filesystem(folder)}, loopback with {congestion_control()}"
+        f"{filesystem(folder)}, loopback with {CONGESTION_CONTROL.read_text().strip()}"
     )

@@ -7,6 +7,8 @@ import shutil
 import signal
 import subprocess
 import sys
+from collections.abc import Generator
+from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,6 +16,7 @@ from . import (
     BUILD,
     FLOOR,
     KAFKA,
+    KAFKA_VERSION,
     MILLRACE,
     ROOT,
     BenchmarkError,
@@ -21,7 +24,9 @@ from . import (
     brokers,
     bypass,
     charts,
+    clients,
     clusters,
+    disk,
     failover,
     footprint,
     goals,
@@ -36,7 +41,7 @@ from . import (
     throughput,
     tls,
 )
-from .contest import Contest
+from .contest import Contest, Runs
 from .options import family, parse_arguments
 from .remote import RemoteContest
 
@@ -100,9 +105,11 @@ def local_conditions(contest: Contest, options: argparse.Namespace) -> list[str]
             f"{version}: {listed(brokers.LOADED_KAFKA_SETTINGS)}; kafka_fsync: flush.messages=1",
             f"{java}: {brokers.LOADED_JVM}",
         ]
-    if uses_kafka(options) and machine.congestion_control() == "bbr":
-        lines.append("BBR paces Kafka's replies and not Millrace's, which flatters rows that fetch")
-    if "replicated" in map(family, options.workloads):
+    if options.client_workloads:
+        lines.append(f"Brokers under real clients: {' '.join(clients.SETTINGS)}")
+    if "waiting" in options.client_workloads and not options.baseline:
+        lines.append("waiting: its goal was not judged, as there is no --baseline")
+    if "replicated" in map(family, [*options.client_workloads, *options.workloads]):
         lines.append(
             f"Clusters under load: {listed(clusters.LOADED_CLUSTER_SETTINGS)}; "
             f"Kafka's also {listed(clusters.LOADED_KAFKA_CLUSTER_SETTINGS)}"
@@ -111,9 +118,7 @@ def local_conditions(contest: Contest, options: argparse.Namespace) -> list[str]
 
 
 def conditions(contest: Contest, options: argparse.Namespace) -> list[str]:
-    lines = [
-        f"Figures: the median (range) of {contest.rounds}; `vs` divides Millrace's by the other's"
-    ]
+    lines = ["Figures: the median (range) of the rounds; `vs` divides Millrace's by the other's"]
     if options.remote:
         lines += [f"{name}: {addresses}" for name, addresses in options.remote.items()]
         lines.append(f"Load hosts, which share each workload: {', '.join(options.load_host)}")
@@ -122,47 +127,69 @@ def conditions(contest: Contest, options: argparse.Namespace) -> list[str]:
     for name, shape in options.workloads.items():
         retention = [] if name in ("footprint", "failover", "isolation") else shape.retention()
         client = stock.RUNS[name][1] if options.stock_client else shape.arguments()
+        client = ["kcat -P -l FILE"] if name == "kcat/bulk" else client
         lines.append(f"{name}: {' '.join(client + retention)}")
     return lines + contest.notes
 
 
 def uses_kafka(options: argparse.Namespace) -> bool:
-    meets_kafka = any(
-        family(name) not in ("dpdk", "isolation", "quota", "scaling") for name in options.workloads
+    meets_kafka = bool(options.client_workloads) or any(
+        family(name) not in ("dpdk", "isolation", "quota", "scaling") and name not in disk.RUNS
+        for name in options.workloads
     )
     return meets_kafka and any("kafka" in column for column in options.brokers)
+
+
+def run_workloads(contest: Contest, options: argparse.Namespace) -> Generator[Runs, None, None]:
+    """While the caller has a workload's runs, `contest.workload` is its name."""
+    names = [*options.client_workloads, *options.workloads]
+
+    def begin(name: str) -> None:
+        contest.workload, contest.progress = name, f"{names.index(name) + 1}/{len(names)}"
+
+    with clients.Session(contest, options.baseline) as session:
+        for name in options.client_workloads:
+            begin(name)
+            yield session.run(clients.WORKLOADS[name], options.rounds or 1)
+    for name, shape in options.workloads.items():
+        begin(name)
+        run = disk.RUNS.get(name) or SPECIAL_RUNS.get(family(name), throughput.run)
+        yield stock.run(contest, shape) if options.stock_client else run(contest, shape)
 
 
 def compare(contest: Contest, options: argparse.Namespace) -> None:
     rows: list[report.Row] = []
     try:
-        for number, (name, shape) in enumerate(options.workloads.items(), 1):
-            contest.workload, contest.progress = name, f"{number}/{len(options.workloads)}"
-            run = (
-                stock.run
-                if options.stock_client
-                else SPECIAL_RUNS.get(family(name), throughput.run)
-            )
-            label = f"{name}/stock-client" if options.stock_client else name
-            rows += report.rows_of(label, run(contest, shape))
-            if options.json:
-                report.write_json(rows, options.json)
+        with closing(run_workloads(contest, options)) as workloads:
+            for runs in workloads:
+                label = contest.workload + ("/stock-client" if options.stock_client else "")
+                is_valid = contest.workload not in contest.invalid_workloads
+                rows += report.rows_of(label, runs, is_valid=is_valid)
+                if options.json:
+                    report.write_json(rows, options.json)
     finally:
         if rows:
-            print_report(rows, contest, options)
+            print_report(rows, conditions(contest, options), options.charts)
 
 
-def print_report(rows: list[report.Row], contest: Contest, options: argparse.Namespace) -> None:
+def print_report(rows: list[report.Row], remarks: list[str], charts_folder: Path) -> None:
     for table in filter(None, (report.table(rows), goals.table(rows))):
         print(f"\n{table}")
-    print("", *(f"- {line}" for line in conditions(contest, options)), sep="\n", flush=True)
-    for chart in charts.draw(rows, options.charts):
+    print("", *(f"- {line}" for line in remarks), sep="\n", flush=True)
+    for chart in charts.draw(rows, charts_folder):
         print(f"- Chart: {chart}")
+
+
+def report_again(options: argparse.Namespace) -> None:
+    rows = report.read_json(options.from_json)
+    if options.json:
+        report.write_json(rows, options.json)
+    print_report(rows, [], options.charts)
 
 
 def lengths(options: argparse.Namespace) -> tuple[int, int, int]:
     """The rounds, the seconds of a run, and the most seconds of a warm-up."""
-    return (1, 6, 24) if options.quick else (3, 8, 80)
+    return options.rounds or (1 if options.quick else 3), 6, 40 if options.quick else 120
 
 
 def compare_remotely(options: argparse.Namespace) -> None:
@@ -178,12 +205,26 @@ def compare_remotely(options: argparse.Namespace) -> None:
     compare(contest, options)
 
 
-def compare_here(options: argparse.Namespace) -> None:
-    placement = machine.Placement.halves()
-    build(with_kafka=uses_kafka(options), with_dpdk="dpdk" in map(family, options.workloads))
+def install_and_build(options: argparse.Namespace) -> None:
+    """This is everything that needs the network."""
+    needs_java = uses_kafka(options) or "java/quiet" in options.client_workloads
+    build(with_kafka=needs_java, with_dpdk="dpdk" in map(family, options.workloads))
+    if options.client_workloads:
+        clients.build()
     if "isolation" in options.workloads:
         subprocess.run([ROOT / "tools/packages", "test"], check=True)
-    check_disk(options.dir)
+
+
+def compare_here(options: argparse.Namespace) -> None:
+    """The program builds what it needs, and then runs again in a network namespace of its own."""
+    placement = machine.Placement.halves()
+    os.environ.setdefault("KAFKA_VERSION", KAFKA_VERSION)
+    if not options.in_new_network:
+        install_and_build(options)
+        check_disk(options.dir)
+        command = machine.in_new_network([sys.executable, *sys.argv, "--in-new-network"])
+        os.execvp(command[0], command)
+    machine.set_up_network()
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     os.sched_setaffinity(0, placement.generator)
@@ -204,7 +245,12 @@ def prepare_and_compare(options: argparse.Namespace) -> None:
     if options.json:
         options.json.touch()
     subprocess.run([ROOT / "tools/packages", "charts"], check=True)
-    (compare_remotely if options.remote else compare_here)(options)
+    if options.from_json:
+        report_again(options)
+    elif options.remote:
+        compare_remotely(options)
+    else:
+        compare_here(options)
 
 
 def main() -> int:

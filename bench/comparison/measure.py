@@ -5,13 +5,13 @@ import math
 import signal
 import subprocess
 from bisect import bisect_left
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, Self
 
 from . import BenchmarkError, Metrics, machine
-from .machine import Usage
+from .machine import Usage, Writes
 
 Result = dict[str, Any]
 PER_MILLE = {"p50": 500, "p90": 900, "p99": 990, "p999": 999, "max": 1000}
@@ -41,9 +41,9 @@ class Generator:
         if self.process.stdout.readline().strip() != checkpoint:
             raise self.failure()
 
-    def proceed(self) -> None:
+    def proceed(self, line: str = "") -> None:
         assert self.process.stdin is not None
-        print(file=self.process.stdin, flush=True)
+        print(line, file=self.process.stdin, flush=True)
 
     def end_load(self) -> None:
         self.process.send_signal(signal.SIGUSR1)
@@ -73,6 +73,24 @@ class Cost:
     process_seconds: float | None
     # The share of the generators' time that is part of the usage.
     generator_share: float = 1
+    writes: Writes | None = None
+
+    def with_deferred(self, later: "Cost") -> "Cost":
+        """Adds work that the run put off, as if it had been done during the run."""
+        usage = replace(self.usage, busy=self.usage.busy + later.usage.busy)
+        writes = self.writes + later.writes if self.writes and later.writes else None
+        return replace(self, usage=usage, writes=writes)
+
+    def device_metrics(self, record_bytes: float) -> Metrics:
+        if self.writes is None:
+            return {}
+        metrics = {
+            "writes_per_s": self.writes.count / self.usage.wall,
+            "flushes_per_s": self.writes.flushes / self.usage.wall,
+        }
+        if record_bytes:
+            metrics["written_per_byte"] = self.writes.size_bytes / record_bytes
+        return metrics
 
     def metrics(self, record_bytes: float, generator_seconds: float) -> Metrics:
         gigabytes = record_bytes / 1e9
@@ -86,7 +104,7 @@ class Cost:
         }
         if self.process_seconds is not None:
             metrics["process_cpu_s_per_gb"] = self.process_seconds / gigabytes
-        return metrics
+        return metrics | self.device_metrics(record_bytes)
 
 
 class Meter:
@@ -96,6 +114,7 @@ class Meter:
         self.folder = folder
         self.broker_pids = broker_pids
         self.seconds_before = self.process_seconds()
+        self.writes = Writes.now(folder)
         self.usage = Usage.now()
 
     def process_seconds(self) -> float:
@@ -105,9 +124,12 @@ class Meter:
         # Without this, writeback that a broker has put off would cost it neither time nor CPU.
         machine.flush(self.folder)
         usage = Usage.now() - self.usage
-        if not self.broker_pids:
-            return Cost(usage, None)
-        return Cost(usage, self.process_seconds() - self.seconds_before)
+        writes = Writes.now(self.folder)
+        return Cost(
+            usage,
+            self.process_seconds() - self.seconds_before if self.broker_pids else None,
+            writes=writes - self.writes if writes and self.writes else None,
+        )
 
 
 def percentiles(side: Result) -> Metrics:

@@ -1,21 +1,24 @@
 """Measures Millrace beside Apache Kafka and a bare loop, on this machine, taking turns.
 
-Cost (cpu_s_per_gb) is the whole machine's busy time less the load generator's, for each GB of
-records, until they are on disk. So nothing else should be running. It needs two CPUs, 16 GB of
-memory and 30 GB of disk, and takes about three minutes a workload.
+Cost is the whole machine's busy time less the load generator's, until the records are on disk. It
+is given for each record or request of a real client (cpu_us_per_op), or for each GB of records
+(cpu_s_per_gb). So nothing else should be running. It needs two CPUs, 16 GB of memory and 30 GB of
+disk. `--only clients` takes about 15 minutes, and everything about 75.
 """
 
 import argparse
 import re
 import shlex
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from . import BUILD, remote, stock
+from . import BUILD, clients, disk, remote, stock
 from .contest import COLUMNS
 from .workloads import SHAPES
 
 HOST = r"\w[\w.@:-]*"
+ALL_CLIENTS = "clients"
 ADDRESS = r"(\w[\w.-]*|\[[\da-fA-F:]+\]):\d+"
 
 
@@ -28,6 +31,18 @@ def column_list(text: str) -> list[str]:
     if not names <= set(COLUMNS) or names == {"floor"}:
         raise argparse.ArgumentTypeError(f"choose from {','.join(COLUMNS)}, with a broker in them")
     return [column for column in COLUMNS if column in names]
+
+
+def round_count(text: str) -> int:
+    if not re.fullmatch(r"[1-9]\d?", text):
+        raise argparse.ArgumentTypeError("give a number from 1 to 99")
+    return int(text)
+
+
+def program(text: str) -> Path:
+    if not (found := shutil.which(text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a program")
+    return Path(found).resolve()
 
 
 def remote_broker(text: str) -> tuple[str, str]:
@@ -69,7 +84,7 @@ def possible_workloads(parser: argparse.ArgumentParser, options: argparse.Namesp
     if bool(options.remote) != bool(options.load_host):
         parser.error("--remote and --load-host need each other")
     if not options.remote:
-        return list(stock.RUNS if options.stock_client else SHAPES)
+        return list(stock.RUNS) if options.stock_client else [*clients.WORKLOADS, *SHAPES]
     if options.stock_client or options.override:
         parser.error("--stock-client and --override are for brokers on this machine")
     options.remote = dict(options.remote)
@@ -80,12 +95,15 @@ def possible_workloads(parser: argparse.ArgumentParser, options: argparse.Namesp
     return [
         name
         for name, shape in SHAPES.items()
-        if family(name) in remote.FAMILIES and (has_three or shape.replicas == 1)
+        if family(name) in remote.FAMILIES
+        and name not in disk.RUNS
+        and (has_three or shape.replicas == 1)
     ]
 
 
 def parse_arguments() -> argparse.Namespace:
-    names = list(dict.fromkeys(name for each in SHAPES for name in (family(each), each)))
+    workloads = [ALL_CLIENTS, *clients.WORKLOADS, *SHAPES]
+    names = list(dict.fromkeys(name for each in workloads for name in (family(each), each)))
     parser = argparse.ArgumentParser(prog="bench/compare", description=__doc__)
     add = parser.add_argument
     add("--json", type=Path, metavar="FILE", help="write the medians here")
@@ -96,8 +114,34 @@ def parse_arguments() -> argparse.Namespace:
         metavar="FOLDER",
         help=f"draw the charts here (default: {BUILD.name}/charts)",
     )
-    add("--quick", action="store_true", help="one short run instead of three: a minute a workload")
-    add("--only", action="append", choices=names, metavar="WORKLOAD", help=", ".join(names))
+    add(
+        "--from-json",
+        action="append",
+        type=Path,
+        metavar="FILE",
+        help="measure nothing, but report and draw what --json wrote; may be repeated",
+    )
+    add("--quick", action="store_true", help="one round, and short warm-ups that may not be enough")
+    add(
+        "--rounds",
+        type=round_count,
+        metavar="N",
+        help="the runs of each broker (default: 3, but 1 with real clients, whose runs are longer)",
+    )
+    add(
+        "--only",
+        action="append",
+        choices=names,
+        metavar="WORKLOAD",
+        help=f"{', '.join(names)}; `{ALL_CLIENTS}` is every workload with a real client",
+    )
+    add(
+        "--baseline",
+        type=program,
+        metavar="PROGRAM",
+        help="an earlier millrace, which this one must be no slower than in `waiting`",
+    )
+    add("--in-new-network", action="store_true", help=argparse.SUPPRESS)
     add(
         "--load",
         action="append",
@@ -134,11 +178,15 @@ def parse_arguments() -> argparse.Namespace:
 
     possible = possible_workloads(parser, options)
     only = set(options.only or (["isolation"] if options.load else possible))
+    if ALL_CLIENTS in only:
+        only = only - {ALL_CLIENTS} | set(clients.WORKLOADS)
     if not only <= {*possible, *map(family, possible)}:
         parser.error(f"with these options, --only can name {', '.join(possible)}")
+    chosen = [name for name in possible if only & {name, family(name)}]
+    options.client_workloads = [name for name in chosen if name in clients.WORKLOADS]
     options.workloads = {
         name: replace(SHAPES[name], segment_bytes=options.segment_bytes)
-        for name in possible
-        if only & {name, family(name)}
+        for name in chosen
+        if name in SHAPES
     }
     return options

@@ -2,16 +2,20 @@
 
 import json
 import math
+import re
 import statistics
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
+from . import BenchmarkError
 from .contest import COLUMNS, Runs
 
-# Only the dpdk rows have the last: Millrace through the kernel.
-ALL_COLUMNS = (*COLUMNS, "io_uring")
+# In the dpdk rows, io_uring is Millrace through the kernel. The baseline is an earlier Millrace.
+ALL_COLUMNS = (*COLUMNS, "io_uring", "baseline")
 # These describe the measurement rather than the broker, so a ratio would mean nothing.
-CONDITIONS = ("generator_cpus", "stolen_cpus")
+CONDITIONS = ("generator_cpus", "compiler_cpus", "stolen_cpus")
+NOT_VALID = "not valid"
 
 
 def figure(value: float) -> str:
@@ -27,6 +31,7 @@ class Row:
     workload: str
     metric: str
     values: dict[str, list[float]]
+    is_valid: bool = True
 
     def median(self, column: str) -> float | None:
         return statistics.median(self.values[column]) if self.values[column] else None
@@ -42,16 +47,16 @@ class Row:
         ours, theirs = self.median("millrace"), self.median(column)
         if ours is None or not theirs or self.metric in CONDITIONS:
             return "-"
-        return figure(ours / theirs)
+        return figure(ours / theirs) if self.is_valid else NOT_VALID
 
 
-def rows_of(workload: str, runs: Runs) -> list[Row]:
+def rows_of(workload: str, runs: Runs, *, is_valid: bool = True) -> list[Row]:
     def values(metric: str, column: str) -> list[float]:
         return [run[metric] for run in runs.get(column, []) if metric in run]
 
     metrics = dict.fromkeys(metric for each in runs.values() for run in each for metric in run)
     return [
-        Row(workload, metric, {column: values(metric, column) for column in ALL_COLUMNS})
+        Row(workload, metric, {column: values(metric, column) for column in ALL_COLUMNS}, is_valid)
         for metric in sorted(metrics, key=lambda metric: metric in CONDITIONS)
     ]
 
@@ -64,9 +69,29 @@ def write_json(rows: list[Row], path: Path) -> None:
             for column in ALL_COLUMNS
             if column in COLUMNS or row.values[column]
         }
+        | ({} if row.is_valid else {"valid": False})
         for row in rows
     ]
     path.write_text(json.dumps(entries, indent=2) + "\n")
+
+
+def read_json(paths: list[Path]) -> list[Row]:
+    """A workload in a later file replaces the same workload in an earlier one."""
+    workloads: dict[str, list[Row]] = {}
+    for path in paths:
+        found: dict[str, list[Row]] = defaultdict(list)
+        try:
+            for entry in json.loads(path.read_text()):
+                values = {c: [] if entry.get(c) is None else [float(entry[c])] for c in ALL_COLUMNS}
+                names = [entry["workload"], entry["metric"]]
+                # The names are put into gnuplot's scripts.
+                if not all(re.fullmatch(r"[\w/-]+", name) for name in names):
+                    raise ValueError(names)
+                found[names[0]].append(Row(names[0], names[1], values, entry.get("valid", True)))
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise BenchmarkError(f"{path} is not a file that --json wrote: {error!r}") from error
+        workloads |= found
+    return [row for rows in workloads.values() for row in rows]
 
 
 def table(rows: list[Row]) -> str:

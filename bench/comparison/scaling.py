@@ -67,11 +67,11 @@ def fill(step: Step, contender: Contender) -> None:
         run_through(step.contest.produce(contender, step.shape, limit, "--no-check"))
 
 
-def cost(step: Step, contender: Contender) -> float:
+def measure(step: Step, contender: Contender) -> Metrics:
     command = step.contest.produce(contender, step.shape, f"--duration={step.contest.run_seconds}")
     with contender.broker.turn():
         result, used = step.contest.measure(command, contender.broker)
-    return used.metrics(result["produce"]["bytes"], result["cpu_seconds"])["cpu_s_per_gb"]
+    return used.metrics(result["produce"]["bytes"], result["cpu_seconds"])
 
 
 def metrics_of(costs: dict[str, float]) -> Metrics:
@@ -90,6 +90,11 @@ def run(contest: Contest, shape: Shape) -> Runs:
             fill(step, contender)
             started.append((step, contender))
         for _ in range(contest.rounds):
-            costs = {step.name: cost(step, contender) for step, contender in started}
-            contest.record(runs, "millrace", metrics_of(costs))
+            measured = {step.name: measure(step, contender) for step, contender in started}
+            metrics = metrics_of({name: each["cpu_s_per_gb"] for name, each in measured.items()})
+            for metric in ("writes_per_s", "written_per_byte"):
+                metrics |= {
+                    f"{metric}_at_{n}": m[metric] for n, m in measured.items() if metric in m
+                }
+            contest.record(runs, "millrace", metrics)
     return runs

@@ -1,10 +1,13 @@
 """bulk, keyed, single, zipped, recompressed, tail and replicated: as fast as the broker will go."""
 
+from statistics import median
+
 from . import Metrics, floor
 from .brokers import Broker
 from .clusters import Cluster
-from .contest import Contender, Contest, Runs
+from .contest import Contender, Contest, Runs, step_of
 from .measure import Result
+from .warm_up import Step
 from .workloads import Shape
 
 
@@ -22,8 +25,11 @@ def run(contest: Contest, shape: Shape, kind: type[Broker] = Broker) -> Runs:
     with contest.contenders(Cluster if shape.replicas > 1 else kind) as contenders:
         for contender in contenders:
             contest.warm_up(contender, shape)
-        if shape.replicas > 1 or kind is not Broker:
-            return contest.take_turns(contenders, one_run)
-        return contest.take_turns(
-            contenders, one_run, lambda: floor.receive(contest, shape, produced)
-        )
+        has_floor = shape.replicas == 1 and kind is Broker
+        run_floor = (lambda: floor.receive(contest, shape, produced)) if has_floor else None
+        runs = contest.take_turns(contenders, one_run, run_floor)
+    if "kafka" in runs:
+        steps = [step_of(each) for each in runs["kafka"]]
+        typical = Step(median(s.rate for s in steps), median(s.cost for s in steps))
+        contest.check_peer(contest.warm_ups["kafka"], typical)
+    return runs

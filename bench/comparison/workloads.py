@@ -63,6 +63,7 @@ ZIPPED = Shape(200, 64 * KIB, partitions=16, producers=4, payload="log")
 
 SHAPES = {
     "bulk": BULK,
+    "kcat/bulk": replace(BULK, producers=1),
     "keyed": KEYED,
     "single": SINGLE,
     "zipped/gzip": replace(ZIPPED, codec="gzip"),
@@ -74,6 +75,8 @@ SHAPES = {
     "tail": replace(BULK, consumers=3),
     "replicated/bulk": replace(BULK, replicas=3),
     "replicated/keyed": replace(KEYED, replicas=3),
+    "replicated/waiting": Shape(200, 1, partitions=1, producers=1, in_flight=1, replicas=3),
+    "device": Shape(200, 3 * KIB, partitions=16, producers=4),
     "failover": Shape(200, 1, partitions=1000, producers=1, batches_per_request=100, replicas=3),
     # The timed workloads use the Java producer's default batch size.
     "backlog": Shape(KIB, 16 * KIB, partitions=16, producers=4),

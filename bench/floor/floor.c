@@ -23,14 +23,16 @@
 #define MUST(call) must(call, #call)
 #define FILE_BYTES (2 * GIB)
 
-enum { STRIPE_BYTES = MIB, STRIPES = 8, EVENTS = 256 };
+enum { STRIPE_BYTES = MIB, STRIPES = 8, EVENTS = 256, BLOCK_BYTES = 4 * KIB, FLUSHES = 10000 };
 
 static const char usage[] =
     "usage: floor receive FILE SERVER_CPU CLIENT_CPU SECONDS REQUEST_BYTES WRITERS IN_FLIGHT "
     "READERS\n"
     "       floor send FILE SERVER_CPU CLIENT_CPU\n"
+    "       floor flush FILE SERVER_CPU CLIENT_CPU REQUEST_BYTES\n"
     "`receive` checksums what the writers send, passes it to each reader, and writes it over\n"
-    "FILE with O_DIRECT. `send` gives FILE to one reader with sendfile.";
+    "FILE with O_DIRECT. `send` gives FILE to one reader with sendfile. `flush` times\n"
+    "one request after another, each of which is written to FILE and flushed before its reply.";
 
 struct connection {
     int client, server;
@@ -46,6 +48,7 @@ struct probe {
     uint8_t *payload;
     int64_t served_bytes;
     uint32_t checksum;
+    double median_ms; /* of a request, in `flush` */
 };
 
 /* Gathers bytes into stripes, and writes each while the next ones fill. */
@@ -231,6 +234,47 @@ static void *send_file(void *argument)
     return NULL;
 }
 
+/* The file has been written before, as a journal has, so a flush changes none of its metadata. */
+static void *write_and_flush(void *argument)
+{
+    struct probe *probe = argument;
+    int socket = probe->connections->server;
+    uint8_t *block = memory_aligned(BLOCK_BYTES, BLOCK_BYTES);
+
+    memset(block, 0, BLOCK_BYTES);
+    for (int64_t i = 0; i < FLUSHES; i++) {
+        probe->served_bytes += MUST(recv(socket, block, probe->request_bytes, MSG_WAITALL));
+        MUST(pwrite(probe->file, block, BLOCK_BYTES, i * BLOCK_BYTES));
+        send_all(socket, block, 1);
+    }
+    free(block);
+    return NULL;
+}
+
+static int compare_seconds(const void *left, const void *right)
+{
+    double difference = *(const double *)left - *(const double *)right;
+
+    return (difference > 0) - (difference < 0);
+}
+
+static void time_requests(struct probe *probe)
+{
+    static double seconds[FLUSHES];
+    static uint8_t request[BLOCK_BYTES];
+    int socket = probe->connections->client;
+
+    for (int i = 0; i < FLUSHES; i++) {
+        double began = seconds_of(CLOCK_MONOTONIC);
+
+        send_all(socket, request, probe->request_bytes);
+        MUST(recv(socket, request, 1, 0));
+        seconds[i] = seconds_of(CLOCK_MONOTONIC) - began;
+    }
+    qsort(seconds, FLUSHES, sizeof(*seconds), compare_seconds);
+    probe->median_ms = seconds[FLUSHES / 2] * 1000;
+}
+
 static void send_requests(const struct probe *probe, struct connection *writer)
 {
     while (writer->unsent_bytes > 0) {
@@ -313,32 +357,54 @@ static struct probe receiving_probe(char **argv)
     return probe;
 }
 
+static struct probe flushing_probe(char **argv)
+{
+    struct probe probe = {.request_bytes = number(argv[5]), .writers = 1};
+
+    if (probe.request_bytes == 0 || probe.request_bytes > BLOCK_BYTES)
+        errx(2, "%s", usage);
+    probe.file = (int)MUST(open(argv[2], O_WRONLY | O_DIRECT | O_DSYNC));
+    if (MUST(lseek(probe.file, 0, SEEK_END)) < (int64_t)FLUSHES * BLOCK_BYTES)
+        errx(2, "%s must hold %d bytes already", argv[2], FLUSHES * BLOCK_BYTES);
+    return probe;
+}
+
 int main(int argc, char **argv)
 {
-    bool receives = argc == 10 && strcmp(argv[1], "receive") == 0;
     static struct probe probe = {.readers = 1};
+    void *(*serve)(void *);
     pthread_t server;
 
-    if (receives)
+    if (argc == 10 && strcmp(argv[1], "receive") == 0) {
         probe = receiving_probe(argv);
-    else if (argc == 5 && strcmp(argv[1], "send") == 0)
+        serve = receive_and_write;
+    } else if (argc == 5 && strcmp(argv[1], "send") == 0) {
         probe.file = (int)MUST(open(argv[2], O_RDONLY));
-    else
+        serve = send_file;
+    } else if (argc == 6 && strcmp(argv[1], "flush") == 0) {
+        probe = flushing_probe(argv);
+        serve = write_and_flush;
+    } else {
         errx(2, "%s", usage);
+    }
     connect_all(&probe);
 
     checkpoint("start");
     pin(pthread_self(), number(argv[3])); /* for the server to inherit */
-    CHECK(pthread_create(&server, NULL, receives ? receive_and_write : send_file, &probe) == 0);
+    CHECK(pthread_create(&server, NULL, serve, &probe) == 0);
     pin(pthread_self(), number(argv[4]));
 
     double cpu_seconds = -seconds_of(CLOCK_THREAD_CPUTIME_ID);
 
-    run_client(&probe);
+    if (serve == write_and_flush)
+        time_requests(&probe);
+    else
+        run_client(&probe);
     pthread_join(server, NULL);
     cpu_seconds += seconds_of(CLOCK_THREAD_CPUTIME_ID);
     checkpoint("end");
-    printf("{\"bytes\": %" PRId64 ", \"checksum\": %" PRIu32 ", \"cpu_seconds\": %.6f}\n",
-           probe.served_bytes, probe.checksum, cpu_seconds);
+    printf("{\"bytes\": %" PRId64 ", \"checksum\": %" PRIu32
+           ", \"cpu_seconds\": %.6f, \"median_ms\": %.4f}\n",
+           probe.served_bytes, probe.checksum, cpu_seconds, probe.median_ms);
     return 0;
 }

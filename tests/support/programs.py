@@ -2,7 +2,6 @@
 
 import fcntl
 import functools
-import json
 import os
 import shutil
 import sys
@@ -18,7 +17,6 @@ SOURCES = ROOT / "tests/clients"
 BUILT = ROOT / "build/clients"
 BUILD_TIMEOUT_S = 500
 RUN_ID = os.environ.get("PYTEST_XDIST_TESTRUNUID", uuid.uuid4().hex)
-GO_VERSION = "1.26.8"
 # A short run starts sooner without the optimising compiler.
 QUICK_JVM = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
 
@@ -53,15 +51,7 @@ def build_java():
 
 @once
 def go_root():
-    """Debian's Go is too old for the clients, but it can fetch a newer Go as a module."""
-    architecture = run("go", "env", "GOARCH", cwd="/").decode().strip()
-    module = f"golang.org/toolchain@v0.0.1-go{GO_VERSION}.linux-{architecture}"
-    fetched = run("go", "mod", "download", "-json", module, cwd="/", timeout_s=BUILD_TIMEOUT_S)
-    root = Path(json.loads(fetched)["Dir"])
-    # A module carries no file modes. Go does the same when it fetches a toolchain for itself.
-    for program in [*root.glob("bin/*"), *root.glob("pkg/tool/*/*")]:
-        program.chmod(0o555)
-    return root
+    return run(ROOT / "tools/go-root", timeout_s=BUILD_TIMEOUT_S).decode().strip()
 
 
 def run_go(*arguments):

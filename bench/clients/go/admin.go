@@ -93,8 +93,26 @@ func (set topicSet) ensure() {
 	if err := set.create(); !errors.Is(err, kerr.TopicAlreadyExists) {
 		must(err)
 	}
+	set.awaitListed()
 	await("the topics' leaders", func() error {
 		_, err := set.tryListOffsets(latest)
+		return err
+	})
+}
+
+// awaitListed returns once the broker's metadata has the topics. Kafka's controller answers
+// CreateTopics before the broker has done its part.
+func (set topicSet) awaitListed() {
+	request := kmsg.NewPtrMetadataRequest()
+	for _, name := range set.names {
+		request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &name})
+	}
+	await("the topics to be listed", func() error {
+		response, err := request.RequestWith(background, admin)
+		must(err)
+		for _, topic := range response.Topics {
+			err = errors.Join(err, kerr.ErrorForCode(topic.ErrorCode))
+		}
 		return err
 	})
 }

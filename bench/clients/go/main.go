@@ -24,7 +24,8 @@ var (
 	rateScale   = flag.Float64("rate-scale", 1, "multiplies the rate of a paced workload")
 	stored      = flag.Int64("stored-records", 750_000, "what replay and seek first fill their topics to")
 	checkpoints = flag.Bool("checkpoints", false,
-		"print `start` and `end` around a run, and wait for a line after each; a line after the result asks for another run")
+		"for scripts: print \"start\", read a run's seconds, run, print \"end\", read a line, and print the result;\n"+
+			"this repeats until standard input ends")
 )
 
 // A workload is connected and ready. Only its run is measured.
@@ -62,22 +63,20 @@ func cpuSeconds() float64 {
 
 var input = bufio.NewScanner(os.Stdin)
 
-func checkpoint(name string) {
-	if *checkpoints {
-		fmt.Println(name)
-		if !input.Scan() {
-			log.Fatalf("standard input ended at the checkpoint %q", name)
-		}
-	}
+// checkpoint returns false if standard input has ended.
+func checkpoint(name string) bool {
+	fmt.Println(name)
+	return input.Scan()
 }
 
 func measure(load workload) {
 	var outcome result
-	checkpoint("start")
 	began, cpuBefore := time.Now(), cpuSeconds()
 	load.run(&outcome)
 	outcome.Seconds, outcome.CPUSeconds = time.Since(began).Seconds(), cpuSeconds()-cpuBefore
-	checkpoint("end")
+	if *checkpoints {
+		checkpoint("end")
+	}
 	if load.check != nil {
 		load.check()
 	}
@@ -89,25 +88,34 @@ func main() {
 	log.SetFlags(0)
 	flag.Usage = func() {
 		names := strings.Join(slices.Sorted(maps.Keys(workloads)), "|")
-		log.Printf("Usage: %s [OPTION]... %s|clean", os.Args[0], names)
-		log.Printf("Its topics' names start with %q, and `clean` deletes them.", topicPrefix)
+		log.Printf("Usage: %s [OPTION]... %s|clean|lines", os.Args[0], names)
+		log.Printf("Its topics' names start with %q, and `clean` deletes them. `lines` prints sample records.", topicPrefix)
 		flag.PrintDefaults()
 	}
 	flag.Parse()
-	prepare, known := workloads[flag.Arg(0)]
-	if flag.NArg() != 1 || !(known || flag.Arg(0) == "clean") || *duration <= 0 || *rateScale <= 0 {
+	name := flag.Arg(0)
+	prepare, known := workloads[name]
+	if flag.NArg() != 1 || !(known || name == "clean" || name == "lines") || *duration <= 0 || *rateScale <= 0 {
 		flag.Usage()
 		os.Exit(2)
 	}
-	log.SetPrefix(flag.Arg(0) + ": ")
+	if name == "lines" {
+		printLogLines()
+		return
+	}
+	log.SetPrefix(name + ": ")
 	admin = newClient()
-	if !known {
+	if name == "clean" {
 		deleteOwnTopics()
 		return
 	}
+
 	load := prepare()
-	measure(load)
-	for *checkpoints && input.Scan() {
+	if !*checkpoints {
+		measure(load)
+	}
+	for *checkpoints && checkpoint("start") {
+		must(flag.Set("duration", input.Text()+"s"))
 		measure(load)
 	}
 	if load.close != nil {

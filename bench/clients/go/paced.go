@@ -63,7 +63,6 @@ func (shape paced) offer(producers []*kgo.Client, length time.Duration, records 
 	limited, cancel := context.WithTimeout(background, length+patience)
 	defer cancel()
 
-	// The library keeps a timestamp only to the millisecond, so the due time travels in the closure.
 	for elapsed := 0.0; elapsed < length.Seconds(); elapsed += random.ExpFloat64() / outcome.OfferedRate {
 		due := began.Add(time.Duration(elapsed * float64(time.Second)))
 		time.Sleep(time.Until(due))

@@ -41,6 +41,14 @@ func logLine(random *rand.Rand, host int, at time.Time) []byte {
 	return append(line, `"}`...)
 }
 
+// printLogLines gives the drivers in other languages the same records.
+func printLogLines() {
+	random := seeded(0)
+	for range 10_000 {
+		fmt.Printf("%s\n", logLine(random, random.IntN(quiet.producers), time.Now()))
+	}
+}
+
 func sizeOf(record *kgo.Record) int64 {
 	return int64(len(record.Key) + len(record.Value))
 }

@@ -143,11 +143,12 @@ func prepareMetadata() workload {
 	})}
 }
 
-// Each step creates a topic and deletes it.
+// Each step creates a topic, waits until it is listed, and deletes it.
 func prepareTopics() workload {
 	return workload{run: repeat(1, func(int) (int64, int64) {
 		topics := topicSet{names: []string{uniqueName("topics")}, partitions: smallTopicPartitions}
 		must(topics.create())
+		topics.awaitListed()
 		deleteTopics(topics.names)
 		return 1, 0
 	})}

@@ -10,12 +10,26 @@ import pytest
 
 from support.broker import MILLRACE, ROOT
 from support.marks import millrace_only
+from support.programs import once
 
 sys.path.insert(0, str(ROOT / "bench"))
 
-from comparison import charts, goals, groups, isolation, machine, remote, report, scaling
-from comparison.contest import Contest, is_flat
+from comparison import (
+    BUILD,
+    charts,
+    clients,
+    goals,
+    groups,
+    isolation,
+    machine,
+    remote,
+    report,
+    scaling,
+)
+from comparison.contest import Contest
 from comparison.measure import Cost, percentiles
+from comparison.options import parse_arguments
+from comparison.warm_up import Step, is_flat
 from comparison.workloads import SHAPES
 
 
@@ -34,12 +48,45 @@ def test_cost_leaves_out_idleness_theft_and_the_generator():
 
 def test_warming_up_goes_on_while_rate_or_cost_improves():
     def steps(rates, costs):
-        return [{"mb_per_s": r, "cpu_s_per_gb": c} for r, c in zip(rates, costs, strict=True)]
+        return [Step(rate=r, cost=c) for r, c in zip(rates, costs, strict=True)]
 
     assert is_flat(steps([50, 100, 101, 99], [9, 5, 5, 5]))
     assert not is_flat(steps([50, 100, 99, 120], [9, 5, 5, 5]))
     assert not is_flat(steps([100, 100, 100, 100], [9, 5, 4, 4]))
     assert not is_flat(steps([100, 100], [5, 5]))
+
+
+@pytest.mark.parametrize(
+    ("run", "is_valid"), [(Step(1200, 1.1), True), (Step(575, 1), False), (Step(1300, 2), False)]
+)
+def test_a_peer_that_falls_back_from_its_warm_up_is_not_valid(tmp_path, run, is_valid):
+    contest = Contest(tmp_path, machine.Placement([], []), ["kafka"], [], 1, 1, 1, 1)
+    contest.workload = "bulk"
+    contest.check_peer([Step(300, 4), Step(1323, 1), Step(1250, 1)], run)
+    assert ("bulk" not in contest.invalid_workloads) == is_valid
+
+
+def test_a_real_clients_cost_takes_in_deferred_work_and_leaves_out_the_compilers():
+    def written(count, sectors):
+        return machine.Writes.parse(f"1 1 1 1 {count} 1 {sectors} 1 0 1 1 0 0 0 0 7 1")
+
+    run = Cost(machine.Usage(10, 9, 0), 5, writes=written(1000, 5000) - written(100, 2000))
+    stop = Cost(machine.Usage(3, 1, 0), None, writes=written(1100, 6000) - written(1000, 5000))
+    result = {"operations": 10**6, "record_bytes": 512_000, "seconds": 10, "cpu_seconds": 4}
+    result["latency_ms"] = {"p50": 1, "p99": 2}
+    metrics = clients.metrics_of(result, run.with_deferred(stop), compiler_seconds=2)
+    assert metrics["cpu_us_per_op"] == pytest.approx(9 + 1 - 4 - 2)
+    assert (metrics["writes_per_s"], metrics["written_per_byte"]) == (100, 4)
+    assert clients.is_compiling(metrics)
+    assert not clients.is_compiling(clients.metrics_of(result, run, compiler_seconds=0.2))
+
+
+def test_one_name_selects_every_real_client_and_every_goal_has_a_workload(monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["compare", "--only=clients", "--only=bulk"])
+    options = parse_arguments()
+    assert options.client_workloads == list(clients.WORKLOADS)
+    assert list(options.workloads) == ["bulk"]
+    assert {goal.workload for goal in goals.GOALS} <= {*clients.WORKLOADS, *SHAPES}
 
 
 def test_the_groups_ratio_is_the_disturbed_p99_over_the_undisturbed():
@@ -70,17 +117,78 @@ def test_only_rows_that_have_an_io_uring_figure_show_one(tmp_path):
     assert report.table(rows).endswith("| 1.50        |")
 
 
+def judged(rows):
+    """Each goal's metric, what was measured, and the verdict."""
+    lines = [line.split("|") for line in goals.table(rows).splitlines()[2:]]
+    return [[cells[index].strip() for index in (2, 5, 6)] for cells in lines]
+
+
 def test_goals_are_judged_in_their_own_direction_and_only_where_there_are_figures():
     def run(cost, rate):
         return [{"cpu_s_per_gb": cost, "mb_per_s": rate}]
 
-    rows = report.rows_of("keyed", {"millrace": run(1, 200), "kafka": run(10, 100)})
-    judged = [line.replace("|", "").split() for line in goals.table(rows).splitlines()[2:]]
-    assert judged == [
-        ["keyed", "cpu_s_per_gb", "kafka", "at", "most", "0.2", "0.100", "met"],
-        ["keyed", "mb_per_s", "kafka", "at", "least", "3", "2.00", "MISSED"],
-    ]
-    assert goals.table(report.rows_of("keyed", {"millrace": run(1, 200)})) == ""
+    rows = report.rows_of("backlog", {"millrace": run(1, 50), "kafka": run(10, 100)})
+    assert judged(rows) == [["cpu_s_per_gb", "0.100", "met"], ["mb_per_s", "0.500", "MISSED"]]
+    assert goals.table(report.rows_of("backlog", {"millrace": run(1, 200)})) == ""
+
+
+def test_a_paced_workloads_latency_is_judged_by_its_difference_from_kafkas():
+    runs = {"millrace": [{"p50_ms": 3, "p99_ms": 103}], "kafka": [{"p50_ms": 1.5, "p99_ms": 100}]}
+    rows = report.rows_of("hosts", runs)
+    assert judged(rows) == [["p50_ms", "1.50", "met"], ["p99_ms", "3.00", "MISSED"]]
+
+
+def test_a_row_that_is_not_valid_gives_no_ratio_and_meets_no_goal(tmp_path):
+    runs = {"millrace": [{"cpu_us_per_op": 1}], "kafka": [{"cpu_us_per_op": 100}]}
+    report.write_json(report.rows_of("quiet", runs, is_valid=False), tmp_path / "out.json")
+    rows = report.read_json([tmp_path / "out.json"])
+    assert report.table(rows).endswith("| not valid |")
+    assert judged(rows) == [["cpu_us_per_op", "-", "not valid"]]
+    (chart,) = charts.draw(rows, tmp_path)
+    assert "1.00  (not valid)" in words_in(chart)
+
+
+def test_stored_figures_are_drawn_again_and_a_later_file_replaces_a_workload(tmp_path):
+    def rows(workload, cost):
+        runs = {"millrace": [{"cpu_us_per_op": cost}], "kafka": [{"cpu_us_per_op": 10}]}
+        return report.rows_of(workload, runs)
+
+    report.write_json(rows("quiet", 9) + rows("hosts", 3), tmp_path / "first")
+    report.write_json(rows("quiet", 2), tmp_path / "second")
+    files = [f"--from-json={tmp_path / name}" for name in ("first", "second")]
+    command = [ROOT / "bench/compare", *files, f"--charts={tmp_path}"]
+    printed = subprocess.check_output(command, text=True)
+    assert "0.200" in printed
+    assert "0.900" not in printed
+    assert {"2.00  (0.200 x Kafka)", "3.00  (0.300 x Kafka)"} <= words_in(tmp_path / "clients.svg")
+
+    (tmp_path / "second").write_text('[{"workload": "a\'; system \'b", "metric": "c"}]')
+    refused = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert refused.returncode == 1
+    assert "second is not a file that --json wrote" in refused.stderr
+
+
+@once
+def build_driver():
+    BUILD.mkdir(exist_ok=True)
+    clients.build()
+    return clients.GO_DRIVER
+
+
+@pytest.mark.full
+@millrace_only
+@pytest.mark.parametrize("workload", ["quiet", "aggregators", "replay", "commits", "transactions"])
+def test_the_real_client_driver_checks_its_run_and_cleans_up(launch, workload):
+    broker = launch()
+    driver = [build_driver(), f"--bootstrap-server={broker.address}"]
+    small = ["--duration=0.2s", "--rate-scale=0.1", "--stored-records=500"]
+    result = json.loads(subprocess.check_output([*driver, *small, workload]))
+    assert result["operations"] > 0
+    if workload == "quiet":
+        assert 180 < result["record_bytes"] / result["operations"] < 230
+
+    subprocess.run([*driver, "clean"], check=True)
+    assert not [name for name in broker.connect().topic_names() if name.startswith("compare-")]
 
 
 def test_isolation_is_judged_by_the_worst_that_any_load_does():
