@@ -14,6 +14,9 @@ enum {
     MAX_EXCHANGES = 256,
     FRAME_MIN_BYTES = 8,
     UNCHARGED_BYTES = 4 * KIB,
+    /* Kafka's producers keep five requests in flight by default. */
+    LIGHT_EXCHANGES = 8,
+    LIGHT_FRAME_BYTES = SMALL_CHARGE_BYTES / LIGHT_EXCHANGES,
 };
 
 void intake_clear(struct connection *connection)
@@ -64,9 +67,11 @@ static bool charge_frame(struct connection *connection)
         return false;
     /*
      * The small and usual pools hold only the first frame of each connection, so that one client
-     * cannot fill them by pipelining.
+     * cannot fill them by pipelining. A few light frames are an exception. Without it, a producer
+     * of small batches could have just one in flight whenever others had filled the large pool.
      */
-    if (first != NULL)
+    if (first != NULL &&
+        (size_bytes > LIGHT_FRAME_BYTES || connection->exchange_count >= LIGHT_EXCHANGES))
         pool = POOL_LARGE_REQUESTS;
     if (wait->is_queued && wait->pool == pool)
         return false;

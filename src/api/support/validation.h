@@ -5,8 +5,8 @@
  * What a batch costs is not known until it has been decompressed, so it starts on the shard with a
  * budget of about a millisecond. One that exceeds it starts again on the shard's validator thread,
  * with a larger budget, and one that exceeds that too on the broker's single slow validator. So a
- * batch waits only for others that are about as dear. Each thread takes one batch at a time, and a
- * batch that waits holds no memory beyond its request.
+ * batch waits only for others that are about as expensive. Each thread takes one batch at a time,
+ * and a batch that waits holds no memory beyond its request.
  */
 #pragma once
 

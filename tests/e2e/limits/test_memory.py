@@ -67,6 +67,20 @@ def test_wide_fetches_wait_cheaply_and_a_record_wakes_them(tight):
     wait_until(lambda: held_bytes(tight, "waiting") == 0, "the memory to be given back")
 
 
+def test_a_few_small_requests_are_pipelined_while_large_ones_fill_their_pool(launch):
+    """Each frame is charged 3 KiB besides its size, and the pool is 3/4 of the budget."""
+    broker = launch(queued_max_request_bytes=16 * MIB, socket_request_max_bytes=6 * MIB)
+    client = broker.connect()
+    client.start_poll(each_partition(client.create("t"), [0], offset=0))
+    wait_until(lambda: held_bytes(broker, "waiting") > 0, "the fetch to be waiting")
+    for _ in range(2):
+        broker.connect().socket.sendall((6 * MIB - 3 * KIB).to_bytes(4) + bytes(8 * KIB))
+    wait_until(lambda: held_bytes(broker, "request") == 12 * MIB, "the pool to be full")
+    for _ in range(4):
+        client.send("ApiVersions")
+    wait_until(lambda: held_bytes(broker, "request") > 12 * MIB + 12 * KIB, "the small requests")
+
+
 def test_a_wide_fetch_waits_for_its_min_bytes(tight):
     (client,) = start_wide_polls(tight, 1, min_bytes=3 * len(VALUE))
     writer = tight.connect()
