@@ -251,7 +251,8 @@ static void serve_metrics(struct served_connection *client)
         return;
     }
     /*
-     * A third page is not allowed, so the scrapes that are still reading the older one are ended.
+     * The new snapshot will become a page, and only two pages may exist (see scrape.h). So the
+     * scrapes that are still reading the older page are ended.
      */
     TAILQ_FOREACH(other, &admin->clients, link)
         if (pages->older != NULL && other->scrape.page == pages->older)

@@ -112,7 +112,8 @@ static void resolve_identity(struct loader *loader)
 }
 
 /*
- * Kafka's file for a node with a single role describes part of a cluster that Millrace cannot join.
+ * A settings file whose process.roles names only the broker or only the controller is for one node
+ * of a KRaft cluster, which Millrace cannot join.
  */
 static void check_roles(struct loader *loader)
 {

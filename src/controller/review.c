@@ -71,7 +71,10 @@ static void choose_successor(const struct review *review)
     partition_set_successor(state, hands_over ? successor : NULL);
 }
 
-/* Takes them out before they go, so that acks=all does not wait for them. The minimum is kept. */
+/*
+ * Removes followers that are shutting down from the ISR before they go, so that acks=all does not
+ * wait for them. It never takes the ISR below min.insync.replicas.
+ */
 static void drop_stopping_followers(const struct review *review)
 {
     struct partition_state *state = review->state;

@@ -39,7 +39,7 @@ void report_counters(struct dpdk_queue *queue)
     VECTOR_FREE(&counters);
 }
 
-/* Warns only of problems that the operator can mend, and that would make the broker look dead. */
+/* Warns only of problems that the operator can fix, and that would make the broker look dead. */
 void report_problems(struct dpdk_queue *queue, int64_t now_ns)
 {
     const struct tcp_counters *now = tcp_counters(queue->stack), *before = &queue->warned;

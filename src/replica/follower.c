@@ -1,3 +1,7 @@
+/*
+ * Checks each batch that a follower has fetched, before it is appended. It runs on the shard that
+ * owns the partition, and keeps no state.
+ */
 #include "millrace/replica/follower.h"
 
 /*

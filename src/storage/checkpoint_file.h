@@ -15,7 +15,7 @@ struct checkpoint_header {
     int64_t run_id;     /* random at each start; the journal's frames carry it too */
     int32_t shard;
     int32_t shard_count;
-    int64_t first_live_lap;
+    int64_t first_live_lap; /* the oldest journal lap that recovery must replay */
 };
 
 /* One log at its recovery point, which is the end of its last segment. */

@@ -95,7 +95,7 @@ struct log {
     const struct topic_config *config;
     void (*changed)(void *owner);
     void *owner;
-    bool essential;
+    bool essential;             /* its appends ignore the disk budget; see log.h */
     bool is_evictable;          /* the disk budget may remove its oldest segments */
     enum durability durability; /* the config's, as of the last log_reconfigure */
     /* After a change to durability=sync, appends wait until this lap is retired. Otherwise -1. */
@@ -228,6 +228,7 @@ static inline int64_t log_readable_end(const struct log *log)
     return MIN(log->durable_offset, log->bounds.high_watermark);
 }
 
+/* While this is true, retention, compaction and the disk budget delete nothing. */
 static inline bool log_keeps_everything(const struct log *log)
 {
     const atomic_bool *keeps_everything = log->shard_folder->storage->options.keeps_everything;

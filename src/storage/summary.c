@@ -1,6 +1,6 @@
 /*
- * Index entries are made here, and counted into the summary's sizes and checksums at once. So a
- * summary can vouch for index files that were never flushed.
+ * Index entries are made here, and counted into the summary's sizes and checksums at once. So an
+ * index file that was never flushed can still be verified against its segment's summary.
  */
 #include "summary.h"
 

@@ -33,9 +33,10 @@ class Admin:
 
     def settle(self):
         """
-        Kafka applies changes in order, after it has answered them, and shows one before it has
-        acted on it. So it is done with a change once it shows a second mark after it. Millrace
-        gets no such time.
+        Waits until Kafka has acted on every earlier metadata change. Kafka applies changes in
+        order, but only after answering them, and it reports a change before acting on it. So this
+        makes two more changes (marks), and waits to see each. For Millrace it does nothing, since a
+        change must be in force when it is answered.
         """
         if isinstance(self.broker, Kafka):
             self.pass_mark()

@@ -34,7 +34,8 @@ BAD_RECORDS = {
     "endless varint": (record_of(b"\xff" * 20), 1),
 }
 
-# Kafka renumbers these or lets them in, where a refusal is as safe.
+# The offset deltas of a batch's records. Kafka renumbers or accepts these, but refusing them is
+# just as safe.
 BAD_OFFSETS = {
     "gap": (0, 2, 2),
     "repeat": (0, 0, 2),

@@ -19,7 +19,8 @@ KAFKA = ROOT / "tools/kafka"
 SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|SUMMARY): \w+Sanitizer|: runtime error: ")
 KIB, MIB = 1 << 10, 1 << 20
 
-# Below those that the kernel gives out, so that no connection takes one while its server is down.
+# Each pytest worker has its own ports. They are below the kernel's ephemeral range, so that no
+# outgoing connection takes a server's port while that server is down.
 WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
 own_ports = itertools.cycle(range(22000 + WORKER % 10 * 1000, 23000 + WORKER % 10 * 1000))
 
@@ -35,7 +36,7 @@ def free_port():
 
 
 def process_status(process_id):
-    """Its id, name, state, parent and so on, or nothing if it has gone."""
+    """Returns the text of /proc/PID/stat, or an empty string if the process has gone."""
     with contextlib.suppress(FileNotFoundError, ProcessLookupError):
         return Path(f"/proc/{process_id}/stat").read_text(errors="replace")
     return ""
@@ -177,7 +178,7 @@ class Millrace(Broker):
 
     @property
     def log(self):
-        """The writer sleeps only when it has written all that the broker has logged."""
+        """Returns the log, once the millrace-log process sleeps and so has written all of it."""
         if writer := self.log_writer():
             wait_until(
                 lambda: not re.search(r"\(millrace-log\) [RD]", process_status(writer)), "the log"

@@ -15,7 +15,7 @@ from .waiting import PATIENCE_S, wait_until
 
 LATEST, EARLIEST, MAX_TIMESTAMP = -1, -2, -3
 
-# Longer than the socket's patience, so a poll that is not woken fails its test.
+# Longer than the socket's timeout, so a long poll that is never woken fails its test.
 FOREVER_MS = 600_000
 
 
@@ -109,7 +109,7 @@ class Connection:
         return not poll.poll(seconds * 1000)
 
     def is_closed_unanswered(self):
-        """Waits for the broker's next move."""
+        """Waits until the broker sends a byte or closes the connection. True if it closed it."""
         with contextlib.suppress(ConnectionError, ssl.SSLError):
             return self.socket.recv(1) == b""
         return True
@@ -200,7 +200,8 @@ class Client(Connection):
             if offset >= result.high_watermark:
                 return batches
             if not result.records:
-                # A broker that is short of memory for replies serves only those who will wait.
+                # A broker that is short of reply memory may return no records at once, so ask again
+                # with a long poll.
                 self.start_poll(one_partition(topic, partition, offset=offset))
                 result = only_partition(self.receive())
             fetched = parse_batches(result.records)

@@ -88,7 +88,10 @@ class Cluster:
             )
 
     def await_each(self, topic, condition, what):
-        """Waits until every running broker shows it of every partition, and returns those."""
+        """
+        Waits until all running brokers report the same partitions for the topic, and each partition
+        meets `condition`. Returns the partitions.
+        """
 
         def holds():
             views = [self.partitions(topic, broker) for broker in self.running()]
@@ -117,7 +120,7 @@ class Cluster:
         return topic
 
     def leader(self, topic, partition=0):
-        """Waits for one that serves."""
+        """Returns the partition's leader, once it answers ListOffsets without an error."""
 
         def find():
             broker = self.brokers.get(self.partitions(topic)[partition].leader)
@@ -203,7 +206,7 @@ def wipe(broker):
 
 @pytest.fixture
 def etcd(tmp_path, cleanup):
-    """One that has not been started."""
+    """An etcd server that has not been started."""
     server = Etcd(tmp_path / "etcd")
     cleanup.callback(shutil.rmtree, server.data, ignore_errors=True)
     cleanup.callback(server.kill)
@@ -212,7 +215,7 @@ def etcd(tmp_path, cleanup):
 
 @pytest.fixture
 def form(tmp_path, etcd, cleanup):
-    """Starts a cluster of so many brokers, with these settings."""
+    """A function that starts a cluster of `size` brokers with the given settings."""
 
     def start(size=3, **settings):
         cluster = Cluster(tmp_path, etcd if etcd.process else etcd.start(), **settings)

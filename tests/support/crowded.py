@@ -50,7 +50,10 @@ def quotas(count):
 
 
 class Crowded(Millrace):
-    """Each part of its state is made when it is first asked for. It gives its name or its size."""
+    """
+    A broker whose large topics, groups and so on are properties. Each is created when it is first
+    read, and most return the name or the size of what they created.
+    """
 
     def __init__(self, folder, **settings):
         self.authority = Authority(folder / "certificates")
@@ -169,7 +172,10 @@ class Crowded(Millrace):
         return LONG_PREFIX + NUMBER_MARK
 
     def rewritten_group(self, metadata):
-        """It has this metadata for the wide topic's first partition, so repeats take no room."""
+        """
+        Returns a group that has committed `metadata` for the wide topic's first partition.
+        Committing the same again then takes no more memory.
+        """
         self.need("coordinator")
         name = f"rewritten-{len(metadata)}"
         topics = one_partition(self.wide_topic, offset=0, metadata=metadata)

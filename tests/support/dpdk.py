@@ -46,7 +46,7 @@ class OnDpdk(Millrace):
         ]
 
     def queues(self):
-        """The counters of each, as they are now."""
+        """Has the broker log its counters, and returns them for each queue pair."""
         count = int(re.search(r"with (\d+) queue pair", self.log)[1])
         wanted = len(self.reports()) + count
         self.process.send_signal(signal.SIGUSR1)
@@ -61,7 +61,7 @@ class OnDpdk(Millrace):
 
     def stop(self, signal_number=signal.SIGTERM):
         super().stop(signal_number)
-        # net_af_xdp keeps those that it has lent to the kernel.
+        # DPDK's AF_XDP driver keeps the mbufs that it has lent to the kernel.
         mbufs = r"\d+" if "af_xdp" in self.settings["dpdk_device"] else "0"
         assert re.search(f"closed, with {mbufs} mbufs and 0 bytes", self.log), self.log
 
@@ -96,7 +96,10 @@ def open_tunnel(name):
 
 
 def carry(ends, seed, chance, delay_s):
-    """Loses, repeats and holds back that share of the packets each, and delays them all."""
+    """
+    Forwards packets between two file descriptors, `delay_s` late. A packet is lost, duplicated or
+    delayed further, each with probability `chance`.
+    """
     generator, waiting, numbers = random.Random(seed), [], itertools.count()
     while True:
         timeout_s = max(waiting[0][0] - time.monotonic(), 0) if waiting else None

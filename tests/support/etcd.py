@@ -22,7 +22,7 @@ class Etcd:
         self.process = None
 
     def identity(self):
-        """The flags that a restore needs too."""
+        """The flags that identify this member, for both etcd and `etcdctl snapshot restore`."""
         members = ",".join(f"{each.folder.name}={each.peer_url}" for each in self.members)
         flags = [f"--name={self.folder.name}", f"--data-dir={self.data}"]
         return [

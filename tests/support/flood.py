@@ -184,7 +184,7 @@ class Flood:
                     self.closed_count += 1
                     self.senders.pop(descriptor).socket.close()
                     self.connect(sender.reads)
-        # Decoding is dear, so of replies that all differ only some are looked at.
+        # Decoding is expensive, so at most 20 of the distinct replies are decoded.
         for size_bytes, start in itertools.islice(self.samples, 20):
             self.replies.add((size_bytes, self.codec.errors_in(start)))
         self.samples.clear()

@@ -62,7 +62,7 @@ def only_error(reply):
 
 
 class Stopwatch:
-    """Shows that something took at least so long, which no slow machine can make untrue."""
+    """Checks lower bounds on elapsed time. Unlike upper bounds, they hold on a slow machine."""
 
     def __init__(self):
         self.started = time.monotonic()
@@ -96,7 +96,7 @@ class Member:
 
     @property
     def share(self):
-        """What a leader of these tests assigns to it."""
+        """The assignment that the group's leader gives this member in these tests."""
         return share_of(self.id, self.generation)
 
     def identity(self):
@@ -112,7 +112,7 @@ class Member:
         self.client.send("JoinGroup", self.version, **fields)
 
     def try_join(self):
-        """One request, whatever comes of it."""
+        """Sends one JoinGroup and returns its reply, even if that is an error."""
         self.send_join()
         return self.client.receive()
 
@@ -202,7 +202,7 @@ class Group:
         return Group(self.broker, group_id, self.client)
 
     def member(self, version=None, **fields):
-        """It has yet to join."""
+        """Returns a new member, which has not joined yet."""
         self.members.append(Member(self, version, **fields))
         return self.members[-1]
 
@@ -293,7 +293,7 @@ class Group:
         return self.client.call("OffsetCommit", version, group=self.id, topics=topics, **fields)
 
     def commit(self, topic, offsets, **fields):
-        """As a consumer that assigns partitions to itself does."""
+        """Commits without being a member, as with assign(). Returns the error code."""
         return only_error(self.try_commit(commit_topics(topic, offsets, **fields)))
 
     def store(self, topic, offsets, **fields):

@@ -16,14 +16,15 @@ from .waiting import wait_until
 SMALL_PARTITIONS = [("small", index) for index in range(40)]
 MIXED_PARTITIONS = [("mixed", index) for index in range(4)]
 
-# With a fifth in flight a broker could forget the first, which a retry needs.
+# How many requests a writer keeps in flight. A broker remembers only a producer's last five
+# batches, so with more it could forget one that is then retried.
 PIPELINE_DEPTHS = (1, 2, 4, 4)
 
 Pending = namedtuple("Pending", "entries records")
 
 
 class Writer:
-    """An idempotent one sends again whatever went unanswered. A plain one gives it up."""
+    """A producer. If it is idempotent it resends unanswered batches, and otherwise drops them."""
 
     def __init__(self, ledger, number, producer_id):
         self.ledger = ledger
@@ -128,7 +129,10 @@ class Load:
 
     @contextlib.contextmanager
     def running(self, requests):
-        """Enters once so many more requests are acknowledged. The block must cause a fault."""
+        """
+        Runs the load, and enters the `with` block once `requests` more have been acknowledged. The
+        block must cause a fault, since the load ends only by failing.
+        """
         target = self.acknowledged() + requests
         self.fault_begun.clear()
         self.fault_done.clear()

@@ -24,7 +24,11 @@ def snapshot(cluster):
 
 
 def replace_etcd(cluster, saved, later_revisions=0):
-    """With None for the snapshot it is empty. Other users of it may then move its revision on."""
+    """
+    Replaces etcd's data with the snapshot `saved`, or with nothing if that is None. It then writes
+    an unrelated key until etcd's revision exceeds `later_revisions`, as another user of the same
+    etcd might.
+    """
     etcd = cluster.etcd
     etcd.kill()
     shutil.rmtree(etcd.data)

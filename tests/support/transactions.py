@@ -15,7 +15,7 @@ numbers = itertools.count()
 
 
 def persist(call, error_of=lambda reply: reply.error):
-    """Repeats a call for as long as its error is one that passes."""
+    """Repeats a call while the coordinator is not ready or reports CONCURRENT_TRANSACTIONS."""
     return wait_until(lambda: error_of(reply := call()) not in PASSING and reply, "the coordinator")
 
 
@@ -131,7 +131,7 @@ def fetch_committed(client, topic, offset=0, partition=0, **fields):
 
 
 def committed_values(client, topic, partition=0, offset=0, **fields):
-    """By the rule that Kafka's consumers follow."""
+    """The values that a read_committed consumer sees, with aborted batches left out."""
     values = []
     while (result := fetch_committed(client, topic, offset, partition, **fields)).records:
         starts, aborting = (

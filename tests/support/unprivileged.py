@@ -25,7 +25,10 @@ class Unprivileged(Millrace):
 
 @pytest.fixture
 def unprivileged(cleanup):
-    """One that has not been started. Pytest's folders, and maybe the build's, are closed to it."""
+    """
+    An unprivileged broker that has not been started. Its user cannot read pytest's folders, and
+    perhaps not the build's, so it gets a folder and a copy of the program of its own.
+    """
     folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
     broker = Unprivileged(folder)
     broker.program = [shutil.copy(MILLRACE, folder)]

@@ -1,3 +1,4 @@
+/* Tests src/base: log lines, UUIDs, checksums, unpacking, errors, arenas and hash tables. */
 #include "millrace/base/arena.h"
 #include "millrace/base/checksum.h"
 #include "millrace/base/error.h"

@@ -1,3 +1,4 @@
+/* Tests which records compaction keeps of a batch, and the map from keys to offsets. */
 #include "storage/compact/filter.h"
 
 #include <setjmp.h>

@@ -1,3 +1,4 @@
+/* Tests the accuracy of the load generator's histogram. */
 #include "millrace/base/memory.h"
 #include "millrace/load/histogram.h"
 

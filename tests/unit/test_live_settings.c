@@ -1,3 +1,4 @@
+/* Tests the settings that change at run time: their precedence, their edits and their reports. */
 #include "config_fixture.h"
 #include "millrace/config/live.h"
 

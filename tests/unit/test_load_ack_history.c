@@ -1,3 +1,4 @@
+/* Tests that the load generator notices lost, duplicated and reordered records. */
 #include "millrace/load/ack_history.h"
 
 #include <setjmp.h>

@@ -1,3 +1,4 @@
+/* Tests that the load generator's batches are valid, and that it notices a changed one. */
 #include "millrace/load/batches.h"
 #include "millrace/record/validate.h"
 

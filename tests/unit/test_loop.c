@@ -1,3 +1,4 @@
+/* Tests the event loop's timers, and the order and wake-ups of its mailbox. */
 #include "machine.h"
 
 #include <pthread.h>

@@ -1,3 +1,4 @@
+/* Tests the metadata store's commits and upgrades, and the images that are made from it. */
 #include "millrace/metadata/catalog.h"
 #include "millrace/metadata/migration.h"
 

@@ -1,3 +1,4 @@
+/* Tests the state of idempotent producers: its limit, its expiry and its packed form. */
 #include "storage/producers.h"
 
 #include <setjmp.h>

@@ -1,3 +1,4 @@
+/* Tests the parsing and escaping of Java's .properties format. */
 #include "millrace/config/properties.h"
 
 #include <setjmp.h>

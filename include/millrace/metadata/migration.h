@@ -14,5 +14,8 @@ MUST_CHECK bool store_read_cluster(struct store *store, struct cluster_entry *cl
 /* Rewrites an embedded store of format 1, in one commit. Any other is left as it is. */
 MUST_CHECK bool store_upgrade(struct store *store, struct error *error);
 
-/* Founds a cluster in an empty shared store, with all that an embedded one holds. */
+/*
+ * Copies a single broker's metadata from SQLite (`embedded`) into etcd (`shared`), which makes it
+ * the first broker of a cluster. It fails if etcd already holds a different cluster.
+ */
 MUST_CHECK bool store_import(struct store *shared, struct store *embedded, struct error *error);

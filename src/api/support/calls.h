@@ -100,8 +100,8 @@ void calls_send_each(struct calls *calls, struct request *request,
                      void (*serve)(struct partition_call *call, struct shard *owner));
 
 /*
- * Asks the owners to stop waiting and send the calls back. The shard calls must be embedded in
- * recallable_calls. Those that are back, or have already been recalled, are left alone.
+ * Asks the owners to stop waiting and send the calls back. Each shard call must be embedded in a
+ * struct recallable_call. Those that are back, or have already been recalled, are left alone.
  *
  * `withdraw` runs on the owner after the call has arrived there. By then the call may be queued for
  * a time slice, waiting, or on its way back. The request stays pending until the recall has also

@@ -1,6 +1,7 @@
 /*
- * One table has every API's cost. The runner logs a request that takes more, and the test of the
- * widest requests fails on that line, so a handler cannot outgrow its row unnoticed.
+ * Works out how much memory to reserve for a request, from one table of the APIs' costs. An API
+ * with no row gets the defaults. The runner logs a request that takes more than its cost, and
+ * test_widest.py fails on that line, so a handler cannot outgrow its row unnoticed.
  */
 #include "costs.h"
 

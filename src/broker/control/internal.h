@@ -64,7 +64,7 @@ struct store_watcher {
     atomic_llong lists_published; /* The latest list that every shard's image reflects. */
     atomic_llong list_asked_for;  /* A list that a shard is waiting for. */
 
-    /* While it is busy, the rest belongs to the job. */
+    /* While `busy` is set, a job is on another thread, and owns the fields from `job` on. */
     bool busy;
     struct job job;
     bool is_list;
@@ -86,7 +86,7 @@ struct lease {
     /* Since this time, every renewal has succeeded and has kept the same lease. */
     int64_t steady_since_ms;
 
-    /* While it is busy, the rest belongs to the job. */
+    /* While `busy` is set, a job is on another thread, and owns the fields from `job` on. */
     bool busy;
     struct job job;
     int64_t sent_ms;
@@ -132,7 +132,7 @@ struct metadata_copy {
     struct timer write_timeout;
     struct timer retry;
 
-    /* While it is busy, the rest belongs to the job. */
+    /* While `busy` is set, a job is on another thread, and owns the fields from `job` on. */
     bool busy;
     struct job job;
     byte_vector frame;

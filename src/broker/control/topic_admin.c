@@ -6,7 +6,10 @@
  */
 #include "proposal_plan.h"
 
-/* With the largest settings, a topic's entry then stays below what etcd takes in one request. */
+/*
+ * The most replicas that a topic's manual assignment may list. The assignment is stored in the
+ * topic's entry, which must fit in one request to etcd even if the topic has the largest settings.
+ */
 enum { ASSIGNED_REPLICAS_MAX = 100000 };
 
 static void refuse_settings(struct plan_context *context, struct metadata_change *change,
@@ -26,8 +29,7 @@ static bool edit_layer(struct plan_context *context, struct metadata_change *cha
 
     scope.config = context->control->broker->options.config;
 
-    enum edit_result verdict =
-        scope_edit(&scope, edits, &context->proposal->arena, edited, &error);
+    enum edit_result verdict = scope_edit(&scope, edits, &context->proposal->arena, edited, &error);
 
     if (verdict != EDIT_MADE)
         refuse_settings(context, change,

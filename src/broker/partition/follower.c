@@ -253,7 +253,7 @@ static bool take_records(struct partition *partition, struct fetch_response_part
                             partition->state->leader, log_offsets(partition->log).end,
                             result == COPY_DAMAGED ? "is damaged" : "starts before it");
         fetcher_delay_partition(partition);
-        /* The two logs divide their records into different batches, which no retry can mend. */
+        /* The two logs divide their records into different batches, which no retry can fix. */
         if (result == COPY_MISALIGNED)
             ask_for_new_copy(partition);
         return true;

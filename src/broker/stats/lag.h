@@ -32,7 +32,11 @@ struct lag_entry {
 /* The entries of one partition. If the partition is removed, the next sweep drops them. */
 struct lag_partition {
     struct log_id id;
-    int64_t counted_offset; /* no entry's is lower */
+    /*
+     * No entry has a lower counted_offset. So while this equals the log's start offset, a sweep has
+     * no expired records to count here.
+     */
+    int64_t counted_offset;
     TAILQ_HEAD(, lag_entry) entries;
     UT_hash_handle hh;
 };

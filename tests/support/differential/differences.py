@@ -93,7 +93,10 @@ def is_of_broker(mismatch):
 
 
 def is_own_broker_setting(mismatch):
-    """Those that the episodes change are compared, but for a default of Millrace's own."""
+    """
+    Whether the mismatch is in a broker setting that is not compared. Only those that the episodes
+    change are compared, except max.connections, where Millrace has its own default.
+    """
     key = mismatch.key("configs")
     if key is None or not is_of_broker(mismatch):
         return False
@@ -101,7 +104,7 @@ def is_own_broker_setting(mismatch):
 
 
 def meaning(text):
-    """Any negative limit means none."""
+    """Normalises a setting's value for comparison. All numbers below -1 become -1: no limit."""
     try:
         return max(float(text), -1)
     except (TypeError, ValueError):

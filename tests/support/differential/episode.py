@@ -132,7 +132,10 @@ class Episode(random.Random):
         return made.name
 
     def call(self, api, version=None, case="", **request):
-        """Returns Kafka's reply. `case` names an oddity of the request for the differences."""
+        """
+        Sends a request to both brokers, compares the replies and returns Kafka's. `case` names what
+        is unusual about the request, so that differences.py can recognise it.
+        """
         version = self.version(api) if version is None else version
         self.send(self.line, api, version, request)
         replies = self.line.receive()

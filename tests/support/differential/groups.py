@@ -68,7 +68,8 @@ class Groups(Episode):
         line = self.new_line(f"client{len(self.history)}")
         self.send(line, api, version, request)
         call = SimpleNamespace(line=line, api=api, version=version, request=request, case=case)
-        # The newest is judged first, as what it does to the others is only a consequence.
+        # The newest call's replies are compared first. Any mismatch in older calls may be only a
+        # consequence of it.
         self.waiting.insert(0, call)
         # Kafka forms a first generation on a timer, even one of no length.
         if api == "JoinGroup" and self.state.state in ("Empty", "Dead"):

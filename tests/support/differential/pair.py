@@ -35,7 +35,7 @@ KAFKA_SETTINGS = SETTINGS | {
 
 
 class Side(Admin):
-    """A broker, with a group whose commits mark how far it has come."""
+    """One of the two brokers. It has a group of its own, whose commits settle_groups awaits."""
 
     def __init__(self, broker, name="progress"):
         super().__init__(broker, Client(broker.port))
@@ -66,13 +66,16 @@ class Side(Admin):
         ).error
 
     def settle_groups(self):
-        """A round trip outlasts the reading of earlier requests, and a commit their writes."""
+        """
+        Waits until the broker has handled the earlier group requests. A Metadata round trip shows
+        that it has read them, and an offset commit that it has written their records.
+        """
         self.client.call("Metadata", topics=[])
         assert self.commit() == Error.NONE
         self.client.call("Metadata", topics=[])
 
     def await_last_rebalance(self, group):
-        """One that begins with no members lasts no time, but Kafka ends it on a timer."""
+        """Waits out the rebalance of a group with no members, which Kafka ends on a timer."""
 
         def has_ended():
             (found,) = self.client.call("DescribeGroups", groups=[group]).groups

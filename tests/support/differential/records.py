@@ -49,7 +49,10 @@ class Records(Episode):
         self.accepted = {}  # the batches of each producer in each partition
 
     def topics(self, fields, repeats=True):
-        """A request's topics, with `fields(partition)` for each, and the word for their oddity."""
+        """
+        Returns a request's `topics`, with `fields(partition)` for each partition, and the `case`
+        that names what is unusual about them.
+        """
         missing = [(self.plain, 2), (self.plain, -1), (self.prefix + "no", 0), ("a b", 0), ("", 0)]
         chosen = list(
             dict.fromkeys(self.mostly(each, *missing) for each in self.some(self.partitions))

@@ -74,7 +74,8 @@ class Normaliser:
         if name == "session_id":
             return value and "an id"
         if name == "message":
-            # Any words may explain an error, but some clients take words alone for one.
+            # The text of an error is not compared. A message without an error is, because some
+            # clients treat any message as a failure.
             failed = getattr(entry, "error", True)
             return "" if failed or value in (None, "NONE") else value
         if name in ("cluster_id", "documentation"):
@@ -149,7 +150,7 @@ def by_key(name, entries):
 
 
 def compare(ours, theirs, path=()):
-    """Yields the mismatches of two structures. One of errors hides those beside and below it."""
+    """Yields the mismatches of two structures. If their error codes differ, it yields only that."""
     errors = getattr(ours, "error", ABSENT), getattr(theirs, "error", ABSENT)
     if errors[0] != errors[1]:
         yield Mismatch((*path, ("error", None)), *errors)

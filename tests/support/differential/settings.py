@@ -28,7 +28,7 @@ KEYS = [
     ("index.interval.bytes", "log.index.interval.bytes", NUMBERS),
     ("leader.replication.throttled.replicas", None, REPLICAS),
     ("max.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms", NUMBERS),
-    # A broker's limit also holds for the commits that mark its progress.
+    # The broker's limit also applies to the offset commits of Side.settle_groups.
     ("max.message.bytes", "message.max.bytes", ["2000000", "5000", "-1", "2147483648", "x"]),
     ("message.timestamp.after.max.ms", "log.message.timestamp.after.max.ms", NUMBERS),
     ("message.timestamp.before.max.ms", "log.message.timestamp.before.max.ms", NUMBERS),

@@ -28,7 +28,7 @@ class Topics(Episode):
     LENGTH = 25
 
     def begin(self):
-        # Two of them collide, and one is as long as a name can be.
+        # c.d and c_d collide in Kafka's metric names. The last name has the greatest legal length.
         self.names = [self.prefix + end for end in ("a", "B", "c.d", "c_d")]
         self.names.append(self.prefix.ljust(249, "x"))
         self.ids = []
@@ -193,7 +193,7 @@ class Cluster(Episode):
         )
 
     def unregister_broker(self):
-        """Not the one that there is, which Kafka would forget at once."""
+        """Names only brokers that do not exist, since Kafka would unregister the real one."""
         self.call("UnregisterBroker", broker_id=self.choice([2, -1]))
 
     def describe_cluster(self):
