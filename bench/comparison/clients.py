@@ -19,7 +19,7 @@ from .brokers import Broker
 from .clusters import Cluster
 from .contest import WARM_UP_STEP_SECONDS, Contest, Runs
 from .measure import Cost, Generator, Meter, Result, run_through
-from .warm_up import Step, is_flat
+from .warm_up import Step, has_relapsed, is_flat
 from .workloads import BULK
 
 SOURCES = ROOT / "bench/clients"
@@ -92,7 +92,9 @@ def metrics_of(result: Result, cost: Cost, compiler_seconds: float) -> Metrics:
     broker_seconds = cost.usage.busy - result["cpu_seconds"] - compiler_seconds
     process_seconds = (cost.process_seconds or 0) - compiler_seconds
     return {
-        COST: broker_seconds / operations * 1e6,
+        # The kernel counts a little of each wake-up as idleness. At low rates that can leave the
+        # machine's figure below the process's own.
+        COST: max(broker_seconds, process_seconds) / operations * 1e6,
         f"process_{COST}": process_seconds / operations * 1e6,
         RATE: operations / seconds,
         "p50_ms": result["latency_ms"]["p50"],
@@ -102,6 +104,10 @@ def metrics_of(result: Result, cost: Cost, compiler_seconds: float) -> Metrics:
         "compiler_cpus": compiler_seconds / seconds,
         "stolen_cpus": cost.usage.stolen / seconds,
     }
+
+
+def step_of(metrics: Metrics) -> Step:
+    return Step(rate=metrics[RATE], cost=metrics[COST])
 
 
 def is_compiling(metrics: Metrics) -> bool:
@@ -207,7 +213,7 @@ class Session:
         broker.move_compilers(self.contest.placement.generator + broker.cpus)
         while not is_warm and len(steps) < most_steps:
             metrics = self.measure(driver, broker, WARM_UP_STEP_SECONDS, restart=False)
-            steps.append(Step(rate=metrics[RATE], cost=metrics[COST]))
+            steps.append(step_of(metrics))
             # The compilers find rare code to work on for minutes, so the wait for them is limited.
             may_improve = is_compiling(metrics) and len(steps) < most_steps // 3
             is_warm = is_flat(steps) and not may_improve
@@ -234,9 +240,13 @@ class Session:
                     self.measure(driver, broker, workload.warm_up_seconds, restart=False)
                 self.contest.settle()
                 metrics = self.measure(driver, broker, seconds, restart=restart)
+                if steps and has_relapsed(steps, step_of(metrics)):
+                    self.contest.say("kafka's run was disturbed, so it gets a second one")
+                    self.contest.settle()
+                    metrics = self.measure(driver, broker, seconds, restart=False)
                 # This lets it leave its groups.
                 driver.process.communicate()
-        self.contest.check_peer(steps, Step(rate=metrics[RATE], cost=metrics[COST]))
+        self.contest.check_peer(steps, step_of(metrics))
         if metrics[RATE] < 0.97 * metrics.pop("offered_per_s", 0):
             self.contest.note(f"{name} fell behind, so its latency grows with the run")
         return metrics

@@ -78,6 +78,8 @@ def test_a_real_clients_cost_takes_in_deferred_work_and_leaves_out_the_compilers
     assert metrics["cpu_us_per_op"] == pytest.approx(9 + 1 - 4 - 2)
     assert (metrics["writes_per_s"], metrics["written_per_byte"]) == (100, 4)
     assert clients.is_compiling(metrics)
+    undercounted = clients.metrics_of(result | {"cpu_seconds": 6}, run, compiler_seconds=0)
+    assert undercounted["cpu_us_per_op"] == pytest.approx(5)
     assert not clients.is_compiling(clients.metrics_of(result, run, compiler_seconds=0.2))
 
 
