@@ -10,8 +10,8 @@
 #include "api/support/access.h"
 #include "api/support/calls.h"
 #include "api/support/repeats.h"
+#include "api/support/time_lookup.h"
 #include "handlers.h"
-#include "millrace/storage/read.h"
 #include "millrace/storage/transactions.h"
 
 enum { LATEST = -1, EARLIEST = -2, MAX_TIMESTAMP = -3, FIRST_VERSION_WITH_MAX_TIMESTAMP = 7 };
@@ -23,13 +23,21 @@ struct offset_item {
     struct partition_call call;
     const struct list_offsets_request_partition *in;
     struct list_offsets_response_partition *out;
-    struct log_search search;
-    struct log_delete_records start;
+    union {
+        struct time_lookup lookup;
+        struct log_delete_records start;
+    };
     bool any_replica;   /* a tool asks about this replica, whether or not it is the leader */
     int64_t end_offset; /* the client may see only the records below it */
     bool knows_end;     /* false on a new leader, until it knows its high watermark */
     enum kafka_error unknown_end_error;
     bool only_stable; /* read_committed */
+};
+
+/* One owner's part of the request. */
+struct offsets_call {
+    struct shard_call call;
+    struct time_lookups lookups;
 };
 
 struct named_partition {
@@ -41,6 +49,7 @@ struct list_offsets {
     struct list_offsets_request in;
     struct list_offsets_response out;
     struct calls calls;
+    atomic_bool is_cancelled;
 };
 
 static void finish(struct offset_item *item, enum kafka_error error)
@@ -54,10 +63,15 @@ static void finish(struct offset_item *item, enum kafka_error error)
     partition_call_finish(&item->call);
 }
 
-static void on_searched(struct log_search *search)
+static void on_searched(struct time_lookup *lookup)
 {
-    struct offset_item *item = CONTAINER_OF(search, struct offset_item, search);
+    struct offset_item *item = CONTAINER_OF(lookup, struct offset_item, lookup);
+    const struct log_search *search = &lookup->search;
 
+    if (search->status == READ_UNFINISHED) {
+        finish(item, KAFKA_REQUEST_TIMED_OUT);
+        return;
+    }
     /* librdkafka retries ListOffsets after this error, and not after KAFKA_STORAGE_ERROR. */
     if (search->status == READ_REPAIRING) {
         finish(item, KAFKA_LEADER_NOT_AVAILABLE);
@@ -98,6 +112,14 @@ static void finish_once_start_is_durable(struct offset_item *item, struct log *l
     log_delete_below(log, &item->start);
 }
 
+/* The partition may have changed while a lookup by time waited for a validator. */
+static void refuse(struct offset_item *item, enum kafka_error error)
+{
+    if (item->lookup.lookups != NULL)
+        time_lookup_abandon(&item->lookup);
+    finish(item, error);
+}
+
 static void look_up_on_owner(struct partition_call *call, struct shard *owner)
 {
     struct offset_item *item = CONTAINER_OF(call, struct offset_item, call);
@@ -107,7 +129,7 @@ static void look_up_on_owner(struct partition_call *call, struct shard *owner)
     int64_t timestamp = item->in->timestamp;
 
     if (error != KAFKA_NONE) {
-        finish(item, error);
+        refuse(item, error);
         return;
     }
     item->end_offset =
@@ -123,17 +145,23 @@ static void look_up_on_owner(struct partition_call *call, struct shard *owner)
                                       : partition->leader_epoch;
         finish_once_start_is_durable(item, partition->log);
     } else if (timestamp < 0 && !item->knows_end) {
-        finish(item, item->unknown_end_error);
+        refuse(item, item->unknown_end_error);
     } else if (timestamp == LATEST) {
         item->out->offset = item->end_offset;
         item->out->leader_epoch = partition->leader_epoch;
         finish(item, KAFKA_NONE);
     } else {
-        item->search.timestamp = timestamp;
-        item->search.largest = timestamp == MAX_TIMESTAMP;
-        item->search.done = on_searched;
-        log_search(partition->log, &item->search);
+        item->lookup.lookups = &CONTAINER_OF(call->shard_call, struct offsets_call, call)->lookups;
+        item->lookup.search.timestamp = timestamp;
+        item->lookup.search.largest = timestamp == MAX_TIMESTAMP;
+        time_lookup_start(&item->lookup, partition->log);
     }
+}
+
+static void look_up_again(struct time_lookup *lookup)
+{
+    look_up_on_owner(&CONTAINER_OF(lookup, struct offset_item, lookup)->call,
+                     lookup->lookups->owner);
 }
 
 static int compare_partitions(const void *left, const void *right)
@@ -203,6 +231,15 @@ static void prepare_topic(struct request *request, const struct list_offsets_req
     }
 }
 
+/* Gives up on expensive batches once the client has gone, or the broker is stopping. */
+static void hurry(struct request *request)
+{
+    struct list_offsets *list = request_state(request);
+
+    if (exchange_input_has_ended(&request->exchange))
+        atomic_store(&list->is_cancelled, true);
+}
+
 static enum step ask_owners(struct request *request)
 {
     struct list_offsets *list = request_state(request);
@@ -214,8 +251,17 @@ static enum step ask_owners(struct request *request)
         prepare_topic(request, &list->in.topics.items[i], repeats, &list->out.topics.items[i]);
         repeats += list->in.topics.items[i].partitions.count;
     }
-    calls_send_each(&list->calls, request, look_up_on_owner);
+    calls_split_by_shard(&list->calls, request, sizeof(struct offsets_call));
+    for (struct shard_call *call = list->calls.shard_calls; call != NULL; call = call->next) {
+        CONTAINER_OF(call, struct offsets_call, call)->lookups =
+            (struct time_lookups){.owner = call->owner,
+                                  .is_cancelled = &list->is_cancelled,
+                                  .restart = look_up_again,
+                                  .done = on_searched};
+        shard_call_send_each(call, look_up_on_owner);
+    }
     return STEP_NEXT;
 }
 
-const struct handler list_offsets_handler = {HANDLER(list_offsets, ask_owners, step_reply)};
+const struct handler list_offsets_handler = {HANDLER(list_offsets, ask_owners, step_reply),
+                                             .hurry = hurry};

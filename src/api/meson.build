@@ -69,6 +69,7 @@ api_sources = files(
   'support/request.c',
   'support/resources.c',
   'support/rule_changes.c',
+  'support/time_lookup.c',
   'support/topic_rules.c',
   'support/txn_verification.c',
   'support/validation.c',

@@ -1,6 +1,6 @@
 /*
- * How validation and the conversion of old messages count their work against the rules' limits.
- * Runs on the thread that validates.
+ * How validation, searches by time and the conversion of old messages count their work against
+ * their limits. Runs on the thread that does the work.
  */
 #pragma once
 
@@ -9,6 +9,19 @@
 
 /* A decoder's step may yield nothing, and still build tables for some microseconds. */
 enum { STEP_EFFORT = 8 * KIB };
+
+static inline bool budget_allows_effort(const struct batch_budget *budget, int64_t effort)
+{
+    if (budget->is_cancelled != NULL &&
+        atomic_load_explicit(budget->is_cancelled, memory_order_relaxed))
+        return false;
+    return budget->effort == 0 || effort <= budget->effort;
+}
+
+static inline bool budget_allows_holding(const struct batch_budget *budget, int64_t size)
+{
+    return budget->held_bytes == 0 || size <= budget->held_bytes;
+}
 
 static inline bool give_up(struct batch_validation *result)
 {
@@ -21,13 +34,8 @@ static inline bool give_up(struct batch_validation *result)
 static inline bool spend_effort(struct batch_validation *result, const struct batch_rules *rules,
                                 int64_t effort)
 {
-    const struct batch_budget *budget = &rules->budget;
-
     result->effort += effort;
-    if (budget->is_cancelled != NULL &&
-        atomic_load_explicit(budget->is_cancelled, memory_order_relaxed))
-        return give_up(result);
-    return budget->effort == 0 || result->effort <= budget->effort || give_up(result);
+    return budget_allows_effort(&rules->budget, result->effort) || give_up(result);
 }
 
 static inline bool hold_bytes(struct batch_validation *result, const struct batch_rules *rules,
@@ -39,5 +47,5 @@ static inline bool hold_bytes(struct batch_validation *result, const struct batc
         return false;
     }
     result->held_bytes = MAX(result->held_bytes, size);
-    return rules->budget.held_bytes == 0 || size <= rules->budget.held_bytes || give_up(result);
+    return budget_allows_holding(&rules->budget, size) || give_up(result);
 }

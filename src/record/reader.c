@@ -3,6 +3,7 @@
  * for a record that is already whole in memory. This file has the rest, which decompresses more.
  */
 #include "decompress.h"
+#include "effort.h"
 #include "parse.h"
 
 /*
@@ -157,15 +158,52 @@ bool record_take_header(struct slice *headers, struct record_header *header)
     return true;
 }
 
+/* What a search has spent on one batch. */
+struct search_meter {
+    struct decompress_observer observer;
+    const struct batch_budget *budget;
+    int64_t effort;
+};
+
+static bool search_may_hold(struct decompress_observer *observer, size_t size)
+{
+    return budget_allows_holding(CONTAINER_OF(observer, struct search_meter, observer)->budget,
+                                 (int64_t)size);
+}
+
+static bool search_take_step(struct decompress_observer *observer, struct slice produced)
+{
+    struct search_meter *meter = CONTAINER_OF(observer, struct search_meter, observer);
+
+    meter->effort += STEP_EFFORT + (int64_t)produced.size;
+    return budget_allows_effort(meter->budget, meter->effort);
+}
+
 bool batch_find_time(struct decompressor *decompressor, struct slice batch,
                      struct time_search *search)
 {
+    static const struct batch_budget unlimited;
+    struct search_meter meter = {
+        .observer = {.may_hold = search_may_hold, .take_step = search_take_step},
+        .budget = search->budget ?: &unlimited,
+        .effort = (int64_t)batch.size};
+    /*
+     * Only the strict decoders take steps that are sure to be brief. They may refuse a batch that
+     * an earlier release stored, so whatever they fail on is left for a search with no limit.
+     */
+    bool is_limited = meter.budget->effort > 0;
     struct record_reader reader;
     struct record record;
 
+    search->is_unfinished = !budget_allows_effort(meter.budget, meter.effort);
+    if (search->is_unfinished)
+        return false;
     /* The batch met whatever limit held when it was stored, so only the format's own applies. */
-    record_reader_open(&reader, decompressor, batch, INT32_MAX);
+    reader_open(&reader, decompressor, is_limited ? DECOMPRESS_STRICT : DECOMPRESS_LENIENT, batch,
+                INT32_MAX);
     reader.skims = true;
+    if (reader.decompressor != NULL)
+        decompress_observe(decompressor, &meter.observer);
     while (!search->found && record_reader_next(&reader, &record)) {
         if (record.offset < search->from_offset)
             continue;
@@ -173,6 +211,8 @@ bool batch_find_time(struct decompressor *decompressor, struct slice batch,
         search->found_offset = record.offset;
         search->max_timestamp = MAX(search->max_timestamp, record.timestamp);
     }
+    search->is_unfinished = reader.problem != NULL && reader.decompressor != NULL &&
+                            (is_limited || !budget_allows_effort(meter.budget, meter.effort));
     record_reader_close(&reader);
     return reader.problem == NULL;
 }

@@ -35,6 +35,7 @@ storage_sources = files(
   'compact/offset_map.c',
   'compact/pass.c',
   'compact/pass_steps.c',
+  'read/batch_search.c',
   'read/index_walk.c',
   'read/lookup.c',
   'read/past_summary.c',

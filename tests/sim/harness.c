@@ -144,11 +144,23 @@ static void on_searched(struct log_search *search)
 
 struct log_search harness_search(struct harness *harness, struct log *log, struct log_search search)
 {
+    /* Half of the searches find every batch too expensive, and must still get the same answer. */
+    static const struct batch_budget too_small = {.effort = 1};
+    struct decompressor *decompressor = decompressor_create();
     struct awaited awaited = {.search = search};
 
     awaited.search.done = on_searched;
-    log_search(log, &awaited.search);
-    run_while(harness, &awaited.done, false);
+    awaited.search.budget = search.timestamp % 2 == 1 ? &too_small : NULL;
+    do {
+        awaited.done = false;
+        log_search(log, &awaited.search);
+        run_while(harness, &awaited.done, false);
+        if (!log_search_has_batch(&awaited.search))
+            break;
+        log_search_continue(&awaited.search, decompressor, NULL);
+    } while (awaited.search.status == READ_UNFINISHED);
+    log_search_free(&awaited.search);
+    decompressor_destroy(decompressor);
     return awaited.search;
 }
 

@@ -53,6 +53,12 @@ struct shard_counters {
     int64_t expired_records; /* deleted before a group had read them */
 };
 
+/* Lookups by time that need a validator. The first has it. api/support/time_lookup.c runs this. */
+struct lookup_queue {
+    STAILQ_HEAD(, time_lookup) items;
+    struct task turn;
+};
+
 /* Other threads may read `loop`, to send the shard a message, and nothing else. */
 struct shard { // NOLINT(clang-analyzer-optin.performance.Padding): `loop` has a cache line alone
     struct loop *loop;
@@ -70,6 +76,7 @@ struct shard { // NOLINT(clang-analyzer-optin.performance.Padding): `loop` has a
     struct wire_writer writer;
 
     int64_t hashing_count; /* how many of its passwords the hasher has yet to finish */
+    struct lookup_queue lookup_queues[2]; /* for its own validator, and for the slow one */
 
     struct storage *storage;
     struct shard_counters counters;

@@ -3,6 +3,8 @@
 
 #include "millrace/record/batch.h"
 
+#include <stdatomic.h>
+
 /*
  * Decompression state that is reused from batch to batch: one per thread, serving one reader at a
  * time. It takes memory at first use. A batch streams through it, so it holds one record and the
@@ -63,6 +65,13 @@ void record_reader_close(struct record_reader *reader);
 /* Takes the first header off `headers`. False when none is left. */
 MUST_CHECK bool record_take_header(struct slice *headers, struct record_header *header);
 
+/* Work on a batch is left unfinished rather than exceed these. All zeroes is no limit. */
+struct batch_budget {
+    int64_t effort;     /* an estimate of CPU time, in units of decompressing one byte of text */
+    int64_t held_bytes; /* of a codec's window or block, or of an old message */
+    const atomic_bool *is_cancelled; /* another thread may set it */
+};
+
 /* A search for the first record at or after both an offset and a timestamp. */
 struct time_search {
     int64_t from_offset;
@@ -71,8 +80,11 @@ struct time_search {
     bool found;
     int64_t found_offset;
     int64_t max_timestamp; /* the largest among the records seen, which ends as the found one's */
+
+    const struct batch_budget *budget; /* for each batch; NULL for no limit */
+    bool is_unfinished;                /* the last batch needs a larger budget */
 };
 
-/* Carries the search through one batch. False if damage comes before any answer. */
+/* Carries the search through one batch. False if damage or the budget's end precedes any answer. */
 MUST_CHECK bool batch_find_time(struct decompressor *decompressor, struct slice batch,
                                 struct time_search *search);

@@ -9,15 +9,6 @@
 #include "millrace/record/compress.h"
 #include "millrace/record/reader.h"
 
-#include <stdatomic.h>
-
-/* Validation gives up with BATCH_UNFINISHED rather than exceed these. All zeroes is no limit. */
-struct batch_budget {
-    int64_t effort;     /* an estimate of CPU time, in units of decompressing one byte of text */
-    int64_t held_bytes; /* of a codec's window or block, or of an old message */
-    const atomic_bool *is_cancelled; /* another thread may set it */
-};
-
 struct batch_rules {
     int64_t max_batch_bytes; /* as it is sent, and again after recompression */
     int64_t max_decompressed_bytes;

@@ -1,6 +1,7 @@
 /* Reads a log's durable records. Only the owning shard may call it, except where noted. */
 #pragma once
 
+#include "millrace/record/reader.h"
 #include "millrace/storage/log.h"
 
 /* How far a reader sees, like Kafka's FetchIsolation. */
@@ -36,6 +37,7 @@ enum read_status {
     READ_DAMAGED,
     READ_REPAIRING, /* damaged, but another replica should have the records; try again later */
     READ_FAILED,
+    READ_UNFINISHED, /* only for a search, which has met a batch that exceeds its budget */
 };
 
 /* How many bytes wait for a reader. */
@@ -83,7 +85,26 @@ struct log_search {
     int64_t found_offset; /* both are -1 if there is none */
     int64_t found_timestamp;
     int32_t leader_epoch;
+
+    const struct batch_budget *budget; /* set by the caller, for each batch; NULL for no limit */
+    struct expensive_batch *expensive; /* private */
 };
 
 /* Has a helper search the durable records, and then calls `done` from the loop. */
 void log_search(struct log *log, struct log_search *search);
+
+/*
+ * A search that ends as READ_UNFINISHED has a copy of the batch that exceeded its budget. Any
+ * thread may go on with that batch, which leaves the search in one of three states:
+ *
+ *   READ_OK                        It has its answer.
+ *   READ_UNFINISHED, with a batch  This budget was too small as well.
+ *   READ_UNFINISHED, without       Give it to log_search again, which will get past the batch.
+ */
+void log_search_continue(struct log_search *search, struct decompressor *decompressor,
+                         const struct batch_budget *budget);
+bool log_search_has_batch(const struct log_search *search);
+/* Frees the batch, if there is one. The search can then be given to log_search again. */
+void log_search_drop_batch(struct log_search *search);
+/* Ends every search that had a budget. The result stays readable. */
+void log_search_free(struct log_search *search);

@@ -4,7 +4,7 @@
 #include "millrace/record/legacy.h"
 
 /* Text takes about half a millisecond for each MiB of effort, and the worst streams take 4 ms. */
-static const struct batch_budget budgets[] = {
+const struct batch_budget validation_budgets[] = {
     [VALIDATE_ON_SHARD] = {.effort = 2 * MIB, .held_bytes = 2 * MIB},
     [VALIDATE_ON_VALIDATOR] = {.effort = 128 * MIB, .held_bytes = 12 * MIB},
     [VALIDATE_ON_SLOW_VALIDATOR] = {0},
@@ -17,7 +17,7 @@ static void validate(struct validation *self, struct decompressor *decompressor,
     uint8_t *bytes = (uint8_t *)self->records.data;
 
     rules.compressor = self->recompresses ? compressor : NULL;
-    rules.budget = budgets[self->thread];
+    rules.budget = validation_budgets[self->thread];
     rules.budget.is_cancelled = &self->is_cancelled;
     if (self->is_legacy)
         self->result = legacy_validate(decompressor, bytes, self->records.size, &rules);
@@ -25,12 +25,18 @@ static void validate(struct validation *self, struct decompressor *decompressor,
         self->result = batch_validate(decompressor, bytes, self->records.size, &rules);
 }
 
+const struct validator *validation_validator(const struct shard *shard,
+                                             enum validation_thread thread)
+{
+    const struct node *node = shard->node;
+
+    return thread == VALIDATE_ON_VALIDATOR ? &node->validators[shard->index]
+                                           : &node->slow_validator;
+}
+
 static const struct validator *validator_of(const struct validation *self)
 {
-    const struct node *node = self->request->shard->node;
-
-    return self->thread == VALIDATE_ON_VALIDATOR ? &node->validators[self->request->shard->index]
-                                                 : &node->slow_validator;
+    return validation_validator(self->request->shard, self->thread);
 }
 
 static void work(struct job *job, struct loop *loop)
@@ -47,8 +53,9 @@ static void remember_cost(const struct validation *self)
 {
     enum validation_thread thread = VALIDATE_ON_SHARD;
 
-    while (thread < self->thread && (self->result.effort > budgets[thread].effort ||
-                                     self->result.held_bytes > budgets[thread].held_bytes))
+    while (thread < self->thread &&
+           (self->result.effort > validation_budgets[thread].effort ||
+            self->result.held_bytes > validation_budgets[thread].held_bytes))
         thread++;
     self->request->client->validation_thread = thread;
 }

@@ -13,6 +13,13 @@
 #include "millrace/record/validate.h"
 #include "request.h"
 
+/* What a batch may cost on each validation_thread. */
+extern const struct batch_budget validation_budgets[];
+
+/* One of the two threads that take a shard's expensive batches. Any thread may call it. */
+const struct validator *validation_validator(const struct shard *shard,
+                                             enum validation_thread thread);
+
 struct validation {
     /* The caller sets these. The records are changed in place, and must last until the result. */
     struct slice records;

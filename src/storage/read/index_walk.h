@@ -15,6 +15,7 @@ struct lookup {
     struct index_reader indexes[INDEX_KINDS];
     bool has_checked_indexes; /* in this lookup, and not only in an earlier one */
     struct verifier verifier;
+    struct log_search *search; /* only in a lookup by time */
     /* The batch that a walk has reached. Only its offsets have been checked. */
     int64_t position;
     struct batch_header batch;

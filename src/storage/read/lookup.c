@@ -2,8 +2,8 @@
  * Reads batches from one segment, and searches it by time, on the helper for reads. Every batch is
  * verified before it is returned, and a read ends before the first one that fails.
  */
+#include "batch_search.h"
 #include "index_walk.h"
-#include "millrace/record/reader.h"
 
 /* Below this, a descriptor and two splices cost more than a copy. */
 enum { SPLICE_MIN_BYTES = 64 * KIB };
@@ -157,7 +157,8 @@ static bool search_batch(struct lookup *lookup, struct time_search *search)
     const uint8_t *bytes = window_read(&lookup->window, lookup->position, lookup->batch.size_bytes);
     struct slice batch = slice_of(bytes, lookup->batch.size_bytes);
     struct decompressor *decompressor = decompressor_create();
-    bool sound = bytes != NULL && batch_find_time(decompressor, batch, search);
+    bool sound = bytes != NULL &&
+                 batch_search(lookup->search, decompressor, lookup->window.buffer, batch, search);
 
     decompressor_destroy(decompressor);
     return sound;
@@ -234,8 +235,11 @@ void lookup_time(struct segment_view *view, struct disk *disk, int64_t later_max
 {
     struct lookup lookup;
 
-    search->status =
-        lookup_open(&lookup, view, disk)
-            ? lookup_close(&lookup, search_segment(&lookup, later_max_timestamp, search))
-            : READ_FAILED;
+    search->status = READ_FAILED;
+    if (!lookup_open(&lookup, view, disk))
+        return;
+    lookup.search = search;
+    search->status = lookup_close(&lookup, search_segment(&lookup, later_max_timestamp, search));
+    if (log_search_has_batch(search))
+        search->status = READ_UNFINISHED;
 }

@@ -364,6 +364,8 @@ static void on_searched(struct job *base)
         search->status = conclude(job, search->status);
     if (search->found_offset >= 0 && search->found_offset < log->start_offset)
         search->status = READ_EXPIRED;
+    if (search->status != READ_UNFINISHED)
+        log_search_drop_batch(search);
 
     /*
      * If the segment's match was deleted, the search goes on in the next segment. If the segment or
@@ -405,5 +407,6 @@ static void search_from(struct log *log, int64_t offset, struct log_search *sear
 void log_search(struct log *log, struct log_search *search)
 {
     log_check_owner(log);
+    CHECK(!log_search_has_batch(search));
     search_from(log, log->start_offset, search);
 }

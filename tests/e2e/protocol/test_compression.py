@@ -18,7 +18,14 @@ from support.batches import (
     wrap,
 )
 from support.broker import KIB, MIB, MILLRACE
-from support.client import LATEST, one_partition, only_partition, partitions_of, produce_topics
+from support.client import (
+    LATEST,
+    each_partition,
+    one_partition,
+    only_partition,
+    partitions_of,
+    produce_topics,
+)
 from support.codec import zigzag
 from support.commands import run
 from support.errors import Error
@@ -194,6 +201,52 @@ def test_a_very_compressible_batch_is_stored_searched_and_compacted_in_little_me
     broker.restart("kill")
     assert broker.connect().offset_at("dumps", LATEST) == 301
     run(MILLRACE, "dump", Partition(broker.data, "dumps").folder)
+
+
+@millrace_only
+def test_a_search_of_an_expensive_batch_is_overtaken_and_is_given_up_at_a_stop(launch):
+    broker = launch(shard_count=1)
+    client = broker.connect()
+    client.create("dumps")
+    client.create("events")
+    sent = zeroes_in_zstd([MIB] * 300)
+    assert client.produce("dumps", sent).error == Error.NONE
+    client.append("events", b"cold")
+    client = broker.restart()
+    last_ms = Batch(sent, 0).header.base_timestamp + 299
+    searchers = [broker.connect() for _ in range(100)]
+    for searcher in searchers:
+        searcher.send("ListOffsets", topics=one_partition("dumps", timestamp=last_ms))
+    wait_until(lambda: not all(each.is_silent_for(0) for each in searchers), "the first answer")
+    assert client.values("events") == [b"cold"]
+    assert client.offset_at("events", 0) == 0
+    assert sum(searcher.is_silent_for(0) for searcher in searchers) > 50
+    broker.process.terminate()
+    answers = [only_partition(searcher.receive()) for searcher in searchers]
+    assert {(each.error, each.offset) for each in answers} == {
+        (Error.NONE, 299),
+        (Error.REQUEST_TIMED_OUT, -1),
+    }
+    assert broker.reap() == 0
+
+
+@millrace_only
+def test_searches_of_expensive_batches_are_exact_after_records_are_deleted(launch):
+    broker = launch(shard_count=1)
+    client = broker.connect()
+    client.create("dumps", partitions=3)
+    times = [900, 100, 300, 200]
+    for partition, size in enumerate([MIB, 40 * MIB, MIB]):
+        records = [Record(bytes(size), timestamp=time) for time in times]
+        client.append("dumps", *records, partition=partition, codec="zstd")
+        client.append("dumps", Record(b"later", timestamp=250), partition=partition)
+        assert Admin(broker).delete_records("dumps", 1, partition).error == Error.NONE
+    largest = -3
+    for timestamp, expected in {150: (2, 300), 301: (-1, -1), largest: (2, 300)}.items():
+        topics = each_partition("dumps", range(3), timestamp=timestamp)
+        found = partitions_of(client.call("ListOffsets", topics=topics)).values()
+        assert [(each.offset, each.timestamp) for each in found] == [expected] * 3
+        assert {each.error for each in found} == {Error.NONE}
 
 
 @millrace_only
