@@ -1,4 +1,4 @@
-"""isolation: a healthy client's latency beside each API's widest request, and other dear loads.
+"""isolation: a healthy client's latency beside each API's widest request, and other heavy loads.
 
 The loads are those of the tests, so tests/support/noisy.py sends them and runs their broker.
 """

@@ -38,6 +38,8 @@ struct broker {
 
     /* All shards update these. */
     atomic_llong activity_snapshots; /* Statistics snapshots that are being taken for clients. */
+    atomic_llong group_bytes;        /* The memory of all groups. */
+    atomic_llong txn_bytes;          /* The memory of all transactional ids. */
     struct replication_throttle leader_throttle;
     struct replication_throttle follower_throttle;
     struct quota_buckets quota_buckets;

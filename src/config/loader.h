@@ -87,3 +87,5 @@ void loader_resolve_security(struct loader *loader);
 void loader_resolve_folders(struct loader *loader);
 void loader_resolve_shards(struct loader *loader);
 void loader_resolve_memory(struct loader *loader);
+/* Settles memory.bytes itself, on which the default number of shards depends. */
+void loader_resolve_memory_limit(struct loader *loader);

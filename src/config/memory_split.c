@@ -6,8 +6,6 @@
 
 #define MEMORY_MIN_BYTES (64 * MIB)
 #define OVERHEAD_MIN_BYTES (24 * MIB)
-/* A shard decodes a request before charging it, and its validator holds one batch's window. */
-#define OVERHEAD_BYTES_PER_SHARD (20 * MIB)
 #define CACHE_BYTES_PER_SHARD (256 * MIB)
 #define WAITING_BYTES_PER_SHARD (128 * MIB)
 /* A part that is left to its default gets at least this much for each unit of its weight. */
@@ -57,7 +55,7 @@ static void share_out(struct memory_part *parts, size_t count, int64_t left_byte
     }
 }
 
-static void resolve_limit(struct loader *loader)
+void loader_resolve_memory_limit(struct loader *loader)
 {
     struct config *config = loader->config;
     int64_t usable_bytes = loader->machine->memory_bytes;
@@ -70,22 +68,14 @@ static void resolve_limit(struct loader *loader)
                     usable_bytes);
 }
 
-/* What is set aside for the program and its threads, before the budgets get their shares. */
-static int64_t overhead_bytes(const struct config *config)
-{
-    int64_t shards_bytes =
-        MIN(config->shard_count * OVERHEAD_BYTES_PER_SHARD, config->memory_bytes / 3);
-
-    return MAX(MAX(config->memory_bytes / 8, OVERHEAD_MIN_BYTES), shards_bytes);
-}
-
 void loader_resolve_memory(struct loader *loader)
 {
     struct config *config = loader->config;
     int64_t frame_bytes = config->socket_request_max_bytes;
     bool has_frame_limit = loader_find(loader, "socket.request.max.bytes") != NULL;
 
-    resolve_limit(loader);
+    config->shard_overhead_bytes =
+        MIN(config->memory_bytes / 3 / config->shard_count, (int64_t)CONFIG_SHARD_OVERHEAD_BYTES);
 
     struct memory_part parts[] = {
         {"queued.max.request.bytes", &config->queued_max_request_bytes, 1, 10,
@@ -102,7 +92,9 @@ void loader_resolve_memory(struct loader *loader)
         {"log.cleaner.dedupe.buffer.size", &config->cleaner_dedupe_buffer_bytes, 1, 1, 128 * MIB},
     };
     struct memory_part *requests = &parts[0];
-    int64_t left_bytes = config->memory_bytes - overhead_bytes(config);
+    int64_t left_bytes =
+        config->memory_bytes - MAX(MAX(config->memory_bytes / 8, OVERHEAD_MIN_BYTES),
+                                   config->shard_count * config->shard_overhead_bytes);
     int64_t least_bytes = 0, largest_bytes = 0;
     const char *largest_key = "memory.bytes";
 

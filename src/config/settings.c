@@ -140,8 +140,8 @@ const struct setting settings[] = {
             "[recompressed](compression.md). `producer` stores each batch as it arrives."},
     {"compression.gzip.level", "compression.gzip.level", INTEGER(UNIT_NONE, -1, 9),
      FIELD(topic.gzip_level), .default_value = "-1",
-     .doc = "The level at which the broker compresses with gzip. -1 means level 6, and 0 is the "
-            "fastest."},
+     .doc = "The level at which the broker compresses with gzip. -1 gives about the size of Kafka's "
+            "default, and 0 is the fastest."},
     {"compression.lz4.level", "compression.lz4.level", INTEGER(UNIT_NONE, 1, 17),
      FIELD(topic.lz4_level), .default_value = "9",
      .doc = "The level at which the broker compresses with lz4. As in Kafka, 9 selects the fast "
@@ -378,7 +378,7 @@ const struct setting settings[] = {
             "microseconds. With 0 it never sleeps."},
 
     {"shard.count", INTEGER(UNIT_NONE, 1, CONFIG_MAX_SHARDS), FIELD(shard_count),
-     .default_doc = "one for each CPU",
+     .default_doc = "one for each CPU, and at most one for each 16 MiB of `memory.bytes`",
      .doc = "The number of shards. A shard is a thread, pinned to one CPU, that serves "
             "connections and owns partitions."},
     {"shard.cpus", TEXT, .default_doc = "all that the process may use",

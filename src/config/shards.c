@@ -7,6 +7,9 @@
 
 #include <ctype.h>
 
+/* A shard's threads, and its least part of each budget, take about this much under load. */
+enum { SHARD_MIN_MEMORY_BYTES = 16 * MIB };
+
 struct cpu_list {
     const int *items;
     size_t count;
@@ -75,8 +78,17 @@ void loader_resolve_shards(struct loader *loader)
         return;
     }
     CHECK(cpus.count > 0);
+    loader_resolve_memory_limit(loader);
+
+    int64_t most_shards = MIN(config->memory_bytes / SHARD_MIN_MEMORY_BYTES, CONFIG_MAX_SHARDS);
+
     if (config->shard_count == 0)
-        config->shard_count = MIN(MIN((int64_t)cpus.count, quota), CONFIG_MAX_SHARDS);
+        config->shard_count = MIN(MIN((int64_t)cpus.count, quota), most_shards);
+    if (config->shard_count > most_shards)
+        loader_warn(loader, "shard.count",
+                    "%" PRId64
+                    " shards may take more than memory.bytes, which has room for %" PRId64,
+                    config->shard_count, most_shards);
     if (config->shard_count > (int64_t)cpus.count)
         loader_warn(loader, "shard.count",
                     "%" PRId64 " shards will share %zu CPU%s, which is "

@@ -1,5 +1,5 @@
 /*
- * Says why a TLS session failed, in words that tell an operator what to mend. It runs on the loop
+ * Says why a TLS session failed, in words that tell an operator what to fix. It runs on the loop
  * that owns the session.
  */
 #pragma once

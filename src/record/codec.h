@@ -17,6 +17,8 @@ struct codec {
 };
 
 struct decompressor {
+    bool takes_turns;
+    bool has_turn;
     const struct codec *codec;
     enum decompress_status status;
     const char *problem;

@@ -6,6 +6,7 @@
 
 #include <isa-l/igzip_lib.h>
 #include <lz4frame.h>
+#include <pthread.h>
 #include <snappy-c.h>
 #include <zstd.h>
 #include <zstd_errors.h>
@@ -25,7 +26,19 @@ enum {
     /* Snappy's densest element copies 64 bytes with 3. */
     SNAPPY_BEST_RATIO = 22,
     XERIAL_HEADER_BYTES = 16,
+    LARGE_BATCH_BYTES = 2 * MIB,
 };
+
+static pthread_mutex_t large_batch_turn = PTHREAD_MUTEX_INITIALIZER;
+
+static void wait_for_turn_if_large(struct decompressor *self, size_t more_bytes)
+{
+    if (self->takes_turns && !self->has_turn &&
+        self->produced_bytes + (int64_t)more_bytes > LARGE_BATCH_BYTES) {
+        pthread_mutex_lock(&large_batch_turn);
+        self->has_turn = true;
+    }
+}
 
 static void fail_too_large(struct decompressor *self)
 {
@@ -121,6 +134,8 @@ static void snappy_step(struct decompressor *self)
     } else if (self->observer != NULL && !self->observer->may_hold(self->observer, size)) {
         stop(self);
     } else {
+        wait_for_turn_if_large(self, size);
+
         char *out = (char *)codec_make_room(self, size);
 
         codec_advance(self, 0, size);
@@ -210,10 +225,34 @@ struct decompressor *decompressor_create(void)
     return NEW(struct decompressor);
 }
 
+struct decompressor *decompressor_create_taking_turns(void)
+{
+    struct decompressor *self = decompressor_create();
+
+    self->takes_turns = true;
+    return self;
+}
+
+bool decompressor_has_turn(const struct decompressor *self)
+{
+    return self->has_turn;
+}
+
+void decompressor_end_turn(struct decompressor *self)
+{
+    CHECK(self->has_turn);
+    VECTOR_FREE(&self->window);
+    ZSTD_freeDCtx(self->zstd);
+    self->zstd = NULL;
+    self->has_turn = false;
+    pthread_mutex_unlock(&large_batch_turn);
+}
+
 void decompressor_destroy(struct decompressor *self)
 {
     if (self == NULL)
         return;
+    CHECK(!self->has_turn);
     VECTOR_FREE(&self->window);
     free(self->gzip);
     free(self->strict_gzip);
@@ -273,6 +312,7 @@ static void step(struct decompressor *self)
 {
     size_t start = self->window.count;
 
+    wait_for_turn_if_large(self, 0);
     self->codec->step(self);
 
     bool is_sound = self->status == DECOMPRESS_MORE || self->status == DECOMPRESS_END;

@@ -11,6 +11,7 @@
 enum copy_result follower_check_batch(const struct copy_rules *rules, struct slice bytes,
                                       size_t *size)
 {
+    CHECK(rules->end_offset >= 0);
     if (bytes.size < BATCH_HEADER_BYTES)
         return COPY_ASK_AGAIN;
 

@@ -163,11 +163,10 @@ static enum kafka_error add_partitions(struct txn *txn, struct txn_call *call,
     if (txn->partitions.count + call->add.count > TXN_PARTITIONS_MAX)
         return refuse(call, KAFKA_POLICY_VIOLATION, "a transaction may have 100,000 partitions");
     /*
-     * Ids that exist may grow until the shard holds twice its budget. Otherwise new ids that had
+     * Ids that exist may grow until the broker holds twice its budget. Otherwise new ids that had
      * filled the budget would stop every running producer.
      */
-    if (-context->room_bytes >
-        context->config->transaction_max_memory_bytes / context->config->shard_count)
+    if (-context->room_bytes > context->config->transaction_max_memory_bytes)
         return refuse_for_room(call);
     if (!partitions_add(txn, call->add.items, call->add.count))
         return KAFKA_NONE;

@@ -216,7 +216,10 @@ static void take_step(const uint8_t *step, struct slice *rest)
         call(slot, kind, step);
     }
     /* One bit holds the output back, as a full device would. */
-    take_output(kind == STEP_OUTPUT ? step[1] : step[0] & 0x20 ? 0 : PACKETS_PER_STEP);
+    if (kind == STEP_OUTPUT)
+        take_output(step[1]);
+    else
+        take_output(step[0] & 0x20 ? 0 : PACKETS_PER_STEP);
     while (tcp_next_event(stack) != NULL)
         continue;
     check_invariants(stack);

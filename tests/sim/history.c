@@ -243,12 +243,12 @@ static const char *check_read(struct history *history, struct log_read read, int
     int64_t committed = log_offsets(history->log).durable;
     enum read_status status = harness_read(history->harness, history->log, read, &got);
     int64_t start = log_offsets(history->log).start;
-    const char *problem =
-        status != READ_OK ? "a read failed"
-        : history->keyed.was_compacted
-            ? compaction_model_check_read(history, read, committed, packed(&got), next_offset)
-            : verify_read(history, read, packed(&got), next_offset);
+    const char *problem = "a read failed";
 
+    if (status == READ_OK && history->keyed.was_compacted)
+        problem = compaction_model_check_read(history, read, committed, packed(&got), next_offset);
+    else if (status == READ_OK)
+        problem = verify_read(history, read, packed(&got), next_offset);
     VECTOR_FREE(&got);
     if (start > history->lowest_start_offset)
         return "retention removed too much";

@@ -137,6 +137,8 @@ static void shards_take_the_cpus_in_turn(void **state)
     assert_shards("", "012");
     assert_shards("shard.count=4", "0123");
     assert_shards("shard.cpus=0-3", "0123");
+    assert_loads("memory.bytes=67108864\nshard.count=5");
+    assert_says("5 shards may take more than memory.bytes, which has room for 4");
 
     assert_refused("shard.cpus=2-99999999999999999999", "may not use CPU 4");
     assert_refused("shard.cpus=3-1", "like 0-3,8");
@@ -169,6 +171,17 @@ static void the_budgets_fit_the_memory(void **state)
         assert_true(machine.memory_bytes < 512 * MIB ||
                     config.socket_request_max_bytes == 100 * MIB);
     }
+}
+
+static void little_memory_means_fewer_shards(void **state)
+{
+    (void)state;
+    for (machine.cpu_count = 0; machine.cpu_count < 64; machine.cpu_count++)
+        machine.cpus[machine.cpu_count] = (int)machine.cpu_count;
+    machine.memory_bytes = 128 * MIB;
+    assert_loads("");
+    assert_int_equal(config.shard_count, 8);
+    assert_in_range(budgets_bytes(), 80 * MIB, 128 * MIB / 3 * 2 + KIB);
 }
 
 static void given_budgets_are_kept_or_refused(void **state)
@@ -279,6 +292,7 @@ int main(void)
         CONFIG_TEST(bad_folders_are_refused),
         CONFIG_TEST(shards_take_the_cpus_in_turn),
         CONFIG_TEST(the_budgets_fit_the_memory),
+        CONFIG_TEST(little_memory_means_fewer_shards),
         CONFIG_TEST(given_budgets_are_kept_or_refused),
         CONFIG_TEST(a_nested_group_in_a_version_1_container_applies),
         CONFIG_TEST(the_tightest_cgroup_limits_apply),

@@ -52,6 +52,12 @@ struct etcd_config {
 /* Roughly the memory that each of max.producer.states takes. */
 enum { PRODUCER_STATE_BYTES = 200 };
 
+/*
+ * What a shard needs outside the budgets. It decodes a request before it knows the cost, and its
+ * validator holds one batch's window and a compressor's tables.
+ */
+enum { CONFIG_SHARD_OVERHEAD_BYTES = 20 * MIB };
+
 struct config {
     int64_t node_id;  /* -1: not set */
     const char *rack; /* NULL: not set */
@@ -98,7 +104,8 @@ struct config {
     int64_t shard_count;
     int *shard_cpus; /* the CPU of each shard */
     int64_t memory_bytes;
-    int64_t cache_bytes; /* for the whole broker */
+    int64_t shard_overhead_bytes; /* CONFIG_SHARD_OVERHEAD_BYTES, or less if memory is short */
+    int64_t cache_bytes;          /* for the whole broker */
 
     struct topic_config topic; /* the file's defaults for topics; see live.h */
     int64_t num_partitions;

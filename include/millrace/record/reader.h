@@ -16,6 +16,17 @@ struct decompressor *decompressor_create(void);
 /* Takes NULL too. */
 void decompressor_destroy(struct decompressor *decompressor);
 
+/*
+ * For threads that may block, and of which there may be many. Only one such decompressor in the
+ * process at a time can be past the first 2 MiB of a batch, and the others wait there. It keeps its
+ * place until decompressor_end_turn, so that the place covers what its owner makes of the records.
+ */
+struct decompressor *decompressor_create_taking_turns(void);
+/* Whether it has that place. */
+bool decompressor_has_turn(const struct decompressor *decompressor);
+/* Frees its buffers and gives the place up. No reader may be open. */
+void decompressor_end_turn(struct decompressor *decompressor);
+
 struct record_header {
     struct slice key;
     struct slice value; /* may be null */

@@ -7,7 +7,7 @@ static void on_searched(struct log_search *search);
 
 void time_lookup_start(struct time_lookup *lookup, struct log *log)
 {
-    lookup->search.budget = &validation_budgets[VALIDATE_ON_SHARD];
+    lookup->search.budget = &validation_shard_budget;
     lookup->search.done = on_searched;
     log_search(log, &lookup->search);
 }
@@ -89,7 +89,7 @@ static void finish(struct time_lookup *lookup)
 static void work(struct job *job, struct loop *loop)
 {
     struct time_lookups *lookups = CONTAINER_OF(job, struct time_lookups, job);
-    struct batch_budget budget = validation_budgets[lookups->thread];
+    struct batch_budget budget = validation_budget(lookups->owner, lookups->thread);
 
     (void)loop;
     budget.is_cancelled = lookups->is_cancelled;

@@ -4,11 +4,27 @@
 #include "millrace/record/legacy.h"
 
 /* Text takes about half a millisecond for each MiB of effort, and the worst streams take 4 ms. */
-const struct batch_budget validation_budgets[] = {
-    [VALIDATE_ON_SHARD] = {.effort = 2 * MIB, .held_bytes = 2 * MIB},
-    [VALIDATE_ON_VALIDATOR] = {.effort = 128 * MIB, .held_bytes = 12 * MIB},
-    [VALIDATE_ON_SLOW_VALIDATOR] = {0},
-};
+const struct batch_budget validation_shard_budget = {.effort = 2 * MIB, .held_bytes = 2 * MIB};
+
+struct batch_budget validation_budget(const struct shard *shard, enum validation_thread thread)
+{
+    int64_t memory_bytes = shard->node->config->shard_overhead_bytes;
+
+    if (thread == VALIDATE_ON_SHARD)
+        return validation_shard_budget;
+    if (thread == VALIDATE_ON_SLOW_VALIDATOR)
+        return (struct batch_budget){0};
+    if (memory_bytes >= CONFIG_SHARD_OVERHEAD_BYTES)
+        return (struct batch_budget){.effort = 128 * MIB, .held_bytes = 12 * MIB};
+    /*
+     * There is too little memory for every shard's validator to take large batches at once. A
+     * compressor's tables take at most half a byte for each unit of effort, so that is cut too.
+     */
+    return (struct batch_budget){
+        .effort = MAX(memory_bytes, validation_shard_budget.effort),
+        .held_bytes = MAX(memory_bytes / 2, validation_shard_budget.held_bytes),
+    };
+}
 
 static void validate(struct validation *self, struct decompressor *decompressor,
                      struct compressor *compressor)
@@ -17,7 +33,7 @@ static void validate(struct validation *self, struct decompressor *decompressor,
     uint8_t *bytes = (uint8_t *)self->records.data;
 
     rules.compressor = self->recompresses ? compressor : NULL;
-    rules.budget = validation_budgets[self->thread];
+    rules.budget = validation_budget(self->request->shard, self->thread);
     rules.budget.is_cancelled = &self->is_cancelled;
     if (self->is_legacy)
         self->result = legacy_validate(decompressor, bytes, self->records.size, &rules);
@@ -53,10 +69,12 @@ static void remember_cost(const struct validation *self)
 {
     enum validation_thread thread = VALIDATE_ON_SHARD;
 
-    while (thread < self->thread &&
-           (self->result.effort > validation_budgets[thread].effort ||
-            self->result.held_bytes > validation_budgets[thread].held_bytes))
-        thread++;
+    for (; thread < self->thread; thread++) {
+        struct batch_budget budget = validation_budget(self->request->shard, thread);
+
+        if (self->result.effort <= budget.effort && self->result.held_bytes <= budget.held_bytes)
+            break;
+    }
     self->request->client->validation_thread = thread;
 }
 

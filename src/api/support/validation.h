@@ -13,8 +13,10 @@
 #include "millrace/record/validate.h"
 #include "request.h"
 
-/* What a batch may cost on each validation_thread. */
-extern const struct batch_budget validation_budgets[];
+/* What a batch may cost on a shard. */
+extern const struct batch_budget validation_shard_budget;
+/* What it may cost on any of the threads. Any thread may call it. */
+struct batch_budget validation_budget(const struct shard *shard, enum validation_thread thread);
 
 /* One of the two threads that take a shard's expensive batches. Any thread may call it. */
 const struct validator *validation_validator(const struct shard *shard,

@@ -47,7 +47,10 @@ static struct group_entry *find_or_add(struct coordinator *coordinator, struct s
 
 static void set_size(struct group_entry *entry, int64_t size_bytes)
 {
-    coordinators_of(entry->coordinator->shard)->group_bytes += size_bytes - entry->size_bytes;
+    /* Most commits replace an offset, and so need not touch the cache line that shards share. */
+    if (size_bytes != entry->size_bytes)
+        atomic_fetch_add(&shard_broker(entry->coordinator->shard)->group_bytes,
+                         size_bytes - entry->size_bytes);
     entry->coordinator->size_bytes += size_bytes - entry->size_bytes;
     entry->size_bytes = size_bytes;
 }
@@ -96,7 +99,7 @@ static void context_init(struct group_context *context, struct coordinator *coor
 {
     const struct shard *shard = coordinator->shard;
     const struct config *config = shard->node->config;
-    int64_t budget_bytes = config->group_max_memory_bytes / config->shard_count;
+    int64_t budget_bytes = config->group_max_memory_bytes;
 
     CHECK(coordinator->is_busy);
     *context = (struct group_context){
@@ -104,7 +107,7 @@ static void context_init(struct group_context *context, struct coordinator *coor
         .image = shard->image,
         .now_ms = loop_now_ms(shard->loop),
         .wall_ms = loop_wall_ms(shard->loop),
-        .room_bytes = budget_bytes - coordinators_of(shard)->group_bytes,
+        .room_bytes = budget_bytes - atomic_load(&shard_broker(shard)->group_bytes),
         .reserved_bytes = budget_bytes / RESERVED_FRACTION,
         /* Nothing is deleted by age while the metadata may be an old snapshot. */
         .suspends_expiry = !broker_is_confirmed(shard_broker(shard)),

@@ -27,8 +27,6 @@
 /* What one shard keeps for all its coordinators. */
 struct shard_coordinators {
     TAILQ_HEAD(, coordinator) all;
-    int64_t group_bytes; /* the memory of all its groups */
-    int64_t txn_bytes;   /* the memory of all its transactional ids */
     struct txn_rpc_sender *txn_rpc_senders;
 };
 

@@ -6,6 +6,7 @@
  * written. Kafka answers CONCURRENT_TRANSACTIONS then, and the client pauses before it retries.
  * Here the call waits for the markers instead, and gets that error only if they take long.
  */
+#include "broker/broker_state.h"
 #include "internal.h"
 #include "millrace/base/keyed_tables.h"
 #include "millrace/base/logger.h"
@@ -41,7 +42,9 @@ static struct txn_entry *find_or_add(struct coordinator *coordinator, struct sli
 
 static void set_size(struct txn_entry *entry, int64_t size_bytes)
 {
-    coordinators_of(entry->coordinator->shard)->txn_bytes += size_bytes - entry->size_bytes;
+    if (size_bytes != entry->size_bytes)
+        atomic_fetch_add(&shard_broker(entry->coordinator->shard)->txn_bytes,
+                         size_bytes - entry->size_bytes);
     entry->coordinator->size_bytes += size_bytes - entry->size_bytes;
     entry->size_bytes = size_bytes;
 }
@@ -102,8 +105,8 @@ static struct txn_context context_of(struct coordinator *coordinator)
     return (struct txn_context){
         .config = config,
         .wall_ms = loop_wall_ms(shard->loop),
-        .room_bytes = config->transaction_max_memory_bytes / config->shard_count -
-                      coordinators_of(shard)->txn_bytes,
+        .room_bytes =
+            config->transaction_max_memory_bytes - atomic_load(&shard_broker(shard)->txn_bytes),
         .records = &coordinator->writer.queued,
     };
 }

@@ -109,6 +109,7 @@ static bool read_slice(struct cleaning *cleaning, struct disk *disk,
         const char *problem =
             batch.data != NULL ? take(cleaning, batch) : "a batch fails its checks";
 
+        filter_end_batch(&cleaning->filter);
         if (batch.data == NULL && window_has_met_damage(&source->window))
             cleaning->damaged_offset = source->next_offset;
         if (problem != NULL)

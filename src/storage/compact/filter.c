@@ -224,6 +224,14 @@ const char *filter_apply(struct compaction_filter *filter, struct slice batch,
     return problem;
 }
 
+void filter_end_batch(struct compaction_filter *filter)
+{
+    if (!decompressor_has_turn(filter->decompressor))
+        return;
+    batch_builder_free(&filter->builder);
+    decompressor_end_turn(filter->decompressor);
+}
+
 void filter_free(struct compaction_filter *filter)
 {
     offset_map_free(&filter->keys);

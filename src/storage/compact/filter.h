@@ -51,4 +51,10 @@ const char *filter_map_keys(struct compaction_filter *filter, struct slice batch
 const char *filter_apply(struct compaction_filter *filter, struct slice batch,
                          struct filtered_batch *filtered);
 
+/*
+ * Call it after each batch. Compaction holds whole records, which may be very large once they are
+ * decompressed, so the shards' cleaners take such batches one at a time. This lets the next go on.
+ */
+void filter_end_batch(struct compaction_filter *filter);
+
 void filter_free(struct compaction_filter *filter);

@@ -285,7 +285,7 @@ struct pass *pass_create(struct log *log, struct cleanable found)
                    .now_ms = loop_wall_ms(storage->loop),
                    .delete_retention_ms = log->config->delete_retention_ms,
                    .aborted = txn_index_copy_aborted(&log->txn_index),
-                   .decompressor = decompressor_create()},
+                   .decompressor = decompressor_create_taking_turns()},
         .producers = producers_copy(&log->producers),
         .epochs = epochs_copy(&log->epochs, 0, INT64_MAX),
         .damaged_offset = -1,

@@ -96,7 +96,10 @@ int arrive(struct packet packet)
     packet.bytes = pattern()->data + packet.sequence % PATTERN_PERIOD;
     packet.sequence += script.peer_base;
     packet.ack += script.our_base;
-    packet.window = packet.window == SHUT ? 0 : packet.window ?: 60000;
+    if (packet.window == SHUT)
+        packet.window = 0;
+    else if (packet.window == 0)
+        packet.window = 60000;
     for (int i = 0; i < packet.sack_count; i++)
         packet.sacks[i] = (struct sack){packet.sacks[i].start + script.our_base,
                                         packet.sacks[i].end + script.our_base};
