@@ -73,9 +73,10 @@ void loader_resolve_memory(struct loader *loader)
     struct config *config = loader->config;
     int64_t frame_bytes = config->socket_request_max_bytes;
     bool has_frame_limit = loader_find(loader, "socket.request.max.bytes") != NULL;
+    int64_t overhead_bytes = MAX(config->memory_bytes / 8, OVERHEAD_MIN_BYTES);
 
     config->shard_overhead_bytes =
-        MIN(config->memory_bytes / 3 / config->shard_count, (int64_t)CONFIG_SHARD_OVERHEAD_BYTES);
+        MIN(overhead_bytes / config->shard_count, (int64_t)CONFIG_SHARD_OVERHEAD_BYTES);
 
     struct memory_part parts[] = {
         {"queued.max.request.bytes", &config->queued_max_request_bytes, 1, 10,
@@ -92,9 +93,7 @@ void loader_resolve_memory(struct loader *loader)
         {"log.cleaner.dedupe.buffer.size", &config->cleaner_dedupe_buffer_bytes, 1, 1, 128 * MIB},
     };
     struct memory_part *requests = &parts[0];
-    int64_t left_bytes =
-        config->memory_bytes - MAX(MAX(config->memory_bytes / 8, OVERHEAD_MIN_BYTES),
-                                   config->shard_count * config->shard_overhead_bytes);
+    int64_t left_bytes = config->memory_bytes - overhead_bytes;
     int64_t least_bytes = 0, largest_bytes = 0;
     const char *largest_key = "memory.bytes";
 

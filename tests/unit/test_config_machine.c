@@ -175,13 +175,16 @@ static void the_budgets_fit_the_memory(void **state)
 
 static void little_memory_means_fewer_shards(void **state)
 {
+    static int cpus[64];
+
     (void)state;
     for (machine.cpu_count = 0; machine.cpu_count < 64; machine.cpu_count++)
-        machine.cpus[machine.cpu_count] = (int)machine.cpu_count;
+        cpus[machine.cpu_count] = (int)machine.cpu_count;
+    machine.cpus = cpus;
     machine.memory_bytes = 128 * MIB;
     assert_loads("");
     assert_int_equal(config.shard_count, 8);
-    assert_in_range(budgets_bytes(), 80 * MIB, 128 * MIB / 3 * 2 + KIB);
+    assert_int_equal(config.shard_overhead_bytes, 3 * MIB);
 }
 
 static void given_budgets_are_kept_or_refused(void **state)
