@@ -37,6 +37,7 @@ static void start(struct disk *disk, struct disk_operation *operation)
     case DISK_ACTION_WRITE:
         io_uring_prep_writev(entry, operation->file, operation->parts,
                              MIN(operation->part_count, (size_t)UIO_MAXIOV), operation->position);
+        entry->rw_flags = operation->is_durable ? RWF_DSYNC : 0;
         break;
     case DISK_ACTION_FLUSH:
         io_uring_prep_fsync(entry, operation->file, IORING_FSYNC_DATASYNC);

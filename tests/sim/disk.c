@@ -65,11 +65,18 @@ static int write_bytes(struct machine *machine, struct inode *file, const void *
                        (struct change){.kind = CHANGE_WRITE, .position = position, .bytes = copy});
 }
 
-static int flush_node(struct machine *machine, struct inode *file, int64_t sequence)
+static bool flush_fails(struct machine *machine)
 {
     bool fails = rng_one_in(machine->rng, machine->faults.failed_flush_chances);
 
     machine->failed_flushes += fails;
+    return fails;
+}
+
+static int flush_node(struct machine *machine, struct inode *file, int64_t sequence)
+{
+    bool fails = flush_fails(machine);
+
     media_flush(&machine->media, file, sequence, fails);
     return fails ? -EIO : 0;
 }
@@ -125,6 +132,10 @@ static int64_t complete_write(struct machine *machine, struct inode *file,
 
     int result = write_bytes(machine, file, now->data, size, request.operation->position);
 
+    if (result == 0 && request.operation->is_durable && !machine->faults.ignore_durable_writes) {
+        result = flush_fails(machine) ? -EIO : 0;
+        media_flush_latest(&machine->media, file, result < 0);
+    }
     buffer_release(now);
     buffer_release(request.bytes);
     return result < 0 ? result : size;

@@ -19,7 +19,8 @@ struct faults {
     bool is_hung; /* no asynchronous operation completes */
 
     /* These break the disk's promises, to show that the tests would notice. */
-    bool ignore_flushes; /* asynchronous flushes, which acknowledgements wait for */
+    bool ignore_flushes;        /* asynchronous flushes, which acknowledgements wait for */
+    bool ignore_durable_writes; /* treat them as ordinary ones */
     bool ignore_folder_syncs;
     bool ignore_locks;
     bool ignore_draft_flushes; /* of the files that compaction swaps in */

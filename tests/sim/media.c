@@ -145,6 +145,28 @@ void media_apply_orphaned_writes(struct media *media, struct inode *file)
     file->orphaned_writes.count = 0;
 }
 
+/* Sets what reads see to the durable content with the remaining changes. */
+static void rebuild_content(struct media *media, struct inode *file)
+{
+    media->used_bytes -= space_of(file);
+    content_free(&file->content);
+    file->content = content_copy(&file->durable_content);
+    VECTOR_EACH(change, &file->changes)
+        apply(&file->content, change);
+    media->used_bytes += space_of(file);
+}
+
+void media_flush_latest(struct media *media, struct inode *file, bool lose)
+{
+    struct change latest = file->changes.items[--file->changes.count];
+
+    if (!lose)
+        apply(&file->durable_content, &latest);
+    buffer_release(latest.bytes);
+    if (lose || file->changes.count == 0)
+        rebuild_content(media, file);
+}
+
 void media_flush(struct media *media, struct inode *file, int64_t sequence, bool lose)
 {
     size_t count = FIRST_WHERE(i, file->changes.count, file->changes.items[i].sequence > sequence);
@@ -152,14 +174,8 @@ void media_flush(struct media *media, struct inode *file, int64_t sequence, bool
     for (size_t i = 0; i < count && !lose; i++)
         apply(&file->durable_content, &file->changes.items[i]);
     changes_drop_first(&file->changes, count);
-    if (!lose && file->changes.count > 0)
-        return;
-    media->used_bytes -= space_of(file);
-    content_free(&file->content);
-    file->content = content_copy(&file->durable_content);
-    VECTOR_EACH(change, &file->changes)
-        apply(&file->content, change);
-    media->used_bytes += space_of(file);
+    if (lose || file->changes.count == 0)
+        rebuild_content(media, file);
 }
 
 static struct name *find_name(const name_vector *names, struct slice text)

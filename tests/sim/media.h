@@ -80,6 +80,8 @@ void media_sync_folder(struct inode *folder);
 void media_change(struct media *media, struct inode *file, struct change change);
 /* Applies the writes that a killed process had left in flight. */
 void media_apply_orphaned_writes(struct media *media, struct inode *file);
+/* Makes the latest change durable or loses it, and leaves the earlier ones as they are. */
+void media_flush_latest(struct media *media, struct inode *file, bool lose);
 /* Makes the changes up to a sequence number durable or, as a failed flush may, loses them. */
 void media_flush(struct media *media, struct inode *file, int64_t sequence, bool lose);
 int64_t content_read(const struct content *content, uint8_t *bytes, int64_t size, int64_t position);

@@ -61,6 +61,7 @@ static void without_the_flush_it_fails(void **state)
 {
     (void)state;
     assert_noticed((struct faults){.ignore_flushes = true});
+    assert_noticed((struct faults){.ignore_durable_writes = true});
 }
 
 static void without_folder_syncs_it_fails(void **state)

@@ -2,9 +2,10 @@
  * The interface to files and folders. A result is a byte count, a descriptor or 0, or a negative
  * errno value on failure.
  *
- * Two things are sure to survive a power loss:
+ * Three things are sure to survive a power loss:
  * - a write, allocation or truncation that had completed before a successful flush of its file
  *   began;
+ * - the bytes that a durable write reports as written, but no earlier write to the same file;
  * - a created, renamed or removed name whose folder was synced afterwards.
  *
  * Anything else may be kept, dropped or torn, in any order.
@@ -54,6 +55,7 @@ struct disk_operation {
     int64_t size_bytes;        /* allocate */
     const struct iovec *parts; /* write, which may be short */
     unsigned part_count;
+    bool is_durable; /* write: it completes only once its own bytes are flushed */
     void (*done)(struct disk_operation *operation, int64_t result);
     /* The disk never touches these two. The caller uses them to notice an operation that hangs. */
     bool is_in_flight;

@@ -73,6 +73,7 @@ struct writer {
 struct journal {
     int files[2]; /* a lap uses the one that its number's lowest bit selects */
     int64_t file_bytes[2];
+    bool is_flushed[2]; /* all that was written to the file before the frame in flight */
     int64_t lap;
     int64_t position; /* of the next frame */
     int64_t flushed_position;

@@ -117,6 +117,7 @@ static void finish_frame(struct shard_folder *shard_folder)
 
     *file_bytes = MAX(*file_bytes, journal->position + journal->write_bytes);
     journal->position += frame_bytes(journal);
+    journal->is_flushed[journal->lap & 1] = journal->needs_flush;
     if (journal->needs_flush)
         journal->flushed_position = journal->position;
     journal->state = DISK_IDLE;
@@ -153,16 +154,29 @@ static void on_written(struct disk_operation *operation, int64_t result)
     journal->written_bytes += block_floor(MAX(result, 0));
     if (result <= 0 && !succeeded(result ? result : -ENOSPC, "write",
                                   lap_path(shard_folder, journal->lap).text, &error)) {
+        journal->is_flushed[journal->lap & 1] = false;
         journal->state = shard_folder_stall_or_fail(shard_folder, &error);
     } else if (journal->written_bytes < journal->write_bytes) {
         write_rest(shard_folder);
-    } else if (journal->needs_flush) {
+    } else if (journal->needs_flush && !operation->is_durable) {
         operation->action = DISK_ACTION_FLUSH;
         operation->done = on_flushed;
         storage_start_operation(shard_folder->storage, operation);
     } else {
         finish_frame(shard_folder);
     }
+}
+
+/*
+ * A durable write wakes the shard once, where a write and a flush wake it twice, and a disk with
+ * FUA takes it as one command. But it covers only its own bytes, and a flushed frame vouches for
+ * all those before it. A frame that grows the file takes the two steps as well, so that a full
+ * disk, which is retried, can be told from a failed flush, which never is.
+ */
+static bool may_write_durably(const struct journal *journal)
+{
+    return journal->needs_flush && journal->is_flushed[journal->lap & 1] &&
+           journal->position + journal->write_bytes <= journal->file_bytes[journal->lap & 1];
 }
 
 static void write_rest(struct shard_folder *shard_folder)
@@ -179,6 +193,7 @@ static void write_rest(struct shard_folder *shard_folder)
         .position = journal->position + journal->written_bytes,
         .parts = &journal->part,
         .part_count = 1,
+        .is_durable = may_write_durably(journal),
         .done = on_written,
     };
     storage_start_operation(shard_folder->storage, &journal->operation);
