@@ -4,7 +4,12 @@
  */
 #include "cache.h"
 
-enum { SMALL_CHUNK_MAX_BYTES = 16 * KIB, CHUNK_MAX_BYTES = 256 * KIB };
+enum {
+    SMALL_CHUNK_MAX_BYTES = 16 * KIB,
+    CHUNK_MAX_BYTES = DISK_BLOCK_BYTES << (CHUNK_SIZE_COUNT - 1),
+    /* A full cache leaves one part in this many of its limit for spare chunks. */
+    SPARE_SHARE = 32,
+};
 
 struct chunk {
     struct buffer *buffer;
@@ -19,6 +24,62 @@ void cache_init(struct cache *cache, int64_t limit_bytes)
 {
     *cache = (struct cache){.limit_bytes = limit_bytes};
     TAILQ_INIT(&cache->stored);
+    for (int i = 0; i < CHUNK_SIZE_COUNT; i++)
+        TAILQ_INIT(&cache->spares[i]);
+}
+
+static struct chunk_list *spares_of_size(struct cache *cache, int64_t size_bytes)
+{
+    return &cache->spares[__builtin_ctzll(size_bytes / DISK_BLOCK_BYTES)];
+}
+
+static int64_t unused_bytes(const struct cache *cache)
+{
+    return cache->limit_bytes - cache->pinned_bytes - cache->stored_bytes - cache->spare_bytes;
+}
+
+/* Returns NULL if the list is empty. */
+static struct chunk *take_spare(struct cache *cache, struct chunk_list *spares)
+{
+    struct chunk *chunk = TAILQ_FIRST(spares);
+
+    if (chunk != NULL) {
+        TAILQ_REMOVE(spares, chunk, link);
+        cache->spare_bytes -= chunk->end - chunk->position;
+    }
+    return chunk;
+}
+
+static void free_chunk(struct chunk *chunk)
+{
+    buffer_release(chunk->buffer);
+    free(chunk);
+}
+
+/* Frees spare chunks until so much of the limit is unused, or none is left. */
+static void free_spares_for(struct cache *cache, int64_t wanted_bytes)
+{
+    for (int i = 0; i < CHUNK_SIZE_COUNT; i++)
+        while (unused_bytes(cache) < wanted_bytes && !TAILQ_EMPTY(&cache->spares[i]))
+            free_chunk(take_spare(cache, &cache->spares[i]));
+}
+
+void cache_free_spares(struct cache *cache)
+{
+    free_spares_for(cache, INT64_MAX);
+}
+
+/* A buffer that a reply or a write still holds must not be filled again. */
+static void recycle(struct cache *cache, struct chunk *chunk)
+{
+    int64_t size_bytes = chunk->end - chunk->position;
+
+    if (buffer_is_shared(chunk->buffer) || unused_bytes(cache) < size_bytes) {
+        free_chunk(chunk);
+        return;
+    }
+    TAILQ_INSERT_HEAD(spares_of_size(cache, size_bytes), chunk, link);
+    cache->spare_bytes += size_bytes;
 }
 
 static void free_first_chunk(struct tail *tail, struct cache *cache)
@@ -31,8 +92,7 @@ static void free_first_chunk(struct tail *tail, struct cache *cache)
     } else {
         cache->pinned_bytes -= chunk->end - chunk->position;
     }
-    buffer_release(chunk->buffer);
-    free(chunk);
+    recycle(cache, chunk);
 }
 
 void tail_drop(struct tail *tail, struct cache *cache)
@@ -72,31 +132,41 @@ static void evict(const struct chunk *chunk, struct cache *cache)
 
 void cache_trim(struct cache *cache, int64_t stored_before_ms)
 {
+    int64_t most_bytes = cache->limit_bytes - cache->limit_bytes / SPARE_SHARE;
     const struct chunk *oldest;
 
     while ((oldest = TAILQ_FIRST(&cache->stored)) != NULL &&
-           (cache->pinned_bytes + cache->stored_bytes > cache->limit_bytes ||
+           (cache->pinned_bytes + cache->stored_bytes > most_bytes ||
             oldest->stored_ms < stored_before_ms))
         evict(oldest, cache);
+    if (unused_bytes(cache) < 0)
+        free_spares_for(cache, 0);
 }
 // NOLINTEND(clang-analyzer-unix.Malloc)
 
 /*
  * Whole blocks of a large batch get chunks that they fill at once. The rest gets a small chunk,
- * because a chunk stays pinned for as long as it is still filling.
+ * because a chunk stays pinned for as long as it is still filling. Sizes are powers of two, so that
+ * a spare chunk is likely to fit. They are rounded down, and further chunks take what is left.
  */
 static int64_t chunk_size(int64_t needed_bytes, int64_t unstored_bytes)
 {
-    if (needed_bytes >= SMALL_CHUNK_MAX_BYTES)
-        return block_floor(MIN(needed_bytes, CHUNK_MAX_BYTES));
-    return block_ceiling(clamp(unstored_bytes / 8, needed_bytes, SMALL_CHUNK_MAX_BYTES));
+    int64_t size_bytes =
+        needed_bytes >= SMALL_CHUNK_MAX_BYTES
+            ? MIN(needed_bytes, CHUNK_MAX_BYTES)
+            : block_ceiling(clamp(unstored_bytes / 8, needed_bytes, SMALL_CHUNK_MAX_BYTES));
+
+    return (int64_t)1 << (63 - __builtin_clzll(size_bytes));
 }
 
 static void add_chunk(struct tail *tail, struct cache *cache, int64_t position, int64_t size)
 {
-    struct chunk *chunk = NEW(struct chunk);
+    struct chunk *chunk = take_spare(cache, spares_of_size(cache, size));
 
-    chunk->buffer = buffer_create_aligned(DISK_BLOCK_BYTES, size);
+    if (chunk == NULL) {
+        chunk = NEW(struct chunk);
+        chunk->buffer = buffer_create_aligned(DISK_BLOCK_BYTES, size);
+    }
     chunk->position = position;
     chunk->end = position + size;
     chunk->tail = tail;

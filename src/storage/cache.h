@@ -4,7 +4,8 @@
  *
  * A chunk serves first as the buffer of a direct write, and then as what fetches send by reference.
  * It is pinned until the segment's file holds all of it. From then on it counts as stored, and
- * stored chunks are evicted oldest first.
+ * stored chunks are evicted oldest first. An evicted chunk is kept for a moment as a spare, since
+ * memory that has gone back to the kernel must be faulted in and zeroed before its next use.
  */
 #pragma once
 
@@ -13,11 +14,18 @@
 
 #include <sys/queue.h>
 
+/* A chunk's size is one block, doubled fewer than this many times. */
+enum { CHUNK_SIZE_COUNT = 7 };
+
+TAILQ_HEAD(chunk_list, chunk);
+
 struct cache {
     int64_t limit_bytes;
     int64_t pinned_bytes;
     int64_t stored_bytes;
-    TAILQ_HEAD(, chunk) stored; /* the chunks that may be evicted, oldest first */
+    int64_t spare_bytes;      /* these fit in what the other two leave of the limit */
+    struct chunk_list stored; /* the chunks that may be evicted, oldest first */
+    struct chunk_list spares[CHUNK_SIZE_COUNT];
 };
 
 /* Where one batch starts: its base offset less the segment's, and its position in the segment. */
@@ -48,6 +56,8 @@ static inline bool cache_wants_huge_pages(const struct cache *cache)
 void cache_init(struct cache *cache, int64_t limit_bytes);
 /* Evicts chunks until the cache is within its limit and holds none stored before the given time. */
 void cache_trim(struct cache *cache, int64_t stored_before_ms);
+/* Call it regularly, so that an idle cache shrinks, and once the last tail has been dropped. */
+void cache_free_spares(struct cache *cache);
 
 /*
  * Adds a batch at the segment's end. If the tail is empty and the batch starts inside a block, the

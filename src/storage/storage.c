@@ -144,6 +144,8 @@ static void tick(struct timer *timer)
     struct storage *storage = CONTAINER_OF(timer, struct storage, tick);
     int64_t now_ms = loop_now_ms(storage->loop);
 
+    /* What this tick evicts is spare until the next. */
+    cache_free_spares(&storage->cache);
     EACH_SHARD_FOLDER(shard_folder, storage)
         tick_shard_folder(shard_folder, now_ms);
     cache_trim(&storage->cache, now_ms - IDLE_MS);
@@ -308,6 +310,7 @@ void storage_destroy(struct storage *storage)
     scrubber_stop(storage->scrubber);
     EACH_SHARD_FOLDER(shard_folder, storage)
         shard_folder_close(shard_folder);
+    cache_free_spares(&storage->cache);
     scrubber_destroy(storage->scrubber);
     cleaner_destroy(storage->cleaner);
     free(storage->shard_folders);

@@ -8,6 +8,7 @@ unit_tests = {
   'mapping': [uring_dep],
   'thread_limit': [uring_dep],
   'producers': [storage_dep],
+  'cache': [storage_dep],
   'filter': [storage_dep],
   'txn_index': [storage_dep],
   'metadata': [metadata_dep],

@@ -30,5 +30,11 @@ static inline struct buffer *buffer_hold(struct buffer *buffer)
     return buffer;
 }
 
+/* Whether there is a reference beside the caller's. If not, the caller may change the bytes. */
+static inline bool buffer_is_shared(struct buffer *buffer)
+{
+    return atomic_load_explicit(&buffer->references, memory_order_acquire) > 1;
+}
+
 /* Drops a reference, and frees the buffer with the last one. It accepts NULL. */
 void buffer_release(struct buffer *buffer);
