@@ -4,9 +4,12 @@
  */
 #include "millrace/metadata/image.h"
 
+#include "millrace/base/checksum.h"
 #include "millrace/base/vector.h"
 
 #include <ctype.h>
+
+enum { HINTS_PER_TOPIC = 8 };
 
 struct topic *topic_create(const struct topic_definition *definition,
                            const struct topic_config *defaults, const struct topic *older,
@@ -171,6 +174,7 @@ static struct image *change(const struct image *image, struct topic *const *topi
     changed->by_id = merge(old.by_id, old.topic_count, topics, count, add, compare_ids);
     changed->by_folded_name =
         merge(old.by_folded_name, old.topic_count, topics, count, add, compare_folded_names);
+    changed->name_hints = NEW_ARRAY(atomic_uint, changed->topic_count * HINTS_PER_TOPIC);
     return changed;
 }
 
@@ -189,17 +193,31 @@ void image_free(struct image *image)
     free(image->by_name);
     free(image->by_id);
     free(image->by_folded_name);
+    free(image->name_hints);
     free(image);
 }
 
 const struct topic *image_find(const struct image *image, struct slice name)
 {
+    if (image->topic_count == 0)
+        return NULL;
+
+    uint64_t hash = checksum_extend(0, name);
+    atomic_uint *hint = &image->name_hints[hash * image->topic_count * HINTS_PER_TOPIC >> 32];
+    unsigned hinted = atomic_load_explicit(hint, memory_order_relaxed);
+
+    if (slice_equal(image->by_name[hinted]->name, name))
+        return image->by_name[hinted];
+
     size_t found =
         FIRST_WHERE(i, image->topic_count, slice_compare(image->by_name[i]->name, name) >= 0);
 
-    return found < image->topic_count && slice_equal(image->by_name[found]->name, name)
-               ? image->by_name[found]
-               : NULL;
+    if (found == image->topic_count || !slice_equal(image->by_name[found]->name, name))
+        return NULL;
+    /* Names that share a hint do not take turns at it, or shards would fight for its cache line. */
+    if (hinted == 0 && found != 0)
+        atomic_store_explicit(hint, (unsigned)found, memory_order_relaxed);
+    return image->by_name[found];
 }
 
 const struct topic *image_find_alike(const struct image *image, struct slice name)

@@ -13,6 +13,8 @@
 #include "millrace/metadata/partition_state.h"
 #include "millrace/security/rules.h"
 
+#include <stdatomic.h>
+
 #define OFFSETS_TOPIC "__consumer_offsets"
 #define TRANSACTIONS_TOPIC "__transaction_state"
 
@@ -72,7 +74,7 @@ struct topic {
 
 typedef VECTOR(struct topic *) topic_vector;
 
-/* It owns only its three sorted lists. Successive images share everything else. */
+/* It owns only its three sorted lists, and its hints. Successive images share everything else. */
 struct image {
     const struct live_settings *settings;
     const struct roster *roster;
@@ -84,6 +86,11 @@ struct image {
     const struct topic **by_id;
     /* Sorted as if '.' and '_' were one character. */
     const struct topic **by_folded_name;
+    /*
+     * Positions in `by_name`, by a hash of the name. Any thread's lookup may fill one in, and every
+     * lookup checks what it reads there, so they change no result.
+     */
+    atomic_uint *name_hints;
 };
 
 /*

@@ -100,6 +100,8 @@ struct shard_appends {
 
 struct shard_partitions {
     struct partition_private *by_id;
+    struct partition **shortcuts; /* see partition_find; NULL until the first partition opens */
+    size_t shortcut_count;        /* a power of two */
     struct shard *shard;
     int64_t last_version; /* shared, so that a reopened partition never repeats a version */
     struct shard_appends appends;

@@ -4,6 +4,7 @@
  */
 #include "broker/stats.h"
 #include "internal.h"
+#include "millrace/base/bytes.h"
 #include "millrace/storage/replication.h"
 
 static struct partition *partition_or_null(struct partition_private *private)
@@ -11,12 +12,50 @@ static struct partition *partition_or_null(struct partition_private *private)
     return private != NULL ? &private->partition : NULL;
 }
 
+/* A topic's partitions have neighbouring places, since requests name them together. */
+static struct partition **shortcut_of(const struct shard_partitions *partitions, struct log_id id)
+{
+    uint64_t mixed = (uint64_t)(load_i64(id.topic_id.bytes) ^ load_i64(id.topic_id.bytes + 8)) *
+                     0x9e3779b97f4a7c15;
+
+    return &partitions->shortcuts[((mixed >> 32) + (uint32_t)id.partition) &
+                                  (partitions->shortcut_count - 1)];
+}
+
+static void resize_shortcuts(struct shard_partitions *partitions)
+{
+    enum { SHORTCUTS_PER_PARTITION = 8 };
+    size_t count = MAX(partitions->shortcut_count, 1U);
+
+    while (count < SHORTCUTS_PER_PARTITION * (size_t)HASH_COUNT(partitions->by_id))
+        count *= 2;
+    if (count == partitions->shortcut_count)
+        return;
+    free(partitions->shortcuts);
+    partitions->shortcuts = NEW_ARRAY(struct partition *, count);
+    partitions->shortcut_count = count;
+}
+
+/*
+ * This runs for every partition of every request, and each step along a chain of the hash table
+ * misses the processor's cache. So a sparse array remembers what was found last for each place.
+ */
 struct partition *partition_find(const struct shard *shard, struct log_id id)
 {
+    const struct shard_partitions *partitions = partitions_of(shard);
     struct partition_private *found;
 
     CHECK(loop_is_current(shard->loop));
-    HASH_FIND(hh, partitions_of(shard)->by_id, &id, sizeof(id), found);
+    if (partitions->by_id == NULL)
+        return NULL;
+
+    struct partition **shortcut = shortcut_of(partitions, id);
+
+    if (*shortcut != NULL && memcmp(&(*shortcut)->id, &id, sizeof(id)) == 0)
+        return *shortcut;
+    HASH_FIND(hh, partitions->by_id, &id, sizeof(id), found);
+    if (found != NULL)
+        *shortcut = &found->partition;
     return partition_or_null(found);
 }
 
@@ -245,6 +284,7 @@ struct partition *partition_open(struct shard *shard, const struct topic *topic,
     private->fetch.stored_start_offset = private->opening_start_offset;
 
     HASH_ADD(hh, partitions_of(shard)->by_id, partition.id, sizeof(partition->id), private);
+    resize_shortcuts(partitions_of(shard));
     lag_table_note_opening(partition);
     take_state(partition, topic->partitions[index].state);
     partition_set_bounds(partition);
@@ -291,6 +331,7 @@ void partition_remove(struct partition *partition, struct log_removal *removal, 
 
     CHECK(loop_is_current(partition->shard->loop) && private->removal == NULL);
     HASH_DEL(partitions->by_id, private);
+    *shortcut_of(partitions, partition->id) = NULL;
     partition_end_role(partition, may_return ? KAFKA_NOT_LEADER_OR_FOLLOWER
                                              : KAFKA_UNKNOWN_TOPIC_OR_PARTITION);
     CHECK(!appends_are_waiting(partition));
@@ -364,6 +405,7 @@ void partitions_destroy(struct shard *shard)
         next = TAILQ_NEXT(each, link);
         partition_free(each);
     }
+    free(partitions->shortcuts);
     free(partitions->resumptions);
     free(partitions);
 }
