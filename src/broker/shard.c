@@ -66,6 +66,7 @@ static struct server *create_server(struct shard *shard)
         .service = shard_broker(shard)->options.service,
         .max_frame_bytes = config->socket_request_max_bytes,
         .budgets = shard_broker(shard)->budgets,
+        .gather_ns = config->produce_gather_us * 1000,
         .transfer_timeout_ms = config->socket_transfer_timeout_ms,
         .idle_timeout_ms = config->connections_max_idle_ms,
         .hosts = shard_broker(shard)->hosts,

@@ -32,6 +32,7 @@ void connection_queue(struct connection *connection)
     exchange->frame = intake->frame;
     exchange->frame_bytes = intake->frame_bytes;
     exchange->frame_charge = intake->charge;
+    intake_note_request(connection, exchange);
     STAILQ_INSERT_TAIL(&connection->exchanges, exchange, link);
     connection->exchange_count++;
     connection->server->pipelined_count += exchange->pipelined;
@@ -209,6 +210,7 @@ static void retire_sent(struct connection *connection)
     if (connection->pieces.capacity > KEPT_PIECES)
         VECTOR_FREE(&connection->pieces);
     connection->idle_ms = 0;
+    connection->replied_ns = loop_now_ns(connection->server->loop);
 }
 
 void connection_take_send_result(struct connection *connection, int result)

@@ -168,11 +168,13 @@ static void start_receive(struct peer *peer)
 {
     if (peer->frame_bytes == 0)
         peer->receive =
-            (struct stream_receive){peer->prefix + peer->prefix_bytes,
-                                    sizeof(peer->prefix) - peer->prefix_bytes, on_received};
+            (struct stream_receive){.into = peer->prefix + peer->prefix_bytes,
+                                    .capacity = sizeof(peer->prefix) - peer->prefix_bytes,
+                                    .done = on_received};
     else
-        peer->receive = (struct stream_receive){peer->frame.items + peer->frame.count,
-                                                peer->frame_bytes - peer->frame.count, on_received};
+        peer->receive = (struct stream_receive){.into = peer->frame.items + peer->frame.count,
+                                                .capacity = peer->frame_bytes - peer->frame.count,
+                                                .done = on_received};
     peer->receiving = true;
     peer->in_flight++;
     peer->stream->receive(peer->stream, &peer->receive);

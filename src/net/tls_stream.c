@@ -324,6 +324,8 @@ static void on_received(struct stream_receive *receive, const uint8_t *bytes, in
     struct tls_stream *self = CONTAINER_OF(receive, struct tls_stream, inner_receive);
 
     self->is_receiving = false;
+    /* If this is only part of a record, the rest must not wait again. */
+    receive->may_wait_ns = 0;
     self->input = slice_of(bytes, MAX(result, 0));
     tls_note_input(&self->diagnosis, self->input);
     self->input_has_ended = result <= 0;
@@ -350,6 +352,7 @@ static void start_receive(struct stream *stream, struct stream_receive *receive)
 
     CHECK(self->receive == NULL);
     self->receive = receive;
+    self->inner_receive.may_wait_ns = receive->may_wait_ns;
     if (self->input.size > 0 || SSL_pending(self->session) > 0 || self->failure != 0 ||
         self->input_has_ended || self->only_shakes_hands || self->output.size_bytes > 0)
         loop_defer(self->loop, &self->advance);

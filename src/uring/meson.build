@@ -1,5 +1,6 @@
 uring_sources = files(
   'disk.c',
+  'gather.c',
   'mapping.c',
   'ring.c',
   'send.c',

@@ -7,8 +7,10 @@
 #include "millrace/base/logger.h"
 
 #include <errno.h>
+#include <sys/epoll.h>
 #include <sys/random.h>
 #include <time.h>
+#include <unistd.h>
 
 enum {
     /* A ring counts against RLIMIT_MEMLOCK, so it is small. The kernel queues any overflow. */
@@ -158,10 +160,13 @@ void ring_return_buffer(struct ring *ring, unsigned id)
     io_uring_buf_ring_advance(ring->lendable, 1);
 }
 
-static int register_buffers(struct ring *ring)
+static int prepare_receives(struct ring *ring)
 {
     size_t table_bytes = LENT_BUFFER_COUNT * sizeof(struct io_uring_buf);
 
+    ring->gathering.set = epoll_create1(EPOLL_CLOEXEC);
+    if (ring->gathering.set < 0)
+        return -errno;
     ring->lendable = memset(memory_aligned(DISK_BLOCK_BYTES, table_bytes), 0, table_bytes);
     ring->lent_bytes =
         memory_aligned(DISK_BLOCK_BYTES, (size_t)LENT_BUFFER_COUNT * LENT_BUFFER_BYTES);
@@ -216,12 +221,13 @@ bool ring_open(struct ring *ring, bool is_shard, struct error *error)
         .disk = uring_disk,
         .network = uring_network,
         .is_shard = is_shard,
+        .gathering.set = -1,
     };
 
     int result = io_uring_queue_init_params(is_shard ? SHARD_ENTRIES : HELPER_ENTRIES, &ring->uring,
                                             &parameters);
 
-    if (result == 0 && is_shard && (result = register_buffers(ring)) < 0)
+    if (result == 0 && is_shard && (result = prepare_receives(ring)) < 0)
         ring_close(ring);
     if (result == 0)
         return true;
@@ -304,6 +310,8 @@ bool ring_await_workers(struct ring *ring)
 void ring_close(struct ring *ring)
 {
     io_uring_queue_exit(&ring->uring);
+    if (ring->gathering.set >= 0)
+        close(ring->gathering.set);
     send_release_resources(ring);
     free(ring->lendable);
     free(ring->lent_bytes);

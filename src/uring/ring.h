@@ -27,6 +27,17 @@ struct pipe {
     int64_t capacity_bytes;
 };
 
+/* The sockets whose receives may wait, and how busy they have been. See gather.c. */
+struct gathering {
+    int set; /* an epoll instance; -1 unless the ring is a shard's */
+    struct completion due;
+    struct __kernel_timespec deadline;
+    int64_t period_ns;
+    int64_t period; /* the number of the one that `arrivals` counts */
+    int64_t arrivals;
+    int64_t earlier_arrivals; /* in the period before */
+};
+
 struct ring {
     struct io io;
     struct disk disk;
@@ -36,6 +47,7 @@ struct ring {
     bool is_abandoned; /* its thread has ended, and no other may submit */
     struct io_uring_buf_ring *lendable;
     uint8_t *lent_bytes;
+    struct gathering gathering;
     int64_t next_warning_ns;
     VECTOR(struct pipe) spare_pipes;
     LIST_HEAD(, zero_copy) zero_copies; /* sends whose pages the kernel still reads */

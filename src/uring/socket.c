@@ -35,7 +35,7 @@ static void set_option(int descriptor, int level, int name, int value)
     setsockopt(descriptor, level, name, &value, sizeof(value));
 }
 
-static void submit_receive(struct socket *socket)
+void socket_submit_receive(struct socket *socket)
 {
     struct stream_receive *receive = socket->receive;
     struct io_uring_sqe *entry = ring_entry(socket->ring);
@@ -47,8 +47,12 @@ static void submit_receive(struct socket *socket)
         io_uring_prep_recv(entry, socket->descriptor, NULL, LENT_BUFFER_BYTES, 0);
         entry->flags |= IOSQE_BUFFER_SELECT;
         entry->buf_group = LENT_BUFFER_GROUP;
-        /* Between requests a socket is usually empty, so a first attempt would be wasted. */
-        entry->ioprio |= IORING_RECVSEND_POLL_FIRST;
+        /*
+         * Between requests a socket is usually empty, so a first attempt would be wasted. One that
+         * is in the epoll set comes here only when it has bytes.
+         */
+        if (!socket->is_in_set)
+            entry->ioprio |= IORING_RECVSEND_POLL_FIRST;
     }
     io_uring_sqe_set_data(entry, &socket->received);
 }
@@ -63,9 +67,10 @@ static void on_received(struct completion *completion, int result, unsigned flag
 
     /* The provided buffers ran out. All will have been returned before this retry is submitted. */
     if (result == -ENOBUFS) {
-        submit_receive(socket);
+        socket_submit_receive(socket);
         return;
     }
+    socket->has_unread |= socket->is_in_set && (flags & IORING_CQE_F_SOCK_NONEMPTY);
     socket->receive = NULL;
     receive->done(receive, lent ? ring->lent_bytes + (size_t)id * LENT_BUFFER_BYTES : receive->into,
                   result);
@@ -79,7 +84,8 @@ static void start_receive(struct stream *stream, struct stream_receive *receive)
 
     CHECK(socket->receive == NULL);
     socket->receive = receive;
-    submit_receive(socket);
+    if (!gather_hold(socket))
+        socket_submit_receive(socket);
 }
 
 static void shut_down(struct stream *stream)
@@ -92,6 +98,7 @@ static void close_stream(struct stream *stream)
     struct socket *socket = socket_of(stream);
 
     CHECK(socket->receive == NULL && socket->send == NULL);
+    gather_forget(socket);
     if (socket->descriptor >= 0)
         close(socket->descriptor);
     VECTOR_FREE(&socket->parts);

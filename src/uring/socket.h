@@ -14,6 +14,12 @@ struct socket {
     struct stream_receive *receive;
     struct completion received;
 
+    /* For receives that may wait. See gather.c. */
+    bool is_in_set;
+    bool is_held;    /* `receive` has not been submitted yet */
+    bool has_unread; /* there may be bytes that the set will not report again */
+    bool has_ended;  /* the set has reported the end of the stream, or an error */
+
     /* The send in flight, and how far it has got. */
     struct stream_send *send;
     size_t piece_index;
@@ -42,4 +48,10 @@ static inline struct socket *socket_of(struct stream *stream)
     return CONTAINER_OF(stream, struct socket, stream);
 }
 
+void socket_submit_receive(struct socket *socket);
 void socket_send(struct stream *stream, struct stream_send *send);
+
+/* Returns true if it takes charge of submitting the socket's receive, once there are bytes. */
+bool gather_hold(struct socket *socket);
+/* Call it before closing the socket. */
+void gather_forget(struct socket *socket);

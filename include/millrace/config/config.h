@@ -144,6 +144,7 @@ struct config {
     int64_t socket_send_buffer_bytes; /* -1: the kernel tunes it */
     int64_t socket_receive_buffer_bytes;
     int64_t socket_transfer_timeout_ms;
+    int64_t produce_gather_us;
     int64_t connections_max_idle_ms; /* -1: no limit */
     int64_t fetch_max_bytes;
     int64_t queued_max_request_bytes;

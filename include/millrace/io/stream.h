@@ -38,6 +38,11 @@ struct stream_receive {
     size_t capacity;
     /* The result is the number of bytes, or 0 once the peer has closed. */
     void (*done)(struct stream_receive *receive, const uint8_t *bytes, int64_t result);
+    /*
+     * A shard's stream may take this long to notice that bytes have come, if the shard can then
+     * wake once for many streams. It is 0, or the same for all of the shard's receives.
+     */
+    int64_t may_wait_ns;
 };
 
 struct stream_send {

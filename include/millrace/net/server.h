@@ -73,6 +73,7 @@ struct server_options {
     struct budgets *budgets;
     int64_t transfer_timeout_ms;
     int64_t idle_timeout_ms; /* A negative value means no limit. */
+    int64_t gather_ns;       /* how long an unhurried producer's request may wait to be read */
 
     struct hosts *hosts;
     const struct listener_security *security; /* one for each listener */

@@ -1,0 +1,130 @@
+/*
+ * Lets a shard wake once for the requests of many clients, and not once for each. It runs on the
+ * shard.
+ *
+ * A receive that may wait is not given to the ring, where its first packet would end the shard's
+ * sleep. Its socket is put in an epoll set instead, and the receive is submitted once the set has
+ * reported bytes. While few arrive, the ring polls the set, so each is noticed at once. While many
+ * do, the set is read only at the end of each period. All other I/O wakes the shard as usual.
+ *
+ * Periods end at multiples of their length on the monotonic clock. So all shards read at the same
+ * moment, and what they forward to a partition's owner shares a commit there.
+ */
+#include "socket.h"
+
+#include <poll.h>
+#include <sys/epoll.h>
+
+enum {
+    /* With fewer arrivals than this in two periods, waiting would seldom join any two of them. */
+    BUSY_ARRIVALS = 3,
+    EVENTS_AT_ONCE = 256,
+};
+
+/* Submits the receives whose sockets have something to read, and returns their number. */
+static int64_t release_ready(struct gathering *gathering)
+{
+    struct epoll_event events[EVENTS_AT_ONCE];
+    int64_t released = 0;
+    int count;
+
+    do {
+        count = epoll_wait(gathering->set, events, EVENTS_AT_ONCE, 0);
+        CHECK(count >= 0);
+        for (int i = 0; i < count; i++) {
+            struct socket *socket = events[i].data.ptr;
+
+            /* The set reports each event only once, so what no receive will take is remembered. */
+            socket->has_ended |= (events[i].events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)) != 0;
+            if (!socket->is_held) {
+                socket->has_unread = true;
+                continue;
+            }
+            socket->is_held = false;
+            socket_submit_receive(socket);
+            released++;
+        }
+    } while (count == EVENTS_AT_ONCE);
+    return released;
+}
+
+static void count_arrivals(struct gathering *gathering, int64_t period, int64_t count)
+{
+    if (period != gathering->period) {
+        gathering->earlier_arrivals = period == gathering->period + 1 ? gathering->arrivals : 0;
+        gathering->arrivals = 0;
+        gathering->period = period;
+    }
+    gathering->arrivals += count;
+}
+
+static void watch_set(struct ring *ring)
+{
+    struct io_uring_sqe *entry = ring_entry(ring);
+
+    io_uring_prep_poll_add(entry, ring->gathering.set, POLLIN);
+    io_uring_sqe_set_data(entry, &ring->gathering.due);
+}
+
+static void sleep_until(struct ring *ring, int64_t deadline_ns)
+{
+    struct io_uring_sqe *entry = ring_entry(ring);
+
+    ring->gathering.deadline = (struct __kernel_timespec){.tv_sec = deadline_ns / NS_PER_SECOND,
+                                                          .tv_nsec = deadline_ns % NS_PER_SECOND};
+    io_uring_prep_timeout(entry, &ring->gathering.deadline, 0, IORING_TIMEOUT_ABS);
+    io_uring_sqe_set_data(entry, &ring->gathering.due);
+}
+
+/* The period has ended, or the set has something to report. */
+static void on_due(struct completion *completion, int result, unsigned flags)
+{
+    struct ring *ring = CONTAINER_OF(completion, struct ring, gathering.due);
+    struct gathering *gathering = &ring->gathering;
+    int64_t period = ring->io.monotonic_ns(&ring->io) / gathering->period_ns;
+
+    (void)result, (void)flags;
+    count_arrivals(gathering, period, release_ready(gathering));
+    if (gathering->arrivals + gathering->earlier_arrivals >= BUSY_ARRIVALS)
+        sleep_until(ring, (period + 1) * gathering->period_ns);
+    else
+        watch_set(ring);
+}
+
+void gather_forget(struct socket *socket)
+{
+    if (socket->is_in_set)
+        CHECK(epoll_ctl(socket->ring->gathering.set, EPOLL_CTL_DEL, socket->descriptor, NULL) == 0);
+    socket->is_in_set = false;
+}
+
+bool gather_hold(struct socket *socket)
+{
+    struct gathering *gathering = &socket->ring->gathering;
+    struct epoll_event event = {.events = EPOLLIN | EPOLLRDHUP | EPOLLET, .data.ptr = socket};
+
+    if (socket->has_unread || socket->has_ended) {
+        socket->has_unread = false;
+        return false;
+    }
+    if (socket->receive->may_wait_ns == 0) {
+        gather_forget(socket);
+        return false;
+    }
+    /* Past fs.epoll.max_user_watches this fails, and the receive is an ordinary one. */
+    if (!socket->is_in_set &&
+        epoll_ctl(gathering->set, EPOLL_CTL_ADD, socket->descriptor, &event) < 0)
+        return false;
+    socket->is_in_set = socket->is_held = true;
+    /*
+     * A round period would keep step with the kernel's tick. Tools that sample at the tick, as top
+     * does, would then see all of this shard's work or none of it.
+     */
+    gathering->period_ns = socket->receive->may_wait_ns - socket->receive->may_wait_ns / 127;
+    /* From the first such receive on, the ring always has either the poll or the timeout. */
+    if (gathering->due.run == NULL) {
+        gathering->due.run = on_due;
+        watch_set(socket->ring);
+    }
+    return true;
+}
