@@ -5,7 +5,8 @@
  *      for each partition (item.h).
  *   2. wait_for_bytes waits until the partitions have min_bytes, or max_wait_ms is over (wait.h).
  *   3. reserve_room takes memory for the records, and divides it among the partitions in order.
- *   4. read_records has the owners read them. They return references, and not copies.
+ *   4. read_records has the owners read them. They return references, and not copies. A consumer
+ *      near the end needs no such trip, since the owners read its records as the wait ends.
  *   5. answer charges the quota, and leaves out what a session's reader already knows.
  *
  * Unlike Kafka, it divides max_bytes before it reads, so a full reply may lack a batch that would
@@ -34,6 +35,8 @@ enum {
     SUSPEND_ABOVE_PARTITIONS = 64,
     /* The longest that a client is held back after a fetch that had no room to wait. */
     PAUSE_MAX_MS = 250,
+    /* The most that a fetch reads before it has reserved memory for its records. */
+    EARLY_MAX_BYTES = MIB,
 };
 
 struct fetch {
@@ -112,6 +115,23 @@ static bool can_be_suspended(const struct fetch *fetch)
            fetch->item_count > SUSPEND_ABOVE_PARTITIONS;
 }
 
+static int64_t quota_of(const struct request *request)
+{
+    const struct fetch *fetch = request_state(request);
+
+    return fetch->is_from_broker ? 0 : quota_client_rate(request->quota_client, QUOTA_FETCH);
+}
+
+/* A consumer that takes any record, and has no quota, is all but sure to be sent what it finds. */
+static int64_t early_bytes(const struct request *request)
+{
+    const struct fetch *fetch = request_state(request);
+
+    if (fetch->reader.kind != READER_CONSUMER || fetch->in.min_bytes > 1 || quota_of(request) > 0)
+        return 0;
+    return MIN(fetch->in.max_bytes, EARLY_MAX_BYTES);
+}
+
 static void begin_waiting(struct request *request)
 {
     struct fetch *fetch = request_state(request);
@@ -143,6 +163,7 @@ static void begin_waiting(struct request *request)
                      (struct fetch_wait_options){
                          .max_wait_ms = fetch->has_room_to_wait ? wait_ms : 0,
                          .min_bytes = MIN(fetch->in.min_bytes, MAX(fetch->in.max_bytes, 1)),
+                         .early_bytes = early_bytes(request),
                          .may_idle = fetch->session != NULL,
                          .may_gain_partitions = fetch->session != NULL &&
                                                 fetch_session_has_idle_partitions(fetch->session),
@@ -292,6 +313,17 @@ static enum step wait_for_bytes(struct request *request)
     return STEP_AGAIN;
 }
 
+/* Drops the records that were read early, unless the item's part of the reply holds them all. */
+static void review_early_read(struct request *request, struct fetch_item *item)
+{
+    struct log_bytes *bytes = &item->read.bytes;
+
+    if (item->has_budget && bytes->size_bytes > 0 && bytes->size_bytes <= item->read.max_bytes)
+        item->out->records = (union wire_records){.source = bytes, .size = bytes->size_bytes};
+    else if (bytes->size_bytes > 0)
+        log_bytes_release(bytes, loop_io(request->shard->loop)->disk);
+}
+
 static void divide_budget(struct fetch *fetch, int64_t budget_bytes)
 {
     bool first = true;
@@ -309,13 +341,6 @@ static void divide_budget(struct fetch *fetch, int64_t budget_bytes)
         first = false;
         budget_bytes -= item->read.max_bytes;
     }
-}
-
-static int64_t quota_of(const struct request *request)
-{
-    const struct fetch *fetch = request_state(request);
-
-    return fetch->is_from_broker ? 0 : quota_client_rate(request->quota_client, QUOTA_FETCH);
 }
 
 /*
@@ -351,11 +376,13 @@ static enum step reserve_room(struct request *request)
     int64_t granted =
         exchange_reserve_records(&request->exchange, MAX(wanted, may_exceed ? MIB : 0));
 
+    divide_budget(fetch, MIN(granted, wanted));
+    for (struct fetch_item *item = fetch->items; item != NULL; item = item->next)
+        review_early_read(request, item);
     if (granted == 0 && loop_now_ms(request->shard->loop) < fetch->deadline_ms) {
         request_sleep(request, BUDGET_RETRY_MS);
         return STEP_AGAIN;
     }
-    divide_budget(fetch, MIN(granted, wanted));
     return STEP_NEXT;
 }
 
@@ -386,13 +413,26 @@ static void on_read(struct log_read *read)
     partition_call_finish(&item->call);
 }
 
+static bool must_be_read(const struct fetch_item *item)
+{
+    return item->has_budget && item->read.bytes.size_bytes == 0;
+}
+
+static bool has_unread_items(const struct shard_call *call)
+{
+    for (const struct partition_call *each = call->first; each != NULL; each = each->next)
+        if (must_be_read(CONTAINER_OF(each, struct fetch_item, call)))
+            return true;
+    return false;
+}
+
 static void read_on_owner(struct partition_call *call, struct shard *owner)
 {
     struct fetch_item *item = CONTAINER_OF(call, struct fetch_item, call);
-    struct partition *partition = item->has_budget ? partition_find(owner, call->id) : NULL;
+    struct partition *partition = must_be_read(item) ? partition_find(owner, call->id) : NULL;
 
     /* The partition may have changed, or lost its leadership, since the wait ended. */
-    if (item->has_budget)
+    if (must_be_read(item))
         fetch_item_update_status(item, partition);
     item->read.done = on_read;
     item->read.in_memory = exchange_sends_only_buffers(&call->shard_call->request->exchange);
@@ -409,7 +449,7 @@ static enum step read_records(struct request *request)
     struct fetch *fetch = request_state(request);
 
     for (struct shard_call *call = fetch->wait.calls.shard_calls; call != NULL; call = call->next)
-        if (fetch_call_of(call)->found_bytes > 0)
+        if (has_unread_items(call))
             shard_call_send_each(call, read_on_owner);
     return STEP_NEXT;
 }

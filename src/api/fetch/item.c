@@ -129,3 +129,22 @@ void fetch_item_update_status(struct fetch_item *item, const struct partition *p
                                     item->in->partition_max_bytes, item->reader->isolation);
     }
 }
+
+bool fetch_item_read_early(struct fetch_item *item, struct partition *partition, int64_t room_bytes)
+{
+    int64_t size_bytes = item->backlog.readable_bytes;
+
+    if (size_bytes == 0)
+        return true;
+    /* At the limit, what is read depends on whether the partition comes first in the reply. */
+    if (size_bytes > room_bytes || fetch_is_at_limit(size_bytes, item->in->partition_max_bytes))
+        return false;
+    CHECK(item->reader->kind == READER_CONSUMER && item->read.bytes.size_bytes == 0);
+    item->read.isolation = item->reader->isolation;
+    item->read.offset = item->in->fetch_offset;
+    item->read.max_bytes = size_bytes;
+    if (!log_read_cached(partition->log, &item->read))
+        return false;
+    partition->counters.fetched_bytes += item->read.bytes.size_bytes;
+    return true;
+}

@@ -67,6 +67,13 @@ static inline bool fetch_is_at_limit(int64_t likely_bytes, int32_t partition_max
 void fetch_item_record_position(struct fetch_item *item, struct partition *partition);
 
 /*
+ * Reads all that a consumer's item has, if that is cached and within `room_bytes`. Its status must
+ * be current. It returns false if the item has records that it has not read.
+ */
+MUST_CHECK bool fetch_item_read_early(struct fetch_item *item, struct partition *partition,
+                                      int64_t room_bytes);
+
+/*
  * Sets the item's error, offsets and backlog from the partition, which may be NULL. It does not
  * change the partition, so a watch may call it.
  */

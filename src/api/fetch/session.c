@@ -14,6 +14,12 @@ enum {
     NO_SESSION = -1,
     /* Going idle and waking cost messages to the owner, so a merely slow partition stays active. */
     IDLE_AFTER_MS = 400,
+    /*
+     * Those messages cost about as much as looking at the partition in two fetches. So in a wide
+     * session it goes idle after two without news, and a fetch's cost follows what has changed.
+     */
+    IDLE_AFTER_FETCHES = 2,
+    WIDE_SESSION_PARTITIONS = 32,
     FOLLOWER_PARTITIONS_MAX = 1000 * 1000,
 };
 
@@ -35,6 +41,7 @@ struct session_entry {
     int64_t tombstone_offset;
 
     int64_t active_ms;
+    int quiet_fetches;               /* since it last had news */
     struct idle_watch *idle_watch;   /* NULL while it is active */
     TAILQ_ENTRY(session_entry) link; /* on the session's list, while it is active */
     UT_hash_handle hh;
@@ -55,6 +62,7 @@ struct fetch_session {
     int32_t id;
     int32_t next_epoch;
     bool is_follower;
+    bool idles_early;
     struct server *server;
     struct charge charge;
     struct session_entry *entries;
@@ -252,6 +260,9 @@ static bool apply_request(struct fetch_session *session, const struct fetch_requ
             if (!update_partition(session, topic, partition))
                 return false;
     session->next_epoch = in->session_epoch % INT32_MAX + 1;
+    /* A fetch that waits for many bytes would have to start again for each partition that woke. */
+    session->idles_early = !session->is_follower && in->min_bytes <= 1 &&
+                           HASH_COUNT(session->entries) > WIDE_SESSION_PARTITIONS;
     return true;
 }
 
@@ -371,10 +382,14 @@ static bool record_result(struct session_entry *entry, const struct fetch_item *
         TAILQ_INSERT_TAIL(&session->active, entry, link);
     }
     /* No watch would fire for records already there, a throttle's end, or a fetch that is stale. */
-    if (is_news || item->backlog.readable_bytes > 0 || item->is_throttled || item->is_stale)
+    if (is_news || item->backlog.readable_bytes > 0 || item->is_throttled || item->is_stale) {
         entry->active_ms = now_ms;
-    else if (now_ms - entry->active_ms >= IDLE_AFTER_MS)
+        entry->quiet_fetches = 0;
+    } else if (now_ms - entry->active_ms >= IDLE_AFTER_MS ||
+               (session->idles_early && ++entry->quiet_fetches >= IDLE_AFTER_FETCHES)) {
+        entry->quiet_fetches = 0;
         make_idle(entry, item);
+    }
     return is_news;
 }
 

@@ -4,8 +4,8 @@
  * ends with it, so only that connection's shard may call these functions.
  *
  * A partition of a session is active or idle. Every fetch looks at the active ones. A partition
- * that has had no news for a while becomes idle: it leaves a watch with its owner, and costs a
- * fetch nothing until it changes or a request names it.
+ * that has had no news for a while, or for two fetches of a wide session, becomes idle: it leaves a
+ * watch with its owner, and costs a fetch nothing until it changes or a request names it.
  *
  * api/fetch.h declares the functions that are also used outside this folder.
  */

@@ -36,12 +36,30 @@ static bool has_enough(const struct fetch_call *call)
            (is_full(call) && !call->was_full);
 }
 
+/* Partitions get their part of a reply in order, so after one that needs another trip, all do. */
+static void read_early(struct fetch_call *call, struct fetch_item *item,
+                       struct partition *partition)
+{
+    if (fetch_item_read_early(item, partition, call->early_room_bytes))
+        call->early_room_bytes -= item->read.bytes.size_bytes;
+    else
+        call->early_room_bytes = 0;
+}
+
 static void stop_watching(struct task *task)
 {
     struct fetch_call *call = CONTAINER_OF(task, struct fetch_call, finish);
 
-    for (struct partition_call *each = call->base.call.first; each != NULL; each = each->next)
-        partition_unwatch(&item_of(each)->watch);
+    for (struct partition_call *each = call->base.call.first; each != NULL; each = each->next) {
+        struct fetch_item *item = item_of(each);
+        struct partition *partition = item->watch.partition;
+
+        partition_unwatch(&item->watch);
+        if (partition != NULL && item->backlog.readable_bytes > 0 && call->early_room_bytes > 0) {
+            update_totals(call, item, partition);
+            read_early(call, item, partition);
+        }
+    }
     call->is_watching = false;
     shard_call_finish(&call->base.call);
 }
@@ -72,6 +90,8 @@ static void watch_on_owner(struct shard_call *shard_call)
         /* A partition that is NULL has an error, which is urgent, so it is never watched. */
         if (!has_enough(call))
             partition_watch(partition, &item->watch);
+        else
+            read_early(call, item, partition);
     }
     if (shard_call->unserved != NULL)
         return;
@@ -147,6 +167,7 @@ static void start_round(struct fetch_wait *wait, int64_t missing_bytes)
         call->wait = wait;
         call->was_full = is_full(call);
         call->wanted_bytes = share_bytes == 0 ? 0 : call->found_bytes + share_bytes;
+        call->early_room_bytes = wait->options.early_bytes / wait->calls.shard_call_count;
         call->finish.run = stop_watching;
         each->returned = on_returned;
         shard_call_send(each, watch_on_owner);

@@ -32,10 +32,11 @@ struct fetch_call {
     int64_t wanted_bytes; /* it returns once found_bytes has reached this */
     int64_t found_bytes;
     bool found_urgent;
-    int64_t item_count; /* 0 until every item has a status */
-    int64_t full_count; /* of items that have reached their partition_max_bytes */
-    bool was_full;      /* every item had, when this round started */
-    bool is_watching;   /* every item has a status in this round, and the call has not left */
+    int64_t item_count;       /* 0 until every item has a status */
+    int64_t full_count;       /* of items that have reached their partition_max_bytes */
+    bool was_full;            /* every item had, when this round started */
+    bool is_watching;         /* every item has a status in this round, and the call has not left */
+    int64_t early_room_bytes; /* what it may still read as it leaves */
     struct task finish;
 };
 
@@ -46,6 +47,11 @@ struct fetch_wait_options {
     bool may_idle;
     /* Partitions that are not in the calls could add bytes, even once all that are in are full. */
     bool may_gain_partitions;
+    /*
+     * The owners read up to this many cached bytes in all as their calls leave, which saves a
+     * second trip. It must be 0 unless any record ends the wait.
+     */
+    int64_t early_bytes;
 };
 
 /* Zero it, add the items' calls to `calls`, and then call fetch_wait_start. */

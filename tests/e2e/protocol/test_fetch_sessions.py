@@ -1,6 +1,7 @@
 """A session's later fetches name only what has changed, and so do their replies."""
 
 import time
+from random import Random
 
 import pytest
 
@@ -15,10 +16,10 @@ ASLEEP_S = 0.6  # an idle partition is set aside after 0.4
 
 
 class Session:
-    def __init__(self, client, topic):
+    def __init__(self, client, topic, partitions=4):
         self.client = client
         self.id, self.epoch = 0, 0
-        self.first = self.fetch(topics=each_partition(topic, range(4), offset=0))
+        self.first = self.fetch(topics=each_partition(topic, range(partitions), offset=0))
         self.id = self.first.session_id
         assert self.id != 0
 
@@ -72,6 +73,22 @@ def test_a_record_ends_a_wait(idle, client, topic):
     assert idle.client.is_silent_for(0.05)
     client.append(topic, b"a", partition=1)
     assert news(idle.client.receive()) == {1: [b"a"]}
+
+
+def test_a_wide_session_gets_each_record_however_long_its_partition_was_quiet(broker, client):
+    client.create("wide", partitions=40)
+    session, ends, moved = Session(broker.connect(), "wide", 40), [0] * 40, []
+    for number, partition in enumerate(Random(1).choices([0, 0, 0, 1, 1, 2, 17, 39], k=40)):
+        value = b"%d" % number
+        if number % 2:
+            client.append("wide", value, partition=partition)
+        session.send(max_wait_ms=FOREVER_MS, min_bytes=1, topics=moved)
+        if not number % 2:
+            client.append("wide", value, partition=partition)
+        assert news(session.client.receive()) == {partition: [value]}
+        ends[partition] += 1
+        moved = one_partition("wide", partition, offset=ends[partition])
+    client.delete("wide")
 
 
 def test_a_forgotten_partition_is_left_out(idle, client, topic):
