@@ -36,7 +36,7 @@ static struct storage *create_storage(struct shard *shard, const struct recovery
         .shard = shard->index,
         .cache_bytes = config->cache_bytes / config->shard_count,
         .max_open_files = MAX(files / 2, 1),
-        .max_sending_files = files / 6, /* each also needs the two ends of a pipe */
+        .max_reading_descriptors = files / 2,
         .max_producer_states = config->max_producer_states / config->shard_count,
         .producer_expiration_ms = config->producer_id_expiration_ms,
         .retention_check_ms = config->retention_check_interval_ms,

@@ -243,6 +243,14 @@ int64_t tail_find(const struct tail *tail, int64_t relative_offset)
     return after > tail->first_mark ? tail->marks.items[after - 1].position : -1;
 }
 
+int64_t tail_find_time(const struct tail *tail, int64_t timestamp)
+{
+    size_t after =
+        FIRST_WHERE(i, tail->marks.count, tail->marks.items[i].earlier_max_timestamp >= timestamp);
+
+    return after > tail->first_mark ? tail->marks.items[after - 1].position : -1;
+}
+
 int64_t tail_batch_at(const struct tail *tail, int64_t position)
 {
     size_t after = marks_up_to(tail, position);

@@ -32,6 +32,8 @@ struct cache {
 struct batch_mark {
     int32_t relative_offset;
     int32_t position;
+    int64_t
+        earlier_max_timestamp; /* over the segment's batches before it, so time can be bisected */
 };
 
 /* One segment's cached bytes: a run that ends where the segment does. All zeroes is none. */
@@ -81,6 +83,11 @@ static inline bool tail_is_empty(const struct tail *tail)
 
 /* The position of the batch that holds an offset, or -1 if that batch is not cached. */
 int64_t tail_find(const struct tail *tail, int64_t relative_offset);
+/*
+ * The position of the segment's first batch to reach a timestamp, or -1 if that batch is not
+ * cached. Some batch of the segment must reach it.
+ */
+int64_t tail_find_time(const struct tail *tail, int64_t timestamp);
 /* The start of the last batch at or before a cached position, and of the first after it (or -1). */
 int64_t tail_batch_at(const struct tail *tail, int64_t position);
 int64_t tail_batch_after(const struct tail *tail, int64_t position);

@@ -173,6 +173,26 @@ bool index_has_checksum(struct index_reader *reader, uint32_t checksum)
            !reader->failed;
 }
 
+struct index index_load(struct index_reader *reader, uint32_t checksum)
+{
+    const struct index *index = reader->index;
+    int64_t size = index->file_bytes + index->pending_bytes;
+
+    if (size == 0)
+        return (struct index){0};
+
+    struct index loaded = {.pending_bytes = size, .pending = buffer_create(size)};
+
+    if (index->file_bytes > 0)
+        read_file(reader, loaded.pending->data, index->file_bytes, 0);
+    if (index->pending_bytes > 0)
+        memcpy(loaded.pending->data + index->file_bytes, index->pending->data,
+               index->pending_bytes);
+    if (reader->failed || checksum_extend(0, slice_of(loaded.pending->data, size)) != checksum)
+        index_free(&loaded);
+    return loaded;
+}
+
 void index_reader_close(struct index_reader *reader)
 {
     if (reader->file >= 0)

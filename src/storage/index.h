@@ -49,4 +49,6 @@ void index_read_entries(struct index_reader *reader, size_t first, size_t count,
 /* The checksum of the index's first `size_bytes`, which must end between two entries. */
 uint32_t index_checksum(struct index_reader *reader, int64_t size_bytes);
 bool index_has_checksum(struct index_reader *reader, uint32_t checksum);
+/* Returns a copy that is wholly in memory, or an empty one unless the index has the checksum. */
+struct index index_load(struct index_reader *reader, uint32_t checksum);
 void index_reader_close(struct index_reader *reader);

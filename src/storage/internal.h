@@ -60,7 +60,7 @@ struct segment {
     int64_t damaged_position; /* where that batch starts in the file */
 
     /* Only read/ uses these. */
-    struct shared_file *shared_file; /* NULL unless it has been spliced lately */
+    struct shared_file *shared_file; /* NULL unless it has been read lately */
     int64_t shared_ms;
     LIST_ENTRY(segment) sharing_link;
     TAILQ_ENTRY(segment) scrub_link; /* it is in the scrubber's queue while it is sealed */
@@ -198,11 +198,12 @@ struct storage {
     struct durations commit_times;
     int64_t uncounted_bytes; /* appended, but not yet added to the shared disk budget */
     int64_t evictable_logs;
-    int64_t writing_files;        /* the segment files that writers have open */
-    atomic_int sending_files;     /* the holds on this shard's shared files */
-    LIST_HEAD(, segment) sharing; /* the segments that have a shared_file */
-    int64_t in_flight;            /* disk operations and jobs */
-    bool room_wanted;             /* an append has been told to wait */
+    int64_t writing_files;          /* the segment files that writers have open */
+    atomic_int reading_descriptors; /* of its shared files, and of the pipes that they may need */
+    int64_t kept_index_bytes;       /* the most that its shared files may hold */
+    LIST_HEAD(, segment) sharing;   /* the segments that have a shared_file */
+    int64_t in_flight;              /* disk operations and jobs */
+    bool room_wanted;               /* an append has been told to wait */
 
     struct timer tick;
     struct timer retention;

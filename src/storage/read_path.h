@@ -19,9 +19,9 @@ void scrub_prioritize(struct segment *segment);
 void scrub_restart(struct segment *segment);
 void scrub_remove(struct segment *segment);
 
-/* Drops the descriptor that a segment keeps for splices. Reads that hold it keep it open. */
+/* Drops the descriptor that a segment keeps for lookups. Reads that hold it keep it open. */
 void segment_forget_file(struct segment *segment);
-/* Does so for the segments that have not been spliced from since a time. */
+/* Does so for the segments that have not been read since a time. */
 void storage_forget_files(struct storage *storage, int64_t since_ms);
 
 /* A snapshot of a segment, for a helper thread. The caller must hold the segment's log. */

@@ -97,6 +97,8 @@ static int open_file(struct disk *disk, const char *path, int flags)
         file = outcome(open(path, mode, permissions));
     if (file >= 0 && (flags & DISK_IN_ORDER))
         posix_fadvise(file, 0, 0, POSIX_FADV_SEQUENTIAL);
+    if (file >= 0 && (flags & DISK_NO_READ_AHEAD))
+        posix_fadvise(file, 0, 0, POSIX_FADV_RANDOM);
     if (file >= 0 && (flags & DISK_EVICT))
         posix_fadvise(file, 0, 0, POSIX_FADV_DONTNEED);
     if (file < 0 || !(flags & (DISK_LOCK | DISK_TRY_LOCK)))

@@ -171,11 +171,12 @@ static int add_descriptor(struct machine *machine, struct descriptor descriptor)
     return (int)machine->descriptors.count - 1;
 }
 
-/* The page cache must never see a segment that is being written directly. */
+/* The kernel must never read ahead in a segment that is being written directly. */
 static void check_not_being_written(const struct machine *machine, int node, int flags)
 {
     VECTOR_EACH(request, &machine->disk_requests)
-        CHECK(request->node != node || request->bytes == NULL || (flags & DISK_DIRECT));
+        CHECK(request->node != node || request->bytes == NULL ||
+              (flags & (DISK_DIRECT | DISK_NO_READ_AHEAD)));
 }
 
 static int open_file(struct disk *disk, const char *path, int flags)

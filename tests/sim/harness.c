@@ -41,7 +41,7 @@ static bool start_shard(struct harness *harness, struct harness_options options,
         .shard = index,
         .cache_bytes = options.cache_bytes,
         .max_open_files = options.max_open_files,
-        .max_sending_files = options.max_open_files,
+        .max_reading_descriptors = options.keeps_no_files ? 0 : 3 * options.max_open_files,
         .max_producer_states = recovery->max_producer_states,
         .producer_expiration_ms = INT64_MAX,
         .retention_check_ms = 500,
@@ -149,6 +149,10 @@ struct log_search harness_search(struct harness *harness, struct log *log, struc
     struct decompressor *decompressor = decompressor_create();
     struct awaited awaited = {.search = search};
 
+    if (log_search_cached(log, &awaited.search, decompressor)) {
+        decompressor_destroy(decompressor);
+        return awaited.search;
+    }
     awaited.search.done = on_searched;
     awaited.search.budget = search.timestamp % 2 == 1 ? &too_small : NULL;
     do {

@@ -14,6 +14,7 @@ struct harness_options {
     size_t folder_count;
     int64_t cache_bytes;
     int64_t max_open_files;
+    bool keeps_no_files; /* every lookup opens its files, and bisects the indexes in them */
     int64_t floor_bytes;
     struct cleaner_options cleaner;
 };

@@ -30,6 +30,8 @@ enum disk_open_flags {
     DISK_IN_ORDER = 1 << 5, /* it will be read sequentially, so read further ahead */
     DISK_EVICT = 1 << 6,    /* drop the file from the page cache, whose copy may be bad */
     DISK_PRIVATE = 1 << 7,  /* if it is created, only its owner may read it, whatever the umask */
+    /* Cache only the blocks that are read. The file may be taking direct writes after them. */
+    DISK_NO_READ_AHEAD = 1 << 8,
 };
 
 struct disk_status {

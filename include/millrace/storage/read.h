@@ -90,6 +90,12 @@ struct log_search {
     struct expensive_batch *expensive; /* private */
 };
 
+/*
+ * Answers from the summaries and the tail cache, without calling `done`, or returns false. It
+ * decompresses little, so a shard may call it for each partition of a request.
+ */
+MUST_CHECK bool log_search_cached(struct log *log, struct log_search *search,
+                                  struct decompressor *decompressor);
 /* Has a helper search the durable records, and then calls `done` from the loop. */
 void log_search(struct log *log, struct log_search *search);
 

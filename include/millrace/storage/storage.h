@@ -35,8 +35,8 @@ struct storage_options {
 
     /* Limits for this shard alone. */
     int64_t cache_bytes;
-    int64_t max_open_files;    /* segments being written */
-    int64_t max_sending_files; /* segments being spliced, each of which may need a pipe too */
+    int64_t max_open_files;          /* segments being written */
+    int64_t max_reading_descriptors; /* for segments that are being read, and for splices' pipes */
     int64_t max_producer_states;
 
     int64_t producer_expiration_ms;

@@ -3,10 +3,15 @@
 
 #include "validation.h"
 
+static void finish(struct time_lookup *lookup);
 static void on_searched(struct log_search *search);
 
 void time_lookup_start(struct time_lookup *lookup, struct log *log)
 {
+    if (log_search_cached(log, &lookup->search, lookup->lookups->owner->decompressor)) {
+        finish(lookup);
+        return;
+    }
     lookup->search.budget = &validation_shard_budget;
     lookup->search.done = on_searched;
     log_search(log, &lookup->search);

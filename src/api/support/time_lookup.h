@@ -37,7 +37,7 @@ struct time_lookup {
     STAILQ_ENTRY(time_lookup) link;
 };
 
-/* Calls `done` from the loop, with the result in `search`. */
+/* Calls `done`, at once if no file is needed, with the result in `search`. */
 void time_lookup_start(struct time_lookup *lookup, struct log *log);
 /* Ends a lookup that was to be restarted, without calling `done`. */
 void time_lookup_abandon(struct time_lookup *lookup);

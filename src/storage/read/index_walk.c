@@ -20,18 +20,82 @@ static struct path path_of(const struct segment_view *view, const char *extensio
     return segment_path(view->log_path, view->summary.base_offset, extension);
 }
 
-static void open_indexes(struct lookup *lookup)
-{
-    for (int kind = 0; kind < INDEX_KINDS; kind++)
-        lookup->indexes[kind] =
-            index_reader_open(&lookup->view->indexes[kind], kind, lookup->disk,
-                              path_of(lookup->view, index_extensions[kind]).text);
-}
-
 static void close_indexes(struct lookup *lookup)
 {
-    for (int kind = 0; kind < INDEX_KINDS; kind++)
+    for (int kind = 0; kind < INDEX_KINDS && lookup->has_opened_indexes; kind++) {
         index_reader_close(&lookup->indexes[kind]);
+        lookup->indexes[kind].failed = false;
+    }
+    lookup->has_opened_indexes = false;
+}
+
+/* An index that cannot be opened for want of descriptors or memory does not need rebuilding. */
+static bool open_indexes(struct lookup *lookup)
+{
+    lookup->has_opened_indexes = true;
+    for (int kind = 0; kind < INDEX_KINDS; kind++) {
+        const struct index *index = &lookup->view->indexes[kind];
+        struct index_reader *reader = &lookup->indexes[kind];
+
+        *reader = index_reader_open(
+            index, kind, lookup->disk,
+            index->file_bytes > 0 ? path_of(lookup->view, index_extensions[kind]).text : NULL);
+        if (reader->failed && is_shortage(-reader->file))
+            lookup->window.failure = reader->file;
+    }
+    if (is_shortage(-lookup->window.failure))
+        close_indexes(lookup);
+    return lookup->has_opened_indexes;
+}
+
+/* Indexes only grow, so a kept copy is current if it is as long as the view's. */
+static bool has_kept_indexes(const struct segment_view *view)
+{
+    bool is_current = view->shared_file != NULL;
+
+    for (int kind = 0; kind < INDEX_KINDS; kind++)
+        is_current = is_current && view->shared_file->indexes[kind].pending_bytes ==
+                                       view->summary.index_bytes[kind];
+    return is_current;
+}
+
+/* Loads small indexes for this lookup and later ones. Any that is damaged is left in its file. */
+static void keep_indexes(struct lookup *lookup)
+{
+    const struct summary *summary = &lookup->view->summary;
+    struct shared_file *file = lookup->view->shared_file;
+
+    if (file == NULL || summary->index_bytes[INDEX_OFFSET] + summary->index_bytes[INDEX_TIME] >
+                            file->index_limit_bytes)
+        return;
+    for (int kind = 0; kind < INDEX_KINDS; kind++) {
+        index_free(&file->indexes[kind]);
+        file->indexes[kind] = index_load(&lookup->indexes[kind], summary->index_checksums[kind]);
+    }
+}
+
+/* Opens the indexes at their first use, since a read from a segment's start needs none. */
+static bool need_indexes(struct lookup *lookup)
+{
+    struct segment_view *view = lookup->view;
+
+    if (lookup->has_opened_indexes)
+        return true;
+    if (!has_kept_indexes(view)) {
+        if (!open_indexes(lookup))
+            return false;
+        keep_indexes(lookup);
+        if (!has_kept_indexes(view))
+            return true;
+        close_indexes(lookup);
+        view->indexes_checked = true;
+    }
+    for (int kind = 0; kind < INDEX_KINDS; kind++) {
+        index_free(&view->indexes[kind]);
+        view->indexes[kind] = index_copy(&view->shared_file->indexes[kind]);
+    }
+    lookup->has_checked_indexes = true;
+    return open_indexes(lookup);
 }
 
 /* Rewrites the part that was in the file, in place: a checkpoint may be appending after it. */
@@ -96,7 +160,7 @@ static void rebuild_indexes(struct lookup *lookup)
         index_free(&view->indexes[kind]);
         view->indexes[kind] = rebuilt[kind];
     }
-    open_indexes(lookup);
+    CHECK(open_indexes(lookup)); /* they are in memory now */
 }
 
 static void check_indexes(struct lookup *lookup)
@@ -120,11 +184,15 @@ static int open_segment(const struct segment_view *view, struct disk *disk)
         return shared->descriptor;
 
     /*
-     * An unsealed segment is read directly. Read-ahead would otherwise leave zeroes in the page
-     * cache where direct writes are yet to land.
+     * Read-ahead in an unsealed segment would leave zeroes in the page cache where direct writes
+     * are yet to land. So it is read directly, or with no read-ahead.
      */
     int flags = view->sealed ? DISK_READ : DISK_DIRECT;
-    int file = disk->open(disk, path_of(view, "log").text, shared != NULL ? DISK_IN_ORDER : flags);
+
+    if (shared != NULL)
+        flags = view->sealed ? DISK_IN_ORDER : DISK_NO_READ_AHEAD;
+
+    int file = disk->open(disk, path_of(view, "log").text, flags);
 
     if (shared != NULL)
         shared->descriptor = MAX(file, -1);
@@ -153,15 +221,7 @@ bool lookup_open(struct lookup *lookup, struct segment_view *view, struct disk *
                      .summary = &view->summary,
                      .epochs = &view->epochs},
     };
-    open_indexes(lookup);
-    /* An index that cannot be opened for want of descriptors or memory does not need rebuilding. */
-    for (int kind = 0; kind < INDEX_KINDS; kind++)
-        if (lookup->indexes[kind].failed && is_shortage(-lookup->indexes[kind].file))
-            lookup->window.failure = lookup->indexes[kind].file;
-    if (lookup->window.failure == 0)
-        return true;
-    lookup_close(lookup, false);
-    return false;
+    return true;
 }
 
 enum read_status lookup_close(struct lookup *lookup, bool found)
@@ -266,6 +326,10 @@ static bool go_near_time(struct lookup *lookup, int64_t timestamp)
 /* An index that passed its check earlier may have been damaged since. */
 static bool go_near(struct lookup *lookup, bool (*go)(struct lookup *, int64_t), int64_t target)
 {
+    if (!need_indexes(lookup))
+        return false;
+    if (lookup->has_checked_indexes)
+        return go(lookup, target);
     if (lookup->view->indexes_checked && go(lookup, target))
         return true;
     window_retry(&lookup->window);
@@ -295,6 +359,8 @@ bool lookup_check_batch(struct lookup *lookup)
 
 bool go_to_offset(struct lookup *lookup, int64_t offset)
 {
+    if (offset <= lookup->view->summary.base_offset && lookup->view->indexes_checked)
+        return go_to_entry_before(lookup, 0);
     return go_near(lookup, go_near_offset, offset) && walk_to_offset(lookup, offset);
 }
 

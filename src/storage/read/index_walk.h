@@ -13,7 +13,8 @@ struct lookup {
     struct disk *disk;
     struct window window;
     struct index_reader indexes[INDEX_KINDS];
-    bool has_checked_indexes; /* in this lookup, and not only in an earlier one */
+    bool has_opened_indexes;
+    bool has_checked_indexes; /* in this lookup, or as they were loaded into memory */
     struct verifier verifier;
     struct log_search *search; /* only in a lookup by time */
     /* The batch that a walk has reached. Only its offsets have been checked. */

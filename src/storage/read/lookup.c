@@ -115,11 +115,23 @@ static bool is_at_end(const struct lookup *lookup)
            batch_last_offset(&lookup->batch) >= lookup->view->end_offset;
 }
 
+static bool can_splice(const struct segment_view *view)
+{
+    return view->may_splice && view->shared_file != NULL;
+}
+
 static bool read_batches(struct lookup *lookup, int64_t offset, struct log_read *read)
 {
     struct segment_view *view = lookup->view;
 
     stop_at_end_offset(lookup);
+    /*
+     * Bytes that will be copied come in the same read as the walk to the first of them. A large
+     * read does so only from the segment's start, since a walk may begin a large batch earlier.
+     */
+    if (read->max_bytes < SPLICE_MIN_BYTES ||
+        (!can_splice(view) && offset <= view->summary.base_offset))
+        lookup->window.read_ahead_bytes += read->max_bytes;
     if (!go_to_offset(lookup, offset))
         return false;
     if (!is_at_end(lookup) && read->isolation != ISOLATION_FOLLOWER && !skip_empty_batches(lookup))
@@ -135,7 +147,7 @@ static bool read_batches(struct lookup *lookup, int64_t offset, struct log_read 
 
     int64_t limit =
         MIN(lookup->position + MAX(read->max_bytes, lookup->batch.size_bytes), view->durable_bytes);
-    bool may_splice = view->shared_file != NULL && limit - lookup->position >= SPLICE_MIN_BYTES;
+    bool may_splice = can_splice(view) && limit - lookup->position >= SPLICE_MIN_BYTES;
 
     /* If the splice's check passes no batch, a plain read finds out why. */
     view->damaged_offset = lookup->batch.base_offset;

@@ -25,7 +25,8 @@ struct segment_view {
     bool rolled;          /* it is not the active segment */
     bool sealed;
     bool followed;                   /* a later segment has records that this reader may see */
-    struct shared_file *shared_file; /* if it is set, a large read returns a range of the file */
+    struct shared_file *shared_file; /* NULL if the lookup must open and close the file itself */
+    bool may_splice;                 /* with a shared file, a large read returns a range of it */
 
     /* The lookup sets these. */
     bool indexes_checked; /* if it starts false, the lookup checks them and may rebuild them */

@@ -8,6 +8,12 @@
 #include "storage/files.h"
 #include "storage/write_path.h"
 
+/*
+ * A smaller read of an unsealed segment goes through the page cache, which may spare it the disk.
+ * A larger one is direct, which spares it a copy.
+ */
+enum { DIRECT_MIN_BYTES = 512 * KIB };
+
 struct read_job {
     struct job job;
     struct log *log;
@@ -20,7 +26,7 @@ struct read_job {
 
 void log_bytes_release(struct log_bytes *bytes, struct disk *disk)
 {
-    shared_file_release(bytes->file, disk);
+    shared_file_release(bytes->file, true, disk);
     pieces_release(&bytes->pieces);
     VECTOR_FREE(&bytes->aborted);
     *bytes = (struct log_bytes){0};
@@ -270,7 +276,8 @@ static void on_read(struct job *base)
     if (read->bytes.pieces.count > 0 && read->bytes.pieces.items[0].buffer == NULL)
         read->bytes.file = job->view.shared_file;
     else
-        shared_file_release(job->view.shared_file, job->log->shard_folder->storage->disk);
+        shared_file_release(job->view.shared_file, job->view.may_splice,
+                            job->log->shard_folder->storage->disk);
     read->status = conclude(job, read->status);
 
     /* The segment had only empty batches left, so the read goes on in the next one. */
@@ -298,8 +305,11 @@ static void read_from(struct log *log, int64_t offset, struct log_read *read)
     job->job = (struct job){.work = read_stored, .done = on_read};
     job->read = read;
     job->offset = offset;
-    if (!read->in_memory && segment->sealed)
+    job->view.may_splice = !read->in_memory && segment->sealed;
+    if (job->view.may_splice)
         job->view.shared_file = segment_share_file(segment);
+    else if (segment->sealed || read->max_bytes < DIRECT_MIN_BYTES)
+        job->view.shared_file = segment_keep_file(segment);
     storage_start_job(storage, HELPER_READS, &job->job);
 }
 
@@ -328,7 +338,7 @@ static int64_t max_timestamp_from(const struct log *log, int64_t offset)
     return largest;
 }
 
-static const struct segment *find_by_time(const struct log *log, int64_t offset, int64_t timestamp)
+static struct segment *find_by_time(const struct log *log, int64_t offset, int64_t timestamp)
 {
     struct segment *const *segments = log->segments.items;
     size_t count = log->segments.count;
@@ -360,6 +370,7 @@ static void on_searched(struct job *base)
     struct log *log = job->log;
     bool looked = job->view.log_path != NULL;
 
+    shared_file_release(job->view.shared_file, false, log->shard_folder->storage->disk);
     if (looked)
         search->status = conclude(job, search->status);
     if (search->found_offset >= 0 && search->found_offset < log->start_offset)
@@ -386,22 +397,70 @@ static void on_searched(struct job *base)
         search->done(search);
 }
 
-static void search_from(struct log *log, int64_t offset, struct log_search *search)
+/* Clears the result, and returns the first segment from an offset on that may hold the answer. */
+static struct segment *begin_search(const struct log *log, int64_t offset,
+                                    struct log_search *search)
 {
     if (search->largest)
         search->timestamp = MAX(max_timestamp_from(log, offset), 0);
     CHECK(search->timestamp >= 0);
+    search->status = READ_OK;
+    search->found_offset = search->found_timestamp = search->leader_epoch = -1;
+    return find_by_time(log, offset, search->timestamp);
+}
 
-    const struct segment *segment = find_by_time(log, offset, search->timestamp);
+static void search_from(struct log *log, int64_t offset, struct log_search *search)
+{
+    struct segment *segment = begin_search(log, offset, search);
     struct read_job *job = new_job(log, segment, log->durable_offset);
 
     if (segment != NULL && search->largest)
         job->later_max_timestamp = max_timestamp_from(log, segment->summary.end_offset);
-    search->status = READ_OK;
-    search->found_offset = search->found_timestamp = search->leader_epoch = -1;
     job->job = (struct job){.work = search_stored, .done = on_searched};
     job->search = search;
+    if (segment != NULL)
+        job->view.shared_file = segment_keep_file(segment);
     storage_start_job(log->shard_folder->storage, HELPER_READS, &job->job);
+}
+
+bool log_search_cached(struct log *log, struct log_search *search,
+                       struct decompressor *decompressor)
+{
+    static const struct batch_budget budget = {.effort = 256 * KIB, .held_bytes = 256 * KIB};
+
+    log_check_owner(log);
+
+    const struct segment *segment = begin_search(log, log->start_offset, search);
+
+    if (segment == NULL)
+        return true;
+
+    /* The segment's durable batches reach the timestamp, so the first that does is durable. */
+    int64_t start = tail_find_time(&segment->tail, search->timestamp);
+
+    if (start < 0)
+        return false;
+    CHECK(start < segment->durable_bytes);
+
+    int64_t next = tail_batch_after(&segment->tail, start);
+    int64_t size = (next >= 0 ? next : segment->summary.size_bytes) - start;
+
+    if (size > budget.effort)
+        return false;
+
+    uint8_t *batch = memory_allocate(size);
+    struct time_search attempt = {
+        .from_offset = log->start_offset, .timestamp = search->timestamp, .budget = &budget};
+
+    tail_copy(&segment->tail, start, start + size, batch);
+    /* If the record has been deleted, the helper looks further. */
+    if (batch_find_time(decompressor, slice_of(batch, size), &attempt) && attempt.found) {
+        search->found_offset = attempt.found_offset;
+        search->found_timestamp = attempt.max_timestamp;
+        search->leader_epoch = batch_header_read(batch).leader_epoch;
+    }
+    free(batch);
+    return search->found_offset >= 0;
 }
 
 void log_search(struct log *log, struct log_search *search)

@@ -97,7 +97,8 @@ static void add_batch(struct segment *segment, const struct batch_header *batch,
     struct writer *writer = segment_touch(segment);
     struct batch_mark mark = {.relative_offset =
                                   (int32_t)(batch->base_offset - summary->base_offset),
-                              .position = (int32_t)summary->size_bytes};
+                              .position = (int32_t)summary->size_bytes,
+                              .earlier_max_timestamp = summary->max_timestamp};
 
     CHECK(!segment->sealed && batch->base_offset == summary->end_offset);
     if (tail_is_empty(&segment->tail))

@@ -322,3 +322,17 @@ def test_files_that_were_set_aside_go_with_their_offsets(launch):
     Admin(broker).set("t", {"retention.bytes": 1500})
     broker.stop()
     assert {path.name for path in partition.folder.glob("*.log.*")} == set(kept)
+
+
+def test_lookups_in_an_active_segment_see_what_is_written_after_them(launch):
+    """A lookup leaves the last block in the page cache, and a direct write then replaces it."""
+    broker = launch()
+    client = broker.connect()
+    client.create("events")
+    now = now_ms()
+    values = [b"%d" % number * 300 for number in range(5)]
+    for offset, value in enumerate(values):
+        client.append("events", Record(value, timestamp=now + offset))
+        client = broker.restart()
+        assert client.offset_at("events", now + offset) == offset
+        assert client.values("events") == values[: offset + 1]
