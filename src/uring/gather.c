@@ -16,8 +16,10 @@
 #include <sys/epoll.h>
 
 enum {
-    /* With fewer arrivals than this in two periods, waiting would seldom join any two of them. */
-    BUSY_ARRIVALS = 3,
+    /* With fewer arrivals than this in a period, waiting would save too little. */
+    BUSY_ARRIVALS = 2,
+    /* That rate is averaged over about this many periods. */
+    AVERAGED_PERIODS = 4,
     EVENTS_AT_ONCE = 256,
 };
 
@@ -50,12 +52,10 @@ static int64_t release_ready(struct gathering *gathering)
 
 static void count_arrivals(struct gathering *gathering, int64_t period, int64_t count)
 {
-    if (period != gathering->period) {
-        gathering->earlier_arrivals = period == gathering->period + 1 ? gathering->arrivals : 0;
-        gathering->arrivals = 0;
-        gathering->period = period;
-    }
-    gathering->arrivals += count;
+    for (; gathering->period < period && gathering->arrival_rate > 0.01; gathering->period++)
+        gathering->arrival_rate -= gathering->arrival_rate / AVERAGED_PERIODS;
+    gathering->period = period;
+    gathering->arrival_rate += (double)count / AVERAGED_PERIODS;
 }
 
 static void watch_set(struct ring *ring)
@@ -85,7 +85,7 @@ static void on_due(struct completion *completion, int result, unsigned flags)
 
     (void)result, (void)flags;
     count_arrivals(gathering, period, release_ready(gathering));
-    if (gathering->arrivals + gathering->earlier_arrivals >= BUSY_ARRIVALS)
+    if (gathering->arrival_rate >= BUSY_ARRIVALS)
         sleep_until(ring, (period + 1) * gathering->period_ns);
     else
         watch_set(ring);

@@ -33,9 +33,8 @@ struct gathering {
     struct completion due;
     struct __kernel_timespec deadline;
     int64_t period_ns;
-    int64_t period; /* the number of the one that `arrivals` counts */
-    int64_t arrivals;
-    int64_t earlier_arrivals; /* in the period before */
+    int64_t period;      /* the number of the one in which the set was last read */
+    double arrival_rate; /* for each period, as a moving average */
 };
 
 struct ring {

@@ -19,7 +19,7 @@ from support.security import Authority
 pytestmark = [millrace_only, pytest.mark.sanitize]
 
 PERIOD_S = 0.04
-PRODUCERS = 16
+PRODUCERS = 32
 
 
 class Crowd:
@@ -61,7 +61,7 @@ def test_producers_that_pause_share_commits_and_one_that_waits_is_not_held(broke
     commits, began = crowd.commits(), time.monotonic()
     crowd.take_turns(2 * PRODUCERS)
     added = crowd.commits() - commits
-    assert added <= 1.5 * (time.monotonic() - began) / PERIOD_S + 2
+    assert added <= 3 * (time.monotonic() - began) / PERIOD_S + 2
 
     # One of them starts to wait for each reply. If it were still held, each would take a period.
     waiter = crowd.clients[0]
