@@ -10,10 +10,12 @@ enum kafka_error partition_check_follower(const struct partition *partition, int
     int32_t epoch = MAX(in->current_leader_epoch, -1);
     enum kafka_error error = partition_check(partition, epoch);
 
-    if (error == KAFKA_NONE &&
-        (epoch < 0 || partition_entry(partition->leader->state, follower_id) == NULL))
+    if (error != KAFKA_NONE)
+        return error;
+    CHECK(partition != NULL && partition->leader != NULL);
+    if (epoch < 0 || partition_entry(partition->leader->state, follower_id) == NULL)
         return KAFKA_UNKNOWN_LEADER_EPOCH;
-    return error;
+    return KAFKA_NONE;
 }
 
 bool partition_follower_diverges(const struct partition *partition,
