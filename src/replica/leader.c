@@ -39,6 +39,7 @@ static void check_invariants(const struct leader *leader)
 {
     /* Invariant 2: the leader's own copy counts only as far as it is durable. */
     CHECK(leader->high_watermark <= leader->durable_offset);
+    CHECK(leader->acknowledged_offset <= leader->durable_offset);
     /* Invariant 3: a proposal is kept exactly as long as it could still be stored. */
     CHECK(leader->proposal == NULL || leader->proposal->revision == leader->state->revision);
 }
@@ -302,8 +303,17 @@ bool leader_hand_over(struct leader *leader, struct handover handover, int64_t n
 {
     if (leader->handover_ms < 0 || leader->proposal != NULL)
         return false;
+
+    int64_t offset = handover_offset(leader, handover, now_ms);
+
+    /*
+     * The followers may have flushed records that the leader has not. Their appends would fail if
+     * it handed over now, and a producer without idempotence would store them twice (invariant 19).
+     */
+    if (leader->durable_offset < offset)
+        return false;
     VECTOR_EACH(follower, leader)
-        if (acknowledged_in(leader->state, follower) < handover_offset(leader, handover, now_ms))
+        if (acknowledged_in(leader->state, follower) < offset)
             return false;
 
     const struct replica_entry *successor = partition_successor(leader->state);

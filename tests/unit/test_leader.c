@@ -193,6 +193,19 @@ static void a_handover_waits_until_the_isr_has_the_whole_log(void **state)
     assert_null(partition_successor(leader->proposal));
 }
 
+static void a_handover_waits_for_the_leaders_own_flush(void **state)
+{
+    (void)state;
+    lead(3, (struct leader_start){0, 10});
+    name_successor(2);
+    fetch(2, 12);
+    fetch(3, 12);
+    assert_false(hand_over(12, false));
+    leader_take_durable_offset(leader, 12, now_ms);
+    assert_int_equal(leader->high_watermark, 12);
+    assert_true(hand_over(12, false));
+}
+
 static void a_slow_handover_lets_appends_in_but_waits_for_what_was_acknowledged(void **state)
 {
     (void)state;
@@ -279,6 +292,7 @@ int main(void)
         TEST(a_follower_joins_only_in_its_present_run),
         TEST(a_later_run_cannot_acknowledge_for_an_earlier_one),
         TEST(a_handover_waits_until_the_isr_has_the_whole_log),
+        TEST(a_handover_waits_for_the_leaders_own_flush),
         TEST(a_slow_handover_lets_appends_in_but_waits_for_what_was_acknowledged),
         TEST(a_hung_disk_holds_a_handover_up_only_briefly),
         TEST(a_stopping_leader_disqualifies_replicas_that_lack_acknowledged_records),

@@ -5,7 +5,7 @@
  *
  * The high watermark only rises. It never passes the leader's own durable offset, nor that of
  * any follower in the stored ISR or in a proposed one, and it stands still while the stored ISR
- * is below min.insync.replicas.
+ * is below min.insync.replicas. A follower may be ahead of the leader's durable offset.
  *
  * The machine cannot change the ISR itself. It makes a proposal, one at a time, which the
  * caller has to get stored. It learns the outcome from the next state that it is given.

@@ -3,8 +3,8 @@
  *
  * Always: first <= start <= durable <= end (see struct log_offsets). An append takes offsets at the
  * end. They become durable once this broker has stored them as the topic's `durability` asks, and
- * only then can anyone read them. Durable is not what Kafka calls committed: that also takes the
- * other replicas, and is tracked by the high watermark (replication.h).
+ * until then only a follower can read them. Durable is not what Kafka calls committed: that also
+ * takes the other replicas, and is tracked by the high watermark (replication.h).
  */
 #pragma once
 

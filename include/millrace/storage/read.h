@@ -1,4 +1,4 @@
-/* Reads a log's durable records. Only the owning shard may call it, except where noted. */
+/* Reads a log's records. Only the owning shard may call it, except where noted. */
 #pragma once
 
 #include "millrace/record/reader.h"
@@ -8,7 +8,7 @@
 enum log_isolation {
     ISOLATION_HIGH_WATERMARK, /* a read_uncommitted consumer */
     ISOLATION_LAST_STABLE,    /* a read_committed consumer: up to the last stable offset */
-    ISOLATION_FOLLOWER,       /* every durable batch, even those that have no records */
+    ISOLATION_FOLLOWER,       /* every batch, even one that is empty or not durable yet */
 };
 
 /* An entry of a Fetch response's `aborted_transactions`. */
@@ -55,7 +55,7 @@ struct log_backlog log_backlog(const struct log *log, int64_t offset, int64_t li
                                enum log_isolation isolation);
 
 struct log_read {
-    int64_t offset; /* from the start offset to below the durable offset */
+    int64_t offset; /* one for which log_backlog has just found readable bytes */
     int64_t max_bytes;
     bool at_least_one; /* return the first batch whatever its size */
     bool in_memory;    /* give buffers, never part of a file */

@@ -66,7 +66,7 @@ static void update_follower_status(struct fetch_item *item, const struct partiti
     int64_t room = partition_throttle_room(partition, item->reader->broker_id);
 
     item->leader_log =
-        (struct fetch_response_log){.end_offset = log_offsets(partition->log).durable,
+        (struct fetch_response_log){.end_offset = log_offsets(partition->log).end,
                                     .tombstone_offset = partition->tombstone_offset,
                                     .deleted_offset = partition->leader->deleted_offset};
     item->out->leader_log = &item->leader_log;

@@ -169,6 +169,13 @@ bool appends_are_waiting(const struct partition *partition)
            !TAILQ_EMPTY(&appends->awaiting_followers);
 }
 
+/* Wakes the followers' fetches, so that their flushes overlap the leader's (invariant 19). */
+static void offer_to_followers(struct partition *partition)
+{
+    if (partition->leader->count > 0)
+        partition_notify(partition);
+}
+
 static void await_acks(struct partition *partition, struct partition_append *append)
 {
     if (!try_finish(partition, append))
@@ -195,6 +202,8 @@ static void append_own(struct partition *partition, struct partition_append *app
     append->has_landed = true;
     append->result =
         (struct append){.status = APPEND_NEW, .end_offset = log_offsets(partition->log).end};
+    if (append->own_bytes > 0)
+        offer_to_followers(partition);
     await_acks(partition, append);
 }
 
@@ -246,6 +255,7 @@ static void append_now(struct partition *partition, struct partition_append *app
             load_i32(append->batch + BATCH_AT_LENGTH) + BATCH_PREFIX_BYTES;
         partition->counters.produced_records +=
             append->result.end_offset - append->result.base_offset;
+        offer_to_followers(partition);
     }
     /*
      * The missing batches may have gone to a new leader. Some clients never recover from

@@ -10,8 +10,16 @@ enum {
     PARTITIONS_PER_FETCH = 10000,
     BACKOFF_MIN_MS = 10,
     BACKOFF_MAX_MS = 500,
-    /* The longest that a partition on a slow or full disk may hold up the fetcher's others. */
-    STORING_MAX_MS = 2000,
+    /*
+     * The longest that the next fetch waits for any of the last one's records to become durable. A
+     * partition that it leaves out needs an extra round trip, so this is longer than a usual flush.
+     */
+    STORING_MAX_MS = 5,
+    /*
+     * The longest that a reply waits for room in the storage. Records that find none have to be
+     * fetched again, so this is longer than the usual pause of a shard under full load.
+     */
+    ROOM_MAX_MS = 100,
 };
 
 static void wake(struct fetcher *fetcher)
@@ -87,12 +95,52 @@ static void on_delay_over(struct timer *timer)
     move_all(&fetcher->delayed, &fetcher->changed);
 }
 
+void fetcher_acknowledge_partition(struct partition *partition)
+{
+    struct partition_fetch_state *state = fetch_state_of(partition);
+    struct fetcher *fetcher = state->fetcher;
+
+    /*
+     * A slow partition does not end the wait for the storing ones. If it did, the two groups would
+     * take turns at the disk for good, and never share a group commit again.
+     */
+    if (state->queue == &fetcher->slow)
+        fetcher->has_new_partitions = true;
+    else
+        timer_stop(fetcher->shard->loop, &fetcher->storing_deadline);
+    fetcher_move_partition(partition, &fetcher->changed);
+}
+
 static void on_storing_too_long(struct timer *timer)
 {
-    struct fetcher *fetcher = CONTAINER_OF(timer, struct fetcher, storing_deadline);
+    wake(CONTAINER_OF(timer, struct fetcher, storing_deadline));
+}
 
-    while (!TAILQ_EMPTY(&fetcher->storing))
-        fetcher_delay_partition(&TAILQ_FIRST(&fetcher->storing)->partition);
+static void on_no_room_for_too_long(struct timer *timer)
+{
+    struct fetcher *fetcher = CONTAINER_OF(timer, struct fetcher, room_deadline);
+
+    fetcher->is_past_room_deadline = true;
+    wake(fetcher);
+}
+
+/* The session still has their old offsets, so the leader would send the same records again. */
+static void leave_out_storing(struct fetcher *fetcher)
+{
+    while (!TAILQ_EMPTY(&fetcher->storing)) {
+        struct partition *partition = &TAILQ_FIRST(&fetcher->storing)->partition;
+
+        remove_from_session(partition);
+        fetcher_move_partition(partition, &fetcher->slow);
+    }
+}
+
+static bool waits_for_storing(const struct fetcher *fetcher)
+{
+    bool has_others = !TAILQ_EMPTY(&fetcher->unchanged) || !TAILQ_EMPTY(&fetcher->changed);
+
+    return !TAILQ_EMPTY(&fetcher->storing) &&
+           (timer_is_running(&fetcher->storing_deadline) || !has_others);
 }
 
 static void clear_forgotten(struct fetcher *fetcher)
@@ -115,6 +163,7 @@ static void disconnect(struct fetcher *fetcher)
     peer_client_close(&fetcher->client);
     fetcher->is_fetching = fetcher->has_reply = fetcher->has_interrupted_fetch = false;
     fetcher->session_id = fetcher->session_epoch = 0;
+    timer_stop(fetcher->shard->loop, &fetcher->room_deadline);
     clear_forgotten(fetcher);
     move_all(&fetcher->unchanged, &fetcher->changed);
     mark_out_of_session(&fetcher->changed);
@@ -159,7 +208,7 @@ static void on_replied(struct peer_client *client)
     fetcher->session_epoch = fetcher->session_epoch % INT32_MAX + 1;
     fetcher->reconnect_ms = 0;
     fetcher->topic_index = fetcher->partition_index = 0;
-    fetcher->has_taken_batch = false;
+    fetcher->has_taken_batch = fetcher->is_past_room_deadline = false;
     fetcher->has_reply = true;
     fetcher->reply_wall_ms = loop_wall_ms(fetcher->shard->loop);
     wake(fetcher);
@@ -206,6 +255,7 @@ static void send_fetch(struct fetcher *fetcher)
     struct fetch_request request = fetch_request_defaults();
     struct arena arena = {0};
 
+    leave_out_storing(fetcher);
     /*
      * The first fetch on a connection names no partition. It is small enough to be let in when the
      * leader is short of memory, and the leader then knows the connection as a follower's, which
@@ -260,17 +310,24 @@ static bool take_topic(struct fetcher *fetcher, const struct fetch_response_topi
 
 static void take_reply(struct fetcher *fetcher)
 {
+    struct loop *loop = fetcher->shard->loop;
+
     for (; fetcher->topic_index < fetcher->reply.responses.count;
-         fetcher->topic_index++, fetcher->partition_index = 0)
-        if (!take_topic(fetcher, &fetcher->reply.responses.items[fetcher->topic_index]))
-            return;
+         fetcher->topic_index++, fetcher->partition_index = 0) {
+        if (take_topic(fetcher, &fetcher->reply.responses.items[fetcher->topic_index]))
+            continue;
+        if (!timer_is_running(&fetcher->room_deadline))
+            timer_start(loop, &fetcher->room_deadline, ROOM_MAX_MS);
+        return;
+    }
+    timer_stop(loop, &fetcher->room_deadline);
     /* The backoff decays while no partition is delayed. */
     if (!timer_is_running(&fetcher->delay))
         fetcher->delay_ms /= 2;
     fetcher->has_reply = fetcher->is_fetching = false;
     peer_client_next(&fetcher->client);
     if (!TAILQ_EMPTY(&fetcher->storing))
-        timer_start(fetcher->shard->loop, &fetcher->storing_deadline, STORING_MAX_MS);
+        timer_start(loop, &fetcher->storing_deadline, STORING_MAX_MS);
 }
 
 static void destroy(struct fetcher *fetcher)
@@ -294,7 +351,8 @@ static void advance(struct task *task)
     if (fetcher->has_reply)
         take_reply(fetcher);
     if (TAILQ_EMPTY(&fetcher->unchanged) && TAILQ_EMPTY(&fetcher->changed) &&
-        TAILQ_EMPTY(&fetcher->storing) && TAILQ_EMPTY(&fetcher->delayed)) {
+        TAILQ_EMPTY(&fetcher->storing) && TAILQ_EMPTY(&fetcher->slow) &&
+        TAILQ_EMPTY(&fetcher->delayed)) {
         destroy(fetcher);
         return;
     }
@@ -305,7 +363,7 @@ static void advance(struct task *task)
     }
     if (timer_is_running(&fetcher->reconnect) || !peer_client_open(client) || fetcher->has_reply)
         return;
-    if (!fetcher->is_fetching && TAILQ_EMPTY(&fetcher->storing)) {
+    if (!fetcher->is_fetching && !waits_for_storing(fetcher)) {
         send_fetch(fetcher);
     } else if (fetcher->is_fetching && fetcher->has_new_partitions &&
                !fetcher->has_interrupted_fetch && fetcher->session_id != 0) {
@@ -331,6 +389,7 @@ static struct fetcher *find_or_create(struct shard *shard, int32_t leader_id)
         .shard = shard,
         .advance.run = advance,
         .storing_deadline.fire = on_storing_too_long,
+        .room_deadline.fire = on_no_room_for_too_long,
         .delay.fire = on_delay_over,
         .reconnect.fire = on_reconnect,
         .client = {.shard = shard,
@@ -343,6 +402,7 @@ static struct fetcher *find_or_create(struct shard *shard, int32_t leader_id)
     TAILQ_INIT(&fetcher->unchanged);
     TAILQ_INIT(&fetcher->changed);
     TAILQ_INIT(&fetcher->storing);
+    TAILQ_INIT(&fetcher->slow);
     TAILQ_INIT(&fetcher->delayed);
     TAILQ_INSERT_TAIL(&partitions_of(shard)->fetchers, fetcher, link);
     return fetcher;

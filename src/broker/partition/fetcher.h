@@ -1,7 +1,8 @@
 /*
  * A fetcher copies all of one shard's partitions that have the same leader. It has one connection
  * and one fetch session (KIP-227), and sends one fetch at a time. A fetch's offsets acknowledge the
- * records below them, so the next is sent only when the last one's records are durable.
+ * records below them, so the next is sent when records of the last one have become durable. It
+ * leaves out the partitions that are still storing theirs, so that they hold up no others.
  *
  * This header joins fetcher.c, which runs the connection and the session, to follower.c, which
  * applies a reply to one partition.
@@ -20,8 +21,9 @@ struct fetcher {
     struct partition_list unchanged; /* the leader's session has their current offsets */
     struct partition_list changed;   /* the next fetch will name them */
     struct partition_list storing;   /* what they were sent is not durable yet */
+    struct partition_list slow;      /* the same, but out of the session and not waited for */
     struct partition_list delayed;   /* out of the session, after an error or for the throttle */
-    struct timer storing_deadline;
+    struct timer storing_deadline;   /* runs while the next fetch waits for the storing ones */
     struct timer delay;
     int64_t delay_ms;
 
@@ -40,6 +42,8 @@ struct fetcher {
 
     /* The reply that is being applied. That pauses whenever the storage has no room. */
     bool has_reply;
+    struct timer room_deadline;
+    bool is_past_room_deadline; /* it pauses no more, and delays the partitions without room */
     struct fetch_response reply;
     int64_t reply_wall_ms; /* when it arrived */
     size_t topic_index;    /* these two say where to resume */
@@ -51,6 +55,8 @@ struct fetcher {
 
 /* Moves a partition to one of its fetcher's lists, or to none, and wakes the fetcher. */
 void fetcher_move_partition(struct partition *partition, struct partition_list *queue);
+/* What a storing or slow partition was sent is durable now, so the leader is to be told. */
+void fetcher_acknowledge_partition(struct partition *partition);
 /* Takes a partition out of the session, and tries it again after a backoff. */
 void fetcher_delay_partition(struct partition *partition);
 

@@ -64,10 +64,12 @@ void partition_follower_take_log_change(struct partition *partition)
     struct partition_fetch_state *state = fetch_state_of(partition);
     struct fetcher *fetcher = state->fetcher;
 
+    if ((state->queue == &fetcher->storing || state->queue == &fetcher->slow) &&
+        !is_storing(partition))
+        fetcher_acknowledge_partition(partition);
     /* The leader has to hear of compaction too, since it keeps tombstones until it does. */
-    if ((state->queue == &fetcher->storing && !is_storing(partition)) ||
-        (state->queue == &fetcher->unchanged &&
-         state->reported_clean_offset != clean_offset_of(partition)))
+    if (state->queue == &fetcher->unchanged &&
+        state->reported_clean_offset != clean_offset_of(partition))
         fetcher_move_partition(partition, &fetcher->changed);
 }
 
@@ -237,9 +239,9 @@ static bool take_records(struct partition *partition, struct fetch_response_part
     while (in->records.bytes.size > 0 && result == COPY_APPEND) {
         enum log_room room = log_room(partition->log);
 
-        if (room == LOG_ROOM_LATER)
+        if (room == LOG_ROOM_LATER && !fetcher->is_past_room_deadline)
             return false;
-        /* A full or failed disk may stay so, and must not hold up the other partitions. */
+        /* A slow, full or failed disk may stay so, and must not hold up the other partitions. */
         if (room != LOG_ROOM_NOW) {
             fetcher_delay_partition(partition);
             return true;

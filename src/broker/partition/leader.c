@@ -74,6 +74,8 @@ void partition_leader_take_log_change(struct partition *partition)
                                    now_ms(partition));
     update_offsets(partition);
     appends_check(partition);
+    /* The followers may have flushed first, so that a handover was waiting only for this disk. */
+    try_to_hand_over(partition);
     partition_notify(partition);
 }
 
@@ -86,6 +88,8 @@ void partition_leader_take_fetch(struct partition *partition, const struct follo
     CHECK(loop_is_current(partition->shard->loop));
     /* Invariant 1: the fetch was checked against the epoch that the state machine is for. */
     CHECK(partition->leader->state->leader_epoch == partition->leader_epoch);
+    /* Invariant 19: a follower may be ahead of this broker's disk, but never of its log. */
+    CHECK(fetch->offset <= log_offsets(partition->log).end);
     if (leader_take_fetch(partition->leader, fetch, now_ms(partition)))
         alter_partition_send(partition, partition->leader->proposal);
     try_to_hand_over(partition);

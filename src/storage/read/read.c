@@ -49,15 +49,16 @@ static int64_t end_for(const struct log *log, enum log_isolation isolation)
 {
     if (isolation == ISOLATION_LAST_STABLE)
         return log_stable_offset(log);
-    return isolation == ISOLATION_FOLLOWER ? log->durable_offset : log_readable_end(log);
+    return isolation == ISOLATION_FOLLOWER ? log_offsets(log).end : log_readable_end(log);
 }
 
 /* The position at which the batches below `end_offset` end. An earlier batch must be cached. */
 static int64_t cached_end(const struct segment *segment, int64_t end_offset)
 {
-    return end_offset < MIN(segment->summary.end_offset, segment->log->durable_offset)
-               ? find_cached(segment, end_offset)
-               : segment->durable_bytes;
+    if (end_offset >= segment->summary.end_offset)
+        return segment->summary.size_bytes;
+    return end_offset == segment->log->durable_offset ? segment->durable_bytes
+                                                      : find_cached(segment, end_offset);
 }
 
 /* Whether the cached batch at a position has no records, like those that fill a follower's gaps. */
@@ -81,11 +82,15 @@ struct log_backlog log_backlog(const struct log *log, int64_t offset, int64_t li
     const struct segment *segment = log_find_segment(log, offset);
 
     /* The offset is in a segment that was lost, and nothing readable follows it yet. */
-    if (segment == NULL || segment->durable_bytes == 0 ||
-        segment->summary.base_offset >= end_offset)
+    if (segment == NULL || segment->summary.base_offset >= end_offset)
         return (struct log_backlog){0};
 
     int64_t position = find_cached(segment, offset);
+
+    /* A batch that is not durable is read only from the cache. If it was evicted, it must wait. */
+    if (position < 0 && MAX(offset, segment->summary.base_offset) >= log->durable_offset)
+        return (struct log_backlog){0};
+
     int64_t readable =
         position >= 0 ? cached_end(segment, end_offset) - position : segment->durable_bytes;
     int64_t likely = position >= 0

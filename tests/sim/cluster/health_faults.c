@@ -63,3 +63,32 @@ void health_fault_end(struct process *process)
     for (int shard = 0; shard < process->config.shard_count; shard++)
         thread_of_loop(process->loops[shard].shard)->blocked_until_ns = 0;
 }
+
+static bool is_in_folder(const struct media *media, int node, const char *path)
+{
+    const char *name;
+    int parent, folder = media_find(media, path, &parent, &name);
+
+    if (folder < 0)
+        return false;
+    VECTOR_EACH(each, &media->nodes.items[folder]->names)
+        if (each->node == node)
+            return true;
+    return false;
+}
+
+void health_fault_start_operation(struct disk *disk, struct disk_operation *operation)
+{
+    struct process *process = process_of(CONTAINER_OF(disk, struct thread, disk));
+    struct machine *machine = &process->machine;
+
+    simulated_disk.start(disk, operation);
+
+    struct disk_request *request = &VECTOR_LAST(&machine->disk_requests);
+
+    if (process->flush_ns > 0 && (operation->action == DISK_ACTION_FLUSH || operation->is_durable))
+        request->due_ns = machine->now_ns + process->flush_ns;
+    if (process->slow_folder != NULL &&
+        is_in_folder(&machine->media, request->node, process->slow_folder))
+        request->due_ns = machine->now_ns + SLOW_FOLDER_NS;
+}

@@ -77,7 +77,12 @@ static void on_failed(void *argument)
 {
     struct process *process = argument;
 
-    if (!process->machine.crashed)
+    if (process->machine.crashed)
+        return;
+    /* A broker exits when a failed flush has taken its only log folder offline. */
+    if (process->machine.failed_flushes > 0)
+        machine_crash(&process->machine);
+    else
         world_fail(process->world, "broker %d gave up", process->node + 1);
 }
 
@@ -130,7 +135,8 @@ void host_start(struct world *world, int node)
 
     world_note(world, "broker %d starts", node + 1);
     process->config = host->config;
-    process->config.shard_count = rng_between(&world->rng, 1, SHARDS_MAX);
+    process->config.shard_count =
+        rng_between(&world->rng, 1, world->plan.has_one_shard ? 1 : SHARDS_MAX);
     if (world->script == NULL && !world->faults_have_ended && world->now_ns > 0 &&
         rng_one_in(&world->rng, 6))
         process->machine.calls_until_crash = rng_scaled(&world->rng, 10, 2000);

@@ -108,6 +108,10 @@ static void act(struct client *client)
 
         producer->pending[producer->pending_count++] = (struct pending){
             .record_count = (int32_t)rng_between(rng, 1, 4), .value_bytes = value_bytes};
+        if (client->world->has_large_batches &&
+            client->partition == client->world->plan.partition_count - 1)
+            producer->pending[producer->pending_count - 1] =
+                (struct pending){.record_count = 3, .value_bytes = 48 * KIB};
         producer->has_last_batch = client->world->faults_have_ended;
     }
     while (producer->sent_count < producer->pending_count)

@@ -12,6 +12,7 @@
 #include "ledger.h"
 #include "millrace/storage/transactions.h"
 #include "script.h"
+#include "storage/internal.h"
 #include "txn_workload.h"
 
 #include <setjmp.h>
@@ -329,10 +330,234 @@ static bool every_disk_is_too_slow_to_lead(struct world *world, struct brokers b
     return etcd_partition(world, TOPIC, 0)->leader_epoch > world->plan.host_count;
 }
 
+/*
+ * Waits for the next append to the first partition, and measures how long the high watermark takes
+ * to pass it. Returns false if there was none, or if it was never committed.
+ */
+static bool time_a_commit(struct world *world, int leader, int64_t *duration_ns)
+{
+    int64_t end = offsets_on(world, leader).end;
+
+    AWAIT(world, offsets_on(world, leader).end > end);
+    end = offsets_on(world, leader).end;
+
+    int64_t appended_ns = world->now_ns;
+
+    AWAIT(world, high_watermark_on(world, leader) >= end);
+    *duration_ns = world->now_ns - appended_ns;
+    return true;
+}
+
+/*
+ * An append may have to wait for a flush that is under way, so only the quickest one shows how many
+ * it needs. That would be two if the followers could read only what the leader has flushed.
+ */
+static bool every_flush_is_slow(struct world *world, struct brokers brokers)
+{
+    enum { FLUSH_NS = 100 * NS_PER_MS, COMMITS = 30 };
+    int leader = brokers.first;
+    int64_t quickest_ns = INT64_MAX, duration_ns;
+
+    if (!script_assign(world, TOPIC, 0, NODES_OF(leader, brokers.second, brokers.controller)))
+        return false;
+    for (int node = 0; node < world->plan.host_count; node++)
+        world->hosts[node].process->flush_ns = FLUSH_NS;
+    for (int i = 0; i < COMMITS; i++) {
+        if (!time_a_commit(world, leader, &duration_ns))
+            return false;
+        quickest_ns = MIN(quickest_ns, duration_ns);
+    }
+    world_note(world, "the quickest commit took %.2f flushes", (double)quickest_ns / FLUSH_NS);
+    if (quickest_ns < FLUSH_NS || quickest_ns > FLUSH_NS * 3 / 2)
+        world_fail(world, "the quickest commit took %.2f flushes", (double)quickest_ns / FLUSH_NS);
+    return true;
+}
+
+static bool followers_have_flushed_first(const struct world *world, int leader)
+{
+    struct log_offsets offsets = offsets_on(world, leader);
+
+    VECTOR_EACH(follower, host_partition(world, leader, 0)->leader)
+        if (follower->end_offset < offsets.end)
+            return false;
+    return offsets.durable < offsets.end;
+}
+
+/*
+ * Makes the first broker the leader, and holds its writes back until its follower has acknowledged
+ * records that it has not flushed. The fault is still there when it returns true.
+ */
+static bool let_follower_flush_first(struct world *world, struct brokers brokers)
+{
+    int leader = brokers.first;
+
+    if (!script_assign(world, TOPIC, 0, NODES_OF(leader, brokers.second)))
+        return false;
+    AWAIT(world, high_watermark_on(world, leader) > 0);
+    AWAIT(world, offsets_on(world, leader).end > offsets_on(world, leader).durable);
+    health_fault_start(world->hosts[leader].process, FAULT_HUNG_WRITES, INT64_MAX);
+    if (!WORLD_WAIT_UNTIL(world, followers_have_flushed_first(world, leader), 500 * NS_PER_MS))
+        return false;
+    if (high_watermark_on(world, leader) > offsets_on(world, leader).durable)
+        world_fail(world, "the high watermark has not waited for the leader's flush");
+    return true;
+}
+
+/*
+ * The leader loses records that its follower has, and is elected again. It puts other records at
+ * the same offsets, so the follower has to truncate although its leader is the same broker.
+ */
+static bool a_leader_returns_with_less_than_its_follower(struct world *world,
+                                                         struct brokers brokers)
+{
+    int leader = brokers.first;
+
+    if (!let_follower_flush_first(world, brokers))
+        return false;
+
+    int64_t lost_end = offsets_on(world, leader).end;
+
+    /* The follower is down too, so that it cannot be elected. */
+    script_kill(world, brokers.second);
+    host_crash(world->hosts[leader].process, true);
+    script_restart(world, leader);
+    AWAIT(world, script_leads(world, leader, TOPIC, 0));
+
+    bool is_shorter = host_partition(world, leader, 0)->leader->epoch_start_offset < lost_end;
+
+    /* The follower returns only when its offset alone would not show that the logs differ. */
+    AWAIT(world, offsets_on(world, leader).end >= lost_end);
+    script_restart(world, brokers.second);
+    return is_shorter;
+}
+
+/* A follower then leads with records that were never durable on the broker that appended them. */
+static bool a_leaders_flush_fails_after_its_follower_has_flushed(struct world *world,
+                                                                 struct brokers brokers)
+{
+    int leader = brokers.first;
+    struct process *process = world->hosts[leader].process;
+
+    if (!let_follower_flush_first(world, brokers))
+        return false;
+
+    int64_t lost_end = offsets_on(world, leader).end;
+
+    process->machine.faults.failed_flush_chances = 1;
+    health_fault_end(process);
+    world->hosts[leader].start_ns = INT64_MAX;
+    AWAIT(world, world->hosts[leader].process == NULL);
+    AWAIT(world, script_leads(world, brokers.second, TOPIC, 0));
+    return host_partition(world, brokers.second, 0)->leader->epoch_start_offset >= lost_end;
+}
+
+static bool is_handing_over(const struct partition *partition)
+{
+    const struct leader *leader = partition->leader;
+
+    return leader == NULL ||
+           (leader->proposal != NULL && leader->proposal->leader != leader->state->leader);
+}
+
+/* The handover must wait for the leader's flush, so that its appends are answered, and no longer.
+ */
+static bool a_handover_begins_before_the_leader_has_flushed(struct world *world,
+                                                            struct brokers brokers)
+{
+    int leader = brokers.first;
+    struct process *process = world->hosts[leader].process;
+
+    if (!let_follower_flush_first(world, brokers))
+        return false;
+
+    const struct partition *partition = host_partition(world, leader, 0);
+
+    /* Unlike a reassignment, a clean stop leaves the replica open until the handover has ended. */
+    host_stop(process);
+    AWAIT(world, partition->leader->handover_ms >= 0);
+    AWAIT(world, is_handing_over(partition) || followers_have_flushed_first(world, leader));
+    if (broker_has_hung_disk(process->broker))
+        return false;
+    if (is_handing_over(partition))
+        world_fail(world, "the leader hands over while appends wait for its disk");
+    health_fault_end(process);
+    AWAIT(world, offsets_on(world, leader).durable == offsets_on(world, leader).end);
+    if (!is_handing_over(partition))
+        world_fail(world, "the leader does not hand over when its flush ends");
+    return true;
+}
+
+static bool lead_both_partitions(struct world *world, struct brokers brokers)
+{
+    struct node_list all = NODES_OF(brokers.first, brokers.second, brokers.controller);
+
+    return script_assign(world, TOPIC, 0, all) && script_assign(world, TOPIC, 1, all);
+}
+
+static bool check_commits_are_prompt(struct world *world, int leader)
+{
+    enum { COMMITS = 15 };
+    int64_t duration_ns;
+
+    for (int i = 0; i < COMMITS; i++) {
+        if (!time_a_commit(world, leader, &duration_ns))
+            return false;
+        if (duration_ns > SLOW_FOLDER_NS / 2)
+            world_fail(world, "a commit took %" PRId64 " ms beside a slow partition",
+                       duration_ns / NS_PER_MS);
+    }
+    return true;
+}
+
+static bool is_storing(const struct partition *partition)
+{
+    return log_offsets(partition->log).durable < log_offsets(partition->log).end;
+}
+
+/* Large batches go straight to their segment, so only the second partition waits for its folder. */
+static bool one_partition_of_a_follower_is_slow(struct world *world, struct brokers brokers)
+{
+    if (!lead_both_partitions(world, brokers))
+        return false;
+    world->has_large_batches = true;
+    world->hosts[brokers.second].process->slow_folder = "/simulated/" TOPIC "-1";
+
+    const struct partition *slow = host_partition(world, brokers.second, 1);
+
+    /* It is slow once it has been storing for longer than any ordinary write takes. */
+    do
+        AWAIT(world, is_storing(slow));
+    while (WORLD_WAIT_UNTIL(world, !is_storing(slow), SLOW_FOLDER_NS / 4));
+
+    bool has_committed = check_commits_are_prompt(world, brokers.first);
+
+    world->has_large_batches = false;
+    world->hosts[brokers.second].process->slow_folder = NULL;
+    return has_committed;
+}
+
+/* The log waits for a checkpoint that does not come, as one in a slow log folder would. */
+static bool one_partition_of_a_follower_has_no_room(struct world *world, struct brokers brokers)
+{
+    if (!lead_both_partitions(world, brokers))
+        return false;
+
+    struct log *log = host_partition(world, brokers.second, 1)->log;
+
+    log->unsynced_lap = INT64_MAX;
+
+    bool has_committed = check_commits_are_prompt(world, brokers.first);
+
+    log->unsynced_lap = -1;
+    return has_committed &&
+           log_offsets(log).end < log_offsets(host_partition(world, brokers.first, 1)->log).end;
+}
+
 struct scenario {
     const char *name;
     bool (*script)(struct world *world, struct brokers brokers);
     bool has_transactions;
+    bool has_two_partitions; /* which share a shard */
 };
 
 #define SCENARIO(function, ...)                            \
@@ -348,6 +573,12 @@ static struct scenario scenarios[] = {
     SCENARIO(a_batch_is_retried_before_it_is_replicated),
     SCENARIO(a_deposed_controller_elects_a_leader),
     SCENARIO(every_disk_is_too_slow_to_lead),
+    SCENARIO(every_flush_is_slow),
+    SCENARIO(a_leader_returns_with_less_than_its_follower),
+    SCENARIO(a_leaders_flush_fails_after_its_follower_has_flushed),
+    SCENARIO(a_handover_begins_before_the_leader_has_flushed),
+    SCENARIO(one_partition_of_a_follower_is_slow, .has_two_partitions = true),
+    SCENARIO(one_partition_of_a_follower_has_no_room, .has_two_partitions = true),
     SCENARIO(a_decision_is_lost_with_its_coordinator, .has_transactions = true),
     SCENARIO(a_marker_comes_from_an_unknown_run, .has_transactions = true),
 };
@@ -373,7 +604,8 @@ static void run_scenario(void **state)
     reached_count = 0;
 
     struct plan plan = {.host_count = 3,
-                        .partition_count = 1,
+                        .partition_count = playing->has_two_partitions ? 2 : 1,
+                        .has_one_shard = playing->has_two_partitions,
                         .replication_factor = 3,
                         .has_transactions = playing->has_transactions};
     uint64_t first = number_from("MILLRACE_SEED", 1);

@@ -76,6 +76,7 @@ struct loop *process_add_loop(struct process *process, int64_t slowness_ns)
     struct loop *loop = machine_add_loop(&process->machine, slowness_ns);
 
     loop_io(loop)->network = network_create(thread_of_loop(loop));
+    loop_io(loop)->disk->start = health_fault_start_operation;
     return loop;
 }
 

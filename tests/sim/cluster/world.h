@@ -10,7 +10,8 @@
  * - world.c runs a seed, host.c starts, stops and crashes brokers, and network.c and etcd.c connect
  *   them.
  * - random_faults.c, single_faults.c and script.h are the three ways of choosing faults.
- *   corruption.c flips bits on disk, and health_faults.c fills or hangs disks and stalls shards.
+ *   corruption.c flips bits on disk, and health_faults.c fills, slows or hangs disks and stalls
+ * shards.
  * - client.h is the base of the clients: producer.c, readers.c, operator.c and txn_workload.h.
  * - ledger.h records what clients were told, invariants.c checks inside the brokers as they run,
  *   and audit.c reads every replica at the end.
@@ -36,6 +37,7 @@ enum {
     FIRST_SEED_WITH_TRANSACTIONS = 1000000,  /* from here on, a seed has transactions too */
     FIRST_SEED_WITH_SINGLE_FAULTS = 2000000, /* from here on, it has one fault at a time */
     DISK_CAPACITY_BYTES = 256 * MIB,
+    SLOW_FOLDER_NS = 900 * NS_PER_MS, /* not quite long enough for the disk to count as hung */
 };
 
 enum health_fault {
@@ -58,6 +60,7 @@ struct plan {
     bool has_corruption;
     bool has_transactions;
     bool has_single_faults;
+    bool has_one_shard; /* on each broker, so that partitions with one leader share a fetcher */
     /* Each partition has a producer with acks=1, and none of its records may be lost. */
     bool has_acks_one;
     int64_t faults_end_ns; /* how long the random faults go on */
@@ -81,6 +84,9 @@ struct process {
     bool has_hung;                 /* its disk has hung at some time */
     int64_t health_fault_until_ns; /* when its health fault ends, or 0 if it has none */
     bool loses_power;              /* when it crashes */
+    int64_t flush_ns;              /* if it is not 0, every asynchronous flush takes this long */
+    /* If it is not NULL, asynchronous operations on that folder's files take SLOW_FOLDER_NS. */
+    const char *slow_folder;
     bool is_dead;
     bool is_stopping;
 
@@ -125,6 +131,7 @@ struct world {
     struct txn_workload *txn_workload; /* NULL without transactions */
     VECTOR(struct client *) all_clients;
     int64_t peer_count;
+    bool has_large_batches; /* in the last partition, too large for the journal */
     bool has_flipped_bit;
     bool has_elected_by_reports;
 };
@@ -248,6 +255,8 @@ static inline struct partition *host_partition(const struct world *world, int no
 /* health_faults.c */
 void health_fault_start(struct process *process, enum health_fault fault, int64_t until_ns);
 void health_fault_end(struct process *process);
+/* Stands in for the simulated disk's `start`, to apply a process's `flush_ns` and `slow_folder`. */
+void health_fault_start_operation(struct disk *disk, struct disk_operation *operation);
 
 /* single_faults.c: like world_run, but with one fault at a time. */
 uint64_t single_faults_run(uint64_t seed, char problem[512]);
