@@ -10,6 +10,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
+#include <unistd.h>
 
 typedef VECTOR(const char *) argument_vector;
 
@@ -77,6 +78,18 @@ static int start_unpinned(argument_vector *arguments)
     return result < 0 ? -code : result;
 }
 
+/*
+ * The EAL reads its arguments with getopt. That keeps the mode in which the broker's own command
+ * line was read, until it is called with optind at 0.
+ */
+static void reset_getopt(void)
+{
+    char *no_options[] = {"millrace", NULL};
+
+    optind = 0;
+    CHECK(getopt(1, no_options, "") == -1);
+}
+
 bool eal_start(const struct port_request *request, struct error *error)
 {
     const struct dpdk_config *config = request->config;
@@ -99,6 +112,7 @@ bool eal_start(const struct port_request *request, struct error *error)
     signal(SIGIO, SIG_IGN);
     logger_adopt(request->logger);
     rte_openlog_stream(fopencookie(NULL, "w", (cookie_io_functions_t){.write = write_log}));
+    reset_getopt();
 
     int result = start_unpinned(&arguments);
     bool took_all = result == (int)arguments.count - 2;
