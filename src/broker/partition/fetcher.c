@@ -11,10 +11,12 @@ enum {
     BACKOFF_MIN_MS = 10,
     BACKOFF_MAX_MS = 500,
     /*
-     * The longest that the next fetch waits for any of the last one's records to become durable. A
-     * partition that it leaves out needs an extra round trip, so this is longer than a usual flush.
+     * How long the next fetch waits for the last one's records to become durable: a fixed time, and
+     * more for a larger reply. A partition that it leaves out costs two more requests, so a healthy
+     * disk should be done by then.
      */
-    STORING_MAX_MS = 5,
+    STORING_BASE_MS = 5,
+    STORING_BYTES_PER_MS = 100 * KIB,
     /*
      * The longest that a reply waits for room in the storage. Records that find none have to be
      * fetched again, so this is longer than the usual pause of a shard under full load.
@@ -93,22 +95,6 @@ static void on_delay_over(struct timer *timer)
 
     fetcher->has_new_partitions = true;
     move_all(&fetcher->delayed, &fetcher->changed);
-}
-
-void fetcher_acknowledge_partition(struct partition *partition)
-{
-    struct partition_fetch_state *state = fetch_state_of(partition);
-    struct fetcher *fetcher = state->fetcher;
-
-    /*
-     * A slow partition does not end the wait for the storing ones. If it did, the two groups would
-     * take turns at the disk for good, and never share a group commit again.
-     */
-    if (state->queue == &fetcher->slow)
-        fetcher->has_new_partitions = true;
-    else
-        timer_stop(fetcher->shard->loop, &fetcher->storing_deadline);
-    fetcher_move_partition(partition, &fetcher->changed);
 }
 
 static void on_storing_too_long(struct timer *timer)
@@ -209,6 +195,7 @@ static void on_replied(struct peer_client *client)
     fetcher->reconnect_ms = 0;
     fetcher->topic_index = fetcher->partition_index = 0;
     fetcher->has_taken_batch = fetcher->is_past_room_deadline = false;
+    fetcher->appended_bytes = 0;
     fetcher->has_reply = true;
     fetcher->reply_wall_ms = loop_wall_ms(fetcher->shard->loop);
     wake(fetcher);
@@ -327,7 +314,8 @@ static void take_reply(struct fetcher *fetcher)
     fetcher->has_reply = fetcher->is_fetching = false;
     peer_client_next(&fetcher->client);
     if (!TAILQ_EMPTY(&fetcher->storing))
-        timer_start(loop, &fetcher->storing_deadline, STORING_MAX_MS);
+        timer_start(loop, &fetcher->storing_deadline,
+                    STORING_BASE_MS + fetcher->appended_bytes / STORING_BYTES_PER_MS);
 }
 
 static void destroy(struct fetcher *fetcher)

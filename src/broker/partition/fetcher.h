@@ -1,8 +1,8 @@
 /*
  * A fetcher copies all of one shard's partitions that have the same leader. It has one connection
  * and one fetch session (KIP-227), and sends one fetch at a time. A fetch's offsets acknowledge the
- * records below them, so the next is sent when records of the last one have become durable. It
- * leaves out the partitions that are still storing theirs, so that they hold up no others.
+ * records below them, so the next waits for the last one's records to become durable. It waits only
+ * briefly, and then leaves out the partitions that are slow, so that they hold up no others.
  *
  * This header joins fetcher.c, which runs the connection and the session, to follower.c, which
  * applies a reply to one partition.
@@ -46,7 +46,8 @@ struct fetcher {
     bool is_past_room_deadline; /* it pauses no more, and delays the partitions without room */
     struct fetch_response reply;
     int64_t reply_wall_ms; /* when it arrived */
-    size_t topic_index;    /* these two say where to resume */
+    int64_t appended_bytes;
+    size_t topic_index; /* these two say where to resume */
     size_t partition_index;
     bool has_taken_batch; /* a batch of that partition has been looked at already */
 };
@@ -55,8 +56,6 @@ struct fetcher {
 
 /* Moves a partition to one of its fetcher's lists, or to none, and wakes the fetcher. */
 void fetcher_move_partition(struct partition *partition, struct partition_list *queue);
-/* What a storing or slow partition was sent is durable now, so the leader is to be told. */
-void fetcher_acknowledge_partition(struct partition *partition);
 /* Takes a partition out of the session, and tries it again after a backoff. */
 void fetcher_delay_partition(struct partition *partition);
 

@@ -65,8 +65,12 @@ void partition_follower_take_log_change(struct partition *partition)
     struct fetcher *fetcher = state->fetcher;
 
     if ((state->queue == &fetcher->storing || state->queue == &fetcher->slow) &&
-        !is_storing(partition))
-        fetcher_acknowledge_partition(partition);
+        !is_storing(partition)) {
+        /* A fetch that has gone without it must not keep its acknowledgement waiting. */
+        if (state->queue == &fetcher->slow)
+            fetcher->has_new_partitions = true;
+        fetcher_move_partition(partition, &fetcher->changed);
+    }
     /* The leader has to hear of compaction too, since it keeps tombstones until it does. */
     if (state->queue == &fetcher->unchanged &&
         state->reported_clean_offset != clean_offset_of(partition))
@@ -204,6 +208,7 @@ static enum copy_result take_batch(struct partition *partition, struct fetch_res
     log_append_copy(partition->log, slice_of(in->records.bytes.data, size),
                     is_dated ? &original : NULL);
     in->records.bytes = slice_skip(in->records.bytes, size);
+    fetch_state_of(partition)->fetcher->appended_bytes += (int64_t)size;
     follower_throttle_spend(partition, (int64_t)size);
     return result;
 }

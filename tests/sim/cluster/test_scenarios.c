@@ -514,6 +514,15 @@ static bool is_storing(const struct partition *partition)
     return log_offsets(partition->log).durable < log_offsets(partition->log).end;
 }
 
+static bool has_acknowledged(const struct world *world, int leader, const struct partition *replica,
+                             int64_t offset)
+{
+    VECTOR_EACH(follower, host_partition(world, leader, replica->id.partition)->leader)
+        if (follower->id == replica->shard->node->id)
+            return follower->end_offset >= offset;
+    return false;
+}
+
 /* Large batches go straight to their segment, so only the second partition waits for its folder. */
 static bool one_partition_of_a_follower_is_slow(struct world *world, struct brokers brokers)
 {
@@ -531,6 +540,16 @@ static bool one_partition_of_a_follower_is_slow(struct world *world, struct brok
 
     bool has_committed = check_commits_are_prompt(world, brokers.first);
 
+    /* The leader must hear of its flush at once, even if the other partition has no records. */
+    AWAIT(world, is_storing(slow));
+    script_cut_clients(world);
+    AWAIT(world, !is_storing(slow));
+
+    int64_t durable = log_offsets(slow->log).durable;
+
+    if (!WORLD_WAIT_UNTIL(world, has_acknowledged(world, brokers.first, slow, durable),
+                          50 * NS_PER_MS))
+        world_fail(world, "a slow partition's acknowledgement waits for a fetch to time out");
     world->has_large_batches = false;
     world->hosts[brokers.second].process->slow_folder = NULL;
     return has_committed;
