@@ -69,20 +69,25 @@ static int64_t read_inherited_limit(const char *folder)
     return limit;
 }
 
-/* Applies the limits of a cgroup of either version, and those of its ancestors. */
-static void apply_cgroup(struct machine *machine, const char *mount, const char *group)
+/* Applies the limits of a cgroup of either version. */
+static void apply_cgroup(const char *folder, void *argument)
 {
-    char *folder = memory_format("%s%s/", mount, group), *slash;
+    struct machine *machine = argument;
+    int64_t cpus = read_limit(folder, "cpu.max");
+    int64_t hard_bytes = MIN(read_limit(folder, "memory.max"), read_inherited_limit(folder));
+    int64_t soft_bytes = read_limit(folder, "memory.high");
+
+    machine->cpu_quota = MIN(machine->cpu_quota, cpus);
+    machine->memory_bytes = MIN(machine->memory_bytes, MIN(hard_bytes, soft_bytes));
+}
+
+static void visit_ancestors(const struct cgroup_walk *walk, const char *mount, const char *group)
+{
+    char *folder = memory_format("%s%s/", mount, strcmp(group, "/") == 0 ? "" : group), *slash;
 
     while ((slash = strrchr(folder + strlen(mount), '/')) != NULL) {
         *slash = '\0';
-
-        int64_t cpus = read_limit(folder, "cpu.max");
-        int64_t hard_bytes = MIN(read_limit(folder, "memory.max"), read_inherited_limit(folder));
-        int64_t soft_bytes = read_limit(folder, "memory.high");
-
-        machine->cpu_quota = MIN(machine->cpu_quota, cpus);
-        machine->memory_bytes = MIN(machine->memory_bytes, MIN(hard_bytes, soft_bytes));
+        walk->visit(folder, walk->argument);
     }
     free(folder);
 }
@@ -96,10 +101,9 @@ static bool list_has(const char *list, const char *word)
 }
 
 /* Finds where a hierarchy is mounted. In a container, a mount's root may be a group within it. */
-static void apply_hierarchy(struct machine *machine, const char *mounts_path, bool is_unified,
-                            const char *group)
+static void visit_hierarchy(const struct cgroup_walk *walk, bool is_unified, const char *group)
 {
-    FILE *file = fopen(mounts_path, "re");
+    FILE *file = fopen(walk->mounts_path, "re");
     char *line = NULL, root[1024], mount[1024], type[16], options[256];
     size_t capacity = 0;
 
@@ -111,22 +115,21 @@ static void apply_hierarchy(struct machine *machine, const char *mounts_path, bo
         if (rest == NULL || sscanf(line, "%*s %*s %*s %1023s %1023s", root, mount) != 2 ||
             sscanf(rest, " - %15s %*s %255s", type, options) != 2 ||
             strcmp(type, is_unified ? "cgroup2" : "cgroup") != 0 ||
-            (!is_unified && !list_has(options, "memory")))
+            (!is_unified && !list_has(options, walk->controller)))
             continue;
 
         size_t root_bytes = strcmp(root, "/") == 0 ? 0 : strlen(root);
 
         if (strncmp(group, root, root_bytes) == 0 && strchr("/", group[root_bytes]) != NULL)
-            apply_cgroup(machine, mount, group + root_bytes);
+            visit_ancestors(walk, mount, group + root_bytes);
     }
     free(line);
     fclose(file);
 }
 
-void machine_apply_cgroups(struct machine *machine, const char *groups_path,
-                           const char *mounts_path)
+void machine_walk_cgroups(const struct cgroup_walk *walk)
 {
-    FILE *file = fopen(groups_path, "re");
+    FILE *file = fopen(walk->groups_path, "re");
     char line[PATH_MAX];
 
     if (file == NULL)
@@ -140,10 +143,20 @@ void machine_apply_cgroups(struct machine *machine, const char *groups_path,
 
         const char *controllers = strsep(&group, ":");
 
-        if (group != NULL && (controllers[0] == '\0' || list_has(controllers, "memory")))
-            apply_hierarchy(machine, mounts_path, controllers[0] == '\0', group);
+        if (group != NULL && (controllers[0] == '\0' || list_has(controllers, walk->controller)))
+            visit_hierarchy(walk, controllers[0] == '\0', group);
     }
     fclose(file);
+}
+
+void machine_apply_cgroups(struct machine *machine, const char *groups_path,
+                           const char *mounts_path)
+{
+    machine_walk_cgroups(&(struct cgroup_walk){.groups_path = groups_path,
+                                               .mounts_path = mounts_path,
+                                               .controller = "memory",
+                                               .visit = apply_cgroup,
+                                               .argument = machine});
 }
 
 static bool is_absolute(const char *path)

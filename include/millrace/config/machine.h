@@ -21,6 +21,16 @@ struct machine {
 /* Describes the machine that this process runs on. It blocks. */
 MUST_CHECK bool machine_probe(struct machine *machine, struct arena *arena, struct error *error);
 
+struct cgroup_walk {
+    const char *groups_path, *mounts_path; /* a process's `cgroup` and `mountinfo` files */
+    const char *controller;                /* the hierarchy of cgroup v1 to visit, besides v2 */
+    void (*visit)(const char *folder, void *argument);
+    void *argument;
+};
+
+/* Visits the folders of a process's cgroups, and those of their ancestors. */
+void machine_walk_cgroups(const struct cgroup_walk *walk);
+
 /*
  * Lowers the CPU quota and the memory to the limits of a process's cgroups and of their ancestors,
  * given its `cgroup` and `mountinfo` files.

@@ -1,271 +1,290 @@
-/* `millrace tune`: runs a trial for each shard count that is worth trying, and reports the best. */
+/* `millrace tune`: runs trials of each shard count that is worth trying, and reports the best. */
 #include "tune.h"
 #include "cli/commands.h"
-#include "cli/common/tool.h"
 #include "millrace/config/machine.h"
 
-#include <errno.h>
 #include <poll.h>
+#include <signal.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
-#include <unistd.h>
 
 static const char help[] =
-    "Usage: millrace tune [OPTION]...\n"
+    "Usage: millrace tune [server.properties] [OPTION]...\n"
     "Finds the best shard count for this host. It puts a temporary broker under load with more\n"
     "and more shards, and prints the settings to use. Run it while the host is otherwise idle.\n"
     "\n"
+    "That broker takes the file's settings that affect speed, and writes to scratch folders on\n"
+    "the disks of log.dirs. It never uses the file's data, ports, keys, NIC or cluster.\n"
+    "\n"
     "Options:\n"
-    "  --dir FOLDER         a folder on the disk that will hold the records (default: .); the\n"
-    "                       trials need 6 GB there, and remove their files afterwards\n"
+    "  --override KEY=VALUE a setting that takes precedence over the file; may be repeated\n"
+    "  --dir FOLDER         a folder on the disk that will hold the records (default: those of\n"
+    "                       log.dirs, or . without a file); the trials need 6 GB there, and\n"
+    "                       remove their files afterwards\n"
     "  --interface NAME     the NIC that clients will use, so that shards are placed near it\n"
     "  --workload NAME      keyed: 2 KiB batches over many partitions (default)\n"
     "                       bulk: 1 MiB batches\n"
     "                       single: one record in each request\n"
-    "  --seconds N          how long to measure each shard count (default: 5)\n"
+    "                       tail: bulk, while consumers read the new records\n"
+    "                       fetch: consumers read a backlog of up to 2 GiB\n"
+    "                       tls: bulk, over TLS\n"
+    "  --tls                run any workload over TLS; it needs no certificate\n"
+    "  --listener NAME      use TLS if this listener does, and with its cipher suites (default:\n"
+    "                       the first listener with TLS, or else the first)\n"
+    "  --seconds N          how long to measure each trial (default: 5)\n"
+    "  --repeats N          the trials of each shard count, from 2 to 100 (default: 3)\n"
     "  --json               print the result as JSON\n"
     "\n"
     "Examples:\n"
-    "  millrace tune --dir /mnt/nvme --interface eth0\n"
-    "  millrace tune --workload bulk --seconds 20\n";
+    "  millrace tune /etc/millrace/server.properties --interface eth0\n"
+    "  millrace tune --dir /mnt/nvme --workload bulk --seconds 20\n"
+    "  millrace tune server.properties --workload fetch --tls\n";
 
 struct tune_options {
     struct common_options common;
-    const char *folder, *interface, *workload;
-    struct optional_number seconds;
+    const char *path, *folder, *interface, *listener;
+    text_vector overrides;
+    size_t workload;
+    bool tls;
+    struct optional_number seconds, repeats;
 };
 
 #define AT(member) .field = offsetof(struct tune_options, member)
-#define SYSFS "/sys"
 
-enum { DEFAULT_SECONDS = 5, PARTITIONS_PER_SHARD = 4, PRODUCERS_PER_SHARD = 2, BAR_WIDTH = 30 };
+enum { DEFAULT_SECONDS = 5, DEFAULT_REPEATS = 3, PARTITIONS_PER_SHARD = 4, CLIENTS_PER_SHARD = 2 };
 enum { QUIET_CHECK_MS = 500 };
 static const double BUSY_CPUS = 0.3;
-static const int64_t SCRATCH_BYTES = 6 * (int64_t)1e9;
+
+/* The first is the default. These have the same shapes as the workloads of bench/compare. */
+static const struct workload workloads[] = {
+    {"keyed", "2 KiB batches", "200", "2KiB", 16, 1000, 100},
+    {"bulk", "1 MiB batches", "1KiB", "1MiB", 1, 16, 4},
+    {"single", "one record in each request", "200", "1", 1, 16, 500},
+    {"tail", "1 MiB batches, read as they arrive", "1KiB", "1MiB", 1, 16, 4, 3},
+    {"fetch", "a backlog of 1 MiB batches", "1KiB", "1MiB", 1, 16, 4, 3, .reads_backlog = true},
+    {"tls", "1 MiB batches", "1KiB", "1MiB", 1, 16, 4, .needs_tls = true},
+};
+
+static bool parse_workload(const struct tool_option *option, const char *text, void *field,
+                           struct error *error)
+{
+    (void)option;
+    for (size_t i = 0; i < COUNT_OF(workloads); i++) {
+        if (strcmp(text, workloads[i].name) == 0) {
+            *(size_t *)field = i;
+            return true;
+        }
+    }
+    return error_set(error, "it must be bulk, keyed or single to produce, tail or fetch to "
+                            "consume, or tls");
+}
 
 static const struct tool_option table[] = {
+    {"override", OPTION_PAIRS, AT(overrides)},
     {"dir", OPTION_TEXT, AT(folder)},
     {"interface", OPTION_TEXT, AT(interface)},
-    {"workload", OPTION_TEXT, AT(workload)},
+    {"workload", OPTION_CUSTOM, AT(workload), .parse = parse_workload},
+    {"tls", OPTION_FLAG, AT(tls)},
+    {"listener", OPTION_TEXT, AT(listener)},
     {"seconds", OPTION_NUMBER, AT(seconds), .least = 1, .most = 3600},
+    {"repeats", OPTION_NUMBER, AT(repeats), .least = 2, .most = TRIALS_MAX},
     {"json", OPTION_FLAG, AT(common.json)},
 };
+static const struct tool_option operand = {.kind = OPTION_TEXT, AT(path)};
 
-/* These have the same shapes as the workloads of bench/compare. */
-static const struct workload workloads[] = {
-    {"keyed", "200", "2KiB", 16, 1000, 100},
-    {"bulk", "1KiB", "1MiB", 1, 16, 4},
-    {"single", "200", "1", 1, 16, 500},
-};
-
-static const struct {
-    const char *name, *advice;
-} limits[] = {
-    [LIMIT_SHARDS] = {"shards", "The shards were the limit."},
-    [LIMIT_GENERATOR] =
-        {"generator",
-         "The load generator was the limit, so more shards may serve real clients better. To\n"
-         "find out, run `millrace bench` from other hosts."},
-    [LIMIT_DISK] = {"disk", "The disk was the limit: shards and generator both had CPU to spare."},
-};
-
-static const struct workload *find_workload(const char *name)
-{
-    for (size_t i = 0; i < COUNT_OF(workloads); i++)
-        if (name == NULL || strcmp(name, workloads[i].name) == 0)
-            return &workloads[i];
-    return NULL;
-}
-
+/* An operand that is a folder stands for --dir. */
 static bool check(struct common_options *common, struct error *error)
 {
-    return find_workload(((struct tune_options *)common)->workload) != NULL ||
-           error_set(error, "--workload is bulk, keyed or single");
-}
-
-static bool probe(struct tune_options *options, struct cpu_topology *topology, struct error *error)
-{
-    struct machine machine;
-    struct statvfs space;
+    struct tune_options *options = (struct tune_options *)common;
     struct stat status;
 
-    if (stat(options->folder, &status) < 0 || statvfs(options->folder, &space) < 0)
-        return error_system(error, errno, "cannot use %s", options->folder);
-    if (strchr(options->folder, ',') != NULL)
-        return error_set(error, "a log folder cannot have a comma in its path");
-    if ((double)space.f_bavail * (double)space.f_frsize < (double)SCRATCH_BYTES)
-        return error_set(error, "%s has less than 6 GB free", options->folder);
+    if (options->path == NULL || stat(options->path, &status) < 0 || !S_ISDIR(status.st_mode))
+        return true;
+    if (options->folder != NULL)
+        return error_set(error, "%s is a folder, not a file of settings", options->path);
+    options->folder = options->path;
+    options->path = NULL;
+    return true;
+}
+
+/* The operator's broker may be running, and must not be starved of memory. */
+static bool check_memory(const struct config *config, struct error *error)
+{
+    int64_t available_bytes = counters_available_memory_bytes("/proc");
+
+    return config->cache_bytes <= available_bytes ||
+           error_set(error,
+                     "cache.bytes is %" PRId64 " MiB, but only %" PRId64 " MiB of memory is "
+                     "available; stop the broker, or lower it with --override",
+                     config->cache_bytes / MIB, available_bytes / MIB);
+}
+
+static bool make_scratch(const struct tune_options *options, const struct config *config,
+                         struct scratch *scratch, struct error *error)
+{
+    bool has_log_dirs = options->path != NULL ||
+                        overrides_find(config->given, "log.dirs").data != NULL ||
+                        overrides_find(config->given, "log.dir").data != NULL;
+
+    /*
+     * The trials stop 1 GiB before a broker on the same disk would refuse records. By default it
+     * does so at 1 GiB or less.
+     */
+    if (has_log_dirs)
+        scratch->kept_free_bytes =
+            clamp(config->log_dir_min_free_bytes, GIB, INT64_MAX - GIB) + GIB;
+    if (options->folder != NULL || !has_log_dirs)
+        return scratch_add_in(scratch, options->folder ?: ".", error);
+    for (size_t i = 0; i < config->log_dir_count; i++)
+        if (!scratch_add_near(scratch, config->log_dirs[i], error))
+            return false;
+    return true;
+}
+
+/* The suites of TLS 1.2 name the kind of key that they need. */
+static bool make_keystore(struct trial_plan *plan, struct arena *arena, struct error *error)
+{
+    const char *suites = plan->settings->cipher_suites;
+
+    if (!plan->settings->uses_tls)
+        return true;
+    plan->keystore = WORD(arena, "%s/keystore.pem", plan->scratch->folders.items[0]);
+    return certificate_write(plan->keystore, suites != NULL && strstr(suites, "_RSA_") != NULL,
+                             error);
+}
+
+/* Shards are placed near the disk of the first log folder. */
+static bool probe(struct tune_options *options, const device_vector *disks,
+                  struct cpu_topology *topology, struct error *error)
+{
+    struct machine machine;
+
+    CHECK(disks->items != NULL);
     if (!machine_probe(&machine, &options->common.arena, error))
         return false;
     *topology = (struct cpu_topology){.quota = machine.cpu_quota,
-                                      .disk_node = topology_find_disk_node(SYSFS, status.st_dev),
+                                      .disk_node = topology_find_disk_node("/sys", disks->items[0]),
                                       .nic_node = NO_NODE};
     for (size_t i = 0; i < machine.cpu_count; i++)
-        topology_add_cpu(topology, SYSFS, machine.cpus[i]);
+        topology_add_cpu(topology, "/sys", machine.cpus[i]);
     if (options->interface != NULL &&
-        !topology_find_nic_node(SYSFS, options->interface, &topology->nic_node, error))
+        !topology_find_nic_node("/sys", options->interface, &topology->nic_node, error))
         return false;
     topology_rank(topology);
     return true;
 }
 
-static bool sweep(const struct tune_options *options, const struct cpu_topology *topology,
-                  const char *scratch, trial_vector *trials, struct error *error)
+/* Each trial is checked for other work too. This warning saves the operator from waiting for it. */
+static void warn_if_busy(const struct cpu_topology *topology)
+{
+    struct cpu_assignment all = topology_assign(topology, (int)topology->cpus.count);
+    struct counter_sources sources = {.proc = "/proc", .devices = &(device_vector){0}};
+    struct host_counters before = counters_read(&sources);
+
+    poll(NULL, 0, QUIET_CHECK_MS);
+
+    struct host_counters after = counters_read(&sources);
+    double cpus = counters_compare(&before, &after, &all).shards.others * (double)all.shards.count;
+
+    if (cpus >= BUSY_CPUS)
+        output_note("warning: other work is using %.1f CPUs, so these figures may mislead", cpus);
+    counters_free(&before);
+    counters_free(&after);
+    cpu_assignment_free(&all);
+}
+
+/* A connection stays on one shard, so a load with few clients could not use many shards. */
+static void scale_workload(struct workload *workload, int most_shards)
+{
+    workload->partitions = MAX(workload->partitions, PARTITIONS_PER_SHARD * most_shards);
+    workload->producers = MAX(workload->producers, CLIENTS_PER_SHARD * most_shards);
+    if (workload->consumers > 0)
+        workload->consumers = MAX(workload->consumers, most_shards);
+}
+
+/*
+ * The counts take turns. A change in the host, such as a cloud disk that runs out of burst credit,
+ * then shows as spread, and not as a difference between the counts.
+ */
+static bool sweep(struct trial_plan *plan, const struct cpu_topology *topology,
+                  result_vector *results, struct error *error)
 {
     int_vector counts = topology_shard_counts(topology);
-    char *folder = memory_format("%s/data", scratch);
-    struct trial_plan plan = {.folder = folder,
-                              .workload = *find_workload(options->workload),
-                              .seconds = options->seconds.value ?: DEFAULT_SECONDS};
+    size_t total = counts.count * plan->repeats;
+    struct trial *trials = NEW_ARRAY(struct trial, total);
     bool ok = true;
 
-    plan.workload.partitions =
-        MAX(plan.workload.partitions, PARTITIONS_PER_SHARD * VECTOR_LAST(&counts));
-    plan.workload.producers =
-        MAX(plan.workload.producers, PRODUCERS_PER_SHARD * VECTOR_LAST(&counts));
-    for (size_t i = 0; ok && i < counts.count; i++) {
-        struct cpu_assignment assignment = topology_assign(topology, counts.items[i]);
-        struct trial trial;
+    scale_workload(&plan->workload, VECTOR_LAST(&counts));
+    for (size_t i = 0; ok && i < total; i++) {
+        size_t row = i % counts.count, repeat = i / counts.count;
+        struct cpu_assignment assignment = topology_assign(topology, counts.items[row]);
 
-        output_note("trial %zu of %zu", i + 1, counts.count);
-        if ((ok = trial_run(&plan, &assignment, &trial, error)))
-            VECTOR_PUSH(trials, trial);
+        output_note("trial %zu of %zu: shard.count=%d", i + 1, total, counts.items[row]);
+        ok = trial_run(plan, &assignment, &trials[row * plan->repeats + repeat], error);
         cpu_assignment_free(&assignment);
     }
-    free(folder);
+    for (size_t row = 0; ok && row < counts.count; row++)
+        VECTOR_PUSH(results, trials_summarise(counts.items[row], &trials[row * plan->repeats],
+                                              plan->repeats));
+    free(trials);
     VECTOR_FREE(&counts);
     return ok;
 }
 
-static json_t *cpus_of(const struct cpu_topology *topology, const struct trial *trial)
+/* A lost terminal must not leave gigabytes behind either, so SIGHUP is treated like Ctrl-C. */
+static void catch_interrupts(void)
 {
-    struct cpu_assignment assignment = topology_assign(topology, trial->shard_count);
-    char *text = cpus_format(&assignment.shards);
-    json_t *cpus = json_string(text);
+    struct sigaction interrupt, hangup;
 
-    free(text);
-    cpu_assignment_free(&assignment);
-    return cpus;
+    tool_catch_interrupts();
+    sigaction(SIGINT, NULL, &interrupt);
+    sigaction(SIGHUP, NULL, &hangup);
+    if (hangup.sa_handler != SIG_IGN)
+        sigaction(SIGHUP, &interrupt, NULL);
 }
 
-static json_t *describe(const struct cpu_topology *topology, const trial_vector *trials)
-{
-    const struct trial *chosen = trials_choose(trials);
-    json_t *rows = json_array();
-
-    VECTOR_EACH(each, trials)
-        json_array_append_new(rows, json_pack("{s:i, s:I, s:I, s:i, s:i, s:s}", "shards",
-                                              each->shard_count, "mb/s", (json_int_t)each->mb_per_s,
-                                              "p99_us", (json_int_t)(each->p99_ms * 1000),
-                                              "shards_busy", (int)(each->shards_busy * 100),
-                                              "generator_busy", (int)(each->generator_busy * 100),
-                                              "limit", limits[trial_limit(each)].name));
-    return json_pack("{s:{s:i, s:i, s:i, s:o, s:o, s:o}, s:o, s:i, s:o}", "host", "cpus",
-                     (int)topology->cpus.count, "cores", (int)topology_count_cores(topology),
-                     "numa_nodes", (int)topology_count_nodes(topology), "cpu_quota",
-                     output_number(topology->quota < INT64_MAX ? topology->quota : -1), "disk_node",
-                     output_number(topology->disk_node), "nic_node",
-                     output_number(topology->nic_node), "trials", rows, "shard.count",
-                     chosen->shard_count, "shard.cpus", cpus_of(topology, chosen));
-}
-
-/*
- * The advice comes from the trial after the chosen one, since that shows why more shards did not
- * help.
- */
-static void print(json_t *report, const trial_vector *trials)
-{
-    const struct trial *chosen = trials_choose(trials);
-    json_t *rows = json_object_get(report, "trials"),
-           *host = json_pack("[O]", json_object_get(report, "host"));
-    char bar[BAR_WIDTH + 1];
-    double best = 1;
-
-    CHECK(trials->items != NULL);
-    VECTOR_EACH(each, trials)
-        best = MAX(best, each->mb_per_s);
-    memset(bar, '#', BAR_WIDTH);
-    EACH_JSON(row, rows)
-        json_object_set_new(
-            row, "rate",
-            json_stringn(bar, (size_t)(BAR_WIDTH * trials->items[row_index].mb_per_s / best)));
-    output_table(host, "cpus cores numa_nodes cpu_quota disk_node nic_node");
-    putchar('\n');
-    output_table(rows, "shards mb/s rate p99_us shards_busy generator_busy limit");
-    printf("\n%s\n\nshard.count=%d\nshard.cpus=%s\n",
-           limits[trial_limit(MIN(chosen + 1, &VECTOR_LAST(trials)))].advice, chosen->shard_count,
-           text_at(report, "shard.cpus"));
-    json_decref(host);
-}
-
-static double busy_seconds(void)
-{
-    FILE *file = fopen("/proc/stat", "re");
-    char line[256] = "", *next = line + strlen("cpu");
-    int64_t ticks = 0;
-
-    if (file == NULL)
-        return 0;
-    /* The first three numbers are the ticks in user, nice and system mode. */
-    if (fgets(line, sizeof(line), file) != NULL)
-        for (int i = 0; i < 3; i++)
-            ticks += strtoll(next, &next, 10);
-    fclose(file);
-    return (double)ticks / (double)sysconf(_SC_CLK_TCK);
-}
-
-/*
- * Shards that wait for a CPU look just like shards that wait for the disk, so other work would
- * mislead the analysis.
- */
-static void warn_if_busy(void)
-{
-    double before = busy_seconds();
-
-    poll(NULL, 0, QUIET_CHECK_MS);
-
-    double cpus = (busy_seconds() - before) * 1000 / QUIET_CHECK_MS;
-
-    if (cpus >= BUSY_CPUS)
-        output_note("warning: other work is using %.1f CPUs, so these figures may mislead", cpus);
-}
-
-static bool tune(struct tune_options *options, const struct cpu_topology *topology,
+static bool tune(struct tune_options *options, const struct trial_settings *settings,
                  struct error *error)
 {
-    char *scratch =
-        (char *)arena_format(&options->common.arena, "%s/millrace-tune-XXXXXX", options->folder)
-            .data;
-    trial_vector trials = {0};
+    struct scratch scratch = {0};
+    struct cpu_topology topology = {0};
+    result_vector results = {0};
+    struct trial_plan plan = {.settings = settings,
+                              .scratch = &scratch,
+                              .workload = workloads[options->workload],
+                              .seconds = options->seconds.value ?: DEFAULT_SECONDS,
+                              .repeats = (size_t)options->repeats.value ?: DEFAULT_REPEATS};
 
-    warn_if_busy();
-    tool_catch_interrupts();
-    if (mkdtemp(scratch) == NULL)
-        return error_system(error, errno, "cannot make a folder in %s", options->folder);
+    catch_interrupts();
 
-    bool ok = sweep(options, topology, scratch, &trials, error);
-    json_t *report = ok ? describe(topology, &trials) : NULL;
+    bool ok = make_scratch(options, &settings->config, &scratch, error) &&
+              probe(options, &scratch.devices, &topology, error) &&
+              make_keystore(&plan, &options->common.arena, error);
 
-    folder_remove(scratch);
-    if (ok && options->common.json)
-        output_json(report);
-    else if (ok)
-        print(report, &trials);
-    json_decref(report);
-    VECTOR_FREE(&trials);
+    if (ok) {
+        warn_if_busy(&topology);
+        ok = sweep(&plan, &topology, &results, error);
+    }
+    if (ok)
+        report_print(&plan, &topology, &results, options->common.json);
+    scratch_remove(&scratch);
+    VECTOR_FREE(&results);
+    VECTOR_FREE(&topology.cpus);
     return ok || tool_interrupts() > 0;
 }
 
 static bool run(struct common_options *common, struct error *error)
 {
     struct tune_options *options = (struct tune_options *)common;
-    struct cpu_topology topology = {0};
+    struct settings_request request = {.path = options->path,
+                                       .overrides = &options->overrides,
+                                       .listener = options->listener,
+                                       .needs_tls =
+                                           options->tls || workloads[options->workload].needs_tls};
+    struct trial_settings settings;
+    bool ok = trial_settings_load(&settings, &request, error) &&
+              check_memory(&settings.config, error) && tune(options, &settings, error);
 
-    options->folder = options->folder ?: ".";
-
-    bool ok = probe(options, &topology, error) && tune(options, &topology, error);
-
-    VECTOR_FREE(&topology.cpus);
+    trial_settings_free(&settings);
     return ok;
 }
 
@@ -276,7 +295,7 @@ int command_tune(int argc, char **argv)
         .syntax = {.options = table,
                    .option_count = COUNT_OF(table),
                    .offline = true,
-                   .operand = &table[0]},
+                   .operand = &operand},
         .check = check,
         .run = run,
     };
