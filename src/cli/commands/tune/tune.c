@@ -147,6 +147,7 @@ static bool make_keystore(struct trial_plan *plan, struct arena *arena, struct e
 
     if (!plan->settings->uses_tls)
         return true;
+    CHECK(plan->scratch->folders.items != NULL);
     plan->keystore = WORD(arena, "%s/keystore.pem", plan->scratch->folders.items[0]);
     return certificate_write(plan->keystore, suites != NULL && strstr(suites, "_RSA_") != NULL,
                              error);
