@@ -10,6 +10,7 @@
 #include "broker/coordinator/internal.h"
 #include "broker/partition/internal.h"
 #include "ledger.h"
+#include "millrace/storage/read.h"
 #include "millrace/storage/transactions.h"
 #include "script.h"
 #include "storage/internal.h"
@@ -415,7 +416,13 @@ static bool a_leader_returns_with_less_than_its_follower(struct world *world,
     if (!let_follower_flush_first(world, brokers))
         return false;
 
-    int64_t lost_end = offsets_on(world, leader).end;
+    /* The write in flight may survive the power loss, but an append behind it cannot. */
+    int64_t written_end = offsets_on(world, leader).end;
+
+    (void)WORLD_WAIT_UNTIL(world, offsets_on(world, brokers.second).durable > written_end,
+                           500 * NS_PER_MS);
+
+    int64_t lost_end = offsets_on(world, brokers.second).durable;
 
     /* The follower is down too, so that it cannot be elected. */
     script_kill(world, brokers.second);
@@ -484,6 +491,42 @@ static bool a_handover_begins_before_the_leader_has_flushed(struct world *world,
     AWAIT(world, offsets_on(world, leader).durable == offsets_on(world, leader).end);
     if (!is_handing_over(partition))
         world_fail(world, "the leader does not hand over when its flush ends");
+    return true;
+}
+
+/* Evicts all that the cache may, and returns whether that included a batch that is not durable. */
+static bool evict_unflushed_batch(const struct log *log)
+{
+    const struct segment *segment = log_find_segment(log, log->durable_offset);
+
+    cache_trim(&log->shard_folder->storage->cache, INT64_MAX);
+    return segment != NULL &&
+           tail_find(&segment->tail, log->durable_offset - segment->summary.base_offset) < 0;
+}
+
+/* A large batch may leave the cache once it is written. Its follower then waits for the flush. */
+static bool a_batch_is_evicted_before_it_is_flushed(struct world *world, struct brokers brokers)
+{
+    enum { BATCHES = 5 };
+    int leader = brokers.first;
+
+    if (!script_assign(world, TOPIC, 0, NODES_OF(leader, brokers.second)))
+        return false;
+    world->has_large_batches = true;
+    world->hosts[leader].process->flush_ns = 100 * NS_PER_MS;
+
+    const struct log *log = host_partition(world, leader, 0)->log;
+
+    for (int i = 0; i < BATCHES; i++) {
+        AWAIT(world, evict_unflushed_batch(log));
+
+        int64_t offset = log->durable_offset;
+
+        if (log_backlog(log, offset, MIB, ISOLATION_FOLLOWER).readable_bytes > 0)
+            world_fail(world, "a follower is offered a batch that is neither cached nor durable");
+        AWAIT(world, high_watermark_on(world, leader) > offset);
+    }
+    world->has_large_batches = false;
     return true;
 }
 
@@ -596,6 +639,7 @@ static struct scenario scenarios[] = {
     SCENARIO(a_leader_returns_with_less_than_its_follower),
     SCENARIO(a_leaders_flush_fails_after_its_follower_has_flushed),
     SCENARIO(a_handover_begins_before_the_leader_has_flushed),
+    SCENARIO(a_batch_is_evicted_before_it_is_flushed),
     SCENARIO(one_partition_of_a_follower_is_slow, .has_two_partitions = true),
     SCENARIO(one_partition_of_a_follower_has_no_room, .has_two_partitions = true),
     SCENARIO(a_decision_is_lost_with_its_coordinator, .has_transactions = true),
