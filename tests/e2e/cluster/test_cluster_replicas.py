@@ -215,11 +215,13 @@ def test_a_failed_disk_gives_up_its_partitions_until_it_is_replaced(ext4, form):
         index for index in range(8) if Partition(disk.path / "data", "t", index).folder.exists()
     ]
     disk.shut_down()
-    broker.connect().produce("t", batch(b"lost"), failed[0])
+    assert broker.connect().produce("t", batch(b"unflushed"), failed[0]).error != Error.NONE
     cluster.await_each(
         "t", lambda each: (1 in each.in_sync) == (each.index not in failed), "to leave that disk"
     )
-    assert [cluster.values("t", index) for index in failed] == [[b"a"]] * len(failed)
+    # The followers may have copied the record before the leader's write failed.
+    assert cluster.values("t", failed[0]) in ([b"a"], [b"a", b"unflushed"])
+    assert all(cluster.values("t", index) == [b"a"] for index in failed[1:])
 
     broker.kill()
     disk.remount()

@@ -95,12 +95,12 @@ def assert_stepped_aside(cluster, words):
         assert not any(1 in each.replicas for each in client.describe("new").partitions)
 
 
-def assert_it_returns(cluster):
+def assert_it_returns(cluster, values):
     cluster.await_whole("t")
     await_metric(cluster[1], "millrace_broker_sick", 0)
     assert page(cluster[1], "/readyz") == (200, "ok\n")
     wait_until(lambda: cluster.elect("t").error == Error.NONE, "a preferred election")
-    assert (cluster.leader("t").id, cluster.values("t")) == (1, [b"before", b"during"])
+    assert (cluster.leader("t").id, cluster.values("t")) == (1, values)
 
 
 @mounts
@@ -113,7 +113,8 @@ def test_a_leader_with_a_hung_disk_hands_over_and_returns(disk, trio):
         append_once_it_leads(await_successor(cluster), b"during")
         assert metric(cluster[1], "millrace_disk_hung") == 1
         assert_stepped_aside(cluster, f"log folder {disk.path}/data is hung")
-    assert_it_returns(cluster)
+    # The followers copied the waiting record although its leader could not flush it.
+    assert_it_returns(cluster, [b"before", b"waiting", b"during"])
 
 
 @mounts
@@ -123,7 +124,7 @@ def test_a_leader_with_a_full_disk_hands_over_and_returns(disk, trio):
     append_once_it_leads(await_successor(cluster), b"during")
     assert_stepped_aside(cluster, f"log folder {disk.path}/data is full")
     ballast.unlink()
-    assert_it_returns(cluster)
+    assert_it_returns(cluster, [b"before", b"during"])
 
 
 def test_a_leader_at_its_disk_budget_hands_over(trio):
