@@ -1,11 +1,13 @@
 /*
- * DescribeActivity is Millrace's own API, for `millrace top`. It returns a snapshot of this
- * broker's statistics by shard, topic, group and client, without the topics and groups that the
- * client may not describe.
+ * DescribeActivity is Millrace's own API, for `millrace top` and `millrace bench`. It returns a
+ * snapshot of this broker's statistics by shard, topic, group and client, without the topics and
+ * groups that the client may not describe.
  */
 #include "api/support/access.h"
 #include "handlers.h"
 #include "millrace/broker/stats_snapshot.h"
+
+#include <time.h>
 
 enum { RETRY_MS = 50 };
 
@@ -129,6 +131,15 @@ static void clean_up(struct request *request)
     activity->snapshot = NULL;
 }
 
+/* This is the metric process_cpu_seconds_total. Nothing in the broker acts on it. */
+static int64_t process_cpu_ns(void)
+{
+    struct timespec used;
+
+    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
+    return used.tv_sec * NS_PER_SECOND + used.tv_nsec;
+}
+
 static enum step answer(struct request *request)
 {
     struct activity *activity = request_state(request);
@@ -137,6 +148,8 @@ static enum step answer(struct request *request)
     if (snapshot == NULL)
         return STEP_CLOSE;
     activity->out.monotonic_ns = loop_now_ns(request->shard->loop);
+    activity->out.version = slice_of_text(MILLRACE_VERSION);
+    activity->out.process_cpu_ns = process_cpu_ns();
     list_shards(&request->arena, snapshot, &activity->out);
     list_topics(request, &snapshot->tables[STATS_REPLICAS], &activity->out.topics);
     list_groups(request, &snapshot->tables[STATS_OFFSETS], &activity->out.groups);

@@ -21,7 +21,7 @@ struct client_connection {
     struct dial dial;
     struct stream_receive receive;
     struct stream_send send;
-    bool is_connecting, is_receiving, is_sending, is_open, is_closed;
+    bool is_connecting, is_receiving, is_sending, is_open, is_closed, has_timed_out;
 
     struct request_buffer filling, sending;
     struct task flush;
@@ -92,10 +92,15 @@ static bool free_if_closed(struct client_connection *connection)
     return true;
 }
 
-static bool is_waiting(const struct client_connection *connection)
+bool client_connection_is_waiting(const struct client_connection *connection)
 {
     return connection->is_connecting || connection->is_sending ||
            connection->replies != connection->requests;
+}
+
+bool client_connection_has_timed_out(const struct client_connection *connection)
+{
+    return connection->has_timed_out;
 }
 
 /*
@@ -117,12 +122,13 @@ static void on_watchdog(struct timer *timer)
     int64_t deadline_ns = connection->progress_ns + context->timeout_ms * NS_PER_MS;
     struct error error;
 
-    if (!is_waiting(connection))
+    if (!client_connection_is_waiting(connection))
         return;
     if (loop_now_ns(context->loop) < deadline_ns) {
         timer_start_at(context->loop, timer, deadline_ns);
         return;
     }
+    connection->has_timed_out = true;
     error_describe(&error, 0, "no answer to %s in %g s",
                    connection->is_connecting ? "connecting" : connection->api->name,
                    (double)context->timeout_ms / 1000);
@@ -188,7 +194,7 @@ void client_connection_send(struct client_connection *connection, enum api_key k
     wire_writer_clear(writer);
     CHECK(request_encode(writer, &header, request));
     request_buffer_add(&connection->filling, writer);
-    if (!is_waiting(connection))
+    if (!client_connection_is_waiting(connection))
         note_progress(connection);
     connection->api = api;
     connection->requests += expects_reply;

@@ -86,6 +86,7 @@ static bool await_connection(struct sync_client *client, struct error *error)
         return true;
     if (ok)
         *error = client->failure;
+    client->may_retry = ok && client->retries_connections;
     disconnect(client);
     return false;
 }

@@ -17,18 +17,23 @@ static void forget_leaders(struct client_topic *topic)
 void client_topic_free(struct client_topic *topic)
 {
     forget_leaders(topic);
+    VECTOR_FREE(&topic->brokers);
     VECTOR_FREE(&topic->leaders);
     VECTOR_FREE(&topic->partitions);
 }
 
-bool client_topic_find_slot(const struct client_topic *topic, const struct client_leader *leader,
-                            int32_t partition, size_t *slot, struct error *error)
+bool client_leader_find_slot(const struct client_leader *leader, int32_t partition, size_t *slot,
+                             struct error *error)
 {
-    if ((size_t)partition >= topic->partitions.count ||
-        &topic->leaders.items[topic->partitions.items[partition].leader] != leader)
-        return error_set(error, "it answered for partition %d, which it was not asked", partition);
-    *slot = topic->partitions.items[partition].slot;
-    return true;
+    const int32_t *partitions = leader->partitions.items;
+    size_t count = leader->partitions.count;
+
+    /* A broker that leads every partition needs no search. */
+    *slot = (size_t)partition;
+    if (*slot >= count || partitions[*slot] != partition)
+        *slot = FIRST_WHERE(i, count, partitions[i] >= partition);
+    return (*slot < count && partitions[*slot] == partition) ||
+           error_set(error, "it answered for partition %d, which it was not asked", partition);
 }
 
 bool client_topic_fetch_metadata(struct client_topic *topic, struct metadata_response *response,
@@ -36,14 +41,32 @@ bool client_topic_fetch_metadata(struct client_topic *topic, struct metadata_res
 {
     struct metadata_request_topic named = {.name = topic->name};
     struct metadata_request request = {.topics = {&named, 1}, .allow_auto_topic_creation = false};
+    size_t server_count = topic->bootstrap_count + topic->brokers.count;
 
-    for (size_t i = 0; i < topic->bootstrap_count; i++) {
-        topic->bootstrap = topic->bootstrap_servers[i];
+    for (size_t tried = 0; tried < server_count; tried++, topic->server_index++) {
+        size_t i = topic->server_index % server_count;
+
+        topic->bootstrap = i < topic->bootstrap_count
+                               ? topic->bootstrap_servers[i]
+                               : topic->brokers.items[i - topic->bootstrap_count];
         if (sync_client_request(topic->client, &topic->bootstrap, API_METADATA, &request, response,
                                 error))
             return answers_one_topic(response->topics.count, error);
     }
     return false;
+}
+
+void client_topic_remember_brokers(struct client_topic *topic,
+                                   const struct metadata_response *metadata)
+{
+    struct remote remote;
+    struct error ignored;
+
+    topic->server_index %= topic->bootstrap_count + topic->brokers.count;
+    topic->brokers.count = 0;
+    VECTOR_EACH(broker, &metadata->brokers)
+        if (sync_client_resolve(topic->client, broker->host, broker->port, &remote, &ignored))
+            VECTOR_PUSH(&topic->brokers, remote);
 }
 
 static bool resolve_broker(struct client_topic *topic, const struct metadata_response *metadata,
@@ -86,9 +109,8 @@ static bool add_partition(struct client_topic *topic, const struct metadata_resp
                             error))
             return error_wrap(error, "partition %d", index);
     }
-    topic->partitions.items[index] = (struct client_partition){
-        .leader = leader, .slot = topic->leaders.items[leader].partitions.count};
-    VECTOR_PUSH(&topic->leaders.items[leader].partitions, index);
+    topic->partitions.items[index] =
+        (struct client_partition){.leader = leader, .replica_count = found->replica_nodes.count};
     return true;
 }
 
@@ -113,6 +135,11 @@ bool client_topic_find_leaders(struct client_topic *topic, struct error *error)
     VECTOR_EACH(partition, &found->partitions)
         if (!add_partition(topic, &metadata, partition, error))
             return false;
+    for (size_t i = 0; i < topic->partitions.count; i++) {
+        struct client_leader *leader = &topic->leaders.items[topic->partitions.items[i].leader];
+
+        VECTOR_PUSH(&leader->partitions, (int32_t)i);
+    }
     return true;
 }
 
@@ -148,7 +175,7 @@ static bool list_leader_offsets(struct client_topic *topic, const struct client_
         !answers_one_topic(response.topics.count, error))
         return false;
     VECTOR_EACH(answer, &response.topics.items->partitions) {
-        if (!client_topic_find_slot(topic, leader, answer->partition_index, &slot, error) ||
+        if (!client_leader_find_slot(leader, answer->partition_index, &slot, error) ||
             !sync_client_check_code(client, answer->error_code, (struct slice){0}, error))
             return error_wrap(error, "cannot list partition %d's offsets", answer->partition_index);
         offsets[answer->partition_index] = answer->offset;

@@ -26,16 +26,20 @@ struct prepared_batch {
 struct record_source {
     const struct load_plan *plan;
     uint64_t seed;
-    uint8_t *value;
+    uint8_t *value; /* has room for a key after the value */
     struct batch_builder builder;
 };
 
 static void add_record(struct record_source *source)
 {
     struct slice value = slice_of(source->value, source->plan->record_bytes);
+    size_t key_bytes = source->plan->key_bytes;
+    uint8_t *key = key_bytes > 0 ? source->value + value.size : NULL;
 
     payload_fill(source->plan->payload, &source->seed, source->value, value.size);
-    batch_builder_add(&source->builder, &(struct new_record){.value = value});
+    payload_fill_key(&source->seed, key, key_bytes);
+    batch_builder_add(&source->builder,
+                      &(struct new_record){.key = slice_of(key, key_bytes), .value = value});
 }
 
 /* As many records as fit in the plan's batch size, but no more than its total, and at least one. */
@@ -78,10 +82,10 @@ static void prepare(struct record_source *source, int32_t record_count,
 
 struct prepared_batches batches_build(const struct load_plan *plan)
 {
-    struct record_source source = {.plan = plan, .value = memory_allocate(plan->record_bytes)};
+    struct record_source source = {.plan = plan, .value = memory_allocate(load_record_bytes(plan))};
     struct prepared_batches batches = {.records_per_batch = count_records_per_batch(source)};
 
-    batches.count = clamp(TOTAL_BYTES / (batches.records_per_batch * plan->record_bytes),
+    batches.count = clamp(TOTAL_BYTES / (batches.records_per_batch * load_record_bytes(plan)),
                           FEWEST_BATCHES, MOST_BATCHES);
     batches.prepared = NEW_ARRAY(struct prepared_batch, batches.count);
     for (size_t i = 0; i < batches.count; i++)

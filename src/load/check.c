@@ -1,5 +1,5 @@
 /*
- * The read-back check. After the load, it reads the topic on the main thread's loop, and compares
+ * The read-back check. After the load, the first worker reads the topic, and compares
  * each batch with the acknowledgement history and with the records that were sent.
  */
 #include "internal.h"
@@ -40,9 +40,8 @@ static bool read_back(struct load *load, struct load_worker *worker, struct erro
 
     VECTOR_EACH(leader, &load->topic.leaders)
         worker_add(worker, consumer_create(worker, leader, &hooks));
-    if (!workers_connect(load, worker, 1, error))
+    if (!workers_connect(load, error))
         return false;
-    worker_advance(worker);
     while (load->unfinished_count[CONSUMERS] > 0)
         if (!workers_wait(load, INT64_MAX, error))
             return false;
@@ -79,18 +78,14 @@ static bool verify_totals(struct load *load, struct error *error)
 
 bool load_check(struct load *load, struct error *error)
 {
-    struct load_worker *worker = NEW(struct load_worker);
+    struct load_worker *worker = &load->workers.items[0];
 
     CHECK(load->plan->check && load->failure == NULL);
-    *worker = worker_of(load, load->loop);
     skip_forgotten(load);
 
     bool ok = load_find_ends(load, error) && read_back(load, worker, error) &&
               verify_totals(load, error) && groups_check(&load->groups, error);
 
     worker_close(worker);
-    /* It may point into the worker, which is about to be freed. */
-    load->failure = NULL;
-    free(worker);
     return ok || error_wrap(error, "the read-back check failed");
 }

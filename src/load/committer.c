@@ -57,29 +57,36 @@ static void advance(struct load_client *client)
 
 static void on_send_timer(struct timer *timer)
 {
-    advance(&CONTAINER_OF(timer, struct load_committer, send_timer)->client);
+    load_client_advance(&CONTAINER_OF(timer, struct load_committer, send_timer)->client);
 }
 
-static bool take_response(const struct load_committer *committer,
+/* Only a coordinator's own trouble is retried. A topic that it does not know will stay unknown. */
+static bool refuse(struct load_committer *committer, int code, struct error *error)
+{
+    if (code == KAFKA_UNKNOWN_TOPIC_OR_PARTITION)
+        return broker_refused(error, code, (struct slice){0});
+    return load_client_refused(&committer->client, code, (struct slice){0}, error);
+}
+
+static bool take_response(struct load_committer *committer,
                           const struct offset_commit_response *response, struct error *error)
 {
     size_t answer_count = 0;
-    size_t sent_count = groups_partition_count(&committer->client.worker->load->groups);
+    size_t sent_count = committer->client.worker->load->groups.partition_count;
 
     VECTOR_EACH(topic, &response->topics) {
         answer_count += topic->partitions.count;
         VECTOR_EACH(answer, &topic->partitions)
             if (answer->error_code != KAFKA_NONE)
-                return broker_refused(error, answer->error_code, (struct slice){0});
+                return refuse(committer, answer->error_code, error);
     }
     return answer_count == sent_count ||
            error_set(error, "it answered for %zu offsets of %zu", answer_count, sent_count);
 }
 
-static bool on_replied(struct client_connection_owner *owner, struct slice frame,
-                       struct error *error)
+static bool on_replied(struct load_client *client, struct slice frame, struct error *error)
 {
-    struct load_committer *committer = CONTAINER_OF(owner, struct load_committer, client.owner);
+    struct load_committer *committer = (struct load_committer *)client;
     struct load_worker *worker = committer->client.worker;
     _Alignas(16) uint8_t memory[CLIENT_ARENA_BYTES];
     struct offset_commit_response response;
@@ -113,17 +120,27 @@ static void free_committer(struct load_client *client)
     free(committer);
 }
 
+/* A commit that was not answered has not been counted, so the successor sends the same one. */
+static struct load_client *succeed(const struct load_client *stalled,
+                                   const struct client_leader *unused)
+{
+    const struct load_group *group = ((const struct load_committer *)stalled)->group;
+
+    (void)unused;
+    return committer_create(stalled->worker, group - stalled->worker->load->groups.all.items);
+}
+
 struct load_client *committer_create(struct load_worker *worker, size_t index)
 {
     const struct load_groups *groups = &worker->load->groups;
     struct load_group *group = &groups->all.items[index];
     const struct client_leader *coordinator = &groups->coordinators.items[group->coordinator];
     struct load_committer *committer = NEW(struct load_committer);
-    struct client_connection_owner owner = {.replied = on_replied};
 
     *committer = (struct load_committer){
-        .client = {.owner = owner,
-                   .role = COMMITTERS,
+        .client = {.role = COMMITTERS,
+                   .replied = on_replied,
+                   .succeed = succeed,
                    .advance = advance,
                    .free = free_committer,
                    .worker = worker,

@@ -13,6 +13,7 @@ enum awaited { AWAITS_NOTHING, AWAITS_FETCH, AWAITS_LIST_OFFSETS };
 struct consumer_position {
     int64_t offset;
     bool is_out_of_range;
+    bool is_in_session; /* the broker's fetch session has this offset */
 };
 
 struct load_consumer {
@@ -24,6 +25,7 @@ struct load_consumer {
      * starve the last partitions.
      */
     size_t first_slot;
+    int32_t session_id, session_epoch; /* the id is 0 without a session */
     bool must_ask_earliest;
     enum awaited awaited;
     int64_t asked_ns;
@@ -61,17 +63,28 @@ static void send_fetch(struct load_consumer *consumer, struct arena *arena)
     for (size_t i = 0; i < count; i++) {
         size_t slot = (consumer->first_slot + i) % count;
         struct fetch_request_partition *wanted = &topic.partitions.items[topic.partitions.count];
+        struct consumer_position *position = &consumer->positions[slot];
 
+        if (position->offset >= end_of(consumer, slot) && !load->plan->fetch_sessions)
+            continue;
+        if (position->is_in_session && consumer->session_id != 0)
+            continue;
+        position->is_in_session = true;
         wanted->partition = leader->partitions.items[slot];
-        wanted->fetch_offset = consumer->positions[slot].offset;
+        wanted->fetch_offset = position->offset;
         wanted->partition_max_bytes = PARTITION_MAX_BYTES;
-        /* A partition that has been read to its end is overwritten by the next one. */
-        topic.partitions.count += wanted->fetch_offset < end_of(consumer, slot);
+        topic.partitions.count++;
     }
-    request.max_wait_ms = (int32_t)MIN(MAX_WAIT_MS, load->plan->timeout_ms / 2);
+    if (load->plan->fetch_sessions) {
+        request.session_id = consumer->session_id;
+        request.session_epoch = consumer->session_id != 0 ? consumer->session_epoch : 0;
+    }
+    /* The answer ends a pause, so a wait for records would make the pause seem longer. */
+    request.max_wait_ms =
+        consumer->client.is_paused ? 0 : (int32_t)MIN(MAX_WAIT_MS, load->plan->timeout_ms / 2);
     request.min_bytes = 1;
     request.max_bytes = FETCH_MAX_BYTES;
-    request.topics = (struct fetch_request_topic_array){&topic, 1};
+    request.topics = (struct fetch_request_topic_array){&topic, topic.partitions.count > 0};
     consumer->awaited = AWAITS_FETCH;
     client_connection_send(consumer->client.connection, API_FETCH, &request, true);
 }
@@ -147,16 +160,15 @@ static bool take_batches(struct load_consumer *consumer, size_t slot, struct sli
 static bool take_partition(struct load_consumer *consumer,
                            const struct fetch_response_partition *answer, struct error *error)
 {
-    const struct client_topic *topic = &consumer->client.worker->load->topic;
     size_t slot;
 
-    if (!client_topic_find_slot(topic, consumer->client.leader, answer->partition_index, &slot,
-                                error))
+    if (!client_leader_find_slot(consumer->client.leader, answer->partition_index, &slot, error))
         return false;
     if (answer->error_code == KAFKA_NONE)
         return take_batches(consumer, slot, answer->records.bytes, error);
     if (answer->error_code != KAFKA_OFFSET_OUT_OF_RANGE)
-        return broker_refused(error, answer->error_code, slice_of_text("cannot fetch"));
+        return load_client_refused(&consumer->client, answer->error_code,
+                                   slice_of_text("cannot fetch"), error);
     consumer->positions[slot].is_out_of_range = true;
     consumer->must_ask_earliest = true;
     return true;
@@ -169,8 +181,19 @@ static bool take_fetched(struct load_consumer *consumer, struct slice frame, str
 
     if (!client_connection_decode(consumer->client.connection, frame, arena, &response, error))
         return false;
+    /* A broker may evict a session at any time. The next fetch then asks for a new one. */
+    if (response.error_code == KAFKA_FETCH_SESSION_ID_NOT_FOUND && consumer->session_id != 0) {
+        consumer->session_id = 0;
+        return true;
+    }
     if (response.error_code != KAFKA_NONE)
         return broker_refused(error, response.error_code, slice_of_text("cannot fetch"));
+    if (consumer->session_id == 0) {
+        consumer->session_id =
+            consumer->client.worker->load->plan->fetch_sessions ? response.session_id : 0;
+        consumer->session_epoch = 0;
+    }
+    consumer->session_epoch = consumer->session_epoch % INT32_MAX + 1;
     VECTOR_EACH(topic, &response.responses)
         VECTOR_EACH(answer, &topic->partitions)
             if (!take_partition(consumer, answer, error))
@@ -188,11 +211,11 @@ static bool skip_to_log_start(struct load_consumer *consumer,
     int32_t partition = answer->partition_index;
     size_t slot;
 
-    if (!client_topic_find_slot(&worker->load->topic, consumer->client.leader, partition, &slot,
-                                error))
+    if (!client_leader_find_slot(consumer->client.leader, partition, &slot, error))
         return false;
     if (answer->error_code != KAFKA_NONE)
-        return broker_refused(error, answer->error_code, slice_of_text("cannot list offsets"));
+        return load_client_refused(&consumer->client, answer->error_code,
+                                   slice_of_text("cannot list offsets"), error);
 
     struct consumer_position position = consumer->positions[slot];
     int64_t earliest = MIN(answer->offset, end_of(consumer, slot));
@@ -239,10 +262,9 @@ static bool check_progress(const struct load_consumer *consumer, struct error *e
                      consumer->positions[slot].offset, end_of(consumer, slot));
 }
 
-static bool on_replied(struct client_connection_owner *owner, struct slice frame,
-                       struct error *error)
+static bool on_replied(struct load_client *client, struct slice frame, struct error *error)
 {
-    struct load_consumer *consumer = CONTAINER_OF(owner, struct load_consumer, client.owner);
+    struct load_consumer *consumer = (struct load_consumer *)client;
     _Alignas(16) uint8_t memory[CLIENT_ARENA_BYTES];
     struct arena arena;
 
@@ -267,14 +289,29 @@ static void free_consumer(struct load_client *client)
     free(client);
 }
 
+static struct load_client *succeed(const struct load_client *stalled,
+                                   const struct client_leader *leader)
+{
+    const struct load_consumer *old = (const struct load_consumer *)stalled;
+    struct load_consumer *consumer =
+        (struct load_consumer *)consumer_create(stalled->worker, leader, old->hooks);
+
+    /* Both lists of partitions are in order, and the new one is part of the old one. */
+    for (size_t old_slot = 0, slot = 0; slot < leader->partitions.count; old_slot++)
+        if (stalled->leader->partitions.items[old_slot] == leader->partitions.items[slot])
+            consumer->positions[slot++].offset = old->positions[old_slot].offset;
+    return &consumer->client;
+}
+
 struct load_client *consumer_create(struct load_worker *worker, const struct client_leader *leader,
                                     const struct consumer_hooks *hooks)
 {
     struct load_consumer *consumer = NEW(struct load_consumer);
 
     *consumer = (struct load_consumer){
-        .client = {.owner = {.replied = on_replied},
-                   .role = CONSUMERS,
+        .client = {.role = CONSUMERS,
+                   .replied = on_replied,
+                   .succeed = succeed,
                    .advance = advance,
                    .free = free_consumer,
                    .worker = worker,

@@ -12,6 +12,7 @@ enum { NO_OFFSET = -1 };
 struct group_attempt {
     struct load_groups *groups;
     size_t index;
+    bool has_failed;
 };
 
 static int64_t offset_of(const struct load_groups *groups, const struct load_group *group,
@@ -34,7 +35,7 @@ struct offset_commit_request groups_next_commit(const struct load_groups *groups
 
     topic->name = groups->topic->name;
     topic->partitions =
-        offset_commit_request_partition_array_create(arena, groups_partition_count(groups));
+        offset_commit_request_partition_array_create(arena, groups->partition_count);
     for (int32_t i = 0; i < (int32_t)topic->partitions.count; i++) {
         topic->partitions.items[i].partition_index = i;
         topic->partitions.items[i].committed_offset =
@@ -72,10 +73,19 @@ static bool find_coordinator(void *argument, struct error *error)
            note_coordinator(call->groups, group, &found, error);
 }
 
+bool groups_find_coordinators(struct load_groups *groups, struct error *error)
+{
+    for (struct group_attempt call = {.groups = groups}; call.index < groups->all.count;
+         call.index++)
+        if (!find_coordinator(&call, error))
+            return false;
+    return true;
+}
+
 static bool compare_offsets(const struct load_groups *groups, const struct load_group *group,
                             struct offset_fetch_response_topic_array topics, struct error *error)
 {
-    int32_t count = (int32_t)groups_partition_count(groups);
+    int32_t count = (int32_t)groups->partition_count;
 
     if (topics.count != 1 || topics.items->partitions.count != (size_t)count)
         return error_set(error, "the broker did not answer for the %d partitions asked", count);
@@ -94,21 +104,24 @@ static bool compare_offsets(const struct load_groups *groups, const struct load_
 
 static bool check_group(void *argument, struct error *error)
 {
-    const struct group_attempt *call = argument;
+    struct group_attempt *call = argument;
     const struct load_groups *groups = call->groups;
     const struct load_group *group = &groups->all.items[call->index];
     int32_t indexes[GROUP_MAX_PARTITIONS];
     struct offset_fetch_request_topic topic = {
-        .name = groups->topic->name,
-        .partition_indexes = {indexes, groups_partition_count(groups)}};
+        .name = groups->topic->name, .partition_indexes = {indexes, groups->partition_count}};
     struct offset_fetch_response_topic_array found;
 
     for (int32_t i = 0; i < GROUP_MAX_PARTITIONS; i++)
         indexes[i] = i;
-    return client_fetch_offsets(groups->topic->client,
-                                &groups->coordinators.items[group->coordinator].remote, group->id,
-                                topic, &found, error) &&
-           compare_offsets(groups, group, found, error);
+    /* The failure may have been that of a coordinator which has since been replaced. */
+    if (call->has_failed && !find_coordinator(call, error))
+        return false;
+    call->has_failed = !client_fetch_offsets(groups->topic->client,
+                                             &groups->coordinators.items[group->coordinator].remote,
+                                             group->id, topic, &found, error) ||
+                       !compare_offsets(groups, group, found, error);
+    return !call->has_failed;
 }
 
 bool groups_check(struct load_groups *groups, struct error *error)
@@ -128,6 +141,7 @@ bool groups_check(struct load_groups *groups, struct error *error)
 
 bool groups_open(struct load_groups *groups, const char *prefix, size_t count, struct error *error)
 {
+    groups->partition_count = MIN(groups->topic->partitions.count, (size_t)GROUP_MAX_PARTITIONS);
     for (size_t i = 0; i < count; i++) {
         struct group_attempt call = {.groups = groups, .index = i};
 
@@ -154,7 +168,8 @@ static bool delete_from_coordinator(void *argument, struct error *error)
     VECTOR_EACH(group, &groups->all)
         if (group->coordinator == call->index)
             ids[count++] = group->id;
-    return client_delete_groups(client, &groups->coordinators.items[call->index].remote, ids, count,
+    return count == 0 ||
+           client_delete_groups(client, &groups->coordinators.items[call->index].remote, ids, count,
                                 error);
 }
 

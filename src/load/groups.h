@@ -18,6 +18,7 @@ struct load_group {
 
 struct load_groups {
     struct client_topic *topic;
+    size_t partition_count; /* how many partitions each group commits offsets for */
     VECTOR(struct load_group) all;
     /* A coordinator leads a partition of __consumer_offsets. Its `partitions` stay empty here. */
     VECTOR(struct client_leader) coordinators;
@@ -27,6 +28,9 @@ struct load_groups {
 /* Names `count` groups after `prefix`, and waits until their coordinators serve them. */
 MUST_CHECK bool groups_open(struct load_groups *groups, const char *prefix, size_t count,
                             struct error *error);
+
+/* Makes one attempt to find every group's present coordinator. */
+MUST_CHECK bool groups_find_coordinators(struct load_groups *groups, struct error *error);
 
 /*
  * Builds a group's next commit, on any thread. No two offsets in a run are equal, so the check
@@ -41,8 +45,3 @@ MUST_CHECK bool groups_check(struct load_groups *groups, struct error *error);
 
 MUST_CHECK bool groups_delete(struct load_groups *groups, struct error *error);
 void groups_free(struct load_groups *groups);
-
-static inline size_t groups_partition_count(const struct load_groups *groups)
-{
-    return MIN(groups->topic->partitions.count, (size_t)GROUP_MAX_PARTITIONS);
-}

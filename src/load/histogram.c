@@ -38,9 +38,14 @@ int64_t histogram_bucket_value(const struct histogram *histogram, int bucket)
 
 int64_t histogram_percentile(const struct histogram *histogram, int per_mille)
 {
-    int64_t rank = (histogram->count * per_mille + 999) / 1000;
+    return histogram_at_rank(histogram, (histogram->count * per_mille + 999) / 1000);
+}
+
+int64_t histogram_at_rank(const struct histogram *histogram, int64_t rank)
+{
     int bucket = 0;
 
+    CHECK(rank <= histogram->count);
     for (int64_t seen = histogram->buckets[0]; seen < rank;)
         seen += histogram->buckets[++bucket];
     return histogram_bucket_value(histogram, bucket);

@@ -3,7 +3,9 @@
  *
  * The main thread sets up a `struct load`, and directs the workers by sending jobs to their loops.
  * Each worker runs some of the clients. While they run, the load is read-only, except for its
- * atomics and for the acknowledgement history and group that belong to each client.
+ * atomics and for the acknowledgement history and group that belong to each client. The topic's
+ * leaders and the groups' coordinators belong to the main thread, and each client has a copy of its
+ * own.
  */
 #pragma once
 
@@ -16,6 +18,7 @@
 enum { CLIENT_ARENA_BYTES = 8 * KIB };
 
 enum client_role { PRODUCERS, CONSUMERS, COMMITTERS, ROLE_COUNT };
+enum client_state { CLIENT_CONNECTING, CLIENT_OPEN, CLIENT_STALLED };
 
 /*
  * One connection of a producer, a consumer or a committer, to one broker. It is the first member of
@@ -29,12 +32,23 @@ struct load_client {
      * and again whenever `is_stopping`, `ends_are_known` or the end of the producers may matter.
      */
     void (*advance)(struct load_client *client);
+    /* Returning false fails the load, unless load_client_refused found the error retriable. */
+    bool (*replied)(struct load_client *client, struct slice frame, struct error *error);
+    /*
+     * Creates a client that takes over a stalled one's work on the leader's partitions. A committer
+     * is given no leader, and turns to its group's coordinator.
+     */
+    struct load_client *(*succeed)(const struct load_client *stalled,
+                                   const struct client_leader *leader);
     void (*free)(struct load_client *client);
 
     struct load_worker *worker;
-    const struct client_leader *leader;
+    const struct client_leader *leader; /* worker_add points it at `own_leader` */
+    struct client_leader own_leader;
     struct client_connection *connection;
-    bool has_finished;
+    enum client_state state;
+    bool may_retry; /* a failure now would only stall it */
+    bool is_paused, has_finished;
 };
 
 /* One loop, and the clients that run on it. */
@@ -45,6 +59,20 @@ struct load_worker {
     size_t connected_count;      /* how many clients have started to connect */
     struct load_tallies tallies; /* since the main thread last collected them */
     struct error failure;
+
+    size_t paused_count; /* while this is above 0, the last of `pauses` has no end */
+    load_pause_vector pauses;
+    struct error stall_cause; /* the latest */
+    int64_t resent_batches;
+};
+
+struct load_failover {
+    atomic_bool is_enabled;
+    _Atomic int64_t stalled_count, paused_count; /* of clients */
+    /* The rest is the main thread's. */
+    int64_t next_attempt_ns;
+    int64_t give_up_ns; /* 0 while no client is paused */
+    bool is_last_try;
 };
 
 /* The offsets of one partition that consumers are to read. */
@@ -68,6 +96,9 @@ struct load {
     VECTOR(struct load_worker) workers;
     struct load_result result;
     char temporary_name[32];
+    struct load_failover failover;
+    void (*notify_measuring)(void *argument); /* NULL once called */
+    void *notify_argument;
 
     int64_t start_ns, start_wall_ms;
     int64_t measure_from_ns; /* the end of the warm-up */
@@ -81,10 +112,11 @@ struct load {
         size_t per_pair;
     } send_times;
 
+    atomic_bool has_started;        /* a client that connects from now on starts at once */
     atomic_bool is_stopping;        /* no more requests are to be made */
     atomic_bool ends_are_known;     /* consumers now stop at the ranges' ends */
     _Atomic int64_t batches_left;   /* of the plan's `records`; may go below 0 */
-    _Atomic int64_t unopened_count; /* clients that have not yet connected */
+    _Atomic int64_t unopened_count; /* clients that have yet to connect before the start */
     _Atomic int64_t unfinished_count[ROLE_COUNT];
     _Atomic(const struct error *) failure; /* a worker's, or NULL */
 };
@@ -111,6 +143,30 @@ MUST_CHECK bool load_open_topic(struct load *load, struct error *error);
  * until consumers can see that far.
  */
 MUST_CHECK bool load_find_ends(struct load *load, struct error *error);
+/*
+ * Finds the present leaders, and returns each partition's high watermark, in the admin client's
+ * arena. It makes one attempt, and returns NULL if that fails.
+ */
+const int64_t *load_list_ends(struct load *load, struct error *error);
+
+/* failover.c, on the main thread. */
+
+/* Replaces the stalled clients if it is time to try. Fails once they have paused for too long. */
+MUST_CHECK bool failover_advance(struct load *load, struct error *error);
+/* When failover_advance next has work, or INT64_MAX. */
+int64_t failover_due_ns(const struct load *load);
+/* Puts the pauses of the closed workers into the result. */
+void failover_collect_pauses(struct load *load);
+
+/* failover.c, on the worker's thread. */
+
+/* Describes an error code in a reply, and notes whether to retry. Always returns false. */
+bool load_client_refused(struct load_client *client, int code, struct slice message,
+                         struct error *error);
+/* Sets aside a client whose connection has failed. Returns false if the load must fail instead. */
+bool failover_stall(struct load_client *client, const struct error *cause);
+/* Does nothing unless the client is paused. */
+void failover_end_pause(struct load_client *client);
 
 /* producer.c */
 struct load_client *producer_create(struct load_worker *worker, const struct client_leader *leader,
@@ -132,23 +188,31 @@ struct load_client *committer_create(struct load_worker *worker, size_t index);
 
 /* worker.c, on the main thread. */
 struct load_worker worker_of(struct load *load, struct loop *loop);
-/* Takes ownership of the client. Call it only before the worker connects. */
+/* Takes ownership of the client. Once the worker has clients running, only its thread may call it.
+ */
 void worker_add(struct load_worker *worker, struct load_client *client);
 /* Runs `work` on the worker's loop, and waits for it. */
 void worker_call(struct load_worker *worker, void (*work)(struct load_worker *, void *),
                  void *argument);
-/* Returns once the connections are open. */
-MUST_CHECK bool workers_connect(struct load *load, struct load_worker *workers, size_t count,
-                                struct error *error);
+/* Before the load has started, it returns once the connections are open. */
+MUST_CHECK bool workers_connect(struct load *load, struct error *error);
 /* Calls `advance` on each of the worker's clients. */
 void worker_advance(struct load_worker *worker);
 /* Closes its connections and frees its clients. It keeps its tallies. */
 void worker_close(struct load_worker *worker);
-/* Takes one turn of the main loop. Fails if a worker has failed, or on an interruption. */
+/*
+ * Takes one turn of the main loop, and attends to stalled clients. Fails if a worker has failed, or
+ * on an interruption.
+ */
 MUST_CHECK bool workers_wait(struct load *load, int64_t deadline_ns, struct error *error);
 
-/* worker.c, on the worker's thread. The main thread is woken when a role's last client finishes. */
+/* worker.c, on the worker's thread. */
+void worker_start_connecting(struct load_worker *worker, void *unused);
+/* Calls `advance`, if the client's connection is open. */
+void load_client_advance(struct load_client *client);
+/* The main thread is woken when a role's last client finishes. */
 void load_client_finish(struct load_client *client);
+void load_client_free(struct load_client *client);
 
 /*
  * The time now. loop_now_ns gives the start of the turn, but a latency must include the work done

@@ -10,7 +10,8 @@
 
 enum {
     HISTORY_OFFSETS = 1 << 25, /* at 8 bytes each, 256 MiB */
-    PROGRESS_MS = 1000,
+    SAMPLE_MS = 250,
+    SAMPLES_PER_PROGRESS = 4,
     REMOVE_TIMEOUT_MS = 10000,
 };
 
@@ -167,7 +168,25 @@ bool load_prepare(struct load *load, struct error *error)
         return false;
     load->ends_are_known = load->plan->mode == LOAD_FETCH;
     add_clients(load);
-    return workers_connect(load, load->workers.items, load->workers.count, error);
+    return workers_connect(load, error);
+}
+
+const struct client_topic *load_topic(const struct load *load)
+{
+    return &load->topic;
+}
+
+void load_on_measuring(struct load *load, void (*notify)(void *argument), void *argument)
+{
+    load->notify_measuring = notify;
+    load->notify_argument = argument;
+}
+
+static void notify_measuring(struct load *load)
+{
+    if (load->notify_measuring != NULL)
+        load->notify_measuring(load->notify_argument);
+    load->notify_measuring = NULL;
 }
 
 static void add_tally(struct load_tally *sum, const struct load_tally *part)
@@ -195,11 +214,24 @@ static void move_tallies(struct load_worker *worker, void *sum)
 /* How far a run has come. */
 struct run_progress {
     load_progress *progress;
-    int64_t collected_ns;
+    struct load_tallies *unreported; /* since `reported_ns` */
+    int64_t reported_ns, sample_count;
+    int64_t sample_ns; /* when the next sample is due */
     int64_t stop_ns;
 };
 
-/* Adds the workers' latest tallies to the result, and reports them as progress. */
+static void add_sample(struct series *series, int64_t end_ns, const struct load_tally *tally)
+{
+    series_add(series,
+               (struct series_sample){.end_ns = end_ns,
+                                      .records = tally->records,
+                                      .batch_bytes = tally->batch_bytes,
+                                      .p50_ns = histogram_percentile(&tally->latency_ns, 500),
+                                      .p99_ns = histogram_percentile(&tally->latency_ns, 990),
+                                      .max_ns = tally->latency_ns.maximum});
+}
+
+/* Adds the workers' latest tallies to the result's totals and to its series. */
 static void collect(struct load *load, struct run_progress *run)
 {
     struct load_tallies *latest = NEW(struct load_tallies);
@@ -207,16 +239,48 @@ static void collect(struct load *load, struct run_progress *run)
     VECTOR_EACH(worker, &load->workers)
         worker_call(worker, move_tallies, latest);
     add_tallies(&load->result.tallies, latest);
+    add_tallies(run->unreported, latest);
 
+    int64_t elapsed_ns = loop_now_ns(load->loop) - load->measure_from_ns;
+
+    if (elapsed_ns > 0) {
+        add_sample(&load->result.produced_series, elapsed_ns, &latest->produced);
+        add_sample(&load->result.fetched_series, elapsed_ns, &latest->fetched);
+    }
+    free(latest);
+}
+
+static void report_progress(const struct load *load, struct run_progress *run)
+{
+    struct load_tallies *latest = run->unreported;
     int64_t now_ns = loop_now_ns(load->loop);
 
-    latest->produced.elapsed_ns = now_ns - MAX(run->collected_ns, load->measure_from_ns);
+    latest->produced.elapsed_ns = now_ns - MAX(run->reported_ns, load->measure_from_ns);
     latest->fetched.elapsed_ns = latest->produced.elapsed_ns;
     latest->committed.elapsed_ns = latest->produced.elapsed_ns;
-    run->collected_ns = now_ns;
-    if (run->progress != NULL)
-        run->progress(load->plan, (now_ns - load->measure_from_ns) / NS_PER_MS, latest);
-    free(latest);
+    run->progress(load->plan, (now_ns - load->measure_from_ns) / NS_PER_MS, latest);
+    run->reported_ns = now_ns;
+    memset(latest, 0, sizeof(*latest));
+}
+
+/* Nothing is counted during the warm-up, whose end restarts the rhythm of samples and progress. */
+static void take_sample(struct load *load, struct run_progress *run)
+{
+    if (run->sample_ns > load->measure_from_ns)
+        collect(load, run);
+    if (run->sample_ns == load->measure_from_ns) {
+        notify_measuring(load);
+        run->sample_count = 0;
+    } else if (++run->sample_count % SAMPLES_PER_PROGRESS == 0 && run->progress != NULL) {
+        report_progress(load, run);
+    }
+
+    /* If the main thread was held up, it skips the samples that it missed. */
+    int64_t next_ns = MAX(run->sample_ns + SAMPLE_MS * NS_PER_MS,
+                          loop_now_ns(load->loop) + SAMPLE_MS * NS_PER_MS / 2);
+
+    run->sample_ns =
+        run->sample_ns < load->measure_from_ns ? MIN(next_ns, load->measure_from_ns) : next_ns;
 }
 
 static void advance_workers(struct load *load)
@@ -236,16 +300,15 @@ static bool await_role(struct load *load, struct run_progress *run, enum client_
 
     while (ok && load->unfinished_count[role] > 0) {
         int64_t now_ns = loop_now_ns(load->loop);
-        int64_t report_ns = run->collected_ns + PROGRESS_MS * NS_PER_MS;
 
         if (!load->is_stopping && (now_ns >= run->stop_ns || load->controls->time_is_up)) {
             load->is_stopping = true;
             run->stop_ns = INT64_MAX;
             advance_workers(load);
-        } else if (now_ns >= report_ns) {
-            collect(load, run);
+        } else if (now_ns >= run->sample_ns) {
+            take_sample(load, run);
         } else {
-            ok = workers_wait(load, MIN(report_ns, run->stop_ns), error);
+            ok = workers_wait(load, MIN(run->sample_ns, run->stop_ns), error);
         }
     }
     /* With acks=0, only the log's end offset shows that the broker has the records. */
@@ -287,16 +350,27 @@ bool load_run(struct load *load, load_progress *progress, struct error *error)
     const struct load_plan *plan = load->plan;
     struct load_tallies *totals = &load->result.tallies;
 
+    CHECK(!plan->retries || plan->acks != 0);
+    if (plan->warm_up_ms == 0)
+        notify_measuring(load);
     loop_turn(load->loop, false);
     load->start_ns = loop_now_ns(load->loop);
     load->start_wall_ms = loop_wall_ms(load->loop);
     load->measure_from_ns = load->start_ns + plan->warm_up_ms * NS_PER_MS;
 
-    struct run_progress run = {
-        .progress = progress, .collected_ns = load->start_ns, .stop_ns = INT64_MAX};
+    struct run_progress run = {.progress = progress,
+                               .unreported = NEW(struct load_tallies),
+                               .reported_ns = load->start_ns,
+                               .sample_ns = load->start_ns + SAMPLE_MS * NS_PER_MS,
+                               .stop_ns = INT64_MAX};
 
+    if (plan->warm_up_ms > 0)
+        run.sample_ns = MIN(run.sample_ns, load->measure_from_ns);
     if (plan->duration_ms > 0)
         run.stop_ns = load->measure_from_ns + plan->duration_ms * NS_PER_MS;
+    load->admin.retries_connections = plan->retries;
+    load->failover.is_enabled = plan->retries;
+    load->has_started = true;
     advance_workers(load);
 
     bool ok = await_role(load, &run, PRODUCERS, &totals->produced, error);
@@ -305,8 +379,11 @@ bool load_run(struct load *load, load_progress *progress, struct error *error)
     totals->committed.elapsed_ns = totals->produced.elapsed_ns;
     ok = ok && await_consumers(load, &run, error) && await_committers(load, error);
     close_workers(load);
-    run.progress = NULL;
     collect(load, &run);
+    series_finish(&load->result.produced_series);
+    series_finish(&load->result.fetched_series);
+    failover_collect_pauses(load);
+    free(run.unreported);
     return ok;
 }
 
@@ -316,6 +393,8 @@ bool load_run(struct load *load, load_progress *progress, struct error *error)
 static void prepare_removal(struct load *load)
 {
     close_workers(load);
+    if (load->controls->interrupted)
+        load->admin.retries_connections = false;
     load->admin.interrupted = NULL;
     load->admin.context.timeout_ms = MIN(load->plan->timeout_ms, REMOVE_TIMEOUT_MS);
 }
@@ -327,12 +406,22 @@ bool load_remove_groups(struct load *load, struct error *error)
            error_wrap(error, "groups %s-* may be left behind", load->temporary_name);
 }
 
+/* The controller may have changed since it created the topic. */
+static bool delete_topic(void *topic, struct error *error)
+{
+    struct metadata_response metadata;
+
+    return client_topic_fetch_metadata(topic, &metadata, error) &&
+           client_topic_find_controller(topic, &metadata, error) &&
+           client_topic_delete(topic, error);
+}
+
 bool load_remove_topic(struct load *load, struct error *error)
 {
     if (load->plan->topic != NULL || !load->may_have_created_topic)
         return true;
     prepare_removal(load);
-    return client_topic_delete(&load->topic, error) ||
+    return sync_client_retry(&load->admin, delete_topic, &load->topic, error) ||
            error_wrap(error, "topic %s may be left behind", load->result.topic);
 }
 
@@ -344,7 +433,10 @@ const struct load_result *load_result(const struct load *load)
 void load_destroy(struct load *load)
 {
     close_workers(load);
+    VECTOR_EACH(worker, &load->workers)
+        VECTOR_FREE(&worker->pauses);
     VECTOR_FREE(&load->workers);
+    VECTOR_FREE(&load->result.pauses);
     sync_client_free(&load->admin);
     groups_free(&load->groups);
     client_topic_free(&load->topic);

@@ -17,6 +17,17 @@ static unsigned draw(uint64_t *seed, unsigned limit)
     return (unsigned)(next_bits(seed) % limit);
 }
 
+double payload_draw_fraction(uint64_t *seed)
+{
+    return ((double)(next_bits(seed) >> 12) + 0.5) * 0x1p-52;
+}
+
+void payload_fill_key(uint64_t *seed, uint8_t *key, size_t size)
+{
+    for (size_t i = 0; i < size; i++)
+        key[i] = "0123456789abcdef"[draw(seed, 16)];
+}
+
 /*
  * Writes a line like a web service's access log, so that it compresses as real logs do. It has
  * fixed words, fields with few values, and a random id.

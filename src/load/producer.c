@@ -6,8 +6,13 @@
  * broker that stalls is therefore charged for every request that it held up.
  */
 #include "internal.h"
+#include "payload.h"
+
+#include <math.h>
 
 enum { SEND_TIME_SLOTS = 1 << 22 };
+/* A broker recognises a repeat of only this many of a producer's latest batches in a partition. */
+enum { REMEMBERED_BATCHES = 5 };
 
 /* A request that awaits its response. It has one batch each for consecutive slots of the leader. */
 struct pending_produce {
@@ -23,12 +28,20 @@ struct load_producer {
     size_t next_slot, batches_per_request;
     bool has_run_out; /* the load's limit on records has been reached */
 
-    /* At a fixed rate, request n is due (n + phase) intervals after the start. */
-    double interval_ns, phase;
+    /* At a fixed rate: the mean time between requests, and how long after the start the next is
+     * due. */
+    double interval_ns, due_ns;
+    uint64_t seed;
     struct timer send_timer;
 
     struct pending_produce *pending_ring; /* has the plan's `in_flight` entries */
     int64_t sent_count, completed_count;
+
+    /* The batches that its predecessor had no answer for, oldest first. They are sent before
+     * others. */
+    VECTOR(struct pending_produce) resends;
+    size_t resent_count;
+    bool is_successor;
 };
 
 int32_t producer_find(const struct load *load, int64_t id)
@@ -90,6 +103,7 @@ static void send_request(struct load_producer *producer, struct pending_produce 
 {
     const struct load *load = producer->client.worker->load;
     const struct client_leader *leader = producer->client.leader;
+    size_t slot = pending->first_slot;
     _Alignas(16) uint8_t memory[CLIENT_ARENA_BYTES];
     struct arena arena;
 
@@ -105,14 +119,15 @@ static void send_request(struct load_producer *producer, struct pending_produce 
     VECTOR_EACH(partition, &topic.partition_data) {
         struct stamped_batch *batch = ARENA_NEW(&arena, struct stamped_batch, 1);
 
-        partition->index = leader->partitions.items[producer->next_slot];
-        producer->next_slot = (producer->next_slot + 1) % leader->partitions.count;
+        partition->index = leader->partitions.items[slot];
+        slot = (slot + 1) % leader->partitions.count;
         stamp(producer, partition->index, pending->scheduled_ns, batch);
         partition->records = (union wire_records){.source = batch, .size = batch->whole->capacity};
         pending->batch_bytes += (int64_t)batch->whole->capacity;
     }
     client_connection_send(producer->client.connection, API_PRODUCE, &request, request.acks != 0);
     arena_free(&arena);
+    producer->pending_ring[producer->sent_count++ % load->plan->in_flight] = *pending;
 }
 
 /* Takes up to `wanted` batches from the number that all producers together may still send. */
@@ -132,11 +147,8 @@ static bool send_if_due(struct load_producer *producer, int64_t now_ns)
                                       .batch_count = producer->batches_per_request,
                                       .is_measured = now_ns >= load->measure_from_ns};
 
-    if (producer->interval_ns > 0) {
-        double due_ns = ((double)producer->sent_count + producer->phase) * producer->interval_ns;
-
-        pending.scheduled_ns = load->start_ns + (int64_t)MIN(due_ns, 1e18);
-    }
+    if (producer->interval_ns > 0)
+        pending.scheduled_ns = load->start_ns + (int64_t)MIN(producer->due_ns, 1e18);
     if (pending.scheduled_ns > now_ns) {
         timer_start_at(producer->client.worker->context.loop, &producer->send_timer,
                        pending.scheduled_ns);
@@ -148,7 +160,12 @@ static bool send_if_due(struct load_producer *producer, int64_t now_ns)
     if (producer->has_run_out)
         return false;
     send_request(producer, &pending);
-    producer->pending_ring[producer->sent_count++ % load->plan->in_flight] = pending;
+    producer->next_slot =
+        (producer->next_slot + pending.batch_count) % producer->client.leader->partitions.count;
+    if (load->plan->arrivals == LOAD_RANDOM_ARRIVALS)
+        producer->due_ns -= producer->interval_ns * log(payload_draw_fraction(&producer->seed));
+    else
+        producer->due_ns += producer->interval_ns;
     return true;
 }
 
@@ -157,9 +174,14 @@ static void advance_at(struct load_producer *producer, int64_t now_ns)
     const struct load *load = producer->client.worker->load;
     bool is_stopping = load->is_stopping;
 
-    while (!is_stopping && producer->sent_count - producer->completed_count < load->plan->in_flight)
-        if (!send_if_due(producer, now_ns))
+    while (producer->sent_count - producer->completed_count < load->plan->in_flight) {
+        if (producer->resent_count < producer->resends.count) {
+            send_request(producer, &producer->resends.items[producer->resent_count++]);
+            producer->client.worker->resent_batches++;
+        } else if (is_stopping || !send_if_due(producer, now_ns)) {
             break;
+        }
+    }
     if ((is_stopping || producer->has_run_out) && producer->completed_count == producer->sent_count)
         load_client_finish(&producer->client);
 }
@@ -171,7 +193,7 @@ static void advance(struct load_client *client)
 
 static void on_send_timer(struct timer *timer)
 {
-    advance(&CONTAINER_OF(timer, struct load_producer, send_timer)->client);
+    load_client_advance(&CONTAINER_OF(timer, struct load_producer, send_timer)->client);
 }
 
 static const struct pending_produce *oldest_pending(const struct load_producer *producer)
@@ -196,46 +218,65 @@ static void complete_oldest(struct load_producer *producer, int64_t now_ns)
         histogram_add(&tally->latency_ns, now_ns - pending->scheduled_ns);
 }
 
-static bool take_answer(const struct load_producer *producer,
-                        const struct produce_response_partition *answer, struct error *error)
+static bool refuse(struct load_producer *producer, const struct produce_response_partition *answer,
+                   struct error *error)
 {
-    const struct load *load = producer->client.worker->load;
+    const struct load_plan *plan = producer->client.worker->load->plan;
+
+    load_client_refused(&producer->client, answer->error_code, answer->error_message, error);
+    if (producer->is_successor && answer->error_code == KAFKA_OUT_OF_ORDER_SEQUENCE_NUMBER) {
+        if (plan->in_flight > REMEMBERED_BATCHES)
+            error_prefix(error, "a retry needs --in-flight %d or less", REMEMBERED_BATCHES);
+        else if (plan->acks == 1)
+            error_prefix(error, "acknowledged records are lost, as --acks 1 allows");
+    }
+    return error_wrap(error, "cannot produce to partition %d", answer->index);
+}
+
+static bool check_answer(struct load_producer *producer,
+                         const struct produce_response_partition *answer, struct error *error)
+{
     const struct pending_produce *pending = oldest_pending(producer);
     size_t slot, slot_count = producer->client.leader->partitions.count;
 
-    if (!client_topic_find_slot(&load->topic, producer->client.leader, answer->index, &slot, error))
+    if (!client_leader_find_slot(producer->client.leader, answer->index, &slot, error))
         return false;
     if ((slot + slot_count - pending->first_slot) % slot_count >= pending->batch_count)
         return error_set(error, "it acknowledged partition %d, which was not sent", answer->index);
-    if (answer->error_code != KAFKA_NONE)
-        return broker_refused(error, answer->error_code, answer->error_message) ||
-               error_wrap(error, "cannot produce to partition %d", answer->index);
-    if (load->plan->check)
-        ack_history_acknowledge(&load->history,
-                                ack_history_of(&load->history, producer->index, answer->index),
-                                answer->base_offset);
-    return true;
+    return answer->error_code == KAFKA_NONE || refuse(producer, answer, error);
 }
 
-static bool take_response(const struct load_producer *producer,
-                          const struct produce_response *response, struct error *error)
+/*
+ * A response counts whole or not at all. If one batch was refused, all are sent again, and the
+ * broker answers those that it has with the same offsets.
+ */
+static bool take_response(struct load_producer *producer, const struct produce_response *response,
+                          struct error *error)
 {
+    const struct load *load = producer->client.worker->load;
     size_t answer_count = 0, batch_count = oldest_pending(producer)->batch_count;
 
     VECTOR_EACH(topic, &response->responses) {
         answer_count += topic->partition_responses.count;
         VECTOR_EACH(answer, &topic->partition_responses)
-            if (!take_answer(producer, answer, error))
+            if (!check_answer(producer, answer, error))
                 return false;
     }
-    return answer_count == batch_count ||
-           error_set(error, "it answered for %zu batches of %zu", answer_count, batch_count);
+    if (answer_count != batch_count)
+        return error_set(error, "it answered for %zu batches of %zu", answer_count, batch_count);
+    if (!load->plan->check)
+        return true;
+    VECTOR_EACH(topic, &response->responses)
+        VECTOR_EACH(answer, &topic->partition_responses)
+            ack_history_acknowledge(&load->history,
+                                    ack_history_of(&load->history, producer->index, answer->index),
+                                    answer->base_offset);
+    return true;
 }
 
-static bool on_replied(struct client_connection_owner *owner, struct slice frame,
-                       struct error *error)
+static bool on_replied(struct load_client *client, struct slice frame, struct error *error)
 {
-    struct load_producer *producer = CONTAINER_OF(owner, struct load_producer, client.owner);
+    struct load_producer *producer = (struct load_producer *)client;
     int64_t now_ns = worker_now_ns(producer->client.worker);
     _Alignas(16) uint8_t memory[CLIENT_ARENA_BYTES];
     struct produce_response response;
@@ -272,40 +313,37 @@ static void free_producer(struct load_client *client)
     struct load_producer *producer = (struct load_producer *)client;
 
     timer_stop(client->worker->context.loop, &producer->send_timer);
+    VECTOR_FREE(&producer->resends);
     free(producer->pending_ring);
     free(producer);
 }
 
-/*
- * Gives the connection its share of the rate. Each one gets a different phase, so that they do not
- * all send at once.
- */
-static void set_send_interval(struct load_producer *producer)
+/* The mean time between requests that gives the connection its partitions' share of the rate. */
+static double interval_ns_of(const struct load_producer *producer)
 {
     const struct load *load = producer->client.worker->load;
-    const struct client_leader *leader = producer->client.leader;
-    double producers = (double)load->plan->producers;
-    double share =
-        (double)leader->partitions.count / (double)load->topic.partitions.count / producers;
+    double share = (double)producer->client.leader->partitions.count /
+                   (double)load->result.partitions / (double)load->plan->producers;
     double records = (double)producer->batches_per_request * load->batches.records_per_batch;
-    double place = (double)(leader - load->topic.leaders.items) / (double)load->topic.leaders.count;
 
-    producer->interval_ns = 1e9 * records / (share * (double)load->plan->records_per_second);
-    producer->phase = (producer->index + place) / producers;
+    return 1e9 * records / (share * (double)load->plan->records_per_second);
 }
 
-struct load_client *producer_create(struct load_worker *worker, const struct client_leader *leader,
-                                    int32_t index)
+static struct load_client *succeed(const struct load_client *stalled,
+                                   const struct client_leader *leader);
+
+static struct load_producer *new_producer(struct load_worker *worker,
+                                          const struct client_leader *leader, int32_t index)
 {
     const struct load_plan *plan = worker->load->plan;
     struct load_producer *producer = NEW(struct load_producer);
-    struct client_connection_owner owner = {.replied = on_replied,
-                                            .drained = plan->acks ? NULL : on_drained};
 
     *producer = (struct load_producer){
-        .client = {.owner = owner,
+        .client = {.owner.drained = plan->acks ? NULL : on_drained,
                    .role = PRODUCERS,
                    .advance = advance,
+                   .replied = on_replied,
+                   .succeed = succeed,
                    .free = free_producer,
                    .worker = worker,
                    .leader = leader},
@@ -313,10 +351,66 @@ struct load_client *producer_create(struct load_worker *worker, const struct cli
         .next_slot = index * leader->partitions.count / plan->producers,
         /* A request may hold only one batch for each partition. */
         .batches_per_request = MIN((size_t)plan->batches_per_request, leader->partitions.count),
+        .seed = scramble((uint64_t)index << 32 | (uint32_t)leader->partitions.items[0]),
         .send_timer.fire = on_send_timer,
         .pending_ring = NEW_ARRAY(struct pending_produce, plan->in_flight),
     };
     if (plan->records_per_second > 0)
-        set_send_interval(producer);
+        producer->interval_ns = interval_ns_of(producer);
+    return producer;
+}
+
+struct load_client *producer_create(struct load_worker *worker, const struct client_leader *leader,
+                                    int32_t index)
+{
+    const struct load *load = worker->load;
+    struct load_producer *producer = new_producer(worker, leader, index);
+    double place = (double)(leader - load->topic.leaders.items) / (double)load->topic.leaders.count;
+
+    /* Each connection gets a different phase, so that they do not all send at once. */
+    producer->due_ns = producer->interval_ns * (index + place) / (double)load->plan->producers;
+    return &producer->client;
+}
+
+/*
+ * Queues those batches of a predecessor's request that are for this producer's partitions. If they
+ * were sent, their sequences are taken back, so that stamping them again gives the same bytes.
+ */
+static void inherit_batches(struct load_producer *producer, const struct client_leader *old_leader,
+                            const struct pending_produce *request, bool was_sent)
+{
+    const struct ack_history *history = &producer->client.worker->load->history;
+    struct error ignored;
+
+    for (size_t i = 0; i < request->batch_count; i++) {
+        int32_t partition =
+            old_leader->partitions.items[(request->first_slot + i) % old_leader->partitions.count];
+        struct pending_produce resend = {.scheduled_ns = request->scheduled_ns,
+                                         .batch_count = 1,
+                                         .is_measured = request->is_measured};
+
+        if (!client_leader_find_slot(producer->client.leader, partition, &resend.first_slot,
+                                     &ignored))
+            continue;
+        VECTOR_PUSH(&producer->resends, resend);
+        if (was_sent)
+            CHECK(ack_history_of(history, producer->index, partition)->sent_batches-- > 0);
+    }
+}
+
+static struct load_client *succeed(const struct load_client *stalled,
+                                   const struct client_leader *leader)
+{
+    const struct load_producer *old = (const struct load_producer *)stalled;
+    struct load_producer *producer = new_producer(stalled->worker, leader, old->index);
+    int64_t in_flight = stalled->worker->load->plan->in_flight;
+
+    producer->is_successor = true;
+    /* The schedule carries on, so every request that fell due during the pause is sent late. */
+    producer->due_ns = old->due_ns;
+    for (int64_t i = old->completed_count; i < old->sent_count; i++)
+        inherit_batches(producer, stalled->leader, &old->pending_ring[i % in_flight], true);
+    for (size_t i = old->resent_count; i < old->resends.count; i++)
+        inherit_batches(producer, stalled->leader, &old->resends.items[i], false);
     return &producer->client;
 }

@@ -57,6 +57,8 @@ static bool find_or_create(void *argument, struct error *error)
     if (!client_topic_fetch_metadata(&load->topic, &metadata, error))
         return false;
 
+    client_topic_remember_brokers(&load->topic, &metadata);
+
     int code = metadata.topics.items->error_code;
 
     /* If the topic exists now, it may be because an earlier attempt created it. */
@@ -105,6 +107,17 @@ bool load_open_topic(struct load *load, struct error *error)
     return load->plan->topic != NULL && error_wrap(error, "topic %s", load->plan->topic);
 }
 
+const int64_t *load_list_ends(struct load *load, struct error *error)
+{
+    if (!client_topic_find_leaders(&load->topic, error))
+        return NULL;
+    if (load->topic.partitions.count == (size_t)load->result.partitions)
+        return client_topic_list_offsets(&load->topic, OFFSET_LATEST, error);
+    error_describe(error, 0, "the topic had %d partitions, and now has %zu",
+                   load->result.partitions, load->topic.partitions.count);
+    return NULL;
+}
+
 /*
  * A high watermark that is short of what was sent may yet catch up, so that is retried. One that is
  * beyond it means that another client writes to the topic too.
@@ -112,7 +125,7 @@ bool load_open_topic(struct load *load, struct error *error)
 static bool reach_ends(void *argument, struct error *error)
 {
     struct load *load = argument;
-    const int64_t *ends = client_topic_list_offsets(&load->topic, OFFSET_LATEST, error);
+    const int64_t *ends = load_list_ends(load, error);
 
     if (ends == NULL)
         return false;

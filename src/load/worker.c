@@ -58,10 +58,10 @@ static void wake_main_thread(struct load_worker *worker)
 
 bool workers_wait(struct load *load, int64_t deadline_ns, struct error *error)
 {
-    if (!sync_client_wait(&load->admin, deadline_ns, error))
+    if (!sync_client_wait(&load->admin, MIN(deadline_ns, failover_due_ns(load)), error))
         return false;
     if (load->failure == NULL)
-        return true;
+        return failover_advance(load, error);
     *error = *load->failure;
     return false;
 }
@@ -79,17 +79,42 @@ static void connect_next(struct load_worker *worker)
 
 static void on_opened(struct client_connection_owner *owner)
 {
-    struct load_worker *worker = CONTAINER_OF(owner, struct load_client, owner)->worker;
+    struct load_client *client = CONTAINER_OF(owner, struct load_client, owner);
+    struct load_worker *worker = client->worker;
 
+    client->state = CLIENT_OPEN;
     connect_next(worker);
-    if (--worker->load->unopened_count == 0)
-        wake_main_thread(worker);
+    if (!worker->load->has_started) {
+        if (--worker->load->unopened_count == 0)
+            wake_main_thread(worker);
+        return;
+    }
+    client->advance(client);
+    /* A successor that has nothing to send yet is holding nothing up. */
+    if (client->state == CLIENT_OPEN && !client_connection_is_waiting(client->connection))
+        failover_end_pause(client);
+}
+
+static bool on_replied(struct client_connection_owner *owner, struct slice frame,
+                       struct error *error)
+{
+    struct load_client *client = CONTAINER_OF(owner, struct load_client, owner);
+
+    /* A broken connection is retried, but a wrong reply is not. */
+    client->may_retry = false;
+    if (!client->replied(client, frame, error))
+        return false;
+    client->may_retry = true;
+    if (client->is_paused)
+        failover_end_pause(client);
+    return true;
 }
 
 static void on_failed(struct client_connection_owner *owner, const struct error *error)
 {
     struct load_client *client = CONTAINER_OF(owner, struct load_client, owner);
     struct load_worker *worker = client->worker;
+    bool was_connecting = client->state == CLIENT_CONNECTING;
 
     /*
      * Only the first failure is kept. It is the cause of the others, and the main thread may be
@@ -97,9 +122,27 @@ static void on_failed(struct client_connection_owner *owner, const struct error 
      */
     if (client->has_finished || worker->load->failure != NULL)
         return;
-    worker->failure = *error;
-    worker->load->failure = &worker->failure;
+    if (!failover_stall(client, error)) {
+        worker->failure = *error;
+        worker->load->failure = &worker->failure;
+    } else if (was_connecting) {
+        connect_next(worker);
+    }
     wake_main_thread(worker);
+}
+
+void load_client_advance(struct load_client *client)
+{
+    if (client->state == CLIENT_OPEN)
+        client->advance(client);
+}
+
+void load_client_free(struct load_client *client)
+{
+    failover_end_pause(client);
+    client_connection_close(client->connection);
+    VECTOR_FREE(&client->own_leader.partitions);
+    client->free(client);
 }
 
 void load_client_finish(struct load_client *client)
@@ -108,6 +151,7 @@ void load_client_finish(struct load_client *client)
     if (client->has_finished)
         return;
     client->has_finished = true;
+    failover_end_pause(client);
     if (--client->worker->load->unfinished_count[client->role] == 0)
         wake_main_thread(client->worker);
 }
@@ -123,24 +167,32 @@ struct load_worker worker_of(struct load *load, struct loop *loop)
 
 void worker_add(struct load_worker *worker, struct load_client *client)
 {
+    client->own_leader = (struct client_leader){.node_id = client->leader->node_id,
+                                                .remote = client->leader->remote};
+    VECTOR_EACH(partition, &client->leader->partitions)
+        VECTOR_PUSH(&client->own_leader.partitions, *partition);
+    client->leader = &client->own_leader;
+    client->may_retry = true;
     client->owner.opened = on_opened;
+    client->owner.replied = on_replied;
     client->owner.failed = on_failed;
     VECTOR_PUSH(&worker->clients, client);
-    worker->load->unopened_count++;
+    if (!worker->load->has_started)
+        worker->load->unopened_count++;
     worker->load->unfinished_count[client->role]++;
 }
 
-static void start_connecting(struct load_worker *worker, void *worker_count)
+void worker_start_connecting(struct load_worker *worker, void *unused)
 {
-    for (size_t i = 0; i < MAX(CONNECTS_AT_ONCE / *(size_t *)worker_count, 1U); i++)
+    (void)unused;
+    for (size_t i = 0; i < MAX(CONNECTS_AT_ONCE / worker->load->workers.count, 1U); i++)
         connect_next(worker);
 }
 
-bool workers_connect(struct load *load, struct load_worker *workers, size_t count,
-                     struct error *error)
+bool workers_connect(struct load *load, struct error *error)
 {
-    for (size_t i = 0; i < count; i++)
-        worker_call(&workers[i], start_connecting, &count);
+    VECTOR_EACH(worker, &load->workers)
+        worker_call(worker, worker_start_connecting, NULL);
     while (load->unopened_count > 0)
         if (!workers_wait(load, INT64_MAX, error))
             return false;
@@ -151,7 +203,7 @@ static void advance_clients(struct load_worker *worker, void *unused)
 {
     (void)unused;
     VECTOR_EACH(client, &worker->clients)
-        (*client)->advance(*client);
+        load_client_advance(*client);
 }
 
 void worker_advance(struct load_worker *worker)
@@ -161,11 +213,10 @@ void worker_advance(struct load_worker *worker)
 
 static void close_clients(struct load_worker *worker, void *open_count)
 {
-    VECTOR_EACH(client, &worker->clients) {
-        client_connection_close((*client)->connection);
-        (*client)->free(*client);
-    }
+    VECTOR_EACH(client, &worker->clients)
+        load_client_free(*client);
     VECTOR_FREE(&worker->clients);
+    worker->connected_count = 0;
     wire_writer_free(&worker->context.scratch);
     worker->context.scratch = (struct wire_writer){0};
     *(size_t *)open_count = worker->context.open_count;

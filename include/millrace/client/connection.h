@@ -58,6 +58,11 @@ MUST_CHECK bool client_connection_decode(const struct client_connection *connect
                                          struct slice frame, struct arena *arena, void *response,
                                          struct error *error);
 
+/* Whether it is connecting or sending, or a reply is due. */
+bool client_connection_is_waiting(const struct client_connection *connection);
+/* Whether it has failed because the broker made no progress for the timeout. */
+bool client_connection_has_timed_out(const struct client_connection *connection);
+
 /* No callback follows. The memory is freed once the connection's I/O has ended. NULL is allowed. */
 void client_connection_close(struct client_connection *connection);
 

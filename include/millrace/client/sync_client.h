@@ -18,6 +18,7 @@ struct sync_client {
      */
     struct arena arena;
     bool may_retry; /* tells sync_client_retry that the attempt's failure may be temporary */
+    bool retries_connections; /* a connection that fails sets `may_retry` */
 
     /* Private. */
     struct client_connection_owner owner;

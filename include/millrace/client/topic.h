@@ -13,12 +13,12 @@
 struct client_leader {
     int32_t node_id;
     struct remote remote;
-    VECTOR(int32_t) partitions;
+    VECTOR(int32_t) partitions; /* in ascending order; an index in it is called a slot */
 };
 
 struct client_partition {
     size_t leader; /* an index in the topic's `leaders` */
-    size_t slot;   /* an index in that leader's `partitions` */
+    size_t replica_count;
 };
 
 /* Set the first four fields, and zero the rest. */
@@ -28,7 +28,9 @@ struct client_topic {
     const struct remote *bootstrap_servers;
     size_t bootstrap_count;
 
-    struct remote bootstrap;  /* the bootstrap server that was asked last */
+    struct remote bootstrap;  /* the server that was asked for metadata last */
+    remote_vector brokers;    /* set by client_topic_remember_brokers */
+    size_t server_index;      /* of `bootstrap`, among the bootstrap servers and then the brokers */
     struct remote controller; /* set by client_topic_find_controller */
     /* client_topic_find_leaders sets these two. Partitions are indexed by their number. */
     VECTOR(struct client_leader) leaders;
@@ -36,12 +38,16 @@ struct client_topic {
 };
 
 /*
- * Asks the bootstrap servers in turn until one answers. On success the response has exactly one
- * topic, whose error code has not been checked. Asking never creates the topic.
+ * Asks the bootstrap servers and the remembered brokers in turn until one answers, starting with
+ * the one that answered last. On success the response has exactly one topic, whose error code has
+ * not been checked. Asking never creates the topic.
  */
 MUST_CHECK bool client_topic_fetch_metadata(struct client_topic *topic,
                                             struct metadata_response *metadata,
                                             struct error *error);
+/* Notes the brokers whose addresses resolve, so that the topic outlives its bootstrap servers. */
+void client_topic_remember_brokers(struct client_topic *topic,
+                                   const struct metadata_response *metadata);
 MUST_CHECK bool client_topic_find_controller(struct client_topic *topic,
                                              const struct metadata_response *metadata,
                                              struct error *error);
@@ -50,9 +56,8 @@ MUST_CHECK bool client_topic_find_controller(struct client_topic *topic,
 MUST_CHECK bool client_topic_find_leaders(struct client_topic *topic, struct error *error);
 
 /* Finds the slot of a partition that a leader's reply names. Fails if another broker leads it. */
-MUST_CHECK bool client_topic_find_slot(const struct client_topic *topic,
-                                       const struct client_leader *leader, int32_t partition,
-                                       size_t *slot, struct error *error);
+MUST_CHECK bool client_leader_find_slot(const struct client_leader *leader, int32_t partition,
+                                        size_t *slot, struct error *error);
 
 /* Builds a request for OFFSET_EARLIEST or OFFSET_LATEST of all the leader's partitions. */
 struct list_offsets_request client_topic_offsets_request(const struct client_topic *topic,

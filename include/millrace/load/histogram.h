@@ -26,3 +26,5 @@ int64_t histogram_bucket_value(const struct histogram *histogram, int bucket);
 
 /* The value that `per_mille` of the values do not exceed. It errs upwards. 0 if there are none. */
 int64_t histogram_percentile(const struct histogram *histogram, int per_mille);
+/* The same for the nth smallest value, counting from 1 up to the histogram's count. */
+int64_t histogram_at_rank(const struct histogram *histogram, int64_t rank);

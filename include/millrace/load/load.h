@@ -1,13 +1,15 @@
 /*
  * A load generator for any Kafka cluster. It sends prepared batches by reference from idempotent
- * producers, and never retries one: a broker's error or a change of leader ends the run.
+ * producers. If the plan allows retries, it follows a change of leader. Any other error ends the
+ * run.
  *
  * These functions are for one thread, and take turns of that thread's loop until they are done.
  * Call them in the order given. The connections that carry the load live on the workers' loops.
  */
 #pragma once
 
-#include "millrace/load/histogram.h"
+#include "millrace/client/topic.h"
+#include "millrace/load/series.h"
 #include "millrace/net/dial.h"
 #include "millrace/record/batch.h"
 
@@ -16,6 +18,8 @@ enum { LOAD_MAX_PRODUCER_PARTITIONS = 1 << 24 };
 
 enum load_mode { LOAD_PRODUCE, LOAD_FETCH, LOAD_END_TO_END };
 enum load_payload { LOAD_RANDOM_BYTES, LOAD_LOG_LINES };
+/* How a fixed rate spaces a connection's requests: evenly, or as a Poisson process. */
+enum load_arrivals { LOAD_EVEN_ARRIVALS, LOAD_RANDOM_ARRIVALS };
 
 /* A setting for the topic, if the load creates it. */
 struct load_setting {
@@ -30,6 +34,7 @@ struct load_plan {
     const struct client_credentials *credentials;
     const char *client_id;
     int64_t timeout_ms; /* the longest wait for a broker to make progress */
+    bool retries;       /* follow a change of leader, for up to the timeout; acks must not be 0 */
 
     /* If this is NULL, the load makes a new topic, which load_remove_topic deletes. */
     const char *topic;
@@ -41,16 +46,19 @@ struct load_plan {
     const struct load_setting *settings;
     size_t setting_count;
 
-    int64_t producers; /* each connects to every leader; 0 in LOAD_FETCH */
-    int64_t consumers; /* each reads every partition; 0 in LOAD_PRODUCE */
-    int64_t groups;    /* each commits once a second while the producers run */
-    int64_t record_bytes;
-    int64_t batch_bytes; /* before compression; a batch holds at least one record */
+    int64_t producers;    /* each connects to every leader; 0 in LOAD_FETCH */
+    int64_t consumers;    /* each reads every partition; 0 in LOAD_PRODUCE */
+    int64_t groups;       /* each commits once a second while the producers run */
+    int64_t record_bytes; /* of a value */
+    int64_t key_bytes;    /* 0 for no key; a key does not choose the partition */
+    int64_t batch_bytes;  /* before compression; a batch holds at least one record */
     int64_t batches_per_request;
     int64_t in_flight; /* the most unanswered requests on a connection */
     int acks;
     enum batch_codec codec;
     enum load_payload payload;
+    enum load_arrivals arrivals;
+    bool fetch_sessions; /* consumers ask for incremental fetch sessions (KIP-227) */
 
     /* 0 means no limit. The duration and the records are counted after the warm-up. */
     int64_t records_per_second;
@@ -59,6 +67,12 @@ struct load_plan {
     int64_t warm_up_ms;
     bool check; /* record every acknowledgement, for load_check */
 };
+
+/* The size of a record's key and value together. */
+static inline int64_t load_record_bytes(const struct load_plan *plan)
+{
+    return plan->key_bytes + plan->record_bytes;
+}
 
 /* Any thread or signal handler may set these. */
 struct load_controls {
@@ -86,11 +100,25 @@ struct load_tallies {
     struct load_tally committed; /* only its time, requests and latency */
 };
 
+/*
+ * A time in which some clients could not make progress, as when their leader had died. In a result,
+ * the times are counted from the end of the warm-up.
+ */
+struct load_pause {
+    int64_t start_ns, end_ns;
+    struct error cause; /* the first failure */
+};
+
+typedef VECTOR(struct load_pause) load_pause_vector;
+
 struct load_result {
     const char *topic;
     int32_t partitions;
     int32_t records_per_batch;
     struct load_tallies tallies;
+    struct series produced_series, fetched_series;
+    load_pause_vector pauses; /* in order, and none overlaps another */
+    int64_t resent_batches;
     int64_t checked_records;
     int64_t unchecked_records; /* deleted by retention, or too old to be remembered */
 };
@@ -110,6 +138,12 @@ struct load *load_create(const struct load_plan *plan, const struct load_control
 
 /* Finds or creates the topic, builds the batches and opens the connections. */
 MUST_CHECK bool load_prepare(struct load *load, struct error *error);
+
+/* The prepared load's topic, with its brokers and leaders. Only its `brokers` never change. */
+const struct client_topic *load_topic(const struct load *load);
+
+/* Makes load_run call `notify` once, when the warm-up is over. It may block, but only briefly. */
+void load_on_measuring(struct load *load, void (*notify)(void *argument), void *argument);
 
 /*
  * Runs the load to its end. `progress` may be NULL. After a failure or an interruption, load_result

@@ -2,26 +2,34 @@
 
 import collections
 import contextlib
+import datetime
+import http.server
 import itertools
 import json
+import os
 import re
 import signal
 import socket
 import socketserver
 import struct
 import subprocess
+import sys
 import threading
 import time
 
 import pytest
 
 from support.batches import CODECS, HEADER, flip, parse_batches, wrap
-from support.broker import MILLRACE, free_port
+from support.broker import MILLRACE, ROOT, Kafka, free_port
 from support.client import EARLIEST, only_partition
 from support.codec import Codec, frame
 from support.commands import run
 from support.schema import APIS
 from support.waiting import PATIENCE_S, wait_until
+
+sys.path.insert(0, str(ROOT / "bench"))
+
+from comparison.workloads import SHAPES
 
 pytestmark = pytest.mark.sanitize
 
@@ -77,12 +85,14 @@ class Relay(socketserver.BaseRequestHandler):
 def proxy(broker, cleanup):
     """
     Serves the broker on another port, with `tamper` rewriting each Fetch's batches in place, and
-    `tamper_commit` each OffsetCommit request.
+    `tamper_commit` each OffsetCommit request. It hangs up in place of the replies to the Produce
+    requests whose numbers are in `lost_replies`.
     """
 
-    def start(tamper=None, produce_delay_s=0, tamper_commit=None):
+    def start(tamper=None, produce_delay_s=0, tamper_commit=None, lost_replies=()):
         server = cleanup.enter_context(socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay))
         port = server.server_address[1]
+        produced = itertools.count()
 
         def alter_request(request):
             is_commit = int.from_bytes(request[:2]) == OFFSET_COMMIT
@@ -92,6 +102,8 @@ def proxy(broker, cleanup):
             key, version, correlation_id = struct.unpack_from(">hhi", request)
             if key == PRODUCE:
                 time.sleep(produce_delay_s)
+                if next(produced) in lost_replies:
+                    raise ConnectionError
             if key in (METADATA, FIND_COORDINATOR):
                 real, own = (b"127.0.0.1" + each.to_bytes(4) for each in (broker.port, port))
                 return reply.replace(real, own)
@@ -297,14 +309,42 @@ def test_sigusr1_ends_the_load_but_not_the_check(broker, spawn):
     assert result["check"]["records"] == result["produce"]["records"] > 0
 
 
-def test_a_broker_that_dies_ends_the_run(launch, spawn):
+@pytest.mark.parametrize("limit", ["--no-retry", "--timeout 1s"])
+def test_a_broker_that_dies_ends_the_run(launch, spawn, limit):
     broker = launch()
-    process = spawn(broker, "produce")
+    process = spawn(broker, f"produce {limit}")
     broker.kill()
     output, complaint = process.communicate()
+    result = json.loads(output)
     assert process.returncode == 1
-    assert broker.address in json.loads(output)["error"]
+    assert broker.address in result["error"]
+    assert ("gave up after retrying for 1 s" in result["error"]) == (limit != "--no-retry")
+    assert "s_per_gb" not in result["broker_cpu"]
     assert "may be left behind" in complaint
+
+
+def test_a_run_outlasts_a_restart(launch, spawn):
+    broker = launch()
+    process = spawn(broker, "end-to-end --groups 2")
+    broker.restart("kill")
+    process.send_signal(signal.SIGUSR1)
+    result = json.loads(process.communicate()[0])
+    assert process.returncode == 0
+    assert result["check"]["records"] == result["produce"]["records"] == result["fetch"]["records"]
+    assert broker.address in result["pauses"][0]["cause"]
+    assert "s_per_gb" not in result["broker_cpu"]
+
+
+def test_batches_whose_acknowledgements_were_lost_are_stored_once(proxy, client, name):
+    # The second loss strikes while the batches of the first are being sent again.
+    address = proxy(lost_replies={3, 6, 40})
+    words = f"produce {SMALL} --producers 1 --batches-per-request 3 --records 3000 --topic {name}"
+    result = json.loads(run(*command(address, f"{words} --json")))
+    stored = [batch for partition in range(4) for batch in client.batches(name, partition)]
+    assert len(stored) == 300
+    assert result["check"]["records"] == result["produce"]["records"] == 3000
+    assert result["produce"]["resent_batches"] >= 3
+    assert result["pauses"]
 
 
 def test_a_brokers_error_is_named(broker):
@@ -342,6 +382,9 @@ def test_a_silent_server_times_out():
         ("produce --consumers 2", "does not apply to produce"),
         ("produce --groups 1M", "must be from 0 to 10000"),
         ("fetch", "needs --topic"),
+        ("end-to-end --consumers 0", "at least one consumer"),
+        ("hosts --arrivals often", "must be even or random"),
+        ("bulk --broker-pid 1 --broker-metrics a:1", "not both"),
         ("produce --override shard.count=2", "dpdk."),
         ("produce --override dpdk.device=net_tap0", "dpdk.address"),
     ],
@@ -357,3 +400,151 @@ def test_the_histogram_counts_every_request_and_agrees_with_the_percentiles(brok
     latencies = [value for value, count in produced["histogram"] for _ in range(count)]
     assert len(latencies) == produced["requests"] == 300
     assert [latencies[149], latencies[-1]] == [produced["latency_ms"][p] for p in ("p50", "max")]
+
+
+@pytest.mark.parametrize(("durability", "flushes"), [("sync", True), ("written", False)])
+def test_a_result_says_what_was_measured(broker, durability, flushes):
+    words = f"produce {SMALL} --records 10 --topic-config durability={durability}"
+    started = datetime.datetime.now(datetime.UTC).replace(microsecond=0)
+    result = bench(broker, f"{words} --topic-config retention.ms=7000")
+    version = run(MILLRACE, "--version").split()[1].decode()
+    topic = result["topic_settings"]
+    assert (result["broker"]["name"], result["broker"]["version"]) == ("Millrace", version)
+    assert result["broker"]["addresses"] == [broker.address]
+    assert (topic["replicas"], topic["min_insync_replicas"]) == (1, 1)
+    assert topic["durability"]["flushes_before_ack"] is flushes
+    assert topic["configs"]["retention.ms"] == "7000"
+    assert result["host"]["name"] == socket.gethostname()
+    assert datetime.datetime.fromisoformat(result["date"]) >= started
+
+    text = run(*command(broker.address, f"{words} --label \x1b[2J")).decode()
+    for expected in (f"Millrace {version}", "1 replica,", f"durability={durability}", " s/GB"):
+        assert expected in text
+    assert ("not flushed" in text) != flushes
+    assert "\x1b" not in text
+
+
+@pytest.mark.full
+def test_it_measures_apache_kafka(launch):
+    kafka = launch(Kafka)
+    result = bench(kafka, "quiet --warm-up 0 --records 500")
+    release = os.environ.get("KAFKA_VERSION", "4.1.1").rpartition(".")[0]
+    assert result["broker"]["name"] == "Apache Kafka"
+    assert result["broker"]["version"] == f"{release}.x"
+    assert result["topic_settings"]["durability"]["flushes_before_ack"] is False
+    assert result["fetch"]["records"] == result["check"]["records"] == 500
+    assert b"--broker-pid" in run(*command(kafka.address, "produce --records 1"))
+
+    words = f"produce --records 1k --topic-config flush.messages=1 --broker-pid {kafka.process.pid}"
+    result = bench(kafka, words)
+    assert result["topic_settings"]["durability"]["flushes_before_ack"] is True
+    assert result["broker_cpu"]["s_per_gb"] > 0
+
+
+@pytest.mark.parametrize("source", ["protocol", "process", "metrics"])
+def test_each_source_gives_the_cpu_time_that_the_kernel_counted(broker, source):
+    def kernel_seconds():
+        fields = broker.proc("stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+    metrics = re.search(r"metrics at http://(\S+)/metrics", broker.log)[1]
+    flags = {
+        "process": f"--broker-pid {broker.process.pid}",
+        "metrics": f"--broker-metrics {metrics}",
+    }
+    before = kernel_seconds()
+    result = bench(
+        broker, f"single --producers 20 --records 60k --no-check {flags.get(source, '')}"
+    )
+    spent = kernel_seconds() - before
+    cpu = result["broker_cpu"]
+    assert cpu["source"] == source
+    # The kernel's figure is in ticks, and includes creating and deleting the topic.
+    assert spent / 2 - 0.03 < cpu["seconds"] < spent + 0.03
+    assert cpu["s_per_gb"] == pytest.approx(cpu["seconds"] / 0.012, rel=1e-5)
+
+
+@pytest.fixture
+def exporter(cleanup):
+    """Serves each of the texts once, as a broker's metrics."""
+
+    def start(*texts):
+        bodies = iter(texts)
+
+        class Handler(http.server.BaseHTTPRequestHandler):
+            def do_GET(self):
+                self.send_response(200)
+                self.end_headers()
+                self.wfile.write(next(bodies).encode())
+
+        server = cleanup.enter_context(http.server.HTTPServer(("127.0.0.1", 0), Handler))
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        cleanup.callback(server.shutdown)
+        return f"127.0.0.1:{server.server_port}"
+
+    return start
+
+
+def test_the_cpu_of_several_endpoints_is_added(broker, exporter):
+    def counting(*values, labels=""):
+        return exporter(*(f"process_cpu_seconds_total{labels} {value}\r\n" for value in values))
+
+    words = f"produce {SMALL} --records 10 --warm-up 10ms --rate 1k --broker-metrics"
+    labels = '{job="a } b"}'
+    both = f"{counting(1, 2, 3.5)},http://{counting(0, 0, '2E1', labels=labels)}/x"
+    assert bench(broker, f"{words} {both}")["broker_cpu"]["seconds"] == 21.5
+    assert "restarted" in bench(broker, f"{words} {counting(5, 5, 1)}")["broker_cpu"]["problem"]
+
+
+def test_a_source_of_cpu_that_cannot_be_read_stops_the_run_before_it_starts(broker, exporter):
+    own_id = os.getpid()
+    for flags, expected in {
+        f"--broker-metrics {exporter('up 1')}": "has no process_cpu_seconds_total",
+        f"--broker-metrics 127.0.0.1:{free_port()}": "--broker-metrics 127.0.0.1",
+        f"--broker-pid {1 << 22}": "has no process",
+        "--broker-pid java": "not a whole number",
+        f"--broker-pid {own_id},{own_id}": "named twice",
+    }.items():
+        assert expected in failure(broker.address, f"produce --duration 1h {flags}")
+
+
+def test_the_series_and_the_percentiles_agree_with_the_totals(broker):
+    result = bench(broker, f"end-to-end {SMALL} --rate 5k --warm-up 0.1 --records 4k")
+    for side in result["produce"], result["fetch"]:
+        ends = [0, *(sample["end_s"] for sample in side["series"])]
+        spans = zip(itertools.pairwise(ends), side["series"], strict=True)
+        records = sum((end - start) * sample["records_per_s"] for (start, end), sample in spans)
+        assert records == pytest.approx(side["records"], rel=1e-3)
+        assert max(each.get("max_ms", 0) for each in side["series"]) == side["latency_ms"]["max"]
+        assert dict(side["percentiles"])[99] == side["latency_ms"]["p99"]
+        assert 99.9 not in dict(side["percentiles"])
+
+
+@pytest.mark.parametrize("preset", ["bulk", "keyed", "single", "zipped/lz4", "tail", "latency"])
+def test_a_preset_has_the_shape_of_the_published_row(broker, preset):
+    def shape_of(words):
+        settings = bench(broker, f"{words} --records 1100 --warm-up 0 --rate 1M")["settings"]
+        settings["record_bytes"] += settings.pop("key_bytes")
+        return settings
+
+    assert shape_of(preset.partition("/")[0]) == shape_of(" ".join(SHAPES[preset].arguments()))
+
+
+@pytest.mark.parametrize("preset", ["quiet", "hosts", "services", "aggregators"])
+def test_a_paced_preset_sends_log_lines(broker, client, name, preset):
+    words = f"--partitions 3 {preset} --warm-up 0 --records 1000 --consumers 1 --topic {name}"
+    result = bench(broker, words)
+    records = [record for batch in client.batches(name) for record in batch.records()]
+    assert (result["preset"], result["settings"]["partitions"]) == (preset, 3)
+    assert result["fetch"]["records"] == result["check"]["records"] >= 1000
+    assert all(b" service=" in record.value for record in records)
+    assert {len(record.key or b"") for record in records} == {10 * (preset in ("quiet", "hosts"))}
+
+
+def test_random_arrivals_keep_the_rate(broker, client, name):
+    words = "--partitions 1 --producers 1 --rate 10k --arrivals random --records 4000"
+    bench(broker, f"produce {SMALL} {words} --topic {name}")
+    times = [batch.header.base_timestamp for batch in client.batches(name)]
+    gaps = [b - a for a, b in itertools.pairwise(times)]
+    assert 0.8 < sum(gaps) / len(gaps) < 1.2
+    assert max(gaps) >= 4

@@ -20,6 +20,8 @@
 enum { EXIT_INTERRUPTED = 128 + SIGINT };
 /* With DPDK, this much memory is set up so that batches can be sent without a copy. */
 enum { DPDK_SHARE_BYTES = 256 * MIB };
+/* The run does not depend on what is asked about a broker, so it does not wait long for it. */
+enum { OBSERVER_TIMEOUT_MS = 10000 };
 
 struct shown_error {
     char text[4 * sizeof(((struct error *)NULL)->text)];
@@ -181,14 +183,17 @@ static void checkpoint(const struct bench_options *options, const char *name)
 }
 
 static bool measure(const struct bench_options *options, struct load *load,
-                    struct bench_outcome *outcome, struct error *error)
+                    struct broker_cpu *broker_cpu, struct bench_outcome *outcome,
+                    struct error *error)
 {
     checkpoint(options, "start");
-    outcome->cpu_seconds = -cpu_seconds();
+    load_on_measuring(load, broker_cpu_start, broker_cpu);
+    outcome->generator_cpu_seconds = -cpu_seconds();
 
     bool ok = load_run(load, options->quiet ? NULL : bench_print_progress, error);
 
-    outcome->cpu_seconds += cpu_seconds();
+    outcome->generator_cpu_seconds += cpu_seconds();
+    broker_cpu_stop(broker_cpu, outcome->result);
     if (!ok)
         return false;
     checkpoint(options, "end");
@@ -204,23 +209,59 @@ static bool measure(const struct bench_options *options, struct load *load,
     return ok;
 }
 
-static bool measure_and_report(const struct bench_options *options, struct load *load,
-                               struct error *error)
+static bool measure_and_print(const struct bench_options *options, struct load *load, json_t *setup,
+                              struct broker_cpu *broker_cpu, struct error *error)
 {
-    struct bench_outcome outcome = {.result = load_result(load)};
+    struct bench_outcome outcome = {
+        .result = load_result(load), .setup = setup, .broker_cpu = broker_cpu};
     struct shown_error shown;
-    bool ok = measure(options, load, &outcome, error);
+    bool ok = measure(options, load, broker_cpu, &outcome, error);
 
     outcome.interrupted = !ok && controls.interrupted;
     if (!ok && !outcome.interrupted) {
         shown = show(error);
         outcome.failure = shown.text;
     }
-    if (options->common.json)
-        bench_print_json(options, &outcome);
-    else
-        bench_print_text(&options->plan, &outcome);
+
+    json_t *result = bench_result(options, &outcome);
+
+    if (options->common.json) {
+        json_dumpf(result, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(7) | JSON_ENSURE_ASCII);
+        putchar('\n');
+    } else {
+        bench_print_summary(result);
+    }
+    json_decref(result);
     return ok && (fflush(stdout) == 0 || error_system(error, errno, "cannot write the result"));
+}
+
+/* Finds out what is being measured, through a client of its own, and then measures it. */
+static bool observe_and_measure(const struct bench_options *options, struct load *load,
+                                struct loop *loop, struct error *error)
+{
+    const struct client_topic *topic = load_topic(load);
+    struct sync_client observer;
+    struct broker_cpu broker_cpu;
+
+    sync_client_init(
+        &observer,
+        (struct client_context){.loop = loop,
+                                .timeout_ms = MIN(options->plan.timeout_ms, OBSERVER_TIMEOUT_MS),
+                                .credentials = options->plan.credentials,
+                                .client_id = OWN_CLIENT_ID},
+        NULL);
+
+    json_t *setup = bench_describe_setup(options, topic, &observer);
+    bool is_millrace =
+        strcmp(text_at(json_object_get(setup, "broker"), "name") ?: "", "Millrace") == 0;
+    bool ok =
+        broker_cpu_open(&broker_cpu, options, is_millrace, &observer, &topic->brokers, error) &&
+        measure_and_print(options, load, setup, &broker_cpu, error);
+
+    broker_cpu_close(&broker_cpu);
+    json_decref(setup);
+    sync_client_free(&observer);
+    return ok;
 }
 
 static bool run_load(const struct bench_options *options, const struct bench_threads *threads)
@@ -232,7 +273,7 @@ static bool run_load(const struct bench_options *options, const struct bench_thr
         load_create(&options->plan, &controls, loops[0], loops + threads->first_worker,
                     threads->loops.count - threads->first_worker);
     struct error error;
-    bool ok = load_prepare(load, &error) && measure_and_report(options, load, &error);
+    bool ok = load_prepare(load, &error) && observe_and_measure(options, load, loops[0], &error);
 
     if (!ok && controls.interrupted)
         error_describe(&error, 0, "interrupted");
@@ -285,6 +326,9 @@ static int run(struct common_options *common)
 
 int command_bench(int argc, char **argv)
 {
+    if (argc > 1 && strcmp(argv[1], "report") == 0)
+        return bench_report(argc - 1, argv + 1);
+
     struct tool tool = {
         .help = bench_help,
         .syntax = bench_syntax,
