@@ -5,6 +5,7 @@
  * blame its disk for the pause.
  */
 #include "internal.h"
+#include "read_path.h"
 #include "write_path.h"
 
 static bool is_overdue(const struct storage *storage, int64_t began_check)
@@ -19,6 +20,14 @@ bool storage_operation_is_hung(const struct storage *storage,
     return operation->is_in_flight && is_overdue(storage, operation->began);
 }
 
+static bool has_stood_still(struct storage *storage, struct helper_call *call, int64_t number)
+{
+    if (number != call->number)
+        *call =
+            (struct helper_call){.number = number, .began_check = storage->condition.checks - 1};
+    return is_overdue(storage, call->began_check);
+}
+
 /*
  * A job may rightly take long, so each call that it makes to the disk is timed instead. The
  * helper's count of steps is odd while it is inside a call.
@@ -28,9 +37,14 @@ static bool helper_is_hung(struct storage *storage, enum helper helper)
     struct helper_call *call = &storage->condition.helper_calls[helper];
     int64_t steps = atomic_load(&loop_io(storage->options.helpers[helper])->disk->call_steps);
 
-    if (steps != call->steps)
-        *call = (struct helper_call){.steps = steps, .began_check = storage->condition.checks - 1};
-    return steps % 2 == 1 && is_overdue(storage, call->began_check);
+    return has_stood_still(storage, call, steps) && steps % 2 == 1;
+}
+
+static bool read_is_hung(struct shard_folder *shard_folder)
+{
+    int64_t number = read_queue_oldest_load(shard_folder->reads);
+
+    return has_stood_still(shard_folder->storage, &shard_folder->oldest_load, number) && number > 0;
 }
 
 int64_t storage_count_offline_logs(const struct storage *storage)
@@ -55,10 +69,14 @@ enum disk_condition storage_check_condition(struct storage *storage, const struc
         if (helper != HELPER_CLEANING && helper_is_hung(storage, helper))
             condition = DISK_HUNG;
     for (size_t i = 0; i < storage->shard_folder_count; i++) {
-        const struct shard_folder *shard_folder = &storage->shard_folders[i];
+        struct shard_folder *shard_folder = &storage->shard_folders[i];
 
         if (shard_folder->failed)
             continue;
+        if (read_is_hung(shard_folder)) {
+            condition = DISK_HUNG;
+            *folder = shard_folder->folder;
+        }
         if (write_path_is_hung(shard_folder)) {
             condition = DISK_HUNG;
             *folder = shard_folder->folder;

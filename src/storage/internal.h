@@ -151,11 +151,19 @@ struct space {
     struct job job;
 };
 
+/* How disk_condition.c times something that a helper waits for. */
+struct helper_call {
+    int64_t number; /* as last seen; it changes when the helper makes progress */
+    int64_t began_check;
+};
+
 /* One shard's part of one log folder: the logs that it keeps there, and its journal for them. */
 struct shard_folder {
     struct storage *storage;
     struct folder *folder; /* shared with the other shards */
     struct write_path *writes;
+    struct read_queue *reads;
+    struct helper_call oldest_load; /* of those that `reads` has in flight */
     struct space space;
     struct log_list logs;
     int64_t log_count;
@@ -174,10 +182,7 @@ struct shard_folder {
 /* The state of disk_condition.c. */
 struct condition {
     int64_t checks; /* so far; they are the clock for the ages of calls to the disk */
-    struct helper_call {
-        int64_t steps; /* the helper's disk->call_steps, as last seen */
-        int64_t began_check;
-    } helper_calls[HELPER_COUNT];
+    struct helper_call helper_calls[HELPER_COUNT];
     bool is_hung;
 };
 
@@ -199,7 +204,7 @@ struct storage {
     int64_t uncounted_bytes; /* appended, but not yet added to the shared disk budget */
     int64_t evictable_logs;
     int64_t writing_files;          /* the segment files that writers have open */
-    atomic_int reading_descriptors; /* of its shared files, and of the pipes that they may need */
+    atomic_int reading_descriptors; /* of its shared files, their pipes, and asynchronous reads */
     int64_t kept_index_bytes;       /* the most that its shared files may hold */
     LIST_HEAD(, segment) sharing;   /* the segments that have a shared_file */
     int64_t in_flight;              /* disk operations and jobs */

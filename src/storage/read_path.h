@@ -19,6 +19,19 @@ void scrub_prioritize(struct segment *segment);
 void scrub_restart(struct segment *segment);
 void scrub_remove(struct segment *segment);
 
+/* The reads of one log folder that miss the tail cache (read/read_queue.h). */
+struct read_queue *read_queue_create(const struct shard_folder *shard_folder);
+/* Once every read has ended, says whether the helper has finished reading ahead too. */
+bool read_queue_is_idle(const struct read_queue *queue);
+void read_queue_destroy(struct read_queue *queue);
+/* A number that identifies the oldest asynchronous read in flight, or 0 if there is none. */
+int64_t read_queue_oldest_load(const struct read_queue *queue);
+/*
+ * Completes the log's lookups that were set aside, which would otherwise open its files again
+ * later. The helper for reads calls it before it replaces one of those files. It blocks.
+ */
+void read_queue_finish_log(const struct log *log);
+
 /* Drops the descriptor that a segment keeps for lookups. Reads that hold it keep it open. */
 void segment_forget_file(struct segment *segment);
 /* Does so for the segments that have not been read since a time. */

@@ -181,6 +181,7 @@ static bool shard_folder_open(struct shard_folder *shard_folder, struct storage 
     TAILQ_INIT(&shard_folder->delete_records);
     TAILQ_INIT(&shard_folder->truncating);
     write_path_create(shard_folder);
+    shard_folder->reads = read_queue_create(shard_folder);
     space_init(shard_folder);
     return journal_open(shard_folder, error);
 }
@@ -258,7 +259,7 @@ static void poll_stop(struct timer *timer)
     bool drained = !cleaner_is_running(storage->cleaner);
 
     EACH_SHARD_FOLDER(shard_folder, storage)
-        drained = drain(shard_folder) && drained;
+        drained = drain(shard_folder) && read_queue_is_idle(shard_folder->reads) && drained;
     /* A task that is still queued on the loop may start more work. */
     if (drained && storage->in_flight == 0 && loop_next_work_ns(storage->loop) != 0)
         loop_defer(storage->loop, storage->stopped);
@@ -298,6 +299,7 @@ static void shard_folder_close(struct shard_folder *shard_folder)
         log_free(log);
     }
     write_path_destroy(shard_folder);
+    read_queue_destroy(shard_folder->reads);
 }
 
 void storage_destroy(struct storage *storage)

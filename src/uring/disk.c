@@ -1,14 +1,17 @@
 /*
- * The disk interface on real files. `start` and `close_later` go through the calling shard's ring.
+ * The disk interface on real files. `start` and `close_later` go through the calling thread's ring.
  * The other calls are plain blocking system calls, for helper threads and for start-up.
  */
 #include "ring.h"
 
 #include <dirent.h>
 #include <errno.h>
+#include <sched.h>
 #include <stdio.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/statvfs.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 static struct disk *count_step(struct disk **disk)
@@ -29,9 +32,71 @@ static int outcome(int result)
     return result < 0 ? -errno : result;
 }
 
+/*
+ * The kernel runs a load, and on some filesystems a read, on a worker thread. Workers would use any
+ * CPU, so a helper's are confined to the CPUs of the helper itself. A shard's have been set up.
+ */
+static void confine_workers(struct ring *ring)
+{
+    static _Thread_local bool is_done;
+    cpu_set_t cpus;
+
+    if (is_done || ring->is_shard || sched_getaffinity(0, sizeof(cpus), &cpus) < 0)
+        return;
+
+    /* A thread has no pool of workers to configure until it has submitted something. */
+    struct io_uring_sqe *entry = ring_entry(ring);
+
+    io_uring_prep_nop(entry);
+    io_uring_sqe_set_data(entry, NULL);
+    io_uring_submit(&ring->uring);
+    is_done = io_uring_register_iowq_aff(&ring->uring, sizeof(cpus), &cpus) == 0;
+}
+
+static size_t load_mapping_bytes(const struct disk_operation *load)
+{
+    return roundup(load->position % DISK_LOAD_STEP_BYTES + load->size_bytes, DISK_LOAD_STEP_BYTES);
+}
+
+/*
+ * A load faults a mapping in, because only a fault reads straight into huge pages. Those cost far
+ * less to allocate, check and splice than the small pages that posix_fadvise would read.
+ */
+static void prepare_load(struct io_uring_sqe *entry, struct disk_operation *load)
+{
+    int64_t skipped = load->position % DISK_LOAD_STEP_BYTES;
+    size_t length = load_mapping_bytes(load);
+    void *mapped = mmap(NULL, length, PROT_READ, MAP_SHARED, load->file, load->position - skipped);
+
+    load->backend_state = mapped;
+    if (mapped == MAP_FAILED) {
+        io_uring_prep_nop(entry);
+        return;
+    }
+    /*
+     * With both hints a fault reads one huge page, and nothing ahead. Where a huge page is not a
+     * step, the second alone would have each fault read a single small page.
+     */
+    if (getpagesize() == DISK_BLOCK_BYTES && madvise(mapped, length, MADV_HUGEPAGE) == 0)
+        madvise(mapped, length, MADV_RANDOM);
+    io_uring_prep_madvise(entry, mapped, MIN(skipped + load->size_bytes, GIB), MADV_POPULATE_READ);
+}
+
+static int finish_load(const struct disk_operation *load, int result)
+{
+    if (load->backend_state == MAP_FAILED)
+        return -ENOMEM;
+    munmap(load->backend_state, load_mapping_bytes(load));
+    return result;
+}
+
 static void start(struct disk *disk, struct disk_operation *operation)
 {
-    struct io_uring_sqe *entry = ring_entry(CONTAINER_OF(disk, struct ring, disk));
+    struct ring *ring = CONTAINER_OF(disk, struct ring, disk);
+
+    confine_workers(ring);
+
+    struct io_uring_sqe *entry = ring_entry(ring);
 
     switch (operation->action) {
     case DISK_ACTION_WRITE:
@@ -46,8 +111,21 @@ static void start(struct disk *disk, struct disk_operation *operation)
         io_uring_prep_fallocate(entry, operation->file, 0, operation->position,
                                 operation->size_bytes);
         break;
+    case DISK_ACTION_READ:
+        io_uring_prep_readv(entry, operation->file, operation->parts, operation->part_count,
+                            operation->position);
+        break;
+    case DISK_ACTION_LOAD:
+        prepare_load(entry, operation);
+        break;
     }
     io_uring_sqe_set_data64(entry, (uintptr_t)operation | RING_DISK_TAG);
+    /* A helper may be busy for long before it next waits, which is when a failed submit is retried.
+     */
+    if (!ring->is_shard) {
+        COUNT_CALL(disk);
+        io_uring_submit(&ring->uring);
+    }
 }
 
 static void close_later(struct disk *disk, int file)
@@ -72,6 +150,11 @@ void disk_take_completion(struct ring *ring, uint64_t user_data, int result)
             start(&ring->disk, operation);
         else
             close_later(&ring->disk, (int)rest);
+    } else if ((user_data & RING_DISK_TAG) && operation->action == DISK_ACTION_LOAD) {
+        operation->done(operation, finish_load(operation, result));
+    } else if ((user_data & RING_DISK_TAG) && operation->action == DISK_ACTION_READ) {
+        /* A helper may never get a worker, so a cancelled read fails and is not repeated. */
+        operation->done(operation, result);
     } else if (result == -ECANCELED) {
         /*
          * Nothing here cancels a request, so the kernel had no thread to run it on. It never
@@ -139,6 +222,52 @@ static int64_t read_file(struct disk *disk, int file, void *bytes, int64_t size,
             break;
     }
     return done;
+}
+
+static bool lacks_page(int file, int64_t position)
+{
+    int64_t page_bytes = getpagesize();
+    void *mapped = mmap(NULL, 1, PROT_READ, MAP_SHARED, file, position - position % page_bytes);
+    unsigned char is_present = 1;
+
+    if (mapped == MAP_FAILED)
+        return false;
+    mincore(mapped, 1, &is_present);
+    munmap(mapped, 1);
+    return !(is_present & 1);
+}
+
+/* Linux 6.5 added cachestat, with the same number on every architecture that Millrace runs on. */
+static bool lacks_pages(int file, int64_t size, int64_t position)
+{
+    enum { CACHESTAT_CALL = 451 };
+    struct {
+        uint64_t position, size;
+    } range = {.position = position, .size = size};
+    struct {
+        uint64_t cached, dirty, writeback, evicted, recently_evicted;
+    } pages;
+    int64_t page_bytes = getpagesize();
+
+    /* On an older kernel, or under a seccomp profile, the last page stands for the range. */
+    if (syscall(CACHESTAT_CALL, file, &range, &pages, 0) < 0)
+        return lacks_page(file, position + size - 1);
+    return (int64_t)pages.cached <= (position + size - 1) / page_bytes - position / page_bytes;
+}
+
+/*
+ * cachestat counts pages that are still being read, so the last byte is tried as well. That is not
+ * done first because, on newer kernels, it starts a read of its own.
+ */
+static bool is_cached(struct disk *disk, int file, int64_t size, int64_t position)
+{
+    COUNT_CALL(disk);
+    char byte;
+    struct iovec part = {.iov_base = &byte, .iov_len = 1};
+
+    return size == 0 ||
+           (!lacks_pages(file, size, position) &&
+            (preadv2(file, &part, 1, position + size - 1, RWF_NOWAIT) >= 0 || errno != EAGAIN));
 }
 
 static int inspect_file(struct disk *disk, int file, int64_t size, int64_t position,
@@ -277,6 +406,7 @@ const struct disk uring_disk = {
     .open = open_file,
     .close = close_file,
     .read = read_file,
+    .is_cached = is_cached,
     .inspect = inspect_file,
     .write = write_file,
     .flush = flush_file,

@@ -115,7 +115,8 @@ static void start(struct disk *disk, struct disk_operation *operation)
     /* A file may have only one write in flight, and must be locked while it has. */
     VECTOR_EACH(other, &machine->disk_requests)
         CHECK(other->node != request.node || other->bytes == NULL || request.bytes == NULL);
-    CHECK(descriptor_of(machine, operation->file)->flags & DISK_LOCK);
+    CHECK(operation->action == DISK_ACTION_READ || operation->action == DISK_ACTION_LOAD ||
+          (descriptor_of(machine, operation->file)->flags & DISK_LOCK));
     VECTOR_PUSH(&machine->disk_requests, request);
 }
 
@@ -141,6 +142,35 @@ static int64_t complete_write(struct machine *machine, struct inode *file,
     return result < 0 ? result : size;
 }
 
+static void add_to_page_cache(struct machine *machine, int node, int64_t start, int64_t end)
+{
+    if (machine->faults.page_cache == PAGE_CACHE_COLD)
+        VECTOR_PUSH(&machine->cached_ranges,
+                    (struct cached_range){.node = node, .start = start, .end = end});
+}
+
+static int64_t complete_read(struct machine *machine, const struct inode *file,
+                             struct disk_request request)
+{
+    const struct disk_operation *operation = request.operation;
+    int64_t position = operation->position;
+
+    if (operation->action == DISK_ACTION_LOAD) {
+        add_to_page_cache(machine, request.node, position - position % DISK_LOAD_STEP_BYTES,
+                          roundup(position + operation->size_bytes, DISK_LOAD_STEP_BYTES));
+        return 0;
+    }
+
+    int64_t size = (int64_t)operation->parts->iov_len;
+
+    CHECK(operation->part_count == 1);
+    machine->reads++;
+    machine->read_bytes += size;
+    check_aligned(machine, operation->file, operation->parts->iov_base, size, position);
+    add_to_page_cache(machine, request.node, block_floor(position), block_ceiling(position + size));
+    return content_read(&file->content, operation->parts->iov_base, size, position);
+}
+
 void disk_complete(struct machine *machine, struct disk_request request)
 {
     struct disk_operation *operation = request.operation;
@@ -149,6 +179,8 @@ void disk_complete(struct machine *machine, struct disk_request request)
 
     if (operation->action == DISK_ACTION_WRITE)
         result = complete_write(machine, file, request);
+    else if (operation->action == DISK_ACTION_READ || operation->action == DISK_ACTION_LOAD)
+        result = complete_read(machine, file, request);
     else if (operation->action == DISK_ACTION_ALLOCATE)
         result =
             change_file(machine, file,
@@ -206,12 +238,39 @@ static void close_file(struct disk *disk, int file)
     descriptor_of(enter(disk), file)->node = -1;
 }
 
+static bool is_in_cold_cache(const struct machine *machine, int file, int64_t size,
+                             int64_t position)
+{
+    int node = descriptor_of(machine, file)->node;
+    int64_t end = MIN(position + size, node_of(machine, file)->content.size);
+
+    for (int64_t reached = -1; position < end && position != reached;) {
+        reached = position;
+        VECTOR_EACH(range, &machine->cached_ranges)
+            if (range->node == node && range->start <= position)
+                position = MAX(position, range->end);
+    }
+    return position >= end;
+}
+
+static bool is_cached(struct disk *disk, int file, int64_t size, int64_t position)
+{
+    struct machine *machine = CONTAINER_OF(disk, struct thread, disk)->machine;
+
+    CHECK(!(descriptor_of(machine, file)->flags & DISK_DIRECT));
+    if (machine->faults.page_cache == PAGE_CACHE_COLD)
+        return is_in_cold_cache(machine, file, size, position);
+    return machine->faults.page_cache == PAGE_CACHE_WARM || !rng_one_in(machine->rng, 4);
+}
+
 static int64_t read_file(struct disk *disk, int file, void *bytes, int64_t size, int64_t position)
 {
     struct machine *machine = enter(disk);
 
     machine->reads++;
     machine->read_bytes += size;
+    if (machine->faults.page_cache == PAGE_CACHE_COLD)
+        machine->waiting_reads += !is_in_cold_cache(machine, file, size, position);
     check_aligned(machine, file, bytes, size, position);
     return content_read(&node_of(machine, file)->content, bytes, size, position);
 }
@@ -365,6 +424,7 @@ const struct disk simulated_disk = {
     .open = open_file,
     .close = close_file,
     .read = read_file,
+    .is_cached = is_cached,
     .inspect = inspect_file,
     .write = write_file,
     .flush = flush_file,

@@ -159,6 +159,7 @@ struct media machine_finish(struct machine *machine)
     VECTOR_FREE(&machine->descriptors);
     VECTOR_FREE(&machine->disk_requests);
     VECTOR_FREE(&machine->events);
+    VECTOR_FREE(&machine->cached_ranges);
     if (!machine->crashed)
         return machine->media;
     media_free(&machine->media);

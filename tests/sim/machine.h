@@ -17,6 +17,9 @@ struct faults {
     int64_t failed_flush_chances;
     int64_t capacity_bytes;
     bool is_hung; /* no asynchronous operation completes */
+    /* What is in the page cache: anything at random, everything, or what was read asynchronously.
+     */
+    enum { PAGE_CACHE_RANDOM, PAGE_CACHE_WARM, PAGE_CACHE_COLD } page_cache;
 
     /* These break the disk's promises, to show that the tests would notice. */
     bool ignore_flushes;        /* asynchronous flushes, which acknowledgements wait for */
@@ -40,6 +43,13 @@ struct disk_request {
     int64_t due_ns;
     int64_t sequence;     /* of the latest change when it began; a flush covers no later one */
     struct buffer *bytes; /* a write's, as they were when it began */
+};
+
+/* A part of a file that is in a cold page cache. */
+struct cached_range {
+    int node;
+    int64_t start;
+    int64_t end;
 };
 
 /* Anything else that is to complete on a thread, such as a receive. */
@@ -70,6 +80,7 @@ struct machine {
     VECTOR(struct descriptor) descriptors;
     VECTOR(struct disk_request) disk_requests;
     VECTOR(struct scheduled_event) events;
+    VECTOR(struct cached_range) cached_ranges;
 
     int64_t calls_until_crash; /* counts disk calls; 0 is never */
     bool crashed;
@@ -80,6 +91,7 @@ struct machine {
     int64_t calls;
     int64_t reads;
     int64_t read_bytes;
+    int64_t waiting_reads; /* blocking ones that missed a cold page cache */
 };
 
 /* Takes ownership of the media. */

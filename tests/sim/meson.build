@@ -17,7 +17,7 @@ simulator_dep = declare_dependency(
   ),
 )
 
-foreach name : ['compaction', 'crash_points', 'deletion', 'lookup_cost', 'storage', 'swap_points']
+foreach name : ['cold_reads', 'compaction', 'crash_points', 'deletion', 'lookup_cost', 'storage', 'swap_points']
   program = executable(
     'test_' + name,
     ['test_' + name + '.c', 'fixture.c'],

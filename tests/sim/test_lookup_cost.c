@@ -20,7 +20,8 @@ struct cost {
 static void start(struct harness *harness, struct rng *rng, struct media media,
                   struct history *history, bool keeps_files)
 {
-    machine_init(&harness->machine, rng, media, (struct faults){.capacity_bytes = GIB}, 0);
+    machine_init(&harness->machine, rng, media,
+                 (struct faults){.capacity_bytes = GIB, .page_cache = PAGE_CACHE_WARM}, 0);
     assert_true(history_start(history, 1, harness,
                               (struct harness_options){.shard_count = 1,
                                                        .folder_count = 1,

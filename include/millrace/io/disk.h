@@ -47,21 +47,37 @@ struct disk_space {
 /* Whether a broker's disks take writes. A later value is a worse one. */
 enum disk_condition { DISK_HEALTHY, DISK_FULL, DISK_HUNG };
 
-enum disk_action { DISK_ACTION_WRITE, DISK_ACTION_FLUSH, DISK_ACTION_ALLOCATE };
+enum disk_action {
+    DISK_ACTION_WRITE,
+    DISK_ACTION_FLUSH,
+    DISK_ACTION_ALLOCATE,
+    DISK_ACTION_READ,
+    /*
+     * Brings a range into the page cache, for `inspect`. It reads one aligned step at a time, and
+     * nothing beyond the range's last step.
+     */
+    DISK_ACTION_LOAD,
+};
 
-/* An asynchronous write, flush or allocation. It must stay in place until `done` is called. */
+enum {
+    DISK_LOAD_STEP_BYTES = 2 * MIB,
+    DISK_LOAD_MIN_BYTES = 256 * KIB, /* a smaller load would waste most of what it read */
+};
+
+/* An asynchronous operation. It must stay in place, and its file open, until `done` is called. */
 struct disk_operation {
     enum disk_action action;
     int file;
-    int64_t position;          /* write, allocate */
-    int64_t size_bytes;        /* allocate */
-    const struct iovec *parts; /* write, which may be short */
+    int64_t position;          /* all but flush */
+    int64_t size_bytes;        /* allocate, load */
+    const struct iovec *parts; /* write and read, either of which may be short */
     unsigned part_count;
     bool is_durable; /* write: it completes only once its own bytes are flushed */
     void (*done)(struct disk_operation *operation, int64_t result);
     /* The disk never touches these two. The caller uses them to notice an operation that hangs. */
     bool is_in_flight;
     int64_t began;
+    void *backend_state; /* only the disk touches this */
 };
 
 struct disk {
@@ -71,7 +87,10 @@ struct disk {
      */
     atomic_llong call_steps;
 
-    /* These two never block, so a shard may call them. Only the thread that owns the disk may. */
+    /*
+     * These two do not wait for the disk, so a shard may call them. Only the thread that owns the
+     * disk may. Reads and loads are for helpers, as a filesystem may block to locate their blocks.
+     */
     void (*start)(struct disk *disk, struct disk_operation *operation);
     void (*close_later)(struct disk *disk, int file);
 
@@ -80,6 +99,8 @@ struct disk {
     void (*close)(struct disk *disk, int file);
     /* Returns fewer bytes than `size` only at the end of the file. */
     int64_t (*read)(struct disk *disk, int file, void *bytes, int64_t size, int64_t position);
+    /* Guesses whether a range can be read without waiting for the disk. True if it cannot tell. */
+    bool (*is_cached)(struct disk *disk, int file, int64_t size, int64_t position);
     /*
      * Passes a range of the file to `visit` without copying it. If a byte cannot be read, `visit`
      * is abandoned at the moment that it touches that byte, and the call fails. So `visit` must not

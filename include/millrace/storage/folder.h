@@ -18,10 +18,11 @@ struct folder {
     int format;      /* the version of its disk format, or 0 until it is claimed */
     bool has_served; /* it has a checkpoint file, so a broker has run on it before */
     int64_t total_bytes;
-    int64_t floor_bytes;    /* appends stop when no more than this is free */
-    atomic_bool offline;    /* a write to it has failed */
-    atomic_int full_shards; /* how many shards have found it full */
-    int lock;               /* the descriptor that holds the lock on it */
+    int64_t floor_bytes;        /* appends stop when no more than this is free */
+    atomic_bool offline;        /* a write to it has failed */
+    atomic_int full_shards;     /* how many shards have found it full */
+    atomic_llong loading_bytes; /* what the large reads of all shards have at the disk */
+    int lock;                   /* the descriptor that holds the lock on it */
 };
 
 /*

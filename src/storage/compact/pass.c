@@ -16,9 +16,9 @@ static void start(struct pass *pass, enum pass_step step)
     pass->step_began_ns = loop_now_ns(storage_of(pass)->loop);
     pass->cleaning.read_bytes = pass->cleaning.written_bytes = 0;
     /*
-     * The rename goes to the helper for reads, which takes jobs in order. Reads that were given the
-     * old segment therefore open the old file, and reads that were given the new one open the new
-     * file.
+     * The rename goes to the helper for reads, which first finishes the reads before it. Reads that
+     * were given the old segment therefore open the old file, and reads that were given the new one
+     * open the new file.
      */
     storage_start_job(storage_of(pass), step == PASS_RENAME ? HELPER_READS : HELPER_CLEANING,
                       &pass->job);

@@ -3,6 +3,7 @@
  * the pass. The rename runs on the helper for reads, and the others on the cleaner's.
  */
 #include "pass.h"
+#include "storage/read_path.h"
 
 static bool map_keys(struct pass *pass, struct io *io)
 {
@@ -52,6 +53,7 @@ static bool commit(struct pass *pass, struct io *io)
 
 static bool rename_draft(struct pass *pass, struct io *io)
 {
+    read_queue_finish_log(pass->log);
     return swap_rename(io->disk, pass->cleaning.log_path, pass->record.draft,
                        &pass->cleaning.error);
 }

@@ -170,7 +170,13 @@ static void check_indexes(struct lookup *lookup)
     view->indexes_checked = lookup->has_checked_indexes = true;
     for (int kind = 0; kind < INDEX_KINDS; kind++) {
         if (!index_has_checksum(&lookup->indexes[kind], view->summary.index_checksums[kind])) {
-            rebuild_indexes(lookup);
+            /* In an attempt the index may merely not be cached, and nothing may be written. */
+            if (view->attempt != NULL) {
+                view->indexes_checked = false;
+                attempt_give_up(view->attempt);
+            } else {
+                rebuild_indexes(lookup);
+            }
             return;
         }
     }
@@ -207,6 +213,11 @@ bool lookup_open(struct lookup *lookup, struct segment_view *view, struct disk *
         view->failure = file;
         return false;
     }
+    if (view->attempt != NULL) {
+        view->attempt->segment_file = file;
+        view->attempt->segment_file_bytes = view->file_bytes;
+        view->attempt->is_direct = !view->sealed && view->shared_file == NULL;
+    }
     *lookup = (struct lookup){
         .view = view,
         .disk = disk,
@@ -237,31 +248,46 @@ enum read_status lookup_close(struct lookup *lookup, bool found)
     return window_has_met_damage(&lookup->window) ? READ_DAMAGED : READ_FAILED;
 }
 
-bool go_to_entry_before(struct lookup *lookup, size_t number)
+static bool go_to_entry(struct lookup *lookup, bool has_entry, struct index_entry entry)
 {
-    struct index_reader *index = &lookup->indexes[INDEX_OFFSET];
     int64_t base_offset = lookup->view->summary.base_offset;
-    struct index_entry entry =
-        number > 0 ? index_entry(index, number - 1) : (struct index_entry){0};
 
     lookup->position = entry.value;
     lookup->view->damaged_offset = base_offset + entry.relative_offset;
-    if (index->failed || !window_batch_header(&lookup->window, lookup->position, &lookup->batch))
+    if (lookup->indexes[INDEX_OFFSET].failed ||
+        !window_batch_header(&lookup->window, lookup->position, &lookup->batch))
         return false;
-    return number > 0 ? batch_last_offset(&lookup->batch) == base_offset + entry.relative_offset
-                      : verifier_check_offsets(&lookup->verifier,
-                                               (struct batch_place){.offset = base_offset},
-                                               &lookup->batch);
+    return has_entry ? batch_last_offset(&lookup->batch) == base_offset + entry.relative_offset
+                     : verifier_check_offsets(&lookup->verifier,
+                                              (struct batch_place){.offset = base_offset},
+                                              &lookup->batch);
+}
+
+static struct index_entry entry_before(struct lookup *lookup, size_t number)
+{
+    return number > 0 ? index_entry(&lookup->indexes[INDEX_OFFSET], number - 1)
+                      : (struct index_entry){0};
+}
+
+bool go_to_entry_before(struct lookup *lookup, size_t number)
+{
+    return go_to_entry(lookup, number > 0, entry_before(lookup, number));
 }
 
 static bool go_near_offset(struct lookup *lookup, int64_t offset)
 {
     struct index_reader *index = &lookup->indexes[INDEX_OFFSET];
+    struct attempt *attempt = lookup->view->attempt;
     int64_t relative_offset = offset - lookup->view->summary.base_offset;
+    size_t number =
+        FIRST_WHERE(i, index_count(index), index_entry(index, i).relative_offset > relative_offset);
+    struct bisection found = {
+        .offset = offset, .has_entry = number > 0, .entry = entry_before(lookup, number)};
 
-    return go_to_entry_before(lookup,
-                              FIRST_WHERE(i, index_count(index),
-                                          index_entry(index, i).relative_offset > relative_offset));
+    if (attempt != NULL && !attempt_has_missed(attempt) && !index->failed &&
+        attempt->bisection_count < COUNT_OF(attempt->bisections))
+        attempt->bisections[attempt->bisection_count++] = found;
+    return go_to_entry(lookup, found.has_entry, found.entry);
 }
 
 static bool walk_to_offset(struct lookup *lookup, int64_t offset)
@@ -332,6 +358,8 @@ static bool go_near(struct lookup *lookup, bool (*go)(struct lookup *, int64_t),
         return go(lookup, target);
     if (lookup->view->indexes_checked && go(lookup, target))
         return true;
+    if (attempt_has_missed(lookup->view->attempt))
+        return false;
     window_retry(&lookup->window);
     check_indexes(lookup);
     return go(lookup, target);
@@ -359,6 +387,16 @@ bool lookup_check_batch(struct lookup *lookup)
 
 bool go_to_offset(struct lookup *lookup, int64_t offset)
 {
+    const struct attempt *attempt = lookup->view->attempt;
+
+    /* An earlier attempt may have bisected the index already. */
+    for (size_t i = 0; attempt != NULL && i < attempt->bisection_count; i++) {
+        const struct bisection *known = &attempt->bisections[i];
+
+        if (known->offset == offset)
+            return go_to_entry(lookup, known->has_entry, known->entry) &&
+                   walk_to_offset(lookup, offset);
+    }
     if (offset <= lookup->view->summary.base_offset && lookup->view->indexes_checked)
         return go_to_entry_before(lookup, 0);
     return go_near(lookup, go_near_offset, offset) && walk_to_offset(lookup, offset);

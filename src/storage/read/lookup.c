@@ -48,13 +48,18 @@ static bool lend_file(struct lookup *lookup, int64_t limit, struct log_read *rea
     return true;
 }
 
-/* Reads the batches into the window's buffer, and returns a reference to that. */
+/* Reads the batches into a buffer, and returns a reference to that. */
 static bool lend_buffer(struct lookup *lookup, int64_t limit, struct log_read *read)
 {
     struct window *window = &lookup->window;
     struct checked_run run = begin_run(lookup);
     int64_t start = lookup->position;
-    const uint8_t *bytes = window_read(window, start, limit - start);
+    const struct loaded_bytes *loaded =
+        limit <= window->file_bytes
+            ? attempt_find_bytes(lookup->view->attempt, start, limit - start)
+            : NULL;
+    const uint8_t *bytes = loaded != NULL ? loaded->buffer->data + (start - loaded->position)
+                                          : window_read(window, start, limit - start);
 
     /* The part that cannot be read may lie past the first batch. */
     if (bytes == NULL) {
@@ -66,11 +71,14 @@ static bool lend_buffer(struct lookup *lookup, int64_t limit, struct log_read *r
         extend_run(&run, slice_of(bytes, limit - start));
     if (run.end.position == start)
         return false;
+
+    struct buffer *buffer = loaded != NULL ? loaded->buffer : window->buffer;
+
     read->end_offset = run.end.offset;
     read->bytes.size_bytes = run.end.position - start;
-    VECTOR_PUSH(&read->bytes.pieces, (struct piece){.buffer = buffer_hold(window->buffer),
+    VECTOR_PUSH(&read->bytes.pieces, (struct piece){.buffer = buffer_hold(buffer),
                                                     .file = -1,
-                                                    .position = start - window->start,
+                                                    .position = bytes - buffer->data,
                                                     .size_bytes = read->bytes.size_bytes});
     return true;
 }
@@ -124,6 +132,8 @@ static bool read_batches(struct lookup *lookup, int64_t offset, struct log_read 
 {
     struct segment_view *view = lookup->view;
 
+    if (view->attempt != NULL && can_splice(view))
+        view->attempt->splice_bytes = read->max_bytes;
     stop_at_end_offset(lookup);
     /*
      * Bytes that will be copied come in the same read as the walk to the first of them. A large

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "attempt.h"
 #include "shared_file.h"
 #include "storage/epochs.h"
 #include "storage/index.h"
@@ -27,6 +28,7 @@ struct segment_view {
     bool followed;                   /* a later segment has records that this reader may see */
     struct shared_file *shared_file; /* NULL if the lookup must open and close the file itself */
     bool may_splice;                 /* with a shared file, a large read returns a range of it */
+    struct attempt *attempt;         /* set while the lookup runs on the disk of one */
 
     /* The lookup sets these. */
     bool indexes_checked; /* if it starts false, the lookup checks them and may rebuild them */

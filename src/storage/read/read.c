@@ -1,10 +1,10 @@
 /*
  * The shard's side of reading. It serves a read from the tail cache at once. For anything else it
- * takes a view of one segment, has the helper for reads look into that (lookup.h), and then deals
- * with whatever has happened to the log meanwhile.
+ * takes a view of one segment, has the helper for reads look into that (read_queue.h), and then
+ * deals with whatever has happened to the log meanwhile.
  */
-#include "lookup.h"
 #include "millrace/base/logger.h"
+#include "read_queue.h"
 #include "storage/files.h"
 #include "storage/write_path.h"
 
@@ -13,16 +13,6 @@
  * A larger one is direct, which spares it a copy.
  */
 enum { DIRECT_MIN_BYTES = 512 * KIB };
-
-struct read_job {
-    struct job job;
-    struct log *log;
-    struct segment_view view;
-    struct log_read *read;
-    int64_t offset; /* the read's, or a later one with no record between */
-    struct log_search *search;
-    int64_t later_max_timestamp;
-};
 
 void log_bytes_release(struct log_bytes *bytes, struct disk *disk)
 {
@@ -246,16 +236,8 @@ static struct read_job *new_job(struct log *log, const struct segment *segment, 
 
 static void free_job(struct read_job *job)
 {
-    job->log->shard_folder->storage->in_flight--;
     log_release(job->log);
     free(job);
-}
-
-static void read_stored(struct job *base, struct loop *loop)
-{
-    struct read_job *job = CONTAINER_OF(base, struct read_job, job);
-
-    lookup_read(&job->view, loop_io(loop)->disk, job->offset, job->read);
 }
 
 static void read_from(struct log *log, int64_t offset, struct log_read *read);
@@ -272,9 +254,8 @@ static void list_aborted(struct log *log, struct log_read *read)
     read->status = READ_EXPIRED;
 }
 
-static void on_read(struct job *base)
+static void on_read(struct read_job *job)
 {
-    struct read_job *job = CONTAINER_OF(base, struct read_job, job);
     struct log_read *read = job->read;
 
     /* A range of the file takes over the job's hold on the descriptor. */
@@ -302,12 +283,11 @@ static void on_read(struct job *base)
 
 static void read_from(struct log *log, int64_t offset, struct log_read *read)
 {
-    struct storage *storage = log->shard_folder->storage;
     struct segment *segment = log_find_segment(log, offset);
     struct read_job *job = new_job(log, segment, end_for(log, read->isolation));
 
     read->bytes = (struct log_bytes){0};
-    job->job = (struct job){.work = read_stored, .done = on_read};
+    job->done = on_read;
     job->read = read;
     job->offset = offset;
     job->view.may_splice = !read->in_memory && segment->sealed;
@@ -315,7 +295,7 @@ static void read_from(struct log *log, int64_t offset, struct log_read *read)
         job->view.shared_file = segment_share_file(segment);
     else if (segment->sealed || read->max_bytes < DIRECT_MIN_BYTES)
         job->view.shared_file = segment_keep_file(segment);
-    storage_start_job(storage, HELPER_READS, &job->job);
+    read_queue_add(job);
 }
 
 void log_read_stored(struct log *log, struct log_read *read)
@@ -358,19 +338,10 @@ static struct segment *find_by_time(const struct log *log, int64_t offset, int64
     return NULL;
 }
 
-static void search_stored(struct job *base, struct loop *loop)
-{
-    struct read_job *job = CONTAINER_OF(base, struct read_job, job);
-
-    if (job->view.log_path != NULL)
-        lookup_time(&job->view, loop_io(loop)->disk, job->later_max_timestamp, job->search);
-}
-
 static void search_from(struct log *log, int64_t offset, struct log_search *search);
 
-static void on_searched(struct job *base)
+static void on_searched(struct read_job *job)
 {
-    struct read_job *job = CONTAINER_OF(base, struct read_job, job);
     struct log_search *search = job->search;
     struct log *log = job->log;
     bool looked = job->view.log_path != NULL;
@@ -421,11 +392,11 @@ static void search_from(struct log *log, int64_t offset, struct log_search *sear
 
     if (segment != NULL && search->largest)
         job->later_max_timestamp = max_timestamp_from(log, segment->summary.end_offset);
-    job->job = (struct job){.work = search_stored, .done = on_searched};
+    job->done = on_searched;
     job->search = search;
     if (segment != NULL)
         job->view.shared_file = segment_keep_file(segment);
-    storage_start_job(log->shard_folder->storage, HELPER_READS, &job->job);
+    read_queue_add(job);
 }
 
 bool log_search_cached(struct log *log, struct log_search *search,
