@@ -112,6 +112,11 @@ def test_it_takes_the_speed_of_a_file_and_leaves_the_rest_alone(folder, tmp_path
     assert sorted(listed) == sorted(set_aside)
     assert password_of("admin").encode() not in output + errors
     assert report["workload"] | {"tls": True, "listener": "OUTSIDE"} == report["workload"]
+    assert [report["workload"][key] for key in ("partitions", "producers", "consumers")] == [
+        16,
+        4,
+        3,
+    ]
     assert report["trials"][0]["records/s"] > 0
 
     for key, value in report["settings"]["used"].items():

@@ -100,8 +100,8 @@ static json_t *describe_workload(const struct trial_plan *plan)
     const struct workload *workload = &plan->workload;
 
     return json_pack("{ss si si si ss sb so sI si}", "name", workload->name, "partitions",
-                     workload->partitions, "producers", workload->producers, "consumers",
-                     workload->consumers, "payload", plan_compresses(plan) ? "log" : "random",
+                     workload->size.partitions, "producers", workload->size.producers, "consumers",
+                     workload->size.consumers, "payload", plan_compresses(plan) ? "log" : "random",
                      "tls", plan->keystore != NULL, "listener",
                      output_name(plan->settings->listener->name), "seconds",
                      (json_int_t)plan->seconds, "repeats", (int)plan->repeats);
@@ -176,9 +176,9 @@ static void print_plan(const struct trial_plan *plan)
 
     printf("Workload: %s (%s), %s\n", workload->name, workload->description,
            plan->keystore != NULL ? "over TLS" : "without TLS");
-    printf("  %d partitions, %d producers", workload->partitions, workload->producers);
-    if (workload->consumers > 0)
-        printf(", %d consumers; the rates are the consumers' in all", workload->consumers);
+    printf("  %d partitions, %d producers", workload->size.partitions, workload->size.producers);
+    if (workload->size.consumers > 0)
+        printf(", %d consumers; the rates are the consumers' in all", workload->size.consumers);
     putchar('\n');
     if (plan_compresses(plan))
         puts("  The records are log lines, and the broker has to compress every batch.");

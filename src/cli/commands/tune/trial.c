@@ -116,7 +116,8 @@ struct running_trial {
     const struct cpu_assignment *cpus;
     struct child_process broker, generator;
     long port;
-    text_vector words; /* the command line that is being built */
+    struct load_size size; /* as the generator has reported it */
+    text_vector words;     /* the command line that is being built */
     struct arena arena;
 };
 
@@ -163,6 +164,7 @@ static void begin_bench(struct running_trial *run, const char *mode)
     ADD_WORD(run, "--json");
     ADD_WORD(run, "--quiet");
     ADD_WORD(run, "--checkpoints");
+    ADD_WORD(run, "--no-retry");
     ADD_WORD(run, "--topic=tune");
     ADD_WORD(run, "--bootstrap-server=127.0.0.1:%ld", run->port);
     ADD_WORD(run, "--duration=%" PRId64, plan->seconds);
@@ -175,16 +177,16 @@ static void begin_bench(struct running_trial *run, const char *mode)
         ADD_WORD(run, "--command-property=ssl.cipher.suites=%s", plan->settings->cipher_suites);
 }
 
-static void add_producers(struct running_trial *run)
+static void begin_preset(struct running_trial *run)
 {
-    const struct workload *load = &run->plan->workload;
+    const struct workload *workload = &run->plan->workload;
 
+    begin_bench(run, workload->preset);
     ADD_WORD(run, "--no-check");
-    ADD_WORD(run, "--record-size=%s", load->record_size);
-    ADD_WORD(run, "--batch-size=%s", load->batch_size);
-    ADD_WORD(run, "--batches-per-request=%d", load->batches_per_request);
-    ADD_WORD(run, "--partitions=%d", load->partitions);
-    ADD_WORD(run, "--producers=%d", load->producers);
+    if (workload->size.partitions > 0)
+        ADD_WORD(run, "--partitions=%d", workload->size.partitions);
+    if (workload->size.producers > 0)
+        ADD_WORD(run, "--producers=%d", workload->size.producers);
     if (plan_compresses(run->plan))
         ADD_WORD(run, "--payload=log");
 }
@@ -203,20 +205,25 @@ static bool proceed(const struct child_process *generator)
 }
 
 /* `side` is the part of the generator's result that counts: "produce" or "fetch". */
-static bool read_result(const struct child_process *generator, const char *side,
-                        struct trial *trial)
+static bool read_result(struct running_trial *run, const char *side, struct trial *trial)
 {
-    json_t *result = json_loadf(generator->stream, JSON_DISABLE_EOF_CHECK, NULL);
-    bool ok =
-        result != NULL && json_unpack(result, "{s:{s:F, s:F, s:{s:F}}}", side, "mb_per_s",
-                                      &trial->mb_per_s, "records_per_s", &trial->records_per_s,
-                                      "latency_ms", "p99", &trial->p99_ms) == 0;
+    json_t *result = json_loadf(run->generator.stream, JSON_DISABLE_EOF_CHECK, NULL);
+    struct load_size size = {0};
+    bool ok = result != NULL &&
+              json_unpack(result, "{s:{s:F, s:F, s:{s:F}}}", side, "mb_per_s", &trial->mb_per_s,
+                          "records_per_s", &trial->records_per_s, "latency_ms", "p99",
+                          &trial->p99_ms) == 0 &&
+              json_unpack(result, "{s:{s:i, s:i, s:i}}", "settings", "partitions", &size.partitions,
+                          "producers", &size.producers, "consumers", &size.consumers) == 0;
 
+    /* The run that reads a backlog has no producers, so the count of those that wrote it stays. */
+    size.producers = size.producers ?: run->size.producers;
+    run->size = size;
     json_decref(result);
     return ok;
 }
 
-static bool measure(const struct running_trial *run, const char *side, int warm_up_ms,
+static bool measure(struct running_trial *run, const char *side, int warm_up_ms,
                     struct trial *trial)
 {
     const struct child_process *generator = &run->generator;
@@ -238,7 +245,7 @@ static bool measure(const struct running_trial *run, const char *side, int warm_
     trial->evidence = counters_compare(&before, &after, run->cpus);
     counters_free(&before);
     counters_free(&after);
-    return ok && proceed(generator) && read_result(generator, side, trial);
+    return ok && proceed(generator) && read_result(run, side, trial);
 }
 
 /* Runs the `millrace bench` whose command line has been built. */
@@ -265,14 +272,14 @@ static bool run_bench(struct running_trial *run, const char *side, int warm_up_m
 
 static bool measure_producing(struct running_trial *run, struct trial *trial, struct error *error)
 {
-    int consumers = run->plan->workload.consumers;
+    const struct workload *workload = &run->plan->workload;
 
-    begin_bench(run, consumers > 0 ? "end-to-end" : "produce");
-    add_producers(run);
+    begin_preset(run);
     ADD_WORD(run, "--retain=%" PRId64, RETAINED_BYTES);
-    if (consumers > 0)
-        ADD_WORD(run, "--consumers=%d", consumers);
-    return run_bench(run, consumers > 0 ? "fetch" : "produce", WARM_UP_MS, trial, error);
+    if (workload->size.consumers > 0)
+        ADD_WORD(run, "--consumers=%d", workload->size.consumers);
+    return run_bench(run, workload->counts_consumers ? "fetch" : "produce", WARM_UP_MS, trial,
+                     error);
 }
 
 /* The reading has no warm-up, which would bring the backlog into the page cache. */
@@ -280,25 +287,26 @@ static bool measure_backlog(struct running_trial *run, struct trial *trial, stru
 {
     struct trial filling;
 
-    begin_bench(run, "produce");
-    add_producers(run);
+    begin_preset(run);
     ADD_WORD(run, "--retain=all");
+    ADD_WORD(run, "--record-size=1KiB");
     ADD_WORD(run, "--records=%" PRId64, RETAINED_BYTES / KIB);
     if (!run_bench(run, "produce", 0, &filling, error))
         return false;
     begin_bench(run, "fetch");
-    ADD_WORD(run, "--consumers=%d", run->plan->workload.consumers);
+    ADD_WORD(run, "--consumers=%d", run->plan->workload.size.consumers);
     return run_bench(run, "fetch", 0, trial, error);
 }
 
 bool trial_run(const struct trial_plan *plan, const struct cpu_assignment *assignment,
-               struct trial *trial, struct error *error)
+               struct trial *trial, struct load_size *size, struct error *error)
 {
     struct running_trial run = {.plan = plan, .cpus = assignment};
     bool ok = start_broker(&run, error) &&
               (plan->workload.reads_backlog ? measure_backlog(&run, trial, error)
                                             : measure_producing(&run, trial, error));
 
+    *size = run.size;
     stop(&run.broker);
     VECTOR_EACH(folder, &plan->scratch->folders)
         folder_remove(WORD(&run.arena, "%s/data", *folder));

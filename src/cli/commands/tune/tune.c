@@ -54,14 +54,15 @@ enum { DEFAULT_SECONDS = 5, DEFAULT_REPEATS = 3, PARTITIONS_PER_SHARD = 4, CLIEN
 enum { QUIET_CHECK_MS = 500 };
 static const double BUSY_CPUS = 0.3;
 
-/* The first is the default. These have the same shapes as the workloads of bench/compare. */
+/* The first is the default. */
 static const struct workload workloads[] = {
-    {"keyed", "2 KiB batches", "200", "2KiB", 16, 1000, 100},
-    {"bulk", "1 MiB batches", "1KiB", "1MiB", 1, 16, 4},
-    {"single", "one record in each request", "200", "1", 1, 16, 500},
-    {"tail", "1 MiB batches, read as they arrive", "1KiB", "1MiB", 1, 16, 4, 3},
-    {"fetch", "a backlog of 1 MiB batches", "1KiB", "1MiB", 1, 16, 4, 3, .reads_backlog = true},
-    {"tls", "1 MiB batches", "1KiB", "1MiB", 1, 16, 4, .needs_tls = true},
+    {"keyed", "2 KiB batches", .preset = "keyed"},
+    {"bulk", "1 MiB batches", .preset = "bulk"},
+    {"single", "one record in each request", .preset = "single"},
+    {"tail", "1 MiB batches, read as they arrive", .preset = "tail", .counts_consumers = true},
+    {"fetch", "a backlog of 1 MiB batches", .preset = "bulk", .size.consumers = 3,
+     .counts_consumers = true, .reads_backlog = true},
+    {"tls", "1 MiB batches", .preset = "bulk", .needs_tls = true},
 };
 
 static bool parse_workload(const struct tool_option *option, const char *text, void *field,
@@ -194,12 +195,27 @@ static void warn_if_busy(const struct cpu_topology *topology)
 }
 
 /* A connection stays on one shard, so a load with few clients could not use many shards. */
-static void scale_workload(struct workload *workload, int most_shards)
+static struct load_size scale_load(struct load_size size, int most_shards)
 {
-    workload->partitions = MAX(workload->partitions, PARTITIONS_PER_SHARD * most_shards);
-    workload->producers = MAX(workload->producers, CLIENTS_PER_SHARD * most_shards);
-    if (workload->consumers > 0)
-        workload->consumers = MAX(workload->consumers, most_shards);
+    return (struct load_size){
+        .partitions = MAX(size.partitions, PARTITIONS_PER_SHARD * most_shards),
+        .producers = MAX(size.producers, CLIENTS_PER_SHARD * most_shards),
+        .consumers = size.consumers > 0 ? MAX(size.consumers, most_shards) : 0};
+}
+
+/* The first trial shows the preset's size. If that is too small for this host, it is run again. */
+static bool run_trial(struct trial_plan *plan, const struct cpu_assignment *cpus, int most_shards,
+                      struct trial *trial, struct error *error)
+{
+    struct load_size size, *wanted = &plan->workload.size;
+
+    if (!trial_run(plan, cpus, trial, &size, error))
+        return false;
+    *wanted = scale_load(size, most_shards);
+    if (memcmp(wanted, &size, sizeof(size)) == 0)
+        return true;
+    output_note("repeating it with a load that can use %d shards", most_shards);
+    return trial_run(plan, cpus, trial, &size, error);
 }
 
 /*
@@ -214,13 +230,13 @@ static bool sweep(struct trial_plan *plan, const struct cpu_topology *topology,
     struct trial *trials = NEW_ARRAY(struct trial, total);
     bool ok = true;
 
-    scale_workload(&plan->workload, VECTOR_LAST(&counts));
     for (size_t i = 0; ok && i < total; i++) {
         size_t row = i % counts.count, repeat = i / counts.count;
         struct cpu_assignment assignment = topology_assign(topology, counts.items[row]);
 
         output_note("trial %zu of %zu: shard.count=%d", i + 1, total, counts.items[row]);
-        ok = trial_run(plan, &assignment, &trials[row * plan->repeats + repeat], error);
+        ok = run_trial(plan, &assignment, VECTOR_LAST(&counts),
+                       &trials[row * plan->repeats + repeat], error);
         cpu_assignment_free(&assignment);
     }
     for (size_t row = 0; ok && row < counts.count; row++)

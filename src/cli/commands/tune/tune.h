@@ -55,13 +55,18 @@ void folder_remove(const char *path);
 /* certificate.c. It writes a new key and a self-signed certificate for 127.0.0.1 to one file. */
 MUST_CHECK bool certificate_write(const char *path, bool needs_rsa, struct error *error);
 
+/* How many of each a load has. Zero leaves the number to the preset. */
+struct load_size {
+    int partitions, producers, consumers;
+};
+
 /* What `millrace bench` is to do. It is the same in every trial, so that they compare. */
 struct workload {
     const char *name, *description;
-    const char *record_size, *batch_size;
-    int batches_per_request;
-    int partitions, producers, consumers; /* raised if the last trial has many shards */
-    bool reads_backlog; /* the consumers start only when the producers have finished */
+    const char *preset; /* of `millrace bench` */
+    struct load_size size;
+    bool counts_consumers; /* the rate is theirs, and not the producers' */
+    bool reads_backlog;    /* they start only when the producers have finished */
     bool needs_tls;
 };
 
@@ -74,9 +79,12 @@ struct trial_plan {
     size_t repeats;
 };
 
-/* trial.c. It runs a broker and `millrace bench` as child processes. */
+/*
+ * trial.c. It runs a broker and `millrace bench` as child processes. `size` gets the numbers that
+ * the load really had.
+ */
 MUST_CHECK bool trial_run(const struct trial_plan *plan, const struct cpu_assignment *assignment,
-                          struct trial *trial, struct error *error);
+                          struct trial *trial, struct load_size *size, struct error *error);
 /* Whether the broker is to compress every batch, so that the records must not be random bytes. */
 static inline bool plan_compresses(const struct trial_plan *plan)
 {
