@@ -355,7 +355,7 @@ static bool time_a_commit(struct world *world, int leader, int64_t *duration_ns)
  */
 static bool every_flush_is_slow(struct world *world, struct brokers brokers)
 {
-    enum { FLUSH_NS = 100 * NS_PER_MS, COMMITS = 30 };
+    enum { FLUSH_NS = 100 * NS_PER_MS, COMMITS = 30, WAKINGS = 5 };
     int leader = brokers.first;
     int64_t quickest_ns = INT64_MAX, duration_ns;
 
@@ -367,6 +367,16 @@ static bool every_flush_is_slow(struct world *world, struct brokers brokers)
         if (!time_a_commit(world, leader, &duration_ns))
             return false;
         quickest_ns = MIN(quickest_ns, duration_ns);
+    }
+    /* A follower that has caught up is woken by the append, and not by the leader's flush. */
+    for (int i = 0; i < WAKINGS; i++) {
+        AWAIT(world, high_watermark_on(world, leader) == offsets_on(world, leader).end);
+
+        int64_t end = offsets_on(world, leader).end;
+
+        AWAIT(world, offsets_on(world, leader).end > end);
+        if (!WORLD_WAIT_UNTIL(world, offsets_on(world, brokers.second).end > end, FLUSH_NS * 3 / 4))
+            world_fail(world, "a waiting follower is not sent a new record");
     }
     world_note(world, "the quickest commit took %.2f flushes", (double)quickest_ns / FLUSH_NS);
     if (quickest_ns < FLUSH_NS || quickest_ns > FLUSH_NS * 3 / 2)
