@@ -438,8 +438,8 @@ const struct setting settings[] = {
     {"produce.gather.us", INTEGER(UNIT_NONE, 0, 100000), FIELD(produce_gather_us),
      .default_value = "2500",
      .doc = "For how many microseconds a busy shard may leave a produce request unread, so that "
-            "many share one wake-up and one flush. It applies only to producers that pause between "
-            "an acknowledgement and their next request. 0 turns it off."},
+            "many share one wake-up and one flush. It applies only to producers that send at their "
+            "own pace. 0 turns it off."},
     {"socket.send.buffer.bytes", INTEGER(UNIT_BYTES, 1, INT32_MAX), FIELD(socket_send_buffer_bytes),
      .negative = "that the kernel tunes it", .default_value = "-1",
      .doc = "The `SO_SNDBUF` of each connection. With DPDK it limits the unacknowledged bytes, "

@@ -21,6 +21,19 @@ void connection_wake(struct connection *connection)
     loop_defer(connection->server->loop, &connection->advance);
 }
 
+static void note_pace(struct connection *connection, const struct exchange *exchange)
+{
+    const struct server *server = connection->server;
+    struct paced_request request = {.is_produce = exchange->pipelined,
+                                    .size_bytes = (int64_t)exchange->frame_bytes,
+                                    .arrived_ns = loop_now_ns(server->loop),
+                                    .replied_ns = connection->replied_ns,
+                                    .in_flight = (int64_t)connection->exchange_count};
+
+    if (server->options.gather_ns > 0)
+        pace_note(&connection->pace, request, server->options.gather_ns);
+}
+
 void connection_queue(struct connection *connection)
 {
     const struct service *service = &connection->server->options.service;
@@ -32,10 +45,10 @@ void connection_queue(struct connection *connection)
     exchange->frame = intake->frame;
     exchange->frame_bytes = intake->frame_bytes;
     exchange->frame_charge = intake->charge;
-    intake_note_request(connection, exchange);
     STAILQ_INSERT_TAIL(&connection->exchanges, exchange, link);
     connection->exchange_count++;
     connection->server->pipelined_count += exchange->pipelined;
+    note_pace(connection, exchange);
     if (connection->unstarted == NULL)
         connection->unstarted = exchange;
 }

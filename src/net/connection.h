@@ -9,6 +9,7 @@
 
 #include "millrace/base/packing.h"
 #include "millrace/net/server.h"
+#include "pace.h"
 #include "shard_budget.h"
 
 enum { SIZE_PREFIX_BYTES = 4 };
@@ -59,7 +60,7 @@ struct connection {
     bool trusted;
     bool awaits_login;
     int64_t replied_ns;
-    int patience; /* rises while the client pauses between requests; see intake.c */
+    struct pace pace;
     struct timer pause;
     struct budget_wait frame_wait;
     struct budget_wait work_wait; /* of the current exchange */
@@ -154,8 +155,6 @@ int64_t transfer_sent_bytes(const struct connection *connection);
 
 /* intake.c */
 void intake_advance(struct connection *connection);
-/* Learns whether the client waits for its replies, from a request that is about to be queued. */
-void intake_note_request(struct connection *connection, const struct exchange *exchange);
 void intake_end(struct connection *connection);
 /* Frees the unfinished frame. No receive may be in flight. */
 void intake_clear(struct connection *connection);

@@ -17,10 +17,6 @@ enum {
     /* Kafka's producers keep five requests in flight by default. */
     LIGHT_EXCHANGES = 8,
     LIGHT_FRAME_BYTES = SMALL_CHARGE_BYTES / LIGHT_EXCHANGES,
-    /* A client that starts to wait for its replies is delayed twice at most. */
-    PATIENCE_MAX = 4,
-    PATIENCE_NEEDED = 2,
-    PATIENCE_LOST = 2,
 };
 
 void intake_clear(struct connection *connection)
@@ -213,27 +209,11 @@ static void on_received(struct stream_receive *receive, const uint8_t *bytes, in
     }
 }
 
-/*
- * A producer that pauses after each reply sends at its own pace, so a short delay costs it no
- * throughput. One that sends again at once, or before the reply, may be waiting for the broker. The
- * pause must be clearly longer than the delay, which would otherwise pass for one.
- */
-void intake_note_request(struct connection *connection, const struct exchange *exchange)
-{
-    const struct server *server = connection->server;
-    int64_t pause_ns = loop_now_ns(server->loop) - connection->replied_ns;
-
-    if (exchange->pipelined && connection->exchange_count == 0 &&
-        pause_ns > server->options.gather_ns * 3 / 2)
-        connection->patience = MIN(connection->patience + 1, PATIENCE_MAX);
-    else
-        connection->patience = MAX(connection->patience - PATIENCE_LOST, 0);
-}
-
 static void start_receive(struct connection *connection)
 {
     const struct intake *intake = &connection->intake;
     int64_t room = intake->capacity_bytes - intake->arrived_bytes;
+    int64_t gather_ns = connection->server->options.gather_ns;
 
     /*
      * When little of the frame is left, a lent buffer is better, because the same receive can then
@@ -244,8 +224,8 @@ static void start_receive(struct connection *connection)
         connection->receive.into = intake->frame + intake->arrived_bytes;
         connection->receive.capacity = room;
     }
-    if (connection->patience >= PATIENCE_NEEDED && intake->prefix_bytes == 0)
-        connection->receive.may_wait_ns = connection->server->options.gather_ns;
+    if (intake->prefix_bytes == 0 && pace_allows_gathering(&connection->pace, gather_ns))
+        connection->receive.may_wait_ns = gather_ns;
     connection->receiving = true;
     transfer_receive(connection);
 }

@@ -5,6 +5,7 @@ net_sources = files(
   'dial.c',
   'hosts.c',
   'intake.c',
+  'pace.c',
   'peer.c',
   'reservation.c',
   'server.c',

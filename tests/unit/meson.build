@@ -5,6 +5,7 @@ unit_tests = {
   'log_writer': [base_dep],
   'loop': [simulator_dep],
   'scheduler': [loop_dep],
+  'pace': [net_dep],
   'mapping': [uring_dep],
   'thread_limit': [uring_dep],
   'producers': [storage_dep],

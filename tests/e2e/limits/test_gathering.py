@@ -23,7 +23,7 @@ PRODUCERS = 32
 
 
 class Crowd:
-    """Producers that take turns, so that each pauses for four periods between its requests."""
+    """Producers that take turns, so that each pauses for six periods between its requests."""
 
     def __init__(self, broker, **options):
         self.broker = broker
@@ -31,7 +31,7 @@ class Crowd:
         self.topic = self.clients[0].create("events", configs={"durability": "written"})
         self.turns = itertools.cycle(self.clients)
         self.sent = 0
-        self.take_turns(3 * PRODUCERS)
+        self.take_turns(7 * PRODUCERS)
 
     def send(self, client, value=b"value", **fields):
         client.send("Produce", topics=one_partition(self.topic, records=batch(value)), **fields)
@@ -45,7 +45,7 @@ class Crowd:
         for client in itertools.islice(self.turns, count):
             self.collect(client)
             self.send(client)
-            time.sleep(4 * PERIOD_S / PRODUCERS)
+            time.sleep(6 * PERIOD_S / PRODUCERS)
 
     def commits(self):
         return metric(self.broker, "millrace_journal_commit_seconds_count")
@@ -75,6 +75,33 @@ def test_producers_that_pause_share_commits_and_one_that_waits_is_not_held(broke
             waiter.append(crowd.topic, b"waiting")
         turns.result()
     assert answered > 2 * (time.monotonic() - began) / PERIOD_S
+
+
+def test_producers_that_send_on_without_waiting_share_commits(broker):
+    """Each sends twice a period, and does not wait for the first reply to send the second."""
+    clients = [broker.start().connect()] + [broker.connect() for _ in range(3)]
+    topic = clients[0].create("events", configs={"durability": "written"})
+    request = {"topics": one_partition(topic, records=batch(b"value"))}
+    for client in clients:
+        client.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 1)
+        for _ in range(5):
+            client.send("Produce", **request)
+        client.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 0)
+
+    def send_for(periods):
+        began = time.monotonic()
+        for number in range(2 * periods * len(clients)):
+            time.sleep(max(began + number * PERIOD_S / 2 / len(clients) - time.monotonic(), 0))
+            clients[number % len(clients)].send("Produce", **request)
+        return (time.monotonic() - began) / PERIOD_S
+
+    send_for(40)
+    commits = metric(broker, "millrace_journal_commit_seconds_count")
+    periods = send_for(10)
+    assert metric(broker, "millrace_journal_commit_seconds_count") - commits <= 3 * periods + 2
+    for client in clients:
+        while client.awaited:
+            assert only_partition(client.receive()).error == Error.NONE
 
 
 @pytest.mark.parametrize("protocol", ["PLAINTEXT", "SSL"])
