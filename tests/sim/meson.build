@@ -17,7 +17,18 @@ simulator_dep = declare_dependency(
   ),
 )
 
-foreach name : ['cold_reads', 'compaction', 'crash_points', 'deletion', 'lookup_cost', 'storage', 'swap_points']
+simulations = [
+  'checkpoint_timing',
+  'cold_reads',
+  'compaction',
+  'crash_points',
+  'deletion',
+  'lookup_cost',
+  'storage',
+  'swap_points',
+]
+
+foreach name : simulations
   program = executable(
     'test_' + name,
     ['test_' + name + '.c', 'fixture.c'],
