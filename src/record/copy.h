@@ -10,13 +10,22 @@
 
 #define COPY_INLINE static inline __attribute__((always_inline))
 
-enum { COPY_STRIDE_BYTES = 16, COPY_SLACK_BYTES = 2 * COPY_STRIDE_BYTES };
+enum {
+    COPY_STRIDE_BYTES = 16,
+    /*
+     * Each copy moves this much whatever its size. In text that covers nearly all of them, and a
+     * branch that the processor cannot predict costs more than the spare bytes do.
+     */
+    COPY_LITERALS_BYTES = 2 * COPY_STRIDE_BYTES,
+    COPY_MATCH_BYTES = 3 * COPY_STRIDE_BYTES,
+    COPY_SLACK_BYTES = COPY_MATCH_BYTES,
+};
 
-/* May read as far past the end of `from` as it writes past the end of `to`. */
+/* May read COPY_LITERALS_BYTES, even if `size` is less. */
 COPY_INLINE void copy_literals(uint8_t *to, const uint8_t *from, size_t size)
 {
-    memcpy(to, from, COPY_STRIDE_BYTES);
-    if (__builtin_expect(size > COPY_STRIDE_BYTES, 0))
+    memcpy(to, from, COPY_LITERALS_BYTES);
+    if (__builtin_expect(size > COPY_LITERALS_BYTES, 0))
         memcpy(to, from, size);
 }
 
@@ -39,8 +48,9 @@ COPY_INLINE void copy_match(uint8_t *to, size_t offset, size_t size)
     size_t done = 0;
 
     do {
-        memcpy(to + done, from + done, COPY_STRIDE_BYTES);
-        memcpy(to + done + COPY_STRIDE_BYTES, from + done + COPY_STRIDE_BYTES, COPY_STRIDE_BYTES);
-        done += 2 * (size_t)COPY_STRIDE_BYTES;
+#pragma GCC unroll 3
+        for (size_t at = 0; at < COPY_MATCH_BYTES; at += COPY_STRIDE_BYTES)
+            memcpy(to + done + at, from + done + at, COPY_STRIDE_BYTES);
+        done += COPY_MATCH_BYTES;
     } while (done < size);
 }

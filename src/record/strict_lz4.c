@@ -43,15 +43,16 @@ struct strict_lz4 {
     XXH32_state_t checksum;
 };
 
+_Static_assert((int)COPY_LITERALS_BYTES >= (int)AFTER_LITERALS_BYTES,
+               "literals that have room for the fast copy must also have room for their match");
+
 static const char cut_short[] = "the lz4 frame is cut short";
 static const char bad_end[] = "an lz4 block breaks the rules for its end";
 static const char too_long[] = "an lz4 block is larger than its frame allows";
 
 /* A length of 15 goes on in further bytes, up to one that is not 255 or the end of the block. */
-static inline size_t extend_length(const uint8_t **in, const uint8_t *end)
+static inline size_t extend_length(size_t length, const uint8_t **in, const uint8_t *end)
 {
-    size_t length = LONG_LENGTH;
-
     for (uint8_t more = UINT8_MAX; more == UINT8_MAX && *in < end; length += more)
         more = *(*in)++;
     return length;
@@ -65,41 +66,43 @@ static const char *decode_sequences(struct slice block, uint8_t *start, size_t m
 
     for (;;) {
         size_t token = *in++, match = token & 0xf;
+        /*
+         * Long matches are too common to predict, so the first extra byte of their length takes no
+         * branch. Adding 1 carries it into the count of literals, and so finds the next token soon.
+         */
+        size_t skipped = sizeof(uint16_t) + ((token + 1) >> 4);
 
         literals = token >> 4;
-        /* Most literals are few, and so far from both ends that they break no rule. */
-        if (UNLIKELY(literals == LONG_LENGTH || end - in < LONG_LENGTH + AFTER_LITERALS_BYTES ||
-                     done > most - (LONG_LENGTH + LAST_MATCH_MARGIN_BYTES))) {
-            if (literals == LONG_LENGTH)
-                literals = extend_length(&in, end);
-            if (done + literals + LAST_MATCH_MARGIN_BYTES > most ||
-                literals + AFTER_LITERALS_BYTES > (size_t)(end - in))
-                break;
-            memcpy(start + done, in, literals);
-        } else {
-            copy_literals(start + done, in, literals);
+        if (literals == LONG_LENGTH) {
+            literals = extend_length(literals, &in, end);
+            skipped += literals - LONG_LENGTH;
         }
+        if (UNLIKELY(done + literals + LAST_MATCH_MARGIN_BYTES > most))
+            break;
+        if (!UNLIKELY(literals + COPY_LITERALS_BYTES > (size_t)(end - in)))
+            copy_literals(start + done, in, literals);
+        else if (literals + AFTER_LITERALS_BYTES <= (size_t)(end - in))
+            memcpy(start + done, in, literals);
+        else
+            break;
         done += literals;
-        in += literals;
 
-        size_t offset = load_little_endian(in, sizeof(uint16_t));
+        size_t offset = load_little_endian(in + literals, sizeof(uint16_t));
+        size_t more = in[literals + sizeof(uint16_t)] & -(size_t)(match == LONG_LENGTH);
 
-        in += sizeof(uint16_t);
+        in += skipped;
+        match += more + SHORTEST_MATCH_BYTES;
         if (UNLIKELY(offset - 1 >= done))
             return "an lz4 match has an offset of 0, or starts before its block";
-        if (match < LONG_LENGTH) {
-            /* A short match may pass the limit, into the slack. The next sequence then fails. */
-            copy_match(start + done, offset, match + SHORTEST_MATCH_BYTES);
-            done += match + SHORTEST_MATCH_BYTES;
-            continue;
+        if (UNLIKELY(more == UINT8_MAX)) {
+            match = extend_length(match, &in, end);
+            if (in == end)
+                return bad_end;
         }
-        match = extend_length(&in, end);
-        if (UNLIKELY(in == end))
-            return bad_end;
-        if (UNLIKELY(done + match + SHORTEST_MATCH_BYTES > most))
+        if (UNLIKELY(done + match > most))
             return too_long;
-        copy_match(start + done, offset, match + SHORTEST_MATCH_BYTES);
-        done += match + SHORTEST_MATCH_BYTES;
+        copy_match(start + done, offset, match);
+        done += match;
     }
     if (done + literals > most)
         return too_long;

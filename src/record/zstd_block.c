@@ -192,22 +192,24 @@ HOT_INLINE size_t take(struct loaded_bits *loaded, unsigned count)
     return low_bits(loaded->word >> loaded->count, count);
 }
 
-/* Values 1 to 3 pick a recent offset. A damaged block may make that 0, which the caller refuses. */
-HOT_INLINE size_t resolve_offset(size_t *recent, size_t value, size_t literals)
+/*
+ * Values 1 to 3 pick a recent offset. A damaged block may make that 0, which the caller refuses.
+ * The processor cannot predict which kind a value is, so the five candidates are indexed instead.
+ */
+HOT_INLINE size_t resolve_offset(uint32_t *recent, size_t value, size_t literals)
 {
-    size_t offset = value - 3;
+    /* The chosen offset moves to the front. These say where the other two then come from. */
+    static const uint8_t second[OFFSET_CHOICES] = {1, 0, 0, 0, 0};
+    static const uint8_t third[OFFSET_CHOICES] = {2, 2, 1, 1, 1};
+    size_t choice = MIN(value - (literals != 0) + (value > 3), (size_t)OFFSET_CHOICES - 1);
 
-    if (value <= 3) {
-        size_t choice = value - (literals != 0);
+    recent[3] = recent[0] - 1;
+    recent[4] = (uint32_t)value - 3;
 
-        if (choice == 0)
-            return recent[0];
-        offset = choice == 3 ? recent[0] - 1 : recent[choice];
-        if (choice == 1)
-            recent[1] = recent[2];
-    }
-    recent[2] = recent[1];
-    recent[1] = recent[0];
+    uint32_t offset = recent[choice];
+
+    recent[2] = recent[third[choice]];
+    recent[1] = recent[second[choice]];
     recent[0] = offset;
     return offset;
 }
@@ -304,7 +306,7 @@ HOT_INLINE const char *decode(struct zstd_blocks *blocks, struct slice block,
 
 void zstd_blocks_begin_frame(struct zstd_blocks *blocks)
 {
-    memcpy(blocks->recent_offsets, (const size_t[]){1, 4, 8}, sizeof(blocks->recent_offsets));
+    memcpy(blocks->recent_offsets, (const uint32_t[OFFSET_CHOICES]){1, 4, 8}, sizeof(blocks->recent_offsets));
     for (enum sequence_field field = 0; field < SEQUENCE_FIELDS; field++)
         blocks->tables[field].defined = false;
     blocks->huffman.defined = false;

@@ -4,11 +4,12 @@
 #include "copy.h"
 #include "zstd_tables.h"
 
-enum { ZSTD_LARGEST_BLOCK_BYTES = 128 * KIB };
+enum { ZSTD_LARGEST_BLOCK_BYTES = 128 * KIB, OFFSET_CHOICES = 5 };
 
 /* What the blocks of a frame pass on to each other, and room for one block's literals. */
 struct zstd_blocks {
-    size_t recent_offsets[3];
+    /* The last three offsets, and room for the two other values that the next one may have. */
+    uint32_t recent_offsets[OFFSET_CHOICES];
     struct fse_table tables[SEQUENCE_FIELDS];
     struct huffman_table huffman;
     uint8_t literals[ZSTD_LARGEST_BLOCK_BYTES + COPY_SLACK_BYTES];
