@@ -306,7 +306,8 @@ HOT_INLINE const char *decode(struct zstd_blocks *blocks, struct slice block,
 
 void zstd_blocks_begin_frame(struct zstd_blocks *blocks)
 {
-    memcpy(blocks->recent_offsets, (const uint32_t[OFFSET_CHOICES]){1, 4, 8}, sizeof(blocks->recent_offsets));
+    memcpy(blocks->recent_offsets, (const uint32_t[OFFSET_CHOICES]){1, 4, 8},
+           sizeof(blocks->recent_offsets));
     for (enum sequence_field field = 0; field < SEQUENCE_FIELDS; field++)
         blocks->tables[field].defined = false;
     blocks->huffman.defined = false;

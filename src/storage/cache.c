@@ -11,6 +11,24 @@ enum {
     SPARE_SHARE = 32,
 };
 
+/*
+ * As FIRST_WHERE, but it looks at the end first. Most searches are for the newest batches, and
+ * bisecting a whole tail would miss the processor's cache at nearly every step.
+ */
+#define FIRST_WHERE_FROM_END(index, count, condition)                           \
+    ({                                                                          \
+        size_t index = (count), range_ = 0;                                     \
+                                                                                \
+        do {                                                                    \
+            range_ = MIN(index, 4 * range_ + 2);                                \
+            index -= range_;                                                    \
+        } while (index > 0 && (condition));                                     \
+                                                                                \
+        size_t from_ = index;                                                   \
+                                                                                \
+        from_ + FIRST_WHERE(step_, range_, (index = from_ + step_, condition)); \
+    })
+
 struct chunk {
     struct buffer *buffer;
     int64_t position;
@@ -107,7 +125,7 @@ void tail_drop(struct tail *tail, struct cache *cache)
 /* The number of marks, evicted ones included, of batches that start at or before a position. */
 static size_t marks_up_to(const struct tail *tail, int64_t position)
 {
-    return FIRST_WHERE(i, tail->marks.count, tail->marks.items[i].position > position);
+    return FIRST_WHERE_FROM_END(i, tail->marks.count, tail->marks.items[i].position > position);
 }
 
 // NOLINTBEGIN(clang-analyzer-unix.Malloc): it cannot see that eviction unlinks the chunk
@@ -118,7 +136,9 @@ static void evict(const struct chunk *chunk, struct cache *cache)
     /* A tail's chunks are stored in order, so the oldest in the cache is the first of its tail. */
     CHECK(chunk == tail->chunks.items[tail->first_chunk] &&
           tail->first_chunk < tail->first_pinned_chunk);
-    tail->first_mark = marks_up_to(tail, chunk->end - 1);
+    while (tail->first_mark < tail->marks.count &&
+           tail->marks.items[tail->first_mark].position < chunk->end)
+        tail->first_mark++;
     free_first_chunk(tail, cache);
     if (tail_is_empty(tail)) {
         tail_drop(tail, cache);
@@ -237,8 +257,8 @@ void tail_mark_stored(struct tail *tail, struct cache *cache, int64_t position, 
 
 int64_t tail_find(const struct tail *tail, int64_t relative_offset)
 {
-    size_t after =
-        FIRST_WHERE(i, tail->marks.count, tail->marks.items[i].relative_offset > relative_offset);
+    size_t after = FIRST_WHERE_FROM_END(i, tail->marks.count,
+                                        tail->marks.items[i].relative_offset > relative_offset);
 
     return after > tail->first_mark ? tail->marks.items[after - 1].position : -1;
 }
@@ -273,7 +293,7 @@ static struct chunk *const *find_chunk(const struct tail *tail, int64_t position
     /* Commits and tailing readers want the last chunk; this spares them a search's cache misses. */
     size_t found = chunks[count - 1]->position <= position
                        ? count - 1
-                       : FIRST_WHERE(i, count, chunks[i]->end > position);
+                       : FIRST_WHERE_FROM_END(i, count, chunks[i]->end > position);
 
     CHECK(chunks[found]->position <= position);
     return chunks + found;

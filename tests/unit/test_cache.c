@@ -87,12 +87,57 @@ static void spares_stay_within_the_limit(void **state)
     finish(&world);
 }
 
+/* Searches start from the end, in growing steps, so batches of every age are tried. */
+static void every_cached_batch_is_found_and_no_evicted_one(void **state)
+{
+    enum { BATCHES = 600, SMALL_BATCH_MAX_BYTES = 40 * KIB };
+    static uint8_t copied[SMALL_BATCH_MAX_BYTES];
+    int32_t starts[BATCHES + 1] = {0};
+    struct world world = {0};
+    struct rng rng = {2};
+
+    (void)state;
+    cache_init(&world.cache, LIMIT_BYTES / 8);
+    for (int count = 1; count <= BATCHES; count++) {
+        append(&world, (int32_t)rng_scaled(&rng, 100, SMALL_BATCH_MAX_BYTES), (uint8_t)(count - 1));
+        starts[count] = world.size_bytes;
+
+        /* The stored chunks end where the last one, which is pinned and not yet full, begins. */
+        piece_vector last = {0};
+
+        tail_lend(&world.tail, world.size_bytes - 1, world.size_bytes, &last);
+
+        int64_t stored_end = world.size_bytes;
+
+        if (world.cache.pinned_bytes > 0)
+            stored_end -= last.items[0].position + 1;
+        pieces_release(&last);
+
+        int64_t oldest = stored_end - world.cache.stored_bytes;
+
+        for (int i = 0; i < count; i++) {
+            assert_int_equal(tail_find(&world.tail, i), starts[i] >= oldest ? starts[i] : -1);
+            if (starts[i] < oldest)
+                continue;
+            assert_int_equal(tail_batch_at(&world.tail, starts[i + 1] - 1), starts[i]);
+            assert_int_equal(tail_batch_after(&world.tail, starts[i]),
+                             i + 1 < count ? starts[i + 1] : -1);
+            tail_copy(&world.tail, starts[i], starts[i + 1], copied);
+            assert_int_equal(copied[0], (uint8_t)i);
+            assert_int_equal(copied[starts[i + 1] - starts[i] - 1], (uint8_t)i);
+        }
+    }
+    assert_int_equal(tail_find(&world.tail, 0), -1);
+    finish(&world);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_evicted_chunk_is_used_again),
         cmocka_unit_test(a_lent_chunk_keeps_its_bytes),
         cmocka_unit_test(spares_stay_within_the_limit),
+        cmocka_unit_test(every_cached_batch_is_found_and_no_evicted_one),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
