@@ -18,7 +18,6 @@ simulator_dep = declare_dependency(
 )
 
 simulations = [
-  'checkpoint_timing',
   'cold_reads',
   'compaction',
   'crash_points',

@@ -28,9 +28,6 @@ enum {
     INTERVAL_MAX_MS = 60 * 1000,
     MS_PER_SEGMENT = 30,
     FILE_BYTES_PER_MS = 200,
-    /* While the journal takes this much, checkpoints come this many times less often. */
-    STEADY_BYTES_PER_MS = 256,
-    STEADY_FACTOR = 10,
 };
 
 /* A segment that changed in the lap. */
@@ -138,7 +135,7 @@ void checkpoint_start_if_due(struct shard_folder *shard_folder)
     journal_start_lap(&shard_folder->writes->journal);
     describe_logs(shard_folder);
     checkpoint->running = true;
-    checkpoint->requested = checkpoint->timed_out = checkpoint->has_other_changes = false;
+    checkpoint->requested = checkpoint->timed_out = false;
     checkpoint->changed_writers = checkpoint->appended_bytes = 0;
     checkpoint->started_items = checkpoint->finished_items = 0;
     loop_defer(shard_folder->storage->loop, &checkpoint->advance);
@@ -354,56 +351,23 @@ void checkpoint_request(struct shard_folder *shard_folder)
 
 void checkpoint_note_change(struct shard_folder *shard_folder)
 {
-    shard_folder->writes->checkpoint.has_other_changes = true;
     shard_folder->writes->checkpoint.changed_writers =
         MAX(shard_folder->writes->checkpoint.changed_writers, 1);
-}
-
-/*
- * Under a steady stream of flushed commits, a checkpoint makes nothing safer and is soon out of
- * date, but its writes count against the disk's. A segment that has rolled is a reason not to wait,
- * since retention and compaction take only sealed ones.
- */
-static bool may_be_put_off(const struct shard_folder *shard_folder, int64_t elapsed_ms)
-{
-    const struct journal *journal = &shard_folder->writes->journal;
-    const struct writer *writer;
-
-    if (shard_folder->writes->checkpoint.has_other_changes ||
-        journal->position < elapsed_ms * STEADY_BYTES_PER_MS ||
-        loop_now_ns(shard_folder->storage->loop) - journal->began_ns > INTERVAL_MIN_MS * NS_PER_MS)
-        return false;
-    TAILQ_FOREACH(writer, &shard_folder->writes->writers, link) {
-        const struct log *log = writer->segment->log;
-
-        if (writer->changed_lap == journal->lap &&
-            (writer->segment != log_active(log) || log->durability != DURABILITY_SYNC))
-            return false;
-    }
-    return true;
-}
-
-static bool has_timed_out(const struct shard_folder *shard_folder)
-{
-    const struct checkpoint *checkpoint = &shard_folder->writes->checkpoint;
-    int64_t elapsed_ms = loop_now_ms(shard_folder->storage->loop) - checkpoint->finished_ms;
-    int64_t interval_ms = MAX(checkpoint->changed_writers * MS_PER_SEGMENT +
-                                  checkpoint->last_file_bytes / FILE_BYTES_PER_MS,
-                              INTERVAL_MIN_MS);
-
-    return elapsed_ms >= MIN(interval_ms * STEADY_FACTOR, INTERVAL_MAX_MS) ||
-           (elapsed_ms >= interval_ms && !may_be_put_off(shard_folder, elapsed_ms));
 }
 
 void checkpoint_tick(struct shard_folder *shard_folder)
 {
     struct checkpoint *checkpoint = &shard_folder->writes->checkpoint;
+    int64_t cost_ms = checkpoint->changed_writers * MS_PER_SEGMENT +
+                      checkpoint->last_file_bytes / FILE_BYTES_PER_MS;
 
     if (checkpoint->state == DISK_STALLED) {
         checkpoint->state = DISK_IDLE;
         loop_defer(shard_folder->storage->loop, &checkpoint->advance);
     }
-    if (!checkpoint->running && checkpoint->changed_writers > 0 && has_timed_out(shard_folder)) {
+    if (!checkpoint->running && checkpoint->changed_writers > 0 &&
+        loop_now_ms(shard_folder->storage->loop) - checkpoint->finished_ms >=
+            clamp(cost_ms, INTERVAL_MIN_MS, INTERVAL_MAX_MS)) {
         checkpoint->timed_out = true;
         loop_defer(shard_folder->storage->loop, &shard_folder->writes->commit);
     }

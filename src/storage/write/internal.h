@@ -96,7 +96,6 @@ struct checkpoint {
     bool requested; /* something waits for the next one */
     bool timed_out; /* one is due, but nothing waits for it */
     bool running;
-    bool has_other_changes;  /* something other than an append has changed a log in this lap */
     int64_t first_live_lap;  /* the laps before it are retired */
     int64_t changed_writers; /* in this lap; at least 1 if any state has changed */
     int64_t appended_bytes;  /* in this lap */
