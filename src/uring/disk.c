@@ -82,11 +82,18 @@ static void prepare_load(struct io_uring_sqe *entry, struct disk_operation *load
     io_uring_prep_madvise(entry, mapped, MIN(skipped + load->size_bytes, GIB), MADV_POPULATE_READ);
 }
 
-static int finish_load(const struct disk_operation *load, int result)
+static bool is_read(enum disk_action action)
 {
-    if (load->backend_state == MAP_FAILED)
+    return action == DISK_ACTION_READ || action == DISK_ACTION_LOAD;
+}
+
+static int finish_read(const struct disk_operation *operation, int result)
+{
+    if (operation->action != DISK_ACTION_LOAD)
+        return result;
+    if (operation->backend_state == MAP_FAILED)
         return -ENOMEM;
-    munmap(load->backend_state, load_mapping_bytes(load));
+    munmap(operation->backend_state, load_mapping_bytes(operation));
     return result;
 }
 
@@ -150,11 +157,9 @@ void disk_take_completion(struct ring *ring, uint64_t user_data, int result)
             start(&ring->disk, operation);
         else
             close_later(&ring->disk, (int)rest);
-    } else if ((user_data & RING_DISK_TAG) && operation->action == DISK_ACTION_LOAD) {
-        operation->done(operation, finish_load(operation, result));
-    } else if ((user_data & RING_DISK_TAG) && operation->action == DISK_ACTION_READ) {
+    } else if ((user_data & RING_DISK_TAG) && is_read(operation->action)) {
         /* A helper may never get a worker, so a cancelled read fails and is not repeated. */
-        operation->done(operation, result);
+        operation->done(operation, finish_read(operation, result));
     } else if (result == -ECANCELED) {
         /*
          * Nothing here cancels a request, so the kernel had no thread to run it on. It never

@@ -336,3 +336,19 @@ def test_lookups_in_an_active_segment_see_what_is_written_after_them(launch):
         client = broker.restart()
         assert client.offset_at("events", now + offset) == offset
         assert client.values("events") == values[: offset + 1]
+
+
+@pytest.mark.sanitize
+def test_sealed_and_active_segments_are_read_from_a_cold_page_cache(launch):
+    broker = launch(log_segment_bytes=5 * MIB)
+    client = broker.connect()
+    values = append_values(client, client.create("events"), count=80, size=100 * KIB)
+    broker.stop()
+    client = broker.start().connect()
+    partition = Partition(broker.data, "events")
+    assert len(partition.files()) >= 2
+    for path in partition.folder.iterdir():
+        with path.open("rb") as file:
+            os.fsync(file)
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    assert client.values("events") == values
