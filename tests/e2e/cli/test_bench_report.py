@@ -97,9 +97,9 @@ def test_it_shows_each_runs_figures(measure, report):
     ]
     second, third = copy.deepcopy(first), copy.deepcopy(first)
     second["broker_cpu"]["s_per_gb"] *= 2
-    third["broker_cpu"] = {"problem": "this broker does not tell it"}
+    third["broker_cpu"] = {"problem": "this broker does not report its CPU time"}
     page = Page(report(first, second, third))
-    assert page.rows["results"]["Broker CPU, s/GB"] == ["1,234", "2,469 2.00 \u00d7 A", "\u2013"]
+    assert page.rows["results"]["Broker CPU, s/GB"] == ["1,234", "2,469 2 \u00d7 A", "\u2013"]
     assert "--broker-pid" in page.text["cost"]
     assert [float(y) for _, y in page.lines["produce"][0]] == [222, 116, 10]
     # The consumers have four charts of three lines. The second is of the percentiles.

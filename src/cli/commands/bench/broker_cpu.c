@@ -107,7 +107,7 @@ static bool read_activity(const struct broker_cpu *meter, const struct remote *b
     struct describe_activity_response activity;
     bool ok = bench_ask_activity(meter->client, broker, &activity, error) &&
               (activity.process_cpu_ns >= 0 ||
-               error_set(error, "this release of Millrace does not tell it"));
+               error_set(error, "this release of Millrace does not report its CPU time"));
 
     if (ok)
         *seconds = (double)activity.process_cpu_ns / 1e9;
@@ -173,7 +173,7 @@ bool broker_cpu_open(struct broker_cpu *meter, const struct bench_options *optio
         meter->process_count = is_millrace ? brokers->count : 0;
         error_describe(&meter->problem, 0, "%s",
                        is_millrace ? "the run ended in its warm-up"
-                                   : "this broker does not tell it");
+                                   : "this broker does not report its CPU time");
         return true;
     }
     meter->source = has_pids ? CPU_FROM_PROCESS : CPU_FROM_METRICS;

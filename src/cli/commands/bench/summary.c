@@ -156,7 +156,7 @@ static void print_cpu(struct arena *arena, const json_t *result)
     const json_t *cpu = json_object_get(result, "broker_cpu");
 
     if (text_at(cpu, "problem") != NULL) {
-        output_line("CPU       broker: unknown, as %s", text_at(cpu, "problem"));
+        output_line("CPU       broker: not measured: %s", text_at(cpu, "problem"));
         if (json_array_size(json_object_get(result, "pauses")) == 0)
             puts(INDENT "(" CPU_ADVICE ")");
     } else {

@@ -46,7 +46,8 @@ static const char head[] =
     "thead th { width: 150px; font-weight: 600; border-bottom: 2px solid #0002 }\n"
     "tr > th:first-child { width: 140px; color: #465060 }\n"
     ".caution td, .differs td { font-weight: 600 } .differs { background: #fff6df }\n"
-    "td .note { margin-left: 8px }\n"
+    ".figure { display: inline-block; min-width: 72px; text-align: right }\n"
+    "td .note { margin-left: 14px; white-space: nowrap }\n"
     ".charts { display: grid; gap: 20px 32px;\n"
     "  grid-template-columns: repeat(auto-fill, minmax(min(420px, 100%), 1fr)) }\n"
     "figure { margin: 0; break-inside: avoid }\n"
@@ -102,20 +103,25 @@ static void write_runs(struct report_page *page)
     fputs("<h1>Benchmark report</h1>\n<div class=\"runs\">\n", page->out);
     for (size_t run = 0; run < page->run_count; run++) {
         const json_t *result = page->runs[run];
-        const char *broker = words_format(
-            arena, "%s%s, %s, %s", words_broker(arena, result),
-            json_is_string(json_at_path(result, "broker.inferred_from")) ? " (inferred)" : "",
-            words_count(arena, json_number_value(json_at_path(result, "topic_settings.replicas")),
-                        "replica", "replicas"),
-            json_is_boolean(json_at_path(result, "topic_settings.durability.flushes_before_ack"))
-                ? words_durability(result)
-                : "durability unknown");
+        const json_t *topic = json_object_get(result, "topic_settings");
+        bool is_inferred = json_is_string(json_at_path(result, "broker.inferred_from"));
+        bool knows_durability =
+            json_is_boolean(json_at_path(topic, "durability.flushes_before_ack"));
+        const char *broker =
+            words_format(arena, "%s running %s%s",
+                         words_count(arena, json_number_value(json_at_path(result, "broker.count")),
+                                     "broker", "brokers"),
+                         words_broker(arena, result), is_inferred ? " (inferred)" : "");
+        const char *safety = words_format(
+            arena, "%s, %s", words_count(arena, real_at(topic, "replicas"), "replica", "replicas"),
+            knows_durability ? words_durability(result) : "durability unknown");
         const char *load = words_format(arena, "Workload %s, run at %s",
                                         text_at(result, "preset") ?: text_at(result, "mode"),
                                         text_at(result, "date") ?: "an unknown time");
 
-        fprintf(page->out, "<div class=\"run%zu\">%s<p>%s<br>%s</p></div>\n", run,
-                report_run_tag(page, run), report_escape(page, broker), report_escape(page, load));
+        fprintf(page->out, "<div class=\"run%zu\">%s<p>%s<br>%s<br>%s</p></div>\n", run,
+                report_run_tag(page, run), report_escape(page, broker), safety,
+                report_escape(page, load));
     }
     fputs("</div>\n", page->out);
 }
@@ -168,11 +174,11 @@ static void write_figure_row(struct report_page *page, const char *label, const 
     for (size_t run = 0; run < page->run_count; run++) {
         const json_t *value = json_at_path(page->runs[run], path);
 
-        fprintf(page->out, "<td>%s",
+        fprintf(page->out, "<td><span class=\"figure\">%s</span>",
                 json_is_number(value) ? words_number(&page->arena, json_number_value(value)) : "–");
         if (run > 0 && first > 0 && json_is_number(value))
-            fprintf(page->out, " <span class=\"note\">%.2f × A</span>",
-                    json_number_value(value) / first);
+            fprintf(page->out, " <span class=\"note\">%s × A</span>",
+                    words_number(&page->arena, json_number_value(value) / first));
         fputs("</td>", page->out);
     }
     fputs("</tr>\n", page->out);
@@ -206,7 +212,7 @@ static void write_figures(struct report_page *page)
         write_figure_row(page, rows[i].label, rows[i].path);
     fputs("<tr><th>Read-back check</th>", page->out);
     for (size_t run = 0; run < page->run_count; run++)
-        fprintf(page->out, "<td>%s</td>",
+        fprintf(page->out, "<td><span class=\"figure\">%s</span></td>",
                 report_escape(page, json_string_value(json_at_path(page->runs[run], "check.result"))
                                         ?: "–"));
     fputs("</tr>\n</table></div></section>\n", page->out);
@@ -237,7 +243,7 @@ static void write_cost(struct report_page *page)
 
         if (problem != NULL)
             fprintf(page->out,
-                    "<p class=\"note\">%c was not measured, as %s. To measure a broker, " CPU_ADVICE
+                    "<p class=\"note\">%c was not measured: %s. To measure a broker, " CPU_ADVICE
                     ".</p>\n",
                     (int)('A' + run), report_escape(page, problem));
     }
