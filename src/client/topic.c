@@ -43,15 +43,23 @@ bool client_topic_fetch_metadata(struct client_topic *topic, struct metadata_res
     struct metadata_request request = {.topics = {&named, 1}, .allow_auto_topic_creation = false};
     size_t server_count = topic->bootstrap_count + topic->brokers.count;
 
-    for (size_t tried = 0; tried < server_count; tried++, topic->server_index++) {
+    /* The first round leaves the suspect out, and the second asks only the suspect. */
+    for (size_t tried = 0; tried < 2 * server_count; tried++, topic->server_index++) {
         size_t i = topic->server_index % server_count;
+        const struct remote *server = i < topic->bootstrap_count
+                                          ? &topic->bootstrap_servers[i]
+                                          : &topic->brokers.items[i - topic->bootstrap_count];
+        bool is_suspect =
+            memcmp(&server->address.v6, &topic->suspect.v6, sizeof(topic->suspect)) == 0;
 
-        topic->bootstrap = i < topic->bootstrap_count
-                               ? topic->bootstrap_servers[i]
-                               : topic->brokers.items[i - topic->bootstrap_count];
+        if (is_suspect != (tried >= server_count))
+            continue;
+        topic->bootstrap = *server;
         if (sync_client_request(topic->client, &topic->bootstrap, API_METADATA, &request, response,
                                 error))
             return answers_one_topic(response->topics.count, error);
+        if (is_suspect)
+            break;
     }
     return false;
 }

@@ -58,7 +58,8 @@ bool failover_stall(struct load_client *client, const struct error *cause)
     if (!client->is_paused)
         start_pause(client);
     client->state = CLIENT_STALLED;
-    worker->stall_cause = *cause;
+    worker->latest_stall =
+        (struct load_stall){.broker = client->leader->remote.address, .cause = *cause};
     load->failover.stalled_count++;
     return true;
 }
@@ -128,21 +129,18 @@ static bool find_new_leaders(struct load *load, struct error *error)
     return ok;
 }
 
-static void copy_stall_cause(struct load_worker *worker, void *cause)
+static void copy_stall(struct load_worker *worker, void *stall)
 {
     if (worker->paused_count > 0)
-        *(struct error *)cause = worker->stall_cause;
+        *(struct load_stall *)stall = worker->latest_stall;
 }
 
 /* `obstacle` is why no leaders were found, or NULL if they were and the clients stalled again. */
-static bool give_up(struct load *load, const struct error *obstacle, struct error *error)
+static bool give_up(struct load *load, const struct error *cause, const struct error *obstacle,
+                    struct error *error)
 {
-    struct error cause = {0};
-
-    VECTOR_EACH(worker, &load->workers)
-        worker_call(worker, copy_stall_cause, &cause);
     load->admin.retries_connections = false;
-    return error_set(error, "%s; gave up after retrying for %g s%s%s", cause.text,
+    return error_set(error, "%s; gave up after retrying for %g s%s%s", cause->text,
                      (double)load->plan->timeout_ms / 1000, obstacle != NULL ? ": " : "",
                      obstacle != NULL ? obstacle->text : "");
 }
@@ -150,6 +148,7 @@ static bool give_up(struct load *load, const struct error *obstacle, struct erro
 bool failover_advance(struct load *load, struct error *error)
 {
     struct load_failover *failover = &load->failover;
+    struct load_stall stall = {0};
     struct error obstacle;
 
     if (failover->paused_count == 0) {
@@ -161,11 +160,15 @@ bool failover_advance(struct load *load, struct error *error)
         failover->give_up_ns = loop_now_ns(load->loop) + load->plan->timeout_ms * NS_PER_MS;
     if (loop_now_ns(load->loop) < failover_due_ns(load))
         return true;
+    VECTOR_EACH(worker, &load->workers)
+        worker_call(worker, copy_stall, &stall);
+    /* A broker that has gone silent would hold up the request for metadata too. */
+    load->topic.suspect = stall.broker;
 
     bool has_leaders = find_new_leaders(load, &obstacle);
 
     if (loop_now_ns(load->loop) >= failover->give_up_ns && (!has_leaders || failover->is_last_try))
-        return give_up(load, has_leaders ? NULL : &obstacle, error);
+        return give_up(load, &stall.cause, has_leaders ? NULL : &obstacle, error);
     /* Finding the leaders may itself take the whole timeout, if a broker has gone silent. */
     failover->is_last_try = loop_now_ns(load->loop) >= failover->give_up_ns;
     failover->next_attempt_ns = loop_now_ns(load->loop) + ATTEMPT_INTERVAL_MS * NS_PER_MS;

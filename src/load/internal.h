@@ -51,6 +51,11 @@ struct load_client {
     bool is_paused, has_finished;
 };
 
+struct load_stall {
+    union address broker;
+    struct error cause;
+};
+
 /* One loop, and the clients that run on it. */
 struct load_worker {
     struct load *load;
@@ -62,7 +67,7 @@ struct load_worker {
 
     size_t paused_count; /* while this is above 0, the last of `pauses` has no end */
     load_pause_vector pauses;
-    struct error stall_cause; /* the latest */
+    struct load_stall latest_stall;
     int64_t resent_batches;
 };
 

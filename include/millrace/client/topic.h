@@ -28,9 +28,10 @@ struct client_topic {
     const struct remote *bootstrap_servers;
     size_t bootstrap_count;
 
-    struct remote bootstrap;  /* the server that was asked for metadata last */
-    remote_vector brokers;    /* set by client_topic_remember_brokers */
-    size_t server_index;      /* of `bootstrap`, among the bootstrap servers and then the brokers */
+    struct remote bootstrap; /* the server that was asked for metadata last */
+    remote_vector brokers;   /* set by client_topic_remember_brokers */
+    size_t server_index;     /* of `bootstrap`, among the bootstrap servers and then the brokers */
+    union address suspect; /* may be set to a broker that is in trouble, so that it is asked last */
     struct remote controller; /* set by client_topic_find_controller */
     /* client_topic_find_leaders sets these two. Partitions are indexed by their number. */
     VECTOR(struct client_leader) leaders;

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from support.broker import MILLRACE
+from support.cluster import paused
 from support.commands import run
 from support.marks import millrace_only
 
@@ -20,14 +21,20 @@ def command(broker, words):
     return [MILLRACE, "bench", "-b", broker.address, "--json", *f"{words} {shape}".split()]
 
 
+def start(cleanup, broker, words):
+    """Returns once a line of progress shows that the run is under way."""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    process = cleanup.enter_context(subprocess.Popen(command(broker, words), **pipes))
+    cleanup.callback(process.kill)
+    assert any("records/s" in line for line in process.stderr)
+    return process
+
+
 @pytest.mark.parametrize("ending", ["kill", "stop"])
 def test_a_run_outlasts_the_only_broker_that_it_was_given(cluster, cleanup, ending):
     victim = cluster[1]
     words = f"end-to-end --rate {RATE} --duration 1h --groups 6 --fetch-sessions on --consumers 2"
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    process = cleanup.enter_context(subprocess.Popen(command(victim, words), **pipes))
-    cleanup.callback(process.kill)
-    assert any("records/s" in line for line in process.stderr)
+    process = start(cleanup, victim, words)
     getattr(victim, ending)()
 
     # The run ends once a line of progress shows that the producers have caught up.
@@ -55,6 +62,19 @@ def test_a_run_outlasts_the_only_broker_that_it_was_given(cluster, cleanup, endi
         paused_s = max(pause["seconds"] for pause in result["pauses"])
         assert paused_s > 0.5
         assert produce["latency_ms"]["max"] > 500
+
+
+@pytest.mark.full
+def test_a_run_outlasts_a_leader_that_goes_silent(cluster, cleanup):
+    words = f"end-to-end --rate {RATE} --records {4 * RATE} --timeout 5s"
+    process = start(cleanup, cluster[1], words)
+    with paused(cluster[1]):
+        output, complaint = process.communicate()
+    assert process.returncode == 0, complaint
+    result = json.loads(output)
+    assert result["check"]["records"] == result["fetch"]["records"] == 4 * RATE
+    assert "no answer" in result["pauses"][0]["cause"]
+    assert result["pauses"][0]["seconds"] >= 5
 
 
 def test_a_result_has_the_replicas_and_the_cpu_of_every_broker(cluster):
