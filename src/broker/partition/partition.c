@@ -405,6 +405,10 @@ void partitions_destroy(struct shard *shard)
         next = TAILQ_NEXT(each, link);
         partition_free(each);
     }
+    /* The loop's heap of timers outlives them, and is reordered when another timer stops. */
+    timer_stop(shard->loop, &partitions->isr_check);
+    timer_stop(shard->loop, &partitions->appends.deadline_check);
+    timer_stop(shard->loop, &partitions->appends.linger);
     free(partitions->shortcuts);
     free(partitions->resumptions);
     free(partitions);
