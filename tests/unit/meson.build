@@ -26,6 +26,7 @@ unit_tests = {
   'record': [record_dep],
   'validate': [record_dep],
   'histogram': [load_dep],
+  'series': [load_dep],
   'load_batches': [load_dep],
   'load_ack_history': [load_dep],
   'config': [config_dep],
