@@ -17,9 +17,9 @@ from .workloads import Shape
 
 
 def write_everywhere(contest: Contest, cluster: Cluster, shape: Shape) -> None:
-    """The generator retries nothing, so it is run until it succeeds."""
+    """Runs the generator until it succeeds. Its own retries are off, as their pauses add time."""
     records = f"--records={shape.partitions * 2}"
-    topic = ("--topic=failover", "--append", "--no-check")
+    topic = ("--topic=failover", "--append", "--no-check", "--no-retry")
     command = contest.bench(cluster, *shape.arguments(), *topic, records)
     deadline = time.monotonic() + START_TIMEOUT_SECONDS
     while time.monotonic() < deadline:
