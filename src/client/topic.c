@@ -43,6 +43,7 @@ bool client_topic_fetch_metadata(struct client_topic *topic, struct metadata_res
     struct metadata_request request = {.topics = {&named, 1}, .allow_auto_topic_creation = false};
     size_t server_count = topic->bootstrap_count + topic->brokers.count;
 
+    CHECK(server_count > 0);
     /* The first round leaves the suspect out, and the second asks only the suspect. */
     for (size_t tried = 0; tried < 2 * server_count; tried++, topic->server_index++) {
         size_t i = topic->server_index % server_count;

@@ -59,13 +59,13 @@ struct load_plan {
     enum load_payload payload;
     enum load_arrivals arrivals;
     bool fetch_sessions; /* consumers ask for incremental fetch sessions (KIP-227) */
+    bool check;          /* record every acknowledgement, for load_check */
 
     /* 0 means no limit. The duration and the records are counted after the warm-up. */
     int64_t records_per_second;
     int64_t duration_ms;
     int64_t records; /* rounded up to whole batches */
     int64_t warm_up_ms;
-    bool check; /* record every acknowledgement, for load_check */
 };
 
 /* The size of a record's key and value together. */
