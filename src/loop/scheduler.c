@@ -227,12 +227,12 @@ void scheduler_run_small(struct scheduler *scheduler, struct sliced_task *task)
         scheduler_queue(scheduler, task);
 }
 
-void scheduler_charge(struct scheduler *scheduler, int64_t time_ns)
+void scheduler_charge(struct scheduler *scheduler, int64_t time_ns, int penalty)
 {
     struct time_share *share = scheduler->run.share;
 
-    CHECK(share != NULL);
-    share->used_until_ns += weighted(share, time_ns);
+    CHECK(share != NULL && penalty >= 1);
+    share->used_until_ns += weighted(share, time_ns * penalty);
     scheduler->spent_ns += time_ns;
 }
 

@@ -99,6 +99,8 @@ struct server {
     struct loop *loop;
     TAILQ_HEAD(connection_list, connection) connections;
     int64_t pipelined_count; /* of exchanges, until their replies have left */
+    int queued_receives;     /* large ones that wait for the scheduler */
+    int queued_sends;
     struct shard_budget budget;
     struct server_counters counters;
     struct timer tick;

@@ -13,6 +13,7 @@ enum {
     PART_BYTES = 2 * MIB,
     /* This is roughly how fast the kernel copies. */
     BYTES_PER_NS = 5,
+    RECEIVE_PENALTY_MAX = 16,
 };
 
 static struct scheduler *scheduler_of(const struct connection *connection)
@@ -25,11 +26,23 @@ static int64_t expected_receive_bytes(const struct connection *connection)
     return MIN((int64_t)connection->receive.capacity, connection->transfers.recent_receive_bytes);
 }
 
+/*
+ * One consumer reads what all the producers write. With only one producer's share it would fall out
+ * of the cache, and read from the disk at twice the cost. So while sends are waiting, the waiting
+ * receives together get half as much time as one sender.
+ */
+static int receive_penalty(const struct server *server)
+{
+    return server->queued_sends > 0 ? MIN(2 * server->queued_receives, RECEIVE_PENALTY_MAX) : 1;
+}
+
 static void run_receive(struct sliced_task *task)
 {
     struct connection *connection = CONTAINER_OF(task, struct connection, transfers.receive_task);
 
-    scheduler_charge(scheduler_of(connection), expected_receive_bytes(connection) / BYTES_PER_NS);
+    scheduler_charge(scheduler_of(connection), expected_receive_bytes(connection) / BYTES_PER_NS,
+                     receive_penalty(connection->server));
+    connection->server->queued_receives--;
     connection->stream->receive(connection->stream, &connection->receive);
 }
 
@@ -44,10 +57,12 @@ void transfer_receive(struct connection *connection)
     int64_t most_bytes = clamp(4 * transfers->recent_receive_bytes, LARGE_BYTES, PART_BYTES);
 
     connection->receive.capacity = MIN(connection->receive.capacity, (size_t)most_bytes);
-    if (expected_receive_bytes(connection) >= LARGE_BYTES)
+    if (expected_receive_bytes(connection) >= LARGE_BYTES) {
+        connection->server->queued_receives++;
         scheduler_submit(scheduler_of(connection), &transfers->receive_task);
-    else
+    } else {
         connection->stream->receive(connection->stream, &connection->receive);
+    }
 }
 
 void transfer_note_received(struct connection *connection, int64_t size_bytes)
@@ -63,7 +78,8 @@ static void run_send(struct sliced_task *task)
     struct connection *connection = CONTAINER_OF(task, struct connection, transfers.send_task);
     struct transfers *transfers = &connection->transfers;
 
-    scheduler_charge(scheduler_of(connection), transfers->part_bytes / BYTES_PER_NS);
+    scheduler_charge(scheduler_of(connection), transfers->part_bytes / BYTES_PER_NS, 1);
+    connection->server->queued_sends--;
     connection->stream->send(connection->stream, &transfers->send);
 }
 
@@ -92,10 +108,12 @@ static void send_part(struct connection *connection, struct piece *first)
     transfers->send.pieces = first;
     transfers->send.piece_count = (size_t)(next - first);
     transfers->send.sent_bytes = 0;
-    if (size_bytes >= LARGE_BYTES)
+    if (size_bytes >= LARGE_BYTES) {
+        connection->server->queued_sends++;
         scheduler_submit(scheduler_of(connection), &transfers->send_task);
-    else
+    } else {
         connection->stream->send(connection->stream, &transfers->send);
+    }
 }
 
 static void on_part_sent(struct stream_send *send, int result)

@@ -168,7 +168,7 @@ static void an_idle_share_saves_nothing_up_and_weights_count(void **state)
 static void start_transfer(struct sliced_task *task)
 {
     CONTAINER_OF(task, struct worker, task)->left_ns = 0;
-    scheduler_charge(scheduler(), TIME_SLICE_NS);
+    scheduler_charge(scheduler(), TIME_SLICE_NS, 1);
 }
 
 static void work_that_is_left_to_the_kernel_counts_against_the_turn(void **state)
@@ -190,6 +190,38 @@ static void work_that_is_left_to_the_kernel_counts_against_the_turn(void **state
         if (left > 0)
             loop_turn(world.loop, true);
     }
+}
+
+struct mover {
+    struct sliced_task task;
+    struct time_share share;
+    int penalty;
+    int transfers;
+};
+
+static void keep_transferring(struct sliced_task *task)
+{
+    struct mover *mover = CONTAINER_OF(task, struct mover, task);
+
+    mover->transfers++;
+    scheduler_charge(scheduler(), TIME_SLICE_NS, mover->penalty);
+    scheduler_queue(scheduler(), task);
+}
+
+static void a_penalty_divides_a_share(void **state)
+{
+    struct mover movers[] = {{.penalty = 1}, {.penalty = 4}};
+
+    (void)state;
+    for (size_t i = 0; i < 2; i++) {
+        movers[i].task = (struct sliced_task){.run = keep_transferring, .share = &movers[i].share};
+        scheduler_queue(scheduler(), &movers[i].task);
+    }
+    while (movers[0].transfers < 400)
+        loop_turn(world.loop, true);
+    assert_in_range(movers[1].transfers, 99, 101);
+    for (size_t i = 0; i < 2; i++)
+        scheduler_cancel(scheduler(), &movers[i].task);
 }
 
 static void small_work_reads_no_clock_and_long_work_is_stopped(void **state)
@@ -285,6 +317,7 @@ int main(void)
         TEST(so_it_does_where_the_clock_stands_still),
         TEST(an_idle_share_saves_nothing_up_and_weights_count),
         TEST(work_that_is_left_to_the_kernel_counts_against_the_turn),
+        TEST(a_penalty_divides_a_share),
         TEST(small_work_reads_no_clock_and_long_work_is_stopped),
         TEST(an_overrun_is_paid_for_only_while_others_are_served),
         TEST(time_taken_by_the_kernel_is_no_overrun),

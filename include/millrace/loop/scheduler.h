@@ -116,9 +116,9 @@ static inline void scheduler_note_small_work(struct scheduler *scheduler)
 
 /*
  * For a running task that has started work which the kernel will do in this thread, after the turn.
- * The guess at its time counts against the task's share, and against the turn.
+ * The guess at its time counts once against the turn, and `penalty` times against the task's share.
  */
-void scheduler_charge(struct scheduler *scheduler, int64_t time_ns);
+void scheduler_charge(struct scheduler *scheduler, int64_t time_ns, int penalty);
 
 bool scheduler_check_clock(struct scheduler *scheduler);
 
