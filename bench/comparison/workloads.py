@@ -30,8 +30,7 @@ class Shape:
 
     def arguments(self) -> list[str]:
         mode = ["end-to-end", f"--consumers={self.consumers}"] if self.consumers else ["produce"]
-        # The generator's check knows a batch by its bytes, which recompression changes.
-        rewriting = [f"--topic-config=compression.type={self.stored_codec}", "--no-check"]
+        rewriting = [f"--topic-config=compression.type={self.stored_codec}"]
         return [
             *mode,
             *(rewriting if self.stored_codec else []),

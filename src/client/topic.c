@@ -119,7 +119,9 @@ static bool add_partition(struct client_topic *topic, const struct metadata_resp
             return error_wrap(error, "partition %d", index);
     }
     topic->partitions.items[index] =
-        (struct client_partition){.leader = leader, .replica_count = found->replica_nodes.count};
+        (struct client_partition){.leader = leader,
+                                  .replica_count = found->replica_nodes.count,
+                                  .in_sync_count = found->isr_nodes.count};
     return true;
 }
 

@@ -5,6 +5,7 @@
 #include "millrace/load/batches.h"
 
 #include "millrace/base/checksum.h"
+#include "millrace/record/reader.h"
 #include "payload.h"
 
 /*
@@ -136,15 +137,38 @@ void batches_stamp(const struct prepared_batches *batches, struct batch_producer
     store_i32(header + BATCH_AT_CHECKSUM, (int32_t)checksum_with(batch, header));
 }
 
+static bool same_records(struct slice first, struct slice second)
+{
+    struct decompressor *decompressors[] = {decompressor_create(), decompressor_create()};
+    struct record_reader readers[2];
+    struct record a, b;
+    bool are_same = true;
+
+    record_reader_open(&readers[0], decompressors[0], first, INT32_MAX);
+    record_reader_open(&readers[1], decompressors[1], second, INT32_MAX);
+    while (are_same && record_reader_next(&readers[0], &a))
+        are_same = record_reader_next(&readers[1], &b) && slice_equal(a.key, b.key) &&
+                   slice_equal(a.value, b.value) && a.header_count == b.header_count;
+    for (size_t i = 0; i < COUNT_OF(readers); i++) {
+        record_reader_close(&readers[i]);
+        decompressor_destroy(decompressors[i]);
+        are_same &= readers[i].problem == NULL;
+    }
+    return are_same;
+}
+
 bool batches_recognise(const struct prepared_batches *batches, struct slice batch)
 {
     struct batch_header found = batch_header_read(batch.data);
     const struct buffer *whole = choose(batches, found.producer_id, found.base_sequence)->whole;
     struct batch_header sent = batch_header_read(whole->data);
 
-    /* A topic may ask the broker to set timestamps, so those are not compared. */
-    return (found.attributes & ~BATCH_LOG_APPEND_TIME) == sent.attributes &&
-           found.record_count == sent.record_count &&
-           found.last_offset_delta == sent.last_offset_delta &&
-           slice_equal(slice_skip(batch, BATCH_HEADER_BYTES), records_of(whole));
+    /* A topic may ask the broker to set the timestamps and the codec, so those may differ. */
+    if ((found.attributes ^ sent.attributes) & ~(BATCH_LOG_APPEND_TIME | BATCH_CODEC_MASK) ||
+        found.record_count != sent.record_count ||
+        found.last_offset_delta != sent.last_offset_delta)
+        return false;
+    if (batch_codec_of(&found) != batch_codec_of(&sent))
+        return same_records(batch, slice_of(whole->data, whole->capacity));
+    return slice_equal(slice_skip(batch, BATCH_HEADER_BYTES), records_of(whole));
 }

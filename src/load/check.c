@@ -21,8 +21,7 @@ static bool verify_batch(struct load_worker *worker, int32_t partition,
         return false;
     if (!batches_recognise(&load->batches, batch))
         return error_set(error,
-                         "a batch is corrupt: offset %" PRId64 " does not hold what was sent "
-                         "(or the topic's compression.type made the broker rewrite it)",
+                         "a batch is corrupt: offset %" PRId64 " does not hold what was sent",
                          header->base_offset);
     load->result.checked_records += header->record_count;
     return true;

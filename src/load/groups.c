@@ -157,29 +157,40 @@ bool groups_open(struct load_groups *groups, const char *prefix, size_t count, s
     return groups_check(groups, error);
 }
 
-static bool delete_from_coordinator(void *argument, struct error *error)
+static bool delete_from_coordinator(const struct load_groups *groups, size_t coordinator,
+                                    struct error *error)
 {
-    const struct group_attempt *call = argument;
-    const struct load_groups *groups = call->groups;
     struct sync_client *client = groups->topic->client;
     struct slice *ids = ARENA_NEW(&client->arena, struct slice, groups->all.count);
     size_t count = 0;
 
     VECTOR_EACH(group, &groups->all)
-        if (group->coordinator == call->index)
+        if (group->coordinator == coordinator)
             ids[count++] = group->id;
     return count == 0 ||
-           client_delete_groups(client, &groups->coordinators.items[call->index].remote, ids, count,
+           client_delete_groups(client, &groups->coordinators.items[coordinator].remote, ids, count,
                                 error);
+}
+
+static bool delete_all(void *argument, struct error *error)
+{
+    struct group_attempt *call = argument;
+    struct metadata_response metadata;
+
+    /* A coordinator may have died. Fetching the metadata finds a live broker to ask. */
+    if (call->has_failed && !(client_topic_fetch_metadata(call->groups->topic, &metadata, error) &&
+                              groups_find_coordinators(call->groups, error)))
+        return false;
+    call->has_failed = false;
+    for (size_t i = 0; !call->has_failed && i < call->groups->coordinators.count; i++)
+        call->has_failed = !delete_from_coordinator(call->groups, i, error);
+    return !call->has_failed;
 }
 
 bool groups_delete(struct load_groups *groups, struct error *error)
 {
-    for (struct group_attempt call = {.groups = groups}; call.index < groups->coordinators.count;
-         call.index++)
-        if (!sync_client_retry(groups->topic->client, delete_from_coordinator, &call, error))
-            return false;
-    return true;
+    return sync_client_retry(groups->topic->client, delete_all,
+                             &(struct group_attempt){.groups = groups}, error);
 }
 
 void groups_free(struct load_groups *groups)

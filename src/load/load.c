@@ -128,6 +128,10 @@ static bool prepare_producing(struct load *load, struct error *error)
 
     load->batches = batches_build(plan);
     load->result.records_per_batch = load->batches.records_per_batch;
+    VECTOR_EACH(leader, &load->topic.leaders)
+        load->result.batches_per_request =
+            clamp((int64_t)leader->partitions.count, load->result.batches_per_request,
+                  plan->batches_per_request);
     load->batches_left = howmany(plan->records, load->batches.records_per_batch);
     load->history = ack_history_create((int32_t)plan->producers, load->result.partitions,
                                        load->batches.records_per_batch, HISTORY_OFFSETS);
@@ -162,6 +166,7 @@ bool load_prepare(struct load *load, struct error *error)
     if (!load_open_topic(load, error))
         return false;
     load->result.partitions = (int32_t)load->topic.partitions.count;
+    load->result.topic_existed = !load->may_have_created_topic;
     if (load->plan->producers > 0 && !prepare_producing(load, error))
         return false;
     if (!groups_open(&load->groups, load->temporary_name, (size_t)load->plan->groups, error))
@@ -393,8 +398,10 @@ bool load_run(struct load *load, load_progress *progress, struct error *error)
 static void prepare_removal(struct load *load)
 {
     close_workers(load);
-    if (load->controls->interrupted)
-        load->admin.retries_connections = false;
+    /* In a cluster, another broker may soon take over from one that has died. */
+    load->admin.retries_connections =
+        !load->controls->interrupted &&
+        (load->admin.retries_connections || load->topic.brokers.count > 1);
     load->admin.interrupted = NULL;
     load->admin.context.timeout_ms = MIN(load->plan->timeout_ms, REMOVE_TIMEOUT_MS);
 }

@@ -138,6 +138,11 @@ static size_t claim_batches(struct load *load, size_t wanted)
     return clamp(atomic_fetch_sub(&load->batches_left, wanted), 0, (int64_t)wanted);
 }
 
+static double draw_random_interval_ns(struct load_producer *producer)
+{
+    return -producer->interval_ns * log(payload_draw_fraction(&producer->seed));
+}
+
 /* Returns false if it is too early for the next request, or there will be none. */
 static bool send_if_due(struct load_producer *producer, int64_t now_ns)
 {
@@ -163,7 +168,7 @@ static bool send_if_due(struct load_producer *producer, int64_t now_ns)
     producer->next_slot =
         (producer->next_slot + pending.batch_count) % producer->client.leader->partitions.count;
     if (load->plan->arrivals == LOAD_RANDOM_ARRIVALS)
-        producer->due_ns -= producer->interval_ns * log(payload_draw_fraction(&producer->seed));
+        producer->due_ns += draw_random_interval_ns(producer);
     else
         producer->due_ns += producer->interval_ns;
     return true;
@@ -368,7 +373,10 @@ struct load_client *producer_create(struct load_worker *worker, const struct cli
     double place = (double)(leader - load->topic.leaders.items) / (double)load->topic.leaders.count;
 
     /* Each connection gets a different phase, so that they do not all send at once. */
-    producer->due_ns = producer->interval_ns * (index + place) / (double)load->plan->producers;
+    if (load->plan->arrivals == LOAD_RANDOM_ARRIVALS)
+        producer->due_ns = draw_random_interval_ns(producer);
+    else
+        producer->due_ns = producer->interval_ns * (index + place) / (double)load->plan->producers;
     return &producer->client;
 }
 

@@ -84,10 +84,36 @@ static void any_change_to_the_records_is_noticed(void **state)
     batches_free(&batches);
 }
 
+static bool recognises_in_zstd(enum load_payload payload)
+{
+    struct load_plan plan = {.record_bytes = 50, .batch_bytes = 300, .payload = LOAD_RANDOM_BYTES};
+    struct prepared_batches sent = batches_build(&plan);
+
+    plan.codec = CODEC_ZSTD;
+    plan.payload = payload;
+
+    struct prepared_batches stored = batches_build(&plan);
+    byte_vector bytes = stamp(&stored, (struct batch_producer){7});
+    bool is_recognised = batches_recognise(&sent, packed(&bytes));
+
+    VECTOR_FREE(&bytes);
+    batches_free(&stored);
+    batches_free(&sent);
+    return is_recognised;
+}
+
+static void a_recompressed_batch_is_known_by_its_records(void **state)
+{
+    (void)state;
+    assert_true(recognises_in_zstd(LOAD_RANDOM_BYTES));
+    assert_false(recognises_in_zstd(LOAD_LOG_LINES));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(stamped_batches_are_valid),
+        cmocka_unit_test(a_recompressed_batch_is_known_by_its_records),
         cmocka_unit_test(a_batch_is_as_full_as_its_limits_allow),
         cmocka_unit_test(any_change_to_the_records_is_noticed),
     };

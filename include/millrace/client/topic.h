@@ -18,7 +18,7 @@ struct client_leader {
 
 struct client_partition {
     size_t leader; /* an index in the topic's `leaders` */
-    size_t replica_count;
+    size_t replica_count, in_sync_count;
 };
 
 /* Set the first four fields, and zero the rest. */

@@ -114,7 +114,9 @@ typedef VECTOR(struct load_pause) load_pause_vector;
 struct load_result {
     const char *topic;
     int32_t partitions;
+    bool topic_existed;
     int32_t records_per_batch;
+    int64_t batches_per_request; /* the plan's, unless no leader has that many partitions */
     struct load_tallies tallies;
     struct series produced_series, fetched_series;
     load_pause_vector pauses; /* in order, and none overlaps another */

@@ -182,6 +182,30 @@ def test_it_stores_what_it_reports(broker, client, name, codec):
     assert all(b" service=" in value for value in values)
 
 
+@pytest.mark.parametrize(
+    ("sent", "stored"), [("none", "zstd"), ("lz4", "uncompressed"), ("gzip", "snappy")]
+)
+def test_the_check_reads_what_the_broker_recompressed(broker, sent, stored):
+    words = f"--key-size 5 --codec {sent} --topic-config compression.type={stored} --records 500"
+    result = bench(broker, f"produce {SMALL} {words}")
+    assert result["check"]["records"] == result["produce"]["records"] >= 500
+
+
+def test_a_result_has_the_batches_that_a_request_really_held(broker):
+    result = bench(broker, f"produce {SMALL} --batches-per-request 16 --records 400")
+    assert result["settings"]["batches_per_request"] == 4
+    assert result["produce"]["requests"] == 10
+
+
+def test_options_for_a_new_topic_are_not_ignored_in_silence(broker, topic):
+    def complaint(words):
+        words = command(broker.address, f"{words} --topic {topic} --append --records 10 -q")
+        return subprocess.run(words, capture_output=True, check=True).stderr
+
+    assert b"are not used" in complaint("produce --partitions 3")
+    assert complaint("single --producers 1") == b""
+
+
 @pytest.mark.parametrize("acks", ["0", "1", "all"])
 def test_every_consumer_gets_every_record(broker, acks):
     result = bench(
@@ -494,11 +518,14 @@ def test_the_cpu_of_several_endpoints_is_added(broker, exporter):
     both = f"{counting(1, 2, 3.5)},http://{counting(0, 0, '2E1', labels=labels)}/x"
     assert bench(broker, f"{words} {both}")["broker_cpu"]["seconds"] == 21.5
     assert "restarted" in bench(broker, f"{words} {counting(5, 5, 1)}")["broker_cpu"]["problem"]
+    assert "no CPU" in bench(broker, f"{words} {counting(5, 5, 5)}")["broker_cpu"]["problem"]
 
 
 def test_a_source_of_cpu_that_cannot_be_read_stops_the_run_before_it_starts(broker, exporter):
     own_id = os.getpid()
+    twice = "".join(f'process_cpu_seconds_total{{job="{job}"}} 1\n' for job in "ab")
     for flags, expected in {
+        f"--broker-metrics {exporter(twice)}": "for several processes",
         f"--broker-metrics {exporter('up 1')}": "has no process_cpu_seconds_total",
         f"--broker-metrics 127.0.0.1:{free_port()}": "--broker-metrics 127.0.0.1",
         f"--broker-pid {1 << 22}": "has no process",
@@ -548,3 +575,11 @@ def test_random_arrivals_keep_the_rate(broker, client, name):
     gaps = [b - a for a, b in itertools.pairwise(times)]
     assert 0.8 < sum(gaps) / len(gaps) < 1.2
     assert max(gaps) >= 4
+
+
+def test_random_arrivals_begin_at_the_rate(broker, client, name):
+    """Each of the producers sends once in 0.2 s on average, so these records take that long."""
+    words = "--partitions 1 --producers 400 --batch-size 1 --rate 2k --arrivals random"
+    bench(broker, f"produce {words} --records 800 --topic {name}")
+    times = sorted(batch.header.base_timestamp for batch in client.batches(name))
+    assert 170 < times[400] - times[0] < 230

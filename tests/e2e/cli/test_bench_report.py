@@ -82,11 +82,27 @@ def test_the_settings_that_differ_come_before_the_figures(measure, report):
     page = Page(report(flushed, other))
     assert list(page.rows)[:2] == ["differences", "results"]
     assert page.rows["differences"] == {
-        "": ["A" + page.rows["results"][""][0][1:], "B" + page.rows["results"][""][0][1:]],
+        "": ["A0.json", "B1.json"],
         "Durability": ["flushed before acknowledgement", "not flushed before acknowledgement"],
         "Producers": ["4", "2"],
     }
     assert "the same load" in Page(report(flushed, measure())).text["differences"]
+
+
+def test_two_ways_to_flush_every_record_are_alike(measure, report):
+    ours, kafkas = measure(), measure()
+    kafkas["topic_settings"]["configs"]["flush.messages"] = "1"
+    assert "the same load" in Page(report(ours, kafkas)).text["differences"]
+    for result in ours, kafkas:
+        result["topic_settings"]["durability"]["flushes_before_ack"] = False
+    assert "flush.messages" in Page(report(ours, kafkas)).rows["differences"]
+
+
+def test_a_failed_run_comes_first_and_has_no_ratio(measure, report):
+    page = Page(report(measure(), measure() | {"error": "it broke", "warnings": ["too slow"]}))
+    assert next(iter(page.rows)) == "warnings"
+    assert "too slow" in page.text["warnings"]
+    assert "\u00d7" not in page.text["results"]
 
 
 def test_it_shows_each_runs_figures(measure, report):
@@ -100,7 +116,7 @@ def test_it_shows_each_runs_figures(measure, report):
     third["broker_cpu"] = {"problem": "this broker does not report its CPU time"}
     page = Page(report(first, second, third))
     assert page.rows["results"]["Broker CPU, s/GB"] == ["1,234", "2,469 2 \u00d7 A", "\u2013"]
-    assert "--broker-pid" in page.text["cost"]
+    assert "C was not measured: this broker" in page.text["cost"]
     assert [float(y) for _, y in page.lines["produce"][0]] == [222, 116, 10]
     # The consumers have four charts of three lines. The second is of the percentiles.
     assert len(page.lines["fetch"]) == 12
@@ -109,6 +125,7 @@ def test_it_shows_each_runs_figures(measure, report):
 
 def test_text_stays_text_and_nothing_is_loaded(measure, report):
     result = measure()
+    result["warnings"] = [HOSTILE]
     result |= {"label": HOSTILE, "error": HOSTILE, "date": HOSTILE, "preset": HOSTILE}
     result["pauses"] = [{"start_s": 0, "seconds": 1.5, "cause": HOSTILE}]
     result["broker"]["version"] = result["host"]["name"] = result["check"]["result"] = HOSTILE
@@ -160,5 +177,11 @@ def test_the_output_is_never_one_of_the_results(measure, tmp_path):
         [MILLRACE, "bench", "report", path, "-o", path], capture_output=True, check=False
     )
     assert b"would overwrite" in refused.stderr
+    refused = subprocess.run(
+        [MILLRACE, "bench", "report", "-o", tmp_path / "b.json", path],
+        capture_output=True,
+        check=False,
+    )
+    assert b"looks like a result" in refused.stderr
     run(MILLRACE, "bench", "report", path, "-o", page)
     assert page.read_bytes() == run(MILLRACE, "bench", "report", path)

@@ -83,3 +83,17 @@ def test_a_result_has_the_replicas_and_the_cpu_of_every_broker(cluster):
     assert (topic["replicas"], topic["min_insync_replicas"]) == (3, 2)
     assert result["broker"]["count"] == result["broker_cpu"]["processes"] == 3
     assert result["pauses"] == []
+    assert result["warnings"] == []
+
+
+def test_a_failed_run_cleans_up_through_another_broker_and_the_next_warns(cluster, cleanup):
+    process = start(
+        cleanup, cluster[1], f"produce --rate {RATE} --duration 1h --groups 6 --no-retry"
+    )
+    cluster[1].kill()
+    _, complaint = process.communicate()
+    assert process.returncode == 1
+    assert "left behind" not in complaint
+
+    result = json.loads(run(*command(cluster[2], "produce --records 100 --replication-factor 3")))
+    assert "only 2 of a partition's 3 replicas" in result["warnings"][0]

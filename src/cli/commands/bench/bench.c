@@ -182,18 +182,25 @@ static void checkpoint(const struct bench_options *options, const char *name)
         typed = getchar();
 }
 
+static void start_measuring(void *argument)
+{
+    struct bench_outcome *outcome = argument;
+
+    broker_cpu_start(outcome->broker_cpu);
+    outcome->cpu_at_measuring = cpu_seconds();
+}
+
 static bool measure(const struct bench_options *options, struct load *load,
-                    struct broker_cpu *broker_cpu, struct bench_outcome *outcome,
-                    struct error *error)
+                    struct bench_outcome *outcome, struct error *error)
 {
     checkpoint(options, "start");
-    load_on_measuring(load, broker_cpu_start, broker_cpu);
-    outcome->generator_cpu_seconds = -cpu_seconds();
+    load_on_measuring(load, start_measuring, outcome);
+    outcome->cpu_at_start = outcome->cpu_at_measuring = cpu_seconds();
 
     bool ok = load_run(load, options->quiet ? NULL : bench_print_progress, error);
 
-    outcome->generator_cpu_seconds += cpu_seconds();
-    broker_cpu_stop(broker_cpu, outcome->result);
+    outcome->cpu_at_end = cpu_seconds();
+    broker_cpu_stop(outcome->broker_cpu, outcome->result);
     if (!ok)
         return false;
     checkpoint(options, "end");
@@ -215,7 +222,7 @@ static bool measure_and_print(const struct bench_options *options, struct load *
     struct bench_outcome outcome = {
         .result = load_result(load), .setup = setup, .broker_cpu = broker_cpu};
     struct shown_error shown;
-    bool ok = measure(options, load, broker_cpu, &outcome, error);
+    bool ok = measure(options, load, &outcome, error);
 
     outcome.interrupted = !ok && controls.interrupted;
     if (!ok && !outcome.interrupted) {
@@ -243,6 +250,8 @@ static bool observe_and_measure(const struct bench_options *options, struct load
     struct sync_client observer;
     struct broker_cpu broker_cpu;
 
+    if (options->shapes_topic && load_result(load)->topic_existed)
+        output_note("the topic already exists, so the options for a new topic are not used");
     sync_client_init(
         &observer,
         (struct client_context){.loop = loop,

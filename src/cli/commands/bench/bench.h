@@ -13,6 +13,7 @@ struct bench_options {
     struct load_plan plan; /* bench.c adds where and how to connect */
     int64_t threads;
     bool no_check, no_retry, histogram, quiet, checkpoints;
+    bool shapes_topic;          /* an option that applies only to a new topic was given */
     const char *preset, *label; /* either may be NULL */
     uint64_t given; /* has a bit for each row of the table of options whose value was parsed */
     text_vector topic_configs, overrides, broker_metrics, broker_pids;
@@ -41,8 +42,9 @@ struct broker_cpu {
 struct bench_outcome {
     const struct load_result *result;
     json_t *setup; /* from bench_describe_setup */
-    const struct broker_cpu *broker_cpu;
-    double generator_cpu_seconds; /* over the warm-up and the load */
+    struct broker_cpu *broker_cpu;
+    /* The generator's own CPU clock before the warm-up, after it, and after the load. */
+    double cpu_at_start, cpu_at_measuring, cpu_at_end;
     enum bench_check check;
     bool interrupted;
     const char *failure; /* or NULL */
@@ -90,7 +92,7 @@ MUST_CHECK bool bench_ask_activity(struct sync_client *client, const struct remo
 MUST_CHECK bool broker_cpu_open(struct broker_cpu *meter, const struct bench_options *options,
                                 bool is_millrace, struct sync_client *client,
                                 const remote_vector *brokers, struct error *error);
-void broker_cpu_start(void *meter);
+void broker_cpu_start(struct broker_cpu *meter);
 void broker_cpu_stop(struct broker_cpu *meter, const struct load_result *result);
 void broker_cpu_close(struct broker_cpu *meter);
 

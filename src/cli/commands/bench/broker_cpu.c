@@ -68,6 +68,8 @@ static bool download(const char *address, int64_t timeout_ms, byte_vector *body,
 /* Finds the metric in Prometheus's text format, where it may have labels. */
 static bool find_metric(const char *text, double *seconds, struct error *error)
 {
+    int count = 0;
+
     for (const char *found = text; (found = strstr(found, "\n" METRIC)) != NULL;) {
         const char *value = found += strlen("\n" METRIC);
         char *end;
@@ -77,10 +79,13 @@ static bool find_metric(const char *text, double *seconds, struct error *error)
         if (value == NULL || *value != ' ')
             continue;
         *seconds = strtod(value, &end);
-        if (end != value && isfinite(*seconds) && *seconds >= 0)
-            return true;
+        if (end == value || !isfinite(*seconds) || *seconds < 0)
+            return error_set(error, "its " METRIC " is not a time");
+        count++;
     }
-    return error_set(error, "its answer has no " METRIC);
+    if (count > 1)
+        return error_set(error, "its answer has " METRIC " for several processes");
+    return count == 1 || error_set(error, "its answer has no " METRIC);
 }
 
 static bool read_metrics(const struct broker_cpu *meter, const char *address, double *seconds,
@@ -173,7 +178,8 @@ bool broker_cpu_open(struct broker_cpu *meter, const struct bench_options *optio
         meter->process_count = is_millrace ? brokers->count : 0;
         error_describe(&meter->problem, 0, "%s",
                        is_millrace ? "the run ended in its warm-up"
-                                   : "this broker does not report its CPU time");
+                                   : "this broker does not report its CPU time; give --broker-pid "
+                                     "PID for a broker on this host, or --broker-metrics URL");
         return true;
     }
     meter->source = has_pids ? CPU_FROM_PROCESS : CPU_FROM_METRICS;
@@ -189,10 +195,8 @@ bool broker_cpu_open(struct broker_cpu *meter, const struct bench_options *optio
     return ok;
 }
 
-void broker_cpu_start(void *argument)
+void broker_cpu_start(struct broker_cpu *meter)
 {
-    struct broker_cpu *meter = argument;
-
     if (meter->source != CPU_FROM_NOWHERE)
         meter->start_seconds = read_all(meter, &meter->problem);
 }
@@ -217,6 +221,10 @@ void broker_cpu_stop(struct broker_cpu *meter, const struct load_result *result)
         meter->is_known = seconds[i] >= meter->start_seconds[i] ||
                           error_set(&meter->problem, "a broker restarted during the run");
     }
+    if (meter->is_known && meter->seconds == 0)
+        meter->is_known =
+            error_set(&meter->problem,
+                      "what was measured used no CPU time, so it is probably not the broker");
     free(seconds);
 }
 

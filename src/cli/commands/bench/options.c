@@ -173,8 +173,10 @@ static bool parse_with_unit(const struct bench_unit *units, const struct tool_op
     value *= unit->scale;
     /* The comparison is written this way round so that it also refuses NaN. */
     if (!(value >= (double)option->least && value <= (double)option->most))
-        return error_set(error, "it must be from %" PRId64 " to %" PRId64 "%s", option->least,
-                         option->most, units == times ? " ms" : "");
+        return units == times ? error_set(error, "it must be from %" PRId64 "ms to %" PRId64 "h",
+                                          option->least, option->most / 3600000)
+                              : error_set(error, "it must be from %" PRId64 " to %" PRId64,
+                                          option->least, option->most);
     *field = (int64_t)(value + 0.5);
     return true;
 }
@@ -341,6 +343,11 @@ static size_t find_option(const char *name)
     return index;
 }
 
+static bool is_given(const struct bench_options *options, const char *name)
+{
+    return options->given >> find_option(name) & 1;
+}
+
 /* Gives the preset's values to the options that the user left out. */
 static void apply_preset(struct bench_options *options, int mode)
 {
@@ -351,7 +358,7 @@ static void apply_preset(struct bench_options *options, int mode)
 
     /* A number of records replaces the preset's time, and `--rate max` gets the default limits. */
     if (options->plan.records > 0 ||
-        (given >> find_option("rate") & 1 && options->plan.records_per_second == 0))
+        (is_given(options, "rate") && options->plan.records_per_second == 0))
         given |= UINT64_C(1) << find_option("duration");
     for (char *value; (value = strsep(&words, " ")) != NULL;) {
         size_t index = find_option(strsep(&value, "="));
@@ -360,7 +367,7 @@ static void apply_preset(struct bench_options *options, int mode)
             CHECK(table[index].parse(&table[index], value, (char *)options + table[index].field,
                                      &error));
     }
-    if (!(options->given >> find_option("consumers") & 1))
+    if (!is_given(options, "consumers"))
         options->plan.consumers = 0;
     options->preset = bench_mode_names[mode];
     options->plan.mode = options->plan.consumers > 0 ? LOAD_END_TO_END : LOAD_PRODUCE;
@@ -408,6 +415,8 @@ bool bench_check_options(struct common_options *common, struct error *error)
 
     int mode = __builtin_ctz(common->action);
 
+    options->shapes_topic = plan->setting_count > 0 || is_given(options, "partitions") ||
+                            is_given(options, "replication-factor") || is_given(options, "retain");
     if (mode >= BENCH_FIRST_PRESET)
         apply_preset(options, mode);
     else

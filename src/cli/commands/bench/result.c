@@ -1,5 +1,5 @@
 /* Builds a run's result as JSON. The summary for the terminal and the report are made from it. */
-#include "bench.h"
+#include "words.h"
 
 #include <math.h>
 
@@ -141,7 +141,7 @@ static json_t *settings_json(const struct bench_options *options, const struct l
     put_count(object, "record_bytes", plan->record_bytes);
     put_count(object, "key_bytes", plan->key_bytes);
     put_count(object, "records_per_batch", result->records_per_batch);
-    put_count(object, "batches_per_request", plan->batches_per_request);
+    put_count(object, "batches_per_request", result->batches_per_request);
     put_count(object, "in_flight", plan->in_flight);
     put_count(object, "acks", plan->acks);
     put_count(object, "rate", plan->records_per_second);
@@ -218,12 +218,12 @@ json_t *bench_result(const struct bench_options *options, const struct bench_out
                               (json_int_t)result->checked_records, "unchecked_records",
                               (json_int_t)result->unchecked_records);
 
-    /* "cpu_seconds" is the older name of "generator_cpu_seconds". */
-    json_object_update_new(object,
-                           json_pack("{so so so sf sf sb so}", "pauses", pauses_json(result),
-                                     "check", check, "broker_cpu", broker_cpu_json(plan, outcome),
-                                     "generator_cpu_seconds", outcome->generator_cpu_seconds,
-                                     "cpu_seconds", outcome->generator_cpu_seconds, "interrupted",
-                                     outcome->interrupted, "error", output_name(outcome->failure)));
+    json_object_update_new(
+        object, json_pack("{so so so sf sf sb so}", "pauses", pauses_json(result), "check", check,
+                          "broker_cpu", broker_cpu_json(plan, outcome), "generator_cpu_seconds",
+                          outcome->cpu_at_end - outcome->cpu_at_measuring, "cpu_seconds",
+                          outcome->cpu_at_end - outcome->cpu_at_start, "interrupted",
+                          outcome->interrupted, "error", output_name(outcome->failure)));
+    json_object_set_new(object, "warnings", words_warnings(object));
     return object;
 }

@@ -169,17 +169,20 @@ static json_t *describe_topic(const struct load_plan *plan, const struct client_
                               struct sync_client *client, bool is_known_broker)
 {
     json_t *configs = describe_configs(plan, topic, client);
-    int64_t replicas = INT64_MAX, min_insync;
+    int64_t replicas = INT64_MAX, in_sync = INT64_MAX, min_insync;
     struct error ignored;
 
-    VECTOR_EACH(partition, &topic->partitions)
+    VECTOR_EACH(partition, &topic->partitions) {
         replicas = MIN(replicas, (int64_t)partition->replica_count);
+        in_sync = MIN(in_sync, (int64_t)partition->in_sync_count);
+    }
     if (!options_parse_number(text_at(configs, "min.insync.replicas") ?: "", 1, INT32_MAX,
                               &min_insync, &ignored))
         min_insync = -1;
-    return json_pack("{sI so so so}", "replicas", (json_int_t)replicas, "min_insync_replicas",
-                     output_number(min_insync), "durability",
-                     describe_durability(configs, is_known_broker), "configs", configs);
+    return json_pack("{sI sI so so so}", "replicas", (json_int_t)replicas, "in_sync_replicas",
+                     (json_int_t)in_sync, "min_insync_replicas", output_number(min_insync),
+                     "durability", describe_durability(configs, is_known_broker), "configs",
+                     configs);
 }
 
 static json_t *describe_cpu(void)

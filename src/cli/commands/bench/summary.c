@@ -113,14 +113,16 @@ static void print_records(const char *verb, const char *latency_name, const json
                number_at(side, "expired_records"));
 }
 
-static void print_commits(const json_t *result)
+static void print_commits(struct arena *arena, const json_t *result)
 {
     const json_t *commit = json_object_get(result, "commit");
 
     if (commit == NULL)
         return;
-    printf("Committed %" PRId64 " times in %" PRId64 " groups, %.0f commits/s\n",
-           number_at(commit, "requests"), number_at(json_object_get(result, "settings"), "groups"),
+    printf("Committed %s in %s, %.0f commits/s\n",
+           words_count(arena, real_at(commit, "requests"), "time", "times"),
+           words_count(arena, real_at(json_object_get(result, "settings"), "groups"), "group",
+                       "groups"),
            real_at(commit, "requests_per_s"));
     print_latency("to acknowledgement", commit);
 }
@@ -157,8 +159,6 @@ static void print_cpu(struct arena *arena, const json_t *result)
 
     if (text_at(cpu, "problem") != NULL) {
         output_line("CPU       broker: not measured: %s", text_at(cpu, "problem"));
-        if (json_array_size(json_object_get(result, "pauses")) == 0)
-            puts(INDENT "(" CPU_ADVICE ")");
     } else {
         output_line("CPU       broker: %s s/GB, %s us/record (%.2f s in %s)",
                     words_number(arena, real_at(cpu, "s_per_gb")),
@@ -171,8 +171,6 @@ static void print_cpu(struct arena *arena, const json_t *result)
 void bench_print_summary(const json_t *result)
 {
     struct arena arena = {0};
-    const char *warnings[] = {words_missed_rate(&arena, result),
-                              words_unmeasured_brokers(&arena, result)};
     bool is_fetch = json_object_get(result, "produce") == NULL;
 
     if (text_at(result, "label") != NULL)
@@ -185,12 +183,11 @@ void bench_print_summary(const json_t *result)
     print_records("Produced", "to acknowledgement", json_object_get(result, "produce"));
     print_records("Fetched", is_fetch ? "round trip" : "end to end",
                   json_object_get(result, "fetch"));
-    print_commits(result);
+    print_commits(&arena, result);
     print_pauses(&arena, result);
     print_check(result);
     print_cpu(&arena, result);
-    for (size_t i = 0; i < COUNT_OF(warnings); i++)
-        if (warnings[i] != NULL)
-            output_line("Warning   %s", warnings[i]);
+    EACH_JSON(warning, json_object_get(result, "warnings"))
+        output_line("Warning   %s", json_string_value(warning));
     arena_free(&arena);
 }

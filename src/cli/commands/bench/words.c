@@ -86,7 +86,7 @@ const char *words_pause(struct arena *arena, const json_t *pause)
                         text_at(pause, "cause") ?: "");
 }
 
-const char *words_missed_rate(struct arena *arena, const json_t *result)
+static const char *missed_rate(struct arena *arena, const json_t *result)
 {
     const json_t *produce = json_object_get(result, "produce");
     double offered = json_number_value(json_at_path(result, "settings.rate"));
@@ -96,11 +96,11 @@ const char *words_missed_rate(struct arena *arena, const json_t *result)
     if (achieved >= offered * RATE_TOLERANCE || real_at(produce, "requests") < 1000)
         return NULL;
     return words_format(
-        arena, "reached %s of the %s records/s offered, so latency includes a growing queue",
+        arena, "reached %s of the %s records/s offered, so latency includes time in a queue",
         words_number(arena, achieved), words_number(arena, offered));
 }
 
-const char *words_unmeasured_brokers(struct arena *arena, const json_t *result)
+static const char *unmeasured_brokers(struct arena *arena, const json_t *result)
 {
     double measured = json_number_value(json_at_path(result, "broker_cpu.processes"));
     double brokers = json_number_value(json_at_path(result, "broker.count"));
@@ -109,4 +109,37 @@ const char *words_unmeasured_brokers(struct arena *arena, const json_t *result)
         return NULL;
     return words_format(arena, "the CPU of only %.0f of %.0f brokers was measured", measured,
                         brokers);
+}
+
+static const char *replicas_out_of_sync(struct arena *arena, const json_t *result)
+{
+    double in_sync = json_number_value(json_at_path(result, "topic_settings.in_sync_replicas"));
+    double replicas = json_number_value(json_at_path(result, "topic_settings.replicas"));
+
+    if (in_sync == 0 || in_sync >= replicas)
+        return NULL;
+    return words_format(arena, "only %.0f of a partition's %.0f replicas were in sync at the start",
+                        in_sync, replicas);
+}
+
+static const char *nothing_counted(const json_t *result)
+{
+    const json_t *side = json_object_get(result, "produce") ?: json_object_get(result, "fetch");
+
+    return real_at(side, "records") == 0 ? "no records were counted" : NULL;
+}
+
+json_t *words_warnings(const json_t *result)
+{
+    struct arena arena = {0};
+    const char *texts[] = {nothing_counted(result), missed_rate(&arena, result),
+                           replicas_out_of_sync(&arena, result),
+                           unmeasured_brokers(&arena, result)};
+    json_t *warnings = json_array();
+
+    for (size_t i = 0; i < COUNT_OF(texts); i++)
+        if (texts[i] != NULL)
+            json_array_append_new(warnings, json_string(texts[i]));
+    arena_free(&arena);
+    return warnings;
 }

@@ -3,8 +3,6 @@
 
 #include "bench.h"
 
-#define CPU_ADVICE "give --broker-pid PID for a broker on this host, or --broker-metrics URL"
-
 /* All return text that lasts as long as the arena. */
 #define words_format(arena, ...) ((const char *)arena_format(arena, __VA_ARGS__).data)
 
@@ -20,9 +18,9 @@ const char *words_durability(const json_t *result);
 /* The generator's host. */
 const char *words_host(struct arena *arena, const json_t *result);
 const char *words_pause(struct arena *arena, const json_t *pause);
-/* These two are warnings, or NULL if there is nothing to warn of. */
-const char *words_missed_rate(struct arena *arena, const json_t *result);
-const char *words_unmeasured_brokers(struct arena *arena, const json_t *result);
+
+/* Returns a new array with a string for each reason to doubt the result's figures. */
+json_t *words_warnings(const json_t *result);
 
 /* Follows keys that have dots between them. Returns NULL if one is missing. */
 json_t *json_at_path(const json_t *object, const char *path);

@@ -48,6 +48,8 @@ static const char head[] =
     ".caution td, .differs td { font-weight: 600 } .differs { background: #fff6df }\n"
     ".figure { display: inline-block; min-width: 72px; text-align: right }\n"
     "td .note { margin-left: 14px; white-space: nowrap }\n"
+    ".many { max-width: 1400px } .many thead th { width: 100px }\n"
+    ".many .figure { text-align: left } .many td .note { display: block; margin: 0 }\n"
     ".charts { display: grid; gap: 20px 32px;\n"
     "  grid-template-columns: repeat(auto-fill, minmax(min(420px, 100%), 1fr)) }\n"
     "figure { margin: 0; break-inside: avoid }\n"
@@ -58,7 +60,7 @@ static const char head[] =
     ".grid { stroke: #e8ebf0 } .axis { stroke: #9aa4b2 }\n"
     ".line { fill: none; stroke: var(--run); stroke-width: 2; stroke-linejoin: round;\n"
     "  stroke-linecap: round }\n"
-    "</style></head><body>\n";
+    "</style></head>";
 
 const char *report_escape(struct report_page *page, const char *text)
 {
@@ -79,10 +81,20 @@ const char *report_escape(struct report_page *page, const char *text)
     return escaped;
 }
 
+/* A run without a label is named after its broker or, if another run has the same, its file. */
+static const char *default_name(struct report_page *page, size_t run)
+{
+    const char *broker = words_broker(&page->arena, page->runs[run]);
+
+    for (size_t other = 0; other < page->run_count; other++)
+        if (other != run && strcmp(words_broker(&page->arena, page->runs[other]), broker) == 0)
+            return basename(page->paths[run]);
+    return broker;
+}
+
 const char *report_run_tag(struct report_page *page, size_t run)
 {
-    const char *name =
-        text_at(page->runs[run], "label") ?: words_broker(&page->arena, page->runs[run]);
+    const char *name = text_at(page->runs[run], "label") ?: default_name(page, run);
 
     return words_format(&page->arena, "<span class=\"letter run%zu\">%c</span><bdi>%s</bdi>", run,
                         (int)('A' + run), report_escape(page, name));
@@ -126,6 +138,11 @@ static void write_runs(struct report_page *page)
     fputs("</div>\n", page->out);
 }
 
+static bool has_failed(const json_t *result)
+{
+    return text_at(result, "error") != NULL;
+}
+
 static void write_warning(struct report_page *page, size_t run, const char *text, size_t *count)
 {
     if (text == NULL)
@@ -145,13 +162,13 @@ static void write_warnings(struct report_page *page)
     for (size_t run = 0; run < page->run_count; run++) {
         const json_t *result = page->runs[run];
 
-        if (text_at(result, "error") != NULL)
+        if (has_failed(result))
             write_warning(page, run, words_format(arena, "failed: %s", text_at(result, "error")),
                           &count);
         if (json_is_true(json_object_get(result, "interrupted")))
             write_warning(page, run, "was interrupted", &count);
-        write_warning(page, run, words_missed_rate(arena, result), &count);
-        write_warning(page, run, words_unmeasured_brokers(arena, result), &count);
+        EACH_JSON(warning, json_object_get(result, "warnings"))
+            write_warning(page, run, json_string_value(warning), &count);
         EACH_JSON(pause, json_object_get(result, "pauses"))
             write_warning(page, run,
                           words_format(arena, "paused for %s", words_pause(arena, pause)), &count);
@@ -160,10 +177,11 @@ static void write_warnings(struct report_page *page)
         fputs("</section>\n", page->out);
 }
 
-/* Each figure after the first run's also shows its ratio to that one. */
+/* Each figure after the first run's also shows its ratio to that one, unless either run failed. */
 static void write_figure_row(struct report_page *page, const char *label, const char *path)
 {
-    double first = json_number_value(json_at_path(page->runs[0], path));
+    double first =
+        has_failed(page->runs[0]) ? 0 : json_number_value(json_at_path(page->runs[0], path));
     bool has_value = false;
 
     for (size_t run = 0; run < page->run_count; run++)
@@ -176,7 +194,7 @@ static void write_figure_row(struct report_page *page, const char *label, const 
 
         fprintf(page->out, "<td><span class=\"figure\">%s</span>",
                 json_is_number(value) ? words_number(&page->arena, json_number_value(value)) : "–");
-        if (run > 0 && first > 0 && json_is_number(value))
+        if (run > 0 && first > 0 && json_is_number(value) && !has_failed(page->runs[run]))
             fprintf(page->out, " <span class=\"note\">%s × A</span>",
                     words_number(&page->arena, json_number_value(value) / first));
         fputs("</td>", page->out);
@@ -242,10 +260,8 @@ static void write_cost(struct report_page *page)
             json_string_value(json_at_path(page->runs[run], "broker_cpu.problem"));
 
         if (problem != NULL)
-            fprintf(page->out,
-                    "<p class=\"note\">%c was not measured: %s. To measure a broker, " CPU_ADVICE
-                    ".</p>\n",
-                    (int)('A' + run), report_escape(page, problem));
+            fprintf(page->out, "<p class=\"note\">%c was not measured: %s.</p>\n", (int)('A' + run),
+                    report_escape(page, problem));
     }
     fputs("</section>\n", page->out);
 }
@@ -308,9 +324,10 @@ static void write_side(struct report_page *page, const char *side, const char *t
 void report_write_page(struct report_page *page)
 {
     fputs(head, page->out);
+    fputs(page->run_count > 4 ? "<body class=\"many\">\n" : "<body>\n", page->out);
     write_runs(page);
-    report_write_differences(page);
     write_warnings(page);
+    report_write_differences(page);
     write_figures(page);
     write_cost(page);
     write_side(

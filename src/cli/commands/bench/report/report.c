@@ -51,7 +51,9 @@ static bool check(struct common_options *common, struct error *error)
     VECTOR_EACH(path, &options->paths)
         if (is_same_file(*path, options->output))
             return error_set(error, "--output would overwrite the result %s", *path);
-    return true;
+    return strcmp(strrchr(options->output, '.') ?: "", ".json") != 0 ||
+           error_set(error, "--output names the HTML page to write, and %s looks like a result",
+                     options->output);
 }
 
 static bool write_page(struct report_page *page, const char *path, struct error *error)
@@ -72,7 +74,7 @@ static bool write_page(struct report_page *page, const char *path, struct error 
 static bool run(struct common_options *common, struct error *error)
 {
     const struct report_options *options = (struct report_options *)common;
-    struct report_page page = {.run_count = options->paths.count};
+    struct report_page page = {.run_count = options->paths.count, .paths = options->paths.items};
     bool ok = true;
 
     for (size_t i = 0; ok && i < page.run_count; i++) {

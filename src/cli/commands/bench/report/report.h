@@ -14,6 +14,7 @@ struct report_page {
     struct arena arena;
     size_t run_count;
     json_t *runs[REPORT_MAX_RUNS]; /* the results */
+    const char *const *paths;
 };
 
 /* results.c. Returns a result whose shape has been checked, or NULL. */

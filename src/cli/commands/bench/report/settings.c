@@ -77,6 +77,11 @@ static const struct report_setting fixed_settings[] = {
 /* The rows above already cover these two topic settings. */
 static const char *const covered_configs[] = {"min.insync.replicas", "durability"};
 
+static bool is_about_flushing(const char *config)
+{
+    return strcmp(config, "flush.messages") == 0 || strcmp(config, "flush.ms") == 0;
+}
+
 static report_setting_vector list_settings(const struct report_page *page)
 {
     report_setting_vector settings = {0};
@@ -90,7 +95,11 @@ static report_setting_vector list_settings(const struct report_page *page)
     for (size_t run = 0; run < page->run_count; run++) {
         json_object_foreach(json_at_path(page->runs[run], "topic_settings.configs"), name, value) {
             if (json_object_get(seen, name) == NULL)
-                VECTOR_PUSH(&settings, (struct report_setting){.label = name, .config = name});
+                VECTOR_PUSH(&settings, (struct report_setting){.label = name,
+                                                               .role = is_about_flushing(name)
+                                                                           ? COMPARED_IF_PRESENT
+                                                                           : COMPARED,
+                                                               .config = name});
             json_object_set_new(seen, name, json_true());
         }
     }
@@ -106,6 +115,10 @@ static const char *describe(struct report_page *page, const struct report_settin
 
     if (setting->describe != NULL)
         return setting->describe(&page->arena, result);
+    /* If every record is flushed, it does not matter which setting asks for that. */
+    if (setting->config != NULL && is_about_flushing(setting->config) &&
+        json_is_true(json_at_path(result, "topic_settings.durability.flushes_before_ack")))
+        return NULL;
 
     json_t *value =
         setting->config != NULL
