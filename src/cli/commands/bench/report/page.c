@@ -44,7 +44,7 @@ static const char head[] =
     "th, td { padding: 6px 10px; text-align: left; vertical-align: top; font-weight: 400;\n"
     "  border-bottom: 1px solid #0001 }\n"
     "thead th { width: 150px; font-weight: 600; border-bottom: 2px solid #0002 }\n"
-    "tr > th:first-child { width: 140px; color: #465060 }\n"
+    "tr > th:first-child { width: 160px; color: #465060 }\n"
     ".caution td, .differs td { font-weight: 600 } .differs { background: #fff6df }\n"
     ".figure { display: inline-block; min-width: 72px; text-align: right }\n"
     "td .note { margin-left: 14px; white-space: nowrap }\n"
