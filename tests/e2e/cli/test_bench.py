@@ -449,8 +449,8 @@ def test_a_result_says_what_was_measured(broker, durability, flushes):
 
 
 @pytest.mark.full
-def test_it_measures_apache_kafka(launch):
-    kafka = launch(Kafka)
+def test_it_measures_apache_kafka(new_broker):
+    kafka = new_broker(Kafka).start()
     result = bench(kafka, "quiet --warm-up 0 --records 500")
     release = os.environ.get("KAFKA_VERSION", "4.1.1").rpartition(".")[0]
     assert result["broker"]["name"] == "Apache Kafka"
