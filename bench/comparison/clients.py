@@ -12,7 +12,6 @@ from collections import defaultdict
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
 
 from . import BUILD, KAFKA, MIB, ROOT, Metrics, machine
 from .brokers import Broker
@@ -126,11 +125,10 @@ class Session:
         self.replicas = 1
         self.undo = ExitStack()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, _type: object, error: BaseException | None, _trace: object) -> None:
+    def close(self, error: Exception | None = None) -> None:
+        """Ends the brokers, which add the ends of their logs to the error."""
         self.undo.__exit__(type(error) if error else None, error, None)
+        self.brokers, self.previous = {}, {}
 
     def go(self, broker: Broker, *arguments: str) -> list[str]:
         command = [str(GO_DRIVER), f"--bootstrap-server={broker.address}", *arguments]
@@ -150,8 +148,8 @@ class Session:
 
     def broker(self, name: str, replicas: int) -> Broker:
         if replicas != self.replicas:
-            self.undo.close()
-            self.brokers, self.previous, self.replicas = {}, {}, replicas
+            self.close()
+            self.replicas = replicas
         if name not in self.brokers:
             broker = self.contest.broker(name, Cluster if replicas > 1 else Broker)
             broker.overrides = SETTINGS + broker.overrides

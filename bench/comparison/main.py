@@ -7,8 +7,6 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Generator
-from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -46,6 +44,7 @@ from .options import family, parse_arguments
 from .remote import RemoteContest
 
 DISK_BYTES = 30 * 10**9
+FAILURES = (BenchmarkError, OSError, subprocess.SubprocessError)
 SPECIAL_RUNS = {
     "backlog": backlog.run,
     "dpdk": bypass.run,
@@ -140,36 +139,44 @@ def uses_kafka(options: argparse.Namespace) -> bool:
     return meets_kafka and any("kafka" in column for column in options.brokers)
 
 
-def run_workloads(contest: Contest, options: argparse.Namespace) -> Generator[Runs, None, None]:
-    """While the caller has a workload's runs, `contest.workload` is its name."""
-    names = [*options.client_workloads, *options.workloads]
-
-    def begin(name: str) -> None:
-        contest.workload, contest.progress = name, f"{names.index(name) + 1}/{len(names)}"
-
-    with clients.Session(contest, options.baseline) as session:
-        for name in options.client_workloads:
-            begin(name)
-            yield session.run(clients.WORKLOADS[name], options.rounds or 1)
-    for name, shape in options.workloads.items():
-        begin(name)
-        run = disk.RUNS.get(name) or SPECIAL_RUNS.get(family(name), throughput.run)
-        yield stock.run(contest, shape) if options.stock_client else run(contest, shape)
-
-
 def compare(contest: Contest, options: argparse.Namespace) -> None:
+    """A workload that fails is reported, and the others still run."""
+    names = [*options.client_workloads, *options.workloads]
     rows: list[report.Row] = []
+    failed: list[str] = []
+    session = clients.Session(contest, options.baseline)
+
+    def run(name: str) -> Runs:
+        if name in options.client_workloads:
+            return session.run(clients.WORKLOADS[name], options.rounds or 1)
+        session.close()
+        usual = disk.RUNS.get(name) or SPECIAL_RUNS.get(family(name), throughput.run)
+        return (stock.run if options.stock_client else usual)(contest, options.workloads[name])
+
     try:
-        with closing(run_workloads(contest, options)) as workloads:
-            for runs in workloads:
-                label = contest.workload + ("/stock-client" if options.stock_client else "")
-                is_valid = contest.workload not in contest.invalid_workloads
-                rows += report.rows_of(label, runs, is_valid=is_valid)
-                if options.json:
-                    report.write_json(rows, options.json)
+        for index, name in enumerate(names):
+            contest.workload, contest.progress = name, f"{index + 1}/{len(names)}"
+            try:
+                runs = run(name)
+            except FAILURES as error:
+                session.close(error)
+                contest.note(f"failed: {describe(error)}")
+                failed.append(name)
+                continue
+            label = name + ("/stock-client" if options.stock_client else "")
+            rows += report.rows_of(label, runs, is_valid=name not in contest.invalid_workloads)
+            if options.json:
+                report.write_json(rows, options.json)
     finally:
+        session.close()
         if rows:
             print_report(rows, conditions(contest, options), options.charts)
+    if failed:
+        raise BenchmarkError(f"these workloads failed: {', '.join(failed)}")
+
+
+def describe(error: Exception) -> str:
+    return "\n".join([str(error), *getattr(error, "__notes__", [])])
 
 
 def print_report(rows: list[report.Row], remarks: list[str], charts_folder: Path) -> None:
@@ -258,9 +265,8 @@ def main() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         prepare_and_compare(options)
-    except (BenchmarkError, OSError, subprocess.SubprocessError) as error:
-        notes = getattr(error, "__notes__", [])
-        print(f"bench/compare: {error}", *notes, sep="\n", file=sys.stderr)
+    except FAILURES as error:
+        print(f"bench/compare: {describe(error)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

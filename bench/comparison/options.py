@@ -106,7 +106,7 @@ def parse_arguments() -> argparse.Namespace:
     names = list(dict.fromkeys(name for each in workloads for name in (family(each), each)))
     parser = argparse.ArgumentParser(prog="bench/compare", description=__doc__)
     add = parser.add_argument
-    add("--json", type=Path, metavar="FILE", help="write the medians here")
+    add("--json", type=Path, metavar="FILE", help="write the medians and every run here")
     add(
         "--charts",
         type=Path,

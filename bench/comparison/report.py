@@ -69,6 +69,7 @@ def write_json(rows: list[Row], path: Path) -> None:
             for column in ALL_COLUMNS
             if column in COLUMNS or row.values[column]
         }
+        | {"runs": {column: values for column, values in row.values.items() if values}}
         | ({} if row.is_valid else {"valid": False})
         for row in rows
     ]
@@ -82,7 +83,7 @@ def read_json(paths: list[Path]) -> list[Row]:
         found: dict[str, list[Row]] = defaultdict(list)
         try:
             for entry in json.loads(path.read_text()):
-                values = {c: [] if entry.get(c) is None else [float(entry[c])] for c in ALL_COLUMNS}
+                values = {c: list(map(float, entry["runs"].get(c, []))) for c in ALL_COLUMNS}
                 names = [entry["workload"], entry["metric"]]
                 # The names are put into gnuplot's scripts.
                 if not all(re.fullmatch(r"[\w/-]+", name) for name in names):

@@ -105,9 +105,11 @@ def test_the_report_has_medians_spreads_and_ratios(tmp_path):
     report.write_json(rows, tmp_path / "out.json")
 
     figures = {"millrace": 2, "kafka": 8, "kafka_fsync": None, "floor": None}
+    figures["runs"] = {"millrace": [9, 1, 2], "kafka": [8]}
     assert json.loads((tmp_path / "out.json").read_text()) == [
         {"workload": "latency", "metric": "p99_ms"} | figures
     ]
+    assert report.read_json([tmp_path / "out.json"]) == rows
     assert report.table(rows).endswith("| 2.00 (1.00-9.00) | 8.00  | 0.250    |")
 
 
@@ -164,7 +166,7 @@ def test_stored_figures_are_drawn_again_and_a_later_file_replaces_a_workload(tmp
     assert "0.900" not in printed
     assert {"2.00  (0.200 x Kafka)", "3.00  (0.300 x Kafka)"} <= words_in(tmp_path / "clients.svg")
 
-    (tmp_path / "second").write_text('[{"workload": "a\'; system \'b", "metric": "c"}]')
+    (tmp_path / "second").write_text('[{"workload": "a\'; system \'b", "metric": "c", "runs": {}}]')
     refused = subprocess.run(command, capture_output=True, text=True, check=False)
     assert refused.returncode == 1
     assert "second is not a file that --json wrote" in refused.stderr
@@ -258,8 +260,8 @@ def compare_remotely(tmp_path):
     ssh.write_text(f'#!/bin/sh\necho "$1 $2" >> {tmp_path}/logins\nexec sh -c "exec $2"\n')
     ssh.chmod(0o755)
 
-    def run(address, program=MILLRACE):
-        command = [ROOT / "bench/compare", "--quick", "--only=single", f"--ssh={ssh}"]
+    def run(address, *more, program=MILLRACE):
+        command = [ROOT / "bench/compare", "--quick", "--only=single", *more, f"--ssh={ssh}"]
         command += [f"--remote=millrace={address}", "--load-host=one", "--load-host=two"]
         command += [f"--load-program={program}", "--load-threads=1"]
         command += [f"--json={tmp_path}/out.json", f"--charts={tmp_path}"]
@@ -284,8 +286,9 @@ def test_two_load_hosts_share_a_workload_and_leave_no_topic(launch, compare_remo
     assert set(client.topic_names()) == {"millrace"}
 
 
-def test_a_load_host_without_the_program_is_named(compare_remotely):
-    ended = compare_remotely("127.0.0.1:1", program="/nowhere/millrace")
+def test_a_load_host_without_the_program_is_named_for_each_workload(compare_remotely):
+    ended = compare_remotely("127.0.0.1:1", "--only=bulk", program="/nowhere/millrace")
     assert ended.returncode == 1
+    assert "these workloads failed: bulk, single" in ended.stderr
     assert "this command failed" in ended.stderr
     assert " one /nowhere/millrace bench " in ended.stderr
