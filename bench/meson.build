@@ -1,7 +1,7 @@
 # Each entry adds microbenchmarks/<name>.c, which uses the given modules.
 microbenchmarks = {
   'codec': [protocol_dep],
-  'index': [storage_dep, uring_dep],
+  'index': [storage_dep, kernel_dep],
   'queue': [loop_dep],
   'validate': [record_dep],
 }

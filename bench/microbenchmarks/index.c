@@ -2,8 +2,8 @@
  * Uncached lookups in a real segment of 1 KiB batches, from its index files to the batch, in logs
  * that grow tenfold. The files are in the page cache, so this is the lookup's own cost.
  */
+#include "millrace/kernel/thread.h"
 #include "millrace/record/builder.h"
-#include "millrace/uring/uring.h"
 #include "shim.h"
 #include "storage/files.h"
 #include "storage/read/lookup.h"
@@ -13,7 +13,7 @@
 enum { VALUE_BYTES = 950, INDEX_INTERVAL_BYTES = 4096, STRIDE = 7919 };
 
 struct fixture {
-    struct uring_thread *thread;
+    struct kernel_thread *thread;
     struct disk *disk;
     char path[32];
     struct segment_view view;
@@ -49,10 +49,10 @@ static void set_up(struct fixture *fixture, int64_t batches)
     struct error error;
 
     *fixture =
-        (struct fixture){uring_thread_create(&(struct uring_options){.name = "index"}, &error),
+        (struct fixture){kernel_thread_create(&(struct thread_options){.name = "index"}, &error),
                          .path = P_tmpdir "/millrace-index-XXXXXX"};
     CHECK(fixture->thread != NULL && mkdtemp(fixture->path) != NULL);
-    fixture->disk = loop_io(uring_thread_loop(fixture->thread))->disk;
+    fixture->disk = loop_io(kernel_thread_loop(fixture->thread))->disk;
     *view = (struct segment_view){fixture->path, summary_empty(0, INDEX_INTERVAL_BYTES),
                                   .sealed = true, .indexes_checked = true};
     /* Every batch is of leader epoch 0, which a read checks. */
@@ -77,7 +77,7 @@ static void tear_down(struct fixture *fixture)
 
     CHECK(partition_folder_remove(fixture->disk, fixture->path, &error));
     VECTOR_FREE(&fixture->view.epochs);
-    uring_thread_destroy(fixture->thread);
+    kernel_thread_destroy(fixture->thread);
 }
 
 static void by_offset(struct micro *micro, int64_t batches)

@@ -89,7 +89,7 @@ cli_needs = [
   api_dep,
   dpdk_dep,
   load_dep,
-  uring_dep,
+  kernel_dep,
   dependency('jansson'),
   dependency('libcurl'),
   dependency('libsystemd'),

@@ -377,6 +377,9 @@ const struct setting settings[] = {
      .doc = "The longest that an idle shard sleeps between polls of the DPDK device, in "
             "microseconds. With 0 it never sleeps."},
 
+    {"io.backend", CHOICE("auto", "io_uring", "epoll"), FIELD(io_backend), .default_value = "auto",
+     .doc = "How the broker waits for its disks and sockets. Both backends are equally durable, "
+            "and `io_uring` uses less CPU. `auto` takes it where it works, and `epoll` elsewhere."},
     {"shard.count", INTEGER(UNIT_NONE, 1, CONFIG_MAX_SHARDS), FIELD(shard_count),
      .default_doc = "one for each CPU, and at most one for each 16 MiB of `memory.bytes`",
      .doc = "The number of shards. A shard is a thread, pinned to one CPU, that serves "

@@ -1,5 +1,7 @@
 """Marks and parameters that several test files use."""
 
+import ctypes
+import errno
 import os
 
 import pytest
@@ -27,6 +29,15 @@ KAFKA_OLDEST = {
 full = pytest.mark.full
 millrace_only = pytest.mark.millrace_only
 either_ending = pytest.mark.parametrize("ending", ["stop", "kill"])
+
+
+def allows_io_uring():
+    """A call of io_uring_setup with no parameters gives EFAULT, unless it is blocked."""
+    ctypes.CDLL(None, use_errno=True).syscall(425, 1, None)
+    return ctypes.get_errno() == errno.EFAULT
+
+
+needs_io_uring = pytest.mark.skipif(not allows_io_uring(), reason="io_uring is blocked")
 
 
 def needs_root(purpose):

@@ -9,4 +9,4 @@ rules = seccomp.SyscallFilter(seccomp.ALLOW)
 for call in ("io_uring_setup", "io_uring_enter", "io_uring_register"):
     rules.add_rule(seccomp.ERRNO(int(sys.argv[1])), call)
 rules.load()
-os.execv(sys.argv[2], sys.argv[2:])
+os.execvp(sys.argv[2], sys.argv[2:])

@@ -1,5 +1,5 @@
 /* Looking at a real file's bytes in place, and surviving when they cannot be read. */
-#include "millrace/uring/uring.h"
+#include "millrace/kernel/thread.h"
 
 #include <errno.h>
 #include <setjmp.h>
@@ -30,8 +30,8 @@ static void add_up(void *argument, struct slice bytes)
 static void a_file_that_shrinks_meanwhile_gives_an_error_and_no_crash(void **state)
 {
     struct error error;
-    struct uring_thread *thread = uring_thread_create(&(struct uring_options){0}, &error);
-    struct disk *disk = loop_io(uring_thread_loop(thread))->disk;
+    struct kernel_thread *thread = kernel_thread_create(&(struct thread_options){0}, &error);
+    struct disk *disk = loop_io(kernel_thread_loop(thread))->disk;
     uint8_t *ones = memset(memory_allocate(FILE_BYTES), 1, FILE_BYTES);
     int file = memfd_create("segment", 0);
 
@@ -48,7 +48,7 @@ static void a_file_that_shrinks_meanwhile_gives_an_error_and_no_crash(void **sta
     }
     close(file);
     free(ones);
-    uring_thread_destroy(thread);
+    kernel_thread_destroy(thread);
 }
 
 int main(void)

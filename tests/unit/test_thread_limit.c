@@ -1,5 +1,5 @@
-/* What a shard's ring does while the kernel cannot start a worker thread for it. */
-#include "millrace/uring/uring.h"
+/* What each backend does while no worker thread can be started for it. */
+#include "millrace/kernel/thread.h"
 
 #include <fcntl.h>
 #include <setjmp.h>
@@ -59,23 +59,26 @@ static void lift_limit_and_wait(struct timer *timer)
         loop_stop(trial->loop);
 }
 
-static void flushes_closes_and_sends_all_succeed_in_the_end(void **state)
+static void check_that_all_succeed_in_the_end(bool uses_io_uring)
 {
     static uint8_t written[FILE_BYTES], received[FILE_BYTES];
-    struct uring_options options = {.is_shard = true};
+    struct thread_options options = {.uses_io_uring = uses_io_uring, .is_shard = true};
     struct error error;
     uid_t user = getuid();
 
-    (void)state;
     assert_int_equal(sched_getaffinity(0, sizeof(cpu_set_t), &options.worker_cpus), 0);
 
-    struct uring_thread *thread = uring_thread_create(&options, &error);
-    struct io *io = loop_io(uring_thread_loop(thread));
+    struct kernel_thread *thread = kernel_thread_create(&options, &error);
+
+    if (thread == NULL && uses_io_uring)
+        skip();
+
+    struct io *io = loop_io(kernel_thread_loop(thread));
     int file = memfd_create("segment", 0), client = socket(AF_INET, SOCK_STREAM, 0);
     union address loopback = {.v4 = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}}};
     struct listener *listener = io->network->listen(io->network, loopback, MIB, -1, &error);
     struct trial trial = {
-        .loop = uring_thread_loop(thread),
+        .loop = kernel_thread_loop(thread),
         .poll.fire = lift_limit_and_wait,
         .closed_file = fcntl(file, F_DUPFD, 100), /* a number that nothing else will take */
         .flush = {.action = DISK_ACTION_FLUSH, .file = file, .done = on_flushed},
@@ -95,7 +98,7 @@ static void flushes_closes_and_sends_all_succeed_in_the_end(void **state)
     assert_int_equal(getrlimit(RLIMIT_NPROC, &trial.usual_limit), 0);
     assert_int_equal(setrlimit(RLIMIT_NPROC, &(struct rlimit){0, trial.usual_limit.rlim_max}), 0);
 
-    uring_thread_enter(thread);
+    kernel_thread_enter(thread);
     io->disk->start(io->disk, &trial.flush);
     io->disk->close_later(io->disk, trial.closed_file);
     listener->accept(listener, &trial.accepted);
@@ -109,13 +112,26 @@ static void flushes_closes_and_sends_all_succeed_in_the_end(void **state)
     assert_memory_equal(received, written, FILE_BYTES);
     trial.stream->close(trial.stream);
     listener->close(listener);
-    uring_thread_destroy(thread);
+    kernel_thread_destroy(thread);
+}
+
+static void io_uring_flushes_closes_and_sends_in_the_end(void **state)
+{
+    (void)state;
+    check_that_all_succeed_in_the_end(true);
+}
+
+static void epoll_flushes_closes_and_sends_in_the_end(void **state)
+{
+    (void)state;
+    check_that_all_succeed_in_the_end(false);
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(flushes_closes_and_sends_all_succeed_in_the_end),
+        cmocka_unit_test(io_uring_flushes_closes_and_sends_in_the_end),
+        cmocka_unit_test(epoll_flushes_closes_and_sends_in_the_end),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -14,6 +14,8 @@
 
 enum { CONFIG_MAX_SHARDS = 1024, CONFIG_MAX_LISTENERS = 32, CONFIG_MAX_LOG_DIRS = 256 };
 
+enum io_backend { IO_BACKEND_AUTO, IO_BACKEND_IO_URING, IO_BACKEND_EPOLL };
+
 /* IPv6 hosts come without their brackets. */
 struct listener_config {
     const char *name;            /* in capitals */
@@ -101,6 +103,7 @@ struct config {
     int64_t login_lifetime_ms; /* 0: no limit */
     int64_t failed_login_delay_ms;
 
+    enum io_backend io_backend;
     int64_t shard_count;
     int *shard_cpus; /* the CPU of each shard */
     int64_t memory_bytes;

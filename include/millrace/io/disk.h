@@ -92,6 +92,7 @@ struct disk {
      * disk may. Reads and loads are for helpers, as a filesystem may block to locate their blocks.
      */
     void (*start)(struct disk *disk, struct disk_operation *operation);
+    /* The last close of a deleted file frees its blocks, which is too slow for a shard. */
     void (*close_later)(struct disk *disk, int file);
 
     /* The rest block, so they are for start-up and for helper threads. */

@@ -2,9 +2,7 @@
 #include "admin_client.h"
 
 #include "millrace/base/logger.h"
-#include "millrace/uring/uring.h"
-
-#include <errno.h>
+#include "millrace/kernel/thread.h"
 
 /* This is longer than a broker waits for etcd, so that the user gets the broker's own reason. */
 enum { TIMEOUT_MS = 15000 };
@@ -13,20 +11,16 @@ static bool run_on_loop(const struct client_security *security,
                         const struct common_options *options, admin_client_action *use,
                         struct error *error)
 {
-    struct uring_options ring = {.name = "tool", .is_shard = true};
+    /* A few requests gain nothing from io_uring, so this uses epoll, which works everywhere. */
+    struct thread_options thread_options = {.name = "tool"};
     struct admin_client admin = {0};
-
-    if (sched_getaffinity(0, sizeof(ring.cpus), &ring.cpus) < 0)
-        return error_system(error, errno, "cannot tell which CPUs may be used");
-    ring.worker_cpus = ring.cpus;
-
-    struct uring_thread *thread = uring_thread_create(&ring, error);
+    struct kernel_thread *thread = kernel_thread_create(&thread_options, error);
 
     if (thread == NULL)
         return false;
-    uring_thread_enter(thread);
+    kernel_thread_enter(thread);
     sync_client_init(&admin.client,
-                     (struct client_context){.loop = uring_thread_loop(thread),
+                     (struct client_context){.loop = kernel_thread_loop(thread),
                                              .timeout_ms = TIMEOUT_MS,
                                              .credentials = &security->credentials,
                                              .client_id = OWN_CLIENT_ID},
@@ -37,7 +31,7 @@ static bool run_on_loop(const struct client_security *security,
 
     sync_client_free(&admin.client);
     VECTOR_FREE(&admin.servers);
-    uring_thread_destroy(thread);
+    kernel_thread_destroy(thread);
     return ok;
 }
 

@@ -37,7 +37,7 @@ struct dpdk *dpdk_start_for_broker(const struct config *config, const struct thr
     struct dpdk_share *shares = NEW_ARRAY(struct dpdk_share, 2 * config->shard_count);
     struct dpdk_options options = {
         .config = &config->dpdk,
-        .caller = uring_thread_loop(threads->main),
+        .caller = kernel_thread_loop(threads->main),
         .loops = loops,
         .loop_count = (int)config->shard_count,
         .shares = shares,

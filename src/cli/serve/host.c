@@ -1,5 +1,5 @@
 /*
- * This is the one place that picks the broker's backends: io_uring or DPDK for the network, and
+ * This is the one place that picks the broker's backends: the kernel or DPDK for the network, and
  * SQLite or etcd for the metadata.
  */
 #include "host.h"
@@ -20,8 +20,8 @@ enum {
     LOCK_PAUSE_US = 5000,
     SEGMENT_FILES_MAX = 32768,
     /*
-     * These are for a shard's rings, its spare pipes and its helpers' files. Its two journal files
-     * in each log folder are counted apart.
+     * These are for a shard's backends, its spare pipes and its helpers' files. Its two journal
+     * files in each log folder are counted apart.
      */
     FILES_PER_SHARD = 96,
     FILES_FOR_THE_REST = 64,
@@ -30,7 +30,7 @@ enum {
 
 static struct disk *disk_of(const struct host *host)
 {
-    return loop_io(uring_thread_loop(host->threads.main))->disk;
+    return loop_io(kernel_thread_loop(host->threads.main))->disk;
 }
 
 /*
@@ -228,7 +228,7 @@ static bool listen_on(struct host *host, const struct config *config, size_t num
 
 static void enter_thread(void *thread)
 {
-    uring_thread_enter(thread);
+    kernel_thread_enter(thread);
 }
 
 /*
@@ -239,11 +239,12 @@ static bool serve_metrics(struct host *host, const struct config *config, struct
 {
     if (config->metrics.host == NULL)
         return true;
-    host->admin = admin_open(&(struct admin_options){.config = &config->metrics,
-                                                     .loop = uring_thread_loop(host->threads.admin),
-                                                     .enter = enter_thread,
-                                                     .argument = host->threads.admin},
-                             error);
+    host->admin =
+        admin_open(&(struct admin_options){.config = &config->metrics,
+                                           .loop = kernel_thread_loop(host->threads.admin),
+                                           .enter = enter_thread,
+                                           .argument = host->threads.admin},
+                   error);
     if (host->admin == NULL && config->metrics.is_default)
         logger_warn("%s; going on without. Set metrics.listener to a free port", error->text);
     return host->admin != NULL || config->metrics.is_default ||

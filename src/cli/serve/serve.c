@@ -101,7 +101,8 @@ static void log_choices(const struct config *config, const struct host *host)
                 config->transaction_max_memory_bytes / MIB,
                 config->max_producer_states * PRODUCER_STATE_BYTES / MIB,
                 config->cleaner_dedupe_buffer_bytes / MIB);
-    logger_info("I/O path: io_uring, with O_DIRECT writes where the filesystem has them, and %s",
+    logger_info("I/O path: %s, with O_DIRECT writes where the filesystem has them, and %s",
+                host->threads.uses_io_uring ? "io_uring" : "epoll",
                 host->dpdk != NULL ? "DPDK" : "kernel TCP");
     logger_info("durability=%s",
                 config->topic.durability == DURABILITY_SYNC
@@ -186,7 +187,7 @@ static void await_stop(const struct host *host, const struct signals *signals)
 static bool run_broker(const struct config *config, struct host *host,
                        const struct signals *signals, struct error *error)
 {
-    struct broker_run run = {.main_loop = uring_thread_loop(host->threads.main),
+    struct broker_run run = {.main_loop = kernel_thread_loop(host->threads.main),
                              .admin = host->admin};
     struct io *io = loop_io(run.main_loop);
 

@@ -1,24 +1,26 @@
 /* Only shards are pinned. Every other thread may run on any CPU that the process may use. */
 #include "threads.h"
 
+#include "millrace/base/logger.h"
+
 #include <stdio.h>
 
-static bool add_thread(struct threads *threads, struct uring_options options, const char *role,
+static bool add_thread(struct threads *threads, struct thread_options options, const char *role,
                        int number, struct loop **loop, struct error *error)
 {
     /* Linux allows a thread's name 15 characters. */
     snprintf(options.name, sizeof(options.name), "%.9s-%hu", role, (unsigned short)number);
 
-    struct uring_thread *thread = uring_thread_create(&options, error);
+    struct kernel_thread *thread = kernel_thread_create(&options, error);
 
     if (thread == NULL)
         return false;
     VECTOR_PUSH(&threads->all, thread);
-    *loop = uring_thread_loop(thread);
+    *loop = kernel_thread_loop(thread);
     return true;
 }
 
-static bool add_shard(struct threads *threads, struct uring_options unpinned, int index, int cpu,
+static bool add_shard(struct threads *threads, struct thread_options unpinned, int index, int cpu,
                       struct error *error)
 {
     static const char *const roles[HELPER_COUNT] = {[HELPER_READS] = "reads",
@@ -26,8 +28,10 @@ static bool add_shard(struct threads *threads, struct uring_options unpinned, in
                                                     [HELPER_CHECKPOINTS] = "checkpts",
                                                     [HELPER_CLEANING] = "cleaner"};
     struct shard_loops *loops = &threads->loops[index];
-    struct uring_options pinned = {.is_shard = true, .worker_cpus = unpinned.worker_cpus};
+    struct thread_options pinned = unpinned;
 
+    pinned.is_shard = true;
+    CPU_ZERO(&pinned.cpus);
     CPU_SET(cpu, &pinned.cpus);
 
     bool ok = add_thread(threads, pinned, "shard", index, &loops->shard, error) &&
@@ -48,17 +52,19 @@ static bool takes_plain_passwords(const struct config *config)
     return false;
 }
 
-bool threads_create(struct threads *threads, const struct config *config, struct error *error)
+static bool create_all(struct threads *threads, const struct config *config, bool uses_io_uring,
+                       struct error *error)
 {
-    struct uring_options unpinned = {0};
+    struct thread_options unpinned = {.uses_io_uring = uses_io_uring};
 
-    *threads = (struct threads){.loops = NEW_ARRAY(struct shard_loops, config->shard_count)};
+    *threads = (struct threads){.uses_io_uring = uses_io_uring,
+                                .loops = NEW_ARRAY(struct shard_loops, config->shard_count)};
     CHECK(sched_getaffinity(0, sizeof(unpinned.cpus), &unpinned.cpus) == 0);
     unpinned.worker_cpus = unpinned.cpus;
-    threads->main = uring_thread_create(&unpinned, error);
+    threads->main = kernel_thread_create(&unpinned, error);
     if (threads->main == NULL)
         return false;
-    uring_thread_enter(threads->main);
+    kernel_thread_enter(threads->main);
 
     bool ok = add_thread(threads, unpinned, "control", 0, &threads->control, error);
 
@@ -71,17 +77,31 @@ bool threads_create(struct threads *threads, const struct config *config, struct
     if (takes_plain_passwords(config))
         ok = ok && add_thread(threads, unpinned, "hasher", 0, &threads->hasher, error);
     if (config->metrics.host != NULL)
-        ok = ok && (threads->admin = uring_thread_create(&unpinned, error)) != NULL;
+        ok = ok && (threads->admin = kernel_thread_create(&unpinned, error)) != NULL;
     for (int i = 0; i < config->shard_count; i++)
         ok = ok && add_shard(threads, unpinned, i, config->shard_cpus[i], error);
     unpinned.is_background = true;
     return ok && add_thread(threads, unpinned, "slowvalid", 0, &threads->slow_validator, error);
 }
 
+/* io_uring may work for one ring and not for all of them, so the only fair trial is to open all. */
+bool threads_create(struct threads *threads, const struct config *config, struct error *error)
+{
+    if (config->io_backend != IO_BACKEND_AUTO)
+        return create_all(threads, config, config->io_backend == IO_BACKEND_IO_URING, error) ||
+               error_wrap(error, "io.backend");
+    if (create_all(threads, config, true, error))
+        return true;
+    logger_info("using epoll, which is as durable as io_uring but takes more CPU, because %s",
+                error->text);
+    threads_destroy(threads);
+    return create_all(threads, config, false, error);
+}
+
 bool threads_start(struct threads *threads, struct error *error)
 {
     VECTOR_EACH(thread, &threads->all)
-        if (!uring_thread_start(*thread, error))
+        if (!kernel_thread_start(*thread, error))
             return false;
     return true;
 }
@@ -89,17 +109,17 @@ bool threads_start(struct threads *threads, struct error *error)
 void threads_join(struct threads *threads)
 {
     VECTOR_EACH(thread, &threads->all)
-        uring_thread_join(*thread);
+        kernel_thread_join(*thread);
 }
 
 void threads_destroy(struct threads *threads)
 {
     VECTOR_EACH(thread, &threads->all)
-        uring_thread_destroy(*thread);
+        kernel_thread_destroy(*thread);
     if (threads->admin != NULL)
-        uring_thread_destroy(threads->admin);
+        kernel_thread_destroy(threads->admin);
     if (threads->main != NULL)
-        uring_thread_destroy(threads->main);
+        kernel_thread_destroy(threads->main);
     VECTOR_FREE(&threads->all);
     free(threads->loops);
 }

@@ -3,12 +3,12 @@
 import errno
 import re
 import subprocess
-import sys
 
 import pytest
 
-from support.broker import MILLRACE, ROOT
+from support.broker import MILLRACE
 from support.cli import Tool
+from support.commands import without_io_uring
 from support.marks import millrace_only, needs_root
 
 pytestmark = millrace_only
@@ -170,9 +170,17 @@ def test_a_folder_in_memory_gets_a_warning(tmpfs):
     assert re.search("WARN +filesystem .* no record survives a power loss", report)
 
 
-def test_forbidden_io_uring_is_a_failure():
-    wrapper = ROOT / "tests/support/without_io_uring.py"
-    command = [sys.executable, wrapper, str(errno.EPERM), MILLRACE, "doctor"]
+@pytest.mark.parametrize(
+    ("backend", "status", "line"),
+    [
+        ("auto", 0, r"WARN +io_uring .*will use epoll.*\n.*to mend: .*seccomp"),
+        ("io_uring", 1, r"FAIL +io_uring .*\n.*to mend: .*seccomp"),
+        ("epoll", 0, r"ok +io_uring .*not needed"),
+    ],
+)
+def test_blocked_io_uring_is_a_failure_only_if_it_is_required(backend, status, line):
+    command = [*without_io_uring(errno.EPERM), MILLRACE, "doctor"]
+    command += ["--override", f"io.backend={backend}"]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert result.returncode == 1
-    assert re.search(r"FAIL +io_uring .*\n.*to mend: .*seccomp", result.stdout)
+    assert result.returncode == status
+    assert re.search(line, result.stdout)

@@ -14,8 +14,8 @@ import pytest
 
 from support.broker import MILLRACE, ROOT, Millrace
 from support.client import one_partition
-from support.commands import run
-from support.marks import millrace_only, needs_root
+from support.commands import run, without_io_uring
+from support.marks import millrace_only, needs_io_uring, needs_root
 
 pytestmark = millrace_only
 
@@ -31,7 +31,7 @@ def test_the_program_is_linked_with_liburing_and_jemalloc():
 @pytest.mark.sanitize
 def test_the_start_logs_what_was_chosen(launch):
     broker = launch(shard_count=3, durability="written")
-    for choice in (r"3 shards", r"CPUs?\b", "io_uring", r"durability\W+written", str(broker.data)):
+    for choice in (r"3 shards", r"CPUs?\b", r"durability\W+written", str(broker.data)):
         assert re.search(choice, broker.log), choice
     assert f"listening on PLAINTEXT://{broker.address}" in broker.log
     assert not re.search("WARN|ERROR", launch().log)
@@ -99,18 +99,38 @@ def test_a_second_broker_cannot_share_the_port_of_the_first(launch, new_broker):
 
 @pytest.mark.sanitize
 @pytest.mark.parametrize("code", [errno.EPERM, errno.ENOSYS], ids=errno.errorcode.get)
-def test_where_io_uring_is_blocked_it_prints_the_fix(new_broker, code):
+def test_where_io_uring_is_blocked_it_serves_on_epoll_and_prints_the_fix(new_broker, code):
     broker = new_broker()
-    broker.program = [
-        sys.executable,
-        ROOT / "tests/support/without_io_uring.py",
-        str(code),
-        MILLRACE,
-    ]
-    log = broker.refusal()
-    assert "io_uring" in log
-    assert "--security-opt seccomp" in log
-    assert "kernel.io_uring_disabled" in log
+    broker.program = [*without_io_uring(code), MILLRACE]
+    assert "io.backend: io_uring is blocked" in broker.refusal(io_backend="io_uring")
+    broker.start(io_backend="auto")
+    for words in ("I/O path: epoll", "--security-opt seccomp", "kernel.io_uring_disabled"):
+        assert words in broker.log
+
+    def command(*arguments):
+        return run(*broker.program, *arguments, "--bootstrap-server", broker.address)
+
+    command("topics", "--create", "--topic", "t")
+    command("configs", "--alter", "--topic", "t", "--add-config", "retention.ms=86400000")
+    command("bench", "--records", "1000")
+    broker.connect().append("t", b"kept")
+    broker.kill()
+    assert broker.start().connect().values("t") == [b"kept"]
+
+
+@pytest.mark.parametrize(
+    ("setting", "chosen"),
+    [
+        pytest.param("auto", "io_uring", marks=needs_io_uring),
+        pytest.param("io_uring", "io_uring", marks=needs_io_uring),
+        ("epoll", "epoll"),
+    ],
+)
+def test_the_backend_is_the_one_that_the_start_names(launch, setting, chosen):
+    broker = launch(io_backend=setting)
+    assert f"I/O path: {chosen}," in broker.log
+    opened = [os.path.realpath(path) for path in broker.proc("fd").iterdir()]
+    assert any("[io_uring]" in name for name in opened) == (chosen == "io_uring")
 
 
 class Installed(Millrace):

@@ -12,7 +12,7 @@ import pytest
 from support.broker import KIB, MIB
 from support.commands import run
 from support.errors import Error
-from support.marks import millrace_only, needs_root
+from support.marks import millrace_only, needs_io_uring, needs_root
 from support.storage import append_values
 from support.unprivileged import unprivileged  # noqa: F401
 from support.waiting import wait_until
@@ -85,6 +85,7 @@ def test_under_any_thread_limit_it_either_refuses_to_start_or_works(unprivileged
     broker.stop()
 
 
+@needs_io_uring
 def test_past_the_pipe_quota_reads_are_copied_and_no_small_pipe_is_kept(backlog):
     if int(Path("/proc/sys/fs/pipe-user-pages-soft").read_text()) not in range(1, 65537):
         pytest.skip("fs.pipe-user-pages-soft is too high to reach")

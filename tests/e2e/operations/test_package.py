@@ -149,7 +149,8 @@ def test_systemd_is_told_when_it_is_ready_and_when_it_stops(new_broker, tmp_path
         assert [manager.recv(100), manager.recv(100)] == [b"READY=1", b"STOPPING=1"]
 
 
-def test_a_secured_cluster_runs_under_the_seccomp_profile(form, tmp_path):
+@pytest.mark.parametrize("backend", ["auto", "epoll"])
+def test_a_secured_cluster_runs_under_the_seccomp_profile(form, tmp_path, backend):
     cluster, authority = form(0), Authority(tmp_path / "certificates")
     for _ in range(3):
         broker = cluster.add(Guarded, authority=authority)
@@ -159,7 +160,7 @@ def test_a_secured_cluster_runs_under_the_seccomp_profile(form, tmp_path):
             PROFILE,
             MILLRACE,
         ]
-        broker.start()
+        broker.start(io_backend=backend)
     cluster.await_brokers()
     cluster.await_whole(cluster.create("logs", configs={"segment.bytes": 1024}))
     values = [bytes(100_000)] * 5

@@ -8,8 +8,8 @@
 #include "cli/common/client_security.h"
 #include "cli/common/host_checks.h"
 #include "millrace/base/logger.h"
+#include "millrace/kernel/thread.h"
 #include "millrace/net/address.h"
-#include "millrace/uring/uring.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -29,7 +29,7 @@ struct shown_error {
 
 /* The first thread is the main one, which is not started here. */
 struct bench_threads {
-    VECTOR(struct uring_thread *) all;
+    VECTOR(struct kernel_thread *) all;
     VECTOR(struct loop *) loops;
     size_t first_worker;
     size_t started_count;
@@ -81,21 +81,26 @@ static struct shown_error show(const struct error *error)
 
 static bool create_threads(struct bench_threads *threads, size_t count, struct error *error)
 {
-    struct uring_options options = {.name = "bench", .is_shard = true};
+    struct thread_options options = {.name = "bench", .uses_io_uring = true, .is_shard = true};
 
     if (sched_getaffinity(0, sizeof(options.cpus), &options.cpus) < 0)
         return error_system(error, errno, "cannot tell which CPUs may be used");
     options.worker_cpus = options.cpus;
     while (threads->all.count < count) {
-        struct uring_thread *thread = uring_thread_create(&options, error);
+        struct kernel_thread *thread = kernel_thread_create(&options, error);
 
+        /* The first thread settles the backend for all of them. */
+        if (thread == NULL && threads->all.count == 0) {
+            options.uses_io_uring = false;
+            thread = kernel_thread_create(&options, error);
+        }
         if (thread == NULL)
             return false;
         VECTOR_PUSH(&threads->all, thread);
-        VECTOR_PUSH(&threads->loops, uring_thread_loop(thread));
+        VECTOR_PUSH(&threads->loops, kernel_thread_loop(thread));
     }
     CHECK(threads->all.count > 0);
-    uring_thread_enter(threads->all.items[0]);
+    kernel_thread_enter(threads->all.items[0]);
     return true;
 }
 
@@ -132,7 +137,7 @@ static bool start_threads(struct bench_threads *threads, int worker_count,
         (threads->dpdk = start_dpdk(dpdk, threads->loops.items, worker_count, error)) == NULL)
         return false;
     for (size_t *count = &threads->started_count; 1 + *count < threads->all.count; ++*count)
-        if (!uring_thread_start(threads->all.items[1 + *count], error))
+        if (!kernel_thread_start(threads->all.items[1 + *count], error))
             return false;
     loop_turn(threads->loops.items[0], false);
     return true;
@@ -151,10 +156,10 @@ static void stop_threads(struct bench_threads *threads)
 
         loop_send(threads->loops.items[0], threads->loops.items[i], &stop);
         loop_turn(threads->loops.items[0], false);
-        uring_thread_join(threads->all.items[i]);
+        kernel_thread_join(threads->all.items[i]);
     }
     VECTOR_EACH(thread, &threads->all)
-        uring_thread_destroy(*thread);
+        kernel_thread_destroy(*thread);
     if (threads->dpdk != NULL)
         dpdk_close(threads->dpdk);
     VECTOR_FREE(&threads->all);

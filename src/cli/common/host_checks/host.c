@@ -1,6 +1,6 @@
 /* Checks what every broker needs of its host, with or without DPDK. */
 #include "internal.h"
-#include "millrace/uring/uring.h"
+#include "millrace/kernel/thread.h"
 
 #include <errno.h>
 #include <libgen.h>
@@ -21,7 +21,7 @@ static void check_kernel(struct host_report *report)
         note_ok(report, "kernel", "Linux %s", system.release);
     else
         note(report, SEVERITY_WARN, "kernel", "apt-get install linux-image-amd64 && reboot",
-             "Linux %s is older than 6.1, and will do only if its vendor has added that io_uring",
+             "Linux %s is older than 6.1, so io_uring will work only if its vendor has updated it",
              system.release);
 }
 
@@ -36,18 +36,27 @@ static const char *io_uring_remedy(struct host_report *report, int code)
                : "docker run --security-opt seccomp=unconfined ...";
 }
 
-static void check_io_uring(struct host_report *report)
+static void check_io_uring(struct host_report *report, enum io_backend backend)
 {
+    if (backend == IO_BACKEND_EPOLL) {
+        note_ok(report, "io_uring", "it is not needed, as io.backend is epoll");
+        return;
+    }
+
     struct error error;
-    struct uring_thread *trial =
-        uring_thread_create(&(struct uring_options){.is_shard = true}, &error);
+    struct kernel_thread *trial = kernel_thread_create(
+        &(struct thread_options){.uses_io_uring = true, .is_shard = true}, &error);
 
     if (trial == NULL) {
-        note(report, SEVERITY_FAIL, "io_uring", io_uring_remedy(report, error.code), "%s",
+        bool is_required = backend == IO_BACKEND_IO_URING;
+
+        note(report, is_required ? SEVERITY_FAIL : SEVERITY_WARN, "io_uring",
+             io_uring_remedy(report, error.code), "%s%s",
+             is_required ? "" : "the broker will use epoll, which takes more CPU, because ",
              error.text);
         return;
     }
-    uring_thread_destroy(trial);
+    kernel_thread_destroy(trial);
     note_ok(report, "io_uring", "a shard's ring can be set up");
 }
 
@@ -138,7 +147,7 @@ static void check_governor(struct host_report *report, const struct config *conf
 void host_check_basics(struct host_report *report, const struct config *config)
 {
     check_kernel(report);
-    check_io_uring(report);
+    check_io_uring(report, config->io_backend);
     check_open_files(report);
     for (size_t i = 0; i < config->log_dir_count; i++)
         check_folder(report, config->log_dirs[i]);

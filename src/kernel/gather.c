@@ -2,17 +2,16 @@
  * Lets a shard wake once for the requests of many clients, and not once for each. It runs on the
  * shard.
  *
- * A receive that may wait is not given to the ring, where its first packet would end the shard's
- * sleep. Its socket is put in an epoll set instead, and the receive is submitted once the set has
- * reported bytes. While few arrive, the ring polls the set, so each is noticed at once. While many
- * do, the set is read only at the end of each period. All other I/O wakes the shard as usual.
+ * A receive that may wait is not given to the backend, where its first packet would end the shard's
+ * sleep. Its socket is put in an epoll set instead, and the receive is started once the set has
+ * reported bytes. While few arrive, the backend watches the set, so each is noticed at once. While
+ * many do, the set is read only at the end of each period. All other I/O wakes the shard as usual.
  *
  * Periods end at multiples of their length on the monotonic clock. So all shards read at the same
  * moment, and what they forward to a partition's owner shares a commit there.
  */
 #include "socket.h"
 
-#include <poll.h>
 #include <sys/epoll.h>
 
 enum {
@@ -23,7 +22,7 @@ enum {
     EVENTS_AT_ONCE = 256,
 };
 
-/* Submits the receives whose sockets have something to read, and returns their number. */
+/* Starts the receives whose sockets have something to read, and returns their number. */
 static int64_t release_ready(struct gathering *gathering)
 {
     struct epoll_event events[EVENTS_AT_ONCE];
@@ -43,7 +42,7 @@ static int64_t release_ready(struct gathering *gathering)
                 continue;
             }
             socket->is_held = false;
-            socket_submit_receive(socket);
+            socket->backend->calls->receive(socket);
             released++;
         }
     } while (count == EVENTS_AT_ONCE);
@@ -58,49 +57,29 @@ static void count_arrivals(struct gathering *gathering, int64_t period, int64_t 
     gathering->arrival_rate += (double)count / AVERAGED_PERIODS;
 }
 
-static void watch_set(struct ring *ring)
+void gather_read_set(struct backend *backend)
 {
-    struct io_uring_sqe *entry = ring_entry(ring);
+    struct gathering *gathering = &backend->gathering;
+    int64_t period = backend->io.monotonic_ns(&backend->io) / gathering->period_ns;
 
-    io_uring_prep_poll_add(entry, ring->gathering.set, POLLIN);
-    io_uring_sqe_set_data(entry, &ring->gathering.due);
-}
-
-static void sleep_until(struct ring *ring, int64_t deadline_ns)
-{
-    struct io_uring_sqe *entry = ring_entry(ring);
-
-    ring->gathering.deadline = (struct __kernel_timespec){.tv_sec = deadline_ns / NS_PER_SECOND,
-                                                          .tv_nsec = deadline_ns % NS_PER_SECOND};
-    io_uring_prep_timeout(entry, &ring->gathering.deadline, 0, IORING_TIMEOUT_ABS);
-    io_uring_sqe_set_data(entry, &ring->gathering.due);
-}
-
-/* The period has ended, or the set has something to report. */
-static void on_due(struct completion *completion, int result, unsigned flags)
-{
-    struct ring *ring = CONTAINER_OF(completion, struct ring, gathering.due);
-    struct gathering *gathering = &ring->gathering;
-    int64_t period = ring->io.monotonic_ns(&ring->io) / gathering->period_ns;
-
-    (void)result, (void)flags;
     count_arrivals(gathering, period, release_ready(gathering));
     if (gathering->arrival_rate >= BUSY_ARRIVALS)
-        sleep_until(ring, (period + 1) * gathering->period_ns);
+        backend->calls->gather_at(backend, (period + 1) * gathering->period_ns);
     else
-        watch_set(ring);
+        backend->calls->watch_gathering(backend);
 }
 
 void gather_forget(struct socket *socket)
 {
     if (socket->is_in_set)
-        CHECK(epoll_ctl(socket->ring->gathering.set, EPOLL_CTL_DEL, socket->descriptor, NULL) == 0);
+        CHECK(epoll_ctl(socket->backend->gathering.set, EPOLL_CTL_DEL, socket->descriptor, NULL) ==
+              0);
     socket->is_in_set = false;
 }
 
 bool gather_hold(struct socket *socket)
 {
-    struct gathering *gathering = &socket->ring->gathering;
+    struct gathering *gathering = &socket->backend->gathering;
     struct epoll_event event = {.events = EPOLLIN | EPOLLRDHUP | EPOLLET, .data.ptr = socket};
 
     if (socket->has_unread || socket->has_ended) {
@@ -116,15 +95,13 @@ bool gather_hold(struct socket *socket)
         epoll_ctl(gathering->set, EPOLL_CTL_ADD, socket->descriptor, &event) < 0)
         return false;
     socket->is_in_set = socket->is_held = true;
+    /* From the first such receive on, the backend always waits for either the set or a deadline. */
+    if (gathering->period_ns == 0)
+        socket->backend->calls->watch_gathering(socket->backend);
     /*
      * A round period would keep step with the kernel's tick. Tools that sample at the tick, as top
      * does, would then see all of this shard's work or none of it.
      */
     gathering->period_ns = socket->receive->may_wait_ns - socket->receive->may_wait_ns / 127;
-    /* From the first such receive on, the ring always has either the poll or the timeout. */
-    if (gathering->due.run == NULL) {
-        gathering->due.run = on_due;
-        watch_set(socket->ring);
-    }
     return true;
 }

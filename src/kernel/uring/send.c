@@ -12,8 +12,6 @@
 enum {
     /* Below this, pinning pages and waiting for their release costs more than a copy. */
     ZERO_COPY_MIN_BYTES = 64 * KIB,
-    /* Pinned pages count against RLIMIT_MEMLOCK, whether or not the socket takes them. */
-    MESSAGE_MAX_BYTES = 2 * MIB,
     PIPE_BYTES = MIB,
     SPARE_PIPES = 8,
     COPY_BYTES = 128 * KIB,
@@ -22,13 +20,13 @@ enum {
 /* Keeps a zero-copy send's buffers until the kernel has finished with them. */
 struct zero_copy {
     struct completion completion;
-    struct socket *socket;
+    struct ring_socket *socket;
     LIST_ENTRY(zero_copy) link;
     size_t buffer_count;
     struct buffer *buffers[];
 };
 
-static void send_next(struct socket *socket);
+static void send_next(struct ring_socket *socket);
 
 static void close_pipe(struct pipe pipe)
 {
@@ -36,9 +34,9 @@ static void close_pipe(struct pipe pipe)
     close(pipe.write_end);
 }
 
-static void give_pipe_back(struct socket *socket)
+static void give_pipe_back(struct ring_socket *socket)
 {
-    struct ring *ring = socket->ring;
+    struct ring *ring = ring_of(socket->common.backend);
 
     /* A pipe that still holds bytes cannot be used for another socket. */
     if (socket->piped_bytes == 0 && ring->spare_pipes.count < SPARE_PIPES)
@@ -53,9 +51,9 @@ static void give_pipe_back(struct socket *socket)
  * Past the user's quota of pipe memory, a new pipe holds 8 KiB and cannot grow. Splicing through
  * one costs many times more than copying, so it is refused.
  */
-static bool borrow_pipe(struct socket *socket)
+static bool borrow_pipe(struct ring_socket *socket)
 {
-    struct ring *ring = socket->ring;
+    struct ring *ring = ring_of(socket->common.backend);
     int ends[2];
 
     if (ring->spare_pipes.count > 0) {
@@ -73,16 +71,17 @@ static bool borrow_pipe(struct socket *socket)
         }
         close_pipe(pipe);
     }
-    ring_warn_of_limit(
-        ring, "cannot get a pipe of 1 MiB, so some reads from disk are copied, which takes more "
-              "CPU. Raise fs.pipe-user-pages-soft, fs.pipe-max-size or `ulimit -n`");
+    backend_warn_of_limit(
+        &ring->backend,
+        "cannot get a pipe of 1 MiB, so some reads from disk are copied, which takes more "
+        "CPU. Raise fs.pipe-user-pages-soft, fs.pipe-max-size or `ulimit -n`");
     return false;
 }
 
 /*
  * Switches the rest of this send from splicing to copying. Bytes left in the pipe are read again.
  */
-static void start_copying(struct socket *socket)
+static void start_copying(struct ring_socket *socket)
 {
     if (socket->pipe.capacity_bytes > 0)
         give_pipe_back(socket);
@@ -90,36 +89,21 @@ static void start_copying(struct socket *socket)
     socket->copied = (struct piece){0};
 }
 
-static void finish(struct socket *socket, int result)
+static void finish(struct ring_socket *socket, int result)
 {
-    struct stream_send *send = socket->send;
-
     if (socket->pipe.capacity_bytes > 0)
         give_pipe_back(socket);
     buffer_release(socket->copy);
     socket->copy = NULL;
-    socket->send = NULL;
-    send->done(send, result);
-}
-
-static void advance(struct socket *socket, int64_t sent_bytes)
-{
-    struct stream_send *send = socket->send;
-
-    send->sent_bytes += sent_bytes;
-    socket->piece_sent_bytes += sent_bytes;
-    while (socket->piece_index < send->piece_count &&
-           socket->piece_sent_bytes >= send->pieces[socket->piece_index].size_bytes)
-        socket->piece_sent_bytes -= send->pieces[socket->piece_index++].size_bytes;
+    socket_end_send(&socket->common, result);
 }
 
 static void on_sent(struct completion *completion, int result, unsigned flags)
 {
-    struct socket *socket = CONTAINER_OF(completion, struct socket, sent);
+    struct ring_socket *socket = CONTAINER_OF(completion, struct ring_socket, sent);
 
     (void)flags;
-    advance(socket, MAX(result, 0));
-    if (result < 0 || socket->piece_index == socket->send->piece_count)
+    if (result < 0 || socket_advance(&socket->common, result))
         finish(socket, MIN(result, 0));
     else
         send_next(socket);
@@ -137,7 +121,7 @@ static void zero_copy_free(struct zero_copy *zero_copy)
 static void on_zero_copy(struct completion *completion, int result, unsigned flags)
 {
     struct zero_copy *zero_copy = CONTAINER_OF(completion, struct zero_copy, completion);
-    struct socket *socket = zero_copy->socket;
+    struct ring_socket *socket = zero_copy->socket;
 
     if (!(flags & IORING_CQE_F_MORE))
         zero_copy_free(zero_copy);
@@ -151,78 +135,58 @@ static void on_zero_copy(struct completion *completion, int result, unsigned fla
     on_sent(&socket->sent, result, 0);
 }
 
-static struct completion *hold_buffers(struct socket *socket)
+static struct completion *hold_buffers(struct ring_socket *socket)
 {
-    size_t count = socket->parts.count;
+    size_t count = socket->common.parts.count;
     struct zero_copy *zero_copy =
         memory_allocate(sizeof(*zero_copy) + count * sizeof(struct buffer *));
 
     *zero_copy = (struct zero_copy){
         .completion = {.run = on_zero_copy}, .socket = socket, .buffer_count = count};
     for (size_t i = 0; i < count; i++)
-        zero_copy->buffers[i] = buffer_hold(socket->send->pieces[socket->piece_index + i].buffer);
-    LIST_INSERT_HEAD(&socket->ring->zero_copies, zero_copy, link);
+        zero_copy->buffers[i] =
+            buffer_hold(socket->common.send->pieces[socket->common.piece_index + i].buffer);
+    LIST_INSERT_HEAD(&ring_of(socket->common.backend)->zero_copies, zero_copy, link);
     return &zero_copy->completion;
 }
 
-/* Lists the run of buffer pieces that comes next, and returns its size. */
-static int64_t gather_parts(struct socket *socket)
+static void send_buffers(struct ring_socket *socket)
 {
-    const struct stream_send *send = socket->send;
-    int64_t skipped = socket->piece_sent_bytes, total = 0;
-
-    socket->parts.count = 0;
-    for (size_t i = socket->piece_index; i < send->piece_count; i++, skipped = 0) {
-        const struct piece *piece = &send->pieces[i];
-
-        if (piece->buffer == NULL || socket->parts.count == UIO_MAXIOV ||
-            total >= MESSAGE_MAX_BYTES)
-            break;
-        VECTOR_PUSH(&socket->parts, (struct iovec){piece->buffer->data + piece->position + skipped,
-                                                   piece->size_bytes - skipped});
-        total += piece->size_bytes - skipped;
-    }
-    return total;
-}
-
-static void send_buffers(struct socket *socket)
-{
-    int64_t size = gather_parts(socket);
-    struct iovec *parts = socket->parts.items;
-    bool more = socket->piece_index + socket->parts.count < socket->send->piece_count;
-    int flags = MSG_NOSIGNAL | (more ? MSG_MORE : 0);
-    struct io_uring_sqe *entry = ring_entry(socket->ring);
+    int64_t size = socket_prepare_message(&socket->common);
+    struct iovec *parts = socket->common.parts.items;
+    int flags = socket_message_flags(&socket->common);
+    struct io_uring_sqe *entry = ring_entry(ring_of(socket->common.backend));
     struct completion *completion = &socket->sent;
 
     socket->sent.run = on_sent;
-    socket->message = (struct msghdr){.msg_iov = parts, .msg_iovlen = socket->parts.count};
     /* On loopback the kernel copies the bytes anyway, so zero copy would gain nothing. */
-    if (size >= ZERO_COPY_MIN_BYTES && !socket->is_loopback && !socket->must_copy) {
-        io_uring_prep_sendmsg_zc(entry, socket->descriptor, &socket->message, flags);
+    if (size >= ZERO_COPY_MIN_BYTES && !socket->common.is_loopback && !socket->must_copy) {
+        io_uring_prep_sendmsg_zc(entry, socket->common.descriptor, &socket->common.message, flags);
         completion = hold_buffers(socket);
-    } else if (socket->parts.count == 1) {
-        io_uring_prep_send(entry, socket->descriptor, parts->iov_base, parts->iov_len, flags);
+    } else if (socket->common.parts.count == 1) {
+        io_uring_prep_send(entry, socket->common.descriptor, parts->iov_base, parts->iov_len,
+                           flags);
     } else {
-        io_uring_prep_sendmsg(entry, socket->descriptor, &socket->message, flags);
+        io_uring_prep_sendmsg(entry, socket->common.descriptor, &socket->common.message, flags);
     }
     io_uring_sqe_set_data(entry, completion);
 }
 
 static void on_writable(struct completion *completion, int result, unsigned flags)
 {
-    on_sent(&CONTAINER_OF(completion, struct socket, writable)->sent, MIN(result, 0), flags);
+    on_sent(&CONTAINER_OF(completion, struct ring_socket, writable)->sent, MIN(result, 0), flags);
 }
 
-static void wait_until_writable(struct socket *socket)
+static void wait_until_writable(struct ring_socket *socket)
 {
-    struct io_uring_sqe *entry = ring_entry(socket->ring);
+    struct io_uring_sqe *entry = ring_entry(ring_of(socket->common.backend));
 
     socket->writable.run = on_writable;
-    io_uring_prep_poll_add(entry, socket->descriptor, POLLOUT);
+    io_uring_prep_poll_add(entry, socket->common.descriptor, POLLOUT);
     io_uring_sqe_set_data(entry, &socket->writable);
 }
 
-static void finish_splice(struct socket *socket)
+static void finish_splice(struct ring_socket *socket)
 {
     if (--socket->splices_in_flight > 0)
         return;
@@ -249,7 +213,7 @@ static void finish_splice(struct socket *socket)
 
 static void on_filled(struct completion *completion, int result, unsigned flags)
 {
-    struct socket *socket = CONTAINER_OF(completion, struct socket, filled);
+    struct ring_socket *socket = CONTAINER_OF(completion, struct ring_socket, filled);
 
     (void)flags;
     socket->fill_result = result == 0 ? -ENODATA : result; /* the file has shrunk */
@@ -258,7 +222,7 @@ static void on_filled(struct completion *completion, int result, unsigned flags)
 
 static void on_drained(struct completion *completion, int result, unsigned flags)
 {
-    struct socket *socket = CONTAINER_OF(completion, struct socket, sent);
+    struct ring_socket *socket = CONTAINER_OF(completion, struct ring_socket, sent);
 
     (void)flags;
     socket->drain_result = result;
@@ -269,45 +233,45 @@ static void on_drained(struct completion *completion, int result, unsigned flags
  * Splices from the file to the pipe, if that is empty, and from the pipe to the socket. The two
  * requests are linked, so that together they wake a kernel worker only once.
  */
-static void send_file(struct socket *socket, const struct piece *piece)
+static void send_file(struct ring_socket *socket, const struct piece *piece)
 {
-    struct io_uring_sqe *entry = ring_entries(socket->ring, 2);
+    struct io_uring_sqe *entry = ring_entries(ring_of(socket->common.backend), 2);
     int64_t size = socket->piped_bytes;
 
     socket->fill_result = 0;
     socket->splices_in_flight = 1;
     if (size == 0) {
-        int64_t position = piece->position + socket->piece_sent_bytes;
+        int64_t position = piece->position + socket->common.piece_sent_bytes;
 
-        size = MIN(piece->size_bytes - socket->piece_sent_bytes,
+        size = MIN(piece->size_bytes - socket->common.piece_sent_bytes,
                    socket->pipe.capacity_bytes - position % DISK_BLOCK_BYTES);
         socket->filled.run = on_filled;
         socket->splices_in_flight++;
         io_uring_prep_splice(entry, piece->file, position, socket->pipe.write_end, -1, size, 0);
         io_uring_sqe_set_data(entry, &socket->filled);
         entry->flags |= IOSQE_IO_LINK;
-        entry = io_uring_get_sqe(&socket->ring->uring);
+        entry = io_uring_get_sqe(&ring_of(socket->common.backend)->uring);
     }
     socket->sent.run = on_drained;
-    io_uring_prep_splice(entry, socket->pipe.read_end, -1, socket->descriptor, -1, size, 0);
+    io_uring_prep_splice(entry, socket->pipe.read_end, -1, socket->common.descriptor, -1, size, 0);
     io_uring_sqe_set_data(entry, &socket->sent);
 }
 
 static void on_paused(struct completion *completion, int result, unsigned flags)
 {
     (void)result, (void)flags;
-    send_next(CONTAINER_OF(completion, struct socket, filled));
+    send_next(CONTAINER_OF(completion, struct ring_socket, filled));
 }
 
 static void on_copy_read(struct completion *completion, int result, unsigned flags)
 {
-    struct socket *socket = CONTAINER_OF(completion, struct socket, filled);
+    struct ring_socket *socket = CONTAINER_OF(completion, struct ring_socket, filled);
 
     (void)flags;
     socket->copied = (struct piece){.buffer = socket->copy, .size_bytes = MAX(result, 0)};
     if (result == -ECANCELED) {
         socket->filled.run = on_paused;
-        ring_wait_for_worker(socket->ring, (uintptr_t)&socket->filled);
+        ring_wait_for_worker(ring_of(socket->common.backend), (uintptr_t)&socket->filled);
     } else if (result > 0) {
         send_next(socket);
     } else {
@@ -317,7 +281,7 @@ static void on_copy_read(struct completion *completion, int result, unsigned fla
 
 static void on_copy_sent(struct completion *completion, int result, unsigned flags)
 {
-    struct socket *socket = CONTAINER_OF(completion, struct socket, sent);
+    struct ring_socket *socket = CONTAINER_OF(completion, struct ring_socket, sent);
 
     socket->copied.position += MAX(result, 0);
     socket->copied.size_bytes -= MAX(result, 0);
@@ -328,27 +292,28 @@ static void on_copy_sent(struct completion *completion, int result, unsigned fla
  * The fallback for send_file. It needs no pipe and, on most filesystems, no kernel worker for bytes
  * that are in the page cache.
  */
-static void copy_file(struct socket *socket, const struct piece *piece)
+static void copy_file(struct ring_socket *socket, const struct piece *piece)
 {
-    struct io_uring_sqe *entry = ring_entry(socket->ring);
+    struct io_uring_sqe *entry = ring_entry(ring_of(socket->common.backend));
 
     if (socket->copied.size_bytes > 0) {
         socket->sent.run = on_copy_sent;
-        io_uring_prep_send(entry, socket->descriptor, socket->copy->data + socket->copied.position,
-                           socket->copied.size_bytes, MSG_NOSIGNAL);
+        io_uring_prep_send(entry, socket->common.descriptor,
+                           socket->copy->data + socket->copied.position, socket->copied.size_bytes,
+                           MSG_NOSIGNAL);
         io_uring_sqe_set_data(entry, &socket->sent);
     } else {
         socket->filled.run = on_copy_read;
         io_uring_prep_read(entry, piece->file, socket->copy->data,
-                           MIN(piece->size_bytes - socket->piece_sent_bytes, COPY_BYTES),
-                           piece->position + socket->piece_sent_bytes);
+                           MIN(piece->size_bytes - socket->common.piece_sent_bytes, COPY_BYTES),
+                           piece->position + socket->common.piece_sent_bytes);
         io_uring_sqe_set_data(entry, &socket->filled);
     }
 }
 
-static void send_next(struct socket *socket)
+static void send_next(struct ring_socket *socket)
 {
-    const struct piece *piece = &socket->send->pieces[socket->piece_index];
+    const struct piece *piece = &socket->common.send->pieces[socket->common.piece_index];
 
     if (piece->buffer != NULL) {
         send_buffers(socket);
@@ -362,19 +327,10 @@ static void send_next(struct socket *socket)
         send_file(socket, piece);
 }
 
-void socket_send(struct stream *stream, struct stream_send *send)
+void ring_send(struct socket *socket)
 {
-    struct socket *socket = socket_of(stream);
-
-    CHECK(socket->send == NULL);
-    socket->send = send;
-    socket->piece_index = 0;
-    socket->piece_sent_bytes = 0;
-    socket->must_copy = false;
-    send->sent_bytes = 0;
-    advance(socket, 0);
-    CHECK(socket->piece_index < send->piece_count);
-    send_next(socket);
+    ring_socket_of(socket)->must_copy = false;
+    send_next(ring_socket_of(socket));
 }
 
 void send_release_resources(struct ring *ring)

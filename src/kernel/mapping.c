@@ -2,13 +2,14 @@
  * Lets a helper thread look at a file's bytes where they lie in the page cache. With huge pages
  * that costs about half as much as copying them out.
  */
-#include "ring.h"
+#include "backend.h"
 
 #include <errno.h>
 #include <pthread.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 enum {
     HUGE_PAGE_BYTES = 2 * MIB,
@@ -61,15 +62,14 @@ static int visit_guarded(struct slice bytes, void (*visit)(void *, struct slice)
     return 0;
 }
 
-int mapping_inspect(struct disk *disk, int file, int64_t size, int64_t position,
-                    void (*visit)(void *, struct slice), void *argument)
+int mapping_inspect(int file, int64_t size, int64_t position, void (*visit)(void *, struct slice),
+                    void *argument)
 {
     /* The kernel maps a huge page with one entry only if the mapping spans all of it. */
     int64_t start = position - position % HUGE_PAGE_BYTES;
     size_t length = roundup(position + size - start, HUGE_PAGE_BYTES);
     uint8_t *mapped = mmap(NULL, length, PROT_READ, MAP_SHARED, file, start);
 
-    (void)disk;
     if (mapped == MAP_FAILED)
         return -errno;
     /* Both are hints: they keep the kernel reading ahead, in the largest pages that it has. */
@@ -80,5 +80,40 @@ int mapping_inspect(struct disk *disk, int file, int64_t size, int64_t position,
     int result = visit_guarded(slice_of(mapped + (position - start), size), visit, argument);
 
     munmap(mapped, length);
+    return result;
+}
+
+static size_t load_mapping_bytes(const struct disk_operation *load)
+{
+    return roundup(load->position % DISK_LOAD_STEP_BYTES + load->size_bytes, DISK_LOAD_STEP_BYTES);
+}
+
+/*
+ * A load faults a mapping in, because only a fault reads straight into huge pages. Those cost far
+ * less to allocate, check and splice than the small pages that posix_fadvise would read.
+ */
+struct iovec mapping_begin_load(struct disk_operation *load)
+{
+    int64_t skipped = load->position % DISK_LOAD_STEP_BYTES;
+    size_t length = load_mapping_bytes(load);
+    void *mapped = mmap(NULL, length, PROT_READ, MAP_SHARED, load->file, load->position - skipped);
+
+    load->backend_state = mapped;
+    if (mapped == MAP_FAILED)
+        return (struct iovec){0};
+    /*
+     * With both hints a fault reads one huge page, and nothing ahead. Where a huge page is not a
+     * step, the second alone would have each fault read a single small page.
+     */
+    if (getpagesize() == DISK_BLOCK_BYTES && madvise(mapped, length, MADV_HUGEPAGE) == 0)
+        madvise(mapped, length, MADV_RANDOM);
+    return (struct iovec){.iov_base = mapped, .iov_len = MIN(skipped + load->size_bytes, GIB)};
+}
+
+int mapping_end_load(const struct disk_operation *load, int result)
+{
+    if (load->backend_state == MAP_FAILED)
+        return -ENOMEM;
+    munmap(load->backend_state, load_mapping_bytes(load));
     return result;
 }

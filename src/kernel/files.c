@@ -1,28 +1,19 @@
 /*
- * The disk interface on real files. `start` and `close_later` go through the calling thread's ring.
- * The other calls are plain blocking system calls, for helper threads and for start-up.
+ * The disk interface's blocking calls, on real files. They are plain system calls, for helper
+ * threads and for start-up.
  */
-#include "ring.h"
+#include "backend.h"
 
 #include <dirent.h>
 #include <errno.h>
-#include <sched.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <sys/syscall.h>
 #include <unistd.h>
-
-static struct disk *count_step(struct disk **disk)
-{
-    atomic_fetch_add(&(*disk)->call_steps, 1);
-    return *disk;
-}
-
-/* Every blocking call starts with this. It increments call_steps now, and again on return. */
-#define COUNT_CALL(disk) \
-    __attribute__((cleanup(count_step), unused)) struct disk *counted = count_step(&(disk))
 
 /* The umask may narrow these. They deny other users even where a default ACL replaces the umask. */
 enum { FILE_MODE = 0640, PRIVATE_FILE_MODE = 0600, FOLDER_MODE = 0750 };
@@ -30,146 +21,6 @@ enum { FILE_MODE = 0640, PRIVATE_FILE_MODE = 0600, FOLDER_MODE = 0750 };
 static int outcome(int result)
 {
     return result < 0 ? -errno : result;
-}
-
-/*
- * The kernel runs a load, and on some filesystems a read, on a worker thread. Workers would use any
- * CPU, so a helper's are confined to the CPUs of the helper itself. A shard's have been set up.
- */
-static void confine_workers(struct ring *ring)
-{
-    static _Thread_local bool is_done;
-    cpu_set_t cpus;
-
-    if (is_done || ring->is_shard || sched_getaffinity(0, sizeof(cpus), &cpus) < 0)
-        return;
-
-    /* A thread has no pool of workers to configure until it has submitted something. */
-    struct io_uring_sqe *entry = ring_entry(ring);
-
-    io_uring_prep_nop(entry);
-    io_uring_sqe_set_data(entry, NULL);
-    io_uring_submit(&ring->uring);
-    is_done = io_uring_register_iowq_aff(&ring->uring, sizeof(cpus), &cpus) == 0;
-}
-
-static size_t load_mapping_bytes(const struct disk_operation *load)
-{
-    return roundup(load->position % DISK_LOAD_STEP_BYTES + load->size_bytes, DISK_LOAD_STEP_BYTES);
-}
-
-/*
- * A load faults a mapping in, because only a fault reads straight into huge pages. Those cost far
- * less to allocate, check and splice than the small pages that posix_fadvise would read.
- */
-static void prepare_load(struct io_uring_sqe *entry, struct disk_operation *load)
-{
-    int64_t skipped = load->position % DISK_LOAD_STEP_BYTES;
-    size_t length = load_mapping_bytes(load);
-    void *mapped = mmap(NULL, length, PROT_READ, MAP_SHARED, load->file, load->position - skipped);
-
-    load->backend_state = mapped;
-    if (mapped == MAP_FAILED) {
-        io_uring_prep_nop(entry);
-        return;
-    }
-    /*
-     * With both hints a fault reads one huge page, and nothing ahead. Where a huge page is not a
-     * step, the second alone would have each fault read a single small page.
-     */
-    if (getpagesize() == DISK_BLOCK_BYTES && madvise(mapped, length, MADV_HUGEPAGE) == 0)
-        madvise(mapped, length, MADV_RANDOM);
-    io_uring_prep_madvise(entry, mapped, MIN(skipped + load->size_bytes, GIB), MADV_POPULATE_READ);
-}
-
-static bool is_read(enum disk_action action)
-{
-    return action == DISK_ACTION_READ || action == DISK_ACTION_LOAD;
-}
-
-static int finish_read(const struct disk_operation *operation, int result)
-{
-    if (operation->action != DISK_ACTION_LOAD)
-        return result;
-    if (operation->backend_state == MAP_FAILED)
-        return -ENOMEM;
-    munmap(operation->backend_state, load_mapping_bytes(operation));
-    return result;
-}
-
-static void start(struct disk *disk, struct disk_operation *operation)
-{
-    struct ring *ring = CONTAINER_OF(disk, struct ring, disk);
-
-    confine_workers(ring);
-
-    struct io_uring_sqe *entry = ring_entry(ring);
-
-    switch (operation->action) {
-    case DISK_ACTION_WRITE:
-        io_uring_prep_writev(entry, operation->file, operation->parts,
-                             MIN(operation->part_count, (size_t)UIO_MAXIOV), operation->position);
-        entry->rw_flags = operation->is_durable ? RWF_DSYNC : 0;
-        break;
-    case DISK_ACTION_FLUSH:
-        io_uring_prep_fsync(entry, operation->file, IORING_FSYNC_DATASYNC);
-        break;
-    case DISK_ACTION_ALLOCATE:
-        io_uring_prep_fallocate(entry, operation->file, 0, operation->position,
-                                operation->size_bytes);
-        break;
-    case DISK_ACTION_READ:
-        io_uring_prep_readv(entry, operation->file, operation->parts, operation->part_count,
-                            operation->position);
-        break;
-    case DISK_ACTION_LOAD:
-        prepare_load(entry, operation);
-        break;
-    }
-    io_uring_sqe_set_data64(entry, (uintptr_t)operation | RING_DISK_TAG);
-    /* A helper may be busy for long before it next waits, which is when a failed submit is retried.
-     */
-    if (!ring->is_shard) {
-        COUNT_CALL(disk);
-        io_uring_submit(&ring->uring);
-    }
-}
-
-static void close_later(struct disk *disk, int file)
-{
-    struct io_uring_sqe *entry = ring_entry(CONTAINER_OF(disk, struct ring, disk));
-
-    /* The last close of a deleted file frees its blocks, which is too slow for a shard. */
-    io_uring_prep_close(entry, file);
-    io_uring_sqe_set_data64(entry, (uint64_t)file << RING_TAG_BITS | RING_CLOSE_TAG);
-    entry->flags |= IOSQE_ASYNC | IOSQE_CQE_SKIP_SUCCESS;
-}
-
-void disk_take_completion(struct ring *ring, uint64_t user_data, int result)
-{
-    uint64_t rest = user_data >> RING_TAG_BITS;
-    struct disk_operation *operation =
-        (void *)(uintptr_t)(rest << RING_TAG_BITS); // NOLINT(performance-no-int-to-ptr)
-
-    /* The pause after a cancelled attempt is over, so submit the same request again. */
-    if (user_data & RING_PAUSED_TAG) {
-        if (user_data & RING_DISK_TAG)
-            start(&ring->disk, operation);
-        else
-            close_later(&ring->disk, (int)rest);
-    } else if ((user_data & RING_DISK_TAG) && is_read(operation->action)) {
-        /* A helper may never get a worker, so a cancelled read fails and is not repeated. */
-        operation->done(operation, finish_read(operation, result));
-    } else if (result == -ECANCELED) {
-        /*
-         * Nothing here cancels a request, so the kernel had no thread to run it on. It never
-         * began, which makes even a flush safe to repeat. A close that was dropped would leave its
-         * file locked.
-         */
-        ring_wait_for_worker(ring, user_data | RING_PAUSED_TAG);
-    } else if (user_data & RING_DISK_TAG) {
-        operation->done(operation, result);
-    }
 }
 
 static int open_file(struct disk *disk, const char *path, int flags)
@@ -279,7 +130,7 @@ static int inspect_file(struct disk *disk, int file, int64_t size, int64_t posit
                         void (*visit)(void *argument, struct slice bytes), void *argument)
 {
     COUNT_CALL(disk);
-    return mapping_inspect(disk, file, size, position, visit, argument);
+    return mapping_inspect(file, size, position, visit, argument);
 }
 
 static int write_file(struct disk *disk, int file, const void *bytes, int64_t size,
@@ -405,9 +256,7 @@ static int measure_space(struct disk *disk, const char *path, struct disk_space 
     return 0;
 }
 
-const struct disk uring_disk = {
-    .start = start,
-    .close_later = close_later,
+const struct disk blocking_disk = {
     .open = open_file,
     .close = close_file,
     .read = read_file,

@@ -2,61 +2,22 @@
  * Sets up a thread's io_uring and implements `struct io` on it. A shard's ring carries its disk and
  * network I/O, and has a pool of provided buffers for receives. Other threads' rings are small.
  */
-#include "ring.h"
-
-#include "millrace/base/logger.h"
+#include "socket.h"
 
 #include <errno.h>
-#include <sys/epoll.h>
-#include <sys/random.h>
-#include <time.h>
-#include <unistd.h>
+#include <poll.h>
 
 enum {
     /* A ring counts against RLIMIT_MEMLOCK, so it is small. The kernel queues any overflow. */
     SHARD_ENTRIES = 256,
     SHARD_COMPLETIONS = 2048,
     HELPER_ENTRIES = 4,
-    KERNEL_WORKERS = 16,
     WORKER_RETRY_MS = 20,
-    WARNING_INTERVAL_SECONDS = 60,
 };
 
-static struct ring *ring_of(struct io *io)
+static struct ring *ring_of_io(struct io *io)
 {
-    return CONTAINER_OF(io, struct ring, io);
-}
-
-static int64_t read_clock_ns(clockid_t clock)
-{
-    struct timespec now;
-
-    clock_gettime(clock, &now);
-    return now.tv_sec * NS_PER_SECOND + now.tv_nsec;
-}
-
-static int64_t cpu_ns(struct io *io)
-{
-    (void)io;
-    return read_clock_ns(CLOCK_THREAD_CPUTIME_ID);
-}
-
-static int64_t monotonic_ns(struct io *io)
-{
-    (void)io;
-    return read_clock_ns(CLOCK_MONOTONIC);
-}
-
-static int64_t wall_ms(struct io *io)
-{
-    (void)io;
-    return read_clock_ns(CLOCK_REALTIME) / NS_PER_MS;
-}
-
-static void fill_random(struct io *io, void *bytes, size_t size)
-{
-    (void)io;
-    CHECK(getrandom(bytes, size, 0) == (ssize_t)size);
+    return CONTAINER_OF(io, struct ring, backend.io);
 }
 
 static void check_entered(int result)
@@ -67,20 +28,10 @@ static void check_entered(int result)
 
 struct io_uring_sqe *ring_entries(struct ring *ring, unsigned count)
 {
-    CHECK(!ring->is_abandoned);
+    CHECK(!ring->backend.is_abandoned);
     while (io_uring_sq_space_left(&ring->uring) < count)
         check_entered(io_uring_submit(&ring->uring));
     return io_uring_get_sqe(&ring->uring);
-}
-
-void ring_warn_of_limit(struct ring *ring, const char *message)
-{
-    int64_t now_ns = read_clock_ns(CLOCK_MONOTONIC);
-
-    if (now_ns < ring->next_warning_ns)
-        return;
-    ring->next_warning_ns = now_ns + WARNING_INTERVAL_SECONDS * NS_PER_SECOND;
-    logger_warn("%s", message);
 }
 
 void ring_wait_for_worker(struct ring *ring, uint64_t user_data)
@@ -90,8 +41,8 @@ void ring_wait_for_worker(struct ring *ring, uint64_t user_data)
 
     io_uring_prep_timeout(entry, &pause, 0, 0);
     io_uring_sqe_set_data64(entry, user_data);
-    ring_warn_of_limit(
-        ring,
+    backend_warn_of_limit(
+        &ring->backend,
         "io_uring cannot start a worker thread, so writes may have to wait. " THREAD_LIMIT_ADVICE);
 }
 
@@ -128,7 +79,7 @@ static int enter(struct io_uring *uring, int64_t timeout_ns)
 
 static void wait_for_events(struct io *io, int64_t timeout_ns, void (*woke)(void *), void *argument)
 {
-    struct io_uring *uring = &ring_of(io)->uring;
+    struct io_uring *uring = &ring_of_io(io)->uring;
 
     check_entered(enter(uring, timeout_ns));
     woke(argument);
@@ -136,20 +87,20 @@ static void wait_for_events(struct io *io, int64_t timeout_ns, void (*woke)(void
         struct io_uring_cqe event = uring->cq.cqes[*uring->cq.khead & uring->cq.ring_mask];
 
         io_uring_cq_advance(uring, 1);
-        complete(ring_of(io), event.user_data, event.res, event.flags);
+        complete(ring_of_io(io), event.user_data, event.res, event.flags);
     }
 }
 
 static void wake(struct io *io, struct io *sleeper)
 {
-    struct ring *ring = ring_of(io);
+    struct ring *ring = ring_of_io(io);
     struct io_uring_sqe *entry = ring_entry(ring);
 
-    io_uring_prep_msg_ring(entry, ring_of(sleeper)->uring.ring_fd, 0, 0, 0);
+    io_uring_prep_msg_ring(entry, ring_of_io(sleeper)->uring.ring_fd, 0, 0, 0);
     io_uring_sqe_set_data(entry, NULL);
     entry->flags |= IOSQE_CQE_SKIP_SUCCESS;
     /* A shard will submit this at its next wait, in a moment. Another thread may block first. */
-    if (!ring->is_shard)
+    if (!ring->backend.is_shard)
         check_entered(io_uring_submit(&ring->uring));
 }
 
@@ -164,9 +115,6 @@ static int prepare_receives(struct ring *ring)
 {
     size_t table_bytes = LENT_BUFFER_COUNT * sizeof(struct io_uring_buf);
 
-    ring->gathering.set = epoll_create1(EPOLL_CLOEXEC);
-    if (ring->gathering.set < 0)
-        return -errno;
     ring->lendable = memset(memory_aligned(DISK_BLOCK_BYTES, table_bytes), 0, table_bytes);
     ring->lent_bytes =
         memory_aligned(DISK_BLOCK_BYTES, (size_t)LENT_BUFFER_COUNT * LENT_BUFFER_BYTES);
@@ -187,7 +135,7 @@ static bool explain_refusal(int code, struct error *error)
     if (code == EPERM || code == EACCES || code == ENOSYS)
         return error_set(
             error,
-            "io_uring is blocked here (%s), and Millrace needs it. In Docker, run with "
+            "io_uring is blocked here (%s). In Docker, run with "
             "--security-opt seccomp=unconfined, or with a seccomp profile that allows "
             "io_uring_setup, io_uring_enter and io_uring_register. On RHEL 9, or wherever "
             "kernel.io_uring_disabled is set, run: sysctl -w kernel.io_uring_disabled=0",
@@ -200,7 +148,46 @@ static bool explain_refusal(int code, struct error *error)
     return error_system(error, code, "cannot set up io_uring");
 }
 
-bool ring_open(struct ring *ring, bool is_shard, struct error *error)
+static void on_gathering_due(struct completion *completion, int result, unsigned flags)
+{
+    (void)result, (void)flags;
+    gather_read_set(&CONTAINER_OF(completion, struct ring, gathering_due)->backend);
+}
+
+static void watch_gathering(struct backend *backend)
+{
+    struct ring *ring = ring_of(backend);
+    struct io_uring_sqe *entry = ring_entry(ring);
+
+    io_uring_prep_poll_add(entry, backend->gathering.set, POLLIN);
+    io_uring_sqe_set_data(entry, &ring->gathering_due);
+}
+
+static void gather_at(struct backend *backend, int64_t deadline_ns)
+{
+    struct ring *ring = ring_of(backend);
+    struct io_uring_sqe *entry = ring_entry(ring);
+
+    ring->gathering_deadline = (struct __kernel_timespec){.tv_sec = deadline_ns / NS_PER_SECOND,
+                                                          .tv_nsec = deadline_ns % NS_PER_SECOND};
+    io_uring_prep_timeout(entry, &ring->gathering_deadline, 0, IORING_TIMEOUT_ABS);
+    io_uring_sqe_set_data(entry, &ring->gathering_due);
+}
+
+static void close_ring(struct backend *backend)
+{
+    struct ring *ring = ring_of(backend);
+
+    if (ring->is_set_up)
+        io_uring_queue_exit(&ring->uring);
+    send_release_resources(ring);
+    backend_free(backend);
+    free(ring->lendable);
+    free(ring->lent_bytes);
+    free(ring);
+}
+
+static struct backend *open_ring(bool is_shard, struct error *error)
 {
     struct io_uring_params parameters = {
         .flags = IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN | IORING_SETUP_SUBMIT_ALL |
@@ -208,32 +195,22 @@ bool ring_open(struct ring *ring, bool is_shard, struct error *error)
                  (is_shard ? IORING_SETUP_CQSIZE : 0),
         .cq_entries = is_shard ? SHARD_COMPLETIONS : 0,
     };
+    struct ring *ring = NEW(struct ring);
+    int result = backend_init(&ring->backend, &uring_calls, is_shard);
 
-    *ring = (struct ring){
-        .io = {.disk = &ring->disk,
-               .network = &ring->network,
-               .monotonic_ns = monotonic_ns,
-               .wall_ms = wall_ms,
-               .cpu_ns = cpu_ns,
-               .random = fill_random,
-               .wait = wait_for_events,
-               .wake = wake},
-        .disk = uring_disk,
-        .network = uring_network,
-        .is_shard = is_shard,
-        .gathering.set = -1,
-    };
-
-    int result = io_uring_queue_init_params(is_shard ? SHARD_ENTRIES : HELPER_ENTRIES, &ring->uring,
-                                            &parameters);
-
-    if (result == 0 && is_shard && (result = prepare_receives(ring)) < 0)
-        ring_close(ring);
+    ring->gathering_due.run = on_gathering_due;
     if (result == 0)
-        return true;
+        result = io_uring_queue_init_params(is_shard ? SHARD_ENTRIES : HELPER_ENTRIES, &ring->uring,
+                                            &parameters);
+    ring->is_set_up = result == 0;
+    if (result == 0 && is_shard)
+        result = prepare_receives(ring);
+    if (result == 0)
+        return &ring->backend;
+    close_ring(&ring->backend);
     explain_refusal(-result, error);
     error->code = -result;
-    return false;
+    return NULL;
 }
 
 static void ignore_completion(struct completion *completion, int result, unsigned flags)
@@ -265,13 +242,14 @@ static void start_workers(struct ring *ring)
     check_entered(io_uring_submit(&ring->uring));
 }
 
-void ring_enter(struct ring *ring, const cpu_set_t *worker_cpus)
+static void enter_ring(struct backend *backend, const cpu_set_t *worker_cpus)
 {
-    unsigned limits[] = {KERNEL_WORKERS, KERNEL_WORKERS};
+    struct ring *ring = ring_of(backend);
+    unsigned limits[] = {WORKERS_MAX, WORKERS_MAX};
 
     /* liburing 2.3 declares io_uring_enable_rings but does not export it. */
     CHECK(io_uring_register(ring->uring.ring_fd, IORING_REGISTER_ENABLE_RINGS, NULL, 0) == 0);
-    if (!ring->is_shard)
+    if (!ring->backend.is_shard)
         return;
 
     /* A thread has no pool of workers to configure until it has submitted something. */
@@ -286,12 +264,12 @@ void ring_enter(struct ring *ring, const cpu_set_t *worker_cpus)
 }
 
 /* This peeks at completions without consuming them, since the others are for the loop to run. */
-bool ring_await_workers(struct ring *ring)
+static bool await_workers(struct backend *backend)
 {
-    struct io_uring *uring = &ring->uring;
+    struct io_uring *uring = &ring_of(backend)->uring;
     unsigned started = 0;
 
-    for (unsigned seen = 0; ring->is_shard && started < 2 && seen < SHARD_COMPLETIONS; seen++) {
+    for (unsigned seen = 0; backend->is_shard && started < 2 && seen < SHARD_COMPLETIONS; seen++) {
         while (io_uring_cq_ready(uring) <= seen)
             check_entered(io_uring_submit_and_wait(uring, seen + 1));
 
@@ -307,12 +285,21 @@ bool ring_await_workers(struct ring *ring)
     return true;
 }
 
-void ring_close(struct ring *ring)
-{
-    io_uring_queue_exit(&ring->uring);
-    if (ring->gathering.set >= 0)
-        close(ring->gathering.set);
-    send_release_resources(ring);
-    free(ring->lendable);
-    free(ring->lent_bytes);
-}
+const struct backend_calls uring_calls = {
+    .open = open_ring,
+    .enter = enter_ring,
+    .await_workers = await_workers,
+    .close = close_ring,
+    .wait = wait_for_events,
+    .wake = wake,
+    .start_disk = ring_start_disk,
+    .close_later = ring_close_later,
+    .socket_bytes = sizeof(struct ring_socket),
+    .listener_bytes = sizeof(struct kernel_listener),
+    .connect = ring_connect,
+    .receive = ring_receive,
+    .send = ring_send,
+    .accept = ring_accept,
+    .watch_gathering = watch_gathering,
+    .gather_at = gather_at,
+};

@@ -1,9 +1,9 @@
 /*
- * Pairs a ring with a loop and a thread. The creating thread sets the ring up, disabled, and the
- * thread that will run the loop enables it, and so becomes its single issuer.
+ * Pairs a backend with a loop and a thread. The creating thread opens the backend, and the thread
+ * that will run the loop enters it.
  */
-#include "millrace/uring/uring.h"
-#include "ring.h"
+#include "millrace/kernel/thread.h"
+#include "backend.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -13,9 +13,9 @@
 /* About a tenth of a contended CPU: little, but enough that it never stands still. */
 enum { BACKGROUND_NICENESS = 10 };
 
-struct uring_thread {
-    struct ring ring;
-    struct uring_options options;
+struct kernel_thread {
+    struct backend *backend;
+    struct thread_options options;
     struct loop *loop;
     pthread_t id;
     bool running;
@@ -23,50 +23,54 @@ struct uring_thread {
     bool has_workers;
 };
 
-struct uring_thread *uring_thread_create(const struct uring_options *options, struct error *error)
+struct kernel_thread *kernel_thread_create(const struct thread_options *options,
+                                           struct error *error)
 {
-    struct uring_thread *thread = NEW(struct uring_thread);
+    const struct backend_calls *calls = options->uses_io_uring ? &uring_calls : &epoll_calls;
+    struct backend *backend = calls->open(options->is_shard, error);
 
-    if (!ring_open(&thread->ring, options->is_shard, error)) {
-        free(thread);
+    if (backend == NULL)
         return NULL;
-    }
+
+    struct kernel_thread *thread = NEW(struct kernel_thread);
+
+    thread->backend = backend;
     thread->options = *options;
     sem_init(&thread->entered, 0, 0);
-    thread->loop = loop_create(&thread->ring.io);
+    thread->loop = loop_create(&backend->io);
     return thread;
 }
 
-struct loop *uring_thread_loop(const struct uring_thread *thread)
+struct loop *kernel_thread_loop(const struct kernel_thread *thread)
 {
     return thread->loop;
 }
 
-void uring_thread_enter(struct uring_thread *thread)
+void kernel_thread_enter(struct kernel_thread *thread)
 {
     if (thread->options.is_shard || thread->options.is_background)
         memory_use_own_arena();
     /* On Linux, nice affects only the calling thread, and lowers its disk priority too. */
     if (thread->options.is_background)
         (void)!nice(BACKGROUND_NICENESS);
-    ring_enter(&thread->ring, &thread->options.worker_cpus);
+    thread->backend->calls->enter(thread->backend, &thread->options.worker_cpus);
 }
 
 static void *run(void *argument)
 {
-    struct uring_thread *thread = argument;
+    struct kernel_thread *thread = argument;
 
     pthread_setname_np(pthread_self(), thread->options.name);
-    uring_thread_enter(thread);
-    thread->has_workers = ring_await_workers(&thread->ring);
+    kernel_thread_enter(thread);
+    thread->has_workers = thread->backend->calls->await_workers(thread->backend);
     sem_post(&thread->entered);
     if (thread->has_workers)
         loop_run(thread->loop);
-    thread->ring.is_abandoned = true;
+    thread->backend->is_abandoned = true;
     return NULL;
 }
 
-bool uring_thread_start(struct uring_thread *thread, struct error *error)
+bool kernel_thread_start(struct kernel_thread *thread, struct error *error)
 {
     pthread_attr_t attributes;
 
@@ -84,22 +88,22 @@ bool uring_thread_start(struct uring_thread *thread, struct error *error)
         return error_system(error, code, "cannot start thread %s", thread->options.name);
     CHECK(TEMP_FAILURE_RETRY(sem_wait(&thread->entered)) == 0);
     return thread->has_workers ||
-           error_set(error, "io_uring cannot start the worker threads of %s. " THREAD_LIMIT_ADVICE,
+           error_set(error, "cannot start the worker threads of %s. " THREAD_LIMIT_ADVICE,
                      thread->options.name);
 }
 
-void uring_thread_join(struct uring_thread *thread)
+void kernel_thread_join(struct kernel_thread *thread)
 {
     if (thread->running)
         pthread_join(thread->id, NULL);
     thread->running = false;
 }
 
-void uring_thread_destroy(struct uring_thread *thread)
+void kernel_thread_destroy(struct kernel_thread *thread)
 {
     CHECK(!thread->running);
     loop_destroy(thread->loop);
-    ring_close(&thread->ring);
+    thread->backend->calls->close(thread->backend);
     sem_destroy(&thread->entered);
     free(thread);
 }
