@@ -143,6 +143,20 @@ class Broker:
     def kill(self):
         assert self.end(signal.SIGKILL) == -signal.SIGKILL, self.log
 
+    def pause(self):
+        """SIGSTOP takes effect only once one thread has run, and the others work on until then."""
+
+        def has_stopped():
+            states = set()
+            for thread in Path(f"/proc/{self.process.pid}/task").iterdir():
+                with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                    states.add((thread / "stat").read_text().rpartition(")")[2].split()[0])
+            # A thread that is asleep in the kernel by now will stop before it does anything else.
+            return "T" in states and "R" not in states
+
+        self.process.send_signal(signal.SIGSTOP)
+        wait_until(has_stopped, "the broker to stop")
+
     def restart(self, how="stop", **changes):
         """Ends the broker by `stop` or `kill`, starts it, and returns a new client."""
         getattr(self, how)()

@@ -179,7 +179,7 @@ class Cluster:
 @contextlib.contextmanager
 def paused(*brokers):
     for broker in brokers:
-        broker.process.send_signal(signal.SIGSTOP)
+        broker.pause()
     try:
         yield
     finally:

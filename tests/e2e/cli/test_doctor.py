@@ -64,7 +64,7 @@ class Host:
         )
         assert re.search(r"^\d+ ok, ", result.stdout, re.MULTILINE), result.stderr
         # The real host decides the rest.
-        pattern = r"^(?:WARN|FAIL)  (?!filesystem|kernel|limits +only).*\n.*"
+        pattern = r"^(?:WARN|FAIL)  (?!filesystem|kernel|io_uring|limits +only).*\n.*"
         findings = re.findall(pattern, result.stdout, re.MULTILINE)
         return result.returncode, [" ".join(finding.split()) for finding in findings]
 

@@ -6,13 +6,12 @@ import re
 import shutil
 import signal
 import socket
-import sys
 import tempfile
 from pathlib import Path
 
 import pytest
 
-from support.broker import MILLRACE, ROOT, Millrace
+from support.broker import MILLRACE, Millrace
 from support.client import one_partition
 from support.commands import run, without_io_uring
 from support.marks import millrace_only, needs_io_uring, needs_root
@@ -112,7 +111,7 @@ def test_where_io_uring_is_blocked_it_serves_on_epoll_and_prints_the_fix(new_bro
 
     command("topics", "--create", "--topic", "t")
     command("configs", "--alter", "--topic", "t", "--add-config", "retention.ms=86400000")
-    command("bench", "--records", "1000")
+    command("bench", "produce", "--records", "1000")
     broker.connect().append("t", b"kept")
     broker.kill()
     assert broker.start().connect().values("t") == [b"kept"]

@@ -74,7 +74,7 @@ class Saboteur:
     def cut_power(self):
         """The processes are frozen first, so that none outlives its disk."""
         for broker in self.cluster:
-            broker.process.send_signal(signal.SIGSTOP)
+            broker.pause()
         for broker, disk in zip(self.cluster, self.disks, strict=True):
             disk.shut_down()
             broker.kill()

@@ -156,7 +156,7 @@ def test_losing_every_lease_changes_no_leader(cluster):
 
 def test_a_broker_catches_up_with_compacted_history(cluster):
     cluster.create("deleted", replicas=[1, 2])
-    cluster[3].process.send_signal(signal.SIGSTOP)
+    cluster[3].pause()
     cluster.etcd.kill()
     cluster.etcd.start()
     client = cluster[1].connect()

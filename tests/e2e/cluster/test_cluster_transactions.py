@@ -2,7 +2,6 @@
 
 import base64
 import json
-import signal
 
 import pytest
 
@@ -75,7 +74,7 @@ def test_a_transaction_opens_again_when_its_marker_is_truncated(form):
     # Long enough that the paused follower is still in sync when the marker comes.
     cluster = form(transaction_state_log_num_partitions=1, broker_session_timeout_ms=5000)
     producer = begin(cluster, [1, 2])
-    cluster[2].process.send_signal(signal.SIGSTOP)
+    cluster[2].pause()
     topics = [{"name": "logs", "partitions": [0]}]
     producer.client.send(
         "WriteTxnMarkers",

@@ -6,7 +6,6 @@ tells in which order the broker then answered, since it lists sockets as they be
 
 import contextlib
 import select
-import signal
 import socket
 import ssl
 
@@ -14,13 +13,14 @@ import pytest
 
 from support.batches import batch
 from support.client import one_partition, only_partition
+from support.cluster import paused
 from support.codec import frame
 from support.crowded import Crowded
 from support.errors import Error
 from support.flood import NUMBER_MARK, BulkCodec, Many
 from support.marks import millrace_only
 from support.schema import APIS
-from support.waiting import PATIENCE_S, wait_until
+from support.waiting import PATIENCE_S
 
 pytestmark = [millrace_only, pytest.mark.sanitize]
 
@@ -38,25 +38,10 @@ def broker(crowded):
     crowded.disconnect()
 
 
-@contextlib.contextmanager
-def stopped(broker):
-    def has_stopped():
-        threads = (path / "stat" for path in broker.proc("task").iterdir())
-        own = (text for path in threads if "(iou-" not in (text := path.read_text()))
-        return all(text.rpartition(")")[2].split()[0] == "T" for text in own)
-
-    broker.process.send_signal(signal.SIGSTOP)
-    try:
-        wait_until(has_stopped, "the broker to stop")
-        yield
-    finally:
-        broker.process.send_signal(signal.SIGCONT)
-
-
 def answered_before(broker, dear, cheap, cheap_bytes):
     """How many of `dear`, which maps sockets to bytes, were answered before `cheap` was done."""
     with select.epoll() as poll:
-        with stopped(broker):
+        with paused(broker):
             for each, data in dear.items():
                 each.sendall(data)
                 poll.register(each, select.EPOLLIN | select.EPOLLONESHOT)
