@@ -28,7 +28,7 @@ FAR = 1  # a host that reaches the brokers through the switch
 GB = 10**9
 some_or_a_gigabyte = pytest.mark.parametrize(
     "size",
-    [pytest.param(GB // 20, marks=pytest.mark.sanitize), pytest.param(GB, marks=pytest.mark.full)],
+    [pytest.param(GB // 20, marks=pytest.mark.sanitize), pytest.param(GB, marks=pytest.mark.long)],
 )
 
 
