@@ -8,7 +8,7 @@
 /* Kafka's listen backlog is 50, and a connection that overflows it stalls for seconds. */
 enum { CONNECTS_AT_ONCE = 32 };
 
-struct worker_job {
+struct waited_call {
     struct job job;
     struct load_worker *worker;
     void (*work)(struct load_worker *worker, void *argument);
@@ -18,7 +18,7 @@ struct worker_job {
 
 static void run_job(struct job *job, struct loop *loop)
 {
-    struct worker_job *call = CONTAINER_OF(job, struct worker_job, job);
+    struct waited_call *call = CONTAINER_OF(job, struct waited_call, job);
 
     CHECK(loop == call->worker->context.loop);
     call->work(call->worker, call->argument);
@@ -26,16 +26,16 @@ static void run_job(struct job *job, struct loop *loop)
 
 static void end_job(struct job *job)
 {
-    CONTAINER_OF(job, struct worker_job, job)->is_done = true;
+    CONTAINER_OF(job, struct waited_call, job)->is_done = true;
 }
 
 void worker_call(struct load_worker *worker, void (*work)(struct load_worker *, void *),
                  void *argument)
 {
-    struct worker_job call = {.job = {.work = run_job, .done = end_job},
-                              .worker = worker,
-                              .work = work,
-                              .argument = argument};
+    struct waited_call call = {.job = {.work = run_job, .done = end_job},
+                               .worker = worker,
+                               .work = work,
+                               .argument = argument};
 
     loop_start_job(worker->load->loop, worker->context.loop, &call.job);
     while (!call.is_done)

@@ -90,11 +90,16 @@ bool threads_create(struct threads *threads, const struct config *config, struct
     if (config->io_backend != IO_BACKEND_AUTO)
         return create_all(threads, config, config->io_backend == IO_BACKEND_IO_URING, error) ||
                error_wrap(error, "io.backend");
-    if (create_all(threads, config, true, error))
+
+    struct threads trial;
+
+    if (create_all(&trial, config, true, error)) {
+        *threads = trial;
         return true;
+    }
     logger_info("using epoll, which is as durable as io_uring but takes more CPU, because %s",
                 error->text);
-    threads_destroy(threads);
+    threads_destroy(&trial);
     return create_all(threads, config, false, error);
 }
 
