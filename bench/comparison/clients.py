@@ -232,10 +232,11 @@ class Session:
             with Driver(self.command(broker, workload)) as driver:
                 driver.reach("start")
                 steps: list[Step] = []
+                # A cold Java client sends fewer, larger requests, which would flatter Kafka's steps.
+                if name != "kafka" or workload.library == "java":
+                    self.measure(driver, broker, workload.warm_up_seconds, restart=False)
                 if name == "kafka":
                     steps = self.warm_up_kafka(driver, broker)
-                else:
-                    self.measure(driver, broker, workload.warm_up_seconds, restart=False)
                 self.contest.settle()
                 metrics = self.measure(driver, broker, seconds, restart=restart)
                 if steps and has_relapsed(steps, step_of(metrics)):
