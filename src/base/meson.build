@@ -27,6 +27,7 @@ base_dep = declare_dependency(
       'progress.c',
       'timers.c',
       'uuid.c',
+      'whole_file.c',
     ),
     c_args: base_arguments,
     include_directories: headers,

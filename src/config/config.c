@@ -23,22 +23,23 @@ static void apply_defaults(struct config *config)
 }
 
 /* The synonym that was given too and takes precedence, or NULL. */
-static const struct property *find_stronger(const struct loader *loader,
-                                            const struct setting *setting)
+static const struct loader_entry *find_stronger(const struct loader *loader,
+                                                const struct setting *setting)
 {
     for (const struct setting *other = setting_primary(setting); other < setting; other++) {
         const struct loader_entry *entry = loader_find(loader, other->name);
 
         if (entry != NULL)
-            return &entry->property;
+            return entry;
     }
     return NULL;
 }
 
 static void accept_setting(struct loader *loader, const struct setting *setting,
-                           const struct property *property, int64_t value)
+                           const struct loader_entry *entry, int64_t value)
 {
-    const struct property *stronger = find_stronger(loader, setting);
+    const struct property *property = &entry->property;
+    const struct loader_entry *stronger = find_stronger(loader, setting);
     struct overrides *given = &loader->config->given;
 
     if (strcmp(property->key, setting->name) != 0)
@@ -51,16 +52,19 @@ static void accept_setting(struct loader *loader, const struct setting *setting,
         VECTOR_PUSH(&loader->unused_keys, property->key);
     else if (stronger == NULL)
         setting_store(setting, loader->config, value);
-    else if (property->line == 0 && stronger->line > 0)
-        loader_warn(loader, property->key, "has no effect, as %s is set", stronger->key);
+    else if (entry->origin > stronger->origin)
+        loader_warn(loader, property->key, "has no effect, as %s is set", stronger->property.key);
 }
 
 static void apply_setting(struct loader *loader, const struct setting *setting,
-                          const struct property *property)
+                          struct loader_entry *entry)
 {
+    const struct property *property = &entry->property;
     struct error error;
     int64_t value;
 
+    if (!loader_expand(loader, entry))
+        return;
     if (property->spaces_after_backslash)
         loader_reject(loader, property->key,
                       "spaces follow the backslash, so the line is not continued; remove them");
@@ -68,26 +72,31 @@ static void apply_setting(struct loader *loader, const struct setting *setting,
              !value_check_served(setting, property->value, &error))
         loader_reject(loader, property->key, "%s", error.text);
     else
-        accept_setting(loader, setting, property, value);
+        accept_setting(loader, setting, entry, value);
 }
 
 static void apply_entries(struct loader *loader)
 {
     loader->config->given.items = ARENA_NEW(&loader->config->arena, struct override, setting_count);
-    for (const struct loader_entry *entry = loader->entries; entry != NULL;
-         entry = entry->hh.next) {
+    for (struct loader_entry *entry = loader->entries; entry != NULL; entry = entry->hh.next) {
         const struct property *property = &entry->property;
         const struct setting *setting = setting_find(slice_of_text(property->key), LEVEL_BROKER)
                                             ?: listener_setting_find(property->key);
 
+        if (loader_is_controller_key(loader, property->key)) {
+            entry->is_taken = true;
+            VECTOR_PUSH(&loader->unused_keys, property->key);
+        }
+        if (entry->is_taken)
+            continue;
         if (property->bad_escape)
             loader_reject(loader, property->key,
                           "\\u needs four hex digits that name a character; for a backslash, "
                           "write \\\\");
         else if (setting != NULL)
-            apply_setting(loader, setting, property);
+            apply_setting(loader, setting, entry);
         else
-            loader_check_unserved_key(loader, property);
+            loader_check_unserved_key(loader, entry);
     }
 }
 
@@ -188,6 +197,7 @@ static void check_combinations(struct loader *loader)
 static void resolve(struct loader *loader)
 {
     apply_defaults(loader->config);
+    loader_derive_listeners(loader);
     apply_entries(loader);
     resolve_identity(loader);
     loader_resolve_etcd(loader);
@@ -225,6 +235,8 @@ static bool load(struct loader *loader, void (*resolve_all)(struct loader *),
 
     *config = (struct config){0};
     if (loaded) {
+        if (resolve_all == resolve)
+            loader_read_environment(loader);
         for (size_t i = 0; i < override_count; i++)
             loader_read_override(loader, overrides[i]);
         resolve_all(loader);

@@ -93,10 +93,16 @@ static bool is_controller(struct loader *loader, const char *name)
     return false;
 }
 
-bool loader_is_controller_key(struct loader *loader, const char *text)
+bool loader_is_controller_key(struct loader *loader, const char *key)
 {
-    return is_controller(
-        loader, (char *)arena_copy(&loader->arena, slice_of(text, strcspn(text, "."))).data);
+    struct loader_entry *names = loader_find(loader, "controller.listener.names");
+
+    if (strncmp(key, LISTENER_PREFIX, strlen(LISTENER_PREFIX)) != 0 || names == NULL ||
+        !loader_expand(loader, names))
+        return false;
+    key += strlen(LISTENER_PREFIX);
+    return is_controller(loader,
+                         (char *)arena_copy(&loader->arena, slice_of(key, strcspn(key, "."))).data);
 }
 
 /*

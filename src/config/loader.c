@@ -1,6 +1,6 @@
 /*
  * Holds the keys of one load in a hash table, and collects the problems with them. Every message
- * about a key names its file and line, or says that it was an override.
+ * about a key names its file and line, or its variable, or says that it was an override.
  */
 #include "loader.h"
 
@@ -76,7 +76,10 @@ describe(struct loader *loader, const char *key, const char *format, va_list arg
     vsnprintf(message, sizeof(message), format, arguments);
     if (entry == NULL)
         text = arena_format(&loader->arena, "%s: %s", shown.text, message);
-    else if (entry->property.line == 0)
+    else if (entry->origin == ORIGIN_VARIABLE)
+        text = arena_format(&loader->arena, "%s: %s: %s",
+                            value_show(slice_of_text(entry->variable)).text, shown.text, message);
+    else if (entry->origin == ORIGIN_OVERRIDE)
         text = arena_format(&loader->arena, "--override %s: %s", shown.text, message);
     else
         text = arena_format(&loader->arena, "%s, line %d: %s: %s", loader->path,
@@ -108,17 +111,48 @@ void loader_warn(struct loader *loader, const char *key, const char *format, ...
     va_end(arguments);
 }
 
-static void add(struct loader *loader, struct property property)
+void loader_add(struct loader *loader, struct property property, enum origin origin,
+                const char *variable)
 {
     struct loader_entry *entry = loader_find(loader, property.key);
 
     if (entry == NULL) {
         entry = ARENA_NEW(&loader->arena, struct loader_entry, 1);
         HASH_ADD_KEYPTR(hh, loader->entries, property.key, strlen(property.key), entry);
-    } else if (property.line > 0) {
+    } else if (origin == ORIGIN_FILE) {
         loader_warn(loader, property.key, "set again on line %d, which wins", property.line);
     }
     entry->property = property;
+    entry->origin = origin;
+    entry->variable = variable;
+    entry->is_expanded = false;
+}
+
+static const char *find_property(const void *loader, const char *key)
+{
+    const struct loader_entry *entry = loader_find(loader, key);
+
+    return entry != NULL ? entry->property.value : NULL;
+}
+
+bool loader_expand(struct loader *loader, struct loader_entry *entry)
+{
+    struct error error;
+
+    if (entry->is_expanded)
+        return !entry->rejected;
+    entry->is_expanded = true;
+    loader->providers.find_property = find_property;
+    loader->providers.properties = loader;
+
+    const char *value =
+        providers_expand(&loader->providers, entry->property.value, &loader->arena, &error);
+
+    if (value == NULL)
+        loader_reject(loader, entry->property.key, "%s", error.text);
+    else
+        entry->property.value = value;
+    return !entry->rejected;
 }
 
 bool loader_read_file(struct loader *loader, struct error *error)
@@ -140,7 +174,7 @@ bool loader_read_file(struct loader *loader, struct error *error)
             return error_set(
                 error, "%s, line %d: end each line of the PEM text but its last with a backslash",
                 loader->path, property.line);
-        add(loader, property);
+        loader_add(loader, property, ORIGIN_FILE, NULL);
     }
     if (loader->entries == NULL)
         logger_warn("%s has no settings", loader->path);
@@ -164,7 +198,7 @@ void loader_read_override(struct loader *loader, const char *override)
         .value = copy_trimmed(&loader->arena, equals + 1, strlen(equals + 1)),
     };
 
-    add(loader, property);
+    loader_add(loader, property, ORIGIN_OVERRIDE, NULL);
 }
 
 /*

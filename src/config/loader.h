@@ -6,17 +6,26 @@
 
 #include "millrace/config/machine.h"
 #include "millrace/config/properties.h"
+#include "millrace/config/providers.h"
 
 #include "millrace/base/vector.h"
 
 #include <uthash.h>
 
+#define LISTENER_PREFIX "listener.name."
+
 enum { LOADER_MAX_KEYS = 10000 };
 
+/* Where a key was given. A later one takes precedence. */
+enum origin { ORIGIN_FILE, ORIGIN_VARIABLE, ORIGIN_OVERRIDE };
+
 struct loader_entry {
-    struct property property; /* an override has line 0 */
+    struct property property;
+    enum origin origin;
+    const char *variable; /* its name, for ORIGIN_VARIABLE */
     bool rejected;
-    bool is_taken; /* a listener.name.* key that its listener has read */
+    bool is_expanded;
+    bool is_taken; /* A key that is not in the table of settings has been dealt with. */
     UT_hash_handle hh;
 };
 
@@ -27,6 +36,7 @@ struct loader {
     struct loader_entry *entries; /* by key, in the order given */
     VECTOR(const char *) problems;
     VECTOR(const char *) unused_keys;
+    struct providers providers;
     struct arena arena;
 };
 
@@ -36,7 +46,17 @@ struct text_list {
 };
 
 MUST_CHECK bool loader_read_file(struct loader *loader, struct error *error);
+void loader_read_environment(struct loader *loader);
 void loader_read_override(struct loader *loader, const char *override);
+/* Replaces any earlier entry of the key. The text must last as long as the loader. */
+void loader_add(struct loader *loader, struct property property, enum origin origin,
+                const char *variable);
+
+/*
+ * Replaces the references to config providers in an entry's value, unless that has been done.
+ * Returns false if the entry is rejected.
+ */
+bool loader_expand(struct loader *loader, struct loader_entry *entry);
 
 /* Ends a load. It fails if there were problems, and otherwise logs the unused keys. */
 MUST_CHECK bool loader_report(struct loader *loader, struct error *error);
@@ -52,7 +72,7 @@ const char *loader_text(const struct loader *loader, const char *key);
 struct text_list loader_split(struct loader *loader, const char *text);
 
 /*
- * These prefix the message with the file, the line and the key. A rejection fails the load, and
+ * These prefix the message with the key and where it was given. A rejection fails the load, and
  * only the first one of a key is reported.
  */
 void loader_reject(struct loader *loader, const char *key, const char *format, ...) PRINTF_LIKE(3);
@@ -72,11 +92,12 @@ const char *loader_keep_value(struct loader *loader, const char *key);
  */
 const struct setting *listener_setting_find(const char *key);
 
-/* Whether the text starts with the name of a controller's listener, and a dot. */
-bool loader_is_controller_key(struct loader *loader, const char *text);
+/* Whether the key starts with listener.name.NAME, where NAME is a controller's listener. */
+bool loader_is_controller_key(struct loader *loader, const char *key);
 
 /* The steps that have files of their own. */
-void loader_check_unserved_key(struct loader *loader, const struct property *property);
+void loader_derive_listeners(struct loader *loader);
+void loader_check_unserved_key(struct loader *loader, const struct loader_entry *entry);
 void loader_resolve_dpdk(struct loader *loader);
 void loader_resolve_etcd(struct loader *loader);
 void loader_resolve_peer_listener(struct loader *loader);

@@ -4,13 +4,9 @@
  */
 #include "millrace/config/properties.h"
 
-#include "millrace/base/vector.h"
+#include "millrace/base/whole_file.h"
 
-#include <errno.h>
 #include <iconv.h>
-#include <stdio.h>
-
-typedef VECTOR(uint8_t) byte_vector;
 
 enum { UTF8_GROWTH = 2, UNICODE_ESCAPE_BYTES = 6 };
 
@@ -64,35 +60,26 @@ bool properties_init(struct properties *properties, struct slice bytes, struct a
     return is_text || error_set(error, "this is not a text file; save it as UTF-8");
 }
 
-static bool read_file(const char *path, byte_vector *bytes, struct error *error)
-{
-    FILE *file = fopen(path, "re");
-
-    if (file == NULL)
-        return error_system(error, errno, "cannot open the settings");
-    VECTOR_RESERVE(bytes, PROPERTIES_MAX_BYTES + 1);
-    bytes->count = fread(bytes->items, 1, PROPERTIES_MAX_BYTES + 1, file);
-
-    int code = ferror(file) ? errno : 0;
-
-    fclose(file);
-    if (code != 0)
-        return error_system(error, code, "cannot read the settings");
-    if (bytes->count > PROPERTIES_MAX_BYTES)
-        return error_set(error, "too large for a settings file: the limit is %d bytes",
-                         PROPERTIES_MAX_BYTES);
-    return true;
-}
-
 bool properties_open(struct properties *properties, const char *path, struct arena *arena,
                      struct error *error)
 {
     byte_vector bytes = {0};
-    bool opened = read_file(path, &bytes, error) &&
+    bool opened = whole_file_read(path, PROPERTIES_MAX_BYTES, &bytes, error) &&
                   properties_init(properties, slice_of(bytes.items, bytes.count), arena, error);
 
     VECTOR_FREE(&bytes);
     return opened || error_wrap(error, "%s", path);
+}
+
+bool properties_read_text(const char *path, struct arena *arena, struct slice *text,
+                          struct error *error)
+{
+    struct properties file;
+
+    if (!properties_open(&file, path, arena, error))
+        return false;
+    *text = file.rest;
+    return true;
 }
 
 struct slice properties_trim(struct slice text)

@@ -11,7 +11,6 @@
 
 #include <ctype.h>
 
-#define LISTENER_PREFIX "listener.name."
 #define JAAS_KEY "sasl.jaas.config"
 
 enum { FILE_USERS_MAX = 256 };
@@ -53,19 +52,22 @@ struct listener_scope {
     struct listener_config *listener;
 };
 
+static const char *to_lower(struct slice text)
+{
+    for (char *each = (char *)text.data; *each != '\0'; each++)
+        *each = (char)tolower((uint8_t)*each);
+    return (const char *)text.data;
+}
+
 /*
  * Returns listener.name.NAME.[infix.]name if that key was given, and otherwise NULL. It marks the
  * key as taken, so that check_prefixes accepts it.
  */
 static const char *own_key(struct listener_scope scope, const char *infix, const char *name)
 {
-    char *key = (char *)arena_format(&scope.loader->arena, LISTENER_PREFIX "%s.%s%s%s",
-                                     scope.listener->name, infix, infix[0] ? "." : "", name)
-                    .data;
-
-    for (char *each = key; *each != '\0'; each++)
-        *each = (char)tolower((uint8_t)*each);
-
+    const char *key =
+        to_lower(arena_format(&scope.loader->arena, LISTENER_PREFIX "%s.%s%s%s",
+                              scope.listener->name, infix, infix[0] ? "." : "", name));
     struct loader_entry *entry = loader_find(scope.loader, key);
 
     if (entry == NULL)
@@ -101,8 +103,8 @@ static int64_t number_of(struct listener_scope scope, const char *name)
 }
 
 /*
- * PEM data may be given as a file or as text. The text takes precedence, unless only the file was
- * given for this listener in particular.
+ * Certificates and keys may be given as a file or as text. The text takes precedence, unless only
+ * the file was given for this listener in particular.
  */
 static struct pem pem_of(struct listener_scope scope, const char *file_name, const char *text_name)
 {
@@ -126,6 +128,8 @@ static void resolve_tls(struct listener_scope scope, struct tls_config *tls)
         .key = pem_of(scope, "ssl.key.location", "ssl.keystore.key"),
         .trust = pem_of(scope, "ssl.truststore.location", "ssl.truststore.certificates"),
         .key_password = text_of(scope, "ssl.key.password"),
+        .keystore_password = text_of(scope, "ssl.keystore.password"),
+        .truststore_password = text_of(scope, "ssl.truststore.password"),
         .refuses_1_2 = protocols == TLS_1_3,
         .refuses_1_3 = protocols == TLS_1_2,
         .cipher_suites = text_of(scope, "ssl.cipher.suites"),
@@ -133,7 +137,7 @@ static void resolve_tls(struct listener_scope scope, struct tls_config *tls)
         .principal_rules = text_of(scope, "ssl.principal.mapping.rules"),
         .skips_host_check = text_of(scope, "ssl.endpoint.identification.algorithm") == NULL,
     };
-    /* These can only be PEM, so they are merely marked as taken. */
+    /* A file's contents tell its type, so these are merely marked as taken. */
     own_key(scope, "", "ssl.keystore.type");
     own_key(scope, "", "ssl.truststore.type");
     /*
@@ -222,6 +226,31 @@ static void keep_users(struct listener_scope scope, const struct jaas *jaas)
     }
 }
 
+/* As in Kafka, a section that is named after the listener takes the place of KafkaServer. */
+static void read_jaas_file(struct listener_scope scope, unsigned mechanisms, struct jaas *jaas)
+{
+    static const char key[] = "sasl.jaas.file";
+    struct loader *loader = scope.loader;
+    const char *path = loader_keep_value(loader, key);
+    const char *prefix = to_lower(arena_format(&loader->arena, "%s.", scope.listener->name));
+    struct jaas_section section = {.mechanisms = mechanisms};
+    struct error error;
+
+    if (path == NULL || mechanisms == 0)
+        return;
+    for (int i = 0; i < 2 && !section.is_found; i++) {
+        section.name =
+            (const char *)arena_format(&loader->arena, "%sKafkaServer", i == 0 ? prefix : "").data;
+        if (!jaas_read_section(path, &section, &loader->config->arena, jaas, &error)) {
+            loader_reject(loader, key, "%s", error.text);
+            return;
+        }
+    }
+    if (!section.is_found)
+        loader_warn(loader, key, "the file has no section KafkaServer, so it gives %s no users",
+                    scope.listener->name);
+}
+
 /*
  * Collects the listener's users from all of its JAAS entries, and returns this broker's own login.
  * That login counts as a user too, so that the brokers of a new cluster can log in to each other
@@ -230,7 +259,13 @@ static void keep_users(struct listener_scope scope, const struct jaas *jaas)
 static struct login resolve_users(struct listener_scope scope, enum mechanism peer_mechanism)
 {
     struct jaas jaas = {0};
+    /* The JAAS file serves only the mechanisms that no setting does. */
+    unsigned unserved = text_of(scope, JAAS_KEY) == NULL ? scope.listener->security.mechanisms : 0;
 
+    for (enum mechanism each = MECHANISM_NONE + 1; each < MECHANISM_END; each++)
+        if (own_key(scope, mechanism_name(each), JAAS_KEY) != NULL)
+            unserved &= ~(1U << each);
+    read_jaas_file(scope, unserved, &jaas);
     read_jaas(scope.loader, key_of(scope, JAAS_KEY), &jaas);
 
     struct login own = jaas.own;
@@ -266,7 +301,7 @@ static void resolve_listener(struct listener_scope scope, bool is_for_peers)
     if (client.mechanism != MECHANISM_NONE && client.login.user == NULL)
         loader_reject(scope.loader, "listeners",
                       "brokers log in to each other on %s, so " JAAS_KEY
-                      " needs a username and a password",
+                      " or the JAAS file needs a username and a password",
                       scope.listener->name);
     scope.loader->config->peer_client = client;
 }
@@ -281,8 +316,7 @@ static void check_prefixes(struct loader *loader)
          entry = entry->hh.next) {
         const char *key = entry->property.key;
 
-        if (!entry->is_taken && listener_setting_find(key) != NULL &&
-            !loader_is_controller_key(loader, key + strlen(LISTENER_PREFIX)))
+        if (!entry->is_taken && listener_setting_find(key) != NULL)
             loader_reject(
                 loader, key,
                 "no listener of that name, in small letters, has a protocol that takes this key");

@@ -27,8 +27,6 @@
 
 static const char no_remote_storage[] = "Millrace has no remote storage.";
 static const char no_pools[] = "Millrace has shards in place of thread pools. See `shard.count`.";
-static const char only_pem[] =
-    "Millrace reads only PEM, which `openssl pkcs12 -nodes` makes of a store";
 static const char every_append[] =
     "`durability=sync` flushes before every acknowledgement, which meets any interval.";
 
@@ -256,26 +254,30 @@ const struct setting settings[] = {
             "groups. Past it, series are [summed](monitoring.md#many-partitions-or-groups)."},
 
     {"ssl.keystore.location", TEXT, PER_LISTENER,
-     .doc = "A PEM file of this broker's [certificate](security.md#tls), any intermediate "
-            "certificates, and its private key."},
+     .doc = "A PEM, PKCS12 or JKS file of this broker's [certificate](security.md#tls), any "
+            "intermediate certificates, and its private key."},
+    {"ssl.keystore.password", TEXT, PER_LISTENER, .secret = true,
+     .doc = "The password of a PKCS12 or JKS keystore."},
     {"ssl.key.location", TEXT, PER_LISTENER,
      .doc = "A PEM file of the private key, if that is not in the keystore."},
     {"ssl.key.password", TEXT, PER_LISTENER, .secret = true,
-     .doc = "The password of the private key, if it is encrypted."},
+     .doc = "The password of the private key, if it is encrypted and the keystore's does not open it."},
     {"ssl.truststore.location", TEXT, PER_LISTENER,
      .default_doc = "the system's authorities, but only for other brokers",
-     .doc = "A PEM file of the certificate authorities by which the certificates of clients and "
-            "of other brokers are verified."},
+     .doc = "A PEM, PKCS12 or JKS file of the certificate authorities by which the certificates of "
+            "clients and of other brokers are verified."},
+    {"ssl.truststore.password", TEXT, PER_LISTENER, .secret = true,
+     .doc = "The password of a PKCS12 or JKS truststore. JKS can be read without it."},
     {"ssl.keystore.certificate.chain", TEXT, PER_LISTENER, .secret = true,
      .doc = "This broker's certificates as PEM text, in place of `ssl.keystore.location`."},
     {"ssl.keystore.key", TEXT, PER_LISTENER, .secret = true,
      .doc = "This broker's private key as PEM text, in place of a file."},
     {"ssl.truststore.certificates", TEXT, PER_LISTENER, .secret = true,
      .doc = "The certificate authorities as PEM text, in place of `ssl.truststore.location`."},
-    {"ssl.keystore.type", TEXT, PER_LISTENER, .default_value = "PEM", .only_default = only_pem,
-     .doc = "The format of the keystore. Only PEM is supported."},
-    {"ssl.truststore.type", TEXT, PER_LISTENER, .default_value = "PEM", .only_default = only_pem,
-     .doc = "The format of the truststore. Only PEM is supported."},
+    {"ssl.keystore.type", CHOICE("PEM", "PKCS12", "JKS"), PER_LISTENER, .default_value = "PEM",
+     .doc = "The format of the keystore. It need not be set, since the file's contents tell it."},
+    {"ssl.truststore.type", CHOICE("PEM", "PKCS12", "JKS"), PER_LISTENER, .default_value = "PEM",
+     .doc = "The format of the truststore. It need not be set either."},
     {"ssl.client.auth", CHOICE("none", "requested", "required"), PER_LISTENER,
      .default_value = "none",
      .doc = "Whether clients must present a certificate. As in Kafka, it applies to a `SASL_SSL` "
@@ -299,6 +301,8 @@ const struct setting settings[] = {
     {"sasl.jaas.config", TEXT, PER_LISTENER, .secret = true,
      .doc = "A JAAS entry. Its `username` and `password` are this broker's own login. It may "
             "also define users, each as `user_NAME=\"password\"`, up to 256 in all."},
+    {"sasl.jaas.file", TEXT, .default_doc = "`-Djava.security.auth.login.config` in `KAFKA_OPTS`",
+     .doc = "A [JAAS file](security.md#users), for the mechanisms that have no `sasl.jaas.config`."},
     {"sasl.mechanism.inter.broker.protocol", TEXT, .default_doc = "the strongest that is enabled",
      .doc = "The SASL mechanism with which this broker logs in to other brokers."},
     {"sasl.server.max.receive.size", INTEGER(UNIT_BYTES, 1024, INT32_MAX), FIELD(login_frame_bytes),

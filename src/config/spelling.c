@@ -6,9 +6,6 @@
 
 #include <ctype.h>
 
-/* A key with a missing or wrong word ranks behind any key that is only mistyped. */
-enum { MAX_TYPOS = 3, WORD_DISTANCE = MAX_TYPOS + 1 };
-
 static struct spelling_letters letters_of(struct slice key)
 {
     struct spelling_letters letters = {0};
@@ -111,7 +108,7 @@ static void offer_words(struct spelling *spelling, const char *known, const char
     struct spelling_letters head = letters_of(slice_of(known, (size_t)(last_dot - known)));
 
     if (strcmp(spelling->key.text, tail.text) == 0 || strcmp(spelling->stem.text, head.text) == 0)
-        suggest(spelling, suggestion, WORD_DISTANCE);
+        suggest(spelling, suggestion, SPELLING_WORD_DISTANCE);
 }
 
 void spelling_offer_settings(struct spelling *spelling, enum setting_level level)

@@ -6,7 +6,11 @@
 
 #include "settings.h"
 
-enum { SPELLING_MAX_LETTERS = 80 };
+enum {
+    SPELLING_MAX_LETTERS = 80,
+    /* A key with a missing or wrong word ranks behind one with three typos, the most allowed. */
+    SPELLING_WORD_DISTANCE = 4,
+};
 
 /* A key without its case and punctuation, so that LOG_DIRS and logDirs both read as log.dirs. */
 struct spelling_letters {

@@ -10,8 +10,11 @@
 #include <fnmatch.h>
 
 static const char no_such_security[] =
-    "Millrace has TLS with PEM files, and SASL PLAIN and SCRAM, and none of them takes this key; "
-    "remove it if that is acceptable";
+    "Millrace has TLS, and SASL PLAIN and SCRAM, and none of them takes this key; remove it if "
+    "that is acceptable";
+static const char only_for_clients[] =
+    "it is a client's key, and protects nothing here; a listener's protocol is in its name or in "
+    "listener.security.protocol.map";
 static const char no_plugins[] = "Millrace cannot run Java classes, so this one would have no "
                                  "effect; remove the key if that is acceptable";
 static const char no_zookeeper[] =
@@ -32,10 +35,11 @@ static const char use_max_connections[] =
 const struct guarded_key guarded_keys[] = {
     {"zookeeper.connect", NULL, no_zookeeper},
     {"zookeeper.metadata.migration.enable", "false", no_zookeeper},
-    {"security.protocol", "PLAINTEXT", no_such_security},
     {"security.providers", NULL, no_such_security},
-    {"ssl.*", NULL, no_such_security},
-    {"sasl.*", NULL, no_such_security},
+    {"ssl.*.class", NULL, no_such_security},
+    {"sasl.*.class", NULL, no_such_security},
+    {"ssl.*", NULL, no_such_security, .may_be_a_clients = true},
+    {"sasl.*", NULL, no_such_security, .may_be_a_clients = true},
     {"listener.name.*.ssl.*", NULL, no_such_security},
     {"listener.name.*.sasl.*", NULL, no_such_security},
     {"listener.name.*.connections.max.reauth.ms", "0", no_such_security},
@@ -47,6 +51,7 @@ const struct guarded_key guarded_keys[] = {
     {"client.quota.callback.class", NULL, no_plugins},
     {"create.topic.policy.class.name", NULL, no_plugins},
     {"remote.log.storage.system.enable", "false", no_remote_storage},
+    {"security.protocol", "PLAINTEXT", only_for_clients, .only_warns = true},
     {"advertised.host.name", NULL, use_listeners, .only_warns = true},
     {"advertised.port", NULL, use_listeners, .only_warns = true},
     {"host.name", NULL, use_listeners, .only_warns = true},
@@ -79,7 +84,7 @@ static bool is_unused(const char *key, bool by_family)
     return false;
 }
 
-static const char *suggest(const char *key)
+static struct spelling suggest(const char *key)
 {
     struct spelling spelling = spelling_start(slice_of_text(key));
 
@@ -90,7 +95,7 @@ static const char *suggest(const char *key)
     for (size_t i = 0; i < unused_key_count; i++)
         if (!is_family(unused_keys[i]))
             spelling_offer(&spelling, unused_keys[i]);
-    return spelling.suggestion;
+    return spelling;
 }
 
 /* Adds a hint where the fault in a key would be hard to see. */
@@ -104,28 +109,54 @@ static const char *hint_for(const char *key)
     return "";
 }
 
-/* Values are never shown here, since they may be passwords. */
-void loader_check_unserved_key(struct loader *loader, const struct property *property)
+/* Whether it is an ssl.* or sasl.* key that is safe to ignore, with or without a listener's prefix.
+ */
+static bool is_unused_security_key(const char *key)
 {
-    const char *key = property->key, *value = property->value;
-    const struct guarded_key *guard = is_unused(key, false) ? NULL : find_guarded_key(key);
+    if (strncmp(key, LISTENER_PREFIX, strlen(LISTENER_PREFIX)) == 0)
+        key = (strstr(key, ".sasl.") ?: strstr(key, ".ssl.") ?: key) + 1;
+    return (strncmp(key, "ssl.", 4) == 0 || strncmp(key, "sasl.", 5) == 0) &&
+           (is_unused(key, false) || is_unused(key, true));
+}
 
-    if (guard && value[0] && !(guard->harmless && strcasecmp(value, guard->harmless) == 0)) {
-        const char *likely = is_family(guard->pattern) ? suggest(key) : NULL;
+/*
+ * Clients and scripts have KAFKA_* variables of their own. So a variable stops the start only if it
+ * looks like a mistyped setting whose absence would expose records or lose them.
+ */
+static bool is_risky_typo(struct spelling spelling)
+{
+    static const char risky[] = "@(ssl.*|sasl.*|authorizer.*|super.users|listener*|etcd.*|log.dir*"
+                                "|log.retention.*|log.cleanup.policy|min.insync.replicas)";
 
-        if (likely != NULL)
-            loader_reject(loader, key, "unknown key; did you mean %s?", likely);
-        else
-            (guard->only_warns ? loader_warn : loader_reject)(loader, key, "%s", guard->advice);
+    return spelling.distance < SPELLING_WORD_DISTANCE &&
+           setting_find(slice_of_text(spelling.suggestion), LEVEL_BROKER) != NULL &&
+           fnmatch(risky, spelling.suggestion, FNM_EXTMATCH) == 0;
+}
+
+/* Values are never shown here, since they may be passwords. */
+void loader_check_unserved_key(struct loader *loader, const struct loader_entry *entry)
+{
+    const char *key = entry->property.key, *value = entry->property.value;
+    const struct guarded_key *guard = find_guarded_key(key);
+    bool is_variable = entry->origin == ORIGIN_VARIABLE;
+
+    /* providers.c reads these when a value refers to a provider. */
+    if (strcmp(key, "config.providers") == 0 || fnmatch("config.providers.*.class", key, 0) == 0)
+        return;
+    if (is_unused(key, false) || is_unused_security_key(key) ||
+        (guard && (!value[0] || (guard->harmless && strcasecmp(value, guard->harmless) == 0)))) {
+        VECTOR_PUSH(&loader->unused_keys, key);
         return;
     }
 
-    bool known = guard != NULL || is_unused(key, false);
-    const char *suggestion = known ? NULL : suggest(key);
+    struct spelling spelling = suggest(key);
 
-    if (suggestion != NULL)
-        loader_reject(loader, key, "unknown key; did you mean %s?%s", suggestion, hint_for(key));
-    else if (known || is_unused(key, true))
+    if (spelling.suggestion != NULL && (guard == NULL || is_family(guard->pattern)))
+        (!is_variable || is_risky_typo(spelling) ? loader_reject : loader_warn)(
+            loader, key, "unknown key; did you mean %s?%s", spelling.suggestion, hint_for(key));
+    else if (guard != NULL && !(is_variable && guard->may_be_a_clients))
+        (guard->only_warns ? loader_warn : loader_reject)(loader, key, "%s", guard->advice);
+    else if (is_unused(key, true))
         VECTOR_PUSH(&loader->unused_keys, key);
     else
         loader_warn(loader, key, "unknown key, ignored");

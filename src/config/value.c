@@ -302,8 +302,10 @@ bool value_parse(const struct setting *setting, const char *text, int64_t *value
     bool valid = true;
 
     *value = 0;
-    if (strstr(text, "${"))
-        return error_set(error, "${...} is not expanded; write the value itself");
+    /* The loader has expanded its own values already. A password from a provider may be anything.
+     */
+    if (!setting->secret && strstr(text, "${"))
+        return error_set(error, "${...} is not expanded here; write the value itself");
     if (!setting->secret && !check_punctuation(text, error))
         return false;
     switch (setting->type) {

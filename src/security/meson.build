@@ -1,7 +1,10 @@
 security_sources = files(
   'acl.c',
   'file_users.c',
+  'jks.c',
+  'keystore.c',
   'listener_security.c',
+  'lockout.c',
   'mapping.c',
   'rules.c',
   'sasl_client.c',

@@ -1,10 +1,11 @@
 /*
- * Certificates and keys are PEM, from files or from the text of a setting. Each error names the
- * file or the setting that is at fault.
+ * Certificates and keys are read as PEM, from a file, from the text of a setting, or from what
+ * keystore.c makes of a Java store. Each error names the file or the setting that is at fault.
  */
 #include "tls_context.h"
 
 #include "millrace/base/packing.h"
+#include "millrace/security/keystore.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -49,20 +50,33 @@ static BIO *open_text(const char *text)
     return lines;
 }
 
-static BIO *open_pem(struct pem pem, struct error *error)
+/* `pem` is one of the config's three fields. */
+static BIO *open_pem(const struct tls_config *config, const struct pem *source, struct error *error)
 {
-    BIO *input = pem.text != NULL ? open_text(pem.text) : BIO_new_file(pem.path, "r");
+    struct pem pem = *source;
+    bool is_truststore = source == &config->trust;
+    struct keystore store = {.path = pem.path,
+                             .password = is_truststore ? config->truststore_password
+                                                       : config->keystore_password,
+                             .key_password = is_truststore ? NULL : config->key_password,
+                             .is_truststore = is_truststore};
+    BIO *input;
 
-    if (input == NULL)
+    if (pem.text != NULL)
+        return open_text(pem.text);
+    if (!keystore_to_pem(store, &input, error))
+        return NULL;
+    if (input == NULL && (input = BIO_new_file(pem.path, "r")) == NULL)
         error_describe(error, errno, "cannot read %s", pem.path);
     ERR_clear_error();
     return input;
 }
 
 /* Returns at least one certificate, or NULL on failure. */
-static STACK_OF(X509) * read_certificates(struct pem pem, struct error *error)
+static STACK_OF(X509) * read_certificates(const struct tls_config *config, const struct pem *source,
+                                          struct error *error)
 {
-    BIO *input = open_pem(pem, error);
+    BIO *input = open_pem(config, source, error);
 
     if (input == NULL)
         return NULL;
@@ -79,14 +93,16 @@ static STACK_OF(X509) * read_certificates(struct pem pem, struct error *error)
         ERR_clear_error();
     if (is_at_end && sk_X509_num(certificates) > 0)
         return certificates;
-    explain(error, pem, is_at_end ? "has no certificate in PEM" : "has a damaged certificate");
+    explain(error, *source,
+            is_at_end ? "has no certificate in PEM, and is not a whole PKCS12 or JKS file"
+                      : "has a damaged certificate");
     sk_X509_pop_free(certificates, X509_free);
     return NULL;
 }
 
 static EVP_PKEY *read_key(const struct tls_config *config, struct error *error)
 {
-    BIO *input = open_pem(config->key, error);
+    BIO *input = open_pem(config, &config->key, error);
 
     if (input == NULL)
         return NULL;
@@ -104,7 +120,7 @@ static EVP_PKEY *read_key(const struct tls_config *config, struct error *error)
 
 static bool use_identity(SSL_CTX *context, const struct tls_config *config, struct error *error)
 {
-    STACK_OF(X509) *chain = read_certificates(config->chain, error);
+    STACK_OF(X509) *chain = read_certificates(config, &config->chain, error);
     EVP_PKEY *key = chain != NULL ? read_key(config, error) : NULL;
     X509 *own = key != NULL ? sk_X509_shift(chain) : NULL;
     bool ok =
@@ -120,13 +136,13 @@ static bool use_identity(SSL_CTX *context, const struct tls_config *config, stru
     return ok;
 }
 
-static bool use_trust(SSL_CTX *context, struct pem trust, struct error *error)
+static bool use_trust(SSL_CTX *context, const struct tls_config *config, struct error *error)
 {
-    if (!pem_is_given(trust))
+    if (!pem_is_given(config->trust))
         return SSL_CTX_set_default_verify_paths(context) == 1 ||
                error_set(error, "cannot read the system's authorities");
 
-    STACK_OF(X509) *authorities = read_certificates(trust, error);
+    STACK_OF(X509) *authorities = read_certificates(config, &config->trust, error);
 
     for (int i = 0; i < sk_X509_num(authorities); i++) {
         X509_STORE_add_cert(SSL_CTX_get_cert_store(context), sk_X509_value(authorities, i));
@@ -187,6 +203,39 @@ static bool use_suites(SSL_CTX *context, const struct tls_config *config, struct
     return ok;
 }
 
+/*
+ * Offers the server every cipher suite, from a client in memory. It fails if no client could
+ * connect, such as when the suites are all for RSA and the key is not.
+ */
+static bool check_handshake(SSL_CTX *context, const struct tls_config *config, struct error *error)
+{
+    SSL_CTX *lenient = SSL_CTX_new(TLS_client_method());
+    BIO *client_end, *server_end;
+
+    SSL_CTX_set_security_level(lenient, 0);
+    CHECK(SSL_CTX_set_cipher_list(lenient, "ALL:COMPLEMENTOFALL") == 1);
+    CHECK(SSL_CTX_set_ciphersuites(lenient, DEFAULT_SUITES_1_3
+                                   ":TLS_AES_128_CCM_SHA256:TLS_AES_128_CCM_8_SHA256") == 1);
+    CHECK(BIO_new_bio_pair(&client_end, 0, &server_end, 0) == 1);
+
+    SSL *client = SSL_new(lenient), *server = SSL_new(context);
+
+    SSL_set_bio(client, client_end, client_end);
+    SSL_set_bio(server, server_end, server_end);
+    ERR_clear_error();
+    SSL_connect(client);
+
+    bool ok = SSL_get_error(server, SSL_accept(server)) != SSL_ERROR_SSL ||
+              explain(error, config->chain,
+                      "has a key that no client could use with ssl.cipher.suites and "
+                      "ssl.enabled.protocols");
+
+    SSL_free(client);
+    SSL_free(server);
+    SSL_CTX_free(lenient);
+    return ok;
+}
+
 SSL_CTX *tls_context_load(const struct tls_config *config, enum tls_role role, struct error *error)
 {
     SSL_CTX *context = SSL_CTX_new(role == TLS_SERVER ? TLS_server_method() : TLS_client_method());
@@ -210,7 +259,8 @@ SSL_CTX *tls_context_load(const struct tls_config *config, enum tls_role role, s
                        NULL);
     if (use_suites(context, config, error) &&
         (!pem_is_given(config->chain) || use_identity(context, config, error)) &&
-        (!verifies || use_trust(context, config->trust, error)))
+        (!verifies || use_trust(context, config, error)) &&
+        (role == TLS_CLIENT || check_handshake(context, config, error)))
         return context;
     SSL_CTX_free(context);
     return NULL;

@@ -39,13 +39,14 @@ def login_of(user, module=SCRAM_MODULE):
 
 
 class Authority:
-    def __init__(self, folder, name="authority"):
+    def __init__(self, folder, name="authority", parent=None):
         folder.mkdir(parents=True, exist_ok=True)
         self.folder = folder
         self.key = ec.generate_private_key(ec.SECP256R1())
         self.name = x509.Name.from_rfc4514_string(f"CN={name}")
         self.path = folder / f"{name}.pem"
-        self.path.write_bytes(self.sign(self.name, self.key, 365, x509.BasicConstraints(True, 0)))
+        constraints = x509.BasicConstraints(True, 0 if parent else 1)
+        self.path.write_bytes((parent or self).sign(self.name, self.key, 365, constraints))
 
     def sign(self, subject, key, days, extension):
         now = datetime.datetime.now(datetime.UTC)

@@ -1,6 +1,7 @@
 /* Loads settings from text on an imagined machine, and keeps what was logged. */
 #pragma once
 
+#include "millrace/config/environment.h"
 #include "millrace/config/machine.h"
 
 #include <setjmp.h>
@@ -23,6 +24,7 @@ static inline int reset(void **state)
     (void)state;
     machine = (struct machine){cpus, COUNT_OF(cpus), INT64_MAX, 64 * GIB, "box", "/home/a/data"};
     config_free(&config);
+    environment_forget();
     return 0;
 }
 

@@ -33,6 +33,7 @@ unit_tests = {
   'config': [config_dep],
   'config_dpdk': [config_dep],
   'config_machine': [config_dep],
+  'config_sources': [config_dep],
   'properties': [config_dep],
   'live_settings': [config_dep],
   'tune': [cli_dep],

@@ -161,15 +161,16 @@ struct config {
     int64_t max_partitions;
     int64_t max_producer_states;
 
-    /* The settings that the file or an override named, as text. Secrets are left out. */
+    /* The settings that the file, a variable or an override named, as text. Secrets are left out.
+     */
     struct overrides given;
     struct arena arena; /* owns the text and the arrays above */
 };
 
 /*
- * Reads the properties file at `path`, unless that is NULL, and then the "key=value" overrides.
- * It logs warnings. One bad setting is described in `error`; several are logged a line each, and
- * `error` counts them. After a failure there is nothing to free.
+ * Reads the properties file at `path`, unless that is NULL, then the KAFKA_* variables, and then
+ * the "key=value" overrides. It logs warnings. One bad setting is described in `error`; several are
+ * logged a line each, and `error` counts them. After a failure there is nothing to free.
  */
 MUST_CHECK bool config_load(const char *path, const char *const *overrides, size_t override_count,
                             struct config *config, struct error *error);

@@ -1,6 +1,6 @@
 /*
- * The parser of sasl.jaas.config, for the broker and for the command line's clients. It reads one
- * entry, such as:
+ * The parser of sasl.jaas.config and of JAAS files, for the broker and for the command line's
+ * clients. The setting is one entry, and a file has named sections of them. This is an entry:
  *
  * PlainLoginModule required username="a" password="b" user_c="d";
  */
@@ -23,3 +23,13 @@ struct jaas {
  */
 MUST_CHECK bool jaas_parse(const char *text, struct arena *arena, struct jaas *jaas,
                            struct error *error);
+
+struct jaas_section {
+    const char *name;    /* such as KafkaServer */
+    unsigned mechanisms; /* 1 << mechanism for each; the entries of other modules are skipped */
+    bool is_found;       /* set if the file has the section */
+};
+
+/* The same for one section of a file. The first login counts as `own`. This blocks. */
+MUST_CHECK bool jaas_read_section(const char *path, struct jaas_section *section,
+                                  struct arena *arena, struct jaas *jaas, struct error *error);

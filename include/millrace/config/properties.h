@@ -30,6 +30,10 @@ MUST_CHECK bool properties_open(struct properties *properties, const char *path,
 MUST_CHECK bool properties_init(struct properties *properties, struct slice bytes,
                                 struct arena *arena, struct error *error);
 
+/* Reads any text file in those encodings. The text is UTF-8, and a zero byte follows it. */
+MUST_CHECK bool properties_read_text(const char *path, struct arena *arena, struct slice *text,
+                                     struct error *error);
+
 /* Reads the next key and value, or returns false at the end. */
 bool properties_next(struct properties *properties, struct property *property);
 

@@ -16,7 +16,7 @@ const char *mechanism_name(enum mechanism mechanism);
 /* MECHANISM_NONE if it is unknown. */
 enum mechanism mechanism_named(struct slice name);
 
-/* PEM data, given either as a file or as the text itself. At most one field is set. */
+/* Certificates or a key: a file in PEM, PKCS12 or JKS, or else PEM text. At most one is set. */
 struct pem {
     const char *path;
     const char *text;
@@ -33,7 +33,7 @@ struct tls_config {
     struct pem chain;
     struct pem key;
     struct pem trust; /* if not given, the system's authorities */
-    const char *key_password;
+    const char *key_password, *keystore_password, *truststore_password;
     bool refuses_1_2, refuses_1_3;
     const char *cipher_suites; /* IANA's names, with commas */
     enum client_auth client_auth;
@@ -61,7 +61,7 @@ struct listener_security_config {
     struct {
         struct login *items;
         size_t count;
-    } users; /* those that sasl.jaas.config names */
+    } users; /* those that sasl.jaas.config or the JAAS file names */
 };
 
 struct authorizer_config {

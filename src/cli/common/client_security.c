@@ -45,8 +45,7 @@ static bool take_property(struct client_security *security, const char *name, co
     if (strcmp(name, "ssl.endpoint.identification.algorithm") == 0)
         security->config.tls.skips_host_check = strcasecmp(value, "none") == 0;
     else if (strncmp(name, "ssl.", strlen("ssl.")) == 0)
-        return error_set(error, "this command cannot use client property %s; it reads only PEM",
-                         name);
+        return error_set(error, "this command cannot use client property %s", name);
     return true;
 }
 

@@ -153,7 +153,8 @@ def test_a_file_for_java_clients_is_understood(broker, topic, tmp_path, encoding
     [
         ("lingr.ms=5", "client property lingr.ms"),
         ("linger.ms=soon", "client property linger.ms"),
-        ("ssl.truststore.location=/etc/trust.jks", "ssl.truststore.type=PEM"),
+        ("ssl.truststore.location=/absent/trust.jks", "/absent/trust.jks: cannot open"),
+        ("client.id=${env:UNSET_NAME}", "${env:UNSET_NAME}: the variable is not set"),
         ("sasl.jaas.config=Krb5LoginModule required keyTab=secret;", "username and a password"),
         ("group.protocol=consumer", "only classic"),
     ],

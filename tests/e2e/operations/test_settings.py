@@ -87,7 +87,7 @@ def test_a_topic_follows_the_broker_unless_it_has_its_own_setting(launch):
         ("log.segment.bytes=1GB", ["line 3", "1073741824"]),
         ("durability=fast", ["line 3", "sync", "written"]),
         ("zookeeper.connect=127.0.0.1:2181", ["zookeeper.connect", "remove"]),
-        ("sasl.kerberos.service.name=kafka", ["sasl.kerberos.service.name", "SCRAM"]),
+        ("sasl.login.class=Login", ["sasl.login.class", "SCRAM"]),
         ("authorizer.class.name=Authorizer", ["authorizer.class.name", "ACL"]),
         ("controller.quorum.voters=1@127.0.0.1:1,2@127.0.0.1:2", ["controller.quorum.voters"]),
         ("num.partitions=3\x1b[2J", ["line 3", r"3\x1b[2J"]),

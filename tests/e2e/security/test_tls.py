@@ -187,6 +187,11 @@ def test_files_as_people_save_them(with_tls, authority, tmp_path):
     assert is_served(broker.start(ssl_key_password="s3cret").connect(tls=authority.context()))
 
 
+def test_suites_that_do_not_suit_the_key_stop_the_start(with_tls):
+    broker = with_tls(ssl_cipher_suites="TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256")
+    assert "no client could use" in broker.refusal()
+
+
 def test_a_silent_handshake_has_a_deadline(with_tls):
     client = with_tls(connections_max_login_ms=200).start().connect()
     client.socket.sendall(b"\x16\x03\x01")

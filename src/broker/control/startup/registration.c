@@ -4,6 +4,7 @@
  * doubt, such as a lost log folder, is stored before the evidence of it is removed.
  */
 #include "millrace/security/file_users.h"
+#include "millrace/security/lockout.h"
 #include "startup.h"
 
 #include <errno.h>
@@ -79,6 +80,7 @@ bool registration_open(struct control *control, struct error *error)
 
         batch.changes.items[0].value = encode_member(&batch.arena, &self);
         file_users_warn_of_hidden(broker->options.config, control->image->rules);
+        lockout_warn(broker->options.config, control->image->rules);
         ok = store_batch_commit_at_start(&batch, control->store, error);
     }
     if (ok)

@@ -72,13 +72,10 @@ json_t *plan_read(const char *path, struct error *error)
 {
     json_t *rows = json_array();
     struct arena arena = {0};
-    struct properties file;
-    /*
-     * The reader of properties is used only to decode the file. A spreadsheet may save it with a
-     * byte-order mark, or in UTF-16.
-     */
-    bool ok = properties_open(&file, path, &arena, error) &&
-              add_lines(rows, (const char *)file.rest.data, path, error);
+    struct slice text;
+    /* A spreadsheet may save the file with a byte-order mark, or in UTF-16. */
+    bool ok = properties_read_text(path, &arena, &text, error) &&
+              add_lines(rows, (const char *)text.data, path, error);
 
     arena_free(&arena);
     if (!ok)

@@ -119,7 +119,7 @@ static void divide(struct trial_settings *settings, json_t *given)
 }
 
 /*
- * The file is checked as the broker would check it, which opens nothing that it names. Its shards
+ * The file is checked as the broker would check it, which opens no folder or port. Its shards
  * are replaced, since it may name CPUs that this process has been kept away from.
  */
 static bool load_config(struct config *config, const struct settings_request *request,

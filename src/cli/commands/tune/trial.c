@@ -2,6 +2,7 @@
  * Runs one trial. The broker and the generator are this same program, run as pinned child
  * processes. The generator's --checkpoints mark when to read the kernel's counters.
  */
+#include "millrace/config/environment.h"
 #include "millrace/config/machine.h"
 #include "tune.h"
 
@@ -52,6 +53,8 @@ static void exec_child(const char *const *words, const int_vector *cpus, int soc
     signal(SIGTTOU, SIG_IGN);
     /* The child must not speak to systemd for the unit that this command may be run from. */
     unsetenv("NOTIFY_SOCKET");
+    /* Nor may it join the operator's cluster, or open the operator's folders. */
+    environment_forget();
     volunteer_for_oom_kill();
     if (sched_setaffinity(0, sizeof(set), set) == 0 && dup2(socket, STDIN_FILENO) >= 0 &&
         dup2(socket, output) >= 0)
