@@ -232,7 +232,7 @@ class Session:
             with Driver(self.command(broker, workload)) as driver:
                 driver.reach("start")
                 steps: list[Step] = []
-                # A cold Java client sends fewer, larger requests, which would flatter Kafka's steps.
+                # A cold Java client sends fewer requests, which would flatter Kafka's first steps.
                 if name != "kafka" or workload.library == "java":
                     self.measure(driver, broker, workload.warm_up_seconds, restart=False)
                 if name == "kafka":

@@ -13,7 +13,12 @@
 enum {
     TICK_MS = 1000,
     STOP_POLL_MS = 1,
-    /* How long bytes stay cached, and how long a quiet segment stays open. */
+    /*
+     * How long a busy partition's bytes stay cached, if there is room. A consumer that crashes
+     * stalls its partitions for a session of 45 s, and one that hangs for five minutes.
+     */
+    CACHED_MS = 6 * 60 * 1000,
+    /* How long a quiet segment stays open, and keeps its cached bytes. */
     IDLE_MS = 20 * 1000,
     SHARED_FILE_IDLE_MS = 2000,
     PRODUCER_SWEEP_MS = 10 * 60 * 1000,
@@ -148,7 +153,7 @@ static void tick(struct timer *timer)
     cache_free_spares(&storage->cache);
     EACH_SHARD_FOLDER(shard_folder, storage)
         tick_shard_folder(shard_folder, now_ms);
-    cache_trim(&storage->cache, now_ms - IDLE_MS);
+    cache_trim(&storage->cache, now_ms - CACHED_MS);
     memory_use_huge_pages(cache_wants_huge_pages(&storage->cache));
     storage_forget_files(storage, now_ms - SHARED_FILE_IDLE_MS);
     expire_producers(storage, now_ms);

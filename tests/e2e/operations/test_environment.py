@@ -69,7 +69,8 @@ def test_one_jaas_file_serves_the_broker_and_the_commands(
 ):
     path = tmp_path / "jaas.conf"
     path.write_bytes(
-        f'KafkaServer {{\r\n {PLAIN_MODULE} required\r\n user_ann="{password_of("ann")}";\r\n}};\r\n'
+        f'KafkaServer {{\r\n {PLAIN_MODULE} required\r\n'
+        f' user_ann="{password_of("ann")}";\r\n}};\r\n'
         f"KafkaClient {{ {login_of('ann', PLAIN_MODULE)} }};".encode(encoding)
     )
     monkeypatch.setenv("KAFKA_OPTS", f"-Djava.security.auth.login.config={path}")

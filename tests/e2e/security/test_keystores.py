@@ -1,4 +1,4 @@
-"""Java's keystores and truststores, as keytool and OpenSSL make them, in the broker and commands."""
+"""Java's keystores and truststores, as keytool and OpenSSL make them."""
 
 import random
 
@@ -146,7 +146,7 @@ def test_a_damaged_store_is_refused(stores):
     path = settings["ssl_keystore_location"]
     whole, rng = path.read_bytes(), random.Random(1)
     for _ in range(10):
-        # Its last bytes are the digest that protects the rest, and parameters that nothing protects.
+        # PKCS12 ends with the parameters of its digest, some of which nothing protects.
         place = rng.randrange(len(whole) - 64)
         flipped = whole[:place] + bytes([whole[place] ^ 0x40]) + whole[place + 1 :]
         for damaged in (whole[:place], flipped):
