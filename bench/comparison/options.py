@@ -3,7 +3,7 @@
 Cost is the whole machine's busy time less the load generator's, until the records are on disk. It
 is given for each record or request of a real client (cpu_us_per_op), or for each GB of records
 (cpu_s_per_gb). So nothing else should be running. It needs two CPUs, 16 GB of memory and 30 GB of
-disk. `--only clients` takes about 15 minutes, and everything about 75.
+disk. `--only clients` takes about 15 minutes, and everything about 85.
 """
 
 import argparse
