@@ -96,7 +96,10 @@ static const char *key_of(struct loader *loader, const char *variable)
 {
     char *key = arena_allocate(&loader->arena, strlen(variable)), *out = key;
 
-    for (const char *next = variable + strlen(PREFIX); *next != '\0';) {
+    /* Bitnami's image has a longer prefix for the same keys. */
+    const char *prefix = strstr(variable, PREFIX "CFG_") == variable ? PREFIX "CFG_" : PREFIX;
+
+    for (const char *next = variable + strlen(prefix); *next != '\0';) {
         size_t underscores = MIN(strspn(next, "_"), 3U);
 
         *out++ = (char)(underscores > 0 ? "._-"[underscores - 1] : tolower((uint8_t)*next));

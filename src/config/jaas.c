@@ -143,6 +143,8 @@ static bool keep_entry(const struct jaas *entry, struct jaas *jaas, struct error
         return false;
     if (jaas->own.user == NULL)
         jaas->own = entry->own;
+    else if (entry->own.user != NULL)
+        VECTOR_PUSH(&jaas->users, entry->own);
     VECTOR_EACH(user, &entry->users) {
         if (!check_literal(user->password, error))
             return false;

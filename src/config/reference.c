@@ -105,6 +105,8 @@ int main(void)
          "intervals can [raise the durability](#durability), and the rest have no effect.\n");
     print_unused();
     puts("\n### Kafka's keys that stop the start or draw a warning\n");
+    puts(
+        "A pattern here does not cover the settings above, or the keys that are safe to ignore.\n");
     print_guarded_keys();
     return fflush(stdout) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }

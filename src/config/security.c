@@ -123,6 +123,11 @@ static void resolve_tls(struct listener_scope scope, struct tls_config *tls)
     bool uses_client_auth =
         scope.listener->security.mechanisms == 0 || own_key(scope, "", "ssl.client.auth");
 
+    /* Many files still list older versions, which Java has disabled too. */
+    protocols &= TLS_1_2 | TLS_1_3;
+    if (protocols == 0 && text_of(scope, "ssl.enabled.protocols") != NULL)
+        loader_reject(scope.loader, key_of(scope, "ssl.enabled.protocols"),
+                      "versions before TLSv1.2 are not safe; add TLSv1.2 or TLSv1.3");
     *tls = (struct tls_config){
         .chain = pem_of(scope, "ssl.keystore.location", "ssl.keystore.certificate.chain"),
         .key = pem_of(scope, "ssl.key.location", "ssl.keystore.key"),
@@ -319,7 +324,8 @@ static void check_prefixes(struct loader *loader)
         if (!entry->is_taken && listener_setting_find(key) != NULL)
             loader_reject(
                 loader, key,
-                "no listener of that name, in small letters, has a protocol that takes this key");
+                "no listener of that name, in small letters, has a protocol that takes this key%s",
+                entry->origin == ORIGIN_VARIABLE ? "; write an underscore in its name as two" : "");
     }
 }
 
@@ -353,6 +359,9 @@ static void resolve_authorizer(struct loader *loader, struct authorizer_config *
     while ((user = strsep(&users, ";")) != NULL) {
         user =
             (char *)arena_copy(&loader->config->arena, properties_trim(slice_of_text(user))).data;
+        if (strstr(user, ",User:") != NULL || strstr(user, ", User:") != NULL)
+            loader_warn(loader, "super.users",
+                        "a comma is part of a name; put semicolons between users");
         if (user[0] != '\0' && strncmp(user, "User:", strlen("User:")) != 0)
             loader_reject(loader, "super.users",
                           "write each as User:NAME, with semicolons between");

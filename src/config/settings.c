@@ -285,9 +285,9 @@ const struct setting settings[] = {
     {"ssl.principal.mapping.rules", TEXT, PER_LISTENER, .default_value = "DEFAULT",
      .doc = "Rules that turn a client certificate's subject into a user name. Each is "
             "`RULE:pattern/replacement/[LU]` or `DEFAULT`, separated by commas."},
-    {"ssl.enabled.protocols", FLAGS("TLSv1.2", "TLSv1.3"), PER_LISTENER,
+    {"ssl.enabled.protocols", FLAGS("TLSv1.2", "TLSv1.3", "TLSv1.1", "TLSv1"), PER_LISTENER,
      .default_value = "TLSv1.2,TLSv1.3",
-     .doc = "The versions of TLS that are accepted."},
+     .doc = "The versions of TLS that are accepted. Those before 1.2 may be listed, but are never used."},
     {"ssl.cipher.suites", TEXT, PER_LISTENER,
      .default_doc = "AES-GCM and ChaCha20, with forward secrecy",
      .doc = "The cipher suites that are accepted, by their standard names and in order of "

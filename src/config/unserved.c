@@ -36,6 +36,7 @@ const struct guarded_key guarded_keys[] = {
     {"zookeeper.connect", NULL, no_zookeeper},
     {"zookeeper.metadata.migration.enable", "false", no_zookeeper},
     {"security.providers", NULL, no_such_security},
+    {"ssl.client.auth*", NULL, no_such_security},
     {"ssl.*.class", NULL, no_such_security},
     {"sasl.*.class", NULL, no_such_security},
     {"ssl.*", NULL, no_such_security, .may_be_a_clients = true},
@@ -125,12 +126,17 @@ static bool is_unused_security_key(const char *key)
  */
 static bool is_risky_typo(struct spelling spelling)
 {
-    static const char risky[] = "@(ssl.*|sasl.*|authorizer.*|super.users|listener*|etcd.*|log.dir*"
-                                "|log.retention.*|log.cleanup.policy|min.insync.replicas)";
+    static const char only_for_brokers[] =
+        "@(authorizer.*|super.users|?(advertised.)listener*|etcd.endpoints|log.dir*|log.retention.*"
+        "|log.cleanup.policy|min.insync.replicas)";
+    const char *meant = spelling.suggestion;
 
-    return spelling.distance < SPELLING_WORD_DISTANCE &&
-           setting_find(slice_of_text(spelling.suggestion), LEVEL_BROKER) != NULL &&
-           fnmatch(risky, spelling.suggestion, FNM_EXTMATCH) == 0;
+    if (setting_find(slice_of_text(meant), LEVEL_BROKER) == NULL)
+        return false;
+    /* A client's variable, such as KAFKA_SSL_KEY, often differs from a setting by a whole word. */
+    return fnmatch(only_for_brokers, meant, FNM_EXTMATCH) == 0 ||
+           (spelling.distance < SPELLING_WORD_DISTANCE &&
+            fnmatch("@(ssl|sasl|etcd).*", meant, FNM_EXTMATCH) == 0);
 }
 
 /* Values are never shown here, since they may be passwords. */

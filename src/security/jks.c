@@ -16,6 +16,7 @@ struct reader {
     struct unpacker in;
     int32_t version;
     struct slice password, key_password; /* in UTF-16BE */
+    const char *key_advice;              /* for when the key cannot be decrypted */
     bool wants_key;
     struct keystore_contents *contents;
 };
@@ -137,8 +138,7 @@ static bool take_key(struct reader *reader, struct error *error)
     if (!is_wanted || reader->in.failed)
         return true;
     reader->contents->key = decrypt_key(wrapped, reader->key_password);
-    return reader->contents->key != NULL ||
-           error_set(error, "ssl.key.password does not open its private key");
+    return reader->contents->key != NULL || error_set(error, "%s", reader->key_advice);
 }
 
 static bool take_entries(struct reader *reader, struct error *error)
@@ -164,13 +164,22 @@ static bool take_entries(struct reader *reader, struct error *error)
            error_set(error, "it is JKS, but is damaged or cut short");
 }
 
+static const char *advise_on_key(struct keystore store)
+{
+    if (store.key_password != NULL)
+        return "ssl.key.password does not open its private key";
+    return store.password != NULL ? "its private key has another password; set ssl.key.password"
+                                  : "it needs ssl.keystore.password";
+}
+
 bool jks_read(struct slice bytes, struct keystore store, struct keystore_contents *contents,
               struct error *error)
 {
     struct reader reader = {.in = {.rest = bytes},
                             .password = to_utf16(store.password ?: ""),
                             .key_password = to_utf16(store.key_password ?: store.password ?: ""),
-                            .wants_key = !store.is_truststore,
+                            .key_advice = advise_on_key(store),
+.wants_key = !store.is_truststore,
                             .contents = contents};
     struct slice body =
         slice_of(bytes.data, bytes.size - MIN(bytes.size, (size_t)SHA_DIGEST_LENGTH));

@@ -37,10 +37,14 @@ static bool read_pkcs12(PKCS12 *file, struct keystore store, struct keystore_con
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     STACK_OF(X509) *others = NULL;
     X509 *own = NULL;
+    const char *password = store.password ?: store.key_password;
 
     pthread_once(&once, load_legacy_ciphers);
-    if (PKCS12_parse(file, store.password ?: store.key_password, &contents->key, &own, &others) !=
-        1)
+    /* Given a password, OpenSSL 3.0 takes a file that has no MAC for one whose MAC is wrong. */
+    if (password != NULL && !PKCS12_mac_present(file) &&
+        PKCS12_set_mac(file, password, -1, NULL, 0, 1, NULL) != 1)
+        return explain_pkcs12(store, error);
+    if (PKCS12_parse(file, password, &contents->key, &own, &others) != 1)
         return explain_pkcs12(store, error);
 
     /* The file does not say which of the others belong to the key's chain. */

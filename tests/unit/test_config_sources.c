@@ -56,6 +56,9 @@ static void a_variable_ranks_between_the_file_and_an_override(void **state)
     assert_true(load_with("num.partitions=3", (const char *[]){"num.partitions=7"}, 1));
     assert_int_equal(config.num_partitions, 7);
 
+    set("KAFKA_CFG_BROKER_RACK", "north");
+    assert_loads("");
+    assert_string_equal(config.rack, "north");
     set("KAFKA_LOG_RETENTION_HOURS", "1");
     assert_loads("log.retention.ms=5");
     assert_says("KAFKA_LOG_RETENTION_HOURS: log.retention.hours: has no effect");
@@ -145,8 +148,14 @@ static void only_a_risky_unknown_variable_stops_the_start(void **state)
         "KAFKA_SSL_CA_LOCATION",   "KAFKA_SSL_ENABLED",       "KAFKA_SSL_KEY",
         "KAFKA_SECURITY_PROTOCOL", "KAFKA_MAX_MESSAGE_BYTES", "KAFKA_",
     };
-    static const char *const risky[] = {"KAFKA_LOG_DRIS", "KAFKA_SSL_CLIENT_AUT",
-                                        "KAFKA_AUTHORISER_CLASS_NAME", "KAFKA_ZOOKEEPER_CONNECT",
+    static const char *const risky[] = {"KAFKA_LOG_DRIS",
+                                        "KAFKA_AUTHORIZER_CLASS",
+                                        "KAFKA_LOG_RETENTION_DAYS",
+                                        "KAFKA_ADVERTISED_LISTENER",
+                                        "KAFKA_SSL_CLIENT_AUTHENTICATION",
+                                        "KAFKA_SSL_CLIENT_AUT",
+                                        "KAFKA_AUTHORISER_CLASS_NAME",
+                                        "KAFKA_ZOOKEEPER_CONNECT",
                                         "KAFKA_SASL_SERVER_CALLBACK_HANDLER_CLASS"};
 
     (void)state;
@@ -240,14 +249,15 @@ static void a_jaas_file_serves_what_no_setting_does(void **state)
                 "  " PLAIN_MODULE "\r\n    user_a=\"1//\" /* user_gone=\"0\" */ user_b='2';\r\n"
                 "  " SCRAM_MODULE "username=\"c\" password=\"3\";\r\n"
                 "};\r\n"
-                "inside.KafkaServer { " PLAIN_MODULE "user_d=\"4\"; };\r\n"
+                "inside.KafkaServer { " PLAIN_MODULE "username=d password=4; " SCRAM_MODULE
+                "username=h password=8; };\r\n"
                 "Client { " PLAIN_MODULE "user_e=\"5\"; };");
     set("KAFKA_OPTS", "-Xss1m -Djava.security.auth.login.config=/proc/self/fd/100 -Da=b");
     assert_loads("listeners=SASL_PLAINTEXT://a:1,INSIDE://a:2\n"
                  "listener.security.protocol.map=INSIDE:SASL_PLAINTEXT\n"
                  "sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-512");
     assert_users(0, "a=1//;b=2;c=3;");
-    assert_users(1, "d=4;");
+    assert_users(1, "h=8;d=4;");
     assert_loads("listeners=SASL_PLAINTEXT://a:1\nsasl.enabled.mechanisms=PLAIN,SCRAM-SHA-512\n"
                  "listener.name.sasl_plaintext.plain.sasl.jaas.config=" PLAIN_MODULE "user_f=6;");
     assert_users(0, "f=6;c=3;");

@@ -30,6 +30,7 @@ struct jaas_section {
     bool is_found;       /* set if the file has the section */
 };
 
-/* The same for one section of a file. The first login counts as `own`. This blocks. */
+/* The same for one section of a file. Its first login is `own`, and any others are users. This
+ * blocks. */
 MUST_CHECK bool jaas_read_section(const char *path, struct jaas_section *section,
                                   struct arena *arena, struct jaas *jaas, struct error *error);

@@ -70,10 +70,13 @@ static bool set_login(json_t *properties, const char *text, const char *path, st
     struct arena arena = {0};
     struct jaas jaas = {0};
     struct jaas_section section = {.name = "KafkaClient", .mechanisms = ~0U};
-    bool ok = (text != NULL ? jaas_parse(text, &arena, &jaas, error)
-                            : jaas_read_section(path, &section, &arena, &jaas, error)) &&
-              (jaas.own.user != NULL ||
-               error_set(error, text != NULL ? "it has neither" : "its KafkaClient has neither"));
+    bool ok =
+        (text != NULL ? jaas_parse(text, &arena, &jaas, error)
+                      : jaas_read_section(path, &section, &arena, &jaas, error)) &&
+        (jaas.own.user != NULL ||
+         error_set(error, text != NULL
+                              ? "it has neither"
+                              : "it has no section KafkaClient with a username and a password"));
 
     if (ok) {
         set(properties, "sasl.username", jaas.own.user);
@@ -81,6 +84,8 @@ static bool set_login(json_t *properties, const char *text, const char *path, st
     }
     VECTOR_FREE(&jaas.users);
     arena_free(&arena);
+    if (text == NULL)
+        return ok;
     return ok || error_wrap(error, "only a login with a username and a password can be read");
 }
 

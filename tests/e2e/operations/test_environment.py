@@ -69,7 +69,7 @@ def test_one_jaas_file_serves_the_broker_and_the_commands(
 ):
     path = tmp_path / "jaas.conf"
     path.write_bytes(
-        f'KafkaServer {{\r\n {PLAIN_MODULE} required\r\n'
+        f"KafkaServer {{\r\n {PLAIN_MODULE} required\r\n"
         f' user_ann="{password_of("ann")}";\r\n}};\r\n'
         f"KafkaClient {{ {login_of('ann', PLAIN_MODULE)} }};".encode(encoding)
     )
@@ -88,6 +88,7 @@ def test_one_jaas_file_serves_the_broker_and_the_commands(
     [
         (WITH_PASSWORDS, "nobody can log in on listener PLAINTEXT"),
         ({"authorizer_class_name": AUTHORIZER}, "nobody may do anything"),
+        ({"authorizer_class_name": AUTHORIZER, "super_users": "User:a"}, "nobody may do anything"),
         ({"max_connections_per_ip": 0}, "nobody can connect"),
     ],
 )

@@ -152,3 +152,12 @@ def test_a_damaged_store_is_refused(stores):
         for damaged in (whole[:place], flipped):
             path.write_bytes(damaged)
             assert str(path) in Tool("cluster", *as_options(settings)).failure()
+
+
+def test_a_store_without_a_mac_is_read(new_broker, tmp_path):
+    stores, path = Stores(tmp_path, "OpenSSL"), tmp_path / "bare.p12"
+    stores.openssl(path, "-nomac", "-in", stores.root.issue("broker"))
+    broker = new_broker(listener_security_protocol_map="PLAINTEXT:SSL", ssl_keystore_location=path)
+    assert "cannot be decrypted" in broker.refusal(ssl_keystore_password="wrong")
+    broker.start(ssl_keystore_password=STORE_PASSWORD)
+    assert is_served(broker.connect(tls=stores.root.context()))
