@@ -22,6 +22,8 @@ static struct lookup_queue *queue_of(const struct time_lookups *lookups)
     return &lookups->owner->lookup_queues[lookups->thread - VALIDATE_ON_VALIDATOR];
 }
 
+static void finish(struct time_lookup *lookup);
+
 /*
  * Restarts the lookup whose turn it is. That may end at once and pass the turn on, so this is a
  * task: a long queue would otherwise make a deep recursion.
@@ -30,7 +32,10 @@ static void restart_first(struct task *task)
 {
     struct time_lookup *first = STAILQ_FIRST(&CONTAINER_OF(task, struct lookup_queue, turn)->items);
 
-    first->lookups->restart(first);
+    if (atomic_load(first->lookups->is_cancelled))
+        finish(first);
+    else
+        first->lookups->restart(first);
 }
 
 static void give_turn(struct shard *owner, struct lookup_queue *queue)

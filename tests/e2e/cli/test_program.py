@@ -97,6 +97,7 @@ def test_a_second_broker_cannot_share_the_port_of_the_first(launch, new_broker):
 
 
 @pytest.mark.sanitize
+@pytest.mark.librdkafka
 @pytest.mark.parametrize("code", [errno.EPERM, errno.ENOSYS], ids=errno.errorcode.get)
 def test_where_io_uring_is_blocked_it_serves_on_epoll_and_prints_the_fix(new_broker, code):
     broker = new_broker()
