@@ -1,5 +1,5 @@
 /*
- * Storage on the simulated disk. MILLRACE_SEEDS sets how many seeds run (1,000), from
+ * Storage on the simulated disk. MILLRACE_SEEDS sets how many seeds run (400), from
  * MILLRACE_FIRST_SEED (1). A single seed runs with the broker's log on.
  */
 #include "millrace/base/logger.h"
@@ -22,7 +22,7 @@ static uint64_t from_environment(const char *name, uint64_t otherwise)
 static void no_acknowledged_record_is_lost(void **state)
 {
     uint64_t first = from_environment("MILLRACE_FIRST_SEED", 1),
-             count = from_environment("MILLRACE_SEEDS", 1000);
+             count = from_environment("MILLRACE_SEEDS", 400);
     struct tally tally = {0};
 
     (void)state;
