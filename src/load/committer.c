@@ -36,6 +36,7 @@ static void send_commit(struct load_committer *committer)
         groups_next_commit(&committer->client.worker->load->groups, committer->group, &arena);
 
     committer->is_waiting = true;
+    committer->group->sent_count = committer->group->commit_count + 1;
     client_connection_send(committer->client.connection, API_OFFSET_COMMIT, &request, true);
     arena_free(&arena);
 }

@@ -91,11 +91,13 @@ static bool compare_offsets(const struct load_groups *groups, const struct load_
         return error_set(error, "the broker did not answer for the %d partitions asked", count);
     VECTOR_EACH(found, &topics.items->partitions) {
         int64_t due = offset_of(groups, group, group->commit_count - 1, found->partition_index);
+        /* A commit whose reply was lost just before the run ended may have been stored. */
+        int64_t sent = offset_of(groups, group, group->sent_count - 1, found->partition_index);
 
         if (!sync_client_check_code(groups->topic->client, found->error_code, (struct slice){0},
                                     error))
             return false;
-        if (found->committed_offset != due)
+        if (found->committed_offset != due && found->committed_offset != sent)
             return error_set(error, "partition %d's committed offset is %" PRId64 ", not %" PRId64,
                              found->partition_index, found->committed_offset, due);
     }

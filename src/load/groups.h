@@ -14,6 +14,7 @@ struct load_group {
     size_t coordinator; /* an index in `coordinators` */
     /* How many commits have been acknowledged. During the load, only its committer uses this. */
     int64_t commit_count;
+    int64_t sent_count; /* one more than that while a commit is unacknowledged */
 };
 
 struct load_groups {
