@@ -22,8 +22,6 @@ static struct lookup_queue *queue_of(const struct time_lookups *lookups)
     return &lookups->owner->lookup_queues[lookups->thread - VALIDATE_ON_VALIDATOR];
 }
 
-static void finish(struct time_lookup *lookup);
-
 /*
  * Restarts the lookup whose turn it is. That may end at once and pass the turn on, so this is a
  * task: a long queue would otherwise make a deep recursion.
