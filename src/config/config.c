@@ -235,7 +235,7 @@ static bool load(struct loader *loader, void (*resolve_all)(struct loader *),
 
     *config = (struct config){0};
     if (loaded) {
-        if (resolve_all == resolve)
+        if (loader->reads_environment)
             loader_read_environment(loader);
         for (size_t i = 0; i < override_count; i++)
             loader_read_override(loader, overrides[i]);
@@ -251,7 +251,8 @@ static bool load(struct loader *loader, void (*resolve_all)(struct loader *),
 bool config_load_for(const struct machine *machine, const char *path, const char *const *overrides,
                      size_t override_count, struct config *config, struct error *error)
 {
-    struct loader loader = {.machine = machine, .path = path, .config = config};
+    struct loader loader = {
+        .machine = machine, .path = path, .reads_environment = true, .config = config};
 
     return load(&loader, resolve, overrides, override_count, error);
 }

@@ -32,6 +32,7 @@ struct loader_entry {
 struct loader {
     const struct machine *machine;
     const char *path;
+    bool reads_environment;
     struct config *config;
     struct loader_entry *entries; /* by key, in the order given */
     VECTOR(const char *) problems;

@@ -1,28 +1,12 @@
 /* Reads a result from a file, and checks that every figure that the page shows is a sane number. */
 #include "report.h"
 
-#include <errno.h>
+#include "millrace/base/whole_file.h"
 
 enum { MAX_RESULT_BYTES = 16 * MIB };
 
 /* No real figure comes near this, and the charts' arithmetic stays finite below it. */
 #define LARGEST_FIGURE 1e18
-
-static bool read_whole(const char *path, byte_vector *bytes, struct error *error)
-{
-    FILE *file = fopen(path, "re");
-
-    if (file == NULL)
-        return error_system(error, errno, "cannot open it");
-    VECTOR_RESERVE(bytes, MAX_RESULT_BYTES + 1);
-    bytes->count = fread(bytes->items, 1, MAX_RESULT_BYTES + 1, file);
-
-    bool ok = !ferror(file) || error_system(error, errno, "cannot read it");
-
-    fclose(file);
-    return ok && (bytes->count <= MAX_RESULT_BYTES ||
-                  error_set(error, "it is larger than a result can be, which is 16 MiB"));
-}
 
 static json_t *parse(struct slice text, struct error *error)
 {
@@ -131,7 +115,9 @@ static bool check_result(const json_t *result, struct error *error)
 json_t *report_read_result(const char *path, struct error *error)
 {
     byte_vector bytes = {0};
-    json_t *result = read_whole(path, &bytes, error) ? parse(packed(&bytes), error) : NULL;
+    json_t *result = whole_file_read(path, MAX_RESULT_BYTES, &bytes, error)
+                         ? parse(packed(&bytes), error)
+                         : NULL;
 
     VECTOR_FREE(&bytes);
     if (result == NULL || check_result(result, error))
